@@ -1,0 +1,51 @@
+"""Rectangular pieces of a tensor, so that no step needs a whole one in memory."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, Protocol, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[slice, ...]  # one slice for each axis, with a start and a stop
+
+# Small enough that a handful of float64 temporaries stay in the processor's cache.
+BOX_ELEMENTS = 1 << 16
+
+
+class Sliceable(Protocol):
+    """An array, or a dataset that is read on demand. Indexing with a box gives an array."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __getitem__(self, box: Box, /) -> Any: ...
+
+
+def whole(shape: Shape) -> Box:
+    return tuple(slice(0, size) for size in shape)
+
+
+def box_shape(box: Box) -> Shape:
+    return tuple(part.stop - part.start for part in box)
+
+
+def split(
+    shape: Shape, granules: Sequence[int] | None = None, limit: int = BOX_ELEMENTS
+) -> Iterator[Box]:
+    """Cover `shape` with boxes of at most `limit` elements, cutting outer axes first.
+
+    An axis is cut only at multiples of its granule, which may leave a box above the limit.
+    Without granules the boxes follow one another in row-major order.
+    """
+    steps = list(shape)
+    for axis, granule in enumerate(granules or [1] * len(shape)):
+        elements = math.prod(steps)
+        if elements <= limit:
+            break
+        fitting = limit // (elements // shape[axis])
+        steps[axis] = max(granule, fitting - fitting % granule)
+    cuts = (
+        [slice(start, min(start + step, size)) for start in range(0, size, max(step, 1))]
+        for size, step in zip(shape, steps, strict=True)
+    )
+    return itertools.product(*cuts)

@@ -1,0 +1,34 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class NormcheckError(Exception):
+    """Wrong use or unreadable input. The message gives the place, the cause and the fix."""
+
+
+class CaseError(NormcheckError):
+    """A case that makes no sense. `key` is the spec key to blame, so that its line can be found."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(key, message)
+        self.key = key
+        self.message = message
+
+    def __str__(self) -> str:
+        return f"{self.key}: {self.message}"
+
+
+def suggest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that offers the valid name nearest to `name`, or else all of them."""
+    by_folded = {option.casefold(): option for option in valid}
+    nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean '{by_folded[nearest[0]]}'?"
+    return f"Choose from: {', '.join(by_folded.values())}."
+
+
+def squash(name: str) -> str:
+    """`name` without case or separators, under which LayerNorm and layer_norm are one."""
+    return "".join(letter for letter in name.casefold() if letter not in "_- ")

@@ -1,0 +1,127 @@
+"""What an op declares. Each other module of this package defines one op."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from normcheck.bounds.arithmetic import Arithmetic
+from normcheck.bounds.estimate import Estimate
+from normcheck.boxes import Shape
+from normcheck.case import Case, Quantization, Slot
+from normcheck.dtypes import FLOAT32, FLOAT64, Array
+from normcheck.layouts import Layout
+
+# Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
+Tensors: TypeAlias = Mapping[str, Array]
+
+REQUIRED: Any = object()
+SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    # "all", the reduced "axes", the "rest", or axis letters, where G counts the groups.
+    over: str = "all"
+    role: Literal["input", "output", "parameter", "statistic"] = "input"  # decides the dtype
+    optional: bool = False
+    offered: bool = False  # derived from the other inputs; a kernel need not take it
+    only_with: str | None = None  # an output that exists only beside this input
+    non_negative: bool = False
+    default_fill: tuple[Literal["normal", "uniform"], float, float] = ("normal", 0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), `axes` a string of letters.
+    kind: Literal["float", "int", "choice", "axes", "floats", "ints", "pairs"]
+    default: Any  # REQUIRED, or None where `Op.complete` decides
+    help: str
+    choices: tuple[str, ...] = ()
+    minimum: float | None = None  # for each number in the value
+    inert: bool = False  # has no effect on the result
+
+
+class Op(ABC):
+    name: ClassVar[str]
+    formula: ClassVar[str]
+    inputs: ClassVar[tuple[Tensor, ...]]
+    outputs: ClassVar[tuple[Tensor, ...]] = (Tensor("y", role="output"),)
+    attributes: ClassVar[tuple[Attribute, ...]]
+    min_rank: ClassVar[int] = 1
+    exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
+    quantizable: ClassVar[bool] = True  # takes and gives 8-bit tensors
+
+    @abstractmethod
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+        """The reference and its allowed error, for one box of independent elements."""
+
+    @abstractmethod
+    def independent_axes(self, case: Case) -> dict[str, int]:
+        """The axes along which the work can be cut, each with its smallest step."""
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        """Fill in the defaults that depend on other values; raise CaseError for a misfit.
+
+        `attrs` has every attribute, each already of its kind, among its choices and in range.
+        """
+        return dict(attrs)
+
+    def output_shape(self, case: Case) -> Shape:
+        return case.shape
+
+    def reductions(self, case: Case) -> Sequence[str]:
+        """The letters of the axes that each of the op's sums runs over."""
+        return ()
+
+    def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
+        return {}
+
+    def decisive_attributes(self, case: Case) -> list[str]:
+        """The attributes, `axes` aside, that a kernel must read to get this case right."""
+        given = {a.name: case.attrs[a.name] for a in self.attributes if a.kind != "axes"}
+        plain = {a.name: given[a.name] if a.default is REQUIRED else a.default
+                 for a in self.attributes if a.name in given}  # fmt: skip
+        defaults = self.complete({**case.attrs, **plain}, case.shape)
+        return [
+            a.name
+            for a in self.attributes
+            if a.name in given
+            and not a.inert
+            and (a.default is REQUIRED or given[a.name] != defaults[a.name])
+        ]
+
+    def needs_quantization(self, case: Case) -> bool:
+        """Whether the result depends on the scales and zero points."""
+        return any(value != Quantization() for value in case.quantization.values())
+
+    def input_slots(self, case: Case) -> dict[str, Slot]:
+        present = (tensor for tensor in self.inputs if tensor.name in case.inputs)
+        return {t.name: _slot(t, case, case.shape, case.layout) for t in present}
+
+    def output_slots(self, case: Case) -> dict[str, Slot]:
+        shape = self.output_shape(case)
+        present = (t for t in self.outputs if t.only_with is None or t.only_with in case.inputs)
+        return {t.name: _slot(t, case, shape, case.output_layout) for t in present}
+
+
+def _slot(tensor: Tensor, case: Case, shape: Shape, layout: Layout) -> Slot:
+    if tensor.role == "statistic":
+        dtype = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+    elif tensor.role == "parameter":
+        dtype = case.param_dtype
+    else:
+        dtype = case.dtype if tensor.role == "input" else case.output_dtype
+    if tensor.over != "all":
+        letters = tensor.over
+        if letters == "axes":
+            letters = case.attrs["axes"]
+        elif letters == "rest":
+            letters = "".join(a for a in case.layout.axes if a not in case.attrs["axes"])
+        sizes = {**case.sizes, "G": case.attrs.get("groups", 1), SCALAR_AXIS: 1}
+        layout = case.layout.restricted_to(letters or SCALAR_AXIS)
+        shape = tuple(sizes[letter] for letter in layout.axes)
+    scaled = case.quantization.get(tensor.name, Quantization()) if dtype.is_quantized else None
+    return Slot(tensor.name, shape, dtype, layout, scaled)
