@@ -1,0 +1,1 @@
+"""Results as text, tables, pictures and files. Nothing here decides a verdict."""

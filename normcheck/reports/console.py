@@ -1,0 +1,40 @@
+"""The console that every command prints on."""
+
+from collections.abc import Iterable
+from typing import IO
+
+from rich.console import Console
+from rich.text import Text
+
+from normcheck.reports.text import printable, shell_command
+
+
+def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
+    """A console that reads neither markup nor :emoji: codes into the strings that it is given."""
+    return Console(stderr=stderr, file=file, markup=False, emoji=False, highlight=False)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """Text from outside, safe to print."""
+    return Text(printable(text), style)
+
+
+def print_line(console: Console, *parts: Text | str) -> None:
+    """Print one line that is never broken, so that it can be copied and searched for."""
+    console.print(Text.assemble(*map(_as_text, parts)), soft_wrap=True)
+
+
+def print_wrapped(console: Console, *parts: Text | str, indent: int = 0, hang: int = 2) -> None:
+    """Print prose, broken only at spaces, with its later lines indented by `hang` more."""
+    text = Text.assemble(*map(_as_text, parts))
+    for number, line in enumerate(text.wrap(console, max(20, console.width - indent - hang))):
+        line.rstrip()
+        print_line(console, " " * (indent + hang * bool(number)), line)
+
+
+def print_command(console: Console, words: Iterable[str], indent: int = 0) -> None:
+    print_line(console, " " * indent, Text(shell_command(words), "cyan"))
+
+
+def _as_text(part: Text | str) -> Text:
+    return plain(part) if isinstance(part, str) else part

@@ -1,0 +1,101 @@
+"""Names and figures as text. Whatever a spec, a file or a kernel says stays inert."""
+
+import math
+import re
+import shlex
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+MISSING = "-"
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])")
+# GitHub links mentions and addresses, and replaces :emoji: codes, even after a backslash.
+_MARKDOWN_MAGIC = re.compile(r"@(?=\w)|:(?=[\w+-]+:|//)|(?<=www)\.")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with control and invisible characters spelled out (`\\x1b`)."""
+    if text.isprintable():
+        return text
+    return "".join(c if _is_visible(c) else c.encode("unicode_escape").decode() for c in text)
+
+
+def _is_visible(character: str) -> bool:
+    return character.isprintable() or unicodedata.category(character) == "Zs"
+
+
+def printable_lines(text: str) -> list[str]:
+    """The lines of a message or of a kernel's output, less the colours that a compiler adds."""
+    plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n").strip("\n")
+    return [printable(line.expandtabs(4).rstrip()) for line in plain.split("\n")]
+
+
+def markdown(text: str) -> str:
+    """`text` as inline Markdown that shows just that text, also in a table's cell."""
+    escaped = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
+    return _MARKDOWN_MAGIC.sub(r"\g<0><!---->", escaped)
+
+
+def markdown_block(lines: Iterable[str], language: str = "text") -> str:
+    """A fenced block that nothing inside it can close."""
+    body = "\n".join(map(printable, lines))
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
+    return f"{fence}{language}\n{body}\n{fence}"
+
+
+def shell_command(words: Iterable[str]) -> str:
+    """A one-line command that gives a shell back exactly these words."""
+    return " ".join(map(_shell_word, words))
+
+
+def _shell_word(word: str) -> str:
+    if printable(word) == word:
+        return shlex.quote(word)
+    data = word.encode(errors="surrogateescape")
+    spelled = (chr(b) if 32 <= b < 127 and chr(b) not in "'\\!" else f"\\{b:03o}" for b in data)
+    return f"$'{''.join(spelled)}'"
+
+
+def figure(value: float | None) -> str:
+    """An error, to three significant digits: 2.53e-05."""
+    if value is None:
+        return MISSING
+    return f"{value:.2e}" if value else "0"
+
+
+def amount(value: float | None) -> str:
+    """A number of ulps or a factor, to three significant digits: 0.5, 41.2, 1234, 2.53e+07."""
+    if value is None:
+        return MISSING
+    if 100 <= abs(value) < 99_999.5:
+        return f"{value:.0f}"
+    return f"{value:.3g}" if 0.01 <= abs(value) < 100 else figure(value)
+
+
+def share(ratio: float | None) -> str:
+    """How much of an allowed error is used: 37%, or 41.2x beyond it. Never rounds across 100%."""
+    if ratio is None or not math.isfinite(ratio):
+        return amount(ratio)
+    if ratio > 1:
+        return f"{amount(max(ratio, 1.01))}x"
+    return "<1%" if 0 < ratio < 0.01 else f"{ratio:.0%}"
+
+
+def pair(actual: float, expected: float) -> tuple[str, str]:
+    """Two values, with enough digits to show how they differ."""
+    digits = 6
+    gap, size = abs(actual - expected), max(abs(actual), abs(expected))
+    if 0 < gap < math.inf:
+        digits = min(17, max(digits, math.ceil(math.log10(size) - math.log10(gap)) + 3))
+    return f"{actual:.{digits}g}", f"{expected:.{digits}g}"
+
+
+def count(number: int, noun: str) -> str:
+    """1 case; 1,024 cases."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def position(index: Mapping[str, int]) -> str:
+    """N=1 C=3 H=0 W=9"""
+    return " ".join(f"{axis}={at}" for axis, at in index.items())
