@@ -1,0 +1,38 @@
+"""Every kernel, by name.
+
+Each is also an object here that `--impl` accepts, with `__` in place of the slash:
+
+    python -m normcheck verify --impl benchmarks.verdicts.kernels:layer_norm__mean_of_squares
+"""
+
+from fnmatch import fnmatchcase
+from types import SimpleNamespace
+
+from . import faulty, sound
+from .registry import KERNELS, Kernel
+
+__all__ = ["KERNELS", "faulty", "implementation", "select", "sound"]
+
+
+def select(patterns: list[str]) -> list[Kernel]:
+    """The kernels whose name or label holds a pattern; the label of a sound one is "sound"."""
+    return [
+        kernel
+        for kernel in KERNELS.values()
+        if any(
+            fnmatchcase(text, f"*{pattern}*")
+            for pattern in patterns or ["*"]
+            for text in (kernel.name, *(kernel.codes or ["sound"]))
+        )
+    ]
+
+
+def implementation(kernel: Kernel) -> str:
+    return f"{__name__}:{kernel.name.replace('/', '__')}"
+
+
+def __getattr__(attribute: str) -> SimpleNamespace:
+    kernel = KERNELS.get(attribute.replace("__", "/"))
+    if kernel is None:
+        raise AttributeError(f"no kernel is called {attribute}")
+    return SimpleNamespace(**{kernel.op: kernel.function})
