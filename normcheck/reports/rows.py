@@ -1,0 +1,172 @@
+"""The tables of a `verify` report."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from string import ascii_uppercase
+from typing import TypeAlias
+
+from normcheck.model import Model
+from normcheck.reports.table import Cell, Column, Row, Table, Tone
+from normcheck.reports.text import MISSING, amount, figure, share
+from normcheck.results import CaseResult, Report, Status, strictest_model
+
+RowKey: TypeAlias = tuple[str, str, str]
+
+# From the gravest: a row takes the first that any of its cases has.
+VERDICTS: dict[Status, tuple[str, Tone]] = {
+    "fail": ("FAIL", "bad"),
+    "error": ("ERROR", "bad"),
+    "known": ("known", "doubtful"),
+    "pass": ("pass", "good"),
+    "inconclusive": ("inconclusive", "doubtful"),
+    "unsupported": ("unsupported", "faint"),
+}
+_SHORT_MODELS = {
+    "standard": "std",
+    "flush-to-zero": "ftz",
+    "approximate-rsqrt": "rsqrt",
+    "one-pass-variance": "1pass",
+    "half-statistics": "hstat",
+    "half-arithmetic": "hmath",
+}
+_KEY_COLUMNS = (Column("op"), Column("dtype"), Column("layout"))
+_RESULT_COLUMNS = (
+    Column("max err", numeric=True),
+    Column("ulps", numeric=True),
+    Column("allowed", numeric=True),
+    Column("used", numeric=True),
+    Column("rule", shared="rule: {}"),
+    Column("meets"),
+    Column("verdict"),
+)
+_LEGEND = (
+    "allowed, used: at the element that uses most of its allowed error. "
+    "meets: the strictest error model met."
+)
+
+
+def summary_table(report: Report) -> Table:
+    """One row for each op, dtype and layout in which a case ran."""
+    rows = [
+        Row([*map(Cell, key), _number(len(results)), *_result_cells(results, report.model)])
+        for key, results in by_row(report.cases).items()
+    ]
+    columns = (*_KEY_COLUMNS, Column("cases", numeric=True), *_RESULT_COLUMNS)
+    return Table(columns, rows, len(_KEY_COLUMNS), _LEGEND)
+
+
+def case_table(results: Iterable[CaseResult], model: Model) -> Table:
+    rows = [
+        Row([Cell(result.case.id), *_result_cells([result], model)], cause(result))
+        for result in results
+    ]
+    return Table((Column("case"), *(replace(c, shared="") for c in _RESULT_COLUMNS)), rows)
+
+
+def label(number: int) -> str:
+    """What the implementation at this position is called side by side."""
+    return ascii_uppercase[number] if number < len(ascii_uppercase) else str(number + 1)
+
+
+def comparison_table(reports: Sequence[Report]) -> Table:
+    """One row for each op, dtype and layout that any implementation ran."""
+    columns = list(_KEY_COLUMNS)
+    for owner in map(label, range(len(reports))):
+        columns.append(Column("max err", numeric=True, owner=owner, optional=True))
+        columns += [Column("used", numeric=True, owner=owner), Column("verdict", owner=owner)]
+    sides = [by_row(report.cases) for report in reports]
+    rows = []
+    for key in by_row(result for report in reports for result in report.cases):
+        cells = list(map(Cell, key))
+        for side, report in zip(sides, reports, strict=True):
+            error, _, _, used, _, _, verdict = _result_cells(side.get(key, []), report.model)
+            cells += [error, used, verdict]
+        rows.append(Row(cells))
+    legend = "used: the largest share of an element's allowed error. -: unsupported."
+    return Table(columns, rows, len(_KEY_COLUMNS), legend)
+
+
+def row_key(result: CaseResult) -> RowKey:
+    return result.case.op, result.case.dtype.name, result.case.layout.name
+
+
+def by_row(results: Iterable[CaseResult]) -> dict[RowKey, list[CaseResult]]:
+    """The cases that ran. Rows of one op, and of one dtype in it, stay together."""
+    rows: dict[RowKey, list[CaseResult]] = {}
+    seen: dict[tuple[str, ...], int] = {}
+    for result in results:
+        if result.status != "unsupported":
+            key = row_key(result)
+            rows.setdefault(key, []).append(result)
+            for part in (key[:1], key[:2], key):
+                seen.setdefault(part, len(seen))
+    return {key: rows[key] for key in sorted(rows, key=lambda k: (seen[k[:1]], seen[k[:2]]))}
+
+
+def cause(result: CaseResult) -> str:
+    """The first line of a case's reason. An error's later lines are the kernel's last output."""
+    return result.reason.strip().partition("\n")[0]
+
+
+def magnitude(value: float | None) -> float:
+    """For ordering errors: none is the least, and NaN the greatest."""
+    if value is None:
+        return -1.0
+    return math.inf if math.isnan(value) else value
+
+
+def _result_cells(results: Sequence[CaseResult], model: Model) -> list[Cell]:
+    if not results:
+        return [Cell(MISSING, "faint", -1.0)] * len(_RESULT_COLUMNS)
+    error = max(results, key=lambda result: magnitude(result.max_abs_error))
+    ulps = max(results, key=lambda result: magnitude(result.max_ulp_error))
+    used = max(results, key=lambda result: magnitude(result.max_ratio))
+    return [
+        _measure(error.max_abs_error, figure),
+        _ulps(ulps),
+        _measure(used.worst.allowed if used.worst else None, figure),
+        _measure(used.max_ratio, share, "bad" if magnitude(used.max_ratio) > 1 else ""),
+        _rule(results),
+        _meets(results, model),
+        _verdict(results),
+    ]
+
+
+def _number(value: int) -> Cell:
+    return Cell(str(value), order=value)
+
+
+def _measure(value: float | None, form: Callable[[float | None], str], tone: Tone = "") -> Cell:
+    return Cell(form(value), "faint" if value is None else tone, magnitude(value))
+
+
+def _ulps(result: CaseResult) -> Cell:
+    cell = _measure(result.max_ulp_error, amount)
+    if result.max_ulp_error is None or not result.case.output_dtype.is_integer:
+        return cell
+    return replace(cell, text=f"{cell.text} step{'' if cell.text == '1' else 's'}")
+
+
+def _rule(results: Sequence[CaseResult]) -> Cell:
+    compared = [result for result in results if result.max_ratio is not None] or results
+    rules = sorted({result.rule for result in compared})
+    return Cell("+".join(rules), short="mixed" if len(rules) > 1 else "")
+
+
+def _meets(results: Sequence[CaseResult], model: Model) -> Cell:
+    if all(result.max_ratio is None for result in results):
+        return Cell(MISSING, "faint")
+    name = strictest_model(results, model) or "none"
+    short = "asked" if "+" in name else _SHORT_MODELS.get(name, "")
+    return Cell(name, "" if name in ("tight", "standard") else "doubtful", short=short)
+
+
+def _verdict(results: Sequence[CaseResult]) -> Cell:
+    """With a count, unless it holds for every case."""
+    counts = Counter(result.status for result in results)
+    rank, status = next((n, status) for n, status in enumerate(VERDICTS) if counts[status])
+    word, tone = VERDICTS[status]
+    text = word if counts[status] == len(results) else f"{counts[status]} {word}"
+    return Cell(text, tone, {"bad": 3, "doubtful": 2, "good": 1}.get(tone, 0) - rank / 10)

@@ -1,0 +1,213 @@
+"""What a report says below its table, in words that every format shares."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import TypeVar
+
+from normcheck.model import STANDARD, Model
+from normcheck.reports.rerun import Rerun
+from normcheck.reports.rows import cause, magnitude, row_key
+from normcheck.reports.table import Tone
+from normcheck.reports.text import count, figure, pair, position, printable_lines, share
+from normcheck.results import CaseResult, Finding, Implementation, Report, Status
+
+Item = TypeVar("Item")
+
+_OUTPUT_LINES = 8
+_STATUS_WORDS: dict[Status, str] = {
+    "fail": "failed",
+    "error": "ended in error",
+    "pass": "passed",
+    "known": "known to fail",
+    "inconclusive": "inconclusive",
+    "unsupported": "unsupported",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    text: str = ""  # follows the title
+    details: Sequence[str] = ()
+    output: Sequence[str] = ()  # a kernel's own words, line for line
+    command: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tone: Tone
+    entries: Sequence[Entry]
+    omitted: int  # entries beyond the limit
+
+
+def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
+    """From what matters least to what matters most, each with about `limit` entries at most."""
+    by_status = _grouped(report.cases, lambda result: result.status)
+    brief = limit and 2 * limit  # for entries of a line or two
+    compared = [result for result in report.cases if result.verdicts_disagree]
+    found = [
+        _by_cause("Unsupported", "faint", by_status.get("unsupported", []), brief),
+        _inconclusive(by_status.get("inconclusive", []), limit),
+        _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
+        _section(
+            "The spec's tolerance and the derived bound disagree",
+            "doubtful",
+            _in_turn(_by_derived_ratio(compared), lambda r: (r.case.op, r.status)),
+            lambda result: Entry(result.case.id, details=[disagreement(result)]),
+            limit,
+        ),
+        _section(
+            "Errors",
+            "bad",
+            list(_grouped(by_status.get("error", []), cause).values()),
+            lambda results: _error(results, rerun, limit),
+            limit,
+        ),
+        _section(
+            "Worst failures",
+            "bad",
+            worst_first(by_status.get("fail", [])),
+            lambda r: Entry(r.case.id, details=describe(r), command=rerun.command(r.case.id)),
+            limit,
+        ),
+        _findings(report.findings, brief),
+    ]
+    return [section for section in found if section.entries]
+
+
+def worst_first(results: Iterable[CaseResult]) -> list[CaseResult]:
+    """The worst case of each op, then of each row, so that the first few differ."""
+    by_ratio = sorted(results, key=severity, reverse=True)
+    return _in_turn(_in_turn(by_ratio, row_key), lambda result: result.case.op)
+
+
+def severity(result: CaseResult) -> tuple[bool, float]:
+    return result.status == "fail", magnitude(result.max_ratio)
+
+
+def describe(result: CaseResult) -> list[str]:
+    """Why a case has its status: the reason, then the worst element and its figures."""
+    lines = printable_lines(result.reason) if result.reason else []
+    if result.status == "fail":
+        guards = (clue.message for clue in result.clues if magnitude(result.max_ratio) <= 1)
+        lines = lines or list(guards)
+    worst = result.worst
+    if worst is None or (result.status == "fail" and lines and not result.wrong_elements):
+        return lines
+    where = f"{worst.output} at {position(worst.index)}, offset {worst.offset}"
+    if result.wrong_elements:
+        where += f"; {result.wrong_elements:,} of {count(result.elements, 'element')} wrong"
+    actual, expected = pair(worst.actual, worst.expected)
+    limit = f"allowed {figure(worst.allowed)}, used {share(result.max_ratio)}"
+    if result.rule == "exact":
+        limit = "allowed 0: bits must be equal"
+    elif result.rule == "spec":
+        limit += f" (spec: {result.case.tolerance})"
+    return [*lines, where, f"actual {actual}, expected {expected}, {limit}"]
+
+
+def disagreement(result: CaseResult) -> str:
+    spec, derived = share(result.max_ratio), share(result.derived_ratio)
+    if magnitude(result.max_ratio) > 1:
+        return f"fails the spec's tolerance ({spec}) but meets the derived bound ({derived})"
+    return f"meets the spec's tolerance ({spec}) but exceeds the derived bound ({derived})"
+
+
+def headline(source: str, implementations: Sequence[str], cases: int, model: Model) -> str:
+    """Which cases, and which implementation."""
+    under = "" if model == STANDARD else f", model {model.name}"
+    return f"{count(cases, 'case')} of {source} on {', '.join(implementations)}{under}"
+
+
+def report_headline(reports: Sequence[Report]) -> str:
+    names = [report.implementation.name for report in reports]
+    return headline(reports[0].source, names, len(reports[0].cases), reports[0].model)
+
+
+def environment(implementation: Implementation) -> str:
+    """The libraries and the device that an implementation ran on, as far as it says."""
+    parts = [f"{name} {version}" for name, version in implementation.versions.items()]
+    if implementation.device:
+        parts.append(f"device {implementation.device}")
+    return ", ".join(parts)
+
+
+def outcome(report: Report) -> tuple[str, Tone, str]:
+    """The verdict in a word, its tone, and the counts behind it."""
+    verdicts: dict[int, tuple[str, Tone]] = {
+        0: ("PASSED", "good"),
+        1: ("FAILED", "bad"),
+        2: ("INCOMPLETE", "doubtful"),
+    }
+    summary = report.summary
+    counts = [f"{summary[s]:,} {words}" for s, words in _STATUS_WORDS.items() if summary[s]]
+    return *verdicts[report.exit_status], ", ".join(counts) or "no cases"
+
+
+def _section(
+    title: str,
+    tone: Tone,
+    items: Sequence[Item],
+    entry: Callable[[Item], Entry],
+    limit: int | None,
+) -> Section:
+    entries = [entry(item) for item in items[:limit]]
+    return Section(title, tone, entries, len(items) - len(entries))
+
+
+def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
+    counts = Counter(cause(result) or "no reason given" for result in results).most_common()
+    return _section(title, tone, counts, lambda c: Entry(count(c[1], "case"), c[0]), limit)
+
+
+def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
+    counts = Counter(result.case.op for result in results).most_common()
+    shown = ", ".join(f"{op} ({number})" for op, number in counts[:limit])
+    rest = sum(number for _, number in counts[limit:]) if limit else 0
+    entry = Entry(count(len(results), "case"), shown + (f", other ops ({rest})" if rest else ""))
+    title = "Inconclusive: within a bound too wide to mean anything"
+    return Section(title, "doubtful", [entry] if results else [], 0)
+
+
+def _by_derived_ratio(results: Iterable[CaseResult]) -> list[CaseResult]:
+    return sorted(results, key=lambda result: magnitude(result.derived_ratio), reverse=True)
+
+
+def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Entry:
+    """One case stands for all that ended in the same way."""
+    first = results[0]
+    summary, *output = printable_lines(first.reason.strip())
+    others = f"and {len(results) - 1:,} more" if len(results) > 1 else ""
+    shown = output[-_OUTPUT_LINES:] if limit else output
+    return Entry(first.case.id, others, [summary], shown, rerun.command(first.case.id))
+
+
+def _findings(findings: Sequence[Finding], limit: int | None) -> Section:
+    """Under a limit, no op's second finding displaces another op's likeliest."""
+    kept = _in_turn(findings, lambda finding: finding.op)[:limit]
+    entries = [
+        Entry(
+            f"{finding.op}: {finding.code}",
+            f"({count(len(finding.cases), 'case')})",
+            [finding.message, *([f"Fix: {finding.fix}"] if finding.fix else [])],
+        )
+        for finding in findings
+        if finding in kept
+    ]
+    return Section("Findings, likeliest first", "bad", entries, len(findings) - len(entries))
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
+    groups: dict[Hashable, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _in_turn(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[Item]:
+    """The first item of each group, then the second of each, and so on."""
+    rounds = zip_longest(*_grouped(items, key).values())
+    return [item for item in chain.from_iterable(rounds) if item is not None]
