@@ -33,7 +33,7 @@ class Tolerance:
     def allowed(self, expected: Array, dtype: DType) -> Array:
         allowed = np.full(expected.shape, self.atol)
         if self.rtol:
-            allowed += self.rtol * np.abs(expected)
+            allowed += self.rtol * np.where(np.isfinite(expected), np.abs(expected), 0.0)
         if self.ulp:
             allowed += self.ulp * dtype.spacing(expected)
         return allowed

@@ -99,28 +99,20 @@ class Layout:
             return physical[:0]
         return physical[:, -1, ..., shape[1] % self.block :]
 
-    def contiguous_run(self, reduced: str, sizes: dict[str, int]) -> int:
-        """How many elements of one reduction lie side by side in memory.
-
-        `sizes` has x's sizes; a reduction over only part of C gives that part as `G`.
-        """
+    def contiguous_run(self, reduced: str, sizes: dict[str, int], group_width: int = 0) -> int:
+        """How many elements of one reduction, or of one group of channels, lie side by side."""
+        width = group_width or sizes["C"]
+        if self.block and "C" not in reduced:
+            return 1
+        if self.block and width % self.block:
+            return math.gcd(width, self.block)
         run = 1
-        if self.block:
-            if "C" not in reduced:
-                return 1
-            width = sizes.get("G", sizes["C"])
-            if width % self.block:
-                return math.gcd(width, self.block)
         for letter in reversed(self.order):
-            if letter not in reduced:
-                if sizes[letter] > 1:
-                    return max(run, self.block)
-                continue
-            extent = sizes.get("G", sizes["C"]) if letter == "C" else sizes[letter]
+            extent = (width if letter == "C" else sizes[letter]) if letter in reduced else 1
             run *= extent
             if extent < sizes[letter]:
                 break
-        return run
+        return max(run, self.block)
 
     @cached_property
     def _to_memory(self) -> Shape:

@@ -2,14 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Estimate
+from normcheck.bounds.reduction import Reduction
 from normcheck.boxes import Shape
 from normcheck.case import Case, Quantization, Slot
 from normcheck.dtypes import FLOAT32, FLOAT64, Array
+from normcheck.errors import CaseError
 from normcheck.layouts import Layout
 
 # Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
@@ -58,9 +61,19 @@ class Op(ABC):
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
         """The reference and its allowed error, for one box of independent elements."""
 
-    @abstractmethod
+    def reductions(self, case: Case) -> Sequence[Reduction]:
+        """The sums over whole axes that the op takes."""
+        return ()
+
     def independent_axes(self, case: Case) -> dict[str, int]:
         """The axes along which the work can be cut, each with its smallest step."""
+        steps = dict.fromkeys(case.layout.axes, 1)
+        for reduction in self.reductions(case):
+            for letter in reduction.letters:
+                steps.pop(letter, None)
+            if reduction.group_width:
+                steps["C"] = reduction.group_width
+        return steps
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         """Fill in the defaults that depend on other values; raise CaseError for a misfit.
@@ -72,26 +85,22 @@ class Op(ABC):
     def output_shape(self, case: Case) -> Shape:
         return case.shape
 
-    def reductions(self, case: Case) -> Sequence[str]:
-        """The letters of the axes that each of the op's sums runs over."""
-        return ()
-
     def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
         return {}
 
     def decisive_attributes(self, case: Case) -> list[str]:
         """The attributes, `axes` aside, that a kernel must read to get this case right."""
-        given = {a.name: case.attrs[a.name] for a in self.attributes if a.kind != "axes"}
-        plain = {a.name: given[a.name] if a.default is REQUIRED else a.default
-                 for a in self.attributes if a.name in given}  # fmt: skip
-        defaults = self.complete({**case.attrs, **plain}, case.shape)
-        return [
-            a.name
-            for a in self.attributes
-            if a.name in given
-            and not a.inert
-            and (a.default is REQUIRED or given[a.name] != defaults[a.name])
-        ]
+        read = [a for a in self.attributes if a.kind != "axes" and not a.inert]
+
+        def is_default(attribute: Attribute) -> bool:
+            default = attribute.default
+            if default is None and case.attrs[attribute.name] is not None:
+                with suppress(CaseError):
+                    unset = {**case.attrs, attribute.name: None}
+                    default = self.complete(unset, case.shape)[attribute.name]
+            return bool(case.attrs[attribute.name] == default)
+
+        return [attribute.name for attribute in read if not is_default(attribute)]
 
     def needs_quantization(self, case: Case) -> bool:
         """Whether the result depends on the scales and zero points."""

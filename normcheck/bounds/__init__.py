@@ -1,0 +1,1 @@
+"""References with error bounds, in pure NumPy on logical axes. See docs/tolerances.md."""

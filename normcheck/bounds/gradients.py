@@ -1,0 +1,92 @@
+"""The backward pass of a normalization."""
+
+import numpy as np
+
+from normcheck.bounds.arithmetic import Arithmetic
+from normcheck.bounds.estimate import Estimate, Term, total
+from normcheck.bounds.normalized import Normalized, gamma_terms
+from normcheck.bounds.reduction import Reduction
+from normcheck.dtypes import Array
+
+
+class Gradients:
+    """With g = dy * gamma:  dx = rstd * (g - mean(g) - xhat * mean(g * xhat))."""
+
+    def __init__(self, normalized: Normalized, dy: Array, arithmetic: Arithmetic) -> None:
+        self._normalized = normalized
+        self._arithmetic = arithmetic
+        self._dy = dy
+        self._dy_error = arithmetic.load_error(dy)
+        self._xhat = normalized.value
+        self._size = np.abs(self._xhat)
+        self._xhat_error = total(normalized.terms(arithmetic, 1.0, self._size), self._xhat)
+        # Kernels expand sum(g * xhat) to (sum(g * x) - mean * sum(g)) * rstd, which cancels.
+        self._expanded = self._size + 2 * np.abs(normalized.moments.mean) * normalized.largest_rstd
+        self._underflow = arithmetic.underflow(arithmetic.storage_type or arithmetic.accumulator)
+
+    def of_x(
+        self, gamma: Array | None, gamma_offset: float, group: Reduction, centred: bool
+    ) -> Estimate:
+        arithmetic, xhat, size = self._arithmetic, self._xhat, self._size
+        gain = np.ones(1) if gamma is None else gamma_offset + gamma
+        g = self._dy * gain
+        g_size = np.abs(g)
+        g_error = (arithmetic.unit + arithmetic.storage_unit) * g_size + self._underflow
+        if gamma is not None:
+            g_error += total(tuple(gamma_terms(gamma, gamma_offset, self._dy, arithmetic)), g)
+        if self._dy_error is not None:
+            g_error += self._dy_error * np.abs(gain)
+        summing = arithmetic.growth(arithmetic.depth(group) + 4)
+
+        shift = group.mean(g) if centred else np.zeros(1)
+        shift_error = group.mean(summing * g_size + g_error) if centred else 0.0
+        slope = group.mean(g * xhat)
+        slope_error = group.mean(
+            g_size * (self._xhat_error + summing * self._expanded) + g_error * size
+        )
+        rstd, largest = self._normalized.rstd, self._normalized.largest_rstd
+        dx = rstd * (g - shift - xhat * slope)
+        parts = g_size + np.abs(shift) + size * np.abs(slope)
+        terms = (
+            Term("dy * gamma", largest, g_error),
+            Term("mean of dy * gamma", largest * shift_error),
+            Term("mean of dy * gamma * xhat", largest * slope_error, size),
+            Term("xhat", largest * (np.abs(slope) + slope_error), self._xhat_error),
+            Term("subtractions and products", largest * arithmetic.growth(6), parts),
+            Term("reciprocal root", self._normalized.rstd_error, np.abs(dx)),
+            Term("rstd in the storage type", arithmetic.storage_unit, np.abs(dx), unbiased=True),
+        )
+        return Estimate(dx, terms, rstd * parts, rstd / 16, np.isfinite(dx))
+
+    def of_gamma(self, batch: Reduction) -> Estimate:
+        arithmetic, dy_size = self._arithmetic, np.abs(self._dy)
+        addends = self._dy * self._xhat
+        summing = arithmetic.growth(arithmetic.depth(batch) + 4)
+        terms = [
+            Term("xhat", batch.sum(dy_size * self._xhat_error)),
+            Term("sum", summing, batch.sum(dy_size * self._expanded)),
+            # A kernel that casts xhat before gamma also rounds it, and its product with dy, here.
+            Term(
+                "products in the storage type",
+                2 * arithmetic.storage_unit,
+                batch.sum(np.abs(addends)),
+            ),
+            Term("underflow", self._underflow, batch.sum(1 + dy_size)),
+        ]
+        if self._dy_error is not None:
+            terms.append(Term("rounding of the input", batch.sum(self._dy_error * self._size)))
+        return _summed(addends, terms, batch, np.sqrt(batch.sum(np.square(self._dy))) / 16)
+
+    def of_beta(self, batch: Reduction) -> Estimate:
+        summing = self._arithmetic.growth(self._arithmetic.depth(batch))
+        terms = [Term("sum", summing, batch.sum(np.abs(self._dy)))]
+        if self._dy_error is not None:
+            terms.append(Term("rounding of the input", batch.sum(self._dy_error)))
+        return _summed(self._dy, terms, batch, np.ones(1) / 16)
+
+
+def _summed(addends: Array, terms: list[Term], batch: Reduction, at_zero: Array) -> Estimate:
+    value = batch.sum(addends)
+    # A sum that happens to cancel still has the size of a random walk over its addends.
+    signal = np.maximum(np.abs(value), np.sqrt(batch.sum(np.square(addends))))
+    return Estimate(value, tuple(terms), signal, at_zero, np.isfinite(value))

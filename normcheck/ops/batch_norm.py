@@ -1,0 +1,45 @@
+from collections.abc import Sequence
+
+import numpy as np
+
+from normcheck.bounds.arithmetic import Arithmetic
+from normcheck.bounds.moments import Moments
+from normcheck.bounds.reduction import Reduction
+from normcheck.case import Case
+from normcheck.ops.base import Attribute, Tensors
+from normcheck.ops.common import ACTIVATION, EPSILON, X, beta, channel_mean, channel_variance, gamma
+from normcheck.ops.normalization import Normalization
+
+
+class PerChannel(Normalization):
+    min_rank = 2
+
+    def group(self, case: Case) -> Reduction:
+        return Reduction(case, case.layout.axes.replace("C", ""))
+
+
+class BatchNorm(PerChannel):
+    name = "batch_norm"
+    formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, with given statistics"
+    inputs = (X, channel_mean("mean"), channel_variance("var"), gamma("C"), beta("C"))
+    attributes = (
+        EPSILON,
+        Attribute("momentum", "float", 0.9, "has no effect at inference", inert=True),
+        *ACTIVATION,
+    )
+
+    def moments(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Moments:
+        x, noise = self.operand(case, tensors, arithmetic)
+        mean, variance = tensors["mean"], tensors["var"]
+        given, kept = case.param_dtype, arithmetic.statistics_type
+        converted = given.is_quantized or given.precision > kept.precision
+        rounding = (kept.roundoff + 2 * arithmetic.unit) * converted
+        flushed = given.smallest_normal * (arithmetic.flushes and not given.is_integer)
+        errors = (rounding * np.abs(mean) + flushed, rounding * variance + flushed)
+        return Moments(mean, variance, x - mean, *errors, noise)
+
+    def reductions(self, case: Case) -> Sequence[Reduction]:
+        return ()
+
+
+OP = BatchNorm()

@@ -1,0 +1,107 @@
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from normcheck.bounds.arithmetic import Arithmetic
+from normcheck.bounds.estimate import Amount, Estimate, Term
+from normcheck.bounds.normalized import Normalized
+from normcheck.boxes import Shape
+from normcheck.case import Case
+from normcheck.dtypes import Array
+from normcheck.errors import CaseError
+from normcheck.ops.base import Attribute, Tensor, Tensors
+from normcheck.ops.batch_norm import PerChannel
+from normcheck.ops.common import EPSILON, X, Y, beta, channel_mean, channel_variance, gamma
+
+
+class BatchNormTrain(PerChannel):
+    name = "batch_norm_train"
+    formula = (
+        "batch_norm with the batch's own statistics; "
+        "new_running = momentum * running + (1 - momentum) * statistic"
+    )
+    inputs = (
+        X,
+        channel_mean("running_mean"),
+        channel_variance("running_var"),
+        gamma("C"),
+        beta("C"),
+    )
+    outputs = (
+        Y,
+        Tensor("mean", "C", "statistic"),
+        Tensor("rstd", "C", "statistic"),
+        Tensor("new_running_mean", "C", "parameter"),
+        Tensor("new_running_var", "C", "parameter"),
+    )
+    attributes = (
+        EPSILON,
+        Attribute("momentum", "float", 0.9, "a weight in the running statistics", minimum=0),
+        Attribute(
+            "momentum_weighs",
+            "choice",
+            "old",
+            "the running value (ONNX, Paddle, Keras) or the batch's (torch)",
+            ("old", "new"),
+        ),
+        Attribute(
+            "running_variance",
+            "choice",
+            "biased",
+            "divided by n (ONNX, Paddle, Keras) or by n - 1 (torch)",
+            ("biased", "unbiased"),
+        ),
+    )
+    quantizable = False
+
+    def finish(
+        self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
+    ) -> dict[str, Estimate]:
+        moments, rstd, count = normalized.moments, normalized.rstd, self.group(case).count
+        finite = np.isfinite(moments.variance)
+        mean_terms = (Term("mean", moments.mean_error),)
+        mean = Estimate(np.asarray(moments.mean), mean_terms, 1 / rstd, judged=finite)
+        variance_error = moments.variance_error + arithmetic.statistics_unit * moments.variance
+        variance = Estimate(moments.variance, (Term("variance", variance_error),), rstd**-2)
+        if case.attrs["running_variance"] == "unbiased":
+            variance = variance.mapped(variance.value * count / (count - 1), count / (count - 1))
+        rstd_terms = tuple(
+            Term(name, error, rstd) for name, error in normalized.rstd_errors.items()
+        )
+        return {
+            **super().finish(case, tensors, normalized, arithmetic),
+            "mean": mean,
+            "rstd": Estimate(rstd, rstd_terms, rstd, judged=finite & np.isfinite(rstd)),
+            "new_running_mean": _update(tensors["running_mean"], mean, case, arithmetic),
+            "new_running_var": _update(tensors["running_var"], variance, case, arithmetic),
+        }
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        if attrs["momentum"] > 1:
+            raise CaseError("momentum", "a weight lies between 0 and 1.")
+        if attrs["running_variance"] == "unbiased" and math.prod(shape) == shape[1]:
+            raise CaseError(
+                "running_variance", "one value has no unbiased variance. Use a larger batch."
+            )
+        return super().complete(attrs, shape)
+
+
+def _update(old: Array, new: Estimate, case: Case, arithmetic: Arithmetic) -> Estimate:
+    momentum = case.attrs["momentum"]
+    weight = momentum if case.attrs["momentum_weighs"] == "new" else 1 - momentum
+    kept, added = (1 - weight) * old, weight * new.value
+    parts: Amount = np.abs(kept) + np.abs(added)
+    storage = case.param_dtype.roundoff if case.param_dtype.is_half else 0.0
+    terms = (
+        *new.mapped(added, weight).terms,
+        # 1 - momentum inherits momentum's absolute error, so the weights do not scale this.
+        Term("update", arithmetic.growth(5), np.abs(old) + np.abs(new.value)),
+        Term("update in the storage type", storage, parts, unbiased=True),
+    )
+    signal = np.maximum(parts, weight * new.signal)
+    return Estimate(kept + added, terms, signal, judged=np.isfinite(new.value))
+
+
+OP = BatchNormTrain()

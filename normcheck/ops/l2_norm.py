@@ -1,0 +1,51 @@
+from collections.abc import Callable
+
+import numpy as np
+
+from normcheck.bounds.arithmetic import Arithmetic
+from normcheck.bounds.moments import Moments
+from normcheck.bounds.normalized import Normalized, divide
+from normcheck.case import Case
+from normcheck.dtypes import Array
+from normcheck.ops.base import Attribute
+from normcheck.ops.common import AXES, X
+from normcheck.ops.normalization import OverAxes
+
+_DIVISORS: dict[str, Callable[[Array, float], Array]] = {
+    "max_norm": lambda squares, epsilon: np.maximum(np.sqrt(squares), epsilon),
+    "max_square": lambda squares, epsilon: np.sqrt(np.maximum(squares, epsilon)),
+    "add": lambda squares, epsilon: np.sqrt(squares + epsilon),
+}
+
+
+class L2Norm(OverAxes):
+    name = "l2_norm"
+    formula = "y = x / max(sqrt(sum(x^2)), epsilon), over axes"
+    inputs = (X,)
+    attributes = (
+        AXES,
+        Attribute("epsilon", "float", 1e-12, "keeps the divisor above zero", minimum=0),
+        Attribute(
+            "epsilon_mode",
+            "choice",
+            "max_norm",
+            "the divisor: max(sqrt(S), epsilon), sqrt(max(S, epsilon)) or sqrt(S + epsilon)",
+            tuple(_DIVISORS),
+        ),
+    )
+    centred = False
+
+    def normalize(self, case: Case, moments: Moments, arithmetic: Arithmetic) -> Normalized:
+        divisor, epsilon = _DIVISORS[case.attrs["epsilon_mode"]], case.attrs["epsilon"]
+        count, kept = self.group(case).count, arithmetic.statistics_type
+        squares = moments.variance * count
+        tiny = arithmetic.underflow(kept)
+        error = moments.variance_error * count + arithmetic.statistics_unit * squares + tiny
+        slack = 2 * arithmetic.unit + arithmetic.statistics_unit
+        least = divisor(np.maximum(squares - error, 0), max(epsilon - tiny, 0)) * (1 - slack)
+        largest = np.where(squares + error < kept.highest, squares + error, np.inf)
+        most = divisor(largest, epsilon + tiny) * (1 + slack)
+        return divide(moments, (divisor(squares, epsilon), least, most), arithmetic)
+
+
+OP = L2Norm()
