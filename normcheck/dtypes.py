@@ -1,5 +1,6 @@
 """Number formats: their limits, their spacing, and rounding to them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -10,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from normcheck.errors import NormcheckError, squash, suggest
 
 Array: TypeAlias = NDArray[Any]
+
+_EXPONENT_BITS = 0x7FF << 52
 
 
 @dataclass(frozen=True)
@@ -66,11 +69,13 @@ class DType:
 
     def spacing(self, values: ArrayLike) -> Array:
         """One ulp of this format at each value, as float64. An integer's is 1."""
-        magnitude = np.abs(np.asarray(values, dtype=np.float64))
+        wide = np.asarray(values, dtype=np.float64)
         if self.is_integer:
-            return np.ones_like(magnitude)
-        _, exponent = np.frexp(np.fmin(np.fmax(magnitude, self.smallest_normal), self.highest))
-        return np.asarray(np.ldexp(1.0, exponent - self.precision))
+            return np.ones_like(wide)
+        binade = (wide.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        top = 2.0 ** (math.frexp(self.highest)[1] - 1)
+        in_range = np.minimum(np.maximum(binade, self.smallest_normal), top)
+        return np.asarray(in_range * (2 * self.roundoff))
 
     def round(self, values: ArrayLike) -> Array:
         """The nearest values of this format, ties to even. Quantized formats saturate."""

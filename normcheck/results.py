@@ -9,6 +9,7 @@ from normcheck.case import Case
 from normcheck.model import LADDER, STANDARD, Model
 
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
+Rule: TypeAlias = Literal["derived", "spec", "exact"]
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
@@ -39,7 +40,7 @@ class CaseResult:
     case: Case
     status: Status
     reason: str = ""  # for any status that the numbers below do not explain
-    rule: Literal["derived", "spec", "exact"] = "derived"  # what decided the verdict
+    rule: Rule = "derived"  # what decided the verdict
     max_abs_error: float | None = None  # None where nothing was compared, here and below
     max_ulp_error: float | None = None  # in steps, for an integer output
     max_ratio: float | None = None

@@ -30,7 +30,7 @@ class Folder:
         done = subprocess.run(
             [sys.executable, "-m", "normcheck", *map(str, arguments)],
             cwd=self.path,
-            env={**os.environ, "COLUMNS": "80", **(env or {})},
+            env={**os.environ, "COLUMNS": "80", "NORMCHECK_DEBUG": "1", **(env or {})},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
