@@ -1,0 +1,158 @@
+"""A document's top level merged into each of its cases, before the matrix is multiplied out."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from normcheck.errors import suggest
+from normcheck.ops import all_ops, get_op
+from normcheck.ops.base import Op
+from normcheck.spec import scalars
+from normcheck.spec.nodes import Node, SpecError, once
+from normcheck.spellings import accepted_name
+
+MATRIX_SETTINGS = (
+    *("dtype", "layout", "shape", "output_dtype", "output_layout", "param_dtype"),
+    *("output_padding", "input_padding", "row_padding", "in_place"),
+)
+SETTINGS = (*MATRIX_SETTINGS, "seed", "tolerance", "expected", "quantization")
+CASE_KEYS = ("name", "op", "attrs", "inputs", "matrix", *SETTINGS)
+TOP_KEYS = (*CASE_KEYS, "cases")
+FREE_PREFIX = "x-"  # of top-level keys that only hold anchors
+_SECTIONS = {"attrs": "attribute", "inputs": "input", "matrix": "matrix key"}
+
+
+@dataclass(frozen=True)
+class Family:
+    """The cases of one name. Settings, attributes, inputs and axis letters share one namespace."""
+
+    node: Node
+    name: str
+    op: Op
+    values: dict[str, Node]
+    matrix: dict[str, list[Node]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.matrix.values()))
+
+
+def read_families(document: Node) -> list[Family]:
+    top = _keys(document, TOP_KEYS)
+    entries = [(document, {})]
+    if "cases" in top:
+        listed = scalars.items(top["cases"], "[{name: plain}, {name: fused, ...}]")
+        entries = [(node, _keys(node, CASE_KEYS)) for node in listed]
+    ops = [_op(case.get("op") or top.get("op"), node) for node, case in entries]
+    # A top-level key serves the cases whose op has it, and must serve some.
+    _check_sections(top, list(dict.fromkeys(ops)))
+    families = []
+    for (node, case), op in zip(entries, ops, strict=True):
+        _check_sections(case, [op])
+        own = _values(case, op)
+        matrix = {key: entries for key, entries in _matrix(top, op).items() if key not in own}
+        name = _name(node, top if node is document else case, op, node is document)
+        families.append(Family(node, name, op, _values(top, op) | own, matrix | _matrix(case, op)))
+    return families
+
+
+def _keys(node: Node, known: Collection[str]) -> dict[str, Node]:
+    def resolve(key: Node) -> str | None:
+        spelling = key.text or ""
+        if name := accepted_name(spelling, known):
+            return name
+        if spelling.startswith(FREE_PREFIX) and "cases" in known:
+            return None
+        for section in _SECTIONS:
+            if any(_resolve(spelling, section, op) for op in all_ops().values()):
+                raise key.error(f"unknown key '{key}' here. It belongs under {section}.")
+        raise scalars.unknown_key(key, known, "key")
+
+    if node.entries is None:
+        example = "op: layer_norm" if "cases" in known else "name: plain"
+        raise node.error(f"expected keys and values, such as '{example}', not '{node}'.")
+    return scalars.named(node, resolve)
+
+
+def _name(node: Node, keys: dict[str, Node], op: Op, is_document: bool) -> str:
+    if "name" in keys:
+        return scalars.name(keys["name"])
+    if not is_document:
+        raise node.error("cases: this entry has no name. Add one, such as name: plain.")
+    return op.name
+
+
+def _op(node: Node | None, case: Node) -> Op:
+    if node is None:
+        raise case.error("the key 'op' is missing. Add one, such as op: layer_norm.")
+    return _named_op(node)
+
+
+@once
+def _named_op(node: Node) -> Op:
+    with node.blamed():
+        return get_op(scalars.text(node, "the name of an op"))
+
+
+def _known(section: str, op: Op) -> list[str]:
+    attributes = [attribute.name for attribute in op.attributes]
+    inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
+    if section == "matrix":
+        return [*MATRIX_SETTINGS, *attributes, *inputs, *scalars.AXIS_LETTERS]
+    return attributes if section == "attrs" else inputs
+
+
+def _resolve(spelling: str, section: str, op: Op) -> str | None:
+    letter = scalars.axis_letter(spelling) if section == "matrix" else None
+    return letter or accepted_name(spelling, _known(section, op))
+
+
+def _check_sections(level: dict[str, Node], ops: list[Op]) -> None:
+    for section in _SECTIONS:
+        if section in level:
+            for spelling, entry in (level[section].entries or {}).items():
+                if not any(_resolve(spelling, section, op) for op in ops):
+                    raise _unknown(entry.key, section, ops)
+
+
+def _unknown(key: Node, section: str, ops: list[Op]) -> SpecError:
+    spelling = key.text or ""
+    known = list(dict.fromkeys(name for op in ops for name in _known(section, op)))
+    unknown = f"unknown {_SECTIONS[section]} '{key}' for {' or '.join(op.name for op in ops)}"
+    if any(tensor.offered and tensor.name == spelling for op in ops for tensor in op.inputs):
+        return key.error(f"'{key}' is computed from the other inputs. Remove it.")
+    for other in ("attrs", "inputs"):
+        if any(_resolve(spelling, other, op) for op in ops):
+            return key.error(f"{unknown}. It belongs under {other}.")
+    if accepted_name(spelling, CASE_KEYS):
+        return key.error(f"{unknown}. It belongs one level up, beside {section}.")
+    if any(_resolve(spelling, section, op) for op in all_ops().values()):
+        return key.error(f"{unknown}. {suggest('', known)}")
+    return scalars.unknown_key(key, known, _SECTIONS[section])
+
+
+def _values(level: dict[str, Node], op: Op) -> dict[str, Node]:
+    values = {key: node for key, node in level.items() if key in SETTINGS}
+    for section in ("attrs", "inputs"):
+        if section in level:
+            values |= _section(level[section], section, op)
+    return values
+
+
+@once
+def _section(node: Node, section: str, op: Op) -> dict[str, Node]:
+    return scalars.named(node, lambda key: _resolve(key.text or "", section, op))
+
+
+def _matrix(level: dict[str, Node], op: Op) -> dict[str, list[Node]]:
+    if "matrix" not in level:
+        return {}
+    reals = {attribute.name for attribute in op.attributes if attribute.kind == "float"}
+    matrix = {}
+    for key, node in _section(level["matrix"], "matrix", op).items():
+        if node.items == [] or node.text == "":
+            raise node.error("no values are listed, so there would be no case. List some.")
+        if key in reals:
+            scalars.refuse_decimal_commas(node)
+        matrix[key] = node.items or [node]
+    return matrix
