@@ -14,6 +14,7 @@ from normcheck.version import __version__
 
 # In the order of the help.
 COMMANDS: tuple[str, ...] = (
+    "schema",
     # one name a line
 )
 

@@ -39,7 +39,7 @@ class Family:
 
 def read_families(document: Node) -> list[Family]:
     top = _keys(document, TOP_KEYS)
-    entries = [(document, {})]
+    entries: list[tuple[Node, dict[str, Node]]] = [(document, {})]
     if "cases" in top:
         listed = scalars.items(top["cases"], "[{name: plain}, {name: fused, ...}]")
         entries = [(node, _keys(node, CASE_KEYS)) for node in listed]

@@ -48,7 +48,8 @@ def read_draft(node: Node, folder: Folder) -> Draft:
     if node.entries is None and (node.text or "").lower() not in ("random", "default"):
         raise node.error(f"'{node}' is no recipe. {_recipe_advice(node)}")
     parts = {} if node.entries is None else scalars.fields(node, _KEYS)
-    base, *others = [key for key in parts if key in BASES] or [None]
+    bases = (key for key in parts if key in BASES)
+    base, others = next(bases, None), list(bases)
     if others:
         raise node.error(f"a recipe has one base, but here are {base} and {others[0]}. Keep one.")
     return Draft(
