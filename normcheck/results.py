@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 from normcheck.case import Case
 from normcheck.model import LADDER, STANDARD, Model
+from normcheck.picture import Picture
 
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
 Rule: TypeAlias = Literal["derived", "spec", "exact"]
@@ -50,6 +51,7 @@ class CaseResult:
     wrong_elements: int = 0
     meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
     clues: tuple[Clue, ...] = ()
+    picture: Picture | None = None  # only where a report asks for one
 
     @property
     def verdicts_disagree(self) -> bool:

@@ -47,11 +47,22 @@ _LEGEND = (
 )
 
 
-def summary_table(report: Report) -> Table:
+def main_table(reports: Sequence[Report]) -> Table:
+    return _summary_table(reports[0]) if len(reports) == 1 else _comparison_table(reports)
+
+
+def names(reports: Sequence[Report]) -> list[str]:
+    """What to append to a title to say whose it is: nothing, unless there are several."""
+    if len(reports) == 1:
+        return [""]
+    return [f" ({_label(n)}: {report.implementation.name})" for n, report in enumerate(reports)]
+
+
+def _summary_table(report: Report) -> Table:
     """One row for each op, dtype and layout in which a case ran."""
     rows = [
         Row([*map(Cell, key), _number(len(results)), *_result_cells(results, report.model)])
-        for key, results in by_row(report.cases).items()
+        for key, results in _by_row(report.cases).items()
     ]
     columns = (*_KEY_COLUMNS, Column("cases", numeric=True), *_RESULT_COLUMNS)
     return Table(columns, rows, len(_KEY_COLUMNS), _LEGEND)
@@ -65,40 +76,37 @@ def case_table(results: Iterable[CaseResult], model: Model) -> Table:
     return Table((Column("case"), *(replace(c, shared="") for c in _RESULT_COLUMNS)), rows)
 
 
-def label(number: int) -> str:
+def _label(number: int) -> str:
     """What the implementation at this position is called side by side."""
     return ascii_uppercase[number] if number < len(ascii_uppercase) else str(number + 1)
 
 
-def comparison_table(reports: Sequence[Report]) -> Table:
+def _comparison_table(reports: Sequence[Report]) -> Table:
     """One row for each op, dtype and layout that any implementation ran."""
     columns = list(_KEY_COLUMNS)
-    for owner in map(label, range(len(reports))):
+    for owner in map(_label, range(len(reports))):
         columns.append(Column("max err", numeric=True, owner=owner, optional=True))
         columns += [Column("used", numeric=True, owner=owner), Column("verdict", owner=owner)]
-    sides = [by_row(report.cases) for report in reports]
+    sides = [_by_row(report.cases) for report in reports]
     rows = []
-    for key in by_row(result for report in reports for result in report.cases):
+    for key in _by_row(result for report in reports for result in report.cases):
         cells = list(map(Cell, key))
         for side, report in zip(sides, reports, strict=True):
             error, _, _, used, _, _, verdict = _result_cells(side.get(key, []), report.model)
             cells += [error, used, verdict]
         rows.append(Row(cells))
-    legend = "used: the largest share of an element's allowed error. -: unsupported."
+    key_to_owners = (f"{_label(n)}: {r.implementation.name}. " for n, r in enumerate(reports))
+    legend = "".join(key_to_owners) + "used: the largest share of an allowed error. -: unsupported."
     return Table(columns, rows, len(_KEY_COLUMNS), legend)
 
 
-def row_key(result: CaseResult) -> RowKey:
-    return result.case.op, result.case.dtype.name, result.case.layout.name
-
-
-def by_row(results: Iterable[CaseResult]) -> dict[RowKey, list[CaseResult]]:
+def _by_row(results: Iterable[CaseResult]) -> dict[RowKey, list[CaseResult]]:
     """The cases that ran. Rows of one op, and of one dtype in it, stay together."""
     rows: dict[RowKey, list[CaseResult]] = {}
     seen: dict[tuple[str, ...], int] = {}
     for result in results:
         if result.status != "unsupported":
-            key = row_key(result)
+            key = result.case.op, result.case.dtype.name, result.case.layout.name
             rows.setdefault(key, []).append(result)
             for part in (key[:1], key[:2], key):
                 seen.setdefault(part, len(seen))

@@ -7,8 +7,9 @@ from itertools import chain, zip_longest
 from typing import TypeVar
 
 from normcheck.model import STANDARD, Model
+from normcheck.picture import Picture
 from normcheck.reports.rerun import Rerun
-from normcheck.reports.rows import cause, magnitude, row_key
+from normcheck.reports.rows import cause, magnitude
 from normcheck.reports.table import Tone
 from normcheck.reports.text import count, figure, pair, position, printable_lines, share
 from normcheck.results import CaseResult, Finding, Implementation, Report, Status
@@ -33,6 +34,7 @@ class Entry:
     details: Sequence[str] = ()
     output: Sequence[str] = ()  # a kernel's own words, line for line
     command: Sequence[str] = ()
+    picture: Picture | None = None
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
             "Worst failures",
             "bad",
             worst_first(by_status.get("fail", [])),
-            lambda r: Entry(r.case.id, details=describe(r), command=rerun.command(r.case.id)),
+            lambda result: case_entry(result, rerun),
             limit,
         ),
         _findings(report.findings, brief),
@@ -78,10 +80,22 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     return [section for section in found if section.entries]
 
 
+def case_entry(result: CaseResult, rerun: Rerun) -> Entry:
+    name = result.case.id
+    return Entry(name, "", describe(result), (), rerun.command(name), result.picture)
+
+
+def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
+    """The notes and then the problems, each with a title, a tone and its lines."""
+    return [
+        *(("Note", "", printable_lines(note)) for note in report.notes),
+        *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
+    ]
+
+
 def worst_first(results: Iterable[CaseResult]) -> list[CaseResult]:
-    """The worst case of each op, then of each row, so that the first few differ."""
-    by_ratio = sorted(results, key=severity, reverse=True)
-    return _in_turn(_in_turn(by_ratio, row_key), lambda result: result.case.op)
+    """The worst case of each op, then the second worst, so that one op cannot hide the others."""
+    return _in_turn(sorted(results, key=severity, reverse=True), lambda result: result.case.op)
 
 
 def severity(result: CaseResult) -> tuple[bool, float]:
