@@ -14,7 +14,10 @@ from normcheck.version import __version__
 
 # In the order of the help.
 COMMANDS: tuple[str, ...] = (
+    "generate",
+    "verify",
     "schema",
+    "show",
     # one name a line
 )
 

@@ -1,0 +1,74 @@
+"""One case, from its inputs to its verdict."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from normcheck.adapters import Adapter, Target, open_adapter
+from normcheck.case import CaseData
+from normcheck.dtypes import Array
+from normcheck.jobs.entries import Entry
+from normcheck.jobs.known import KnownFailures
+from normcheck.jobs.recording import Recording, record
+from normcheck.judge import judge
+from normcheck.model import STANDARD, Model
+from normcheck.results import CaseResult
+
+# Sees each result while its tensors are at hand, and may add to it.
+Observer: TypeAlias = Callable[[CaseData, Mapping[str, Array], CaseResult, Model], CaseResult]
+Outcome: TypeAlias = tuple[CaseResult, Recording | None]
+
+
+@dataclass(frozen=True)
+class Checker:
+    """How cases are checked. It pickles, so that every process checks them alike."""
+
+    target: Target
+    model: Model = STANDARD
+    require_all: bool = False
+    known: KnownFailures = field(default_factory=KnownFailures)
+    recording: bool = False
+    observe: Observer | None = None
+
+    @contextmanager
+    def start(self) -> Iterator[Callable[[Entry], Outcome]]:
+        with open_adapter(self.target) as adapter:
+            yield lambda entry: self.check(adapter, entry)
+
+    def check(self, adapter: Adapter, entry: Entry) -> Outcome:
+        data = entry.load()
+        answer = adapter.run(data)
+        outputs = answer.outputs if answer.status == "ok" else {}
+        if answer.status == "ok":
+            result = judge(data, outputs, self.model)
+            if not self.known.reason_for(entry.id):
+                result = diagnose(data, outputs, result, self.model)
+        elif answer.status == "unsupported" and self.require_all:
+            reason = f"unsupported, with --require-all: {answer.reason}"
+            result = CaseResult(data.case, "fail", reason)
+        else:
+            result = CaseResult(data.case, answer.status, answer.reason)
+        if answer.clues:
+            result = replace(
+                result,
+                status="error" if result.status == "error" else "fail",
+                reason=(result.status in ("fail", "error") and result.reason)
+                or answer.clues[0].message,
+                clues=(*answer.clues, *result.clues),
+            )
+        result = self.known.mark(self.known.excuse(result))
+        if self.observe and outputs:
+            result = self.observe(data, outputs, result, self.model)
+        return result, record(entry, data, outputs, self.model) if self.recording else None
+
+
+def diagnose(
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: Model
+) -> CaseResult:
+    """Add the clues to a numeric failure. Passing runs do not even import the diagnosis."""
+    if result.status != "fail" or not result.wrong_elements:
+        return result
+    from normcheck.diagnose import examine
+
+    return replace(result, clues=(*result.clues, *examine(data, outputs, result, model)))
