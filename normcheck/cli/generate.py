@@ -23,19 +23,6 @@ Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of t
 Check = Annotated[
     bool, typer.Option("--check", help="Write nothing; fail if a golden file is missing or stale.")
 ]
-Jobs = Annotated[
-    int | None,
-    typer.Option(
-        "--jobs", "-j", metavar="N", help="Use N cores, or all for 0. Default: as many as pay."
-    ),
-]
-Limit = Annotated[
-    list[str] | None,
-    typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit, as in cases=200000."),
-]
-NoConfig = Annotated[
-    bool, typer.Option("--no-config", help="Take no defaults from a TOML file.")
-]
 
 
 def command(
@@ -43,9 +30,9 @@ def command(
     out: Out = Path("golden"),
     suite: options.Suites = None,
     check: Check = False,
-    jobs: Jobs = None,
-    limit: Limit = None,
-    no_config: NoConfig = False,
+    jobs: options.Jobs = None,
+    limit: options.Limit = None,
+    no_config: options.NoConfig = False,
 ) -> None:
     """Write a golden file for each spec: inputs, expected outputs and allowed errors.
 

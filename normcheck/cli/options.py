@@ -119,6 +119,20 @@ Allow = Annotated[
 ]
 Tight = Annotated[bool, typer.Option("--tight", help="Use the tighter, layout-aware bound.")]
 
+# How the run goes
+
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs", "-j", metavar="N", help="Use N cores, or all for 0. Default: as many as pay."
+    ),
+]
+Limit = Annotated[
+    list[str] | None,
+    typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit, as in cases=200000."),
+]
+NoConfig = Annotated[bool, typer.Option("--no-config", help="Take no defaults from a TOML file.")]
+
 # Which reports
 
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="List everything, one by one.")]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from normcheck.cli import options
-from normcheck.cli.generate import Jobs, Limit, NoConfig
 from normcheck.errors import NormcheckError
 
 if TYPE_CHECKING:
@@ -75,9 +74,9 @@ def command(
     markdown: options.MarkdownFile = None,
     html: options.HtmlFile = None,
     results: Results = None,
-    jobs: Jobs = None,
-    limit: Limit = None,
-    no_config: NoConfig = False,
+    jobs: options.Jobs = None,
+    limit: options.Limit = None,
+    no_config: options.NoConfig = False,
 ) -> None:
     """Run an implementation over cases, and judge each element against its allowed error.
 

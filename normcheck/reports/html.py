@@ -51,7 +51,7 @@ def _details(report: Report, rerun: Rerun, whose: str) -> Iterator[str]:
     for section in reversed(sections(report, rerun, _ENTRIES)):
         yield from _section(section, whose)
     if not report.summary["fail"]:
-        pictured = [r for r in worst_first(report.cases) if r.picture][: _PASSING_PICTURES]
+        pictured = [r for r in worst_first(report.cases) if r.picture][:_PASSING_PICTURES]
         entries = [case_entry(result, rerun) for result in pictured]
         if entries:
             yield from _section(Section("Closest to the limit", "", entries, 0), whose)

@@ -75,7 +75,7 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
             lambda result: case_entry(result, rerun),
             limit,
         ),
-        _findings(report.findings, brief),
+        findings_section(report.findings, brief),
     ]
     return [section for section in found if section.entries]
 
@@ -199,7 +199,7 @@ def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> En
     return Entry(first.case.id, others, [summary], shown, rerun.command(first.case.id))
 
 
-def _findings(findings: Sequence[Finding], limit: int | None) -> Section:
+def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
     """Under a limit, no op's second finding displaces another op's likeliest."""
     kept = _in_turn(findings, lambda finding: finding.op)[:limit]
     entries = [
