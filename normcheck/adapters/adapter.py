@@ -1,0 +1,73 @@
+"""One implementation, ready to answer cases."""
+
+from normcheck.adapters import fetches, guards
+from normcheck.adapters.channels import Channel
+from normcheck.adapters.reply import Reply
+from normcheck.adapters.request import Request, Variant
+from normcheck.adapters.signatures import Signature, read_signatures
+from normcheck.adapters.target import Answer, Target
+from normcheck.adapters.worker import unescape
+from normcheck.case import CaseData
+from normcheck.errors import NormcheckError
+from normcheck.results import Implementation
+
+_FIRST_CALL = Variant()
+
+
+class Adapter:
+    def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
+        self._channel, self._repeat = channel, target.repeat
+        self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
+        try:
+            hello = channel.start()
+            if hello.text("status") != "ok":
+                raise NormcheckError(hello.text("reason") or "it refuses to start.")
+            if hello.text("runner") == "python":
+                self._signatures = read_signatures(hello, target.answers_from is not None)
+        except NormcheckError as error:
+            raise NormcheckError(f"{name}: {error}") from None
+        versions = dict(unescape(line).partition("=")[::2] for line in hello.all("version"))
+        self.implementation = Implementation(name, versions, hello.text("device"))
+        # The ops for which the user wrote a Python function.
+        self.functions = frozenset(() if built_in else self._signatures or ())
+
+    def run(self, data: CaseData) -> Answer:
+        case, prefilled = data.case, True
+        if self._signatures is not None:
+            signature = self._signatures.get(case.op)
+            if signature is None:
+                return Answer("unsupported", reason=f"there is no function for {case.op}")
+            if reason := signature.refusal(case):
+                return Answer("unsupported", reason=reason)
+            prefilled = "out" in signature.names
+        request = Request(data)
+        reply = self._channel.exchange(request, _FIRST_CALL)
+        if answer := self._refusal(request, reply):
+            return answer
+        try:
+            clues = guards.inspect(
+                request, reply, lambda call: self._rerun(request, call), prefilled, self._repeat
+            )
+        except guards.Interrupted as error:
+            return Answer("error", reason=str(error))
+        return Answer("ok", reply.outputs, "; ".join(clue.message for clue in clues), tuple(clues))
+
+    def _refusal(self, request: Request, reply: Reply) -> Answer | None:
+        """The answer, if there are no outputs to judge."""
+        fetched, compared = reply.message.text("fetched"), reply.message.text("compared")
+        if fetched or compared:
+            try:
+                fetches.check_spelling(request.op.name, fetched, compared)
+            except NormcheckError as error:
+                raise NormcheckError(f"{self.implementation.name}: {error}") from None
+        if reply.status != "ok":
+            reason = reply.message.text("reason") or "no reason given"
+            return Answer("error" if reply.status == "error" else "unsupported", reason=reason)
+        return fetches.unfetched(request, fetched) if "fetched" in reply.message.lines else None
+
+    def _rerun(self, request: Request, variant: Variant) -> Reply:
+        reply = self._channel.exchange(request, variant)
+        if reply.status != "ok":
+            reason = reply.message.text("reason")
+            raise guards.Interrupted(f"on a further run of the same case: {reason}")
+        return reply

@@ -1,0 +1,152 @@
+"""A child process that can be talked to with a deadline, and that never outlives normcheck."""
+
+import contextlib
+import io
+import math
+import os
+import select
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterable, Sequence
+from typing import IO, Any, cast
+
+# The leader of the child's process group. Its input ends when normcheck does, even by SIGKILL.
+_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU TSTP; read _; kill -s KILL 0")
+_TICK_MS = 100
+_PIPE_BYTES = 1 << 16
+_KEPT_BYTES = 1 << 14
+_GRACE_SECONDS = 2.0
+
+
+class Process(io.RawIOBase):
+    """Reading gives the child's standard output; its standard error is kept in `printed`."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self.printed = bytearray()
+        self.deadline = math.inf
+        self._echo = bool(os.environ.get("NORMCHECK_KERNEL_OUTPUT"))
+        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
+        self._watchdog = subprocess.Popen(
+            _WATCHDOG, stdin=pipe, stdout=nothing, stderr=nothing, process_group=0
+        )
+        try:
+            self._child = subprocess.Popen(
+                command, 0, stdin=pipe, stdout=pipe, stderr=pipe, process_group=self._watchdog.pid
+            )
+        except BaseException:
+            self._watchdog.communicate()
+            raise
+        self._pipes = cast(list[IO[bytes]], [self._child.stdin, self._child.stdout])
+        self._pipes.append(cast(IO[bytes], self._child.stderr))
+        self._input, self._output, self._errors = (pipe.fileno() for pipe in self._pipes)
+        os.set_blocking(self._input, False)
+        os.set_blocking(self._errors, False)
+        self._reading, self._writing = select.poll(), select.poll()
+        for poller in (self._reading, self._writing):
+            poller.register(self._errors, select.POLLIN)
+            poller.register(self._output, select.POLLIN)
+        self._writing.register(self._input, select.POLLOUT)
+        self._early = bytearray()  # standard output that came while a request was being sent
+        self.stream: IO[bytes] = io.BufferedReader(self, _PIPE_BYTES)
+
+    def allow(self, seconds: float | None) -> None:
+        self.deadline = time.monotonic() + seconds if seconds else math.inf
+
+    def send(self, chunks: Iterable[Any]) -> None:
+        """Write the chunks, small ones together. Time spent making them is not the child's."""
+        pending: list[Any] = []
+        size = 0
+        paused = time.monotonic()
+        for chunk in chunks:
+            pending.append(chunk)
+            size += len(chunk)
+            if size >= _PIPE_BYTES:
+                self.deadline += time.monotonic() - paused
+                self._write(b"".join(pending[:-1]))
+                self._write(chunk)
+                pending, size, paused = [], 0, time.monotonic()
+        self._write(b"".join(pending))
+
+    def _write(self, data: Any) -> None:
+        view = memoryview(data)
+        while view:
+            try:
+                view = view[os.write(self._input, view) :]
+            except BlockingIOError:
+                if self._output in self._wait(self._writing):
+                    self._read_early()
+            except BrokenPipeError:
+                raise EOFError from None
+
+    def _read_early(self) -> None:
+        data = os.read(self._output, _PIPE_BYTES)
+        if not data:
+            raise EOFError
+        self._early += data
+        self.hear(self._early[: -_PIPE_BYTES * 4])
+        del self._early[: -_PIPE_BYTES * 4]
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, memory: Any) -> int:
+        if self._early:
+            size = min(len(memory), len(self._early))
+            memory[:size] = self._early[:size]
+            del self._early[:size]
+            return size
+        self._wait(self._reading)
+        return os.readv(self._output, [memory])
+
+    def _wait(self, poller: Any) -> list[int]:
+        """The descriptors that are ready, once there are any. Keeps standard error flowing."""
+        while True:
+            ready = [descriptor for descriptor, _ in poller.poll(_TICK_MS)]
+            if self._errors in ready:
+                ready.remove(self._errors)
+                self._drain_errors()
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+            if ready:
+                return ready
+            # A process that the child forked may hold the pipes open after its death.
+            if self._child.poll() is not None and all(
+                descriptor == self._errors for descriptor, _ in poller.poll(0)
+            ):
+                raise EOFError
+
+    def _drain_errors(self) -> None:
+        with contextlib.suppress(BlockingIOError, KeyError):
+            if data := os.read(self._errors, _PIPE_BYTES):
+                self.hear(data)
+            else:
+                self._reading.unregister(self._errors)
+                self._writing.unregister(self._errors)
+
+    def hear(self, data: bytes | bytearray) -> None:
+        """Keep the end of what the child has printed."""
+        self.printed += data
+        del self.printed[:-_KEPT_BYTES]
+        if self._echo and data != b"\n":
+            sys.stderr.write(data.decode(errors="replace"))
+
+    def finish(self, patient: bool) -> int | None:
+        """End the process and all that it started. Gives its status, if it ended by itself."""
+        try:
+            self._pipes[0].close()
+            limit = time.monotonic() + _GRACE_SECONDS * patient
+            while (status := self._child.poll()) is None and time.monotonic() < limit:
+                self._drain_errors()
+                time.sleep(0.002)
+            self._drain_errors()
+            return status
+        finally:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._watchdog.pid, signal.SIGKILL)
+            self._child.kill()  # it may have left the group
+            self._child.wait()
+            self._watchdog.communicate()
+            for pipe in self._pipes:
+                pipe.close()

@@ -1,0 +1,95 @@
+"""Answers, read from the wire format. Nothing in them is taken on trust."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+import numpy as np
+
+from normcheck.adapters import worker
+from normcheck.adapters.request import Request
+from normcheck.adapters.worker import Message, TensorLine, WireError
+from normcheck.dtypes import Array
+
+_NUMBER_TYPE = re.compile(r"bool|(u?int|b?float|complex)\d+(_e\dm\d[a-z]*)?")
+# Room for a wrong dtype or shape, which should be reported as such, but not for any size at all.
+_SPARE_FACTOR, _SPARE_BYTES = 32, 1 << 26
+
+
+@dataclass
+class Reply:
+    message: Message
+    outputs: dict[str, Array] = field(default_factory=dict)
+    gaps: dict[str, Array] = field(default_factory=dict)  # what lies between an output's rows
+
+    @property
+    def status(self) -> str:
+        return self.message.text("status")
+
+
+def failure(reason: str) -> Reply:
+    """The reply for a kernel that gave none."""
+    return Reply(Message("answer", {"status": ["error"], "reason": [worker.escape(reason)]}))
+
+
+def read_hello(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Message:
+    message = _expect("hello", worker.read_head(stream, noise))
+    worker.read_end(stream)
+    return message
+
+
+def read_reply(
+    stream: IO[bytes], request: Request, token: str, noise: Callable[[bytes], object] = len
+) -> Reply:
+    reply = Reply(_expect("answer", worker.read_head(stream, noise)))
+    if reply.message.text("token") != token:
+        raise WireError("the answer has the token of another case")
+    lines = [worker.parse_tensor(line) for line in reply.message.all("output")]
+    size = sum(line.size for line in lines)
+    if size > _SPARE_BYTES and size > _SPARE_FACTOR * _output_bytes(request):
+        raise WireError(f"the outputs have {size:,} bytes, far more than the case's")
+    for line in lines:
+        array = reply.outputs[line.name] = _read_tensor(stream, line)
+        if line.padded_shape != line.shape:
+            reply.outputs[line.name] = array[..., : line.shape[-1]]
+            reply.gaps[line.name] = array[..., line.shape[-1] :]
+    worker.read_end(stream)
+    return reply
+
+
+def _expect(kind: str, message: Message) -> Message:
+    if message.kind != kind:
+        raise WireError(f"a '{message.kind}' message came in place of '{kind}'")
+    if message.text("status") not in ("ok", "unsupported", "error"):
+        raise WireError("its status is not ok, unsupported or error")
+    return message
+
+
+def _output_bytes(request: Request) -> int:
+    shapes = (slot.physical_shape for slot in request.outputs.values())
+    gap = request.case.row_padding
+    itemsize = request.case.output_dtype.itemsize
+    return itemsize * sum(math.prod(shape[:-1]) * (shape[-1] + gap) for shape in shapes)
+
+
+def _read_tensor(stream: IO[bytes], line: TensorLine) -> Array:
+    dtype = _dtype(line.dtype)
+    if math.prod(line.padded_shape) * dtype.itemsize != line.size:
+        raise WireError(f"{line.size} bytes do not fit the shape and dtype of {line.name}")
+    memory = np.empty(line.size, np.uint8)
+    worker.read_into(stream, memory)
+    try:
+        return memory.view(dtype).reshape(line.padded_shape)
+    except ValueError:
+        raise WireError(f"the shape of {line.name} is not that of an array") from None
+
+
+def _dtype(name: str) -> np.dtype[Any]:
+    try:
+        if _NUMBER_TYPE.fullmatch(name):
+            return worker.numpy_dtype(name)
+    except (TypeError, AttributeError):
+        pass
+    raise WireError(f"unknown dtype {name[:40]!r}")

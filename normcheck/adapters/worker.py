@@ -1,0 +1,600 @@
+"""Runs Python kernels for normcheck, over its wire format.
+
+    python worker.py KERNELS                  answer on standard input and output
+    python worker.py KERNELS CASES ANSWERS    answer a bundle from `normcheck export`
+
+KERNELS is kernels.py, kernels.py:object or package.module:object. This file stands alone, so that
+it can be copied to where the kernels run: it needs NumPy and Python 3.7, and nothing of normcheck.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import importlib
+import inspect
+import os
+import re
+import signal
+import sys
+import traceback
+import types
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+# The wire format. normcheck's own side reads and writes it with these functions too.
+
+WIRE_VERSION = 1
+END = b"end\n"
+CHUNK_BYTES = 1 << 20
+_MARKER = re.compile(rb"normcheck-wire (\d{1,9}) ([a-z]+)(\r?)\n")
+_LONGEST_LINE = 1 << 16
+_MOST_LINES = 1 << 16
+
+
+class WireError(Exception):
+    """Bytes that are not the wire format."""
+
+
+class Message(NamedTuple):
+    kind: str
+    lines: dict[str, list[str]]  # by their first word, in order
+
+    def all(self, key: str) -> list[str]:
+        return self.lines.get(key, [])
+
+    def text(self, key: str) -> str:
+        return unescape(self.lines[key][0]) if key in self.lines else ""
+
+
+def escape(text: str) -> str:
+    return text.replace("\\", "\\\\").replace("\n", "\\n")
+
+
+def unescape(text: str) -> str:
+    if "\\" not in text:
+        return text
+    return re.sub(r"\\([\\n])", lambda found: "\n" if found[1] == "n" else "\\", text)
+
+
+def encode_head(kind: str, lines: Iterable[str]) -> bytes:
+    head = "\n".join(("", f"normcheck-wire {WIRE_VERSION} {kind}", *lines, "\n"))
+    return head.encode("utf-8", "replace")
+
+
+def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Message:
+    """The next message, up to its tensors. What comes before it goes to `noise`."""
+    while True:
+        line = stream.readline(_LONGEST_LINE)
+        if not line:
+            raise EOFError
+        marker = _MARKER.fullmatch(line) if line != b"\n" else None
+        if marker:
+            break
+        noise(line)
+    if marker[3]:
+        raise WireError("a terminal rewrites its line ends; use `ssh -T` or `adb shell -T`")
+    if int(marker[1]) != WIRE_VERSION:
+        raise WireError(f"it is wire format {int(marker[1])}, and this side reads {WIRE_VERSION}")
+    lines: dict[str, list[str]] = {}
+    for _ in range(_MOST_LINES):
+        line = stream.readline(_LONGEST_LINE)
+        if line == b"\n":
+            return Message(marker[2].decode(), lines)
+        if line[-1:] != b"\n":
+            raise EOFError if len(line) < _LONGEST_LINE else WireError("a line is too long")
+        key, _space, rest = line[:-1].decode("utf-8", "replace").partition(" ")
+        lines.setdefault(key, []).append(rest)
+    raise WireError("a message has too many lines")
+
+
+def read_into(stream: Any, memory: Any) -> None:
+    if stream.readinto(memory) != len(memory):
+        raise EOFError
+
+
+def read_end(stream: IO[bytes]) -> None:
+    found = stream.read(len(END))
+    if found != END:
+        raise EOFError if END.startswith(found) else WireError("a message is not of its length")
+
+
+class TensorLine(NamedTuple):
+    name: str
+    dtype: str
+    shape: tuple[int, ...]  # of the array
+    padded_shape: tuple[int, ...]  # with the gap that follows each row
+    size: int  # in bytes
+    fields: Mapping[str, str]
+
+
+@lru_cache(maxsize=4096)
+def parse_tensor(line: str) -> TensorLine:
+    name, *words = line.split(" ")
+    try:
+        fields = dict(word.split("=", 1) for word in words)
+        shape = tuple(int(size) for size in fields["shape"].split(",") if size)
+        padded = (*shape[:-1], int(fields["row_stride"])) if "row_stride" in fields else shape
+        tensor = TensorLine(name, fields["dtype"], shape, padded, int(fields["bytes"]), fields)
+    except (KeyError, ValueError):
+        raise WireError(f"cannot read the tensor line {line[:200]!r}") from None
+    if min((tensor.size, *shape)) < 0 or len(padded) != len(shape) or padded < shape:
+        raise WireError(f"impossible sizes in the tensor line {line[:200]!r}")
+    return tensor
+
+
+@lru_cache(maxsize=64)
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name.startswith(("bfloat", "float8")):
+        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+    return np.dtype(name)
+
+
+def chunks(array: Any) -> Iterator[Any]:
+    """The bytes of an array in row-major order, without a copy of the whole."""
+    if array.flags.c_contiguous or array.nbytes <= CHUNK_BYTES:
+        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+    elif len(array) == 1:
+        yield from chunks(array[0])
+    else:
+        yield from chunks(array[: len(array) // 2])
+        yield from chunks(array[len(array) // 2 :])
+
+
+@lru_cache(maxsize=4096)
+def _parse_attribute(line: str) -> tuple[str, Any]:
+    name, kind, *words = line.split(" ")
+    if kind in ("none", "text"):
+        return name, " ".join(words) if kind == "text" else None
+    numbers = tuple(map(float if kind.startswith("float") else int, words))
+    if kind == "pairs":
+        return name, tuple(zip(numbers[::2], numbers[1::2]))
+    return name, numbers if kind.endswith("s") else numbers[0]
+
+
+# Guarded memory.
+
+_GUARD = 4096
+_ALIGNMENT = 64
+# NaN round inputs makes a stray read show. Outputs get a number, which such a NaN overwrites.
+_INPUT_CANARY, _OUTPUT_CANARY = b"\xff" * _GUARD, b"\xa5" * _GUARD
+
+
+class Buffer:
+    """The memory of one tensor, between two canaries."""
+
+    def __init__(self, line: TensorLine, canary: bytes) -> None:
+        self.line, self.canary = line, canary
+        self.memory = bytearray(canary[:1]) * (line.size + 2 * _GUARD + _ALIGNMENT)
+        address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))
+        self.start = _GUARD + -address % _ALIGNMENT
+        self.stop = self.start + line.size
+        self.data = memoryview(self.memory)[self.start : self.stop]
+        self.checksum: int | None = None  # of an input that has to stay as it is
+
+    def array(self, line: TensorLine) -> Any:
+        array: Any = np.ndarray(line.padded_shape, numpy_dtype(line.dtype), self.memory, self.start)
+        return array if line.padded_shape == line.shape else array[..., : line.shape[-1]]
+
+    def damage(self) -> Iterator[str]:
+        name = self.line.name
+        if self.checksum is not None and self.checksum != zlib.crc32(self.data):
+            yield f"modified {name}"
+        for side, start in (("before", self.start - _GUARD), ("after", self.stop)):
+            if not self.memory.startswith(self.canary, start):
+                zone = self.memory[start : start + _GUARD]
+                strip = zone.lstrip if side == "before" else zone.rstrip
+                reach = len(strip(self.canary[:1]))
+                yield f"overrun {name} {side} {reach}"
+                if reach > _GUARD - _ALIGNMENT:
+                    yield "restart"
+
+
+class Call:
+    """One request, in memory."""
+
+    def __init__(self, message: Message, stream: IO[bytes]) -> None:
+        self.message = message
+        self.inputs = {line.name: line for line in map(parse_tensor, message.all("input"))}
+        self.outputs = {line.name: line for line in map(parse_tensor, message.all("output"))}
+        self.attributes = dict(map(_parse_attribute, message.all("attr")))
+        self.buffers: dict[str, Buffer] = {}
+        shared = [line.fields.get("shares") for line in self.outputs.values()]
+        for name, line in self.inputs.items():
+            buffer = Buffer(line, _OUTPUT_CANARY if name in shared else _INPUT_CANARY)
+            read_into(stream, buffer.data)
+            buffer.checksum = None if name in shared else zlib.crc32(buffer.data)
+            self.buffers[name] = buffer
+        read_end(stream)
+
+    def output_buffer(self, line: TensorLine) -> Buffer:
+        if "shares" in line.fields:
+            return self.buffers[line.fields["shares"]]
+        if line.name not in self.buffers:
+            buffer = self.buffers[line.name] = Buffer(line, _OUTPUT_CANARY)
+            fill = line.fields["fill"]
+            np.frombuffer(buffer.data, f"u{len(fill) // 2}").fill(int(fill, 16))
+        return self.buffers[line.name]
+
+    def shape(self) -> dict[str, int]:
+        fields = next(iter(self.inputs.values())).fields
+        return dict(zip(fields["axes"], map(int, fields["sizes"].split(","))))
+
+    def quantization(self) -> dict[str, dict[str, float]] | None:
+        return {
+            name: {"scale": float(t.fields["scale"]), "zero_point": int(t.fields["zero_point"])}
+            for name, t in {**self.inputs, **self.outputs}.items()
+            if "scale" in t.fields
+        } or None
+
+
+class NumpyTensors:
+    """Hands guarded memory to a kernel as NumPy arrays."""
+
+    def wrap(self, buffer: Buffer, line: TensorLine) -> Any:
+        try:
+            return buffer.array(line)
+        except (ImportError, AttributeError):
+            raise NotImplementedError(
+                f"{line.dtype} needs ml_dtypes in the kernel's Python"
+            ) from None
+
+    def collect(self) -> None:
+        """Bring back whatever the kernel did to the memory."""
+
+
+class TorchTensors(NumpyTensors):
+    """Hands it over as torch tensors on a device, canaries and all."""
+
+    def __init__(self, device: str) -> None:
+        self.torch, self.device = importlib.import_module("torch"), device
+        self.moved: dict[Buffer, tuple[Any, Any]] = {}
+
+    def wrap(self, buffer: Buffer, line: TensorLine) -> Any:
+        if buffer not in self.moved:
+            zone = np.frombuffer(buffer.memory, np.uint8)[buffer.start - _GUARD :]
+            here = self.torch.from_numpy(zone[: line.size + 2 * _GUARD])
+            self.moved[buffer] = here, here.to(self.device)
+        data = self.moved[buffer][1][_GUARD:-_GUARD].view(getattr(self.torch, line.dtype))
+        return data.view(line.padded_shape)[..., : line.shape[-1]]
+
+    def collect(self) -> None:
+        for here, there in self.moved.values():
+            if there is not here:
+                here.copy_(there.detach())
+
+
+class BadReturn(Exception):
+    """A kernel's return value that is not an output at all."""
+
+
+def _as_array(value: Any, name: str) -> tuple[str, Any]:
+    """The dtype's name and an array of the same bits. Nothing is cast."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor):
+        dtype = str(value.dtype).rpartition(".")[2]
+        value = value.detach().cpu()
+        if dtype.startswith(("bfloat", "float8")):
+            value = value.view(torch.int16 if value.element_size() == 2 else torch.uint8)
+        return dtype, value.numpy()
+    array = np.asarray(value)
+    dtype = _dtype_name(array.dtype)
+    if not dtype.startswith(("float", "bfloat", "int", "uint", "bool", "complex")):
+        raise BadReturn(f"{type(value).__name__} for {name}, which is not an array of numbers")
+    return dtype, array if array.dtype.isnative else array.astype(dtype)
+
+
+@lru_cache(maxsize=64)
+def _dtype_name(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy works this out anew each time, slowly
+
+
+def describe_error(error: BaseException) -> str:
+    """The exception in one sentence, with the innermost line of the kernel's own file."""
+    text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if frame.filename != __file__ and "importlib" not in frame.filename
+    ]
+    own = [frame for frame in frames if frame.filename == frames[0].filename]
+    place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
+    return text[:2000] + place
+
+
+# Kernels.
+
+_LIBRARIES = ("numpy", "torch", "triton", "jax", "tensorflow", "onnxruntime", "cupy", "numba")
+
+
+def load(source: str) -> Any:
+    """The module or object that holds the kernels."""
+    where, _colon, path = source.rpartition(":")
+    if not where or source.endswith(".py"):
+        where, path = source, ""
+    if where.endswith(".py"):
+        file = Path(where).resolve()
+        sys.path.insert(0, str(file.parent))
+        found: Any = types.ModuleType(file.stem + "_kernels" * (file.stem in sys.modules))
+        found.__file__ = str(file)
+        sys.modules[found.__name__] = found
+        # Not imported: cached bytecode would miss an edit made within the same second.
+        exec(compile(file.read_bytes(), str(file), "exec", dont_inherit=True), vars(found))
+    else:
+        sys.path.insert(len(sys.path) if where.startswith("normcheck.") else 0, str(Path.cwd()))
+        found = importlib.import_module(where)
+    for name in filter(None, path.split(".")):
+        found = getattr(found, name)
+    if inspect.isroutine(found):
+        return {path.rpartition(".")[2]: found}
+    return found() if inspect.isclass(found) else found
+
+
+def _callables(holder: Any, ops: list[str]) -> dict[str, Any]:
+    found = {}
+    for name in holder if isinstance(holder, Mapping) else {*dir(holder), *ops}:
+        try:
+            value = holder[name] if isinstance(holder, Mapping) else getattr(holder, name)
+        except Exception:
+            if name in ops and name in dir(holder):
+                raise
+            continue
+        public = str(name).isidentifier() and not name.startswith("_")
+        if public and callable(value) and (name in ops or not inspect.isclass(value)):
+            found[name] = value
+    return found
+
+
+def support_word(value: Any) -> str:
+    """A value of `supports`, or of a case, as one word that can be compared."""
+    if isinstance(value, (list, tuple)):
+        return "[" + ",".join(map(support_word, value)) + "]"
+    if isinstance(value, (int, float)):
+        return repr(float(value))
+    name = value.__name__ if inspect.isclass(value) else str(value)
+    return "".join(name.replace("torch.", "").split())
+
+
+class Function:
+    """A kernel, with what its signature says."""
+
+    def __init__(self, name: str, function: Any) -> None:
+        self.name, self.function = name, function
+        try:
+            self.parameters = list(inspect.signature(function).parameters.values())
+        except (TypeError, ValueError):
+            raise TypeError(f"{name} has no signature to read; wrap it in a `def`") from None
+        self.names = {p.name for p in self.parameters if p.kind < p.VAR_KEYWORD}
+        self.names -= {p.name for p in self.parameters if p.kind == p.VAR_POSITIONAL}
+        self.takes_all = any(p.kind == p.VAR_KEYWORD for p in self.parameters)
+        self.tensors = getattr(function, "tensors", "numpy")
+        if self.tensors not in ("numpy", "torch"):
+            raise ValueError(f"{name}.tensors is {self.tensors!r}; choose 'numpy' or 'torch'")
+        supports = getattr(function, "supports", {})
+        if not isinstance(supports, Mapping):
+            raise TypeError(f"{name}.supports must be a dict, such as {{'dtype': ['float32']}}")
+        self.supports = {
+            support_word(key): [support_word(value) for value in _listed(values)]
+            for key, values in supports.items()
+        }
+
+    def takes(self, name: str) -> bool:
+        return name in self.names or (self.takes_all and name != "out")
+
+    def declaration(self) -> Iterator[str]:
+        words = (
+            p.name + "/" * (p.kind == p.POSITIONAL_ONLY) + "=" * (p.default is not p.empty)
+            for p in self.parameters
+            if p.name in self.names
+        )
+        yield " ".join(("function", self.name, *words, *["**"] * self.takes_all))
+        for key, values in self.supports.items():
+            yield " ".join(("supports", self.name, key, *values))
+
+    def declines(self, call: Call) -> bool:
+        """normcheck sends only what a function supports, but a bundle holds every case."""
+        facts = dict(line.split(" ", 1) for line in call.message.all("fact"))
+        return not all(any(map(self.takes, n.split())) for n in call.message.all("needs")) or any(
+            facts[key] not in values for key, values in self.supports.items() if key in facts
+        )
+
+
+def _listed(values: Any) -> Iterable[Any]:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return values if several else [values]  # type: ignore[no-any-return]
+
+
+class Worker:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.functions: dict[str, Function] = {}
+        self.options: dict[str, str] = {}
+        self.device = "cpu"
+        self.alarm = 0  # seconds after which a kernel ends itself, being out of normcheck's reach
+
+    def serve_one(self, requests: IO[bytes], answers: IO[bytes]) -> bool:
+        """Answer one message, and say whether more may follow."""
+        message = read_head(requests)
+        arrays: list[Any] = []
+        if message.kind == "case":
+            kind, lines = "answer", self._answer(Call(message, requests), arrays)
+        else:
+            read_end(requests)
+            kind, lines = (
+                ("hello", self._greet(message)) if message.kind == "start" else ("bye", [])
+            )
+        answers.write(encode_head(kind, lines))
+        for array in arrays:
+            answers.writelines(chunks(array))
+        answers.write(END)
+        answers.flush()
+        return kind != "bye"
+
+    def _greet(self, message: Message) -> list[str]:
+        self.options = dict(unescape(line).split("=", 1) for line in message.all("option"))
+        self.device = self.options.get("device", "cpu")
+        self.alarm = int(message.text("alarm") or 0) if hasattr(signal, "alarm") else 0
+        try:
+            return ["status ok", "runner python", *self._introduce(message.text("ops").split())]
+        except (Exception, SystemExit) as error:
+            meant_for_users = type(error).__name__ == "NormcheckError"
+            reason = str(error) if meant_for_users else describe_error(error)
+            return ["status error", f"reason {escape(reason)}"]
+
+    def _introduce(self, ops: list[str]) -> Iterator[str]:
+        holder = load(self.source)
+        callables = _callables(holder, ops)
+        self.functions = {op: Function(op, callables[op]) for op in ops if op in callables}
+        for function in self.functions.values():
+            yield from function.declaration()
+        yield from (f"helper {name}" for name in sorted(callables) if name not in ops)
+        on_torch = any(function.tensors == "torch" for function in self.functions.values())
+        described = {"device": _torch_device(self.device) if on_torch else ""}
+        extra = callables["describe"](dict(self.options)) if _describes(callables) else {}
+        versions = {"python": sys.version.split()[0]}
+        for name in _LIBRARIES:
+            if hasattr(sys.modules.get(name), "__version__"):
+                versions[name] = sys.modules[name].__version__
+        for name, version in {**versions, **extra.get("versions", {})}.items():
+            yield f"version {escape(f'{name}={version}')}"
+        yield f"device {escape(str(extra.get('device') or described['device']))}"
+
+    def _answer(self, call: Call, arrays: list[Any]) -> list[str]:
+        lines = [f"{key} {rest}" for key in ("token", "id") for rest in call.message.all(key)]
+        function = self.functions.get(call.message.text("op"))
+        if function is None or ("fact" in call.message.lines and function.declines(call)):
+            return [*lines, "status unsupported", "reason the signature leaves this case out"]
+        if self.alarm:
+            signal.alarm(self.alarm)
+        try:
+            outputs = self._run(function, call)
+        except NotImplementedError as error:
+            reason = str(error)[:2000] or f"{function.name} raises NotImplementedError"
+            return [*lines, "status unsupported", f"reason {escape(reason)}"]
+        except BadReturn as error:
+            return [*lines, "status error", f"reason {escape(f'{function.name} returned {error}')}"]
+        except (Exception, SystemExit) as error:
+            # A fault on an accelerator poisons every later call in the process.
+            lines += ["restart"] * (self.device != "cpu")
+            return [*lines, "status error", f"reason {escape(describe_error(error))}"]
+        finally:
+            if self.alarm:
+                signal.alarm(0)
+        for line, array in outputs:
+            lines.append(f"output {line} bytes={array.nbytes}")
+            arrays.append(array)
+        for buffer in call.buffers.values():
+            lines.extend(buffer.damage())
+        return [*lines, "status ok"]
+
+    def _run(self, function: Function, call: Call) -> list[tuple[str, Any]]:
+        tensors = TorchTensors(self.device) if function.tensors == "torch" else NumpyTensors()
+        keywords = self._keywords(function, call, tensors)
+        out = {}
+        if function.takes("out"):
+            out = {n: tensors.wrap(call.output_buffer(t), t) for n, t in call.outputs.items()}
+            several = len(out) > 1 or "absent_output" in call.message.lines
+            keywords["out"] = dict(out) if several else next(iter(out.values()))
+        returned = {**out, **_by_name(function.function(**keywords), list(call.outputs), bool(out))}
+        tensors.collect()
+        outputs = []
+        for name, value in returned.items():
+            line = call.outputs.get(name)
+            if line and line.shape != line.padded_shape and name in out:
+                # The gaps between the rows travel too, as the kernel has to leave them alone.
+                raw = np.frombuffer(call.output_buffer(line).data, np.uint8)
+                if value is out[name]:
+                    stride = f" row_stride={line.padded_shape[-1]}"
+                    outputs.append((_tensor_words(name, line.dtype, line.shape) + stride, raw))
+                    continue
+            dtype, array = _as_array(value, name)
+            outputs.append((_tensor_words(name, dtype, array.shape), array))
+        return outputs
+
+    def _keywords(self, function: Function, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
+        takes = function.takes
+        keywords = {name: value for name, value in call.attributes.items() if takes(name)}
+        keywords.update((name, None) for name in call.message.all("absent_input") if takes(name))
+        for name, line in call.inputs.items():
+            if takes(name):
+                keywords[name] = tensors.wrap(call.buffers[name], line)
+        if takes("shape"):
+            keywords["shape"] = call.shape()
+        if takes("quantization"):
+            keywords["quantization"] = call.quantization()
+        if takes("options"):
+            keywords["options"] = dict(self.options)
+        return keywords
+
+
+def _tensor_words(name: str, dtype: str, shape: tuple[int, ...]) -> str:
+    return f"{name} dtype={dtype} shape={','.join(map(str, shape))}"
+
+
+def _by_name(returned: Any, names: list[str], has_out: bool) -> dict[str, Any]:
+    if returned is None and not has_out:
+        raise BadReturn("None: return the output, or name `out` and write into it")
+    if isinstance(returned, tuple):
+        raise BadReturn(f"a tuple: return one array, or a dict with the keys {', '.join(names)}")
+    named = returned if isinstance(returned, Mapping) else {names[0]: returned}
+    return {support_word(name): value for name, value in named.items() if value is not None}
+
+
+def _describes(callables: dict[str, Any]) -> bool:
+    """Whether `describe` is the hook, and not some other function of that name."""
+    try:
+        return list(inspect.signature(callables["describe"]).parameters) == ["options"]
+    except (KeyError, TypeError, ValueError):
+        return False
+
+
+def _torch_device(name: str) -> str:
+    torch = importlib.import_module("torch")
+    try:
+        device = torch.zeros(1).to(name).device
+    except Exception as error:
+        raise RuntimeError(f"torch cannot use the device '{name}': {error}") from None
+    model = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
+    return f"{device}{model}"
+
+
+def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Take standard input and output for the wire, so that no kernel can read or print to it."""
+    requests, answers = os.fdopen(os.dup(0), "rb", 1 << 16), os.fdopen(os.dup(1), "wb", 1 << 16)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    return requests, answers
+
+
+def main(arguments: list[str]) -> int:
+    if len(arguments) == 3:
+        requests: IO[bytes] = Path(arguments[1]).open("rb")  # noqa: SIM115
+        answers: IO[bytes] = Path(arguments[2]).open("wb")  # noqa: SIM115
+    elif len(arguments) == 1:
+        requests, answers = _private_streams()
+    else:
+        print(__doc__, file=sys.stderr)
+        return 2
+    faulthandler.enable(all_threads=False)
+    worker = Worker(arguments[0])
+    try:
+        while worker.serve_one(requests, answers):
+            pass
+    except (EOFError, WireError) as error:
+        print(
+            f"worker.py: cannot read the cases: {str(error) or 'they end early'}", file=sys.stderr
+        )
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    # This folder's files must not shadow a kernel's imports, nor its arguments look like its own.
+    sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
+    given, sys.argv[1:] = sys.argv[1:], []
+    sys.exit(main(given))

@@ -1,0 +1,850 @@
+/* normcheck.h: puts a C or C++ kernel under test with normcheck. C99, no dependencies.
+ *
+ *     #include "normcheck.h"
+ *
+ *     static int kernel(nc_call *call) {
+ *         if (!nc_is_op(call, "rms_norm")) return nc_unsupported(call, "only rms_norm");
+ *         const nc_tensor *x = nc_input(call, "x"), *gamma = nc_input(call, "gamma");
+ *         const nc_tensor *y = nc_output(call, "y");
+ *         if (!nc_is(x, "float32", "NC")) return nc_unsupported(call, "only float32 in NC");
+ *         ...
+ *         return NC_OK;
+ *     }
+ *
+ *     int main(int argc, char **argv) { return nc_main(argc, argv, kernel); }
+ *
+ * Run it with `normcheck verify --impl kernel.c`, or build it yourself and give
+ * `--impl cmd:./runner`. `./runner CASES ANSWERS` answers a bundle from `normcheck export`.
+ *
+ * Optional definitions, before the #include:
+ *     NORMCHECK_DEVICE     a string expression: the device, for the report
+ *     NORMCHECK_LIBRARY    a string expression, "name=version": the library under test
+ *     NORMCHECK_NO_POSIX   use only the C library, on a system that looks like POSIX but is not
+ *
+ * Names that start with nci_ or NCI_ are internal.
+ */
+#ifndef NORMCHECK_H
+#define NORMCHECK_H
+
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if (defined(__unix__) || defined(__APPLE__)) && !defined(NORMCHECK_NO_POSIX)
+#define NCI_POSIX 1
+#include <unistd.h>
+#if !defined(__cplusplus) && defined(__STRICT_ANSI__) && !defined(_POSIX_C_SOURCE)
+extern FILE *fdopen(int, const char *); /* -std=c99 hides it */
+#endif
+#endif
+
+#if defined(__GNUC__)
+#define NCI_PRINTF __attribute__((format(printf, 2, 3)))
+#else
+#define NCI_PRINTF
+#endif
+
+/* ---- The interface ------------------------------------------------------------------------ */
+
+#define NC_WIRE_VERSION 1
+#define NC_MAX_RANK 6
+
+enum { NC_OK = 0, NC_UNSUPPORTED = 1001, NC_ERROR = 1002 };
+
+typedef struct nc_call nc_call;
+typedef int (*nc_kernel)(nc_call *call);
+
+typedef struct nc_tensor {
+    void *data;         /* aligned to 64 bytes; in a case that runs in place, y's is x's */
+    const char *name;
+    const char *dtype;  /* "float32", "bfloat16", "int8", ... */
+    const char *layout; /* "NC", "NHWC", "NC4HW4", "NC4HW4-compact", ... */
+    size_t itemsize;
+    size_t n, c, d, h, w;      /* logical sizes; 1 for an axis that it lacks. Groups are c */
+    int rank;                  /* of the array in memory */
+    size_t shape[NC_MAX_RANK]; /* of the array in memory, outermost first */
+    size_t count;              /* the product of shape */
+    size_t block;              /* channels in a block; 0 in a plain layout */
+    double scale;              /* real = scale * (code - zero_point); 1 and 0 if not 8-bit */
+    int zero_point;
+
+    nc_call *nci_call;
+    unsigned char *nci_memory; /* NULL if the data are another tensor's */
+    size_t nci_bytes, nci_row_stride, nci_strides[5];
+    uint64_t nci_hash;
+    int nci_format, nci_is_output, nci_is_shared, nci_is_compact;
+} nc_tensor;
+
+/* Answers cases until normcheck is done, and gives the exit status. */
+static inline int nc_main(int argc, char **argv, nc_kernel kernel);
+
+/* Return one of these from the kernel, in place of NC_OK. The reason is as for printf. */
+static inline int nc_unsupported(nc_call *call, const char *reason, ...) NCI_PRINTF;
+static inline int nc_error(nc_call *call, const char *reason, ...) NCI_PRINTF;
+
+static inline const char *nc_op(nc_call *call);
+static inline const char *nc_case_id(nc_call *call);
+static inline int nc_is_op(nc_call *call, const char *op);
+
+/* Tensors by name; NULL for one that this case does not have. */
+static inline const nc_tensor *nc_input(nc_call *call, const char *name);
+static inline const nc_tensor *nc_output(nc_call *call, const char *name);
+
+/* Whether a tensor has this dtype and layout. NULL stands for any, and an absent tensor fits. */
+static inline int nc_is(const nc_tensor *tensor, const char *dtype, const char *layout);
+
+/* Attributes by name. An absent one is NaN, 0, NULL or an empty list. The functions for lists
+ * store at most `room` numbers and give the length; pairs come flat. */
+static inline double nc_float(nc_call *call, const char *name);
+static inline long nc_int(nc_call *call, const char *name);
+static inline const char *nc_text(nc_call *call, const char *name);
+static inline int nc_floats(nc_call *call, const char *name, double *values, int room);
+static inline int nc_ints(nc_call *call, const char *name, long *values, int room);
+
+/* The value of --impl-option KEY=VALUE, or NULL. */
+static inline const char *nc_option(nc_call *call, const char *key);
+
+/* Where the element at a logical index lies, in elements, for any layout. The index along an axis
+ * that the tensor lacks is ignored, so one index serves x, gamma and the statistics alike. */
+static inline size_t nc_offset(const nc_tensor *tensor, size_t n, size_t c, size_t d, size_t h,
+                               size_t w);
+
+/* Elements from one innermost row to the next. A kernel that calls neither this nor nc_offset
+ * is not judged on cases with gaps between the rows. */
+static inline size_t nc_row_stride(const nc_tensor *tensor);
+
+/* One element of any dtype; an 8-bit one as its code. nc_set rounds to nearest, ties to even, and
+ * saturates 8-bit codes. */
+static inline double nc_get(const nc_tensor *tensor, size_t offset);
+static inline void nc_set(const nc_tensor *tensor, size_t offset, double value);
+
+static inline float nc_from_float16(uint16_t bits);
+static inline float nc_from_bfloat16(uint16_t bits);
+static inline uint16_t nc_to_float16(double value);
+static inline uint16_t nc_to_bfloat16(double value);
+
+/* ---- Number formats ----------------------------------------------------------------------- */
+
+enum { NCI_F64, NCI_F32, NCI_F16, NCI_BF16, NCI_E4M3, NCI_E5M2, NCI_U8, NCI_I8, NCI_FORMATS };
+
+static inline double nci_from_bits(uint64_t bits) {
+    double value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static inline uint64_t nci_to_bits(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* By the bits, so that -ffast-math cannot assume them away. */
+static inline double nci_nan(void) { return nci_from_bits((uint64_t)0xFFF << 51); }
+static inline int nci_is_nan(double value) {
+    return nci_to_bits(value) << 1 > (uint64_t)0x7FF << 53;
+}
+
+/* A float with these field widths. `finite_only` is e4m3fn, whose top exponent holds numbers. */
+static inline double nci_decode(unsigned bits, int exponent_bits, int fraction_bits,
+                                int finite_only) {
+    const unsigned top = (1u << exponent_bits) - 1, one = 1u << fraction_bits;
+    const unsigned exponent = (bits >> fraction_bits) & top, fraction = bits & (one - 1);
+    const int power = (int)(exponent ? exponent : 1) - (int)(top / 2) - fraction_bits;
+    double value = (exponent ? one + fraction : fraction) *
+                   nci_from_bits((uint64_t)(power + 1023) << 52);
+    if (exponent == top && (finite_only ? fraction == one - 1 : fraction != 0)) return nci_nan();
+    if (exponent == top && !finite_only) value = nci_from_bits((uint64_t)0x7FF << 52);
+    return bits >> (exponent_bits + fraction_bits) ? -value : value;
+}
+
+/* Rounds to such a float. Whatever lies above the code `highest` becomes that code. */
+static inline unsigned nci_encode(double value, int exponent_bits, int fraction_bits,
+                                  unsigned highest) {
+    const uint64_t bits = nci_to_bits(value), hidden = (uint64_t)1 << 52;
+    const uint64_t significand = (bits & (hidden - 1)) | hidden;
+    const unsigned sign = (unsigned)(bits >> 63) << (exponent_bits + fraction_bits);
+    const int exponent = (int)((bits >> 52) & 0x7FF) - 1023 + (1 << (exponent_bits - 1)) - 1;
+    const int shift = 52 - fraction_bits + (exponent < 1 ? 1 - exponent : 0);
+    uint64_t code, rest, half;
+    if (nci_is_nan(value)) return (1u << (exponent_bits + fraction_bits)) - 1;
+    if (shift > 53) return sign;
+    half = (uint64_t)1 << (shift - 1);
+    rest = significand & (2 * half - 1);
+    code = significand >> shift;
+    if (rest > half || (rest == half && (code & 1))) code++;
+    if (exponent > 1) code += (uint64_t)(exponent - 1) << fraction_bits;
+    return sign | (code > highest ? highest : (unsigned)code);
+}
+
+static inline int nci_round(double value, int lowest, int highest) {
+    int below;
+    double rest;
+    if (nci_is_nan(value)) return 0;
+    if (value <= lowest || value >= highest) return value <= lowest ? lowest : highest;
+    below = (int)value - (value < (int)value);
+    rest = value - below;
+    return below + (rest > 0.5 || (rest >= 0.5 && below % 2 != 0));
+}
+
+static inline float nc_from_float16(uint16_t bits) { return (float)nci_decode(bits, 5, 10, 0); }
+static inline float nc_from_bfloat16(uint16_t bits) { return (float)nci_decode(bits, 8, 7, 0); }
+static inline uint16_t nc_to_float16(double value) {
+    return (uint16_t)nci_encode(value, 5, 10, 0x7C00);
+}
+static inline uint16_t nc_to_bfloat16(double value) {
+    return (uint16_t)nci_encode(value, 8, 7, 0x7F80);
+}
+
+static inline double nc_get(const nc_tensor *tensor, size_t offset) {
+    const void *data = tensor->data;
+    switch (tensor->nci_format) {
+    case NCI_F64: return ((const double *)data)[offset];
+    case NCI_F32: return (double)((const float *)data)[offset];
+    case NCI_F16: return nci_decode(((const uint16_t *)data)[offset], 5, 10, 0);
+    case NCI_BF16: return nci_decode(((const uint16_t *)data)[offset], 8, 7, 0);
+    case NCI_E4M3: return nci_decode(((const uint8_t *)data)[offset], 4, 3, 1);
+    case NCI_E5M2: return nci_decode(((const uint8_t *)data)[offset], 5, 2, 0);
+    case NCI_U8: return ((const uint8_t *)data)[offset];
+    default: return ((const int8_t *)data)[offset];
+    }
+}
+
+static inline void nc_set(const nc_tensor *tensor, size_t offset, double value) {
+    void *data = tensor->data;
+    switch (tensor->nci_format) {
+    case NCI_F64: ((double *)data)[offset] = value; break;
+    case NCI_F32: ((float *)data)[offset] = (float)value; break;
+    case NCI_F16: ((uint16_t *)data)[offset] = nc_to_float16(value); break;
+    case NCI_BF16: ((uint16_t *)data)[offset] = nc_to_bfloat16(value); break;
+    case NCI_E4M3: ((uint8_t *)data)[offset] = (uint8_t)nci_encode(value, 4, 3, 0x7E); break;
+    case NCI_E5M2: ((uint8_t *)data)[offset] = (uint8_t)nci_encode(value, 5, 2, 0x7B); break;
+    case NCI_U8: ((uint8_t *)data)[offset] = (uint8_t)nci_round(value, 0, 255); break;
+    default: ((int8_t *)data)[offset] = (int8_t)nci_round(value, -128, 127); break;
+    }
+}
+
+/* ---- Messages ----------------------------------------------------------------------------- */
+
+enum { NCI_MAX_TENSORS = 32, NCI_MAX_HEAD = 1 << 20, NCI_GUARD = 4096, NCI_ALIGNMENT = 64 };
+
+/* A message's lines, one after another, each ended by a NUL. */
+typedef struct nci_head {
+    char *text;
+    size_t size, room;
+} nci_head;
+
+struct nc_call {
+    nci_head nci_start, nci_case;
+    nc_tensor nci_tensors[NCI_MAX_TENSORS];
+    int nci_count, nci_stride_read;
+    char nci_reason[1024], nci_fetched[1024], nci_compared[1024];
+};
+
+/* The rest of the next line that starts with `key` and a space, after the line `previous`. */
+static inline char *nci_line(const nci_head *head, const char *key, const char *previous) {
+    const size_t length = strlen(key);
+    size_t at = previous ? (size_t)(previous - head->text) + strlen(previous) + 1 : 0;
+    for (; at < head->size; at += strlen(head->text + at) + 1) {
+        char *line = head->text + at;
+        if (!strncmp(line, key, length) && line[length] == ' ') return line + length + 1;
+    }
+    return NULL;
+}
+
+/* What follows `name` and `separator` in a line that starts with `key`. */
+static inline const char *nci_named(const nci_head *head, const char *key, const char *name,
+                                    char separator) {
+    const size_t length = strlen(name);
+    const char *line = NULL;
+    while ((line = nci_line(head, key, line)) != NULL)
+        if (!strncmp(line, name, length) && line[length] == separator) return line + length + 1;
+    return NULL;
+}
+
+static inline int nci_append(nci_head *head, char letter) {
+    if (head->size == head->room) {
+        const size_t room = head->room ? 2 * head->room : 4096;
+        char *text = room <= NCI_MAX_HEAD ? (char *)realloc(head->text, room) : NULL;
+        if (!text) return 0;
+        head->text = text;
+        head->room = room;
+    }
+    head->text[head->size++] = letter;
+    return 1;
+}
+
+/* Reads up to the blank line, undoing the escapes. Gives what is wrong, or NULL. */
+static inline const char *nci_read_lines(FILE *in, nci_head *head) {
+    head->size = 0;
+    for (;;) {
+        int letter = getc(in);
+        const int ends_line = letter == '\n';
+        if (ends_line && (!head->size || !head->text[head->size - 1])) return NULL;
+        if (letter == '\\' && (letter = getc(in)) == 'n') letter = '\n';
+        if (letter == EOF) return "they end early";
+        if (!nci_append(head, ends_line ? '\0' : letter ? (char)letter : '?'))
+            return "a message has too many lines";
+    }
+}
+
+/* Skips to the next message, and stores its kind. */
+static inline const char *nci_read_marker(FILE *in, char kind[16]) {
+    char line[64];
+    while (fgets(line, sizeof line, in)) {
+        int version = 0;
+        if (sscanf(line, "normcheck-wire %4d %15[a-z]", &version, kind) == 2)
+            return version == NC_WIRE_VERSION ? NULL : "they are in another version of the format";
+    }
+    return "they end early";
+}
+
+static inline const char *nci_read_end(FILE *in) {
+    char end[4];
+    if (fread(end, 1, 4, in) != 4) return "they end early";
+    return memcmp(end, "end\n", 4) ? "a message is not of its length" : NULL;
+}
+
+static inline void nci_write_line(FILE *out, const char *key, const char *text) {
+    fprintf(out, "%s ", key);
+    for (; text && *text; text++) {
+        if (*text == '\\' || *text == '\n') putc('\\', out);
+        putc(*text == '\n' ? 'n' : *text, out);
+    }
+    putc('\n', out);
+}
+
+/* ---- Fetching by name --------------------------------------------------------------------- */
+
+/* Keeps a word in a list, for normcheck to tell a slip from a lack of support. */
+static inline void nci_note(char list[1024], const char *prefix, const char *word) {
+    char entry[80];
+    snprintf(entry, sizeof entry, " %.8s%.60s ", prefix, word);
+    if (!list[0]) memcpy(list, " ", 2);
+    if (!strstr(list, entry) && strlen(list) + strlen(entry) < 1024)
+        memcpy(list + strlen(list), entry + 1, strlen(entry));
+}
+
+static inline int nc_unsupported(nc_call *call, const char *reason, ...) {
+    va_list arguments;
+    va_start(arguments, reason);
+    vsnprintf(call->nci_reason, sizeof call->nci_reason, reason, arguments);
+    va_end(arguments);
+    return NC_UNSUPPORTED;
+}
+
+static inline int nc_error(nc_call *call, const char *reason, ...) {
+    va_list arguments;
+    va_start(arguments, reason);
+    vsnprintf(call->nci_reason, sizeof call->nci_reason, reason, arguments);
+    va_end(arguments);
+    return NC_ERROR;
+}
+
+static inline const char *nci_text_of(const nci_head *head, const char *key) {
+    const char *text = nci_line(head, key, NULL);
+    return text ? text : "";
+}
+
+static inline const char *nc_op(nc_call *call) { return nci_text_of(&call->nci_case, "op"); }
+static inline const char *nc_case_id(nc_call *call) { return nci_text_of(&call->nci_case, "id"); }
+
+static inline int nci_equal(nc_call *call, const char *what, const char *is, const char *wanted) {
+    if (!wanted || !strcmp(is, wanted)) return 1;
+    nci_note(call->nci_compared, what, wanted);
+    return 0;
+}
+
+static inline int nc_is_op(nc_call *call, const char *op) {
+    return nci_equal(call, "op=", nc_op(call), op);
+}
+
+static inline int nc_is(const nc_tensor *tensor, const char *dtype, const char *layout) {
+    return !tensor || (nci_equal(tensor->nci_call, "dtype=", tensor->dtype, dtype) &&
+                       nci_equal(tensor->nci_call, "layout=", tensor->layout, layout));
+}
+
+static inline nc_tensor *nci_find(nc_call *call, const char *name, int is_output) {
+    int i;
+    for (i = 0; i < call->nci_count; i++) {
+        nc_tensor *tensor = &call->nci_tensors[i];
+        if (tensor->nci_is_output == is_output && !strcmp(tensor->name, name)) return tensor;
+    }
+    return NULL;
+}
+
+static inline const nc_tensor *nc_input(nc_call *call, const char *name) {
+    nci_note(call->nci_fetched, "", name);
+    return nci_find(call, name, 0);
+}
+
+static inline const nc_tensor *nc_output(nc_call *call, const char *name) {
+    nci_note(call->nci_fetched, "", name);
+    return nci_find(call, name, 1);
+}
+
+static inline const char *nc_text(nc_call *call, const char *name) {
+    const char *kind = nci_named(&call->nci_case, "attr", name, ' ');
+    const char *space = kind ? strchr(kind, ' ') : NULL;
+    nci_note(call->nci_fetched, "", name);
+    return space ? space + 1 : NULL;
+}
+
+/* Stores the numbers of an attribute in whichever array is given. */
+static inline int nci_numbers(const char *text, double *floats, long *ints, int room) {
+    int count = 0;
+    for (; text; count++) {
+        char *end;
+        const double value = strtod(text, &end);
+        if (end == text) break;
+        if (floats && count < room) floats[count] = value;
+        if (ints && count < room) ints[count] = strtol(text, NULL, 10);
+        text = end;
+    }
+    return count;
+}
+
+static inline int nc_floats(nc_call *call, const char *name, double *values, int room) {
+    return nci_numbers(nc_text(call, name), values, NULL, room);
+}
+
+static inline int nc_ints(nc_call *call, const char *name, long *values, int room) {
+    return nci_numbers(nc_text(call, name), NULL, values, room);
+}
+
+static inline double nc_float(nc_call *call, const char *name) {
+    double value = nci_nan();
+    nc_floats(call, name, &value, 1);
+    return value;
+}
+
+static inline long nc_int(nc_call *call, const char *name) {
+    long value = 0;
+    nc_ints(call, name, &value, 1);
+    return value;
+}
+
+static inline const char *nc_option(nc_call *call, const char *key) {
+    return nci_named(&call->nci_start, "option", key, '=');
+}
+
+/* ---- Layouts ------------------------------------------------------------------------------ */
+
+static inline size_t nc_row_stride(const nc_tensor *tensor) {
+    /* Written only when it matters, and once, as a kernel's threads may all come here. */
+    if (!tensor->nci_call->nci_stride_read) tensor->nci_call->nci_stride_read = 1;
+    return tensor->nci_row_stride;
+}
+
+static inline size_t nc_offset(const nc_tensor *tensor, size_t n, size_t c, size_t d, size_t h,
+                               size_t w) {
+    const size_t *strides = tensor->nci_strides, block = tensor->block;
+    const size_t row_stride = nc_row_stride(tensor);
+    if (tensor->nci_is_compact) {
+        const size_t first = c - c % block, left = tensor->c - first;
+        const size_t position = (d * tensor->h + h) * tensor->w + w;
+        return n * row_stride + first * tensor->d * tensor->h * tensor->w +
+               position * (left < block ? left : block) + c % block;
+    }
+    return n * strides[0] + (block ? c / block * strides[1] + c % block : c * strides[1]) +
+           d * strides[2] + h * strides[3] + w * strides[4];
+}
+
+/* 0 to 4 for N, C, D, H and W. Groups stand where C does. Any other axis has size 1, and is -1. */
+static inline int nci_axis(char letter) {
+    const char *letters = "NCDHW", *found = strchr(letters, letter == 'G' ? 'C' : letter);
+    return found && letter ? (int)(found - letters) : -1;
+}
+
+/* Works out the strides. Gives 0 unless the logical sizes fit the shape in memory. */
+static inline int nci_lay_out(nc_tensor *t, const char *axes, const size_t *sizes, int count) {
+    size_t logical[5] = {1, 1, 1, 1, 1}, stride = 1;
+    const char *order = t->layout;
+    int i;
+    if (strlen(axes) != (size_t)count) return 0;
+    for (i = 0; i < count; i++)
+        if (nci_axis(axes[i]) >= 0) logical[nci_axis(axes[i])] = sizes[i];
+    t->n = logical[0], t->c = logical[1], t->d = logical[2], t->h = logical[3], t->w = logical[4];
+    if (!strncmp(order, "NC", 2) && order[2] >= '1' && order[2] <= '9') {
+        t->block = strtoul(order + 2, NULL, 10);
+        t->nci_is_compact = strstr(order, "-compact") != NULL;
+        order = axes;
+    }
+    if (t->nci_is_compact) {
+        size_t left = t->shape[t->rank - 1];
+        for (i = 1; i < 5; i++) left = left % logical[i] ? 0 : left / logical[i];
+        return t->rank == 2 && t->shape[0] == t->n && left == 1;
+    }
+    if (strlen(order) != (size_t)count || t->rank != count + (t->block != 0)) return 0;
+    if (t->block && (t->shape[count] != t->block || strncmp(axes, "NC", 2))) return 0;
+    if (t->block) stride = t->nci_row_stride;
+    for (i = count - 1; i >= 0; i--) {
+        const int axis = nci_axis(order[i]);
+        const size_t size = axis < 0 ? 1 : logical[axis];
+        if (t->shape[i] != (t->block && axis == 1 ? (size - 1) / t->block + 1 : size)) return 0;
+        if (axis >= 0) t->nci_strides[axis] = stride;
+        stride *= i == t->rank - 1 ? t->nci_row_stride : t->shape[i];
+    }
+    return 1;
+}
+
+/* ---- Tensors and their guards ------------------------------------------------------------- */
+
+/* Under AddressSanitizer the canaries are off limits, so that it reports stray reads too. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define NCI_SANITIZED 1
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(NCI_SANITIZED)
+#include <sanitizer/asan_interface.h>
+#define NCI_FENCE(zone, on) \
+    ((on) ? __asan_poison_memory_region : __asan_unpoison_memory_region)(zone, NCI_GUARD)
+#else
+#define NCI_FENCE(zone, on) ((void)(zone), (void)(on))
+#endif
+
+static inline void nci_fence_all(nc_call *call, int on) {
+    int i;
+    for (i = 0; i < call->nci_count; i++) {
+        unsigned char *data = (unsigned char *)call->nci_tensors[i].data;
+        NCI_FENCE(data - NCI_GUARD, on);
+        NCI_FENCE(data + call->nci_tensors[i].nci_bytes, on);
+    }
+}
+
+/* The value of `key=` among a tensor's words, each of which is ended by a NUL. */
+static inline const char *nci_field(const char *words, const char *end, const char *key) {
+    const size_t length = strlen(key);
+    for (; words < end; words += strlen(words) + 1)
+        if (!strncmp(words, key, length) && words[length] == '=') return words + length + 1;
+    return "";
+}
+
+/* Reads "2,3,4". Gives the count, or 0 if a size is not positive or there are too many. */
+static inline int nci_sizes(const char *text, size_t sizes[NC_MAX_RANK]) {
+    int count = 0;
+    do {
+        size_t size = 0;
+        for (; *text >= '0' && *text <= '9'; text++) {
+            if (size > SIZE_MAX / 32) return 0;
+            size = size * 10 + (size_t)(*text - '0');
+        }
+        if (!size || count == NC_MAX_RANK) return 0;
+        sizes[count++] = size;
+    } while (*text++ == ',');
+    return count;
+}
+
+/* Fills in `t` from its words. Gives 0 unless they agree with one another. */
+static inline int nci_describe(nc_tensor *t, const char *words, const char *end) {
+    static const char *const names[NCI_FORMATS] = {
+        "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "uint8", "int8"};
+    static const size_t itemsizes[NCI_FORMATS] = {8, 4, 2, 2, 1, 1, 1, 1};
+    const char *scale = nci_field(words, end, "scale");
+    size_t sizes[NC_MAX_RANK], left;
+    int i;
+    t->name = words;
+    t->dtype = nci_field(words, end, "dtype");
+    t->layout = nci_field(words, end, "layout");
+    t->scale = *scale ? strtod(scale, NULL) : 1;
+    t->zero_point = (int)strtol(nci_field(words, end, "zero_point"), NULL, 10);
+    if (nci_sizes(nci_field(words, end, "bytes"), sizes) != 1) return 0;
+    t->nci_bytes = sizes[0];
+    while (t->nci_format < NCI_FORMATS && strcmp(t->dtype, names[t->nci_format])) t->nci_format++;
+    if (t->nci_format == NCI_FORMATS) return 1; /* of a later normcheck; to be skipped */
+    t->itemsize = itemsizes[t->nci_format];
+    if ((t->rank = nci_sizes(nci_field(words, end, "shape"), t->shape)) == 0) return 0;
+    t->count = t->nci_row_stride = t->shape[t->rank - 1];
+    if (nci_sizes(nci_field(words, end, "row_stride"), sizes)) t->nci_row_stride = sizes[0];
+    left = t->nci_bytes % t->itemsize ? 0 : t->nci_bytes / t->itemsize;
+    for (i = 0; i < t->rank - 1; i++) {
+        left = left % t->shape[i] ? 0 : left / t->shape[i];
+        t->count *= t->shape[i];
+    }
+    if (left != t->nci_row_stride || left < t->shape[t->rank - 1]) return 0;
+    i = nci_sizes(nci_field(words, end, "sizes"), sizes);
+    return i && nci_lay_out(t, nci_field(words, end, "axes"), sizes, i);
+}
+
+/* NaN round inputs makes a stray read show. Outputs get a number, which such a NaN overwrites. */
+static inline int nci_canary(const nc_tensor *t) {
+    return t->nci_is_output || t->nci_is_shared ? 0xA5 : 0xFF;
+}
+
+static inline void nci_set_canaries(nc_tensor *t) {
+    memset((unsigned char *)t->data - NCI_GUARD, nci_canary(t), NCI_GUARD);
+    memset((unsigned char *)t->data + t->nci_bytes, nci_canary(t), NCI_GUARD);
+}
+
+static inline int nci_allocate(nc_tensor *t) {
+    t->nci_memory = (unsigned char *)malloc(t->nci_bytes + 2 * NCI_GUARD + NCI_ALIGNMENT);
+    if (!t->nci_memory) return 0;
+    t->data = t->nci_memory + NCI_GUARD + (0 - (uintptr_t)t->nci_memory) % NCI_ALIGNMENT;
+    nci_set_canaries(t);
+    return 1;
+}
+
+static inline uint64_t nci_hash(const nc_tensor *t) {
+    const unsigned char *data = (const unsigned char *)t->data;
+    uint64_t hash = 0, word;
+    size_t at;
+    for (at = 0; at < t->nci_bytes; at += 8) {
+        word = 0;
+        if (t->nci_bytes - at >= 8) memcpy(&word, data + at, 8);
+        else memcpy(&word, data + at, t->nci_bytes - at);
+        hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+/* Reads an input, or skips it if the case is already lost. */
+static inline const char *nci_read_input(FILE *in, nc_tensor *t) {
+    size_t at;
+    if (!t->data) {
+        for (at = 0; at < t->nci_bytes; at++)
+            if (getc(in) == EOF) return "they end early";
+        return NULL;
+    }
+    if (fread(t->data, 1, t->nci_bytes, in) != t->nci_bytes) return "they end early";
+    t->nci_hash = nci_hash(t);
+    return NULL;
+}
+
+static inline void nci_prefill(nc_tensor *t, const char *hexadecimal) {
+    const uint64_t fill = strtoull(hexadecimal, NULL, 16);
+    unsigned char *data = (unsigned char *)t->data;
+    size_t done = t->itemsize;
+    memcpy(data, &fill, done);
+    for (; done < t->nci_bytes; done *= 2)
+        memcpy(data + done, data, done < t->nci_bytes - done ? done : t->nci_bytes - done);
+}
+
+/* Sets up the tensor of one line. `status` says if the case cannot be run. */
+static inline const char *nci_add_tensor(nc_call *call, FILE *in, char *words, char *end,
+                                         int is_output, int *status) {
+    nc_tensor *t, *shared;
+    const char *shares;
+    char *at;
+    if (call->nci_count == NCI_MAX_TENSORS) return "a case has too many tensors";
+    for (at = words; at < end; at++)
+        if (*at == ' ') *at = '\0';
+    t = &call->nci_tensors[call->nci_count++];
+    memset(t, 0, sizeof *t);
+    t->nci_call = call;
+    t->nci_is_output = is_output;
+    if (!nci_describe(t, words, end)) return "a tensor's sizes do not agree";
+    if (t->nci_format == NCI_FORMATS)
+        *status = nc_unsupported(call, "this normcheck.h does not know %s", t->dtype);
+    shares = nci_field(words, end, "shares");
+    if (is_output && *shares && *status == NC_OK) {
+        shared = nci_find(call, shares, 0);
+        if (!shared || shared->nci_bytes != t->nci_bytes) return "an output shares no fit input";
+        shared->nci_is_shared = 1;
+        t->data = shared->data;
+        nci_set_canaries(shared);
+        return NULL;
+    }
+    if (*status == NC_OK && !nci_allocate(t))
+        *status = nc_error(call, "out of memory for %s", t->name);
+    if (is_output && t->data) nci_prefill(t, nci_field(words, end, "fill"));
+    return is_output ? NULL : nci_read_input(in, t);
+}
+
+static inline const char *nci_read_tensors(nc_call *call, FILE *in, int *status) {
+    const nci_head *head = &call->nci_case;
+    const char *problem = NULL;
+    size_t at = 0;
+    while (at < head->size && !problem) {
+        char *line = head->text + at, *end = line + strlen(line);
+        const int is_output = !strncmp(line, "output ", 7);
+        at += (size_t)(end - line) + 1;
+        if (is_output || !strncmp(line, "input ", 6))
+            problem = nci_add_tensor(call, in, line + 6 + is_output, end, is_output, status);
+    }
+    return problem ? problem : nci_read_end(in);
+}
+
+static inline void nci_write_damage(FILE *out, const nc_tensor *t) {
+    const unsigned char *data = (const unsigned char *)t->data;
+    int before = NCI_GUARD, after = NCI_GUARD;
+    if (!t->nci_memory) return;
+    if (!t->nci_is_output && !t->nci_is_shared && nci_hash(t) != t->nci_hash)
+        fprintf(out, "modified %s\n", t->name);
+    while (before && *(data - before) == nci_canary(t)) before--;
+    while (after && data[t->nci_bytes + (size_t)after - 1] == nci_canary(t)) after--;
+    if (before) fprintf(out, "overrun %s before %d\n", t->name, before);
+    if (after) fprintf(out, "overrun %s after %d\n", t->name, after);
+    if ((before > after ? before : after) > NCI_GUARD - NCI_ALIGNMENT) fputs("restart\n", out);
+}
+
+/* ---- The runner --------------------------------------------------------------------------- */
+
+static inline void nci_write_output_line(FILE *out, const nc_tensor *t) {
+    int i;
+    fprintf(out, "output %s dtype=%s shape=", t->name, t->dtype);
+    for (i = 0; i < t->rank; i++)
+        fprintf(out, "%s%llu", i ? "," : "", (unsigned long long)t->shape[i]);
+    fprintf(out, " row_stride=%llu bytes=%llu\n", (unsigned long long)t->nci_row_stride,
+            (unsigned long long)t->nci_bytes);
+}
+
+static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
+    const int count = status == NC_OK ? call->nci_count : 0;
+    int i;
+    fprintf(out, "\nnormcheck-wire %d answer\nstatus %s\n", NC_WIRE_VERSION,
+            status == NC_OK ? "ok" : status == NC_UNSUPPORTED ? "unsupported" : "error");
+    nci_write_line(out, "token", nci_text_of(&call->nci_case, "token"));
+    nci_write_line(out, "id", nc_case_id(call));
+    nci_write_line(out, "reason", call->nci_reason);
+    nci_write_line(out, "fetched", call->nci_fetched);
+    nci_write_line(out, "compared", call->nci_compared);
+    for (i = 0; i < count; i++) {
+        nci_write_damage(out, &call->nci_tensors[i]);
+        if (call->nci_tensors[i].nci_is_output) nci_write_output_line(out, &call->nci_tensors[i]);
+    }
+    putc('\n', out);
+    for (i = 0; i < call->nci_count; i++)
+        if (!call->nci_tensors[i].nci_is_output && !call->nci_tensors[i].nci_is_shared) {
+            free(call->nci_tensors[i].nci_memory); /* before normcheck needs room for the outputs */
+            call->nci_tensors[i].nci_memory = NULL;
+        }
+    for (i = 0; i < count; i++)
+        if (call->nci_tensors[i].nci_is_output)
+            fwrite(call->nci_tensors[i].data, 1, call->nci_tensors[i].nci_bytes, out);
+}
+
+static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
+    int status;
+#ifdef NCI_POSIX
+    /* On another machine, normcheck cannot end a kernel that hangs. */
+    const unsigned seconds = (unsigned)strtoul(nci_text_of(&call->nci_start, "alarm"), NULL, 10);
+    if (seconds) alarm(seconds);
+#endif
+    nci_fence_all(call, 1);
+    status = kernel(call);
+    nci_fence_all(call, 0);
+#ifdef NCI_POSIX
+    if (seconds) alarm(0);
+#endif
+    if (call->nci_stride_read) nci_note(call->nci_fetched, "", "row_padding");
+    if (status != NC_OK && status != NC_UNSUPPORTED && !call->nci_reason[0])
+        return nc_error(call, "the kernel returned %d, not NC_OK", status);
+    return status;
+}
+
+static inline const char *nci_serve_case(nc_call *call, FILE *in, FILE *out, nc_kernel kernel) {
+    int status = NC_OK, i;
+    const char *problem;
+    call->nci_count = call->nci_stride_read = 0;
+    call->nci_reason[0] = call->nci_fetched[0] = call->nci_compared[0] = '\0';
+    problem = nci_read_tensors(call, in, &status);
+    if (!problem) {
+        /* Without gaps there is nothing to note, and so nothing for threads to race over. */
+        const char *gap = nci_named(&call->nci_case, "attr", "row_padding", ' ');
+        call->nci_stride_read = !gap || !strcmp(gap, "int 0");
+        nci_write_answer(call, out, status == NC_OK ? nci_call_kernel(call, kernel) : status);
+    }
+    for (i = 0; i < call->nci_count; i++) free(call->nci_tensors[i].nci_memory);
+    return problem;
+}
+
+static inline const char *nci_architecture(void) {
+#if defined(__x86_64__) || defined(_M_X64)
+    return "cpu (x86-64)";
+#elif defined(__aarch64__) || defined(_M_ARM64)
+    return "cpu (AArch64)";
+#elif defined(__arm__)
+    return "cpu (32-bit Arm)";
+#elif defined(__riscv)
+    return "cpu (RISC-V)";
+#else
+    return "cpu";
+#endif
+}
+
+static inline void nci_write_hello(FILE *out) {
+    const uint16_t one = 1;
+    fprintf(out, "\nnormcheck-wire %d hello\nrunner c\n", NC_WIRE_VERSION);
+    fputs(*(const unsigned char *)&one ? "status ok\n"
+                                       : "status error\nreason the target is big-endian\n", out);
+#if defined(__clang__)
+    nci_write_line(out, "version", "clang=" __clang_version__);
+#elif defined(__GNUC__)
+    nci_write_line(out, "version", "gcc=" __VERSION__);
+#endif
+#ifdef NORMCHECK_LIBRARY
+    nci_write_line(out, "version", NORMCHECK_LIBRARY);
+#endif
+#ifdef NORMCHECK_DEVICE
+    nci_write_line(out, "device", NORMCHECK_DEVICE);
+#else
+    nci_write_line(out, "device", nci_architecture());
+#endif
+    putc('\n', out);
+}
+
+static inline const char *nci_serve(nc_call *call, FILE *in, FILE *out, nc_kernel kernel) {
+    for (;;) {
+        char kind[16];
+        const char *problem = nci_read_marker(in, kind);
+        const int is_start = !problem && !strcmp(kind, "start");
+        const int is_case = !problem && !strcmp(kind, "case");
+        if (!problem) problem = nci_read_lines(in, is_start ? &call->nci_start : &call->nci_case);
+        if (!problem) problem = is_case ? nci_serve_case(call, in, out, kernel) : nci_read_end(in);
+        if (problem) return problem;
+        if (is_start) nci_write_hello(out);
+        else if (!is_case) fprintf(out, "\nnormcheck-wire %d bye\n\n", NC_WIRE_VERSION);
+        fputs("end\n", out);
+        if (fflush(out) || ferror(out)) return "their answers cannot be written";
+        if (!is_start && !is_case) return NULL;
+    }
+}
+
+/* Takes standard input and output for the wire, so that no kernel can read or print to it.
+ * Without POSIX they stay shared, and normcheck skips what is printed between two messages. */
+static inline int nci_private_streams(FILE **in, FILE **out) {
+#ifdef NCI_POSIX
+    *in = fdopen(dup(0), "rb");
+    *out = fdopen(dup(1), "wb");
+    if (dup2(2, 1) < 0 || !freopen("/dev/null", "r", stdin)) return 0;
+    fflush(stdout);
+    setvbuf(stdout, NULL, _IONBF, 0); /* or the last output would be lost in a crash */
+#else
+    *in = stdin;
+    *out = stdout;
+#endif
+    return *in && *out;
+}
+
+static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
+    FILE *in = NULL, *out = NULL;
+    const char *problem = "there is no memory";
+    nc_call *call;
+    if (argc == 3) {
+        if ((in = fopen(argv[1], "rb")) == NULL || (out = fopen(argv[2], "wb")) == NULL) {
+            perror(in ? argv[2] : argv[1]);
+            if (in) fclose(in);
+            return 2;
+        }
+    } else if (argc > 1 || !nci_private_streams(&in, &out)) {
+        fprintf(stderr, "usage: %s [CASES ANSWERS]\n", argc ? argv[0] : "runner");
+        return 2;
+    }
+    if ((call = (nc_call *)calloc(1, sizeof *call)) != NULL) {
+        problem = nci_serve(call, in, out, kernel);
+        free(call->nci_start.text);
+        free(call->nci_case.text);
+        free(call);
+    }
+    if (in != stdin) fclose(in);
+    if (out != stdout && fclose(out) && !problem) problem = "their answers cannot be written";
+    if (problem) fprintf(stderr, "normcheck.h: cannot serve the cases: %s\n", problem);
+    return problem ? 2 : 0;
+}
+
+#endif /* NORMCHECK_H */
