@@ -41,7 +41,7 @@ class Rows:
 
     def sum(self, values: Array) -> Array:
         """Each row's sum, shaped to broadcast against the tile."""
-        sums = np.ascontiguousarray(values).reshape(-1, self.length).sum(axis=1)
+        sums: Array = np.ascontiguousarray(values).reshape(-1, self.length).sum(axis=1)
         kept = values.shape[: len(self.kept)]
         return sums.repeat(self.group_width).reshape(kept + (1,) * (values.ndim - len(kept)))
 
