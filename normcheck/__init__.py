@@ -1,1 +1,45 @@
-"""Check normalization kernels."""
+"""Check normalization kernels. docs/api.md describes these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from normcheck.version import __version__
+
+if TYPE_CHECKING:
+    from normcheck.api import generate, verify
+    from normcheck.assertion import assert_correct
+    from normcheck.difference import DiffReport, diff
+    from normcheck.errors import NormcheckError
+    from normcheck.results import Report
+
+__all__ = [
+    "DiffReport",
+    "NormcheckError",
+    "Report",
+    "__version__",
+    "assert_correct",
+    "diff",
+    "generate",
+    "verify",
+]
+
+# Imported on use, so that neither `--help` nor an unrelated pytest run pays for NumPy and HDF5.
+_MODULES = {
+    "DiffReport": "difference",
+    "NormcheckError": "errors",
+    "Report": "results",
+    "assert_correct": "assertion",
+    "diff": "difference",
+    "generate": "api",
+    "verify": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

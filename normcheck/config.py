@@ -65,8 +65,8 @@ def from_flags(flags: Mapping[str, Any]) -> Settings:
     """Settings from values by field name, where None or an empty list means unset."""
     names = {field.name for field in fields(Settings)}
     given = {name: value for name, value in flags.items() if name in names and value is not None}
-    lists = {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
-    return Settings(**given | lists)
+    given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
+    return Settings(**given)
 
 
 def with_defaults(settings: Settings, folder: Path | None = None) -> Settings:

@@ -164,7 +164,9 @@ def _write_refusal(settings: "Settings", message: str) -> None:
     # Which files the cases would have read is not known, so all that could be one are spared.
     outputs = filter(None, [settings.json, settings.junit, settings.markdown, settings.html])
     suffixes = (".h5", ".hdf5", ".yaml", ".yml", ".npy")
-    check_files(settings, [*settings.targets, *(p for p in outputs if p.suffix.lower() in suffixes)])
+    check_files(
+        settings, [*settings.targets, *(p for p in outputs if p.suffix.lower() in suffixes)]
+    )
     implementation = Implementation(", ".join(settings.impl))
     report = Report(implementation, "nothing", (), problems=(message,))
     _write_reports(settings, [report], [Rerun((), ())])

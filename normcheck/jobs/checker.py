@@ -9,6 +9,7 @@ from normcheck.adapters import Adapter, Target, open_adapter
 from normcheck.case import CaseData
 from normcheck.dtypes import Array
 from normcheck.jobs.entries import Entry
+from normcheck.jobs.findings import with_clues
 from normcheck.jobs.known import KnownFailures
 from normcheck.jobs.recording import Recording, record
 from normcheck.judge import judge
@@ -43,7 +44,7 @@ class Checker:
         if answer.status == "ok":
             result = judge(data, outputs, self.model)
             if not self.known.reason_for(entry.id):
-                result = diagnose(data, outputs, result, self.model)
+                result = with_clues(data, outputs, result, self.model)
         elif answer.status == "unsupported" and self.require_all:
             reason = f"unsupported, with --require-all: {answer.reason}"
             result = CaseResult(data.case, "fail", reason)
@@ -61,14 +62,3 @@ class Checker:
         if self.observe and outputs:
             result = self.observe(data, outputs, result, self.model)
         return result, record(entry, data, outputs, self.model) if self.recording else None
-
-
-def diagnose(
-    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: Model
-) -> CaseResult:
-    """Add the clues to a numeric failure. Passing runs do not even import the diagnosis."""
-    if result.status != "fail" or not result.wrong_elements:
-        return result
-    from normcheck.diagnose import examine
-
-    return replace(result, clues=(*result.clues, *examine(data, outputs, result, model)))

@@ -1,7 +1,7 @@
 """From specs to golden files."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -46,7 +46,7 @@ class Task:
 class Written:
     path: Path
     cases: int
-    inconclusive: int
+    inconclusive: int  # cases that no kernel can pass
 
 
 def plan_tasks(
@@ -76,14 +76,15 @@ def write_golden_files(
     plans = [plan for task in tasks for plan in task.spec.cases]
     sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
     processes = count_processes(jobs, [size for size in sizes if size])
-    with form_team(plans, sizes, processes, partial(nullcontext, _compute)) as team:
+    with form_team(plans, sizes, processes, _start_computing) as team:
         computed = team.results(_compute)
         for task in tasks:
             header = staleness.describe_origin(task.spec, task.golden, task.in_package)
             cases, inconclusive = task.spec.cases, 0
             with create(task.golden, "golden", header, task.spec.text) as file:
                 for plan, ready in zip(cases, islice(computed, len(cases)), strict=True):
-                    inconclusive += not _write_case(file, plan, ready, count_cores(jobs))
+                    conclusive = _write_case(file, plan, ready, count_cores(jobs))
+                    inconclusive += not conclusive and plan.case.tolerance is None
                     advance()
             yield Written(task.golden, len(cases), inconclusive)
 
@@ -133,6 +134,10 @@ def _compute(plan: CasePlan) -> _Computed:
         return None
     data = plan.data()
     return data, list(reference.pieces(data, STANDARD))
+
+
+def _start_computing() -> AbstractContextManager[Callable[[CasePlan], _Computed]]:
+    return nullcontext(_compute)
 
 
 def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed, threads: int) -> bool:

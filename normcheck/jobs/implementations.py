@@ -1,6 +1,5 @@
 """From flags to the implementations that they name."""
 
-import math
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,10 +26,6 @@ def make_targets(settings: Settings, entries: Sequence[Entry]) -> list[Target]:
         raise NormcheckError(f"--impl is empty, so no implementation is named. {_HOW_TO_NAME}")
     if is_self_test(settings) and not all(entry.shipped for entry in entries):
         raise NormcheckError(f"no implementation is named. {_HOW_TO_NAME}")
-    if settings.timeout is not None and not 0 < settings.timeout < math.inf:
-        raise NormcheckError(f"--timeout takes seconds above 0, not {settings.timeout:g}.")
-    if settings.repeat is not None and settings.repeat < 1:
-        raise NormcheckError(f"--repeat takes a number from 1 up, not {settings.repeat}.")
     names = ("python", "in_process", "timeout", "repeat", "answers_from")
     given: dict[str, Any] = {n: v for n in names if (v := getattr(settings, n)) is not None}
     impls = settings.impl or (OWN_KERNELS,)

@@ -51,7 +51,9 @@ class KnownFailures:
         named = ", ".join(ids[:_NAMED_IN_A_NOTE])
         more = f" and {len(ids) - _NAMED_IN_A_NOTE:,} more" * (len(ids) > _NAMED_IN_A_NOTE)
         verb = "now pass" if len(ids) > 1 else "now passes"
-        return [f"Listed in {self.path}, but {verb}: {named}{more}. Take what is fixed off the list."]
+        return [
+            f"Listed in {self.path}, but {verb}: {named}{more}. Take what is fixed off the list."
+        ]
 
     def mark(self, result: CaseResult) -> CaseResult:
         """Say on a passing case that it is listed, so that the JSON report names each one."""

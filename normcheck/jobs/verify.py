@@ -12,6 +12,7 @@ from normcheck.errors import NormcheckError
 from normcheck.jobs import coverage
 from normcheck.jobs.checker import Checker, Observer, Outcome
 from normcheck.jobs.entries import Entry, is_large
+from normcheck.jobs.findings import findings
 from normcheck.jobs.implementations import (
     OWN_KERNELS,
     is_self_test,
@@ -24,7 +25,7 @@ from normcheck.jobs.parallel import count_processes, form_team
 from normcheck.jobs.recording import write_recording
 from normcheck.jobs.selection import Query, Selection, select
 from normcheck.model import Model, parse_model
-from normcheck.results import CaseResult, Finding, Report
+from normcheck.results import CaseResult, Report
 from normcheck.store.atomic import check_outputs
 from normcheck.store.writer import create
 
@@ -50,7 +51,9 @@ class Run:
 
     def checker(self, target: Target, observe: Observer | None = None) -> Checker:
         recording = self.settings.results is not None
-        return Checker(target, self.model, self.settings.require_all, self.known, recording, observe)
+        return Checker(
+            target, self.model, self.settings.require_all, self.known, recording, observe
+        )
 
 
 @contextmanager
@@ -133,14 +136,6 @@ def remembering(
         return results[entry.id]
 
     return result_of
-
-
-def findings(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
-    if not any(result.status in ("fail", "error") for result in results):
-        return ()
-    from normcheck.diagnose import conclude
-
-    return conclude(results)
 
 
 def _count_processes(settings: Settings, target: Target, sizes: Sequence[int]) -> int:

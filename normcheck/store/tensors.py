@@ -109,9 +109,9 @@ class TensorWriter:
         if encoding.is_native:
             values = values.astype(encoding.carrier, copy=False)
         bits = _bits(values)
-        if box is None or values.size == self._size:
-            selection, start = h5s.ALL, 0
-        else:
+        selection = h5s.ALL
+        start: int | None = 0
+        if box is not None and values.size != self._size:
             selection, start = _selection(stored.shape, box), _start_of_run(stored.shape, box)
         if values.size:
             stored.dataset.write(_space(values.shape), selection, bits, encoding.hdf5)

@@ -1,0 +1,27 @@
+"""The way to the diagnosis, which a passing run does not even import."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from normcheck.case import CaseData
+from normcheck.dtypes import Array
+from normcheck.model import Model
+from normcheck.results import CaseResult, Finding
+
+
+def with_clues(
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: Model
+) -> CaseResult:
+    if result.status != "fail" or not result.wrong_elements:
+        return result
+    from normcheck.diagnose import examine
+
+    return replace(result, clues=(*result.clues, *examine(data, outputs, result, model)))
+
+
+def findings(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
+    if not any(result.status in ("fail", "error") for result in results):
+        return ()
+    from normcheck.diagnose import conclude
+
+    return conclude(results)
