@@ -1,0 +1,24 @@
+"""LiteRT's mean-stddev normalization. `--impl-option device=gpu` takes its GPU path."""
+
+from __future__ import annotations
+
+import math
+
+import mean_stddev_model
+import numpy as np
+
+
+def mean_stddev_norm(x: np.ndarray, epsilon: float, options: dict[str, str]) -> np.ndarray:
+    device = options.get("device", "cpu")
+    if device not in mean_stddev_model.ACCELERATORS:
+        raise ValueError(f"device is {device!r}: use cpu or gpu")
+    half = x.dtype == np.float16
+    if half and device == "cpu":
+        raise NotImplementedError("float16 runs on the GPU path only")
+    bhwc = x.shape if x.ndim == 4 else (1, 1, math.prod(x.shape[:-1]), x.shape[-1])
+    # The model's ends are float32 even in half precision, so these two casts lose nothing.
+    y = mean_stddev_model.run(x.astype(np.float32).reshape(bhwc), epsilon, device, half)
+    return y.astype(x.dtype).reshape(x.shape)
+
+
+mean_stddev_norm.supports = {"dtype": ["float32", "float16"]}
