@@ -16,6 +16,8 @@ from normcheck.version import __version__
 COMMANDS: tuple[str, ...] = (
     "generate",
     "verify",
+    "init",
+    "export",
     "schema",
     "show",
     # one name a line
@@ -34,6 +36,10 @@ Example:
 
 class _Group(TyperGroup):
     """Catches failures before typer does, which would give some of them a verdict's status."""
+
+    def make_context(self, *args: Any, **kwargs: Any) -> Any:
+        with exit_on_failure():
+            return super().make_context(*args, **kwargs)
 
     def invoke(self, ctx: Any) -> Any:
         with exit_on_failure():

@@ -1,8 +1,10 @@
 """The console that every command prints on."""
 
+import re
 from collections.abc import Iterable
 from typing import IO
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -24,10 +26,20 @@ def print_line(console: Console, *parts: Text | str) -> None:
     console.print(Text.assemble(*map(_as_text, parts)), soft_wrap=True)
 
 
+def print_lines(console: Console, lines: Iterable[Text]) -> None:
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
 def print_wrapped(console: Console, *parts: Text | str, indent: int = 0, hang: int = 2) -> None:
     """Print prose, broken only at spaces, with its later lines indented by `hang` more."""
     text = Text.assemble(*map(_as_text, parts))
-    for number, line in enumerate(text.wrap(console, max(20, console.width - indent - hang))):
+    breaks, used = [], indent
+    for word in re.finditer(r" *[^ ]+ *", text.plain):
+        if word.start() and used + cell_len(word[0].rstrip()) > console.width:
+            breaks.append(word.start())
+            used = indent + hang
+        used += cell_len(word[0])
+    for number, line in enumerate(text.divide(breaks)):
         line.rstrip()
         print_line(console, " " * (indent + hang * bool(number)), line)
 

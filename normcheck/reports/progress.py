@@ -1,9 +1,9 @@
 """Progress of long work, on standard error."""
 
 import sys
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from time import monotonic
 from typing import TYPE_CHECKING, Protocol
 
 from normcheck.reports.text import count, printable
@@ -32,14 +32,14 @@ class _Meter:
     def __init__(self, label: str, total: int, unit: str, stack: ExitStack) -> None:
         self.label, self.total, self.unit, self.stack = label, total, unit, stack
         self.done = 0
-        self.started = time.monotonic()
+        self.started = monotonic()
         self.console = _interactive_console()
         self.due = BAR_AFTER_SECONDS if self.console else LINE_EVERY_SECONDS
         self.drawing = False
 
     def advance(self, n: int = 1, /) -> None:
         self.done += n
-        elapsed = time.monotonic() - self.started
+        elapsed = monotonic() - self.started
         if elapsed < self.due or self.done >= self.total:
             return
         state = f"{self.done:,} of {count(self.total, self.unit)}, {elapsed:.0f} s"

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from typing import Literal, TypeAlias
 
@@ -9,7 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from normcheck.reports.console import plain, print_line, print_wrapped
+from normcheck.reports.console import plain, print_lines, print_wrapped
 from normcheck.reports.text import markdown, printable
 
 Tone: TypeAlias = Literal["", "good", "doubtful", "bad", "faint"]
@@ -59,28 +60,30 @@ class _Form:
 
     table: Table
     headings: int  # how many key columns are headings
-    gap: int
     short: bool
 
     def text(self, cell: Cell) -> str:
         return printable((self.short and cell.short) or cell.text)
 
+    @cached_property
     def groups(self) -> list[list[Row]]:
         by_heading = groupby(self.table.rows, lambda row: list(row.cells[: self.headings]))
         return [list(rows) for _, rows in by_heading]
 
+    @cached_property
     def in_heading(self) -> list[int]:
         return [
             number
             for number, column in enumerate(self.table.columns)
             if self.headings
             and column.shared
-            and all(len({row.cells[number] for row in rows}) == 1 for rows in self.groups())
+            and all(len({row.cells[number] for row in rows}) == 1 for rows in self.groups)
         ]
 
+    @cached_property
     def widths(self) -> dict[int, int]:
         """The width of each column that is printed, by its number."""
-        hidden = {*range(self.headings), *self.in_heading()}
+        hidden = {*range(self.headings), *self.in_heading}
         return {
             number: max(
                 cell_len(column.title),
@@ -90,74 +93,79 @@ class _Form:
             if number not in hidden and not (self.short and column.optional)
         }
 
-    def width(self) -> int:
-        return sum(width + self.gap for width in self.widths().values()) - self.gap + self.indent
+    def gaps(self, room: int) -> dict[int, int]:
+        """The spaces before each column: two, as far as there is room, starting from the right."""
+        first, *rest = self.widths
+        spare = room - self.width
+        gaps = {number: 1 + (place < spare) for place, number in enumerate(reversed(rest))}
+        return {first: bool(self.headings) * (1 + (len(rest) < spare)), **gaps}
 
     @property
-    def indent(self) -> int:
-        return self.gap if self.headings else 0
+    def width(self) -> int:
+        """With single spaces."""
+        return sum(self.widths.values()) + len(self.widths) - 1 + bool(self.headings)
 
 
-def _forms(table: Table) -> Iterator[_Form]:
-    """From the most comfortable to the narrowest."""
-    yield _Form(table, 0, 2, False)
-    for headings in range(1, table.keys + 1):
-        yield _Form(table, headings, 2, False)
-        yield _Form(table, headings, 1, False)
-        yield _Form(table, headings, 1, True)
+def _fit(table: Table, room: int) -> _Form:
+    """The most comfortable form that fits, or else the narrowest."""
+    flat = _Form(table, 0, short=False)
+    if not table.keys or flat.width + len(flat.widths) - 1 <= room:
+        return flat
+    forms = [_Form(table, n + 1, short) for n in range(table.keys) for short in (False, True)]
+    return next((form for form in forms if form.width <= room), forms[-1])
 
 
 def print_table(console: Console, table: Table) -> None:
     if not table.rows:
         return
-    forms = list(_forms(table))
-    form = next((form for form in forms if form.width() <= console.width), forms[-1])
-    widths, in_heading = form.widths(), form.in_heading()
-    lines = [*_header(form, widths)]
-    lines.append(Text(("-" if console.options.ascii_only else "─") * form.width(), "dim"))
-    for rows in form.groups():
-        if form.headings:
-            lines.append(_heading(form, rows[0], in_heading))
-        for row in rows:
-            cells = {n: (form.text(row.cells[n]), STYLES[row.cells[n].tone]) for n in widths}
-            lines.append(_line(form, widths, cells))
-            if row.remark:
-                lines.append(plain(" " * (form.indent + 2) + row.remark, "dim"))
-    for line in lines:
-        print_line(console, line)
+    form = _fit(table, console.width)
+    gaps = form.gaps(console.width)
+    stroke = "-" if console.options.ascii_only else "─"
+    rule = Text(stroke * (sum(form.widths.values()) + sum(gaps.values())), "dim")
+    print_lines(console, [*_header(form, gaps, stroke), rule, *_body(form, gaps)])
     if legend := " ".join(filter(None, [table.legend, _abbreviations(form)])):
         print_wrapped(console, plain(legend, "dim"), hang=0)
 
 
-def _header(form: _Form, widths: dict[int, int]) -> Iterator[Text]:
+def _header(form: _Form, gaps: dict[int, int], stroke: str) -> Iterator[Text]:
     columns = form.table.columns
     if any(column.owner for column in columns):
-        line = Text(" " * form.indent)
-        for owner, numbers in groupby(widths, lambda number: columns[number].owner):
-            span = sum(widths[number] + form.gap for number in numbers) - form.gap
-            rule = "-" if owner else " "
-            line.append(f" {owner} ".center(span, rule)[:span] + " " * form.gap, "bold")
-        line.rstrip()
+        line = Text()
+        for owner, group in groupby(form.widths, lambda number: columns[number].owner):
+            numbers = list(group)
+            span = sum(gaps[n] + form.widths[n] for n in numbers) - gaps[numbers[0]]
+            title = f" {owner} ".center(span, stroke) if owner else " " * span
+            line.append(" " * gaps[numbers[0]]).append(title, "bold")
         yield line
-    yield _line(form, widths, {number: (columns[number].title, "bold") for number in widths})
+    yield _line(form, gaps, {number: (columns[number].title, "bold") for number in form.widths})
 
 
-def _heading(form: _Form, row: Row, in_heading: list[int]) -> Text:
+def _body(form: _Form, gaps: dict[int, int]) -> Iterator[Text]:
+    for rows in form.groups:
+        if form.headings:
+            yield _heading(form, rows[0])
+        for row in rows:
+            cells = {n: (form.text(row.cells[n]), STYLES[row.cells[n].tone]) for n in form.widths}
+            yield _line(form, gaps, cells)
+            if row.remark:
+                yield plain(f"    {row.remark}", "dim")
+
+
+def _heading(form: _Form, row: Row) -> Text:
     heading = plain(" ".join(cell.text for cell in row.cells[: form.headings]))
     heading.stylize("bold")
-    for number in in_heading:
-        heading.append(
-            "  " + form.table.columns[number].shared.format(row.cells[number].text), "dim"
-        )
+    for number in form.in_heading:
+        shared = form.table.columns[number].shared.format(row.cells[number].text)
+        heading.append(plain(f"  {shared}", "dim"))
     return heading
 
 
-def _line(form: _Form, widths: dict[int, int], cells: dict[int, tuple[str, str]]) -> Text:
-    line = Text(" " * form.indent)
+def _line(form: _Form, gaps: dict[int, int], cells: dict[int, tuple[str, str]]) -> Text:
+    line = Text()
     for number, (text, style) in cells.items():
-        padding = " " * (widths[number] - cell_len(text))
+        padding = " " * (form.widths[number] - cell_len(text))
         before, after = (padding, "") if form.table.columns[number].numeric else ("", padding)
-        line.append(before).append(text, style).append(after + " " * form.gap)
+        line.append(" " * gaps[number] + before).append(text, style).append(after)
     line.rstrip()
     return line
 
