@@ -1,27 +1,73 @@
 """Bundles: the same messages in files, for a machine that normcheck cannot drive."""
 
+import hashlib
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 from normcheck.adapters import worker
+from normcheck.adapters.compiler import HEADER
 from normcheck.adapters.guards import possible_variants
 from normcheck.adapters.needs import fact, fact_names, needs
 from normcheck.adapters.reply import Reply, read_hello, read_reply
 from normcheck.adapters.request import STOP_MESSAGE, Request, Variant, start_message
+from normcheck.adapters.scaffold import fill_template
 from normcheck.adapters.target import Target
 from normcheck.adapters.worker import Message, WireError
 from normcheck.case import CaseData
 from normcheck.errors import NormcheckError
+from normcheck.store.atomic import replacing, writing
 
-CASES_FILE, ANSWERS_FILE = "cases.wire", "answers.wire"
-_AGAIN = "Export the same cases again, with the same --repeat, and answer the new bundle."
+CASES_FILE, ANSWERS_FILE, GUIDE_FILE = "cases.wire", "answers.wire", "README.txt"
+_AGAIN = (
+    "Give the cases and flags that were exported, or else export again and answer the new bundle."
+)
 
 
-def bundle_chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
-    """The file of cases, piece by piece."""
+def write_bundle(
+    folder: Path, cases: Iterable[CaseData], target: Target, summary: str, verify_command: str
+) -> int:
+    """Write the cases and all that it takes to answer them. Gives the cases' size in bytes."""
+    tools = {
+        GUIDE_FILE: fill_template("bundle.txt", cases=summary, verify=verify_command),
+        HEADER.name: HEADER.read_bytes(),
+        "worker.py": Path(worker.__file__).read_bytes(),
+    }
+    _spare_other_files(folder, tools)
+    path = folder / CASES_FILE
+    with replacing(path) as temporary, writing(path), temporary.open("wb") as file:
+        file.writelines(_chunks(cases, target))
+    for name, contents in tools.items():
+        with replacing(folder / name) as temporary, writing(folder / name):
+            temporary.write_bytes(contents)
+    return path.stat().st_size
+
+
+def _spare_other_files(folder: Path, tools: Mapping[str, bytes]) -> None:
+    """Only what an earlier export wrote may be replaced. Its first line tells."""
+    for name, contents in {CASES_FILE: b"\nnormcheck-wire", **tools}.items():
+        opening = contents[:14]
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                if file.read(len(opening)) != opening:
+                    raise NormcheckError(
+                        f"{folder / name} is not part of a bundle, and would be overwritten. "
+                        "Choose another folder with --out."
+                    )
+
+
+def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tuple[str, str]:
+    """What a call is, and a hash of all that the kernel is given for it."""
+    label = hashlib.sha256(ascii((request.case.id, *variant)).encode())
+    digest = hashlib.sha256(ascii(sorted(options.items())).encode())
+    for chunk in request.chunks(variant, ()):
+        digest.update(chunk)
+    return label.hexdigest()[:16], digest.hexdigest()[:32]
+
+
+def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
     yield start_message(target.options)
     for data in cases:
         request = Request(data)
@@ -30,7 +76,7 @@ def bundle_chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
         lines = [f"needs {' '.join(need.names)}" for need in needs(op, case)]
         lines += [f"fact {key} {worker.support_word(fact(case, key))}" for key in fact_names(op)]
         for variant in possible_variants(request, target.repeat):
-            token = f"{request.label(variant)}-{request.digest(variant)}"
+            token = "-".join(_token(request, variant, target.options))
             yield from request.chunks(variant, (f"token {token}", *lines))
     yield STOP_MESSAGE
 
@@ -38,8 +84,8 @@ def bundle_chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
 class BundleChannel:
     """Looks each request up in a file of answers."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path / ANSWERS_FILE if path.is_dir() else path
+    def __init__(self, path: Path, options: Mapping[str, str]) -> None:
+        self._path, self._options = path / ANSWERS_FILE if path.is_dir() else path, options
         self._places: dict[str, tuple[str, int]] = {}  # label: token, position in the file
         self._file: IO[bytes] = io.BytesIO()
         self._last_case = ""
@@ -53,7 +99,7 @@ class BundleChannel:
         except FileNotFoundError:
             raise NormcheckError(
                 f"{self._path} is missing. Run the kernel on {CASES_FILE}, as the bundle's "
-                "README.txt says, and bring its answers back."
+                f"{GUIDE_FILE} says, and bring its answers back."
             ) from None
         except OSError as error:
             raise NormcheckError(f"cannot read {self._path}: {error.strerror}.") from None
@@ -87,14 +133,16 @@ class BundleChannel:
         raise WireError("a second run follows the first")
 
     def exchange(self, request: Request, variant: Variant) -> Reply:
-        label, case = request.label(variant), request.case
+        case = request.case
+        label, digest = _token(request, variant, self._options)
         if label not in self._places:
             run = f"run {variant.repetition + 1} of " if variant.repetition else ""
             raise NormcheckError(f"{self._path} has no answer for {run}{case.id}. {_AGAIN}")
         token, position = self._places[label]
-        if token != f"{label}-{request.digest(variant)}":
+        if token != f"{label}-{digest}":
             raise NormcheckError(
-                f"{self._path} is stale: {case.id} has changed since the export. {_AGAIN}"
+                f"{self._path} is stale: {case.id} was answered for other data, attributes or "
+                f"options. {_AGAIN}"
             )
         try:
             self._file.seek(position)

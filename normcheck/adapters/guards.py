@@ -175,5 +175,5 @@ def _nondeterministic(slots: Mapping[str, Slot], first: Reply, again: Reply) -> 
             yield Clue(
                 "nondeterministic",
                 f"{name} differs between runs on the same inputs",
-                "Look for a race, a sum made with atomics, or memory that is read before it is set.",
+                "Look for a race, a sum made with atomics, or memory read before it is set.",
             )

@@ -1,7 +1,6 @@
 """From the text of --impl to a running implementation."""
 
 import dataclasses
-import math
 import re
 import shutil
 import sys
@@ -12,7 +11,6 @@ from pathlib import Path
 
 from normcheck.adapters import compiler, worker
 from normcheck.adapters.adapter import Adapter
-from normcheck.adapters.bundle import BundleChannel
 from normcheck.adapters.channels import Channel, InProcessChannel, ProcessChannel
 from normcheck.adapters.target import Target
 from normcheck.errors import NormcheckError, suggest
@@ -31,7 +29,6 @@ _FORMS = "kernels.py, kernels.py:object, package.module:object, kernel.c, kernel
 @contextmanager
 def open_adapter(target: Target) -> Iterator[Adapter]:
     """Start the implementation. Raises NormcheckError if it cannot run any case."""
-    _check_numbers(target)
     name = target.impl if target.answers_from is None else f"answers in {target.answers_from}"
     with ExitStack() as cleanup:
         channel, built_with = _channel(target, cleanup)
@@ -63,18 +60,12 @@ def _unknown(impl: str) -> NormcheckError:
     )
 
 
-def _check_numbers(target: Target) -> None:
-    if target.timeout is not None and not 0 < target.timeout <= math.inf:
-        raise NormcheckError(f"--timeout takes a positive number of seconds, not {target.timeout}.")
-    if target.repeat < 1:
-        raise NormcheckError(f"--repeat takes a number of runs from 1 up, not {target.repeat}.")
-
-
 def _channel(target: Target, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
     impl = target.impl
     if target.answers_from is not None:
-        _refuse_python_flags(target, "--from")
-        return BundleChannel(Path(target.answers_from)), {}
+        from normcheck.adapters.bundle import BundleChannel
+
+        return BundleChannel(Path(target.answers_from), target.options), {}
     if not impl.removeprefix("cmd:").strip():
         raise NormcheckError(f"the implementation is empty. Give --impl {_FORMS}.")
     if impl.startswith("cmd:"):

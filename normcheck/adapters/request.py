@@ -1,6 +1,5 @@
 """Cases, written in the wire format."""
 
-import hashlib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
@@ -78,17 +77,6 @@ class Request:
             for array in self._physical(slot, self.data.inputs[name], variant):
                 yield from worker.chunks(array)
         yield worker.END
-
-    def label(self, variant: Variant) -> str:
-        """Stands for this call in a bundle, whatever its data."""
-        return hashlib.sha256(f"{self.case.id}{tuple(variant)}".encode()).hexdigest()[:16]
-
-    def digest(self, variant: Variant) -> str:
-        """Changes with anything that the kernel is given."""
-        digest = hashlib.sha256()
-        for chunk in self.chunks(variant, ()):
-            digest.update(chunk)
-        return digest.hexdigest()[:32]
 
     def _lines(self, variant: Variant) -> list[str]:
         case = self.case

@@ -1,4 +1,4 @@
-"""What a Python function's signature says it supports, and the slips that must not pass for that."""
+"""What a Python function's signature says it supports, and the slips to tell apart from that."""
 
 import difflib
 from collections.abc import Iterable, Mapping

@@ -131,7 +131,8 @@ def parse_tensor(line: str) -> TensorLine:
 @lru_cache(maxsize=64)
 def numpy_dtype(name: str) -> np.dtype[Any]:
     if name.startswith(("bfloat", "float8")):
-        return np.dtype(getattr(importlib.import_module("ml_dtypes"), name))
+        scalar_type: type[np.generic] = getattr(importlib.import_module("ml_dtypes"), name)
+        return np.dtype(scalar_type)
     return np.dtype(name)
 
 
@@ -406,7 +407,7 @@ class Function:
 
 def _listed(values: Any) -> Iterable[Any]:
     several = isinstance(values, Iterable) and not isinstance(values, str)
-    return values if several else [values]  # type: ignore[no-any-return]
+    return values if several else [values]
 
 
 class Worker:

@@ -16,6 +16,7 @@ from normcheck.version import __version__
 COMMANDS: tuple[str, ...] = (
     "generate",
     "verify",
+    "diff",
     "init",
     "export",
     "schema",
