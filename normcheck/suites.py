@@ -8,7 +8,7 @@ from pathlib import Path
 
 from normcheck.errors import NormcheckError, suggest
 
-SUITES = ("upstream", "standard", "large")
+SUITES = ("upstream", "standard", "large", "guards")
 SPEC_SUFFIXES = (".yaml", ".yml")
 
 

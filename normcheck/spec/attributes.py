@@ -18,7 +18,8 @@ def read_attributes(
     attrs = {}
     for attribute in op.attributes:
         node = values.get(attribute.name)
-        if node is not None and (not node.is_null or (node.text == "" and attribute.default)):
+        forgotten = node is not None and node.text == "" and attribute.default is not None
+        if node is not None and (forgotten or not node.is_null):
             attrs[attribute.name] = _read(node, attribute, outer)
         elif attribute.kind == "axes":
             attrs[attribute.name] = _default_axes(attribute, outer, node or case)
@@ -35,7 +36,7 @@ def read_attributes(
 def attribute_label(attribute: Attribute, value: Any) -> str:
     """A value as it stands in a case's id."""
     if value is None:
-        return "none"
+        return "null"
     match attribute.kind:
         case "float" | "int":
             return scalars.show(value)

@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any
 
 from normcheck.boxes import Shape
-from normcheck.case import Case, Slot
+from normcheck.case import Case, Quantization, Slot
 from normcheck.errors import CaseError
 from normcheck.fills import Fill
 from normcheck.layouts import Layout, default_layout
 from normcheck.limits import Limits
 from normcheck.spec import formats, scalars
 from normcheck.spec.attributes import attribute_label, read_attributes
-from normcheck.spec.families import SETTINGS, Family
+from normcheck.spec.families import JOIN, SETTINGS, Family
 from normcheck.spec.nodes import Node, once
 from normcheck.spec.plan import CasePlan
 from normcheck.spec.recipes import Folder, recipe_label
@@ -42,7 +42,9 @@ class Context:
 class CaseBuilder:
     def __init__(self, family: Family, chosen: Mapping[str, Node], context: Context) -> None:
         self.family, self.op, self.chosen, self.context = family, family.op, chosen, context
-        self.values = {**family.values, **chosen}
+        self.values = family.values | {
+            name: node for key, node in chosen.items() for name in key.split(JOIN)
+        }
         for key in SETTINGS:
             # An explicit null brings back the default; an empty value is a slip.
             if key in self.values and self.values[key].text and self.values[key].is_null:
@@ -54,8 +56,9 @@ class CaseBuilder:
             inputs, outputs = self.op.input_slots(case), self.op.output_slots(case)
         except CaseError as error:
             raise self.blame(error) from None
-        self.check_sizes(case, [*inputs.values(), *outputs.values()])
-        if scaled := self.quantization([*inputs.values(), *outputs.values()]):
+        slots = [*inputs.values(), *outputs.values()]
+        self.check_sizes(case, slots)
+        if scaled := self.quantization(slots):
             case = replace(case, quantization=scaled)
             inputs = self.op.input_slots(case)
         if case.in_place:
@@ -178,7 +181,7 @@ class CaseBuilder:
             elif key in scalars.AXIS_LETTERS:
                 label = str(shape[self.outer.axes.index(key)])
             elif key in SETTINGS:
-                value = settings.get(key, "none")
+                value = settings[key] if key in self.values else "null"
                 label = str(value).lower() if isinstance(value, bool) else str(value)
             else:
                 label = recipe_label(node, self.context.folder)
@@ -189,13 +192,15 @@ class CaseBuilder:
     def check_sizes(self, case: Case, slots: list[Slot]) -> None:
         limits = self.context.limits
         for slot in slots:
-            *outer, row = slot.physical_shape
-            size = math.prod(outer) * (row + case.row_padding) * slot.dtype.itemsize
+            size = math.prod(slot.shape) * slot.dtype.itemsize
+            if slot.layout.block or case.row_padding:
+                *rows, row = slot.physical_shape
+                size = math.prod(rows) * (row + case.row_padding) * slot.dtype.itemsize
             if size > limits.tensor_bytes:
                 with self.values["shape"].blamed():
                     limits.check("tensor_bytes", size, f"{slot.name} {list(slot.shape)} takes")
 
-    def quantization(self, slots: list[Slot]) -> dict[str, Any]:
+    def quantization(self, slots: list[Slot]) -> dict[str, Quantization]:
         described = formats.described_tensors(self.op, self.values)
         found = formats.read_quantization(self.op, described, slots)
         used = self.context.scales_used

@@ -4,11 +4,11 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from normcheck.errors import suggest
 from normcheck.ops import all_ops, get_op
 from normcheck.ops.base import Op
 from normcheck.spec import scalars
 from normcheck.spec.nodes import Node, SpecError, once
+from normcheck.spec.tolerances import TERMS
 from normcheck.spellings import accepted_name
 
 MATRIX_SETTINGS = (
@@ -19,6 +19,7 @@ SETTINGS = (*MATRIX_SETTINGS, "seed", "tolerance", "expected", "quantization")
 CASE_KEYS = ("name", "op", "attrs", "inputs", "matrix", *SETTINGS)
 TOP_KEYS = (*CASE_KEYS, "cases")
 FREE_PREFIX = "x-"  # of top-level keys that only hold anchors
+JOIN = "+"  # between inputs that share one key of the matrix
 _SECTIONS = {"attrs": "attribute", "inputs": "input", "matrix": "matrix key"}
 
 
@@ -50,10 +51,22 @@ def read_families(document: Node) -> list[Family]:
     for (node, case), op in zip(entries, ops, strict=True):
         _check_sections(case, [op])
         own = _values(case, op)
-        matrix = {key: entries for key, entries in _matrix(top, op).items() if key not in own}
+        matrix = _merged_matrix(_matrix(top, op), _matrix(case, op), own)
         name = _name(node, top if node is document else case, op, node is document)
-        families.append(Family(node, name, op, _values(top, op) | own, matrix | _matrix(case, op)))
+        families.append(Family(node, name, op, _values(top, op) | own, matrix))
     return families
+
+
+def _merged_matrix(
+    top: dict[str, list[Node]], case: dict[str, list[Node]], values: Collection[str]
+) -> dict[str, list[Node]]:
+    taken = {*values, *(name for key in case for name in key.split(JOIN))}
+    kept = {
+        key: entries
+        for key, entries in top.items()
+        if taken.isdisjoint(key.split(JOIN)) or (key in case and key not in values)
+    }
+    return kept | case
 
 
 def _keys(node: Node, known: Collection[str]) -> dict[str, Node]:
@@ -66,6 +79,8 @@ def _keys(node: Node, known: Collection[str]) -> dict[str, Node]:
         for section in _SECTIONS:
             if any(_resolve(spelling, section, op) for op in all_ops().values()):
                 raise key.error(f"unknown key '{key}' here. It belongs under {section}.")
+        if accepted_name(spelling, TERMS):
+            raise key.error(f"unknown key '{key}' here. It belongs under tolerance.")
         raise scalars.unknown_key(key, known, "key")
 
     if node.entries is None:
@@ -103,16 +118,26 @@ def _known(section: str, op: Op) -> list[str]:
 
 
 def _resolve(spelling: str, section: str, op: Op) -> str | None:
-    letter = scalars.axis_letter(spelling) if section == "matrix" else None
-    return letter or accepted_name(spelling, _known(section, op))
+    if section != "matrix":
+        return accepted_name(spelling, _known(section, op))
+    if JOIN in spelling:
+        names = (_resolve(part, "inputs", op) for part in spelling.split(JOIN))
+        return JOIN.join(filter(None, names)) or None
+    return scalars.axis_letter(spelling) or accepted_name(spelling, _known(section, op))
 
 
 def _check_sections(level: dict[str, Node], ops: list[Op]) -> None:
     for section in _SECTIONS:
-        if section in level:
-            for spelling, entry in (level[section].entries or {}).items():
-                if not any(_resolve(spelling, section, op) for op in ops):
-                    raise _unknown(entry.key, section, ops)
+        entries = level[section].entries if section in level else None
+        for spelling, entry in (entries or {}).items():
+            joined = section == "matrix" and JOIN in spelling
+            parts, kind = (spelling.split(JOIN), "inputs") if joined else ([spelling], section)
+            for part in parts:
+                if not any(_resolve(part, kind, op) for op in ops):
+                    key = Node(entry.key.line, entry.key.key, part)
+                    if joined and any(_resolve(part, section, op) for op in ops):
+                        raise key.error(f"only inputs can be joined. Give '{key}' its own list.")
+                    raise _unknown(key, kind, ops)
 
 
 def _unknown(key: Node, section: str, ops: list[Op]) -> SpecError:
@@ -127,7 +152,7 @@ def _unknown(key: Node, section: str, ops: list[Op]) -> SpecError:
     if accepted_name(spelling, CASE_KEYS):
         return key.error(f"{unknown}. It belongs one level up, beside {section}.")
     if any(_resolve(spelling, section, op) for op in all_ops().values()):
-        return key.error(f"{unknown}. {suggest('', known)}")
+        return key.error(f"{unknown}. Choose from: {', '.join(known)}.")
     return scalars.unknown_key(key, known, _SECTIONS[section])
 
 
@@ -145,13 +170,21 @@ def _section(node: Node, section: str, op: Op) -> dict[str, Node]:
 
 
 def _matrix(level: dict[str, Node], op: Op) -> dict[str, list[Node]]:
-    if "matrix" not in level:
-        return {}
+    return _lists(level["matrix"], op) if "matrix" in level else {}
+
+
+@once
+def _lists(section: Node, op: Op) -> dict[str, list[Node]]:
     reals = {attribute.name for attribute in op.attributes if attribute.kind == "float"}
     matrix = {}
-    for key, node in _section(level["matrix"], "matrix", op).items():
+    varied: set[str] = set()
+    for key, node in _section(section, "matrix", op).items():
         if node.items == [] or node.text == "":
             raise node.error("no values are listed, so there would be no case. List some.")
+        for name in key.split(JOIN):
+            if name in varied:
+                raise node.error(f"{name} is in the matrix twice. Keep one of them.")
+            varied.add(name)
         if key in reals:
             scalars.refuse_decimal_commas(node)
         matrix[key] = node.items or [node]

@@ -1,8 +1,10 @@
 """From a file to its cases."""
 
+import gc
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from normcheck.errors import NormcheckError
@@ -25,11 +27,24 @@ def load_spec(
     context = Context(str(path), path.stem, Folder(path.parent), limits, seed)
     try:
         text = _read(path, limits)
-        plans = _plans(_families(text, limits), context)
+        with _collector_paused():
+            plans = _plans(_families(text, limits), context)
     except SpecError as error:
         raise NormcheckError(f"{path}:{error.line}: {error.message.rstrip()}") from None
     files = {name: file_hash(file.path) for name, file in sorted(context.folder.files.items())}
     return Spec(path, path.stem, text, text_hash(text), files, plans)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Looking for cycles among a large spec's nodes, which have none, doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _read(path: Path, limits: Limits) -> str:

@@ -1,10 +1,11 @@
 """YAML as a tree of untyped text with line numbers.
 
-The tree is built from the parser's events: `yaml.compose` would overflow the C stack on deep
-nesting, before any limit could be checked.
+The tree is built from the parser's events, so that limits and merge keys apply as it grows.
+`yaml.compose` builds all of it first, recursing in C as deep as the file asks.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -66,14 +67,22 @@ class Node:
 
     def __str__(self) -> str:
         """The node as it might have been written, cut short for a message."""
-        if self.items is not None:
-            text = f"[{', '.join(map(str, self.items[:6]))}{', ...' * (len(self.items) > 6)}]"
-        elif self.entries is not None:
-            pairs = (f"{key}: {entry.value}" for key, entry in list(self.entries.items())[:4])
-            text = f"{{{', '.join(pairs)}}}"
-        else:
-            text = self.text or ""
-        return text if len(text) <= 60 else text[:57] + "..."
+        text = "".join(itertools.islice(self._pieces(), 120))
+        return text if len(text) < 60 else text[:57] + "..."
+
+    def _pieces(self) -> Iterator[str]:
+        if self.text is not None:
+            yield self.text
+            return
+        is_list = self.entries is None
+        yield "[" if is_list else "{"
+        for position, item in enumerate(self.items or ()):
+            yield ", " * bool(position)
+            yield from item._pieces()
+        for position, (key, entry) in enumerate((self.entries or {}).items()):
+            yield f"{', ' * bool(position)}{key}: "
+            yield from entry.value._pieces()
+        yield "]" if is_list else "}"
 
 
 @dataclass(slots=True)
@@ -223,8 +232,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> SpecError:
     source = lines[line - 1]
     if "\t" in source[: len(source) - len(source.lstrip(" \t-"))]:
         return SpecError(line, "this line is indented with a tab. YAML needs spaces.")
-    if source.startswith(("<<<<<<<", "=======", ">>>>>>>")):
-        return SpecError(line, "this is a marker of a merge conflict. Resolve the conflict.")
+    for number, earlier in enumerate(lines[:line], start=1):
+        if earlier.startswith("<<<<<<<"):
+            return SpecError(number, "this is the marker of a merge conflict. Resolve it.")
     context = ""
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         context = f" ({error.context} that starts on line {error.context_mark.line + 1})"

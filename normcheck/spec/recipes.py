@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from normcheck.boxes import Shape
+from normcheck.dtypes import Array
 from normcheck.errors import suggest
 from normcheck.fills import Overwrite, Recipe, sources
 from normcheck.fills.fill import Pattern
@@ -67,7 +67,7 @@ def read_draft(node: Node, folder: Folder) -> Draft:
 def recipe_label(node: Node, folder: Folder) -> str:
     """A recipe as it stands in a case's id. What is too long to spell out becomes a digest."""
     if node.is_null:
-        return "none"
+        return "null"
     draft = read_draft(node, folder)
     if "name" in draft.parts:
         return scalars.name(draft.parts["name"])
@@ -101,8 +101,7 @@ def _recipe_advice(node: Node) -> str:
 def _source(base: str, node: Node, folder: Folder) -> sources.Source:
     match base:
         case "normal":
-            mean, std = scalars.items(node, "[mean, std]", 2)
-            return sources.Normal(scalars.finite(mean) + 0.0, scalars.finite(std, 0) + 0.0)
+            return _normal(node)
         case "uniform":
             return sources.Uniform(*_ascending(node, _ends(node, "[low, high]")))
         case "ramp":
@@ -117,14 +116,25 @@ def _source(base: str, node: Node, folder: Folder) -> sources.Source:
             scalars.refuse_decimal_commas(node)
             return sources.Choice(tuple(map(scalars.number, scalars.items(node, "[0, 0, 1]"))))
         case "values":
-            return _values(node)
+            return sources.Values(_values(node))
     return _file(node, folder)
+
+
+def _normal(node: Node) -> sources.Normal:
+    mean, std = scalars.items(node, "[mean, std]", 2)
+    source = sources.Normal(scalars.finite(mean), scalars.finite(std, 0))
+    _refuse_overflow(node, source.extent.low, source.extent.high)
+    return source
+
+
+def _refuse_overflow(node: Node, first: float, last: float) -> None:
+    if math.isinf(last - first):
+        raise node.error(f"{node} spans more than float64 can hold. Narrow it.")
 
 
 def _ends(node: Node, example: str) -> tuple[float, float]:
     first, last = map(scalars.finite, scalars.items(node, example, 2))
-    if math.isinf(last - first):
-        raise node.error(f"the range {node} is wider than float64 can hold. Narrow it.")
+    _refuse_overflow(node, first, last)
     return first, last
 
 
@@ -142,21 +152,19 @@ def _clip(node: Node) -> tuple[float, float]:
 
 
 @once
-def _values(node: Node) -> sources.Values:
-    shape: Shape = ()
-    level = [node]
-    while not shape or level[0].items is not None:
-        length = len(scalars.items(level[0], "[1, 2, 3]"))
-        for row in level:
-            if len(row.items or ()) != length:
-                advice = f" {scalars.COMMA_ADVICE}" * scalars.has_tight_comma(row)
-                raise row.error(
-                    f"the nested lists are uneven: {row} should be a list of {length} entries, "
-                    f"as the first is.{advice}"
-                )
-        shape += (length,)
-        level = [item for row in level for item in row.items or ()]
-    return sources.Values(np.array([scalars.number(item) for item in level]).reshape(shape))
+def _values(node: Node) -> Array:
+    entries = scalars.items(node, "[1, 2, 3]")
+    if all(entry.items is None for entry in entries):
+        return np.array([scalars.number(entry) for entry in entries])
+    rows = [_values(entry) for entry in entries]
+    for entry, row in zip(entries, rows, strict=True):
+        if row.shape != rows[0].shape:
+            commas = scalars.has_tight_comma(entry) or scalars.has_tight_comma(entries[0])
+            raise entry.error(
+                f"the nested lists are uneven: {entry} has the shape {list(row.shape)}, and the "
+                f"first {list(rows[0].shape)}. Make them equal. {scalars.COMMA_ADVICE * commas}"
+            )
+    return np.stack(rows)
 
 
 def _relative_path(node: Node) -> str:

@@ -8,7 +8,7 @@ from normcheck.layouts import COMMON_LAYOUTS
 from normcheck.ops import all_ops
 from normcheck.ops.base import REQUIRED, Attribute, Op
 from normcheck.spec.cases import PADDINGS
-from normcheck.spec.families import FREE_PREFIX, MATRIX_SETTINGS
+from normcheck.spec.families import FREE_PREFIX, JOIN, MATRIX_SETTINGS
 from normcheck.spec.recipes import BASES
 from normcheck.spec.scalars import AXIS_LETTERS
 from normcheck.spec.tensors import LITERAL_BASES
@@ -102,16 +102,12 @@ def _settings(ops: list[Op]) -> dict[str, Schema]:
     outputs = [tensor.name for op in ops for tensor in op.outputs]
     tensors = [tensor.name for op in ops for tensor in op.inputs] + outputs
     return {
-        **_matrix_settings(),
+        **{key: _ref(key) for key in MATRIX_SETTINGS},
         "seed": _integer(0),
         "tolerance": _ref("tolerance"),
         "expected": _mapping(dict.fromkeys(outputs, _ref("literal"))),
         "quantization": _mapping(dict.fromkeys(tensors, _ref("quantization"))),
     }
-
-
-def _matrix_settings() -> dict[str, Schema]:
-    return {key: _ref(key) for key in MATRIX_SETTINGS}
 
 
 def _sections(ops: list[Op]) -> Schema:
@@ -123,16 +119,25 @@ def _sections(ops: list[Op]) -> Schema:
         for tensor in op.inputs
         if not tensor.offered
     )
-    keys = [*_matrix_settings().items(), *attrs.items(), *inputs.items()]
-    keys += [(letter, _integer(1)) for letter in AXIS_LETTERS]
-    # A list in the matrix is always the list of entries.
-    matrix = {
-        key: {"if": {"type": "array"}, "then": _list(entry), "else": entry}
-        for key, entry in _united(keys).items()
+    matrix = {key: _ref(f"{key}_entries") for key in MATRIX_SETTINGS}
+    matrix |= {letter: _ref("size_entries") for letter in AXIS_LETTERS}
+    matrix |= {
+        key: _entries(one) for key, one in _united([*attrs.items(), *inputs.items()]).items()
     }
-    sections = {"attrs": attrs, "inputs": inputs, "matrix": matrix}
+    name = f"({'|'.join(inputs)})"
+    joined = {f"^{name}([{JOIN}]{name})+$": _entries(_ref("optional_input"))}
+    sections = {
+        "attrs": _mapping(attrs),
+        "inputs": _mapping(inputs),
+        "matrix": _mapping(matrix) | {"patternProperties": joined},
+    }
     nullable = {"type": ["object", "null"]}
-    return {"properties": {key: _mapping(value) | nullable for key, value in sections.items()}}
+    return {"properties": {key: section | nullable for key, section in sections.items()}}
+
+
+def _entries(entry: Schema) -> Schema:
+    """A key of the matrix. A list there is always the list of entries."""
+    return {"if": {"type": "array"}, "then": _list(entry), "else": entry}
 
 
 def _united(pairs: Iterable[tuple[str, Schema]]) -> dict[str, Schema]:
@@ -175,6 +180,8 @@ def _common_definitions() -> dict[str, Schema]:
         "layout": layout,
         "output_layout": layout,
         "shape": _factors(1),
+        "size_entries": _entries(_integer(1)),
+        **{f"{key}_entries": _entries(_ref(key)) for key in MATRIX_SETTINGS},
         **{key: {"enum": list(choices)} for key, choices in PADDINGS.items()},
         "row_padding": _integer(0),
         "in_place": {"type": "boolean"},
@@ -216,9 +223,7 @@ def _recipe() -> Schema:
         base: {"propertyNames": {"not": {"enum": [other for other in BASES if other != base]}}}
         for base in BASES
     }
-    described = {
-        key: {"allOf": [value], "description": text} for key, (value, text) in parts.items()
-    }
+    described = {key: value | {"description": text} for key, (value, text) in parts.items()}
     return _mapping(described) | {"dependencies": one_base}
 
 

@@ -1,6 +1,7 @@
 """Recipes put to their tensors, and refused where they do not fit."""
 
 import math
+from functools import lru_cache
 
 from normcheck.boxes import Shape
 from normcheck.case import Slot
@@ -18,14 +19,13 @@ LITERAL_BASES = ("values", "file", "constant")
 def input_fill(
     node: Node | None, tensor: Tensor, slot: Slot, outer: Layout, stream: str, folder: Folder
 ) -> Fill:
-    written = outer.restricted_to(slot.layout.axes)
-    placement = sources.Placement(slot.shape, written, f"{stream} {slot.name} {slot.shape}")
+    written = _written(outer, slot.layout.axes)
     zero = slot.quantization.zero_point if slot.quantization else 0
     least = zero if tensor.non_negative else None
-    default = _default_source(tensor, slot.dtype, least)
-    if node is None:
-        return Fill(Recipe(default), placement, slot.dtype)
-    recipe = _fitted(node, folder, default, slot.shape, written, slot.dtype, least)
+    recipe = _default_recipe(tensor.default_fill, slot.dtype, least)
+    if node is not None:
+        recipe = _fitted(node, folder, recipe.source, slot.shape, written, slot.dtype, least)
+    placement = sources.Placement(slot.shape, written, f"{stream} {slot.name} {slot.shape}")
     return Fill(recipe, placement, slot.dtype)
 
 
@@ -33,16 +33,21 @@ def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
     draft = read_draft(node, folder)
     if draft.source is None or draft.base not in LITERAL_BASES:
         raise node.error(f"a literal answer needs one of: {', '.join(LITERAL_BASES)}.")
-    written = outer.restricted_to(slot.layout.axes)
+    written = _written(outer, slot.layout.axes)
     recipe = _fitted(node, folder, draft.source, slot.shape, written, FLOAT64, None)
     return Fill(recipe, sources.Placement(slot.shape, written, ""), FLOAT64)
 
 
-def _default_source(tensor: Tensor, dtype: DType, least: int | None) -> sources.Source:
+_written = lru_cache(maxsize=256)(Layout.restricted_to)
+
+
+@lru_cache(maxsize=256)
+def _default_recipe(fill: tuple[str, float, float], dtype: DType, least: int | None) -> Recipe:
     if dtype.is_integer:
-        return sources.Integers(int(dtype.lowest if least is None else least), int(dtype.highest))
-    kind, first, second = tensor.default_fill
-    return (sources.Normal if kind == "normal" else sources.Uniform)(float(first), float(second))
+        lowest = dtype.lowest if least is None else least
+        return Recipe(sources.Integers(int(lowest), int(dtype.highest)))
+    source = sources.Normal if fill[0] == "normal" else sources.Uniform
+    return Recipe(source(float(fill[1]), float(fill[2])))
 
 
 @once
