@@ -3,7 +3,7 @@
 import os
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -87,6 +87,21 @@ def with_defaults(settings: Settings, folder: Path | None = None) -> Settings:
     blank = Settings()
     unset = {n: v for n, v in defaults.items() if getattr(settings, n) == getattr(blank, n)}
     return replace(settings, **unset, **joined, config=path)
+
+
+def as_words(settings: Settings, names: Iterable[str]) -> list[str]:
+    """The targets and the settings of these names, as the words of a command."""
+    words = [f"./{path}" if str(path).startswith("-") else str(path) for path in settings.targets]
+    for name in names:
+        setting = getattr(settings, name)
+        for value in setting if isinstance(setting, tuple) else [setting]:
+            if value is not None and value is not False:
+                words += [flag_of(name)] if value is True else [flag_of(name), str(value)]
+    return words
+
+
+def flag_of(name: str) -> str:
+    return {"k": "-k", "answers_from": "--from"}.get(name, "--" + name.replace("_", "-"))
 
 
 def impl_file(impl: str) -> str | None:

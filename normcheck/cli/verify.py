@@ -173,16 +173,8 @@ def _write_refusal(settings: "Settings", message: str) -> None:
 
 
 def _rerun(settings: "Settings", impl: str, ids: Sequence[str], no_config: bool) -> "Rerun":
+    from normcheck.config import as_words
     from normcheck.reports.rerun import Rerun
 
-    words = [f"./{path}" if str(path).startswith("-") else str(path) for path in settings.targets]
-    words += ["--impl", impl] * bool(settings.impl and impl) + ["--no-config"] * no_config
-    for name in _REPEATED:
-        flag = "--from" if name == "answers_from" else "--" + name.replace("_", "-")
-        setting = getattr(settings, name)
-        for value in setting if isinstance(setting, tuple) else [setting]:
-            if value is True:
-                words.append(flag)
-            elif value is not None and value is not False:
-                words += [flag, str(value)]
-    return Rerun(words, ids)
+    named = ["--impl", impl] if settings.impl and impl else []
+    return Rerun([*as_words(settings, _REPEATED), *named, *["--no-config"] * no_config], ids)

@@ -1,16 +1,18 @@
 """One case, from its inputs to its verdict."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
-from normcheck.adapters import Adapter, Target, open_adapter
+from normcheck.adapters import Adapter, Answer, Target, open_adapter
 from normcheck.case import CaseData
 from normcheck.dtypes import Array
 from normcheck.jobs.entries import Entry
 from normcheck.jobs.findings import with_clues
 from normcheck.jobs.known import KnownFailures
+from normcheck.jobs.parallel import Work
 from normcheck.jobs.recording import Recording, record
 from normcheck.judge import judge
 from normcheck.model import STANDARD, Model
@@ -33,13 +35,17 @@ class Checker:
     observe: Observer | None = None
 
     @contextmanager
-    def start(self) -> Iterator[Callable[[Entry], Outcome]]:
+    def start(self) -> Iterator[Work[Entry, Outcome]]:
         with open_adapter(self.target) as adapter:
-            yield lambda entry: self.check(adapter, entry)
+            yield partial(self.check, adapter)
 
-    def check(self, adapter: Adapter, entry: Entry) -> Outcome:
-        data = entry.load()
-        answer = adapter.run(data)
+    def check(self, adapter: Adapter, entries: Sequence[Entry]) -> list[Outcome]:
+        # One step at a time for all: for small cases, warm caches save a seventh of the time.
+        loaded = [entry.load() for entry in entries]
+        answers = [adapter.run(data) for data in loaded]
+        return list(map(self._conclude, entries, loaded, answers))
+
+    def _conclude(self, entry: Entry, data: CaseData, answer: Answer) -> Outcome:
         outputs = answer.outputs if answer.status == "ok" else {}
         if answer.status == "ok":
             result = judge(data, outputs, self.model)

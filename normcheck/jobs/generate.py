@@ -14,7 +14,7 @@ from normcheck.case import CaseData
 from normcheck.errors import NormcheckError
 from normcheck.jobs import staleness
 from normcheck.jobs.entries import hash_tensors, own_inputs
-from normcheck.jobs.parallel import count_cores, count_processes, form_team, map_in_threads
+from normcheck.jobs.parallel import Work, count_cores, count_processes, form_team
 from normcheck.jobs.selection import GOLDEN_SUFFIXES, SPECS, target_files
 from normcheck.limits import Limits
 from normcheck.model import STANDARD
@@ -27,10 +27,9 @@ from normcheck.store.table import hash_inputs, make_row
 from normcheck.store.tensors import LARGE_TENSOR
 from normcheck.store.writer import CaseWriter, FileWriter, create
 from normcheck.suites import require_unique_stems, spec_files, suite_paths
+from normcheck.threads import map_in_threads, using_threads
 
-_FILL_ELEMENTS = 1 << 18
-# The most elements that the threads of one case work on at a time.
-_ELEMENTS_IN_FLIGHT = 1 << 21
+_FILL_ELEMENTS = 1 << 17
 
 _Computed = tuple[CaseData, list[Piece]] | None
 
@@ -81,9 +80,12 @@ def write_golden_files(
         for task in tasks:
             header = staleness.describe_origin(task.spec, task.golden, task.in_package)
             cases, inconclusive = task.spec.cases, 0
-            with create(task.golden, "golden", header, task.spec.text) as file:
+            with (
+                create(task.golden, "golden", header, task.spec.text) as file,
+                using_threads(count_cores(jobs)),
+            ):
                 for plan, ready in zip(cases, islice(computed, len(cases)), strict=True):
-                    conclusive = _write_case(file, plan, ready, count_cores(jobs))
+                    conclusive = _write_case(file, plan, ready)
                     inconclusive += not conclusive and plan.case.tolerance is None
                     advance()
             yield Written(task.golden, len(cases), inconclusive)
@@ -128,27 +130,25 @@ def _is_large(plan: CasePlan) -> bool:
     return max(prod(case.shape), prod(get_op(case.op).output_shape(case))) > LARGE_TENSOR
 
 
-def _compute(plan: CasePlan) -> _Computed:
-    """All of a small case. A large one is computed as it is written."""
-    if _is_large(plan):
-        return None
-    data = plan.data()
-    return data, list(reference.pieces(data, STANDARD))
+def _compute(plans: Sequence[CasePlan]) -> list[_Computed]:
+    """All of each small case. A large one is computed as it is written."""
+    loaded = [None if _is_large(plan) else plan.data() for plan in plans]
+    return [data and (data, list(reference.pieces(data, STANDARD))) for data in loaded]
 
 
-def _start_computing() -> AbstractContextManager[Callable[[CasePlan], _Computed]]:
+def _start_computing() -> AbstractContextManager[Work[CasePlan, _Computed]]:
     return nullcontext(_compute)
 
 
-def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed, threads: int) -> bool:
+def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
     case = plan.case
     group = file.add_case(case)
     pieces: Iterable[Piece]
     if ready is None:
-        pieces = _stream_case(group, plan, threads)
+        pieces = _stream_case(group, plan)
     else:
         data, pieces = ready
-        _write_inputs(group, plan, data.inputs, 1)
+        _write_inputs(group, plan, data.inputs)
     slots = get_op(case.op).output_slots(case)
     conclusiveness = reference.Conclusiveness()
     for piece in pieces:
@@ -165,25 +165,22 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed, threads: int
     return conclusiveness.holds
 
 
-def _write_inputs(
-    group: CaseWriter, plan: CasePlan, inputs: Mapping[str, Sliceable], threads: int
-) -> None:
+def _write_inputs(group: CaseWriter, plan: CasePlan, inputs: Mapping[str, Sliceable]) -> None:
     slots = get_op(plan.case.op).input_slots(plan.case)
     for name, tensor in inputs.items():
         boxes = list(split(tensor.shape, limit=_FILL_ELEMENTS))
-        blocks = map_in_threads(tensor.__getitem__, boxes, min(threads, len(boxes), 8))
+        blocks = map_in_threads(tensor.__getitem__, boxes, _FILL_ELEMENTS)
         for box, values in zip(boxes, blocks, strict=True):
             group.write(name, slots[name].dtype.name, tensor.shape, box, values)
 
 
-def _stream_case(group: CaseWriter, plan: CasePlan, threads: int) -> Iterator[Piece]:
+def _stream_case(group: CaseWriter, plan: CasePlan) -> Iterator[Piece]:
     """Write the inputs, then read them back box by box for the reference."""
     case = plan.case
-    _write_inputs(group, plan, plan.fills, threads)
+    _write_inputs(group, plan, plan.fills)
     inputs = {name: group.stored(name) for name in plan.fills}
-    _write_inputs(group, plan, reference.offered_inputs(case, inputs), 1)
+    _write_inputs(group, plan, reference.offered_inputs(case, inputs))
     plan.check_literals(CaseData(case, inputs, plan.literals))
     boxes = reference.boxes(case)
-    threads = min(threads, _ELEMENTS_IN_FLIGHT // prod(box_shape(boxes[0])))
     evaluate = partial(reference.evaluate, case, inputs)
-    return chain.from_iterable(map_in_threads(evaluate, boxes, threads))
+    return chain.from_iterable(map_in_threads(evaluate, boxes, prod(box_shape(boxes[0]))))

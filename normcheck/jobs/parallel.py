@@ -1,19 +1,19 @@
-"""Work on several cores, with results in order: processes for many cases, threads for one."""
+"""Many cases on several processes, with their results in order."""
 
 import os
 import signal
 import sys
 import threading
 import traceback
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from normcheck.errors import NormcheckError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Work: TypeAlias = Callable[[Sequence[Item]], list[Result]]  # does one batch
 
 _SECONDS_PER_CASE = 1e-3
 _SECONDS_PER_ELEMENT = 5e-8
@@ -40,28 +40,6 @@ def count_processes(jobs: int | None, sizes: Sequence[int]) -> int:
     return max(1, min(count_cores(jobs), useful))
 
 
-def map_in_threads(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int
-) -> Iterator[Result]:
-    """Like `map`. Few results wait to be taken, so that memory stays flat."""
-    if threads <= 1:
-        yield from map(function, items)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    pool = ThreadPoolExecutor(threads)
-    pending: deque[Future[Result]] = deque()
-    try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 class Team(Generic[Item, Result]):
     """This process and its helpers, each with a fixed share of the items."""
 
@@ -69,10 +47,10 @@ class Team(Generic[Item, Result]):
         self._batches = batches  # each with its member; 0 is this process
         self._pipes: dict[int, Any] = {}
 
-    def results(self, work: Callable[[Item], Result]) -> Iterator[Result]:
+    def results(self, work: Work[Item, Result]) -> Iterator[Result]:
         """A result for each item, in order. `work` does this process's share."""
         for member, items in self._batches:
-            yield from self._receive(member) if member else map(work, items)
+            yield from self._receive(member) if member else work(items)
 
     def _receive(self, member: int) -> list[Result]:
         try:
@@ -91,7 +69,7 @@ def form_team(
     items: Sequence[Item],
     sizes: Sequence[int | None],
     processes: int,
-    start: Callable[[], AbstractContextManager[Callable[[Item], Result]]],
+    start: Callable[[], AbstractContextManager[Work[Item, Result]]],
 ) -> Iterator[Team[Item, Result]]:
     """Share out `items`. In each helper, `start` gives the function that does the work.
 
@@ -151,7 +129,7 @@ def _process_context() -> Any:
 
 
 def _help(
-    start: Callable[[], AbstractContextManager[Callable[[Item], Result]]],
+    start: Callable[[], AbstractContextManager[Work[Item, Result]]],
     share: list[list[Item]],
     pipe: Any,
     parents_pipes: list[Any],
@@ -165,7 +143,7 @@ def _help(
     try:
         with start() as work:
             for batch in share:
-                pipe.send([work(item) for item in batch])
+                pipe.send(work(batch))
     except Exception as error:
         error.add_note(traceback.format_exc())
         with suppress(OSError):

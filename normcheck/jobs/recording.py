@@ -29,8 +29,7 @@ def record(entry: Entry, data: CaseData, outputs: Mapping[str, Array], model: Mo
     kept = {name: array for name, array in outputs.items() if name in names and is_storable(array)}
     allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model) if kept else ()
     if not is_large(entry):
-        # It may wait for other cases, which reuse the adapter's buffers.
-        kept, allowed = {name: array.copy() for name, array in kept.items()}, list(allowed)
+        allowed = list(allowed)
     return Recording(entry.inputs_sha256(data), kept, allowed)
 
 

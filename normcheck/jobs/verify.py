@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from normcheck.adapters import Adapter, Target, open_adapter
-from normcheck.config import Settings
+from normcheck.config import Settings, flag_of
 from normcheck.errors import NormcheckError
 from normcheck.jobs import coverage
 from normcheck.jobs.checker import Checker, Observer, Outcome
@@ -21,13 +21,14 @@ from normcheck.jobs.implementations import (
     source_files,
 )
 from normcheck.jobs.known import KnownFailures
-from normcheck.jobs.parallel import count_processes, form_team
+from normcheck.jobs.parallel import count_cores, count_processes, form_team
 from normcheck.jobs.recording import write_recording
 from normcheck.jobs.selection import Query, Selection, select
 from normcheck.model import Model, parse_model
 from normcheck.results import CaseResult, Report
 from normcheck.store.atomic import check_outputs
 from normcheck.store.writer import create
+from normcheck.threads import using_threads
 
 _SELF_TEST = (
     "This was a self-test: normcheck checked its own built-in kernels, not yours. "
@@ -74,7 +75,7 @@ def prepare(settings: Settings) -> Iterator[Run]:
 def check_files(settings: Settings, case_files: Iterable[Path]) -> None:
     """Refuse an output that is also an input, or another output."""
     names = ("json", "junit", "markdown", "html", "results", "write_known_failures")
-    outputs = {"--" + name.replace("_", "-"): getattr(settings, name) for name in names}
+    outputs = {flag_of(name): getattr(settings, name) for name in names}
     # The list of known failures is the one input that may be added to.
     known = None if _adds_to_its_list(settings) else settings.known_failures
     others = filter(None, [settings.config, known])
@@ -93,11 +94,13 @@ def verify_target(
     share_large = settings.jobs is not None and settings.results is None
     sizes = [e.elements if share_large or not is_large(e) else None for e in entries]
     processes = _count_processes(settings, target, [size for size in sizes if size])
+    cores = count_cores(settings.jobs)
     results: dict[str, CaseResult] = {}
     with ExitStack() as stack:
         # Helpers come first, so that they inherit neither the kernel's pipes nor an open output.
         team = stack.enter_context(form_team(entries, sizes, processes, checker.start))
         adapter = stack.enter_context(open_adapter(target))
+        stack.enter_context(using_threads(cores // processes if share_large else cores))
         keep = _keeper(run, adapter, stack)
         for result in map(keep, team.results(partial(checker.check, adapter))):
             results[result.case.id] = result
@@ -132,7 +135,7 @@ def remembering(
 
     def result_of(entry: Entry) -> CaseResult:
         if entry.id not in results:
-            results[entry.id], _ = checker.check(adapter, entry)
+            [(results[entry.id], _)] = checker.check(adapter, [entry])
         return results[entry.id]
 
     return result_of

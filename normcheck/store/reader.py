@@ -17,7 +17,7 @@ from normcheck.layouts import Layout
 from normcheck.store import table
 from normcheck.store.safety import check_dataset, damaged, follow, open_hdf5, reading
 from normcheck.store.table import FORMAT, INDEX, Kind, Row
-from normcheck.store.tensors import read_tensor
+from normcheck.store.tensors import checksums, open_tensor
 
 
 @dataclass(frozen=True)
@@ -97,13 +97,23 @@ class CaseFile:
         """All of a case's datasets as they are stored: arrays, or large ones read on demand."""
         *parents, leaf = table.group_names(row.id)
         with reading(self.path, row.id):
-            group = self._open(self._parent("/".join(parents)), leaf, row.id, h5g.open)
+            records = row.details["tensors"]
+            parent, link = self._parent("/".join(parents)), table.encode(leaf)
+            # Following each link by hand would take as long as reading the data.
+            if parent.links.get_info(link).type != h5l.TYPE_HARD:
+                follow(self.path, row.id, parent, link)
+            group = h5g.open(parent, link)
+            has_other_links = group.links.iterate(_unless_hard, info=True)[0]
             tensors = {}
-            for name, record in row.details["tensors"].items():
-                where = f"{row.id}/{name}"
-                dataset = self._open(group, name, where, h5d.open)
-                tensors[name] = read_tensor(self.path, where, dataset, record)
-            return tensors
+            for name, record in records.items():
+                where, link = f"{row.id}/{name}", name.encode()
+                if has_other_links:
+                    follow(self.path, where, group, link)
+                tensors[name] = open_tensor(self.path, where, h5d.open(group, link), record)
+        for name, sha256 in zip(tensors, checksums([*tensors.values()]), strict=True):
+            if sha256 != records[name]["sha256"]:
+                raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
+        return tensors
 
     def data(self, row: Row) -> CaseData:
         """A case of a golden file."""
@@ -163,11 +173,9 @@ class CaseFile:
             self._parents[name] = follow(self.path, name, self._file.id, table.encode(name))
         return self._parents[name]
 
-    def _open(self, group: Any, name: str, where: str, opener: Any) -> Any:
-        link = table.encode(name)
-        if group.links.get_info(link).type != h5l.TYPE_HARD:
-            follow(self.path, where, group, link)  # refuses all but a sound soft link
-        return opener(group, link)
+
+def _unless_hard(_: bytes, link: Any) -> bool | None:
+    return None if link.type == h5l.TYPE_HARD else True
 
 
 def _attribute(file: Any, name: str) -> bytes:

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,6 +21,7 @@ INDEX = ".normcheck"  # the group of all that is not a case; no case's path star
 
 _TEXT_COLUMNS = ("id", "op", "dtype", "layout", "status", "inputs_sha256", "details")
 _UNSAFE = re.compile(r"^\.|[%/\x00-\x1f\x7f]")
+_parse = lru_cache(maxsize=8)(json.loads)  # kept for every row, they would fill the memory
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,9 @@ class Row:
     encoded_details: str
     elements: int  # of x
 
-    @cached_property
+    @property
     def details(self) -> dict[str, Any]:
-        details: dict[str, Any] = json.loads(self.encoded_details)
+        details: dict[str, Any] = _parse(self.encoded_details)
         return details
 
     @cached_property
@@ -80,7 +82,7 @@ def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, 
         "in_place": case.in_place,
     }
     encoded = to_json({"case": described, **details})
-    elements = int(np.prod(case.shape))
+    elements = math.prod(case.shape)
     names = (case.id, case.op, case.dtype.name, case.layout.name)
     return Row(*names, status, inputs_sha256, encoded, elements)
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from pathlib import Path
@@ -13,6 +14,7 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 from normcheck.boxes import Box, Shape, Sliceable, box_shape, split
 from normcheck.dtypes import DTYPES, Array
 from normcheck.store.safety import check_dataset, damaged, reading
+from normcheck.threads import map_in_threads
 
 # A tensor of more elements than this is never held whole.
 LARGE_TENSOR = 1 << 20
@@ -65,27 +67,29 @@ class StoredTensor:
     dataset: Any
     dtype: str
     shape: Shape
-    sha256: str = ""
 
     def __getitem__(self, box: Box, /) -> Array:
         with reading(self.path, self.name):
             return _read(self.dataset, self.dtype, box_shape(box), _selection(self.shape, box))
 
 
-def read_tensor(path: Path, name: str, dataset: Any, record: dict[str, Any]) -> Sliceable:
-    """The tensor that the case table describes in `record`, once its checksum holds."""
-    check_dataset(path, name, dataset)
+def open_tensor(path: Path, name: str, dataset: Any, record: dict[str, Any]) -> Sliceable:
+    """The tensor that the case table describes in `record`, still to be checked."""
+    if dataset.get_offset() is None:  # not one plain run of bytes in this file
+        check_dataset(path, name, dataset)
     dtype, shape = record["dtype"], tuple(record["shape"])
+    if math.prod(shape) <= LARGE_TENSOR:
+        # HDF5 refuses a dataset with another number of elements.
+        return _read(dataset, dtype, shape, h5s.ALL)
     if dataset.shape != shape:
         raise damaged(path, f"'{name}' has the shape {dataset.shape}, not {shape}")
-    tensor: Sliceable
-    if math.prod(shape) > LARGE_TENSOR:
-        tensor = StoredTensor(path, name, dataset, dtype, shape, record["sha256"])
-    else:
-        tensor = _read(dataset, dtype, shape, h5s.ALL)
-    if checksum(tensor) != record["sha256"]:
-        raise damaged(path, f"'{name}' does not match its checksum")
-    return tensor
+    return StoredTensor(path, name, dataset, dtype, shape)
+
+
+def checksums(tensors: Sequence[Sliceable]) -> Iterator[str]:
+    if all(isinstance(tensor, np.ndarray) for tensor in tensors):
+        return map(checksum, tensors)
+    return map_in_threads(checksum, tensors, _STREAM_ELEMENTS)
 
 
 class TensorWriter:
@@ -152,7 +156,9 @@ def _read(dataset: Any, dtype: str, shape: Shape, selection: Any) -> Array:
 def _bits(values: Array) -> Any:
     if values.dtype.byteorder == ">":
         values = values.astype(values.dtype.newbyteorder("<"))
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    # The types of ml_dtypes have no buffer of their own.
+    run = np.ascontiguousarray(values)
+    return run if run.dtype.isbuiltin == 1 else run.view(f"u{run.itemsize}")
 
 
 def _selection(shape: Shape, box: Box) -> Any:
