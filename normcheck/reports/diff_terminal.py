@@ -1,0 +1,85 @@
+"""A comparison of two files on the terminal. Without -v, thousands fit one screen."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from rich.console import Console
+from rich.text import Text
+
+from normcheck.difference.report import DiffReport
+from normcheck.reports import diff_words as words
+from normcheck.reports.console import make_console, plain, print_line, print_wrapped
+from normcheck.reports.table import STYLES, Tone, print_table
+
+_ROWS = 6
+_ENTRIES = 3
+
+Item = TypeVar("Item")
+
+
+def print_report(report: DiffReport, verbose: bool = False, console: Console | None = None) -> None:
+    console = console or make_console()
+    print_line(console, plain("A: ", "bold"), words.describe_file(report.a))
+    print_line(console, plain("B: ", "bold"), words.describe_file(report.b))
+    print_wrapped(console, plain("Tolerance: ", "bold"), words.describe_rule(report))
+    _print_figures(console, report, verbose)
+    for title, tone, groups in words.groups(report):
+        for group in _titled(console, title, tone, groups, verbose):
+            _print_group(console, group, verbose)
+    for title, tone, changes in words.trends(report):
+        for change in _titled(console, title, tone, changes, verbose):
+            print_line(console, "  ", plain(change.case, "bold"))
+            print_wrapped(console, words.describe_change(change), indent=4)
+    word, tone, counts = words.outcome(report)
+    console.line()
+    print_wrapped(console, Text(word, f"bold {STYLES[tone]}"), f": {counts}")
+    if hint := words.overall_tolerance(report):
+        print_wrapped(console, hint)
+    for problem in report.problems:
+        print_wrapped(console, plain("Problem:", "bold yellow"), " ", problem)
+
+
+def _print_figures(console: Console, report: DiffReport, verbose: bool) -> None:
+    measured = words.measured(report)
+    rows = [entry for entry in report.entries if entry.figures] if verbose else measured[:_ROWS]
+    if rows:
+        console.line()
+        print_table(console, words.table(report, rows))
+    if len(rows) < len(measured):
+        print_line(console, plain(f"and {len(measured) - len(rows):,} more; -v lists all", "dim"))
+    differing = [entry for entry in measured if entry.is_difference]
+    if verbose or not differing:
+        differing = [e for e in measured if e.figures and e.figures.worst][: None if verbose else 1]
+    for entry in _titled(console, "Worst elements", "", differing, verbose):
+        sides = plain(words.summary_of_sides(entry), "dim")
+        if len(entry.name) + len(sides) + 4 <= console.width:
+            print_line(console, "  ", plain(entry.name, "bold"), "  ", sides)
+        else:
+            print_line(console, "  ", plain(entry.name, "bold"))
+        for line in words.details(entry):
+            print_wrapped(console, line, indent=4)
+
+
+def _print_group(console: Console, group: words.Group, verbose: bool) -> None:
+    listing = group.listing()
+    text = plain(group.text, "bold")
+    if len(text) + len(listing) + 4 <= console.width and not (verbose and len(group.names) > 1):
+        print_line(console, "  ", text, f": {listing}")
+        return
+    print_wrapped(console, text, indent=2)
+    for name in group.names if verbose else group.names[:1]:
+        print_line(console, "    ", name)
+    if not verbose and len(group.names) > 1:
+        print_line(console, plain(f"    and {len(group.names) - 1:,} more", "dim"))
+
+
+def _titled(
+    console: Console, title: str, tone: Tone, items: Sequence[Item], verbose: bool
+) -> Sequence[Item]:
+    """Print a section's title, and return as many of its items as are to be shown."""
+    shown = items if verbose else items[:_ENTRIES]
+    if shown:
+        extent = f"  {len(shown)} of {len(items):,}; -v lists all" * (len(shown) < len(items))
+        console.line()
+        print_line(console, plain(title, f"bold {STYLES[tone]}"), plain(extent, "dim"))
+    return shown

@@ -1,0 +1,169 @@
+"""The datasets of anybody's HDF5 file, read box by box."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5g, h5s, h5t
+
+from normcheck.boxes import Box, Shape, box_shape
+from normcheck.dtypes import Array
+from normcheck.errors import NormcheckError
+from normcheck.store.plain_chunks import PIPELINES, SMALLEST_CHUNK_BYTES, read_chunks
+from normcheck.store.plain_guard import now_reading
+from normcheck.store.plain_types import Member, members
+from normcheck.store.safety import damaged, follow, reading, walk
+
+# The size that is assumed for a string or a list of variable length.
+_VARIABLE_BYTES = 4096
+
+
+@contextmanager
+def watched(path: Path, name: str = "") -> Iterator[None]:
+    """Blame `path` for an error, a crash or a hang of HDF5 in this block."""
+    now_reading(path)
+    with reading(path, name):
+        yield
+
+
+def find_datasets(
+    path: Path, file: Any, excludes: Callable[[str], bool], includes: Callable[[str], bool]
+) -> dict[str, "Dataset"]:
+    """The selected datasets by path. What is not selected need not be readable."""
+
+    def skip(name: str) -> bool:
+        return excludes(name) or not (includes(name) or _is_group(path, file, name))
+
+    now_reading(path)
+    return {name: Dataset(path, name, found) for name, found in walk(path, file, skip).items()}
+
+
+def _is_group(path: Path, file: Any, name: str) -> bool:
+    with watched(path, name):
+        try:
+            return isinstance(follow(path, name, file.id, name.encode()), h5g.GroupID)
+        except NormcheckError:
+            return False
+
+
+@dataclass(frozen=True)
+class _Storage:
+    chunk: Shape | None
+    filters: tuple[int, ...]
+    complete: bool  # every element has been given room in the file
+    filled: bool  # the writer chose the value of the others
+
+
+class Dataset:
+    def __init__(self, path: Path, name: str, dataset: Any) -> None:
+        self.path, self.name, self.id = path, name, dataset
+        with watched(path, name):
+            self.shape: Shape | None = dataset.shape  # None for a null dataspace
+        self.size = 0 if self.shape is None else math.prod(self.shape)
+
+    def fields(self) -> dict[str, "Field"]:
+        """One for each field of a record, by name, or else a single one named ""."""
+        with watched(self.path, self.name):
+            try:
+                found = list(members(self.id, lambda: self.attribute("dtype")))
+            except TypeError as error:
+                raise NormcheckError(
+                    f"{self.path}: '{self.name}' is damaged, or has a type that h5py cannot read "
+                    f"({error}). Leave it out with --exclude."
+                ) from error
+        # With its own dots doubled, no name can pass for that of a nested field.
+        return {".".join(n.replace(".", "..") for n in m.names): Field(self, m) for m in found}
+
+    def attribute(self, name: str) -> object:
+        """A single value as a Python string or number; None if there is no such attribute."""
+        with watched(self.path, self.name):
+            if not h5a.exists(self.id, name.encode()):
+                return None
+            values = np.asarray(h5py.Dataset(self.id).attrs[name])
+        value = values.item() if values.size == 1 else values.tolist()
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    @property
+    def is_partly_unwritten(self) -> bool:
+        """Whether some elements would read as zeros only because nothing was written there."""
+        return not (self.storage.complete or self.storage.filled)
+
+    @cached_property
+    def storage(self) -> _Storage:
+        with watched(self.path, self.name):
+            if not self.size or (self.id.get_offset() is not None and self.id.get_storage_size()):
+                return _Storage(None, (), True, False)
+            properties = self.id.get_create_plist()
+            filled = properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+            filled &= properties.get_fill_time() != h5d.FILL_TIME_NEVER
+            # h5py sets a fill value for every dataset of strings.
+            filled &= not isinstance(self.id.get_type(), h5t.TypeStringID)
+            if properties.get_layout() != h5d.CHUNKED:
+                return _Storage(None, (), self.id.get_storage_size() > 0, filled)
+            chunk = properties.get_chunk()
+            if len(chunk) != len(self.shape or ()) or 0 in chunk:
+                raise damaged(self.path, f"the chunks of '{self.name}' do not fit its shape")
+            needed = math.prod(-(-n // c) for n, c in zip(self.shape or (), chunk, strict=True))
+            filters = tuple(properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
+            return _Storage(chunk, filters, self.id.get_num_chunks() >= needed, filled)
+
+
+class Field:
+    """A Sliceable in the order of the file. An array type adds its axes to the dataset's."""
+
+    def __init__(self, dataset: Dataset, member: Member) -> None:
+        self.dataset, self.element, self._member = dataset, member.element, member
+        self._outer_shape = dataset.shape or ()
+        self.shape: Shape = (*self._outer_shape, *member.inner_shape)
+        record_bytes = member.buffer.itemsize // max(1, math.prod(member.inner_shape))
+        self.element_bytes = max(record_bytes, _VARIABLE_BYTES * member.buffer.hasobject)
+
+    @property
+    def grain(self) -> Shape:
+        """The box that is read whole for any element of it."""
+        storage = self.dataset.storage
+        chunk = storage.chunk or ()
+        # HDF5 reads part of a chunk in place if that is neither compressed nor cached.
+        if not chunk or (not storage.filters and math.prod(chunk) * self.element_bytes > 8 << 20):
+            chunk = (1,) * len(self._outer_shape)
+        return (*chunk, *self._member.inner_shape)
+
+    def __getitem__(self, box: Box, /) -> Array:
+        rank = len(self._outer_shape)
+        with watched(self.dataset.path, self.dataset.name):
+            values = self._read(box[:rank])
+            for name in self._member.names:
+                values = values[name]
+            if self._member.inner_shape:
+                values = values[(slice(None),) * rank + box[rank:]]
+            return np.asarray(self.element.decode(values))
+
+    def _read(self, box: Box) -> Array:
+        dataset, storage, member = self.dataset.id, self.dataset.storage, self._member
+        if self._inflates_itself and storage.chunk:
+            return read_chunks(dataset, storage.chunk, storage.filters, member.buffer, box)
+        shape = box_shape(box)
+        values = (np.empty if storage.complete else np.zeros)(shape, member.buffer)
+        spaces = h5s.ALL, h5s.ALL
+        if shape != self._outer_shape:
+            spaces = h5s.create_simple(shape), dataset.get_space()
+            spaces[1].select_hyperslab(tuple(part.start for part in box), shape)
+        dataset.read(*spaces, values, member.memory_type)
+        return values
+
+    @cached_property
+    def _inflates_itself(self) -> bool:
+        storage, member = self.dataset.storage, self._member
+        return (
+            storage.filters in PIPELINES
+            and storage.complete
+            and member.buffer.kind in "iuf"
+            and math.prod(storage.chunk or ()) * member.buffer.itemsize >= SMALLEST_CHUNK_BYTES
+            and member.memory_type == self.dataset.id.get_type()
+        )
