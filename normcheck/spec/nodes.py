@@ -6,6 +6,7 @@ The tree is built from the parser's events, so that limits and merge keys apply 
 
 import functools
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,6 +21,12 @@ MAX_DEPTH = 32  # the language itself needs 11
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _PLAIN_TAGS = {"str", "int", "float", "bool", "null", "seq", "map", "merge"}
 _NULLS = {"", "~", "null", "none"}
+# Lines that derail the parser, often only further down.
+_PASTED = (
+    (re.compile("<<<<<<<"), "this is the marker of a merge conflict. Resolve it."),
+    (re.compile("```"), "this is a Markdown fence. Remove it, and the closing one."),
+    (re.compile("[^#]*:\u00a0"), "a no-break space follows the colon. Type a plain space."),
+)
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -233,8 +240,9 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> SpecError:
     if "\t" in source[: len(source) - len(source.lstrip(" \t-"))]:
         return SpecError(line, "this line is indented with a tab. YAML needs spaces.")
     for number, earlier in enumerate(lines[:line], start=1):
-        if earlier.startswith("<<<<<<<"):
-            return SpecError(number, "this is the marker of a merge conflict. Resolve it.")
+        for pattern, message in _PASTED:
+            if pattern.match(earlier):
+                return SpecError(number, message)
     context = ""
     if error.context and error.context_mark and error.context_mark.line + 1 != line:
         context = f" ({error.context} that starts on line {error.context_mark.line + 1})"

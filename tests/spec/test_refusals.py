@@ -29,6 +29,8 @@ YAML = [
     (NORM + "[a]: 3", 3, "a key must be a name"),
     (NORM + "seed: !!python/object/apply:int ['1']", 3, "takes no tag"),
     (NORM + "<<<<<<< HEAD\nseed: 1", 3, "merge conflict"),
+    ("```yaml\n" + NORM + "```", 1, "Markdown fence"),
+    (NORM + "dtype:\u00a0half\nseed: 1", 3, "no-break space"),
     ("# nothing", 1, "empty"),
     ("- op: lrn", 1, "expected keys and values"),
     ("version https://git-lfs.github.com/spec/v1\nsize 1", 1, "git lfs pull"),
