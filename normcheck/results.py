@@ -34,6 +34,7 @@ class Clue:
     message: str  # equal messages are counted together
     fix: str
     weight: float = 1.0  # 1 for a proof, less for a hint
+    topic: str = ""  # counts clues together whose messages differ only in their figures
 
 
 @dataclass(frozen=True)

@@ -58,13 +58,22 @@ class Gradients:
         )
         return Estimate(dx, terms, rstd * parts, rstd / 16, np.isfinite(dx))
 
-    def of_gamma(self, batch: Reduction) -> Estimate:
-        arithmetic, dy_size = self._arithmetic, np.abs(self._dy)
+    def of_gamma(self, batch: Reduction, group: Reduction) -> Estimate:
+        arithmetic, normalized, dy_size = self._arithmetic, self._normalized, np.abs(self._dy)
         addends = self._dy * self._xhat
-        summing = arithmetic.growth(arithmetic.depth(batch) + 4)
+        # The errors of the statistics are common to a group, so its addends may cancel them.
+        both = Reduction(batch.case, "".join(a for a in batch.letters if a in group.letters))
+        shift = normalized.moments.mean_error * normalized.largest_rstd
+        common = shift * np.abs(both.sum(self._dy))
+        common += normalized.rstd_error * np.abs(both.sum(addends))
+        own = total(normalized.rounding_terms(arithmetic, 1.0, self._size), self._xhat)
+        offset = 2 * normalized.moments.mean * normalized.largest_rstd
+        expansion = arithmetic.growth(4) * dy_size * self._expanded
         terms = [
-            Term("xhat", batch.sum(dy_size * self._xhat_error)),
-            Term("sum", summing, batch.sum(dy_size * self._expanded)),
+            Term("mean and rstd", batch.sum(common)),
+            Term("xhat", batch.sum(dy_size * own + expansion)),
+            Term("sum", self._sum_error(addends, batch)),
+            Term("sum in expanded form", self._sum_error(self._dy * offset, batch)),
             # A kernel that casts xhat before gamma also rounds it, and its product with dy, here.
             Term(
                 "products in the storage type",
@@ -78,11 +87,17 @@ class Gradients:
         return _summed(addends, terms, batch, np.sqrt(batch.sum(np.square(self._dy))) / 16)
 
     def of_beta(self, batch: Reduction) -> Estimate:
-        summing = self._arithmetic.growth(self._arithmetic.depth(batch))
-        terms = [Term("sum", summing, batch.sum(np.abs(self._dy)))]
+        terms = [Term("sum", self._sum_error(self._dy, batch))]
         if self._dy_error is not None:
             terms.append(Term("rounding of the input", batch.sum(self._dy_error)))
         return _summed(self._dy, terms, batch, np.ones(1) / 16)
+
+    def _sum_error(self, addends: Array, batch: Reduction) -> Array:
+        """No partial sum exceeds the larger of the positive and the negative addends' totals."""
+        arithmetic, sizes = self._arithmetic, batch.sum(np.abs(addends))
+        one_sign = (sizes + np.abs(batch.sum(addends))) / 2
+        by_depth = arithmetic.growth(arithmetic.depth(batch)) * sizes
+        return np.asarray(np.minimum(by_depth, arithmetic.growth(batch.count - 1) * one_sign))
 
 
 def _summed(addends: Array, terms: list[Term], batch: Reduction, at_zero: Array) -> Estimate:

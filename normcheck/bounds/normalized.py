@@ -39,18 +39,23 @@ class Normalized:
 
     def terms(self, arithmetic: Arithmetic, gain: Amount, magnitude: Array) -> tuple[Term, ...]:
         """The errors of `value * gamma`, given |gamma| and |value * gamma|."""
-        moments, rstd = self.moments, self.largest_rstd
         terms = [Term(name, error, magnitude) for name, error in self.rstd_errors.items()]
+        if isinstance(self.moments.mean, np.ndarray):
+            terms.insert(0, Term("mean", self.moments.mean_error * self.largest_rstd, gain))
+        return (*terms, *self.rounding_terms(arithmetic, gain, magnitude))
+
+    def rounding_terms(
+        self, arithmetic: Arithmetic, gain: Amount, magnitude: Array
+    ) -> tuple[Term, ...]:
+        """Those of the errors that differ from one element of a group to the next."""
+        moments, rstd = self.moments, self.largest_rstd
         products = arithmetic.growth(3) * (1 + self.rstd_error)
-        terms.append(Term("subtraction and products", products, magnitude))
+        terms = [Term("subtraction and products", products, magnitude)]
         if isinstance(moments.mean, np.ndarray):
             # x * a + b rounds x * a and mean * a thrice each, and |x| <= |x - mean| + |mean|.
             folded = 2 * arithmetic.growth(3) * np.abs(moments.mean) * rstd
-            terms += [
-                Term("mean", moments.mean_error * rstd, gain),
-                Term("folded scale and shift", folded, gain),
-                Term("folded scale and shift", products, magnitude),
-            ]
+            terms.append(Term("folded scale and shift", folded, gain))
+            terms.append(Term("folded scale and shift", products, magnitude))
         if moments.noise is not None:
             terms.append(Term("rounding of the input", moments.noise * rstd, gain))
         return tuple(terms)

@@ -12,7 +12,7 @@ from normcheck.results import CaseResult, Finding
 def with_clues(
     data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: Model
 ) -> CaseResult:
-    if result.status != "fail" or not result.wrong_elements:
+    if result.status != "fail":
         return result
     from normcheck.diagnose import examine
 

@@ -1,6 +1,10 @@
 """What turns a normalization into its backward pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
 
 from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Estimate
@@ -10,7 +14,7 @@ from normcheck.bounds.reduction import Reduction
 from normcheck.case import Case
 from normcheck.dtypes import Array
 from normcheck.model import STANDARD
-from normcheck.ops.base import Tensor, Tensors
+from normcheck.ops.base import Mistake, Tensor, Tensors
 from normcheck.ops.common import X, gamma
 from normcheck.ops.normalization import Normalization
 
@@ -22,8 +26,14 @@ def backward_tensors(
     saved = ("mean", "rstd") if centred else ("rstd",)
     gradients = ("dgamma", "dbeta") if centred else ("dgamma",)
     offered = (Tensor(name, statistics, "statistic", offered=True) for name in saved)
-    summed = (Tensor(name, parameters, "parameter", only_with="gamma") for name in gradients)
-    return (X, Tensor("dy"), gamma(parameters), *offered), (Tensor("dx", role="output"), *summed)
+    summed = (
+        Tensor(name, parameters, "parameter", only_with="gamma", fault_code="parameter-gradient")
+        for name in gradients
+    )
+    return (X, Tensor("dy"), gamma(parameters), *offered), (
+        Tensor("dx", role="output", fault_code="gradient"),
+        *summed,
+    )
 
 
 class Backward(Normalization):
@@ -50,10 +60,50 @@ class Backward(Normalization):
         offset = case.attrs.get("gamma_offset", 0.0)
         found = {"dx": gradients.of_x(tensors.get("gamma"), offset, self.group(case), self.centred)}
         if "gamma" in case.inputs:
-            found["dgamma"] = gradients.of_gamma(self.batch(case))
+            found["dgamma"] = gradients.of_gamma(self.batch(case), self.group(case))
             if self.centred:
                 found["dbeta"] = gradients.of_beta(self.batch(case))
         return found
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
+        right = self.finish(case, tensors, normalized, arithmetic)
+        dy, xhat, rstd, group = tensors["dy"], normalized.value, normalized.rstd, self.group(case)
+        g = dy * (case.attrs.get("gamma_offset", 0) + tensors["gamma"] if "gamma" in tensors else 1)
+
+        def giving(values: dict[str, Array]) -> dict[str, Estimate]:
+            return right | {
+                name: replace(right[name], value=values[name]) for name in values if name in right
+            }
+
+        dx, shift = right["dx"].value, rstd * group.mean(g)
+        for name, wrong in {
+            "dx lacks the term mean(dy * gamma)" if self.centred else "dx has a mean term": dx
+            + (shift if self.centred else -shift),
+            "dx lacks the term xhat * mean(dy * gamma * xhat)": dx
+            + rstd * xhat * group.mean(g * xhat),
+            "dx treats the statistics as constants": rstd * g,
+            "dx lacks the factor rstd": dx / rstd,
+        }.items():
+            yield Mistake(
+                "gradient",
+                name,
+                f"Use {self.formula.split(';')[0]}.",
+                partial(giving, {"dx": wrong}),
+            )
+        if "gamma" not in tensors:
+            return
+        batch, first = self.batch(case), np.zeros_like(dy)
+        first[0] = dy[0]
+        for name, (weights, values) in {
+            "dgamma sums dy * x": (dy, tensors["x"]),
+            "the parameter gradients sum dy * gamma": (g, xhat),
+            "the parameter gradients are averaged": (dy / batch.count, xhat),
+            "the parameter gradients cover only the first sample": (first, xhat),
+        }.items():
+            sums = {"dgamma": batch.sum(weights * values), "dbeta": batch.sum(weights)}
+            fix = "Sum dy * xhat for dgamma, and dy for dbeta, over all the other axes."
+            yield Mistake("parameter-gradient", name, fix, partial(giving, sums))
 
     def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
         arithmetic, group = Arithmetic(case, STANDARD), self.group(case)

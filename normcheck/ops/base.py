@@ -1,9 +1,9 @@
 """What an op declares. Each other module of this package defines one op."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from normcheck.bounds.arithmetic import Arithmetic
@@ -33,6 +33,7 @@ class Tensor:
     only_with: str | None = None  # an output that exists only beside this input
     non_negative: bool = False
     default_fill: tuple[Literal["normal", "uniform"], float, float] = ("normal", 0.0, 1.0)
+    fault_code: str = ""  # the finding for an output that goes wrong in a way of its own
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,17 @@ class Attribute:
     choices: tuple[str, ...] = ()
     minimum: float | None = None  # for each number in the value
     inert: bool = False  # has no effect on the result
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A wrong formula that people write. Diagnosis and `audit` both try it."""
+
+    code: str
+    name: str
+    fix: str
+    compute: Callable[[], dict[str, Estimate]]  # what a kernel with this mistake would give
+    detail: str = ""  # the name again, with this case's figures
 
 
 class Op(ABC):
@@ -87,6 +99,18 @@ class Op(ABC):
 
     def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
         return {}
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterable[Mistake]:
+        """Those that are this op's own. `normcheck.mistakes` adds the ones that ops share."""
+        return ()
+
+    def with_attrs(
+        self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any
+    ) -> Callable[[], dict[str, Estimate]]:
+        """The computation of a kernel that acts on other attributes than the case's."""
+        return lambda: self.evaluate(
+            replace(case, attrs={**case.attrs, **changed}), tensors, arithmetic
+        )
 
     def decisive_attributes(self, case: Case) -> list[str]:
         """The attributes, `axes` aside, that a kernel must read to get this case right."""

@@ -1,4 +1,5 @@
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -6,7 +7,7 @@ from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.moments import Moments
 from normcheck.bounds.reduction import Reduction
 from normcheck.case import Case
-from normcheck.ops.base import Attribute, Tensors
+from normcheck.ops.base import Attribute, Mistake, Tensors
 from normcheck.ops.common import ACTIVATION, EPSILON, X, beta, channel_mean, channel_variance, gamma
 from normcheck.ops.normalization import Normalization
 
@@ -40,6 +41,22 @@ class BatchNorm(PerChannel):
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         return ()
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        x, mean, variance, batch = tensors["x"], tensors["mean"], tensors["var"], self.group(case)
+        own_mean = batch.mean(x)
+        fix = "Normalize each channel with its given mean and var."
+        for name, wrong in {
+            "the batch's own statistics replace the given ones": (
+                own_mean,
+                batch.mean((x - own_mean) ** 2),
+            ),
+            "mean and var are swapped": (variance, mean),
+        }.items():
+            changed = {**tensors, "mean": wrong[0], "var": wrong[1]}
+            yield Mistake(
+                "wrong-statistics", name, fix, partial(self.evaluate, case, changed, arithmetic)
+            )
 
 
 OP = BatchNorm()

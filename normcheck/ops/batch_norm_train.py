@@ -1,5 +1,6 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from normcheck.boxes import Shape
 from normcheck.case import Case
 from normcheck.dtypes import Array
 from normcheck.errors import CaseError
-from normcheck.ops.base import Attribute, Tensor, Tensors
+from normcheck.ops.base import Attribute, Mistake, Tensor, Tensors
 from normcheck.ops.batch_norm import PerChannel
 from normcheck.ops.common import EPSILON, X, Y, beta, channel_mean, channel_variance, gamma
 
@@ -31,10 +32,10 @@ class BatchNormTrain(PerChannel):
     )
     outputs = (
         Y,
-        Tensor("mean", "C", "statistic"),
-        Tensor("rstd", "C", "statistic"),
-        Tensor("new_running_mean", "C", "parameter"),
-        Tensor("new_running_var", "C", "parameter"),
+        Tensor("mean", "C", "statistic", fault_code="wrong-statistics"),
+        Tensor("rstd", "C", "statistic", fault_code="wrong-statistics"),
+        Tensor("new_running_mean", "C", "parameter", fault_code="running-statistics"),
+        Tensor("new_running_var", "C", "parameter", fault_code="running-statistics"),
     )
     attributes = (
         EPSILON,
@@ -77,6 +78,24 @@ class BatchNormTrain(PerChannel):
             "new_running_mean": _update(tensors["running_mean"], mean, case, arithmetic),
             "new_running_var": _update(tensors["running_var"], variance, case, arithmetic),
         }
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        changed = partial(self.with_attrs, case, tensors, arithmetic)
+        fix = "Follow the case's convention, or state yours in the spec with `{}`."
+        yield Mistake(
+            "running-statistics",
+            "momentum weighs the other term",
+            fix.format("momentum_weighs"),
+            changed(momentum=1 - case.attrs["momentum"]),
+        )
+        if self.group(case).count > 1:
+            other = "unbiased" if case.attrs["running_variance"] == "biased" else "biased"
+            yield Mistake(
+                "running-statistics",
+                f"the running variance is the {other} one",
+                fix.format("running_variance"),
+                changed(running_variance=other),
+            )
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         if attrs["momentum"] > 1:

@@ -1,5 +1,6 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,16 @@ from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Estimate
 from normcheck.boxes import Shape
 from normcheck.case import Case
+from normcheck.dtypes import Array
 from normcheck.errors import CaseError
-from normcheck.ops.base import Attribute, Tensors
-from normcheck.ops.movement import BLOCK_SHAPE, BlockMovement, margins
+from normcheck.ops.base import Attribute, Mistake, Tensors
+from normcheck.ops.movement import (
+    BATCH_FIX,
+    BLOCK_SHAPE,
+    BlockMovement,
+    margins,
+    wrong_batch_orders,
+)
 
 
 class BatchToSpace(BlockMovement):
@@ -31,6 +39,16 @@ class BatchToSpace(BlockMovement):
             y[:, :, *strides] = x[number * batch : (number + 1) * batch]
         crops = zip(case.attrs["crops"], grown, strict=True)
         return {"y": Estimate(y[:, :, *(slice(start, size - end) for (start, end), size in crops)])}
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        x, block = tensors["x"], case.attrs["block_shape"]
+
+        def reading(order: Array) -> dict[str, Estimate]:
+            return self.evaluate(case, {"x": x[order]}, arithmetic)
+
+        for name, order in wrong_batch_orders(block, len(x) // math.prod(block)).items():
+            yield Mistake("block-order", name, BATCH_FIX, partial(reading, order))
+        yield from self.margin_mistakes("crops", case, tensors, arithmetic)
 
     def output_shape(self, case: Case) -> Shape:
         batch, channels, *spatial = case.shape

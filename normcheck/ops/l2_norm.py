@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from normcheck.bounds.moments import Moments
 from normcheck.bounds.normalized import Normalized, divide
 from normcheck.case import Case
 from normcheck.dtypes import Array
-from normcheck.ops.base import Attribute
+from normcheck.ops.base import Attribute, Mistake, Tensors
 from normcheck.ops.common import AXES, X
 from normcheck.ops.normalization import OverAxes
 
@@ -46,6 +46,19 @@ class L2Norm(OverAxes):
         largest = np.where(squares + error < kept.highest, squares + error, np.inf)
         most = divisor(largest, epsilon + tiny) * (1 + slack)
         return divide(moments, (divisor(squares, epsilon), least, most), arithmetic)
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        own = case.attrs["epsilon_mode"]
+        for mode in _DIVISORS:
+            if mode != own:
+                name = f"epsilon is applied as in epsilon_mode {mode}"
+                fix = "Apply epsilon as the case's epsilon_mode says, or set that in your spec."
+                yield Mistake(
+                    "epsilon",
+                    name,
+                    fix,
+                    self.with_attrs(case, tensors, arithmetic, epsilon_mode=mode),
+                )
 
 
 OP = L2Norm()

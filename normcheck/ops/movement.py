@@ -1,12 +1,17 @@
 """What the ops that move blocks between batch and space share."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.boxes import Shape
 from normcheck.case import Case
+from normcheck.dtypes import Array
 from normcheck.errors import CaseError
-from normcheck.ops.base import REQUIRED, Attribute, Op
+from normcheck.ops.base import REQUIRED, Attribute, Mistake, Op, Tensor, Tensors
 from normcheck.ops.common import X
 
 BLOCK_SHAPE = Attribute(
@@ -16,12 +21,42 @@ BLOCK_SHAPE = Attribute(
 
 class BlockMovement(Op):
     inputs = (X,)
+    outputs = (Tensor("y", role="output", fault_code="block-order"),)
     min_rank = 3
     exact = True
 
     def independent_axes(self, case: Case) -> dict[str, int]:
         unblocked = case.layout.axes[2 + len(case.attrs["block_shape"]) :]
         return dict.fromkeys("C" + unblocked, 1)
+
+    def margin_mistakes(
+        self, key: str, case: Case, tensors: Tensors, arithmetic: Arithmetic
+    ) -> Iterator[Mistake]:
+        pairs = case.attrs[key]
+        fix = f"Each entry of {key} is [start, end] of one spatial axis, in order."
+        for name, wrong in {
+            f"start and end of the {key} are swapped": tuple(pair[::-1] for pair in pairs),
+            f"all of the {key} are put at the end": tuple((0, sum(pair)) for pair in pairs),
+            f"all of the {key} are put at the start": tuple((sum(pair), 0) for pair in pairs),
+        }.items():
+            if wrong != pairs:
+                yield Mistake(
+                    "crops", name, fix, self.with_attrs(case, tensors, arithmetic, **{key: wrong})
+                )
+
+
+BATCH_FIX = "The batch index is (block row * block width + block column) * N + n."
+
+
+def wrong_batch_orders(block: Shape, images: int) -> dict[str, Array]:
+    """For each mistake, the batch entry that it uses in place of each right one."""
+    entries = np.arange(math.prod(block) * images)
+    by_image = np.moveaxis(entries.reshape(images, *block), 0, -1)
+    by_column = entries.reshape(*block[::-1], images).transpose(*range(len(block))[::-1], -1)
+    return {
+        "the block index is the faster part of the batch": by_image.ravel(),
+        "the block's axes are swapped": by_column.ravel(),
+    }
 
 
 def margins(attrs: Mapping[str, Any], key: str, shape: Shape) -> tuple[tuple[int, int], ...]:

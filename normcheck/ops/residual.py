@@ -1,5 +1,8 @@
 """What adds a residual before a normalization."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from normcheck.bounds.arithmetic import Arithmetic
@@ -7,7 +10,7 @@ from normcheck.bounds.estimate import Estimate, Term
 from normcheck.bounds.normalized import Normalized
 from normcheck.case import Case
 from normcheck.dtypes import Array
-from normcheck.ops.base import Tensor, Tensors
+from normcheck.ops.base import Mistake, Tensor, Tensors
 from normcheck.ops.common import Y
 from normcheck.ops.normalization import OverAxes
 
@@ -15,7 +18,7 @@ RESIDUAL = Tensor("residual")
 
 
 class AfterResidual(OverAxes):
-    outputs = (Y, Tensor("residual_out"))
+    outputs = (Y, Tensor("residual_out", fault_code="residual"))
 
     def operand(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> tuple[Array, Array]:
         summed = _sum(tensors, arithmetic)
@@ -31,6 +34,24 @@ class AfterResidual(OverAxes):
     ) -> dict[str, Estimate]:
         outputs = super().finish(case, tensors, normalized, arithmetic)
         return {**outputs, "residual_out": _sum(tensors, arithmetic)}
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        x, residual = tensors["x"], tensors["residual"]
+
+        def using(normalized: Array, returned: Array) -> dict[str, Estimate]:
+            alone = {**tensors, "x": normalized, "residual": np.zeros_like(x)}
+            return {**self.evaluate(case, alone, arithmetic), "residual_out": Estimate(returned)}
+
+        fix = "Normalize x + residual, and return that sum as residual_out."
+        for name, wrong in {
+            "the sum is not written back: residual_out is the old residual": (
+                x + residual,
+                residual,
+            ),
+            "residual_out is x alone": (x + residual, x),
+            "x is normalized without the residual": (x, x + residual),
+        }.items():
+            yield Mistake("residual", name, fix, partial(using, *wrong))
 
 
 def _sum(tensors: Tensors, arithmetic: Arithmetic) -> Estimate:

@@ -1,5 +1,7 @@
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,9 +10,16 @@ from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Estimate
 from normcheck.boxes import Shape
 from normcheck.case import Case, Quantization
+from normcheck.dtypes import Array
 from normcheck.errors import CaseError
-from normcheck.ops.base import Attribute, Tensors
-from normcheck.ops.movement import BLOCK_SHAPE, BlockMovement, margins
+from normcheck.ops.base import Attribute, Mistake, Tensors
+from normcheck.ops.movement import (
+    BATCH_FIX,
+    BLOCK_SHAPE,
+    BlockMovement,
+    margins,
+    wrong_batch_orders,
+)
 
 
 class SpaceToBatch(BlockMovement):
@@ -34,6 +43,23 @@ class SpaceToBatch(BlockMovement):
             for phase in np.ndindex(*block)
         ]
         return {"y": Estimate(np.concatenate(phases))}
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        def writing(order: Array) -> dict[str, Estimate]:
+            y = self.evaluate(case, tensors, arithmetic)["y"].value
+            return {"y": Estimate(y[np.argsort(order)])}
+
+        for name, order in wrong_batch_orders(case.attrs["block_shape"], case.shape[0]).items():
+            yield Mistake("block-order", name, BATCH_FIX, partial(writing, order))
+        if _zero_code(case):
+            unscaled = replace(case, quantization={})
+            yield Mistake(
+                "quantization",
+                "the padding holds the code 0",
+                "Pad with the zero point, which stands for 0.",
+                partial(self.evaluate, unscaled, tensors, arithmetic),
+            )
+        yield from self.margin_mistakes("paddings", case, tensors, arithmetic)
 
     def output_shape(self, case: Case) -> Shape:
         batch, channels, *spatial = case.shape

@@ -1,0 +1,39 @@
+"""From failed cases to findings: `examine` gathers one case's clues, `conclude` weighs them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from normcheck.case import CaseData
+from normcheck.diagnose import fits, formulas, places, precision, symptoms
+from normcheck.diagnose.findings import conclude
+from normcheck.diagnose.sample import take_sample
+from normcheck.dtypes import Array
+from normcheck.model import Model
+from normcheck.results import CaseResult, Clue
+
+__all__ = ["conclude", "examine"]
+
+
+def examine(
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: Model
+) -> tuple[Clue, ...]:
+    if result.worst is None:
+        return symptoms.of_misfit(data.case, outputs, result.reason)
+    assert result.max_ratio is not None and result.derived_ratio is not None
+    if result.max_ratio <= 1:
+        return ()
+    if result.derived_ratio <= 1:
+        return (symptoms.NARROW_TOLERANCE,)
+    with np.errstate(all="ignore"):
+        sample = take_sample(data, outputs, result.worst)
+        if sample is None:
+            return (precision.DRIFT,)
+        rounding = precision.clues(sample, result.meets)
+        return (
+            *formulas.clues(sample),
+            *rounding,
+            *fits.clues(sample, admitted=bool(rounding)),
+            *symptoms.clues(sample, admitted=bool(rounding)),
+            *places.clues(data, outputs, result.worst.output, model),
+        )

@@ -1,0 +1,111 @@
+"""What sets the failed cases apart from the ones that pass."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+
+from normcheck.case import Case
+from normcheck.mistakes.layouts import LAYOUT_FIX
+from normcheck.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
+from normcheck.mistakes.quantization import QUANTIZATION_FIX
+from normcheck.ops import get_op
+from normcheck.results import Clue
+
+_ENOUGH_PASSES = 2
+_TAIL_FIX = "Check the code that handles what is left after the last whole vector or block."
+
+
+@dataclass(frozen=True)
+class _Trait:
+    clue: Clue
+    has: Callable[[Case], bool]
+    # A passing case counts as a control only if this is as in some failed case.
+    alike: Callable[[Case], Hashable]
+
+
+def clues(failed: Sequence[Case], passed: Sequence[Case]) -> Iterator[Clue]:
+    """A clue for each trait that all failed cases have, and that like cases pass without."""
+    seen = set()
+    for trait in _traits(failed):
+        if trait.clue.code in seen or not all(map(trait.has, failed)):
+            continue
+        settings = set(map(trait.alike, failed))
+        controls = sum(not trait.has(case) and trait.alike(case) in settings for case in passed)
+        if controls >= _ENOUGH_PASSES:
+            seen.add(trait.clue.code)
+            yield trait.clue
+
+
+def _data(case: Case) -> Hashable:
+    """Cases of one name share their recipe."""
+    return case.id.partition("[")[0], case.dtype
+
+
+def _memory(case: Case) -> Hashable:
+    return case.dtype, case.layout
+
+
+def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
+    yield _Trait(
+        Clue("activation", "only cases with an activation fail", ACTIVATION_FIX, 0.7),
+        lambda case: bool(case.attrs.get("activation")),
+        _memory,
+    )
+    yield _Trait(
+        Clue("affine", "the same cases pass without gamma and beta", AFFINE_FIX, 0.4),
+        lambda case: "gamma" in case.inputs or "beta" in case.inputs,
+        lambda case: (_data(case), case.layout, case.shape),
+    )
+    yield _Trait(
+        Clue("crops", "only cases with crops or paddings fail", "Check their offsets.", 0.8),
+        lambda case: any(map(sum, case.attrs.get("crops") or case.attrs.get("paddings") or ())),
+        _memory,
+    )
+    yield _Trait(
+        Clue("quantization", "only cases with 8-bit tensors fail", QUANTIZATION_FIX, 0.6),
+        lambda case: case.dtype.is_quantized or case.output_dtype.is_quantized,
+        lambda case: case.layout,
+    )
+    layouts = sorted({case.layout.name for case in failed})
+    yield _Trait(
+        Clue(
+            "layout",
+            f"the same cases pass in layouts other than {', '.join(layouts)}",
+            LAYOUT_FIX,
+            0.55,
+        ),
+        lambda case: case.layout.name in layouts and not case.layout.is_default,
+        lambda case: (_data(case), case.shape),
+    )
+    yield _Trait(
+        Clue("layout", "only cases with another output layout fail", LAYOUT_FIX, 0.55),
+        lambda case: case.output_layout != case.layout,
+        _memory,
+    )
+    for what, length in _LENGTHS.items():
+        yield from _tail_traits(what, length)
+
+
+def _group_length(case: Case) -> int:
+    return next((sum_.count for sum_ in get_op(case.op).reductions(case)), case.sizes["C"])
+
+
+_LENGTHS: dict[str, Callable[[Case], int]] = {
+    "a group's length": _group_length,
+    "C": lambda case: case.sizes["C"],
+    "a group's number of channels": lambda case: case.sizes["C"] // case.attrs.get("groups", 1),
+    "the size of a plane": lambda case: math.prod(case.shape[2:]),
+    "the last axis": lambda case: case.shape[-1],
+}
+
+
+def _tail_traits(what: str, length: Callable[[Case], int]) -> Iterator[_Trait]:
+    def trait(rule: str, is_awkward: Callable[[int], int]) -> _Trait:
+        clue = Clue("tail", f"the same cases pass where {what} is {rule}", _TAIL_FIX, 0.65)
+        return _Trait(
+            clue, lambda case: bool(is_awkward(length(case))), lambda c: (_data(c), c.layout)
+        )
+
+    for width in (2, 4, 8, 16, 32, 64):
+        yield trait(f"a multiple of {width}", width.__rmod__)
+    yield trait("a power of two", lambda size: size & (size - 1))

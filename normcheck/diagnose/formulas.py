@@ -1,0 +1,63 @@
+"""Try named wrong formulas against what the kernel returned."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from normcheck.bounds.estimate import Estimate
+from normcheck.diagnose.sample import Output, Sample
+from normcheck.mistakes import known_mistakes
+from normcheck.ops.base import Mistake
+from normcheck.results import Clue
+
+# A wrong formula's own roundings are known only roughly.
+_SLACK = 2.0
+
+
+def clues(sample: Sample) -> Iterator[Clue]:
+    for mistake in known_mistakes(sample.scene):
+        if explains(mistake, sample):
+            yield clue_for(mistake)
+
+
+def clue_for(mistake: Mistake, weight: float = 1.0) -> Clue:
+    return Clue(mistake.code, mistake.detail or mistake.name, mistake.fix, weight, mistake.name)
+
+
+def explains(mistake: Mistake, sample: Sample) -> bool:
+    """Whether the outputs are this formula's, to within its rounding errors."""
+    computed, scene = mistake.compute(), sample.scene
+    if any(
+        computed[name].value.shape != output.actual.shape for name, output in sample.outputs.items()
+    ):
+        return False
+    name = sample.wrong_names[0]
+    if scene.slots[name].quantization is None and not _comes_closer(
+        computed[name], sample.outputs[name]
+    ):
+        return False
+    return all(
+        _agrees(scene.stored(name, computed[name]), output, scene.slots[name].dtype.highest)
+        for name, output in sample.outputs.items()
+    )
+
+
+def _comes_closer(predicted: Estimate, output: Output) -> bool:
+    """A cheap first test, at the worst element alone."""
+    at = output.ratio.argmax()
+    value, actual = predicted.value.flat[at], output.actual.flat[at]
+    return not abs(value - actual) > abs(output.expected.flat[at] - actual) / 2
+
+
+def _agrees(predicted: Estimate, output: Output, highest: float) -> bool:
+    value, actual, error = predicted.value, output.actual, _SLACK * predicted.error
+    breaks_down = ~(np.abs(value) <= highest)
+    close = np.abs(value - actual) <= error
+    unjudged = np.isnan(output.allowed) | ~np.asarray(predicted.judged) | ~np.isfinite(error)
+    if not np.all(close | breaks_down | unjudged):
+        return False
+    # Agreement counts only where the formula is told apart from the right one.
+    told_apart = close & (np.abs(value - actual) < np.abs(output.expected - actual))
+    told_apart &= error < 4 * np.abs(output.expected - actual) + 4 * output.allowed
+    foreseen = (told_apart | (breaks_down & ~np.isfinite(actual)))[output.wrong]
+    return foreseen.size == 0 or bool(foreseen.mean() >= 0.5)

@@ -1,0 +1,73 @@
+"""Errors that a coarser arithmetic accounts for."""
+
+import numpy as np
+
+from normcheck import reference
+from normcheck.diagnose.sample import Sample
+from normcheck.dtypes import BFLOAT16, FLOAT16, DType
+from normcheck.mistakes.precision import HALF_FIX
+from normcheck.model import Model
+from normcheck.results import Clue
+
+DRIFT = Clue(
+    "low-precision",
+    "the errors are within the standard bound but beyond the tight one, as a running sum's are",
+    "Sum in several lanes, in blocks or pairwise.",
+)
+
+# The relaxation, what it suggests, the fix, and how telling it is that it is enough.
+_CAUSES = (
+    ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", 0.85),
+    (
+        "approximate-rsqrt",
+        "the scale is off as by an approximate reciprocal square root, or by one in half precision",
+        "Refine rstd to float32 accuracy, with a Newton step or two.",
+        0.55,
+    ),
+    (
+        "half-statistics",
+        "the errors are those of statistics kept in half precision",
+        HALF_FIX,
+        0.58,
+    ),
+    ("half-arithmetic", "the errors are those of arithmetic in half precision", HALF_FIX, 0.55),
+)
+# Real roundings use a small part of a long sum's worst case, but never all of it nor none.
+_TYPICAL_SHARE = (1e-3, 0.6)
+
+
+def clues(sample: Sample, meets: frozenset[str]) -> list[Clue]:
+    for dtype in (FLOAT16, BFLOAT16):
+        if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
+            message = f"the output is the right one rounded to {dtype}"
+            return [Clue("low-precision", message, "Keep values in the tensor's own dtype.")]
+    for name, message, fix, weight in _CAUSES:
+        if name in meets:
+            share = _share_of_bound(sample, Model(frozenset({name})))
+            typical = (
+                _TYPICAL_SHARE[0] < share <= (_TYPICAL_SHARE[1] if name == "half-arithmetic" else 1)
+            )
+            advice = f"{fix} If it is meant, pass --allow {name}."
+            return [Clue("low-precision", message, advice, weight if typical else 0.3)]
+    return []
+
+
+def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
+    output = sample.outputs[name]
+    if not 0 < dtype.precision < sample.scene.slots[name].dtype.precision:
+        return False
+    near = (
+        np.abs(output.actual - output.expected) <= dtype.spacing(output.expected) + output.allowed
+    )
+    on_grid = dtype.round(output.actual).astype(np.float64) == output.actual
+    return bool(np.all((near & on_grid) | ~output.wrong))
+
+
+def _share_of_bound(sample: Sample, model: Model) -> float:
+    relaxed = reference.estimates(sample.scene.case, sample.scene.tensors, model)
+    shares = []
+    for name in sample.wrong_names:
+        output = sample.outputs[name]
+        share = np.abs(output.actual - output.expected) / relaxed[name].error
+        shares.append(np.nan_to_num(share[output.wrong]).max())
+    return float(max(shares))

@@ -1,0 +1,20 @@
+"""The wrong formulas that ops share. An op's own are in its file."""
+
+from collections.abc import Iterator
+
+from normcheck.mistakes import layouts, parameters, precision, quantization, statistics, tails
+from normcheck.mistakes.scene import Scene
+from normcheck.ops.base import Mistake
+from normcheck.ops.normalization import Normalization
+
+__all__ = ["Scene", "known_mistakes"]
+
+
+def known_mistakes(scene: Scene) -> Iterator[Mistake]:
+    """Every mistake that could be made in this case, the more specific ones first."""
+    yield from layouts.mistakes(scene)
+    yield from scene.op.mistakes(scene.case, scene.tensors, scene.arithmetic)
+    yield from quantization.mistakes(scene)
+    if isinstance(scene.op, Normalization):
+        for family in (parameters, statistics, tails, precision):
+            yield from family.mistakes(scene)

@@ -1,0 +1,47 @@
+"""Right formulas in arithmetic that cannot carry them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from normcheck.dtypes import FLOAT16, FLOAT32, Array, DType
+from normcheck.mistakes.scene import Outputs, Scene
+from normcheck.ops.base import Mistake
+
+ONE_PASS_FIX = "Subtract the mean before squaring (two passes), or use Welford's update."
+HALF_FIX = "Keep sums, mean, variance and rstd in float32."
+OVERFLOW_FIX = "Convert to float32 before squaring, summing or counting."
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    if not scene.measures:
+        return
+    moments, group, dtype = scene.moments, scene.group, scene.case.dtype
+    if scene.normalization.centred:
+
+        def one_pass() -> Outputs:
+            square = _rounded(_rounded(moments.mean, FLOAT32) ** 2, FLOAT32)
+            variance = _rounded(group.mean(np.square(scene.x)), FLOAT32) - square
+            return scene.with_statistics(variance=np.maximum(variance, 0))
+
+        yield Mistake(
+            "one-pass-variance", "the variance is E[x^2] - E[x]^2", ONE_PASS_FIX, one_pass
+        )
+    if scene.normalization.centred and dtype.is_half:
+        yield Mistake(
+            "low-precision",
+            "the mean is rounded to the half type",
+            HALF_FIX,
+            lambda: scene.with_statistics(mean=_rounded(moments.mean, dtype)),
+        )
+    if dtype == FLOAT16:
+
+        def squared_in_half() -> Outputs:
+            squares = _rounded(np.square(moments.deviation), FLOAT16)
+            return scene.with_rstd(np.where(np.isinf(group.max(squares)), 0, scene.normalized.rstd))
+
+        yield Mistake("overflow", "squares overflow float16", OVERFLOW_FIX, squared_in_half)
+
+
+def _rounded(values: Array | float, dtype: DType) -> Array:
+    return dtype.round(values).astype(np.float64)

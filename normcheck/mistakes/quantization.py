@@ -1,0 +1,42 @@
+"""Mistakes with scales, zero points and the rounding to codes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from normcheck.dtypes import Array
+from normcheck.mistakes.scene import Outputs, Scene
+from normcheck.ops.base import Mistake
+
+QUANTIZATION_FIX = (
+    "Read real = scale * (code - zero_point); write round(real / scale) + zero_point, saturated."
+)
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    if scene.op.exact:
+        return
+    given = scene.op.input_slots(scene.case)["x"].quantization
+    if given and given.zero_point:
+        tensors = {**scene.tensors, "x": scene.tensors["x"] + given.scale * given.zero_point}
+        compute = partial(scene.op.evaluate, scene.case, tensors, scene.arithmetic)
+        yield Mistake("quantization", "x's zero point is ignored", QUANTIZATION_FIX, compute)
+    slot = scene.slots.get("y")
+    if slot is None or slot.quantization is None:
+        return
+    scale, zero_point, y = slot.quantization.scale, slot.quantization.zero_point, scene.right["y"]
+
+    def giving(value: Array) -> Outputs:
+        return {**scene.right, "y": replace(y, value=value)}
+
+    wrong = {"y is multiplied by its scale, not divided": y.value * scale**2}
+    if zero_point:
+        wrong["y's zero point is not added"] = y.value - scale * zero_point
+        wrong["y's zero point is subtracted"] = y.value - 2 * scale * zero_point
+    if slot.dtype.is_integer:
+        wrong["y is rounded down"] = y.value - scale / 2
+        wrong["y is rounded towards zero"] = y.value - np.sign(y.value) * scale / 2
+    for name, value in wrong.items():
+        yield Mistake("quantization", name, QUANTIZATION_FIX, partial(giving, value))
