@@ -140,7 +140,7 @@ def _last_output(process: Process) -> str:
     if summary := _SANITIZER_SUMMARY.search(text):
         text = summary[0]
     lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
-    return place + ("; last output: " + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
+    return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
 
 
 def _escaped_output(process: Process) -> str:

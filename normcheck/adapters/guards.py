@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 
 from normcheck.adapters.reply import Reply
-from normcheck.adapters.request import Request, Variant, fill_bits, poison
+from normcheck.adapters.request import Request, Variant, fill_bits
 from normcheck.boxes import BOX_ELEMENTS, split
 from normcheck.case import Slot
 from normcheck.compare import unequal_bits
@@ -14,6 +14,8 @@ from normcheck.results import Clue
 
 # Two runs of a sound kernel may differ by rounding, but not by this share of the largest output.
 _MATERIAL_SHARE = 1 / 16
+
+_SIDES = {"before": "before the start", "after": "past the end", "between": "between the rows"}
 
 SECOND_FILL = Variant(second_fill=True)
 CLEAN_PADDING = Variant(clean_padding=True)
@@ -35,7 +37,7 @@ def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
 def inspect(
     request: Request, reply: Reply, rerun: Callable[[Variant], Reply], prefilled: bool, repeat: int
 ) -> list[Clue]:
-    clues = [*_memory_clues(request, reply)]
+    clues = [*_memory_clues(reply)]
     slots = _well_formed(request, reply)
     if prefilled:
         clues += _unwritten(request, slots, reply, rerun)
@@ -43,7 +45,7 @@ def inspect(
         clues += _padding(slots, reply, rerun(CLEAN_PADDING))
     for number in range(1, repeat):
         again = rerun(Variant(repetition=number))
-        clues += _memory_clues(request, again)
+        clues += _memory_clues(again)
         if differing := [*_nondeterministic(slots, reply, again)]:
             clues += differing
             break
@@ -77,7 +79,7 @@ def _anywhere(slot: Slot, test: Callable[..., Array], *arrays: Array) -> bool:
     )
 
 
-def _memory_clues(request: Request, reply: Reply) -> Iterator[Clue]:
+def _memory_clues(reply: Reply) -> Iterator[Clue]:
     for name in reply.message.all("modified"):
         yield Clue(
             "input-modified",
@@ -85,28 +87,12 @@ def _memory_clues(request: Request, reply: Reply) -> Iterator[Clue]:
             "Leave the inputs as they are: use the output or your own memory for scratch values.",
         )
     for line in reply.message.all("overrun"):
-        name, _, rest = line.partition(" ")
-        side = "before the start" if rest.startswith("before") else "past the end"
+        name, _, side = line.partition(" ")
         yield Clue(
             "out-of-bounds",
-            f"the kernel wrote {side} of {name}",
-            "Check the loop limits, and mask the last vector or block.",
+            f"the kernel wrote {_SIDES.get(side, 'outside the memory')} of {name}",
+            "Check the loop limits and the row stride, and mask the last vector or block.",
         )
-    for name, gap in reply.gaps.items():
-        if name in request.outputs and not _gap_is_whole(request, request.outputs[name], gap):
-            yield Clue(
-                "out-of-bounds",
-                f"the kernel wrote between the rows of {name}",
-                "Step from row to row by the row stride, and stop at the end of each row.",
-            )
-
-
-def _gap_is_whole(request: Request, slot: Slot, gap: Array) -> bool:
-    if gap.dtype != slot.dtype.numpy:
-        return True
-    if _shares_input(request, slot):
-        return not unequal_bits(gap, np.full_like(gap, poison(slot.dtype))).any()
-    return bool((_bits(gap) == fill_bits(slot.dtype)).all())
 
 
 def _shares_input(request: Request, slot: Slot) -> bool:

@@ -22,7 +22,6 @@ _SPARE_FACTOR, _SPARE_BYTES = 32, 1 << 26
 class Reply:
     message: Message
     outputs: dict[str, Array] = field(default_factory=dict)
-    gaps: dict[str, Array] = field(default_factory=dict)  # what lies between an output's rows
 
     @property
     def status(self) -> str:
@@ -50,11 +49,7 @@ def read_reply(
     size = sum(line.size for line in lines)
     if size > _SPARE_BYTES and size > _SPARE_FACTOR * _output_bytes(request):
         raise WireError(f"the outputs have {size:,} bytes, far more than the case's")
-    for line in lines:
-        array = reply.outputs[line.name] = _read_tensor(stream, line)
-        if line.padded_shape != line.shape:
-            reply.outputs[line.name] = array[..., : line.shape[-1]]
-            reply.gaps[line.name] = array[..., line.shape[-1] :]
+    reply.outputs = {line.name: _read_tensor(stream, line) for line in lines}
     worker.read_end(stream)
     return reply
 
@@ -68,20 +63,18 @@ def _expect(kind: str, message: Message) -> Message:
 
 
 def _output_bytes(request: Request) -> int:
-    shapes = (slot.physical_shape for slot in request.outputs.values())
-    gap = request.case.row_padding
-    itemsize = request.case.output_dtype.itemsize
-    return itemsize * sum(math.prod(shape[:-1]) * (shape[-1] + gap) for shape in shapes)
+    slots = request.outputs.values()
+    return sum(math.prod(slot.physical_shape) * slot.dtype.itemsize for slot in slots)
 
 
 def _read_tensor(stream: IO[bytes], line: TensorLine) -> Array:
     dtype = _dtype(line.dtype)
-    if math.prod(line.padded_shape) * dtype.itemsize != line.size:
+    if math.prod(line.shape) * dtype.itemsize != line.size:
         raise WireError(f"{line.size} bytes do not fit the shape and dtype of {line.name}")
     memory = np.empty(line.size, np.uint8)
     worker.read_into(stream, memory)
     try:
-        return memory.view(dtype).reshape(line.padded_shape)
+        return memory.view(dtype).reshape(line.shape)
     except ValueError:
         raise WireError(f"the shape of {line.name} is not that of an array") from None
 

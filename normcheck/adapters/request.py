@@ -163,6 +163,8 @@ def _tensor_words(slot: Slot, gap: int) -> str:
         f"{slot.name} dtype={slot.dtype} shape={_listed(shape)} bytes={size} "
         f"layout={layout} axes={layout.axes} sizes={_listed(slot.shape)}"
     )
+    if layout.block:
+        words += f" block={layout.block}"
     if gap:
         words += f" row_stride={shape[-1] + gap}"
     if scaled := slot.quantization:

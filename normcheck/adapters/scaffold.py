@@ -74,9 +74,12 @@ def write_new_files(folder: Path, files: dict[str, bytes]) -> None:
 def installed_source() -> Source:
     """The origin of this normcheck, in a form that another machine can install."""
     try:
-        distribution = metadata.distribution("normcheck")
+        return source_of(metadata.distribution("normcheck"))
     except metadata.PackageNotFoundError:
         return Source(str(TEMPLATES.parent.parent), is_local=True)
+
+
+def source_of(distribution: metadata.Distribution) -> Source:
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     url = origin.get("url", "file:")
     if origin.get("dir_info", {}).get("editable"):

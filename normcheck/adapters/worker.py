@@ -13,6 +13,7 @@ import ctypes
 import faulthandler
 import importlib
 import inspect
+import operator
 import os
 import re
 import signal
@@ -21,7 +22,7 @@ import traceback
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -35,6 +36,7 @@ CHUNK_BYTES = 1 << 20
 _MARKER = re.compile(rb"normcheck-wire (\d{1,9}) ([a-z]+)(\r?)\n")
 _LONGEST_LINE = 1 << 16
 _MOST_LINES = 1 << 16
+_WIDEST_ELEMENT = 32
 
 
 class WireError(Exception):
@@ -123,7 +125,8 @@ def parse_tensor(line: str) -> TensorLine:
         tensor = TensorLine(name, fields["dtype"], shape, padded, int(fields["bytes"]), fields)
     except (KeyError, ValueError):
         raise WireError(f"cannot read the tensor line {line[:200]!r}") from None
-    if min((tensor.size, *shape)) < 0 or len(padded) != len(shape) or padded < shape:
+    most = reduce(operator.mul, padded, _WIDEST_ELEMENT)
+    if min((tensor.size, *shape)) < 0 or tensor.size > most or padded[-1:] < shape[-1:]:
         raise WireError(f"impossible sizes in the tensor line {line[:200]!r}")
     return tensor
 
@@ -177,23 +180,35 @@ class Buffer:
         self.stop = self.start + line.size
         self.data = memoryview(self.memory)[self.start : self.stop]
         self.checksum: int | None = None  # of an input that has to stay as it is
+        self.gaps = b""  # what lay between the rows of an output
 
     def array(self, line: TensorLine) -> Any:
         array: Any = np.ndarray(line.padded_shape, numpy_dtype(line.dtype), self.memory, self.start)
         return array if line.padded_shape == line.shape else array[..., : line.shape[-1]]
 
+    def read_gaps(self) -> bytes:
+        shape, padded_shape = self.line.shape, self.line.padded_shape
+        if shape == padded_shape:
+            return b""
+        elements = np.frombuffer(self.data, np.uint8).reshape((*padded_shape, -1))
+        return elements[..., shape[-1] :, :].tobytes()
+
     def damage(self) -> Iterator[str]:
         name = self.line.name
         if self.checksum is not None and self.checksum != zlib.crc32(self.data):
             yield f"modified {name}"
+        if self.gaps and self.gaps != self.read_gaps():
+            yield f"overrun {name} between"
         for side, start in (("before", self.start - _GUARD), ("after", self.stop)):
             if not self.memory.startswith(self.canary, start):
-                zone = self.memory[start : start + _GUARD]
-                strip = zone.lstrip if side == "before" else zone.rstrip
-                reach = len(strip(self.canary[:1]))
-                yield f"overrun {name} {side} {reach}"
-                if reach > _GUARD - _ALIGNMENT:
-                    yield "restart"
+                yield f"overrun {name} {side}"
+        # Damage to the outermost bytes may have gone on into the interpreter's own memory.
+        edge = self.canary[:_ALIGNMENT]
+        starts = (self.start - _GUARD, self.stop + _GUARD - _ALIGNMENT)
+        if not (
+            self.memory.startswith(edge, starts[0]) and self.memory.startswith(edge, starts[1])
+        ):
+            yield "restart"
 
 
 class Call:
@@ -215,12 +230,13 @@ class Call:
 
     def output_buffer(self, line: TensorLine) -> Buffer:
         if "shares" in line.fields:
-            return self.buffers[line.fields["shares"]]
-        if line.name not in self.buffers:
+            buffer = self.buffers[line.fields["shares"]]
+        else:
             buffer = self.buffers[line.name] = Buffer(line, _OUTPUT_CANARY)
             fill = line.fields["fill"]
             np.frombuffer(buffer.data, f"u{len(fill) // 2}").fill(int(fill, 16))
-        return self.buffers[line.name]
+        buffer.gaps = buffer.read_gaps()
+        return buffer
 
     def shape(self) -> dict[str, int]:
         fields = next(iter(self.inputs.values())).fields
@@ -421,14 +437,16 @@ class Worker:
     def serve_one(self, requests: IO[bytes], answers: IO[bytes]) -> bool:
         """Answer one message, and say whether more may follow."""
         message = read_head(requests)
+        kind = {"start": "hello", "case": "answer"}.get(message.kind, "bye")
         arrays: list[Any] = []
-        if message.kind == "case":
-            kind, lines = "answer", self._answer(Call(message, requests), arrays)
-        else:
-            read_end(requests)
-            kind, lines = (
-                ("hello", self._greet(message)) if message.kind == "start" else ("bye", [])
-            )
+        try:
+            if kind == "answer":
+                lines = self._answer(Call(message, requests), arrays)
+            else:
+                read_end(requests)
+                lines = self._greet(message) if kind == "hello" else []
+        except (ValueError, IndexError) as error:
+            raise WireError(f"a line makes no sense: {error}") from None
         answers.write(encode_head(kind, lines))
         for array in arrays:
             answers.writelines(chunks(array))
@@ -486,14 +504,15 @@ class Worker:
         finally:
             if self.alarm:
                 signal.alarm(0)
-        for line, array in outputs:
-            lines.append(f"output {line} bytes={array.nbytes}")
+        for name, dtype, array in outputs:
+            shape = ",".join(map(str, array.shape))
+            lines.append(f"output {name} dtype={dtype} shape={shape} bytes={array.nbytes}")
             arrays.append(array)
         for buffer in call.buffers.values():
             lines.extend(buffer.damage())
         return [*lines, "status ok"]
 
-    def _run(self, function: Function, call: Call) -> list[tuple[str, Any]]:
+    def _run(self, function: Function, call: Call) -> list[tuple[str, str, Any]]:
         tensors = TorchTensors(self.device) if function.tensors == "torch" else NumpyTensors()
         keywords = self._keywords(function, call, tensors)
         out = {}
@@ -503,19 +522,7 @@ class Worker:
             keywords["out"] = dict(out) if several else next(iter(out.values()))
         returned = {**out, **_by_name(function.function(**keywords), list(call.outputs), bool(out))}
         tensors.collect()
-        outputs = []
-        for name, value in returned.items():
-            line = call.outputs.get(name)
-            if line and line.shape != line.padded_shape and name in out:
-                # The gaps between the rows travel too, as the kernel has to leave them alone.
-                raw = np.frombuffer(call.output_buffer(line).data, np.uint8)
-                if value is out[name]:
-                    stride = f" row_stride={line.padded_shape[-1]}"
-                    outputs.append((_tensor_words(name, line.dtype, line.shape) + stride, raw))
-                    continue
-            dtype, array = _as_array(value, name)
-            outputs.append((_tensor_words(name, dtype, array.shape), array))
-        return outputs
+        return [(name, *_as_array(value, name)) for name, value in returned.items()]
 
     def _keywords(self, function: Function, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
         takes = function.takes
@@ -531,10 +538,6 @@ class Worker:
         if takes("options"):
             keywords["options"] = dict(self.options)
         return keywords
-
-
-def _tensor_words(name: str, dtype: str, shape: tuple[int, ...]) -> str:
-    return f"{name} dtype={dtype} shape={','.join(map(str, shape))}"
 
 
 def _by_name(returned: Any, names: list[str], has_out: bool) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from normcheck.cli import options
 
 if TYPE_CHECKING:
     from normcheck.case import CaseData
-    from normcheck.config import Settings
     from normcheck.jobs.selection import Selection
 
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of the bundle.")]
@@ -19,7 +18,7 @@ Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of t
 # What `verify --from` has to be told again, in order to ask the same questions.
 _REPEATED = (
     *("suite", "op", "dtype", "layout", "k", "case", "seed", "limit"),
-    *("impl_option", "device", "provider", "repeat"),
+    *("impl_option", "device", "provider", "repeat", "answers_from"),
 )
 
 
@@ -59,7 +58,8 @@ def command(
     settings = given if no_config else config.with_defaults(given)
     # The very target that `verify --from` will make, so that both ask the same questions.
     (target,) = make_targets(replace(settings, answers_from=out), ())
-    verify = shell_command([*_verify_words(given, out), *["--no-config"] * no_config])
+    repeated = config.as_words(replace(given, answers_from=out), _REPEATED)
+    verify = shell_command(["normcheck", "verify", *repeated, *["--no-config"] * no_config])
     with select(Query.of(settings)) as selection:
         cases = f"{count(len(selection.entries), 'case')} of {selection.source}"
         size = bundle.write_bundle(out, _load(selection), target, printable(cases), verify)
@@ -75,14 +75,3 @@ def _load(selection: "Selection") -> "Iterator[CaseData]":
         for entry in selection.entries:
             yield entry.load()
             advance()
-
-
-def _verify_words(given: "Settings", out: Path) -> list[str]:
-    words = ["normcheck", "verify"]
-    words += [f"./{path}" if str(path).startswith("-") else str(path) for path in given.targets]
-    for name in _REPEATED:
-        flag = "-k" if name == "k" else "--" + name.replace("_", "-")
-        setting = getattr(given, name)
-        for value in setting if isinstance(setting, tuple) else [setting]:
-            words += [] if value is None else [flag, str(value)]
-    return [*words, "--from", str(out)]

@@ -74,7 +74,7 @@ typedef struct nc_tensor {
     nc_call *nci_call;
     unsigned char *nci_memory; /* NULL if the data are another tensor's */
     size_t nci_bytes, nci_row_stride, nci_strides[5];
-    uint64_t nci_hash;
+    uint64_t nci_sealed;
     int nci_format, nci_is_output, nci_is_shared, nci_is_compact;
 } nc_tensor;
 
@@ -462,17 +462,13 @@ static inline int nci_axis(char letter) {
 /* Works out the strides. Gives 0 unless the logical sizes fit the shape in memory. */
 static inline int nci_lay_out(nc_tensor *t, const char *axes, const size_t *sizes, int count) {
     size_t logical[5] = {1, 1, 1, 1, 1}, stride = 1;
-    const char *order = t->layout;
+    const char *order = t->block ? axes : t->layout;
     int i;
     if (strlen(axes) != (size_t)count) return 0;
     for (i = 0; i < count; i++)
         if (nci_axis(axes[i]) >= 0) logical[nci_axis(axes[i])] = sizes[i];
     t->n = logical[0], t->c = logical[1], t->d = logical[2], t->h = logical[3], t->w = logical[4];
-    if (!strncmp(order, "NC", 2) && order[2] >= '1' && order[2] <= '9') {
-        t->block = strtoul(order + 2, NULL, 10);
-        t->nci_is_compact = strstr(order, "-compact") != NULL;
-        order = axes;
-    }
+    t->nci_is_compact = t->block && strstr(t->layout, "-compact");
     if (t->nci_is_compact) {
         size_t left = t->shape[t->rank - 1];
         for (i = 1; i < 5; i++) left = left % logical[i] ? 0 : left / logical[i];
@@ -566,6 +562,7 @@ static inline int nci_describe(nc_tensor *t, const char *words, const char *end)
         t->count *= t->shape[i];
     }
     if (left != t->nci_row_stride || left < t->shape[t->rank - 1]) return 0;
+    if (nci_sizes(nci_field(words, end, "block"), sizes)) t->block = sizes[0];
     i = nci_sizes(nci_field(words, end, "sizes"), sizes);
     return i && nci_lay_out(t, nci_field(words, end, "axes"), sizes, i);
 }
@@ -588,17 +585,27 @@ static inline int nci_allocate(nc_tensor *t) {
     return 1;
 }
 
-static inline uint64_t nci_hash(const nc_tensor *t) {
-    const unsigned char *data = (const unsigned char *)t->data;
-    uint64_t hash = 0, word;
+static inline uint64_t nci_hash(uint64_t hash, const unsigned char *data, size_t size) {
     size_t at;
-    for (at = 0; at < t->nci_bytes; at += 8) {
-        word = 0;
-        if (t->nci_bytes - at >= 8) memcpy(&word, data + at, 8);
-        else memcpy(&word, data + at, t->nci_bytes - at);
+    for (at = 0; at < size; at += 8) {
+        uint64_t word = 0;
+        if (size - at >= 8) memcpy(&word, data + at, 8);
+        else memcpy(&word, data + at, size - at);
         hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
         hash ^= hash >> 32;
     }
+    return hash;
+}
+
+/* A hash of what the kernel has to leave alone: an input, or the gaps between an output's rows. */
+static inline uint64_t nci_seal(const nc_tensor *t) {
+    const unsigned char *data = (const unsigned char *)t->data;
+    const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
+    uint64_t hash = 0;
+    size_t at;
+    if (!t->nci_is_output) return t->nci_is_shared ? 0 : nci_hash(0, data, t->nci_bytes);
+    for (at = 0; row < step && at < t->nci_bytes; at += step)
+        hash = nci_hash(hash, data + at + row, step - row);
     return hash;
 }
 
@@ -610,9 +617,7 @@ static inline const char *nci_read_input(FILE *in, nc_tensor *t) {
             if (getc(in) == EOF) return "they end early";
         return NULL;
     }
-    if (fread(t->data, 1, t->nci_bytes, in) != t->nci_bytes) return "they end early";
-    t->nci_hash = nci_hash(t);
-    return NULL;
+    return fread(t->data, 1, t->nci_bytes, in) == t->nci_bytes ? NULL : "they end early";
 }
 
 static inline void nci_prefill(nc_tensor *t, const char *hexadecimal) {
@@ -672,13 +677,13 @@ static inline const char *nci_read_tensors(nc_call *call, FILE *in, int *status)
 static inline void nci_write_damage(FILE *out, const nc_tensor *t) {
     const unsigned char *data = (const unsigned char *)t->data;
     int before = NCI_GUARD, after = NCI_GUARD;
+    if (nci_seal(t) != t->nci_sealed)
+        fprintf(out, t->nci_is_output ? "overrun %s between\n" : "modified %s\n", t->name);
     if (!t->nci_memory) return;
-    if (!t->nci_is_output && !t->nci_is_shared && nci_hash(t) != t->nci_hash)
-        fprintf(out, "modified %s\n", t->name);
     while (before && *(data - before) == nci_canary(t)) before--;
     while (after && data[t->nci_bytes + (size_t)after - 1] == nci_canary(t)) after--;
-    if (before) fprintf(out, "overrun %s before %d\n", t->name, before);
-    if (after) fprintf(out, "overrun %s after %d\n", t->name, after);
+    if (before) fprintf(out, "overrun %s before\n", t->name);
+    if (after) fprintf(out, "overrun %s after\n", t->name);
     if ((before > after ? before : after) > NCI_GUARD - NCI_ALIGNMENT) fputs("restart\n", out);
 }
 
@@ -689,8 +694,15 @@ static inline void nci_write_output_line(FILE *out, const nc_tensor *t) {
     fprintf(out, "output %s dtype=%s shape=", t->name, t->dtype);
     for (i = 0; i < t->rank; i++)
         fprintf(out, "%s%llu", i ? "," : "", (unsigned long long)t->shape[i]);
-    fprintf(out, " row_stride=%llu bytes=%llu\n", (unsigned long long)t->nci_row_stride,
-            (unsigned long long)t->nci_bytes);
+    fprintf(out, " bytes=%llu\n", (unsigned long long)t->count * t->itemsize);
+}
+
+static inline void nci_write_rows(FILE *out, const nc_tensor *t) {
+    const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
+    size_t at;
+    if (row == step) fwrite(t->data, 1, t->nci_bytes, out);
+    for (at = 0; row < step && at < t->nci_bytes; at += step)
+        fwrite((const unsigned char *)t->data + at, 1, row, out);
 }
 
 static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
@@ -714,17 +726,18 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
             call->nci_tensors[i].nci_memory = NULL;
         }
     for (i = 0; i < count; i++)
-        if (call->nci_tensors[i].nci_is_output)
-            fwrite(call->nci_tensors[i].data, 1, call->nci_tensors[i].nci_bytes, out);
+        if (call->nci_tensors[i].nci_is_output) nci_write_rows(out, &call->nci_tensors[i]);
 }
 
 static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
-    int status;
+    int status, i;
 #ifdef NCI_POSIX
     /* On another machine, normcheck cannot end a kernel that hangs. */
     const unsigned seconds = (unsigned)strtoul(nci_text_of(&call->nci_start, "alarm"), NULL, 10);
     if (seconds) alarm(seconds);
 #endif
+    for (i = 0; i < call->nci_count; i++)
+        call->nci_tensors[i].nci_sealed = nci_seal(&call->nci_tensors[i]);
     nci_fence_all(call, 1);
     status = kernel(call);
     nci_fence_all(call, 0);

@@ -1,0 +1,121 @@
+"""`export`, a runner on files, and `verify --from`."""
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from normcheck.adapters import Target, bundle
+from normcheck.errors import NormcheckError
+
+SPEC = """
+op: rms_norm
+shape: [3, 7]
+cases:
+  - {name: plain}
+  - {name: half, dtype: float16}
+  - {name: epsilon, attrs: {epsilon: 0.1}}
+  - {name: unwritten, output_dtype: int8}
+  - {name: lanes, layout: NC44, input_padding: poison}
+"""
+KERNELS = """
+import os, numpy as np
+def rms_norm(x, gamma):
+    if x.dtype != np.float32 or x.ndim != 2: os.abort()
+    return gamma * x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(1e-5))
+rms_norm.supports = {"dtype": ["float32"]}
+"""
+
+
+def answer(folder, *runner):
+    subprocess.run([*runner, "cases.wire", "answers.wire"], cwd=folder, check=True)
+    return folder / "answers.wire"
+
+
+def export(bench, **settings):
+    bundle.write_bundle(Path("bundle"), bench.cases(SPEC).values(), Target(**settings), "", "")
+    return bench.path / "bundle"
+
+
+@pytest.fixture
+def answers(bench, build):
+    return answer(export(bench), build("probe.c"))
+
+
+def test_python_kernels_answer_a_bundle_with_the_printed_command(folder):
+    folder.write("spec.yaml", SPEC)
+    kernels = folder.write("kernels.py", KERNELS)
+    done = folder.run("export", "spec.yaml", "--out", "to lab", "--repeat", "2", status=0)
+    command = done.stdout.splitlines()[-1].strip()
+    assert command in (folder.path / "to lab" / "README.txt").read_text()
+    answer(folder.path / "to lab", sys.executable, "worker.py", kernels)
+    report = folder.verify(*shlex.split(command)[2:], "--allow-unsupported", status=0)
+    assert [case["status"] for case in report["cases"]] == ["pass", *["unsupported"] * 4]
+    folder.write("spec.yaml", SPEC + "seed: 1")
+    assert "stale" in folder.run(*shlex.split(command)[1:], status=2).text
+
+
+def test_a_c_runner_keeps_its_guards_on_files(bench, answers):
+    outcomes = bench.run("", SPEC, answers_from=answers.parent)
+    assert [outcome.status for outcome in outcomes.values()] == ["pass"] * 3 + ["fail"] * 2
+    assert (outcomes["unwritten"].codes, outcomes["lanes"].codes) == (["unwritten"], ["padding"])
+    assert bench.implementation.versions["probe"] == "1.2"
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings", "message"),
+    [
+        (SPEC + "seed: 1", {}, "stale: spec/plain"),
+        (SPEC.replace("0.1", "0.2"), {}, "stale: spec/epsilon"),
+        (SPEC, {"options": {"tile": "8"}}, "stale"),
+        (SPEC + "  - {name: new}", {}, "no answer for spec/new"),
+        (SPEC, {"repeat": 2}, "no answer for run 2 of spec/plain"),
+    ],
+    ids=["data", "attribute", "option", "case", "repeat"],
+)
+def test_answers_to_other_questions_are_refused(bench, answers, spec, settings, message):
+    with pytest.raises(NormcheckError, match=message):
+        bench.run("", spec, answers_from=answers, **settings)
+
+
+def test_every_truncation_is_refused(answers):
+    whole = answers.read_bytes()
+    for length in range(len(whole)):
+        answers.write_bytes(whole[:length])
+        channel = bundle.BundleChannel(answers, {})
+        with pytest.raises(NormcheckError, match="truncated"):
+            channel.start()
+        channel.close(patient=False)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda path: path.unlink(), "is missing"),
+        (lambda path: path.write_bytes(path.read_bytes() * 2), "a second run"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n")), "line ends"),
+        (lambda path: path.with_name("cases.wire").replace(path), "holds no answers"),
+    ],
+)
+def test_other_files_are_refused(bench, answers, change, message):
+    change(answers)
+    with pytest.raises(NormcheckError, match=message):
+        bench.run("", SPEC, answers_from=answers.parent)
+
+
+def test_a_spelling_that_the_lone_worker_misreads_is_no_lack_of_support(bench):
+    kernels = bench.path / bench.write("kernels.py", KERNELS.replace('["float32"]', '["fp32"]'))
+    answers = answer(export(bench), sys.executable, "worker.py", kernels)
+    with pytest.raises(NormcheckError, match="write 'float32' for 'fp32'"):
+        bench.run("", SPEC, answers_from=answers)
+
+
+def test_export_replaces_only_a_bundle(bench):
+    first = (export(bench) / "cases.wire").read_bytes()
+    assert (export(bench) / "cases.wire").read_bytes() == first
+    bench.write("bundle/README.txt", "my notes")
+    with pytest.raises(NormcheckError, match="not part of a bundle"):
+        export(bench)
+    assert Path("bundle/README.txt").read_text() == "my notes"
