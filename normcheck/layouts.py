@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
@@ -43,8 +43,7 @@ class Layout:
 
     def restricted_to(self, axes: str) -> "Layout":
         """The layout of a tensor that has only some of these axes. Groups (G) stand for C."""
-        order = sorted(axes, key=self.order.replace("C", "CG").find)
-        return Layout(axes, "".join(order))
+        return _restricted(axes, self.order)
 
     def physical_shape(self, shape: Shape) -> Shape:
         if not self.block:
@@ -76,7 +75,7 @@ class Layout:
                 out[self._memory_box(box)] = values.transpose(self._to_memory)
                 continue
             for channels, stored in self._channel_blocks(out, shape, box):
-                stored[...] = values[:, channels]
+                stored[...] = values[:, channels].reshape(stored.shape)
         assert out is not None
         self.padding(out, shape)[...] = padding
         return out
@@ -90,7 +89,7 @@ class Layout:
         parts = list(self._channel_blocks(physical, shape, box))
         values = np.empty(box_shape(box), parts[0][1].dtype)
         for channels, stored in parts:
-            values[:, channels] = stored
+            values[:, channels].reshape(stored.shape)[...] = stored
         return values
 
     def padding(self, physical: Array, shape: Shape) -> Array:
@@ -128,20 +127,35 @@ class Layout:
     def _channel_blocks(
         self, physical: Sliceable, shape: Shape, box: Box
     ) -> Iterator[tuple[slice, Array]]:
-        """For each block that meets `box`: its channels within the box, and its logical view."""
+        """Runs of like blocks that meet `box`: their channels within it, and a view of them.
+
+        The view's axes are N, blocks, lanes and the spatial ones.
+        """
         batch, channels, *spatial = box
-        plane = math.prod(shape[2:])
-        for first in range(channels.start - channels.start % self.block, channels.stop, self.block):
-            start, stop = max(first, channels.start), min(first + self.block, channels.stop)
-            lanes = slice(start - first, stop - first)
+        plane, start = math.prod(shape[2:]), channels.start
+        while start < channels.stop:
+            number, lane = divmod(start, self.block)
+            count = 1 if lane else max(1, (channels.stop - start) // self.block)
+            lanes = slice(lane, min(self.block, lane + channels.stop - start))
             if self.compact:
+                first = number * self.block
                 width = min(self.block, shape[1] - first)
-                flat = physical[batch, slice(first * plane, (first + width) * plane)]
-                stored = flat.reshape(-1, *shape[2:], width)[(slice(None), *spatial, lanes)]
+                flat = physical[batch, slice(first * plane, (first + count * width) * plane)]
+                stored = flat.reshape(-1, count, *shape[2:], width)[:, :, *spatial, lanes]
             else:
-                number = first // self.block
-                stored = physical[(batch, slice(number, number + 1), *spatial, lanes)][:, 0]
-            yield slice(start - channels.start, stop - channels.start), np.moveaxis(stored, -1, 1)
+                stored = physical[batch, slice(number, number + count), *spatial, lanes]
+            stop = start + count * (lanes.stop - lane)
+            lanes_first = (0, 1, len(shape), *range(2, len(shape)))
+            yield (
+                slice(start - channels.start, stop - channels.start),
+                stored.transpose(lanes_first),
+            )
+            start = stop
+
+
+@cache
+def _restricted(axes: str, order: str) -> Layout:
+    return Layout(axes, "".join(sorted(axes, key=order.replace("C", "CG").find)))
 
 
 def _ravel(index: Shape, shape: Shape) -> int:

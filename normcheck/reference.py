@@ -1,7 +1,9 @@
 """Run an op's reference and bound over a case, box by box."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from normcheck.case import Case, CaseData, Slot
 from normcheck.dtypes import FLOAT32, FLOAT64, Array, DType
 from normcheck.model import STANDARD, Model
 from normcheck.ops import get_op
+from normcheck.threads import map_in_threads
 
 
 @dataclass(frozen=True)
@@ -135,8 +138,9 @@ def evaluate(
 def pieces(data: CaseData, model: Model = STANDARD) -> Iterator[Piece]:
     """All of a case's expected values and derived bounds, read from its file where they apply."""
     if data.stored is None or model != STANDARD:
-        for box in boxes(data.case):
-            yield from evaluate(data.case, data.inputs, box, model)
+        parts, work = boxes(data.case), partial(evaluate, data.case, data.inputs, model=model)
+        for found in map_in_threads(work, parts, math.prod(box_shape(parts[0]))):
+            yield from found
         return
     for name, expected in data.stored.expected.items():
         for box in split(expected.shape):

@@ -74,12 +74,7 @@ class Gradients:
             Term("xhat", batch.sum(dy_size * own + expansion)),
             Term("sum", self._sum_error(addends, batch)),
             Term("sum in expanded form", self._sum_error(self._dy * offset, batch)),
-            # A kernel that casts xhat before gamma also rounds it, and its product with dy, here.
-            Term(
-                "products in the storage type",
-                2 * arithmetic.storage_unit,
-                batch.sum(np.abs(addends)),
-            ),
+            Term("addends in the storage type", self._storage_error(addends, batch)),
             Term("underflow", self._underflow, batch.sum(1 + dy_size)),
         ]
         if self._dy_error is not None:
@@ -91,6 +86,23 @@ class Gradients:
         if self._dy_error is not None:
             terms.append(Term("rounding of the input", batch.sum(self._dy_error)))
         return _summed(self._dy, terms, batch, np.ones(1) / 16)
+
+    def _storage_error(self, addends: Array, batch: Reduction) -> Array:
+        """A kernel that applies gamma in a half type may round xhat, dy * xhat, or both, here.
+
+        Rounding is monotonic, so rounding the ends of xhat's range gives the ends of the sum's.
+        That follows the roundings that really occur, which cancel far below their worst case.
+        """
+        narrow = self._arithmetic.storage_type
+        if narrow is None:
+            return np.zeros(1)
+        reach = np.copysign(self._xhat_error + self._arithmetic.unit * self._size, self._dy)
+        exact, error = batch.sum(addends), np.zeros(1)
+        for xhat in (self._xhat - reach, self._xhat + reach):
+            cast = self._dy * narrow.round(xhat).astype(np.float64)
+            for rounded in (cast, narrow.round(cast), narrow.round(self._dy * xhat)):
+                error = np.maximum(error, np.abs(batch.sum(rounded.astype(np.float64)) - exact))
+        return np.asarray(np.fmin(error, 2 * narrow.roundoff * batch.sum(np.abs(addends))))
 
     def _sum_error(self, addends: Array, batch: Reduction) -> Array:
         """No partial sum exceeds the larger of the positive and the negative addends' totals."""

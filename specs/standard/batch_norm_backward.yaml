@@ -1,0 +1,90 @@
+op: batch_norm_backward
+layout: NCHW
+shape: [2, 6, 3, 5]
+inputs: {dy: {normal: [0.5, 1]}}
+matrix:
+  dtype: [float32, float16, bfloat16]
+  layout: [NCHW, NHWC, NC4HW4]
+x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
+  normal: [0, 1]
+  scale: {C: [1, 0.003, 1.5, 400, 0, 2]}
+  shift: {C: [3, 0, 300, 0, 0, -1]}
+cases:
+  # Groups that differ in mean and spread, at lengths around a vector's.
+  - name: everyday
+    inputs: {x: {normal: [0, 1], scale: {C: [1, 3, 0.5, 2]}, shift: {C: [3, -1, 0]}}}
+    matrix:
+      shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]]
+  # A spread near epsilon shows its value and its place.
+  - name: near_epsilon
+    inputs: {x: {normal: [0, 0.003], scale: {C: [1, 0.3, 3, 0.1, 10, 1]}}}
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+  # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
+  - name: offset
+    inputs: {x: {normal: [0, 1.5], shift: {C: [100, -30, 200]}}}
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+  # Zero and constant groups have no variance at all.
+  - name: flat_groups
+    shape: [2, 12, 3, 5]
+    inputs: {x: {normal: [0, 1], scale: {C: [1, 0]}, shift: {C: [0, 0, 0, 0.7, 0, 0]}}}
+  # Squares and sums beyond float16's range.
+  - name: large_values
+    inputs: {x: {normal: [100, 400], scale: {C: [1, 20]}}}
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+  # Odd lengths with a mean away from zero, and most of the variance in the last element.
+  - name: heavy_tail
+    inputs: {x: {normal: [3, 1], set: [{at: {C: 0, N: -1, H: -1, W: -1}, value: 30}]}}
+    matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]]}
+  # Data after a ReLU: half of it is zero.
+  - name: sparse
+    inputs: {x: {normal: [0, 1], clip: [0, 100]}}
+  # Long groups whose parts all differ, beyond one tile.
+  - name: ramp
+    inputs: {x: {ramp: [-1, 5]}, dy: {ramp: [-1, 3]}}
+    matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]]}
+  # A NaN or an infinity must leave the other groups right.
+  - name: non_finite
+    inputs:
+      x:
+        normal: [0, 1]
+        set: [{at: {C: 1, N: 1, H: 0, W: 1}, value: nan}, {at: {C: 4, N: 1, H: 0, W: 1}, value: inf}]
+  # Parameter gradients whose many addends share a sign stall in a narrow accumulator.
+  - name: tall_batch
+    shape: [30, 3, 10, 10]
+    inputs:
+      x: {normal: [0, 0.3], shift: {W: [2, -1, 1, -2, 3]}}
+      dy: {normal: [1, 0.3], shift: {W: [1, -1, 0.5, -1, 2]}}
+      gamma: random
+  - name: signed_parameters
+    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+  - name: identity_parameters
+    inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
+  - name: no_parameters
+    inputs: {x: *mixed, gamma: null}
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+  - name: epsilons
+    inputs: {x: {normal: [0, 1], scale: {C: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
+    matrix: {epsilon: [1e-3, 1e-6]}
+  - name: float32_parameters
+    inputs: {x: *mixed, gamma: random}
+    matrix: {dtype: [float16, bfloat16]}
+    param_dtype: float32
+  # The other ranks and layouts meet all kinds of data in one tensor.
+  - name: rank_2
+    shape: [19, 6]
+    inputs: {x: *mixed}
+    layout: NC
+  - name: rank_3
+    shape: [2, 12, 19]
+    inputs: {x: *mixed}
+    matrix: {layout: [NCW, NWC]}
+    layout: NCW
+  - name: rank_5
+    shape: [2, 12, 2, 3, 4]
+    inputs: {x: *mixed}
+    matrix: {layout: [NCDHW, NDHWC, NC16DHW16]}
+    layout: NCDHW
+  - name: blocks
+    shape: [2, 24, 3, 5]
+    inputs: {x: *mixed}
+    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}

@@ -1,0 +1,127 @@
+op: instance_norm
+layout: NCHW
+shape: [6, 5, 3, 7]
+matrix:
+  dtype: [float32, float16, bfloat16]
+  layout: [NCHW, NHWC, NC4HW4]
+  gamma+beta: [random, null]
+x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
+  normal: [0, 1]
+  scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
+  shift: {N: [3, 0, 1000, 0, 0, -1]}
+cases:
+  # Groups that differ in mean and spread, at lengths around a vector's.
+  - name: everyday
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0], C: [0, 2, -1]}}}
+    matrix:
+      shape: [[2, 1, 1, 2], [2, 3, 1, 3], [3, 8, 2, 4], [2, 9, 3, 11], [2, 19, 5, 7], [1, 33, 10, 13]]
+  # A spread near epsilon shows its value and its place.
+  - name: near_epsilon
+    inputs: {x: {normal: [0, 0.003], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
+    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
+  - name: offset
+    inputs: {x: {normal: [0, 1.5], shift: {N: [100, 1000, -1000]}}}
+    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  - name: far_offset
+    inputs: {x: {normal: [10000, 1]}}
+    dtype: float32
+  # Zero and constant groups have no variance at all.
+  - name: flat_groups
+    shape: [12, 5, 3, 7]
+    inputs:
+      x:
+        normal: [0, 1]
+        scale: {N: [1, 0]}
+        shift: {N: [0, 0, 0, 100.1, 0, 1234, 0, -777.7, 0, 0.1, 0, 0]}
+  # Squares and sums beyond float16's range.
+  - name: large_values
+    inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
+    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  - name: huge_values
+    inputs: {x: {normal: [0, 1e6]}}
+    matrix: {dtype: [float32, bfloat16]}
+  # Odd lengths with a mean away from zero, and most of the variance in the last element.
+  - name: heavy_tail
+    inputs: {x: {normal: [3, 1], set: [{at: {N: 0, H: -1, W: -1}, value: 30}]}}
+    matrix: {shape: [[2, 7, 1, 17], [2, 3, 9, 15]]}
+  # An outlier in front breaks a variance that is shifted by the first element.
+  - name: spike_first
+    shape: [2, 4, 25, 40]
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 0.5]}, set: [{at: {H: 0, W: 0}, value: 8000}]}}
+  # Data after a ReLU: half of it is zero.
+  - name: sparse
+    inputs: {x: {normal: [0, 1], clip: [0, 100]}}
+  # Long groups whose parts all differ, beyond one tile.
+  - name: ramp
+    inputs: {x: {ramp: [-1, 5]}}
+    matrix: {shape: [[2, 3, 25, 40], [1, 2, 63, 65]]}
+  # A NaN or an infinity must leave the other groups right.
+  - name: non_finite
+    inputs:
+      x:
+        normal: [0, 1]
+        set: [{at: {N: 1, C: 1, H: 0, W: 1}, value: nan}, {at: {N: 4, C: 1, H: 0, W: 1}, value: inf}]
+  # More terms than float16 can count, each of which a running float32 sum rounds the same way:
+  # --tight shows the drift.
+  - name: long_sum
+    shape: [2, 1, 250, 280]
+    inputs:
+      x:
+        choice: [-1, 0, 1]
+        scale: {N: [0.83, 1]}
+        shift: {N: [3, 7.0153]}
+        set: [{at: {N: 0, H: 0, W: 0}, value: 4104}]
+      gamma: null
+      beta: null
+  # More groups than a 16-bit grid holds. The large suite has this in other layouts.
+  - name: many_groups
+    shape: [3, 21850, 1, 2]
+    inputs: {x: {normal: [1, 1]}, gamma: null, beta: null}
+    layout: NCHW
+  - name: signed_parameters
+    inputs:
+      x: {normal: [1, 2]}
+      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
+      beta: {normal: [0, 10]}
+  - name: identity_parameters
+    inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}, beta: {constant: 0}}
+  - name: only_gamma
+    inputs: {x: *mixed, gamma: random, beta: null}
+  - name: only_beta
+    inputs: {x: *mixed, gamma: null, beta: random}
+  - name: epsilons
+    inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
+    matrix: {epsilon: [1e-3, 1e-6]}
+  - name: activation
+    inputs: {x: *mixed, gamma: random, beta: random}
+    matrix: {activation: [relu, leaky_relu, silu]}
+  - name: relu
+    inputs: {x: *mixed, gamma: null, beta: null}
+    attrs: {activation: relu}
+  - name: clamp
+    inputs: {x: *mixed, gamma: random, beta: random}
+    attrs: {activation: clamp, activation_args: [-0.25, 1.5]}
+  - name: slope
+    inputs: {x: *mixed, gamma: random, beta: random}
+    attrs: {activation: leaky_relu, activation_args: [0.2]}
+  # The other ranks and layouts meet all kinds of data in one tensor.
+  - name: rank_3
+    shape: [6, 10, 19]
+    inputs: {x: *mixed}
+    matrix: {layout: [NCW, NWC]}
+    layout: NCW
+  - name: rank_5
+    shape: [6, 10, 2, 3, 4]
+    inputs: {x: *mixed, gamma: random, beta: random}
+    matrix: {layout: [NCDHW, NDHWC, NC16DHW16]}
+    layout: NCDHW
+  - name: blocks
+    shape: [6, 22, 3, 5]
+    inputs: {x: *mixed}
+    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact], C: [6, 16, 22]}
+  - name: to_nhwc
+    shape: [6, 22, 3, 5]
+    inputs: {x: *mixed, gamma: random, beta: random}
+    matrix: {layout: [NC4HW4, NC4HW4-compact, NC8HW8-compact], C: [6, 22]}
+    output_layout: NHWC

@@ -1,0 +1,159 @@
+op: mean_stddev_norm
+layout: NCHW
+shape: [6, 19, 2, 3]
+attrs: {axes: C}
+matrix:
+  dtype: [float32, float16, bfloat16]
+  layout: [NCHW, NHWC, NC4HW4]
+x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
+  normal: [0, 1]
+  scale: {N: [1, 1e-4, 1.5, 400, 0, 2]}
+  shift: {N: [3, 0, 1000, 0, 0, -1]}
+cases:
+  # Groups that differ in mean and spread, at lengths around a vector's.
+  - &everyday
+    name: everyday
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0]}}}
+    matrix: {C: [2, 3, 8, 33, 130]}
+  - &single_element
+    name: single_element
+    shape: [6, 1, 2, 3]
+    inputs: {x: {normal: [0, 0.01]}}
+  # A spread near epsilon shows its value and its place.
+  - &near_epsilon
+    name: near_epsilon
+    inputs: {x: {normal: [0, 1e-4], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
+    matrix: {C: [19, 64]}
+  # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
+  - &offset
+    name: offset
+    inputs: {x: {normal: [0, 1.5], shift: {N: [100, 1000, -1000]}}}
+    matrix: {C: [19, 64]}
+  - &far_offset
+    name: far_offset
+    inputs: {x: {normal: [10000, 1]}}
+    dtype: float32
+  # Zero and constant groups have no variance at all.
+  - &flat_groups
+    name: flat_groups
+    shape: [12, 19, 2, 3]
+    inputs:
+      x:
+        normal: [0, 1]
+        scale: {N: [1, 0]}
+        shift: {N: [0, 0, 0, 100.1, 0, 1234, 0, -777.7, 0, 0.1, 0, 0]}
+  # Squares and sums beyond float16's range.
+  - &large_values
+    name: large_values
+    inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
+    matrix: {C: [19, 64]}
+  - &huge_values
+    name: huge_values
+    inputs: {x: {normal: [0, 1e6]}}
+    matrix: {dtype: [float32, bfloat16]}
+  # Odd lengths with a mean away from zero, and most of the variance in the last element.
+  - &heavy_tail
+    name: heavy_tail
+    inputs: {x: {normal: [3, 1], set: [{at: {N: 0, C: -1}, value: 30}]}}
+    matrix: {C: [17, 131]}
+  # An outlier in front breaks a variance that is shifted by the first element.
+  - &spike_first
+    name: spike_first
+    shape: [8, 1000, 1, 1]
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 0.5]}, set: [{at: {C: 0}, value: 8000}]}}
+  # Data after a ReLU: half of it is zero.
+  - &sparse
+    name: sparse
+    inputs: {x: {normal: [0, 1], clip: [0, 100]}}
+    matrix: {C: [19, 64]}
+  # Long groups whose parts all differ, beyond one tile.
+  - &ramp
+    name: ramp
+    inputs: {x: {ramp: [-1, 5]}}
+    matrix: {shape: [[2, 1000, 1, 1], [2, 4099, 1, 1]]}
+  # A NaN or an infinity must leave the other groups right.
+  - &non_finite
+    name: non_finite
+    inputs:
+      x: {normal: [0, 1], set: [{at: {N: 1, C: 1}, value: nan}, {at: {N: 4, C: 1}, value: inf}]}
+  - &two_valued
+    name: two_valued
+    inputs: {x: {choice: [0.1, 0.1, 0.1, 7.3]}}
+    matrix: {C: [19, 64]}
+  - &image
+    name: image
+    inputs: {x: {integers: [0, 255]}}
+    matrix: {C: [19, 64]}
+  # More terms than float16 can count, each of which a running float32 sum rounds the same way:
+  # --tight shows the drift.
+  - &long_sum
+    name: long_sum
+    shape: [2, 70000, 1, 1]
+    inputs:
+      x:
+        choice: [-1, 0, 1]
+        scale: {N: [0.83, 1]}
+        shift: {N: [3, 7.0153]}
+        set: [{at: {N: 0, C: 0}, value: 4104}]
+  # More groups than a 16-bit grid holds. The large suite has this in other layouts.
+  - name: many_groups
+    shape: [65540, 2]
+    inputs: {x: {normal: [1, 1]}}
+    layout: NC
+  - &epsilons
+    name: epsilons
+    inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
+    matrix: {epsilon: [1e-3, 1e-5]}
+  # The other ranks and layouts meet all kinds of data in one tensor.
+  - name: last_axis
+    shape: [6, 2, 3, 19]
+    inputs: {x: *mixed}
+    matrix: {W: [3, 19, 64, 131]}
+    attrs: {axes: W}
+    layout: NCHW
+  - name: several_axes
+    shape: [6, 5, 3, 7]
+    inputs: {x: *mixed}
+    matrix: {layout: [NCHW, NHWC, NC4HW4], axes: [HW, CHW, H]}
+  - name: rank_3
+    shape: [6, 3, 19]
+    inputs: {x: *mixed}
+    matrix: {W: [3, 19, 64, 131]}
+    attrs: {axes: W}
+    layout: NCW
+  - name: rank_3_channels
+    shape: [6, 19, 3]
+    inputs: {x: *mixed}
+    matrix: {layout: [NCW, NWC]}
+    layout: NCW
+  - name: rank_5
+    shape: [6, 5, 2, 3, 4]
+    inputs: {x: *mixed}
+    matrix: {layout: [NCDHW, NDHWC], axes: [C, DHW]}
+    layout: NCDHW
+  - name: blocks
+    shape: [6, 19, 2, 3]
+    inputs: {x: *mixed}
+    matrix: {layout: [NC8HW8, NC4HW4-compact]}
+  - name: rank_1
+    shape: [19]
+    inputs: {x: {normal: [3, 1]}}
+    layout: C
+  # The same as plain rows.
+  - {<<: *everyday, layout: NC, shape: [6, 19]}
+  - {<<: *single_element, layout: NC, shape: [6, 1]}
+  - {<<: *near_epsilon, layout: NC, shape: [6, 19]}
+  - {<<: *offset, layout: NC, shape: [6, 19]}
+  - {<<: *far_offset, layout: NC, shape: [6, 19]}
+  - {<<: *flat_groups, layout: NC, shape: [12, 19]}
+  - {<<: *large_values, layout: NC, shape: [6, 19]}
+  - {<<: *huge_values, layout: NC, shape: [6, 19]}
+  - {<<: *heavy_tail, layout: NC, shape: [6, 19]}
+  - {<<: *spike_first, layout: NC, shape: [8, 1000]}
+  - {<<: *sparse, layout: NC, shape: [6, 19]}
+  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *non_finite, layout: NC, shape: [6, 19]}
+  - {<<: *two_valued, layout: NC, shape: [6, 19]}
+  - {<<: *image, layout: NC, shape: [6, 19]}
+  - {<<: *long_sum, layout: NC, shape: [2, 70000]}
+  - {<<: *epsilons, layout: NC, shape: [6, 19]}

@@ -1,0 +1,39 @@
+# All sizes differ, and so do a block's sides, so that no two axes can stand in for each other.
+op: space_to_batch_nd
+layout: NCHW
+shape: [2, 3, 6, 12]
+attrs: {block_shape: [2, 3]}
+matrix:
+  dtype: [float32, float16, bfloat16, uint8]
+  layout: [NCHW, NHWC, NC4HW4]
+cases:
+  - name: blocks
+    matrix: {block_shape: [[1, 1], [2, 2], [2, 3], [3, 2], [1, 4], [3]], C: [1, 3, 8, 19]}
+  - name: single_image
+    shape: [1, 3, 4, 9]
+  - name: paddings
+    matrix:
+      paddings: [[[0, 2], [3, 0]], [[2, 0], [0, 0]], [[0, 0], [1, 2]], [[3, 1], [4, 5]], [[1, 1], [3, 3]]]
+      C: [3, 8]
+  # Moving a value must keep its bits.
+  - name: special_values
+    inputs: {x: {choice: [nan, inf, -inf, -0.0, 0, 1, -65504, 6.2e-5]}}
+    matrix: {dtype: [float32, float16, bfloat16]}
+  - name: size_limits
+    matrix: {shape: [[10924, 1, 2, 3], [1, 1, 256, 258]], layout: [NCHW, NHWC]}
+  - name: zero_point
+    dtype: int8
+    attrs: {paddings: [[0, 2], [2, 1]]}
+    quantization: {x: {scale: 0.5, zero_point: -7}}
+  - name: rank_3
+    layout: NCW
+    shape: [2, 5, 9]
+    attrs: {block_shape: [3]}
+    matrix: {layout: [NCW, NWC], paddings: [[[0, 0]], [[1, 2]]]}
+  - name: rank_5
+    layout: NCDHW
+    shape: [2, 3, 4, 5, 6]
+    attrs: {block_shape: [2, 1, 3]}
+    matrix: {layout: [NCDHW, NDHWC], paddings: [[[0, 0], [0, 0], [0, 0]], [[2, 0], [0, 1], [1, 2]]]}
+  - name: other_layouts
+    matrix: {layout: [NC8HW8, NC4HW4-compact], C: [8, 19], paddings: [[[0, 0], [0, 0]], [[0, 2], [2, 1]]]}
