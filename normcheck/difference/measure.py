@@ -38,6 +38,10 @@ def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = Non
         actual, expected, size = _in_float64(a, b)
         spacing = criterion.unit.spacing(size)
         allowed = _allowed(criterion.tolerance, size, spacing) if stored is None else stored
+        if stored is not None and np.isnan(stored).any():
+            # Equal values need no judge.
+            equal = error_ratio(actual, expected, 1.0)[0] == 0
+            allowed = np.where(equal & np.isnan(stored), 0.0, stored)
         error, ratio = error_ratio(actual, expected, allowed)
         relative, ulps = np.where(error > 0, error / size, 0.0), error / spacing
         unmatched = np.isinf(error)

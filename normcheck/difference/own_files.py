@@ -128,10 +128,11 @@ class CasePairing:
 def _trouble(a: Row, b: Row, a_returned: bool, b_returned: bool) -> Entry | None:
     if a.status == b.status == "unsupported":
         return Entry(a.id, "unsupported", _reason(b))
-    idle = [(side, row) for side, row, ok in (("A", a, a_returned), ("B", b, b_returned)) if not ok]
+    both = (("A", a, a_returned), ("B", b, b_returned))
+    idle = [(side, row) for side, row, returned in both if not returned or row.status == "error"]
     if broken := [(side, row) for side, row in idle if row.status != "unsupported"]:
         sides = " and ".join(side for side, _ in broken)
-        return Entry(a.id, "error", f"no output in {sides}: {_reason(broken[-1][1])}")
+        return Entry(a.id, "error", f"error in {sides}: {_reason(broken[-1][1])}")
     if idle:
         return Entry(a.id, "missing", f"unsupported in {idle[0][0]}: {_reason(idle[0][1])}")
     return None
@@ -159,9 +160,9 @@ def _stored(file: CaseFile, row: Row, name: str, output: Output, judged: bool) -
     element = Element(output.dtype, "number", None if not dtype or dtype.is_integer else dtype)
     if not output.axes:
         return Stored(Tensor(values, element), None, misshapen=True)
-    layout = Layout(output.axes, output.axes)
-    if file.kind == "results":
-        layout = Layout(*row.details["outputs"][name]["layout"])
+    if file.kind == "golden":
+        return Stored(Tensor(values, element, axes=output.axes), allowed, misshapen=False)
+    layout = Layout(*row.details["outputs"][name]["layout"])
     grain = tuple(layout.block if layout.block and axis == "C" else 1 for axis in layout.axes)
     return Stored(Tensor(values, element, layout, grain), allowed, misshapen=False)
 
@@ -181,9 +182,9 @@ def with_overflow_excused(pair: Pair, golden_is_b: bool) -> Pair:
     """Where verify accepts an overflow, the reference counts as what the kernel returned."""
     golden, result = (pair.b, pair.a) if golden_is_b else (pair.a, pair.b)
     dtype, shape = golden.element.precision, golden.values.shape
-    if dtype is None or not pair.allowed or golden.layout is None:
+    if dtype is None or not pair.allowed:
         return pair
-    slot = Slot(pair.name, shape, dtype, golden.layout)
+    slot = Slot(pair.name, shape, dtype, Layout(pair.axes, pair.axes))
 
     def read(box: Box) -> Array:
         expected: Array = golden.values[box]

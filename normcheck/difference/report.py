@@ -34,7 +34,7 @@ class Figures:
     elements: int = 0
     over: int = 0  # beyond the tolerance
     unmatched: int = 0  # of those, the ones that no tolerance admits, such as a NaN on one side
-    unjudged: int = 0  # their stored allowed error is NaN
+    unjudged: int = 0  # unequal, but their stored allowed error is NaN
     max_abs_error: float = 0.0
     max_rel_error: float = 0.0
     max_ulp_error: float = 0.0
@@ -46,6 +46,8 @@ class Figures:
     @property
     def smallest_tolerance(self) -> dict[str, float]:
         """For each of atol, rtol and ulp that can pass on its own, the least value that does."""
+        if self.unjudged:
+            return {}
         # A quotient is rounded, so multiplying it out again may fall just short.
         rtol = self.max_rel_error and math.nextafter(self.max_rel_error, math.inf)
         needed = {"atol": self.max_abs_error, "rtol": rtol, "ulp": self.max_ulp_error}

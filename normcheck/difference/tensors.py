@@ -32,6 +32,7 @@ class Tensor:
     grain: Shape = ()  # the logical box that is read whole for any element of it
     element_bytes: int = 8
     is_null: bool = False
+    axes: str = ""  # the letters of the logical axes, where no layout gives them
 
     @property
     def side(self) -> Side:
@@ -58,7 +59,7 @@ class Pair:
     @property
     def axes(self) -> str:
         layout = self.b.layout or self.a.layout
-        return layout.axes if layout else ""
+        return layout.axes if layout else self.b.axes or self.a.axes
 
 
 def as_stored(field: Field) -> Tensor:

@@ -31,8 +31,7 @@ def _sections(report: DiffReport) -> Iterator[str]:
     if report.changes:
         yield page.element("h2", "; ".join(title for title, _, _ in words.trends(report)))
         yield page.table(_changes(report.changes))
-    worst = [entry for entry in words.measured(report) if entry.figures and entry.figures.worst]
-    if worst:
+    if worst := words.worst_entries(report):
         yield page.element("h2", "Worst elements")
         shown = (e for n, e in enumerate(worst) if n < _ENTRIES or e.name in report.pictures)
         yield from (_article(report, entry) for entry in shown)

@@ -36,4 +36,4 @@ def draw(pair: Pair, demand: Demand) -> Picture | None:
             )
             for builder in maps:
                 builder.add(place, ratio.reshape(box_shape(part)))
-    return Picture(pair.name, most_telling(maps), histogram.build())
+    return Picture(pair.name.rpartition("/")[2], most_telling(maps), histogram.build())

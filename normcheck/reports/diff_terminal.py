@@ -47,10 +47,8 @@ def _print_figures(console: Console, report: DiffReport, verbose: bool) -> None:
         print_table(console, words.table(report, rows))
     if len(rows) < len(measured):
         print_line(console, plain(f"and {len(measured) - len(rows):,} more; -v lists all", "dim"))
-    differing = [entry for entry in measured if entry.is_difference]
-    if verbose or not differing:
-        differing = [e for e in measured if e.figures and e.figures.worst][: None if verbose else 1]
-    for entry in _titled(console, "Worst elements", "", differing, verbose):
+    worst = measured if verbose else words.worst_entries(report)
+    for entry in _titled(console, "Worst elements", "", worst, verbose):
         sides = plain(words.summary_of_sides(entry), "dim")
         if len(entry.name) + len(sides) + 4 <= console.width:
             print_line(console, "  ", plain(entry.name, "bold"), "  ", sides)

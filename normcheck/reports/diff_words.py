@@ -19,7 +19,7 @@ from normcheck.reports.table import Cell, Column, Row, Table, Tone
 from normcheck.reports.text import MISSING, amount, count, figure, pair, position, share
 
 _COUNTED: dict[Verdict, str] = {
-    "error": "without output",
+    "error": "ended in error",
     "missing": "on one side only",
     "shape": "of another shape",
     "type": "of another type",
@@ -71,6 +71,14 @@ def outcome(report: DiffReport) -> tuple[str, Tone, str]:
 def measured(report: DiffReport) -> list[Entry]:
     """The entries whose values were compared and are not simply equal."""
     return [entry for entry in report.entries if entry.figures and entry.verdict != "equal"]
+
+
+def worst_entries(report: DiffReport) -> list[Entry]:
+    """Those whose worst element is of interest: if nothing is wrong, the closest to it."""
+    entries = [entry for entry in report.entries if entry.figures and entry.figures.worst]
+    return (
+        [entry for entry in entries if entry.is_difference] if report.differences else entries[:1]
+    )
 
 
 def table(report: DiffReport, entries: Iterable[Entry]) -> Table:
@@ -175,7 +183,7 @@ def overall_tolerance(report: DiffReport) -> str:
     alone = len(measured(report)) == 1 and report.summary["differs"]
     if alone or not any(needed.values()):
         return ""
-    return f"All values pass with {tolerance_flags(needed)}."
+    return f"Smallest tolerance for the values: {tolerance_flags(needed)}"
 
 
 def groups(report: DiffReport) -> list[tuple[str, Tone, list[Group]]]:
@@ -200,7 +208,7 @@ def _notes(entry: Entry) -> Iterator[str]:
     if any(entry.figures.non_finite) and not entry.figures.unmatched:
         yield "NaN or infinity that counts as equal"
     if entry.figures.unjudged:
-        yield "some elements have no allowed error, and were not judged"
+        yield "unequal where no allowed error exists, and not judged there"
 
 
 def _grouped(entries: Iterable[Entry], texts: Callable[[Entry], Iterable[str]]) -> list[Group]:
@@ -224,7 +232,7 @@ def trends(report: DiffReport) -> list[tuple[str, Tone, list[Change]]]:
 def describe_change(change: Change) -> str:
     a, b = change.a, change.b
     parts = [f"{a.status} -> {b.status}"] if a.status != b.status else []
-    if change.by != "max_abs_error" and (a.max_ratio is not None and b.max_ratio is not None):
+    if change.by != "max_abs_error" and share(a.max_ratio) != share(b.max_ratio):
         parts.append(f"allowed error used {share(a.max_ratio)} -> {share(b.max_ratio)}")
     if a.max_abs_error is not None and b.max_abs_error is not None:
         parts.append(f"max abs {figure(a.max_abs_error)} -> {figure(b.max_abs_error)}")
