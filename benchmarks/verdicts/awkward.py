@@ -34,10 +34,14 @@ def families(length: int) -> dict[str, np.ndarray]:
     }
 
 
-def write_spec(op: str, length: int, folder: Path) -> Path | None:
-    """A spec with one reduction group of each family, unless the op sits this length out."""
-    if op in WITHOUT_ROWS or (length > LONGEST_FOR_EVERY_OP and op not in OPS_FOR_ANY_LENGTH):
-        return None
+def lengths_for(op: str, longest: int) -> list[int]:
+    if op not in OPS_FOR_ANY_LENGTH:
+        longest = 0 if op in WITHOUT_ROWS else min(longest, LONGEST_FOR_EVERY_OP)
+    return [length for length in LENGTHS if length <= longest]
+
+
+def write_spec(op: str, length: int, folder: Path) -> Path:
+    """A spec with one reduction group of each family, in the order of `families`."""
     x = np.stack(list(families(length).values())).astype(np.float32)
     attrs = {"groups": len(x)} if op.startswith("group_norm") else {}
     if op.startswith(CHANNEL_OPS):

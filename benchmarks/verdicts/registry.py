@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 F64, F32, F16, BF16 = "float64", "float32", "float16", "bfloat16"
@@ -16,17 +17,23 @@ Names = str | tuple[str, ...]
 @dataclass(frozen=True)
 class Kernel:
     op: str
-    function: Function
-    codes: tuple[str, ...]  # the findings that name its fault; none for a sound kernel
-    tight: bool
-    repeat: int
+    source: Function | Path  # a Python function, or a C file for the shipped header
+    codes: tuple[str, ...] = ()  # the findings that name its fault; none for a sound kernel
+    tight: bool = False
+    repeat: int = 1
 
     @property
     def name(self) -> str:
-        return f"{self.op}/{self.function.__name__}"
+        source = self.source
+        return f"{self.op}/{source.stem if isinstance(source, Path) else source.__name__}"
 
 
 KERNELS: dict[str, Kernel] = {}
+
+
+def add(kernel: Kernel) -> None:
+    if KERNELS.setdefault(kernel.name, kernel) is not kernel:
+        raise ValueError(f"two kernels are called {kernel.name}")
 
 
 def fault(
@@ -46,9 +53,7 @@ def fault(
             for key, names in limits.items()
             if names
         }
-        kernel = Kernel(op, function, codes, tight, repeat)
-        if KERNELS.setdefault(kernel.name, kernel) is not kernel:
-            raise ValueError(f"two kernels are called {kernel.name}")
+        add(Kernel(op, function, codes, tight, repeat))
         return function
 
     return register

@@ -57,7 +57,7 @@ def height_and_width_swapped(x, groups, layout):
 
 
 @fault("layer_norm", "layout", dtype=F32, layout="NC")
-def row_stride_ignored(x, gamma, beta):
+def row_stride_ignored(x, gamma, beta, row_padding):
     packed = as_strided(x, strides=(x.shape[1] * x.itemsize, x.itemsize))
     return ops.layer_norm(packed, gamma, beta)
 

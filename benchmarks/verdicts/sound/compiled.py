@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from ..blocks.steps import Steps, summed_by
-from ..registry import FLOATS
+from ..registry import FLOATS, Kernel, add
 from .family import family
 
 
@@ -100,3 +100,4 @@ family(
     dtype=FLOATS,
     steps=replace(moments_in("chan_in_a_tree"), invert=rsqrt_newton),
 )
+add(Kernel("group_norm", Path(__file__).with_name("c_channels_then_groups.c")))
