@@ -58,7 +58,8 @@ python_environment() {
 # cross_compile COMPILER ARGUMENT...: build a runner for AArch64, and have `verify` emulate it.
 cross_compile() {
     mkdir -p "$runtime"
-    "$@" -O2 -Wall -Wextra -static -I "$repository/normcheck/include" -o "$runtime/runner.$$" >&2
+    "$@" -O2 -Wall -Wextra -static -I "$("$normcheck" init --include-dir)" \
+        -o "$runtime/runner.$$" >&2
     mv "$runtime/runner.$$" "$runtime/runner" # another run may be using the old one
     implementation=(--impl "cmd:qemu-aarch64 $(printf %q "$runtime/runner")")
 }

@@ -23,7 +23,8 @@ public:
         if (!source) return;
         TensorShape shape;  // innermost axis first
         for (int i = 0; i < source->rank; i++) shape.set(i, source->shape[source->rank - 1 - i]);
-        TensorInfo info(shape, 1, nc_is(source, "float16", nullptr) ? DataType::F16 : DataType::F32);
+        const DataType type = nc_is(source, "float16", nullptr) ? DataType::F16 : DataType::F32;
+        TensorInfo info(shape, 1, type);
         info.set_data_layout(nc_is(source, nullptr, "NHWC") ? DataLayout::NHWC : DataLayout::NCHW);
         tensor_.allocator()->init(info);
         tensor_.allocator()->import_memory(source->data).throw_if_error();
@@ -44,7 +45,6 @@ static ActivationLayerInfo activation_of(nc_call *call) {
     nc_floats(call, "activation_args", args, 2);
     const float first = args[0], second = args[1];
     if (name == "relu") return {Function::RELU};
-    if (name == "leaky_relu") return {Function::LEAKY_RELU, first};
     // A clamp's upper limit comes first.
     return {first == 0 ? Function::BOUNDED_RELU : Function::LU_BOUNDED_RELU, second, first};
 }
@@ -60,15 +60,17 @@ static int batch_norm(nc_call *call) {
         !nc_is(nc_input(call, "mean"), input->dtype, nullptr))
         return nc_unsupported(call, "y and the parameters must be like x");
     const char *activation_name = nc_text(call, "activation");
-    if (activation_name && !strcmp(activation_name, "silu")) return nc_unsupported(call, "no silu");
+    if (activation_name && strcmp(activation_name, "relu") && strcmp(activation_name, "clamp"))
+        return nc_unsupported(call, "only relu and clamp are fused");
 
     View x(input), y(output), mean(nc_input(call, "mean")), var(nc_input(call, "var"));
     View beta(nc_input(call, "beta")), gamma(nc_input(call, "gamma"));
     const float epsilon = nc_float(call, "epsilon");
     const ActivationLayerInfo activation = activation_of(call);
 
-    const Status status = NEBatchNormalizationLayer::validate(
-        x.info(), y.info(), mean.info(), var.info(), beta.info(), gamma.info(), epsilon, activation);
+    const Status status =
+        NEBatchNormalizationLayer::validate(x.info(), y.info(), mean.info(), var.info(),
+                                            beta.info(), gamma.info(), epsilon, activation);
     if (!status) return nc_unsupported(call, "%s", status.error_description().c_str());
 
     NEBatchNormalizationLayer layer;

@@ -20,6 +20,10 @@ RUNTIME = ann.IRuntime(ann.CreationOptions())
 Quantization = dict[str, dict[str, Any]]
 
 
+def describe(options: dict[str, str]) -> dict[str, Any]:
+    return {"versions": {"pyarmnn": ann.__version__}, "device": "CpuRef"}
+
+
 def batch_to_space_nd(
     x: np.ndarray,
     block_shape: tuple[int, ...],

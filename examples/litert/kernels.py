@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 import math
+import os
+from importlib.metadata import version
+from pathlib import Path
 
 import mean_stddev_model
 import numpy as np
 
 
-def mean_stddev_norm(x: np.ndarray, epsilon: float, options: dict[str, str]) -> np.ndarray:
+def describe(options: dict[str, str]) -> dict[str, object]:
     device = options.get("device", "cpu")
     if device not in mean_stddev_model.ACCELERATORS:
         raise ValueError(f"device is {device!r}: use cpu or gpu")
+    if device == "gpu" and "VK_DRIVER_FILES" in os.environ:
+        device += f" (Vulkan driver {Path(os.environ['VK_DRIVER_FILES']).name})"
+    return {"versions": {"ai-edge-litert": version("ai-edge-litert")}, "device": device}
+
+
+def mean_stddev_norm(x: np.ndarray, epsilon: float, options: dict[str, str]) -> np.ndarray:
+    device = options.get("device", "cpu")
     half = x.dtype == np.float16
     if half and device == "cpu":
         raise NotImplementedError("float16 runs on the GPU path only")

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import mindspore_lite
 import nnacl
 import numpy as np
 
 BLOCK_WIDTHS = {"NC4HW4-compact": 4, "NC8HW8-compact": 8}
+
+
+def describe(options: dict[str, str]) -> dict[str, object]:
+    return {"versions": {"mindspore-lite": mindspore_lite.__version__}}
 
 
 def instance_norm(

@@ -1,25 +1,34 @@
 /* Instance norm and batch norm in NC4HW4 for AArch64: one NEON vector holds a block's channels. */
 #include <arm_neon.h>
+#include <stdbool.h>
 
 #include "normcheck.h"
 
-enum { LANES = 4 };
+enum { LANES = 4, LONGEST_RUN = 64 };
 
 typedef struct {
     float32x4_t mean, variance;
 } moments;
 
-/* Two passes: the sum of squares less the squared sum would cancel on data far from zero. */
-static moments plane_moments(const float *x, size_t size) {
-    const float32x4_t count = vdupq_n_f32((float)size);
-    float32x4_t sum = vdupq_n_f32(0), squares = vdupq_n_f32(0);
-    for (size_t i = 0; i < size; i++) sum = vaddq_f32(sum, vld1q_f32(x + i * LANES));
-    const float32x4_t mean = vdivq_f32(sum, count);
+/* The sum of x - center, or of its square. In halves, as a running sum drifts on large planes. */
+static float32x4_t sum(const float *x, size_t size, float32x4_t center, bool squared) {
+    const size_t half = size / 2;
+    if (size > LONGEST_RUN)
+        return vaddq_f32(sum(x, half, center, squared),
+                         sum(x + half * LANES, size - half, center, squared));
+    float32x4_t total = vdupq_n_f32(0);
     for (size_t i = 0; i < size; i++) {
-        const float32x4_t centered = vsubq_f32(vld1q_f32(x + i * LANES), mean);
-        squares = vfmaq_f32(squares, centered, centered);
+        const float32x4_t term = vsubq_f32(vld1q_f32(x + i * LANES), center);
+        total = squared ? vfmaq_f32(total, term, term) : vaddq_f32(total, term);
     }
-    return (moments){mean, vdivq_f32(squares, count)};
+    return total;
+}
+
+/* Two passes: E[x^2] - E[x]^2 would cancel on data far from zero. */
+static moments plane_moments(const float *x, size_t size) {
+    const float32x4_t count = vdupq_n_f32((float)size), zero = vdupq_n_f32(0);
+    const float32x4_t mean = vdivq_f32(sum(x, size, zero, false), count);
+    return (moments){mean, vdivq_f32(sum(x, size, mean, true), count)};
 }
 
 /* Lanes past the last channel are written as zeros, whatever the input holds there. */

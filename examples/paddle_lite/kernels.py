@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from importlib.metadata import version
+
 import numpy as np
 import one_op
+
+
+def describe(options: dict[str, str]) -> dict[str, object]:
+    return {"versions": {"paddlelite": version("paddlelite")}}
 
 
 def batch_norm(
