@@ -18,6 +18,7 @@ class Adapter:
     def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
         self._channel, self._repeat = channel, target.repeat
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
+        self._refused_ops: dict[str, Answer] = {}
         try:
             hello = channel.start()
             if hello.text("status") != "ok":
@@ -40,6 +41,8 @@ class Adapter:
             if reason := signature.refusal(case):
                 return Answer("unsupported", reason=reason)
             prefilled = "out" in signature.names
+        if case.op in self._refused_ops:
+            return self._refused_ops[case.op]
         request = Request(data)
         reply = self._channel.exchange(request, _FIRST_CALL)
         if answer := self._refusal(request, reply):
@@ -62,7 +65,11 @@ class Adapter:
                 raise NormcheckError(f"{self.implementation.name}: {error}") from None
         if reply.status != "ok":
             reason = reply.message.text("reason") or "no reason given"
-            return Answer("error" if reply.status == "error" else "unsupported", reason=reason)
+            answer = Answer("error" if reply.status == "error" else "unsupported", reason=reason)
+            # Having looked at nothing but the op, it would say the same to the op's other cases.
+            if answer.status == "unsupported" and "fetched" in reply.message.lines and not fetched:
+                self._refused_ops[request.op.name] = answer
+            return answer
         return fetches.unfetched(request, fetched) if "fetched" in reply.message.lines else None
 
     def _rerun(self, request: Request, variant: Variant) -> Reply:

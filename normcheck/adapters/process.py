@@ -1,6 +1,7 @@
 """A child process that can be talked to with a deadline, and that never outlives normcheck."""
 
 import contextlib
+import fcntl
 import io
 import math
 import os
@@ -16,6 +17,7 @@ from typing import IO, Any, cast
 _WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU TSTP; read _; kill -s KILL 0")
 _TICK_MS = 100
 _PIPE_BYTES = 1 << 16
+_WIDE_PIPE_BYTES = 1 << 20  # a large tensor then takes fewer switches between the processes
 _KEPT_BYTES = 1 << 14
 _GRACE_SECONDS = 2.0
 
@@ -41,6 +43,9 @@ class Process(io.RawIOBase):
         self._pipes = cast(list[IO[bytes]], [self._child.stdin, self._child.stdout])
         self._pipes.append(cast(IO[bytes], self._child.stderr))
         self._input, self._output, self._errors = (pipe.fileno() for pipe in self._pipes)
+        with contextlib.suppress(AttributeError, OSError):  # Linux only, and subject to a quota
+            for descriptor in (self._input, self._output):
+                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
         os.set_blocking(self._input, False)
         os.set_blocking(self._errors, False)
         self._reading, self._writing = select.poll(), select.poll()
@@ -55,19 +60,12 @@ class Process(io.RawIOBase):
         self.deadline = time.monotonic() + seconds if seconds else math.inf
 
     def send(self, chunks: Iterable[Any]) -> None:
-        """Write the chunks, small ones together. Time spent making them is not the child's."""
-        pending: list[Any] = []
-        size = 0
+        """Write the chunks. The time spent making them does not count against the child."""
         paused = time.monotonic()
         for chunk in chunks:
-            pending.append(chunk)
-            size += len(chunk)
-            if size >= _PIPE_BYTES:
-                self.deadline += time.monotonic() - paused
-                self._write(b"".join(pending[:-1]))
-                self._write(chunk)
-                pending, size, paused = [], 0, time.monotonic()
-        self._write(b"".join(pending))
+            self.deadline += time.monotonic() - paused
+            self._write(chunk)
+            paused = time.monotonic()
 
     def _write(self, data: Any) -> None:
         view = memoryview(data)

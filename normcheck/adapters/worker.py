@@ -13,6 +13,7 @@ import ctypes
 import faulthandler
 import importlib
 import inspect
+import io
 import operator
 import os
 import re
@@ -35,7 +36,7 @@ END = b"end\n"
 CHUNK_BYTES = 1 << 20
 _MARKER = re.compile(rb"normcheck-wire (\d{1,9}) ([a-z]+)(\r?)\n")
 _LONGEST_LINE = 1 << 16
-_MOST_LINES = 1 << 16
+_LONGEST_HEAD = 1 << 20
 _WIDEST_ELEMENT = 32
 
 
@@ -71,28 +72,51 @@ def encode_head(kind: str, lines: Iterable[str]) -> bytes:
 
 def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Message:
     """The next message, up to its tensors. What comes before it goes to `noise`."""
-    while True:
-        line = stream.readline(_LONGEST_LINE)
-        if not line:
-            raise EOFError
-        marker = _MARKER.fullmatch(line) if line != b"\n" else None
+    # A head that has come whole, as most do, is cut out of the buffer in one go.
+    ahead = stream.peek(1) if isinstance(stream, io.BufferedReader) else b""
+    marker, stop = _MARKER.match(ahead, 1), ahead.find(b"\n\n", 0, _LONGEST_LINE)
+    if marker and ahead[:1] == b"\n" and stop >= marker.end():
+        _check_marker(marker)
+        text = stream.read(stop + 2)[marker.end() : stop]
+    else:
+        marker = _find_marker(stream, noise)
+        _check_marker(marker)
+        text = _read_lines(stream)
+    lines: dict[str, list[str]] = {}
+    for line in text.decode("utf-8", "replace").split("\n"):
+        key, _space, rest = line.partition(" ")
+        if key in lines:
+            lines[key].append(rest)
+        else:
+            lines[key] = [rest]
+    return Message(marker[2].decode(), lines)
+
+
+def _find_marker(stream: IO[bytes], noise: Callable[[bytes], object]) -> re.Match[bytes]:
+    for line in iter(lambda: stream.readline(_LONGEST_LINE), b""):
+        marker = _MARKER.fullmatch(line)
         if marker:
-            break
+            return marker
         noise(line)
+    raise EOFError
+
+
+def _check_marker(marker: re.Match[bytes]) -> None:
     if marker[3]:
         raise WireError("a terminal rewrites its line ends; use `ssh -T` or `adb shell -T`")
     if int(marker[1]) != WIRE_VERSION:
         raise WireError(f"it is wire format {int(marker[1])}, and this side reads {WIRE_VERSION}")
-    lines: dict[str, list[str]] = {}
-    for _ in range(_MOST_LINES):
-        line = stream.readline(_LONGEST_LINE)
-        if line == b"\n":
-            return Message(marker[2].decode(), lines)
+
+
+def _read_lines(stream: IO[bytes]) -> bytes:
+    text = bytearray()
+    for line in iter(lambda: stream.readline(_LONGEST_LINE), b"\n"):
+        text += line
+        if len(line) == _LONGEST_LINE or len(text) > _LONGEST_HEAD:
+            raise WireError("a line, or the head of a message, is too long")
         if line[-1:] != b"\n":
-            raise EOFError if len(line) < _LONGEST_LINE else WireError("a line is too long")
-        key, _space, rest = line[:-1].decode("utf-8", "replace").partition(" ")
-        lines.setdefault(key, []).append(rest)
-    raise WireError("a message has too many lines")
+            raise EOFError
+    return bytes(text[:-1])
 
 
 def read_into(stream: Any, memory: Any) -> None:
@@ -119,8 +143,8 @@ class TensorLine(NamedTuple):
 def parse_tensor(line: str) -> TensorLine:
     name, *words = line.split(" ")
     try:
-        fields = dict(word.split("=", 1) for word in words)
-        shape = tuple(int(size) for size in fields["shape"].split(",") if size)
+        fields = dict([word.split("=", 1) for word in words])
+        shape = tuple(map(int, fields["shape"].split(","))) if fields["shape"] else ()
         padded = (*shape[:-1], int(fields["row_stride"])) if "row_stride" in fields else shape
         tensor = TensorLine(name, fields["dtype"], shape, padded, int(fields["bytes"]), fields)
     except (KeyError, ValueError):
@@ -193,22 +217,22 @@ class Buffer:
         elements = np.frombuffer(self.data, np.uint8).reshape((*padded_shape, -1))
         return elements[..., shape[-1] :, :].tobytes()
 
-    def damage(self) -> Iterator[str]:
-        name = self.line.name
+    def damage(self) -> list[str]:
+        """The lines of an answer that report what the kernel should not have written."""
+        name, holds, canary = self.line.name, self.memory.startswith, self.canary
+        lines = []
         if self.checksum is not None and self.checksum != zlib.crc32(self.data):
-            yield f"modified {name}"
+            lines.append(f"modified {name}")
         if self.gaps and self.gaps != self.read_gaps():
-            yield f"overrun {name} between"
-        for side, start in (("before", self.start - _GUARD), ("after", self.stop)):
-            if not self.memory.startswith(self.canary, start):
-                yield f"overrun {name} {side}"
-        # Damage to the outermost bytes may have gone on into the interpreter's own memory.
-        edge = self.canary[:_ALIGNMENT]
-        starts = (self.start - _GUARD, self.stop + _GUARD - _ALIGNMENT)
-        if not (
-            self.memory.startswith(edge, starts[0]) and self.memory.startswith(edge, starts[1])
-        ):
-            yield "restart"
+            lines.append(f"overrun {name} between")
+        # What reaches a canary's far edge may have gone on into the interpreter's own memory.
+        if not holds(canary, self.start - _GUARD):
+            lines.append(f"overrun {name} before")
+            lines += ["restart"] * (not holds(canary[:_ALIGNMENT], self.start - _GUARD))
+        if not holds(canary, self.stop):
+            lines.append(f"overrun {name} after")
+            lines += ["restart"] * (not holds(canary[:_ALIGNMENT], self.stop + _GUARD - _ALIGNMENT))
+        return lines
 
 
 class Call:
@@ -545,6 +569,8 @@ def _by_name(returned: Any, names: list[str], has_out: bool) -> dict[str, Any]:
         raise BadReturn("None: return the output, or name `out` and write into it")
     if isinstance(returned, tuple):
         raise BadReturn(f"a tuple: return one array, or a dict with the keys {', '.join(names)}")
+    if isinstance(returned, np.ndarray):
+        return {names[0]: returned}
     named = returned if isinstance(returned, Mapping) else {names[0]: returned}
     return {support_word(name): value for name, value in named.items() if value is not None}
 

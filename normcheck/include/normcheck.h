@@ -240,7 +240,7 @@ typedef struct nci_head {
 struct nc_call {
     nci_head nci_start, nci_case;
     nc_tensor nci_tensors[NCI_MAX_TENSORS];
-    int nci_count, nci_stride_read;
+    int nci_count, nci_gaps_unseen;
     char nci_reason[1024], nci_fetched[1024], nci_compared[1024];
 };
 
@@ -350,7 +350,11 @@ static inline const char *nci_text_of(const nci_head *head, const char *key) {
 }
 
 static inline const char *nc_op(nc_call *call) { return nci_text_of(&call->nci_case, "op"); }
-static inline const char *nc_case_id(nc_call *call) { return nci_text_of(&call->nci_case, "id"); }
+
+static inline const char *nc_case_id(nc_call *call) {
+    nci_note(call->nci_fetched, "", "id");
+    return nci_text_of(&call->nci_case, "id");
+}
 
 static inline int nci_equal(nc_call *call, const char *what, const char *is, const char *wanted) {
     if (!wanted || !strcmp(is, wanted)) return 1;
@@ -434,8 +438,8 @@ static inline const char *nc_option(nc_call *call, const char *key) {
 /* ---- Layouts ------------------------------------------------------------------------------ */
 
 static inline size_t nc_row_stride(const nc_tensor *tensor) {
-    /* Written only when it matters, and once, as a kernel's threads may all come here. */
-    if (!tensor->nci_call->nci_stride_read) tensor->nci_call->nci_stride_read = 1;
+    /* Written only where there are gaps, and once, as a kernel's threads may all come here. */
+    if (tensor->nci_call->nci_gaps_unseen) tensor->nci_call->nci_gaps_unseen = 0;
     return tensor->nci_row_stride;
 }
 
@@ -643,8 +647,10 @@ static inline const char *nci_add_tensor(nc_call *call, FILE *in, char *words, c
     t->nci_call = call;
     t->nci_is_output = is_output;
     if (!nci_describe(t, words, end)) return "a tensor's sizes do not agree";
-    if (t->nci_format == NCI_FORMATS)
+    if (t->nci_format == NCI_FORMATS) {
+        nci_note(call->nci_fetched, "", t->name); /* so that only this case is refused */
         *status = nc_unsupported(call, "this normcheck.h does not know %s", t->dtype);
+    }
     shares = nci_field(words, end, "shares");
     if (is_output && *shares && *status == NC_OK) {
         shared = nci_find(call, shares, 0);
@@ -711,7 +717,7 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
     fprintf(out, "\nnormcheck-wire %d answer\nstatus %s\n", NC_WIRE_VERSION,
             status == NC_OK ? "ok" : status == NC_UNSUPPORTED ? "unsupported" : "error");
     nci_write_line(out, "token", nci_text_of(&call->nci_case, "token"));
-    nci_write_line(out, "id", nc_case_id(call));
+    nci_write_line(out, "id", nci_text_of(&call->nci_case, "id"));
     nci_write_line(out, "reason", call->nci_reason);
     nci_write_line(out, "fetched", call->nci_fetched);
     nci_write_line(out, "compared", call->nci_compared);
@@ -730,6 +736,8 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
 }
 
 static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
+    const char *gap = nci_named(&call->nci_case, "attr", "row_padding", ' ');
+    const int has_gaps = gap && strcmp(gap, "int 0");
     int status, i;
 #ifdef NCI_POSIX
     /* On another machine, normcheck cannot end a kernel that hangs. */
@@ -738,13 +746,14 @@ static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
 #endif
     for (i = 0; i < call->nci_count; i++)
         call->nci_tensors[i].nci_sealed = nci_seal(&call->nci_tensors[i]);
+    call->nci_gaps_unseen = has_gaps;
     nci_fence_all(call, 1);
     status = kernel(call);
     nci_fence_all(call, 0);
 #ifdef NCI_POSIX
     if (seconds) alarm(0);
 #endif
-    if (call->nci_stride_read) nci_note(call->nci_fetched, "", "row_padding");
+    if (has_gaps && !call->nci_gaps_unseen) nci_note(call->nci_fetched, "", "row_padding");
     if (status != NC_OK && status != NC_UNSUPPORTED && !call->nci_reason[0])
         return nc_error(call, "the kernel returned %d, not NC_OK", status);
     return status;
@@ -753,15 +762,11 @@ static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
 static inline const char *nci_serve_case(nc_call *call, FILE *in, FILE *out, nc_kernel kernel) {
     int status = NC_OK, i;
     const char *problem;
-    call->nci_count = call->nci_stride_read = 0;
+    call->nci_count = 0;
     call->nci_reason[0] = call->nci_fetched[0] = call->nci_compared[0] = '\0';
     problem = nci_read_tensors(call, in, &status);
-    if (!problem) {
-        /* Without gaps there is nothing to note, and so nothing for threads to race over. */
-        const char *gap = nci_named(&call->nci_case, "attr", "row_padding", ' ');
-        call->nci_stride_read = !gap || !strcmp(gap, "int 0");
-        nci_write_answer(call, out, status == NC_OK ? nci_call_kernel(call, kernel) : status);
-    }
+    if (!problem && status == NC_OK) status = nci_call_kernel(call, kernel);
+    if (!problem) nci_write_answer(call, out, status);
     for (i = 0; i < call->nci_count; i++) free(call->nci_tensors[i].nci_memory);
     return problem;
 }

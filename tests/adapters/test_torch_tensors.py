@@ -8,7 +8,7 @@ KERNELS = """
     import torch
 
     def rms_norm(x, gamma, epsilon, options, output_dtype, out, row_padding):
-        assert x.device == out.device == gamma.device == torch.device(options["device"])
+        assert x.untyped_storage().resizable() == (options["device"] != "cpu"), "copied or not"
         gamma = gamma.float().requires_grad_()
         y = torch.nn.functional.rms_norm(x.float(), x.shape[-1:], gamma, epsilon)
         y = y.to(getattr(torch, output_dtype))
@@ -24,7 +24,9 @@ KERNELS = """
 """
 
 
-def test_tensors_go_to_torch_and_come_back_under_guard(bench):
+# torch copies a tensor on its way to "cpu:0", so that takes the path of an accelerator.
+@pytest.mark.parametrize("device", ["cpu", "cpu:0"])
+def test_tensors_go_to_torch_and_come_back_under_guard(bench, device):
     spec = """
         op: rms_norm
         shape: [3, 8]
@@ -36,7 +38,7 @@ def test_tensors_go_to_torch_and_come_back_under_guard(bench):
           - {name: input-modified, shape: [3, 10]}
           - {name: out-of-bounds, shape: [3, 11]}
     """
-    for name, outcome in bench.python(KERNELS, spec, options={"device": "cpu"}).items():
+    for name, outcome in bench.python(KERNELS, spec, options={"device": device}).items():
         if name.startswith("sound"):
             assert (outcome.status, outcome.codes) == ("pass", []), (name, outcome.reason)
         else:
