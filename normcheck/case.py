@@ -58,6 +58,9 @@ class Case:
     row_padding: int = 0  # unused elements after each innermost row of x and y
     in_place: bool = False  # the first output shares x's memory
 
+    def __hash__(self) -> int:
+        return hash((self.id, self.shape))
+
     @cached_property
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.layout.axes, self.shape, strict=True))

@@ -36,7 +36,7 @@ def judge(data: CaseData, outputs: Mapping[str, Array], model: Model = STANDARD)
         error, ratio = measure(actual, piece, slot, op.exact)
         if case.tolerance:
             derived_ratio = max(derived_ratio, float(ratio.max()))
-            piece = _under_tolerance(piece, slot, data)
+            piece = under_tolerance(piece, slot, data)
             error, ratio = measure(actual, piece, slot)
         tally.add(piece, slot, actual, error, ratio)
         conclusiveness.add(piece)
@@ -70,7 +70,7 @@ def criteria(data: CaseData, model: Model = STANDARD) -> Iterator[Piece]:
     """The expected values and allowed errors that decide the verdict."""
     slots = get_op(data.case.op).output_slots(data.case)
     for piece in reference.pieces(data, model):
-        yield _under_tolerance(piece, slots[piece.output], data) if data.case.tolerance else piece
+        yield under_tolerance(piece, slots[piece.output], data) if data.case.tolerance else piece
 
 
 def actual_values(outputs: Mapping[str, Array], slot: Slot, piece: Piece) -> Array:
@@ -168,7 +168,7 @@ def _worst(piece: Piece, slot: Slot, actual: Array, error: Array, ratio: Array) 
     )
 
 
-def _under_tolerance(piece: Piece, slot: Slot, data: CaseData) -> Piece:
+def under_tolerance(piece: Piece, slot: Slot, data: CaseData) -> Piece:
     assert data.case.tolerance is not None
     literal = data.literals.get(piece.output)
     expected = piece.expected if literal is None else literal[piece.box]

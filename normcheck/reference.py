@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Estimate
 from normcheck.bounds.output import count_informative, second_order_margin, stored
-from normcheck.boxes import Box, Sliceable, box_shape, split
+from normcheck.boxes import BOX_ELEMENTS, Box, Sliceable, box_shape, split
 from normcheck.case import Case, CaseData, Slot
 from normcheck.dtypes import FLOAT32, FLOAT64, Array, DType
 from normcheck.model import STANDARD, Model
@@ -50,8 +50,30 @@ def allowed_dtype(slot: Slot) -> DType:
 
 def boxes(case: Case) -> list[Box]:
     """Boxes of x that can be worked on apart."""
+    return list(split(case.shape, _granules(case)))
+
+
+def box_around(case: Case, index: Mapping[str, int], limit: int = BOX_ELEMENTS) -> Box:
+    """The box of x, of about `limit` elements, that decides the output element at `index`."""
+    steps = box_shape(next(split(case.shape, _granules(case), limit)))
+    box = []
+    for (letter, size), step in zip(case.sizes.items(), steps, strict=True):
+        start = index.get(letter, 0) // step * step if step < size else 0
+        box.append(slice(start, min(start + step, size)))
+    return tuple(box)
+
+
+def cut_down(case: Case, box: Box) -> Case:
+    """The case whose x is one box of this case's."""
+    shape, attrs = box_shape(box), dict(case.attrs)
+    if "groups" in attrs:
+        attrs["groups"] = attrs["groups"] * shape[1] // case.shape[1]
+    return case if shape == case.shape else replace(case, shape=shape, attrs=attrs)
+
+
+def _granules(case: Case) -> list[int]:
     steps = get_op(case.op).independent_axes(case)
-    return list(split(case.shape, [steps.get(letter, size) for letter, size in case.sizes.items()]))
+    return [steps.get(letter, size) for letter, size in case.sizes.items()]
 
 
 def slot_box(case: Case, slot: Slot, box: Box) -> Box:

@@ -8,7 +8,12 @@ from pathlib import Path
 
 from normcheck.errors import NormcheckError, suggest
 
-SUITES = ("upstream", "standard", "large", "guards")
+SUITES = {
+    "upstream": "the five upstream tests, with their own tolerances",
+    "standard": "every kind of fault, for every op",
+    "large": "real model shapes, and size limits",
+    "guards": "in-place runs, poisoned padding and padded rows, for kernels that promise them",
+}
 SPEC_SUFFIXES = (".yaml", ".yml")
 
 

@@ -4,12 +4,13 @@ import importlib
 import inspect
 import sys
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from normcheck.cli.failures import exit_on_failure, prepare_streams
+from normcheck.cli.failures import exit_on_failure, prepare_streams, unwind_on_signals
 from normcheck.version import __version__
 
 # In the order of the help.
@@ -21,7 +22,9 @@ COMMANDS: tuple[str, ...] = (
     "export",
     "schema",
     "show",
-    # one name a line
+    "explain",
+    "audit",
+    "list",
 )
 
 HELP = """Check normalization kernels against golden tensors, with a derived bound for each element.
@@ -70,6 +73,10 @@ def _keep_examples(text: str) -> str:
     return "\n\n".join(f"\b\n{part}" if "\n " in f"\n{part}" else part for part in paragraphs)
 
 
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{name}")
+
+
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         cls=_Group,
@@ -81,7 +88,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(help=_keep_examples(HELP))(_global_options)
     for name in names:
-        command = importlib.import_module(f"{__name__}.{name}").command
+        command = _module(name).command
         summary = inspect.cleandoc(command.__doc__).split("\n\n")[0]
         app.command(name, help=_keep_examples(command.__doc__), short_help=summary)(command)
     return app
@@ -89,7 +96,12 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
 
 def main() -> None:
     prepare_streams()
+    unwind_on_signals()
     with exit_on_failure():
         named = [name for name in COMMANDS if sys.argv[1:2] == [name]]
+        for name in named:
+            # A command may start loading what it needs while typer reads the command line.
+            if warm_up := getattr(_module(name), "warm_up", None):
+                warm_up(sys.argv[2:])
         app = build_app(named or COMMANDS)
     app(prog_name="normcheck")

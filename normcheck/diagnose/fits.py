@@ -158,8 +158,9 @@ def _statistics_clue(sample: Sample, line: Line, weight: float) -> Clue:
     rstd, mean = scene.normalized.rstd, scene.moments.mean
     implied_mean = _worst_group(sample, mean - line.intercept / (line.slope * rstd))
     implied_rstd = _worst_group(sample, line.slope * rstd)
+    right = f"{_worst_group(sample, mean):.4g} and {_worst_group(sample, rstd):.4g}"
     message = (
-        f"groups are normalized with other statistics, such as mean {implied_mean:.4g} and rstd "
-        f"{implied_rstd:.4g} for {_worst_group(sample, mean):.4g} and {_worst_group(sample, rstd):.4g}"
+        "groups are normalized with other statistics, such as mean "
+        f"{implied_mean:.4g} and rstd {implied_rstd:.4g} in place of {right}"
     )
     return Clue("wrong-statistics", message, _STATISTICS_FIX, weight, "other statistics")

@@ -80,4 +80,5 @@ def _describe(wrong: Array, slot: Slot) -> str:
         elif positions[-1] - positions[0] + 1 < size:
             confined.append(f"{letter}={positions[0]}..{positions[-1]}")
     where = f"only at {', '.join(confined)}" if confined else "spread over the tensor"
-    return f"no known cause fits; in one case {wrong.sum()} of {wrong.size} elements of {slot.name} are wrong, {where}"
+    share = f"{wrong.sum()} of {wrong.size} elements of {slot.name}"
+    return f"no known cause fits; in one case {share} are wrong, {where}"

@@ -1,6 +1,6 @@
 """One case's inputs, and the ways to recompute it with one step changed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -40,7 +40,7 @@ class Scene:
         return Arithmetic(self.case, STANDARD)
 
     @cached_property
-    def slots(self) -> dict[str, Slot]:
+    def slots(self) -> Mapping[str, Slot]:
         return self.op.output_slots(self.case)
 
     @cached_property

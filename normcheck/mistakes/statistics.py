@@ -49,6 +49,7 @@ def _epsilon(scene: Scene) -> Iterator[Mistake]:
         wrong["epsilon is a floor for the variance, not added to it"] = lambda: scene.with_rstd(
             np.maximum(variance, epsilon) ** -0.5
         )
+    if not has_modes and scene.measures:
         wrong["epsilon is added before the sum is divided by n"] = partial(
             scene.with_epsilon, epsilon / scene.group.count
         )

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from normcheck.bounds.arithmetic import Arithmetic
@@ -130,14 +131,23 @@ class Op(ABC):
         """Whether the result depends on the scales and zero points."""
         return any(value != Quantization() for value in case.quantization.values())
 
-    def input_slots(self, case: Case) -> dict[str, Slot]:
-        present = (tensor for tensor in self.inputs if tensor.name in case.inputs)
-        return {t.name: _slot(t, case, case.shape, case.layout) for t in present}
+    def input_slots(self, case: Case) -> Mapping[str, Slot]:
+        return _slots(self, case)[0]
 
-    def output_slots(self, case: Case) -> dict[str, Slot]:
-        shape = self.output_shape(case)
-        present = (t for t in self.outputs if t.only_with is None or t.only_with in case.inputs)
-        return {t.name: _slot(t, case, shape, case.output_layout) for t in present}
+    def output_slots(self, case: Case) -> Mapping[str, Slot]:
+        return _slots(self, case)[1]
+
+
+@lru_cache(maxsize=64)
+def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
+    """Every step of a case asks for these, so they are remembered."""
+    inputs = (t for t in op.inputs if t.name in case.inputs)
+    outputs = (t for t in op.outputs if t.only_with is None or t.only_with in case.inputs)
+    shape = op.output_shape(case)
+    return (
+        {t.name: _slot(t, case, case.shape, case.layout) for t in inputs},
+        {t.name: _slot(t, case, shape, case.output_layout) for t in outputs},
+    )
 
 
 def _slot(tensor: Tensor, case: Case, shape: Shape, layout: Layout) -> Slot:

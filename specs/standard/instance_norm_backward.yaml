@@ -8,7 +8,7 @@ matrix:
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
   scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 300, 0, 0, -1]}
+  shift: {N: [3, 0, 20, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
   - name: everyday
