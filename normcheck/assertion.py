@@ -53,7 +53,9 @@ def assert_correct(
     definition = get_op(op)
     model = parse_model([allow] if isinstance(allow, str) else allow, tight)
     arrays, attrs = _sort_arguments(definition, arguments)
-    memory = parse_layout(layout, None if shape else arrays["x"].ndim) if layout else None
+    memory = parse_layout(layout) if layout else None
+    if layout and memory and not memory.block:
+        memory = parse_layout(layout, arrays["x"].ndim)  # channels_last depends on the rank
     case = _make_case(
         definition,
         arrays,

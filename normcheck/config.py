@@ -56,8 +56,6 @@ class Settings:
 
 _FOR_ONE_RUN = ("shard", "answers_from", "write_known_failures", "config")
 _TYPES = {field.name: field.type for field in fields(Settings) if field.name not in _FOR_ONE_RUN}
-# These describe the configured implementation, and would be wrong for another.
-_OF_THE_IMPL = ("impl_option", "device", "provider", "python", "known_failures")
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
 
 
@@ -69,19 +67,17 @@ def from_flags(flags: Mapping[str, Any]) -> Settings:
     return Settings(**given)
 
 
-def with_defaults(settings: Settings, folder: Path | None = None) -> Settings:
-    """Fill in what the flags leave unset, from the nearest file in or above `folder`."""
-    path, table = _find(folder or Path.cwd())
+def with_defaults(settings: Settings) -> Settings:
+    """Fill in what the flags leave unset, from the nearest file in or above this folder."""
+    path, table = _find(Path.cwd())
     if path is None:
         return settings
-    path = Path(os.path.relpath(path))
     defaults = dict(_read_key(path, key, value) for key, value in table.items())
     if settings.targets or settings.suite:
         defaults.pop("targets", None)
         defaults.pop("suite", None)
-    if _names_another_impl(settings, defaults.get("impl", ())):
-        for name in ("impl", *_OF_THE_IMPL):
-            defaults.pop(name, None)
+    for name in _misfits(settings, defaults.get("impl", ())):
+        defaults.pop(name, None)
     # Of several values for one key, the last counts.
     joined = {n: defaults.pop(n, ()) + getattr(settings, n) for n in ("impl_option", "limit")}
     blank = Settings()
@@ -110,15 +106,17 @@ def impl_file(impl: str) -> str | None:
     return named[1] if named else None
 
 
-def _names_another_impl(settings: Settings, configured: tuple[str, ...]) -> bool:
-    if settings.answers_from and not settings.impl:
-        return False
+def _misfits(settings: Settings, configured: tuple[str, ...]) -> tuple[str, ...]:
+    """The keys that describe the configured implementation, where the flags name another."""
+    how_it_runs = ("impl", "device", "provider", "python", "in_process")
     known = {os.path.normpath(impl) for impl in configured}
-    return bool(known) and any(os.path.normpath(impl) not in known for impl in settings.impl)
+    if known and any(os.path.normpath(impl) not in known for impl in settings.impl):
+        return (*how_it_runs, "impl_option", "known_failures")
+    return how_it_runs if settings.answers_from else ()
 
 
 def _find(start: Path) -> tuple[Path | None, dict[str, Any]]:
-    for folder in (start, *start.parents):
+    for folder in (Path(os.path.relpath(above)) for above in (start, *start.parents)):
         if (own := folder / "normcheck.toml").is_file():
             document = read_toml(own)
             return own, _tool_table(own, document) or document

@@ -8,5 +8,6 @@ from normcheck.results import CaseResult
 
 def explain_failure(result: CaseResult) -> str:
     lines = [result.status, *describe(result)]
-    lines += [f"{found.code}: {found.message} Fix: {found.fix}" for found in findings([result])]
+    for finding in findings([result]):
+        lines += [f"{finding.code}: {finding.message}", f"Fix: {finding.fix}"]
     return "\n  ".join(map(printable, lines))

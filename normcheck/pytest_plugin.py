@@ -5,6 +5,7 @@ import pytest
 _FLAGS = {
     "target": "a golden file, a spec or a folder of either",
     "suite": "a shipped suite: upstream, standard or large",
+    "k": "only ids that contain this; * is the only wildcard",
     "impl": "the implementation, as for `normcheck verify --impl`",
     "impl-option": "KEY=VALUE for the implementation",
 }
@@ -19,7 +20,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
     for name, text in _FLAGS.items():
         flag = f"--normcheck-{name}"
-        group.addoption(flag, action="append", metavar=name.upper(), help=f"{text} (repeats)")
+        group.addoption(flag, action="append", metavar="VALUE", help=f"{text} (repeats)")
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -89,6 +89,7 @@ def command(
     flags = dict(locals())
     from normcheck import config
     from normcheck.jobs.verify import prepare
+    from normcheck.store.atomic import OverlapError
 
     settings = config.from_flags(flags)
     if not no_config:
@@ -97,6 +98,8 @@ def command(
         with prepare(settings) as run:
             reports = _verify(run)
             ids = [entry.id for entry in run.selection.available]
+    except OverlapError:
+        raise
     except NormcheckError as error:
         with suppress(NormcheckError):
             _write_refusal(settings, str(error))

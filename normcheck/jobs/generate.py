@@ -17,7 +17,6 @@ from normcheck.jobs.entries import hash_tensors, own_inputs
 from normcheck.jobs.parallel import Work, count_cores, count_processes, form_team
 from normcheck.jobs.selection import GOLDEN_SUFFIXES, SPECS, target_files
 from normcheck.limits import Limits
-from normcheck.model import STANDARD
 from normcheck.ops import get_op
 from normcheck.reference import Piece
 from normcheck.spec import CasePlan, Spec, load_spec
@@ -133,7 +132,7 @@ def _is_large(plan: CasePlan) -> bool:
 def _compute(plans: Sequence[CasePlan]) -> list[_Computed]:
     """All of each small case. A large one is computed as it is written."""
     loaded = [None if _is_large(plan) else plan.data() for plan in plans]
-    return [data and (data, list(reference.pieces(data, STANDARD))) for data in loaded]
+    return [(data, list(reference.pieces(data))) if data else None for data in loaded]
 
 
 def _start_computing() -> AbstractContextManager[Work[CasePlan, _Computed]]:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from normcheck.adapters import Target
+from normcheck.adapters import BUILT_IN, Target
 from normcheck.config import Settings, impl_file
 from normcheck.errors import NormcheckError
 from normcheck.jobs.entries import Entry
@@ -28,16 +28,17 @@ def make_targets(settings: Settings, entries: Sequence[Entry]) -> list[Target]:
         raise NormcheckError(f"no implementation is named. {_HOW_TO_NAME}")
     names = ("python", "in_process", "timeout", "repeat", "answers_from")
     given: dict[str, Any] = {n: v for n in names if (v := getattr(settings, n)) is not None}
-    impls = settings.impl or (OWN_KERNELS,)
-    if settings.answers_from is not None:
-        impls = ("",)
+    if settings.impl and settings.answers_from:
+        raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
+    impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
     return [Target(impl, _options(settings), **given) for impl in dict.fromkeys(impls)]
 
 
 def runs_anywhere(target: Target) -> bool:
-    """Whether several copies may run unasked: not on one board, one GPU or under a debugger."""
+    """Whether several copies may run unasked: not on one board or GPU, nor of a large library."""
     on_a_device = "provider" in target.options or target.options.get("device", "cpu") != "cpu"
-    return not (target.impl.startswith("cmd:") or on_a_device)
+    is_library = target.impl in BUILT_IN and target.impl != OWN_KERNELS
+    return not (target.impl.startswith("cmd:") or on_a_device or is_library)
 
 
 def source_files(settings: Settings) -> list[Path]:

@@ -186,9 +186,11 @@ class _Loader:
         self.selection.available += entries
 
     def _is_twin(self, path: Path) -> bool:
-        """Whether this file and the earlier one of its stem are a spec and its golden file."""
-        earlier = self.stems.get(path.stem.casefold(), path)
-        return _is_hdf5(earlier) != _is_hdf5(path)
+        """Whether the earlier file of this stem is the same, or its spec or its golden file."""
+        earlier = self.stems.get(path.stem.casefold())
+        return earlier is not None and (
+            earlier.samefile(path) or _is_hdf5(earlier) != _is_hdf5(path)
+        )
 
 
 def _is_hdf5(path: Path) -> bool:
@@ -198,6 +200,15 @@ def _is_hdf5(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         return file.read(4) == b"\x89HDF"
+
+
+def _idle_filters(chosen: Sequence[Entry], filters: dict[str, Sequence[str]]) -> Iterator[str]:
+    """Beside a value that selects cases, a mistyped one would go unnoticed."""
+    for flag, values in filters.items():
+        for value in values if len(values) > 1 and flag != "--op" else ():
+            alone = ([value] if other == flag else [] for other in filters)
+            if not filter_entries(chosen, *alone):
+                yield f"{flag} {value} selects no case."
 
 
 def _narrow(selection: Selection, query: Query) -> None:
@@ -217,6 +228,7 @@ def _narrow(selection: Selection, query: Query) -> None:
             f"{selection.source} fits. Loosen the filters; ids look like {example}."
         )
     selection.entries = chosen
+    selection.notes += _idle_filters(chosen, filters)
     if query.shard is not None:
         selection.entries = take_shard(chosen, query.shard)
         selection.source += f", shard {query.shard}"

@@ -10,6 +10,10 @@ from pathlib import Path
 from normcheck.errors import NormcheckError
 
 
+class OverlapError(NormcheckError):
+    """An output that would overwrite an input, or another output."""
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """An empty file beside `path`, which takes its place if the block ends well."""
@@ -68,7 +72,7 @@ def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) ->
     for flag, path in files.items():
         identity = _identity(path)
         if identity in taken:
-            raise NormcheckError(
+            raise OverlapError(
                 f"{flag}: {path} is also {taken[identity]}, and would be overwritten. "
                 "Choose another output file."
             )

@@ -18,7 +18,10 @@ from normcheck.errors import NormcheckError
 HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
 
 # Each can be raised through the environment variable of its name.
-LIMITS = {"NORMCHECK_MAX_UNWRITTEN_BYTES": 1 << 30, "NORMCHECK_MAX_HDF5_PATHS": 1_000_000}
+_UNWRITTEN_BYTES = "NORMCHECK_MAX_UNWRITTEN_BYTES"
+_REPEATED_PATHS = "NORMCHECK_MAX_REPEATED_PATHS"
+_LIMITS = {_UNWRITTEN_BYTES: 1 << 30, _REPEATED_PATHS: 5_000}
+_FREE_REPEATS = 10  # of each link: a few aliases for a large group are no explosion
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_SOFT_LINKS = 16  # as in HDF5 itself
@@ -56,10 +59,13 @@ def open_hdf5(path: Path) -> Any:
         raise _why_not_open(path, start, _cause(error)) from error
 
 
-def check_dataset(path: Path, name: str, dataset: Any) -> None:
-    """Refuse a dataset (h5py's `DatasetID`) whose values are not all to be had from this file."""
+def check_dataset(path: Path, name: str, dataset: Any, unwritten: int = 0) -> int:
+    """Refuse a dataset (h5py's `DatasetID`) whose values are not all to be had from this file.
+
+    Returns `unwritten` plus the bytes that it declares and that were never written.
+    """
     if dataset.get_offset() is not None and dataset.get_storage_size():
-        return  # contiguous, written and in this file
+        return unwritten  # contiguous, written and in this file
     properties = dataset.get_create_plist()
     if properties.get_layout() == h5d.VIRTUAL:
         raise _elsewhere(path, name, "a virtual dataset")
@@ -73,7 +79,7 @@ def check_dataset(path: Path, name: str, dataset: Any) -> None:
                 "which is missing here. Set HDF5_PLUGIN_PATH to a folder that has it, or rewrite "
                 "the file with `h5repack -f NONE` where it is installed."
             )
-    _check_declared_size(path, name, dataset, properties)
+    return _count_unwritten(path, name, dataset, properties, unwritten)
 
 
 def check_link(path: Path, name: str, kind: int) -> None:
@@ -88,7 +94,8 @@ def walk(path: Path, file: Any, skip: Callable[[str], bool] = lambda _: False) -
     Soft links count as what they point to. Nothing is opened at or below a path to `skip`.
     """
     datasets = {}
-    paths_left = _limit("NORMCHECK_MAX_HDF5_PATHS")
+    seen: set[Any] = set()
+    repeats_left, unwritten = _limit(_REPEATED_PATHS), 0
     with reading(path):
         pending: list[tuple[str, Any, tuple[Any, ...]]] = [("", h5g.open(file.id, b"/"), ())]
     while pending:
@@ -97,8 +104,10 @@ def walk(path: Path, file: Any, skip: Callable[[str], bool] = lambda _: False) -
             if group in ancestors:
                 raise _cycle(path, prefix)
             links = _link_names(group)
-        if (paths_left := paths_left - len(links)) < 0:
-            raise _over_limit(path, "it has too many paths", "NORMCHECK_MAX_HDF5_PATHS")
+            repeats_left += len(links) * (-1 if group in seen else _FREE_REPEATS)
+            seen.add(group)
+        if repeats_left < 0:
+            raise _over_limit(path, "its links lead to the same groups too often", _REPEATED_PATHS)
         for link in links:
             name = f"{prefix}/{_text(link)}"
             if skip(name):
@@ -108,7 +117,7 @@ def walk(path: Path, file: Any, skip: Callable[[str], bool] = lambda _: False) -
                 if isinstance(found, h5g.GroupID):
                     pending.append((name, found, (*ancestors, group)))
                 elif isinstance(found, h5d.DatasetID):
-                    check_dataset(path, name, found)
+                    unwritten = check_dataset(path, name, found, unwritten)
                     datasets[name] = found
     return dict(sorted(datasets.items()))
 
@@ -144,23 +153,23 @@ def _link_names(group: Any) -> list[bytes]:
     return names
 
 
-def _check_declared_size(path: Path, name: str, dataset: Any, properties: Any) -> None:
+def _count_unwritten(path: Path, name: str, dataset: Any, properties: Any, others: int) -> int:
     itemsize = dataset.get_type().get_size()
-    declared = math.prod(dataset.shape or ()) * itemsize
-    limit = _limit("NORMCHECK_MAX_UNWRITTEN_BYTES")
-    if declared <= limit:
-        return
-    written = dataset.get_storage_size()
-    if properties.get_layout() == h5d.CHUNKED:
+    declared: int = math.prod(dataset.shape or ()) * itemsize
+    written: int = dataset.get_storage_size()
+    if properties.get_layout() == h5d.CHUNKED and written < declared:
         written = dataset.get_num_chunks() * math.prod(properties.get_chunk()) * itemsize
-    if declared - written > limit:
+    unwritten = others + max(0, declared - written)
+    if unwritten > _limit(_UNWRITTEN_BYTES):
         cause = f"'{name}' declares {declared:,} bytes, of which {written:,} were written"
-        raise _over_limit(path, cause, "NORMCHECK_MAX_UNWRITTEN_BYTES")
+        cause += f", and other datasets leave {others:,} unwritten" * bool(others)
+        raise _over_limit(path, cause, _UNWRITTEN_BYTES)
+    return unwritten
 
 
 def _limit(name: str) -> int:
     try:
-        return int(float(os.environ.get(name) or LIMITS[name]))
+        return int(float(os.environ.get(name) or _LIMITS[name]))
     except (ValueError, OverflowError):
         raise NormcheckError(f"{name} must be a number, not '{os.environ[name]}'.") from None
 

@@ -124,6 +124,8 @@ def _create(path: Path) -> Any:
     # With either buffer, a full disk shows only on closing a dataset, and crashes the process.
     access.set_sieve_buf_size(0)
     access.set_cache(0, 0, 0, 1.0)
+    # Space that is reserved and left unused has no checksum.
+    access.set_meta_block_size(0)
     creation = h5p.create(h5p.FILE_CREATE)
     creation.set_obj_track_times(False)
     return h5f.create(os.fsencode(path), h5f.ACC_TRUNC, fcpl=creation, fapl=access)

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+
+def run_pytest(*arguments):
+    """The finished process, with each test's outcome by name."""
+    command = [sys.executable, "-m", "pytest", "-p", "no:hypothesispytest", "--junitxml=out.xml"]
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True)
+    tests = ElementTree.parse("out.xml").iter("testcase")
+    done.outcomes = {test.get("name"): test[0].tag if len(test) else "passed" for test in tests}
+    return done
+
+
+def test_each_case_is_a_test_under_xdist(project):
+    project.write("test_own.py", "def test_own(): pass")
+    project.write("normcheck.toml", 'impl = "kernels.py:wrong_tail"\nknown-failures = "known.toml"')
+    project.write("known.toml", '"*float16,C=9]" = "ticket 7"')
+    done = run_pytest(
+        "-n", "2", "--normcheck-target=specs", "--normcheck-k=C=4", "--normcheck-k=C=9"
+    )
+    assert done.returncode == 1
+    assert done.outcomes == {
+        "test_own": "passed",
+        "rms/rms_norm[dtype=float32,C=4]": "passed",
+        "rms/rms_norm[dtype=float32,C=9]": "failure",
+        "rms/rms_norm[dtype=float16,C=4]": "passed",
+        "rms/rms_norm[dtype=float16,C=9]": "skipped",
+        "enough was checked": "passed",
+    }
+    assert "1 xfailed" in done.stdout and "expected" in done.stdout
+
+
+def test_skipping_every_case_is_no_success(project):
+    project.write("normcheck.toml", 'targets = "specs"\nallow-unsupported = true')
+    done = run_pytest("--normcheck-impl=kernels.py:nothing")
+    assert list(done.outcomes.values()) == ["skipped"] * 6 + ["failure"]
+    assert "No case passed" in done.stdout
+
+
+def test_an_own_case_that_is_unsupported_fails(project):
+    done = run_pytest("--normcheck-target=specs", "--normcheck-impl=kernels.py:no_half")
+    assert list(done.outcomes.values()) == ["passed"] * 3 + ["failure"] * 3 + ["passed"]
+
+
+def test_wrong_use_is_an_error_with_its_message(project):
+    project.write("test_own.py", "def test_own(): pass")
+    done = run_pytest("--normcheck")
+    assert done.returncode == 2 and "no golden file for specs/rms.yaml" in done.stdout
+
+
+def test_unused_it_imports_nothing_heavy(project):
+    project.write(
+        "test_own.py",
+        """
+        import sys
+        def test_modules():
+            assert "normcheck.pytest_plugin" in sys.modules
+            assert not {"numpy", "h5py", "yaml", "rich", "typer"} & set(sys.modules)
+        """,
+    )
+    assert run_pytest().outcomes == {"test_modules": "passed"}

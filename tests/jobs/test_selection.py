@@ -1,0 +1,170 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import normcheck
+from normcheck import NormcheckError
+from normcheck.jobs.filters import Pattern
+from normcheck.jobs.selection import Query, select
+
+
+def ids(*targets, **query):
+    with select(Query(targets, **query)) as selection:
+        return [entry.id for entry in selection.entries]
+
+
+def labels(*targets, **query):
+    return [id.partition("[")[2].rstrip("]") for id in ids(*targets, **query)]
+
+
+def test_values_of_one_filter_add_up_and_filters_narrow(project):
+    assert labels("specs", dtypes=["half"], patterns=["C=4", "C=9"]) == [
+        "dtype=float16,C=4",
+        "dtype=float16,C=9",
+    ]
+    assert labels("specs", ops=["RMSNorm"], patterns=["[dtype=*32,C=8]"]) == ["dtype=float32,C=8"]
+    assert labels("specs", ids=["rms/rms_norm[dtype=float32,C=4]"]) == ["dtype=float32,C=4"]
+
+
+def test_a_value_that_selects_nothing_is_pointed_out(project):
+    with select(Query(["specs"], patterns=["C=4", "C=5"], dtypes=["f32", "f16"])) as selection:
+        assert selection.notes == ["-k C=5 selects no case."]
+
+
+def test_a_layout_is_found_by_any_spelling(project):
+    project.write(
+        "ranks.yaml",
+        """
+        op: instance_norm
+        cases:
+          - {name: a, shape: [1, 2, 3, 4], matrix: {layout: [NCHW, NHWC, NC8HW8]}}
+          - {name: b, shape: [1, 2, 3], matrix: {layout: [NCW, NWC]}}
+        """,
+    )
+    assert labels("ranks.yaml", layouts=["channels_last"]) == ["layout=NHWC", "layout=NWC"]
+    assert labels("ranks.yaml", layouts=["nChw8c"]) == ["layout=NC8HW8"]
+
+
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ({"patterns": ["C=?"]}, "no case is selected by -k C=?"),
+        ({"patterns": ["C=[48]"]}, "no case is selected"),
+        ({"ids": ["rms/rms_norm"]}, "no case is selected"),
+        ({"ops": ["rms_nrom"]}, "Did you mean 'rms_norm'?"),
+        ({"dtypes": ["flaot32"]}, "Did you mean 'float32'?"),
+        ({"layouts": ["NHCC"]}, "unknown layout"),
+        ({"suites": ["standart"]}, "Did you mean 'standard'?"),
+        ({"shard": "0/2"}, "I from 1 to N"),
+        ({"shard": "3/2"}, "I from 1 to N"),
+        ({"shard": "7/7"}, "is empty"),
+        ({"limits": ["cases=5"]}, "--limit cases=6"),
+    ],
+)
+def test_wrong_queries(project, query, message):
+    with pytest.raises(NormcheckError) as caught:
+        ids("specs", **query)
+    assert message in str(caught.value)
+
+
+@given(st.text("ab*", max_size=7), st.text("ab", max_size=9))
+def test_patterns_agree_with_fnmatch(pattern, text):
+    from fnmatch import fnmatchcase
+
+    assert Pattern.parse(pattern).matches(text) == fnmatchcase(text, pattern)
+
+
+def test_shards_hold_each_case_once_in_order(project):
+    everything = ids("specs")
+    shards = [ids("specs", shard=f"{number}/4") for number in (1, 2, 3, 4)]
+    assert sorted(id for shard in shards for id in shard) == sorted(everything)
+    assert sorted(map(len, shards)) == [1, 1, 2, 2]
+    assert all(shard == sorted(shard, key=everything.index) for shard in shards)
+
+
+def test_folders_are_not_searched_below_their_top(project):
+    project.write("specs/deeper/other.yaml", "op: l2_norm\nshape: [3]")
+    assert len(ids("specs")) == 6
+    with pytest.raises(NormcheckError, match="holds no golden file"):
+        ids(".")
+    with pytest.raises(NormcheckError, match="Did you mean 'specs'"):
+        ids("spces")
+
+
+def test_a_case_is_taken_once_however_it_is_named(project):
+    normcheck.generate()
+    assert ids("specs", "specs/rms.yaml", "golden", "./golden/rms.h5") == ids("specs")
+    assert ids("specs", "golden", seed=1) == ids("specs")
+
+
+def test_two_specs_with_one_stem(project):
+    project.write("other/rms.yml", "op: l2_norm\nshape: [3]")
+    for job in (ids, normcheck.generate):
+        with pytest.raises(NormcheckError, match="same stem"):
+            job("specs", "other")
+    assert not Path("golden").exists()
+
+
+def test_without_own_cases_it_is_the_standard_suite(folder, monkeypatch):
+    monkeypatch.chdir(folder.path)
+    with select(Query(ops=["lrn"])) as selection:
+        assert selection.source == "suite standard"
+        assert all(entry.shipped for entry in selection.entries)
+
+
+def test_a_changed_spec_makes_its_golden_file_stale(project):
+    normcheck.generate()
+    spec = Path("specs/rms.yaml")
+    spec.write_bytes(spec.read_bytes().replace(b"\n", b"\r\n"))
+    assert len(ids()) == 6
+    spec.write_text(spec.read_text() + "seed: 1\n")
+    for targets in ([], ["golden"], ["golden/rms.h5"]):
+        with pytest.raises(NormcheckError, match=r"rms.h5 is stale: specs/rms.yaml has changed"):
+            ids(*targets)
+    spec.unlink()
+    assert len(ids()) == 6
+
+
+def test_staleness_moves_with_the_checkout(project, monkeypatch):
+    project.write("old/specs/data.yaml", "op: l2_norm\nshape: [2]\ninputs: {x: {file: x.npy}}")
+    np.save("old/specs/x.npy", np.float32([3, 4]))
+    normcheck.generate("old/specs", out="old/golden")
+    Path("old").rename("new")
+    monkeypatch.chdir("new/golden")
+    assert ids(".") == ["data/l2_norm"]
+    np.save("../specs/x.npy", np.float32([3, 5]))
+    with pytest.raises(NormcheckError, match=r"stale: \.\./specs/x\.npy"):
+        ids(".")
+
+
+def test_a_bare_run_wants_a_golden_file_for_each_spec(project):
+    with pytest.raises(NormcheckError, match=r"no golden file for specs/rms\.yaml"):
+        ids()
+    normcheck.generate()
+    project.write("specs/new.yaml", "op: l2_norm\nshape: [3]")
+    with pytest.raises(NormcheckError, match=r"no golden file for specs/new\.yaml"):
+        ids()
+    assert len(ids("golden")) == 6
+
+
+def test_a_bare_run_compares_a_golden_file_from_elsewhere_with_its_namesake(project):
+    project.write("elsewhere/rms.yaml", "op: l2_norm\nshape: [3]")
+    normcheck.generate("elsewhere")
+    with pytest.raises(NormcheckError, match=r"stale: specs/rms\.yaml"):
+        ids()
+
+
+def test_a_seed_needs_the_spec(project):
+    def x(*targets, seed):
+        with select(Query(targets, seed=seed)) as selection:
+            return selection.entries[0].load().inputs["x"].tolist()
+
+    normcheck.generate()
+    assert x("golden", seed=None) == x("specs", seed=0) != x("specs", seed=1) == x("golden", seed=1)
+    shutil.rmtree("specs")
+    with pytest.raises(NormcheckError, match="--seed needs the spec"):
+        x("golden", seed=1)
