@@ -41,7 +41,9 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         if tensor.name in case.inputs and not tensor.offered:
             yield Need((tensor.name,), "which these cases have")
     has_axes = "axes" in case.attrs
-    if case.layout.block or not (has_axes or case.layout.is_default):
+    if case.layout.block:
+        yield Need(("layout",), "so it gets no blocked one")
+    elif not (has_axes or case.layout.is_default):
         yield Need(("layout",), "so it gets only the default one")
     if has_axes and case.layout.block:
         yield Need(("axis_names",), "which says what is reduced in a blocked layout")

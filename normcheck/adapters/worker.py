@@ -345,7 +345,8 @@ def describe_error(error: BaseException) -> str:
     ]
     own = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    return text[:2000] + place
+    first, line_end, rest = text[:2000].partition("\n")
+    return first + place + line_end + rest
 
 
 # Kernels.

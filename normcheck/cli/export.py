@@ -1,7 +1,6 @@
 """normcheck export"""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -54,11 +53,11 @@ def command(
     from normcheck.jobs.selection import Query, select
     from normcheck.reports.text import count, printable, shell_command
 
-    given = config.from_flags(flags)
+    # The very settings that `verify --from` will have, so that both ask the same questions.
+    given = config.from_flags({**flags, "answers_from": out})
     settings = given if no_config else config.with_defaults(given)
-    # The very target that `verify --from` will make, so that both ask the same questions.
-    (target,) = make_targets(replace(settings, answers_from=out), ())
-    repeated = config.as_words(replace(given, answers_from=out), _REPEATED)
+    (target,) = make_targets(settings, ())
+    repeated = config.as_words(given, _REPEATED)
     verify = shell_command(["normcheck", "verify", *repeated, *["--no-config"] * no_config])
     with select(Query.of(settings)) as selection:
         cases = f"{count(len(selection.entries), 'case')} of {selection.source}"

@@ -47,6 +47,7 @@ def answers(bench, build):
 def test_python_kernels_answer_a_bundle_with_the_printed_command(folder):
     folder.write("spec.yaml", SPEC)
     kernels = folder.write("kernels.py", KERNELS)
+    folder.write("normcheck.toml", 'impl = "kernels.py"\nimpl-option = ["tile=8"]')
     done = folder.run("export", "spec.yaml", "--out", "to lab", "--repeat", "2", status=0)
     command = done.stdout.splitlines()[-1].strip()
     assert command in (folder.path / "to lab" / "README.txt").read_text()
