@@ -1,6 +1,6 @@
 """The fixed tolerances that other projects test with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -18,8 +18,10 @@ RULES: dict[str, Callable[[str], tuple[float, float]]] = {
 }
 
 
-def broken_rules(actual: np.ndarray, expected: np.ndarray, promised: np.ndarray) -> set[str]:
-    """The rules under which `actual` fails, among the elements that have a `promised` answer.
+def broken_rules(
+    rules: Iterable[str], actual: np.ndarray, expected: np.ndarray, promised: np.ndarray
+) -> set[str]:
+    """The `rules` under which `actual` fails, among the elements that have a `promised` answer.
 
     Such a test compares with an answer in the output's own dtype, so `expected` is rounded to it.
     """
@@ -27,7 +29,7 @@ def broken_rules(actual: np.ndarray, expected: np.ndarray, promised: np.ndarray)
     expected = expected[promised]
     rounded = np.rint(expected) if dtype.kind in "iu" else expected.astype(dtype)
     actual, rounded = actual[promised].astype(np.float64), rounded.astype(np.float64)
-    tolerances = {name: rule(dtype.name) for name, rule in RULES.items()}
+    tolerances = {name: RULES[name](dtype.name) for name in rules}
     return {
         name
         for name, (atol, rtol) in tolerances.items()

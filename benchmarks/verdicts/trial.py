@@ -2,23 +2,23 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from normcheck import reference
 from normcheck.adapters import Target
-from normcheck.case import CaseData, StoredBound
+from normcheck.case import CaseData
 from normcheck.config import Settings
-from normcheck.jobs.entries import Entry
 from normcheck.jobs.verify import Run, prepare, verify_target
 from normcheck.model import Model, parse_model
 from normcheck.ops import get_op
 from normcheck.results import CaseResult
+from normcheck.suites import suite_paths
 
 from . import awkward, fixed
+from .golden import Golden, other_models_remembered
 from .kernels import KERNELS, implementation
 from .registry import Kernel
 
@@ -48,46 +48,25 @@ class Verdict:
     float32_share: float = 0  # the most of its derived bound that an element uses
 
 
-class Golden:
-    """A case that keeps its inputs, answers and bounds for the next kernel, like a golden file."""
-
-    def __init__(self, entry: Entry) -> None:
-        self._entry = entry
-        self._data: CaseData | None = None
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._entry, name)
-
-    def load(self) -> CaseData:
-        if self._data is None:
-            data = self._entry.load()
-            self._data = replace(data, stored=_stored_bound(data))
-        return self._data
-
-
-def _stored_bound(data: CaseData) -> StoredBound:
-    slots = get_op(data.case.op).output_slots(data.case)
-    expected = {name: np.empty(slot.shape) for name, slot in slots.items()}
-    allowed = {n: np.empty(s.shape, reference.allowed_dtype(s).numpy) for n, s in slots.items()}
-    conclusiveness = reference.Conclusiveness()
-    for piece in reference.pieces(data):
-        expected[piece.output][piece.box] = piece.expected
-        allowed[piece.output][piece.box] = piece.allowed
-        conclusiveness.add(piece)
-    return StoredBound(expected, allowed, conclusiveness.holds)
-
-
 def run_trial(trial: Trial) -> list[Verdict]:
-    with tempfile.TemporaryDirectory() as folder, np.errstate(all="ignore"):
-        settings = Settings(op=(trial.op,), seed=trial.seed, impl=("numpy",), jobs=1)
+    with ExitStack() as stack:
+        stack.enter_context(np.errstate(all="ignore"))
         if trial.length is None:
-            settings = replace(settings, suite=("standard",))
+            specs = _standard_specs(trial.op)
         else:
-            spec = awkward.write_spec(trial.op, trial.length, Path(folder))
-            settings = replace(settings, targets=(spec,))
-        with prepare(settings) as run:
-            run.selection.entries = [Golden(entry) for entry in run.selection.entries]
-            return [_verify(KERNELS[name], trial, run) for name in trial.kernels]
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            specs = (awkward.write_spec(trial.op, trial.length, folder),)
+        settings = Settings(specs, op=(trial.op,), seed=trial.seed, impl=("numpy",), jobs=1)
+        run = stack.enter_context(prepare(settings))
+        run.selection.entries = cases = [Golden(entry) for entry in run.selection.entries]
+        stack.enter_context(other_models_remembered(cases))
+        return [_verify(KERNELS[name], trial, run) for name in trial.kernels]
+
+
+def _standard_specs(op: str) -> tuple[Path, ...]:
+    """The standard suite, less the specs that are named for other ops."""
+    others = {kernel.op for kernel in KERNELS.values()} - {op}
+    return tuple(path for path in suite_paths("standard") if path.stem not in others)
 
 
 def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:
@@ -96,8 +75,8 @@ def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:
     def observe(
         data: CaseData, outputs: Mapping[str, np.ndarray], result: CaseResult, model: Model
     ) -> CaseResult:
-        if trial.length is None and len(verdict.broken_rules) < len(fixed.RULES):
-            verdict.broken_rules |= _broken_rules(data, outputs)
+        if trial.length is None and (unbroken := set(fixed.RULES) - verdict.broken_rules):
+            verdict.broken_rules |= _broken_rules(unbroken, data, outputs)
         return result
 
     in_process = not isinstance(kernel.source, Path)
@@ -130,13 +109,13 @@ def _what_happened(result: CaseResult) -> str:
     )
 
 
-def _broken_rules(data: CaseData, outputs: Mapping[str, np.ndarray]) -> set[str]:
+def _broken_rules(rules: set[str], data: CaseData, outputs: Mapping[str, np.ndarray]) -> set[str]:
     assert data.stored is not None
     broken = set()
     for name, slot in get_op(data.case.op).output_slots(data.case).items():
         if name not in outputs or outputs[name].shape != slot.physical_shape:
-            return set(fixed.RULES)
+            return rules
         actual = slot.layout.unpack(outputs[name], slot.shape)
         promised = ~np.isnan(data.stored.allowed[name])
-        broken |= fixed.broken_rules(actual, data.stored.expected[name], promised)
+        broken |= fixed.broken_rules(rules, actual, data.stored.expected[name], promised)
     return broken

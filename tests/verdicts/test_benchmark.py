@@ -108,5 +108,5 @@ def test_each_flaw_fails_the_benchmark_by_name(verdict, flaw):
 )
 def test_fixed_tolerances(dtype, actual, broken):
     promised = np.array([True, False])
-    rules = fixed.broken_rules(np.array([actual, 9], dtype), np.ones(2), promised)
+    rules = fixed.broken_rules(fixed.RULES, np.array([actual, 9], dtype), np.ones(2), promised)
     assert sorted(rule.split()[0] for rule in rules) == broken.split()

@@ -1,0 +1,65 @@
+"""Work that is the same for every kernel, done once. None of it changes a verdict."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from normcheck import reference
+from normcheck.case import CaseData, StoredBound
+from normcheck.jobs.entries import Entry
+from normcheck.model import STANDARD, Model
+from normcheck.ops import get_op
+
+
+class Golden:
+    """A case that keeps its inputs, answers and bounds for the next kernel, like a golden file."""
+
+    def __init__(self, entry: Entry) -> None:
+        self._entry = entry
+        self._data: CaseData | None = None
+        self.pieces: dict[Model, list[reference.Piece]] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._entry, name)
+
+    def load(self) -> CaseData:
+        if self._data is None:
+            data = self._entry.load()
+            self._data = replace(data, stored=_stored_bound(data))
+        return self._data
+
+    def holds(self, data: CaseData) -> bool:
+        return data is self._data
+
+
+def _stored_bound(data: CaseData) -> StoredBound:
+    slots = get_op(data.case.op).output_slots(data.case)
+    expected = {name: np.empty(slot.shape) for name, slot in slots.items()}
+    allowed = {n: np.empty(s.shape, reference.allowed_dtype(s).numpy) for n, s in slots.items()}
+    conclusiveness = reference.Conclusiveness()
+    for piece in reference.pieces(data):
+        expected[piece.output][piece.box] = piece.expected
+        allowed[piece.output][piece.box] = piece.allowed
+        conclusiveness.add(piece)
+    return StoredBound(expected, allowed, conclusiveness.holds)
+
+
+@contextmanager
+def other_models_remembered(cases: Sequence[Golden]) -> Iterator[None]:
+    """`verify` derives the bounds of --tight and --allow in each run, to name the strictest."""
+    by_id, derive = {case.id: case for case in cases}, reference.pieces
+
+    def pieces(data: CaseData, model: Model = STANDARD) -> Iterator[reference.Piece]:
+        case = by_id.get(data.case.id)
+        if model == STANDARD or case is None or not case.holds(data):
+            return derive(data, model)
+        if model not in case.pieces:
+            case.pieces[model] = list(derive(data, model))
+        return iter(case.pieces[model])
+
+    with patch.object(reference, "pieces", pieces):
+        yield
