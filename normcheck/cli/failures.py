@@ -17,8 +17,30 @@ from normcheck.reports.text import printable
 from normcheck.version import __version__
 
 NO_VERDICT = 2
-INTERRUPTED = 128 + signal.SIGINT
 DEBUG_VARIABLE = "NORMCHECK_DEBUG"
+
+
+class _Stopped(KeyboardInterrupt):
+    """A request to end that unwinds as Ctrl-C does, so that no temporary file is left."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def unwind_on_signals() -> None:
+    main_process = os.getpid()
+
+    def stop(number: int, _: object) -> None:
+        if os.getpid() != main_process:
+            # A forked process must not clean up its parent's files.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        raise _Stopped(number)
+
+    for number in signal.Signals:
+        # One that is ignored, as under nohup, stays so.
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, stop)
 
 
 class _Outlet(io.FileIO):
@@ -56,8 +78,8 @@ def prepare_streams() -> None:
 def exit_on_failure() -> Iterator[None]:
     try:
         yield
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
+    except KeyboardInterrupt as stop:
+        sys.exit(128 + (stop.number if isinstance(stop, _Stopped) else signal.SIGINT))
     except BaseException as error:
         if _is_for_typer(error):
             raise

@@ -53,17 +53,20 @@ def command(
     from normcheck.reports.camera import Camera
     from normcheck.reports.console import make_console
     from normcheck.reports.single_case import print_case
+    from normcheck.results import Report
 
     settings = config.from_flags(flags)
     if not no_config:
         settings = config.with_defaults(settings)
-    console, reports = make_console(), []
+    console = make_console()
+    reports: list[Report] = []
     with prepare(without_filters_or_files(settings)) as run:
         run.selection.entries = [choose(name, run.selection)]
         for target in run.targets:
             camera = Camera(output=output, axes=axes, limits=drawing.limits(console))
             report = verify_target(run, target, observe=camera)
-            console.line(len(reports[:1]))
+            if reports:
+                console.line()
             print_case(console, report)
             reports.append(report)
     raise typer.Exit(json_report.exit_status(reports))

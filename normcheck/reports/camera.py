@@ -13,7 +13,7 @@ from normcheck.model import Model
 from normcheck.ops import get_op
 from normcheck.picture import Picture, Scale
 from normcheck.reports import pooling
-from normcheck.reports.sections import severity
+from normcheck.reports.ranking import worst_first
 from normcheck.results import CaseResult
 
 
@@ -25,7 +25,7 @@ class Camera:
     output: str | None = None  # by default, the one with the worst element
     axes: str | None = None  # the letters down and across; by default, the most telling
     limits: tuple[int, int] = (32, 96)  # the most rows and columns
-    _worst: dict[str, list[tuple[bool, float]]] = field(default_factory=dict, init=False)
+    _worst: dict[str, list[CaseResult]] = field(default_factory=dict, init=False)
 
     def __call__(
         self, data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: Model
@@ -40,10 +40,8 @@ class Camera:
 
     def _is_among_worst(self, result: CaseResult) -> bool:
         worst = self._worst.setdefault(result.case.op, [])
-        if len(worst) == self.keep and severity(result) <= worst[-1]:
-            return False
-        worst[:] = sorted([*worst, severity(result)], reverse=True)[: self.keep]
-        return True
+        worst[:] = worst_first([*worst, result])[: self.keep]
+        return any(kept is result for kept in worst)
 
     def _take(
         self, data: CaseData, outputs: Mapping[str, Array], model: Model, slot: Slot

@@ -74,7 +74,8 @@ def _legend(picture: Picture, ascii_only: bool) -> Iterator[Text]:
     for title, group in shades.legend(picture).items():
         yield Text(title, "dim")
         for shade in group:
-            yield Text.assemble(" ", _glyph(shade, ascii_only), (f" {shade.label}", "dim"))
+            label = f" {shade.label}" + "," * (shade is not group[-1])
+            yield Text.assemble(" ", _glyph(shade, ascii_only), (label, "dim"))
         yield Text("   ")
 
 
@@ -85,7 +86,7 @@ def _histogram(histogram: Histogram, ascii_only: bool) -> Iterator[Text]:
     for bin in histogram.bins:
         length = _cells(shades.bar_length(bin.elements, histogram))
         wrong = _cells(length / _BAR_WIDTH * bin.wrong / max(bin.elements, 1))
-        line = Text(f"  {bin.label:>{margin}} {bin.elements:>{digits},} ")
+        line = Text(f"  {bin.label:>{margin}}  {bin.elements:>{digits},} ")
         line.append(within * (length - wrong), "green").append(beyond * wrong, "red")
         yield line.append(f" {bin.wrong:,} wrong" if bin.wrong else "")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from normcheck.reports import page, svg
+from normcheck.reports.ranking import worst_first
 from normcheck.reports.rerun import Rerun
 from normcheck.reports.rows import case_table, main_table, names
 from normcheck.reports.sections import (
@@ -14,7 +15,6 @@ from normcheck.reports.sections import (
     remarks,
     report_headline,
     sections,
-    worst_first,
 )
 from normcheck.reports.text import count, shell_command
 from normcheck.results import Report

@@ -1,9 +1,10 @@
 """`verify --json`. Keys may be added, but never renamed or removed."""
 
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any
 
-from normcheck.model import LADDER
+from normcheck.model import LADDER, Model
 from normcheck.reports.strict_json import dumps
 from normcheck.results import STATUSES, CaseResult, Report
 from normcheck.version import __version__
@@ -49,6 +50,11 @@ def _distinct(remarks: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(remarks))
 
 
+@cache
+def _model_names(requested: Model) -> list[str]:
+    return _distinct(model.name for model in (*LADDER, requested))
+
+
 def _implementation(report: Report) -> dict[str, Any]:
     return {
         **vars(report.implementation),
@@ -61,7 +67,6 @@ def _implementation(report: Report) -> dict[str, Any]:
 
 def _case(result: CaseResult, report: Report) -> dict[str, Any]:
     case = result.case
-    models = _distinct(model.name for model in (*LADDER, report.model))
     return {
         "id": case.id,
         "implementation": report.implementation.name,
@@ -71,12 +76,12 @@ def _case(result: CaseResult, report: Report) -> dict[str, Any]:
         "shape": case.sizes,
         "status": result.status,
         "reason": result.reason or None,
-        "rule": result.rule,
+        "rule": None if result.max_ratio is None else result.rule,
         "max_abs_error": result.max_abs_error,
         "max_ulp_error": result.max_ulp_error,
         "max_ratio": result.max_ratio,
         "derived_ratio": result.derived_ratio,
-        "meets": [name for name in models if name in result.meets],
+        "meets": [name for name in _model_names(report.model) if name in result.meets],
         "elements": result.elements,
         "wrong_elements": result.wrong_elements,
         "worst": result.worst and vars(result.worst),

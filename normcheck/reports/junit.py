@@ -36,12 +36,13 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
     for result in report.cases:
         test = _test(suite, f"{prefix}.{result.case.op}", result.case.id)
         _add_outcome(test, result, findings[result.case.id], rerun)
-    # A run that checked less than it seems must not look green.
-    for number, problem in enumerate(report.problems, 1):
-        test = _test(suite, prefix, f"incomplete run ({number})")
-        _add_detail(test, "error", "incomplete", printable_lines(problem))
-    if report.notes:
-        SubElement(suite, "system-out").text = _text(report.notes)
+    if report.exit_status == 2:
+        # No case failed, yet the run must not look green.
+        test = _test(suite, prefix, "the run is complete")
+        _add_detail(test, "error", "incomplete", _text(report.problems).split("\n"))
+    for tag, remarks in (("system-out", report.notes), ("system-err", report.problems)):
+        if remarks:
+            SubElement(suite, tag).text = _text(remarks)
     _add_totals(suite)
     return suite
 

@@ -55,7 +55,7 @@ def _table(table: Table) -> list[str]:
 
 
 def _entry(entry: Entry) -> Iterator[str]:
-    """Each line starts with words of ours, so that a name cannot open a list or a block."""
+    """One line that starts with our own stars, so that a name cannot open a list or a block."""
     head = f"**{markdown(entry.title.strip())}**"
     if entry.text:
         head += f"{' ' if entry.details else ': '}{markdown(entry.text)}"

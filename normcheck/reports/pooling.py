@@ -1,8 +1,10 @@
 """Builds a picture from a tensor's errors, box by box."""
 
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -10,8 +12,9 @@ from normcheck.boxes import Box
 from normcheck.dtypes import Array
 from normcheck.picture import Bin, HeatMap, Histogram, Scale
 
-_UPPER_EDGES = (0, 0.5, 1, 2, 4, 8, 16, 64, 256, 1024, 2**14, 2**20)
-_LABELS = ("0", *(f"<= {edge}" for edge in _UPPER_EDGES[1:]), "more", "not finite")
+_EDGES = ("0", "0.5", "1", "2", "4", "8", "16", "100", "1000", "1e4", "1e6")
+_LABELS = ("0", *map(" to ".join, pairwise(_EDGES)), f"over {_EDGES[-1]}", "not finite")
+_UPPER_ENDS = (*map(float, _EDGES), sys.float_info.max)  # each belongs to the bin below it
 
 
 class HeatMapBuilder:
@@ -86,15 +89,10 @@ class HistogramBuilder:
 
     def add(self, ulps: Array, ratio: Array) -> None:
         """Elements whose ratio is NaN are not judged, and not counted."""
-        bins = np.searchsorted([*_UPPER_EDGES, np.finfo(np.float64).max], ulps)
+        bins = np.searchsorted(_UPPER_ENDS, ulps)
         self.elements += np.bincount(bins[~np.isnan(ratio)], minlength=len(_LABELS))
         self.wrong += np.bincount(bins[ratio > 1], minlength=len(_LABELS))
 
     def build(self) -> Histogram:
-        """From the first bin in use to the last finite one, then the one that is not finite."""
-        used = np.flatnonzero(self.elements[:-1])
-        shown = list(range(used[0], used[-1] + 1)) if used.size else []
-        if self.elements[-1]:
-            shown.append(len(_LABELS) - 1)
-        bins = (Bin(_LABELS[n], int(self.elements[n]), int(self.wrong[n])) for n in shown)
-        return Histogram(self.unit, tuple(bins))
+        bins = map(Bin, _LABELS, self.elements.tolist(), self.wrong.tolist())
+        return Histogram(self.unit, tuple(bin for bin in bins if bin.elements))

@@ -1,6 +1,5 @@
 """The tables of a `verify` report."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -8,6 +7,7 @@ from string import ascii_uppercase
 from typing import TypeAlias
 
 from normcheck.model import Model
+from normcheck.reports.ranking import magnitude
 from normcheck.reports.table import Cell, Column, Row, Table, Tone
 from normcheck.reports.text import MISSING, amount, figure, share
 from normcheck.results import CaseResult, Report, Status, strictest_model
@@ -41,10 +41,7 @@ _RESULT_COLUMNS = (
     Column("meets"),
     Column("verdict"),
 )
-_LEGEND = (
-    "allowed, used: at the element that uses most of its allowed error. "
-    "meets: the strictest error model met."
-)
+_LEGEND = "allowed, used: at the worst element. meets: the strictest error model met."
 
 
 def main_table(reports: Sequence[Report]) -> Table:
@@ -96,7 +93,7 @@ def _comparison_table(reports: Sequence[Report]) -> Table:
             cells += [error, used, verdict]
         rows.append(Row(cells))
     key_to_owners = (f"{_label(n)}: {r.implementation.name}. " for n, r in enumerate(reports))
-    legend = "".join(key_to_owners) + "used: the largest share of an allowed error. -: unsupported."
+    legend = "".join(key_to_owners) + "A dash for a verdict means unsupported."
     return Table(columns, rows, len(_KEY_COLUMNS), legend)
 
 
@@ -116,13 +113,6 @@ def _by_row(results: Iterable[CaseResult]) -> dict[RowKey, list[CaseResult]]:
 def cause(result: CaseResult) -> str:
     """The first line of a case's reason. An error's later lines are the kernel's last output."""
     return result.reason.strip().partition("\n")[0]
-
-
-def magnitude(value: float | None) -> float:
-    """For ordering errors: none is the least, and NaN the greatest."""
-    if value is None:
-        return -1.0
-    return math.inf if math.isnan(value) else value
 
 
 def _result_cells(results: Sequence[CaseResult], model: Model) -> list[Cell]:
@@ -158,9 +148,8 @@ def _ulps(result: CaseResult) -> Cell:
 
 
 def _rule(results: Sequence[CaseResult]) -> Cell:
-    compared = [result for result in results if result.max_ratio is not None] or results
-    rules = sorted({result.rule for result in compared})
-    return Cell("+".join(rules), short="mixed" if len(rules) > 1 else "")
+    rules = sorted({result.rule for result in results if result.max_ratio is not None})
+    return Cell("+".join(rules) or MISSING, short="mixed" if len(rules) > 1 else "")
 
 
 def _meets(results: Sequence[CaseResult], model: Model) -> Cell:

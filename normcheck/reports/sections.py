@@ -1,15 +1,15 @@
 """What a report says below its table, in words that every format shares."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from itertools import chain, zip_longest
 from typing import TypeVar
 
 from normcheck.model import STANDARD, Model
 from normcheck.picture import Picture
+from normcheck.reports.ranking import grouped, in_turn, magnitude, worst_first
 from normcheck.reports.rerun import Rerun
-from normcheck.reports.rows import cause, magnitude
+from normcheck.reports.rows import cause
 from normcheck.reports.table import Tone
 from normcheck.reports.text import count, figure, pair, position, printable_lines, share
 from normcheck.results import CaseResult, Finding, Implementation, Report, Status
@@ -47,7 +47,7 @@ class Section:
 
 def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     """From what matters least to what matters most, each with about `limit` entries at most."""
-    by_status = _grouped(report.cases, lambda result: result.status)
+    by_status = grouped(report.cases, lambda result: result.status)
     brief = limit and 2 * limit  # for entries of a line or two
     compared = [result for result in report.cases if result.verdicts_disagree]
     found = [
@@ -57,14 +57,15 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
         _section(
             "The spec's tolerance and the derived bound disagree",
             "doubtful",
-            _in_turn(_by_derived_ratio(compared), lambda r: (r.case.op, r.status)),
+            in_turn(_by_derived_ratio(compared), lambda r: (r.case.op, r.status)),
             lambda result: Entry(result.case.id, details=[disagreement(result)]),
             limit,
         ),
+        _failing_ops(report.cases),
         _section(
             "Errors",
             "bad",
-            list(_grouped(by_status.get("error", []), cause).values()),
+            list(grouped(by_status.get("error", []), cause).values()),
             lambda results: _error(results, rerun, limit),
             limit,
         ),
@@ -93,21 +94,9 @@ def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
     ]
 
 
-def worst_first(results: Iterable[CaseResult]) -> list[CaseResult]:
-    """The worst case of each op, then the second worst, so that one op cannot hide the others."""
-    return _in_turn(sorted(results, key=severity, reverse=True), lambda result: result.case.op)
-
-
-def severity(result: CaseResult) -> tuple[bool, float]:
-    return result.status == "fail", magnitude(result.max_ratio)
-
-
 def describe(result: CaseResult) -> list[str]:
     """Why a case has its status: the reason, then the worst element and its figures."""
     lines = printable_lines(result.reason) if result.reason else []
-    if result.status == "fail":
-        guards = (clue.message for clue in result.clues if magnitude(result.max_ratio) <= 1)
-        lines = lines or list(guards)
     worst = result.worst
     if worst is None or (result.status == "fail" and lines and not result.wrong_elements):
         return lines
@@ -173,8 +162,23 @@ def _section(
 
 
 def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
-    counts = Counter(cause(result) or "no reason given" for result in results).most_common()
-    return _section(title, tone, counts, lambda c: Entry(count(c[1], "case"), c[0]), limit)
+    """Reasons that differ only in the op that they end with are one."""
+    groups = grouped(results, lambda result: cause(result).removesuffix(result.case.op))
+    entries = []
+    for stem, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        endings = dict.fromkeys(cause(result).removeprefix(stem) for result in group)
+        reason = stem + ", ".join(filter(None, endings))
+        entries.append(Entry(count(len(group), "case"), reason or "no reason given"))
+    return _section(title, tone, entries, lambda entry: entry, limit)
+
+
+def _failing_ops(results: Sequence[CaseResult]) -> Section:
+    """For a table so long that its failing rows have scrolled away."""
+    ran = Counter(r.case.op for r in results if r.status != "unsupported")
+    failed = Counter(r.case.op for r in results if r.status in ("fail", "error"))
+    counts = ", ".join(f"{op} ({failed[op]:,}/{ran[op]:,})" for op in failed)
+    entry = Entry(f"{len(failed)} of {count(len(ran), 'op')}", counts)
+    return Section("Failing ops", "bad", [entry] if failed and len(ran) > 2 else [], 0)
 
 
 def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
@@ -201,7 +205,7 @@ def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> En
 
 def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
     """Under a limit, no op's second finding displaces another op's likeliest."""
-    kept = _in_turn(findings, lambda finding: finding.op)[:limit]
+    kept = in_turn(findings, lambda finding: finding.op)[:limit]
     entries = [
         Entry(
             f"{finding.op}: {finding.code}",
@@ -212,16 +216,3 @@ def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
         if finding in kept
     ]
     return Section("Findings, likeliest first", "bad", entries, len(findings) - len(entries))
-
-
-def _grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
-    groups: dict[Hashable, list[Item]] = {}
-    for item in items:
-        groups.setdefault(key(item), []).append(item)
-    return groups
-
-
-def _in_turn(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[Item]:
-    """The first item of each group, then the second of each, and so on."""
-    rounds = zip_longest(*_grouped(items, key).values())
-    return [item for item in chain.from_iterable(rounds) if item is not None]

@@ -29,7 +29,8 @@ def print_case(console: Console, report: Report) -> None:
         print_wrapped(console, f"It {disagreement(result)}.")
     if report.findings:
         print_section(console, findings_section(report.findings, None))
-    console.line(bool(report.notes or report.problems))
+    if report.notes or report.problems:
+        console.line()
     print_remarks(console, report)
 
 

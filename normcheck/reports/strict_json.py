@@ -5,10 +5,29 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+_encode = json.JSONEncoder(allow_nan=False).encode
 
-def dumps(document: Any) -> str:
-    """Non-finite numbers become the strings "nan", "inf" and "-inf"."""
-    return json.dumps(_strict(document), indent=1, allow_nan=False) + "\n"
+
+def dumps(document: Mapping[str, Any]) -> str:
+    """A line for each key and for each item of a list, which suits grep, diff and the C encoder.
+
+    Non-finite numbers become the strings "nan", "inf" and "-inf".
+    """
+    members = (f"{_encode(key)}: {_member(value)}" for key, value in document.items())
+    return "{\n " + ",\n ".join(members) + "\n}\n"
+
+
+def _member(value: Any) -> str:
+    if isinstance(value, list | tuple) and value:
+        return "[\n  " + ",\n  ".join(map(_line, value)) + "\n ]"
+    return _line(value)
+
+
+def _line(value: Any) -> str:
+    try:
+        return _encode(value)
+    except (ValueError, TypeError):
+        return _encode(_strict(value))
 
 
 def _strict(value: Any) -> Any:

@@ -106,7 +106,7 @@ def _legend(picture: Picture) -> str:
 
 
 def _histogram(histogram: Histogram, label: str) -> str:
-    left, shapes = 84, []
+    left, shapes = 96, []
     for number, bin in enumerate(histogram.bins):
         top = number * _BAR_HEIGHT
         length = _BAR_WIDTH * shades.bar_length(bin.elements, histogram)

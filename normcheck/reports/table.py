@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from normcheck.reports.console import plain, print_lines, print_wrapped
-from normcheck.reports.text import markdown, printable
+from normcheck.reports.text import MISSING, markdown, printable
 
 Tone: TypeAlias = Literal["", "good", "doubtful", "bad", "faint"]
 STYLES: dict[Tone, str] = {
@@ -77,7 +77,7 @@ class _Form:
             for number, column in enumerate(self.table.columns)
             if self.headings
             and column.shared
-            and all(len({row.cells[number] for row in rows}) == 1 for rows in self.groups)
+            and all(len(_values(rows, number)) <= 1 for rows in self.groups)
         ]
 
     @cached_property
@@ -123,7 +123,7 @@ def print_table(console: Console, table: Table) -> None:
     stroke = "-" if console.options.ascii_only else "─"
     rule = Text(stroke * (sum(form.widths.values()) + sum(gaps.values())), "dim")
     print_lines(console, [*_header(form, gaps, stroke), rule, *_body(form, gaps)])
-    if legend := " ".join(filter(None, [table.legend, _abbreviations(form)])):
+    for legend in filter(None, [table.legend, _abbreviations(form)]):
         print_wrapped(console, plain(legend, "dim"), hang=0)
 
 
@@ -143,7 +143,7 @@ def _header(form: _Form, gaps: dict[int, int], stroke: str) -> Iterator[Text]:
 def _body(form: _Form, gaps: dict[int, int]) -> Iterator[Text]:
     for rows in form.groups:
         if form.headings:
-            yield _heading(form, rows[0])
+            yield _heading(form, rows)
         for row in rows:
             cells = {n: (form.text(row.cells[n]), STYLES[row.cells[n].tone]) for n in form.widths}
             yield _line(form, gaps, cells)
@@ -151,12 +151,16 @@ def _body(form: _Form, gaps: dict[int, int]) -> Iterator[Text]:
                 yield plain(f"    {row.remark}", "dim")
 
 
-def _heading(form: _Form, row: Row) -> Text:
-    heading = plain(" ".join(cell.text for cell in row.cells[: form.headings]))
+def _values(rows: Sequence[Row], column: int) -> set[str]:
+    return {row.cells[column].text for row in rows} - {MISSING}
+
+
+def _heading(form: _Form, rows: Sequence[Row]) -> Text:
+    heading = plain(" ".join(cell.text for cell in rows[0].cells[: form.headings]))
     heading.stylize("bold")
     for number in form.in_heading:
-        shared = form.table.columns[number].shared.format(row.cells[number].text)
-        heading.append(plain(f"  {shared}", "dim"))
+        for value in _values(rows, number):
+            heading.append(plain("  " + form.table.columns[number].shared.format(value), "dim"))
     return heading
 
 
