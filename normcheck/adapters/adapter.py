@@ -64,8 +64,7 @@ class Adapter:
             except NormcheckError as error:
                 raise NormcheckError(f"{self.implementation.name}: {error}") from None
         if reply.status != "ok":
-            reason = reply.message.text("reason") or "no reason given"
-            answer = Answer("error" if reply.status == "error" else "unsupported", reason=reason)
+            answer = Answer("error" if reply.status == "error" else "unsupported", {}, reply.reason)
             # Having looked at nothing but the op, it would say the same to the op's other cases.
             if answer.status == "unsupported" and "fetched" in reply.message.lines and not fetched:
                 self._refused_ops[request.op.name] = answer
@@ -75,6 +74,5 @@ class Adapter:
     def _rerun(self, request: Request, variant: Variant) -> Reply:
         reply = self._channel.exchange(request, variant)
         if reply.status != "ok":
-            reason = reply.message.text("reason")
-            raise guards.Interrupted(f"on a further run of the same case: {reason}")
+            raise guards.Interrupted(f"on a further run of the same case: {reply.reason}")
         return reply

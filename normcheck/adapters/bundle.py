@@ -11,7 +11,7 @@ from normcheck.adapters import worker
 from normcheck.adapters.compiler import HEADER
 from normcheck.adapters.guards import possible_variants
 from normcheck.adapters.needs import fact, fact_names, needs
-from normcheck.adapters.reply import Reply, read_hello, read_reply
+from normcheck.adapters.reply import Reply, failure, read_hello, read_reply
 from normcheck.adapters.request import STOP_MESSAGE, Request, Variant, start_message
 from normcheck.adapters.scaffold import fill_template
 from normcheck.adapters.target import Target
@@ -86,9 +86,10 @@ class BundleChannel:
 
     def __init__(self, path: Path, options: Mapping[str, str]) -> None:
         self._path, self._options = path / ANSWERS_FILE if path.is_dir() else path, options
-        self._places: dict[str, tuple[str, int]] = {}  # label: token, position in the file
+        # By label: the token, and where the answer lies, unless the runner died before giving it.
+        self._places: dict[str, tuple[str, int | None]] = {}
         self._file: IO[bytes] = io.BytesIO()
-        self._last_case = ""
+        self._last = Message("hello", {})  # the last message that was read whole
 
     def start(self) -> Message:
         try:
@@ -104,14 +105,18 @@ class BundleChannel:
         except OSError as error:
             raise NormcheckError(f"cannot read {self._path}: {error.strerror}.") from None
         except EOFError:
-            last = f" after {self._last_case}" if self._last_case else ""
-            raise NormcheckError(
-                f"the file is truncated{last}, or holds no answers. Either the copy is "
-                "incomplete or the kernel died on the next case."
-            ) from None
+            raise NormcheckError(self._describe_truncation()) from None
         except WireError as error:
             raise NormcheckError(f"the file is damaged, or holds no answers: {error}.") from None
         return hello
+
+    def _describe_truncation(self) -> str:
+        if self._last.kind != "begun":
+            return "the file is truncated, or holds no answers. Copy it again, or answer again."
+        return (
+            f"the file is truncated in {self._last.text('id')}. If the kernel died there, run it "
+            "again with --resume at the end of its command; if not, copy the file again."
+        )
 
     def _index(self) -> None:
         size = os.fstat(self._file.fileno()).st_size
@@ -124,8 +129,11 @@ class BundleChannel:
             if message.kind == "bye":
                 break
             token = message.text("token")
-            self._places[token.partition("-")[0]] = token, position
-            self._last_case = message.text("id")
+            self._places[token.partition("-")[0]] = (
+                token,
+                None if message.kind == "begun" else position,
+            )
+            self._last = message
         try:
             worker.read_head(self._file)
         except EOFError:
@@ -144,6 +152,8 @@ class BundleChannel:
                 f"{self._path} is stale: {case.id} was answered for other data, attributes or "
                 f"options. {_AGAIN}"
             )
+        if position is None:
+            return failure("the runner died in this case, and was resumed after it")
         try:
             self._file.seek(position)
             return read_reply(self._file, request, token)

@@ -12,7 +12,13 @@ from typing import Any, Protocol
 
 from normcheck.adapters.process import Process
 from normcheck.adapters.reply import Reply, failure, read_hello, read_reply
-from normcheck.adapters.request import STOP_MESSAGE, Request, Variant, start_message
+from normcheck.adapters.request import (
+    PREPARE_MESSAGE,
+    STOP_MESSAGE,
+    Request,
+    Variant,
+    start_message,
+)
 from normcheck.adapters.target import Target
 from normcheck.adapters.worker import Message, WireError, Worker
 from normcheck.errors import NormcheckError
@@ -47,6 +53,7 @@ class ProcessChannel:
         self._start_message = start_message(target.options, alarm)
         self._process: Process | None = None
         self._tokens = itertools.count(1)
+        self._unprepared = False  # a Python worker that has yet to import ml_dtypes
 
     def start(self) -> Message:
         try:
@@ -58,9 +65,11 @@ class ProcessChannel:
         try:
             with contextlib.suppress(EOFError):  # what it printed says more than a broken pipe
                 process.send([self._start_message])
-            return read_hello(process.stream, process.hear)
+            hello = read_hello(process.stream, process.hear)
         except (EOFError, TimeoutError, WireError) as error:
             raise NormcheckError(self._end(process, error, seconds, " at start-up")) from None
+        self._unprepared = hello.text("runner") == "python"
+        return hello
 
     def exchange(self, request: Request, variant: Variant) -> Reply:
         if self._process is None and (problem := self._restart()):
@@ -68,8 +77,10 @@ class ProcessChannel:
         process, token = self._process, str(next(self._tokens))
         assert process is not None
         process.printed.clear()
-        process.allow(self._timeout)
         try:
+            if self._timeout and self._unprepared:
+                self._prepare(process, request)
+            process.allow(self._timeout)
             process.send(request.chunks(variant, (f"token {token}",)))
             reply = read_reply(process.stream, request, token, process.hear)
         except (EOFError, TimeoutError, WireError) as error:
@@ -78,7 +89,7 @@ class ProcessChannel:
             self.close(patient=False)  # half a message is on the wire
             raise
         if reply.status == "error":
-            reply.message.lines.setdefault("reason", [""])[0] += _escaped_output(process)
+            reply.reason += _last_output(process)
         if "restart" in reply.message.lines:
             self.close(patient=False)
         return reply
@@ -94,6 +105,15 @@ class ProcessChannel:
                     process.send([STOP_MESSAGE])
         finally:
             process.finish(patient)
+
+    def _prepare(self, process: Process, request: Request) -> None:
+        """Importing ml_dtypes takes a second, which must not count as the kernel's time."""
+        slots = (*request.inputs.values(), *request.outputs.values())
+        if not all(slot.dtype.is_native for slot in slots):
+            process.allow(_START_SECONDS)
+            process.send([PREPARE_MESSAGE])
+            read_hello(process.stream, process.hear)
+            self._unprepared = False
 
     def _restart(self) -> str:
         try:
@@ -141,10 +161,6 @@ def _last_output(process: Process) -> str:
         text = summary[0]
     lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
     return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
-
-
-def _escaped_output(process: Process) -> str:
-    return failure(_last_output(process)).message.all("reason")[0]
 
 
 class InProcessChannel:

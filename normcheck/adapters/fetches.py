@@ -10,7 +10,7 @@ from normcheck.dtypes import parse_dtype
 from normcheck.errors import NormcheckError
 from normcheck.layouts import parse_layout
 from normcheck.ops import all_ops, get_op
-from normcheck.ops.base import Op
+from normcheck.ops.base import REQUIRED, Op
 
 # These come with every tensor, so there is no telling whether they were read.
 _ALWAYS_AT_HAND = frozenset(CONTEXT) - {"row_padding"}
@@ -61,9 +61,11 @@ def unfetched(request: Request, fetched: str) -> Answer | None:
     missed = [need for need in needs(request.op, request.case) if seen.isdisjoint(need.names)]
     if not missed:
         return None
-    for tensor in request.op.inputs:
-        if not (tensor.optional or tensor.offered or tensor.name in seen):
-            reason = f"the kernel returned NC_OK, but never fetched its input `{tensor.name}`"
-            return Answer("error", reason=reason)
+    op = request.op
+    required = [tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)]
+    required += [a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"]
+    for name in required:
+        if name not in seen:
+            return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
     name, why = missed[0].names[0], missed[0].why
     return Answer("unsupported", reason=f"the kernel never fetched `{name}`, {why}")

@@ -21,16 +21,14 @@ _SPARE_FACTOR, _SPARE_BYTES = 32, 1 << 26
 @dataclass
 class Reply:
     message: Message
+    status: str
+    reason: str
     outputs: dict[str, Array] = field(default_factory=dict)
-
-    @property
-    def status(self) -> str:
-        return self.message.text("status")
 
 
 def failure(reason: str) -> Reply:
     """The reply for a kernel that gave none."""
-    return Reply(Message("answer", {"status": ["error"], "reason": [worker.escape(reason)]}))
+    return Reply(Message("answer", {}), "error", reason)
 
 
 def read_hello(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Message:
@@ -42,10 +40,11 @@ def read_hello(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Mes
 def read_reply(
     stream: IO[bytes], request: Request, token: str, noise: Callable[[bytes], object] = len
 ) -> Reply:
-    reply = Reply(_expect("answer", worker.read_head(stream, noise)))
-    if reply.message.text("token") != token:
+    message = _expect("answer", worker.read_head(stream, noise))
+    reply = Reply(message, message.text("status"), message.text("reason") or "no reason given")
+    if message.text("token") != token:
         raise WireError("the answer has the token of another case")
-    lines = [worker.parse_tensor(line) for line in reply.message.all("output")]
+    lines = [worker.parse_tensor(line) for line in message.all("output")]
     size = sum(line.size for line in lines)
     if size > _SPARE_BYTES and size > _SPARE_FACTOR * _output_bytes(request):
         raise WireError(f"the outputs have {size:,} bytes, far more than the case's")

@@ -45,6 +45,7 @@ def start_message(options: Mapping[str, str], alarm: int = 0) -> bytes:
     return worker.encode_head("start", [f"ops {' '.join(all_ops())}", *lines]) + worker.END
 
 
+PREPARE_MESSAGE = worker.encode_head("prepare", []) + worker.END
 STOP_MESSAGE = worker.encode_head("stop", []) + worker.END
 
 

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 
 from normcheck.adapters.needs import FACTS, fact, fact_names, known_names, needs
@@ -9,7 +10,7 @@ from normcheck.adapters.worker import Message, support_word
 from normcheck.case import Case
 from normcheck.dtypes import parse_dtype
 from normcheck.errors import NormcheckError, squash, suggest
-from normcheck.layouts import parse_layout
+from normcheck.layouts import AXES_BY_RANK, parse_layout
 from normcheck.ops import all_ops, find_op, get_op
 from normcheck.ops.base import Op
 from normcheck.spellings import meant_name
@@ -44,7 +45,8 @@ def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str
     """The functions that a Python worker declares. Raises NormcheckError for a slip."""
     supports: dict[str, dict[str, list[str]]] = {}
     for line in hello.all("supports"):
-        name, key, *words = [*line.split(" "), ""][: max(2, line.count(" ") + 1)]
+        name, _, rest = line.partition(" ")
+        key, *words = rest.split(" ")
         supports.setdefault(name, {})[key] = words
     signatures = {}
     for line in hello.all("function"):
@@ -128,26 +130,36 @@ def _checked_support(op: Op, key: str, words: list[str], own_spelling_only: bool
     except NormcheckError as error:
         raise NormcheckError(f"{place}: {error}") from None
     for word, proper in checked.items():
-        if own_spelling_only and word != proper:
+        if own_spelling_only and proper != [word]:
             raise NormcheckError(
-                f"{place}: write '{proper}' for '{word}', and answer the bundle again. "
-                "On its own the worker knows no other spellings."
+                f"{place}: write {', '.join(map(repr, proper))} for '{word}', and answer the "
+                "bundle again. On its own the worker knows no other spellings."
             )
-    return frozenset(checked.values())
+    return frozenset(word for proper in checked.values() for word in proper)
 
 
-def _checked_value(op: Op, key: str, word: str) -> str:
+def _layouts(spelling: str) -> list[str]:
+    """A spelling such as channels_last stands for a layout of each rank."""
+    names = [parse_layout(spelling).name]
+    for rank in AXES_BY_RANK:
+        with suppress(NormcheckError):
+            names.append(parse_layout(spelling, rank).name)
+    return list(dict.fromkeys(names))
+
+
+def _checked_value(op: Op, key: str, word: str) -> list[str]:
+    """What a value of `supports` stands for, in normcheck's spelling."""
     if key.endswith("dtype"):
-        return parse_dtype(word).name
+        return [parse_dtype(word).name]
     if key.endswith("layout"):
-        return parse_layout(word).name
+        return _layouts(word)
     choices = _CHOICES.get(key, ())
     if key not in FACTS:
         attribute = next(attribute for attribute in op.attributes if attribute.name == key)
         choices = attribute.choices
         if word == "None" or not (choices or word[:1].isalpha()):
-            return word
+            return [word]
     if word not in map(support_word, choices):
         hint = suggest(word, map(str, choices)) if choices else "Write numbers."
         raise NormcheckError(f"'{word}' is no value of {key}. {hint}")
-    return word
+    return [word]

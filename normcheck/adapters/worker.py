@@ -1,7 +1,8 @@
 """Runs Python kernels for normcheck, over its wire format.
 
-    python worker.py KERNELS                  answer on standard input and output
-    python worker.py KERNELS CASES ANSWERS    answer a bundle from `normcheck export`
+    python worker.py KERNELS                           answer on standard input and output
+    python worker.py KERNELS CASES ANSWERS             answer a bundle from `normcheck export`
+    python worker.py KERNELS CASES ANSWERS --resume    go on after the case that it died in
 
 KERNELS is kernels.py, kernels.py:object or package.module:object. This file stands alone, so that
 it can be copied to where the kernels run: it needs NumPy and Python 3.7, and nothing of normcheck.
@@ -23,6 +24,7 @@ import traceback
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache, reduce
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -345,7 +347,7 @@ def describe_error(error: BaseException) -> str:
     ]
     own = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    first, line_end, rest = text[:2000].partition("\n")
+    first, line_end, rest = text.partition("\n")
     return first + place + line_end + rest
 
 
@@ -452,32 +454,49 @@ def _listed(values: Any) -> Iterable[Any]:
 
 
 class Worker:
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, source: str, on_files: bool = False, begun: int = 0) -> None:
+        self.source, self.on_files = source, on_files
+        self.begun = begun  # cases that an earlier run on the same files began, to be skipped
         self.functions: dict[str, Function] = {}
         self.options: dict[str, str] = {}
         self.device = "cpu"
         self.alarm = 0  # seconds after which a kernel ends itself, being out of normcheck's reach
+        self.refusal = ""  # why the kernels could not be loaded
 
     def serve_one(self, requests: IO[bytes], answers: IO[bytes]) -> bool:
         """Answer one message, and say whether more may follow."""
         message = read_head(requests)
-        kind = {"start": "hello", "case": "answer"}.get(message.kind, "bye")
-        arrays: list[Any] = []
         try:
-            if kind == "answer":
-                lines = self._answer(Call(message, requests), arrays)
+            if message.kind == "case":
+                self._serve_case(message, requests, answers)
+                return True
+            read_end(requests)
+            if message.kind == "start":
+                lines = self._greet(message)
+                if not self.begun:
+                    _send(answers, "hello", lines)
+            elif message.kind == "prepare":
+                with suppress(ImportError):
+                    importlib.import_module("ml_dtypes")
+                _send(answers, "hello", ["status ok"])
             else:
-                read_end(requests)
-                lines = self._greet(message) if kind == "hello" else []
+                _send(answers, "bye", [])
         except (ValueError, IndexError) as error:
             raise WireError(f"a line makes no sense: {error}") from None
-        answers.write(encode_head(kind, lines))
-        for array in arrays:
-            answers.writelines(chunks(array))
-        answers.write(END)
-        answers.flush()
-        return kind != "bye"
+        return message.kind in ("start", "prepare") and not self.refusal
+
+    def _serve_case(self, message: Message, requests: IO[bytes], answers: IO[bytes]) -> None:
+        call = Call(message, requests)
+        if self.begun:
+            self.begun -= 1
+            return
+        labels = [f"{key} {rest}" for key in ("token", "id") for rest in message.all(key)]
+        if self.on_files:
+            _send(answers, "begun", labels)
+        arrays: list[Any] = []
+        lines = self._answer(call, arrays)
+        del call  # the inputs go before normcheck needs room for the outputs
+        _send(answers, "answer", labels + lines, arrays)
 
     def _greet(self, message: Message) -> list[str]:
         self.options = dict(unescape(line).split("=", 1) for line in message.all("option"))
@@ -487,8 +506,8 @@ class Worker:
             return ["status ok", "runner python", *self._introduce(message.text("ops").split())]
         except (Exception, SystemExit) as error:
             meant_for_users = type(error).__name__ == "NormcheckError"
-            reason = str(error) if meant_for_users else describe_error(error)
-            return ["status error", f"reason {escape(reason)}"]
+            self.refusal = str(error) if meant_for_users else describe_error(error)
+            return _ending("error", self.refusal)
 
     def _introduce(self, ops: list[str]) -> Iterator[str]:
         holder = load(self.source)
@@ -509,33 +528,31 @@ class Worker:
         yield f"device {escape(str(extra.get('device') or described['device']))}"
 
     def _answer(self, call: Call, arrays: list[Any]) -> list[str]:
-        lines = [f"{key} {rest}" for key in ("token", "id") for rest in call.message.all(key)]
         function = self.functions.get(call.message.text("op"))
         if function is None or ("fact" in call.message.lines and function.declines(call)):
-            return [*lines, "status unsupported", "reason the signature leaves this case out"]
+            return _ending("unsupported", "the signature leaves this case out")
         if self.alarm:
             signal.alarm(self.alarm)
         try:
             outputs = self._run(function, call)
         except NotImplementedError as error:
-            reason = str(error)[:2000] or f"{function.name} raises NotImplementedError"
-            return [*lines, "status unsupported", f"reason {escape(reason)}"]
+            return _ending("unsupported", str(error) or f"{function.name} raises {error!r}")
         except BadReturn as error:
-            return [*lines, "status error", f"reason {escape(f'{function.name} returned {error}')}"]
+            return _ending("error", f"{function.name} returned {error}")
         except (Exception, SystemExit) as error:
             # A fault on an accelerator poisons every later call in the process.
-            lines += ["restart"] * (self.device != "cpu")
-            return [*lines, "status error", f"reason {escape(describe_error(error))}"]
+            return _ending("error", describe_error(error)) + ["restart"] * (self.device != "cpu")
         finally:
             if self.alarm:
                 signal.alarm(0)
+        lines = ["status ok"]
         for name, dtype, array in outputs:
             shape = ",".join(map(str, array.shape))
             lines.append(f"output {name} dtype={dtype} shape={shape} bytes={array.nbytes}")
             arrays.append(array)
         for buffer in call.buffers.values():
             lines.extend(buffer.damage())
-        return [*lines, "status ok"]
+        return lines
 
     def _run(self, function: Function, call: Call) -> list[tuple[str, str, Any]]:
         tensors = TorchTensors(self.device) if function.tensors == "torch" else NumpyTensors()
@@ -565,6 +582,18 @@ class Worker:
         return keywords
 
 
+def _ending(status: str, reason: str) -> list[str]:
+    return [f"status {status}", f"reason {escape(reason[:4000])}"]
+
+
+def _send(answers: IO[bytes], kind: str, lines: list[str], arrays: Iterable[Any] = ()) -> None:
+    answers.write(encode_head(kind, lines))
+    for array in arrays:
+        answers.writelines(chunks(array))
+    answers.write(END)
+    answers.flush()
+
+
 def _by_name(returned: Any, names: list[str], has_out: bool) -> dict[str, Any]:
     if returned is None and not has_out:
         raise BadReturn("None: return the output, or name `out` and write into it")
@@ -590,8 +619,10 @@ def _torch_device(name: str) -> str:
         device = torch.zeros(1).to(name).device
     except Exception as error:
         raise RuntimeError(f"torch cannot use the device '{name}': {error}") from None
-    model = f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""
-    return f"{device}{model}"
+    if device.type != "cuda":
+        return str(device)
+    torch.cuda.set_device(device)  # Triton launches on the current one
+    return f"{device} ({torch.cuda.get_device_name(device)})"
 
 
 def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -602,26 +633,36 @@ def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, answers
 
 
-def main(arguments: list[str]) -> int:
-    if len(arguments) == 3:
-        requests: IO[bytes] = Path(arguments[1]).open("rb")  # noqa: SIM115
-        answers: IO[bytes] = Path(arguments[2]).open("wb")  # noqa: SIM115
-    elif len(arguments) == 1:
-        requests, answers = _private_streams()
+def _serve(source: str, files: list[str], resume: bool) -> str:
+    """Answer all messages. Gives what went wrong, if anything did."""
+    begun = 0
+    if resume:
+        with Path(files[1]).open("rb") as earlier:
+            begun = sum(line == b"normcheck-wire %d begun\n" % WIRE_VERSION for line in earlier)
+    if files:
+        requests: IO[bytes] = Path(files[0]).open("rb")  # noqa: SIM115
+        answers: IO[bytes] = Path(files[1]).open("ab" if begun else "wb")  # noqa: SIM115
     else:
+        requests, answers = _private_streams()
+    faulthandler.enable(all_threads=False)
+    worker = Worker(source, bool(files), begun)
+    while worker.serve_one(requests, answers):
+        pass
+    return worker.refusal
+
+
+def main(arguments: list[str]) -> int:
+    resume = arguments[3:] == ["--resume"]
+    if len(arguments) not in (1, 3) and not resume:
         print(__doc__, file=sys.stderr)
         return 2
-    faulthandler.enable(all_threads=False)
-    worker = Worker(arguments[0])
     try:
-        while worker.serve_one(requests, answers):
-            pass
-    except (EOFError, WireError) as error:
-        print(
-            f"worker.py: cannot read the cases: {str(error) or 'they end early'}", file=sys.stderr
-        )
-        return 2
-    return 0
+        problem = _serve(arguments[0], arguments[1:3], resume)
+    except (EOFError, WireError, OSError) as error:
+        problem = f"cannot serve the cases: {str(error) or 'they end early'}"
+    if problem:
+        print(f"worker.py: {problem}", file=sys.stderr)
+    return 2 if problem else 0
 
 
 if __name__ == "__main__":

@@ -14,7 +14,8 @@
  *     int main(int argc, char **argv) { return nc_main(argc, argv, kernel); }
  *
  * Run it with `normcheck verify --impl kernel.c`, or build it yourself and give
- * `--impl cmd:./runner`. `./runner CASES ANSWERS` answers a bundle from `normcheck export`.
+ * `--impl cmd:./runner`. `./runner CASES ANSWERS` answers a bundle from `normcheck export`; if
+ * the kernel dies in a case, the same command with --resume at its end goes on after that case.
  *
  * Optional definitions, before the #include:
  *     NORMCHECK_DEVICE     a string expression: the device, for the report
@@ -240,7 +241,8 @@ typedef struct nci_head {
 struct nc_call {
     nci_head nci_start, nci_case;
     nc_tensor nci_tensors[NCI_MAX_TENSORS];
-    int nci_count, nci_gaps_unseen;
+    int nci_count, nci_gaps_unseen, nci_on_files;
+    unsigned long nci_begun; /* cases that an earlier run on the same files began, to be skipped */
     char nci_reason[1024], nci_fetched[1024], nci_compared[1024];
 };
 
@@ -542,7 +544,8 @@ static inline int nci_sizes(const char *text, size_t sizes[NC_MAX_RANK]) {
 /* Fills in `t` from its words. Gives 0 unless they agree with one another. */
 static inline int nci_describe(nc_tensor *t, const char *words, const char *end) {
     static const char *const names[NCI_FORMATS] = {
-        "float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "uint8", "int8"};
+        "float64",       "float32",     "float16", "bfloat16",
+        "float8_e4m3fn", "float8_e5m2", "uint8",   "int8"};
     static const size_t itemsizes[NCI_FORMATS] = {8, 4, 2, 2, 1, 1, 1, 1};
     const char *scale = nci_field(words, end, "scale");
     size_t sizes[NC_MAX_RANK], left;
@@ -711,13 +714,18 @@ static inline void nci_write_rows(FILE *out, const nc_tensor *t) {
         fwrite((const unsigned char *)t->data + at, 1, row, out);
 }
 
+static inline void nci_write_labels(nc_call *call, FILE *out, const char *kind) {
+    fprintf(out, "\nnormcheck-wire %d %s\n", NC_WIRE_VERSION, kind);
+    nci_write_line(out, "token", nci_text_of(&call->nci_case, "token"));
+    nci_write_line(out, "id", nci_text_of(&call->nci_case, "id"));
+}
+
 static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
     const int count = status == NC_OK ? call->nci_count : 0;
     int i;
-    fprintf(out, "\nnormcheck-wire %d answer\nstatus %s\n", NC_WIRE_VERSION,
-            status == NC_OK ? "ok" : status == NC_UNSUPPORTED ? "unsupported" : "error");
-    nci_write_line(out, "token", nci_text_of(&call->nci_case, "token"));
-    nci_write_line(out, "id", nci_text_of(&call->nci_case, "id"));
+    nci_write_labels(call, out, "answer");
+    nci_write_line(out, "status",
+                   status == NC_OK ? "ok" : status == NC_UNSUPPORTED ? "unsupported" : "error");
     nci_write_line(out, "reason", call->nci_reason);
     nci_write_line(out, "fetched", call->nci_fetched);
     nci_write_line(out, "compared", call->nci_compared);
@@ -733,6 +741,7 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
         }
     for (i = 0; i < count; i++)
         if (call->nci_tensors[i].nci_is_output) nci_write_rows(out, &call->nci_tensors[i]);
+    fputs("end\n", out);
 }
 
 static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
@@ -765,8 +774,16 @@ static inline const char *nci_serve_case(nc_call *call, FILE *in, FILE *out, nc_
     call->nci_count = 0;
     call->nci_reason[0] = call->nci_fetched[0] = call->nci_compared[0] = '\0';
     problem = nci_read_tensors(call, in, &status);
-    if (!problem && status == NC_OK) status = nci_call_kernel(call, kernel);
-    if (!problem) nci_write_answer(call, out, status);
+    if (call->nci_begun) {
+        call->nci_begun--;
+    } else if (!problem) {
+        if (call->nci_on_files) {
+            nci_write_labels(call, out, "begun");
+            fputs("\nend\n", out);
+            fflush(out);
+        }
+        nci_write_answer(call, out, status == NC_OK ? nci_call_kernel(call, kernel) : status);
+    }
     for (i = 0; i < call->nci_count; i++) free(call->nci_tensors[i].nci_memory);
     return problem;
 }
@@ -803,7 +820,7 @@ static inline void nci_write_hello(FILE *out) {
 #else
     nci_write_line(out, "device", nci_architecture());
 #endif
-    putc('\n', out);
+    fputs("\nend\n", out);
 }
 
 static inline const char *nci_serve(nc_call *call, FILE *in, FILE *out, nc_kernel kernel) {
@@ -815,9 +832,9 @@ static inline const char *nci_serve(nc_call *call, FILE *in, FILE *out, nc_kerne
         if (!problem) problem = nci_read_lines(in, is_start ? &call->nci_start : &call->nci_case);
         if (!problem) problem = is_case ? nci_serve_case(call, in, out, kernel) : nci_read_end(in);
         if (problem) return problem;
-        if (is_start) nci_write_hello(out);
-        else if (!is_case) fprintf(out, "\nnormcheck-wire %d bye\n\n", NC_WIRE_VERSION);
-        fputs("end\n", out);
+        if (is_start && !call->nci_begun) nci_write_hello(out);
+        if (!is_start && !is_case)
+            fprintf(out, "\nnormcheck-wire %d bye\n\nend\n", NC_WIRE_VERSION);
         if (fflush(out) || ferror(out)) return "their answers cannot be written";
         if (!is_start && !is_case) return NULL;
     }
@@ -839,21 +856,35 @@ static inline int nci_private_streams(FILE **in, FILE **out) {
     return *in && *out;
 }
 
+static inline unsigned long nci_count_begun(const char *path) {
+    FILE *answers = fopen(path, "rb");
+    unsigned long count = 0;
+    char kind[16];
+    while (answers && !nci_read_marker(answers, kind)) count += !strcmp(kind, "begun");
+    if (answers) fclose(answers);
+    return count;
+}
+
 static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
+    const int resumes = argc == 4 && !strcmp(argv[3], "--resume");
+    const unsigned long begun = resumes ? nci_count_begun(argv[2]) : 0;
     FILE *in = NULL, *out = NULL;
     const char *problem = "there is no memory";
     nc_call *call;
-    if (argc == 3) {
-        if ((in = fopen(argv[1], "rb")) == NULL || (out = fopen(argv[2], "wb")) == NULL) {
+    if (argc == 3 || resumes) {
+        in = fopen(argv[1], "rb");
+        if (!in || (out = fopen(argv[2], begun ? "ab" : "wb")) == NULL) {
             perror(in ? argv[2] : argv[1]);
             if (in) fclose(in);
             return 2;
         }
     } else if (argc > 1 || !nci_private_streams(&in, &out)) {
-        fprintf(stderr, "usage: %s [CASES ANSWERS]\n", argc ? argv[0] : "runner");
+        fprintf(stderr, "usage: %s [CASES ANSWERS [--resume]]\n", argc ? argv[0] : "runner");
         return 2;
     }
     if ((call = (nc_call *)calloc(1, sizeof *call)) != NULL) {
+        call->nci_on_files = argc > 1;
+        call->nci_begun = begun;
         problem = nci_serve(call, in, out, kernel);
         free(call->nci_start.text);
         free(call->nci_case.text);

@@ -1,6 +1,8 @@
 """`export`, a runner on files, and `verify --from`."""
 
+import os
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -82,9 +84,8 @@ def test_answers_to_other_questions_are_refused(bench, answers, spec, settings, 
 
 
 def test_every_truncation_is_refused(answers):
-    whole = answers.read_bytes()
-    for length in range(len(whole)):
-        answers.write_bytes(whole[:length])
+    for length in reversed(range(answers.stat().st_size)):
+        os.truncate(answers, length)
         channel = bundle.BundleChannel(answers, {})
         with pytest.raises(NormcheckError, match="truncated"):
             channel.start()
@@ -111,6 +112,39 @@ def test_a_spelling_that_the_lone_worker_misreads_is_no_lack_of_support(bench):
     answers = answer(export(bench), sys.executable, "worker.py", kernels)
     with pytest.raises(NormcheckError, match="write 'float32' for 'fp32'"):
         bench.run("", SPEC, answers_from=answers)
+
+
+@pytest.mark.parametrize("language", ["c", "python"])
+def test_a_runner_that_died_is_resumed_after_that_case(bench, build, language):
+    spec = """
+        op: rms_norm
+        shape: [3, 7]
+        cases:
+          - {name: abort-first, shape: [3, 7, 1], attrs: {axes: C}}
+          - {name: sound}
+          - {name: abort-again, shape: [3, 7, 2], attrs: {axes: C}}
+          - {name: last}
+    """
+    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
+    bench.write("kernels.py", KERNELS.replace("(x, gamma)", "(x, gamma, axes)"))
+    worker = [sys.executable, "bundle/worker.py", "kernels.py"]
+    command = [build("probe.c")] if language == "c" else worker
+    command += ["bundle/cases.wire", "bundle/answers.wire"]
+    for resume, case in (([], "abort-first"), (["--resume"], "abort-again")):
+        assert subprocess.run(command + resume).returncode == -signal.SIGABRT
+        with pytest.raises(NormcheckError, match=f"truncated in spec/{case}.*--resume"):
+            bench.run("", spec, answers_from="bundle")
+    subprocess.run([*command, "--resume"], check=True)
+    outcomes = bench.run("", spec, answers_from="bundle")
+    assert [outcome.status for outcome in outcomes.values()] == ["error", "pass", "error", "pass"]
+
+
+def test_kernels_that_do_not_load_are_reported_on_both_sides(bench):
+    kernels = bench.path / bench.write("kernels.py", "import no_such_library")
+    with pytest.raises(subprocess.CalledProcessError):
+        answer(export(bench), sys.executable, "worker.py", kernels)
+    with pytest.raises(NormcheckError, match="no_such_library"):
+        bench.run("", SPEC, answers_from="bundle")
 
 
 def test_export_replaces_only_a_bundle(bench):

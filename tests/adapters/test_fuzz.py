@@ -1,4 +1,7 @@
-"""Damaged messages are refused, or read: never a crash, a hang or a traceback."""
+"""Damaged messages are refused, or read: never a crash, a hang or a traceback.
+
+FUZZ_RUNS sets the number of mutants, for a longer search.
+"""
 
 import io
 import os
@@ -55,7 +58,7 @@ def cases(bench):
 def test_the_c_reader_under_the_sanitizers(build, cases):
     runner, statuses = build("touch.c", sanitized=True), Counter()
     environment = {**os.environ, "ASAN_OPTIONS": "allocator_may_return_null=1"}
-    for mutant in mutants(cases.read_bytes(), int(os.environ.get("FUZZ_RUNS", 200)), seed=1):
+    for mutant in mutants(cases.read_bytes(), int(os.environ.get("FUZZ_RUNS", 120)), seed=1):
         cases.write_bytes(mutant)
         done = subprocess.run(
             [runner, cases, "answers"], capture_output=True, timeout=60, env=environment

@@ -121,7 +121,7 @@ def test_what_the_kernel_never_fetched_is_named(probe):
         ("unsupported", "the kernel never fetched `gamma`, which these case"),
         ("unsupported", "the kernel never fetched `row_padding`, so it gets"),
         ("unsupported", "not l2_norm"),
-        ("error", "the kernel returned NC_OK, but never fetched its i"),
+        ("error", "the kernel returned NC_OK, but never fetched `x`"),
     ]
 
 

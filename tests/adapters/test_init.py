@@ -19,7 +19,8 @@ def test_the_project_passes_as_written_and_fails_when_broken(folder, language, k
     steps = workflow["jobs"]["verify"]["steps"]
     install, verify = (shlex.split(step["run"]) for step in steps if "run" in step)
     assert install == ["pip", "install", "wheels/a #b.whl"]
-    folder.run(*verify[1:], status=0)
+    # Going through the other ops' cases takes seconds, so only one language pays for it.
+    folder.run(*verify[1:], *["--op", "layer_norm"] * (language == "python"), status=0)
     cases = ElementTree.parse(folder.path / steps[-1]["with"]["path"]).findall(".//testcase")
     assert sum(case.find("skipped") is None for case in cases) > 30
     source = (folder.path / kernel).read_text()

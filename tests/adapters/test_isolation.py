@@ -80,6 +80,32 @@ def test_a_timeout_ends_the_kernel_and_its_children(bench):
     assert all(has_ended(int(pid)) for pid in hung.reason.split()[-2:])
 
 
+def test_importing_ml_dtypes_is_not_the_kernels_time(bench):
+    """With a timeout the import comes before the case, even for a kernel that never uses it."""
+    source = """
+        def l2_norm(x, output_dtype): raise NotImplementedError("ml_dtypes" in sys.modules)
+    """
+    spec = "{op: l2_norm, shape: [3, 8], matrix: {output_dtype: [float32, bfloat16]}}"
+    assert [o.reason for o in bench.python(source, spec, timeout=60).values()] == ["False", "True"]
+
+
+def test_a_runner_out_of_reach_ends_itself(bench, build):
+    """As one behind ssh must, when the end of the local command does not stop it."""
+    detach = """
+        import os, sys
+        if os.fork():
+            sys.exit(os.wait()[1])
+        os.setsid()
+        print(os.getpid(), file=sys.stderr, flush=True)
+        os.execv(sys.argv[1], sys.argv[1:])
+    """
+    bench.write("detach.py", detach)
+    spec = "{op: rms_norm, shape: [3, 7], cases: [{name: hang}]}"
+    impl = f"cmd:{sys.executable} detach.py {build('probe.c')} 2>pid"
+    assert bench.run(impl, spec, timeout=0.5)["hang"].reason.startswith("timed out")
+    assert has_ended(int(Path("pid").read_text().split()[0]))
+
+
 def test_a_kernel_that_cannot_be_restarted_is_an_error(bench):
     source = """
         if os.path.exists("died"): raise OSError("the board is gone")

@@ -144,6 +144,16 @@ def test_supports_is_read_in_any_spelling(bench):
         assert (outcome.status, outcome.reason) == ("unsupported", f"`supports` leaves out {name}")
 
 
+def test_channels_last_is_supported_in_every_rank(bench):
+    source = """
+        def instance_norm(**given): raise NotImplementedError("called")
+        instance_norm.supports = {"layout": ["channels_last"]}
+    """
+    spec = "{op: instance_norm, layout: NCW, shape: [2, 3, 4], matrix: {layout: [NCW, NWC]}}"
+    reasons = [outcome.reason for outcome in bench.python(source, spec, in_process=True).values()]
+    assert reasons == ["`supports` leaves out layout NCW", "called"]
+
+
 SOUND = "def rms_norm(x, gamma): ...\n"
 
 
