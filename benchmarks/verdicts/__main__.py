@@ -22,10 +22,13 @@ from .trial import Trial, run_trial
 def plan(kernels: Sequence[Kernel], seeds: int, fault_seeds: int, longest: int) -> Iterator[Trial]:
     for op in dict.fromkeys(kernel.op for kernel in kernels):
         sound = tuple(k.name for k in kernels if k.op == op and not k.codes)
-        faulty = tuple(k.name for k in kernels if k.op == op and k.codes)
+        faults = [k for k in kernels if k.op == op and k.codes]
+        faulty = tuple(k.name for k in faults if k.suite == "standard")
         for number in range(max(seeds, fault_seeds)):
             if names := faulty * (number < fault_seeds) + sound * (number < seeds):
                 yield Trial(op, names, seed=number or None)
+        if guarded := tuple(k.name for k in faults if k.suite == "guards"):
+            yield Trial(op, guarded + sound, suite="guards")
         if sound:
             yield from (Trial(op, sound, length=n) for n in awkward.lengths_for(op, longest))
 

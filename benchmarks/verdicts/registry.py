@@ -21,6 +21,7 @@ class Kernel:
     codes: tuple[str, ...] = ()  # the findings that name its fault; none for a sound kernel
     tight: bool = False
     repeat: int = 1
+    suite: str = "standard"  # "guards" for a fault that needs strides, aliasing or dirty padding
 
     @property
     def name(self) -> str:
@@ -43,6 +44,7 @@ def fault(
     layout: Names = (),
     tight: bool = False,
     repeat: int = 1,
+    suite: str = "standard",
 ) -> Callable[[Function], Function]:
     """Register a kernel of `op` whose fault has the finding `codes`, and the flags it needs."""
 
@@ -53,7 +55,7 @@ def fault(
             for key, names in limits.items()
             if names
         }
-        add(Kernel(op, function, codes, tight, repeat))
+        add(Kernel(op, function, codes, tight, repeat, suite))
         return function
 
     return register

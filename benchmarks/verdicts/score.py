@@ -20,7 +20,7 @@ class Score:
         self.false_alarms = [v for v in self.sound if v.failures]
         self.crashed = [v for v in self.verdicts if v.errors]
         # A sound kernel that met no case of the suite has shown nothing.
-        self.idle = [v for v in self.sound if not v.compared and v.trial.length is None]
+        self.idle = [v for v in self.sound if not v.compared and v.trial.is_standard]
 
     @property
     def named(self) -> int:
@@ -62,9 +62,9 @@ class Score:
             yield f"{kind}: {v.kernel} in {len(notes)} cases, {v.trial}\n    {notes[0]}"
 
     def _rules(self) -> Iterator[str]:
-        """Every rule on the same outputs, those of the standard suite."""
+        """Every rule on the same outputs, those of the suites."""
         suite = [v for v in self.verdicts if v.trial.length is None]
-        yield f"\n{'Standard suite':<20}{'faults caught':>15}{'sound kernels failed':>22}"
+        yield f"\n{'Rule':<20}{'faults caught':>15}{'sound kernels failed':>22}"
         for rule in ("normcheck", *fixed.RULES):
             failing = [
                 v for v in suite if rule in v.broken_rules or (rule == "normcheck" and v.failures)

@@ -28,12 +28,17 @@ class Trial:
     op: str
     kernels: tuple[str, ...]
     seed: int | None = None  # None keeps the specs' own
-    length: int | None = None  # of the awkward rows; None for the standard suite
+    length: int | None = None  # of the awkward rows; None for a suite
+    suite: str = "standard"
+
+    @property
+    def is_standard(self) -> bool:
+        return self.length is None and self.suite == "standard"
 
     def __str__(self) -> str:
         if self.length is not None:
             return f"awkward rows of {self.length:,}"
-        return "the specs' seeds" if self.seed is None else f"seed {self.seed}"
+        return f"suite {self.suite}" + ("" if self.seed is None else f", seed {self.seed}")
 
 
 @dataclass
@@ -52,7 +57,7 @@ def run_trial(trial: Trial) -> list[Verdict]:
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
         if trial.length is None:
-            specs = _standard_specs(trial.op)
+            specs = _specs(trial.suite, trial.op)
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
             specs = (awkward.write_spec(trial.op, trial.length, folder),)
@@ -63,10 +68,10 @@ def run_trial(trial: Trial) -> list[Verdict]:
         return [_verify(KERNELS[name], trial, run) for name in trial.kernels]
 
 
-def _standard_specs(op: str) -> tuple[Path, ...]:
-    """The standard suite, less the specs that are named for other ops."""
+def _specs(suite: str, op: str) -> tuple[Path, ...]:
+    """A suite, less the specs that are named for other ops."""
     others = {kernel.op for kernel in KERNELS.values()} - {op}
-    return tuple(path for path in suite_paths("standard") if path.stem not in others)
+    return tuple(path for path in suite_paths(suite) if path.stem not in others)
 
 
 def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:

@@ -40,21 +40,21 @@ def paddings_never_filled(x, block_shape, paddings, layout, out):
     out[inside] = ops.space_to_batch_nd(x, block_shape, paddings, layout)[inside]
 
 
-@fault("batch_norm", "padding", dtype=F32, layout="NC4HW4")
+@fault("batch_norm", "padding", dtype=F32, layout="NC4HW4", suite="guards")
 def padding_lanes_hold_nan(x, mean, var, layout, shape):
     """Zero-padded parameters with epsilon folded in beforehand give 0 / 0."""
     mean, var = (pad_to_multiple(widen(given), 4) for given in (mean, widen(var) + 1e-5))
     return ops.batch_norm(x, mean, var, epsilon=0.0, layout=layout, shape=shape | {"C": len(mean)})
 
 
-@fault("instance_norm", "padding", dtype=F16, layout="NC4HW4")
+@fault("instance_norm", "padding", dtype=F16, layout="NC4HW4", suite="guards")
 def last_beta_in_padding_lanes(x, gamma, beta, layout, shape):
     lanes = np.minimum(np.arange(x.shape[1] * 4), shape["C"] - 1)
     gamma, beta = (None if given is None else given[lanes] for given in (gamma, beta))
     return ops.instance_norm(x, gamma, beta, layout=layout, shape=shape | {"C": len(lanes)})
 
 
-@fault("lrn", "padding", dtype=F32, layout="NC4HW4")
+@fault("lrn", "padding", dtype=F32, layout="NC4HW4", suite="guards")
 def padding_lanes_trusted(x, size, alpha, layout, shape):
     return ops.lrn(x, size, alpha, layout=layout, shape=shape | {"C": x.shape[1] * 4})
 
@@ -72,7 +72,7 @@ def epsilon_added_into_var(x, mean, var):
     return ops.batch_norm(x, mean, var, epsilon=0.0)
 
 
-@fault("rms_norm", "input-modified", dtype=F32, layout="NC")
+@fault("rms_norm", "input-modified", dtype=F32, layout="NC", suite="guards")
 def output_used_as_scratch(x, gamma, out):
     """Right unless the output is x."""
     out[...] = x * x

@@ -56,7 +56,7 @@ def height_and_width_swapped(x, groups, layout):
     return ops.group_norm(x.swapaxes(1, 2), groups=groups, layout=layout).reshape(x.shape)
 
 
-@fault("layer_norm", "layout", dtype=F32, layout="NC")
+@fault("layer_norm", "layout", dtype=F32, layout="NC", suite="guards")
 def row_stride_ignored(x, gamma, beta, row_padding):
     packed = as_strided(x, strides=(x.shape[1] * x.itemsize, x.itemsize))
     return ops.layer_norm(packed, gamma, beta)
