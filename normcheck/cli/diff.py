@@ -1,17 +1,20 @@
 """normcheck diff"""
 
+import gc
 import importlib
 import os
 from functools import cache, partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from normcheck.cli import options
-from normcheck.difference import DiffReport
-from normcheck.difference.options import Options
 from normcheck.store.plain_guard import Guard
+
+if TYPE_CHECKING:
+    from normcheck.difference.options import Options
+    from normcheck.difference.report import DiffReport
 
 
 def _value(name: str, metavar: str, text: str) -> Any:
@@ -58,6 +61,7 @@ def command(
         normcheck diff before.h5 after.h5
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
     """
+    from normcheck.difference.options import Options
     from normcheck.store.atomic import check_outputs, write_text
 
     patterns = tuple(include or ()), tuple(exclude or ())
@@ -68,6 +72,7 @@ def command(
     # Only now, so that Rich loads while the other process works.
     from normcheck.reports.diff_terminal import print_report
 
+    gc.freeze()  # or else the collector goes through every module again on the way out
     report = result()
     print_report(report, verbose)
     if json_file:
@@ -95,10 +100,13 @@ def _guard() -> Guard:
 def _load() -> None:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on every core.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    gc.disable()
     importlib.import_module("normcheck.difference.files")
+    gc.freeze()
+    gc.enable()
 
 
-def _compare(a: Path, b: Path, wanted: Options, pictures: bool) -> DiffReport:
+def _compare(a: Path, b: Path, wanted: "Options", pictures: bool) -> "DiffReport":
     from normcheck.difference.files import compare_files
     from normcheck.reports.progress import progress
 

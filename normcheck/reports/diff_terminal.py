@@ -13,6 +13,7 @@ from normcheck.reports.table import STYLES, Tone, print_table
 
 _ROWS = 6
 _ENTRIES = 3
+_GROUPS = 5
 
 Item = TypeVar("Item")
 
@@ -24,8 +25,9 @@ def print_report(report: DiffReport, verbose: bool = False, console: Console | N
     print_wrapped(console, plain("Tolerance: ", "bold"), words.describe_rule(report))
     _print_figures(console, report, verbose)
     for title, tone, groups in words.groups(report):
-        for group in _titled(console, title, tone, groups, verbose):
-            _print_group(console, group, verbose)
+        names = None if verbose else _ENTRIES if tone == "bad" else 1
+        for group in _titled(console, title, tone, groups, verbose, _GROUPS):
+            _print_group(console, group, names)
     for title, tone, changes in words.trends(report):
         for change in _titled(console, title, tone, changes, verbose):
             print_line(console, "  ", plain(change.case, "bold"))
@@ -58,24 +60,30 @@ def _print_figures(console: Console, report: DiffReport, verbose: bool) -> None:
             print_wrapped(console, line, indent=4)
 
 
-def _print_group(console: Console, group: words.Group, verbose: bool) -> None:
+def _print_group(console: Console, group: words.Group, most_names: int | None) -> None:
     listing = group.listing()
     text = plain(group.text, "bold")
-    if len(text) + len(listing) + 4 <= console.width and not (verbose and len(group.names) > 1):
+    if len(text) + len(listing) + 4 <= console.width and (most_names or len(group.names) == 1):
         print_line(console, "  ", text, f": {listing}")
         return
     print_wrapped(console, text, indent=2)
-    for name in group.names if verbose else group.names[:1]:
+    shown = group.names[:most_names]
+    for name in shown:
         print_line(console, "    ", name)
-    if not verbose and len(group.names) > 1:
-        print_line(console, plain(f"    and {len(group.names) - 1:,} more", "dim"))
+    if hidden := len(group.names) - len(shown):
+        print_line(console, plain(f"    and {hidden:,} more", "dim"))
 
 
 def _titled(
-    console: Console, title: str, tone: Tone, items: Sequence[Item], verbose: bool
+    console: Console,
+    title: str,
+    tone: Tone,
+    items: Sequence[Item],
+    verbose: bool,
+    limit: int = _ENTRIES,
 ) -> Sequence[Item]:
     """Print a section's title, and return as many of its items as are to be shown."""
-    shown = items if verbose else items[:_ENTRIES]
+    shown = items if verbose else items[:limit]
     if shown:
         extent = f"  {len(shown)} of {len(items):,}; -v lists all" * (len(shown) < len(items))
         console.line()

@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5a, h5d, h5g, h5s, h5t
+from h5py import h5a, h5d, h5g, h5i, h5p, h5s, h5t
 
 from normcheck.boxes import Box, Shape, box_shape
 from normcheck.dtypes import Array
@@ -22,6 +22,9 @@ from normcheck.store.safety import damaged, follow, reading, walk
 
 # The size that is assumed for a string or a list of variable length.
 _VARIABLE_BYTES = 4096
+_CACHED_CHUNK_BYTES = 1 << 20, 8 << 20  # the least and the most
+# HDF5 counts a chunk index by its size on disk, but it takes over ten times that in memory.
+_MANY_CHUNKS, _INDEX_CACHE_BYTES = 4096, 256 << 10
 
 
 @contextmanager
@@ -41,7 +44,9 @@ def find_datasets(
         return excludes(name) or not (includes(name) or _is_group(path, file, name))
 
     now_reading(path)
-    return {name: Dataset(path, name, found) for name, found in walk(path, file, skip).items()}
+    return {
+        name: Dataset(path, file, name, found) for name, found in walk(path, file, skip).items()
+    }
 
 
 def _is_group(path: Path, file: Any, name: str) -> bool:
@@ -58,14 +63,28 @@ class _Storage:
     filters: tuple[int, ...]
     complete: bool  # every element has been given room in the file
     filled: bool  # the writer chose the value of the others
+    chunk_bytes: int = 0
 
 
 class Dataset:
-    def __init__(self, path: Path, name: str, dataset: Any) -> None:
-        self.path, self.name, self.id = path, name, dataset
+    """Closed until it is read, as thousands of open ones would take hundreds of megabytes."""
+
+    def __init__(self, path: Path, file: Any, name: str, found: Any) -> None:
+        self.path, self.name, self._file = path, name, file
         with watched(path, name):
-            self.shape: Shape | None = dataset.shape  # None for a null dataspace
-        self.size = 0 if self.shape is None else math.prod(self.shape)
+            self._hard_path = h5i.get_name(found)
+            self.shape: Shape | None = found.shape  # None for a null dataspace
+            self.size = 0 if self.shape is None else math.prod(self.shape)
+            self.storage = self._storage(found)
+
+    @cached_property
+    def id(self) -> Any:
+        access = None
+        if self.storage.chunk:
+            least, most = _CACHED_CHUNK_BYTES
+            access = h5p.create(h5p.DATASET_ACCESS)
+            access.set_chunk_cache(521, min(max(least, self.storage.chunk_bytes), most), 1.0)
+        return h5d.open(self._file.id, self._hard_path, access)
 
     def fields(self) -> dict[str, "Field"]:
         """One for each field of a record, by name, or else a single one named ""."""
@@ -94,24 +113,33 @@ class Dataset:
         """Whether some elements would read as zeros only because nothing was written there."""
         return not (self.storage.complete or self.storage.filled)
 
-    @cached_property
-    def storage(self) -> _Storage:
-        with watched(self.path, self.name):
-            if not self.size or (self.id.get_offset() is not None and self.id.get_storage_size()):
-                return _Storage(None, (), True, False)
-            properties = self.id.get_create_plist()
-            filled = properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
-            filled &= properties.get_fill_time() != h5d.FILL_TIME_NEVER
-            # h5py sets a fill value for every dataset of strings.
-            filled &= not isinstance(self.id.get_type(), h5t.TypeStringID)
-            if properties.get_layout() != h5d.CHUNKED:
-                return _Storage(None, (), self.id.get_storage_size() > 0, filled)
-            chunk = properties.get_chunk()
-            if len(chunk) != len(self.shape or ()) or 0 in chunk:
-                raise damaged(self.path, f"the chunks of '{self.name}' do not fit its shape")
-            needed = math.prod(-(-n // c) for n, c in zip(self.shape or (), chunk, strict=True))
-            filters = tuple(properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
-            return _Storage(chunk, filters, self.id.get_num_chunks() >= needed, filled)
+    def _storage(self, found: Any) -> _Storage:
+        if not self.size or (found.get_offset() is not None and found.get_storage_size()):
+            return _Storage(None, (), True, False)
+        properties, stored = found.get_create_plist(), found.get_type()
+        filled = (
+            properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+            and properties.get_fill_time() != h5d.FILL_TIME_NEVER
+            and not isinstance(stored, h5t.TypeStringID)  # for which h5py always sets one
+        )
+        if properties.get_layout() != h5d.CHUNKED:
+            return _Storage(None, (), found.get_storage_size() > 0, filled)
+        shape, chunk = found.shape, properties.get_chunk()
+        if len(chunk) != len(shape) or 0 in chunk:
+            raise damaged(self.path, f"the chunks of '{self.name}' do not fit its shape")
+        needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
+        if needed > _MANY_CHUNKS:
+            _shrink_index_cache(self._file)
+        filters = tuple(properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
+        complete = found.get_num_chunks() >= needed
+        return _Storage(chunk, filters, complete, filled, math.prod(chunk) * stored.get_size())
+
+
+def _shrink_index_cache(file: Any) -> None:
+    config = file.id.get_mdc_config()
+    config.set_initial_size = True
+    config.initial_size = config.min_size = config.max_size = _INDEX_CACHE_BYTES
+    file.id.set_mdc_config(config)
 
 
 class Field:
@@ -130,7 +158,7 @@ class Field:
         storage = self.dataset.storage
         chunk = storage.chunk or ()
         # HDF5 reads part of a chunk in place if that is neither compressed nor cached.
-        if not chunk or (not storage.filters and math.prod(chunk) * self.element_bytes > 8 << 20):
+        if not chunk or (not storage.filters and storage.chunk_bytes > _CACHED_CHUNK_BYTES[1]):
             chunk = (1,) * len(self._outer_shape)
         return (*chunk, *self._member.inner_shape)
 
@@ -164,6 +192,6 @@ class Field:
             storage.filters in PIPELINES
             and storage.complete
             and member.buffer.kind in "iuf"
-            and math.prod(storage.chunk or ()) * member.buffer.itemsize >= SMALLEST_CHUNK_BYTES
+            and storage.chunk_bytes >= SMALLEST_CHUNK_BYTES
             and member.memory_type == self.dataset.id.get_type()
         )

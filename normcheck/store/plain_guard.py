@@ -7,6 +7,7 @@ import atexit
 import mmap
 import os
 import pickle
+import select
 import signal
 import traceback
 from collections.abc import Callable
@@ -70,6 +71,9 @@ class Guard:
 
     def close(self) -> None:
         if self._child:
+            # First a moment to unwind, or a progress bar would leave the cursor hidden.
+            os.kill(self._child, signal.SIGUSR1)
+            select.select([self._answers], [], [], 0.5)
             os.kill(self._child, signal.SIGKILL)
             os.waitpid(self._child, 0)
             self._child = 0
@@ -100,6 +104,7 @@ def _serve(
         try:
             prepare()
             work = pickle.load(orders)
+            signal.signal(signal.SIGUSR1, signal.default_int_handler)
             signal.signal(signal.SIGVTALRM, wind_up)
             signal.setitimer(signal.ITIMER_VIRTUAL, seconds / 20, seconds / 20)
             wind_up()
