@@ -1,5 +1,6 @@
 """normcheck verify"""
 
+import gc
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -87,6 +88,8 @@ def command(
         normcheck verify --suite standard --impl kernels.py --op layer_norm
     """
     flags = dict(locals())
+    # Modules and cases last to the end: collecting among them would take a tenth of a short run.
+    gc.disable()
     from normcheck import config
     from normcheck.jobs.verify import prepare
     from normcheck.store.atomic import OverlapError
@@ -96,6 +99,8 @@ def command(
         settings = config.with_defaults(settings)
     try:
         with prepare(settings) as run:
+            gc.freeze()
+            gc.enable()
             reports = _verify(run)
             ids = [entry.id for entry in run.selection.available]
     except OverlapError:

@@ -128,6 +128,15 @@ def _process_context() -> Any:
     return multiprocessing.get_context("fork" if can_fork else "spawn")
 
 
+def _end_with_parent() -> None:
+    """Also when it is killed outright, while a kernel hangs here."""
+    import multiprocessing
+
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+
+
 def _help(
     start: Callable[[], AbstractContextManager[Work[Item, Result]]],
     share: list[list[Item]],
@@ -137,7 +146,8 @@ def _help(
     # The parent decides when to stop. Unlike SIG_IGN, a handler is not inherited by a kernel.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    # With these closed, the parent's death breaks our pipe.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    # Open copies would keep a full pipe from breaking when the parent closes it.
     for inherited in parents_pipes:
         inherited.close()
     try:

@@ -88,10 +88,16 @@ def check_link(path: Path, name: str, kind: int) -> None:
         raise _elsewhere(path, name, "an external link")
 
 
-def walk(path: Path, file: Any, skip: Callable[[str], bool] = lambda _: False) -> dict[str, Any]:
+def walk(
+    path: Path,
+    file: Any,
+    skip: Callable[[str], bool] = lambda name: False,
+    keep: Callable[[str, Any], Any] = lambda name, dataset: dataset,
+) -> dict[str, Any]:
     """Every dataset's checked `DatasetID`, by its path from the root, such as "/group/name".
 
     Soft links count as what they point to. Nothing is opened at or below a path to `skip`.
+    An open dataset takes 25 kB; `keep` may give something smaller to hold in its place.
     """
     datasets = {}
     seen: set[Any] = set()
@@ -118,7 +124,7 @@ def walk(path: Path, file: Any, skip: Callable[[str], bool] = lambda _: False) -
                     pending.append((name, found, (*ancestors, group)))
                 elif isinstance(found, h5d.DatasetID):
                     unwritten = check_dataset(path, name, found, unwritten)
-                    datasets[name] = found
+                    datasets[name] = keep(name, found)
     return dict(sorted(datasets.items()))
 
 

@@ -19,12 +19,12 @@ FORMAT = 1
 Kind: TypeAlias = Literal["golden", "results"]
 INDEX = ".normcheck"  # the group of all that is not a case; no case's path starts with a dot
 
-_TEXT_COLUMNS = ("id", "op", "dtype", "layout", "status", "inputs_sha256", "details")
+_TEXT_COLUMNS = ("id", "op", "dtype", "layout", "status", "inputs_sha256")
 _UNSAFE = re.compile(r"^\.|[%/\x00-\x1f\x7f]")
 _parse = lru_cache(maxsize=8)(json.loads)  # kept for every row, they would fill the memory
 
 
-@dataclass(frozen=True)
+@dataclass  # not frozen, which would triple the time to list thousands of cases
 class Row:
     """One case in the table. Its details are parsed only when asked for."""
 
@@ -34,7 +34,7 @@ class Row:
     layout: str
     status: str  # in a golden file, "conclusive" or "inconclusive"
     inputs_sha256: str
-    encoded_details: str
+    encoded_details: bytes
     elements: int  # of x
 
     @property
@@ -81,7 +81,7 @@ def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, 
         "row_padding": case.row_padding,
         "in_place": case.in_place,
     }
-    encoded = to_json({"case": described, **details})
+    encoded = to_json({"case": described, **details}).encode()
     elements = math.prod(case.shape)
     names = (case.id, case.op, case.dtype.name, case.layout.name)
     return Row(*names, status, inputs_sha256, encoded, elements)
@@ -101,23 +101,21 @@ def group_names(case_id: str) -> list[str]:
 
 
 def encode_table(rows: Sequence[Row]) -> Array:
-    texts = (
-        (r.id, r.op, r.dtype, r.layout, r.status, r.inputs_sha256, r.encoded_details) for r in rows
-    )
-    columns = [np.array([encode(text) for text in column]) for column in zip(*texts, strict=True)]
+    columns = [np.array([encode(getattr(row, name)) for row in rows]) for name in _TEXT_COLUMNS]
+    columns.append(np.array([row.encoded_details for row in rows]))
     columns.append(np.array([row.elements for row in rows], "<i8"))
-    return np.asarray(np.rec.fromarrays(columns, names=[*_TEXT_COLUMNS, "elements"]))  # type: ignore[call-overload]
+    return np.asarray(np.rec.fromarrays(columns, names=[*_TEXT_COLUMNS, "details", "elements"]))  # type: ignore[call-overload]
 
 
 def decode_table(table: Array) -> list[Row]:
     columns = ([decode(text) for text in table[name].tolist()] for name in _TEXT_COLUMNS)
-    return [Row(*fields) for fields in zip(*columns, table["elements"].tolist(), strict=True)]
+    return list(map(Row, *columns, table["details"].tolist(), table["elements"].tolist()))
 
 
 def index_checksum(texts: Iterable[bytes], table: Array) -> str:
     """Taken by column, so that it survives a tool that rewrites the table with other padding."""
     digest = hashlib.sha256(b"\0".join(texts))
-    for name in _TEXT_COLUMNS:
+    for name in (*_TEXT_COLUMNS, "details"):
         digest.update(b"\0".join(table[name].tolist()))
     digest.update(table["elements"].astype("<i8").tobytes())
     return digest.hexdigest()
