@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -44,9 +44,7 @@ def find_datasets(
         return excludes(name) or not (includes(name) or _is_group(path, file, name))
 
     now_reading(path)
-    return {
-        name: Dataset(path, file, name, found) for name, found in walk(path, file, skip).items()
-    }
+    return walk(path, file, skip, partial(Dataset, path, file))
 
 
 def _is_group(path: Path, file: Any, name: str) -> bool:
