@@ -8,8 +8,8 @@ from normcheck.errors import NormcheckError, squash, suggest
 # From the mildest to the widest.
 RELAXATIONS = {
     "flush-to-zero": "subnormal inputs, intermediates and outputs may become zero",
-    "approximate-rsqrt": "a hardware estimate of the reciprocal square root, good to 8 bits",
     "one-pass-variance": "variance as E[x^2] - E[x]^2, with or without a shift",
+    "approximate-rsqrt": "a hardware estimate of the reciprocal square root, good to 8 bits",
     "half-statistics": "mean, variance and reciprocal root rounded to a half type",
     "half-arithmetic": "every operation, sums included, in a half type",
 }

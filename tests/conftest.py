@@ -6,8 +6,14 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from normcheck import reference
+from normcheck.model import STANDARD
+from normcheck.ops import get_op
+from normcheck.spec import load_spec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -24,6 +30,10 @@ class Folder:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
         return file
+
+    def cases(self, spec):
+        """The cases of a spec's text, with their tensors."""
+        return [plan.data() for plan in load_spec(self.write("spec.yaml", spec)).cases]
 
     def run(self, *arguments, status=None, env=None):
         """Run normcheck. The result's `text` is all that it printed, on one line."""
@@ -48,6 +58,16 @@ class Folder:
         done = self.run("verify", *arguments, "--json", report, status=status, env=env)
         assert report.exists(), done.text
         return json.loads(report.read_text(encoding="utf-8"))
+
+
+def golden(data, model=STANDARD):
+    """Whole expected values and allowed errors, each by output name, in logical order."""
+    slots = get_op(data.case.op).output_slots(data.case)
+    expected, allowed = ({n: np.full(s.shape, -1.0) for n, s in slots.items()} for _ in range(2))
+    for piece in reference.pieces(data, model):
+        expected[piece.output][piece.box] = piece.expected
+        allowed[piece.output][piece.box] = piece.allowed
+    return expected, allowed
 
 
 @pytest.fixture

@@ -23,11 +23,11 @@ def examine(
     assert result.max_ratio is not None and result.derived_ratio is not None
     if result.max_ratio <= 1:
         return ()
-    if result.derived_ratio <= 1:
-        return (symptoms.NARROW_TOLERANCE,)
     with np.errstate(all="ignore"):
         sample = take_sample(data, outputs, result.worst)
-        if sample is None:
+        if result.derived_ratio <= 1:
+            return (*formulas.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
+        if not sample.wrong_names:
             return (precision.DRIFT,)
         rounding = precision.clues(sample, result.meets)
         return (

@@ -106,6 +106,6 @@ def _tail_traits(what: str, length: Callable[[Case], int]) -> Iterator[_Trait]:
             clue, lambda case: bool(is_awkward(length(case))), lambda c: (_data(c), c.layout)
         )
 
-    for width in (2, 4, 8, 16, 32, 64):
+    for width in (64, 32, 16, 8, 4, 2):
         yield trait(f"a multiple of {width}", width.__rmod__)
     yield trait("a power of two", lambda size: size & (size - 1))

@@ -6,6 +6,7 @@ import numpy as np
 
 from normcheck.bounds.estimate import Estimate
 from normcheck.diagnose.sample import Output, Sample
+from normcheck.dtypes import Array
 from normcheck.mistakes import known_mistakes
 from normcheck.ops.base import Mistake
 from normcheck.results import Clue
@@ -17,6 +18,21 @@ _SLACK = 2.0
 def clues(sample: Sample) -> Iterator[Clue]:
     for mistake in known_mistakes(sample.scene):
         if explains(mistake, sample):
+            yield clue_for(mistake)
+
+
+def clues_within_bound(sample: Sample) -> Iterator[Clue]:
+    """For errors that only a spec's tolerance objects to: formulas that leave a tenth of them."""
+    scene = sample.scene
+
+    def distance(values: dict[str, Array]) -> float:
+        gaps = (np.abs(values[name] - output.actual) for name, output in sample.outputs.items())
+        return float(np.max([gap.max() for gap in gaps]))
+
+    error = distance({name: output.expected for name, output in sample.outputs.items()})
+    for mistake in known_mistakes(scene):
+        computed = mistake.compute()
+        if distance({n: scene.stored(n, computed[n]).value for n in sample.outputs}) < error / 10:
             yield clue_for(mistake)
 
 

@@ -41,8 +41,8 @@ class Sample:
         return [name for name, output in self.outputs.items() if output.wrong.any()]
 
 
-def take_sample(data: CaseData, outputs: Mapping[str, Array], worst: Worst) -> Sample | None:
-    """Whole groups around the worst element, as a case of their own; None if they are sound."""
+def take_sample(data: CaseData, outputs: Mapping[str, Array], worst: Worst) -> Sample:
+    """Whole groups around the worst element, as a case of their own."""
     case = data.case
     box = reference.box_around(case, worst.index, _SAMPLE_ELEMENTS)
     scene = Scene(reference.cut_down(case, box), reference.real_values(case, data.inputs, box))
@@ -57,5 +57,4 @@ def take_sample(data: CaseData, outputs: Mapping[str, Array], worst: Worst) -> S
         found[name] = Output(
             actual, estimate.value, allowed, measure(actual, piece, slot, scene.op.exact)[1]
         )
-    sample = Sample(scene, found)
-    return sample if sample.wrong_names else None
+    return Sample(scene, found)

@@ -18,7 +18,7 @@ NARROW_TOLERANCE = Clue(
     "unexplained",
     "the output is within the derived bound: the spec's tolerance asks for more than sound "
     "arithmetic guarantees",
-    "Remove `tolerance` to judge by the derived bound.",
+    "Make the kernel more accurate if the tolerance is a requirement; if not, remove it.",
 )
 
 

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+
+from normcheck.judge import judge
+from normcheck.model import TIGHT
+from tests.conftest import golden
+
+BARE = "gamma: null, beta: null"
+
+
+def status(data, values):
+    with np.errstate(over="ignore"):
+        y = np.array(values, data.case.output_dtype.numpy).reshape(data.case.shape)
+    return judge(data, {"y": y}).status
+
+
+def test_tight_is_narrower_only_along_contiguous_memory(folder):
+    along, across = folder.cases("""
+        op: instance_norm
+        shape: [1, 2, 64, 64]
+        matrix: {layout: [NCHW, NHWC]}
+    """)
+    standard = golden(along)[1]["y"]
+    assert np.array_equal(golden(across)[1]["y"], standard)
+    assert np.array_equal(golden(across, TIGHT)[1]["y"], standard)
+    assert (golden(along, TIGHT)[1]["y"] < standard / 3).all()
+
+
+def test_nan_fails_even_under_a_bound_that_admits_any_number(folder):
+    [data] = folder.cases(
+        f"{{op: layer_norm, shape: [1, 3], inputs: {{x: {{values: [-1e30, 0, 1e30]}}, {BARE}}}}}"
+    )
+    assert status(data, [0, 0, 0]) == "inconclusive"
+    assert status(data, [0, np.nan, 0]) == "fail"
+    assert status(data, [0, 0, np.inf]) == "fail"
+
+
+def test_a_nan_must_show_and_stay_in_its_row(folder):
+    [data] = folder.cases(f"""
+        op: layer_norm
+        shape: [3, 2]
+        attrs: {{epsilon: 0}}
+        inputs: {{x: {{values: [1, 3, nan, 0, inf, 0]}}, {BARE}}}
+    """)
+    nan = np.nan
+    assert status(data, [-1, 1, nan, nan, nan, nan]) == "pass"
+    assert status(data, [-1, 1, nan, nan, nan, -np.inf]) == "pass"
+    assert status(data, [-1, 1, 0, 0, nan, nan]) == "fail"
+    assert status(data, [-1, nan, nan, nan, nan, nan]) == "fail"
+
+
+def test_an_answer_beyond_the_range_may_overflow_or_saturate(folder):
+    [data] = folder.cases(f"""
+        op: batch_norm
+        dtype: float16
+        shape: [2, 1]
+        attrs: {{epsilon: 0}}
+        inputs: {{x: {{values: [40000, 30000]}}, mean: {{constant: 0}}, var: {{constant: 0.25}}, {BARE}}}
+    """)
+    assert status(data, [np.inf, 60000]) == status(data, [65504, 60000]) == "pass"
+    for wrong in ([-np.inf, 60000], [np.nan, 60000], [60000, 60000], [np.inf, np.inf]):
+        assert status(data, wrong) == "fail"
+
+
+def test_moved_data_keeps_the_sign_of_zero(folder):
+    [data] = folder.cases("""
+        op: space_to_batch_nd
+        shape: [1, 1, 2]
+        attrs: {block_shape: [1]}
+        inputs: {x: {values: [-0.0, nan]}}
+    """)
+    assert status(data, [-0.0, np.nan]) == "pass"
+    assert status(data, [0.0, np.nan]) == "fail"
+
+
+def test_a_zero_row_is_conclusive_and_a_large_constant_one_is_not(folder):
+    zeros, large = folder.cases(f"""
+        op: layer_norm
+        shape: [1, 256]
+        inputs: {{{BARE}}}
+        matrix: {{x: [{{constant: 0}}, {{constant: 1234}}]}}
+    """)
+    assert status(zeros, np.zeros(256)) == "pass"
+    assert status(zeros, np.full(256, 1e-6)) == "fail"
+    assert status(large, np.zeros(256)) == "inconclusive"
+
+
+@pytest.mark.parametrize("mean", [0, 100])
+def test_long_rows_are_tighter_than_the_textbook_bound(folder, mean):
+    """The textbook bound takes n roundings of the sum of magnitudes, for mean and variance."""
+    n, u = 4096, 2.0**-24
+    [data] = folder.cases(
+        f"{{op: layer_norm, shape: [1, {n}], inputs: {{x: {{normal: [{mean}, 1]}}, {BARE}}}}}"
+    )
+    x = data.inputs["x"].astype(float)
+    shift = n * u * abs(x).mean() / x.std()
+    textbook = shift + abs(x - x.mean()) / x.std() * (n * u + shift) / 2
+    assert (golden(data)[1]["y"] < 0.8 * textbook).all()

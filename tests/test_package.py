@@ -1,0 +1,64 @@
+import ast
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+ONLY_IMPORTER = {"yaml": "spec", "h5py": "store", "rich": "reports", "typer": "cli"}
+
+
+def imports(file):
+    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_run_one_way(repository):
+    table = re.findall(r"^\| (`.*?) \|", (repository / "docs/architecture.md").read_text(), re.M)
+    rows = {name: row for row, cell in enumerate(table) for name in re.findall(r"`(\w+)`", cell)}
+    package = repository / "normcheck"
+    for file in package.rglob("*.py"):
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        if own in ("__init__", "__main__", "templates"):
+            continue
+        for top, *rest in imports(file):
+            assert ONLY_IMPORTER.get(top, own) == own, f"{file} imports {top}"
+            if top == "normcheck":
+                assert rows[rest[0]] <= rows[own], f"{file} imports {rest[0]}"
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_works_in_an_empty_folder(repository, tmp_path, source):
+    def run(*command, **keywords):
+        done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **keywords)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    pip = (sys.executable, "-m", "pip", "--quiet")
+    build = ("--no-deps", "--no-build-isolation", "--no-index")
+    if source == "wheel":
+        run(*pip, "wheel", *build, "--wheel-dir", tmp_path, repository)
+        [origin] = tmp_path.glob("*.whl")
+    elif (repository / ".git").exists():
+        origin = f"git+{repository.as_uri()}"
+    else:
+        pytest.skip("this is no git checkout")
+    run(*pip, "install", *build, "--target", tmp_path / "site", origin)
+
+    # Without the site module, the checkout's editable install is out of sight.
+    path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib")])
+    normcheck, env = (sys.executable, "-S", "-m", "normcheck"), {**os.environ, "PYTHONPATH": path}
+    for name in ("upstream", "own"):
+        (tmp_path / name).mkdir()
+    run(*normcheck, "generate", cwd=tmp_path / "upstream", env=env)
+    printed = run(
+        *normcheck, "verify", "-v", "--html", "a.html", cwd=tmp_path / "upstream", env=env
+    )
+    assert printed.count("paddle_lite_batch_norm/") >= 324
+    run(*normcheck, "init", "--lang", "c", cwd=tmp_path / "own", env=env)
+    run(*normcheck, "verify", cwd=tmp_path / "own", env=env)
