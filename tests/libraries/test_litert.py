@@ -1,0 +1,35 @@
+import pytest
+
+pytestmark = pytest.mark.runtimes
+
+STANDARD = "--suite standard --impl litert"
+RESOLVERS = ["builtin", "no-delegates", "reference"]
+
+
+def test_the_standard_suite_finds_the_reference_lrns_short_window(check):
+    outcome = check(f"{STANDARD} --impl-option resolver=reference --op lrn", status=1)
+    assert outcome.cause("lrn") == "window"
+    assert outcome.cases("fail", "/offset")
+    assert "BUILTIN_REF" in outcome.report["device"]
+
+
+def test_the_standard_suite_finds_the_optimized_lrns_sliding_sum(check):
+    outcome = check(f"{STANDARD} --op lrn", status=1)
+    assert outcome.cases("fail", "/loud_channel")
+    outcome.assert_sound(12, name="/windows")
+
+
+@pytest.mark.parametrize("resolver", RESOLVERS)
+def test_l2_norm_and_data_movement_pass(check, resolver):
+    ops = ["l2_norm", "batch_to_space_nd", "space_to_batch_nd"]
+    arguments = f"--suite upstream --impl-option resolver={resolver} --op {' --op '.join(ops)}"
+    outcome = check(f"{STANDARD} {arguments}", status=0)
+    for dtype in ("float32", "int8", "uint8"):
+        outcome.assert_sound(12, op="l2_norm", dtype=dtype)
+        for op in ops[1:]:
+            outcome.assert_sound(1, op=op, dtype=dtype)
+
+
+def test_an_unknown_resolver_is_refused(folder):
+    command = f"verify {STANDARD} --op lrn --impl-option resolver=fast"
+    assert ", ".join(RESOLVERS) in folder.run(*command.split(), status=2).text

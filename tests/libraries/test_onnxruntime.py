@@ -1,0 +1,84 @@
+import onnxruntime
+import pytest
+
+STANDARD = "--suite standard --impl onnxruntime --dtype float32"
+
+
+def test_the_standard_suite_finds_group_norms_one_pass_variance(check):
+    outcome = check(f"{STANDARD} --op group_norm --layout NCHW", status=1)
+    assert outcome.cause("group_norm") == "one-pass-variance"
+    assert outcome.cases("fail", "/offset")
+    assert "nan" in [case["worst"]["actual"] for case in outcome.cases("fail")]
+    outcome.assert_sound(6, name="/everyday")
+
+
+def test_the_standard_suite_finds_lrns_sliding_sum(check):
+    outcome = check(f"{STANDARD} --op lrn --layout NCHW", status=1)
+    assert "inf" in [case["max_ratio"] for case in outcome.cases("fail", "/loud_channel")]
+    outcome.assert_sound(6, name="/windows")
+
+
+def test_the_other_ops_pass_the_standard_suite(check):
+    ops = ["batch_norm", "batch_norm_train", "instance_norm", "layer_norm", "rms_norm"]
+    ops += ["mean_stddev_norm", "l2_norm", "add_layer_norm", "add_rms_norm"]
+    outcome = check(f"{STANDARD} --layout NCHW --layout NC --op {' --op '.join(ops)}", status=0)
+    for op in ops:
+        outcome.assert_sound(12, op=op)
+
+
+def test_only_tight_rejects_a_running_sum(check):
+    arguments = f"{STANDARD} --op l2_norm --op rms_norm --layout NC -k long_sum"
+    check(arguments, status=0).assert_sound(2)
+    assert {case["op"] for case in check(f"{arguments} --tight", 1).cases("fail")} == {"l2_norm"}
+
+
+def test_other_dtypes_and_layouts(folder, check):
+    folder.write(
+        "spec.yaml",
+        """
+        op: layer_norm
+        layout: NCHW
+        shape: [2, 6, 3, 5]
+        attrs: {axes: CW, epsilon: 0.0009765625}
+        matrix: {dtype: [float64, float16, bfloat16], layout: [NHWC, CHWN]}
+        """,
+    )
+    outcome = check("spec.yaml --impl onnxruntime --provider cpu", status=0)
+    outcome.assert_sound(6)
+    assert outcome.report["versions"]["onnxruntime"] == onnxruntime.__version__
+    assert outcome.report["device"] == "CPUExecutionProvider"
+
+
+def test_what_it_cannot_do_is_unsupported_with_the_reason(folder, check):
+    folder.write(
+        "spec.yaml",
+        """
+        shape: [2, 6, 3, 5]
+        cases:
+          - {name: blocked, op: instance_norm, layout: NC4HW4}
+          - {name: bfloat16, op: instance_norm, dtype: bfloat16}
+          - {name: float32, op: instance_norm, dtype: float64}
+          - {name: odd, op: lrn, attrs: {size: 4}}
+          - {name: gamma_offset, op: rms_norm, attrs: {axes: W, gamma_offset: 1}}
+          - {name: epsilon, op: l2_norm, attrs: {axes: W, epsilon: 100}}
+          - {name: biased, op: batch_norm_train, attrs: {running_variance: unbiased}}
+        """,
+    )
+    cases = check("spec.yaml --impl onnxruntime", status=2).cases("unsupported")
+    assert len(cases) == 7
+    for case in cases:
+        assert case["id"].removeprefix("spec/") in case["reason"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        # The wheel lists this provider, which has no kernels of its own.
+        ("--provider AzureExecutionProvider", "would fall back to CPUExecutionProvider"),
+        ("--provider Abacus", "provider 'Abacus' is not available. Choose from:"),
+        ("--device cuda", "no option 'device'. Its only option is 'provider'"),
+    ],
+)
+def test_no_other_provider_stands_in(folder, arguments, message):
+    command = f"verify --suite upstream --op instance_norm --impl onnxruntime {arguments}"
+    assert message in folder.run(*command.split(), status=2).text
