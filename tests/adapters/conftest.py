@@ -74,11 +74,11 @@ def build(tmp_path_factory):
     """Compiles a file of kernels/ as strict C99, once, and gives the program."""
 
     @cache
-    def compiled(name, sanitized=False):
+    def compiled(name, sanitized):
         program = tmp_path_factory.mktemp("build") / "runner"
         flags = ["-std=c99", *STRICT, *(SANITIZERS if sanitized else []), "-I", HEADER.parent]
         source = Path(__file__).parent / "kernels" / name
         subprocess.run(["cc", *flags, source, "-lm", "-o", program], check=True)
         return program
 
-    return compiled
+    return lambda name, sanitized=False: compiled(name, sanitized)

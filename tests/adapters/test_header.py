@@ -66,6 +66,17 @@ def test_lists_arrive_flat(probe):
     assert (outcome.status, outcome.codes) == ("pass", [])
 
 
+def test_statistics_over_groups_or_no_axis_are_read(bench, build):
+    spec = """
+        cases:
+          - {name: g, op: group_norm_backward, shape: [2, 3, 4], layout: NWC, attrs: {groups: 2}}
+          - {name: scalar, op: layer_norm_backward, shape: [5]}
+    """
+    outcomes = bench.run(f"cmd:{build('touch.c', sanitized=True)}", spec)
+    reasons = [outcome.reason for outcome in outcomes.values()]
+    assert reasons == ["the kernel returned NC_OK, but never fetched `dy`"] * 2
+
+
 def test_each_guard_has_its_finding(probe):
     expected = {
         "unwritten": ("unwritten", "elements of y"),
