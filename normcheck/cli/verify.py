@@ -185,4 +185,6 @@ def _rerun(settings: "Settings", impl: str, ids: Sequence[str], no_config: bool)
     from normcheck.reports.rerun import Rerun
 
     named = ["--impl", impl] if settings.impl and impl else []
-    return Rerun([*as_words(settings, _REPEATED), *named, *["--no-config"] * no_config], ids)
+    # Left out, a filter might give way to the file's own, which need not select the case.
+    names = [*_REPEATED, *(("op", "dtype", "layout") if settings.config else ())]
+    return Rerun([*as_words(settings, names), *named, *["--no-config"] * no_config], ids)

@@ -49,7 +49,7 @@ def filter_entries(
     dtype_names = {parse_dtype(dtype).name for dtype in dtypes}
     for layout in layouts:
         parse_layout(layout)
-    parts = [Pattern.parse(f"*{pattern}*") for pattern in patterns]
+    parts = [Pattern(("", *Pattern.parse(pattern).parts, "")) for pattern in patterns]
     whole_ids = set(ids)
     return [
         entry

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-from h5py import h5d, h5g, h5l, h5o, h5z
+from h5py import h5d, h5f, h5g, h5l, h5o, h5p, h5z
 
 from normcheck.errors import NormcheckError
 
@@ -53,8 +53,11 @@ def open_hdf5(path: Path) -> Any:
         raise NormcheckError(f"{path}: no such file. Check the path.") from None
     except OSError as error:
         raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
+    access = h5p.create(h5p.FILE_ACCESS)
+    # HDF5 reads this much for each run of a box, however short; its default is 64 KiB.
+    access.set_sieve_buf_size(2048)
     try:
-        return h5py.File(path, "r")
+        return h5py.File(h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access))
     except HDF5_ERRORS as error:
         raise _why_not_open(path, start, _cause(error)) from error
 
