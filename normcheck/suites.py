@@ -12,7 +12,7 @@ SUITES = {
     "upstream": "the five upstream tests, with their own tolerances",
     "standard": "every kind of fault, for every op",
     "large": "real model shapes, and size limits",
-    "guards": "in-place runs, poisoned padding and padded rows, for kernels that promise them",
+    "guards": "in-place runs, padding, row strides and float64, for kernels that promise them",
 }
 SPEC_SUFFIXES = (".yaml", ".yml")
 

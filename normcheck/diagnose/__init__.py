@@ -30,10 +30,11 @@ def examine(
         if not sample.wrong_names:
             return (precision.DRIFT,)
         rounding = precision.clues(sample, result.meets)
+        admitted = any(clue.weight >= 0.5 for clue in rounding)
         return (
             *formulas.clues(sample),
             *rounding,
-            *fits.clues(sample, admitted=bool(rounding)),
-            *symptoms.clues(sample, admitted=bool(rounding)),
+            *fits.clues(sample, admitted),
+            *symptoms.clues(sample, admitted),
             *places.clues(data, outputs, result.worst.output, model),
         )

@@ -1,6 +1,7 @@
 """What sets the failed cases apart from the ones that pass."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -21,6 +22,8 @@ class _Trait:
     has: Callable[[Case], bool]
     # A passing case counts as a control only if this is as in some failed case.
     alike: Callable[[Case], Hashable]
+    # And if this is no smaller, as a fault may just as well need a certain size.
+    size: Callable[[Case], int] = lambda case: 0
 
 
 def clues(failed: Sequence[Case], passed: Sequence[Case]) -> Iterator[Clue]:
@@ -29,8 +32,13 @@ def clues(failed: Sequence[Case], passed: Sequence[Case]) -> Iterator[Clue]:
     for trait in _traits(failed):
         if trait.clue.code in seen or not all(map(trait.has, failed)):
             continue
-        settings = set(map(trait.alike, failed))
-        controls = sum(not trait.has(case) and trait.alike(case) in settings for case in passed)
+        smallest: dict[Hashable, float] = defaultdict(lambda: math.inf)
+        for case in failed:
+            smallest[trait.alike(case)] = min(smallest[trait.alike(case)], trait.size(case))
+        controls = sum(
+            not trait.has(case) and trait.size(case) >= smallest[trait.alike(case)]
+            for case in passed
+        )
         if controls >= _ENOUGH_PASSES:
             seen.add(trait.clue.code)
             yield trait.clue
@@ -62,7 +70,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
         _memory,
     )
     yield _Trait(
-        Clue("quantization", "only cases with 8-bit tensors fail", QUANTIZATION_FIX, 0.6),
+        Clue("quantization", "only cases with 8-bit tensors fail", QUANTIZATION_FIX, 0.8),
         lambda case: case.dtype.is_quantized or case.output_dtype.is_quantized,
         lambda case: case.layout,
     )
@@ -103,7 +111,10 @@ def _tail_traits(what: str, length: Callable[[Case], int]) -> Iterator[_Trait]:
     def trait(rule: str, is_awkward: Callable[[int], int]) -> _Trait:
         clue = Clue("tail", f"the same cases pass where {what} is {rule}", _TAIL_FIX, 0.65)
         return _Trait(
-            clue, lambda case: bool(is_awkward(length(case))), lambda c: (_data(c), c.layout)
+            clue,
+            lambda case: bool(is_awkward(length(case))),
+            lambda c: (_data(c), c.layout),
+            length,
         )
 
     for width in (64, 32, 16, 8, 4, 2):

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from normcheck.diagnose import contrasts
 from normcheck.results import CaseResult, Clue, Finding
 
-# Below this average weight a cause is a guess.
+# Below this weight a cause is a guess.
 _CREDIBLE = 0.35
-# The share of the failures that may be left over without being reported as a second fault.
-_STRAGGLERS = 0.1
+# Without a proof, a cause must fit at least this share of the failures.
+_STRAGGLERS = 0.2
 
 
 def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:

@@ -53,7 +53,7 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
         yield constant
     weight = 0.25 if admitted else 0.5
     shifted = _fit(xhat, implied, implied_slack, scene.group)
-    if shifted.holds.all() and scene.group.count > 3:
+    if shifted.holds.all() and scene.group.count > 3 and np.all(shifted.slope >= 0):
         yield _statistics_clue(sample, scaled if scaled.holds.all() else shifted, weight)
     parameters = [name for name in ("gamma", "beta") if name in scene.tensors]
     if parameters:
@@ -61,7 +61,9 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
         others = Reduction(scene.case, "".join(a for a in scene.case.layout.axes if a not in own))
         if others.count > 2 and _fit(xhat, y, slack, others).holds.all():
             message = "the output is the normalized input under another gamma or beta"
-            yield Clue("affine", message, AFFINE_FIX, weight + 0.05 * (not shifted.holds.all()))
+            # Where both fits hold, the one over more elements says more.
+            stronger = not shifted.holds.all() or others.count > scene.group.count
+            yield Clue("affine", message, AFFINE_FIX, weight + 0.05 * stronger)
 
 
 def _real_output(sample: Sample) -> tuple[Array, Array]:

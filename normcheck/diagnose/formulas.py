@@ -52,9 +52,14 @@ def explains(mistake: Mistake, sample: Sample) -> bool:
         computed[name], sample.outputs[name]
     ):
         return False
+    # An output that is right may have been computed apart from the wrong ones.
     return all(
-        _agrees(scene.stored(name, computed[name]), output, scene.slots[name].dtype.highest)
-        for name, output in sample.outputs.items()
+        _agrees(
+            scene.stored(name, computed[name]),
+            sample.outputs[name],
+            scene.slots[name].dtype.highest,
+        )
+        for name in sample.wrong_names
     )
 
 
@@ -76,4 +81,4 @@ def _agrees(predicted: Estimate, output: Output, highest: float) -> bool:
     told_apart = close & (np.abs(value - actual) < np.abs(output.expected - actual))
     told_apart &= error < 4 * np.abs(output.expected - actual) + 4 * output.allowed
     foreseen = (told_apart | (breaks_down & ~np.isfinite(actual)))[output.wrong]
-    return foreseen.size == 0 or bool(foreseen.mean() >= 0.5)
+    return bool(foreseen.mean() >= 0.5)

@@ -14,7 +14,8 @@ from normcheck.ops import get_op
 from normcheck.results import Clue
 
 _WIDTHS = tuple(1 << power for power in range(1, 11))
-_LIMITS = (65535, *(1 << power for power in range(8, 32)))
+_TILE_LIMITS = tuple(1 << power for power in range(8, 32))
+_GRID_LIMITS = (32767, 32768, 65535, 65536, 1 << 24)
 _TAIL_FIX = "Check the code that handles what is left after the last whole block."
 _LIMIT_FIX = "Check for a fixed buffer, a grid limit or a narrow index."
 _LOOK_FIX = "Draw the errors with `normcheck show`, and see `normcheck explain`."
@@ -25,13 +26,16 @@ def clues(data: CaseData, outputs: Mapping[str, Array], name: str, model: Model)
     op = get_op(data.case.op)
     slot = op.output_slots(data.case)[name]
     wrong = np.zeros(slot.shape, bool)
+    finite = True
     for piece in reference.pieces(data, model):
         if piece.output == name:
+            finite &= bool(np.isfinite(piece.expected).all())
             wrong[piece.box] = (
                 measure(actual_values(outputs, slot, piece), piece, slot, op.exact)[1] > 1
             )
     reduced = data.case.attrs.get("axes", "")
-    for what, hits, telling in _profiles(wrong, slot, reduced):
+    # Errors that spread from a NaN lie wherever the NaN was put.
+    for what, hits, telling in _profiles(wrong, slot, reduced) if finite else ():
         yield from _at_the_end(what, hits, telling)
     yield Clue("unexplained", _describe(wrong, slot), _LOOK_FIX, 0.0, "place")
 
@@ -60,12 +64,12 @@ def _at_the_end(what: str, hits: Array, telling: bool) -> Iterator[Clue]:
     if first == 0 or hits[first:].mean() < 0.5:
         return
     tail = size - first
-    if any(tail == size % width for width in _WIDTHS) or tail == 1:
+    if first in _GRID_LIMITS or (first in _TILE_LIMITS and tail >= first):
+        message = f"all {what} from {first} on are wrong: a size limit"
+        yield Clue("tail", message, _LIMIT_FIX, 0.45, "size limit")
+    elif any(tail == size % width for width in _WIDTHS) or tail == 1:
         message = f"only the last {tail} of {size} {what} are wrong: the tail block"
         yield Clue("tail", message, _TAIL_FIX, 0.8 if telling else 0.62, f"tail of {what}")
-    elif first in _LIMITS:
-        message = f"all {what} from {first} on are wrong: a size limit"
-        yield Clue("tail", message, _LIMIT_FIX, 0.65, "size limit")
 
 
 def _describe(wrong: Array, slot: Slot) -> str:

@@ -33,7 +33,8 @@ _CAUSES = (
     ("half-arithmetic", "the errors are those of arithmetic in half precision", HALF_FIX, 0.55),
 )
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
-_TYPICAL_SHARE = (1e-3, 0.6)
+_LEAST_SHARE = 1e-3
+_MOST_HALF_ARITHMETIC = 0.3
 
 
 def clues(sample: Sample, meets: frozenset[str]) -> list[Clue]:
@@ -41,14 +42,19 @@ def clues(sample: Sample, meets: frozenset[str]) -> list[Clue]:
         if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
             message = f"the output is the right one rounded to {dtype}"
             return [Clue("low-precision", message, "Keep values in the tensor's own dtype.")]
+    output = sample.outputs[sample.wrong_names[0]]
     for name, message, fix, weight in _CAUSES:
-        if name in meets:
-            share = _share_of_bound(sample, Model(frozenset({name})))
-            typical = (
-                _TYPICAL_SHARE[0] < share <= (_TYPICAL_SHARE[1] if name == "half-arithmetic" else 1)
-            )
-            advice = f"{fix} If it is meant, pass --allow {name}."
-            return [Clue("low-precision", message, advice, weight if typical else 0.3)]
+        if name not in meets or (name == "flush-to-zero" and output.actual[output.wrong].any()):
+            continue
+        share = _share_of_bound(sample, Model(frozenset({name})))
+        typical = (
+            _LEAST_SHARE < share <= (_MOST_HALF_ARITHMETIC if name == "half-arithmetic" else 1)
+        )
+        # Half precision leaves few float32 elements right.
+        if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
+            typical = typical and output.wrong.mean() > 0.1
+        advice = f"{fix} If it is meant, pass --allow {name}."
+        return [Clue("low-precision", message, advice, weight if typical else 0.3)]
     return []
 
 

@@ -48,7 +48,13 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     if _overflowed(sample, output):
         message = "outputs collapse or turn non-finite just where squares or sums pass 65504"
         yield Clue("overflow", message, OVERFLOW_FIX, 0.85)
-    elif not wrong_values.any():
+    elif _only_large_groups_fail(sample, output):
+        message = "gross errors come only where values, squares, sums or counts pass 65504"
+        yield Clue("overflow", message, OVERFLOW_FIX, 0.6)
+    if _sum_slides(sample, output):
+        message = "errors follow a much larger channel that has left the window: a sliding sum"
+        yield Clue("window", message, "Sum each window afresh; never subtract a square.", 0.8)
+    if not wrong_values.any() and not scene.case.attrs.get("activation"):
         message = f"the wrong elements of {name} are all zero, as if never written"
         yield Clue("unwritten", message, "Check the loop bounds and the launch grid.", 0.7)
     if not scene.op.exact and _is_shuffled(output):
@@ -97,6 +103,29 @@ def _overflowed(sample: Sample, output: Output) -> bool:
     return bool(np.all((collapsed & (size > FLOAT16.highest)) | ~output.wrong))
 
 
+def _only_large_groups_fail(sample: Sample, output: Output) -> bool:
+    scene = sample.scene
+    if not scene.measures or output.wrong.shape != scene.case.shape:
+        return False
+    squares = scene.moments.variance * scene.group.count
+    largest = np.maximum(np.maximum(squares, scene.group.max(np.abs(scene.x))), scene.group.count)
+    errors = np.abs(output.actual - output.expected)[output.wrong]
+    gross = not np.max(errors / np.abs(output.expected[output.wrong]).max()) < 0.1
+    return gross and bool(np.all((largest > FLOAT16.highest) | ~output.wrong))
+
+
+def _sum_slides(sample: Sample, output: Output) -> bool:
+    """Adding the entering square and subtracting the leaving one keeps an old one's rounding."""
+    attrs = sample.scene.case.attrs
+    if "size" not in attrs or not attrs["beta"]:
+        return False
+    x, unit = sample.scene.tensors["x"], sample.scene.arithmetic.unit
+    base = (x / output.expected) ** (1 / attrs["beta"])
+    residue = 4 * unit * np.cumsum(np.square(x), axis=1) * attrs["alpha"] / attrs["size"] / base
+    error = np.fmin(np.abs(output.actual / output.expected - 1), 1)
+    return not np.any((residue < error) & output.wrong)
+
+
 def _is_shuffled(output: Output) -> bool:
     if output.wrong.sum() < 8 or not np.isfinite(output.allowed).all():
         return False
@@ -115,3 +144,12 @@ def _of_codes(output: Output, lowest: float, highest: float) -> Iterator[Clue]:
         )
     elif np.all(np.abs(actual - expected) <= 3 * output.allowed[output.wrong]):
         yield Clue("quantization", "codes are off by about one step", QUANTIZATION_FIX, 0.6)
+    free = (np.minimum(output.actual, output.expected) > lowest) & (
+        np.maximum(output.actual, output.expected) < highest
+    )
+    if np.unique(output.expected[free]).size > 8:
+        expected, actual = output.expected[free], output.actual[free]
+        slope, shift = np.polyfit(expected, actual, 1)
+        if np.all(np.abs(slope * expected + shift - actual) <= output.allowed[free]):
+            message = f"each code is {slope:.4g} times the right one, plus {shift:.3g}"
+            yield Clue("quantization", message, QUANTIZATION_FIX, 0.8, "linear")

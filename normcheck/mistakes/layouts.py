@@ -19,15 +19,23 @@ LAYOUT_FIX = "Address x by `layout` and y by `output_layout`, or leave these out
 
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     given, wanted = scene.case.layout, scene.case.output_layout
+    whole = [t.name for t in scene.op.inputs if t.over == "all"]
     for other in _rivals(given, scene.case.shape):
         name = f"{given} is read and written as {other}"
         if given == wanted:
-            yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, other, other))
+            yield Mistake(
+                "layout", name, LAYOUT_FIX, partial(_confused, scene, other, other, whole)
+            )
         name = f"x is read as {other}, but it is {given}"
-        yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, other, wanted))
+        yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, other, wanted, whole))
+        for tensor in whole[1:]:
+            name = f"{tensor} is read as {other}, but it is {given}"
+            yield Mistake(
+                "layout", name, LAYOUT_FIX, partial(_confused, scene, other, wanted, [tensor])
+            )
     for other in _rivals(wanted, scene.op.output_shape(scene.case)):
         name = f"the output is right if read as {other}, but {wanted} is asked for"
-        yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, given, other))
+        yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, given, other, []))
     if scene.measures and not given.block and not given.is_default:
         letters = {given.order[position] for position in scene.group.positions}
         misplaced = Reduction(scene.case, "".join(a for a in given.axes if a in letters))
@@ -48,11 +56,11 @@ def _rivals(own: Layout, shape: Shape) -> list[Layout]:
     return [rival for rival in dict.fromkeys(rivals) if rival != own]
 
 
-def _confused(scene: Scene, read_as: Layout, written_as: Layout) -> Outputs:
+def _confused(scene: Scene, read_as: Layout, written_as: Layout, misread: list[str]) -> Outputs:
     case, outputs = scene.case, scene.right
-    if read_as != case.layout:
+    if misread:
         tensors = {
-            name: _reread(values, case.layout, read_as) if values.shape == case.shape else values
+            name: _reread(values, case.layout, read_as) if name in misread else values
             for name, values in scene.tensors.items()
         }
         outputs = scene.op.evaluate(case, tensors, scene.arithmetic)

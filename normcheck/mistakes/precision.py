@@ -1,6 +1,7 @@
 """Right formulas in arithmetic that cannot carry them."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
@@ -14,9 +15,20 @@ OVERFLOW_FIX = "Convert to float32 before squaring, summing or counting."
 
 
 def mistakes(scene: Scene) -> Iterator[Mistake]:
+    x, dtype = scene.tensors["x"], scene.case.dtype
+    if not dtype.is_quantized and np.any(
+        subnormal := (np.abs(x) < dtype.smallest_normal) & (x != 0)
+    ):
+        flushed = {**scene.tensors, "x": np.where(subnormal, 0.0, x)}
+        yield Mistake(
+            "low-precision",
+            "subnormal inputs are flushed to zero",
+            "Keep subnormals, or pass --allow flush-to-zero.",
+            partial(scene.op.evaluate, scene.case, flushed, scene.arithmetic),
+        )
     if not scene.measures:
         return
-    moments, group, dtype = scene.moments, scene.group, scene.case.dtype
+    moments, group = scene.moments, scene.group
     if scene.normalization.centred:
 
         def one_pass() -> Outputs:

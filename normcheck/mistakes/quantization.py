@@ -20,9 +20,12 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         return
     given = scene.op.input_slots(scene.case)["x"].quantization
     if given and given.zero_point:
-        tensors = {**scene.tensors, "x": scene.tensors["x"] + given.scale * given.zero_point}
-        compute = partial(scene.op.evaluate, scene.case, tensors, scene.arithmetic)
-        yield Mistake("quantization", "x's zero point is ignored", QUANTIZATION_FIX, compute)
+        for name, times in {"x's zero point is ignored": 1, "x's zero point is added": 2}.items():
+            x = scene.tensors["x"] + times * given.scale * given.zero_point
+            compute = partial(
+                scene.op.evaluate, scene.case, {**scene.tensors, "x": x}, scene.arithmetic
+            )
+            yield Mistake("quantization", name, QUANTIZATION_FIX, compute)
     slot = scene.slots.get("y")
     if slot is None or slot.quantization is None:
         return

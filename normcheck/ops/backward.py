@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from normcheck.bounds.arithmetic import Arithmetic
-from normcheck.bounds.estimate import Estimate
+from normcheck.bounds.estimate import Estimate, Term
 from normcheck.bounds.gradients import Gradients
 from normcheck.bounds.normalized import Normalized
 from normcheck.bounds.reduction import Reduction
 from normcheck.case import Case
-from normcheck.dtypes import Array
+from normcheck.dtypes import BFLOAT16, Array, DType
 from normcheck.model import STANDARD
 from normcheck.ops.base import Mistake, Tensor, Tensors
 from normcheck.ops.common import X, gamma
@@ -83,6 +83,7 @@ class Backward(Normalization):
             "dx lacks the term xhat * mean(dy * gamma * xhat)": dx
             + rstd * xhat * group.mean(g * xhat),
             "dx treats the statistics as constants": rstd * g,
+            "the means in dx are divided by n - 1": dx + (dx - rstd * g) / max(group.count - 1, 1),
             "dx lacks the factor rstd": dx / rstd,
         }.items():
             yield Mistake(
@@ -105,6 +106,16 @@ class Backward(Normalization):
             fix = "Sum dy * xhat for dgamma, and dy for dbeta, over all the other axes."
             yield Mistake("parameter-gradient", name, fix, partial(giving, sums))
 
+        def stalling() -> dict[str, Estimate]:
+            half = case.dtype if case.dtype.is_half else BFLOAT16
+            addends = {"dgamma": dy * xhat, "dbeta": dy}
+            return right | {
+                name: _running_sum(addends[name], batch, half) for name in right if name in addends
+            }
+
+        name = "the parameter gradients are running sums in half precision"
+        yield Mistake("low-precision", name, "Accumulate them in float32.", stalling)
+
     def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
         arithmetic, group = Arithmetic(case, STANDARD), self.group(case)
         moments = self.moments(case, tensors, arithmetic)
@@ -112,3 +123,14 @@ class Backward(Normalization):
         if not isinstance(moments.mean, float):
             saved["mean"] = moments.mean
         return {name: group.per_group(values) for name, values in saved.items()}
+
+
+def _running_sum(addends: Array, batch: Reduction, dtype: DType) -> Estimate:
+    """Another order of the addends stalls at much the same value, so the estimate is loose."""
+    count = len(batch.positions)
+    rows = np.moveaxis(dtype.round(addends), batch.positions, range(count)).reshape(batch.count, -1)
+    exact = batch.sum(addends)
+    stalled = np.add.accumulate(rows)[-1].astype(np.float64).reshape(exact.shape)
+    return Estimate(
+        stalled, (Term("order", 0.1, np.abs(stalled - exact) + dtype.spacing(stalled)),)
+    )

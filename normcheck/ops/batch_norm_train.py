@@ -88,6 +88,15 @@ class BatchNormTrain(PerChannel):
             fix.format("momentum_weighs"),
             changed(momentum=1 - case.attrs["momentum"]),
         )
+        weight = _batch_weight(case)
+        if weight < 1:
+            raised = tensors["running_var"] + case.attrs["epsilon"] * weight / (1 - weight)
+            yield Mistake(
+                "running-statistics",
+                "the running variance includes epsilon",
+                "Track the variance itself; add epsilon only under the root.",
+                partial(self.evaluate, case, {**tensors, "running_var": raised}, arithmetic),
+            )
         if self.group(case).count > 1:
             other = "unbiased" if case.attrs["running_variance"] == "biased" else "biased"
             yield Mistake(
@@ -107,9 +116,13 @@ class BatchNormTrain(PerChannel):
         return super().complete(attrs, shape)
 
 
+def _batch_weight(case: Case) -> float:
+    momentum: float = case.attrs["momentum"]
+    return momentum if case.attrs["momentum_weighs"] == "new" else 1 - momentum
+
+
 def _update(old: Array, new: Estimate, case: Case, arithmetic: Arithmetic) -> Estimate:
-    momentum = case.attrs["momentum"]
-    weight = momentum if case.attrs["momentum_weighs"] == "new" else 1 - momentum
+    weight = _batch_weight(case)
     kept, added = (1 - weight) * old, weight * new.value
     parts: Amount = np.abs(kept) + np.abs(added)
     storage = case.param_dtype.roundoff if case.param_dtype.is_half else 0.0

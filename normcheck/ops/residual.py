@@ -1,6 +1,7 @@
 """What adds a residual before a normalization."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -18,7 +19,7 @@ RESIDUAL = Tensor("residual")
 
 
 class AfterResidual(OverAxes):
-    outputs = (Y, Tensor("residual_out", fault_code="residual"))
+    outputs = (replace(Y, fault_code="residual"), Tensor("residual_out", fault_code="residual"))
 
     def operand(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> tuple[Array, Array]:
         summed = _sum(tensors, arithmetic)
@@ -49,6 +50,7 @@ class AfterResidual(OverAxes):
                 residual,
             ),
             "residual_out is x alone": (x + residual, x),
+            "the residual is added twice": (x + 2 * residual, x + residual),
             "x is normalized without the residual": (x, x + residual),
         }.items():
             yield Mistake("residual", name, fix, partial(using, *wrong))

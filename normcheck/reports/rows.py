@@ -1,6 +1,6 @@
 """The tables of a `verify` report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from string import ascii_uppercase
@@ -13,6 +13,7 @@ from normcheck.reports.text import MISSING, amount, figure, share
 from normcheck.results import CaseResult, Report, Status, strictest_model
 
 RowKey: TypeAlias = tuple[str, str, str]
+RowOf: TypeAlias = Callable[[CaseResult], RowKey]
 
 # From the gravest: a row takes the first that any of its cases has.
 VERDICTS: dict[Status, tuple[str, Tone]] = {
@@ -42,10 +43,46 @@ _RESULT_COLUMNS = (
     Column("verdict"),
 )
 _LEGEND = "allowed, used: at the worst element. meets: the strictest error model met."
+_MERGED = " Rows are merged to fit; --op or -v shows each."
 
 
-def main_table(reports: Sequence[Report]) -> Table:
-    return _summary_table(reports[0]) if len(reports) == 1 else _comparison_table(reports)
+def main_table(reports: Sequence[Report], room: int | None = None) -> Table:
+    """With `room`, rows are merged until there are no more than that, or one for each op."""
+    results = [result for report in reports for result in report.cases]
+    labels = _row_labels(_by_row(results, _own_key), room)
+    build = _summary_table if len(reports) == 1 else _comparison_table
+    table = build(reports, lambda result: labels[_own_key(result)])
+    merged = len(table.rows) < len(labels)
+    return replace(table, legend=table.legend + _MERGED * merged)
+
+
+def _own_key(result: CaseResult) -> RowKey:
+    return result.case.op, result.case.dtype.name, result.case.layout.name
+
+
+def _row_labels(rows: dict[RowKey, list[CaseResult]], room: int | None) -> dict[RowKey, RowKey]:
+    """The row that each op, dtype and layout goes into. Those without a failure merge first."""
+    failing = {key for key, own in rows.items() if any(r.status in ("fail", "error") for r in own)}
+    for kept_if_failing, kept_otherwise in ((3, 3), (3, 1), (2, 1), (1, 1)):
+        merged = defaultdict(list)
+        for key in rows:
+            kept = kept_if_failing if key in failing else kept_otherwise
+            merged[key in failing, key[:kept]].append(key)
+        if room is None or len(merged) <= room:
+            break
+    labels: dict[RowKey, RowKey] = {}
+    for (fails, _), keys in merged.items():
+        ops, dtypes, layouts = map(set, zip(*keys, strict=True))
+        if not fails and len(keys) > 1 and any(key[0] in ops for key in failing):
+            label = (min(ops), "others", "others")
+        else:
+            label = (min(ops), _one_or_count(dtypes, "dtypes"), _one_or_count(layouts, "layouts"))
+        labels |= dict.fromkeys(keys, label)
+    return labels
+
+
+def _one_or_count(names: set[str], noun: str) -> str:
+    return min(names) if len(names) == 1 else f"{len(names)} {noun}"
 
 
 def names(reports: Sequence[Report]) -> list[str]:
@@ -55,11 +92,12 @@ def names(reports: Sequence[Report]) -> list[str]:
     return [f" ({_label(n)}: {report.implementation.name})" for n, report in enumerate(reports)]
 
 
-def _summary_table(report: Report) -> Table:
+def _summary_table(reports: Sequence[Report], row_of: RowOf) -> Table:
     """One row for each op, dtype and layout in which a case ran."""
+    [report] = reports
     rows = [
         Row([*map(Cell, key), _number(len(results)), *_result_cells(results, report.model)])
-        for key, results in _by_row(report.cases).items()
+        for key, results in _by_row(report.cases, row_of).items()
     ]
     columns = (*_KEY_COLUMNS, Column("cases", numeric=True), *_RESULT_COLUMNS)
     return Table(columns, rows, len(_KEY_COLUMNS), _LEGEND)
@@ -78,15 +116,15 @@ def _label(number: int) -> str:
     return ascii_uppercase[number] if number < len(ascii_uppercase) else str(number + 1)
 
 
-def _comparison_table(reports: Sequence[Report]) -> Table:
+def _comparison_table(reports: Sequence[Report], row_of: RowOf) -> Table:
     """One row for each op, dtype and layout that any implementation ran."""
     columns = list(_KEY_COLUMNS)
     for owner in map(_label, range(len(reports))):
         columns.append(Column("max err", numeric=True, owner=owner, optional=True))
         columns += [Column("used", numeric=True, owner=owner), Column("verdict", owner=owner)]
-    sides = [_by_row(report.cases) for report in reports]
+    sides = [_by_row(report.cases, row_of) for report in reports]
     rows = []
-    for key in _by_row(result for report in reports for result in report.cases):
+    for key in _by_row((result for report in reports for result in report.cases), row_of):
         cells = list(map(Cell, key))
         for side, report in zip(sides, reports, strict=True):
             error, _, _, used, _, _, verdict = _result_cells(side.get(key, []), report.model)
@@ -97,13 +135,13 @@ def _comparison_table(reports: Sequence[Report]) -> Table:
     return Table(columns, rows, len(_KEY_COLUMNS), legend)
 
 
-def _by_row(results: Iterable[CaseResult]) -> dict[RowKey, list[CaseResult]]:
+def _by_row(results: Iterable[CaseResult], row_of: RowOf) -> dict[RowKey, list[CaseResult]]:
     """The cases that ran. Rows of one op, and of one dtype in it, stay together."""
     rows: dict[RowKey, list[CaseResult]] = {}
     seen: dict[tuple[str, ...], int] = {}
     for result in results:
         if result.status != "unsupported":
-            key = result.case.op, result.case.dtype.name, result.case.layout.name
+            key = row_of(result)
             rows.setdefault(key, []).append(result)
             for part in (key[:1], key[:2], key):
                 seen.setdefault(part, len(seen))

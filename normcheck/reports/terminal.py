@@ -22,6 +22,7 @@ from normcheck.reports.table import STYLES, Table, print_table
 from normcheck.results import Report
 
 _ENTRIES = 3
+_ROWS = 48  # one op of the standard suite fits
 
 
 def print_header(
@@ -49,7 +50,7 @@ def print_side_by_side(
             print_wrapped(console, plain(f"Ran on {ran_on}{whose}", "dim"))
     for report, whose in named if verbose else []:
         _print_table(console, case_table(report.cases, report.model), f"Cases{whose}")
-    _print_table(console, main_table(reports))
+    _print_table(console, main_table(reports, None if verbose else _ROWS))
     for (report, whose), rerun in zip(named, reruns, strict=True):
         for section in sections(report, rerun, None if verbose else _ENTRIES):
             print_section(console, section, whose)

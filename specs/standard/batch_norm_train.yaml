@@ -95,6 +95,10 @@ cases:
     inputs: {x: {normal: [2, 3]}}
     matrix: {shape: [[2, 5, 1, 2], [2, 19, 3, 5]]}
     attrs: {momentum: 0.1, momentum_weighs: new, running_variance: unbiased}
+  - name: torch_convention_hard
+    inputs: {x: *mixed}
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [random, null]}
+    attrs: {momentum: 0.1, momentum_weighs: new, running_variance: unbiased}
   - name: momentum
     shape: [2, 5, 1, 3]
     inputs: {x: {normal: [2, 3]}}

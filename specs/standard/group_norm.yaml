@@ -1,6 +1,6 @@
 op: group_norm
 layout: NCHW
-shape: [6, 6, 2, 5]
+shape: [7, 6, 2, 5]
 attrs: {groups: 2}
 matrix:
   dtype: [float32, float16, bfloat16]

@@ -1,6 +1,6 @@
 op: group_norm_backward
 layout: NCHW
-shape: [6, 6, 2, 5]
+shape: [7, 6, 2, 5]
 attrs: {groups: 2}
 inputs: {dy: {normal: [0.5, 1]}}
 matrix:

@@ -1,6 +1,6 @@
 op: instance_norm
 layout: NCHW
-shape: [6, 5, 3, 7]
+shape: [7, 5, 3, 7]
 matrix:
   dtype: [float32, float16, bfloat16]
   layout: [NCHW, NHWC, NC4HW4]

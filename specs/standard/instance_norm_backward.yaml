@@ -1,6 +1,6 @@
 op: instance_norm_backward
 layout: NCHW
-shape: [6, 5, 3, 7]
+shape: [7, 5, 3, 7]
 inputs: {dy: {normal: [0.5, 1]}}
 matrix:
   dtype: [float32, float16, bfloat16]

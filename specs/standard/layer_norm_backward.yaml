@@ -1,6 +1,6 @@
 op: layer_norm_backward
 layout: NCHW
-shape: [6, 19, 2, 3]
+shape: [7, 19, 2, 3]
 attrs: {axes: C}
 inputs: {dy: {normal: [0.5, 1]}}
 matrix:
@@ -119,19 +119,19 @@ cases:
     inputs: {x: *mixed}
     matrix: {layout: [NC8HW8, NC4HW4-compact]}
   # The same as plain rows.
-  - {<<: *everyday, layout: NC, shape: [6, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19]}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
-  - {<<: *near_epsilon, layout: NC, shape: [6, 19]}
-  - {<<: *offset, layout: NC, shape: [6, 19]}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
+  - {<<: *offset, layout: NC, shape: [7, 19]}
   - {<<: *flat_groups, layout: NC, shape: [12, 19]}
-  - {<<: *large_values, layout: NC, shape: [6, 19]}
-  - {<<: *heavy_tail, layout: NC, shape: [6, 19]}
-  - {<<: *sparse, layout: NC, shape: [6, 19]}
+  - {<<: *large_values, layout: NC, shape: [7, 19]}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
+  - {<<: *sparse, layout: NC, shape: [7, 19]}
   - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
-  - {<<: *non_finite, layout: NC, shape: [6, 19]}
+  - {<<: *non_finite, layout: NC, shape: [7, 19]}
   - {<<: *tall_batch, layout: NC, shape: [3000, 5]}
-  - {<<: *signed_parameters, layout: NC, shape: [6, 19]}
-  - {<<: *identity_parameters, layout: NC, shape: [6, 19]}
-  - {<<: *no_parameters, layout: NC, shape: [6, 19]}
-  - {<<: *epsilons, layout: NC, shape: [6, 19]}
-  - {<<: *float32_parameters, layout: NC, shape: [6, 19]}
+  - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
+  - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
+  - {<<: *no_parameters, layout: NC, shape: [7, 19]}
+  - {<<: *epsilons, layout: NC, shape: [7, 19]}
+  - {<<: *float32_parameters, layout: NC, shape: [7, 19]}

@@ -1,6 +1,6 @@
 op: mean_stddev_norm
 layout: NCHW
-shape: [6, 19, 2, 3]
+shape: [7, 19, 2, 3]
 attrs: {axes: C}
 matrix:
   dtype: [float32, float16, bfloat16]
@@ -140,20 +140,20 @@ cases:
     inputs: {x: {normal: [3, 1]}}
     layout: C
   # The same as plain rows.
-  - {<<: *everyday, layout: NC, shape: [6, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19]}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
-  - {<<: *near_epsilon, layout: NC, shape: [6, 19]}
-  - {<<: *offset, layout: NC, shape: [6, 19]}
-  - {<<: *far_offset, layout: NC, shape: [6, 19]}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
+  - {<<: *offset, layout: NC, shape: [7, 19]}
+  - {<<: *far_offset, layout: NC, shape: [7, 19]}
   - {<<: *flat_groups, layout: NC, shape: [12, 19]}
-  - {<<: *large_values, layout: NC, shape: [6, 19]}
-  - {<<: *huge_values, layout: NC, shape: [6, 19]}
-  - {<<: *heavy_tail, layout: NC, shape: [6, 19]}
+  - {<<: *large_values, layout: NC, shape: [7, 19]}
+  - {<<: *huge_values, layout: NC, shape: [7, 19]}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
   - {<<: *spike_first, layout: NC, shape: [8, 1000]}
-  - {<<: *sparse, layout: NC, shape: [6, 19]}
+  - {<<: *sparse, layout: NC, shape: [7, 19]}
   - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
-  - {<<: *non_finite, layout: NC, shape: [6, 19]}
-  - {<<: *two_valued, layout: NC, shape: [6, 19]}
-  - {<<: *image, layout: NC, shape: [6, 19]}
+  - {<<: *non_finite, layout: NC, shape: [7, 19]}
+  - {<<: *two_valued, layout: NC, shape: [7, 19]}
+  - {<<: *image, layout: NC, shape: [7, 19]}
   - {<<: *long_sum, layout: NC, shape: [2, 70000]}
-  - {<<: *epsilons, layout: NC, shape: [6, 19]}
+  - {<<: *epsilons, layout: NC, shape: [7, 19]}

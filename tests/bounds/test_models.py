@@ -40,7 +40,7 @@ EXPOSING = {
     "half-statistics": "dtype: float16\nshape: [8, 16]\ninputs: {x: {normal: [20, 1]}}",
     "half-arithmetic": "dtype: float16\nshape: [400, 16]\ninputs: {x: {normal: [0.5, 1]}}",
     "approximate-rsqrt": "shape: [8, 16]",
-    "flush-to-zero": f"dtype: float16\nshape: [8, 16]\ninputs: {{x: {{normal: [0, 1e-3]}}, {BARE}}}",
+    "flush-to-zero": f"dtype: f16\nshape: [8, 16]\ninputs: {{x: {{normal: [0, 1e-3]}}, {BARE}}}",
 }
 
 

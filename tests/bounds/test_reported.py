@@ -38,7 +38,7 @@ REPORTS = {
         lambda x: np.reshape(FOUR, x.shape),
     ),
     "squares in float16 (torch)": (
-        "op: rms_norm, dtype: float16, shape: [2, 64], inputs: {x: {normal: [0, 400]}, gamma: null}",
+        "op: rms_norm, dtype: f16, shape: [2, 64], inputs: {x: {normal: [0, 400]}, gamma: null}",
         lambda x: x * 8 / np.linalg.norm(x, axis=1, keepdims=True),
     ),
     "epsilon in float16 (torch)": (
@@ -50,7 +50,8 @@ REPORTS = {
         lambda x: standardized(x, 1),
     ),
     "three channels a group (FlagGems)": (
-        "op: group_norm, shape: [1, 48, 8, 8], attrs: {groups: 16}, inputs: {gamma: null, beta: null}",
+        "op: group_norm, shape: [1, 48, 8, 8], attrs: {groups: 16}, "
+        "inputs: {gamma: null, beta: null}",
         lambda x: standardized(x.reshape(16, -1), 1).reshape(x.shape),
     ),
     "a wrong axis (ONNX)": ("op: lrn, shape: [2, 7, 3, 4], attrs: {size: 5, alpha: 1}", lrn),

@@ -55,7 +55,8 @@ def test_an_answer_beyond_the_range_may_overflow_or_saturate(folder):
         dtype: float16
         shape: [2, 1]
         attrs: {{epsilon: 0}}
-        inputs: {{x: {{values: [40000, 30000]}}, mean: {{constant: 0}}, var: {{constant: 0.25}}, {BARE}}}
+        inputs: {{x: {{values: [40000, 30000]}}, mean: {{constant: 0}}, var: {{constant: 0.25}},
+                 {BARE}}}
     """)
     assert status(data, [np.inf, 60000]) == status(data, [65504, 60000]) == "pass"
     for wrong in ([-np.inf, 60000], [np.nan, 60000], [60000, 60000], [np.inf, np.inf]):

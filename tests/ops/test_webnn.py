@@ -1,4 +1,4 @@
-"""The references against the WebNN conformance cases of web-platform-tests, where they are at hand."""
+"""The references against the WebNN conformance cases of web-platform-tests, if at hand."""
 
 import json
 import os
