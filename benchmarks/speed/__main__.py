@@ -1,0 +1,111 @@
+"""Measure speed and memory against their targets. Needs h5diff and 14 GB of temporary space.
+
+Exits with 1 if a target is missed.
+"""
+
+import argparse
+import contextlib
+import math
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from .measure import NORMCHECK, peak_mebibytes, race, run
+
+PEERS = Path(__file__).with_name("peers.py")
+BY_HAND = (sys.executable, PEERS)
+SHAPE = (16, 64, 256, 256)  # 256 MiB of float32
+
+# What was measured, the figure, the most that it may be, and the times behind a ratio.
+Line = tuple[str, float, float, str]
+
+
+def ratio(what: str, times: list[float], target: float = math.inf) -> Line:
+    return what, times[0] / times[1], target, f"{times[0]:.2f} s / {times[1]:.2f} s"
+
+
+def write_pair(scale: int) -> None:
+    """Two files whose values differ by up to 3 ulp."""
+    random = np.random.default_rng(0)
+    values = random.standard_normal(SHAPE, np.float32)
+    nudged = (values.view(np.int32) + random.integers(-3, 4, SHAPE, np.int32)).view(np.float32)
+    for name, part in (("a.h5", values), ("b.h5", nudged)):
+        with h5py.File(name, "w") as file:
+            dataset = file.create_dataset("y", (scale * SHAPE[0], *SHAPE[1:]), np.float32)
+            for start in range(0, len(dataset), SHAPE[0]):
+                dataset[start : start + SHAPE[0]] = part
+
+
+def diff(rounds: int) -> Iterator[Line]:
+    ours = (*NORMCHECK, "diff", "a.h5", "b.h5", "--atol", "1e-4")
+    write_pair(1)
+    times = race(ours, ("h5diff", "-d", "1e-4", "a.h5", "b.h5"), rounds=2 * rounds)
+    yield ratio("diff of 256 MiB, time / h5diff's", times, 0.5)
+    yield "diff of 256 MiB, MiB", peak_mebibytes(ours), 100, ""
+    write_pair(10)
+    yield "diff of 2.5 GiB, MiB", peak_mebibytes(ours), 100, ""
+
+
+def small_cases(rounds: int) -> Iterator[Line]:
+    ten = list(range(1, 11))
+    matrix = f"{{N: {ten[:5]}, C: {ten}, H: {ten}, W: {ten}}}"
+    Path("many.yaml").write_text(f"op: batch_norm\nshape: [1, 1, 1, 1]\nmatrix: {matrix}\n")
+    generate = (*NORMCHECK, "generate", "many.yaml")
+    times = race(generate, (*generate, "--jobs", "1"), rounds=1)
+    yield ratio("generate 5,000 cases, time / that on one core", times)
+    ours = (*NORMCHECK, "verify", "golden/many.h5", "--impl", PEERS)
+    peer = (*BY_HAND, "verify_by_hand", "golden/many.h5", "many")
+    every, one, theirs = race(ours, (*ours, "--jobs", "1"), peer, rounds=rounds)
+    yield ratio("verify 5,000 cases, time / a hand-written loop's", [every, theirs], 0.75)
+    yield ratio("the same on one core", [one, theirs])
+    [single] = race((*ours, "-k", "N=3,C=7,H=5,W=9"), rounds=2 * rounds)
+    yield "verify one of them, seconds", single, 1, ""
+
+
+def large_case(rounds: int) -> Iterator[Line]:
+    def write_spec(scale: int) -> None:
+        Path("big.yaml").write_text(f"op: instance_norm\nshape: {[scale * SHAPE[0], *SHAPE[1:]]}")
+
+    write_spec(1)
+    ours = (*NORMCHECK, "generate", "big.yaml", "--out", ".")
+    peer = (*BY_HAND, "generate_by_hand", "peer.h5", *map(str, SHAPE))
+    every, one, theirs = race(ours, (*ours, "--jobs", "1"), peer, rounds=rounds, removing="*.h5")
+    yield ratio("generate 256 MiB, time / whole-array NumPy's", [every, theirs], 1)
+    yield ratio("the same on one core", [one, theirs])
+    yield "generate 256 MiB, MiB", peak_mebibytes(ours), 400, f"NumPy: {peak_mebibytes(peer):.0f}"
+    verify = (*NORMCHECK, "verify", "big.h5", "--impl", PEERS)
+    yield "verify 256 MiB, MiB beside x and y", peak_mebibytes(verify) - 512, 256, ""
+    write_spec(10)
+    yield "generate 2.5 GiB, MiB", peak_mebibytes(ours), 400, ""
+
+
+def standard_suite(rounds: int) -> Iterator[Line]:
+    ours = (*NORMCHECK, "verify", "--suite", "standard")
+    every, one = race(ours, (*ours, "--jobs", "1"), rounds=rounds)
+    yield "standard suite, seconds", every, 15, f"{one:.1f} on one core"
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (diff, small_cases, large_case, standard_suite)}
+    parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
+    parser.add_argument("--only", choices=parts, action="append")
+    parser.add_argument("--rounds", type=int, default=3, help="of which the best counts")
+    options = parser.parse_args()
+    run((*NORMCHECK, "list"))  # compiles the byte code, as an install would
+    missed = False
+    for name in options.only or parts:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            for what, figure, target, detail in parts[name](options.rounds):
+                verdict = f"{'MISSES' if figure > target else 'meets'} {target:g}"
+                verdict *= target < math.inf
+                print(f"{what:<50}{figure:>8.3g}  {verdict:<12}{detail}".rstrip(), flush=True)
+                missed |= figure > target
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,57 @@
+"""Run commands, and take their wall time and peak memory. Linux only."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+NORMCHECK = (sys.executable, "-m", "normcheck")
+_ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+_POLL_SECONDS = 0.005
+
+Command = tuple[str | Path, ...]
+
+
+def _start(command: Command) -> subprocess.Popen[bytes]:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen(command, env=_ENVIRONMENT, **quiet)
+
+
+def run(command: Command) -> float:
+    start = time.perf_counter()
+    if _start(command).wait():
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return time.perf_counter() - start
+
+
+def race(*commands: Command, rounds: int, removing: str = "") -> list[float]:
+    """Each command's best time, taking turns so that all meet the same conditions."""
+
+    def afresh(command: Command) -> float:
+        for file in Path().glob(removing) if removing else ():
+            file.unlink()
+        return run(command)
+
+    times = [[afresh(command) for command in commands] for _ in range(rounds)]
+    return [min(own) for own in zip(*times, strict=True)]
+
+
+def peak_mebibytes(command: Command) -> float:
+    """The peak resident memory of each process in the tree, summed."""
+    process, peaks = _start(command), {}
+    while process.poll() is None:
+        _note_peaks(process.pid, peaks)
+        time.sleep(_POLL_SECONDS)
+    if process.returncode:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return sum(peaks.values()) / 1024
+
+
+def _note_peaks(pid: int, peaks: dict[int, int]) -> None:
+    with suppress(OSError, IndexError):  # it has just ended
+        peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        for children in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in children.read_text().split():
+                _note_peaks(int(child), peaks)
