@@ -165,6 +165,10 @@ def test_torch_instance_norm_backward_misreads_a_channels_last_dy_of_one_image(t
         x, dy = torch.randn(2, images, 6, 5, 7)
         dx = gradient(functional.instance_norm, x, dy)
         assert low < error(gradient(functional.instance_norm, x, channels_last(dy)), dx) < high
+    x, dy = torch.randn(2, 1, 6, 5, 7)
+    misread = dy.permute(0, 2, 3, 1).reshape(dy.shape)
+    dx = gradient(functional.instance_norm, x, channels_last(dy))
+    assert error(dx, gradient(functional.instance_norm, x, misread)) < 1e-5
 
 
 @runtimes
