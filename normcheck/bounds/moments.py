@@ -48,6 +48,7 @@ def centred_moments(
         origin = np.maximum(offset, np.sqrt(reduction.max(distance)))
         largest_sum = variance + origin**2
         variance_error += growth(depth + 5) * largest_sum
+        mean_error += growth(mean_depth + 4) * (origin - offset)
         variance_error += 2 * origin * growth(mean_depth + 4) * (origin + spread)
     mean_error += arithmetic.statistics_unit * offset
     mean_error += arithmetic.underflow(arithmetic.statistics_type)

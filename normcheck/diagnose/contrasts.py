@@ -90,7 +90,8 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
         lambda case: case.output_layout != case.layout,
         _memory,
     )
-    for what, length in _LENGTHS.items():
+    # With so many lengths to choose from, one always sets a single failure apart.
+    for what, length in _LENGTHS.items() if len(failed) > 1 else ():
         yield from _tail_traits(what, length)
 
 

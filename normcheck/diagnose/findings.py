@@ -1,15 +1,21 @@
 """Weigh the clues of all failed cases into findings, the likeliest first."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import compress
+from operator import not_
 
 from normcheck.diagnose import contrasts
 from normcheck.results import CaseResult, Clue, Finding
 
 # Below this weight a cause is a guess.
 _CREDIBLE = 0.35
-# Without a proof, a cause must fit at least this share of the failures.
-_STRAGGLERS = 0.2
+# The share of the open failures that a cause must fit, with and without a formula that proves it.
+_LEAST_IF_PROVED = 0.1
+_LEAST_OTHERWISE = 0.4
+# Coarse arithmetic is in doubt if this share of the failures is beyond every relaxation.
+_BEYOND_ROUNDING = 0.15
 
 
 def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
@@ -19,40 +25,53 @@ def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
     return tuple(finding for op, own in by_op.items() for finding in _findings(op, own))
 
 
-def _findings(op: str, results: list[CaseResult]) -> Iterator[Finding]:
+def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
     remaining = [r for r in results if r.clues and r.status in ("fail", "error")]
     passed = [r.case for r in results if r.status == "pass"]
-    failures = len(remaining)
-    reported = {"unexplained"}
+    failures, found = len(remaining), list[Finding]()
     while remaining:
         shared = {clue.code: clue for clue in contrasts.clues([r.case for r in remaining], passed)}
         codes = dict.fromkeys([*(clue.code for r in remaining for clue in r.clues), *shared])
+        closed = {"unexplained", *(finding.code for finding in found)}
         beliefs = {
-            code: [_belief(result, code, shared.get(code)) for result in remaining]
+            code: _beliefs(remaining, code, shared.get(code))
             for code in codes
-            if code not in reported
+            if code not in closed
         }
-        credible = [c for c, each in beliefs.items() if max(each) >= _CREDIBLE]
+        credible = [code for code, each in beliefs.items() if _is_credible(remaining, code, each)]
         if not credible:
             break
         code = max(credible, key=lambda code: sum(beliefs[code]))
-        pairs = list(zip(remaining, beliefs[code], strict=True))
-        explained = [result for result, belief in pairs if belief]
-        rest = [result for result, belief in pairs if not belief]
-        # Among many failures, a cause that fits a few of them weakly is a coincidence.
-        if max(beliefs[code]) < 1 and len(explained) < _STRAGGLERS * failures:
-            break
-        yield _finding(op, code, explained, failures, shared.get(code))
-        reported.add(code)
-        remaining = rest
+        explained = list(compress(remaining, beliefs[code]))
+        found.append(_finding(op, code, explained, failures, shared.get(code)))
+        remaining = list(compress(remaining, map(not_, beliefs[code])))
     if remaining:
-        yield _finding(op, "unexplained", remaining, failures, None)
+        place = 0 if len(remaining) > failures / 2 else len(found)
+        found.insert(place, _finding(op, "unexplained", remaining, failures, None))
+    return found
 
 
-def _belief(result: CaseResult, code: str, contrast: Clue | None) -> float:
-    """Two independent signs of one cause are worth more than either."""
-    own = max((clue.weight for clue in result.clues if clue.code == code), default=0.0)
-    return 1 - (1 - own) * (1 - (contrast.weight if contrast else 0.0))
+def _beliefs(failed: list[CaseResult], code: str, contrast: Clue | None) -> list[float]:
+    """How well `code` accounts for each case. Two independent signs are worth more than either."""
+    own = [max((c.weight for c in r.clues if c.code == code), default=0.0) for r in failed]
+    if code == "low-precision" and sum(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING * len(
+        failed
+    ):
+        own = [weight if weight == 1 else weight / 2 for weight in own]
+    return [1 - (1 - weight) * (1 - (contrast.weight if contrast else 0.0)) for weight in own]
+
+
+def _is_beyond_rounding(result: CaseResult) -> bool:
+    excused = any(clue.code in ("overflow", "low-precision") for clue in result.clues)
+    return not (result.meets or excused or result.max_abs_error in (None, math.inf))
+
+
+def _is_credible(failed: list[CaseResult], code: str, beliefs: list[float]) -> bool:
+    """Among many failures, a cause that fits a few of them is a coincidence; a guard never is."""
+    if any(c.code == code and c.weight == 1 and not c.topic for r in failed for c in r.clues):
+        return True
+    least = _LEAST_IF_PROVED if max(beliefs) == 1 else _LEAST_OTHERWISE
+    return max(beliefs) >= _CREDIBLE and sum(map(bool, beliefs)) >= least * len(failed)
 
 
 def _finding(

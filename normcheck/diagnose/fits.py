@@ -48,11 +48,11 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     implied, implied_slack = (y - scene.tensors.get("beta", 0.0)) / gamma, slack / np.abs(gamma)
     xhat = scene.normalized.value
     scaled = _fit(xhat, implied, implied_slack, scene.group, with_intercept=False)
-    yield from _one_pass(sample, scaled, scene.group.max(np.isnan(y)))
+    shifted = _fit(xhat, implied, implied_slack, scene.group)
+    yield from _one_pass(sample, shifted, scene.group.max(np.isnan(y)))
     if scaled.holds.all() and (constant := _constant_error(sample, scaled)):
         yield constant
     weight = 0.25 if admitted else 0.5
-    shifted = _fit(xhat, implied, implied_slack, scene.group)
     if shifted.holds.all() and scene.group.count > 3 and np.all(shifted.slope >= 0):
         yield _statistics_clue(sample, scaled if scaled.holds.all() else shifted, weight)
     parameters = [name for name in ("gamma", "beta") if name in scene.tensors]
@@ -99,31 +99,31 @@ def _fit(
     return Line(slope, intercept, ~group.max((miss & usable) | (known & ~usable)))
 
 
-def _one_pass(sample: Sample, scaled: Line | None, has_nan: Array | None) -> Iterator[Clue]:
+def _one_pass(sample: Sample, line: Line | None, has_nan: Array | None) -> Iterator[Clue]:
     """Groups go wrong only where a one-pass variance cancels, and only by as much as it would."""
-    scene, name = sample.scene, sample.wrong_names[0]
-    output = sample.outputs[name]
+    scene, output = sample.scene, sample.outputs[sample.wrong_names[0]]
     if not (scene.measures and scene.normalization.centred) or output.wrong.shape != scene.x.shape:
         return
-    moments, epsilon = scene.moments, scene.case.attrs["epsilon"]
-    arithmetic = Arithmetic(scene.case, _ONE_PASS)
-    reach = scene.normalization.moments(scene.case, scene.tensors, arithmetic).variance_error
-    total, wrong = moments.variance + epsilon, scene.group.max(output.wrong)
-    consistent = (reach > 8 * moments.variance_error) & (
-        reach > scene.arithmetic.storage_unit * total
+    moments, wrong = scene.moments, scene.group.max(output.wrong)
+    relaxed = scene.normalization.moments(
+        scene.case, scene.tensors, Arithmetic(scene.case, _ONE_PASS)
     )
-    if scaled is not None and has_nan is not None:
-        drift = np.abs(scaled.slope**-2 - 1) * total
-        noise = 8 * scene.arithmetic.storage_unit * total
-        consistent = consistent & np.where(
-            has_nan, reach > total, scaled.holds & (drift <= reach + noise)
-        )
-    if np.all(consistent | ~wrong):
-        worst = np.max(np.abs(moments.mean) / np.sqrt(total), where=wrong, initial=0)
+    reach, total = relaxed.variance_error, moments.variance + scene.case.attrs["epsilon"]
+    rounding = scene.arithmetic.storage_unit
+    consistent = (reach > 8 * moments.variance_error) & (reach > rounding * total)
+    if line is not None and has_nan is not None:
+        scale_fits = np.abs(line.slope**-2 - 1) * total <= reach + 8 * rounding * total
+        shift = np.abs(line.intercept / line.slope)
+        mean_fits = shift <= 2 * relaxed.mean_error / np.sqrt(total) + 4 * rounding
+        consistent &= np.where(has_nan, reach > total, line.holds & scale_fits & mean_fits)
+    if not np.all(consistent | ~wrong):
+        return
+    if np.max(np.abs(moments.mean) / np.sqrt(total), where=wrong, initial=0) > 4:
         message = "error grows with (mean/std)^2: one-pass variance"
-        if worst < 8:
-            message = "an outlier's square swamps the variance: one pass, shifted by an element"
-        yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.9 if scaled else 0.6)
+        yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.9 if line else 0.6)
+    elif line:
+        message = "an outlier's square swamps the variance: one pass, shifted by an element"
+        yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.8)
 
 
 def _worst_group(sample: Sample, statistic: Amount) -> float:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from normcheck.bounds.estimate import Estimate
+from normcheck.case import Slot
 from normcheck.diagnose.sample import Output, Sample
 from normcheck.dtypes import Array
 from normcheck.mistakes import known_mistakes
@@ -52,14 +53,10 @@ def explains(mistake: Mistake, sample: Sample) -> bool:
         computed[name], sample.outputs[name]
     ):
         return False
-    # An output that is right may have been computed apart from the wrong ones.
+    # Where the main output goes wrong, the others may have been computed apart from it.
+    names = sample.wrong_names if name == next(iter(sample.outputs)) else sample.outputs
     return all(
-        _agrees(
-            scene.stored(name, computed[name]),
-            sample.outputs[name],
-            scene.slots[name].dtype.highest,
-        )
-        for name in sample.wrong_names
+        _agrees(scene.stored(n, computed[n]), sample.outputs[n], scene.slots[n]) for n in names
     )
 
 
@@ -70,15 +67,16 @@ def _comes_closer(predicted: Estimate, output: Output) -> bool:
     return not abs(value - actual) > abs(output.expected.flat[at] - actual) / 2
 
 
-def _agrees(predicted: Estimate, output: Output, highest: float) -> bool:
-    value, actual, error = predicted.value, output.actual, _SLACK * predicted.error
-    breaks_down = ~(np.abs(value) <= highest)
+def _agrees(predicted: Estimate, output: Output, slot: Slot) -> bool:
+    value, actual, error = predicted.value, output.actual, predicted.error
+    error = error if slot.quantization else _SLACK * error
+    breaks_down = ~(np.abs(value) <= slot.dtype.highest)
     close = np.abs(value - actual) <= error
     unjudged = np.isnan(output.allowed) | ~np.asarray(predicted.judged) | ~np.isfinite(error)
     if not np.all(close | breaks_down | unjudged):
         return False
     # Agreement counts only where the formula is told apart from the right one.
-    told_apart = close & (np.abs(value - actual) < np.abs(output.expected - actual))
+    told_apart = close & (np.abs(value - actual) < 0.75 * np.abs(output.expected - actual))
     told_apart &= error < 4 * np.abs(output.expected - actual) + 4 * output.allowed
     foreseen = (told_apart | (breaks_down & ~np.isfinite(actual)))[output.wrong]
-    return bool(foreseen.mean() >= 0.5)
+    return foreseen.size == 0 or bool(foreseen.mean() >= 0.5)

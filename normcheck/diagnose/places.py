@@ -35,8 +35,9 @@ def clues(data: CaseData, outputs: Mapping[str, Array], name: str, model: Model)
             )
     reduced = data.case.attrs.get("axes", "")
     # Errors that spread from a NaN lie wherever the NaN was put.
-    for what, hits, telling in _profiles(wrong, slot, reduced) if finite else ():
-        yield from _at_the_end(what, hits, telling)
+    profiles = _profiles(wrong, slot, reduced) if finite else ()
+    ends = [clue for profile in profiles for clue in _at_the_end(*profile)]
+    yield from [clue for clue in ends if clue.topic == "size limit"] or ends
     yield Clue("unexplained", _describe(wrong, slot), _LOOK_FIX, 0.0, "place")
 
 
@@ -61,7 +62,7 @@ def _profiles(wrong: Array, slot: Slot, reduced: str) -> Iterator[tuple[str, Arr
 
 def _at_the_end(what: str, hits: Array, telling: bool) -> Iterator[Clue]:
     size, first = hits.size, int(hits.argmax())
-    if first == 0 or hits[first:].mean() < 0.5:
+    if first < (1 if telling else 2) or hits[first:].mean() < 0.5:
         return
     tail = size - first
     if first in _GRID_LIMITS or (first in _TILE_LIMITS and tail >= first):

@@ -35,6 +35,7 @@ _CAUSES = (
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
 _LEAST_SHARE = 1e-3
 _MOST_HALF_ARITHMETIC = 0.3
+_VACUOUS_WIDTH = 1.0  # a bound as large as the output admits any fault
 
 
 def clues(sample: Sample, meets: frozenset[str]) -> list[Clue]:
@@ -46,10 +47,9 @@ def clues(sample: Sample, meets: frozenset[str]) -> list[Clue]:
     for name, message, fix, weight in _CAUSES:
         if name not in meets or (name == "flush-to-zero" and output.actual[output.wrong].any()):
             continue
-        share = _share_of_bound(sample, Model(frozenset({name})))
-        typical = (
-            _LEAST_SHARE < share <= (_MOST_HALF_ARITHMETIC if name == "half-arithmetic" else 1)
-        )
+        share, width = _under(Model(frozenset({name})), sample)
+        most = _MOST_HALF_ARITHMETIC if name == "half-arithmetic" else 1
+        typical = _LEAST_SHARE < share <= most and width < _VACUOUS_WIDTH
         # Half precision leaves few float32 elements right.
         if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
             typical = typical and output.wrong.mean() > 0.1
@@ -69,11 +69,11 @@ def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
     return bool(np.all((near & on_grid) | ~output.wrong))
 
 
-def _share_of_bound(sample: Sample, model: Model) -> float:
-    relaxed = reference.estimates(sample.scene.case, sample.scene.tensors, model)
-    shares = []
-    for name in sample.wrong_names:
-        output = sample.outputs[name]
-        share = np.abs(output.actual - output.expected) / relaxed[name].error
-        shares.append(np.nan_to_num(share[output.wrong]).max())
-    return float(max(shares))
+def _under(model: Model, sample: Sample) -> tuple[float, float]:
+    """The share of a relaxed bound that the errors use, and its size against the output's."""
+    name = sample.wrong_names[0]
+    output = sample.outputs[name]
+    allowed = reference.estimates(sample.scene.case, sample.scene.tensors, model)[name].error
+    share = np.nan_to_num(np.abs(output.actual - output.expected) / allowed)[output.wrong].max()
+    size = np.abs(output.expected[output.wrong]).max()
+    return float(share), float(np.median(allowed[output.wrong]) / size)

@@ -41,7 +41,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         misplaced = Reduction(scene.case, "".join(a for a in given.axes if a in letters))
         if misplaced.letters != scene.group.letters:
             name = f"the axes of {given} are taken to be those of {given.axes}"
-            yield Mistake("layout", name, LAYOUT_FIX, partial(scene.with_sums, misplaced.mean))
+            yield Mistake("layout", name, LAYOUT_FIX, partial(scene.with_group, misplaced))
 
 
 def _rivals(own: Layout, shape: Shape) -> list[Layout]:

@@ -105,6 +105,10 @@ class Scene:
         mean = average(self.x) if self.normalization.centred else 0.0
         return self.with_statistics(mean, average(np.square(self.x - mean)))
 
+    def with_group(self, group: Reduction) -> Outputs:
+        count = group.count if self.normalization.averages else self.group.count
+        return self.with_sums(lambda values: group.sum(values) / count)
+
     def with_epsilon(self, epsilon: float) -> Outputs:
         case = replace(self.case, attrs={**self.case.attrs, "epsilon": epsilon})
         return self.finish(self.normalization.normalize(case, self.moments, self.arithmetic))

@@ -40,7 +40,7 @@ def _epsilon(scene: Scene) -> Iterator[Mistake]:
         if has_modes
         else "Divide by sqrt(variance + epsilon)."
     )
-    std = np.sqrt(variance * (scene.group.count if has_modes else 1))
+    std = np.sqrt(variance * (1 if scene.normalization.averages else scene.group.count))
     wrong: dict[str, Computation] = {
         "epsilon is left out": partial(scene.with_epsilon, 0.0),
         "epsilon is added outside the square root": lambda: scene.with_rstd(1 / (std + epsilon)),
@@ -124,7 +124,7 @@ def _other_axes(scene: Scene) -> Iterator[Mistake]:
         if letters and wrong != own:
             name = f"the statistics are taken over {letters}"
             yield Mistake(
-                "wrong-statistics", name, _STATISTICS_FIX, partial(scene.with_sums, wrong.mean)
+                "wrong-statistics", name, _STATISTICS_FIX, partial(scene.with_group, wrong)
             )
     if 1 < own.group_width < case.sizes["C"]:
         order = np.argsort(np.arange(case.sizes["C"]) % case.attrs["groups"], kind="stable")

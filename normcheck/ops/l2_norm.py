@@ -34,6 +34,7 @@ class L2Norm(OverAxes):
         ),
     )
     centred = False
+    averages = False
 
     def normalize(self, case: Case, moments: Moments, arithmetic: Arithmetic) -> Normalized:
         divisor, epsilon = _DIVISORS[case.attrs["epsilon_mode"]], case.attrs["epsilon"]

@@ -21,6 +21,7 @@ class Normalization(Op):
     """y = activation((x - mean) / sqrt(variance + epsilon) * gamma + beta)"""
 
     centred: ClassVar[bool] = True  # otherwise the mean is zero and the variance the mean square
+    averages: ClassVar[bool] = True  # otherwise the squares are only summed
 
     @abstractmethod
     def group(self, case: Case) -> Reduction:

@@ -73,7 +73,7 @@ def folded_in_half(x, mean, var, gamma, beta):
     return ops.batch_norm(x, mean, var, gamma, beta, steps=Steps(apply=apply))
 
 
-@fault("layer_norm", "low-precision", dtype=F64)
+@fault("layer_norm", "low-precision", dtype=F64, suite="guards")
 def doubles_computed_in_float(x, gamma, beta, axes, epsilon):
     return ops.layer_norm(x.astype(F32), gamma, beta, epsilon, axes=axes).astype(F64)
 
