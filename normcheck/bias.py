@@ -15,12 +15,18 @@ from normcheck.ops import get_op
 # the mean of this many lies within 0.04 ulp of zero, or 0.17 with the systematic part below.
 MIN_SAMPLES = 1000
 MAX_BIAS = 0.25
+LEAST_MISROUNDING = MIN_SAMPLES * MAX_BIAS  # below this, no bias is worth looking for
 _SYSTEMATIC_ULPS = 1 / 8
 _SCATTERED_ULPS = 5
 _ENOUGH_SAMPLES = 100_000
 
 
-def can_show_bias(case: Case) -> bool:
+def misrounding(ulps: Array) -> float:
+    """At least the total by which outputs with these errors differ from the rounded answers."""
+    return float(np.minimum(ulps[ulps >= 0.5], _SCATTERED_ULPS).sum() * 2)
+
+
+def _can_show_bias(case: Case) -> bool:
     op = get_op(case.op)
     halves = (s for s in op.output_slots(case).values() if s.dtype.is_half)
     return not op.exact and any(np.prod(slot.shape) >= MIN_SAMPLES for slot in halves)
@@ -29,7 +35,7 @@ def can_show_bias(case: Case) -> bool:
 def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: Model) -> float | None:
     """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
     case = data.case
-    if not can_show_bias(case):
+    if not _can_show_bias(case):
         return None
     slots = [s for s in get_op(case.op).output_slots(case).values() if s.dtype.is_half]
     samples: dict[str, list[Array]] = {slot.name: [] for slot in slots}

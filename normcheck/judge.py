@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normcheck import reference
-from normcheck.bias import MAX_BIAS, rounding_bias
+from normcheck.bias import LEAST_MISROUNDING, MAX_BIAS, misrounding, rounding_bias
 from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.case import Case, CaseData, Slot
 from normcheck.compare import error_ratio, unequal_bits, worst_position
@@ -42,7 +42,12 @@ def judge(data: CaseData, outputs: Mapping[str, Array], model: Model = STANDARD)
         conclusiveness.add(piece)
     derived_ratio = derived_ratio if case.tolerance else tally.ratio
 
-    bias = rounding_bias(data, outputs, model) if model.tight and derived_ratio <= 1 else None
+    may_lean = tally.misrounding >= LEAST_MISROUNDING or bool(data.literals)
+    bias = (
+        rounding_bias(data, outputs, model)
+        if model.tight and may_lean and derived_ratio <= 1
+        else None
+    )
     faults = [] if case.tolerance or bias is None else [_bias_clue(bias)]
     faults += _padding_clues(case, outputs, slots)
     status: Status = "fail" if tally.ratio > 1 or faults else "pass"
@@ -61,7 +66,7 @@ def judge(data: CaseData, outputs: Mapping[str, Array], model: Model = STANDARD)
         tally.worst,
         tally.elements,
         tally.wrong,
-        _models_met(data, outputs, model, derived_ratio if bias is None else np.inf),
+        _models_met(data, outputs, model, derived_ratio if bias is None else np.inf, may_lean),
         tuple(faults),
     )
 
@@ -142,6 +147,7 @@ class _Tally:
     worst: Worst | None = None
     elements: int = 0
     wrong: int = 0
+    misrounding: float = 0.0
 
     def add(self, piece: Piece, slot: Slot, actual: Array, error: Array, ratio: Array) -> None:
         largest_error, largest_ratio = float(error.max()), float(ratio.max())
@@ -149,7 +155,10 @@ class _Tally:
             self.worst = _worst(piece, slot, actual, error, ratio)
         self.error, self.ratio = max(self.error, largest_error), max(self.ratio, largest_ratio)
         with np.errstate(over="ignore"):
-            self.ulps = max(self.ulps, float((error / slot.dtype.spacing(piece.expected)).max()))
+            ulps = error / slot.dtype.spacing(piece.expected)
+        self.ulps = max(self.ulps, float(ulps.max()))
+        if slot.dtype.is_half and self.ulps >= 0.5:
+            self.misrounding += misrounding(ulps)
         self.elements += error.size
         if largest_ratio > 1:
             self.wrong += int(np.count_nonzero(ratio > 1))
@@ -211,7 +220,7 @@ def _bias_clue(bias: float) -> Clue:
 
 
 def _models_met(
-    data: CaseData, outputs: Mapping[str, Array], model: Model, ratio: float
+    data: CaseData, outputs: Mapping[str, Array], model: Model, ratio: float, may_lean: bool
 ) -> frozenset[str]:
     """The names of the models that the outputs satisfy, given their `ratio` under `model`."""
     verdicts = {model: ratio <= 1}
@@ -224,7 +233,9 @@ def _models_met(
             within = True
         else:
             within = _within(data, outputs, other)
-        verdicts[other] = within and not (other.tight and rounding_bias(data, outputs, other))
+        verdicts[other] = within and not (
+            other.tight and may_lean and rounding_bias(data, outputs, other)
+        )
         return verdicts[other]
 
     if not meets(_WIDEST):

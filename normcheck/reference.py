@@ -11,7 +11,7 @@ from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Estimate
 from normcheck.bounds.output import count_informative, second_order_margin, stored
 from normcheck.boxes import BOX_ELEMENTS, Box, Sliceable, box_shape, split
-from normcheck.case import Case, CaseData, Slot
+from normcheck.case import Case, CaseData, Slot, StoredBound
 from normcheck.dtypes import FLOAT32, FLOAT64, Array, DType
 from normcheck.model import STANDARD, Model
 from normcheck.ops import get_op
@@ -169,6 +169,19 @@ def pieces(data: CaseData, model: Model = STANDARD) -> Iterator[Piece]:
             values = expected[box]
             informative = values.size * data.stored.conclusive
             yield Piece(name, box, values, data.stored.allowed[name][box], informative)
+
+
+def whole_bound(data: CaseData) -> StoredBound:
+    """What a golden file would hold for this case, in memory."""
+    slots = get_op(data.case.op).output_slots(data.case)
+    expected = {name: np.empty(slot.shape) for name, slot in slots.items()}
+    allowed = {n: np.empty(s.shape, allowed_dtype(s).numpy) for n, s in slots.items()}
+    conclusiveness = Conclusiveness()
+    for piece in pieces(data):
+        expected[piece.output][piece.box] = piece.expected
+        allowed[piece.output][piece.box] = piece.allowed
+        conclusiveness.add(piece)
+    return StoredBound(expected, allowed, conclusiveness.holds)
 
 
 def offered_inputs(case: Case, inputs: Mapping[str, Sliceable]) -> dict[str, Array]:

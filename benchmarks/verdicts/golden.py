@@ -6,13 +6,10 @@ from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
-
 from normcheck import reference
-from normcheck.case import CaseData, StoredBound
+from normcheck.case import CaseData
 from normcheck.jobs.entries import Entry
 from normcheck.model import STANDARD, Model
-from normcheck.ops import get_op
 
 
 class Golden:
@@ -29,23 +26,11 @@ class Golden:
     def load(self) -> CaseData:
         if self._data is None:
             data = self._entry.load()
-            self._data = replace(data, stored=_stored_bound(data))
+            self._data = replace(data, stored=reference.whole_bound(data))
         return self._data
 
     def holds(self, data: CaseData) -> bool:
         return data is self._data
-
-
-def _stored_bound(data: CaseData) -> StoredBound:
-    slots = get_op(data.case.op).output_slots(data.case)
-    expected = {name: np.empty(slot.shape) for name, slot in slots.items()}
-    allowed = {n: np.empty(s.shape, reference.allowed_dtype(s).numpy) for n, s in slots.items()}
-    conclusiveness = reference.Conclusiveness()
-    for piece in reference.pieces(data):
-        expected[piece.output][piece.box] = piece.expected
-        allowed[piece.output][piece.box] = piece.allowed
-        conclusiveness.add(piece)
-    return StoredBound(expected, allowed, conclusiveness.holds)
 
 
 @contextmanager

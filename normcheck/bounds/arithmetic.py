@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from normcheck.bounds.reduction import Reduction
 from normcheck.case import Case
 from normcheck.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from normcheck.lazy import lazy
 from normcheck.model import Model
 
 # Arm's vrsqrte is the coarsest estimate in use; x86's rsqrtps has 11 bits.
@@ -20,39 +20,39 @@ class Arithmetic:
     case: Case
     model: Model
 
-    @cached_property
+    @lazy
     def accumulator(self) -> DType:
         if "half-arithmetic" in self.model.allow:
             return self._half_type
         return FLOAT64 if self.case.dtype == FLOAT64 else FLOAT32
 
-    @cached_property
+    @lazy
     def unit(self) -> float:
         """The relative error of one operation. It includes the float64 reference's own."""
         return self.accumulator.roundoff + FLOAT64.roundoff
 
-    @cached_property
+    @lazy
     def statistics_type(self) -> DType:
         """What the mean, the variance and the reciprocal root are kept in."""
         return self._half_type if "half-statistics" in self.model.allow else self.accumulator
 
-    @cached_property
+    @lazy
     def statistics_unit(self) -> float:
         """The error of storing a statistic in a type narrower than the accumulator."""
         return 0.0 if self.statistics_type == self.accumulator else self.statistics_type.roundoff
 
-    @cached_property
+    @lazy
     def storage_type(self) -> DType | None:
         """The half type in which gamma and beta may be applied, if there is one."""
         output = self.case.output_dtype
         dtype = self.case.dtype if output.is_quantized else output
         return dtype if dtype.is_half else None
 
-    @cached_property
+    @lazy
     def storage_unit(self) -> float:
         return self.storage_type.roundoff if self.storage_type else 0.0
 
-    @cached_property
+    @lazy
     def parameter_unit(self) -> float:
         """The error of converting gamma or beta to the type in which it is applied."""
         given, applied = self.case.param_dtype, self.storage_type or self.accumulator
@@ -60,7 +60,7 @@ class Arithmetic:
             return applied.roundoff + 2 * self.unit
         return applied.roundoff if given.precision > applied.precision else 0.0
 
-    @cached_property
+    @lazy
     def root_error(self) -> float:
         """The relative error of a reciprocal square root, as it is stored: 2 ulp as a rule."""
         estimated = _ESTIMATED_ROOT_ERROR * ("approximate-rsqrt" in self.model.allow)

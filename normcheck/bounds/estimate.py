@@ -1,12 +1,12 @@
 """A reference value together with the named terms of its allowed error."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
 from normcheck.dtypes import Array
+from normcheck.lazy import lazy
 
 Amount: TypeAlias = Array | float
 
@@ -31,7 +31,7 @@ class Estimate:
     signal_at_zero: Amount = 0.0
     judged: Array | bool = True  # false where sound kernels differ without limit
 
-    @cached_property
+    @lazy
     def error(self) -> Array:
         return total(self.terms, self.value)
 
@@ -51,10 +51,15 @@ class Estimate:
 
 def total(terms: tuple[Term, ...], like: Array) -> Array:
     """The sum of `terms`, in a new array of the shape of `like`."""
-    merged: dict[int, tuple[Amount, Amount]] = {}
+    factors: dict[int, Amount] = {}
+    bases = {id(term.basis): term.basis for term in terms}
     for term in terms:
-        factor, _ = merged.get(id(term.basis), (0.0, None))
-        merged[id(term.basis)] = (factor + term.factor, term.basis)
-    products = sorted((factor * basis for factor, basis in merged.values()), key=np.size)
+        key = id(term.basis)
+        factors[key] = factors[key] + term.factor if key in factors else term.factor
+    products = sorted((factors[key] * basis for key, basis in bases.items()), key=_size)
     summed = np.asarray(sum(products[1:], products[0]) if products else 0.0)
     return summed if summed.shape == like.shape else np.broadcast_to(summed, like.shape).copy()
+
+
+def _size(amount: Amount) -> int:
+    return getattr(amount, "size", 1)

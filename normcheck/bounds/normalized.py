@@ -1,7 +1,6 @@
 """(x - mean) * rstd, and gamma and beta applied to it."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Amount, Estimate, Term
 from normcheck.bounds.moments import Moments
 from normcheck.dtypes import Array
+from normcheck.lazy import lazy
 
 # Below this many values of gamma, their roundings do not average out.
 _MANY_PARAMETERS = 64
@@ -20,15 +20,15 @@ class Normalized:
     rstd: Array
     rstd_errors: dict[str, Amount]  # relative
 
-    @cached_property
+    @lazy
     def value(self) -> Array:
         return np.asarray(self.moments.deviation * self.rstd)
 
-    @cached_property
+    @lazy
     def rstd_error(self) -> Amount:
         return sum(self.rstd_errors.values(), 0.0)
 
-    @cached_property
+    @lazy
     def largest_rstd(self) -> Array:
         return np.asarray(self.rstd * (1 + self.rstd_error))
 

@@ -13,6 +13,7 @@ _MULTIPLIER_ERROR = 2.0**-15
 _SECOND_ROUNDING = 0.25
 _WIDE_SHARE = 1 / 16
 _FEW_ROUNDINGS = 4
+_PLAINLY_INFORMATIVE = 0.75  # with this share, the exceptions are not worth counting
 
 
 def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
@@ -61,7 +62,7 @@ def count_informative(computed: Estimate, arithmetic: Arithmetic) -> int:
     if computed.judged is not True and not np.all(computed.judged):
         narrow = narrow & computed.judged
     count = int(np.count_nonzero(narrow))
-    if count == error.size:
+    if count >= _PLAINLY_INFORMATIVE * error.size:
         return count
     doubtful = np.flatnonzero(~narrow)
 

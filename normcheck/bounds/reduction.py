@@ -7,6 +7,7 @@ import numpy as np
 
 from normcheck.case import Case
 from normcheck.dtypes import Array
+from normcheck.lazy import lazy
 
 _LANES = 8
 _TAIL_ADDITIONS = 16  # a scalar tail, and the merging of unrolled accumulators
@@ -20,11 +21,11 @@ class Reduction:
     letters: str
     group_width: int = 0  # if set, C is reduced only within groups of this many channels
 
-    @property
+    @lazy
     def positions(self) -> tuple[int, ...]:
         return tuple(self.case.layout.axes.index(letter) for letter in self.letters)
 
-    @property
+    @lazy
     def count(self) -> int:
         sizes = {**self.case.sizes, "C": self.group_width or self.case.sizes["C"]}
         return math.prod(sizes[letter] for letter in self.letters)

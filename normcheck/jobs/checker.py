@@ -1,21 +1,23 @@
 """One case, from its inputs to its verdict."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
 from normcheck.adapters import Adapter, Answer, Target, open_adapter
-from normcheck.case import CaseData
+from normcheck.boxes import Sliceable
+from normcheck.case import CaseData, StoredBound
 from normcheck.dtypes import Array
-from normcheck.jobs.entries import Entry
+from normcheck.jobs.entries import Entry, is_large
 from normcheck.jobs.findings import with_clues
 from normcheck.jobs.known import KnownFailures
 from normcheck.jobs.parallel import Work
 from normcheck.jobs.recording import Recording, record
 from normcheck.judge import judge
 from normcheck.model import STANDARD, Model
+from normcheck.reference import whole_bound
 from normcheck.results import CaseResult
 
 # Sees each result while its tensors are at hand, and may add to it.
@@ -40,10 +42,23 @@ class Checker:
             yield partial(self.check, adapter)
 
     def check(self, adapter: Adapter, entries: Sequence[Entry]) -> list[Outcome]:
+        """Cases that differ only in their layouts share their inputs and their reference."""
         # One step at a time for all: for small cases, warm caches save a seventh of the time.
         loaded = [entry.load() for entry in entries]
+        inputs: dict[Hashable, Mapping[str, Sliceable]] = {}
+        for number, (entry, data) in enumerate(zip(entries, loaded, strict=True)):
+            if inputs.setdefault(entry.tensors_key, data.inputs) is not data.inputs:
+                loaded[number] = replace(data, inputs=inputs[entry.tensors_key])
         answers = [adapter.run(data) for data in loaded]
-        return list(map(self._conclude, entries, loaded, answers))
+        bounds: dict[Hashable, StoredBound] = {}
+        outcomes = []
+        for entry, data, answer in zip(entries, loaded, answers, strict=True):
+            if answer.status == "ok" and data.stored is None and not is_large(entry):
+                if entry.tensors_key not in bounds:
+                    bounds[entry.tensors_key] = whole_bound(data)
+                data = replace(data, stored=bounds[entry.tensors_key])
+            outcomes.append(self._conclude(entry, data, answer))
+        return outcomes
 
     def _conclude(self, entry: Entry, data: CaseData, answer: Answer) -> Outcome:
         outputs = answer.outputs if answer.status == "ok" else {}

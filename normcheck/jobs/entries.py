@@ -1,7 +1,7 @@
 """Cases that are known by name, and loaded only when their turn comes."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
@@ -38,6 +38,9 @@ class Entry(Protocol):
     def shipped(self) -> bool: ...
     @property
     def case(self) -> Case: ...
+    @property
+    def tensors_key(self) -> Hashable:
+        """Equal for cases that have the same logical tensors, in other layouts."""
 
     def load(self) -> CaseData: ...
 
@@ -111,6 +114,10 @@ class SpecEntry:
     def elements(self) -> int:
         return math.prod(self.case.shape)
 
+    @property
+    def tensors_key(self) -> Hashable:
+        return self.spec_sha256, self.plan.where, self.plan.tensors_key
+
     def load(self) -> CaseData:
         data = CaseData(self.case, _InputsOnDemand(self.plan), self.plan.literals)
         self.plan.check_literals(data)
@@ -125,6 +132,7 @@ class GoldenEntry:
         self.file, self.row, self.shipped = file, row, shipped
         self.id, self.op, self.dtype, self.layout = row.id, row.op, row.dtype, row.layout
         self.elements = row.elements
+        self.tensors_key: Hashable = row.id
         self.spec_sha256: str = file.header["sha256"]
 
     @property

@@ -20,8 +20,8 @@ _SECONDS_PER_ELEMENT = 5e-8
 # A process must have this much to do, to make up for starting its own copy of the kernel.
 _SECONDS_PER_PROCESS = 1.0
 # Neighbouring cases go together, as they share their random data and a message.
-_BATCH_CASES = 16
-_BATCH_ELEMENTS = 1 << 16
+_BATCH_CASES = 48
+_BATCH_ELEMENTS = 1 << 19
 _GRACE_SECONDS = 10
 
 

@@ -69,6 +69,10 @@ class CaseBuilder:
             self.fills(inputs),
             self.expected(outputs),
             f"{self.context.file}:{self.values.get('expected', self.family.node).line}",
+            (
+                id(self.family),
+                *(id(node) for key, node in self.chosen.items() if not key.endswith("layout")),
+            ),
         )
 
     def blame(self, error: CaseError) -> Exception:

@@ -1,6 +1,6 @@
 """What a spec is once it has been read."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +20,7 @@ class CasePlan:
     fills: Mapping[str, Fill]  # every input but the offered ones
     expected: Mapping[str, Fill]  # the literal answers, in float64
     expected_where: str
+    tensors_key: Hashable  # within a spec, equal for the cases that differ only in their layouts
 
     @property
     def literals(self) -> dict[str, Array]:

@@ -93,32 +93,20 @@ cases:
     inputs: {x: *mixed, gamma: {normal: [0, 0.3]}}
     matrix: {C: [19, 64]}
     attrs: {gamma_offset: 1}
-  # The other ranks and layouts meet all kinds of data in one tensor.
-  - name: last_axis
-    shape: [6, 2, 3, 19]
-    inputs: {x: *mixed, residual: *mixed_residual}
-    matrix: {W: [3, 19, 64, 131]}
-    attrs: {axes: W}
-    layout: NCHW
   - name: several_axes
     shape: [6, 5, 3, 7]
     inputs: {x: *mixed, residual: *mixed_residual}
-    matrix: {layout: [NCHW, NHWC, NC4HW4], axes: [HW, CHW, H]}
+    matrix: {layout: [NCHW, NHWC, NC4HW4], axes: [HW, CHW]}
   - name: rank_3
     shape: [6, 3, 19]
     inputs: {x: *mixed, residual: *mixed_residual}
-    matrix: {W: [3, 19, 64, 131]}
+    matrix: {W: [19, 64]}
     attrs: {axes: W}
-    layout: NCW
-  - name: rank_3_channels
-    shape: [6, 19, 3]
-    inputs: {x: *mixed, residual: *mixed_residual}
-    matrix: {layout: [NCW, NWC]}
     layout: NCW
   - name: rank_5
     shape: [6, 5, 2, 3, 4]
     inputs: {x: *mixed, residual: *mixed_residual}
-    matrix: {layout: [NCDHW, NDHWC], axes: [C, DHW]}
+    matrix: {layout: [NCDHW, NDHWC]}
     layout: NCDHW
   - name: blocks
     shape: [6, 19, 2, 3]

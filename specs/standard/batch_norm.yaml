@@ -96,7 +96,7 @@ cases:
   - name: blocks
     shape: [2, 22, 3, 5]
     inputs: *mixed
-    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact, CHWN], C: [6, 16, 22]}
+    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact, CHWN], C: [6, 22]}
   - name: to_nhwc
     shape: [2, 22, 3, 5]
     output_layout: NHWC

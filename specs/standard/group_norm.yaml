@@ -131,9 +131,9 @@ cases:
   - name: blocks
     shape: [6, 22, 3, 5]
     inputs: {x: *mixed}
-    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact], C: [6, 16, 22]}
+    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact], C: [6, 22]}
   - name: to_nhwc
     shape: [6, 22, 3, 5]
     inputs: {x: *mixed, gamma: random, beta: random}
-    matrix: {layout: [NC4HW4, NC4HW4-compact, NC8HW8-compact], C: [6, 22]}
+    matrix: {layout: [NC4HW4, NC4HW4-compact, NC8HW8-compact], C: [6, 16, 22]}
     output_layout: NHWC

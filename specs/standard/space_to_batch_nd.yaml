@@ -4,7 +4,7 @@ layout: NCHW
 shape: [2, 3, 6, 12]
 attrs: {block_shape: [2, 3]}
 matrix:
-  dtype: [float32, float16, bfloat16, uint8]
+  dtype: [float32, float16, bfloat16]
   layout: [NCHW, NHWC, NC4HW4]
 cases:
   - name: blocks
@@ -18,13 +18,12 @@ cases:
   # Moving a value must keep its bits.
   - name: special_values
     inputs: {x: {choice: [nan, inf, -inf, -0.0, 0, 1, -65504, 6.2e-5]}}
-    matrix: {dtype: [float32, float16, bfloat16]}
   - name: size_limits
     matrix: {shape: [[10924, 1, 2, 3], [1, 1, 256, 258]], layout: [NCHW, NHWC]}
   - name: zero_point
-    dtype: int8
     attrs: {paddings: [[0, 2], [2, 1]]}
-    quantization: {x: {scale: 0.5, zero_point: -7}}
+    quantization: {x: {scale: 0.5, zero_point: 7}}
+    matrix: {dtype: [int8, uint8], C: [1, 3, 8, 19]}
   - name: rank_3
     layout: NCW
     shape: [2, 5, 9]
