@@ -4,7 +4,7 @@ from normcheck.adapters import fetches, guards
 from normcheck.adapters.channels import Channel
 from normcheck.adapters.reply import Reply
 from normcheck.adapters.request import Request, Variant
-from normcheck.adapters.signatures import Signature, read_signatures
+from normcheck.adapters.signatures import Signature, check_placement, read_signatures
 from normcheck.adapters.target import Answer, Target
 from normcheck.adapters.worker import unescape
 from normcheck.case import CaseData
@@ -25,6 +25,7 @@ class Adapter:
                 raise NormcheckError(hello.text("reason") or "it refuses to start.")
             if hello.text("runner") == "python":
                 self._signatures = read_signatures(hello, target.answers_from is not None)
+                check_placement(hello, self._signatures, target.options)
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
         versions = dict(unescape(line).partition("=")[::2] for line in hello.all("version"))

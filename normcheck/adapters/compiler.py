@@ -1,6 +1,7 @@
 """Building a C or C++ kernel with the shipped header."""
 
 import os
+import re
 import shlex
 import subprocess
 from pathlib import Path
@@ -9,7 +10,13 @@ from normcheck.errors import NormcheckError
 
 HEADER = Path(__file__).parent.parent / "include" / "normcheck.h"
 SUFFIXES = (".c", ".cpp", ".cc", ".cxx")
-_SHOWN_LINES = 30
+_SHOWN_LINES, _LINES_BEFORE_ERROR = 30, 3
+_ERROR = re.compile(r"\berror:|undefined (reference|symbol)", re.I)
+_NO_MAIN = re.compile(r"undefined (reference to .|symbol: )main\b|\"_main\", referenced")
+ENTRY_ADVICE = (
+    "The file must include normcheck.h, and its main must return nc_main(argc, argv, callback). "
+    "`normcheck init demo --lang c` writes one to start from."
+)
 
 
 def build(source: Path, folder: Path) -> tuple[Path, dict[str, str]]:
@@ -31,11 +38,17 @@ def build(source: Path, folder: Path) -> tuple[Path, dict[str, str]]:
             f"Install one, or name it in {'CC' if is_c else 'CXX'}."
         ) from None
     if done.returncode or not program.exists():
-        printed = done.stdout.decode(errors="replace").splitlines()[:_SHOWN_LINES]
-        raise NormcheckError(
-            "\n".join((f"{source} does not compile with {compiler[0]}:", *printed))
-        )
+        printed = done.stdout.decode(errors="replace")
+        lines = [f"{source} does not compile with {compiler[0]}:", *_excerpt(printed.splitlines())]
+        raise NormcheckError("\n".join(lines + [ENTRY_ADVICE] * bool(_NO_MAIN.search(printed))))
     return program, {"flags": shlex.join(flags)}
+
+
+def _excerpt(lines: list[str]) -> list[str]:
+    """The part with the first error, however many warnings come before it."""
+    first = next((number for number, line in enumerate(lines) if _ERROR.search(line)), 0)
+    start = max(0, min(first - _LINES_BEFORE_ERROR, len(lines) - _SHOWN_LINES))
+    return lines[start : start + _SHOWN_LINES]
 
 
 def _words(variable: str) -> list[str]:

@@ -1,6 +1,8 @@
 """From the text of --impl to a running implementation."""
 
 import dataclasses
+import errno
+import os
 import re
 import shutil
 import sys
@@ -51,7 +53,20 @@ def _start(name: str, channel: Channel, target: Target) -> Adapter:
                 f"--impl {name} is part of normcheck, which {target.python} does not have. "
                 "Install it there, or leave out --python."
             ) from None
+        if name.endswith(compiler.SUFFIXES) and not name.startswith("cmd:"):
+            _explain_compiled(name, str(error))
         raise
+
+
+def _explain_compiled(name: str, problem: str) -> None:
+    if os.strerror(errno.ENOEXEC) in problem:
+        raise NormcheckError(
+            f"{name} was compiled for another machine. Build it yourself, with "
+            '-I "$(normcheck init --include-dir)", and name what runs it, as in '
+            '--impl "cmd:qemu-aarch64 ./runner".'
+        ) from None
+    if "exited with status 0 at start-up" in problem:
+        raise NormcheckError(f"{problem}\n{compiler.ENTRY_ADVICE}") from None
 
 
 def _unknown(impl: str) -> NormcheckError:

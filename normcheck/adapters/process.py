@@ -20,6 +20,14 @@ _PIPE_BYTES = 1 << 16
 _WIDE_PIPE_BYTES = 1 << 20  # a large tensor then takes fewer switches between the processes
 _KEPT_BYTES = 1 << 14
 _GRACE_SECONDS = 2.0
+# These sanitizers only print and go on, and nobody sees what a passing kernel prints.
+_LENIENT_SANITIZERS = ("UBSAN_OPTIONS", "TSAN_OPTIONS")
+
+
+def _environment() -> dict[str, str]:
+    """The user's own options come last, and so win."""
+    strict = {name: f"halt_on_error=1:{os.environ.get(name, '')}" for name in _LENIENT_SANITIZERS}
+    return {**os.environ, **strict}
 
 
 class Process(io.RawIOBase):
@@ -35,7 +43,13 @@ class Process(io.RawIOBase):
         )
         try:
             self._child = subprocess.Popen(
-                command, 0, stdin=pipe, stdout=pipe, stderr=pipe, process_group=self._watchdog.pid
+                command,
+                bufsize=0,
+                stdin=pipe,
+                stdout=pipe,
+                stderr=pipe,
+                env=_environment(),
+                process_group=self._watchdog.pid,
             )
         except BaseException:
             self._watchdog.communicate()

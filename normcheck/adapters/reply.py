@@ -50,6 +50,9 @@ def read_reply(
         raise WireError(f"the outputs have {size:,} bytes, far more than the case's")
     reply.outputs = {line.name: _read_tensor(stream, line) for line in lines}
     worker.read_end(stream)
+    stated = message.text("adler32")
+    if stated and stated != worker.checksum(reply.outputs.values()):
+        raise WireError("the outputs do not match their checksum")
     return reply
 
 

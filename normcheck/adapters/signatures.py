@@ -61,6 +61,22 @@ def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str
     return signatures
 
 
+def check_placement(
+    hello: Message, signatures: Mapping[str, Signature], options: Mapping[str, str]
+) -> None:
+    """Refuse a device or provider that no kernel can learn of: the run would seem to be on it."""
+    listens = any("options" in signature.names for signature in signatures.values())
+    if listens or "describe" in hello.all("helper") or hello.text("device"):
+        return
+    for key in ("device", "provider"):
+        if options.get(key, "cpu") != "cpu":
+            torch = ', or set tensors = "torch" on it' * (key == "device")
+            raise NormcheckError(
+                f"--{key} {options[key]} would have no effect, as no function takes it. "
+                f"Name the parameter `options` in a function{torch}; or leave out --{key}."
+            )
+
+
 def intended_name(name: str, known: Iterable[str]) -> str | None:
     """The known name that `name` is another spelling of, or a typing error for."""
     known = list(known)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from normcheck.dtypes import Array
+from normcheck.errors import NormcheckError
 from normcheck.results import Clue
 
 
@@ -18,6 +19,14 @@ class Target:
     timeout: float | None = None  # seconds for one call of the kernel
     repeat: int = 1  # runs of each case, which must agree bit for bit
     answers_from: str | Path | None = None  # a bundle's folder, or its file of answers
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout >= 0:
+            raise NormcheckError(
+                f"--timeout takes seconds, or 0 for no limit, not {self.timeout:g}."
+            )
+        if self.repeat < 1:
+            raise NormcheckError(f"--repeat takes 1 run or more, not {self.repeat}.")
 
 
 @dataclass(frozen=True)

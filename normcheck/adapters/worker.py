@@ -176,6 +176,14 @@ def chunks(array: Any) -> Iterator[Any]:
         yield from chunks(array[len(array) // 2 :])
 
 
+def checksum(arrays: Iterable[Any]) -> str:
+    total = 1
+    for array in arrays:
+        for chunk in chunks(array):
+            total = zlib.adler32(chunk, total)
+    return f"{total:08x}"
+
+
 @lru_cache(maxsize=4096)
 def _parse_attribute(line: str) -> tuple[str, Any]:
     name, kind, *words = line.split(" ")
@@ -496,6 +504,8 @@ class Worker:
         arrays: list[Any] = []
         lines = self._answer(call, arrays)
         del call  # the inputs go before normcheck needs room for the outputs
+        if self.on_files:
+            lines.append(f"adler32 {checksum(arrays)}")
         _send(answers, "answer", labels + lines, arrays)
 
     def _greet(self, message: Message) -> list[str]:
@@ -633,12 +643,23 @@ def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
     return requests, answers
 
 
+def _cases_to_skip(answers: Path, resume: bool) -> int:
+    """How many cases an earlier run began. Refuses a file that writing to would spoil."""
+    if not answers.is_file():
+        return 0
+    opening = encode_head("hello", [])[:-1]
+    with answers.open("rb") as earlier:
+        if not opening.startswith(earlier.read(len(opening))):
+            raise OSError(f"{answers} holds no answers, and would be overwritten")
+        kinds = [found[2] for found in map(_MARKER.fullmatch, earlier) if found] if resume else []
+    if kinds[-1:] == [b"bye"]:
+        raise OSError(f"{answers} is complete; leave out --resume to answer again")
+    return kinds.count(b"begun")
+
+
 def _serve(source: str, files: list[str], resume: bool) -> str:
     """Answer all messages. Gives what went wrong, if anything did."""
-    begun = 0
-    if resume:
-        with Path(files[1]).open("rb") as earlier:
-            begun = sum(line == b"normcheck-wire %d begun\n" % WIRE_VERSION for line in earlier)
+    begun = _cases_to_skip(Path(files[1]), resume) if files else 0
     if files:
         requests: IO[bytes] = Path(files[0]).open("rb")  # noqa: SIM115
         answers: IO[bytes] = Path(files[1]).open("ab" if begun else "wb")  # noqa: SIM115

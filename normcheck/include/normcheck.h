@@ -714,6 +714,25 @@ static inline void nci_write_rows(FILE *out, const nc_tensor *t) {
         fwrite((const unsigned char *)t->data + at, 1, row, out);
 }
 
+/* Adler-32 over the rows of an output, so that damage to a file is not blamed on the kernel. */
+static inline void nci_add_rows(uint32_t sums[2], const nc_tensor *t) {
+    const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
+    size_t at, i;
+    for (at = 0; at < t->nci_bytes; at += step)
+        for (i = 0; i < row; i++) {
+            if ((sums[0] += ((const unsigned char *)t->data)[at + i]) >= 65521) sums[0] -= 65521;
+            if ((sums[1] += sums[0]) >= 65521) sums[1] -= 65521;
+        }
+}
+
+static inline void nci_write_checksum(const nc_call *call, FILE *out) {
+    uint32_t sums[2] = {1, 0};
+    int i;
+    for (i = 0; i < call->nci_count; i++)
+        if (call->nci_tensors[i].nci_is_output) nci_add_rows(sums, &call->nci_tensors[i]);
+    fprintf(out, "adler32 %08lx\n", (unsigned long)(sums[1] << 16 | sums[0]));
+}
+
 static inline void nci_write_labels(nc_call *call, FILE *out, const char *kind) {
     fprintf(out, "\nnormcheck-wire %d %s\n", NC_WIRE_VERSION, kind);
     nci_write_line(out, "token", nci_text_of(&call->nci_case, "token"));
@@ -733,6 +752,7 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
         nci_write_damage(out, &call->nci_tensors[i]);
         if (call->nci_tensors[i].nci_is_output) nci_write_output_line(out, &call->nci_tensors[i]);
     }
+    if (count && call->nci_on_files) nci_write_checksum(call, out);
     putc('\n', out);
     for (i = 0; i < call->nci_count; i++)
         if (!call->nci_tensors[i].nci_is_output && !call->nci_tensors[i].nci_is_shared) {
@@ -856,25 +876,47 @@ static inline int nci_private_streams(FILE **in, FILE **out) {
     return *in && *out;
 }
 
-static inline unsigned long nci_count_begun(const char *path) {
-    FILE *answers = fopen(path, "rb");
-    unsigned long count = 0;
-    char kind[16];
-    while (answers && !nci_read_marker(answers, kind)) count += !strcmp(kind, "begun");
-    if (answers) fclose(answers);
-    return count;
+/* Counts the cases that an earlier run began. Gives why the file must not be written, or NULL. */
+static inline const char *nci_read_earlier(const char *path, int resumes, unsigned long *begun) {
+    FILE *earlier = fopen(path, "rb");
+    char opening[32], found[32], kind[16] = "";
+    const int length = snprintf(opening, sizeof opening, "\nnormcheck-wire %d hello\n",
+                                NC_WIRE_VERSION);
+    int is_other;
+    if (!earlier) return "it cannot be read";
+    is_other = memcmp(opening, found, fread(found, 1, (size_t)length, earlier));
+    while (resumes && !is_other && !nci_read_marker(earlier, kind))
+        *begun += !strcmp(kind, "begun");
+    fclose(earlier);
+    if (is_other) return "it holds no answers, and would be overwritten";
+    return strcmp(kind, "bye") ? NULL : "it is complete; leave out --resume to answer again";
+}
+
+/* Opens for appending first, which loses nothing, and reads no pipe or serial port. */
+static inline FILE *nci_open_answers(const char *path, int resumes, unsigned long *begun) {
+    FILE *out = fopen(path, "ab");
+    if (out && !fseek(out, 0, SEEK_END) && ftell(out) != 0) {
+        const char *problem = nci_read_earlier(path, resumes, begun);
+        fclose(out);
+        if (problem) {
+            fprintf(stderr, "%s: %s\n", path, problem);
+            return NULL;
+        }
+        out = fopen(path, *begun ? "ab" : "wb");
+    }
+    if (!out) perror(path);
+    return out;
 }
 
 static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
     const int resumes = argc == 4 && !strcmp(argv[3], "--resume");
-    const unsigned long begun = resumes ? nci_count_begun(argv[2]) : 0;
+    unsigned long begun = 0;
     FILE *in = NULL, *out = NULL;
     const char *problem = "there is no memory";
     nc_call *call;
     if (argc == 3 || resumes) {
-        in = fopen(argv[1], "rb");
-        if (!in || (out = fopen(argv[2], begun ? "ab" : "wb")) == NULL) {
-            perror(in ? argv[2] : argv[1]);
+        if ((in = fopen(argv[1], "rb")) == NULL) perror(argv[1]);
+        if (!in || (out = nci_open_answers(argv[2], resumes, &begun)) == NULL) {
             if (in) fclose(in);
             return 2;
         }

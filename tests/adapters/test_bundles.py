@@ -154,3 +154,56 @@ def test_export_replaces_only_a_bundle(bench):
     with pytest.raises(NormcheckError, match="not part of a bundle"):
         export(bench)
     assert Path("bundle/README.txt").read_text() == "my notes"
+
+
+@pytest.fixture(params=["c", "python"])
+def runner(request, bench, build):
+    if request.param == "c":
+        return [build("probe.c")]
+    return [sys.executable, "worker.py", bench.path / bench.write("kernels.py", KERNELS)]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["answers.wire", "cases.wire"], "would be overwritten"),
+        (["cases.wire", "cases.wire"], "would be overwritten"),
+        (["cases.wire", "README.txt", "--resume"], "would be overwritten"),
+        (["cases.wire", "answers.wire", "--resume"], "leave out --resume"),
+    ],
+    ids=["swapped", "same", "other", "complete"],
+)
+def test_a_runner_spoils_no_file(bench, runner, arguments, message):
+    folder = answer(export(bench), *runner).parent
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    done = subprocess.run([*runner, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 2 and message in done.stderr
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_runner_replaces_earlier_answers_and_writes_to_a_pipe(bench, runner):
+    folder = export(bench)
+    subprocess.run([*runner, "cases.wire", "answers.wire", "--resume"], cwd=folder, check=True)
+    first = (folder / "answers.wire").read_bytes()
+    assert answer(folder, *runner).read_bytes() == first
+    command = [*runner, "cases.wire", "/dev/stderr"]
+    piped = subprocess.run(command, cwd=folder, capture_output=True, check=True).stderr
+    assert piped.count(b"normcheck-wire") == first.count(b"normcheck-wire") > 5
+
+
+def test_a_flipped_bit_in_an_output_is_damage_and_no_verdict(bench, runner):
+    path = answer(export(bench), *runner)
+    contents = bytearray(path.read_bytes())
+    contents[contents.index(b"\n\n", contents.index(b"output y")) + 2] ^= 1  # one ulp
+    path.write_bytes(contents)
+    with pytest.raises(NormcheckError, match=r"damaged at spec/plain.*checksum"):
+        bench.run("", SPEC, answers_from=path)
+
+
+def test_the_checksum_leaves_out_row_gaps_and_holds_for_long_outputs(bench, build):
+    spec = "{op: rms_norm, shape: [3, 4099], name: plain, matrix: {row_padding: [0, 5]}}"
+    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
+    path = answer(bench.path / "bundle", build("probe.c"))
+    assert path.read_bytes().count(b"\nadler32 ") >= 2
+    outcomes = bench.run("", spec, answers_from=path)
+    assert [outcome.status for outcome in outcomes.values()] == ["pass", "pass"]

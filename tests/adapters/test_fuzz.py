@@ -60,8 +60,12 @@ def test_the_c_reader_under_the_sanitizers(build, cases):
     environment = {**os.environ, "ASAN_OPTIONS": "allocator_may_return_null=1"}
     for mutant in mutants(cases.read_bytes(), int(os.environ.get("FUZZ_RUNS", 120)), seed=1):
         cases.write_bytes(mutant)
+        cases.with_name("answers").unlink(missing_ok=True)  # without a hello, it would be spared
         done = subprocess.run(
-            [runner, cases, "answers"], capture_output=True, timeout=60, env=environment
+            [runner, cases, cases.with_name("answers")],
+            capture_output=True,
+            timeout=60,
+            env=environment,
         )
         assert done.returncode in (0, 2), done.stderr.decode(errors="replace")
         statuses[done.returncode] += 1

@@ -280,3 +280,23 @@ def test_an_implementation_that_cannot_run_says_why(bench, impl, settings, messa
     bench.write("runner", "")
     with pytest.raises(NormcheckError, match=message):
         bench.run(impl, ROWS, **settings)
+
+
+@pytest.mark.parametrize("key", ["device", "provider"])
+def test_a_device_that_nothing_takes_is_refused(bench, key):
+    deaf = f"def rms_norm(x, gamma): return gamma * {RMS}\n"
+    with pytest.raises(NormcheckError, match=f"--{key} cuda would have no effect"):
+        bench.python(deaf, ROWS, options={key: "cuda"})
+    for source, value in [
+        (deaf, "cpu"),
+        (deaf.replace("gamma)", "gamma, options)"), "cuda"),
+        (deaf + "def describe(options): return {}", "cuda"),
+    ]:
+        assert bench.python(source, ROWS, options={key: value})["rms_norm"].status == "pass"
+
+
+@pytest.mark.parametrize("flag", ["--timeout=-1", "--timeout=nan", "--repeat=-1", "--repeat=0"])
+def test_a_senseless_number_is_wrong_use(folder, flag):
+    folder.write("s.yaml", ROWS)
+    done = folder.run("verify", "s.yaml", "--impl", "numpy", flag, status=2)
+    assert flag[2:].partition("=")[0] in done.text
