@@ -57,6 +57,8 @@ def number(node: Node) -> float:
         value = float(spelling.removesuffix("f"))
         if math.isinf(value):
             raise node.error(f"'{node}' is too large for float64. For an infinity write inf.")
+        if value == 0 and re.search("[1-9]", spelling.partition("e")[0]):
+            raise node.error(f"'{node}' is too small for float64, and would be zero. Write 0.")
         return value
     if _NON_FINITE.fullmatch(spelling):
         return math.nan if "nan" in spelling else float(spelling.replace(".", ""))
@@ -112,6 +114,8 @@ def choice(node: Node, choices: Sequence[str]) -> str:
     for option in choices:
         if squash(option) == squash(spelling):
             return option
+    if squash(spelling) == "relu6" and "clamp" in choices:  # the nearest name is another function
+        raise node.error(f"for {node} write activation: clamp and activation_args: [0, 6].")
     raise node.error(f"unknown value '{node}'. {suggest(spelling, choices)}")
 
 

@@ -88,8 +88,9 @@ def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> Non
     described = f"the tensor's shape is {list(wanted)} ({written})"
     if count != math.prod(wanted):
         commas = count > math.prod(wanted) and scalars.has_tight_comma(node)
+        subject = "1 value does" if count == 1 else f"{count} values do"
         raise node.error(
-            f"{count} values do not fit: {described}, which takes {math.prod(wanted)}. "
+            f"{subject} not fit: {described}, which takes {math.prod(wanted)}. "
             f"Change the values or the shape.{f' {scalars.COMMA_ADVICE}' * commas}"
         )
     # A per-channel tensor is often stored as [1, C, 1, 1].
