@@ -54,7 +54,8 @@ def _test(suite: Element, group: str, name: str) -> Element:
 def _add_outcome(test: Element, result: CaseResult, findings: list[Finding], rerun: Rerun) -> None:
     if result.status in ("fail", "error"):
         lines = describe(result) or [result.status]
-        message = "; ".join(lines) if result.status == "fail" else lines[0]
+        ending = lines[0].removesuffix("; last output:")  # that follows in the text
+        message = "; ".join(lines) if result.status == "fail" else ending
         if result.verdicts_disagree:
             lines.append(disagreement(result))
         lines += [f"{finding.code}: {finding.message} Fix: {finding.fix}" for finding in findings]

@@ -72,6 +72,15 @@ def test_junit(sample):
     assert sample.markup in tests[5][0].get("message")
 
 
+def test_junit_keeps_the_last_output_out_of_an_errors_message(folder):
+    folder.write("s.yaml", ONE_CASE)
+    folder.write("k.py", "import os\ndef layer_norm(**given): print('so far'); os._exit(3)")
+    folder.run("verify", "s.yaml", "--impl", "k.py", "--junit", "r.xml", status=1)
+    error = ElementTree.parse(folder.path / "r.xml").find(".//error")
+    assert error.get("message") == "exited with status 3"
+    assert "last output:\nso far" in error.text
+
+
 def test_junit_keeps_implementations_apart(pair):
     root = ElementTree.parse(pair.folder.path / "r.xml").getroot()
     assert [suite.get("failures") for suite in root] == ["0", "3"]
