@@ -37,11 +37,13 @@ def write_bundle(
     }
     _spare_other_files(folder, tools)
     path = folder / CASES_FILE
-    with replacing(path) as temporary, writing(path), temporary.open("wb") as file:
-        file.writelines(_chunks(cases, target))
-    for name, contents in tools.items():
-        with replacing(folder / name) as temporary, writing(folder / name):
-            temporary.write_bytes(contents)
+    # The cases take their place last, so that a failed export leaves no bundle that seems whole.
+    with replacing(path) as pending:
+        with writing(path), pending.open("wb") as file:
+            file.writelines(_chunks(cases, target))
+        for name, contents in tools.items():
+            with replacing(folder / name) as temporary, writing(folder / name):
+                temporary.write_bytes(contents)
     return path.stat().st_size
 
 

@@ -10,6 +10,8 @@ from normcheck.boxes import BOX_ELEMENTS, split
 from normcheck.case import Slot
 from normcheck.compare import unequal_bits
 from normcheck.dtypes import Array
+from normcheck.judge import judge
+from normcheck.model import STANDARD
 from normcheck.results import Clue
 
 # Two runs of a sound kernel may differ by rounding, but not by this share of the largest output.
@@ -19,6 +21,7 @@ _SIDES = {"before": "before the start", "after": "past the end", "between": "bet
 
 SECOND_FILL = Variant(second_fill=True)
 CLEAN_PADDING = Variant(clean_padding=True)
+APART = Variant(apart=True)
 
 
 class Interrupted(Exception):
@@ -32,6 +35,8 @@ def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
         yield SECOND_FILL
     if request.has_poison:
         yield CLEAN_PADDING
+    if request.case.in_place:
+        yield APART
 
 
 def inspect(
@@ -43,6 +48,8 @@ def inspect(
         clues += _unwritten(request, slots, reply, rerun)
     if request.has_poison:
         clues += _padding(slots, reply, rerun(CLEAN_PADDING))
+    if request.case.in_place and not clues:
+        clues += _aliasing(request, slots, reply, rerun)
     for number in range(1, repeat):
         again = rerun(Variant(repetition=number))
         clues += _memory_clues(again)
@@ -130,15 +137,38 @@ def _holds_both_fills(slot: Slot, first: Reply, second: Reply) -> bool:
 
 def _padding(slots: Mapping[str, Slot], poisoned: Reply, clean: Reply) -> Iterator[Clue]:
     for name, slot in slots.items():
-        test = _differs_by_steps if slot.dtype.is_integer else _differs_materially
-        if _fits(slot, clean) and _anywhere(
-            slot, test, poisoned.outputs[name], clean.outputs[name]
-        ):
+        if _far_apart(slot, poisoned, clean):
             yield Clue(
                 "padding",
                 f"{name} depends on what the input's padding holds",
                 "Skip or mask the lanes and gaps that are not data; multiplying by 0 keeps a NaN.",
             )
+
+
+def _aliasing(
+    request: Request, slots: Mapping[str, Slot], shared: Reply, rerun: Callable[[Variant], Reply]
+) -> Iterator[Clue]:
+    """Only explains a failure: a sound kernel may have another path in place, or only that one."""
+    if judge(request.data, shared.outputs, STANDARD).status != "fail":
+        return
+    try:
+        apart = rerun(APART)
+    except Interrupted:
+        return
+    differs = any(_far_apart(slot, shared, apart) for slot in slots.values())
+    if differs and judge(request.data, apart.outputs, STANDARD).status == "pass":
+        yield Clue(
+            "input-modified",
+            "the result is wrong in place, and right when the output has memory of its own",
+            "Read all that an element of x is needed for before writing over it.",
+        )
+
+
+def _far_apart(slot: Slot, reply: Reply, other: Reply) -> bool:
+    test = _differs_by_steps if slot.dtype.is_integer else _differs_materially
+    return _fits(slot, other) and _anywhere(
+        slot, test, reply.outputs[slot.name], other.outputs[slot.name]
+    )
 
 
 def _differs_by_steps(poisoned: Array, clean: Array) -> Array:

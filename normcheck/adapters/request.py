@@ -55,6 +55,7 @@ class Variant(NamedTuple):
     second_fill: bool = False
     clean_padding: bool = False
     repetition: int = 0
+    apart: bool = False  # an in-place case, with memory of its own for the output
 
 
 class Request:
@@ -92,7 +93,7 @@ class Request:
         case = self.case
         lines = [f"id {worker.escape(case.id)}", self._setting_lines()]
         lines += [f"input {self._tensor_words(slot)}" for slot in self.inputs.values()]
-        shares = next(iter(self.inputs)) if case.in_place else ""
+        shares = next(iter(self.inputs)) if case.in_place and not variant.apart else ""
         for slot in self.outputs.values():
             bits = fill_bits(slot.dtype, variant.second_fill)
             start = f"shares={shares}" if shares else f"fill={bits:0{2 * slot.dtype.itemsize}x}"

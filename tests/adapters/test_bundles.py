@@ -207,3 +207,19 @@ def test_the_checksum_leaves_out_row_gaps_and_holds_for_long_outputs(bench, buil
     assert path.read_bytes().count(b"\nadler32 ") >= 2
     outcomes = bench.run("", spec, answers_from=path)
     assert [outcome.status for outcome in outcomes.values()] == ["pass", "pass"]
+
+
+def test_a_bundle_can_tell_a_fault_that_shows_only_in_place(bench):
+    spec = "{op: l2_norm, shape: [3, 8], in_place: true}"
+    source = "def l2_norm(x, out): out[...] = x * x; out[...] = x / out.sum(1)[:, None] ** 0.5"
+    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
+    kernels = bench.path / bench.write("kernels.py", source)
+    path = answer(bench.path / "bundle", sys.executable, "worker.py", kernels)
+    assert bench.run("", spec, answers_from=path)["l2_norm"].codes == ["input-modified"]
+
+
+def test_a_failed_export_leaves_no_cases(bench):
+    Path("bundle/worker.py").mkdir(parents=True)
+    with pytest.raises(NormcheckError, match=r"worker\.py"):
+        export(bench)
+    assert not Path("bundle/cases.wire").exists()

@@ -107,7 +107,23 @@ def test_in_place_shares_memory(bench):
     source = "def l2_norm(x, out): out[...] = x * x; out[...] = x / np.sqrt(out.sum(1)[:, None])"
     spec = "{op: l2_norm, shape: [3, 8], in_place: %s}"
     apart, shared = (run(bench, source, spec % flag) for flag in ("false", "true"))
-    assert (apart.status, shared.status, shared.codes) == ("pass", "fail", [])
+    assert (apart.status, shared.status, shared.codes) == ("pass", "fail", ["input-modified"])
+    assert "wrong in place" in shared.messages[0]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("out[...] = 2 * _l2(x)", "fail"),
+        ("assert np.shares_memory(x, out); out[...] = 2 * _l2(x)", "fail"),
+        ("out[...] = _l2(x) * np.shares_memory(x, out)", "pass"),
+    ],
+    ids=["wrong-either-way", "only-in-place-and-wrong", "only-in-place"],
+)
+def test_sharing_memory_is_blamed_for_nothing_else(bench, body, status):
+    spec = "{op: l2_norm, shape: [3, 8], in_place: true}"
+    outcome = run(bench, f"def l2_norm(x, out): {body}", spec)
+    assert (outcome.status, outcome.codes) == (status, [])
 
 
 @pytest.mark.parametrize(("repeat", "codes"), [(1, []), (2, []), (3, ["nondeterministic"])])
