@@ -94,3 +94,18 @@ def test_a_long_table_can_be_filtered(folder, browse):
     )
     assert shown == [f"s/rms_norm[C={size}]" for size in (10, 11, 12)]
     assert (folder.path / "r.html").read_text(encoding="utf-8").count("<figure>") == 3 * 2
+
+
+def test_the_verdict_shows_without_scrolling_in_half_a_wide_screen(folder, browse):
+    folder.write("s.yaml", "op: l2_norm\nshape: [2, 8]")
+    folder.write("k.py", "def l2_norm(x): return x")
+    folder.run("verify", "s.yaml", "--impl", "k.py", "--html", "r.html", status=1)
+    hidden = browse(
+        folder.path / "r.html",
+        """(page) => {
+          page.frameElement.style.width = "960px";
+          const box = page.document.querySelector(".scroll");
+          return box.scrollWidth - box.clientWidth;
+        }""",
+    )
+    assert hidden == 0
