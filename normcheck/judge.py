@@ -17,6 +17,7 @@ from normcheck.ops import get_op
 from normcheck.reference import Piece
 from normcheck.results import CaseResult, Clue, Rule, Status, Worst
 
+_GROSS = 1 / 8
 _WIDEST = Model(frozenset(RELAXATIONS))
 
 
@@ -259,6 +260,12 @@ def _within(data: CaseData, outputs: Mapping[str, Array], model: Model) -> bool:
     slots = op.output_slots(data.case)
     for piece in reference.pieces(data, model):
         slot = slots[piece.output]
-        if measure(actual_values(outputs, slot, piece), piece, slot, op.exact)[1].max() > 1:
+        error, ratio = measure(actual_values(outputs, slot, piece), piece, slot, op.exact)
+        if ratio.max() > 1:
+            return False
+        # On any long row this model's bound admits everything, which is not to meet it.
+        if model.allow == {"half-arithmetic"} and error.max() > _GROSS * np.fmax.reduce(
+            abs(piece.expected), None
+        ):
             return False
     return True

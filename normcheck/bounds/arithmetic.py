@@ -45,7 +45,11 @@ class Arithmetic:
     def storage_type(self) -> DType | None:
         """The half type in which gamma and beta may be applied, if there is one."""
         output = self.case.output_dtype
-        dtype = self.case.dtype if output.is_quantized else output
+        # Llama casts to x's type before a wider gamma, which then widens the output.
+        widened = (
+            "gamma" in self.case.inputs and self.case.param_dtype == output and not output.is_half
+        )
+        dtype = self.case.dtype if output.is_quantized or widened else output
         return dtype if dtype.is_half else None
 
     @lazy

@@ -7,7 +7,7 @@ import numpy as np
 from normcheck.bounds.arithmetic import Arithmetic
 from normcheck.bounds.estimate import Amount
 from normcheck.bounds.reduction import Reduction
-from normcheck.dtypes import Array
+from normcheck.dtypes import FLOAT64, Array
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ def centred_moments(
 ) -> Moments:
     mean = reduction.mean(x)
     deviation = x - mean
+    if arithmetic.case.dtype == FLOAT64:
+        # Only here can the reference's own sum be inexact for a constant group.
+        residue = reduction.mean(deviation)
+        mean, deviation = mean + residue, deviation - residue
     distance = np.abs(deviation)
     spread = reduction.mean(distance)
     variance = reduction.mean(np.square(distance, out=distance))

@@ -1,6 +1,6 @@
 """(x - mean) * rstd, and gamma and beta applied to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,17 +71,20 @@ def normalize(moments: Moments, epsilon: float, arithmetic: Arithmetic) -> Norma
     most = (variance + error + epsilon) * (1 + slack) + arithmetic.underflow(kept)
     least, most = np.maximum(least, 0), np.where(most < kept.highest, most, np.inf)
     roots = (np.sqrt(variance + epsilon), np.sqrt(least), np.sqrt(most))
-    return divide(moments, roots, arithmetic)
+    return divide(moments, roots, epsilon, arithmetic)
 
 
 def divide(
-    moments: Moments, divisors: tuple[Array, Array, Array], arithmetic: Arithmetic
+    moments: Moments, divisors: tuple[Array, Array, Array], epsilon: float, arithmetic: Arithmetic
 ) -> Normalized:
     """Divide by the first of `divisors`, which a kernel knows to lie between the other two."""
     exact, least, most = divisors
     drift = np.maximum(exact / least - 1, 1 - exact / most)
     root = arithmetic.root_error + arithmetic.underflow(arithmetic.statistics_type) * exact
     errors: dict[str, Amount] = {"variance": drift, "reciprocal root": root * (1 + drift)}
+    if epsilon <= arithmetic.underflow(arithmetic.statistics_type):
+        # Nothing keeps a sound kernel from dividing by zero here.
+        moments = replace(moments, judged=moments.judged & (least != 0))
     return Normalized(moments, 1 / exact, errors)
 
 

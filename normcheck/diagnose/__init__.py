@@ -29,7 +29,7 @@ def examine(
             return (*formulas.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
         if not sample.wrong_names:
             return (precision.DRIFT,)
-        rounding = precision.clues(sample, result.meets)
+        rounding = precision.clues(sample)
         admitted = any(clue.weight >= 0.5 for clue in rounding)
         return (
             *formulas.clues(sample),

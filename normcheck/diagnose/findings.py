@@ -14,6 +14,7 @@ _CREDIBLE = 0.35
 # The share of the open failures that a cause must fit, with and without a formula that proves it.
 _LEAST_IF_PROVED = 0.1
 _LEAST_OTHERWISE = 0.4
+_MOSTLY = 0.8  # with this share unexplained, that is said first
 # Coarse arithmetic is in doubt if this share of the failures is beyond every relaxation.
 _BEYOND_ROUNDING = 0.15
 
@@ -46,7 +47,7 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
         found.append(_finding(op, code, explained, failures, shared.get(code)))
         remaining = list(compress(remaining, map(not_, beliefs[code])))
     if remaining:
-        place = 0 if len(remaining) > failures / 2 else len(found)
+        place = 0 if len(remaining) > _MOSTLY * failures else len(found)
         found.insert(place, _finding(op, "unexplained", remaining, failures, None))
     return found
 

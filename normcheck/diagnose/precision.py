@@ -3,6 +3,7 @@
 import numpy as np
 
 from normcheck import reference
+from normcheck.compare import error_ratio
 from normcheck.diagnose.sample import Sample
 from normcheck.dtypes import BFLOAT16, FLOAT16, DType
 from normcheck.mistakes.precision import HALF_FIX
@@ -35,25 +36,28 @@ _CAUSES = (
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
 _LEAST_SHARE = 1e-3
 _MOST_HALF_ARITHMETIC = 0.3
+_WIDE = 1 / 16  # beyond this a relaxation would only make the case inconclusive
 _VACUOUS_WIDTH = 1.0  # a bound as large as the output admits any fault
 
 
-def clues(sample: Sample, meets: frozenset[str]) -> list[Clue]:
+def clues(sample: Sample) -> list[Clue]:
     for dtype in (FLOAT16, BFLOAT16):
         if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
             message = f"the output is the right one rounded to {dtype}"
             return [Clue("low-precision", message, "Keep values in the tensor's own dtype.")]
     output = sample.outputs[sample.wrong_names[0]]
     for name, message, fix, weight in _CAUSES:
-        if name not in meets or (name == "flush-to-zero" and output.actual[output.wrong].any()):
+        if name == "flush-to-zero" and output.actual[output.wrong].any():
             continue
         share, width = _under(Model(frozenset({name})), sample)
+        if not share <= 1:
+            continue
         most = _MOST_HALF_ARITHMETIC if name == "half-arithmetic" else 1
         typical = _LEAST_SHARE < share <= most and width < _VACUOUS_WIDTH
         # Half precision leaves few float32 elements right.
         if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
             typical = typical and output.wrong.mean() > 0.1
-        advice = f"{fix} If it is meant, pass --allow {name}."
+        advice = f"{fix} If it is meant, pass --allow {name}." if typical and width < _WIDE else fix
         return [Clue("low-precision", message, advice, weight if typical else 0.3)]
     return []
 
@@ -66,7 +70,7 @@ def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
         np.abs(output.actual - output.expected) <= dtype.spacing(output.expected) + output.allowed
     )
     on_grid = dtype.round(output.actual).astype(np.float64) == output.actual
-    return bool(np.all((near & on_grid) | ~output.wrong))
+    return bool(np.all((near & on_grid & (output.actual != output.expected)) | ~output.wrong))
 
 
 def _under(model: Model, sample: Sample) -> tuple[float, float]:
@@ -74,6 +78,8 @@ def _under(model: Model, sample: Sample) -> tuple[float, float]:
     name = sample.wrong_names[0]
     output = sample.outputs[name]
     allowed = reference.estimates(sample.scene.case, sample.scene.tensors, model)[name].error
-    share = np.nan_to_num(np.abs(output.actual - output.expected) / allowed)[output.wrong].max()
+    share = error_ratio(output.actual, output.expected, np.nan_to_num(allowed, nan=np.inf))[1][
+        output.wrong
+    ].max()
     size = np.abs(output.expected[output.wrong]).max()
     return float(share), float(np.median(allowed[output.wrong]) / size)

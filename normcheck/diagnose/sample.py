@@ -30,6 +30,11 @@ class Output:
     def wrong(self) -> Array:
         return self.ratio > 1
 
+    @cached_property
+    def is_gross(self) -> bool:
+        expected = self.expected[self.wrong]
+        return not np.abs(self.actual[self.wrong] - expected).max() < np.abs(expected).max() / 10
+
 
 @dataclass(frozen=True)
 class Sample:

@@ -51,6 +51,9 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     elif _only_large_groups_fail(sample, output):
         message = "gross errors come only where values, squares, sums or counts pass 65504"
         yield Clue("overflow", message, OVERFLOW_FIX, 0.6)
+    if _only_flat_groups_fail(sample, output):
+        message = "only groups whose variance is near epsilon or below it are wrong"
+        yield Clue("epsilon", message, "Check what is done about a small variance.", 0.72)
     if _sum_slides(sample, output):
         message = "errors follow a much larger channel that has left the window: a sliding sum"
         yield Clue("window", message, "Sum each window afresh; never subtract a square.", 0.8)
@@ -108,10 +111,21 @@ def _only_large_groups_fail(sample: Sample, output: Output) -> bool:
     if not scene.measures or output.wrong.shape != scene.case.shape:
         return False
     squares = scene.moments.variance * scene.group.count
-    largest = np.maximum(np.maximum(squares, scene.group.max(np.abs(scene.x))), scene.group.count)
-    errors = np.abs(output.actual - output.expected)[output.wrong]
-    gross = not np.max(errors / np.abs(output.expected[output.wrong]).max()) < 0.1
-    return gross and bool(np.all((largest > FLOAT16.highest) | ~output.wrong))
+    largest = np.maximum(
+        np.maximum(squares, scene.group.max(np.abs(scene.x))),
+        scene.group.count * scene.case.dtype.is_half,
+    )
+    return output.is_gross and bool(np.all((largest > FLOAT16.highest) | ~output.wrong))
+
+
+def _only_flat_groups_fail(sample: Sample, output: Output) -> bool:
+    scene = sample.scene
+    if not isinstance(scene.op, Normalization) or output.wrong.shape != scene.case.shape:
+        return False
+    moments, epsilon = scene.moments, scene.case.attrs["epsilon"]
+    # A flat group far from zero is hard for other reasons.
+    flat = moments.variance + np.square(moments.mean) < 100 * epsilon
+    return output.is_gross and not flat.all() and bool(np.all(flat | ~output.wrong))
 
 
 def _sum_slides(sample: Sample, output: Output) -> bool:

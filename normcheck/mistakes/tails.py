@@ -1,7 +1,7 @@
 """Mistakes at the end of a group whose length is no multiple of a vector's."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from normcheck.mistakes.scene import Outputs, Scene
 from normcheck.ops.base import Mistake
 
 _WIDTHS = (4, 8, 16, 32, 64)
+_BUFFERS = tuple(1 << power for power in range(7, 17))
+_BUFFER_FIX = "Loop over the whole group, however long it is."
 _FIX = "Handle the elements after the last whole vector, and mask the lanes beyond them."
 
 
@@ -17,9 +19,10 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     if not scene.measures:
         return
     count, moments = scene.group.count, scene.moments
+    positions = cache(partial(_positions, scene))
 
     def dropping(tail: int, divisor: int) -> Outputs:
-        kept = _positions(scene) < count - tail
+        kept = positions() < count - tail
         return scene.with_sums(lambda values: scene.group.sum(np.where(kept, values, 0)) / divisor)
 
     def centring(lanes: int) -> Outputs:
@@ -35,6 +38,13 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         detail = f"the statistics leave out the last {tail} of {count} elements"
         for divisor in {count, count - tail} - {0}:
             yield Mistake("tail", name, _FIX, partial(dropping, tail, divisor), detail)
+    for limit in (size for size in _BUFFERS if size < count):
+        name = "the statistics stop at a fixed length"
+        detail = f"the statistics cover only the first {limit} of {count} elements"
+        for divisor in (count, limit):
+            yield Mistake(
+                "tail", name, _BUFFER_FIX, partial(dropping, count - limit, divisor), detail
+            )
     for lanes in sorted({-count % w for w in (*_WIDTHS, 1 << (count - 1).bit_length())} - {0}):
         padded = f"{count} elements padded to {count + lanes}"
         name = "padding is counted in the statistics"

@@ -46,7 +46,7 @@ class L2Norm(OverAxes):
         least = divisor(np.maximum(squares - error, 0), max(epsilon - tiny, 0)) * (1 - slack)
         largest = np.where(squares + error < kept.highest, squares + error, np.inf)
         most = divisor(largest, epsilon + tiny) * (1 + slack)
-        return divide(moments, (divisor(squares, epsilon), least, most), arithmetic)
+        return divide(moments, (divisor(squares, epsilon), least, most), epsilon, arithmetic)
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         own = case.attrs["epsilon_mode"]

@@ -109,7 +109,11 @@ def _divide(x: Array, squares: Array, case: Case, arithmetic: Arithmetic) -> dic
     # As exp(-beta * log(base)), or as two roots and a product.
     power = 2 * arithmetic.root_error + 4 * arithmetic.unit * abs(beta) * (1 + np.abs(np.log(base)))
     errors: dict[str, Amount] = {"sum of squares": drift, "power": power * (1 + drift)}
-    moments = Moments(0.0, base, x, noise=noise, judged=np.isfinite(base) | np.isnan(x))
+    may_vanish = (
+        (error >= base) & np.isfinite(error) & (attrs["bias"] <= arithmetic.underflow(kept))
+    )
+    judged = (np.isfinite(base) & ~may_vanish) | np.isnan(x)
+    moments = Moments(0.0, base, x, noise=noise, judged=judged)
     return {"y": affine(Normalized(moments, base**-beta, errors), arithmetic)}
 
 

@@ -7,8 +7,8 @@ matrix:
   layout: [NHWC]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 1000, 0, 0, -1]}
+  scale: {N: [1, 0.003, 1.2, 400, 0, 2]}
+  shift: {N: [3, 0, 1016, 0, 0, -1]}
 x-mixed-residual: &mixed_residual {normal: [0, 1], scale: {N: [1, 0.003, 0.25, 1, 0, 1]}}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
@@ -31,7 +31,7 @@ cases:
   - &offset
     name: offset
     inputs:
-      x: {normal: [0, 1.5], shift: {N: [100, 1000, -1000]}}
+      x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}
       residual: {choice: [-4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 4]}
     matrix: {C: [19, 64]}
   - &far_offset
@@ -97,10 +97,8 @@ cases:
       beta: null
   - &signed_parameters
     name: signed_parameters
-    inputs:
-      x: {normal: [1, 2]}
-      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
-      beta: {normal: [0, 10]}
+    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    matrix: {beta: [{normal: [0, 10]}, null]}
   - &identity_parameters
     name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}, beta: {constant: 0}}
@@ -110,10 +108,8 @@ cases:
   - &only_beta
     name: only_beta
     inputs: {x: *mixed, gamma: null, beta: random}
-  - &no_parameters
-    name: no_parameters
+  - name: no_parameters
     inputs: {x: *mixed, residual: *mixed_residual, gamma: null, beta: null}
-    matrix: {C: [19, 64]}
   - &epsilons
     name: epsilons
     inputs:
@@ -144,23 +140,22 @@ cases:
     inputs: {x: {normal: [3, 1]}}
     layout: C
   # The same as plain rows.
-  - {<<: *everyday, layout: NC, shape: [7, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19], matrix: {C: [3, 8, 33, 130], gamma+beta: [random, null]}}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
-  - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
-  - {<<: *offset, layout: NC, shape: [7, 19]}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma+beta: [random, null]}}
+  - {<<: *offset, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma+beta: [random, null]}}
   - {<<: *far_offset, layout: NC, shape: [7, 19]}
-  - {<<: *flat_groups, layout: NC, shape: [12, 19]}
-  - {<<: *large_values, layout: NC, shape: [7, 19]}
+  - {<<: *flat_groups, layout: NC, shape: [12, 19], matrix: {gamma+beta: [random, null]}}
+  - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma+beta: [random, null]}}
   - {<<: *huge_values, layout: NC, shape: [7, 19]}
-  - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
-  - {<<: *spike_first, layout: NC, shape: [8, 1000]}
-  - {<<: *sparse, layout: NC, shape: [7, 19]}
-  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {C: [17, 131], gamma+beta: [random, null]}}
+  - {<<: *spike_first, layout: NC, shape: [8, 1000], matrix: {gamma+beta: [random, null]}}
+  - {<<: *sparse, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random, null]}}
+  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]], gamma+beta: [random, null]}}
   - {<<: *non_finite, layout: NC, shape: [7, 19]}
   - {<<: *long_sum, layout: NC, shape: [2, 70000]}
   - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
   - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
   - {<<: *only_gamma, layout: NC, shape: [7, 19]}
   - {<<: *only_beta, layout: NC, shape: [7, 19]}
-  - {<<: *no_parameters, layout: NC, shape: [7, 19]}
   - {<<: *epsilons, layout: NC, shape: [7, 19]}

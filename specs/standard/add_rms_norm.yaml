@@ -7,8 +7,8 @@ matrix:
   layout: [NHWC]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 1000, 0, 0, -1]}
+  scale: {N: [1, 0.003, 1.2, 400, 0, 2]}
+  shift: {N: [3, 0, 1016, 0, 0, -1]}
 x-mixed-residual: &mixed_residual {normal: [0, 1], scale: {N: [1, 0.003, 0.25, 1, 0, 1]}}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
@@ -77,10 +77,8 @@ cases:
   - &identity_parameters
     name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
-  - &no_parameters
-    name: no_parameters
+  - name: no_parameters
     inputs: {x: *mixed, residual: *mixed_residual, gamma: null}
-    matrix: {C: [19, 64]}
   - &epsilons
     name: epsilons
     inputs:
@@ -117,19 +115,18 @@ cases:
     inputs: {x: {normal: [3, 1]}}
     layout: C
   # The same as plain rows.
-  - {<<: *everyday, layout: NC, shape: [7, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19], matrix: {C: [3, 8, 33, 130], gamma: [random, null]}}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
-  - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
-  - {<<: *flat_groups, layout: NC, shape: [7, 19]}
-  - {<<: *large_values, layout: NC, shape: [7, 19]}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
+  - {<<: *flat_groups, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
+  - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
   - {<<: *huge_values, layout: NC, shape: [7, 19]}
-  - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
-  - {<<: *sparse, layout: NC, shape: [7, 19]}
-  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {C: [17, 131], gamma: [random, null]}}
+  - {<<: *sparse, layout: NC, shape: [7, 19], matrix: {gamma: [random, null]}}
+  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]], gamma: [random, null]}}
   - {<<: *non_finite, layout: NC, shape: [7, 19]}
   - {<<: *long_sum, layout: NC, shape: [2, 70000]}
   - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
   - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
-  - {<<: *no_parameters, layout: NC, shape: [7, 19]}
   - {<<: *epsilons, layout: NC, shape: [7, 19]}
   - {<<: *gamma_offset, layout: NC, shape: [7, 19]}

@@ -47,7 +47,8 @@ cases:
     inputs: {gamma: null, beta: null}
     matrix: {shape: [[65540, 1, 1, 1], [1, 1, 257, 257]]}
   - name: signed_parameters
-    inputs: {gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}, beta: {normal: [0, 10]}}
+    inputs: {gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    matrix: {beta: [{normal: [0, 10]}, null]}
   - name: identity_parameters
     inputs: {gamma: {constant: 1}, beta: {constant: 0}}
   - name: only_gamma
@@ -65,13 +66,16 @@ cases:
     matrix: {activation: [relu, leaky_relu, silu]}
   - name: clamp
     attrs: {activation: clamp, activation_args: [-0.25, 1.5]}
-    inputs: {<<: *mixed, gamma: random, beta: random}
+    inputs: *mixed
+  - name: steep_silu
+    attrs: {activation: silu}
+    inputs: {x: {normal: [0, 100]}}
   - name: relu6
     attrs: {activation: clamp, activation_args: [0, 6]}
     inputs: {x: {normal: [2, 5]}}
   - name: slope
     attrs: {activation: leaky_relu, activation_args: [0.2]}
-    inputs: {<<: *mixed, gamma: random, beta: random}
+    inputs: *mixed
   - name: float32_parameters
     param_dtype: float32
     inputs: *mixed

@@ -6,27 +6,31 @@ matrix:
   layout: [NCHW, NHWC, NC4HW4]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {C: [1, 0.003, 1.5, 400, 0, 2]}
-  shift: {C: [3, 0, 1000, 0, 0, -1]}
+  scale: {C: [1, 0.003, 1.2, 400, 0, 2]}
+  shift: {C: [3, 0, 1016, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
-  - name: everyday
+  - &everyday
+    name: everyday
     inputs: {x: {normal: [0, 1], scale: {C: [1, 3, 0.5, 2]}, shift: {C: [3, -1, 0]}}}
     matrix:
       shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]]
   # A spread near epsilon shows its value and its place.
-  - name: near_epsilon
+  - &near_epsilon
+    name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {C: [1, 0.3, 3, 0.1, 10, 1]}}}
     matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
-  - name: offset
-    inputs: {x: {normal: [0, 1.5], shift: {C: [100, 1000, -1000]}}}
+  - &offset
+    name: offset
+    inputs: {x: {normal: [0, 1], scale: {C: [1, 1.5, 1.15]}, shift: {C: [100, 1000, -1016]}}}
     matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
   - name: far_offset
     inputs: {x: {normal: [10000, 1]}}
     dtype: float32
   # Zero and constant groups have no variance at all.
-  - name: flat_groups
+  - &flat_groups
+    name: flat_groups
     shape: [2, 12, 3, 5]
     inputs:
       x:
@@ -34,26 +38,31 @@ cases:
         scale: {C: [1, 0]}
         shift: {C: [0, 0, 0, 100.1, 0, 1234, 0, -777.7, 0, 0.1, 0, 0]}
   # Squares and sums beyond float16's range.
-  - name: large_values
+  - &large_values
+    name: large_values
     inputs: {x: {normal: [100, 400], scale: {C: [1, 20]}}}
     matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
   - name: huge_values
     inputs: {x: {normal: [0, 1e6]}}
     matrix: {dtype: [float32, bfloat16]}
   # Odd lengths with a mean away from zero, and most of the variance in the last element.
-  - name: heavy_tail
+  - &heavy_tail
+    name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {C: 0, N: -1, H: -1, W: -1}, value: 30}]}}
     matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]]}
   # An outlier in front breaks a variance that is shifted by the first element.
-  - name: spike_first
+  - &spike_first
+    name: spike_first
     shape: [4, 8, 10, 25]
     inputs:
       x: {normal: [0, 1], scale: {C: [1, 0.5]}, set: [{at: {N: 0, H: 0, W: 0}, value: 8000}]}
   # Data after a ReLU: half of it is zero.
-  - name: sparse
+  - &sparse
+    name: sparse
     inputs: {x: {normal: [0, 1], clip: [0, 100]}}
   # Long groups whose parts all differ, beyond one tile.
-  - name: ramp
+  - &ramp
+    name: ramp
     inputs: {x: {ramp: [-1, 5]}}
     matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]]}
   # A NaN or an infinity must leave the other groups right.
@@ -75,10 +84,8 @@ cases:
       gamma: null
       beta: null
   - name: signed_parameters
-    inputs:
-      x: {normal: [1, 2]}
-      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
-      beta: {normal: [0, 10]}
+    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    matrix: {beta: [{normal: [0, 10]}, null]}
   - name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}, beta: {constant: 0}}
   - name: only_gamma
@@ -87,7 +94,6 @@ cases:
     inputs: {x: *mixed, gamma: null, beta: random}
   - name: no_parameters
     inputs: {x: *mixed, gamma: null, beta: null}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
   - name: epsilons
     inputs: {x: {normal: [0, 1], scale: {C: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
     matrix: {epsilon: [1e-3, 1e-6]}
@@ -126,3 +132,31 @@ cases:
     shape: [2, 24, 3, 5]
     inputs: {x: *mixed}
     matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
+  # The same without parameters.
+  - <<: *everyday
+    layout: NCHW
+    matrix: {shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]], gamma+beta: [null]}
+  - <<: *near_epsilon
+    layout: NCHW
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [null]}
+  - <<: *offset
+    layout: NCHW
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [null]}
+  - <<: *flat_groups
+    layout: NCHW
+    matrix: {gamma+beta: [null]}
+  - <<: *large_values
+    layout: NCHW
+    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [null]}
+  - <<: *heavy_tail
+    layout: NCHW
+    matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]], gamma+beta: [null]}
+  - <<: *spike_first
+    layout: NCHW
+    matrix: {gamma+beta: [null]}
+  - <<: *sparse
+    layout: NCHW
+    matrix: {gamma+beta: [null]}
+  - <<: *ramp
+    layout: NCHW
+    matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]], gamma+beta: [null]}

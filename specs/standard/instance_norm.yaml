@@ -7,8 +7,8 @@ matrix:
   gamma+beta: [random, null]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 1000, 0, 0, -1]}
+  scale: {N: [1, 0.003, 1.2, 400, 0, 2]}
+  shift: {N: [3, 0, 1016, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
   - name: everyday
@@ -21,7 +21,7 @@ cases:
     matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - name: offset
-    inputs: {x: {normal: [0, 1.5], shift: {N: [100, 1000, -1000]}}}
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
     matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
   - name: far_offset
     inputs: {x: {normal: [10000, 1]}}
@@ -80,10 +80,8 @@ cases:
     inputs: {x: {normal: [1, 1]}, gamma: null, beta: null}
     layout: NCHW
   - name: signed_parameters
-    inputs:
-      x: {normal: [1, 2]}
-      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
-      beta: {normal: [0, 10]}
+    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    matrix: {beta: [{normal: [0, 10]}, null]}
   - name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}, beta: {constant: 0}}
   - name: only_gamma
@@ -94,16 +92,17 @@ cases:
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
     matrix: {epsilon: [1e-3, 1e-6]}
   - name: activation
-    inputs: {x: *mixed, gamma: random, beta: random}
+    inputs: {x: *mixed}
     matrix: {activation: [relu, leaky_relu, silu]}
-  - name: relu
-    inputs: {x: *mixed, gamma: null, beta: null}
-    attrs: {activation: relu}
+  # exp overflows float32 beyond 88.
+  - name: steep_silu
+    inputs: {gamma: {constant: 100}, beta: null}
+    attrs: {activation: silu}
   - name: clamp
-    inputs: {x: *mixed, gamma: random, beta: random}
+    inputs: {x: *mixed}
     attrs: {activation: clamp, activation_args: [-0.25, 1.5]}
   - name: slope
-    inputs: {x: *mixed, gamma: random, beta: random}
+    inputs: {x: *mixed}
     attrs: {activation: leaky_relu, activation_args: [0.2]}
   # The other ranks and layouts meet all kinds of data in one tensor.
   - name: rank_3
@@ -119,7 +118,11 @@ cases:
   - name: blocks
     shape: [6, 22, 3, 5]
     inputs: {x: *mixed}
-    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact], C: [6, 22]}
+    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
+  - name: blocks_offset
+    shape: [6, 6, 4, 8]
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
+    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
   - name: to_nhwc
     shape: [6, 22, 3, 5]
     inputs: {x: *mixed, gamma: random, beta: random}

@@ -7,8 +7,8 @@ matrix:
   layout: [NCHW, NHWC, NC4HW4]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 1e-13, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 1000, 0, 0, -1]}
+  scale: {N: [1, 1e-13, 1.2, 400, 0, 2]}
+  shift: {N: [3, 0, 1016, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
   - &everyday

@@ -8,8 +8,8 @@ matrix:
   gamma+beta: [random, null]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 1000, 0, 0, -1]}
+  scale: {N: [1, 0.003, 1.2, 400, 0, 2]}
+  shift: {N: [3, 0, 1016, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
   - &everyday
@@ -28,7 +28,7 @@ cases:
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - &offset
     name: offset
-    inputs: {x: {normal: [0, 1.5], shift: {N: [100, 1000, -1000]}}}
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
     matrix: {C: [19, 64]}
   - &far_offset
     name: far_offset
@@ -96,10 +96,8 @@ cases:
     layout: NC
   - &signed_parameters
     name: signed_parameters
-    inputs:
-      x: {normal: [1, 2]}
-      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
-      beta: {normal: [0, 10]}
+    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    matrix: {beta: [{normal: [0, 10]}, null]}
   - &identity_parameters
     name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}, beta: {constant: 0}}

@@ -7,8 +7,8 @@ matrix:
   layout: [NCHW, NHWC, NC4HW4]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 1e-4, 1.5, 400, 0, 2]}
-  shift: {N: [3, 0, 1000, 0, 0, -1]}
+  scale: {N: [1, 1e-4, 1.2, 400, 0, 2]}
+  shift: {N: [3, 0, 1016, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
   - &everyday
@@ -27,7 +27,7 @@ cases:
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - &offset
     name: offset
-    inputs: {x: {normal: [0, 1.5], shift: {N: [100, 1000, -1000]}}}
+    inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
     matrix: {C: [19, 64]}
   - &far_offset
     name: far_offset

@@ -8,7 +8,7 @@ matrix:
   layout: [NHWC]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
-  scale: {N: [1, 0.003, 1.5, 400, 0, 2]}
+  scale: {N: [1, 0.003, 1.2, 400, 0, 2]}
   shift: {N: [3, 0, 20, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
@@ -69,10 +69,8 @@ cases:
   - &identity_parameters
     name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
-  - &no_parameters
-    name: no_parameters
+  - name: no_parameters
     inputs: {x: *mixed, gamma: null}
-    matrix: {C: [19, 64]}
   - &epsilons
     name: epsilons
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
@@ -108,19 +106,18 @@ cases:
     inputs: {x: *mixed}
     matrix: {layout: [NC8HW8, NC4HW4-compact]}
   # The same as plain rows.
-  - {<<: *everyday, layout: NC, shape: [7, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19], matrix: {C: [3, 8, 33, 130], gamma: [random, null]}}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
-  - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
-  - {<<: *flat_groups, layout: NC, shape: [7, 19]}
-  - {<<: *large_values, layout: NC, shape: [7, 19]}
-  - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
-  - {<<: *sparse, layout: NC, shape: [7, 19]}
-  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
+  - {<<: *flat_groups, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
+  - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {C: [17, 131], gamma: [random, null]}}
+  - {<<: *sparse, layout: NC, shape: [7, 19], matrix: {gamma: [random, null]}}
+  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]], gamma: [random, null]}}
   - {<<: *non_finite, layout: NC, shape: [7, 19]}
   - {<<: *tall_batch, layout: NC, shape: [3000, 5]}
   - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
   - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
-  - {<<: *no_parameters, layout: NC, shape: [7, 19]}
   - {<<: *epsilons, layout: NC, shape: [7, 19]}
   - {<<: *gamma_offset, layout: NC, shape: [7, 19]}
   - {<<: *float32_parameters, layout: NC, shape: [7, 19]}

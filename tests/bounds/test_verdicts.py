@@ -97,3 +97,30 @@ def test_long_rows_are_tighter_than_the_textbook_bound(folder, mean):
     shift = n * u * abs(x).mean() / x.std()
     textbook = shift + abs(x - x.mean()) / x.std() * (n * u + shift) / 2
     assert (golden(data)[1]["y"] < 0.8 * textbook).all()
+
+
+def test_a_constant_without_epsilon_is_not_judged(folder):
+    [data] = folder.cases(f"""
+        op: layer_norm
+        dtype: float64
+        shape: [1, 19]
+        attrs: {{epsilon: 0}}
+        inputs: {{x: {{constant: 100.1}}, {BARE}}}
+    """)
+    assert np.isnan(golden(data)[0]["y"]).all()
+    assert status(data, np.full(19, np.nan)) == status(data, np.ones(19)) == "inconclusive"
+
+
+def test_a_cast_before_a_wider_gamma_is_sound(folder):
+    spec = "{op: rms_norm, dtype: bf16, param_dtype: f32, output_dtype: f32, shape: [4, 64]}"
+    [data] = folder.cases(spec)
+    x = data.inputs["x"].astype(np.float32)
+    cast = (x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5)).astype(data.inputs["x"].dtype)
+    assert status(data, cast * data.inputs["gamma"]) == "pass"
+
+
+def test_a_gross_fault_on_a_long_row_meets_no_model(folder):
+    [data] = folder.cases("{op: rms_norm, shape: [1, 4096]}")
+    y = golden(data)[0]["y"].astype(np.float32)
+    y[0, 1024:] *= 2
+    assert judge(data, {"y": y}).meets == frozenset()
