@@ -7,7 +7,8 @@ from normcheck.results import CaseResult
 
 
 def explain_failure(result: CaseResult) -> str:
-    lines = [result.status, *describe(result)]
-    for finding in findings([result]):
+    found = findings([result])
+    lines = [result.status + "".join(f" ({f.code})" for f in found[:1]), *describe(result)]
+    for finding in found:
         lines += [f"{finding.code}: {finding.message}", f"Fix: {finding.fix}"]
     return "\n  ".join(map(printable, lines))

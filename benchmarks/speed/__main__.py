@@ -32,7 +32,7 @@ def write_pair(scale: int) -> None:
     """Two files whose values differ by up to 3 ulp."""
     random = np.random.default_rng(0)
     values = random.standard_normal(SHAPE, np.float32)
-    nudged = (values.view(np.int32) + random.integers(-3, 4, SHAPE, np.int32)).view(np.float32)
+    nudged = (values.view(np.int32) + random.integers(0, 4, SHAPE, np.int32)).view(np.float32)
     for name, part in (("a.h5", values), ("b.h5", nudged)):
         with h5py.File(name, "w") as file:
             dataset = file.create_dataset("y", (scale * SHAPE[0], *SHAPE[1:]), np.float32)

@@ -39,19 +39,20 @@ def race(*commands: Command, rounds: int, removing: str = "") -> list[float]:
 
 
 def peak_mebibytes(command: Command) -> float:
-    """The peak resident memory of each process in the tree, summed."""
-    process, peaks = _start(command), {}
+    """The most that the whole process tree holds at one time, each shared page counted once."""
+    process, peak = _start(command), 0
     while process.poll() is None:
-        _note_peaks(process.pid, peaks)
+        peak = max(peak, _kibibytes(process.pid))
         time.sleep(_POLL_SECONDS)
     if process.returncode:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return sum(peaks.values()) / 1024
+    return peak / 1024
 
 
-def _note_peaks(pid: int, peaks: dict[int, int]) -> None:
+def _kibibytes(pid: int) -> int:
+    held = 0
     with suppress(OSError, IndexError):  # it has just ended
-        peaks[pid] = int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+        held = int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0])
         for children in Path(f"/proc/{pid}/task").glob("*/children"):
-            for child in children.read_text().split():
-                _note_peaks(int(child), peaks)
+            held += sum(_kibibytes(int(child)) for child in children.read_text().split())
+    return held

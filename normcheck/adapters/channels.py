@@ -107,7 +107,7 @@ class ProcessChannel:
             process.finish(patient)
 
     def _prepare(self, process: Process, request: Request) -> None:
-        """Importing ml_dtypes takes a second, which must not count as the kernel's time."""
+        """Importing ml_dtypes can take a second, which must not count as the kernel's time."""
         slots = (*request.inputs.values(), *request.outputs.values())
         if not all(slot.dtype.is_native for slot in slots):
             process.allow(_START_SECONDS)

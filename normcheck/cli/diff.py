@@ -1,20 +1,13 @@
 """normcheck diff"""
 
-import gc
-import importlib
-import os
-from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from normcheck.cli import options
-from normcheck.store.plain_guard import Guard
-
-if TYPE_CHECKING:
-    from normcheck.difference.options import Options
-    from normcheck.difference.report import DiffReport
+from normcheck.cli.diff_run import run
+from normcheck.difference.options import Options
 
 
 def _value(name: str, metavar: str, text: str) -> Any:
@@ -61,58 +54,6 @@ def command(
         normcheck diff before.h5 after.h5
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
     """
-    from normcheck.difference.options import Options
-    from normcheck.store.atomic import check_outputs, write_text
-
     patterns = tuple(include or ()), tuple(exclude or ())
     wanted = Options(atol, rtol, ulp, exact, *patterns, as_stored, allow_unwritten)
-    check_outputs({"--json": json_file, "--html": html_file}, [a, b])
-    result = _guard().start(partial(_compare, a, b, wanted, pictures=html_file is not None))
-    _guard.cache_clear()
-    # Only now, so that Rich loads while the other process works.
-    from normcheck.reports.diff_terminal import print_report
-
-    gc.freeze()  # or else the collector goes through every module again on the way out
-    report = result()
-    print_report(report, verbose)
-    if json_file:
-        from normcheck.reports import diff_json
-
-        write_text(json_file, diff_json.render(report))
-    if html_file:
-        from normcheck.reports import diff_html
-
-        write_text(html_file, diff_html.render(report))
-    raise typer.Exit(report.exit_status)
-
-
-def warm_up(arguments: list[str]) -> None:
-    """Load NumPy and h5py on another core while typer reads the command line."""
-    if arguments and not {"-h", "--help"} & set(arguments):
-        _guard()
-
-
-@cache
-def _guard() -> Guard:
-    return Guard(_load)
-
-
-def _load() -> None:
-    # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on every core.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    gc.disable()
-    importlib.import_module("normcheck.difference.files")
-    gc.freeze()
-    gc.enable()
-
-
-def _compare(a: Path, b: Path, wanted: "Options", pictures: bool) -> "DiffReport":
-    from normcheck.difference.files import compare_files
-    from normcheck.reports.progress import progress
-
-    meter = partial(progress, "Comparing", unit="element")
-    if not pictures:
-        return compare_files(a, b, wanted, meter)
-    from normcheck.reports.diff_pictures import draw
-
-    return compare_files(a, b, wanted, meter, draw)
+    raise typer.Exit(run(a, b, wanted, verbose, json_file, html_file))

@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from normcheck.errors import NormcheckError
 from normcheck.reports.text import printable
 from normcheck.version import __version__
@@ -92,6 +90,8 @@ def exit_on_failure() -> Iterator[None]:
 
 
 def _is_for_typer(error: BaseException) -> bool:
+    if not (typer := sys.modules.get("typer")):
+        return False
     # The base of usage errors has no public name that holds across versions of typer.
     usage_error = typer.BadParameter.__mro__[1]
     return isinstance(error, typer.Exit | usage_error)

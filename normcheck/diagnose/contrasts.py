@@ -29,7 +29,7 @@ class _Trait:
 def clues(failed: Sequence[Case], passed: Sequence[Case]) -> Iterator[Clue]:
     """A clue for each trait that all failed cases have, and that like cases pass without."""
     seen = set()
-    for trait in _traits(failed):
+    for trait in _traits(failed) if failed else ():
         if trait.clue.code in seen or not all(map(trait.has, failed)):
             continue
         smallest: dict[Hashable, float] = defaultdict(lambda: math.inf)

@@ -31,7 +31,10 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
     passed = [r.case for r in results if r.status == "pass"]
     failures, found = len(remaining), list[Finding]()
     while remaining:
-        shared = {clue.code: clue for clue in contrasts.clues([r.case for r in remaining], passed)}
+        shared = {
+            clue.code: clue
+            for clue in contrasts.clues([r.case for r in remaining if r.worst], passed)
+        }
         codes = dict.fromkeys([*(clue.code for r in remaining for clue in r.clues), *shared])
         closed = {"unexplained", *(finding.code for finding in found)}
         beliefs = {
@@ -59,7 +62,8 @@ def _beliefs(failed: list[CaseResult], code: str, contrast: Clue | None) -> list
         failed
     ):
         own = [weight if weight == 1 else weight / 2 for weight in own]
-    return [1 - (1 - weight) * (1 - (contrast.weight if contrast else 0.0)) for weight in own]
+    shared = [contrast.weight if contrast and result.worst else 0.0 for result in failed]
+    return [1 - (1 - first) * (1 - second) for first, second in zip(own, shared, strict=True)]
 
 
 def _is_beyond_rounding(result: CaseResult) -> bool:

@@ -45,7 +45,7 @@ class Screen:
             return False
         over, suspects = found
         if suspects:
-            at = np.unique(np.concatenate(suspects)) if len(suspects) > 1 else suspects[0]
+            at = np.sort(np.concatenate(suspects)) if len(suspects) > 1 else suspects[0]
             a_few, b_few = a[at], b[at]
             errors = measure(a_few, b_few, self._criterion)
             tally.add_extremes(a_few, b_few, errors, lambda n: locate(int(at[n])))

@@ -17,6 +17,7 @@ from normcheck.ops import get_op
 from normcheck.ops.base import Mistake
 from normcheck.reference import Piece
 from normcheck.spec.writing import as_document
+from normcheck.suites import suite_paths
 
 _SMALL_CASE = 4096
 # A suggested case has other random data than its model, so it must catch with room to spare.
@@ -56,7 +57,7 @@ class Trial:
 
 def audit(entries: Sequence[Entry]) -> list[OpAudit]:
     ops = list(dict.fromkeys(entry.op for entry in entries))
-    with select(Query(suites=["standard"], ops=ops)) as standard:
+    with select(Query([path for path in suite_paths("standard") if path.stem in ops])) as standard:
         models = [
             e for e in standard.entries if isinstance(e, SpecEntry) and e.elements <= _SMALL_CASE
         ]

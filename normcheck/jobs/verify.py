@@ -23,7 +23,7 @@ from normcheck.jobs.implementations import (
 from normcheck.jobs.known import KnownFailures
 from normcheck.jobs.parallel import count_cores, count_processes, form_team
 from normcheck.jobs.recording import write_recording
-from normcheck.jobs.selection import Query, Selection, select
+from normcheck.jobs.selection import GOLDEN, Query, Selection, select
 from normcheck.model import Model, parse_model
 from normcheck.results import CaseResult, Report
 from normcheck.store.atomic import check_outputs
@@ -64,6 +64,11 @@ def prepare(settings: Settings) -> Iterator[Run]:
     with select(Query.of(settings)) as selection:
         check_files(settings, selection.inputs)
         targets = make_targets(settings, selection.entries)
+        if settings.results and settings.results.resolve().parent == GOLDEN.resolve():
+            raise NormcheckError(
+                f"--results: {settings.results} would be taken for a golden file later. "
+                f"Choose a place outside {GOLDEN}/."
+            )
         if settings.results and len(targets) > 1:
             raise NormcheckError(
                 "--results holds one implementation's outputs. Run once for each --impl, "

@@ -150,7 +150,7 @@ def _by_row(results: Iterable[CaseResult], row_of: RowOf) -> dict[RowKey, list[C
 
 def cause(result: CaseResult) -> str:
     """The first line of a case's reason. An error's later lines are the kernel's last output."""
-    return result.reason.strip().partition("\n")[0]
+    return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
 
 
 def _result_cells(results: Sequence[CaseResult], model: Model) -> list[Cell]:

@@ -14,7 +14,7 @@ import pytest
 import typer.main
 from typer.testing import CliRunner
 
-from normcheck.cli import COMMANDS, build_app
+from normcheck.cli.app import COMMANDS, build_app
 
 NORMCHECK = [sys.executable, "-m", "normcheck"]
 VERIFY = ["verify", "s.yaml", "--impl", "k.py"]
