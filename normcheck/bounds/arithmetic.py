@@ -56,6 +56,14 @@ class Arithmetic:
     def storage_unit(self) -> float:
         return self.storage_type.roundoff if self.storage_type else 0.0
 
+    @property
+    def storage_roundings(self) -> int:
+        """How many a value may meet in the storage type before the output's own."""
+        if self.storage_type is None:
+            return 0
+        has_cause = self.case.output_dtype.is_quantized or {"gamma", "beta"} & {*self.case.inputs}
+        return 2 if has_cause or not self.model.tight else 0
+
     @lazy
     def parameter_unit(self) -> float:
         """The error of converting gamma or beta to the type in which it is applied."""

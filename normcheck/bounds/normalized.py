@@ -103,7 +103,8 @@ def affine(
     magnitude = np.abs(core)
     terms = [*normalized.terms(arithmetic, gain, magnitude)]
     if narrow := arithmetic.storage_type:
-        terms.append(Term("gamma in the storage type", 2 * narrow.roundoff, magnitude, True))
+        rounding = arithmetic.storage_roundings * narrow.roundoff
+        terms.append(Term("gamma in the storage type", rounding, magnitude, unbiased=True))
     underflow = arithmetic.underflow(narrow or arithmetic.accumulator)
     terms.append(Term("underflow", underflow * (1 + gain)))
     if gamma is not None:

@@ -28,7 +28,7 @@ def examine(
         if result.derived_ratio <= 1:
             return (*formulas.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
         if not sample.wrong_names:
-            return (precision.DRIFT,)
+            return (precision.ONLY_TIGHT,)
         rounding = precision.clues(sample)
         admitted = any(clue.weight >= 0.5 for clue in rounding)
         return (

@@ -11,6 +11,7 @@ from normcheck.results import CaseResult, Clue, Finding
 
 # Below this weight a cause is a guess.
 _CREDIBLE = 0.35
+_STRONG = 0.8
 # The share of the open failures that a cause must fit, with and without a formula that proves it.
 _LEAST_IF_PROVED = 0.1
 _LEAST_OTHERWISE = 0.4
@@ -45,7 +46,7 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
         credible = [code for code, each in beliefs.items() if _is_credible(remaining, code, each)]
         if not credible:
             break
-        code = max(credible, key=lambda code: sum(beliefs[code]))
+        code = max(credible, key=lambda code: (sum(beliefs[code]), _has_support(remaining, code)))
         explained = list(compress(remaining, beliefs[code]))
         found.append(_finding(op, code, explained, failures, shared.get(code)))
         remaining = list(compress(remaining, map(not_, beliefs[code])))
@@ -64,6 +65,13 @@ def _beliefs(failed: list[CaseResult], code: str, contrast: Clue | None) -> list
         own = [weight if weight == 1 else weight / 2 for weight in own]
     shared = [contrast.weight if contrast and result.worst else 0.0 for result in failed]
     return [1 - (1 - first) * (1 - second) for first, second in zip(own, shared, strict=True)]
+
+
+def _has_support(failed: list[CaseResult], code: str) -> bool:
+    """Breaks a tie between formulas: whether general evidence speaks for this one too."""
+    return any(
+        c.code == code and _STRONG <= c.weight < 1 and not c.topic for r in failed for c in r.clues
+    )
 
 
 def _is_beyond_rounding(result: CaseResult) -> bool:
@@ -88,10 +96,12 @@ def _finding(
             if clue.code == code:
                 topics[clue.topic or clue.message].setdefault(result.case.id, clue)
     ids = tuple(result.case.id for result in cases)
-    if not topics:
+    best = max(
+        topics.values(), key=lambda clues: sum(c.weight + 1e-3 for c in clues.values()), default={}
+    )
+    if not best or (contrast and len(best) < len(ids) / 4):
         lead = contrast or Clue(code, "no known cause fits", "See `normcheck show`.")
         return Finding(op, code, f"{lead.message} ({_share(len(ids), failures)})", lead.fix, ids)
-    best = max(topics.values(), key=lambda clues: sum(c.weight + 1e-3 for c in clues.values()))
     lead = next(iter(best.values()))
     message = f"{lead.message} ({_share(len(best), failures)})"
     if lead.weight == 1 and lead.topic and code != "unexplained":

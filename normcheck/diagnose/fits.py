@@ -121,7 +121,7 @@ def _one_pass(sample: Sample, line: Line | None, has_nan: Array | None) -> Itera
     if np.max(np.abs(moments.mean) / np.sqrt(total), where=wrong, initial=0) > 4:
         message = "error grows with (mean/std)^2: one-pass variance"
         yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.9 if line else 0.6)
-    elif line:
+    elif line and np.all((reach > 64 * moments.variance_error) | ~wrong):
         message = "an outlier's square swamps the variance: one pass, shifted by an element"
         yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.8)
 
@@ -135,7 +135,8 @@ def _constant_error(sample: Sample, scaled: Line) -> Clue | None:
     """One other epsilon, or one factor on the variance, that accounts for every group."""
     scene = sample.scene
     variance = scene.moments.variance
-    if np.unique(variance).size < 2:
+    # Errors that barely pass the bound fit any constant.
+    if np.unique(variance).size < 2 or sample.outputs["y"].ratio.max() < 4:
         return None
     slope = _worst_group(sample, scaled.slope)
     total = _worst_group(sample, scene.normalized.rstd**-2) / slope**2 if slope > 0 else np.nan

@@ -10,10 +10,12 @@ from normcheck.mistakes.precision import HALF_FIX
 from normcheck.model import Model
 from normcheck.results import Clue
 
-DRIFT = Clue(
+ONLY_TIGHT = Clue(
     "low-precision",
-    "the errors are within the standard bound but beyond the tight one, as a running sum's are",
-    "Sum in several lanes, in blocks or pairwise.",
+    "the errors are within the standard bound but beyond the tight one, as are those of a long "
+    "running sum, and of a statistic or a square in half precision",
+    "Sum in several lanes, in blocks or pairwise, and round only the output to a half type.",
+    0.9,
 )
 
 # The relaxation, what it suggests, the fix, and how telling it is that it is enough.
@@ -35,9 +37,8 @@ _CAUSES = (
 )
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
 _LEAST_SHARE = 1e-3
-_MOST_HALF_ARITHMETIC = 0.3
+_HALF_ARITHMETIC_LIMITS = (0.3, 0.25)  # the most share of the bound, and its most width
 _WIDE = 1 / 16  # beyond this a relaxation would only make the case inconclusive
-_VACUOUS_WIDTH = 1.0  # a bound as large as the output admits any fault
 
 
 def clues(sample: Sample) -> list[Clue]:
@@ -52,8 +53,8 @@ def clues(sample: Sample) -> list[Clue]:
         share, width = _under(Model(frozenset({name})), sample)
         if not share <= 1:
             continue
-        most = _MOST_HALF_ARITHMETIC if name == "half-arithmetic" else 1
-        typical = _LEAST_SHARE < share <= most and width < _VACUOUS_WIDTH
+        limits = _HALF_ARITHMETIC_LIMITS if name == "half-arithmetic" else (1.0, 1.0)
+        typical = _LEAST_SHARE < share <= limits[0] and width < limits[1]
         # Half precision leaves few float32 elements right.
         if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
             typical = typical and output.wrong.mean() > 0.1

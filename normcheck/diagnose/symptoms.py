@@ -57,7 +57,11 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     if _sum_slides(sample, output):
         message = "errors follow a much larger channel that has left the window: a sliding sum"
         yield Clue("window", message, "Sum each window afresh; never subtract a square.", 0.8)
-    if not wrong_values.any() and not scene.case.attrs.get("activation"):
+    if (
+        not wrong_values.any()
+        and output.expected[output.wrong].any()
+        and not scene.case.attrs.get("activation")
+    ):
         message = f"the wrong elements of {name} are all zero, as if never written"
         yield Clue("unwritten", message, "Check the loop bounds and the launch grid.", 0.7)
     if not scene.op.exact and _is_shuffled(output):
@@ -124,7 +128,7 @@ def _only_flat_groups_fail(sample: Sample, output: Output) -> bool:
         return False
     moments, epsilon = scene.moments, scene.case.attrs["epsilon"]
     # A flat group far from zero is hard for other reasons.
-    flat = moments.variance + np.square(moments.mean) < 100 * epsilon
+    flat = (moments.variance < 100 * epsilon) & (np.square(moments.mean) < 1e6 * epsilon)
     return output.is_gross and not flat.all() and bool(np.all(flat | ~output.wrong))
 
 

@@ -26,6 +26,10 @@ cases:
     name: offset
     inputs: {x: {normal: [0, 1.5], shift: {C: [100, -30, 200]}}}
     matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - name: nearly_constant
+    shape: [3, 14, 3, 7]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}, gamma: null}
   # Zero and constant groups have no variance at all.
   - &flat_groups
     name: flat_groups

@@ -25,6 +25,10 @@ cases:
     name: offset
     inputs: {x: {normal: [0, 1], scale: {C: [1, 1.5, 1.15]}, shift: {C: [100, 1000, -1016]}}}
     matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - name: nearly_constant
+    shape: [3, 14, 3, 7]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}}
   - name: far_offset
     inputs: {x: {normal: [10000, 1]}}
     dtype: float32

@@ -27,6 +27,10 @@ cases:
     name: offset
     inputs: {x: {normal: [0, 1.5], shift: {N: [100, -30, 200]}}}
     matrix: {shape: [[6, 6, 1, 7], [6, 16, 2, 4]]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - name: nearly_constant
+    shape: [8, 6, 3, 7]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}, gamma: null}
   # Zero and constant groups have no variance at all.
   - &flat_groups
     name: flat_groups

@@ -23,6 +23,10 @@ cases:
   - name: offset
     inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
     matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - name: nearly_constant
+    shape: [2, 7, 5, 13]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}}
   - name: far_offset
     inputs: {x: {normal: [10000, 1]}}
     dtype: float32
@@ -120,8 +124,8 @@ cases:
     inputs: {x: *mixed}
     matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
   - name: blocks_offset
-    shape: [6, 6, 4, 8]
-    inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
+    shape: [6, 6, 3, 21]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}}
     matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
   - name: to_nhwc
     shape: [6, 22, 3, 5]

@@ -26,6 +26,10 @@ cases:
     name: offset
     inputs: {x: {normal: [0, 1.5], shift: {N: [100, -30, 200]}}}
     matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - name: nearly_constant
+    shape: [2, 7, 5, 13]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}, gamma: null}
   # Zero and constant groups have no variance at all.
   - &flat_groups
     name: flat_groups

@@ -30,6 +30,11 @@ cases:
     name: offset
     inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
     matrix: {C: [19, 64]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - &nearly_constant
+    name: nearly_constant
+    shape: [16, 67, 1, 1]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}}
   - &far_offset
     name: far_offset
     inputs: {x: {normal: [10000, 1]}}
@@ -168,6 +173,7 @@ cases:
   - {<<: *single_element, layout: NC, shape: [6, 1]}
   - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
   - {<<: *offset, layout: NC, shape: [7, 19]}
+  - {<<: *nearly_constant, layout: NC, shape: [16, 67]}
   - {<<: *far_offset, layout: NC, shape: [7, 19]}
   - {<<: *flat_groups, layout: NC, shape: [12, 19]}
   - {<<: *large_values, layout: NC, shape: [7, 19]}

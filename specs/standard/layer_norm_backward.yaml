@@ -30,6 +30,11 @@ cases:
     name: offset
     inputs: {x: {normal: [0, 1.5], shift: {N: [100, -30, 200]}}}
     matrix: {C: [19, 64]}
+  # bfloat16 has no finer spread than a rare step of one ulp.
+  - &nearly_constant
+    name: nearly_constant
+    shape: [16, 67, 1, 1]
+    inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}, gamma: null}
   # Zero and constant groups have no variance at all.
   - &flat_groups
     name: flat_groups
@@ -109,6 +114,7 @@ cases:
   - {<<: *single_element, layout: NC, shape: [6, 1]}
   - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
   - {<<: *offset, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
+  - {<<: *nearly_constant, layout: NC, shape: [16, 67]}
   - {<<: *flat_groups, layout: NC, shape: [12, 19], matrix: {gamma: [random, null]}}
   - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
   - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {C: [17, 131], gamma: [random, null]}}

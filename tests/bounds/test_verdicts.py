@@ -124,3 +124,14 @@ def test_a_gross_fault_on_a_long_row_meets_no_model(folder):
     y = golden(data)[0]["y"].astype(np.float32)
     y[0, 1024:] *= 2
     assert judge(data, {"y": y}).meets == frozenset()
+
+
+def test_only_tight_sees_an_rstd_in_half_precision(folder):
+    [data] = folder.cases("{op: rms_norm, dtype: bf16, shape: [8, 19], inputs: {gamma: null}}")
+    half, x = data.inputs["x"].dtype, data.inputs["x"].astype(np.float32)
+    rstd = 1 / np.sqrt((x * x).mean(1, keepdims=True) + np.float32(1e-5))
+    assert "tight" in judge(data, {"y": (x * rstd).astype(half)}).meets
+    coarse = {"y": data.inputs["x"] * rstd.astype(half)}
+    assert judge(data, coarse).status == "pass"
+    assert "tight" not in judge(data, coarse).meets
+    assert judge(data, coarse, TIGHT).status == "fail"
