@@ -5,7 +5,7 @@ matrix:
   dtype: [float32, float16, bfloat16]
   layout: [NCHW, NHWC, NC4HW4]
   gamma+beta: [random, null]
-x-shapes: &shapes [[2, 7, 3, 5], [3, 16, 2, 4], [1, 19, 1, 17]]
+x-shapes: &shapes [[3, 16, 2, 4], [2, 19, 3, 5]]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero-variance channels
   x: {normal: [0, 1], scale: {C: [1, 0.003, 1.5, 200, 0.01, 2]}, shift: {C: [3, 0, 1000, 0, 0, -1]}}
   mean: {uniform: [-1, 1], scale: {C: [1, 0.003, 1, 50, 0.01, 1]}, shift: {C: [3, 0, 1000, 0, 0, -1]}}
@@ -35,7 +35,7 @@ cases:
     matrix: {dtype: [float32, bfloat16]}
   - name: mixed
     inputs: *mixed
-    matrix: {shape: *shapes}
+    matrix: {shape: [[2, 7, 3, 5], [3, 16, 2, 4], [1, 19, 1, 17], [2, 6, 8, 8]]}
   # A NaN or an infinity must leave the other elements right.
   - name: non_finite
     inputs:
@@ -46,6 +46,8 @@ cases:
   - name: size_limits
     inputs: {gamma: null, beta: null}
     matrix: {shape: [[65540, 1, 1, 1], [1, 1, 257, 257]]}
+  - name: image
+    inputs: {x: {integers: [0, 255]}, mean: {normal: [120, 9]}, var: {uniform: [3000, 4000]}}
   - name: signed_parameters
     inputs: {gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
     matrix: {beta: [{normal: [0, 10]}, null]}

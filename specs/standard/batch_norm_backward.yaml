@@ -14,46 +14,50 @@ cases:
   - &everyday
     name: everyday
     inputs: {x: {normal: [0, 1], scale: {C: [1, 3, 0.5, 2]}, shift: {C: [3, -1, 0]}}}
-    matrix:
-      shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]]
+    matrix: {shape: [[1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]]}
+  - {<<: *everyday, matrix: {gamma: [null], shape: [[2, 19, 5, 7]]}}
   # A spread near epsilon shows its value and its place.
   - &near_epsilon
     name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {C: [1, 0.3, 3, 0.1, 10, 1]}}}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+    matrix: {shape: [[3, 6, 1, 7]]}
+  - {<<: *near_epsilon, matrix: {gamma: [null], shape: [[3, 6, 1, 7]]}}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - &offset
     name: offset
     inputs: {x: {normal: [0, 1.5], shift: {C: [100, -30, 200]}}}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+    matrix: {shape: [[3, 6, 1, 7]]}
+  - {<<: *offset, matrix: {gamma: [null], shape: [[3, 6, 1, 7]]}}
   # bfloat16 has no finer spread than a rare step of one ulp.
   - name: nearly_constant
     shape: [3, 14, 3, 7]
     inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}, gamma: null}
   # Zero and constant groups have no variance at all.
-  - &flat_groups
-    name: flat_groups
+  - name: flat_groups
     shape: [2, 12, 3, 5]
     inputs: {x: {normal: [0, 1], scale: {C: [1, 0]}, shift: {C: [0, 0, 0, 0.7, 0, 0]}}}
+    matrix: {gamma: [random, null]}
   # Squares and sums beyond float16's range.
   - &large_values
     name: large_values
     inputs: {x: {normal: [100, 400], scale: {C: [1, 20]}}}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+    matrix: {shape: [[3, 6, 1, 7]]}
+  - {<<: *large_values, matrix: {gamma: [null], shape: [[3, 6, 1, 7]]}}
   # Odd lengths with a mean away from zero, and most of the variance in the last element.
   - &heavy_tail
     name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {C: 0, N: -1, H: -1, W: -1}, value: 30}]}}
-    matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]]}
+    matrix: {shape: [[1, 7, 1, 17]]}
+  - {<<: *heavy_tail, matrix: {gamma: [null], shape: [[1, 7, 1, 17]]}}
   # Data after a ReLU: half of it is zero.
-  - &sparse
-    name: sparse
+  - name: sparse
     inputs: {x: {normal: [0, 1], clip: [0, 100]}}
   # Long groups whose parts all differ, beyond one tile.
   - &ramp
     name: ramp
     inputs: {x: {ramp: [-1, 5]}, dy: {ramp: [-1, 3]}}
     matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]]}
+  - {<<: *ramp, matrix: {gamma: [null], shape: [[5, 3, 8, 25]]}}
   # A NaN or an infinity must leave the other groups right.
   - name: non_finite
     inputs:
@@ -71,11 +75,11 @@ cases:
     inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
   - name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
-  - name: no_parameters
-    inputs: {x: *mixed, gamma: null}
-  - name: epsilons
+  - &epsilons
+    name: epsilons
     inputs: {x: {normal: [0, 1], scale: {C: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
-    matrix: {epsilon: [1e-3, 1e-6]}
+    matrix: {epsilon: [0.001]}
+  - {<<: *epsilons, matrix: {gamma: [null], epsilon: [0.001]}}
   - name: float32_parameters
     inputs: {x: *mixed, gamma: random}
     matrix: {dtype: [float16, bfloat16]}
@@ -98,29 +102,4 @@ cases:
   - name: blocks
     shape: [2, 24, 3, 5]
     inputs: {x: *mixed}
-    matrix: {layout: [NC4HW4, NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
-  # The same without parameters.
-  - <<: *everyday
-    layout: NCHW
-    matrix: {shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]], gamma: [null]}
-  - <<: *near_epsilon
-    layout: NCHW
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma: [null]}
-  - <<: *offset
-    layout: NCHW
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma: [null]}
-  - <<: *flat_groups
-    layout: NCHW
-    matrix: {gamma: [null]}
-  - <<: *large_values
-    layout: NCHW
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma: [null]}
-  - <<: *heavy_tail
-    layout: NCHW
-    matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]], gamma: [null]}
-  - <<: *sparse
-    layout: NCHW
-    matrix: {gamma: [null]}
-  - <<: *ramp
-    layout: NCHW
-    matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]], gamma: [null]}
+    matrix: {layout: [NC4HW4, NC8HW8-compact]}

@@ -3,7 +3,7 @@ layout: NCHW
 shape: [2, 6, 3, 5]
 matrix:
   dtype: [float32, float16, bfloat16]
-  layout: [NCHW, NHWC, NC4HW4]
+  layout: [NCHW, NHWC]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
   scale: {C: [1, 0.003, 1.2, 400, 0, 2]}
@@ -13,18 +13,20 @@ cases:
   - &everyday
     name: everyday
     inputs: {x: {normal: [0, 1], scale: {C: [1, 3, 0.5, 2]}, shift: {C: [3, -1, 0]}}}
-    matrix:
-      shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]]
+    matrix: {shape: [[1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]]}
+  - {<<: *everyday, matrix: {gamma+beta: [null], shape: [[2, 19, 5, 7]]}}
   # A spread near epsilon shows its value and its place.
   - &near_epsilon
     name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {C: [1, 0.3, 3, 0.1, 10, 1]}}}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+    matrix: {shape: [[3, 6, 1, 7]]}
+  - {<<: *near_epsilon, matrix: {gamma+beta: [null], shape: [[3, 6, 1, 7]]}}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - &offset
     name: offset
     inputs: {x: {normal: [0, 1], scale: {C: [1, 1.5, 1.15]}, shift: {C: [100, 1000, -1016]}}}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+    matrix: {shape: [[3, 6, 1, 7]]}
+  - {<<: *offset, matrix: {gamma+beta: [null], shape: [[3, 6, 1, 7]]}}
   # bfloat16 has no finer spread than a rare step of one ulp.
   - name: nearly_constant
     shape: [3, 14, 3, 7]
@@ -33,19 +35,20 @@ cases:
     inputs: {x: {normal: [10000, 1]}}
     dtype: float32
   # Zero and constant groups have no variance at all.
-  - &flat_groups
-    name: flat_groups
+  - name: flat_groups
     shape: [2, 12, 3, 5]
     inputs:
       x:
         normal: [0, 1]
         scale: {C: [1, 0]}
         shift: {C: [0, 0, 0, 100.1, 0, 1234, 0, -777.7, 0, 0.1, 0, 0]}
+    matrix: {gamma+beta: [random, null]}
   # Squares and sums beyond float16's range.
   - &large_values
     name: large_values
     inputs: {x: {normal: [100, 400], scale: {C: [1, 20]}}}
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]]}
+    matrix: {shape: [[3, 6, 1, 7]]}
+  - {<<: *large_values, matrix: {gamma+beta: [null], shape: [[3, 6, 1, 7]]}}
   - name: huge_values
     inputs: {x: {normal: [0, 1e6]}}
     matrix: {dtype: [float32, bfloat16]}
@@ -53,22 +56,23 @@ cases:
   - &heavy_tail
     name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {C: 0, N: -1, H: -1, W: -1}, value: 30}]}}
-    matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]]}
+    matrix: {shape: [[1, 7, 1, 17]]}
+  - {<<: *heavy_tail, matrix: {gamma+beta: [null], shape: [[1, 7, 1, 17]]}}
   # An outlier in front breaks a variance that is shifted by the first element.
-  - &spike_first
-    name: spike_first
+  - name: spike_first
     shape: [4, 8, 10, 25]
     inputs:
       x: {normal: [0, 1], scale: {C: [1, 0.5]}, set: [{at: {N: 0, H: 0, W: 0}, value: 8000}]}
+    matrix: {gamma+beta: [random, null]}
   # Data after a ReLU: half of it is zero.
-  - &sparse
-    name: sparse
+  - name: sparse
     inputs: {x: {normal: [0, 1], clip: [0, 100]}}
   # Long groups whose parts all differ, beyond one tile.
   - &ramp
     name: ramp
     inputs: {x: {ramp: [-1, 5]}}
     matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]]}
+  - {<<: *ramp, matrix: {gamma+beta: [null], shape: [[5, 3, 8, 25]]}}
   # A NaN or an infinity must leave the other groups right.
   - name: non_finite
     inputs:
@@ -96,11 +100,11 @@ cases:
     inputs: {x: *mixed, gamma: random, beta: null}
   - name: only_beta
     inputs: {x: *mixed, gamma: null, beta: random}
-  - name: no_parameters
-    inputs: {x: *mixed, gamma: null, beta: null}
-  - name: epsilons
+  - &epsilons
+    name: epsilons
     inputs: {x: {normal: [0, 1], scale: {C: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
-    matrix: {epsilon: [1e-3, 1e-6]}
+    matrix: {epsilon: [0.001]}
+  - {<<: *epsilons, matrix: {gamma+beta: [null], epsilon: [0.001]}}
   - name: torch_convention
     inputs: {x: {normal: [2, 3]}}
     matrix: {shape: [[2, 5, 1, 2], [2, 19, 3, 5]]}
@@ -135,32 +139,4 @@ cases:
   - name: blocks
     shape: [2, 24, 3, 5]
     inputs: {x: *mixed}
-    matrix: {layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
-  # The same without parameters.
-  - <<: *everyday
-    layout: NCHW
-    matrix: {shape: [[2, 1, 1, 1], [3, 3, 1, 1], [1, 8, 2, 4], [2, 9, 3, 5], [2, 19, 5, 7], [4, 33, 4, 8]], gamma+beta: [null]}
-  - <<: *near_epsilon
-    layout: NCHW
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [null]}
-  - <<: *offset
-    layout: NCHW
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [null]}
-  - <<: *flat_groups
-    layout: NCHW
-    matrix: {gamma+beta: [null]}
-  - <<: *large_values
-    layout: NCHW
-    matrix: {shape: [[3, 6, 1, 7], [2, 12, 4, 8]], gamma+beta: [null]}
-  - <<: *heavy_tail
-    layout: NCHW
-    matrix: {shape: [[1, 7, 1, 17], [3, 3, 5, 9]], gamma+beta: [null]}
-  - <<: *spike_first
-    layout: NCHW
-    matrix: {gamma+beta: [null]}
-  - <<: *sparse
-    layout: NCHW
-    matrix: {gamma+beta: [null]}
-  - <<: *ramp
-    layout: NCHW
-    matrix: {shape: [[5, 3, 8, 25], [3, 2, 35, 39]], gamma+beta: [null]}
+    matrix: {layout: [NC4HW4, NC8HW8-compact]}

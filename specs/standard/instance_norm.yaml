@@ -11,18 +11,26 @@ x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   shift: {N: [3, 0, 1016, 0, 0, -1]}
 cases:
   # Groups that differ in mean and spread, at lengths around a vector's.
-  - name: everyday
+  - &everyday
+    name: everyday
     inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0], C: [0, 2, -1]}}}
     matrix:
+      gamma+beta: [null]
       shape: [[2, 1, 1, 2], [2, 3, 1, 3], [3, 8, 2, 4], [2, 9, 3, 11], [2, 19, 5, 7], [1, 33, 10, 13]]
+  - <<: *everyday
+    matrix: {gamma+beta: [random], shape: [[3, 8, 2, 4], [2, 9, 3, 11], [2, 19, 5, 7]]}
   # A spread near epsilon shows its value and its place.
-  - name: near_epsilon
+  - &near_epsilon
+    name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+    matrix: {gamma+beta: [null], shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  - {<<: *near_epsilon, matrix: {gamma+beta: [random], shape: [[6, 5, 3, 7]]}}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
-  - name: offset
+  - &offset
+    name: offset
     inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+    matrix: {gamma+beta: [null], shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  - {<<: *offset, matrix: {gamma+beta: [random], shape: [[6, 5, 3, 7]]}}
   # bfloat16 has no finer spread than a rare step of one ulp.
   - name: nearly_constant
     shape: [2, 7, 5, 13]
@@ -39,16 +47,20 @@ cases:
         scale: {N: [1, 0]}
         shift: {N: [0, 0, 0, 100.1, 0, 1234, 0, -777.7, 0, 0.1, 0, 0]}
   # Squares and sums beyond float16's range.
-  - name: large_values
+  - &large_values
+    name: large_values
     inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+    matrix: {gamma+beta: [null], shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+  - {<<: *large_values, matrix: {gamma+beta: [random], shape: [[6, 5, 3, 7]]}}
   - name: huge_values
     inputs: {x: {normal: [0, 1e6]}}
     matrix: {dtype: [float32, bfloat16]}
   # Odd lengths with a mean away from zero, and most of the variance in the last element.
-  - name: heavy_tail
+  - &heavy_tail
+    name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {N: 0, H: -1, W: -1}, value: 30}]}}
-    matrix: {shape: [[2, 7, 1, 17], [2, 3, 9, 15]]}
+    matrix: {gamma+beta: [null], shape: [[2, 7, 1, 17], [2, 3, 9, 15]]}
+  - {<<: *heavy_tail, matrix: {gamma+beta: [random], shape: [[2, 7, 1, 17]]}}
   # An outlier in front breaks a variance that is shifted by the first element.
   - name: spike_first
     shape: [2, 4, 25, 40]
@@ -57,15 +69,19 @@ cases:
   - name: sparse
     inputs: {x: {normal: [0, 1], clip: [0, 100]}}
   # Long groups whose parts all differ, beyond one tile.
-  - name: ramp
+  - &ramp
+    name: ramp
     inputs: {x: {ramp: [-1, 5]}}
-    matrix: {shape: [[2, 3, 25, 40], [1, 2, 63, 65]]}
+    matrix: {gamma+beta: [null], shape: [[2, 3, 25, 40], [1, 2, 63, 65]]}
+  - {<<: *ramp, matrix: {gamma+beta: [random], shape: [[1, 2, 63, 65]]}}
   # A NaN or an infinity must leave the other groups right.
   - name: non_finite
     inputs:
       x:
         normal: [0, 1]
         set: [{at: {N: 1, C: 1, H: 0, W: 1}, value: nan}, {at: {N: 4, C: 1, H: 0, W: 1}, value: inf}]
+  - name: two_valued
+    inputs: {x: {choice: [0.1, 0.1, 0.1, 7.3]}, gamma: null, beta: null}
   # More terms than float16 can count, each of which a running float32 sum rounds the same way:
   # --tight shows the drift.
   - name: long_sum
@@ -92,9 +108,11 @@ cases:
     inputs: {x: *mixed, gamma: random, beta: null}
   - name: only_beta
     inputs: {x: *mixed, gamma: null, beta: random}
-  - name: epsilons
+  - &epsilons
+    name: epsilons
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
-    matrix: {epsilon: [1e-3, 1e-6]}
+    matrix: {gamma+beta: [null], epsilon: [1e-3, 1e-6]}
+  - {<<: *epsilons, matrix: {gamma+beta: [random], epsilon: [0.001]}}
   - name: activation
     inputs: {x: *mixed}
     matrix: {activation: [relu, leaky_relu, silu]}

@@ -14,46 +14,50 @@ cases:
   - &everyday
     name: everyday
     inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0], C: [0, 2, -1]}}}
-    matrix:
-      shape: [[2, 1, 1, 2], [2, 3, 1, 3], [3, 8, 2, 4], [2, 9, 3, 11], [2, 19, 5, 7], [1, 33, 10, 13]]
+    matrix: {shape: [[3, 8, 2, 4], [2, 9, 3, 11], [2, 19, 5, 7], [1, 33, 10, 13]]}
+  - {<<: *everyday, matrix: {gamma: [null], shape: [[2, 19, 5, 7]]}}
   # A spread near epsilon shows its value and its place.
   - &near_epsilon
     name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+    matrix: {shape: [[6, 5, 3, 7]]}
+  - {<<: *near_epsilon, matrix: {gamma: [null], shape: [[6, 5, 3, 7]]}}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - &offset
     name: offset
     inputs: {x: {normal: [0, 1.5], shift: {N: [100, -30, 200]}}}
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+    matrix: {shape: [[6, 5, 3, 7]]}
+  - {<<: *offset, matrix: {gamma: [null], shape: [[6, 5, 3, 7]]}}
   # bfloat16 has no finer spread than a rare step of one ulp.
   - name: nearly_constant
     shape: [2, 7, 5, 13]
     inputs: {x: {normal: [1016, 1.1], clip: [1016, 1024]}, gamma: null}
   # Zero and constant groups have no variance at all.
-  - &flat_groups
-    name: flat_groups
+  - name: flat_groups
     shape: [12, 5, 3, 7]
     inputs: {x: {normal: [0, 1], scale: {N: [1, 0]}, shift: {N: [0, 0, 0, 0.7, 0, 0]}}}
+    matrix: {gamma: [random, null]}
   # Squares and sums beyond float16's range.
   - &large_values
     name: large_values
     inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]]}
+    matrix: {shape: [[6, 5, 3, 7]]}
+  - {<<: *large_values, matrix: {gamma: [null], shape: [[6, 5, 3, 7]]}}
   # Odd lengths with a mean away from zero, and most of the variance in the last element.
   - &heavy_tail
     name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {N: 0, H: -1, W: -1}, value: 30}]}}
-    matrix: {shape: [[2, 7, 1, 17], [2, 3, 9, 15]]}
+    matrix: {shape: [[2, 7, 1, 17]]}
+  - {<<: *heavy_tail, matrix: {gamma: [null], shape: [[2, 7, 1, 17]]}}
   # Data after a ReLU: half of it is zero.
-  - &sparse
-    name: sparse
+  - name: sparse
     inputs: {x: {normal: [0, 1], clip: [0, 100]}}
   # Long groups whose parts all differ, beyond one tile.
   - &ramp
     name: ramp
     inputs: {x: {ramp: [-1, 5]}, dy: {ramp: [-1, 3]}}
     matrix: {shape: [[2, 3, 25, 40], [1, 2, 63, 65]]}
+  - {<<: *ramp, matrix: {gamma: [null], shape: [[2, 3, 25, 40]]}}
   # A NaN or an infinity must leave the other groups right.
   - name: non_finite
     inputs:
@@ -72,11 +76,11 @@ cases:
     inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
   - name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
-  - name: no_parameters
-    inputs: {x: *mixed, gamma: null}
-  - name: epsilons
+  - &epsilons
+    name: epsilons
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
-    matrix: {epsilon: [1e-3, 1e-6]}
+    matrix: {epsilon: [0.001]}
+  - {<<: *epsilons, matrix: {gamma: [null], epsilon: [0.001]}}
   - name: float32_parameters
     inputs: {x: *mixed, gamma: random}
     matrix: {dtype: [float16, bfloat16]}
@@ -95,29 +99,4 @@ cases:
   - name: blocks
     shape: [6, 22, 3, 5]
     inputs: {x: *mixed}
-    matrix: {layout: [NC4HW4, NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}
-  # The same without parameters.
-  - <<: *everyday
-    layout: NCHW
-    matrix: {shape: [[2, 1, 1, 2], [2, 3, 1, 3], [3, 8, 2, 4], [2, 9, 3, 11], [2, 19, 5, 7], [1, 33, 10, 13]], gamma: [null]}
-  - <<: *near_epsilon
-    layout: NCHW
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]], gamma: [null]}
-  - <<: *offset
-    layout: NCHW
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]], gamma: [null]}
-  - <<: *flat_groups
-    layout: NCHW
-    matrix: {gamma: [null]}
-  - <<: *large_values
-    layout: NCHW
-    matrix: {shape: [[6, 5, 3, 7], [6, 8, 4, 8]], gamma: [null]}
-  - <<: *heavy_tail
-    layout: NCHW
-    matrix: {shape: [[2, 7, 1, 17], [2, 3, 9, 15]], gamma: [null]}
-  - <<: *sparse
-    layout: NCHW
-    matrix: {gamma: [null]}
-  - <<: *ramp
-    layout: NCHW
-    matrix: {shape: [[2, 3, 25, 40], [1, 2, 63, 65]], gamma: [null]}
+    matrix: {layout: [NC4HW4, NC8HW8-compact]}

@@ -15,7 +15,8 @@ cases:
   - &everyday
     name: everyday
     inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0]}}}
-    matrix: {C: [2, 3, 8, 33, 130]}
+    matrix: {gamma+beta: [null], C: [2, 3, 8, 33, 130]}
+  - {<<: *everyday, matrix: {gamma+beta: [random], C: [8, 33, 130]}}
   - &single_element
     name: single_element
     shape: [6, 1, 2, 3]
@@ -24,12 +25,14 @@ cases:
   - &near_epsilon
     name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
-    matrix: {C: [19, 64]}
+    matrix: {gamma+beta: [null], C: [19, 64]}
+  - {<<: *near_epsilon, matrix: {gamma+beta: [random], C: [19]}}
   # A mean far above the spread breaks a one-pass variance, and statistics in half precision.
   - &offset
     name: offset
     inputs: {x: {normal: [0, 1], scale: {N: [1, 1.5, 1.15]}, shift: {N: [100, 1000, -1016]}}}
-    matrix: {C: [19, 64]}
+    matrix: {gamma+beta: [null], C: [19, 64]}
+  - {<<: *offset, matrix: {gamma+beta: [random], C: [19]}}
   # bfloat16 has no finer spread than a rare step of one ulp.
   - &nearly_constant
     name: nearly_constant
@@ -52,7 +55,8 @@ cases:
   - &large_values
     name: large_values
     inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
-    matrix: {C: [19, 64]}
+    matrix: {gamma+beta: [null], C: [19, 64]}
+  - {<<: *large_values, matrix: {gamma+beta: [random], C: [19]}}
   - &huge_values
     name: huge_values
     inputs: {x: {normal: [0, 1e6]}}
@@ -61,7 +65,8 @@ cases:
   - &heavy_tail
     name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {N: 0, C: -1}, value: 30}]}}
-    matrix: {C: [17, 131]}
+    matrix: {gamma+beta: [null], C: [17, 131]}
+  - {<<: *heavy_tail, matrix: {gamma+beta: [random], C: [17]}}
   # An outlier in front breaks a variance that is shifted by the first element.
   - &spike_first
     name: spike_first
@@ -75,12 +80,16 @@ cases:
   - &ramp
     name: ramp
     inputs: {x: {ramp: [-1, 5]}}
-    matrix: {shape: [[2, 1000, 1, 1], [2, 4099, 1, 1]]}
+    matrix: {gamma+beta: [null], shape: [[2, 1000, 1, 1], [2, 4099, 1, 1]]}
+  - {<<: *ramp, matrix: {gamma+beta: [random], shape: [[2, 4099, 1, 1]]}}
   # A NaN or an infinity must leave the other groups right.
   - &non_finite
     name: non_finite
     inputs:
       x: {normal: [0, 1], set: [{at: {N: 1, C: 1}, value: nan}, {at: {N: 4, C: 1}, value: inf}]}
+  - &two_valued
+    name: two_valued
+    inputs: {x: {choice: [0.1, 0.1, 0.1, 7.3]}, gamma: null, beta: null}
   # More terms than float16 can count, each of which a running float32 sum rounds the same way:
   # --tight shows the drift.
   - &long_sum
@@ -115,7 +124,8 @@ cases:
   - &epsilons
     name: epsilons
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
-    matrix: {epsilon: [1e-3, 1e-6]}
+    matrix: {gamma+beta: [null], epsilon: [1e-3, 1e-6]}
+  - {<<: *epsilons, matrix: {gamma+beta: [random], epsilon: [0.001]}}
   # Codes over the whole range, near the zero point, and at one end.
   - &int8
     name: int8
@@ -170,24 +180,32 @@ cases:
     layout: C
   # The same as plain rows.
   - {<<: *everyday, layout: NC, shape: [7, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random], C: [8, 33, 130]}}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
   - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random], C: [19]}}
   - {<<: *offset, layout: NC, shape: [7, 19]}
+  - {<<: *offset, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random], C: [19]}}
   - {<<: *nearly_constant, layout: NC, shape: [16, 67]}
   - {<<: *far_offset, layout: NC, shape: [7, 19]}
   - {<<: *flat_groups, layout: NC, shape: [12, 19]}
   - {<<: *large_values, layout: NC, shape: [7, 19]}
+  - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random], C: [19]}}
   - {<<: *huge_values, layout: NC, shape: [7, 19]}
   - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random], C: [17]}}
   - {<<: *spike_first, layout: NC, shape: [8, 1000]}
   - {<<: *sparse, layout: NC, shape: [7, 19]}
-  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *ramp, layout: NC, matrix: {gamma+beta: [null], shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *ramp, layout: NC, matrix: {gamma+beta: [random], shape: [[2, 4099]]}}
   - {<<: *non_finite, layout: NC, shape: [7, 19]}
+  - {<<: *two_valued, layout: NC, shape: [7, 19]}
   - {<<: *long_sum, layout: NC, shape: [2, 70000]}
   - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
   - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
   - {<<: *only_gamma, layout: NC, shape: [7, 19]}
   - {<<: *only_beta, layout: NC, shape: [7, 19]}
   - {<<: *epsilons, layout: NC, shape: [7, 19]}
+  - {<<: *epsilons, layout: NC, shape: [7, 19], matrix: {gamma+beta: [random], epsilon: [0.001]}}
   - {<<: *int8, layout: NC, shape: [7, 19]}
   - {<<: *uint8, layout: NC, shape: [7, 19]}

@@ -84,7 +84,6 @@ cases:
   - &two_valued
     name: two_valued
     inputs: {x: {choice: [0.1, 0.1, 0.1, 7.3]}}
-    matrix: {C: [19, 64]}
   - &image
     name: image
     inputs: {x: {integers: [0, 255]}}

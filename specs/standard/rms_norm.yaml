@@ -15,7 +15,8 @@ cases:
   - &everyday
     name: everyday
     inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0]}}}
-    matrix: {C: [2, 3, 8, 33, 130]}
+    matrix: {gamma: [null], C: [2, 3, 8, 33, 130]}
+  - {<<: *everyday, matrix: {gamma: [random], C: [8, 33, 130]}}
   - &single_element
     name: single_element
     shape: [6, 1, 2, 3]
@@ -24,7 +25,8 @@ cases:
   - &near_epsilon
     name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
-    matrix: {C: [19, 64]}
+    matrix: {gamma: [null], C: [19, 64]}
+  - {<<: *near_epsilon, matrix: {gamma: [random], C: [19]}}
   # Zero and constant groups, and one far from zero.
   - &flat_groups
     name: flat_groups
@@ -34,7 +36,8 @@ cases:
   - &large_values
     name: large_values
     inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
-    matrix: {C: [19, 64]}
+    matrix: {gamma: [null], C: [19, 64]}
+  - {<<: *large_values, matrix: {gamma: [random], C: [19]}}
   - &huge_values
     name: huge_values
     inputs: {x: {normal: [0, 1e6]}}
@@ -43,7 +46,8 @@ cases:
   - &heavy_tail
     name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {N: 0, C: -1}, value: 30}]}}
-    matrix: {C: [17, 131]}
+    matrix: {gamma: [null], C: [17, 131]}
+  - {<<: *heavy_tail, matrix: {gamma: [random], C: [17]}}
   # Data after a ReLU: half of it is zero.
   - &sparse
     name: sparse
@@ -52,12 +56,21 @@ cases:
   - &ramp
     name: ramp
     inputs: {x: {ramp: [-1, 5]}}
-    matrix: {shape: [[2, 1000, 1, 1], [2, 4099, 1, 1]]}
+    matrix: {gamma: [null], shape: [[2, 1000, 1, 1], [2, 4099, 1, 1]]}
+  - {<<: *ramp, matrix: {gamma: [random], shape: [[2, 4099, 1, 1]]}}
   # A NaN or an infinity must leave the other groups right.
   - &non_finite
     name: non_finite
     inputs:
       x: {normal: [0, 1], set: [{at: {N: 1, C: 1}, value: nan}, {at: {N: 4, C: 1}, value: inf}]}
+  - &two_valued
+    name: two_valued
+    inputs: {x: {choice: [0.1, 0.1, 0.1, 7.3]}, gamma: null}
+    matrix: {C: [19, 64]}
+  - &image
+    name: image
+    inputs: {x: {integers: [0, 255]}, gamma: null}
+    matrix: {C: [19, 64]}
   # More terms than float16 can count, each of which a running float32 sum rounds the same way:
   # --tight shows the drift.
   - &long_sum
@@ -78,7 +91,8 @@ cases:
   - &epsilons
     name: epsilons
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
-    matrix: {epsilon: [1e-3, 1e-6]}
+    matrix: {gamma: [null], epsilon: [1e-3, 1e-6]}
+  - {<<: *epsilons, matrix: {gamma: [random], epsilon: [0.001]}}
   # Gemma's 1 + gamma.
   - &gamma_offset
     name: gamma_offset
@@ -134,19 +148,27 @@ cases:
     layout: C
   # The same as plain rows.
   - {<<: *everyday, layout: NC, shape: [7, 19]}
+  - {<<: *everyday, layout: NC, shape: [7, 19], matrix: {gamma: [random], C: [8, 33, 130]}}
   - {<<: *single_element, layout: NC, shape: [6, 1]}
   - {<<: *near_epsilon, layout: NC, shape: [7, 19]}
+  - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {gamma: [random], C: [19]}}
   - {<<: *flat_groups, layout: NC, shape: [7, 19]}
   - {<<: *large_values, layout: NC, shape: [7, 19]}
+  - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {gamma: [random], C: [19]}}
   - {<<: *huge_values, layout: NC, shape: [7, 19]}
   - {<<: *heavy_tail, layout: NC, shape: [7, 19]}
+  - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {gamma: [random], C: [17]}}
   - {<<: *sparse, layout: NC, shape: [7, 19]}
-  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *ramp, layout: NC, matrix: {gamma: [null], shape: [[2, 1000], [2, 4099]]}}
+  - {<<: *ramp, layout: NC, matrix: {gamma: [random], shape: [[2, 4099]]}}
   - {<<: *non_finite, layout: NC, shape: [7, 19]}
+  - {<<: *two_valued, layout: NC, shape: [7, 19]}
+  - {<<: *image, layout: NC, shape: [7, 19]}
   - {<<: *long_sum, layout: NC, shape: [2, 70000]}
   - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
   - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
   - {<<: *epsilons, layout: NC, shape: [7, 19]}
+  - {<<: *epsilons, layout: NC, shape: [7, 19], matrix: {gamma: [random], epsilon: [0.001]}}
   - {<<: *gamma_offset, layout: NC, shape: [7, 19]}
   - {<<: *int8_output, layout: NC, shape: [7, 19]}
   - {<<: *float8_output, layout: NC, shape: [7, 19]}

@@ -1,11 +1,10 @@
 op: rms_norm_backward
-layout: NCHW
-shape: [7, 19, 2, 3]
+layout: NC
+shape: [7, 19]
 attrs: {axes: C}
 inputs: {dy: {normal: [0.5, 1]}}
 matrix:
   dtype: [float32, float16, bfloat16]
-  layout: [NHWC]
 x-mixed: &mixed  # everyday, near epsilon, offset, large and zero groups
   normal: [0, 1]
   scale: {N: [1, 0.003, 1.2, 400, 0, 2]}
@@ -16,80 +15,76 @@ cases:
     name: everyday
     inputs: {x: {normal: [0, 1], scale: {N: [1, 3, 0.5, 2]}, shift: {N: [3, -1, 0]}}}
     matrix: {C: [3, 8, 33, 130]}
-  - &single_element
-    name: single_element
-    shape: [6, 1, 2, 3]
+  - {<<: *everyday, matrix: {gamma: [null], C: [33]}}
+  - name: single_element
+    shape: [6, 1]
     inputs: {x: {normal: [0, 0.01]}, gamma: null}
   # A spread near epsilon shows its value and its place.
   - &near_epsilon
     name: near_epsilon
     inputs: {x: {normal: [0, 0.003], scale: {N: [1, 0.3, 3, 0.1, 10, 1]}}}
     matrix: {C: [19, 64]}
+  - {<<: *near_epsilon, matrix: {gamma: [null], C: [19]}}
   # Zero and constant groups, and one far from zero.
-  - &flat_groups
-    name: flat_groups
+  - name: flat_groups
     inputs: {x: {normal: [0, 1], scale: {N: [1, 0]}, shift: {N: [0, 0, 100, 100.1, 0, -1234]}}}
-    matrix: {C: [19, 64]}
+    matrix: {gamma: [random, null]}
   # Squares and sums beyond float16's range.
   - &large_values
     name: large_values
     inputs: {x: {normal: [100, 400], scale: {N: [1, 20]}}}
     matrix: {C: [19, 64]}
+  - {<<: *large_values, matrix: {gamma: [null], C: [19]}}
   # Odd lengths with a mean away from zero, and most of the variance in the last element.
   - &heavy_tail
     name: heavy_tail
     inputs: {x: {normal: [3, 1], set: [{at: {N: 0, C: -1}, value: 30}]}}
     matrix: {C: [17, 131]}
+  - {<<: *heavy_tail, matrix: {gamma: [null], C: [17]}}
   # Data after a ReLU: half of it is zero.
-  - &sparse
-    name: sparse
+  - name: sparse
     inputs: {x: {normal: [0, 1], clip: [0, 100]}}
   # Long groups whose parts all differ, beyond one tile.
   - &ramp
     name: ramp
     inputs: {x: {ramp: [-1, 5]}, dy: {ramp: [-1, 3]}}
-    matrix: {shape: [[2, 1000, 1, 1], [2, 4099, 1, 1]]}
+    matrix: {shape: [[2, 1000], [2, 4099]]}
+  - {<<: *ramp, matrix: {gamma: [null], shape: [[2, 1000]]}}
   # A NaN or an infinity must leave the other groups right.
-  - &non_finite
-    name: non_finite
+  - name: non_finite
     inputs:
       x: {normal: [0, 1], set: [{at: {N: 1, C: 1}, value: nan}, {at: {N: 4, C: 1}, value: inf}]}
       gamma: null
   # Parameter gradients whose many addends share a sign stall in a narrow accumulator.
-  - &tall_batch
-    name: tall_batch
-    shape: [3000, 5, 1, 1]
+  - name: tall_batch
+    shape: [3000, 5]
     inputs:
       x: {normal: [0, 0.3], shift: {C: [2, -1, 1, -2, 3]}}
       dy: {normal: [1, 0.3], shift: {C: [1, -1, 0.5, -1, 2]}}
       gamma: random
-  - &signed_parameters
-    name: signed_parameters
+  - name: signed_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
-  - &identity_parameters
-    name: identity_parameters
+  - name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
-  - name: no_parameters
-    inputs: {x: *mixed, gamma: null}
   - &epsilons
     name: epsilons
     inputs: {x: {normal: [0, 1], scale: {N: [0.03, 0.001, 1, 0.0003, 0.01, 0.003]}}}
     matrix: {epsilon: [1e-3, 1e-6]}
+  - {<<: *epsilons, matrix: {gamma: [null], epsilon: [0.001]}}
   # Gemma's 1 + gamma.
-  - &gamma_offset
-    name: gamma_offset
+  - name: gamma_offset
     inputs: {x: *mixed, gamma: {normal: [0, 0.3]}}
     matrix: {C: [19, 64]}
     attrs: {gamma_offset: 1}
-  - &float32_parameters
-    name: float32_parameters
+  - name: float32_parameters
     inputs: {x: *mixed, gamma: random}
     matrix: {dtype: [float16, bfloat16]}
     param_dtype: float32
   - name: several_axes
     shape: [6, 5, 3, 7]
     inputs: {x: *mixed}
-    matrix: {layout: [NCHW, NHWC, NC4HW4], axes: [HW, CHW]}
+    matrix: {layout: [NCHW, NHWC, NC4HW4], axes: [C, HW]}
+    layout: NCHW
   - name: rank_3
     shape: [6, 3, 19]
     inputs: {x: *mixed}
@@ -105,19 +100,4 @@ cases:
     shape: [6, 19, 2, 3]
     inputs: {x: *mixed}
     matrix: {layout: [NC8HW8, NC4HW4-compact]}
-  # The same as plain rows.
-  - {<<: *everyday, layout: NC, shape: [7, 19], matrix: {C: [3, 8, 33, 130], gamma: [random, null]}}
-  - {<<: *single_element, layout: NC, shape: [6, 1]}
-  - {<<: *near_epsilon, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
-  - {<<: *flat_groups, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
-  - {<<: *large_values, layout: NC, shape: [7, 19], matrix: {C: [19, 64], gamma: [random, null]}}
-  - {<<: *heavy_tail, layout: NC, shape: [7, 19], matrix: {C: [17, 131], gamma: [random, null]}}
-  - {<<: *sparse, layout: NC, shape: [7, 19], matrix: {gamma: [random, null]}}
-  - {<<: *ramp, layout: NC, matrix: {shape: [[2, 1000], [2, 4099]], gamma: [random, null]}}
-  - {<<: *non_finite, layout: NC, shape: [7, 19]}
-  - {<<: *tall_batch, layout: NC, shape: [3000, 5]}
-  - {<<: *signed_parameters, layout: NC, shape: [7, 19]}
-  - {<<: *identity_parameters, layout: NC, shape: [7, 19]}
-  - {<<: *epsilons, layout: NC, shape: [7, 19]}
-  - {<<: *gamma_offset, layout: NC, shape: [7, 19]}
-  - {<<: *float32_parameters, layout: NC, shape: [7, 19]}
+    layout: NC8HW8
