@@ -61,7 +61,8 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
     )
     yield _Trait(
         Clue("affine", "the same cases pass without gamma and beta", AFFINE_FIX, 0.4),
-        lambda case: "gamma" in case.inputs or "beta" in case.inputs,
+        # A backward pass without gamma is another formula, with fewer outputs.
+        lambda case: "dy" not in case.inputs and not {"gamma", "beta"}.isdisjoint(case.inputs),
         lambda case: (_data(case), case.layout, case.shape),
     )
     yield _Trait(

@@ -86,7 +86,10 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
 def _fits_own_fault(sample: Sample, output: Output) -> bool:
     scene, actual = sample.scene, output.actual[output.wrong]
     if scene.op.exact:
-        return bool(np.isin(actual, np.append(scene.tensors["x"], 0)).all())
+        only_signs_of_zero = np.array_equal(actual, output.expected[output.wrong])
+        return not only_signs_of_zero and bool(
+            np.isin(actual, np.append(scene.tensors["x"], 0)).all()
+        )
     if isinstance(scene.op, Normalization):
         return True
     # A window's divisor is positive, or NaN where its sum went negative.

@@ -17,6 +17,11 @@ ACTIVATION_FIX = "Apply the case's activation, with its activation_args, after g
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     for name, tensors in _wrong_parameters(scene):
         yield Mistake("affine", name, AFFINE_FIX, partial(scene.finish, None, **tensors))
+    if "gamma" in scene.tensors and "y" in scene.slots:
+        early = {**scene.tensors, "x": scene.tensors["x"] * scene.tensors["gamma"]}
+        del early["gamma"]
+        compute = partial(scene.op.evaluate, scene.case, early, scene.arithmetic)
+        yield Mistake("affine", "gamma is applied before normalizing", AFFINE_FIX, compute)
     if scene.case.attrs.get("activation"):
         yield from _activation(scene)
 

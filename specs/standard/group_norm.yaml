@@ -103,7 +103,9 @@ cases:
     inputs: {x: {normal: [1, 1]}, gamma: null, beta: null}
     layout: NCHW
   - name: signed_parameters
-    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    inputs:
+      x: {normal: [1, 2], scale: {N: [1, 1, 3000]}}
+      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
     matrix: {beta: [{normal: [0, 10]}, null]}
   - name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}, beta: {constant: 0}}

@@ -84,7 +84,9 @@ cases:
     layout: NC
   - &signed_parameters
     name: signed_parameters
-    inputs: {x: {normal: [1, 2]}, gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}}
+    inputs:
+      x: {normal: [1, 2], scale: {N: [1, 1, 3000]}}
+      gamma: {choice: [-2.3, -0.4, 0, 0.01, 1.7, 9]}
   - &identity_parameters
     name: identity_parameters
     inputs: {x: {normal: [1, 2]}, gamma: {constant: 1}}
