@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 from operator import not_
+from statistics import fmean
 
 from normcheck.diagnose import contrasts
 from normcheck.results import CaseResult, Clue, Finding
@@ -59,9 +60,7 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
 def _beliefs(failed: list[CaseResult], code: str, contrast: Clue | None) -> list[float]:
     """How well `code` accounts for each case. Two independent signs are worth more than either."""
     own = [max((c.weight for c in r.clues if c.code == code), default=0.0) for r in failed]
-    if code == "low-precision" and sum(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING * len(
-        failed
-    ):
+    if code == "low-precision" and fmean(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING:
         own = [weight if weight == 1 else weight / 2 for weight in own]
     shared = [contrast.weight if contrast and result.worst else 0.0 for result in failed]
     return [1 - (1 - first) * (1 - second) for first, second in zip(own, shared, strict=True)]

@@ -79,8 +79,6 @@ def _under(model: Model, sample: Sample) -> tuple[float, float]:
     name = sample.wrong_names[0]
     output = sample.outputs[name]
     allowed = reference.estimates(sample.scene.case, sample.scene.tensors, model)[name].error
-    share = error_ratio(output.actual, output.expected, np.nan_to_num(allowed, nan=np.inf))[1][
-        output.wrong
-    ].max()
+    _, ratio = error_ratio(output.actual, output.expected, np.nan_to_num(allowed, nan=np.inf))
     size = np.abs(output.expected[output.wrong]).max()
-    return float(share), float(np.median(allowed[output.wrong]) / size)
+    return float(ratio[output.wrong].max()), float(np.median(allowed[output.wrong]) / size)

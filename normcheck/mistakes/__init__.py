@@ -2,7 +2,15 @@
 
 from collections.abc import Iterator
 
-from normcheck.mistakes import layouts, parameters, precision, quantization, statistics, tails
+from normcheck.mistakes import (
+    gradients,
+    layouts,
+    parameters,
+    precision,
+    quantization,
+    statistics,
+    tails,
+)
 from normcheck.mistakes.scene import Scene
 from normcheck.ops.base import Mistake
 from normcheck.ops.normalization import Normalization
@@ -14,6 +22,7 @@ def known_mistakes(scene: Scene) -> Iterator[Mistake]:
     """Every mistake that could be made in this case, the more specific ones first."""
     yield from layouts.mistakes(scene)
     yield from scene.op.mistakes(scene.case, scene.tensors, scene.arithmetic)
+    yield from gradients.mistakes(scene)
     yield from quantization.mistakes(scene)
     if isinstance(scene.op, Normalization):
         for family in (parameters, statistics, tails, precision):

@@ -220,3 +220,9 @@ def test_known_failures_excuse_no_more_than_they_list(project):
     for text, message in [('"*" = ""', "needs a reason"), ("rms/* # why", "not valid TOML")]:
         with pytest.raises(NormcheckError, match=message):
             run(text)
+
+
+def test_results_stay_out_of_the_golden_folder(folder):
+    done = folder.run("verify", "--suite", "upstream", "--results", "golden/r.h5", status=2)
+    assert "would be taken for a golden file" in done.text
+    assert not (folder.path / "golden").exists()

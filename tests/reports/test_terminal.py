@@ -215,3 +215,34 @@ def test_each_printed_command_reruns_just_its_case(sample):
 def test_k_is_used_only_where_it_selects_one_case(case_id, choice):
     rerun = Rerun([], ["rms/a[C=1]", "add_rms/a[C=1]", "x/*", "x/b\x1bc\\", "x/\n"])
     assert rerun.command(case_id) == ["normcheck", "verify", *choice]
+
+
+def test_a_long_table_folds_its_passing_rows_first(folder):
+    layouts = "[NCHW, NHWC, NHCW, NCWH, NWHC, NWCH, CNHW, CHWN, HWCN, HWNC]"
+    folder.write(
+        "s.yaml",
+        f"""
+        shape: [2, 3, 4, 5]
+        attrs: {{axes: C}}
+        matrix: {{dtype: [float32, float16, bfloat16], layout: {layouts}}}
+        cases: [{{name: a, op: l2_norm}}, {{name: b, op: mean_stddev_norm}}]
+        """,
+    )
+    folder.write(
+        "k.py",
+        """
+        import numpy as np
+
+        def l2_norm(x, axes, layout):
+            wide = x.astype("f4") + (layout == "CHWN" and x.dtype == "f2")
+            return (wide / np.linalg.norm(wide, axis=axes, keepdims=True)).astype(x.dtype)
+
+        def mean_stddev_norm(x, axes):
+            wide = x.astype("f4") - x.astype("f4").mean(axes, keepdims=True)
+            return (wide / np.sqrt((wide**2).mean(axes, keepdims=True) + 1e-8)).astype(x.dtype)
+        """,
+    )
+    text = folder.run("verify", "s.yaml", "--impl", "k.py", status=1).text
+    for row in ("others others 29 ", "float16 CHWN 1 ", "3 dtypes 10 layouts 30 "):
+        assert row in text
+    assert "10 layouts" not in folder.run("verify", "s.yaml", "--impl", "k.py", "-v").text

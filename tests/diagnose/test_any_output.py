@@ -1,0 +1,49 @@
+"""Whatever a kernel returns, the diagnosis ends in a finding."""
+
+import math
+import random
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from normcheck import reference
+from normcheck.diagnose import conclude, examine
+from normcheck.judge import judge
+from normcheck.model import LADDER
+from normcheck.ops import all_ops
+from normcheck.spec import load_spec
+
+SPOILS = [
+    lambda y, rng: np.zeros_like(y),
+    lambda y, rng: np.full_like(y, np.nan),
+    lambda y, rng: np.full_like(y, -np.inf),
+    lambda y, rng: y * 1.3,
+    lambda y, rng: y + 7,
+    lambda y, rng: rng.permutation(y.ravel()).reshape(y.shape),
+    lambda y, rng: np.where(rng.random(y.shape) < 0.05, 1e30, y),
+    lambda y, rng: np.where(np.arange(y.size).reshape(y.shape) == y.size - 1, 5, y),
+]
+SAMPLES = 16
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("op", all_ops())
+def test_spoilt_outputs(repository, op):
+    plans = load_spec(repository / f"specs/standard/{op}.yaml").cases
+    small = [plan for plan in plans if math.prod(plan.case.shape) < 20_000]
+    choose, rng, failures = random.Random(0), np.random.default_rng(0), 0
+    for plan in choose.sample(small, SAMPLES):
+        data, model = plan.data(), choose.choice(LADDER)
+        slots = all_ops()[op].output_slots(data.case)
+        values = dict(reference.whole_bound(data).expected)
+        spoilt = choose.choice(list(slots))
+        with np.errstate(all="ignore"):
+            values[spoilt] = choose.choice(SPOILS)(values[spoilt], rng)
+        outputs = {n: slot.layout.pack(slot.dtype.round(values[n])) for n, slot in slots.items()}
+        result = judge(data, outputs, model)
+        if result.status == "fail":
+            failures += 1
+            result = replace(result, clues=(*result.clues, *examine(data, outputs, result, model)))
+            assert conclude([result])[0].cases == (data.case.id,)
+    assert failures > SAMPLES / 2
