@@ -29,6 +29,14 @@ def box_shape(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
 
 
+def start_of_run(shape: Shape, box: Box) -> int | None:
+    """The row-major position of a box's first element, if the others follow without a gap."""
+    first = last = 0
+    for size, part in zip(shape, box, strict=True):
+        first, last = first * size + part.start, last * size + part.stop - 1
+    return first if last - first + 1 == math.prod(box_shape(box)) else None
+
+
 def split(
     shape: Shape, granules: Sequence[int] | None = None, limit: int = BOX_ELEMENTS
 ) -> Iterator[Box]:

@@ -8,6 +8,8 @@ from itertools import chain, islice
 from math import prod
 from pathlib import Path
 
+import numpy as np
+
 from normcheck import reference
 from normcheck.boxes import Sliceable, box_shape, split
 from normcheck.case import CaseData
@@ -74,7 +76,7 @@ def write_golden_files(
     plans = [plan for task in tasks for plan in task.spec.cases]
     sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
     processes = count_processes(jobs, [size for size in sizes if size])
-    with form_team(plans, sizes, processes, _start_computing) as team:
+    with form_team(plans, sizes, processes, _start_computing, only_helpers=True) as team:
         computed = team.results(_compute)
         for task in tasks:
             header = staleness.describe_origin(task.spec, task.golden, task.in_package)
@@ -147,7 +149,8 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
         pieces = _stream_case(group, plan)
     else:
         data, pieces = ready
-        _write_inputs(group, plan, data.inputs)
+        for name, slot in get_op(case.op).input_slots(case).items():
+            group.write(name, slot.dtype.name, slot.shape, None, np.asarray(data.inputs[name]))
     slots = get_op(case.op).output_slots(case)
     conclusiveness = reference.Conclusiveness()
     for piece in pieces:

@@ -70,12 +70,14 @@ def form_team(
     sizes: Sequence[int | None],
     processes: int,
     start: Callable[[], AbstractContextManager[Work[Item, Result]]],
+    only_helpers: bool = False,
 ) -> Iterator[Team[Item, Result]]:
     """Share out `items`. In each helper, `start` gives the function that does the work.
 
-    An item whose size is None stays in this process, so its result need not pickle.
+    An item whose size is None stays in this process, so its result need not pickle. With
+    `only_helpers` no other does, for a caller that has enough to do with the results.
     """
-    team = Team[Item, Result](_deal(items, sizes, processes))
+    team = Team[Item, Result](_deal(items, sizes, range(only_helpers and processes > 1, processes)))
     helpers = []
     grace = 0
     try:
@@ -102,9 +104,9 @@ def form_team(
 
 
 def _deal(
-    items: Sequence[Item], sizes: Sequence[int | None], processes: int
+    items: Sequence[Item], sizes: Sequence[int | None], members: range
 ) -> list[tuple[int, list[Item]]]:
-    most = max(1, min(_BATCH_CASES, len(items) // (4 * processes)))
+    most = max(1, min(_BATCH_CASES, len(items) // (4 * len(members))))
     batches: list[tuple[int, list[Item]]] = []
     room = turn = 0
     for item, size in zip(items, sizes, strict=True):
@@ -115,7 +117,7 @@ def _deal(
             batches[-1][1].append(item)
             room -= size
         else:
-            batches.append((turn % processes, [item]))
+            batches.append((members[turn % len(members)], [item]))
             room, turn = _BATCH_ELEMENTS - size, turn + 1
     return batches
 

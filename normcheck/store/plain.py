@@ -1,6 +1,7 @@
 """The datasets of anybody's HDF5 file, read box by box."""
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5p, h5s, h5t
 
-from normcheck.boxes import Box, Shape, box_shape
+from normcheck.boxes import Box, Shape, box_shape, start_of_run
 from normcheck.dtypes import Array
 from normcheck.errors import NormcheckError
 from normcheck.store.plain_chunks import PIPELINES, SMALLEST_CHUNK_BYTES, read_chunks
@@ -22,6 +23,7 @@ from normcheck.store.safety import damaged, follow, reading, walk
 
 # The size that is assumed for a string or a list of variable length.
 _VARIABLE_BYTES = 4096
+_WORTH_A_DIRECT_READ = 1 << 20  # elements
 _CACHED_CHUNK_BYTES = 1 << 20, 8 << 20  # the least and the most
 # HDF5 counts a chunk index by its size on disk, but it takes over ten times that in memory.
 _MANY_CHUNKS, _INDEX_CACHE_BYTES = 4096, 256 << 10
@@ -83,6 +85,10 @@ class Dataset:
             access = h5p.create(h5p.DATASET_ACCESS)
             access.set_chunk_cache(521, min(max(least, self.storage.chunk_bytes), most), 1.0)
         return h5d.open(self._file.id, self._hard_path, access)
+
+    @cached_property
+    def descriptor(self) -> int:
+        return int(self._file.id.get_vfd_handle())
 
     def fields(self) -> dict[str, "Field"]:
         """One for each field of a record, by name, or else a single one named ""."""
@@ -176,12 +182,27 @@ class Field:
             return read_chunks(dataset, storage.chunk, storage.filters, member.buffer, box)
         shape = box_shape(box)
         values = (np.empty if storage.complete else np.zeros)(shape, member.buffer)
+        if self._offset is not None and (start := start_of_run(self._outer_shape, box)) is not None:
+            # h5py lets one thread into HDF5 at a time; the system lets them all read.
+            position = self._offset + start * values.itemsize
+            if os.preadv(self.dataset.descriptor, [values.data], position) == values.nbytes:
+                return values
         spaces = h5s.ALL, h5s.ALL
         if shape != self._outer_shape:
             spaces = h5s.create_simple(shape), dataset.get_space()
             spaces[1].select_hyperslab(tuple(part.start for part in box), shape)
         dataset.read(*spaces, values, member.memory_type)
         return values
+
+    @cached_property
+    def _offset(self) -> int | None:
+        """Where a large dataset starts, if the file holds its values just as memory does."""
+        dataset, buffer = self.dataset, self._member.buffer
+        if dataset.size < _WORTH_A_DIRECT_READ or buffer.kind not in "iuf":
+            return None
+        is_raw = self._member.memory_type == dataset.id.get_type()
+        is_whole = dataset.id.get_storage_size() == dataset.size * buffer.itemsize
+        return dataset.id.get_offset() if is_raw and is_whole else None
 
     @cached_property
     def _inflates_itself(self) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from h5py import h5a, h5d, h5p, h5s, h5t
 
-from normcheck.boxes import Box, Shape, Sliceable, box_shape, split
+from normcheck.boxes import Box, Shape, Sliceable, box_shape, split, start_of_run
 from normcheck.dtypes import DTYPES, Array
 from normcheck.store.safety import check_dataset, damaged, reading
 from normcheck.threads import map_in_threads
@@ -116,7 +116,7 @@ class TensorWriter:
         selection = h5s.ALL
         start: int | None = 0
         if box is not None and values.size != self._size:
-            selection, start = _selection(stored.shape, box), _start_of_run(stored.shape, box)
+            selection, start = _selection(stored.shape, box), start_of_run(stored.shape, box)
         if values.size:
             stored.dataset.write(_space(values.shape), selection, bits, encoding.hdf5)
         if start == self._hashed:
@@ -165,14 +165,6 @@ def _selection(shape: Shape, box: Box) -> Any:
     space = h5s.create_simple(shape)
     space.select_hyperslab(tuple(part.start for part in box), box_shape(box))
     return space
-
-
-def _start_of_run(shape: Shape, box: Box) -> int | None:
-    """The row-major position of a box's first element, if the others follow without a gap."""
-    first = last = 0
-    for size, part in zip(shape, box, strict=True):
-        first, last = first * size + part.start, last * size + part.stop - 1
-    return first if last - first + 1 == math.prod(box_shape(box)) else None
 
 
 @lru_cache(maxsize=512)

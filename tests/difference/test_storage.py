@@ -201,3 +201,16 @@ def test_rows_against_columns_stay_small():
     sizes = [math.prod(box_shape(box)) for box in boxes((9000, 9000), (1, 9000), (9000, 1))]
     assert sum(sizes) == 9000 * 9000
     assert max(sizes) <= 1 << 20
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4", "<i2"])
+@pytest.mark.parametrize("userblock", [0, 512])
+def test_a_large_contiguous_dataset_is_read_from_the_right_place(files, dtype, userblock):
+    values = (np.arange(1200 * 1001) % 30011).reshape(1200, 1001).astype(dtype)
+    with h5py.File(files.a, "w", userblock_size=userblock) as file:
+        file["x"] = values
+    values[1100, 7] += 3
+    with h5py.File(files.b, "w") as file:
+        file.create_dataset("x", data=values, chunks=(100, 1001))
+    figures = files.only().figures
+    assert (figures.over, figures.max_abs_error, figures.worst.index) == (1, 3, (1100, 7))

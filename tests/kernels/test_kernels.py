@@ -144,3 +144,10 @@ def test_memory_beyond_the_output_does_not_grow_with_the_tensor():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak - x.nbytes < x.nbytes / 8
+
+
+@pytest.mark.parametrize("suite", ["standard", "guards"])
+def test_every_case_of_a_suite_passes_conclusively(folder, suite):
+    report = folder.verify("--suite", suite, status=0)
+    assert report["summary"]["pass"] == len(report["cases"]) > 700
+    assert {case["meets"][0] for case in report["cases"]} == {"tight"}
