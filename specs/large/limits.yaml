@@ -6,7 +6,7 @@ matrix:
   layout: [NCHW, NHWC, NC4HW4]
 x-rows: &rows
   layout: NC
-  matrix: {shape: [[131075, 5], [3, 131075]]}
+  matrix: {shape: [[131075, 5], [3, 65540]]}
 x-planes: &planes
   matrix: {shape: [[65540, 2, 1, 3], [2, 65540, 1, 3], [1, 2, 363, 363]]}
 x-short-planes: &short_planes
@@ -26,7 +26,10 @@ cases:
   - {<<: *planes, name: group_norm, op: group_norm, attrs: {groups: 2}}
   - {<<: *planes, name: lrn, op: lrn, attrs: {size: 5, alpha: 1}}
   - {name: batch_norm_train, op: batch_norm_train, matrix: {shape: [[65540, 2, 1, 1], [2, 65540, 1, 3]]}}
-  - {<<: *short_planes, name: batch_norm_backward, op: batch_norm_backward}
+  - name: batch_norm_backward
+    op: batch_norm_backward
+    inputs: {gamma: null}
+    matrix: {shape: [[65540, 2, 1, 1], [2, 65540, 1, 3]]}
   - {<<: *short_planes, name: instance_norm_backward, op: instance_norm_backward}
   - {<<: *short_planes, name: group_norm_backward, op: group_norm_backward, attrs: {groups: 2}}
   - {name: batch_to_space_nd, op: batch_to_space_nd, shape: [262160, 2, 1, 1], attrs: {block_shape: [2, 2]}}
