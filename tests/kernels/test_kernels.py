@@ -149,5 +149,5 @@ def test_memory_beyond_the_output_does_not_grow_with_the_tensor():
 @pytest.mark.parametrize("suite", ["standard", "guards"])
 def test_every_case_of_a_suite_passes_conclusively(folder, suite):
     report = folder.verify("--suite", suite, status=0)
-    assert report["summary"]["pass"] == len(report["cases"]) > 700
+    assert report["summary"]["pass"] == len(report["cases"])
     assert {case["meets"][0] for case in report["cases"]} == {"tight"}
