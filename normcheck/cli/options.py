@@ -64,7 +64,7 @@ CaseName = Annotated[
 ]
 Suites = Annotated[
     list[str] | None,
-    _option("--suite", "NAME", "A shipped suite: upstream, standard or large.", _suites),
+    _option("--suite", "NAME", "A shipped suite: upstream, standard, large or guards.", _suites),
 ]
 Ops = Annotated[list[str] | None, _option("--op", "OP", "Only this op. Filters repeat.", _ops)]
 DTypes = Annotated[list[str] | None, _option("--dtype", "DTYPE", "Only this dtype of x.", _dtypes)]
@@ -86,7 +86,6 @@ _IMPL_HELP = (
     f"{', '.join(BUILT_IN_IMPLEMENTATIONS)}, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp "
     "or cmd:COMMAND."
 )
-Impl = Annotated[str | None, _option("--impl", "IMPL", _IMPL_HELP, _implementations)]
 Impls = Annotated[
     list[str] | None,
     _option("--impl", "IMPL", f"{_IMPL_HELP} Repeat it to compare.", _implementations),
