@@ -90,7 +90,7 @@ def slot_box(case: Case, slot: Slot, box: Box) -> Box:
 
 def with_rank_of_x(case: Case, slot: Slot, values: Array) -> Array:
     """`values`, a box of `slot`, with an axis of size 1 for each axis of x that it lacks."""
-    sizes = dict(zip(slot.layout.axes.replace("G", "C"), values.shape, strict=True))
+    sizes = dict(zip(slot.layout.axes, values.shape, strict=True))
     return values.reshape([sizes.get(letter, 1) for letter in case.layout.axes])
 
 

@@ -10,6 +10,7 @@ from normcheck.mistakes.layouts import LAYOUT_FIX
 from normcheck.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
 from normcheck.mistakes.quantization import QUANTIZATION_FIX
 from normcheck.ops import get_op
+from normcheck.ops.movement import has_margins
 from normcheck.results import Clue
 
 _ENOUGH_PASSES = 2
@@ -67,7 +68,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
     )
     yield _Trait(
         Clue("crops", "only cases with crops or paddings fail", "Check their offsets.", 0.8),
-        lambda case: any(map(sum, case.attrs.get("crops") or case.attrs.get("paddings") or ())),
+        has_margins,
         _memory,
     )
     yield _Trait(

@@ -55,10 +55,8 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     weight = 0.25 if admitted else 0.5
     if shifted.holds.all() and scene.group.count > 3 and np.all(shifted.slope >= 0):
         yield _statistics_clue(sample, scaled if scaled.holds.all() else shifted, weight)
-    parameters = [name for name in ("gamma", "beta") if name in scene.tensors]
-    if parameters:
-        own = scene.op.input_slots(scene.case)[parameters[0]].layout.axes
-        others = Reduction(scene.case, "".join(a for a in scene.case.layout.axes if a not in own))
+    if "gamma" in scene.tensors or "beta" in scene.tensors:
+        others = scene.op.batch(scene.case)
         if others.count > 2 and _fit(xhat, y, slack, others).holds.all():
             message = "the output is the normalized input under another gamma or beta"
             # Where both fits hold, the one over more elements says more.

@@ -12,6 +12,7 @@ from normcheck.mistakes.layouts import LAYOUT_FIX
 from normcheck.mistakes.precision import OVERFLOW_FIX
 from normcheck.mistakes.quantization import QUANTIZATION_FIX
 from normcheck.ops import get_op
+from normcheck.ops.movement import has_margins
 from normcheck.ops.normalization import Normalization
 from normcheck.results import Clue
 
@@ -29,7 +30,7 @@ def of_misfit(case: Case, outputs: Mapping[str, Array], reason: str) -> tuple[Cl
         shape = outputs[name].shape if name in outputs else slot.physical_shape
         if shape == slot.physical_shape:
             continue
-        if any(map(sum, case.attrs.get("crops") or case.attrs.get("paddings") or ())):
+        if has_margins(case):
             fix = "Each entry is [start, end] of one spatial axis of the unblocked tensor."
             return (Clue("crops", reason, fix, 0.6, "shape"),)
         if sorted(shape) == sorted(slot.physical_shape) or shape == slot.shape:

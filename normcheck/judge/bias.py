@@ -6,7 +6,7 @@ import numpy as np
 
 from normcheck import reference
 from normcheck.bounds.estimate import Estimate, total
-from normcheck.case import Case, CaseData
+from normcheck.case import CaseData
 from normcheck.dtypes import Array, DType
 from normcheck.model import Model
 from normcheck.ops import get_op
@@ -26,18 +26,12 @@ def misrounding(ulps: Array) -> float:
     return float(np.minimum(ulps[ulps >= 0.5], _SCATTERED_ULPS).sum() * 2)
 
 
-def _can_show_bias(case: Case) -> bool:
-    op = get_op(case.op)
-    halves = (s for s in op.output_slots(case).values() if s.dtype.is_half)
-    return not op.exact and any(np.prod(slot.shape) >= MIN_SAMPLES for slot in halves)
-
-
 def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: Model) -> float | None:
     """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
-    case = data.case
-    if not _can_show_bias(case):
+    case, op = data.case, get_op(data.case.op)
+    slots = [slot for slot in op.output_slots(case).values() if slot.dtype.is_half]
+    if op.exact or all(np.prod(slot.shape) < MIN_SAMPLES for slot in slots):
         return None
-    slots = [s for s in get_op(case.op).output_slots(case).values() if s.dtype.is_half]
     samples: dict[str, list[Array]] = {slot.name: [] for slot in slots}
     for box in reference.boxes(case):
         estimates = reference.estimates(case, reference.real_values(case, data.inputs, box), model)

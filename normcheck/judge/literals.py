@@ -15,21 +15,17 @@ def check_literals(data: CaseData) -> None:
     """Refuse a literal answer that the reference contradicts."""
     if not data.literals:
         return
-    case = data.case
-    slots = get_op(case.op).output_slots(case)
+    case, op = data.case, get_op(data.case.op)
+    slots = op.output_slots(case)
+    slack = {name: _written_precision(literal) for name, literal in data.literals.items()}
     for piece in reference.pieces(data):
         if piece.output not in data.literals:
             continue
         slot, literal = slots[piece.output], data.literals[piece.output][piece.box]
-        allowed = piece.allowed + _written_precision(data.literals[piece.output])
-        if get_op(case.op).exact:
+        allowed = piece.allowed if op.exact else piece.allowed + slack[piece.output]
+        if op.exact and not slot.dtype.is_integer:
             # Literal inputs are rounded to their dtype; their copies in the answer are not.
-            literal = (
-                slot.dtype.round(literal).astype(np.float64)
-                if not slot.dtype.is_integer
-                else literal
-            )
-            allowed = piece.allowed
+            literal = slot.dtype.round(literal).astype(np.float64)
         if case.tolerance:
             allowed = allowed + case.tolerance.allowed(literal, slot.dtype)
         error, ratio = error_ratio(literal, piece.expected, allowed)

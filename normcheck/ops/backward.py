@@ -37,11 +37,6 @@ class Backward(Normalization):
     )
     quantizable = False
 
-    def batch(self, case: Case) -> Reduction:
-        """The elements that share one value of gamma."""
-        own = self.input_slots(case)["gamma"].layout.axes
-        return Reduction(case, "".join(axis for axis in case.layout.axes if axis not in own))
-
     def reductions(self, case: Case) -> Sequence[Reduction]:
         return [self.group(case), *([self.batch(case)] if "gamma" in case.inputs else [])]
 

@@ -59,6 +59,11 @@ def wrong_batch_orders(block: Shape, images: int) -> dict[str, Array]:
     }
 
 
+def has_margins(case: Case) -> bool:
+    """Whether a case of any op crops or pads."""
+    return any(map(sum, case.attrs.get("crops") or case.attrs.get("paddings") or ()))
+
+
 def margins(attrs: Mapping[str, Any], key: str, shape: Shape) -> tuple[tuple[int, int], ...]:
     """The crops or paddings under `key`: one pair for each blocked axis."""
     blocked, spatial = len(attrs["block_shape"]), len(shape) - 2

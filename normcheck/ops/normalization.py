@@ -27,6 +27,12 @@ class Normalization(Op):
     def group(self, case: Case) -> Reduction:
         """The elements that share their statistics."""
 
+    def batch(self, case: Case) -> Reduction:
+        """The elements that share one value of gamma, or of beta. The case must have one."""
+        slots = self.input_slots(case)
+        own = (slots.get("gamma") or slots["beta"]).layout.axes
+        return Reduction(case, "".join(axis for axis in case.layout.axes if axis not in own))
+
     def operand(
         self, case: Case, tensors: Tensors, arithmetic: Arithmetic
     ) -> tuple[Array, Array | None]:

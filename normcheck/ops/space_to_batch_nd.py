@@ -17,6 +17,7 @@ from normcheck.ops.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
     BlockMovement,
+    has_margins,
     margins,
     wrong_batch_orders,
 )
@@ -69,7 +70,7 @@ class SpaceToBatch(BlockMovement):
         return (batch * math.prod(block), channels, *spatial)
 
     def needs_quantization(self, case: Case) -> bool:
-        return _zero_code(case) != 0 and any(map(sum, case.attrs["paddings"]))
+        return _zero_code(case) != 0 and has_margins(case)
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         paddings = margins(attrs, "paddings", shape)
