@@ -3,14 +3,14 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from normcheck.version import __version__
+from normcheck._version import __version__
 
 if TYPE_CHECKING:
-    from normcheck.api import generate, verify
-    from normcheck.assertion import assert_correct
-    from normcheck.difference import DiffReport, diff
-    from normcheck.errors import NormcheckError
-    from normcheck.results import Report
+    from normcheck._api import generate, verify
+    from normcheck._assertion import assert_correct
+    from normcheck._core.errors import NormcheckError
+    from normcheck._diff import DiffReport, diff
+    from normcheck._judge.results import Report
 
 __all__ = [
     "DiffReport",
@@ -25,13 +25,13 @@ __all__ = [
 
 # Imported on use, so that neither `--help` nor an unrelated pytest run pays for NumPy and HDF5.
 _MODULES = {
-    "DiffReport": "difference",
-    "NormcheckError": "errors",
-    "Report": "results",
-    "assert_correct": "assertion",
-    "diff": "difference",
-    "generate": "api",
-    "verify": "api",
+    "DiffReport": "_diff",
+    "NormcheckError": "_core.errors",
+    "Report": "_judge.results",
+    "assert_correct": "_assertion",
+    "diff": "_diff",
+    "generate": "_api",
+    "verify": "_api",
 }
 
 

@@ -1,4 +1,4 @@
-from normcheck.cli import main
+from normcheck._cli import main
 
 if __name__ == "__main__":
     main()

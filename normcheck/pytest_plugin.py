@@ -27,6 +27,6 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "normcheck: a case of normcheck")
     flags = {name: config.getoption(f"--normcheck-{name}") for name in _FLAGS}
     if config.getoption("--normcheck") or any(flags.values()):
-        from normcheck.pytest_cases import CaseCollection
+        from normcheck._pytest_cases import CaseCollection
 
         config.pluginmanager.register(CaseCollection(flags))

@@ -7,7 +7,12 @@ import sysconfig
 
 import pytest
 
-ONLY_IMPORTER = {"yaml": "spec", "h5py": "store", "rich": "reports", "typer": "cli"}
+IMPORTERS = {
+    "yaml": {"_spec"},
+    "h5py": {"_store", "_diff"},
+    "rich": {"_reports", "_diff"},
+    "typer": {"_cli"},
+}
 
 
 def imports(file):
@@ -24,10 +29,10 @@ def test_imports_run_one_way(repository):
     package = repository / "normcheck"
     for file in package.rglob("*.py"):
         own = file.relative_to(package).parts[0].removesuffix(".py")
-        if own in ("__init__", "__main__", "templates"):
+        if own in ("__init__", "__main__"):
             continue
         for top, *rest in imports(file):
-            assert ONLY_IMPORTER.get(top, own) == own, f"{file} imports {top}"
+            assert own in IMPORTERS.get(top, {own}), f"{file} imports {top}"
             if top == "normcheck":
                 assert rows[rest[0]] <= rows[own], f"{file} imports {rest[0]}"
 

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 
-from normcheck.reports.progress import progress
+from normcheck._reports.terminal.progress import progress
 
 from . import awkward
 from .kernels import select

@@ -6,19 +6,19 @@ from dataclasses import replace
 from typing import Any
 from unittest.mock import patch
 
-from normcheck import reference
-from normcheck.case import CaseData
-from normcheck.jobs.entries import Entry
-from normcheck.model import STANDARD, Model
+from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._core.case import CaseData
+from normcheck._jobs.entries import CaseEntry
+from normcheck._judge import reference
 
 
 class Golden:
     """A case that keeps its inputs, answers and bounds for the next kernel, like a golden file."""
 
-    def __init__(self, entry: Entry) -> None:
+    def __init__(self, entry: CaseEntry) -> None:
         self._entry = entry
         self._data: CaseData | None = None
-        self.pieces: dict[Model, list[reference.Piece]] = {}
+        self.pieces: dict[ErrorModel, list[reference.Piece]] = {}
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._entry, name)
@@ -38,7 +38,7 @@ def other_models_remembered(cases: Sequence[Golden]) -> Iterator[None]:
     """`verify` derives the bounds of --tight and --allow in each run, to name the strictest."""
     by_id, derive = {case.id: case for case in cases}, reference.pieces
 
-    def pieces(data: CaseData, model: Model = STANDARD) -> Iterator[reference.Piece]:
+    def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[reference.Piece]:
         case = by_id.get(data.case.id)
         if model == STANDARD or case is None or not case.holds(data):
             return derive(data, model)

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from normcheck.adapters import Target
-from normcheck.case import CaseData
-from normcheck.config import Settings
-from normcheck.jobs.verify import Run, prepare, verify_target
-from normcheck.model import Model, parse_model
-from normcheck.ops import get_op
-from normcheck.results import CaseResult
-from normcheck.suites import suite_paths
+from normcheck._bounds.error_model import ErrorModel, parse_model
+from normcheck._core.case import CaseData
+from normcheck._jobs.settings import Settings
+from normcheck._jobs.verify import Run, prepare, verify_target
+from normcheck._judge.results import CaseResult
+from normcheck._ops import get_op
+from normcheck._runners.target import Target
+from normcheck._spec.suites import suite_paths
 
 from . import awkward, fixed
 from .golden import Golden, other_models_remembered
@@ -78,7 +78,7 @@ def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:
     verdict = Verdict(kernel.name, trial)
 
     def observe(
-        data: CaseData, outputs: Mapping[str, np.ndarray], result: CaseResult, model: Model
+        data: CaseData, outputs: Mapping[str, np.ndarray], result: CaseResult, model: ErrorModel
     ) -> CaseResult:
         if trial.length is None and (unbroken := set(fixed.RULES) - verdict.broken_rules):
             verdict.broken_rules |= _broken_rules(unbroken, data, outputs)

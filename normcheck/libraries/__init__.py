@@ -1,1 +1,1 @@
-"""Other libraries' own kernels, as Python kernels: `--impl torch`, `onnxruntime` and `litert`."""
+"""Helpers for kernels that are written with another library."""

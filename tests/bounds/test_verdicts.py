@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from normcheck.judge import judge
-from normcheck.model import TIGHT
+from normcheck._bounds.error_model import TIGHT
+from normcheck._judge import judge
 from tests.conftest import golden
 
 BARE = "gamma: null, beta: null"

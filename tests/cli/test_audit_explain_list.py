@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from normcheck.ops import all_ops
+from normcheck._ops import all_ops
 
 WITHOUT_EPSILON = """
 import numpy as np

@@ -14,7 +14,7 @@ import pytest
 import typer.main
 from typer.testing import CliRunner
 
-from normcheck.cli.app import COMMANDS, build_app
+from normcheck._cli.app import COMMANDS, build_app
 
 NORMCHECK = [sys.executable, "-m", "normcheck"]
 VERIFY = ["verify", "s.yaml", "--impl", "k.py"]
@@ -85,10 +85,10 @@ def test_wrong_use_is_status_2_with_a_message_on_stderr(folder, arguments, messa
 )
 def test_a_bug_never_looks_like_a_verdict(bug, debug):
     script = f"""
-import normcheck.cli, normcheck.config
+import normcheck._cli, normcheck._jobs.settings
 def broken(flags): raise {bug}
-normcheck.config.from_flags = broken
-normcheck.cli.main()
+normcheck._jobs.settings.from_flags = broken
+normcheck._cli.main()
 """
     done = subprocess.run(
         [sys.executable, "-c", script, "generate"],

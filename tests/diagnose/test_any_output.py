@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from normcheck import reference
-from normcheck.diagnose import conclude, examine
-from normcheck.judge import judge
-from normcheck.model import LADDER
-from normcheck.ops import all_ops
-from normcheck.spec import load_spec
+from normcheck._bounds.error_model import LADDER
+from normcheck._diagnose import conclude, examine
+from normcheck._judge import judge, reference
+from normcheck._ops import all_ops
+from normcheck._spec import load_spec
 
 SPOILS = [
     lambda y, rng: np.zeros_like(y),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import normcheck
-from normcheck.store.reader import CaseFile
+from normcheck._store.reader import CaseFile
 
 TOP = Path(__file__).parents[2]
 SPECS = sorted((TOP / "specs").glob("*.yaml"))

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from normcheck import NormcheckError
-from normcheck.config import Settings, with_defaults
+from normcheck._jobs.settings import Settings, with_defaults
 
 TEAM = """
 impl = "kernels.py:no_half"

@@ -8,8 +8,8 @@ import pytest
 
 import normcheck
 from normcheck import NormcheckError
-from normcheck.jobs.generate import plan_tasks, why_stale
-from normcheck.limits import Limits
+from normcheck._core.limits import Limits
+from normcheck._jobs.generate import plan_tasks, why_stale
 
 # Just above the size at which tensors are streamed. The boxes of batch_norm_backward cut across
 # the rows of x, and it has offered inputs and outputs of other shapes.

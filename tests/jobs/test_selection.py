@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import normcheck
 from normcheck import NormcheckError
-from normcheck.jobs.filters import Pattern
-from normcheck.jobs.selection import Query, select
+from normcheck._jobs.filters import Pattern
+from normcheck._jobs.selection import Query, select
 
 
 def ids(*targets, **query):

@@ -80,7 +80,9 @@ def test_only_shipped_cases_default_to_numpy(project, repository):
 
 
 def test_meeting_only_upstream_points_to_the_standard_suite(project):
-    project.write("mine.py", "from normcheck.kernels import mean_stddev_norm, rms_norm")
+    project.write(
+        "mine.py", "from normcheck._runners.numpy_kernels import mean_stddev_norm, rms_norm"
+    )
     options = {"suite": "upstream", "impl": "mine.py", "k": ["tflite", "armnn", "rms/"]}
     report = verify(**options)
     assert report.exit_status == 0 and report.summary["unsupported"] > 0

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from normcheck import reference
-from normcheck.boxes import split
-from normcheck.ops import all_ops
+from normcheck._core.boxes import split
+from normcheck._judge import reference
+from normcheck._ops import all_ops
 from tests.conftest import golden
 from tests.ops import oracle
 

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from normcheck.reports import progress
+from normcheck._reports.terminal import progress
 
 
 class Terminal(io.StringIO):

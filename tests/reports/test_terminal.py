@@ -10,13 +10,13 @@ from dataclasses import replace
 
 import pytest
 
-from normcheck.case import Case, Tolerance
-from normcheck.dtypes import parse_dtype
-from normcheck.layouts import parse_layout
-from normcheck.reports.console import make_console
-from normcheck.reports.rerun import Rerun
-from normcheck.reports.terminal import print_report, print_side_by_side
-from normcheck.results import CaseResult, Finding, Implementation, Report, Worst
+from normcheck._core.case import Case, Tolerance
+from normcheck._core.dtypes import parse_dtype
+from normcheck._core.layouts import parse_layout
+from normcheck._judge.results import CaseResult, Finding, Implementation, Report, Worst
+from normcheck._reports.rerun import Rerun
+from normcheck._reports.terminal.console import make_console
+from normcheck._reports.terminal.verify import print_report, print_side_by_side
 
 
 def result(name="s/a", status="pass", op="layer_norm", dtype="float32", layout="NCHW", **figures):

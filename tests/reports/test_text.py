@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from normcheck.reports import text
+from normcheck._reports import text
 
 
 @pytest.mark.parametrize(

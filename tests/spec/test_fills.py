@@ -9,11 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from normcheck.boxes import split, whole
-from normcheck.dtypes import FLOAT64
-from normcheck.fills import Fill, Overwrite, Recipe, sources
-from normcheck.fills.bits import random_words
-from normcheck.layouts import default_layout
+from normcheck._core.boxes import split, whole
+from normcheck._core.dtypes import FLOAT64
+from normcheck._core.layouts import default_layout
+from normcheck._spec.fills import Fill, Overwrite, Recipe, sources
+from normcheck._spec.fills.bits import random_words
 
 
 @pytest.fixture

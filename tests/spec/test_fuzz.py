@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from normcheck.errors import NormcheckError
-from normcheck.limits import Limits
-from normcheck.spec import load_spec
+from normcheck._core.errors import NormcheckError
+from normcheck._core.limits import Limits
+from normcheck._spec import load_spec
 
 pytestmark = pytest.mark.filterwarnings("error")
 

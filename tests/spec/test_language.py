@@ -6,10 +6,10 @@ import pickle
 import numpy as np
 import pytest
 
-from normcheck.case import Quantization, Tolerance
-from normcheck.errors import NormcheckError
-from normcheck.ops import all_ops
-from normcheck.spec import load_spec
+from normcheck._core.case import Quantization, Tolerance
+from normcheck._core.errors import NormcheckError
+from normcheck._ops import all_ops
+from normcheck._spec import load_spec
 
 
 def ids(plans):

@@ -4,9 +4,9 @@ import tracemalloc
 
 import pytest
 
-from normcheck.errors import NormcheckError
-from normcheck.limits import Limits
-from normcheck.spec import load_spec
+from normcheck._core.errors import NormcheckError
+from normcheck._core.limits import Limits
+from normcheck._spec import load_spec
 
 BASE = "op: l2_norm\nshape: [2, 3, 4]\n"
 SIZES = list(range(1, 101))
@@ -84,7 +84,7 @@ def test_the_flag_reaches_the_spec(folder):
 
 def test_the_light_modules_stay_light():
     code = (
-        "import sys, normcheck.limits, normcheck.suites, normcheck.spellings;"
+        "import sys, normcheck._core.limits, normcheck._spec.suites, normcheck._core.spellings;"
         "sys.exit(len({'numpy', 'yaml'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -5,8 +5,8 @@ import pickle
 import numpy as np
 import pytest
 
-from normcheck.errors import NormcheckError
-from normcheck.spec import load_spec
+from normcheck._core.errors import NormcheckError
+from normcheck._spec import load_spec
 
 # Each has two lines, so that what follows starts on line 3.
 NORM = "op: batch_norm\nshape: [1, 2]\n"

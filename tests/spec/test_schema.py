@@ -4,10 +4,10 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from normcheck.spec.families import TOP_KEYS
-from normcheck.spec.recipes import BASES, CHANGES
-from normcheck.spec.schema import spec_schema
-from normcheck.suites import SUITES, suite_paths
+from normcheck._spec.families import TOP_KEYS
+from normcheck._spec.recipes import BASES, CHANGES
+from normcheck._spec.schema import spec_schema
+from normcheck._spec.suites import SUITES, suite_paths
 
 VALIDATOR = Draft7Validator(spec_schema())
 BASE = "op: layer_norm\nshape: [2, 3]\n"

@@ -4,9 +4,9 @@ import math
 
 import pytest
 
-from normcheck.spec import load_spec
-from normcheck.spellings import accepted_name, meant_name
-from normcheck.suites import spec_hash
+from normcheck._core.spellings import accepted_name, meant_name
+from normcheck._spec import load_spec
+from normcheck._spec.suites import spec_hash
 
 CLEAN = """\
 op: batch_norm

@@ -1,7 +1,13 @@
 import pytest
 
-from normcheck.errors import NormcheckError
-from normcheck.suites import is_shipped, require_unique_stems, spec_files, spec_hash, suite_paths
+from normcheck._core.errors import NormcheckError
+from normcheck._spec.suites import (
+    is_shipped,
+    require_unique_stems,
+    spec_files,
+    spec_hash,
+    suite_paths,
+)
 
 
 def test_a_folder_is_not_searched_below_its_top(folder):

@@ -6,9 +6,9 @@ import math
 import numpy as np
 import pytest
 
-from normcheck.case import Tolerance
-from normcheck.spec import load_spec
-from normcheck.suites import suite_paths
+from normcheck._core.case import Tolerance
+from normcheck._spec import load_spec
+from normcheck._spec.suites import suite_paths
 
 SPECS = {path.stem: path for path in suite_paths("upstream")}
 # (mean, diff, tolerance) of TensorFlow Lite's separate-batches test

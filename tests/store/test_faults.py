@@ -7,9 +7,9 @@ import h5py
 import numpy as np
 import pytest
 
-from normcheck.errors import NormcheckError
-from normcheck.store.reader import CaseFile
-from normcheck.store.safety import open_hdf5, walk
+from normcheck._core.errors import NormcheckError
+from normcheck._store.reader import CaseFile
+from normcheck._store.safety import open_hdf5, walk
 
 X = "tiny/layer_norm[dtype=float32]/x"
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import normcheck
-from normcheck.store.reader import CaseFile
+from normcheck._store.reader import CaseFile
 
 # Written once, in format 1, and never again: every later version has to read them.
 KEPT = Path(__file__).parent / "format1"

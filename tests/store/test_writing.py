@@ -9,9 +9,9 @@ import time
 
 import pytest
 
-from normcheck.errors import NormcheckError
-from normcheck.store.atomic import check_outputs, write_text
-from normcheck.store.reader import CaseFile
+from normcheck._core.atomic import check_outputs, write_text
+from normcheck._core.errors import NormcheckError
+from normcheck._store.reader import CaseFile
 
 SLOW = "op: instance_norm\nshape: [2, 64, 128, 128]\nmatrix: {N: [2, 3, 4]}"
 

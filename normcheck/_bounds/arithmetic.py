@@ -1,0 +1,127 @@
+"""The roundings that an error model grants a kernel in one case."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.case import Case
+from normcheck._core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from normcheck._core.lazy import lazy
+
+# Arm's vrsqrte is the coarsest estimate in use; x86's rsqrtps has 11 bits.
+_ESTIMATED_ROOT_ERROR = 2.0**-8
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    case: Case
+    model: ErrorModel
+
+    @lazy
+    def accumulator(self) -> DType:
+        if "half-arithmetic" in self.model.allow:
+            return self._half_type
+        return FLOAT64 if self.case.dtype == FLOAT64 else FLOAT32
+
+    @lazy
+    def unit(self) -> float:
+        """The relative error of one operation. It includes the float64 reference's own."""
+        return self.accumulator.roundoff + FLOAT64.roundoff
+
+    @lazy
+    def statistics_type(self) -> DType:
+        """What the mean, the variance and the reciprocal root are kept in."""
+        return self._half_type if "half-statistics" in self.model.allow else self.accumulator
+
+    @lazy
+    def statistics_unit(self) -> float:
+        """The error of storing a statistic in a type narrower than the accumulator."""
+        return 0.0 if self.statistics_type == self.accumulator else self.statistics_type.roundoff
+
+    @lazy
+    def storage_type(self) -> DType | None:
+        """The half type in which gamma and beta may be applied, if there is one."""
+        output = self.case.output_dtype
+        # Llama casts to x's type before a wider gamma, which then widens the output.
+        widened = (
+            "gamma" in self.case.inputs and self.case.param_dtype == output and not output.is_half
+        )
+        dtype = self.case.dtype if output.is_quantized or widened else output
+        return dtype if dtype.is_half else None
+
+    @lazy
+    def storage_unit(self) -> float:
+        return self.storage_type.roundoff if self.storage_type else 0.0
+
+    @property
+    def storage_roundings(self) -> int:
+        """How many a value may meet in the storage type before the output's own."""
+        if self.storage_type is None:
+            return 0
+        has_cause = self.case.output_dtype.is_quantized or {"gamma", "beta"} & {*self.case.inputs}
+        return 2 if has_cause or not self.model.tight else 0
+
+    @lazy
+    def parameter_unit(self) -> float:
+        """The error of converting gamma or beta to the type in which it is applied."""
+        given, applied = self.case.param_dtype, self.storage_type or self.accumulator
+        if given.is_quantized:
+            return applied.roundoff + 2 * self.unit
+        return applied.roundoff if given.precision > applied.precision else 0.0
+
+    @lazy
+    def root_error(self) -> float:
+        """The relative error of a reciprocal square root, as it is stored: 2 ulp as a rule."""
+        estimated = _ESTIMATED_ROOT_ERROR * ("approximate-rsqrt" in self.model.allow)
+        return 4 * self.unit + estimated + self.statistics_unit
+
+    @property
+    def one_pass(self) -> bool:
+        return "one-pass-variance" in self.model.allow
+
+    @property
+    def flushes(self) -> bool:
+        return "flush-to-zero" in self.model.allow
+
+    def underflow(self, dtype: DType) -> float:
+        """The absolute error of a result below the normal range of `dtype`."""
+        return dtype.smallest_normal if self.flushes else dtype.smallest_subnormal
+
+    def growth(self, roundings: float) -> float:
+        """The relative error after so many roundings: (1 + unit)^roundings - 1."""
+        return math.expm1(min(roundings * math.log1p(self.unit), 100.0))
+
+    def depth(self, reduction: Reduction) -> float:
+        """The most additions that one addend goes through."""
+        if not self.model.tight:
+            return reduction.count - 1
+        depth = min(reduction.vector_depth, reduction.count - 1)
+        # Half of a float64 case's unit is the reference's, which may use a running sum.
+        return (depth + reduction.count - 1) / 2 if self.accumulator == FLOAT64 else depth
+
+    def mean_depth(self, reduction: Reduction) -> float:
+        """The same on average over the addends; no tree exceeds a running sum's (n + 1) / 2."""
+        return min(self.depth(reduction), (reduction.count + 1) / 2)
+
+    def load_error(self, values: Array) -> Array | None:
+        """How far values of x's dtype may move as they are loaded; None if not at all."""
+        dtype = self.case.dtype
+        errors = []
+        if dtype.is_quantized:
+            scaled = self.case.quantization.get("x")
+            origin = abs(scaled.scale * scaled.zero_point) if scaled else 0.0
+            errors.append(3 * self.unit * (np.abs(values) + 2 * origin))
+        elif dtype.precision > self.accumulator.precision:
+            errors.append(self.unit * np.abs(values) + self.underflow(self.accumulator))
+        if self.flushes and not dtype.is_integer:
+            magnitude = np.abs(values)
+            errors.append(np.where(magnitude < dtype.smallest_normal, magnitude, 0.0))
+        return sum(errors[1:], errors[0]) if errors else None
+
+    @property
+    def _half_type(self) -> DType:
+        """Accelerators that take float32 tensors and compute in half precision use float16."""
+        return self.case.dtype if self.case.dtype.is_half else FLOAT16

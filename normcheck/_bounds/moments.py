@@ -1,0 +1,100 @@
+"""Mean and variance, and how far a sound kernel's may be from them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.estimate import Amount
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.dtypes import FLOAT64, Array
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Without centring, `mean` is zero and `variance` is the mean square."""
+
+    mean: Amount
+    variance: Array
+    deviation: Array  # x - mean
+    mean_error: Amount = 0.0
+    variance_error: Amount = 0.0
+    noise: Array | None = None  # how far each x may be off before anything is computed
+    judged: Array | bool = True
+
+
+def centred_moments(
+    x: Array, reduction: Reduction, arithmetic: Arithmetic, noise: Array | None
+) -> Moments:
+    mean = reduction.mean(x)
+    deviation = x - mean
+    if arithmetic.case.dtype == FLOAT64:
+        # Only here can the reference's own sum be inexact for a constant group.
+        residue = reduction.mean(deviation)
+        mean, deviation = mean + residue, deviation - residue
+    distance = np.abs(deviation)
+    spread = reduction.mean(distance)
+    variance = reduction.mean(np.square(distance, out=distance))
+    offset, std = np.abs(mean), np.sqrt(variance)
+    depth, mean_depth = arithmetic.depth(reduction), arithmetic.mean_depth(reduction)
+    growth = arithmetic.growth
+
+    # A partial sum of k elements is at most k |mean| plus half the total of all distances.
+    mean_error = growth(mean_depth + 3) * (offset + spread) + growth(4.25) * std
+    # The sum of squares; then Welford's update, where each rounding of the running mean acts
+    # as a shift of the elements seen so far.
+    steps = 5 + min(2 * reduction.count, 17)
+    variance_error = growth(depth + mean_depth + steps) * variance
+    variance_error += 2 * offset * (growth(mean_depth) * spread + growth(1) * std)
+    largest_sum = variance
+    if arithmetic.one_pass:
+        # The squares are taken about zero or about one of the elements.
+        origin = np.maximum(offset, np.sqrt(reduction.max(distance)))
+        largest_sum = variance + origin**2
+        variance_error += growth(depth + 5) * largest_sum
+        mean_error += growth(mean_depth + 4) * (origin - offset)
+        variance_error += 2 * origin * growth(mean_depth + 4) * (origin + spread)
+    mean_error += arithmetic.statistics_unit * offset
+    mean_error += arithmetic.underflow(arithmetic.statistics_type)
+    if noise is not None:
+        mean_error += reduction.mean(noise)
+    variance_error += mean_error**2
+    variance_error += _outside_sums(variance, largest_sum, reduction, arithmetic, noise)
+    judged = _judged(x, variance, reduction, nan_spreads=True)
+    return Moments(mean, variance, deviation, mean_error, variance_error, noise, judged)
+
+
+def square_moments(
+    x: Array, reduction: Reduction, arithmetic: Arithmetic, noise: Array | None
+) -> Moments:
+    mean_square = reduction.mean(np.square(x))
+    error = arithmetic.growth(arithmetic.depth(reduction) + 4) * mean_square
+    error += _outside_sums(mean_square, mean_square, reduction, arithmetic, noise)
+    judged = _judged(x, mean_square, reduction, nan_spreads=False)
+    return Moments(0.0, mean_square, x, 0.0, error, noise, judged)
+
+
+def _outside_sums(
+    variance: Array,
+    largest_mean: Array,
+    reduction: Reduction,
+    arithmetic: Arithmetic,
+    noise: Array | None,
+) -> Array:
+    """The variance's error from noisy inputs and from the limits of the number range."""
+    error = np.where(largest_mean * reduction.count < arithmetic.accumulator.highest, 0.0, np.inf)
+    error += 2 * arithmetic.underflow(arithmetic.accumulator)
+    if noise is not None:
+        power = reduction.mean(np.square(noise))
+        error += 2 * np.sqrt(variance * power) + power
+    return error
+
+
+def _judged(x: Array, variance: Array, reduction: Reduction, nan_spreads: bool) -> Array | bool:
+    """A NaN must show. What an infinity does to its group depends on the order of operations."""
+    finite = np.isfinite(variance)
+    if finite.all():
+        return True
+    # max(variance, 0) or max(norm, epsilon) may drop a NaN; only a NaN mean always spreads it.
+    missing = np.isnan(x)
+    return np.asarray(finite | (reduction.max(missing) if nan_spreads else missing))

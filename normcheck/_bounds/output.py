@@ -1,0 +1,77 @@
+"""The last step of every op: rounding or quantizing to the output's dtype."""
+
+import numpy as np
+
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.estimate import Estimate, Term
+from normcheck._core.case import Slot
+from normcheck._core.dtypes import Array
+
+# Integer kernels multiply by a fixed-point constant of 16 bits or more, round the high half of
+# the product, and round again in the final shift.
+_MULTIPLIER_ERROR = 2.0**-15
+_SECOND_ROUNDING = 0.25
+_WIDE_SHARE = 1 / 16
+_FEW_ROUNDINGS = 4
+_PLAINLY_INFORMATIVE = 0.75  # with this share, the exceptions are not worth counting
+
+
+def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
+    """`computed` as it lands in `slot`. A quantized output's values and errors are in codes."""
+    if slot.quantization is not None:
+        return _quantized(computed, slot, arithmetic)
+    size = np.abs(computed.value)
+    narrower = slot.dtype.precision < arithmetic.accumulator.precision
+    return computed.plus(
+        Term("last operation", arithmetic.unit, size),
+        Term("rounding of the output", slot.dtype.roundoff * narrower, size, unbiased=True),
+        Term("underflow", arithmetic.underflow(slot.dtype)),
+    )
+
+
+def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
+    assert slot.quantization is not None
+    dtype, scale, zero_point = slot.dtype, slot.quantization.scale, slot.quantization.zero_point
+    steps = computed.value / scale
+    size = np.abs(steps)
+    codes = computed.mapped(steps + zero_point, 1 / scale).plus(
+        Term("scaling", arithmetic.growth(5) + arithmetic.storage_unit, size + abs(zero_point))
+    )
+    if arithmetic.case.dtype.is_integer and dtype.is_integer:
+        codes = codes.plus(Term("fixed-point scaling", _MULTIPLIER_ERROR * size + _SECOND_ROUNDING))
+    clipped = np.clip(codes.value, dtype.lowest, dtype.highest)
+    saturated = np.abs(codes.value - clipped) > 2 * codes.error
+    half_step = dtype.spacing(np.abs(clipped) + codes.error) / 2
+    if arithmetic.flushes and not dtype.is_integer:
+        half_step = np.maximum(half_step, dtype.smallest_normal)
+    rounded = codes.plus(Term("rounding of the output", half_step))
+    result = rounded.mapped(clipped, np.where(saturated, 0.0, 1.0))
+    # A NaN has no integer code.
+    return Estimate(clipped, result.terms, judged=result.judged & ~np.isnan(clipped))
+
+
+def second_order_margin(arithmetic: Arithmetic) -> float:
+    """A factor for the roundings that act on errors already made, and on the stored bound."""
+    return 1 + 4 * max(arithmetic.storage_unit, arithmetic.unit) + 2.0**-10
+
+
+def count_informative(computed: Estimate, arithmetic: Arithmetic) -> int:
+    """How many elements have a bound narrow enough that meeting it means something."""
+    error = computed.error
+    narrow = error <= computed.magnitude * _WIDE_SHARE
+    if computed.judged is not True and not np.all(computed.judged):
+        narrow = narrow & computed.judged
+    count = int(np.count_nonzero(narrow))
+    if count >= _PLAINLY_INFORMATIVE * error.size:
+        return count
+    doubtful = np.flatnonzero(~narrow)
+
+    def there(values: Array | float) -> Array:
+        return np.asarray(np.broadcast_to(values, error.shape).flat[doubtful])
+
+    rounding = _FEW_ROUNDINGS * max(arithmetic.storage_unit, arithmetic.unit)
+    at_zero = np.where(there(computed.magnitude) == 0, there(computed.magnitude_at_zero), 0.0)
+    limit = np.maximum(at_zero * _WIDE_SHARE, rounding * np.abs(there(computed.value)))
+    must_be_non_finite = ~np.isfinite(there(computed.value))
+    excused = ((there(error) <= limit) | must_be_non_finite) & there(computed.judged)
+    return count + int(np.count_nonzero(excused))

@@ -1,0 +1,99 @@
+"""The typer application. Each command is a module of this package with a function `command`."""
+
+import importlib
+import inspect
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from normcheck._cli.failures import exit_on_failure
+from normcheck._version import __version__
+
+# In the order of the help.
+COMMANDS: tuple[str, ...] = (
+    "generate",
+    "verify",
+    "diff",
+    "init",
+    "export",
+    "schema",
+    "show",
+    "explain",
+    "audit",
+    "list",
+)
+
+HELP = """Check normalization kernels against golden tensors, with a derived bound for each element.
+
+Exit status: 0 passed; 1 a case failed, or the files differ; 2 wrong use, unreadable input, or
+less was checked than it would seem.
+
+Example:
+
+    normcheck verify --suite standard --impl kernels.py
+"""
+
+
+class _Group(TyperGroup):
+    """Catches failures before typer does, which would give some of them a verdict's status."""
+
+    def make_context(self, *args: Any, **kwargs: Any) -> Any:
+        with exit_on_failure():
+            return super().make_context(*args, **kwargs)
+
+    def invoke(self, ctx: Any) -> Any:
+        with exit_on_failure():
+            return super().invoke(ctx)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"normcheck {__version__}")
+        raise typer.Exit
+
+
+def _global_options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version and exit."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def _keep_examples(text: str) -> str:
+    """Mark the paragraphs that have indented lines, so that the help does not rewrap them."""
+    paragraphs = inspect.cleandoc(text).split("\n\n")
+    return "\n\n".join(f"\b\n{part}" if "\n " in f"\n{part}" else part for part in paragraphs)
+
+
+def _module(name: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{name}")
+
+
+def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Group,
+        no_args_is_help=True,
+        # Rich's help would read [tool.normcheck] as markup, and doubles the start-up time.
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback(help=_keep_examples(HELP))(_global_options)
+    for name in names:
+        command = _module(name).command
+        summary = inspect.cleandoc(command.__doc__).split("\n\n")[0]
+        app.command(name, help=_keep_examples(command.__doc__), short_help=summary)(command)
+    return app
+
+
+def run(arguments: list[str]) -> None:
+    with exit_on_failure():
+        app = build_app([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)
+    app(arguments, prog_name="normcheck")

@@ -1,0 +1,117 @@
+"""How a run ends when it cannot give a verdict: with a message, and never with status 0 or 1."""
+
+import io
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from normcheck._core.errors import NormcheckError
+from normcheck._reports.text import printable
+from normcheck._version import __version__
+
+NO_VERDICT = 2
+DEBUG_VARIABLE = "NORMCHECK_DEBUG"
+
+
+class _Stopped(KeyboardInterrupt):
+    """A request to end that unwinds as Ctrl-C does, so that no temporary file is left."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+def unwind_on_signals() -> None:
+    main_process = os.getpid()
+
+    def stop(number: int, _: object) -> None:
+        if os.getpid() != main_process:
+            # A forked process must not clean up its parent's files.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+        raise _Stopped(number)
+
+    for number in signal.Signals:
+        # One that is ignored, as under nohup, stays so.
+        if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, stop)
+
+
+class _Outlet(io.FileIO):
+    """A standard stream whose reader may leave, as `head` does.
+
+    The run goes on, so that its files are written and its status is still the verdict.
+    """
+
+    def write(self, data: Any, /) -> int:
+        try:
+            return super().write(data)
+        except OSError as error:
+            # What is still buffered must not fail again when the interpreter exits.
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
+            if not isinstance(error, BrokenPipeError):
+                raise OSError(error.errno, error.strerror, "standard output") from None
+            return len(data)
+
+
+def prepare_streams() -> None:
+    """Let the standard streams survive a closed pipe, and any character in any encoding."""
+    for name in ("stdout", "stderr"):
+        stream = getattr(sys, name)
+        if not isinstance(stream, io.TextIOWrapper):
+            continue
+        stream.reconfigure(errors="backslashreplace")
+        if stream is getattr(sys, f"__{name}__") and not stream.isatty():
+            outlet = io.BufferedWriter(_Outlet(stream.fileno(), "w", closefd=False))
+            wrapper = io.TextIOWrapper(outlet, stream.encoding, stream.errors, line_buffering=True)
+            setattr(sys, name, wrapper)
+
+
+@contextmanager
+def exit_on_failure() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt as stop:
+        sys.exit(128 + (stop.number if isinstance(stop, _Stopped) else signal.SIGINT))
+    except BaseException as error:
+        if _is_for_typer(error):
+            raise
+        with suppress(OSError):
+            if os.environ.get(DEBUG_VARIABLE) and not _is_expected(error):
+                traceback.print_exception(error)
+            lines = _describe(error).split("\n")
+            print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+        sys.exit(NO_VERDICT)
+
+
+def _is_for_typer(error: BaseException) -> bool:
+    if not (typer := sys.modules.get("typer")):
+        return False
+    # The base of usage errors has no public name that holds across versions of typer.
+    usage_error = typer.BadParameter.__mro__[1]
+    return isinstance(error, typer.Exit | usage_error)
+
+
+def _is_expected(error: BaseException) -> bool:
+    return isinstance(error, NormcheckError | OSError | MemoryError)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, NormcheckError):
+        return str(error)
+    if isinstance(error, OSError):
+        place = f"{error.filename}: " if error.filename else ""
+        return f"{place}{error.strerror or error}"
+    if isinstance(error, MemoryError):
+        return "out of memory. Select smaller cases, or lower --jobs."
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return (
+        f"internal error in normcheck {__version__}, so there is no verdict.\n"
+        f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})\n"
+        f"Please report it, with the output of the same command under {DEBUG_VARIABLE}=1."
+    )

@@ -1,0 +1,81 @@
+"""normcheck generate"""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from normcheck._cli import options
+from normcheck._core.errors import NormcheckError
+
+if TYPE_CHECKING:
+    from normcheck._jobs.generate import Task
+
+Specs = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[SPEC]...",
+        help="Specs, or folders of them. Default: ./specs, or else the upstream suite.",
+        show_default=False,
+    ),
+]
+Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of the golden files.")]
+Check = Annotated[
+    bool, typer.Option("--check", help="Write nothing; fail if a golden file is missing or stale.")
+]
+
+
+def command(
+    specs: Specs = None,
+    out: Out = Path("golden"),
+    suite: options.Suites = None,
+    check: Check = False,
+    jobs: options.Jobs = None,
+    limit: options.Limit = None,
+    no_config: options.NoConfig = False,
+) -> None:
+    """Write a golden file for each spec: inputs, expected outputs and allowed errors.
+
+    Example:
+
+        normcheck generate specs/layer_norm.yaml --out golden
+    """
+    from normcheck._core.limits import Limits
+    from normcheck._jobs import settings as config
+    from normcheck._jobs.generate import plan_tasks
+
+    settings = config.from_flags({"jobs": jobs, "limit": limit})
+    if not no_config:
+        settings = config.with_defaults(settings)
+    tasks = plan_tasks(specs or (), suite or (), out, Limits.parse(settings.limit))
+    if check:
+        _check(tasks)
+    else:
+        _write(tasks, settings.jobs)
+
+
+def _write(tasks: "list[Task]", jobs: int | None) -> None:
+    from normcheck._jobs.generate import write_golden_files
+    from normcheck._reports.terminal.progress import progress
+    from normcheck._reports.text import count, printable
+
+    written = []
+    try:
+        with progress("generate", sum(len(task.spec.cases) for task in tasks)) as advance:
+            for file in write_golden_files(tasks, jobs, advance):
+                written.append(file)
+    finally:
+        for file in written:
+            weak = f", {file.inconclusive:,} inconclusive" * bool(file.inconclusive)
+            size = f"{file.path.stat().st_size / 1e6:,.2f} MB"
+            print(printable(f"Wrote {file.path}: {count(file.cases, 'case')}{weak}, {size}"))
+
+
+def _check(tasks: "list[Task]") -> None:
+    from normcheck._jobs.generate import why_stale
+    from normcheck._reports.text import count
+
+    stale = [f"{task.golden} is stale: {why}." for task in tasks if (why := why_stale(task))]
+    if stale:
+        raise NormcheckError("\n".join([*stale, "Run the same command without --check."]))
+    print(f"{count(len(tasks), 'golden file')} up to date.")

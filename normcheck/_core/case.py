@@ -1,0 +1,100 @@
+"""A case: one call of one op, fully described."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from normcheck._core.boxes import Shape, Sliceable
+from normcheck._core.dtypes import Array, DType
+from normcheck._core.layouts import Layout
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """real = scale * (code - zero_point)"""
+
+    scale: float = 1.0
+    zero_point: int = 0
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float = 0.0
+    rtol: float = 0.0
+    ulp: float = 0.0
+
+    def __str__(self) -> str:
+        parts = [f"{name} {value:g}" for name, value in vars(self).items() if value]
+        return " + ".join(parts) or "atol 0"
+
+    def allowed(self, expected: Array, dtype: DType) -> Array:
+        allowed = np.full(expected.shape, self.atol)
+        if self.rtol:
+            allowed += self.rtol * np.where(np.isfinite(expected), np.abs(expected), 0.0)
+        if self.ulp:
+            allowed += self.ulp * dtype.spacing(expected)
+        return allowed
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    op: str
+    shape: Shape  # of x, in logical order
+    dtype: DType
+    layout: Layout
+    output_dtype: DType
+    output_layout: Layout
+    param_dtype: DType
+    attrs: Mapping[str, Any]  # all of the op's; `axes` is a string of letters in logical order
+    inputs: tuple[str, ...]  # those that are present, offered ones included
+    quantization: Mapping[str, Quantization] = field(default_factory=dict)  # by tensor name
+    tolerance: Tolerance | None = None  # the spec's, already chosen for this layout and dtype
+    output_padding: Literal["ignore", "zero"] = "ignore"
+    input_padding: Literal["zero", "poison"] = "zero"
+    row_padding: int = 0  # unused elements after each innermost row of x and y
+    in_place: bool = False  # the first output shares x's memory
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.shape))
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.layout.axes, self.shape, strict=True))
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One input or output of a case."""
+
+    name: str
+    shape: Shape  # in logical order
+    dtype: DType
+    layout: Layout  # `layout.axes` names the axes of `shape`
+    quantization: Quantization | None = None  # set exactly when the dtype is quantized
+
+    @property
+    def physical_shape(self) -> Shape:
+        return self.layout.physical_shape(self.shape)
+
+
+@dataclass(frozen=True)
+class StoredBound:
+    """What `generate` computed under the standard model, by output name."""
+
+    expected: Mapping[str, Sliceable]
+    allowed: Mapping[str, Sliceable]
+    conclusive: bool
+
+
+@dataclass(frozen=True)
+class CaseData:
+    """A case with its tensors, all in logical order."""
+
+    case: Case
+    inputs: Mapping[str, Sliceable]  # in their own dtypes
+    literals: Mapping[str, Array] = field(default_factory=dict)  # the spec's `expected`, float64
+    stored: StoredBound | None = None  # without it, the reference is computed on demand

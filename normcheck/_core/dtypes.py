@@ -1,0 +1,124 @@
+"""Number formats: their limits, their spacing, and rounding to them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from normcheck._core.errors import NormcheckError, squash, suggest
+
+Array: TypeAlias = NDArray[Any]
+
+_EXPONENT_BITS = 0x7FF << 52
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    itemsize: int
+    lowest: float
+    highest: float
+    precision: int = 0  # significand bits, the hidden one included; 0 for an integer
+    min_exponent: int = 0  # of the smallest normal number
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_integer(self) -> bool:
+        return self.precision == 0
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether values are codes that come with a scale and saturate."""
+        return self.itemsize == 1
+
+    @property
+    def is_half(self) -> bool:
+        return self.itemsize == 2
+
+    @property
+    def roundoff(self) -> float:
+        """The largest relative error of rounding to nearest."""
+        return 2.0**-self.precision
+
+    @property
+    def smallest_normal(self) -> float:
+        return 2.0**self.min_exponent
+
+    @property
+    def smallest_subnormal(self) -> float:
+        return 2.0 ** (self.min_exponent - self.precision + 1)
+
+    @property
+    def is_native(self) -> bool:
+        """Whether NumPy has this type without ml_dtypes."""
+        return not self.name.startswith(("bfloat", "float8"))
+
+    @cached_property
+    def numpy(self) -> np.dtype[Any]:
+        if self.is_native:
+            return np.dtype(self.name)
+        import ml_dtypes
+
+        scalar_type: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar_type)
+
+    def spacing(self, values: ArrayLike) -> Array:
+        """One ulp of this format at each value, as float64. An integer's is 1."""
+        wide = np.asarray(values, dtype=np.float64)
+        if self.is_integer:
+            return np.ones_like(wide)
+        binade = (wide.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        top = 2.0 ** (math.frexp(self.highest)[1] - 1)
+        in_range = np.minimum(np.maximum(binade, self.smallest_normal), top)
+        return np.asarray(in_range * (2 * self.roundoff))
+
+    def round(self, values: ArrayLike) -> Array:
+        """The nearest values of this format, ties to even. Quantized formats saturate."""
+        wide = np.asarray(values, dtype=np.float64)
+        if self.is_quantized:
+            wide = np.clip(wide, self.lowest, self.highest)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.is_integer or not self.is_native:
+                # ml_dtypes goes through float32, which would round twice.
+                step = self.spacing(wide)
+                wide = np.rint(wide / step) * step
+            return np.asarray(wide).astype(self.numpy, copy=False)
+
+
+FLOAT64 = DType("float64", 8, -1.7976931348623157e308, 1.7976931348623157e308, 53, -1022)
+FLOAT32 = DType("float32", 4, -3.4028234663852886e38, 3.4028234663852886e38, 24, -126)
+FLOAT16 = DType("float16", 2, -65504.0, 65504.0, 11, -14)
+BFLOAT16 = DType("bfloat16", 2, -3.3895313892515355e38, 3.3895313892515355e38, 8, -126)
+FLOAT8_E4M3FN = DType("float8_e4m3fn", 1, -448.0, 448.0, 4, -6)
+FLOAT8_E5M2 = DType("float8_e5m2", 1, -57344.0, 57344.0, 3, -14)
+UINT8 = DType("uint8", 1, 0, 255)
+INT8 = DType("int8", 1, -128, 127)
+
+_SPELLINGS = {
+    FLOAT64: "fp64 f64 double",
+    FLOAT32: "fp32 f32 float single",
+    FLOAT16: "fp16 f16 half",
+    BFLOAT16: "bf16",
+    FLOAT8_E4M3FN: "float8e4m3 fp8e4m3 f8e4m3 e4m3 e4m3fn",
+    FLOAT8_E5M2: "fp8e5m2 f8e5m2 e5m2",
+    UINT8: "u8 qasymm8 quint8",
+    INT8: "i8 s8 qint8",
+}
+DTYPES = {dtype.name: dtype for dtype in _SPELLINGS}
+_BY_SPELLING = {
+    squash(spelling): dtype
+    for dtype, others in _SPELLINGS.items()
+    for spelling in (dtype.name, *others.split())
+}
+
+
+def parse_dtype(text: str) -> DType:
+    dtype = DTYPES.get(text) or _BY_SPELLING.get(squash(text))
+    if dtype is None:
+        raise NormcheckError(f"unknown dtype '{text}'. {suggest(text, DTYPES)}")
+    return dtype

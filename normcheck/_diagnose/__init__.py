@@ -1,0 +1,40 @@
+"""From failed cases to findings: `examine` gathers one case's clues, `conclude` weighs them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import CaseData
+from normcheck._core.dtypes import Array
+from normcheck._diagnose import fits, formulas, places, precision, symptoms
+from normcheck._diagnose.findings import conclude
+from normcheck._diagnose.sample import take_sample
+from normcheck._judge.results import CaseResult, Clue
+
+__all__ = ["conclude", "examine"]
+
+
+def examine(
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
+) -> tuple[Clue, ...]:
+    if result.worst is None:
+        return symptoms.of_misfit(data.case, outputs, result.reason)
+    assert result.max_ratio is not None and result.derived_ratio is not None
+    if result.max_ratio <= 1:
+        return ()
+    with np.errstate(all="ignore"):
+        sample = take_sample(data, outputs, result.worst)
+        if result.derived_ratio <= 1:
+            return (*formulas.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
+        if not sample.wrong_names:
+            return (precision.ONLY_TIGHT,)
+        rounding = precision.clues(sample)
+        admitted = any(clue.weight >= 0.5 for clue in rounding)
+        return (
+            *formulas.clues(sample),
+            *rounding,
+            *fits.clues(sample, admitted),
+            *symptoms.clues(sample, admitted),
+            *places.clues(data, outputs, result.worst.output, model),
+        )

@@ -1,0 +1,114 @@
+"""Weigh the clues of all failed cases into findings, the likeliest first."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import compress
+from operator import not_
+from statistics import fmean
+
+from normcheck._diagnose import contrasts
+from normcheck._judge.results import CaseResult, Clue, Finding
+
+# Below this weight a cause is a guess.
+_CREDIBLE = 0.35
+_STRONG = 0.8
+# The share of the open failures that a cause must fit, with and without a formula that proves it.
+_LEAST_IF_PROVED = 0.1
+_LEAST_OTHERWISE = 0.4
+_MOSTLY = 0.8  # with this share unexplained, that is said first
+# Coarse arithmetic is in doubt if this share of the failures is beyond every relaxation.
+_BEYOND_ROUNDING = 0.15
+
+
+def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
+    by_op = defaultdict(list)
+    for result in results:
+        by_op[result.case.op].append(result)
+    return tuple(finding for op, own in by_op.items() for finding in _findings(op, own))
+
+
+def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
+    remaining = [r for r in results if r.clues and r.status in ("fail", "error")]
+    passed = [r.case for r in results if r.status == "pass"]
+    failures, found = len(remaining), list[Finding]()
+    while remaining:
+        shared = {
+            clue.code: clue
+            for clue in contrasts.clues([r.case for r in remaining if r.worst], passed)
+        }
+        codes = dict.fromkeys([*(clue.code for r in remaining for clue in r.clues), *shared])
+        closed = {"unexplained", *(finding.code for finding in found)}
+        beliefs = {
+            code: _beliefs(remaining, code, shared.get(code))
+            for code in codes
+            if code not in closed
+        }
+        credible = [code for code, each in beliefs.items() if _is_credible(remaining, code, each)]
+        if not credible:
+            break
+        code = max(credible, key=lambda code: (sum(beliefs[code]), _has_support(remaining, code)))
+        explained = list(compress(remaining, beliefs[code]))
+        found.append(_finding(op, code, explained, failures, shared.get(code)))
+        remaining = list(compress(remaining, map(not_, beliefs[code])))
+    if remaining:
+        place = 0 if len(remaining) > _MOSTLY * failures else len(found)
+        found.insert(place, _finding(op, "unexplained", remaining, failures, None))
+    return found
+
+
+def _beliefs(failed: list[CaseResult], code: str, contrast: Clue | None) -> list[float]:
+    """How well `code` accounts for each case. Two independent signs are worth more than either."""
+    own = [max((c.weight for c in r.clues if c.code == code), default=0.0) for r in failed]
+    if code == "low-precision" and fmean(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING:
+        own = [weight if weight == 1 else weight / 2 for weight in own]
+    shared = [contrast.weight if contrast and result.worst else 0.0 for result in failed]
+    return [1 - (1 - first) * (1 - second) for first, second in zip(own, shared, strict=True)]
+
+
+def _has_support(failed: list[CaseResult], code: str) -> bool:
+    """Breaks a tie between formulas: whether general evidence speaks for this one too."""
+    return any(
+        c.code == code and _STRONG <= c.weight < 1 and not c.topic for r in failed for c in r.clues
+    )
+
+
+def _is_beyond_rounding(result: CaseResult) -> bool:
+    excused = any(clue.code in ("overflow", "low-precision") for clue in result.clues)
+    return not (result.meets or excused or result.max_abs_error in (None, math.inf))
+
+
+def _is_credible(failed: list[CaseResult], code: str, beliefs: list[float]) -> bool:
+    """Among many failures, a cause that fits a few of them is a coincidence; a guard never is."""
+    if any(c.code == code and c.weight == 1 and not c.topic for r in failed for c in r.clues):
+        return True
+    least = _LEAST_IF_PROVED if max(beliefs) == 1 else _LEAST_OTHERWISE
+    return max(beliefs) >= _CREDIBLE and sum(map(bool, beliefs)) >= least * len(failed)
+
+
+def _finding(
+    op: str, code: str, cases: list[CaseResult], failures: int, contrast: Clue | None
+) -> Finding:
+    topics: dict[str, dict[str, Clue]] = defaultdict(dict)
+    for result in cases:
+        for clue in result.clues:
+            if clue.code == code:
+                topics[clue.topic or clue.message].setdefault(result.case.id, clue)
+    ids = tuple(result.case.id for result in cases)
+    best = max(
+        topics.values(), key=lambda clues: sum(c.weight + 1e-3 for c in clues.values()), default={}
+    )
+    if not best or (contrast and len(best) < len(ids) / 4):
+        lead = contrast or Clue(code, "no known cause fits", "See `normcheck show`.")
+        return Finding(op, code, f"{lead.message} ({_share(len(ids), failures)})", lead.fix, ids)
+    lead = next(iter(best.values()))
+    message = f"{lead.message} ({_share(len(best), failures)})"
+    if lead.weight == 1 and lead.topic and code != "unexplained":
+        message = f"{lead.message}: that formula explains {_share(len(best), failures)}"
+    if contrast:
+        message += f"; {contrast.message}"
+    return Finding(op, code, message, lead.fix, ids)
+
+
+def _share(count: int, failures: int) -> str:
+    return f"{count} of {failures} failing case{'s' * (failures != 1)}"

@@ -1,0 +1,82 @@
+"""Try named wrong formulas against what the kernel returned."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from normcheck._bounds.estimate import Estimate
+from normcheck._core.case import Slot
+from normcheck._core.dtypes import Array
+from normcheck._diagnose.mistakes import known_mistakes
+from normcheck._diagnose.sample import Output, Sample
+from normcheck._judge.results import Clue
+from normcheck._ops.base.op import Mistake
+
+# A wrong formula's own roundings are known only roughly.
+_SLACK = 2.0
+
+
+def clues(sample: Sample) -> Iterator[Clue]:
+    for mistake in known_mistakes(sample.scene):
+        if explains(mistake, sample):
+            yield clue_for(mistake)
+
+
+def clues_within_bound(sample: Sample) -> Iterator[Clue]:
+    """For errors that only a spec's tolerance objects to: formulas that leave a tenth of them."""
+    scene = sample.scene
+
+    def distance(values: dict[str, Array]) -> float:
+        gaps = (np.abs(values[name] - output.actual) for name, output in sample.outputs.items())
+        return float(np.max([gap.max() for gap in gaps]))
+
+    error = distance({name: output.expected for name, output in sample.outputs.items()})
+    for mistake in known_mistakes(scene):
+        computed = mistake.compute()
+        if distance({n: scene.stored(n, computed[n]).value for n in sample.outputs}) < error / 10:
+            yield clue_for(mistake)
+
+
+def clue_for(mistake: Mistake, weight: float = 1.0) -> Clue:
+    return Clue(mistake.code, mistake.detail or mistake.name, mistake.fix, weight, mistake.name)
+
+
+def explains(mistake: Mistake, sample: Sample) -> bool:
+    """Whether the outputs are this formula's, to within its rounding errors."""
+    computed, scene = mistake.compute(), sample.scene
+    if any(
+        computed[name].value.shape != output.actual.shape for name, output in sample.outputs.items()
+    ):
+        return False
+    name = sample.wrong_names[0]
+    if scene.slots[name].quantization is None and not _comes_closer(
+        computed[name], sample.outputs[name]
+    ):
+        return False
+    # Where the main output goes wrong, the others may have been computed apart from it.
+    names = sample.wrong_names if name == next(iter(sample.outputs)) else sample.outputs
+    return all(
+        _agrees(scene.stored(n, computed[n]), sample.outputs[n], scene.slots[n]) for n in names
+    )
+
+
+def _comes_closer(predicted: Estimate, output: Output) -> bool:
+    """A cheap first test, at the worst element alone."""
+    at = output.ratio.argmax()
+    value, actual = predicted.value.flat[at], output.actual.flat[at]
+    return not abs(value - actual) > abs(output.expected.flat[at] - actual) / 2
+
+
+def _agrees(predicted: Estimate, output: Output, slot: Slot) -> bool:
+    value, actual, error = predicted.value, output.actual, predicted.error
+    error = error if slot.quantization else _SLACK * error
+    breaks_down = ~(np.abs(value) <= slot.dtype.highest)
+    close = np.abs(value - actual) <= error
+    unjudged = np.isnan(output.allowed) | ~np.asarray(predicted.judged) | ~np.isfinite(error)
+    if not np.all(close | breaks_down | unjudged):
+        return False
+    # Agreement counts only where the formula is told apart from the right one.
+    told_apart = close & (np.abs(value - actual) < 0.75 * np.abs(output.expected - actual))
+    told_apart &= error < 4 * np.abs(output.expected - actual) + 4 * output.allowed
+    foreseen = (told_apart | (breaks_down & ~np.isfinite(actual)))[output.wrong]
+    return foreseen.size == 0 or bool(foreseen.mean() >= 0.5)

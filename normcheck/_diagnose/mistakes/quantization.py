@@ -1,0 +1,45 @@
+"""Mistakes with scales, zero points and the rounding to codes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from normcheck._core.dtypes import Array
+from normcheck._diagnose.mistakes.scene import Outputs, Scene
+from normcheck._ops.base.op import Mistake
+
+QUANTIZATION_FIX = (
+    "Read real = scale * (code - zero_point); write round(real / scale) + zero_point, saturated."
+)
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    if scene.op.exact:
+        return
+    given = scene.op.input_slots(scene.case)["x"].quantization
+    if given and given.zero_point:
+        for name, times in {"x's zero point is ignored": 1, "x's zero point is added": 2}.items():
+            x = scene.tensors["x"] + times * given.scale * given.zero_point
+            compute = partial(
+                scene.op.evaluate, scene.case, {**scene.tensors, "x": x}, scene.arithmetic
+            )
+            yield Mistake("quantization", name, QUANTIZATION_FIX, compute)
+    slot = scene.slots.get("y")
+    if slot is None or slot.quantization is None:
+        return
+    scale, zero_point, y = slot.quantization.scale, slot.quantization.zero_point, scene.right["y"]
+
+    def giving(value: Array) -> Outputs:
+        return {**scene.right, "y": replace(y, value=value)}
+
+    wrong = {"y is multiplied by its scale, not divided": y.value * scale**2}
+    if zero_point:
+        wrong["y's zero point is not added"] = y.value - scale * zero_point
+        wrong["y's zero point is subtracted"] = y.value - 2 * scale * zero_point
+    if slot.dtype.is_integer:
+        wrong["y is rounded down"] = y.value - scale / 2
+        wrong["y is rounded towards zero"] = y.value - np.sign(y.value) * scale / 2
+    for name, value in wrong.items():
+        yield Mistake("quantization", name, QUANTIZATION_FIX, partial(giving, value))

@@ -1,0 +1,84 @@
+"""Errors that a coarser arithmetic accounts for."""
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.compare import error_ratio
+from normcheck._core.dtypes import BFLOAT16, FLOAT16, DType
+from normcheck._diagnose.mistakes.precision import HALF_FIX
+from normcheck._diagnose.sample import Sample
+from normcheck._judge import reference
+from normcheck._judge.results import Clue
+
+ONLY_TIGHT = Clue(
+    "low-precision",
+    "the errors are within the standard bound but beyond the tight one, as are those of a long "
+    "running sum, and of a statistic or a square in half precision",
+    "Sum in several lanes, in blocks or pairwise, and round only the output to a half type.",
+    0.9,
+)
+
+# The relaxation, what it suggests, the fix, and how telling it is that it is enough.
+_CAUSES = (
+    ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", 0.85),
+    (
+        "approximate-rsqrt",
+        "the scale is off as by an approximate reciprocal square root, or by one in half precision",
+        "Refine rstd to float32 accuracy, with a Newton step or two.",
+        0.55,
+    ),
+    (
+        "half-statistics",
+        "the errors are those of statistics kept in half precision",
+        HALF_FIX,
+        0.58,
+    ),
+    ("half-arithmetic", "the errors are those of arithmetic in half precision", HALF_FIX, 0.55),
+)
+# Real roundings use a small part of a long sum's worst case, but never all of it nor none.
+_LEAST_SHARE = 1e-3
+_HALF_ARITHMETIC_LIMITS = (0.3, 0.25)  # the most share of the bound, and its most width
+_WIDE = 1 / 16  # beyond this a relaxation would only make the case inconclusive
+
+
+def clues(sample: Sample) -> list[Clue]:
+    for dtype in (FLOAT16, BFLOAT16):
+        if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
+            message = f"the output is the right one rounded to {dtype}"
+            return [Clue("low-precision", message, "Keep values in the tensor's own dtype.")]
+    output = sample.outputs[sample.wrong_names[0]]
+    for name, message, fix, weight in _CAUSES:
+        if name == "flush-to-zero" and output.actual[output.wrong].any():
+            continue
+        share, width = _under(ErrorModel(frozenset({name})), sample)
+        if not share <= 1:
+            continue
+        limits = _HALF_ARITHMETIC_LIMITS if name == "half-arithmetic" else (1.0, 1.0)
+        typical = _LEAST_SHARE < share <= limits[0] and width < limits[1]
+        # Half precision leaves few float32 elements right.
+        if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
+            typical = typical and output.wrong.mean() > 0.1
+        advice = f"{fix} If it is meant, pass --allow {name}." if typical and width < _WIDE else fix
+        return [Clue("low-precision", message, advice, weight if typical else 0.3)]
+    return []
+
+
+def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
+    output = sample.outputs[name]
+    if not 0 < dtype.precision < sample.scene.slots[name].dtype.precision:
+        return False
+    near = (
+        np.abs(output.actual - output.expected) <= dtype.spacing(output.expected) + output.allowed
+    )
+    on_grid = dtype.round(output.actual).astype(np.float64) == output.actual
+    return bool(np.all((near & on_grid & (output.actual != output.expected)) | ~output.wrong))
+
+
+def _under(model: ErrorModel, sample: Sample) -> tuple[float, float]:
+    """The share of a relaxed bound that the errors use, and its size against the output's."""
+    name = sample.wrong_names[0]
+    output = sample.outputs[name]
+    allowed = reference.estimates(sample.scene.case, sample.scene.tensors, model)[name].error
+    _, ratio = error_ratio(output.actual, output.expected, np.nan_to_num(allowed, nan=np.inf))
+    size = np.abs(output.expected[output.wrong]).max()
+    return float(ratio[output.wrong].max()), float(np.median(allowed[output.wrong]) / size)

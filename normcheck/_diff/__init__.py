@@ -1,0 +1,37 @@
+"""Compare two HDF5 files. Importing this package loads neither NumPy nor h5py."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+from normcheck._diff.options import Options
+from normcheck._diff.results import DiffReport
+
+__all__ = ["DiffReport", "diff"]
+
+
+def diff(
+    a: str | PathLike[str],
+    b: str | PathLike[str],
+    *,
+    atol: float | None = None,
+    rtol: float | None = None,
+    ulp: float | None = None,
+    exact: bool = False,
+    include: str | Iterable[str] = (),
+    exclude: str | Iterable[str] = (),
+    as_stored: bool = False,
+    allow_unwritten: bool = False,
+) -> DiffReport:
+    """Compare the file `a` with the expected file `b`, as `normcheck diff` does.
+
+    The files agree if the report's `exit_status` is 0. Raises NormcheckError for wrong use, for
+    an unreadable file, and for cases whose inputs are unequal.
+    """
+    from normcheck._diff.files import compare_files
+
+    patterns = [
+        (given,) if isinstance(given, str) else tuple(given) for given in (include, exclude)
+    ]
+    options = Options(atol, rtol, ulp, exact, patterns[0], patterns[1], as_stored, allow_unwritten)
+    return compare_files(Path(a), Path(b), options)

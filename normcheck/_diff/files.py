@@ -1,0 +1,151 @@
+"""Two files in, one report out."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+from normcheck._core.case import Tolerance
+from normcheck._core.picture import Picture
+from normcheck._diff.hdf5.crash_guard import now_reading
+from normcheck._diff.hdf5.datasets import find_datasets
+from normcheck._diff.options import Options
+from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
+from normcheck._diff.results import Change, DiffReport, File, FileKind, Rule, TensorDiff
+from normcheck._diff.selection import Selection
+from normcheck._diff.tensors import Pair
+from normcheck._diff.values import Demand, compare_pair
+from normcheck._store.reader import CaseFile, kind_of
+from normcheck._store.safety import open_hdf5
+from normcheck._store.table import INDEX
+
+PICTURES = 6
+
+Advance: TypeAlias = Callable[[int], None]
+Progress: TypeAlias = Callable[[int], AbstractContextManager[Advance]]  # given all the elements
+
+
+def compare_files(
+    a: Path,
+    b: Path,
+    options: Options,
+    progress: Progress = lambda _: nullcontext(lambda _: None),
+    draw: Callable[[Pair, Demand], Picture | None] | None = None,
+) -> DiffReport:
+    """`draw` is called for the worst few pairs, while the files are still open."""
+    selection = Selection(options.include, options.exclude)
+    demand = Demand(Tolerance(**options.tolerance) if options.tolerance else None, options.exact)
+    with ExitStack() as stack:
+        first, second = _Source(a, stack), _Source(b, stack)
+        plan = _plan(first, second, selection, options, demand)
+        entries: list[TensorDiff] = []
+        worst: list[tuple[tuple[float, ...], int, Pair]] = []
+        stored = False
+        with progress(sum(task.elements for task in plan.tasks)) as advance:
+            for pair in (pair for task in plan.tasks for pair in task.pairs()):
+                entry = (
+                    pair if isinstance(pair, TensorDiff) else compare_pair(pair, demand, advance)
+                )
+                entries.append(entry)
+                if isinstance(pair, Pair):
+                    stored = stored or bool(pair.allowed)
+                    if draw and entry.numeric and entry.figures and entry.figures.worst:
+                        candidate = (entry.severity, -len(entries), pair)
+                        worst = heapq.nlargest(PICTURES, [*worst, candidate])
+        drawn = {p.name: picture for *_, p in worst if draw and (picture := draw(p, demand))}
+        files = first.described, second.described
+    rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
+    if demand.is_open and (stored or "plain" not in (first.kind, second.kind)):
+        rule = "stored"
+    problems = (*plan.problems, *_why_too_little(entries, selection, options))
+    entries.sort(key=lambda entry: entry.severity, reverse=True)
+    return DiffReport(
+        *files, rule, options.tolerance, tuple(entries), plan.changes, problems, drawn
+    )
+
+
+class _Source:
+    def __init__(self, path: Path, stack: ExitStack) -> None:
+        now_reading(path)
+        self.path = path
+        self.file = stack.enter_context(open_hdf5(path))
+        self.kind: FileKind = kind_of(path, self.file) or "plain"
+        self.own = None if self.kind == "plain" else stack.enter_context(CaseFile(path))
+
+    @property
+    def described(self) -> File:
+        origin = self.own.header.get("implementation", "") if self.own else ""
+        return File(str(self.path), self.kind, origin)
+
+    def datasets(self, selection: Selection, names: dict[str, str]) -> Datasets:
+        """`names` renames some paths, also for the patterns."""
+
+        def excludes(path: str) -> bool:
+            is_index = self.own is not None and path == f"/{INDEX}"
+            return is_index or selection.excludes(names.get(path, path))
+
+        found = find_datasets(
+            self.path, self.file, excludes, lambda path: selection.includes(names.get(path, path))
+        )
+        return {names.get(path, path): dataset for path, dataset in found.items()}
+
+
+@dataclass(frozen=True)
+class _Plan:
+    tasks: list[Task]
+    changes: tuple[Change, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+def _plan(a: _Source, b: _Source, selection: Selection, options: Options, demand: Demand) -> _Plan:
+    if a.own and b.own:
+        from normcheck._diff.pairing.by_case import CasePairing
+        from normcheck._diff.pairing.changes import find_changes
+
+        pairing = CasePairing(a.own, b.own, selection, demand.is_open)
+        if not a.kind == b.kind == "results":
+            return _Plan(pairing.tasks())
+        same_model = a.own.header["model"] == b.own.header["model"]
+        return _Plan(pairing.tasks(), find_changes(pairing.matches, same_model))
+    if own := a.own or b.own:
+        from normcheck._diff.pairing.mixed import mixed_tasks, other_names
+
+        own_source, plain_source = (a, b) if a.own else (b, a)
+        plain = plain_source.datasets(selection, {})
+        ours = own_source.datasets(selection, other_names(own, plain))
+        first, second = (ours, plain) if a.own else (plain, ours)
+        tasks = mixed_tasks(own, not a.own, first, second, not options.as_stored, demand.is_open)
+    else:
+        first, second = a.datasets(selection, {}), b.datasets(selection, {})
+        tasks = dataset_tasks(first, second, not options.as_stored)
+    return _Plan(tasks, (), () if options.allow_unwritten else tuple(_unwritten(first, second)))
+
+
+def _unwritten(a: Datasets, b: Datasets) -> Iterator[str]:
+    for datasets in (a, b):
+        holed = [
+            d for name, d in datasets.items() if name in a and name in b and d.is_partly_unwritten
+        ]
+        if holed:
+            more = f" and of {len(holed) - 1:,} more" * (len(holed) > 1)
+            yield (
+                f"{holed[0].path}: all or part of '{holed[0].name}'{more} was never written, and "
+                "reads as zeros. If that is meant, pass --allow-unwritten."
+            )
+
+
+def _why_too_little(
+    entries: list[TensorDiff], selection: Selection, options: Options
+) -> Iterator[str]:
+    for pattern in selection.idle_includes:
+        yield f"--include '{pattern}' matches nothing. It must match whole names; * is a wildcard."
+    verdicts = {entry.verdict for entry in entries}
+    if not verdicts:
+        cause = "the patterns leave" if options.include or options.exclude else "the files hold"
+        yield f"nothing was compared: {cause} no dataset."
+    elif verdicts == {"unsupported"}:
+        yield "nothing was compared: every case is unsupported on both sides."
+    elif verdicts <= {"unsupported", "inconclusive"}:
+        yield "the allowed errors are too wide to mean anything. Give --atol, --rtol or --ulp."

@@ -1,0 +1,1 @@
+"""Reading anybody's HDF5 file."""

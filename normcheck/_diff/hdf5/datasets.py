@@ -1,0 +1,216 @@
+"""The datasets of anybody's HDF5 file, read box by box."""
+
+import math
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from h5py import h5a, h5d, h5g, h5i, h5p, h5s, h5t
+
+from normcheck._core.boxes import Box, Shape, box_shape, start_of_run
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError
+from normcheck._diff.hdf5.chunks import PIPELINES, SMALLEST_CHUNK_BYTES, read_chunks
+from normcheck._diff.hdf5.crash_guard import now_reading
+from normcheck._diff.hdf5.element_types import Member, members
+from normcheck._store.safety import damaged, follow, reading, walk
+
+# The size that is assumed for a string or a list of variable length.
+_VARIABLE_BYTES = 4096
+_WORTH_A_DIRECT_READ = 1 << 20  # elements
+_CACHED_CHUNK_BYTES = 1 << 20, 8 << 20  # the least and the most
+# HDF5 counts a chunk index by its size on disk, but it takes over ten times that in memory.
+_MANY_CHUNKS, _INDEX_CACHE_BYTES = 4096, 256 << 10
+
+
+@contextmanager
+def watched(path: Path, name: str = "") -> Iterator[None]:
+    """Blame `path` for an error, a crash or a hang of HDF5 in this block."""
+    now_reading(path)
+    with reading(path, name):
+        yield
+
+
+def find_datasets(
+    path: Path, file: Any, excludes: Callable[[str], bool], includes: Callable[[str], bool]
+) -> dict[str, "Dataset"]:
+    """The selected datasets by path. What is not selected need not be readable."""
+
+    def skip(name: str) -> bool:
+        return excludes(name) or not (includes(name) or _is_group(path, file, name))
+
+    now_reading(path)
+    return walk(path, file, skip, partial(Dataset, path, file))
+
+
+def _is_group(path: Path, file: Any, name: str) -> bool:
+    with watched(path, name):
+        try:
+            return isinstance(follow(path, name, file.id, name.encode()), h5g.GroupID)
+        except NormcheckError:
+            return False
+
+
+@dataclass(frozen=True)
+class _Storage:
+    chunk: Shape | None
+    filters: tuple[int, ...]
+    complete: bool  # every element has been given room in the file
+    filled: bool  # the writer chose the value of the others
+    chunk_bytes: int = 0
+
+
+class Dataset:
+    """Closed until it is read, as thousands of open ones would take hundreds of megabytes."""
+
+    def __init__(self, path: Path, file: Any, name: str, found: Any) -> None:
+        self.path, self.name, self._file = path, name, file
+        with watched(path, name):
+            self._hard_path = h5i.get_name(found)
+            self.shape: Shape | None = found.shape  # None for a null dataspace
+            self.size = 0 if self.shape is None else math.prod(self.shape)
+            self.storage = self._storage(found)
+
+    @cached_property
+    def id(self) -> Any:
+        access = None
+        if self.storage.chunk:
+            least, most = _CACHED_CHUNK_BYTES
+            access = h5p.create(h5p.DATASET_ACCESS)
+            access.set_chunk_cache(521, min(max(least, self.storage.chunk_bytes), most), 1.0)
+        return h5d.open(self._file.id, self._hard_path, access)
+
+    @cached_property
+    def descriptor(self) -> int:
+        return int(self._file.id.get_vfd_handle())
+
+    def fields(self) -> dict[str, "Field"]:
+        """One for each field of a record, by name, or else a single one named ""."""
+        with watched(self.path, self.name):
+            try:
+                found = list(members(self.id, lambda: self.attribute("dtype")))
+            except TypeError as error:
+                raise NormcheckError(
+                    f"{self.path}: '{self.name}' is damaged, or has a type that h5py cannot read "
+                    f"({error}). Leave it out with --exclude."
+                ) from error
+        # With its own dots doubled, no name can pass for that of a nested field.
+        return {".".join(n.replace(".", "..") for n in m.names): Field(self, m) for m in found}
+
+    def attribute(self, name: str) -> object:
+        """A single value as a Python string or number; None if there is no such attribute."""
+        with watched(self.path, self.name):
+            if not h5a.exists(self.id, name.encode()):
+                return None
+            values = np.asarray(h5py.Dataset(self.id).attrs[name])
+        value = values.item() if values.size == 1 else values.tolist()
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
+
+    @property
+    def is_partly_unwritten(self) -> bool:
+        """Whether some elements would read as zeros only because nothing was written there."""
+        return not (self.storage.complete or self.storage.filled)
+
+    def _storage(self, found: Any) -> _Storage:
+        if not self.size or (found.get_offset() is not None and found.get_storage_size()):
+            return _Storage(None, (), True, False)
+        properties, stored = found.get_create_plist(), found.get_type()
+        filled = (
+            properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+            and properties.get_fill_time() != h5d.FILL_TIME_NEVER
+            and not isinstance(stored, h5t.TypeStringID)  # for which h5py always sets one
+        )
+        if properties.get_layout() != h5d.CHUNKED:
+            return _Storage(None, (), found.get_storage_size() > 0, filled)
+        shape, chunk = found.shape, properties.get_chunk()
+        if len(chunk) != len(shape) or 0 in chunk:
+            raise damaged(self.path, f"the chunks of '{self.name}' do not fit its shape")
+        needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
+        if needed > _MANY_CHUNKS:
+            _shrink_index_cache(self._file)
+        filters = tuple(properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
+        complete = found.get_num_chunks() >= needed
+        return _Storage(chunk, filters, complete, filled, math.prod(chunk) * stored.get_size())
+
+
+def _shrink_index_cache(file: Any) -> None:
+    config = file.id.get_mdc_config()
+    config.set_initial_size = True
+    config.initial_size = config.min_size = config.max_size = _INDEX_CACHE_BYTES
+    file.id.set_mdc_config(config)
+
+
+class Field:
+    """A Sliceable in the order of the file. An array type adds its axes to the dataset's."""
+
+    def __init__(self, dataset: Dataset, member: Member) -> None:
+        self.dataset, self.element, self._member = dataset, member.element, member
+        self._outer_shape = dataset.shape or ()
+        self.shape: Shape = (*self._outer_shape, *member.inner_shape)
+        record_bytes = member.buffer.itemsize // max(1, math.prod(member.inner_shape))
+        self.element_bytes = max(record_bytes, _VARIABLE_BYTES * member.buffer.hasobject)
+
+    @property
+    def grain(self) -> Shape:
+        """The box that is read whole for any element of it."""
+        storage = self.dataset.storage
+        chunk = storage.chunk or ()
+        # HDF5 reads part of a chunk in place if that is neither compressed nor cached.
+        if not chunk or (not storage.filters and storage.chunk_bytes > _CACHED_CHUNK_BYTES[1]):
+            chunk = (1,) * len(self._outer_shape)
+        return (*chunk, *self._member.inner_shape)
+
+    def __getitem__(self, box: Box, /) -> Array:
+        rank = len(self._outer_shape)
+        with watched(self.dataset.path, self.dataset.name):
+            values = self._read(box[:rank])
+            for name in self._member.names:
+                values = values[name]
+            if self._member.inner_shape:
+                values = values[(slice(None),) * rank + box[rank:]]
+            return np.asarray(self.element.decode(values))
+
+    def _read(self, box: Box) -> Array:
+        dataset, storage, member = self.dataset.id, self.dataset.storage, self._member
+        if self._inflates_itself and storage.chunk:
+            return read_chunks(dataset, storage.chunk, storage.filters, member.buffer, box)
+        shape = box_shape(box)
+        values = (np.empty if storage.complete else np.zeros)(shape, member.buffer)
+        if self._offset is not None and (start := start_of_run(self._outer_shape, box)) is not None:
+            # h5py lets one thread into HDF5 at a time; the system lets them all read.
+            position = self._offset + start * values.itemsize
+            if os.preadv(self.dataset.descriptor, [values.data], position) == values.nbytes:
+                return values
+        spaces = h5s.ALL, h5s.ALL
+        if shape != self._outer_shape:
+            spaces = h5s.create_simple(shape), dataset.get_space()
+            spaces[1].select_hyperslab(tuple(part.start for part in box), shape)
+        dataset.read(*spaces, values, member.memory_type)
+        return values
+
+    @cached_property
+    def _offset(self) -> int | None:
+        """Where a large dataset starts, if the file holds its values just as memory does."""
+        dataset, buffer = self.dataset, self._member.buffer
+        if dataset.size < _WORTH_A_DIRECT_READ or buffer.kind not in "iuf":
+            return None
+        is_raw = self._member.memory_type == dataset.id.get_type()
+        is_whole = dataset.id.get_storage_size() == dataset.size * buffer.itemsize
+        return dataset.id.get_offset() if is_raw and is_whole else None
+
+    @cached_property
+    def _inflates_itself(self) -> bool:
+        storage, member = self.dataset.storage, self._member
+        return (
+            storage.filters in PIPELINES
+            and storage.complete
+            and member.buffer.kind in "iuf"
+            and storage.chunk_bytes >= SMALLEST_CHUNK_BYTES
+            and member.memory_type == self.dataset.id.get_type()
+        )

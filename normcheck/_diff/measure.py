@@ -1,0 +1,115 @@
+"""The errors of a block of values of any type, by the comparison that verify uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from normcheck._core.case import Tolerance
+from normcheck._core.compare import error_ratio, unequal_bits
+from normcheck._core.dtypes import FLOAT64, Array, DType
+
+MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
+
+_LARGEST_EXACT_INTEGER = 2**53
+
+
+@dataclass(frozen=True)
+class Criterion:
+    tolerance: Tolerance
+    unit: DType  # whose spacing is an ulp
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class Errors:
+    """One of each for every element."""
+
+    absolute: Array
+    relative: Array
+    ulps: Array
+    allowed: Array
+    ratio: Array
+    unmatched: Array
+
+
+def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = None) -> Errors:
+    """`a` and `b` are flat. `stored` allowed errors take the place of the tolerance."""
+    with np.errstate(all="ignore"):
+        actual, expected, size = _in_float64(a, b)
+        spacing = criterion.unit.spacing(size)
+        allowed = _allowed(criterion.tolerance, size, spacing) if stored is None else stored
+        if stored is not None and np.isnan(stored).any():
+            # Equal values need no judge.
+            equal = error_ratio(actual, expected, 1.0)[0] == 0
+            allowed = np.where(equal & np.isnan(stored), 0.0, stored)
+        error, ratio = error_ratio(actual, expected, allowed)
+        relative, ulps = np.where(error > 0, error / size, 0.0), error / spacing
+        unmatched = np.isinf(error)
+        if unmatched.any():
+            # Finite numbers so far apart that a - b overflows: halves keep the proportions.
+            far = np.flatnonzero(unmatched & np.isfinite(actual) & np.isfinite(expected))
+            half = np.abs(actual[far] / 2 - expected[far] / 2)
+            relative[far], ulps[far] = half / size[far] * 2, half / spacing[far] * 2
+            if stored is None:
+                tolerance = criterion.tolerance
+                halved = Tolerance(tolerance.atol / 2, tolerance.rtol, tolerance.ulp)
+                ratio[far] = half / _allowed(halved, size[far] / 2, spacing[far] / 2)
+            unmatched[far] = False
+        if criterion.exact:
+            ratio[_unequal_zeros(a, b) & (error == 0)] = np.inf
+    return Errors(error, relative, ulps, allowed, ratio, unmatched)
+
+
+def mismatches(unequal: Array) -> Errors:
+    """The errors of values that are either equal or not."""
+    error = np.where(unequal, np.inf, 0.0)
+    return Errors(error, error, error, np.zeros(error.shape), error, unequal)
+
+
+def _allowed(tolerance: Tolerance, size: Array, spacing: Array) -> Array:
+    # An infinite rtol times zero would be NaN, which means "not judged".
+    rtol = min(tolerance.rtol, FLOAT64.highest)
+    return tolerance.atol + rtol * size + tolerance.ulp * spacing
+
+
+def _in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:
+    """Two arrays that are as far apart as `a` and `b`, and |b| where that is finite."""
+    if "c" in (a.dtype.kind, b.dtype.kind):
+        parts = (_in_float64(part(a), part(b)) for part in (np.real, np.imag))
+        (*real, real_size), (*imaginary, imaginary_size) = parts
+        gap = np.hypot(*(error_ratio(x, y, 1.0)[0] for x, y in (real, imaginary)))
+        return (
+            gap,
+            np.zeros(gap.shape),
+            np.fmin(np.hypot(real_size, imaginary_size), FLOAT64.highest),
+        )
+    actual, expected = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
+    size = np.abs(expected)
+    size[~np.isfinite(size)] = 0.0
+    if max(a.itemsize, b.itemsize) > 8:
+        gap = np.abs(a.astype(np.longdouble) - b).astype(np.float64)
+        gap = np.where(gap == 0, FLOAT64.smallest_subnormal, gap)
+        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap), np.zeros(a.shape), size
+    if not (_is_long_integer(a) or _is_long_integer(b)):
+        return actual, expected, size
+    (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
+    return (a_high - b_high) + (a_low - b_low), np.zeros(a.shape), size
+
+
+def _is_long_integer(values: Array) -> bool:
+    return values.dtype.kind in "iu" and values.itemsize == 8
+
+
+def _split(values: Array) -> tuple[Array, Array | float]:
+    """Two float64 parts that add up to each value exactly."""
+    wide = values.astype(np.float64)
+    if not _is_long_integer(values):
+        return wide, 0.0
+    low = (values & 2047) * (np.abs(wide) >= _LARGEST_EXACT_INTEGER)
+    return (values - low).astype(np.float64), low.astype(np.float64)
+
+
+def _unequal_zeros(a: Array, b: Array) -> Array:
+    parts = (np.real, np.imag) if "c" in (a.dtype.kind, b.dtype.kind) else (np.real,)
+    each = [unequal_bits(part(a).astype(np.float64), part(b).astype(np.float64)) for part in parts]
+    return np.asarray(np.logical_or.reduce(each))

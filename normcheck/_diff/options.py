@@ -1,0 +1,30 @@
+"""What a comparison is asked to do."""
+
+from dataclasses import dataclass
+
+from normcheck._core.errors import NormcheckError
+
+
+@dataclass(frozen=True)
+class Options:
+    atol: float | None = None
+    rtol: float | None = None
+    ulp: float | None = None
+    exact: bool = False
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    as_stored: bool = False
+    allow_unwritten: bool = False
+
+    def __post_init__(self) -> None:
+        for name, value in self.tolerance.items():
+            if not value >= 0:
+                raise NormcheckError(f"--{name} must be zero or more, not {value:g}.")
+            if self.exact:
+                raise NormcheckError(f"--exact and --{name} contradict each other. Drop one.")
+
+    @property
+    def tolerance(self) -> dict[str, float]:
+        """The terms that were given."""
+        terms = {"atol": self.atol, "rtol": self.rtol, "ulp": self.ulp}
+        return {name: float(value) for name, value in terms.items() if value is not None}

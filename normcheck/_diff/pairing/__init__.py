@@ -1,0 +1,1 @@
+"""Which tensor of one file is compared with which of the other."""

@@ -1,0 +1,205 @@
+"""Pairs the outputs in golden and result files, case by case."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from normcheck._core.boxes import Box, Sliceable
+from normcheck._core.case import Slot
+from normcheck._core.dtypes import DTYPES, Array
+from normcheck._core.errors import NormcheckError
+from normcheck._core.layouts import Layout
+from normcheck._diff.hdf5.crash_guard import now_reading
+from normcheck._diff.hdf5.element_types import Element
+from normcheck._diff.pairing.by_path import Task, only_in
+from normcheck._diff.results import TensorDiff
+from normcheck._diff.selection import Selection
+from normcheck._diff.tensors import Comparand, Lazy, Pair
+from normcheck._store.reader import CaseFile, Output
+from normcheck._store.table import Row
+
+_LAYOUT_KEY = re.compile(r"(?<=[\[,])(output_)?layout=[\w-]+(,|(?=]))")
+
+
+@dataclass(frozen=True)
+class Stored:
+    """One output, with the allowed errors that decided, or would decide, its verdict."""
+
+    tensor: Comparand
+    allowed: Sliceable | None
+    misshapen: bool
+
+
+def match_cases(a: list[Row], b: list[Row]) -> list[tuple[Row | None, Row | None]]:
+    """By id. Those left over on both sides then pair up if they differ only in layout."""
+    by_id = {row.id: row for row in b}
+    matches: list[tuple[Row | None, Row | None]] = [(r, by_id[r.id]) for r in a if r.id in by_id]
+    matched = by_id.keys() & {row.id for row in a}
+    left: dict[str, tuple[list[Row], list[Row]]] = defaultdict(lambda: ([], []))
+    for side, rows in enumerate((a, b)):
+        for row in (row for row in rows if row.id not in matched):
+            key = _LAYOUT_KEY.sub("", row.id).replace(",]", "]").removesuffix("[]")
+            left[key][side].append(row)
+    for first, second in left.values():
+        fewer = min(first, second, key=len)
+        matches += itertools.zip_longest(first, second, fillvalue=fewer[-1] if fewer else None)
+    return matches
+
+
+class CasePairing:
+    def __init__(self, a: CaseFile, b: CaseFile, selection: Selection, by_bound: bool) -> None:
+        """`by_bound` says that the files' own allowed errors will judge."""
+        self._a, self._b, self._selection, self._by_bound = a, b, selection, by_bound
+        self.matches = [rows for rows in match_cases(a.rows, b.rows) if self._names(*rows)]
+        self._refuse_unequal_inputs()
+
+    def tasks(self) -> list[Task]:
+        return [
+            Task(row.id, row.elements, partial(self._pairs, a, b))
+            for a, b in self.matches
+            for row in [a or b]
+            if row
+        ]
+
+    def _names(self, a: Row | None, b: Row | None) -> list[str]:
+        """The selected outputs of a case."""
+        paths = [(row.id, name) for row in (a, b) if row for name in row.details["outputs"] or [""]]
+        excluded = {name for case, name in paths if self._selection.excludes(f"{case}/{name}")}
+        included = [name for case, name in paths if self._selection.includes(f"{case}/{name}")]
+        return [name for name in dict.fromkeys(included) if name not in excluded]
+
+    def _refuse_unequal_inputs(self) -> None:
+        unequal = [a.id for a, b in self.matches if a and b and a.inputs_sha256 != b.inputs_sha256]
+        if unequal:
+            more = f" and {len(unequal) - 1:,} more" * (len(unequal) > 1)
+            raise NormcheckError(
+                f"{self._a.path} and {self._b.path} have unequal inputs or attributes for "
+                f"{unequal[0]}{more}, so their outputs cannot be compared. Write both from the "
+                "same spec and seed, or leave those cases out with --exclude."
+            )
+
+    def _pairs(self, a: Row | None, b: Row | None) -> Iterator[Pair | TensorDiff]:
+        # Read even where there is nothing to compare: damage must not pass for a difference.
+        judged = self._a.kind != self._b.kind
+        first = read_outputs(self._a, a, judged) if a else {}
+        second = read_outputs(self._b, b, judged) if b else {}
+        if a is None or b is None:
+            yield from (only_in(side, row.id) for side, row in (("A", a), ("B", b)) if row)
+            return
+        other = b.id if b.id != a.id else ""
+        if trouble := _trouble(a, b, bool(first), bool(second)):
+            yield replace(trouble, paired_with=other)
+            return
+        conclusive = "inconclusive" not in (row.status for row in self._judges(a, b))
+        for name in self._names(a, b):
+            label = f"{a.id}/{name}"
+            if name in first and name in second:
+                yield self._pair(label, first[name], second[name], conclusive, other)
+            elif name in first or name in second:
+                yield only_in("A" if name in first else "B", label)
+            else:
+                yield TensorDiff(label, "missing", "returned in neither run")
+
+    def _judges(self, a: Row, b: Row) -> list[Row]:
+        """The rows whose allowed errors apply."""
+        return [row for row, f in ((a, self._a), (b, self._b)) if f.kind == "results"] or [b]
+
+    def _pair(
+        self, name: str, a: Stored, b: Stored, conclusive: bool, other: str
+    ) -> Pair | TensorDiff:
+        if a.misshapen != b.misshapen:
+            side, wrong = ("A", a) if a.misshapen else ("B", b)
+            reason = f"{side} was returned in a wrong shape, {list(wrong.tensor.values.shape)}"
+            return TensorDiff(
+                name, "shape", reason, a.tensor.side, b.tensor.side, paired_with=other
+            )
+        sides = ((a, self._a), (b, self._b))
+        held = [s.allowed for s, file in sides if file.kind == "results" and s.allowed is not None]
+        if not held:
+            golden = (s.allowed for s, file in sides[::-1] if file.kind == "golden")
+            held = [allowed for allowed in golden if allowed is not None][:1]
+        pair = Pair(name, a.tensor, b.tensor, tuple(held), conclusive, other)
+        if self._by_bound and self._a.kind != self._b.kind:
+            return with_overflow_excused(pair, golden_is_b=self._b.kind == "golden")
+        return pair
+
+
+def _trouble(a: Row, b: Row, a_returned: bool, b_returned: bool) -> TensorDiff | None:
+    if a.status == b.status == "unsupported":
+        return TensorDiff(a.id, "unsupported", _reason(b))
+    both = (("A", a, a_returned), ("B", b, b_returned))
+    idle = [(side, row) for side, row, returned in both if not returned or row.status == "error"]
+    if broken := [(side, row) for side, row in idle if row.status != "unsupported"]:
+        sides = " and ".join(side for side, _ in broken)
+        return TensorDiff(a.id, "error", f"error in {sides}: {_reason(broken[-1][1])}")
+    if idle:
+        return TensorDiff(a.id, "missing", f"unsupported in {idle[0][0]}: {_reason(idle[0][1])}")
+    return None
+
+
+def _reason(row: Row) -> str:
+    return str(row.details["result"]["reason"] or row.status).strip().split("\n")[0]
+
+
+def read_outputs(file: CaseFile, row: Row, judged: bool) -> dict[str, Stored]:
+    """If `judged`, a golden file's literal answers stand where verify would use them."""
+    now_reading(file.path)
+    outputs = file.outputs(row)
+    return {name: _stored(file, row, name, output, judged) for name, output in outputs.items()}
+
+
+def _stored(file: CaseFile, row: Row, name: str, output: Output, judged: bool) -> Stored:
+    values, allowed, dtype = output.values, output.allowed, DTYPES.get(output.dtype)
+    if file.kind == "golden" and row.case.tolerance:
+        if judged and output.literal is not None:
+            values = output.literal
+        allowed = Lazy(values.shape, partial(_under_tolerance, row, output))
+    elif file.kind == "results" and dtype and not dtype.is_native:
+        values = Lazy(values.shape, lambda box: output.values[box].astype(np.float32))
+    element = Element(output.dtype, "number", None if not dtype or dtype.is_integer else dtype)
+    if not output.axes:
+        return Stored(Comparand(values, element), None, misshapen=True)
+    if file.kind == "golden":
+        return Stored(Comparand(values, element, axes=output.axes), allowed, misshapen=False)
+    layout = Layout(*row.details["outputs"][name]["layout"])
+    grain = tuple(layout.block if layout.block and axis == "C" else 1 for axis in layout.axes)
+    return Stored(Comparand(values, element, layout, grain), allowed, misshapen=False)
+
+
+def _under_tolerance(row: Row, output: Output, box: Box) -> Array:
+    assert row.case.tolerance is not None
+    expected = output.values if output.literal is None else output.literal
+    with np.errstate(all="ignore"):
+        finite = np.nan_to_num(expected[box], nan=0.0, posinf=0.0, neginf=0.0)
+        allowed = row.case.tolerance.allowed(finite, DTYPES[output.dtype])
+    if output.literal is None and output.allowed is not None:
+        allowed[np.isnan(output.allowed[box])] = np.nan
+    return allowed
+
+
+def with_overflow_excused(pair: Pair, golden_is_b: bool) -> Pair:
+    """Where verify accepts an overflow, the reference counts as what the kernel returned."""
+    golden, result = (pair.b, pair.a) if golden_is_b else (pair.a, pair.b)
+    dtype, shape = golden.element.precision, golden.values.shape
+    if dtype is None or not pair.allowed:
+        return pair
+    slot = Slot(pair.name, shape, dtype, Layout(pair.axes, pair.axes))
+
+    def read(box: Box) -> Array:
+        expected: Array = golden.values[box]
+        if not (np.abs(expected) > dtype.highest / 2).any():
+            return expected
+        from normcheck._judge import measure
+        from normcheck._judge.reference import Piece
+
+        actual = result.values[box].astype(np.float64)
+        error, _ = measure(actual, Piece(pair.name, box, expected, pair.allowed[0][box], 0), slot)
+        return np.where(error == 0, actual, expected)
+
+    excused = replace(golden, values=Lazy(shape, read))
+    return replace(pair, b=excused) if golden_is_b else replace(pair, a=excused)

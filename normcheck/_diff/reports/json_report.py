@@ -1,0 +1,58 @@
+"""`diff --json`"""
+
+from dataclasses import asdict
+from typing import Any
+
+from normcheck._diff.results import DiffReport, Figures, TensorDiff, Value
+from normcheck._reports.files.strict_json import dumps
+from normcheck._version import __version__
+
+FORMAT = 1
+
+
+def render(report: DiffReport) -> str:
+    return dumps(
+        {
+            "format": FORMAT,
+            "version": __version__,
+            "a": asdict(report.a),
+            "b": asdict(report.b),
+            "rule": report.rule,
+            "tolerance": report.tolerance,
+            "exit_status": report.exit_status,
+            "summary": report.summary,
+            "smallest_tolerance": report.smallest_tolerance,
+            "datasets": [_entry(entry) for entry in report.entries],
+            "changes": [asdict(change) for change in report.changes],
+            "problems": report.problems,
+        }
+    )
+
+
+def _entry(entry: TensorDiff) -> dict[str, Any]:
+    figures = _figures(entry.figures or Figures(), entry.axes)
+    return {
+        "name": entry.name,
+        "status": entry.verdict,
+        "reason": entry.reason or None,
+        "a": entry.a and vars(entry.a),
+        "b": entry.b and vars(entry.b),
+        "paired_with": entry.paired_with or None,
+        **(figures if entry.figures else dict.fromkeys(figures)),
+    }
+
+
+def _figures(found: Figures, axes: str) -> dict[str, Any]:
+    nan_a, inf_a, nan_b, inf_b = found.non_finite
+    worst = found.worst
+    return {
+        **vars(found),
+        "non_finite": {"a": {"nan": nan_a, "inf": inf_a}, "b": {"nan": nan_b, "inf": inf_b}},
+        "worst": worst
+        and {**vars(worst), "axes": axes or None, "a": _value(worst.a), "b": _value(worst.b)},
+        "smallest_tolerance": found.smallest_tolerance,
+    }
+
+
+def _value(value: Value) -> Any:
+    return {"real": value.real, "imag": value.imag} if isinstance(value, complex) else value

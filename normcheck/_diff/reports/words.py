@@ -1,0 +1,241 @@
+"""What the terminal and the page both say about a comparison of two files."""
+
+import decimal
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from normcheck._diff.results import (
+    Change,
+    DiffReport,
+    Figures,
+    File,
+    TensorDiff,
+    Value,
+    Verdict,
+    Worst,
+)
+from normcheck._reports.table import Cell, Column, Row, Table, Tone
+from normcheck._reports.text import MISSING, amount, count, figure, pair, position, share
+
+_COUNTED: dict[Verdict, str] = {
+    "error": "ended in error",
+    "missing": "on one side only",
+    "shape": "of another shape",
+    "type": "of another type",
+    "differs": "over tolerance",
+    "inconclusive": "inconclusive",
+    "within": "within tolerance",
+    "equal": "equal",
+    "unsupported": "unsupported on both sides",
+}
+_LONGEST_VALUE = 60
+_NAMES_IN_A_LINE = 3
+
+
+@dataclass(frozen=True)
+class Group:
+    """Entries of which the same is to be said."""
+
+    text: str
+    names: Sequence[str]
+
+    def listing(self) -> str:
+        shown = self.names[:_NAMES_IN_A_LINE]
+        hidden = len(self.names) - len(shown)
+        return ", ".join(shown) + f" and {hidden:,} more" * bool(hidden)
+
+
+def describe_file(file: File) -> str:
+    kind = {"golden": "golden", "results": f"results of {file.origin}"}.get(file.kind)
+    return f"{file.path} ({kind})" if kind else file.path
+
+
+def describe_rule(report: DiffReport) -> str:
+    if report.rule == "flags":
+        terms = " + ".join(f"{name} {value:g}" for name, value in report.tolerance.items())
+        return f"{terms}, with B as the expected side"
+    if report.rule == "stored":
+        both = report.a.kind == report.b.kind == "results"
+        return "the allowed errors that the files hold" + ", summed" * both
+    return "equal bits" if report.rule == "exact" else "none"
+
+
+def outcome(report: DiffReport) -> tuple[str, Tone, str]:
+    counts = ", ".join(f"{n:,} {_COUNTED[verdict]}" for verdict, n in report.summary.items() if n)
+    words: list[tuple[str, Tone]] = [("SAME", "good"), ("DIFFERENT", "bad")]
+    word, tone = [*words, ("INCOMPLETE", "doubtful")][report.exit_status]
+    return word, tone, counts or "nothing was compared"
+
+
+def measured(report: DiffReport) -> list[TensorDiff]:
+    """The entries whose values were compared and are not simply equal."""
+    return [entry for entry in report.entries if entry.figures and entry.verdict != "equal"]
+
+
+def worst_entries(report: DiffReport) -> list[TensorDiff]:
+    """Those whose worst element is of interest: if nothing is wrong, the closest to it."""
+    entries = [entry for entry in report.entries if entry.figures and entry.figures.worst]
+    return (
+        [entry for entry in entries if entry.is_difference] if report.differences else entries[:1]
+    )
+
+
+def table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
+    titles = ["over", "share", "max abs", "max rel", "max ulp"]
+    has_tolerance = report.rule == "stored" or any(report.tolerance.values())
+    columns = [Column("dataset" if "plain" in (report.a.kind, report.b.kind) else "output")]
+    columns += [Column(title, numeric=True) for title in titles + ["used"] * has_tolerance]
+    rows = [_row(entry, len(columns) - 1) for entry in entries]
+    return Table([*columns, Column("verdict")], rows)
+
+
+def _row(entry: TensorDiff, numbers: int) -> Row:
+    tone: Tone = "good" if entry.verdict in ("equal", "within") else "doubtful"
+    verdict = Cell(entry.verdict, "bad" if entry.is_difference else tone, entry.severity[0])
+    cells = []
+    if found := entry.figures:
+        part = found.over / max(1, found.elements)
+        cells = [Cell(f"{found.over:,}", order=found.over), Cell(_percent(part), order=part)]
+    if found and entry.numeric:
+        cells += [
+            Cell(figure(found.max_abs_error), order=found.max_abs_error),
+            Cell(figure(found.max_rel_error), order=found.max_rel_error),
+            Cell(amount(found.max_ulp_error), order=found.max_ulp_error),
+            Cell(share(found.max_ratio), order=found.max_ratio),
+        ]
+    cells += [Cell(MISSING, order=-1)] * numbers
+    return Row([Cell(entry.name), *cells[:numbers], verdict], entry.reason)
+
+
+def _percent(part: float) -> str:
+    if 0 < part < 0.001 or 0.999 < part < 1:
+        return "<0.1%" if part < 0.5 else ">99.9%"
+    return f"{part:.0%}" if part in (0, 1) else f"{part:.1%}"
+
+
+def details(entry: TensorDiff) -> Iterator[str]:
+    """The worst element, the values that are not finite, and the tolerance that would do."""
+    found = entry.figures
+    if found is None or found.worst is None:
+        return
+    if entry.paired_with:
+        yield f"against {entry.paired_with} in B"
+    yield _worst_element(entry, found.worst)
+    if any(found.non_finite):
+        yield _non_finite(found)
+    if found.unmatched and entry.numeric:
+        others = f"; the others are off by up to {figure(found.max_matched_error)}"
+        yield f"no tolerance admits {count(found.unmatched, 'element')}" + others * bool(
+            found.max_matched_error
+        )
+    elif (
+        found.over and found.max_abs_error and (flags := tolerance_flags(found.smallest_tolerance))
+    ):
+        yield f"would pass with {flags}"
+
+
+def summary_of_sides(entry: TensorDiff) -> str:
+    """float32 [2, 19, 5, 7] NHWC, with both sides' where they differ."""
+    if not (entry.a and entry.b):
+        return ""
+    shape = "null" if entry.b.shape is None else str(list(entry.b.shape) or "scalar")
+    dtype, layout = (
+        " vs ".join(dict.fromkeys(filter(None, both)))
+        for both in ((entry.a.dtype, entry.b.dtype), (entry.a.layout, entry.b.layout))
+    )
+    return " ".join(filter(None, [dtype, shape, layout]))
+
+
+def _worst_element(entry: TensorDiff, worst: Worst) -> str:
+    where = f"at {list(worst.index)}: " if worst.index else ""
+    if entry.axes and len(entry.axes) == len(worst.index):
+        where = f"at {position(dict(zip(entry.axes, worst.index, strict=True)))}: "
+    if isinstance(worst.a, float) and isinstance(worst.b, float):
+        a, b = pair(worst.a, worst.b)
+    else:
+        a, b = _value(worst.a), _value(worst.b)
+    return f"{where}A {a}, B {b}" + f", allowed {figure(worst.allowed)}" * bool(worst.allowed)
+
+
+def _value(value: Value) -> str:
+    if not isinstance(value, str):
+        return str(value)
+    return f'"{value}"' if len(value) <= _LONGEST_VALUE else f'"{value[:_LONGEST_VALUE]}"...'
+
+
+def _non_finite(found: Figures) -> str:
+    nan_a, inf_a, nan_b, inf_b = found.non_finite
+    kinds = (("NaN", nan_a, nan_b), ("infinite", inf_a, inf_b))
+    return "; ".join(f"{kind}: {a:,} in A, {b:,} in B" for kind, a, b in kinds if a or b)
+
+
+def tolerance_flags(needed: Mapping[str, float]) -> str:
+    """Rounded up, so that each can be pasted."""
+    upwards = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
+    rounded = {name: float(upwards.create_decimal(repr(value))) for name, value in needed.items()}
+    return " or ".join(f"--{name} {value:g}" for name, value in rounded.items())
+
+
+def overall_tolerance(report: DiffReport) -> str:
+    """Said only where it adds to what the entries say."""
+    needed = report.smallest_tolerance
+    alone = len(measured(report)) == 1 and report.summary["differs"]
+    if alone or not any(needed.values()):
+        return ""
+    return f"Smallest tolerance for the values: {tolerance_flags(needed)}"
+
+
+def groups(report: DiffReport) -> list[tuple[str, Tone, list[Group]]]:
+    """What the figures do not show, under titles, from what matters least."""
+    unsupported = [entry for entry in report.entries if entry.verdict == "unsupported"]
+    unmeasured = [entry for entry in report.differences if not entry.figures]
+    compared = [entry for entry in report.entries if entry.figures]
+    found: list[tuple[str, Tone, list[Group]]] = [
+        ("Unsupported on both sides", "", _grouped(unsupported, lambda entry: [entry.reason])),
+        ("Notes", "", _grouped(compared, _notes)),
+        ("Not comparable", "bad", _grouped(unmeasured, lambda entry: [entry.reason])),
+    ]
+    return [section for section in found if section[2]]
+
+
+def _notes(entry: TensorDiff) -> Iterator[str]:
+    assert entry.a and entry.b and entry.figures
+    if entry.a.dtype != entry.b.dtype:
+        yield f"{entry.a.dtype} in A, {entry.b.dtype} in B"
+    if entry.a.layout and entry.b.layout and entry.a.layout != entry.b.layout:
+        yield f"{entry.a.layout} in A, {entry.b.layout} in B; compared in logical order"
+    if any(entry.figures.non_finite) and not entry.figures.unmatched:
+        yield "NaN or infinity that counts as equal"
+    if entry.figures.unjudged:
+        yield "unequal where no allowed error exists, and not judged there"
+
+
+def _grouped(
+    entries: Iterable[TensorDiff], texts: Callable[[TensorDiff], Iterable[str]]
+) -> list[Group]:
+    names = defaultdict(list)
+    for entry in entries:
+        for text in texts(entry):
+            names[text].append(entry.name)
+    return [Group(text, members) for text, members in names.items()]
+
+
+def trends(report: DiffReport) -> list[tuple[str, Tone, list[Change]]]:
+    tones: dict[str, Tone] = {"better": "good", "worse": "bad"}
+    found = ((t, [c for c in report.changes if c.trend == t]) for t in tones)
+    return [
+        (f"{trend.capitalize()} in B: {count(len(changes), 'case')}", tones[trend], changes)
+        for trend, changes in found
+        if changes
+    ]
+
+
+def describe_change(change: Change) -> str:
+    a, b = change.a, change.b
+    parts = [f"{a.status} -> {b.status}"] if a.status != b.status else []
+    if change.by != "max_abs_error" and share(a.max_ratio) != share(b.max_ratio):
+        parts.append(f"allowed error used {share(a.max_ratio)} -> {share(b.max_ratio)}")
+    if a.max_abs_error is not None and b.max_abs_error is not None:
+        parts.append(f"max abs {figure(a.max_abs_error)} -> {figure(b.max_abs_error)}")
+    return "; ".join(parts)

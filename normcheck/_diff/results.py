@@ -1,0 +1,150 @@
+"""What a comparison of two files found. Plain Python values: reading them needs no NumPy."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
+
+from normcheck._core.picture import Picture
+
+Verdict: TypeAlias = Literal[
+    "error", "missing", "shape", "type", "differs", "inconclusive", "within", "equal", "unsupported"
+]
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
+DIFFERENCES = VERDICTS[:5]
+FileKind: TypeAlias = Literal["golden", "results", "plain"]
+Rule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
+Value: TypeAlias = bool | int | float | complex | str
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The element that uses the largest share of its tolerance; without one, the furthest off."""
+
+    index: tuple[int, ...]  # logical
+    a: Value
+    b: Value
+    error: float
+    allowed: float
+
+
+@dataclass(frozen=True)
+class Figures:
+    elements: int = 0
+    over: int = 0  # beyond the tolerance
+    unmatched: int = 0  # of those, the ones that no tolerance admits, such as a NaN on one side
+    unjudged: int = 0  # unequal, but their stored allowed error is NaN
+    max_abs_error: float = 0.0
+    max_rel_error: float = 0.0
+    max_ulp_error: float = 0.0
+    max_ratio: float = 0.0
+    max_matched_error: float = 0.0  # absolute; the four above are infinite if any is unmatched
+    non_finite: tuple[int, int, int, int] = (0, 0, 0, 0)  # NaNs and infinities in A, then in B
+    worst: Worst | None = None
+
+    @property
+    def smallest_tolerance(self) -> dict[str, float]:
+        """For each of atol, rtol and ulp that can pass on its own, the least value that does."""
+        if self.unjudged:
+            return {}
+        # A quotient is rounded, so multiplying it out again may fall just short.
+        rtol = self.max_rel_error and math.nextafter(self.max_rel_error, math.inf)
+        needed = {"atol": self.max_abs_error, "rtol": rtol, "ulp": self.max_ulp_error}
+        return {name: value for name, value in needed.items() if math.isfinite(value)}
+
+
+@dataclass(frozen=True)
+class Side:
+    """A tensor as one of the files holds it."""
+
+    dtype: str
+    shape: tuple[int, ...] | None  # logical; None for a null dataspace
+    layout: str = ""
+
+
+@dataclass(frozen=True)
+class TensorDiff:
+    """One dataset, one field of its records, or one output of a case."""
+
+    name: str
+    verdict: Verdict
+    reason: str = ""  # for a verdict that no figures explain
+    a: Side | None = None
+    b: Side | None = None
+    axes: str = ""  # the letters of the logical axes, if they are known
+    figures: Figures | None = None
+    numeric: bool = True  # False for strings and the like, to which no tolerance applies
+    paired_with: str = ""  # B's case, where its id is not A's
+
+    @property
+    def is_difference(self) -> bool:
+        return self.verdict in DIFFERENCES
+
+    @property
+    def severity(self) -> tuple[float, ...]:
+        """Larger is worse."""
+        figures = self.figures or Figures()
+        errors = figures.max_ratio, figures.max_ulp_error, figures.max_abs_error
+        return -VERDICTS.index(self.verdict), *errors
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a case did against the reference, in one result file."""
+
+    status: str
+    max_ratio: float | None
+    max_abs_error: float | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """A case that did better or worse in B than in A."""
+
+    case: str
+    trend: Literal["better", "worse"]
+    by: Literal["status", "max_ratio", "max_abs_error"]
+    a: Outcome
+    b: Outcome
+
+
+@dataclass(frozen=True)
+class File:
+    path: str
+    kind: FileKind
+    origin: str = ""  # the implementation that a result file is from
+
+
+@dataclass(frozen=True)
+class DiffReport:
+    a: File
+    b: File
+    rule: Rule
+    tolerance: Mapping[str, float]  # atol, rtol and ulp, under the rule "flags"
+    entries: tuple[TensorDiff, ...]  # the worst first
+    changes: tuple[Change, ...] = ()  # between two result files, the largest first
+    problems: tuple[str, ...] = ()  # why less was compared than it would seem
+    pictures: Mapping[str, Picture] = field(default_factory=dict)  # by the entry's name
+
+    @property
+    def summary(self) -> dict[Verdict, int]:
+        counts = Counter(entry.verdict for entry in self.entries)
+        return {verdict: counts[verdict] for verdict in VERDICTS}
+
+    @property
+    def differences(self) -> tuple[TensorDiff, ...]:
+        return tuple(entry for entry in self.entries if entry.is_difference)
+
+    @property
+    def exit_status(self) -> int:
+        if self.differences:
+            return 1
+        return 2 if self.problems else 0
+
+    @property
+    def smallest_tolerance(self) -> dict[str, float]:
+        """As for one entry, but enough for all whose values were compared."""
+        each = [entry.figures.smallest_tolerance for entry in self.entries if entry.figures]
+        possible = (n for n in ("atol", "rtol", "ulp") if each and all(n in e for e in each))
+        return {name: max(needed[name] for needed in each) for name in possible}

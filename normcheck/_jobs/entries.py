@@ -1,0 +1,146 @@
+"""Cases that are known by name, and loaded only when their turn comes."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+from normcheck._core.boxes import Sliceable
+from normcheck._core.case import Case, CaseData
+from normcheck._judge.reference import offered_inputs
+from normcheck._ops import get_op
+from normcheck._store.reader import CaseFile
+from normcheck._store.table import Row, hash_inputs
+from normcheck._store.tensors import LARGE_TENSOR, checksum
+
+if TYPE_CHECKING:
+    from normcheck._spec import CasePlan
+
+# A larger input is made again, box by box, each time that it is read.
+_KEPT_ELEMENTS = 1 << 23
+
+
+class CaseEntry(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def op(self) -> str: ...
+    @property
+    def dtype(self) -> str: ...
+    @property
+    def layout(self) -> str: ...
+    @property
+    def elements(self) -> int: ...
+    @property
+    def spec_sha256(self) -> str: ...
+    @property
+    def shipped(self) -> bool: ...
+    @property
+    def case(self) -> Case: ...
+    @property
+    def tensors_key(self) -> Hashable:
+        """Equal for cases that have the same logical tensors, in other layouts."""
+
+    def load(self) -> CaseData: ...
+
+    def inputs_sha256(self, data: CaseData) -> str: ...
+
+
+def is_large(entry: CaseEntry) -> bool:
+    return entry.elements > LARGE_TENSOR
+
+
+def own_inputs(case: Case) -> list[str]:
+    """The inputs less the offered ones, whose last bits may differ between machines."""
+    return [t.name for t in get_op(case.op).inputs if t.name in case.inputs and not t.offered]
+
+
+def hash_tensors(case: Case, inputs: Mapping[str, Sliceable]) -> str:
+    return hash_inputs(case, {name: checksum(inputs[name]) for name in own_inputs(case)})
+
+
+class _InputsOnDemand(Mapping[str, Sliceable]):
+    """Made when first asked for, so that a case which the kernel does not support costs nothing."""
+
+    def __init__(self, plan: "CasePlan") -> None:
+        self._plan = plan
+
+    @cached_property
+    def _tensors(self) -> dict[str, Sliceable]:
+        inputs: dict[str, Sliceable] = {
+            name: fill.array() if math.prod(fill.shape) <= _KEPT_ELEMENTS else fill
+            for name, fill in self._plan.fills.items()
+        }
+        return {**inputs, **offered_inputs(self._plan.case, inputs)}
+
+    def __getitem__(self, name: str) -> Sliceable:
+        return self._tensors[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._plan.case.inputs)
+
+    def __len__(self) -> int:
+        return len(self._plan.case.inputs)
+
+
+@dataclass(frozen=True)
+class SpecEntry:
+    plan: "CasePlan"
+    spec_sha256: str
+    shipped: bool
+
+    @property
+    def case(self) -> Case:
+        return self.plan.case
+
+    @property
+    def id(self) -> str:
+        return self.case.id
+
+    @property
+    def op(self) -> str:
+        return self.case.op
+
+    @property
+    def dtype(self) -> str:
+        return self.case.dtype.name
+
+    @property
+    def layout(self) -> str:
+        return self.case.layout.name
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.case.shape)
+
+    @property
+    def tensors_key(self) -> Hashable:
+        return self.spec_sha256, self.plan.where, self.plan.tensors_key
+
+    def load(self) -> CaseData:
+        data = CaseData(self.case, _InputsOnDemand(self.plan), self.plan.literals)
+        self.plan.check_literals(data)
+        return data
+
+    def inputs_sha256(self, data: CaseData) -> str:
+        return hash_tensors(self.case, data.inputs)
+
+
+class GoldenEntry:
+    def __init__(self, file: CaseFile, row: Row, shipped: bool) -> None:
+        self.file, self.row, self.shipped = file, row, shipped
+        self.id, self.op, self.dtype, self.layout = row.id, row.op, row.dtype, row.layout
+        self.elements = row.elements
+        self.tensors_key: Hashable = row.id
+        self.spec_sha256: str = file.header["sha256"]
+
+    @property
+    def case(self) -> Case:
+        return self.row.case
+
+    def load(self) -> CaseData:
+        return self.file.data(self.row)
+
+    def inputs_sha256(self, data: CaseData) -> str:
+        return self.row.inputs_sha256

@@ -1,0 +1,188 @@
+"""From specs to golden files."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from math import prod
+from pathlib import Path
+
+import numpy as np
+
+from normcheck._core.atomic import check_outputs
+from normcheck._core.boxes import Sliceable, box_shape, split
+from normcheck._core.case import CaseData
+from normcheck._core.errors import NormcheckError
+from normcheck._core.limits import Limits
+from normcheck._core.threads import map_in_threads, using_threads
+from normcheck._jobs import staleness
+from normcheck._jobs.entries import hash_tensors, own_inputs
+from normcheck._jobs.parallel import Work, count_cores, count_processes, form_team
+from normcheck._jobs.selection import GOLDEN_SUFFIXES, SPECS, target_files
+from normcheck._judge import reference
+from normcheck._judge.reference import Piece
+from normcheck._ops import get_op
+from normcheck._spec import CasePlan, Spec, load_spec
+from normcheck._spec.suites import require_unique_stems, spec_files, suite_paths
+from normcheck._store.reader import CaseFile
+from normcheck._store.table import hash_inputs, make_row
+from normcheck._store.tensors import LARGE_TENSOR
+from normcheck._store.writer import CaseWriter, FileWriter, create
+
+_FILL_ELEMENTS = 1 << 17
+
+_Computed = tuple[CaseData, list[Piece]] | None
+
+
+@dataclass(frozen=True)
+class Task:
+    spec: Spec
+    golden: Path
+    in_package: bool
+
+
+@dataclass(frozen=True)
+class Written:
+    path: Path
+    cases: int
+    inconclusive: int  # cases that no kernel can pass
+
+
+def plan_tasks(
+    specs: Sequence[Path], suites: Sequence[str], out: Path, limits: Limits
+) -> list[Task]:
+    """Read every spec, so that a mistake in the last is found before the first is written."""
+    if not specs and not suites:
+        specs, suites = ([SPECS], ()) if SPECS.is_dir() else ((), ["upstream"])
+    own = [path for spec in specs for path in _spec_files(spec)]
+    paths = [*own, *(path for name in suites for path in suite_paths(name))]
+    require_unique_stems(paths)
+    return [
+        Task(load_spec(path, limits), out / f"{stem}.h5", in_package=path not in own)
+        for stem, path in {path.stem: path for path in paths}.items()
+    ]
+
+
+def write_golden_files(
+    tasks: Sequence[Task], jobs: int | None = None, advance: Callable[[], None] = lambda: None
+) -> Iterator[Written]:
+    inputs = [
+        path
+        for task in tasks
+        for path in (task.spec.path, *(task.spec.path.parent / name for name in task.spec.files))
+    ]
+    check_outputs({f"--out for {task.spec.path}": task.golden for task in tasks}, inputs)
+    plans = [plan for task in tasks for plan in task.spec.cases]
+    sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
+    processes = count_processes(jobs, [size for size in sizes if size])
+    with form_team(plans, sizes, processes, _start_computing, only_helpers=True) as team:
+        computed = team.results(_compute)
+        for task in tasks:
+            header = staleness.describe_origin(task.spec, task.golden, task.in_package)
+            cases, inconclusive = task.spec.cases, 0
+            with (
+                create(task.golden, "golden", header, task.spec.text) as file,
+                using_threads(count_cores(jobs)),
+            ):
+                for plan, ready in zip(cases, islice(computed, len(cases)), strict=True):
+                    conclusive = _write_case(file, plan, ready)
+                    inconclusive += not conclusive and plan.case.tolerance is None
+                    advance()
+            yield Written(task.golden, len(cases), inconclusive)
+
+
+def why_stale(task: Task) -> str | None:
+    """Why `generate` has to run again for this spec, if it has to. Damage is an error."""
+    if not task.golden.exists():
+        return "it is missing"
+    with CaseFile(task.golden) as golden:
+        if golden.kind != "golden":
+            return "it is a result file"
+        if change := staleness.what_changed(golden, task.spec.path):
+            return change
+        if [row.id for row in golden.rows] != [plan.case.id for plan in task.spec.cases]:
+            return f"{task.spec.path} now gives other cases"
+        for row, plan in zip(golden.rows, task.spec.cases, strict=True):
+            golden.tensors(row)
+            fresh = make_row(plan.case, "", hash_tensors(plan.case, plan.fills), {})
+            if (fresh.inputs_sha256, fresh.details["case"]) != (
+                row.inputs_sha256,
+                row.details["case"],
+            ):
+                return f"{task.spec.path} now gives other inputs for {row.id}"
+    return None
+
+
+def _spec_files(target: Path) -> list[Path]:
+    if target.is_dir():
+        if files := spec_files(target):
+            return files
+        raise NormcheckError(
+            f"{target} holds no spec (.yaml, .yml). Folders are not searched below their top."
+        )
+    if target.suffix.lower() in GOLDEN_SUFFIXES:
+        raise NormcheckError(f"{target} is not a spec. Name the output folder with --out.")
+    return target_files(target)
+
+
+def _is_large(plan: CasePlan) -> bool:
+    case = plan.case
+    return max(prod(case.shape), prod(get_op(case.op).output_shape(case))) > LARGE_TENSOR
+
+
+def _compute(plans: Sequence[CasePlan]) -> list[_Computed]:
+    """All of each small case. A large one is computed as it is written."""
+    loaded = [None if _is_large(plan) else plan.data() for plan in plans]
+    return [(data, list(reference.pieces(data))) if data else None for data in loaded]
+
+
+def _start_computing() -> AbstractContextManager[Work[CasePlan, _Computed]]:
+    return nullcontext(_compute)
+
+
+def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
+    case = plan.case
+    group = file.add_case(case)
+    pieces: Iterable[Piece]
+    if ready is None:
+        pieces = _stream_case(group, plan)
+    else:
+        data, pieces = ready
+        for name, slot in get_op(case.op).input_slots(case).items():
+            group.write(name, slot.dtype.name, slot.shape, None, np.asarray(data.inputs[name]))
+    slots = get_op(case.op).output_slots(case)
+    conclusiveness = reference.Conclusiveness()
+    for piece in pieces:
+        slot = slots[piece.output]
+        narrow = reference.allowed_dtype(slot).name
+        group.write(f"expected.{slot.name}", "float64", slot.shape, piece.box, piece.expected)
+        group.write(f"allowed.{slot.name}", narrow, slot.shape, piece.box, piece.allowed)
+        conclusiveness.add(piece)
+    for name, literal in plan.literals.items():
+        group.write(f"literal.{name}", "float64", literal.shape, None, literal)
+    checksums = {name: group.checksum(name) for name in own_inputs(case)}
+    status = "conclusive" if conclusiveness.holds else "inconclusive"
+    group.finish(status, hash_inputs(case, checksums), slots.values())
+    return conclusiveness.holds
+
+
+def _write_inputs(group: CaseWriter, plan: CasePlan, inputs: Mapping[str, Sliceable]) -> None:
+    slots = get_op(plan.case.op).input_slots(plan.case)
+    for name, tensor in inputs.items():
+        boxes = list(split(tensor.shape, limit=_FILL_ELEMENTS))
+        blocks = map_in_threads(tensor.__getitem__, boxes, _FILL_ELEMENTS)
+        for box, values in zip(boxes, blocks, strict=True):
+            group.write(name, slots[name].dtype.name, tensor.shape, box, values)
+
+
+def _stream_case(group: CaseWriter, plan: CasePlan) -> Iterator[Piece]:
+    """Write the inputs, then read them back box by box for the reference."""
+    case = plan.case
+    _write_inputs(group, plan, plan.fills)
+    inputs = {name: group.stored(name) for name in plan.fills}
+    _write_inputs(group, plan, reference.offered_inputs(case, inputs))
+    plan.check_literals(CaseData(case, inputs, plan.literals))
+    boxes = reference.boxes(case)
+    evaluate = partial(reference.evaluate, case, inputs)
+    return chain.from_iterable(map_in_threads(evaluate, boxes, prod(box_shape(boxes[0]))))

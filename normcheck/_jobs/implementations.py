@@ -1,0 +1,76 @@
+"""From flags to the implementations that they name."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from normcheck._core.errors import NormcheckError
+from normcheck._jobs.entries import CaseEntry
+from normcheck._jobs.settings import Settings, impl_file
+from normcheck._runners.launch import BUILT_IN
+from normcheck._runners.target import Target
+
+OWN_KERNELS = "numpy"
+_HOW_TO_NAME = (
+    "Name yours with --impl (kernels.py, kernel.c, cmd:COMMAND, torch, ...) or with `impl` in "
+    "normcheck.toml; `--impl numpy` runs the built-in kernels."
+)
+
+
+def is_self_test(settings: Settings) -> bool:
+    return not settings.impl and settings.answers_from is None
+
+
+def make_targets(settings: Settings, entries: Sequence[CaseEntry]) -> list[Target]:
+    if any(not impl.strip() for impl in settings.impl):
+        raise NormcheckError(f"--impl is empty, so no implementation is named. {_HOW_TO_NAME}")
+    if is_self_test(settings) and not all(entry.shipped for entry in entries):
+        raise NormcheckError(f"no implementation is named. {_HOW_TO_NAME}")
+    names = ("python", "in_process", "timeout", "repeat", "answers_from")
+    given: dict[str, Any] = {n: v for n in names if (v := getattr(settings, n)) is not None}
+    if settings.impl and settings.answers_from:
+        raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
+    impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
+    return [Target(impl, _options(settings), **given) for impl in dict.fromkeys(impls)]
+
+
+def runs_anywhere(target: Target) -> bool:
+    """Whether several copies may run unasked: not on one board or GPU, nor of a large library."""
+    on_a_device = "provider" in target.options or target.options.get("device", "cpu") != "cpu"
+    is_library = target.impl in BUILT_IN and target.impl != OWN_KERNELS
+    return not (target.impl.startswith("cmd:") or on_a_device or is_library)
+
+
+def source_files(settings: Settings) -> list[Path]:
+    """The files that the implementations are read from, as far as their names tell."""
+    names = [settings.python] if settings.python else []
+    for impl in settings.impl:
+        if impl.startswith("cmd:"):
+            names += _words(impl.removeprefix("cmd:"))
+        else:
+            names.append(impl_file(impl) or impl.partition(":")[0].replace(".", "/") + ".py")
+    paths = [Path(name) for name in names if len(name) < 256]
+    if settings.answers_from:
+        paths += [settings.answers_from, *settings.answers_from.glob("*")]
+    return [path for path in paths if path.is_file()]
+
+
+def _options(settings: Settings) -> dict[str, str]:
+    options = {}
+    for option in settings.impl_option:
+        key, equals, value = option.partition("=")
+        if not key or not equals:
+            raise NormcheckError(
+                f"--impl-option takes KEY=VALUE, such as variance=one-pass, not '{option}'."
+            )
+        options[key] = value
+    named = {"device": settings.device, "provider": settings.provider}
+    return options | {key: value for key, value in named.items() if value is not None}
+
+
+def _words(command: str) -> list[str]:
+    try:
+        return shlex.split(command)
+    except ValueError:
+        return command.split()

@@ -1,0 +1,55 @@
+"""What a result file keeps of a case."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.boxes import Box, split
+from normcheck._core.case import CaseData
+from normcheck._core.dtypes import Array
+from normcheck._jobs.entries import CaseEntry, is_large
+from normcheck._judge import criteria
+from normcheck._judge.results import CaseResult
+from normcheck._ops import get_op
+from normcheck._store.tensors import is_storable
+from normcheck._store.writer import FileWriter
+
+_FIGURES = ("reason", "rule", "max_abs_error", "max_ulp_error", "max_ratio", "derived_ratio")
+
+
+@dataclass(frozen=True)
+class Recording:
+    inputs_sha256: str
+    outputs: Mapping[str, Array]  # as the kernel returned them
+    allowed: Iterable[tuple[str, Box, Array]]  # for a large case, computed as they are taken
+
+
+def record(
+    entry: CaseEntry, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel
+) -> Recording:
+    names = get_op(entry.op).output_slots(data.case)
+    kept = {name: array for name, array in outputs.items() if name in names and is_storable(array)}
+    allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model) if kept else ()
+    if not is_large(entry):
+        allowed = list(allowed)
+    return Recording(entry.inputs_sha256(data), kept, allowed)
+
+
+def write_recording(file: FileWriter, result: CaseResult, recording: Recording) -> None:
+    group = file.add_case(result.case)
+    slots = get_op(result.case.op).output_slots(result.case)
+    for name, array in recording.outputs.items():
+        boxes = split(array.shape, limit=1 << 18) if array.size > 1 else [None]
+        for box in boxes:
+            group.write(name, array.dtype.name, array.shape, box, array[box or ...])
+        slot = slots[name]
+        if array.shape == slot.physical_shape and not slot.layout.is_default:
+            group.label(name, slot.layout, slot.shape)
+    for name, box, allowed in recording.allowed:
+        group.write(f"allowed.{name}", "float64", slots[name].shape, box, allowed)
+    figures = {name: getattr(result, name) for name in _FIGURES}
+    group.finish(result.status, recording.inputs_sha256, slots.values(), result=figures)
+
+
+def _allowed(data: CaseData, model: ErrorModel) -> Iterator[tuple[str, Box, Array]]:
+    return ((piece.output, piece.box, piece.allowed) for piece in criteria(data, model))

@@ -1,0 +1,241 @@
+"""From targets, suites and filters to cases, for every command that takes them."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.limits import Limits
+from normcheck._jobs import staleness
+from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
+from normcheck._jobs.filters import filter_entries, take_shard
+from normcheck._jobs.settings import Settings
+from normcheck._spec.suites import is_shipped, require_unique_stems, spec_files, suite_paths
+from normcheck._store.reader import CaseFile
+from normcheck._version import __version__
+
+GOLDEN = Path("golden")
+SPECS = Path("specs")
+GOLDEN_SUFFIXES = (".h5", ".hdf5")
+
+
+@dataclass(frozen=True)
+class Query:
+    targets: Sequence[str | Path] = ()
+    suites: Sequence[str] = ()
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    layouts: Sequence[str] = ()
+    patterns: Sequence[str] = ()
+    ids: Sequence[str] = ()
+    seed: int | None = None
+    shard: str | None = None
+    limits: Sequence[str] = ()  # NAME=VALUE
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Query":
+        s = settings
+        return cls(
+            s.targets, s.suite, s.op, s.dtype, s.layout, s.k, s.case, s.seed, s.shard, s.limit
+        )
+
+
+@dataclass
+class Selection:
+    source: str  # which cases, in words
+    entries: list[CaseEntry] = field(default_factory=list)  # selected, in spec order
+    other_shards: list[CaseEntry] = field(default_factory=list)  # selected, but for --shard
+    available: list[CaseEntry] = field(default_factory=list)  # before any filter
+    inputs: list[Path] = field(default_factory=list)  # every file behind the cases
+    notes: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def select(query: Query) -> Iterator[Selection]:
+    """The cases that `query` selects, at least one. They can be loaded inside the block."""
+    targets, suites = [Path(target) for target in query.targets], list(query.suites)
+    if bare := not targets and not suites:
+        targets, suites = ([GOLDEN], []) if _has_own_cases() else ([], ["standard"])
+    words = [f"{target}/" if target.is_dir() else str(target) for target in targets]
+    selection = Selection(", ".join([*words, *(f"suite {name}" for name in suites)]))
+    with ExitStack() as stack:
+        loader = _Loader(selection, Limits.parse(query.limits), query.seed, stack)
+        if bare:
+            _require_golden_files()
+        for path in _without_repeats(path for target in targets for path in target_files(target)):
+            loader.add(path, SPECS if bare else None)
+        for path in _without_repeats(path for name in suites for path in suite_paths(name)):
+            loader.add_spec(path, in_suite=True)
+        _narrow(selection, query)
+        yield selection
+
+
+def target_files(target: Path) -> list[Path]:
+    """The golden files and specs that a target stands for."""
+    if not target.exists():
+        neighbours = map(str, target.parent.iterdir()) if target.parent.is_dir() else ()
+        hint = suggest(str(target), neighbours)
+        hint = hint if hint.startswith("Did") else "Check the path; suites are named with --suite."
+        raise NormcheckError(f"{target}: no such file or folder. {hint}")
+    if not target.is_dir():
+        return [target]
+    files = [*_golden_files(target), *spec_files(target)]
+    if not files:
+        raise NormcheckError(
+            f"{target} holds no golden file (.h5) and no spec (.yaml, .yml). "
+            "Folders are not searched below their top."
+        )
+    return sorted(files, key=lambda path: (path.stem, path.name))
+
+
+def _golden_files(folder: Path) -> list[Path]:
+    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
+    return [path for path in visible if path.suffix.lower() in GOLDEN_SUFFIXES]
+
+
+def _has_own_cases() -> bool:
+    return GOLDEN.is_dir() or bool(spec_files(SPECS))
+
+
+def _require_golden_files() -> None:
+    stems = {path.stem for path in _golden_files(GOLDEN)} if GOLDEN.is_dir() else set()
+    if missing := [str(spec) for spec in spec_files(SPECS) if spec.stem not in stems]:
+        raise NormcheckError(
+            f"{GOLDEN}/ is stale: there is no golden file for {', '.join(missing)}. Run "
+            f"`normcheck generate`, or check the specs themselves with `normcheck verify {SPECS}`."
+        )
+
+
+def _without_repeats(paths: Iterable[Path]) -> list[Path]:
+    return list({(os.path.realpath(path), path.name): path for path in paths}.values())
+
+
+class _Loader:
+    def __init__(
+        self, selection: Selection, limits: Limits, seed: int | None, stack: ExitStack
+    ) -> None:
+        self.selection, self.limits, self.seed, self.stack = selection, limits, seed, stack
+        self.stems: dict[str, Path] = {}
+        self.ids: dict[str, Path] = {}
+        self.loaded: set[tuple[str, str]] = set()
+
+    def add(self, path: Path, specs: Path | None) -> None:
+        """Add a file of either kind. A golden file must also fit its namesake in `specs`."""
+        if not _is_hdf5(path):
+            self.add_spec(path)
+            return
+        golden = self.stack.enter_context(CaseFile(path))
+        if golden.kind != "golden":
+            raise NormcheckError(
+                f"{path} is a result file, which holds no inputs. Give a golden file or a spec, "
+                "or compare it with `normcheck diff`."
+            )
+        origin = staleness.spec_of(golden)
+        namesakes = [spec for spec in spec_files(specs) if spec.stem == path.stem] if specs else []
+        sources = _without_repeats([*filter(None, [origin]), *namesakes])
+        self.selection.inputs.append(path)
+        for spec in sources:
+            staleness.require_fresh(golden, spec)
+            self.selection.inputs += [spec, *staleness.files_of(golden, spec)]
+        if self.seed is None:
+            self._add_golden(golden)
+        elif sources:
+            self.add_spec(sources[0])
+        else:
+            raise NormcheckError(
+                f"--seed needs the spec of {path}, which holds the data of one seed only. "
+                "Give the spec or the suite as the target."
+            )
+
+    def add_spec(self, path: Path, in_suite: bool = False) -> None:
+        from normcheck._spec import load_spec
+
+        spec = load_spec(path, self.limits, self.seed)
+        self.selection.inputs += [path, *(path.parent / name for name in spec.files)]
+        shipped = in_suite or is_shipped(spec.sha256)
+        entries = [SpecEntry(plan, spec.sha256, shipped) for plan in spec.cases]
+        self._extend(path, spec.stem, spec.sha256, entries, in_suite)
+
+    def _add_golden(self, golden: CaseFile) -> None:
+        stem, sha256 = golden.header["stem"], golden.header["sha256"]
+        shipped = is_shipped(sha256)
+        entries = [GoldenEntry(golden, row, shipped) for row in golden.rows]
+        self._extend(golden.path, stem, sha256, entries, in_suite=False)
+        if golden.version != __version__:
+            self.selection.notes.append(
+                f"{golden.path} holds the bounds of normcheck {golden.version}; "
+                f"generate it again for those of {__version__}."
+            )
+
+    def _extend(
+        self, path: Path, stem: str, sha256: str, entries: Sequence[CaseEntry], in_suite: bool
+    ) -> None:
+        if (stem, sha256) in self.loaded and (in_suite or self._is_twin(path)):
+            return
+        self.loaded.add((stem, sha256))
+        if not in_suite:
+            require_unique_stems([self.stems.setdefault(path.stem.casefold(), path), path])
+        for entry in entries:
+            if (other := self.ids.setdefault(entry.id, path)) != path:
+                raise NormcheckError(
+                    f"{other} and {path} both have a case with the id {entry.id}. "
+                    "Rename your spec, or check the two in separate runs."
+                )
+        self.selection.available += entries
+
+    def _is_twin(self, path: Path) -> bool:
+        """Whether the earlier file of this stem is the same, or its spec or its golden file."""
+        earlier = self.stems.get(path.stem.casefold())
+        return earlier is not None and (
+            earlier.samefile(path) or _is_hdf5(earlier) != _is_hdf5(path)
+        )
+
+
+def _is_hdf5(path: Path) -> bool:
+    if path.suffix.lower() in GOLDEN_SUFFIXES:
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"\x89HDF"
+
+
+def _idle_filters(chosen: Sequence[CaseEntry], filters: dict[str, Sequence[str]]) -> Iterator[str]:
+    """Beside a value that selects cases, a mistyped one would go unnoticed."""
+    for flag, values in filters.items():
+        for value in values if len(values) > 1 and flag != "--op" else ():
+            alone = ([value] if other == flag else [] for other in filters)
+            if not filter_entries(chosen, *alone):
+                yield f"{flag} {value} selects no case."
+
+
+def _narrow(selection: Selection, query: Query) -> None:
+    filters = {
+        "--op": query.ops,
+        "--dtype": query.dtypes,
+        "--layout": query.layouts,
+        "-k": query.patterns,
+        "--case": query.ids,
+    }
+    chosen = filter_entries(selection.available, *filters.values())
+    if not chosen:
+        given = " ".join(f"{flag} {value}" for flag, values in filters.items() for value in values)
+        example = selection.available[0].id
+        raise NormcheckError(
+            f"no case is selected by {given}: none of the {len(selection.available):,} in "
+            f"{selection.source} fits. Loosen the filters; ids look like {example}."
+        )
+    selection.entries = chosen
+    selection.notes += _idle_filters(chosen, filters)
+    if query.shard is not None:
+        selection.entries = take_shard(chosen, query.shard)
+        selection.source += f", shard {query.shard}"
+        if not selection.entries:
+            raise NormcheckError(
+                f"shard {query.shard} is empty, as only {len(chosen):,} cases are selected. "
+                "Use fewer shards."
+            )
+        mine = {entry.id for entry in selection.entries}
+        selection.other_shards = [entry for entry in chosen if entry.id not in mine]

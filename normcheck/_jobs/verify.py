@@ -1,0 +1,190 @@
+"""Running implementations over cases."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from normcheck._bounds.error_model import ErrorModel, parse_model
+from normcheck._core.atomic import check_outputs
+from normcheck._core.errors import NormcheckError
+from normcheck._core.threads import using_threads
+from normcheck._jobs import coverage
+from normcheck._jobs.checker import Checker, Observer, Outcome
+from normcheck._jobs.entries import CaseEntry, is_large
+from normcheck._jobs.findings import findings
+from normcheck._jobs.implementations import (
+    OWN_KERNELS,
+    is_self_test,
+    make_targets,
+    runs_anywhere,
+    source_files,
+)
+from normcheck._jobs.known import KnownFailures
+from normcheck._jobs.parallel import count_cores, count_processes, form_team
+from normcheck._jobs.recording import write_recording
+from normcheck._jobs.selection import GOLDEN, Query, Selection, select
+from normcheck._jobs.settings import Settings, flag_of
+from normcheck._judge.results import CaseResult, Report
+from normcheck._runners.adapter import Adapter
+from normcheck._runners.launch import open_adapter
+from normcheck._runners.target import Target
+from normcheck._store.writer import create
+
+_SELF_TEST = (
+    "This was a self-test: normcheck checked its own built-in kernels, not yours. "
+    "Name yours with --impl."
+)
+_ONLY_UPSTREAM = (
+    "Only the upstream tests were met, whose data and tolerances let common faults through. "
+    "For a verdict to trust, run with --suite standard."
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Settings that have been checked, with the cases and the implementations that they name."""
+
+    settings: Settings
+    selection: Selection
+    targets: list[Target]
+    model: ErrorModel
+    known: KnownFailures
+
+    def checker(self, target: Target, observe: Observer | None = None) -> Checker:
+        recording = self.settings.results is not None
+        return Checker(
+            target, self.model, self.settings.require_all, self.known, recording, observe
+        )
+
+
+@contextmanager
+def prepare(settings: Settings) -> Iterator[Run]:
+    """Find every wrong use before any kernel runs."""
+    model = parse_model(settings.allow, settings.tight)
+    with select(Query.of(settings)) as selection:
+        check_files(settings, selection.inputs)
+        targets = make_targets(settings, selection.entries)
+        if settings.results and settings.results.resolve().parent == GOLDEN.resolve():
+            raise NormcheckError(
+                f"--results: {settings.results} would be taken for a golden file later. "
+                f"Choose a place outside {GOLDEN}/."
+            )
+        if settings.results and len(targets) > 1:
+            raise NormcheckError(
+                "--results holds one implementation's outputs. Run once for each --impl, "
+                "then compare the files with `normcheck diff`."
+            )
+        yield Run(settings, selection, targets, model, _known_failures(settings))
+
+
+def check_files(settings: Settings, case_files: Iterable[Path]) -> None:
+    """Refuse an output that is also an input, or another output."""
+    names = ("json", "junit", "markdown", "html", "results", "write_known_failures")
+    outputs = {flag_of(name): getattr(settings, name) for name in names}
+    # The list of known failures is the one input that may be added to.
+    known = None if _adds_to_its_list(settings) else settings.known_failures
+    others = filter(None, [settings.config, known])
+    check_outputs(outputs, [*case_files, *source_files(settings), *others])
+
+
+def verify_target(
+    run: Run,
+    target: Target,
+    advance: Callable[[], None] = lambda: None,
+    observe: Observer | None = None,
+) -> Report:
+    settings, entries = run.settings, run.selection.entries
+    checker = run.checker(target, observe)
+    # Several large cases at once would multiply the memory, so that has to be asked for.
+    share_large = settings.jobs is not None and settings.results is None
+    sizes = [e.elements if share_large or not is_large(e) else None for e in entries]
+    processes = _count_processes(settings, target, [size for size in sizes if size])
+    cores = count_cores(settings.jobs)
+    results: dict[str, CaseResult] = {}
+    with ExitStack() as stack:
+        # Helpers come first, so that they inherit neither the kernel's pipes nor an open output.
+        team = stack.enter_context(form_team(entries, sizes, processes, checker.start))
+        adapter = stack.enter_context(open_adapter(target))
+        stack.enter_context(using_threads(cores // processes if share_large else cores))
+        keep = _keeper(run, adapter, stack)
+        for result in map(keep, team.results(partial(checker.check, adapter))):
+            results[result.case.id] = result
+            advance()
+        cases = tuple(results.values())
+        result_of = remembering(replace(checker, recording=False, observe=None), adapter, results)
+        problems = (
+            *coverage.nothing_passed(entries, result_of),
+            # Whether an op is unsupported throughout does not depend on how cases were dealt.
+            *coverage.unchecked_ops(
+                settings,
+                adapter.functions,
+                [*entries, *run.selection.other_shards],
+                result_of,
+            ),
+            *coverage.own_cases_unsupported(settings, entries, result_of),
+        )
+        implementation = adapter.implementation
+    notes = [*run.selection.notes, *run.known.notes(cases)]
+    if is_self_test(settings):
+        notes.append(_SELF_TEST)
+    elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):
+        notes.append(_ONLY_UPSTREAM)
+    source = run.selection.source
+    return Report(implementation, source, cases, run.model, findings(cases), problems, tuple(notes))
+
+
+def remembering(
+    checker: Checker, adapter: Adapter, results: dict[str, CaseResult]
+) -> coverage.ResultOf:
+    """Look a case up in `results`, and check it if it is not there yet."""
+
+    def result_of(entry: CaseEntry) -> CaseResult:
+        if entry.id not in results:
+            [(results[entry.id], _)] = checker.check(adapter, [entry])
+        return results[entry.id]
+
+    return result_of
+
+
+def _count_processes(settings: Settings, target: Target, sizes: Sequence[int]) -> int:
+    processes = count_processes(settings.jobs, sizes)
+    alone = target.in_process or target.answers_from is not None
+    return 1 if alone or (settings.jobs is None and not runs_anywhere(target)) else processes
+
+
+def _keeper(run: Run, adapter: Adapter, stack: ExitStack) -> Callable[[Outcome], CaseResult]:
+    """A function that writes an outcome to the result file, if any, and lets go of its tensors."""
+    if run.settings.results is None:
+        return lambda outcome: outcome[0]
+    header = {
+        "implementation": adapter.implementation.name,
+        "versions": dict(adapter.implementation.versions),
+        "device": adapter.implementation.device,
+        "model": run.model.name,
+        "source": run.selection.source,
+    }
+    file = stack.enter_context(create(run.settings.results, "results", header))
+
+    def keep(outcome: Outcome) -> CaseResult:
+        result, recording = outcome
+        assert recording is not None
+        write_recording(file, result, recording)
+        return result
+
+    return keep
+
+
+def _adds_to_its_list(settings: Settings) -> bool:
+    read, written = settings.known_failures, settings.write_known_failures
+    return read is not None and written is not None and read.resolve() == written.resolve()
+
+
+def _known_failures(settings: Settings) -> KnownFailures:
+    if (written := settings.write_known_failures) and written.exists():
+        KnownFailures.read(written)  # so that no other kind of file is added to
+    path = settings.known_failures
+    if path is None or (_adds_to_its_list(settings) and not path.exists()):
+        return KnownFailures()
+    return KnownFailures.read(path)

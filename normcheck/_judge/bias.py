@@ -1,0 +1,66 @@
+"""A test on the errors as a whole: rounding that leans one way, which no single element shows."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.estimate import Estimate, total
+from normcheck._core.case import CaseData
+from normcheck._core.dtypes import Array, DType
+from normcheck._judge import reference
+from normcheck._ops import get_op
+
+# Truncation leans by half an ulp. Sound roundings scatter by at most about one ulp, so that
+# the mean of this many lies within 0.04 ulp of zero, or 0.17 with the systematic part below.
+MIN_SAMPLES = 1000
+MAX_BIAS = 0.25
+LEAST_MISROUNDING = MIN_SAMPLES * MAX_BIAS  # below this, no bias is worth looking for
+_SYSTEMATIC_ULPS = 1 / 8
+_SCATTERED_ULPS = 5
+_ENOUGH_SAMPLES = 100_000
+
+
+def misrounding(ulps: Array) -> float:
+    """At least the total by which outputs with these errors differ from the rounded answers."""
+    return float(np.minimum(ulps[ulps >= 0.5], _SCATTERED_ULPS).sum() * 2)
+
+
+def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> float | None:
+    """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
+    case, op = data.case, get_op(data.case.op)
+    slots = [slot for slot in op.output_slots(case).values() if slot.dtype.is_half]
+    if op.exact or all(np.prod(slot.shape) < MIN_SAMPLES for slot in slots):
+        return None
+    samples: dict[str, list[Array]] = {slot.name: [] for slot in slots}
+    for box in reference.boxes(case):
+        estimates = reference.estimates(case, reference.real_values(case, data.inputs, box), model)
+        for slot in slots:
+            part = reference.slot_box(case, slot, box)
+            actual = slot.layout.unpack(outputs[slot.name], slot.shape, part)
+            samples[slot.name].append(_leanings(estimates[slot.name], actual, slot.dtype))
+        if sum(part.shape[1] for parts in samples.values() for part in parts) > _ENOUGH_SAMPLES:
+            break
+    for parts in samples.values():
+        expected, leaning = np.concatenate(parts, axis=1)
+        # Equal values round alike, so each counts once.
+        _, distinct = np.unique(np.abs(expected), return_index=True)
+        if distinct.size >= MIN_SAMPLES and abs(bias := leaning[distinct].mean()) > MAX_BIAS:
+            return float(bias)
+    return None
+
+
+def _leanings(estimate: Estimate, actual: Array, dtype: DType) -> Array:
+    """Expected values and signed errors in ulps, where the last roundings dominate the error."""
+    y = estimate.value
+    with np.errstate(all="ignore"):
+        ulp = dtype.spacing(y)
+        systematic = total(tuple(term for term in estimate.terms if not term.unbiased), y)
+        usable = (
+            (np.abs(y) >= dtype.smallest_normal)
+            & (np.abs(y) < dtype.highest)
+            & (systematic < _SYSTEMATIC_ULPS * ulp)
+            & (estimate.error < _SCATTERED_ULPS * ulp)
+        )
+        error = actual.astype(np.float64).reshape(y.shape) - dtype.round(y).astype(np.float64)
+        return np.stack([y[usable], (np.sign(y) * error / ulp)[usable]])

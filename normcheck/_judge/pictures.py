@@ -1,0 +1,90 @@
+"""Takes pictures of cases during a run, while their tensors are still in memory."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from normcheck import _judge as judge
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core import picture_builder
+from normcheck._core.case import Case, CaseData, Slot
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.picture import Picture, Scale
+from normcheck._judge.results import CaseResult
+from normcheck._ops import get_op
+from normcheck._reports.ranking import worst_first
+
+
+@dataclass
+class Camera:
+    """Pictures a case only if it is among the worst few of its op so far, which few cases are."""
+
+    keep: int = 6
+    output: str | None = None  # by default, the one with the worst element
+    axes: str | None = None  # the letters down and across; by default, the most telling
+    limits: tuple[int, int] = (32, 96)  # the most rows and columns
+    _worst: dict[str, list[CaseResult]] = field(default_factory=dict, init=False)
+
+    def __call__(
+        self, data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
+    ) -> CaseResult:
+        if result.worst is None or not self._is_among_worst(result):
+            return result
+        slots = get_op(data.case.op).output_slots(data.case)
+        name = self.output or result.worst.output
+        if name not in slots:
+            raise NormcheckError(f"--output: the case has no '{name}'. {suggest(name, slots)}")
+        return replace(result, picture=self._take(data, outputs, model, slots[name]))
+
+    def _is_among_worst(self, result: CaseResult) -> bool:
+        worst = self._worst.setdefault(result.case.op, [])
+        worst[:] = worst_first([*worst, result])[: self.keep]
+        return any(kept is result for kept in worst)
+
+    def _take(
+        self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, slot: Slot
+    ) -> Picture:
+        exact = get_op(data.case.op).exact and not data.case.tolerance
+        heat_maps = self._heat_maps(_scales(data.case, slot), slot.name)
+        histogram = picture_builder.HistogramBuilder("steps" if slot.dtype.is_integer else "ulps")
+        for piece in judge.criteria(data, model):
+            if piece.output != slot.name:
+                continue
+            actual = judge.actual_values(outputs, slot, piece)
+            error, ratio = judge.measure(actual, piece, slot, exact)
+            ratio = np.where(np.isnan(piece.allowed), np.nan, ratio)
+            for heat_map in heat_maps:
+                heat_map.add(piece.box, ratio)
+            with np.errstate(over="ignore"):
+                histogram.add(error / slot.dtype.spacing(piece.expected), ratio)
+        return Picture(slot.name, picture_builder.most_telling(heat_maps), histogram.build())
+
+    def _heat_maps(
+        self, scales: Sequence[Scale], name: str
+    ) -> list[picture_builder.HeatMapBuilder]:
+        if self.axes is None:
+            return picture_builder.candidates(scales, self.limits)
+        letters = "".join(scale.name for scale in scales)
+        chosen = [letters.find(letter) for letter in self.axes.upper().replace(",", "")]
+        if -1 in chosen or len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen):
+            raise NormcheckError(
+                f"--axes: '{self.axes}' is not one or two of the axes of {name}, which are "
+                f"{', '.join(letters)}. Give the one down and then the one across: {letters[-2:]}."
+            )
+        down = chosen[0] if len(chosen) == 2 else None
+        return [picture_builder.HeatMapBuilder(scales, down, chosen[-1], self.limits)]
+
+
+def _scales(case: Case, slot: Slot) -> list[Scale]:
+    """C is marked at the blocks of the output, or else of the input, or else at the groups."""
+    block = case.output_layout.block or case.layout.block
+    group = case.sizes["C"] // case.attrs.get("groups", 1)
+    edge, edge_name = (block, "block") if block else (group, "group")
+    return [
+        Scale(letter, size, 1, edge, edge_name)
+        if letter == "C" and (block or 1 < group < size)
+        else Scale(letter, size)
+        for letter, size in zip(slot.layout.axes, slot.shape, strict=True)
+    ]

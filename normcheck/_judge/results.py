@@ -1,0 +1,109 @@
+"""What a run of `verify` found."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias, get_args
+
+from normcheck._bounds.error_model import LADDER, STANDARD, ErrorModel
+from normcheck._core.case import Case
+from normcheck._core.picture import Picture
+
+Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
+Rule: TypeAlias = Literal["derived", "spec", "exact"]
+STATUSES: tuple[Status, ...] = get_args(Status)
+
+
+@dataclass(frozen=True)
+class Worst:
+    """The element that uses the largest share of its allowed error."""
+
+    output: str
+    index: Mapping[str, int]  # logical
+    offset: int  # in memory, in elements
+    actual: float
+    expected: float
+    allowed: float
+
+
+@dataclass(frozen=True)
+class Clue:
+    """One case's evidence for a finding."""
+
+    code: str
+    message: str  # equal messages are counted together
+    fix: str
+    weight: float = 1.0  # 1 for a proof, less for a hint
+    topic: str = ""  # counts clues together whose messages differ only in their figures
+
+
+@dataclass(frozen=True)
+class CaseResult:
+    case: Case
+    status: Status
+    reason: str = ""  # for any status that the numbers below do not explain
+    rule: Rule = "derived"  # what decided the verdict
+    max_abs_error: float | None = None  # None where nothing was compared, here and below
+    max_ulp_error: float | None = None  # in steps, for an integer output
+    max_ratio: float | None = None
+    derived_ratio: float | None = None
+    worst: Worst | None = None
+    elements: int = 0
+    wrong_elements: int = 0
+    meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
+    clues: tuple[Clue, ...] = ()
+    picture: Picture | None = None  # only where a report asks for one
+
+    @property
+    def verdicts_disagree(self) -> bool:
+        """Whether the spec's tolerance and the derived bound judge this case differently."""
+        if self.max_ratio is None or self.derived_ratio is None:
+            return False
+        return (self.max_ratio > 1) != (self.derived_ratio > 1)
+
+
+@dataclass(frozen=True)
+class Finding:
+    op: str
+    code: str
+    message: str
+    fix: str
+    cases: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Implementation:
+    name: str  # as the user wrote it
+    versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that it ran on
+    device: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    """One implementation over one selection of cases."""
+
+    implementation: Implementation
+    source: str  # which cases, in words: "suite standard", "golden/"
+    cases: tuple[CaseResult, ...]  # in spec order
+    model: ErrorModel = STANDARD
+    findings: tuple[Finding, ...] = ()
+    problems: tuple[str, ...] = ()  # why less was checked than it would seem; each means status 2
+    notes: tuple[str, ...] = ()  # closing remarks, such as that the run was a self-test
+
+    @property
+    def summary(self) -> dict[str, int]:
+        counts = Counter(result.status for result in self.cases)
+        return {status: counts[status] for status in STATUSES}
+
+    @property
+    def exit_status(self) -> int:
+        if any(result.status in ("fail", "error") for result in self.cases):
+            return 1
+        return 2 if self.problems else 0
+
+
+def strictest_model(results: Iterable[CaseResult], requested: ErrorModel = STANDARD) -> str | None:
+    """The name of the strictest model that all compared cases meet, if there is one."""
+    compared = [r.meets for r in results if r.status not in ("unsupported", "error")]
+    names = (model.name for model in (*LADDER, requested)) if compared else ()
+    return next((name for name in names if all(name in meets for meets in compared)), None)

@@ -1,0 +1,40 @@
+"""The ops, found by looking: a module of this package that defines `OP` is one."""
+
+import importlib
+import pkgutil
+from functools import cache
+
+from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._ops.base.op import Op
+
+_OTHER_SPELLINGS = {
+    "localresponsenorm": "lrn",
+    "batchtospace": "batch_to_space_nd",
+    "spacetobatch": "space_to_batch_nd",
+    "meanstdnorm": "mean_stddev_norm",
+    "fusedaddrmsnorm": "add_rms_norm",
+}
+
+
+@cache
+def all_ops() -> dict[str, Op]:
+    modules = (f"{__name__}.{found.name}" for found in pkgutil.iter_modules(__path__))
+    ops = (getattr(importlib.import_module(module), "OP", None) for module in modules)
+    return {op.name: op for op in ops if op is not None}
+
+
+def find_op(text: str) -> Op | None:
+    """The op that `text` is a spelling of: LayerNorm, layernorm, layer_normalization."""
+    ops = all_ops()
+    if text in ops:
+        return ops[text]
+    spelling = squash(text).replace("normalization", "norm").replace("normalisation", "norm")
+    names = {squash(name): name for name in ops} | _OTHER_SPELLINGS
+    return ops.get(names.get(spelling, ""))
+
+
+def get_op(text: str) -> Op:
+    op = find_op(text)
+    if op is None:
+        raise NormcheckError(f"unknown op '{text}'. {suggest(text, all_ops())}")
+    return op

@@ -1,0 +1,12 @@
+from normcheck._ops.base.common import AXES, EPSILON, X, beta, gamma
+from normcheck._ops.base.residual import RESIDUAL, AfterResidual
+
+
+class AddLayerNorm(AfterResidual):
+    name = "add_layer_norm"
+    formula = "residual_out = x + residual; y = layer_norm(residual_out)"
+    inputs = (X, RESIDUAL, gamma("axes"), beta("axes"))
+    attributes = (AXES, EPSILON)
+
+
+OP = AddLayerNorm()

@@ -1,0 +1,1 @@
+"""What an op declares, and the families of ops that share their workings."""

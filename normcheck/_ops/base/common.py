@@ -1,0 +1,66 @@
+"""Inputs and attributes that several ops share."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from normcheck._core.errors import CaseError
+from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
+
+X = TensorSpec("x")
+Y = TensorSpec("y", role="output")
+
+EPSILON = Attribute("epsilon", "float", 1e-5, "added to the variance, inside the root", minimum=0)
+AXES = Attribute("axes", "axes", None, "the axes that are normalized together")
+GROUPS = Attribute("groups", "int", REQUIRED, "how many groups the channels form", minimum=1)
+GAMMA_OFFSET = Attribute("gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma")
+ACTIVATION = (
+    Attribute(
+        "activation", "choice", None, "applied last", ("relu", "clamp", "leaky_relu", "silu")
+    ),
+    Attribute("activation_args", "floats", None, "[low, high] for clamp, [slope] for leaky_relu"),
+)
+
+_ARGUMENTS = {"clamp": ("low", "high"), "leaky_relu": ("slope",)}
+_USUAL_SLOPE = (0.01,)
+
+
+def gamma(over: str) -> TensorSpec:
+    return TensorSpec("gamma", over, "parameter", optional=True, default_fill=("uniform", 0.5, 1.5))
+
+
+def beta(over: str) -> TensorSpec:
+    return TensorSpec("beta", over, "parameter", optional=True, default_fill=("uniform", -1.0, 1.0))
+
+
+def channel_mean(name: str) -> TensorSpec:
+    return TensorSpec(name, "C", "parameter", default_fill=("uniform", -1.0, 1.0))
+
+
+def channel_variance(name: str) -> TensorSpec:
+    return TensorSpec(name, "C", "parameter", non_negative=True, default_fill=("uniform", 0.5, 2.0))
+
+
+def activation_arguments(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:
+    name, args = attrs["activation"], attrs["activation_args"] or None
+    if name == "leaky_relu" and args is None:
+        return _USUAL_SLOPE
+    wanted = _ARGUMENTS.get(name, ())
+    if not wanted:
+        # A matrix may cross one list of arguments with activations that take none.
+        if name is None and args is not None:
+            raise CaseError("activation_args", "there is no activation. Set `activation` too.")
+        return None
+    if args is None or len(args) != len(wanted):
+        key = "activation" if args is None else "activation_args"
+        raise CaseError(key, f"{name} needs `activation_args: [{', '.join(wanted)}]`.")
+    if name == "clamp" and args[0] > args[1]:
+        raise CaseError("activation_args", "low is above high. Write them as [low, high].")
+    return tuple(args)
+
+
+def check_groups(groups: int, channels: int) -> None:
+    if channels % groups:
+        divisors = [str(n) for n in range(1, min(channels, 64) + 1) if channels % n == 0]
+        raise CaseError(
+            "groups", f"{groups} groups do not divide C = {channels}. Use {', '.join(divisors)}."
+        )

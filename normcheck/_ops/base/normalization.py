@@ -1,0 +1,79 @@
+"""What all normalizations share: statistics first, then whatever the op makes of them."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+from normcheck._bounds.activations import activate
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.estimate import Estimate
+from normcheck._bounds.moments import Moments, centred_moments, square_moments
+from normcheck._bounds.normalized import Normalized, affine, normalize
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.boxes import Shape
+from normcheck._core.case import Case
+from normcheck._core.dtypes import Array
+from normcheck._ops.base.common import activation_arguments, check_groups
+from normcheck._ops.base.op import Op, Tensors
+
+
+class Normalization(Op):
+    """y = activation((x - mean) / sqrt(variance + epsilon) * gamma + beta)"""
+
+    centred: ClassVar[bool] = True  # otherwise the mean is zero and the variance the mean square
+    averages: ClassVar[bool] = True  # otherwise the squares are only summed
+
+    @abstractmethod
+    def group(self, case: Case) -> Reduction:
+        """The elements that share their statistics."""
+
+    def batch(self, case: Case) -> Reduction:
+        """The elements that share one value of gamma, or of beta. The case must have one."""
+        slots = self.input_slots(case)
+        own = (slots.get("gamma") or slots["beta"]).layout.axes
+        return Reduction(case, "".join(axis for axis in case.layout.axes if axis not in own))
+
+    def operand(
+        self, case: Case, tensors: Tensors, arithmetic: Arithmetic
+    ) -> tuple[Array, Array | None]:
+        """What is normalized, and how far a kernel's copy of it may be off."""
+        return tensors["x"], arithmetic.load_error(tensors["x"])
+
+    def moments(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Moments:
+        x, noise = self.operand(case, tensors, arithmetic)
+        measure = centred_moments if self.centred else square_moments
+        return measure(x, self.group(case), arithmetic, noise)
+
+    def normalize(self, case: Case, moments: Moments, arithmetic: Arithmetic) -> Normalized:
+        return normalize(moments, case.attrs["epsilon"], arithmetic)
+
+    def finish(
+        self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
+    ) -> dict[str, Estimate]:
+        attrs = case.attrs
+        offset = attrs.get("gamma_offset", 0.0)
+        y = affine(normalized, arithmetic, tensors.get("gamma"), tensors.get("beta"), offset)
+        args = attrs.get("activation_args") or ()
+        return {"y": activate(y, attrs.get("activation"), args, arithmetic)}
+
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+        normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
+        return self.finish(case, tensors, normalized, arithmetic)
+
+    def reductions(self, case: Case) -> Sequence[Reduction]:
+        return (self.group(case),)
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        completed = dict(attrs)
+        if "activation" in attrs:
+            completed["activation_args"] = activation_arguments(attrs)
+        if "groups" in attrs:
+            check_groups(attrs["groups"], shape[1])
+        return completed
+
+
+class OverAxes(Normalization):
+    """A normalization over the axes that its `axes` attribute names."""
+
+    def group(self, case: Case) -> Reduction:
+        return Reduction(case, case.attrs["axes"])

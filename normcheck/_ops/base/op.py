@@ -1,0 +1,170 @@
+"""What an op declares. Each other module of this package defines one op."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.estimate import Estimate
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.boxes import Shape
+from normcheck._core.case import Case, Quantization, Slot
+from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
+from normcheck._core.errors import CaseError
+from normcheck._core.layouts import Layout
+
+# Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
+Tensors: TypeAlias = Mapping[str, Array]
+
+REQUIRED: Any = object()
+SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    name: str
+    # "all", the reduced "axes", the "rest", or axis letters, where G counts the groups.
+    over: str = "all"
+    role: Literal["input", "output", "parameter", "statistic"] = "input"  # decides the dtype
+    optional: bool = False
+    offered: bool = False  # derived from the other inputs; a kernel need not take it
+    only_with: str | None = None  # an output that exists only beside this input
+    non_negative: bool = False
+    default_fill: tuple[Literal["normal", "uniform"], float, float] = ("normal", 0.0, 1.0)
+    fault_code: str = ""  # the finding for an output that goes wrong in a way of its own
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), `axes` a string of letters.
+    kind: Literal["float", "int", "choice", "axes", "floats", "ints", "pairs"]
+    default: Any  # REQUIRED, or None where `Op.complete` decides
+    help: str
+    choices: tuple[str, ...] = ()
+    minimum: float | None = None  # for each number in the value
+    inert: bool = False  # has no effect on the result
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """A wrong formula that people write. Diagnosis and `audit` both try it."""
+
+    code: str
+    name: str
+    fix: str
+    compute: Callable[[], dict[str, Estimate]]  # what a kernel with this mistake would give
+    detail: str = ""  # the name again, with this case's figures
+
+
+class Op(ABC):
+    name: ClassVar[str]
+    formula: ClassVar[str]
+    inputs: ClassVar[tuple[TensorSpec, ...]]
+    outputs: ClassVar[tuple[TensorSpec, ...]] = (TensorSpec("y", role="output"),)
+    attributes: ClassVar[tuple[Attribute, ...]]
+    min_rank: ClassVar[int] = 1
+    exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
+    quantizable: ClassVar[bool] = True  # takes and gives 8-bit tensors
+
+    @abstractmethod
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+        """The reference and its allowed error, for one box of independent elements."""
+
+    def reductions(self, case: Case) -> Sequence[Reduction]:
+        """The sums over whole axes that the op takes."""
+        return ()
+
+    def independent_axes(self, case: Case) -> dict[str, int]:
+        """The axes along which the work can be cut, each with its smallest step."""
+        steps = dict.fromkeys(case.layout.axes, 1)
+        for reduction in self.reductions(case):
+            for letter in reduction.letters:
+                steps.pop(letter, None)
+            if reduction.group_width:
+                steps["C"] = reduction.group_width
+        return steps
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        """Fill in the defaults that depend on other values; raise CaseError for a misfit.
+
+        `attrs` has every attribute, each already of its kind, among its choices and in range.
+        """
+        return dict(attrs)
+
+    def output_shape(self, case: Case) -> Shape:
+        return case.shape
+
+    def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
+        return {}
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterable[Mistake]:
+        """Those that are this op's own. The diagnosis adds the ones that ops share."""
+        return ()
+
+    def with_attrs(
+        self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any
+    ) -> Callable[[], dict[str, Estimate]]:
+        """The computation of a kernel that acts on other attributes than the case's."""
+        return lambda: self.evaluate(
+            replace(case, attrs={**case.attrs, **changed}), tensors, arithmetic
+        )
+
+    def decisive_attributes(self, case: Case) -> list[str]:
+        """The attributes, `axes` aside, that a kernel must read to get this case right."""
+        read = [a for a in self.attributes if a.kind != "axes" and not a.inert]
+
+        def is_default(attribute: Attribute) -> bool:
+            default = attribute.default
+            if default is None and case.attrs[attribute.name] is not None:
+                with suppress(CaseError):
+                    unset = {**case.attrs, attribute.name: None}
+                    default = self.complete(unset, case.shape)[attribute.name]
+            return bool(case.attrs[attribute.name] == default)
+
+        return [attribute.name for attribute in read if not is_default(attribute)]
+
+    def needs_quantization(self, case: Case) -> bool:
+        """Whether the result depends on the scales and zero points."""
+        return any(value != Quantization() for value in case.quantization.values())
+
+    def input_slots(self, case: Case) -> Mapping[str, Slot]:
+        return _slots(self, case)[0]
+
+    def output_slots(self, case: Case) -> Mapping[str, Slot]:
+        return _slots(self, case)[1]
+
+
+@lru_cache(maxsize=64)
+def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
+    """Every step of a case asks for these, so they are remembered."""
+    inputs = (t for t in op.inputs if t.name in case.inputs)
+    outputs = (t for t in op.outputs if t.only_with is None or t.only_with in case.inputs)
+    shape = op.output_shape(case)
+    return (
+        {t.name: _slot(t, case, case.shape, case.layout) for t in inputs},
+        {t.name: _slot(t, case, shape, case.output_layout) for t in outputs},
+    )
+
+
+def _slot(tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
+    if tensor.role == "statistic":
+        dtype = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+    elif tensor.role == "parameter":
+        dtype = case.param_dtype
+    else:
+        dtype = case.dtype if tensor.role == "input" else case.output_dtype
+    if tensor.over != "all":
+        letters = tensor.over
+        if letters == "axes":
+            letters = case.attrs["axes"]
+        elif letters == "rest":
+            letters = "".join(a for a in case.layout.axes if a not in case.attrs["axes"])
+        sizes = {**case.sizes, "G": case.attrs.get("groups", 1), SCALAR_AXIS: 1}
+        layout = case.layout.restricted_to(letters or SCALAR_AXIS)
+        shape = tuple(sizes[letter] for letter in layout.axes)
+    scaled = case.quantization.get(tensor.name, Quantization()) if dtype.is_quantized else None
+    return Slot(tensor.name, shape, dtype, layout, scaled)

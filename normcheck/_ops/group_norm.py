@@ -1,0 +1,21 @@
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.case import Case
+from normcheck._ops.base.common import ACTIVATION, EPSILON, GROUPS, X, beta, gamma
+from normcheck._ops.base.normalization import Normalization
+
+
+class PerGroup(Normalization):
+    min_rank = 2
+
+    def group(self, case: Case) -> Reduction:
+        return Reduction(case, case.layout.axes[1:], case.sizes["C"] // case.attrs["groups"])
+
+
+class GroupNorm(PerGroup):
+    name = "group_norm"
+    formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, over a group of channels"
+    inputs = (X, gamma("C"), beta("C"))
+    attributes = (GROUPS, EPSILON, *ACTIVATION)
+
+
+OP = GroupNorm()

@@ -1,0 +1,12 @@
+from normcheck._ops.base.backward import Backward, backward_tensors
+from normcheck._ops.base.common import AXES, EPSILON
+from normcheck._ops.base.normalization import OverAxes
+
+
+class LayerNormBackward(Backward, OverAxes):
+    name = "layer_norm_backward"
+    inputs, outputs = backward_tensors(parameters="axes", statistics="rest")
+    attributes = (AXES, EPSILON)
+
+
+OP = LayerNormBackward()

@@ -1,0 +1,130 @@
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.estimate import Amount, Estimate
+from normcheck._bounds.moments import Moments
+from normcheck._bounds.normalized import Normalized, affine
+from normcheck._core.boxes import Shape
+from normcheck._core.case import Case
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import CaseError
+from normcheck._ops.base.common import X
+from normcheck._ops.base.op import REQUIRED, Attribute, Mistake, Op, Tensors, TensorSpec
+
+
+class LocalResponseNorm(Op):
+    name = "lrn"
+    formula = "y = x / (bias + alpha / size * sum(x^2 over a window of channels))^beta"
+    inputs = (X,)
+    outputs = (TensorSpec("y", role="output", fault_code="window"),)
+    attributes = (
+        Attribute("size", "int", REQUIRED, "channels in the window", minimum=1),
+        Attribute("alpha", "float", 1e-4, "the weight of the squares, divided by size", minimum=0),
+        Attribute("beta", "float", 0.75, "the exponent"),
+        Attribute("bias", "float", 1.0, "added to the weighted squares", minimum=0),
+        Attribute("before", "int", None, "channels before the centre: (size - 1) // 2", minimum=0),
+    )
+    min_rank = 2
+
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+        x, attrs = tensors["x"], case.attrs
+        return _divide(
+            x, _window_sums(np.square(x), attrs["size"], attrs["before"]), case, arithmetic
+        )
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        x, attrs = tensors["x"], case.attrs
+        size, before, alpha = attrs["size"], attrs["before"], attrs["alpha"]
+        squares, channels = np.square(x), x.shape[1]
+        fix = "Sum the squares of channels c - before to c - before + size - 1 that exist."
+
+        def summing(name: str, sums: Callable[[], Array], fix: str = fix) -> Mistake:
+            return Mistake("window", name, fix, lambda: _divide(x, sums(), case, arithmetic))
+
+        def window(size: int, before: int) -> Callable[[], Array]:
+            return lambda: _window_sums(squares, size, before)
+
+        yield summing("the window ends one channel short", window(size - 1, before))
+        yield summing("the window starts one channel late", window(size - 1, before - 1))
+        yield summing("the window is one channel too long", window(size + 1, before))
+        yield summing("the window lies one channel early", window(size, before + 1))
+        yield summing("the window lies one channel late", window(size, before - 1))
+        yield summing("the window starts at its own channel", window(size, 0))
+        yield summing("size is taken as a radius", window(2 * size + 1, size))
+        shifts = range(before, before - size, -1)
+        yield summing(
+            "the window wraps round", lambda: np.sum([np.roll(squares, s, 1) for s in shifts], 0)
+        )
+        inside = _window_sums(np.ones((1, channels, *[1] * (x.ndim - 2))), size, before)
+        yield summing(
+            "alpha is divided by the channels in the window, not by size",
+            lambda: window(size, before)() * size / inside,
+            "Divide by size at the edges too.",
+        )
+        changed = partial(self.with_attrs, case, tensors, arithmetic)
+        yield Mistake(
+            "window",
+            "alpha is not divided by size",
+            "Use alpha / size.",
+            changed(alpha=alpha * size),
+        )
+        for attribute in self.attributes[1:]:
+            default = self.complete({**attrs, attribute.name: attribute.default}, case.shape)
+            if (value := default[attribute.name]) != attrs[attribute.name]:
+                name = f"{attribute.name} is ignored in favour of its default"
+                yield Mistake(
+                    "window", name, f"Read {attribute.name}.", changed(**{attribute.name: value})
+                )
+
+    def independent_axes(self, case: Case) -> dict[str, int]:
+        return dict.fromkeys(case.layout.axes.replace("C", ""), 1)
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        size, before = attrs["size"], attrs["before"]
+        if before is not None and before >= size:
+            raise CaseError(
+                "before",
+                f"a window of {size} leaves at most {size - 1} channels before the centre.",
+            )
+        return {**attrs, "before": (size - 1) // 2 if before is None else before}
+
+
+def _divide(x: Array, squares: Array, case: Case, arithmetic: Arithmetic) -> dict[str, Estimate]:
+    attrs = case.attrs
+    size, before, beta = attrs["size"], attrs["before"], attrs["beta"]
+    weight = attrs["alpha"] / size
+    base = attrs["bias"] + weight * squares
+
+    kept, noise = arithmetic.statistics_type, arithmetic.load_error(x)
+    error = (arithmetic.growth(size + 6) + 2 * arithmetic.statistics_unit) * base
+    error += arithmetic.underflow(kept) * (1 + attrs["alpha"] + squares)
+    error[np.maximum(squares, base) >= kept.highest] = np.inf
+    if noise is not None:
+        error += weight * _window_sums(noise * (2 * np.abs(x) + noise), size, before)
+    drift = np.maximum(1 - error / base, 0) ** -abs(beta) - 1
+    # As exp(-beta * log(base)), or as two roots and a product.
+    power = 2 * arithmetic.root_error + 4 * arithmetic.unit * abs(beta) * (1 + np.abs(np.log(base)))
+    errors: dict[str, Amount] = {"sum of squares": drift, "power": power * (1 + drift)}
+    may_vanish = (
+        (error >= base) & np.isfinite(error) & (attrs["bias"] <= arithmetic.underflow(kept))
+    )
+    judged = (np.isfinite(base) & ~may_vanish) | np.isnan(x)
+    moments = Moments(0.0, base, x, noise=noise, judged=judged)
+    return {"y": affine(Normalized(moments, base**-beta, errors), arithmetic)}
+
+
+def _window_sums(values: Array, size: int, before: int) -> Array:
+    """Added term by term: a sliding or prefix sum would cancel after one large channel."""
+    channels = values.shape[1]
+    sums = np.zeros_like(values)
+    for shift in range(max(-before, 1 - channels), min(size - before, channels)):
+        first, last = max(0, -shift), min(channels, channels - shift)
+        sums[:, first:last] += values[:, first + shift : last + shift]
+    return sums
+
+
+OP = LocalResponseNorm()

@@ -1,0 +1,13 @@
+from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, X, gamma
+from normcheck._ops.base.normalization import OverAxes
+
+
+class RmsNorm(OverAxes):
+    name = "rms_norm"
+    formula = "y = x / sqrt(mean(x^2) + epsilon) * (gamma_offset + gamma), over axes"
+    inputs = (X, gamma("axes"))
+    attributes = (AXES, EPSILON, GAMMA_OFFSET)
+    centred = False
+
+
+OP = RmsNorm()

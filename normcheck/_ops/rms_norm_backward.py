@@ -1,0 +1,14 @@
+from normcheck._ops.base.backward import Backward, backward_tensors
+from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET
+from normcheck._ops.base.normalization import OverAxes
+
+
+class RmsNormBackward(Backward, OverAxes):
+    name = "rms_norm_backward"
+    inputs, outputs = backward_tensors(parameters="axes", statistics="rest", centred=False)
+    attributes = (AXES, EPSILON, GAMMA_OFFSET)
+    formula = "dx = rstd * (g - xhat * mean(g * xhat)) with g = dy * gamma; dgamma = sum(dy * xhat)"
+    centred = False
+
+
+OP = RmsNormBackward()

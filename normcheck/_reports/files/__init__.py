@@ -1,0 +1,1 @@
+"""Reports as JSON, JUnit, Markdown and HTML."""

@@ -1,0 +1,1 @@
+"""Pictures of errors, for the terminal and for a page."""

@@ -1,0 +1,220 @@
+"""What a report says below its table, in words that every format shares."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._core.picture import Picture
+from normcheck._judge.results import CaseResult, Finding, Implementation, Report, Status
+from normcheck._reports.ranking import grouped, in_turn, magnitude, worst_first
+from normcheck._reports.rerun import Rerun
+from normcheck._reports.rows import cause
+from normcheck._reports.table import Tone
+from normcheck._reports.text import count, figure, pair, position, printable_lines, share
+
+Item = TypeVar("Item")
+
+_OUTPUT_LINES = 8
+_STATUS_WORDS: dict[Status, str] = {
+    "fail": "failed",
+    "error": "ended in error",
+    "pass": "passed",
+    "known": "known to fail",
+    "inconclusive": "inconclusive",
+    "unsupported": "unsupported",
+}
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    title: str
+    text: str = ""  # follows the title
+    details: Sequence[str] = ()
+    output: Sequence[str] = ()  # a kernel's own words, line for line
+    command: Sequence[str] = ()
+    picture: Picture | None = None
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    tone: Tone
+    entries: Sequence[Paragraph]
+    omitted: int  # entries beyond the limit
+
+
+def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
+    """From what matters least to what matters most, each with about `limit` entries at most."""
+    by_status = grouped(report.cases, lambda result: result.status)
+    brief = limit and 2 * limit  # for entries of a line or two
+    compared = [result for result in report.cases if result.verdicts_disagree]
+    found = [
+        _by_cause("Unsupported", "faint", by_status.get("unsupported", []), brief),
+        _inconclusive(by_status.get("inconclusive", []), limit),
+        _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
+        _section(
+            "The spec's tolerance and the derived bound disagree",
+            "doubtful",
+            in_turn(_by_derived_ratio(compared), lambda r: (r.case.op, r.status)),
+            lambda result: Paragraph(result.case.id, details=[disagreement(result)]),
+            limit,
+        ),
+        _failing_ops(report.cases),
+        _section(
+            "Errors",
+            "bad",
+            list(grouped(by_status.get("error", []), cause).values()),
+            lambda results: _error(results, rerun, limit),
+            limit,
+        ),
+        _section(
+            "Worst failures",
+            "bad",
+            worst_first(by_status.get("fail", [])),
+            lambda result: case_entry(result, rerun),
+            limit,
+        ),
+        findings_section(report.findings, brief),
+    ]
+    return [section for section in found if section.entries]
+
+
+def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
+    name = result.case.id
+    return Paragraph(name, "", describe(result), (), rerun.command(name), result.picture)
+
+
+def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
+    """The notes and then the problems, each with a title, a tone and its lines."""
+    return [
+        *(("Note", "", printable_lines(note)) for note in report.notes),
+        *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
+    ]
+
+
+def describe(result: CaseResult) -> list[str]:
+    """Why a case has its status: the reason, then the worst element and its figures."""
+    lines = printable_lines(result.reason) if result.reason else []
+    worst = result.worst
+    if worst is None or (result.status == "fail" and lines and not result.wrong_elements):
+        return lines
+    where = f"{worst.output} at {position(worst.index)}, offset {worst.offset}"
+    if result.wrong_elements:
+        where += f"; {result.wrong_elements:,} of {count(result.elements, 'element')} wrong"
+    actual, expected = pair(worst.actual, worst.expected)
+    limit = f"allowed {figure(worst.allowed)}, used {share(result.max_ratio)}"
+    if result.rule == "exact":
+        limit = "allowed 0: bits must be equal"
+    elif result.rule == "spec":
+        limit += f" (spec: {result.case.tolerance})"
+    return [*lines, where, f"actual {actual}, expected {expected}, {limit}"]
+
+
+def disagreement(result: CaseResult) -> str:
+    spec, derived = share(result.max_ratio), share(result.derived_ratio)
+    if magnitude(result.max_ratio) > 1:
+        return f"fails the spec's tolerance ({spec}) but meets the derived bound ({derived})"
+    return f"meets the spec's tolerance ({spec}) but exceeds the derived bound ({derived})"
+
+
+def headline(source: str, implementations: Sequence[str], cases: int, model: ErrorModel) -> str:
+    """Which cases, and which implementation."""
+    under = "" if model == STANDARD else f", model {model.name}"
+    return f"{count(cases, 'case')} of {source} on {', '.join(implementations)}{under}"
+
+
+def report_headline(reports: Sequence[Report]) -> str:
+    names = [report.implementation.name for report in reports]
+    return headline(reports[0].source, names, len(reports[0].cases), reports[0].model)
+
+
+def environment(implementation: Implementation) -> str:
+    """The libraries and the device that an implementation ran on, as far as it says."""
+    parts = [f"{name} {version}" for name, version in implementation.versions.items()]
+    if implementation.device:
+        parts.append(f"device {implementation.device}")
+    return ", ".join(parts)
+
+
+def outcome(report: Report) -> tuple[str, Tone, str]:
+    """The verdict in a word, its tone, and the counts behind it."""
+    verdicts: dict[int, tuple[str, Tone]] = {
+        0: ("PASSED", "good"),
+        1: ("FAILED", "bad"),
+        2: ("INCOMPLETE", "doubtful"),
+    }
+    summary = report.summary
+    counts = [f"{summary[s]:,} {words}" for s, words in _STATUS_WORDS.items() if summary[s]]
+    return *verdicts[report.exit_status], ", ".join(counts) or "no cases"
+
+
+def _section(
+    title: str,
+    tone: Tone,
+    items: Sequence[Item],
+    entry: Callable[[Item], Paragraph],
+    limit: int | None,
+) -> Section:
+    entries = [entry(item) for item in items[:limit]]
+    return Section(title, tone, entries, len(items) - len(entries))
+
+
+def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
+    """Reasons that differ only in the op that they end with are one."""
+    groups = grouped(results, lambda result: cause(result).removesuffix(result.case.op))
+    entries = []
+    for stem, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+        endings = dict.fromkeys(cause(result).removeprefix(stem) for result in group)
+        reason = stem + ", ".join(filter(None, endings))
+        entries.append(Paragraph(count(len(group), "case"), reason or "no reason given"))
+    return _section(title, tone, entries, lambda entry: entry, limit)
+
+
+def _failing_ops(results: Sequence[CaseResult]) -> Section:
+    """For a table so long that its failing rows have scrolled away."""
+    ran = Counter(r.case.op for r in results if r.status != "unsupported")
+    failed = Counter(r.case.op for r in results if r.status in ("fail", "error"))
+    counts = ", ".join(f"{op} ({failed[op]:,}/{ran[op]:,})" for op in failed)
+    entry = Paragraph(f"{len(failed)} of {count(len(ran), 'op')}", counts)
+    return Section("Failing ops", "bad", [entry] if failed and len(ran) > 2 else [], 0)
+
+
+def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
+    counts = Counter(result.case.op for result in results).most_common()
+    shown = ", ".join(f"{op} ({number})" for op, number in counts[:limit])
+    rest = sum(number for _, number in counts[limit:]) if limit else 0
+    entry = Paragraph(
+        count(len(results), "case"), shown + (f", other ops ({rest})" if rest else "")
+    )
+    title = "Inconclusive: within a bound too wide to mean anything"
+    return Section(title, "doubtful", [entry] if results else [], 0)
+
+
+def _by_derived_ratio(results: Iterable[CaseResult]) -> list[CaseResult]:
+    return sorted(results, key=lambda result: magnitude(result.derived_ratio), reverse=True)
+
+
+def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Paragraph:
+    """One case stands for all that ended in the same way."""
+    first = results[0]
+    summary, *output = printable_lines(first.reason.strip())
+    others = f"and {len(results) - 1:,} more" if len(results) > 1 else ""
+    shown = output[-_OUTPUT_LINES:] if limit else output
+    return Paragraph(first.case.id, others, [summary], shown, rerun.command(first.case.id))
+
+
+def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
+    """Under a limit, no op's second finding displaces another op's likeliest."""
+    kept = in_turn(findings, lambda finding: finding.op)[:limit]
+    entries = [
+        Paragraph(
+            f"{finding.op}: {finding.code}",
+            f"({count(len(finding.cases), 'case')})",
+            [finding.message, *([f"Fix: {finding.fix}"] if finding.fix else [])],
+        )
+        for finding in findings
+        if finding in kept
+    ]
+    return Section("Findings, likeliest first", "bad", entries, len(findings) - len(entries))

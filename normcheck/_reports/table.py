@@ -1,0 +1,196 @@
+"""A table that is described once, and printed to fit the terminal without cutting any cell."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Literal, TypeAlias
+
+from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
+
+from normcheck._reports.terminal.console import plain, print_lines, print_wrapped
+from normcheck._reports.text import MISSING, markdown, printable
+
+Tone: TypeAlias = Literal["", "good", "doubtful", "bad", "faint"]
+STYLES: dict[Tone, str] = {
+    "": "",
+    "good": "green",
+    "doubtful": "yellow",
+    "bad": "bold red",
+    "faint": "dim",
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    numeric: bool = False
+    owner: str = ""  # written above the title, once for neighbours that share it
+    optional: bool = False  # left out where room is short
+    shared: str = ""  # "rule: {}": how a value common to a heading's rows may join the heading
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    tone: Tone = ""
+    order: float | None = None  # what a page sorts by, in place of the text
+    short: str = ""  # stands for the text where room is short, and is then explained
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: Sequence[Cell]
+    remark: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    keys: int = 1  # the leading columns that name a row; they become headings where room is short
+    legend: str = ""
+
+
+@dataclass(frozen=True)
+class _Form:
+    """One way to set a table."""
+
+    table: Table
+    headings: int  # how many key columns are headings
+    short: bool
+
+    def text(self, cell: Cell) -> str:
+        return printable((self.short and cell.short) or cell.text)
+
+    @cached_property
+    def groups(self) -> list[list[Row]]:
+        by_heading = groupby(self.table.rows, lambda row: list(row.cells[: self.headings]))
+        return [list(rows) for _, rows in by_heading]
+
+    @cached_property
+    def in_heading(self) -> list[int]:
+        return [
+            number
+            for number, column in enumerate(self.table.columns)
+            if self.headings
+            and column.shared
+            and all(len(_values(rows, number)) <= 1 for rows in self.groups)
+        ]
+
+    @cached_property
+    def widths(self) -> dict[int, int]:
+        """The width of each column that is printed, by its number."""
+        hidden = {*range(self.headings), *self.in_heading}
+        return {
+            number: max(
+                cell_len(column.title),
+                *(cell_len(self.text(row.cells[number])) for row in self.table.rows),
+            )
+            for number, column in enumerate(self.table.columns)
+            if number not in hidden and not (self.short and column.optional)
+        }
+
+    def gaps(self, room: int) -> dict[int, int]:
+        """The spaces before each column: two, as far as there is room, starting from the right."""
+        first, *rest = self.widths
+        spare = room - self.width
+        gaps = {number: 1 + (place < spare) for place, number in enumerate(reversed(rest))}
+        return {first: bool(self.headings) * (1 + (len(rest) < spare)), **gaps}
+
+    @property
+    def width(self) -> int:
+        """With single spaces."""
+        return sum(self.widths.values()) + len(self.widths) - 1 + bool(self.headings)
+
+
+def _fit(table: Table, room: int) -> _Form:
+    """The most comfortable form that fits, or else the narrowest."""
+    flat = _Form(table, 0, short=False)
+    if not table.keys or flat.width + len(flat.widths) - 1 <= room:
+        return flat
+    forms = [_Form(table, n + 1, short) for n in range(table.keys) for short in (False, True)]
+    return next((form for form in forms if form.width <= room), forms[-1])
+
+
+def print_table(console: Console, table: Table) -> None:
+    if not table.rows:
+        return
+    form = _fit(table, console.width)
+    gaps = form.gaps(console.width)
+    stroke = "-" if console.options.ascii_only else "─"
+    rule = Text(stroke * (sum(form.widths.values()) + sum(gaps.values())), "dim")
+    print_lines(console, [*_header(form, gaps, stroke), rule, *_body(form, gaps)])
+    for legend in filter(None, [table.legend, _abbreviations(form)]):
+        print_wrapped(console, plain(legend, "dim"), hang=0)
+
+
+def _header(form: _Form, gaps: dict[int, int], stroke: str) -> Iterator[Text]:
+    columns = form.table.columns
+    if any(column.owner for column in columns):
+        line = Text()
+        for owner, group in groupby(form.widths, lambda number: columns[number].owner):
+            numbers = list(group)
+            span = sum(gaps[n] + form.widths[n] for n in numbers) - gaps[numbers[0]]
+            title = f" {owner} ".center(span, stroke) if owner else " " * span
+            line.append(" " * gaps[numbers[0]]).append(title, "bold")
+        yield line
+    yield _line(form, gaps, {number: (columns[number].title, "bold") for number in form.widths})
+
+
+def _body(form: _Form, gaps: dict[int, int]) -> Iterator[Text]:
+    for rows in form.groups:
+        if form.headings:
+            yield _heading(form, rows)
+        for row in rows:
+            cells = {n: (form.text(row.cells[n]), STYLES[row.cells[n].tone]) for n in form.widths}
+            yield _line(form, gaps, cells)
+            if row.remark:
+                yield plain(f"    {row.remark}", "dim")
+
+
+def _values(rows: Sequence[Row], column: int) -> set[str]:
+    return {row.cells[column].text for row in rows} - {MISSING}
+
+
+def _heading(form: _Form, rows: Sequence[Row]) -> Text:
+    heading = plain(" ".join(cell.text for cell in rows[0].cells[: form.headings]))
+    heading.stylize("bold")
+    for number in form.in_heading:
+        for value in _values(rows, number):
+            heading.append(plain("  " + form.table.columns[number].shared.format(value), "dim"))
+    return heading
+
+
+def _line(form: _Form, gaps: dict[int, int], cells: dict[int, tuple[str, str]]) -> Text:
+    line = Text()
+    for number, (text, style) in cells.items():
+        padding = " " * (form.widths[number] - cell_len(text))
+        before, after = (padding, "") if form.table.columns[number].numeric else ("", padding)
+        line.append(" " * gaps[number] + before).append(text, style).append(after)
+    line.rstrip()
+    return line
+
+
+def _abbreviations(form: _Form) -> str:
+    cells = (cell for row in form.table.rows for cell in row.cells if form.short and cell.short)
+    meanings = {f"{cell.short} = {cell.text}": None for cell in cells}
+    return ", ".join(meanings) + "." if meanings else ""
+
+
+def markdown_table(table: Table) -> str:
+    """The table in GitHub's Markdown. Remarks go into the last column."""
+    lines = [
+        [markdown(f"{column.owner} {column.title}".strip()) for column in table.columns],
+        ["--:" if column.numeric else "---" for column in table.columns],
+    ]
+    for row in table.rows:
+        cells = [
+            f"**{markdown(c.text)}**" if c.tone == "bad" else markdown(c.text) for c in row.cells
+        ]
+        if row.remark:
+            cells[-1] += f": {markdown(row.remark)}"
+        lines.append(cells)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

@@ -1,0 +1,83 @@
+"""What `explain` prints."""
+
+import math
+
+from rich.console import Console
+from rich.text import Text
+
+from normcheck._jobs.explain import Explanation
+from normcheck._judge.results import CaseResult
+from normcheck._ops import get_op
+from normcheck._reports.terminal.console import plain, print_line, print_wrapped
+from normcheck._reports.text import figure, pair, position, share
+
+_BAR_CELLS = 20
+
+
+def print_explanation(console: Console, found: Explanation, result: CaseResult | None) -> None:
+    case, model = found.arithmetic.case, found.arithmetic.model
+    print_line(console, plain(case.id, "bold"))
+    print_wrapped(console, get_op(case.op).formula)
+    console.line()
+    which = "the kernel's worst element" if result else "the largest allowed error"
+    print_wrapped(console, f"{found.slot.name} at {position(found.index)}: {which}")
+    _print_values(console, found, result)
+    console.line()
+    if get_op(case.op).exact:
+        print_wrapped(console, "This op moves data, so the derived rule is equal bits.")
+    else:
+        print_wrapped(console, Text(f"Derived bound, {model.name} model", "bold"))
+        _print_assumptions(console, found)
+        _print_terms(console, found)
+    if case.tolerance:
+        print_wrapped(
+            console, f"The spec's tolerance, {case.tolerance}, decides the verdict in its place."
+        )
+
+
+def _print_values(console: Console, found: Explanation, result: CaseResult | None) -> None:
+    if result is None or result.worst is None:
+        print_line(console, f"  expected {found.expected:.9g}")
+        return
+    worst = result.worst
+    error = figure(abs(worst.actual - worst.expected))
+    actual, expected = pair(worst.actual, worst.expected)
+    print_wrapped(
+        console,
+        f"actual {actual}, expected {expected}, error {error}, "
+        f"{share(result.max_ratio)} of the allowed error: {result.status}",
+        indent=2,
+    )
+
+
+def _print_assumptions(console: Console, found: Explanation) -> None:
+    accumulator = found.arithmetic.accumulator
+    print_wrapped(console, f"arithmetic in {accumulator}, u = 2^-{accumulator.precision}", indent=2)
+    for axes, length, depth in found.sums:
+        line = f"a sum over {axes}: {length:,} terms, at most {math.ceil(depth):,} additions deep"
+        print_wrapped(console, line, indent=2)
+    if found.slot.quantization:
+        print_wrapped(
+            console,
+            f"errors in codes, which are scaled by {found.slot.quantization.scale:g}",
+            indent=2,
+        )
+    console.line()
+
+
+def _print_terms(console: Console, found: Explanation) -> None:
+    if math.isnan(found.derived):
+        print_wrapped(
+            console,
+            "Not judged: sound kernels differ here, after a NaN, an infinity or 0 / 0.",
+            indent=2,
+        )
+        return
+    width = max(map(len, [*found.terms, "allowed"]))
+    for name, size in sorted(found.terms.items(), key=lambda term: -term[1]):
+        part = size / found.derived if math.isfinite(found.derived) else float(math.isinf(size))
+        bar = Text("#" * round(part * _BAR_CELLS), "cyan")
+        print_line(
+            console, f"  {name:<{width}}  {figure(size):>9}  {share(min(part, 1)):>4}  ", bar
+        )
+    print_line(console, Text(f"  {'allowed':<{width}}  {figure(found.derived):>9}", "bold"))

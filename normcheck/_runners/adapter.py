@@ -1,0 +1,79 @@
+"""One implementation, ready to answer cases."""
+
+from normcheck._core.case import CaseData
+from normcheck._core.errors import NormcheckError
+from normcheck._judge.results import Implementation
+from normcheck._runners import fetches, guards
+from normcheck._runners.channels import Channel
+from normcheck._runners.reply import Reply
+from normcheck._runners.request import Request, Variant
+from normcheck._runners.signatures import Signature, check_placement, read_signatures
+from normcheck._runners.target import Answer, Target
+from normcheck._runners.worker import unescape
+
+_FIRST_CALL = Variant()
+
+
+class Adapter:
+    def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
+        self._channel, self._repeat = channel, target.repeat
+        self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
+        self._refused_ops: dict[str, Answer] = {}
+        try:
+            hello = channel.start()
+            if hello.text("status") != "ok":
+                raise NormcheckError(hello.text("reason") or "it refuses to start.")
+            if hello.text("runner") == "python":
+                self._signatures = read_signatures(hello, target.answers_from is not None)
+                check_placement(hello, self._signatures, target.options)
+        except NormcheckError as error:
+            raise NormcheckError(f"{name}: {error}") from None
+        versions = dict(unescape(line).partition("=")[::2] for line in hello.all("version"))
+        self.implementation = Implementation(name, versions, hello.text("device"))
+        # The ops for which the user wrote a Python function.
+        self.functions = frozenset(() if built_in else self._signatures or ())
+
+    def run(self, data: CaseData) -> Answer:
+        case, prefilled = data.case, True
+        if self._signatures is not None:
+            signature = self._signatures.get(case.op)
+            if signature is None:
+                return Answer("unsupported", reason=f"there is no function for {case.op}")
+            if reason := signature.refusal(case):
+                return Answer("unsupported", reason=reason)
+            prefilled = "out" in signature.names
+        if case.op in self._refused_ops:
+            return self._refused_ops[case.op]
+        request = Request(data)
+        reply = self._channel.exchange(request, _FIRST_CALL)
+        if answer := self._refusal(request, reply):
+            return answer
+        try:
+            clues = guards.inspect(
+                request, reply, lambda call: self._rerun(request, call), prefilled, self._repeat
+            )
+        except guards.Interrupted as error:
+            return Answer("error", reason=str(error))
+        return Answer("ok", reply.outputs, "; ".join(clue.message for clue in clues), tuple(clues))
+
+    def _refusal(self, request: Request, reply: Reply) -> Answer | None:
+        """The answer, if there are no outputs to judge."""
+        fetched, compared = reply.message.text("fetched"), reply.message.text("compared")
+        if fetched or compared:
+            try:
+                fetches.check_spelling(request.op.name, fetched, compared)
+            except NormcheckError as error:
+                raise NormcheckError(f"{self.implementation.name}: {error}") from None
+        if reply.status != "ok":
+            answer = Answer("error" if reply.status == "error" else "unsupported", {}, reply.reason)
+            # Having looked at nothing but the op, it would say the same to the op's other cases.
+            if answer.status == "unsupported" and "fetched" in reply.message.lines and not fetched:
+                self._refused_ops[request.op.name] = answer
+            return answer
+        return fetches.unfetched(request, fetched) if "fetched" in reply.message.lines else None
+
+    def _rerun(self, request: Request, variant: Variant) -> Reply:
+        reply = self._channel.exchange(request, variant)
+        if reply.status != "ok":
+            raise guards.Interrupted(f"on a further run of the same case: {reply.reason}")
+        return reply

@@ -1,0 +1,166 @@
+"""Bundles: the same messages in files, for a machine that normcheck cannot drive."""
+
+import hashlib
+import io
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import IO, Any
+
+from normcheck._core.atomic import replacing, writing
+from normcheck._core.case import CaseData
+from normcheck._core.errors import NormcheckError
+from normcheck._runners import worker
+from normcheck._runners.compiler import HEADER
+from normcheck._runners.guards import possible_variants
+from normcheck._runners.needs import fact, fact_names, needs
+from normcheck._runners.reply import Reply, failure, read_hello, read_reply
+from normcheck._runners.request import STOP_MESSAGE, Request, Variant, start_message
+from normcheck._runners.scaffold import fill_template
+from normcheck._runners.target import Target
+from normcheck._runners.worker import Message, WireError
+
+CASES_FILE, ANSWERS_FILE, GUIDE_FILE = "cases.wire", "answers.wire", "README.txt"
+_AGAIN = (
+    "Give the cases and flags that were exported, or else export again and answer the new bundle."
+)
+
+
+def write_bundle(
+    folder: Path, cases: Iterable[CaseData], target: Target, summary: str, verify_command: str
+) -> int:
+    """Write the cases and all that it takes to answer them. Gives the cases' size in bytes."""
+    tools = {
+        GUIDE_FILE: fill_template("bundle.txt", cases=summary, verify=verify_command),
+        HEADER.name: HEADER.read_bytes(),
+        "worker.py": Path(worker.__file__).read_bytes(),
+    }
+    _spare_other_files(folder, tools)
+    path = folder / CASES_FILE
+    # The cases take their place last, so that a failed export leaves no bundle that seems whole.
+    with replacing(path) as pending:
+        with writing(path), pending.open("wb") as file:
+            file.writelines(_chunks(cases, target))
+        for name, contents in tools.items():
+            with replacing(folder / name) as temporary, writing(folder / name):
+                temporary.write_bytes(contents)
+    return path.stat().st_size
+
+
+def _spare_other_files(folder: Path, tools: Mapping[str, bytes]) -> None:
+    """Only what an earlier export wrote may be replaced. Its first line tells."""
+    for name, contents in {CASES_FILE: b"\nnormcheck-wire", **tools}.items():
+        opening = contents[:14]
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                if file.read(len(opening)) != opening:
+                    raise NormcheckError(
+                        f"{folder / name} is not part of a bundle, and would be overwritten. "
+                        "Choose another folder with --out."
+                    )
+
+
+def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tuple[str, str]:
+    """What a call is, and a hash of all that the kernel is given for it."""
+    label = hashlib.sha256(ascii((request.case.id, *variant)).encode())
+    digest = hashlib.sha256(ascii(sorted(options.items())).encode())
+    for chunk in request.chunks(variant, ()):
+        digest.update(chunk)
+    return label.hexdigest()[:16], digest.hexdigest()[:32]
+
+
+def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
+    yield start_message(target.options)
+    for data in cases:
+        request = Request(data)
+        op, case = request.op, request.case
+        # What normcheck would hold against a Python signature, for the worker to do so itself.
+        lines = [f"needs {' '.join(need.names)}" for need in needs(op, case)]
+        lines += [f"fact {key} {worker.support_word(fact(case, key))}" for key in fact_names(op)]
+        for variant in possible_variants(request, target.repeat):
+            token = "-".join(_token(request, variant, target.options))
+            yield from request.chunks(variant, (f"token {token}", *lines))
+    yield STOP_MESSAGE
+
+
+class BundleChannel:
+    """Looks each request up in a file of answers."""
+
+    def __init__(self, path: Path, options: Mapping[str, str]) -> None:
+        self._path, self._options = path / ANSWERS_FILE if path.is_dir() else path, options
+        # By label: the token, and where the answer lies, unless the runner died before giving it.
+        self._places: dict[str, tuple[str, int | None]] = {}
+        self._file: IO[bytes] = io.BytesIO()
+        self._last = Message("hello", {})  # the last message that was read whole
+
+    def start(self) -> Message:
+        try:
+            self._file = self._path.open("rb")
+            hello = read_hello(self._file)
+            if hello.text("status") == "ok":
+                self._index()
+        except FileNotFoundError:
+            raise NormcheckError(
+                f"{self._path} is missing. Run the kernel on {CASES_FILE}, as the bundle's "
+                f"{GUIDE_FILE} says, and bring its answers back."
+            ) from None
+        except OSError as error:
+            raise NormcheckError(f"cannot read {self._path}: {error.strerror}.") from None
+        except EOFError:
+            raise NormcheckError(self._describe_truncation()) from None
+        except WireError as error:
+            raise NormcheckError(f"the file is damaged, or holds no answers: {error}.") from None
+        return hello
+
+    def _describe_truncation(self) -> str:
+        if self._last.kind != "begun":
+            return "the file is truncated, or holds no answers. Copy it again, or answer again."
+        return (
+            f"the file is truncated in {self._last.text('id')}. If the kernel died there, run it "
+            "again with --resume at the end of its command; if not, copy the file again."
+        )
+
+    def _index(self) -> None:
+        size = os.fstat(self._file.fileno()).st_size
+        while True:
+            position = self._file.tell()
+            message = worker.read_head(self._file)
+            payload = sum(worker.parse_tensor(line).size for line in message.all("output"))
+            self._file.seek(min(self._file.tell() + payload, size))
+            worker.read_end(self._file)
+            if message.kind == "bye":
+                break
+            token = message.text("token")
+            self._places[token.partition("-")[0]] = (
+                token,
+                None if message.kind == "begun" else position,
+            )
+            self._last = message
+        try:
+            worker.read_head(self._file)
+        except EOFError:
+            return
+        raise WireError("a second run follows the first")
+
+    def exchange(self, request: Request, variant: Variant) -> Reply:
+        case = request.case
+        label, digest = _token(request, variant, self._options)
+        if label not in self._places:
+            run = f"run {variant.repetition + 1} of " if variant.repetition else ""
+            raise NormcheckError(f"{self._path} has no answer for {run}{case.id}. {_AGAIN}")
+        token, position = self._places[label]
+        if token != f"{label}-{digest}":
+            raise NormcheckError(
+                f"{self._path} is stale: {case.id} was answered for other data, attributes or "
+                f"options. {_AGAIN}"
+            )
+        if position is None:
+            return failure("the runner died in this case, and was resumed after it")
+        try:
+            self._file.seek(position)
+            return read_reply(self._file, request, token)
+        except (WireError, EOFError, OSError) as error:
+            raise NormcheckError(f"{self._path} is damaged at {case.id}: {error}.") from None
+
+    def close(self, patient: bool) -> None:
+        self._file.close()

@@ -1,0 +1,190 @@
+"""Carrying requests to a live kernel: in another process, or in this one."""
+
+import contextlib
+import io
+import itertools
+import math
+import re
+import signal
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from normcheck._core.errors import NormcheckError
+from normcheck._runners.process import Process
+from normcheck._runners.reply import Reply, failure, read_hello, read_reply
+from normcheck._runners.request import (
+    PREPARE_MESSAGE,
+    STOP_MESSAGE,
+    Request,
+    Variant,
+    start_message,
+)
+from normcheck._runners.target import Target
+from normcheck._runners.worker import Message, WireError, Worker
+
+# Importing a framework or reaching a board takes longer than the cases that --timeout is set for.
+_START_SECONDS, _SHORTEST_START_SECONDS = 600.0, 60.0
+_ALARM_DELAY, _LONGEST_ALARM = 2, 10**6
+_LAST_LINES, _LAST_CHARACTERS = 8, 800
+_FAULT_DUMP = re.compile(
+    r'Fatal Python error: .*?\n\s*Stack .*?\n\s*File "(?:[^"\n]*/)?([^"\n]*)", line (\d+).*', re.S
+)
+_SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer.*$", re.M)
+
+
+class Channel(Protocol):
+    def start(self) -> Message:
+        """The runner's hello."""
+
+    def exchange(self, request: Request, variant: Variant) -> Reply: ...
+
+    def close(self, patient: bool) -> None: ...
+
+
+class ProcessChannel:
+    """One process for many cases, and a new one after it dies."""
+
+    def __init__(self, command: Sequence[str], target: Target, maybe_remote: bool = False) -> None:
+        self._command, self._timeout = command, target.timeout
+        # A runner on another machine is out of reach once it hangs, so it sets itself an alarm.
+        limited = maybe_remote and target.timeout and target.timeout < _LONGEST_ALARM
+        alarm = math.ceil(target.timeout or 0) + _ALARM_DELAY if limited else 0
+        self._start_message = start_message(target.options, alarm)
+        self._process: Process | None = None
+        self._tokens = itertools.count(1)
+        self._unprepared = False  # a Python worker that has yet to import ml_dtypes
+
+    def start(self) -> Message:
+        try:
+            process = self._process = Process(self._command)
+        except OSError as error:
+            raise NormcheckError(f"cannot run '{self._command[0]}': {error.strerror}.") from None
+        seconds = max(self._timeout or _START_SECONDS, _SHORTEST_START_SECONDS)
+        process.allow(seconds)
+        try:
+            with contextlib.suppress(EOFError):  # what it printed says more than a broken pipe
+                process.send([self._start_message])
+            hello = read_hello(process.stream, process.hear)
+        except (EOFError, TimeoutError, WireError) as error:
+            raise NormcheckError(self._end(process, error, seconds, " at start-up")) from None
+        self._unprepared = hello.text("runner") == "python"
+        return hello
+
+    def exchange(self, request: Request, variant: Variant) -> Reply:
+        if self._process is None and (problem := self._restart()):
+            return failure(f"could not be started again: {problem}")
+        process, token = self._process, str(next(self._tokens))
+        assert process is not None
+        process.printed.clear()
+        try:
+            if self._timeout and self._unprepared:
+                self._prepare(process, request)
+            process.allow(self._timeout)
+            process.send(request.chunks(variant, (f"token {token}",)))
+            reply = read_reply(process.stream, request, token, process.hear)
+        except (EOFError, TimeoutError, WireError) as error:
+            return failure(self._end(process, error, self._timeout))
+        except BaseException:
+            self.close(patient=False)  # half a message is on the wire
+            raise
+        if reply.status == "error":
+            reply.reason += _last_output(process)
+        if "restart" in reply.message.lines:
+            self.close(patient=False)
+        return reply
+
+    def close(self, patient: bool) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        try:
+            if patient:
+                process.allow(1)
+                with contextlib.suppress(EOFError, TimeoutError):
+                    process.send([STOP_MESSAGE])
+        finally:
+            process.finish(patient)
+
+    def _prepare(self, process: Process, request: Request) -> None:
+        """Importing ml_dtypes can take a second, which must not count as the kernel's time."""
+        slots = (*request.inputs.values(), *request.outputs.values())
+        if not all(slot.dtype.is_native for slot in slots):
+            process.allow(_START_SECONDS)
+            process.send([PREPARE_MESSAGE])
+            read_hello(process.stream, process.hear)
+            self._unprepared = False
+
+    def _restart(self) -> str:
+        try:
+            hello = self.start()
+        except NormcheckError as error:
+            return str(error)
+        if hello.text("status") == "ok":
+            return ""
+        self.close(patient=False)
+        return hello.text("reason") or "no reason given"
+
+    def _end(
+        self, process: Process, error: Exception, seconds: float | None, when: str = ""
+    ) -> str:
+        """Clear away a process that failed, and say what became of it."""
+        self._process = None
+        status = process.finish(patient=isinstance(error, EOFError))
+        if isinstance(error, TimeoutError):
+            cause = f"timed out after {seconds:g} s{when}"
+        elif isinstance(error, WireError):
+            cause = f"broke the wire format{when}: {error}"
+        else:
+            cause = _describe_exit(status) + when
+        return cause + _last_output(process)
+
+
+def _describe_exit(status: int | None) -> str:
+    if status is None:
+        return "closed its output without an answer"
+    # A shell, ssh or adb in between reports a signal as 128 plus its number.
+    number = -status if status < 0 else status - 128
+    names = {known.value: f"{known.name} ({signal.strsignal(known)})" for known in signal.Signals}
+    if status < 0:
+        return f"killed by {names.get(number, f'signal {number}')}"
+    meaning = f", which stands for {names[number]}" if number in names else ""
+    return f"exited with status {status}{meaning}"
+
+
+def _last_output(process: Process) -> str:
+    text = process.printed.decode(errors="replace")
+    place = ""
+    if dump := _FAULT_DUMP.search(text):
+        text, place = text[: dump.start()], f" at {dump[1]}:{dump[2]}"
+    if summary := _SANITIZER_SUMMARY.search(text):
+        text = summary[0]
+    lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
+    return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
+
+
+class InProcessChannel:
+    """The same worker, called directly, so that a debugger can reach the kernel."""
+
+    def __init__(self, source: str, options: Mapping[str, str]) -> None:
+        self._worker, self._options = Worker(source), options
+        self._path = list(sys.path)
+
+    def start(self) -> Message:
+        return read_hello(self._serve([start_message(self._options)]))
+
+    def exchange(self, request: Request, variant: Variant) -> Reply:
+        try:
+            return read_reply(self._serve(request.chunks(variant, ("token 0",))), request, "0")
+        except WireError as error:
+            return failure(str(error))
+
+    def close(self, patient: bool) -> None:
+        sys.path[:] = self._path
+
+    def _serve(self, chunks: Iterable[Any]) -> io.BytesIO:
+        answers = io.BytesIO()
+        with contextlib.redirect_stdout(sys.stderr):  # standard output is the report's
+            self._worker.serve_one(io.BytesIO(b"".join(chunks)), answers)
+        answers.seek(0)
+        return answers

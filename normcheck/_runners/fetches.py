@@ -1,0 +1,71 @@
+"""A C kernel has no signature. What it fetched during the call stands in for one."""
+
+from functools import cache, lru_cache
+
+from normcheck._core.dtypes import parse_dtype
+from normcheck._core.errors import NormcheckError
+from normcheck._core.layouts import parse_layout
+from normcheck._ops import all_ops, get_op
+from normcheck._ops.base.op import REQUIRED, Op
+from normcheck._runners.needs import CONTEXT, known_names, needs
+from normcheck._runners.request import Request
+from normcheck._runners.signatures import intended_name
+from normcheck._runners.target import Answer
+
+# These come with every tensor, so there is no telling whether they were read.
+_ALWAYS_AT_HAND = frozenset(CONTEXT) - {"row_padding"}
+
+
+@lru_cache(maxsize=256)
+def check_spelling(op: str, fetched: str, compared: str) -> None:
+    """Refuse a name that can never match, since it would pass for a lack of support."""
+    names = fetched.split()
+    for name in names:
+        meant = None if name in _names_of_any_op() else intended_name(name, _names(get_op(op)))
+        if meant and meant not in names:
+            raise NormcheckError(f'the kernel fetches "{name}" for {op}; write "{meant}".')
+    for entry in compared.split():
+        kind, _, word = entry.partition("=")
+        if (proper := _proper_spelling(kind, word)) != word:
+            raise NormcheckError(f'the kernel tests for the {kind} "{word}"; write "{proper}".')
+
+
+def _names(op: Op) -> list[str]:
+    return [*known_names(op), *(tensor.name for tensor in op.outputs)]
+
+
+@cache
+def _names_of_any_op() -> frozenset[str]:
+    return frozenset(name for op in all_ops().values() for name in _names(op))
+
+
+def _proper_spelling(kind: str, word: str) -> str:
+    try:
+        if kind == "op":
+            return get_op(word).name
+        if kind == "dtype":
+            return parse_dtype(word).name
+        return parse_layout(word).name if kind == "layout" and not _is_partial(word) else word
+    except NormcheckError as error:
+        raise NormcheckError(f"the kernel tests for an {error}") from None
+
+
+def _is_partial(layout: str) -> bool:
+    """Whether this can be the layout of a parameter or a statistic, which has only some axes."""
+    return set(layout) <= set("NCDHWGI") and len(set(layout)) == len(layout)
+
+
+def unfetched(request: Request, fetched: str) -> Answer | None:
+    """The answer for a kernel that did not look at something that the result depends on."""
+    seen = _ALWAYS_AT_HAND.union(fetched.split())
+    missed = [need for need in needs(request.op, request.case) if seen.isdisjoint(need.names)]
+    if not missed:
+        return None
+    op = request.op
+    required = [tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)]
+    required += [a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"]
+    for name in required:
+        if name not in seen:
+            return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
+    name, why = missed[0].names[0], missed[0].why
+    return Answer("unsupported", reason=f"the kernel never fetched `{name}`, {why}")

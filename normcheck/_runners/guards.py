@@ -1,0 +1,195 @@
+"""Faults that the values of one output cannot show, each with its finding."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+
+from normcheck._bounds.error_model import STANDARD
+from normcheck._core.boxes import BOX_ELEMENTS, split
+from normcheck._core.case import Slot
+from normcheck._core.compare import unequal_bits
+from normcheck._core.dtypes import Array
+from normcheck._judge import judge
+from normcheck._judge.results import Clue
+from normcheck._runners.reply import Reply
+from normcheck._runners.request import Request, Variant, fill_bits
+
+# Two runs of a sound kernel may differ by rounding, but not by this share of the largest output.
+_MATERIAL_SHARE = 1 / 16
+
+_SIDES = {"before": "before the start", "after": "past the end", "between": "between the rows"}
+
+SECOND_FILL = Variant(second_fill=True)
+CLEAN_PADDING = Variant(clean_padding=True)
+APART = Variant(apart=True)
+
+
+class Interrupted(Exception):
+    """A further run of a case ended otherwise than the first."""
+
+
+def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
+    """Every call that `inspect` may ask for, so that a bundle can hold them all."""
+    yield from (Variant(repetition=number) for number in range(repeat))
+    if any(slot.dtype.is_quantized for slot in request.outputs.values()):
+        yield SECOND_FILL
+    if request.has_poison:
+        yield CLEAN_PADDING
+    if request.case.in_place:
+        yield APART
+
+
+def inspect(
+    request: Request, reply: Reply, rerun: Callable[[Variant], Reply], prefilled: bool, repeat: int
+) -> list[Clue]:
+    clues = [*_memory_clues(reply)]
+    slots = _well_formed(request, reply)
+    if prefilled:
+        clues += _unwritten(request, slots, reply, rerun)
+    if request.has_poison:
+        clues += _padding(slots, reply, rerun(CLEAN_PADDING))
+    if request.case.in_place and not clues:
+        clues += _aliasing(request, slots, reply, rerun)
+    for number in range(1, repeat):
+        again = rerun(Variant(repetition=number))
+        clues += _memory_clues(again)
+        if differing := [*_nondeterministic(slots, reply, again)]:
+            clues += differing
+            break
+    return list(dict.fromkeys(clues))
+
+
+def _well_formed(request: Request, reply: Reply) -> dict[str, Slot]:
+    """The outputs that have their shape and dtype. The others fail for that."""
+    return {name: slot for name, slot in request.outputs.items() if _fits(slot, reply)}
+
+
+def _fits(slot: Slot, reply: Reply) -> bool:
+    array = reply.outputs.get(slot.name)
+    return array is not None and (array.shape, array.dtype) == (
+        slot.physical_shape,
+        slot.dtype.numpy,
+    )
+
+
+def _bits(array: Array) -> Array:
+    return array.view(f"u{array.itemsize}")
+
+
+def _anywhere(slot: Slot, test: Callable[..., Array], *arrays: Array) -> bool:
+    """Whether `test` holds for any element, the padding of blocks aside."""
+    if not slot.layout.block and arrays[0].size <= BOX_ELEMENTS:
+        return bool(test(*arrays).any())
+    return any(
+        test(*(slot.layout.unpack(array, slot.shape, box) for array in arrays)).any()
+        for box in split(slot.shape)
+    )
+
+
+def _memory_clues(reply: Reply) -> Iterator[Clue]:
+    for name in reply.message.all("modified"):
+        yield Clue(
+            "input-modified",
+            f"the kernel changed its input {name}",
+            "Leave the inputs as they are: use the output or your own memory for scratch values.",
+        )
+    for line in reply.message.all("overrun"):
+        name, _, side = line.partition(" ")
+        yield Clue(
+            "out-of-bounds",
+            f"the kernel wrote {_SIDES.get(side, 'outside the memory')} of {name}",
+            "Check the loop limits and the row stride, and mask the last vector or block.",
+        )
+
+
+def _shares_input(request: Request, slot: Slot) -> bool:
+    return request.case.in_place and slot.name == next(iter(request.outputs))
+
+
+def _unwritten(
+    request: Request, slots: Mapping[str, Slot], reply: Reply, rerun: Callable[[Variant], Reply]
+) -> Iterator[Clue]:
+    second: Reply | None = None
+    for name, slot in slots.items():
+        if _shares_input(request, slot) or not _holds_fill(slot, reply):
+            continue
+        if slot.dtype.is_quantized:
+            second = second or rerun(SECOND_FILL)
+            if not (_fits(slot, second) and _holds_both_fills(slot, reply, second)):
+                continue
+        yield Clue(
+            "unwritten",
+            f"elements of {name} still hold what was there before the call",
+            "Write every element, the last rows and lanes too, and read none before writing it.",
+        )
+
+
+def _holds_fill(slot: Slot, reply: Reply) -> bool:
+    fill = fill_bits(slot.dtype)
+    return _anywhere(slot, lambda bits: bits == fill, _bits(reply.outputs[slot.name]))
+
+
+def _holds_both_fills(slot: Slot, first: Reply, second: Reply) -> bool:
+    one, other = fill_bits(slot.dtype), fill_bits(slot.dtype, second=True)
+    arrays = (_bits(reply.outputs[slot.name]) for reply in (first, second))
+    return _anywhere(slot, lambda a, b: (a == one) & (b == other), *arrays)
+
+
+def _padding(slots: Mapping[str, Slot], poisoned: Reply, clean: Reply) -> Iterator[Clue]:
+    for name, slot in slots.items():
+        if _far_apart(slot, poisoned, clean):
+            yield Clue(
+                "padding",
+                f"{name} depends on what the input's padding holds",
+                "Skip or mask the lanes and gaps that are not data; multiplying by 0 keeps a NaN.",
+            )
+
+
+def _aliasing(
+    request: Request, slots: Mapping[str, Slot], shared: Reply, rerun: Callable[[Variant], Reply]
+) -> Iterator[Clue]:
+    """Only explains a failure: a sound kernel may have another path in place, or only that one."""
+    if judge(request.data, shared.outputs, STANDARD).status != "fail":
+        return
+    try:
+        apart = rerun(APART)
+    except Interrupted:
+        return
+    differs = any(_far_apart(slot, shared, apart) for slot in slots.values())
+    if differs and judge(request.data, apart.outputs, STANDARD).status == "pass":
+        yield Clue(
+            "input-modified",
+            "the result is wrong in place, and right when the output has memory of its own",
+            "Read all that an element of x is needed for before writing over it.",
+        )
+
+
+def _far_apart(slot: Slot, reply: Reply, other: Reply) -> bool:
+    test = _differs_by_steps if slot.dtype.is_integer else _differs_materially
+    return _fits(slot, other) and _anywhere(
+        slot, test, reply.outputs[slot.name], other.outputs[slot.name]
+    )
+
+
+def _differs_by_steps(poisoned: Array, clean: Array) -> Array:
+    return np.asarray(np.abs(poisoned.astype(np.int16) - clean) > 1)
+
+
+def _differs_materially(poisoned: Array, clean: Array) -> Array:
+    with np.errstate(all="ignore"):
+        poisoned, clean = poisoned.astype(np.float64), clean.astype(np.float64)
+        finite = np.isfinite(clean)
+        limit = _MATERIAL_SHARE * np.abs(clean).max(where=finite, initial=0.0)
+        return np.asarray(finite & ~(np.abs(poisoned - clean) <= limit))
+
+
+def _nondeterministic(slots: Mapping[str, Slot], first: Reply, again: Reply) -> Iterator[Clue]:
+    for name, slot in slots.items():
+        if not _fits(slot, again) or _anywhere(
+            slot, unequal_bits, first.outputs[name], again.outputs[name]
+        ):
+            yield Clue(
+                "nondeterministic",
+                f"{name} differs between runs on the same inputs",
+                "Look for a race, a sum made with atomics, or memory read before it is set.",
+            )

@@ -1,0 +1,137 @@
+"""From the text of --impl to a running implementation."""
+
+import dataclasses
+import errno
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from normcheck._core.errors import NormcheckError, suggest
+from normcheck._runners import compiler, worker
+from normcheck._runners.adapter import Adapter
+from normcheck._runners.channels import Channel, InProcessChannel, ProcessChannel
+from normcheck._runners.target import Target
+
+BUILT_IN = {
+    "numpy": "normcheck._runners.numpy_kernels",
+    "torch": "normcheck._runners.libraries.torch",
+    "onnxruntime": "normcheck._runners.libraries.onnxruntime",
+    "litert": "normcheck._runners.libraries.litert",
+}
+_MODULE = re.compile(r"\w+(\.\w+)*(:\w+(\.\w+)*)?")
+_PYTHON_FILE = re.compile(r"(?P<file>.+\.py)(:\w+(\.\w+)*)?", re.S)
+_FORMS = "kernels.py, kernels.py:object, package.module:object, kernel.c, kernel.cpp or cmd:COMMAND"
+
+
+@contextmanager
+def open_adapter(target: Target) -> Iterator[Adapter]:
+    """Start the implementation. Raises NormcheckError if it cannot run any case."""
+    name = target.impl if target.answers_from is None else f"answers in {target.answers_from}"
+    with ExitStack() as cleanup:
+        channel, built_with = _channel(target, cleanup)
+        # After Ctrl-C or an error, there is no waiting for the kernel to end by itself.
+        cleanup.push(lambda kind, *_: channel.close(patient=kind is None))
+        adapter = _start(name, channel, target)
+        versions = {**adapter.implementation.versions, **built_with}
+        adapter.implementation = dataclasses.replace(adapter.implementation, versions=versions)
+        yield adapter
+
+
+def _start(name: str, channel: Channel, target: Target) -> Adapter:
+    try:
+        return Adapter(name, channel, target, built_in=name in BUILT_IN)
+    except NormcheckError as error:
+        if f"No module named '{name.partition(':')[0]}'" in str(error) and name not in BUILT_IN:
+            raise _unknown(name) from None
+        if "No module named 'normcheck'" in str(error) and name in BUILT_IN and target.python:
+            raise NormcheckError(
+                f"--impl {name} is part of normcheck, which {target.python} does not have. "
+                "Install it there, or leave out --python."
+            ) from None
+        if name.endswith(compiler.SUFFIXES) and not name.startswith("cmd:"):
+            _explain_compiled(name, str(error))
+        raise
+
+
+def _explain_compiled(name: str, problem: str) -> None:
+    if os.strerror(errno.ENOEXEC) in problem:
+        raise NormcheckError(
+            f"{name} was compiled for another machine. Build it yourself, with "
+            '-I "$(normcheck init --include-dir)", and name what runs it, as in '
+            '--impl "cmd:qemu-aarch64 ./runner".'
+        ) from None
+    if "exited with status 0 at start-up" in problem:
+        raise NormcheckError(f"{problem}\n{compiler.ENTRY_ADVICE}") from None
+
+
+def _unknown(impl: str) -> NormcheckError:
+    return NormcheckError(
+        f"unknown implementation '{impl}'. {suggest(impl, BUILT_IN)} Your own is given as {_FORMS}."
+    )
+
+
+def _channel(target: Target, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
+    impl = target.impl
+    if target.answers_from is not None:
+        from normcheck._runners.bundle import BundleChannel
+
+        return BundleChannel(Path(target.answers_from), target.options), {}
+    if not impl.removeprefix("cmd:").strip():
+        raise NormcheckError(f"the implementation is empty. Give --impl {_FORMS}.")
+    if impl.startswith("cmd:"):
+        _refuse_python_flags(target, "a command")
+        command = ["/bin/sh", "-c", impl.removeprefix("cmd:")]
+        return ProcessChannel(command, target, maybe_remote=True), {}
+    if impl.endswith(compiler.SUFFIXES):
+        _refuse_python_flags(target, "a compiled kernel")
+        folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="normcheck-"))
+        program, built_with = compiler.build(_existing(impl), Path(folder))
+        return ProcessChannel([str(program)], target), built_with
+    return _python_channel(target), {}
+
+
+def _python_channel(target: Target) -> Channel:
+    source = BUILT_IN.get(target.impl, target.impl)
+    if found := _PYTHON_FILE.fullmatch(source):
+        _existing(found["file"])
+    elif not _MODULE.fullmatch(source):
+        if Path(source).is_file():
+            raise NormcheckError(
+                f"{source} is no Python, C or C++ source. If it is a program that speaks the wire "
+                f"format, write --impl cmd:{source if '/' in source else './' + source}."
+            )
+        raise _unknown(source)
+    if target.in_process:
+        if target.python:
+            raise NormcheckError("--in-process runs in this Python; leave out --python.")
+        return InProcessChannel(source, target.options)
+    python = _interpreter(target.python) if target.python else sys.executable
+    command = [python, "-u", worker.__file__, source]  # unbuffered, for the last output of a crash
+    return ProcessChannel(command, target)
+
+
+def _interpreter(given: str | Path) -> str:
+    """The program that --python names, itself or as the folder of its environment."""
+    path = Path(given).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else str(given))
+    found = found or shutil.which(path.absolute())
+    if found is None:
+        raise NormcheckError(f"--python {given}: there is no such program.")
+    return str(found)
+
+
+def _existing(file: str) -> Path:
+    if not Path(file).is_file():
+        raise NormcheckError(f"{file}: there is no such file. --impl is read from {Path.cwd()}.")
+    return Path(file)
+
+
+def _refuse_python_flags(target: Target, what: str) -> None:
+    for flag, given in (("--python", target.python), ("--in-process", target.in_process)):
+        if given:
+            raise NormcheckError(f"{flag} is for Python kernels; leave it out for {what}.")

@@ -1,0 +1,1 @@
+"""Other libraries' own kernels, as Python kernels: `--impl torch`, `onnxruntime` and `litert`."""

@@ -1,0 +1,152 @@
+"""LiteRT's CPU kernels, each in a one-op model: `--impl litert [--impl-option resolver=NAME]`."""
+
+from collections.abc import Mapping, Sequence
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from normcheck._core.dtypes import Array
+from normcheck._runners.libraries.calling import (
+    Kernel,
+    Keywords,
+    arranged,
+    as_rows,
+    least_norm,
+    require,
+    require_same_floor,
+)
+from normcheck._runners.libraries.loading import choose, import_library, only_option
+
+schema = import_library("ai_edge_litert.schema_py_generated", "litert")
+runtime = import_library("ai_edge_litert.interpreter", "litert")
+flatbuffers = import_library("flatbuffers", "litert")
+
+RESOLVERS = {
+    "builtin": "BUILTIN",
+    "no-delegates": "BUILTIN_WITHOUT_DEFAULT_DELEGATES",
+    "reference": "BUILTIN_REF",
+}
+L2_EPSILON = 1e-6
+L2_OUTPUTS = {
+    "int8": {"scale": 1 / 128, "zero_point": 0},
+    "uint8": {"scale": 1 / 128, "zero_point": 128},
+}
+
+Margins = Sequence[Sequence[int]]
+
+
+def describe(options: Mapping[str, str]) -> dict[str, Any]:
+    versions = {"ai-edge-litert": metadata.version("ai-edge-litert")}
+    return {"versions": versions, "device": f"cpu, {_resolver(options)} resolver"}
+
+
+def _resolver(options: Mapping[str, str]) -> str:
+    return choose("resolver", only_option("litert", "resolver", options, "builtin"), RESOLVERS)
+
+
+def _kernel(function: Kernel) -> Kernel:
+    def run(**case: Any) -> dict[str, Array]:
+        dtype = case["x"].dtype
+        require(
+            dtype.name in ("float32", "int8", "uint8"), f"LiteRT has no such kernel for {dtype}"
+        )
+        return arranged(function, case, channels_last=True)
+
+    return run
+
+
+def _tensor(array: Array, buffer: int, quantization: Mapping[str, Any] | None = None) -> Any:
+    tensor_type = getattr(schema.TensorType, array.dtype.name.upper())
+    tensor = schema.TensorT(list(array.shape), tensor_type, buffer)
+    if quantization:
+        tensor.quantization = schema.QuantizationParametersT(
+            scale=[quantization["scale"]], zeroPoint=[quantization["zero_point"]]
+        )
+    return tensor
+
+
+def _model(op: str, settings: Any, x: Array, constants: Sequence[Array], case: Keywords) -> bytes:
+    """y is declared with x's shape: the kernel resizes it."""
+    quantization = case["quantization"] or {}
+    tensors = [_tensor(x, 0, quantization.get("x")), _tensor(x, 0, quantization.get("y"))]
+    tensors += [_tensor(constant, buffer) for buffer, constant in enumerate(constants, 1)]
+    buffers = [schema.BufferT(constant.ravel().view(np.uint8)) for constant in constants]
+    operator = schema.OperatorT(0, [0, *range(2, len(tensors))], [1])
+    operator.builtinOptions = settings
+    operator.builtinOptionsType = getattr(schema.BuiltinOptions, type(settings).__name__[:-1])
+    code = getattr(schema.BuiltinOperator, op)
+    model = schema.ModelT(
+        version=3,
+        operatorCodes=[schema.OperatorCodeT(code, builtinCode=code)],
+        subgraphs=[schema.SubGraphT(tensors, [0], [1], [operator])],
+        buffers=[schema.BufferT(), *buffers],
+    )
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def _invoke(op: str, settings: Any, case: Keywords, x: Array, *constants: Array) -> Array:
+    interpreter = runtime.Interpreter(
+        model_content=_model(op, settings, x, constants, case),
+        experimental_op_resolver_type=runtime.OpResolverType[_resolver(case["options"])],
+    )
+    interpreter.allocate_tensors()
+    interpreter.set_tensor(0, np.ascontiguousarray(x))
+    interpreter.invoke()
+    return np.asarray(interpreter.get_tensor(1))
+
+
+@_kernel
+def l2_norm(
+    case: Keywords, x: Array, normalized_shape: tuple[int, ...], epsilon: float, epsilon_mode: str
+) -> Array:
+    rows, floor = as_rows(x, normalized_shape), least_norm(epsilon, epsilon_mode)
+    if x.dtype.name in L2_OUTPUTS:
+        codes = case["quantization"]
+        require(
+            codes["y"] == L2_OUTPUTS[x.dtype.name],
+            "LiteRT's output has scale 1/128 and zero point 0 (int8) or 128 (uint8)",
+        )
+        real = codes["x"]["scale"] * (rows - np.float64(codes["x"]["zero_point"]))
+        require_same_floor(real, floor, 0)
+    else:
+        require_same_floor(rows, floor, L2_EPSILON)
+    return _invoke("L2_NORMALIZATION", schema.L2NormOptionsT(), case, rows).reshape(x.shape)
+
+
+@_kernel
+def lrn(
+    case: Keywords, x: Array, size: int, alpha: float, beta: float, bias: float, before: int
+) -> Array:
+    require(x.dtype == np.float32, "LiteRT has no quantized LRN")
+    require(size % 2 and before == size // 2, "LiteRT takes only odd, centred windows")
+    settings = schema.LocalResponseNormalizationOptionsT(before, bias, alpha / size, beta)
+    pixels = x if x.ndim == 4 else x.reshape(1, 1, -1, x.shape[-1])
+    return _invoke("LOCAL_RESPONSE_NORMALIZATION", settings, case, pixels).reshape(x.shape)
+
+
+def _block_constants(x: Array, blocks: Sequence[int], margins: Margins) -> tuple[Array, Array]:
+    """LiteRT wants a block size and margins for every spatial axis."""
+    require(x.ndim in (3, 4), "LiteRT takes one or two spatial axes")
+    rest = x.ndim - 2 - len(blocks)
+    return np.array([*blocks, *[1] * rest], np.int32), np.array(
+        [*margins, *[(0, 0)] * rest], np.int32
+    )
+
+
+@_kernel
+def batch_to_space_nd(
+    case: Keywords, x: Array, block_shape: Sequence[int], crops: Margins
+) -> Array:
+    constants = _block_constants(x, block_shape, crops)
+    return _invoke("BATCH_TO_SPACE_ND", schema.BatchToSpaceNDOptionsT(), case, x, *constants)
+
+
+@_kernel
+def space_to_batch_nd(
+    case: Keywords, x: Array, block_shape: Sequence[int], paddings: Margins
+) -> Array:
+    constants = _block_constants(x, block_shape, paddings)
+    return _invoke("SPACE_TO_BATCH_ND", schema.SpaceToBatchNDOptionsT(), case, x, *constants)

@@ -1,0 +1,33 @@
+"""Importing a library, and checking the options that it is given."""
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+from normcheck._core.errors import NormcheckError, squash
+
+
+def import_library(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise NormcheckError(
+            f"--impl {extra} needs {module.partition('.')[0]}, which cannot be imported ({error}). "
+            f"Install the extra, from normcheck's source folder: pip install '.[{extra}]'"
+        ) from error
+
+
+def only_option(library: str, name: str, options: Mapping[str, str], default: str) -> str:
+    """The value of a library's one option. Any other option would be ignored, so it is refused."""
+    for other in options:
+        if other != name:
+            raise NormcheckError(f"{library} has no option '{other}'. Its only option is '{name}'.")
+    return options.get(name, default)
+
+
+def choose(option: str, value: str, choices: Mapping[str, str]) -> str:
+    """What `value` stands for. It may be spelled as a key or as a value of `choices`."""
+    for short, full in choices.items():
+        if squash(value) in (squash(short), squash(full)):
+            return full
+    raise NormcheckError(f"{option} '{value}' is not available. Choose from: {', '.join(choices)}.")

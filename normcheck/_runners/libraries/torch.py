@@ -1,0 +1,174 @@
+"""torch's kernels: `--impl torch [--device NAME]`.
+
+A permuted view keeps its strides, so NHWC reaches torch as channels_last. The functions call
+`torch.group_norm` and its like rather than `torch.nn.functional`, which runs the same kernels but
+first turns away rows of one element. The backward ops go through autograd, as in training.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeAlias
+
+from normcheck._runners.libraries.autograd import gradients, torch
+from normcheck._runners.libraries.calling import (
+    Kernel,
+    Keywords,
+    arranged,
+    dtype_name,
+    least_norm,
+    require,
+)
+from normcheck._runners.libraries.loading import only_option
+from normcheck._runners.libraries.torch_quantized import run_quantized
+
+Tensor: TypeAlias = Any
+Shape = tuple[int, ...]
+Numbers = tuple[float, ...] | None
+
+functional = torch.nn.functional
+
+
+def describe(options: Mapping[str, str]) -> dict[str, Any]:
+    """The worker checks and names the device, as for any function that takes torch tensors."""
+    only_option("torch", "device", options, "cpu")
+    return {"versions": {"torch": torch.__version__}}
+
+
+def _kernel(function: Kernel) -> Kernel:
+    def run(**case: Any) -> dict[str, Tensor]:
+        x = case["x"]
+        require(not case.get("gamma_offset") or case["gamma"] is None, "torch has no gamma_offset")
+        require(x.ndim > 1 or case.get("axes"), "torch takes at least 2 axes for this op")
+        if not x.is_floating_point():
+            quantized = partial(run_quantized, function.__name__)
+            return arranged(quantized, case, torch.permute)
+        mixed = case["param_dtype"] == "float32" and x.itemsize == 2
+        require(
+            mixed or case["param_dtype"] == dtype_name(x),
+            "torch takes parameters in x's dtype, or in float32 for a half type",
+        )
+        return arranged(function, case, torch.permute)
+
+    vars(run).update(tensors="torch", forward=function)
+    return run
+
+
+def _backward_kernel(kernel: Kernel) -> Kernel:
+    def backward(case: Keywords) -> dict[str, Tensor]:
+        return gradients(vars(kernel)["forward"], case)
+
+    return _kernel(backward)
+
+
+def _activate(y: Tensor, activation: str | None, arguments: Numbers) -> Tensor:
+    """torch fuses none, so it follows as an op of its own."""
+    if activation is None:
+        return y
+    function = torch.clamp if activation == "clamp" else getattr(functional, activation)
+    return function(y, *(arguments or ()))
+
+
+@_kernel
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    var: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    epsilon: float,
+    activation: str | None,
+    activation_args: Numbers,
+) -> Tensor:
+    y = torch.batch_norm(x, gamma, beta, mean, var, False, 0.0, epsilon, True)
+    return _activate(y, activation, activation_args)
+
+
+@_kernel
+def batch_norm_train(
+    x: Tensor,
+    running_mean: Tensor,
+    running_var: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    epsilon: float,
+    momentum: float,
+    momentum_weighs: str,
+    running_variance: str,
+) -> dict[str, Tensor]:
+    require(running_variance == "unbiased", "torch keeps an unbiased running variance")
+    weight = momentum if momentum_weighs == "new" else 1 - momentum
+    new_mean, new_var = running_mean.clone(), running_var.clone()
+    y, mean, rstd = torch.native_batch_norm(
+        x, gamma, beta, new_mean, new_var, True, weight, epsilon
+    )
+    saved = torch.promote_types(x.dtype, torch.float32)  # widening is exact, and hides no error
+    return {
+        "y": y,
+        "mean": mean.to(saved),
+        "rstd": rstd.to(saved),
+        "new_running_mean": new_mean,
+        "new_running_var": new_var,
+    }
+
+
+@_kernel
+def instance_norm(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    epsilon: float,
+    activation: str | None,
+    activation_args: Numbers,
+) -> Tensor:
+    y = torch.instance_norm(x, gamma, beta, None, None, True, 0.0, epsilon, True)
+    return _activate(y, activation, activation_args)
+
+
+@_kernel
+def group_norm(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor,
+    groups: int,
+    epsilon: float,
+    activation: str | None,
+    activation_args: Numbers,
+) -> Tensor:
+    return _activate(torch.group_norm(x, groups, gamma, beta, epsilon), activation, activation_args)
+
+
+@_kernel
+def layer_norm(
+    x: Tensor, gamma: Tensor, beta: Tensor, normalized_shape: Shape, epsilon: float
+) -> Tensor:
+    return functional.layer_norm(x, normalized_shape, gamma, beta, epsilon)
+
+
+@_kernel
+def rms_norm(x: Tensor, gamma: Tensor, normalized_shape: Shape, epsilon: float) -> Tensor:
+    return functional.rms_norm(x, normalized_shape, gamma, epsilon)
+
+
+@_kernel
+def mean_stddev_norm(x: Tensor, normalized_shape: Shape, epsilon: float) -> Tensor:
+    return functional.layer_norm(x, normalized_shape, eps=epsilon)
+
+
+@_kernel
+def l2_norm(x: Tensor, normalized_shape: Shape, epsilon: float, epsilon_mode: str) -> Tensor:
+    axes = tuple(range(-len(normalized_shape), 0))
+    return functional.normalize(x, dim=axes, eps=least_norm(epsilon, epsilon_mode))
+
+
+@_kernel
+def lrn(x: Tensor, size: int, alpha: float, beta: float, bias: float, before: int) -> Tensor:
+    require(before == size // 2, "torch's window starts size // 2 channels before its own")
+    planes = x if x.ndim > 2 else x.unsqueeze(-1)
+    return functional.local_response_norm(planes, size, alpha, beta, bias).view_as(x)
+
+
+layer_norm_backward = _backward_kernel(layer_norm)
+rms_norm_backward = _backward_kernel(rms_norm)
+group_norm_backward = _backward_kernel(group_norm)
+instance_norm_backward = _backward_kernel(instance_norm)
+batch_norm_backward = _backward_kernel(batch_norm_train)

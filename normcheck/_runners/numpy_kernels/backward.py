@@ -1,0 +1,30 @@
+"""The kernels of the backward ops. They take the statistics afresh from x."""
+
+from normcheck._core.dtypes import Array
+from normcheck._runners.numpy_kernels.rows import Rows, by_rows
+from normcheck._runners.numpy_kernels.steps import divide_by_rms, offset, standardize
+
+
+def _standardized_backward(
+    rows: Rows, x: Array, dy: Array, gamma: Array | None, epsilon: float
+) -> dict[str, Array]:
+    deviation = standardize(rows, x, epsilon)
+    scaled = dy if gamma is None else dy * gamma
+    dx = (scaled - rows.mean(scaled) - x * rows.mean(scaled * x)) / deviation
+    return {"dx": dx, "dgamma": dy * x, "dbeta": dy}
+
+
+layer_norm_backward = by_rows(None, "layer_norm_backward")(_standardized_backward)
+group_norm_backward = by_rows("DHW", "group_norm_backward")(_standardized_backward)
+instance_norm_backward = by_rows("DHW", "instance_norm_backward")(_standardized_backward)
+batch_norm_backward = by_rows("NDHW", "batch_norm_backward")(_standardized_backward)
+
+
+@by_rows()
+def rms_norm_backward(
+    rows: Rows, x: Array, dy: Array, gamma: Array | None, epsilon: float, gamma_offset: float
+) -> dict[str, Array]:
+    rms = divide_by_rms(rows, x, epsilon)
+    factor = offset(gamma, gamma_offset)
+    scaled = dy if factor is None else dy * factor
+    return {"dx": (scaled - x * rows.mean(scaled * x)) / rms, "dgamma": dy * x}

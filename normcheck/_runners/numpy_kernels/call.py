@@ -1,0 +1,95 @@
+"""One call of a built-in kernel: its keywords, as tensors."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.layouts import Layout, parse_layout
+from normcheck._runners.numpy_kernels.memory import Region, StoredArray
+
+Kernel = Callable[..., None]
+
+KERNELS: dict[str, Kernel] = {}
+INPUTS_LIKE_X = ("x", "dy", "residual")
+OUTPUTS_LIKE_X = ("y", "dx", "residual_out")
+VARIANCE_FORMS = ("two-pass", "one-pass")
+TILE_ELEMENTS = 1 << 17  # a few float32 temporaries of this size stay in the cache
+
+
+def variance_form(options: Mapping[str, str]) -> str:
+    for name in options.keys() - {"variance"}:
+        raise NormcheckError(
+            f"the numpy kernels have no option '{name}'. {suggest(name, ['variance'])}"
+        )
+    form = options.get("variance", VARIANCE_FORMS[0])
+    if form not in VARIANCE_FORMS:
+        raise NormcheckError(f"unknown variance '{form}'. Choose from: two-pass, one-pass.")
+    return form
+
+
+class Call:
+    def __init__(self, out: Array | dict[str, Array], keywords: Mapping[str, Any]) -> None:
+        self.keywords = keywords
+        self.outputs = out if isinstance(out, dict) else {"y": out}
+        self.sizes: dict[str, int] = keywords["shape"]
+        self.layout = parse_layout(keywords["layout"])
+
+    @property
+    def named_axes(self) -> str:
+        """The letters of the op's `axes`, in logical order; none if it has no such attribute."""
+        positions = self.keywords.get("axes")
+        if positions is None:
+            return "".join(self.keywords.get("axis_names") or "")
+        letters = {self.layout.order[position] for position in positions}
+        return "".join(letter for letter in self.layout.axes if letter in letters)
+
+    def input(self, name: str) -> StoredArray:
+        layout = self.layout if name in INPUTS_LIKE_X else self._parameter_layout()
+        return StoredArray(self.keywords[name], layout, self.sizes, self._quantization(name))
+
+    def output(self, name: str, sizes: Mapping[str, int] | None = None) -> StoredArray:
+        if name in OUTPUTS_LIKE_X:
+            layout = parse_layout(self.keywords["output_layout"])
+        else:
+            layout = self._parameter_layout()
+        return StoredArray(
+            self.outputs[name], layout, sizes or self.sizes, self._quantization(name)
+        )
+
+    def _parameter_layout(self) -> Layout:
+        axes = self.named_axes or "C"
+        return Layout(axes, "".join(letter for letter in self.layout.order if letter in axes))
+
+    def _quantization(self, name: str) -> Mapping[str, Any] | None:
+        return (self.keywords["quantization"] or {}).get(name)
+
+
+def kernel(function: Callable[[Call], None], name: str | None = None) -> Kernel:
+    """Register a function of a `Call` as a Python kernel that supports every case."""
+
+    def run(out: Array | dict[str, Array], **keywords: Any) -> None:
+        with np.errstate(all="ignore"):
+            function(Call(out, keywords))
+
+    run.__name__ = run.__qualname__ = name or function.__name__
+    KERNELS[run.__name__] = run
+    return run
+
+
+def tiles(sizes: Mapping[str, int], kept: str, channel_step: int = 1) -> Iterator[Region]:
+    """Regions of about TILE_ELEMENTS that cut only `kept` axes, the first of them first."""
+    elements = math.prod(sizes.values())
+    cuts = []
+    for letter in kept:
+        size, unit = sizes[letter], channel_step if letter == "C" else 1
+        elements //= size
+        step = min(size, unit * max(1, TILE_ELEMENTS // (elements * unit)))
+        elements *= step
+        cuts.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
+    for slices in itertools.product(*cuts):
+        yield dict(zip(kept, slices, strict=True))

@@ -1,0 +1,144 @@
+"""The kernels of the forward ops."""
+
+import numpy as np
+
+from normcheck._core.dtypes import Array
+from normcheck._runners.numpy_kernels.rows import Rows, by_rows
+from normcheck._runners.numpy_kernels.steps import (
+    Numbers,
+    activate,
+    affine,
+    center,
+    divide_by_rms,
+    divide_by_root,
+    offset,
+    standardize,
+)
+
+
+@by_rows("")
+def batch_norm(
+    rows: Rows,
+    x: Array,
+    mean: Array,
+    var: Array,
+    gamma: Array | None,
+    beta: Array | None,
+    epsilon: float,
+    activation: str | None,
+    activation_args: Numbers,
+) -> Array:
+    x -= mean
+    divide_by_root(x, var, epsilon)
+    return activate(affine(x, gamma, beta), activation, activation_args)
+
+
+@by_rows("NDHW")
+def batch_norm_train(
+    rows: Rows,
+    x: Array,
+    running_mean: Array,
+    running_var: Array,
+    gamma: Array | None,
+    beta: Array | None,
+    epsilon: float,
+    momentum: float,
+    momentum_weighs: str,
+    running_variance: str,
+) -> dict[str, Array]:
+    mean, variance = center(rows, x)
+    deviation = divide_by_root(x, variance, epsilon)
+    if running_variance == "unbiased":
+        variance = variance * rows.length / (rows.length - 1)
+    old, new = (momentum, 1 - momentum) if momentum_weighs == "old" else (1 - momentum, momentum)
+    return {
+        "y": affine(x, gamma, beta),
+        "mean": mean,
+        "rstd": 1 / deviation,
+        "new_running_mean": old * running_mean + new * mean,
+        "new_running_var": old * running_var + new * variance,
+    }
+
+
+def _normalize_channels(
+    rows: Rows,
+    x: Array,
+    gamma: Array | None,
+    beta: Array | None,
+    epsilon: float,
+    activation: str | None,
+    activation_args: Numbers,
+) -> Array:
+    standardize(rows, x, epsilon)
+    return activate(affine(x, gamma, beta), activation, activation_args)
+
+
+instance_norm = by_rows("DHW", "instance_norm")(_normalize_channels)
+group_norm = by_rows("DHW", "group_norm")(_normalize_channels)
+
+
+@by_rows()
+def layer_norm(
+    rows: Rows, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
+) -> Array:
+    standardize(rows, x, epsilon)
+    return affine(x, gamma, beta)
+
+
+@by_rows()
+def add_layer_norm(
+    rows: Rows, x: Array, residual: Array, gamma: Array | None, beta: Array | None, epsilon: float
+) -> dict[str, Array]:
+    residual += x
+    x[...] = residual
+    standardize(rows, x, epsilon)
+    return {"y": affine(x, gamma, beta), "residual_out": residual}
+
+
+@by_rows()
+def rms_norm(
+    rows: Rows, x: Array, gamma: Array | None, epsilon: float, gamma_offset: float
+) -> Array:
+    divide_by_rms(rows, x, epsilon)
+    return affine(x, offset(gamma, gamma_offset))
+
+
+@by_rows()
+def add_rms_norm(
+    rows: Rows, x: Array, residual: Array, gamma: Array | None, epsilon: float, gamma_offset: float
+) -> dict[str, Array]:
+    residual += x
+    x[...] = residual
+    divide_by_rms(rows, x, epsilon)
+    return {"y": affine(x, offset(gamma, gamma_offset)), "residual_out": residual}
+
+
+@by_rows()
+def mean_stddev_norm(rows: Rows, x: Array, epsilon: float) -> Array:
+    standardize(rows, x, epsilon)
+    return x
+
+
+@by_rows()
+def l2_norm(rows: Rows, x: Array, epsilon: float, epsilon_mode: str) -> Array:
+    squares = rows.sum(x * x)
+    if epsilon_mode == "max_norm":
+        x /= np.maximum(np.sqrt(squares), epsilon)
+    elif epsilon_mode == "max_square":
+        x /= np.sqrt(np.maximum(squares, epsilon))
+    else:
+        x /= np.sqrt(squares + epsilon)
+    return x
+
+
+@by_rows("C")
+def lrn(
+    rows: Rows, x: Array, size: int, alpha: float, beta: float, bias: float, before: int
+) -> Array:
+    channels = x.shape[-1]
+    squares, window = x * x, np.zeros_like(x)
+    for shift in range(max(-before, 1 - channels), min(size - before, channels)):
+        first, end = max(0, -shift), min(channels, channels - shift)
+        window[..., first:end] += squares[..., first + shift : end + shift]
+    x /= (bias + alpha / size * window) ** beta
+    return x

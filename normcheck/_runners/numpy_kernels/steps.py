@@ -1,0 +1,65 @@
+"""The steps that the kernels' formulas share. Each works in place on its first tensor."""
+
+import numpy as np
+
+from normcheck._core.dtypes import Array
+from normcheck._runners.numpy_kernels.rows import Rows
+
+Numbers = tuple[float, ...] | None
+
+DEFAULT_SLOPE = 0.01
+
+
+def center(rows: Rows, x: Array) -> tuple[Array, Array]:
+    """Subtract each row's mean from x. Returns the mean and the variance."""
+    mean = rows.mean(x)
+    if rows.one_pass:
+        variance = np.maximum(rows.mean(x * x) - mean * mean, 0)
+        x -= mean
+        return mean, variance
+    x -= mean
+    return mean, rows.mean(x * x)
+
+
+def divide_by_root(x: Array, square: Array, epsilon: float) -> Array:
+    """Divide x by the root of `square + epsilon`, which is returned."""
+    root: Array = np.sqrt(square + epsilon)
+    x /= root
+    return root
+
+
+def standardize(rows: Rows, x: Array, epsilon: float) -> Array:
+    """Give each row of x mean 0 and variance 1. Returns what it was divided by."""
+    return divide_by_root(x, center(rows, x)[1], epsilon)
+
+
+def divide_by_rms(rows: Rows, x: Array, epsilon: float) -> Array:
+    return divide_by_root(x, rows.mean(x * x), epsilon)
+
+
+def offset(gamma: Array | None, gamma_offset: float) -> Array | None:
+    return None if gamma is None else gamma + gamma_offset
+
+
+def affine(x: Array, gamma: Array | None, beta: Array | None = None) -> Array:
+    if gamma is not None:
+        x *= gamma
+    if beta is not None:
+        x += beta
+    return x
+
+
+def activate(x: Array, activation: str | None, arguments: Numbers) -> Array:
+    if activation == "relu":
+        np.maximum(x, 0, out=x)
+    elif activation == "clamp" and arguments:
+        np.clip(x, arguments[0], arguments[1], out=x)
+    elif activation == "leaky_relu":
+        np.multiply(x, arguments[0] if arguments else DEFAULT_SLOPE, out=x, where=x < 0)
+    elif activation == "silu":
+        # Taking exp of -|x| alone keeps it from overflowing.
+        small = np.exp(-np.abs(x))
+        x *= np.where(x < 0, small, 1) / (1 + small)
+    elif activation is not None:
+        raise ValueError(f"no activation {activation} with arguments {arguments}")
+    return x

@@ -1,0 +1,181 @@
+"""What a Python function's signature says it supports, and the slips to tell apart from that."""
+
+import difflib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from normcheck._core.case import Case
+from normcheck._core.dtypes import parse_dtype
+from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._core.layouts import AXES_BY_RANK, parse_layout
+from normcheck._core.spellings import meant_name
+from normcheck._ops import all_ops, find_op, get_op
+from normcheck._ops.base.op import Op
+from normcheck._runners.needs import FACTS, fact, fact_names, known_names, needs
+from normcheck._runners.worker import Message, support_word
+
+_TYPO_SIMILARITY = 0.85
+_CHOICES: dict[str, tuple[object, ...]] = {
+    "rank": (1, 2, 3, 4, 5),
+    "in_place": (False, True),
+    "input_padding": ("zero", "poison"),
+    "output_padding": ("ignore", "zero"),
+}
+
+
+@dataclass(frozen=True)
+class Signature:
+    op: Op
+    names: frozenset[str]  # the keywords that it takes
+    supports: Mapping[str, frozenset[str]]
+
+    def refusal(self, case: Case) -> str:
+        """Why this function cannot do the case; empty if it can."""
+        for key, words in self.supports.items():
+            if support_word(value := fact(case, key)) not in words:
+                return f"`supports` leaves out {key} {value}"
+        for need in needs(self.op, case):
+            if self.names.isdisjoint(need.names):
+                return f"the function does not name `{need.names[0]}`, {need.why}"
+        return ""
+
+
+def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str, Signature]:
+    """The functions that a Python worker declares. Raises NormcheckError for a slip."""
+    supports: dict[str, dict[str, list[str]]] = {}
+    for line in hello.all("supports"):
+        name, _, rest = line.partition(" ")
+        key, *words = rest.split(" ")
+        supports.setdefault(name, {})[key] = words
+    signatures = {}
+    for line in hello.all("function"):
+        name, *parameters = line.split(" ")
+        op = get_op(name)
+        checked = {
+            key: _checked_support(op, key, words, own_spelling_only)
+            for key, words in supports.get(name, {}).items()
+        }
+        signatures[op.name] = Signature(op, _checked_names(op, parameters), checked)
+    _check_function_names(hello.all("helper"), signatures)
+    return signatures
+
+
+def check_placement(
+    hello: Message, signatures: Mapping[str, Signature], options: Mapping[str, str]
+) -> None:
+    """Refuse a device or provider that no kernel can learn of: the run would seem to be on it."""
+    listens = any("options" in signature.names for signature in signatures.values())
+    if listens or "describe" in hello.all("helper") or hello.text("device"):
+        return
+    for key in ("device", "provider"):
+        if options.get(key, "cpu") != "cpu":
+            torch = ', or set tensors = "torch" on it' * (key == "device")
+            raise NormcheckError(
+                f"--{key} {options[key]} would have no effect, as no function takes it. "
+                f"Name the parameter `options` in a function{torch}; or leave out --{key}."
+            )
+
+
+def intended_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is another spelling of, or a typing error for."""
+    known = list(known)
+    return meant_name(name, known) or _mistyped(name, known)
+
+
+def _mistyped(name: str, known: Iterable[str]) -> str | None:
+    """A name one slip of the fingers away: not one with a word or a digit added or changed."""
+    typed = squash(name)
+    for candidate in known:
+        right = squash(candidate)
+        swapped = len(right) > 3 and sorted(typed) == sorted(right)
+        close = difflib.SequenceMatcher(None, typed, right).ratio() >= _TYPO_SIMILARITY
+        same_digits = [*filter(str.isdigit, typed)] == [*filter(str.isdigit, right)]
+        if swapped or (close and same_digits and abs(len(typed) - len(right)) <= 1):
+            return candidate
+    return None
+
+
+def _check_function_names(helpers: list[str], signatures: Mapping[str, Signature]) -> None:
+    for helper in helpers:
+        op = find_op(helper)
+        meant = op.name if op else _mistyped(helper, all_ops())
+        if meant and meant not in signatures:
+            raise NormcheckError(
+                f"the function `{helper}` would never be called: name it `{meant}`, "
+                "or start its name with an underscore if it is no kernel."
+            )
+    if not signatures:
+        raise NormcheckError(
+            f"no function is named for an op. The ops are: {', '.join(all_ops())}."
+        )
+
+
+def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:
+    known = known_names(op)
+    named = {parameter.rstrip("/=") for parameter in parameters}
+    for parameter in parameters:
+        name = parameter.rstrip("/=")
+        if name in known and "/" in parameter:
+            raise NormcheckError(
+                f"{op.name}: `{name}` is positional-only, but kernels are called with keywords. "
+                "Remove the `/`, or wrap the function."
+            )
+        if name in known or name == "**":
+            continue
+        has_default = parameter.endswith("=")
+        meant = intended_name(name, known)
+        if meant and not (has_default and meant in named):
+            raise NormcheckError(f"{op.name}: rename the parameter `{name}` to `{meant}`.")
+        if not has_default:
+            raise NormcheckError(
+                f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
+                f"it a default. {suggest(name, known)}"
+            )
+    return frozenset(name for name in known if name in named or ("**" in named and name != "out"))
+
+
+def _checked_support(op: Op, key: str, words: list[str], own_spelling_only: bool) -> frozenset[str]:
+    place = f"{op.name}.supports"
+    if key not in (keys := fact_names(op)):
+        meant = intended_name(key, keys)
+        hint = f"Did you mean '{meant}'?" if meant else suggest(key, keys)
+        raise NormcheckError(f"{place}: unknown key '{key}'. {hint}")
+    try:
+        checked = {word: _checked_value(op, key, word) for word in words}
+    except NormcheckError as error:
+        raise NormcheckError(f"{place}: {error}") from None
+    for word, proper in checked.items():
+        if own_spelling_only and proper != [word]:
+            raise NormcheckError(
+                f"{place}: write {', '.join(map(repr, proper))} for '{word}', and answer the "
+                "bundle again. On its own the worker knows no other spellings."
+            )
+    return frozenset(word for proper in checked.values() for word in proper)
+
+
+def _layouts(spelling: str) -> list[str]:
+    """A spelling such as channels_last stands for a layout of each rank."""
+    names = [parse_layout(spelling).name]
+    for rank in AXES_BY_RANK:
+        with suppress(NormcheckError):
+            names.append(parse_layout(spelling, rank).name)
+    return list(dict.fromkeys(names))
+
+
+def _checked_value(op: Op, key: str, word: str) -> list[str]:
+    """What a value of `supports` stands for, in normcheck's spelling."""
+    if key.endswith("dtype"):
+        return [parse_dtype(word).name]
+    if key.endswith("layout"):
+        return _layouts(word)
+    choices = _CHOICES.get(key, ())
+    if key not in FACTS:
+        attribute = next(attribute for attribute in op.attributes if attribute.name == key)
+        choices = attribute.choices
+        if word == "None" or not (choices or word[:1].isalpha()):
+            return [word]
+    if word not in map(support_word, choices):
+        hint = suggest(word, map(str, choices)) if choices else "Write numbers."
+        raise NormcheckError(f"'{word}' is no value of {key}. {hint}")
+    return [word]

@@ -1,0 +1,37 @@
+"""Which implementation to run, and what it says to a case."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError
+from normcheck._judge.results import Clue
+
+
+@dataclass(frozen=True)
+class Target:
+    impl: str = ""  # as given to --impl; unused with `answers_from`
+    options: Mapping[str, str] = field(default_factory=dict)
+    python: str | Path | None = None  # the interpreter for Python kernels
+    in_process: bool = False
+    timeout: float | None = None  # seconds for one call of the kernel
+    repeat: int = 1  # runs of each case, which must agree bit for bit
+    answers_from: str | Path | None = None  # a bundle's folder, or its file of answers
+
+    def __post_init__(self) -> None:
+        if self.timeout is not None and not self.timeout >= 0:
+            raise NormcheckError(
+                f"--timeout takes seconds, or 0 for no limit, not {self.timeout:g}."
+            )
+        if self.repeat < 1:
+            raise NormcheckError(f"--repeat takes 1 run or more, not {self.repeat}.")
+
+
+@dataclass(frozen=True)
+class Answer:
+    status: Literal["ok", "unsupported", "error"]
+    outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
+    reason: str = ""
+    clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case

@@ -1,0 +1,191 @@
+"""A document's top level merged into each of its cases, before the matrix is multiplied out."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from normcheck._core.spellings import accepted_name
+from normcheck._ops import all_ops, get_op
+from normcheck._ops.base.op import Op
+from normcheck._spec import scalars
+from normcheck._spec.nodes import Node, SpecError, once
+from normcheck._spec.tolerances import TERMS
+
+MATRIX_SETTINGS = (
+    *("dtype", "layout", "shape", "output_dtype", "output_layout", "param_dtype"),
+    *("output_padding", "input_padding", "row_padding", "in_place"),
+)
+SETTINGS = (*MATRIX_SETTINGS, "seed", "tolerance", "expected", "quantization")
+CASE_KEYS = ("name", "op", "attrs", "inputs", "matrix", *SETTINGS)
+TOP_KEYS = (*CASE_KEYS, "cases")
+FREE_PREFIX = "x-"  # of top-level keys that only hold anchors
+JOIN = "+"  # between inputs that share one key of the matrix
+_SECTIONS = {"attrs": "attribute", "inputs": "input", "matrix": "matrix key"}
+
+
+@dataclass(frozen=True)
+class Family:
+    """The cases of one name. Settings, attributes, inputs and axis letters share one namespace."""
+
+    node: Node
+    name: str
+    op: Op
+    values: dict[str, Node]
+    matrix: dict[str, list[Node]]
+
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, self.matrix.values()))
+
+
+def read_families(document: Node) -> list[Family]:
+    top = _keys(document, TOP_KEYS)
+    entries: list[tuple[Node, dict[str, Node]]] = [(document, {})]
+    if "cases" in top:
+        listed = scalars.items(top["cases"], "[{name: plain}, {name: fused, ...}]")
+        entries = [(node, _keys(node, CASE_KEYS)) for node in listed]
+    ops = [_op(case.get("op") or top.get("op"), node) for node, case in entries]
+    # A top-level key serves the cases whose op has it, and must serve some.
+    _check_sections(top, list(dict.fromkeys(ops)))
+    families = []
+    for (node, case), op in zip(entries, ops, strict=True):
+        _check_sections(case, [op])
+        own = _values(case, op)
+        matrix = _merged_matrix(_matrix(top, op), _matrix(case, op), own)
+        name = _name(node, top if node is document else case, op, node is document)
+        families.append(Family(node, name, op, _values(top, op) | own, matrix))
+    return families
+
+
+def _merged_matrix(
+    top: dict[str, list[Node]], case: dict[str, list[Node]], values: Collection[str]
+) -> dict[str, list[Node]]:
+    taken = {*values, *(name for key in case for name in key.split(JOIN))}
+    kept = {
+        key: entries
+        for key, entries in top.items()
+        if taken.isdisjoint(key.split(JOIN)) or (key in case and key not in values)
+    }
+    return kept | case
+
+
+def _keys(node: Node, known: Collection[str]) -> dict[str, Node]:
+    def resolve(key: Node) -> str | None:
+        spelling = key.text or ""
+        if name := accepted_name(spelling, known):
+            return name
+        if spelling.startswith(FREE_PREFIX) and "cases" in known:
+            return None
+        for section in _SECTIONS:
+            if any(_resolve(spelling, section, op) for op in all_ops().values()):
+                raise key.error(f"unknown key '{key}' here. It belongs under {section}.")
+        if accepted_name(spelling, TERMS):
+            raise key.error(f"unknown key '{key}' here. It belongs under tolerance.")
+        raise scalars.unknown_key(key, known, "key")
+
+    if node.entries is None:
+        example = "op: layer_norm" if "cases" in known else "name: plain"
+        raise node.error(f"expected keys and values, such as '{example}', not '{node}'.")
+    return scalars.named(node, resolve)
+
+
+def _name(node: Node, keys: dict[str, Node], op: Op, is_document: bool) -> str:
+    if "name" in keys:
+        return scalars.name(keys["name"])
+    if not is_document:
+        raise node.error("cases: this entry has no name. Add one, such as name: plain.")
+    return op.name
+
+
+def _op(node: Node | None, case: Node) -> Op:
+    if node is None:
+        raise case.error("the key 'op' is missing. Add one, such as op: layer_norm.")
+    return _named_op(node)
+
+
+@once
+def _named_op(node: Node) -> Op:
+    with node.blamed():
+        return get_op(scalars.text(node, "the name of an op"))
+
+
+def _known(section: str, op: Op) -> list[str]:
+    attributes = [attribute.name for attribute in op.attributes]
+    inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
+    if section == "matrix":
+        return [*MATRIX_SETTINGS, *attributes, *inputs, *scalars.AXIS_LETTERS]
+    return attributes if section == "attrs" else inputs
+
+
+def _resolve(spelling: str, section: str, op: Op) -> str | None:
+    if section != "matrix":
+        return accepted_name(spelling, _known(section, op))
+    if JOIN in spelling:
+        names = (_resolve(part, "inputs", op) for part in spelling.split(JOIN))
+        return JOIN.join(filter(None, names)) or None
+    return scalars.axis_letter(spelling) or accepted_name(spelling, _known(section, op))
+
+
+def _check_sections(level: dict[str, Node], ops: list[Op]) -> None:
+    for section in _SECTIONS:
+        entries = level[section].entries if section in level else None
+        for spelling, entry in (entries or {}).items():
+            joined = section == "matrix" and JOIN in spelling
+            parts, kind = (spelling.split(JOIN), "inputs") if joined else ([spelling], section)
+            for part in parts:
+                if not any(_resolve(part, kind, op) for op in ops):
+                    key = Node(entry.key.line, entry.key.key, part)
+                    if joined and any(_resolve(part, section, op) for op in ops):
+                        raise key.error(f"only inputs can be joined. Give '{key}' its own list.")
+                    raise _unknown(key, kind, ops)
+
+
+def _unknown(key: Node, section: str, ops: list[Op]) -> SpecError:
+    spelling = key.text or ""
+    known = list(dict.fromkeys(name for op in ops for name in _known(section, op)))
+    unknown = f"unknown {_SECTIONS[section]} '{key}' for {' or '.join(op.name for op in ops)}"
+    if any(tensor.offered and tensor.name == spelling for op in ops for tensor in op.inputs):
+        return key.error(f"'{key}' is computed from the other inputs. Remove it.")
+    for other in ("attrs", "inputs"):
+        if any(_resolve(spelling, other, op) for op in ops):
+            return key.error(f"{unknown}. It belongs under {other}.")
+    if accepted_name(spelling, CASE_KEYS):
+        return key.error(f"{unknown}. It belongs one level up, beside {section}.")
+    if any(_resolve(spelling, section, op) for op in all_ops().values()):
+        return key.error(f"{unknown}. Choose from: {', '.join(known)}.")
+    return scalars.unknown_key(key, known, _SECTIONS[section])
+
+
+def _values(level: dict[str, Node], op: Op) -> dict[str, Node]:
+    values = {key: node for key, node in level.items() if key in SETTINGS}
+    for section in ("attrs", "inputs"):
+        if section in level:
+            values |= _section(level[section], section, op)
+    return values
+
+
+@once
+def _section(node: Node, section: str, op: Op) -> dict[str, Node]:
+    return scalars.named(node, lambda key: _resolve(key.text or "", section, op))
+
+
+def _matrix(level: dict[str, Node], op: Op) -> dict[str, list[Node]]:
+    return _lists(level["matrix"], op) if "matrix" in level else {}
+
+
+@once
+def _lists(section: Node, op: Op) -> dict[str, list[Node]]:
+    reals = {attribute.name for attribute in op.attributes if attribute.kind == "float"}
+    matrix = {}
+    varied: set[str] = set()
+    for key, node in _section(section, "matrix", op).items():
+        if node.items == [] or node.text == "":
+            raise node.error("no values are listed, so there would be no case. List some.")
+        for name in key.split(JOIN):
+            if name in varied:
+                raise node.error(f"{name} is in the matrix twice. Keep one of them.")
+            varied.add(name)
+        if key in reals:
+            scalars.refuse_decimal_commas(node)
+        matrix[key] = node.items or [node]
+    return matrix

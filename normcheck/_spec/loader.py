@@ -1,0 +1,126 @@
+"""From a file to its cases."""
+
+import gc
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from normcheck._core.errors import NormcheckError
+from normcheck._core.limits import Limits
+from normcheck._spec.cases import CaseBuilder, Context
+from normcheck._spec.families import Family, read_families
+from normcheck._spec.nodes import Node, SpecError, parse_documents
+from normcheck._spec.plan import CasePlan, Spec
+from normcheck._spec.recipes import Folder
+from normcheck._spec.suites import file_hash, spec_text, text_hash, unreadable
+
+_DEFAULT_LIMITS = Limits()
+
+
+def load_spec(
+    path: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS, seed: int | None = None
+) -> Spec:
+    """Read and check a spec, without making any tensor. `seed` replaces the spec's own."""
+    path = Path(path)
+    context = Context(str(path), path.stem, Folder(path.parent), limits, seed)
+    try:
+        text = _read(path, limits)
+        with _collector_paused():
+            plans = _plans(_families(text, limits), context)
+    except SpecError as error:
+        raise NormcheckError(f"{path}:{error.line}: {error.message.rstrip()}") from None
+    files = {name: file_hash(file.path) for name, file in sorted(context.folder.files.items())}
+    return Spec(path, path.stem, text, text_hash(text), files, plans)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Looking for cycles among a large spec's nodes, which have none, doubles the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def _read(path: Path, limits: Limits) -> str:
+    content = b""
+    try:
+        limits.check("spec_bytes", path.stat().st_size, f"{path}: the spec has")
+        with path.open("rb") as file:
+            # A pipe declares no size.
+            while block := file.read(1 << 22):
+                content += block
+                limits.check("spec_bytes", len(content), f"{path}: the spec has at least")
+        return spec_text(content)
+    except OSError as error:
+        raise unreadable(path, error) from None
+    except UnicodeDecodeError as error:
+        line = content.count(b"\n", 0, error.start) + 1
+        raise SpecError(line, "this is not Unicode text. Save the spec as UTF-8.") from None
+
+
+def _families(text: str, limits: Limits) -> list[Family]:
+    if text.startswith("version https://git-lfs"):
+        raise SpecError(1, "this is a Git LFS pointer, not the spec. Run `git lfs pull`.")
+    documents = parse_documents(text, limits)
+    families = [family for document in documents for family in read_families(document)]
+    if not families:
+        raise SpecError(1, "the spec is empty. It needs at least an op and a shape.")
+    count = sum(family.size for family in families)
+    largest = max(families, key=lambda family: family.size)
+    widest = max(largest.matrix.values(), key=len, default=[largest.node])
+    with Node(widest[0].line, "matrix" if largest.matrix else "cases").blamed():
+        limits.check("cases", count, "the spec has")
+    return families
+
+
+def _plans(families: list[Family], context: Context) -> tuple[CasePlan, ...]:
+    plans = []
+    seen: dict[str, tuple[Family, dict[str, Node]]] = {}
+    for family in families:
+        for chosen in _combinations(family):
+            plan = _plan(family, chosen, context, alone=len(families) == 1)
+            if plan.case.id in seen:
+                raise _same_id(plan.case.id, family, chosen, *seen[plan.case.id])
+            seen[plan.case.id] = family, chosen
+            plans.append(plan)
+    for node, used in context.scales_used.items():
+        if not used:
+            raise node.error(
+                "no case has this tensor in 8 bits, so its scale would be ignored. Set dtype, "
+                "output_dtype or param_dtype to int8 or uint8, or remove the entry."
+            )
+    return tuple(plans)
+
+
+def _combinations(family: Family) -> Iterator[dict[str, Node]]:
+    for combination in itertools.product(*family.matrix.values()):
+        yield dict(zip(family.matrix, combination, strict=True))
+
+
+def _plan(family: Family, chosen: dict[str, Node], context: Context, alone: bool) -> CasePlan:
+    try:
+        return CaseBuilder(family, chosen, context).plan()
+    except SpecError as error:
+        if alone and not chosen:
+            raise
+        values = ", ".join(f"{key}={node}" for key, node in chosen.items())
+        case = f"(in case '{family.name}'{values and ' with ' + values})"
+        raise SpecError(error.line, f"{error.message.rstrip()} {case}") from None
+
+
+def _same_id(
+    case_id: str, family: Family, chosen: dict[str, Node], first: Family, others: dict[str, Node]
+) -> SpecError:
+    problem = f"two cases have the same id, '{case_id}'"
+    if family is not first:
+        return family.node.error(
+            f"name: {problem}; the other is on line {first.node.line}. Give each its own name."
+        )
+    repeated = next((n for key, n in chosen.items() if n is not others[key]), family.node)
+    return repeated.error(f"{problem}, as the matrix has a duplicate value. Remove it.")

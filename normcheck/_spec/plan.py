@@ -1,0 +1,55 @@
+"""What a spec is once it has been read."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from normcheck import _judge as judge
+from normcheck._core.case import Case, CaseData
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import CaseError, NormcheckError
+from normcheck._judge import reference
+from normcheck._spec.fills import Fill
+
+
+@dataclass(frozen=True)
+class CasePlan:
+    """A case whose tensors have not been made yet."""
+
+    case: Case
+    where: str  # "file:line"
+    fills: Mapping[str, Fill]  # every input but the offered ones
+    expected: Mapping[str, Fill]  # the literal answers, in float64
+    expected_where: str
+    tensors_key: Hashable  # within a spec, equal for the cases that differ only in their layouts
+
+    @property
+    def literals(self) -> dict[str, Array]:
+        return {name: fill.array() for name, fill in self.expected.items()}
+
+    def data(self) -> CaseData:
+        """The case with all its inputs in memory, and its literal answers checked."""
+        inputs = {name: fill.array() for name, fill in self.fills.items()}
+        if len(inputs) < len(self.case.inputs):
+            inputs |= reference.offered_inputs(self.case, inputs)
+        data = CaseData(self.case, inputs, self.literals)
+        self.check_literals(data)
+        return data
+
+    def check_literals(self, data: CaseData) -> None:
+        """Refuse a literal answer that the reference contradicts."""
+        try:
+            if data.literals:
+                judge.check_literals(data)
+        except CaseError as error:
+            raise NormcheckError(f"{self.expected_where}: {error} (case {self.case.id})") from None
+
+
+@dataclass(frozen=True)
+class Spec:
+    path: Path
+    stem: str
+    text: str
+    sha256: str  # of the text
+    files: Mapping[str, str]  # the hash of each file that it reads, by its path from the spec
+    cases: tuple[CasePlan, ...]

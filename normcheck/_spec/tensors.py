@@ -1,0 +1,149 @@
+"""Recipes put to their tensors, and refused where they do not fit."""
+
+import math
+from functools import lru_cache
+
+from normcheck._core.boxes import Shape
+from normcheck._core.case import Slot
+from normcheck._core.dtypes import FLOAT64, DType
+from normcheck._core.layouts import Layout
+from normcheck._ops.base.op import TensorSpec
+from normcheck._spec import scalars
+from normcheck._spec.fills import Fill, Recipe, sources
+from normcheck._spec.nodes import Node, once
+from normcheck._spec.recipes import Draft, Folder, read_draft
+
+LITERAL_BASES = ("values", "file", "constant")
+
+
+def input_fill(
+    node: Node | None, tensor: TensorSpec, slot: Slot, outer: Layout, stream: str, folder: Folder
+) -> Fill:
+    written = _written(outer, slot.layout.axes)
+    zero = slot.quantization.zero_point if slot.quantization else 0
+    least = zero if tensor.non_negative else None
+    recipe = _default_recipe(tensor.default_fill, slot.dtype, least)
+    if node is not None:
+        recipe = _fitted(node, folder, recipe.source, slot.shape, written, slot.dtype, least)
+    placement = sources.Placement(slot.shape, written, f"{stream} {slot.name} {slot.shape}")
+    return Fill(recipe, placement, slot.dtype)
+
+
+def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
+    draft = read_draft(node, folder)
+    if draft.source is None or draft.base not in LITERAL_BASES:
+        raise node.error(f"a literal answer needs one of: {', '.join(LITERAL_BASES)}.")
+    written = _written(outer, slot.layout.axes)
+    recipe = _fitted(node, folder, draft.source, slot.shape, written, FLOAT64, None)
+    return Fill(recipe, sources.Placement(slot.shape, written, ""), FLOAT64)
+
+
+_written = lru_cache(maxsize=256)(Layout.restricted_to)
+
+
+@lru_cache(maxsize=256)
+def _default_recipe(fill: tuple[str, float, float], dtype: DType, least: int | None) -> Recipe:
+    if dtype.is_integer:
+        lowest = dtype.lowest if least is None else least
+        return Recipe(sources.Integers(int(lowest), int(dtype.highest)))
+    source = sources.Normal if fill[0] == "normal" else sources.Uniform
+    return Recipe(source(float(fill[1]), float(fill[2])))
+
+
+@once
+def _fitted(
+    node: Node,
+    folder: Folder,
+    default: sources.Source,
+    shape: Shape,
+    written: Layout,
+    dtype: DType,
+    least: int | None,
+) -> Recipe:
+    draft = read_draft(node, folder)
+    recipe = draft.recipe(default)
+    base = draft.parts[draft.base] if draft.base else node
+    if isinstance(recipe.source, sources.Written):
+        with base.blamed():
+            _check_shape(base, recipe.source.shape, shape, written)
+    _check_axes(draft, dict(zip(written.axes, shape, strict=True)))
+    extent = recipe.extent(written.axes, shape)
+    if dtype.is_integer:
+        _check_codes(base, recipe, extent, dtype)
+    else:
+        _check_range(base, recipe, extent, dtype)
+    lowest = -math.inf if -math.inf in extent.non_finite else extent.low
+    if least is not None and lowest < least:
+        what = "negative" if least == 0 else f"negative (below its zero point, {least})"
+        raise base.error(
+            f"this input must not be {what}, but the recipe reaches {lowest:g}. "
+            f"Change it, or add clip: [{least}, inf]."
+        )
+    return recipe
+
+
+def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> None:
+    wanted = written.physical_shape(shape)
+    count = math.prod(given)
+    described = f"the tensor's shape is {list(wanted)} ({written})"
+    if count != math.prod(wanted):
+        commas = count > math.prod(wanted) and scalars.has_tight_comma(node)
+        subject = "1 value does" if count == 1 else f"{count} values do"
+        raise node.error(
+            f"{subject} not fit: {described}, which takes {math.prod(wanted)}. "
+            f"Change the values or the shape.{f' {scalars.COMMA_ADVICE}' * commas}"
+        )
+    # A per-channel tensor is often stored as [1, C, 1, 1].
+    if given != wanted and len(given) > 1 and (max(given),) != wanted:
+        raise node.error(
+            f"these values have the shape {list(given)}, but {described}. "
+            "Set `layout` to the order that they are in, or reorder them."
+        )
+
+
+def _check_axes(draft: Draft, sizes: dict[str, int]) -> None:
+    used = [("scale", letter, 0) for letter, _ in draft.scale]
+    used += [("shift", letter, 0) for letter, _ in draft.shift]
+    used += [("set", *place) for overwrite in draft.overwrites for place in overwrite.at]
+    for key, letter, position in used:
+        if letter not in sizes:
+            raise draft.parts[key].error(
+                f"this tensor has no axis {letter}. Choose from: {', '.join(sizes)}."
+            )
+        if not -sizes[letter] <= position < sizes[letter]:
+            raise draft.parts[key].error(
+                f"{letter}={position} is outside the tensor, whose {letter} is {sizes[letter]}. "
+                f"Use 0 to {sizes[letter] - 1}, or count from the end with -1."
+            )
+
+
+def _check_codes(node: Node, recipe: Recipe, extent: sources.Extent, dtype: DType) -> None:
+    source = recipe.source
+    # A normal distribution's tails saturate, as those of real quantized data do.
+    saturates = isinstance(source, sources.Normal) and dtype.lowest <= source.mean <= dtype.highest
+    outside = [end for end in (extent.low, extent.high) if not dtype.lowest <= end <= dtype.highest]
+    if extent.non_finite:
+        misfit = scalars.show(extent.non_finite[0])
+    elif not extent.whole_numbers:
+        misfit = "a fraction"
+    elif outside and not saturates:
+        misfit = f"{outside[0]:g}"
+    else:
+        return
+    raise node.error(
+        f"{misfit} does not fit {dtype}. Give the raw codes: "
+        f"whole numbers from {dtype.lowest} to {dtype.highest}."
+    )
+
+
+def _check_range(node: Node, recipe: Recipe, extent: sources.Extent, dtype: DType) -> None:
+    if extent.low > extent.high:
+        return
+    largest = max(extent.low, extent.high, key=abs)
+    if abs(largest) > dtype.highest and not math.isfinite(float(dtype.round(largest))):
+        tails = isinstance(recipe.source, sources.Normal)
+        reach = f" (normal reaches {sources.NORMAL_TAIL:g} standard deviations)" * tails
+        raise node.error(
+            f"{largest:g}{reach} does not fit {dtype}, whose largest value is {dtype.highest:g}. "
+            "Use smaller values, a clip or a wider dtype. For an infinity write inf."
+        )

@@ -1,0 +1,183 @@
+"""Reading golden and result files. Nothing is handed on before its checksum holds."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import h5py
+import numpy as np
+from h5py import h5d, h5g, h5l
+
+from normcheck._core.boxes import Box, Shape, Sliceable, whole
+from normcheck._core.case import CaseData, StoredBound
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError
+from normcheck._core.layouts import Layout
+from normcheck._store import table
+from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
+from normcheck._store.table import FORMAT, INDEX, Kind, Row
+from normcheck._store.tensors import checksums, open_tensor
+
+
+@dataclass(frozen=True)
+class Output:
+    """A golden file's expected output or a result file's actual one, in logical order."""
+
+    values: Sliceable  # as returned, if the kernel got the shape wrong
+    dtype: str  # of the case's output; a golden file's values are float64
+    axes: str  # the letters of the logical axes; empty if the kernel got the shape wrong
+    allowed: Sliceable | None  # derived, in a golden file; in force, in a result file
+    literal: Sliceable | None  # the spec's own answer, in a golden file
+
+
+@dataclass(frozen=True)
+class _Unpacked:
+    physical: Sliceable
+    layout: Layout
+    shape: Shape
+
+    def __getitem__(self, box: Box, /) -> Array:
+        return self.layout.unpack(self.physical, self.shape, box)
+
+
+def kind_of(path: Path, file: Any) -> Kind | None:
+    """Which of normcheck's files an open `h5py.File` is; None for any other."""
+    with reading(path):
+        if not file.id.links.exists(INDEX.encode()) and "normcheck" not in file.attrs:
+            return None
+        if "format_version" not in file.attrs:
+            raise damaged(path, "it has no format version, so it was never finished")
+        if (version := int(file.attrs["format_version"])) > FORMAT:
+            raise NormcheckError(
+                f"{path} has the newer format version {version}, and this normcheck reads up to "
+                f"{FORMAT}. Upgrade normcheck, or write the file again with this one."
+            )
+        kind = _attribute(file, "normcheck")
+    if version < 1 or kind not in (b"golden", b"results"):
+        raise damaged(path, "its format version or its kind is unknown")
+    return "golden" if kind == b"golden" else "results"
+
+
+class CaseFile:
+    """An open golden or result file. Opening reads the table of cases and no tensor."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._file = open_hdf5(path)
+        self._parents: dict[str, Any] = {}
+        try:
+            kind = kind_of(path, self._file)
+            if kind is None:
+                raise NormcheckError(
+                    f"{path} is an HDF5 file, but normcheck did not write it. "
+                    "`normcheck generate` writes golden files; `normcheck diff` reads any."
+                )
+            self.kind: Kind = kind
+            with reading(path, INDEX):
+                self.header, self.spec_text, self.rows = self._read_index()
+                self.version = table.decode(_attribute(self._file, "normcheck_version"))
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CaseFile, (self.path,)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def tensors(self, row: Row) -> dict[str, Sliceable]:
+        """All of a case's datasets as they are stored: arrays, or large ones read on demand."""
+        *parents, leaf = table.group_names(row.id)
+        with reading(self.path, row.id):
+            records = row.details["tensors"]
+            parent, link = self._parent("/".join(parents)), table.encode(leaf)
+            # Following each link by hand would take as long as reading the data.
+            if parent.links.get_info(link).type != h5l.TYPE_HARD:
+                follow(self.path, row.id, parent, link)
+            group = h5g.open(parent, link)
+            has_other_links = group.links.iterate(_unless_hard, info=True)[0]
+            tensors = {}
+            for name, record in records.items():
+                where, link = f"{row.id}/{name}", name.encode()
+                if has_other_links:
+                    follow(self.path, where, group, link)
+                tensors[name] = open_tensor(self.path, where, h5d.open(group, link), record)
+        for name, sha256 in zip(tensors, checksums([*tensors.values()]), strict=True):
+            if sha256 != records[name]["sha256"]:
+                raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
+        return tensors
+
+    def data(self, row: Row) -> CaseData:
+        """A case of a golden file."""
+        tensors = self.tensors(row)
+        with reading(self.path, row.id):
+            case, outputs = row.case, row.details["outputs"]
+            literals = {name: tensors.get(f"literal.{name}") for name in outputs}
+            return CaseData(
+                case,
+                {name: tensors[name] for name in case.inputs},
+                {name: v[whole(v.shape)] for name, v in literals.items() if v is not None},
+                StoredBound(
+                    {name: tensors[f"expected.{name}"] for name in outputs},
+                    {name: tensors[f"allowed.{name}"] for name in outputs},
+                    conclusive=row.status == "conclusive",
+                ),
+            )
+
+    def outputs(self, row: Row) -> dict[str, Output]:
+        """A case's outputs by name; none where the kernel returned none."""
+        tensors = self.tensors(row)
+        outputs = {}
+        for name, slot in row.details["outputs"].items():
+            values = tensors.get(f"expected.{name}" if self.kind == "golden" else name)
+            if values is None:
+                continue
+            layout, shape = Layout(*slot["layout"]), tuple(slot["shape"])
+            dtype, axes = slot["dtype"], layout.axes
+            if self.kind == "results":
+                dtype = row.details["tensors"][name]["dtype"]
+                if values.shape != layout.physical_shape(shape):
+                    axes = ""
+                elif not layout.is_default:
+                    values = _Unpacked(values, layout, shape)
+            allowed, literal = tensors.get(f"allowed.{name}"), tensors.get(f"literal.{name}")
+            outputs[name] = Output(values, dtype, axes, allowed, literal)
+        return outputs
+
+    def _read_index(self) -> tuple[dict[str, Any], str, list[Row]]:
+        header, spec, cases = (self._read_whole(name) for name in ("header", "spec", "cases"))
+        names = ("normcheck", "normcheck_version")
+        texts = [*(_attribute(self._file, name) for name in names), bytes(header), bytes(spec)]
+        if table.index_checksum(texts, cases).encode() != _attribute(self._file, "checksum"):
+            raise damaged(self.path, "its table of cases does not match its checksum")
+        return json.loads(bytes(header)), table.decode(bytes(spec)), table.decode_table(cases)
+
+    def _read_whole(self, name: str) -> Any:
+        where = f"{INDEX}/{name}"
+        dataset = follow(self.path, where, self._file.id, where.encode())
+        if not isinstance(dataset, h5d.DatasetID):
+            raise damaged(self.path, f"'{where}' is not a dataset")
+        check_dataset(self.path, where, dataset)
+        return h5py.Dataset(dataset)[()]
+
+    def _parent(self, name: str) -> Any:
+        if name not in self._parents:
+            self._parents[name] = follow(self.path, name, self._file.id, table.encode(name))
+        return self._parents[name]
+
+
+def _unless_hard(_: bytes, link: Any) -> bool | None:
+    return None if link.type == h5l.TYPE_HARD else True
+
+
+def _attribute(file: Any, name: str) -> bytes:
+    value = file.attrs[name]
+    return table.encode(value) if isinstance(value, str) else bytes(np.bytes_(value))

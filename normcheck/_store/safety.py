@@ -1,0 +1,230 @@
+"""Reading HDF5 that anyone may have written, cut short or corrupted."""
+
+import math
+import os
+import re
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+from h5py import h5d, h5f, h5g, h5l, h5o, h5p, h5z
+
+from normcheck._core.errors import NormcheckError
+
+# h5py maps HDF5's errors to all of these.
+HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
+
+# Each can be raised through the environment variable of its name.
+_UNWRITTEN_BYTES = "NORMCHECK_MAX_UNWRITTEN_BYTES"
+_REPEATED_PATHS = "NORMCHECK_MAX_REPEATED_PATHS"
+_LIMITS = {_UNWRITTEN_BYTES: 1 << 30, _REPEATED_PATHS: 5_000}
+_FREE_REPEATS = 10  # of each link: a few aliases for a large group are no explosion
+
+_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_MAX_SOFT_LINKS = 16  # as in HDF5 itself
+
+
+def damaged(path: Path, cause: str) -> NormcheckError:
+    return NormcheckError(f"{path} is damaged: {cause}. Fetch it or write it again.")
+
+
+@contextmanager
+def reading(path: Path, name: str = "") -> Iterator[None]:
+    """Report whatever HDF5 raises in this block as damage to `path`, at the object `name`."""
+    try:
+        yield
+    except HDF5_ERRORS as error:
+        where = f"cannot read '{name}'" if name else "cannot read it"
+        raise damaged(path, f"{where} ({_cause(error)})") from error
+
+
+def open_hdf5(path: Path) -> Any:
+    """An `h5py.File` for reading, or an error that says what the file is instead."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            kind = "a folder" if path.is_dir() else "a pipe or a device"
+            raise NormcheckError(f"{path} is {kind}. Give an HDF5 file.")
+        with path.open("rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        raise NormcheckError(f"{path}: no such file. Check the path.") from None
+    except OSError as error:
+        raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
+    access = h5p.create(h5p.FILE_ACCESS)
+    # HDF5 reads this much for each run of a box, however short; its default is 64 KiB.
+    access.set_sieve_buf_size(2048)
+    try:
+        return h5py.File(h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access))
+    except HDF5_ERRORS as error:
+        raise _why_not_open(path, start, _cause(error)) from error
+
+
+def check_dataset(path: Path, name: str, dataset: Any, unwritten: int = 0) -> int:
+    """Refuse a dataset (h5py's `DatasetID`) whose values are not all to be had from this file.
+
+    Returns `unwritten` plus the bytes that it declares and that were never written.
+    """
+    if dataset.get_offset() is not None and dataset.get_storage_size():
+        return unwritten  # contiguous, written and in this file
+    properties = dataset.get_create_plist()
+    if properties.get_layout() == h5d.VIRTUAL:
+        raise _elsewhere(path, name, "a virtual dataset")
+    if properties.get_external_count():
+        raise _elsewhere(path, name, "a dataset with external storage")
+    for position in range(properties.get_nfilters()):
+        number, _, _, label = properties.get_filter(position)
+        if not h5z.filter_avail(number):
+            raise NormcheckError(
+                f"{path}: '{name}' needs the HDF5 filter {number} ({_text(label) or 'unnamed'}), "
+                "which is missing here. Set HDF5_PLUGIN_PATH to a folder that has it, or rewrite "
+                "the file with `h5repack -f NONE` where it is installed."
+            )
+    return _count_unwritten(path, name, dataset, properties, unwritten)
+
+
+def check_link(path: Path, name: str, kind: int) -> None:
+    """Refuse a link that leads out of the file."""
+    if kind not in (h5l.TYPE_HARD, h5l.TYPE_SOFT):
+        raise _elsewhere(path, name, "an external link")
+
+
+def walk(
+    path: Path,
+    file: Any,
+    skip: Callable[[str], bool] = lambda name: False,
+    keep: Callable[[str, Any], Any] = lambda name, dataset: dataset,
+) -> dict[str, Any]:
+    """Every dataset's checked `DatasetID`, by its path from the root, such as "/group/name".
+
+    Soft links count as what they point to. Nothing is opened at or below a path to `skip`.
+    An open dataset takes 25 kB; `keep` may give something smaller to hold in its place.
+    """
+    datasets = {}
+    seen: set[Any] = set()
+    repeats_left, unwritten = _limit(_REPEATED_PATHS), 0
+    with reading(path):
+        pending: list[tuple[str, Any, tuple[Any, ...]]] = [("", h5g.open(file.id, b"/"), ())]
+    while pending:
+        prefix, group, ancestors = pending.pop()
+        with reading(path, prefix or "/"):
+            if group in ancestors:
+                raise _cycle(path, prefix)
+            links = _link_names(group)
+            repeats_left += len(links) * (-1 if group in seen else _FREE_REPEATS)
+            seen.add(group)
+        if repeats_left < 0:
+            raise _over_limit(path, "its links lead to the same groups too often", _REPEATED_PATHS)
+        for link in links:
+            name = f"{prefix}/{_text(link)}"
+            if skip(name):
+                continue
+            with reading(path, name):
+                found = follow(path, name, group, link)
+                if isinstance(found, h5g.GroupID):
+                    pending.append((name, found, (*ancestors, group)))
+                elif isinstance(found, h5d.DatasetID):
+                    unwritten = check_dataset(path, name, found, unwritten)
+                    datasets[name] = keep(name, found)
+    return dict(sorted(datasets.items()))
+
+
+def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
+    """Open `target` one link at a time, since HDF5 would follow any of them into another file."""
+    steps = target.split(b"/")
+    soft_links = 0
+    while steps:
+        step = steps.pop(0)
+        if step in (b"", b"."):
+            continue
+        if not isinstance(group, h5g.GroupID) or not group.links.exists(step):
+            cause = "is a link to nothing" if soft_links else "is missing"
+            raise damaged(path, f"'{name}' {cause}")
+        kind = group.links.get_info(step).type
+        check_link(path, name, kind)
+        if kind == h5l.TYPE_HARD:
+            group = h5o.open(group, step)
+            continue
+        if (soft_links := soft_links + 1) > _MAX_SOFT_LINKS:
+            raise _cycle(path, name)
+        value = group.links.get_val(step)
+        steps[:0] = value.split(b"/")
+        if value.startswith(b"/"):
+            group = h5g.open(group, b"/")
+    return group
+
+
+def _link_names(group: Any) -> list[bytes]:
+    names: list[bytes] = []
+    group.links.iterate(names.append)
+    return names
+
+
+def _count_unwritten(path: Path, name: str, dataset: Any, properties: Any, others: int) -> int:
+    itemsize = dataset.get_type().get_size()
+    declared: int = math.prod(dataset.shape or ()) * itemsize
+    written: int = dataset.get_storage_size()
+    if properties.get_layout() == h5d.CHUNKED and written < declared:
+        written = dataset.get_num_chunks() * math.prod(properties.get_chunk()) * itemsize
+    unwritten = others + max(0, declared - written)
+    if unwritten > _limit(_UNWRITTEN_BYTES):
+        cause = f"'{name}' declares {declared:,} bytes, of which {written:,} were written"
+        cause += f", and other datasets leave {others:,} unwritten" * bool(others)
+        raise _over_limit(path, cause, _UNWRITTEN_BYTES)
+    return unwritten
+
+
+def _limit(name: str) -> int:
+    try:
+        return int(float(os.environ.get(name) or _LIMITS[name]))
+    except (ValueError, OverflowError):
+        raise NormcheckError(f"{name} must be a number, not '{os.environ[name]}'.") from None
+
+
+def _over_limit(path: Path, cause: str, name: str) -> NormcheckError:
+    return NormcheckError(
+        f"{path}: {cause}; the limit is {_limit(name):,}. If the file is meant to be so, "
+        f"raise the limit with the environment variable {name}."
+    )
+
+
+def _elsewhere(path: Path, name: str, what: str) -> NormcheckError:
+    return NormcheckError(
+        f"{path}: '{name}' is {what}, so its values come from somewhere else and may be "
+        "missing unnoticed. Store the values in the file itself."
+    )
+
+
+def _cycle(path: Path, name: str) -> NormcheckError:
+    return NormcheckError(f"{path}: '{name}' is part of a link cycle. Remove that link.")
+
+
+def _why_not_open(path: Path, start: bytes, cause: str) -> NormcheckError:
+    if start.startswith(b"version https://git-lfs"):
+        return NormcheckError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+    if not start:
+        return damaged(path, "it is empty")
+    if "truncated" in cause or (_SIGNATURE.startswith(start[:8]) and len(start) < 64):
+        return damaged(path, f"it is truncated after {path.stat().st_size:,} bytes")
+    if "lock" in cause.split() or "already open" in cause:
+        return NormcheckError(f"{path} is open for writing elsewhere. Close it there first.")
+    if "signature not found" in cause:
+        return NormcheckError(f"{path} is not an HDF5 file, or is damaged at its start.")
+    if "version" in cause:
+        return NormcheckError(
+            f"{path} is damaged, or in a newer HDF5 format than h5py {h5py.__version__} reads "
+            f"({cause}). Fetch it again, or upgrade h5py."
+        )
+    return damaged(path, cause)
+
+
+def _cause(error: Exception) -> str:
+    message = str(error.args[-1]) if error.args else type(error).__name__
+    inner = re.search(r"\((.*)\)", message, re.DOTALL)
+    return inner[1] if inner else message
+
+
+def _text(name: bytes) -> str:
+    return name.decode("utf-8", errors="backslashreplace")

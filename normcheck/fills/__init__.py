@@ -1,5 +1,0 @@
-"""Input tensors from recipes: the same values on every platform, and any box on demand."""
-
-from normcheck.fills.fill import Fill, Overwrite, Recipe
-
-__all__ = ["Fill", "Overwrite", "Recipe"]

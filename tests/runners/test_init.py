@@ -1,0 +1,77 @@
+import shlex
+import xml.etree.ElementTree as ElementTree
+import zipfile
+from importlib import metadata
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+import yaml
+
+from normcheck._core.errors import NormcheckError
+from normcheck._runners import scaffold
+
+
+@pytest.mark.parametrize(("language", "kernel"), [("python", "kernels.py"), ("c", "kernel.c")])
+def test_the_project_passes_as_written_and_fails_when_broken(folder, language, kernel):
+    folder.run("init", "--lang", language, "--source", "wheels/a #b.whl", status=0)
+    workflow = yaml.safe_load((folder.path / scaffold.WORKFLOW).read_text())
+    steps = workflow["jobs"]["verify"]["steps"]
+    install, verify = (shlex.split(step["run"]) for step in steps if "run" in step)
+    assert install == ["pip", "install", "wheels/a #b.whl"]
+    # Going through the other ops' cases takes seconds, so only one language pays for it.
+    folder.run(*verify[1:], *["--op", "layer_norm"] * (language == "python"), status=0)
+    cases = ElementTree.parse(folder.path / steps[-1]["with"]["path"]).findall(".//testcase")
+    assert sum(case.find("skipped") is None for case in cases) > 30
+    source = (folder.path / kernel).read_text()
+    folder.write(kernel, source.replace(" + epsilon)", ") + epsilon"))
+    folder.run("verify", "specs", status=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"), [("normcheck.toml", "# mine"), ("pyproject.toml", "[tool.normcheck]")]
+)
+def test_nothing_is_replaced_or_overruled(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(NormcheckError, match=name):
+        scaffold.write_new_files(tmp_path, scaffold.starter_files("c", scaffold.Source("x")))
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, text)]
+
+
+def test_a_failed_write_keeps_no_file(tmp_path):
+    (tmp_path / ".github").write_text("a file in the way")
+    with pytest.raises(NormcheckError, match="cannot write"):
+        scaffold.write_new_files(tmp_path, scaffold.starter_files("c", scaffold.Source("x")))
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == [".github"]
+
+
+def test_include_dir_holds_the_header(folder):
+    printed = folder.run("init", "--include-dir", status=0).stdout.strip()
+    assert (Path(printed) / "normcheck.h").is_file()
+    assert not list(folder.path.iterdir())
+
+
+def installed(folder, origin):
+    """What pip leaves of an installation from `origin`."""
+    info = "normcheck-9.dist-info"
+    files = {"normcheck/a.py": "", f"{info}/METADATA": "Version: 9", f"{info}/INSTALLER": "pip"}
+    files[f"{info}/direct_url.json"] = origin
+    listed = [f"{name},sha256=x,1" for name in (*files, "../../../bin/normcheck")]
+    for name, text in {**files, f"{info}/RECORD": "\n".join(listed)}.items():
+        folder.write(name, text)
+    return scaffold.source_of(metadata.PathDistribution(folder.path / info))
+
+
+def test_ci_installs_from_the_same_commit(folder):
+    origin = '{"url": "https://example.org/n.git", "vcs_info": {"vcs": "git", "commit_id": "ab1"}}'
+    assert installed(folder, origin) == ("git+https://example.org/n.git@ab1", b"", False)
+
+
+def test_a_local_installation_is_kept_as_a_wheel(folder):
+    source = installed(folder, '{"url": "file:///gone", "dir_info": {}}')
+    assert source.requirement == ".github/normcheck-9-py3-none-any.whl"
+    assert zipfile.ZipFile(BytesIO(source.wheel)).namelist() == [
+        "normcheck/a.py",
+        "normcheck-9.dist-info/METADATA",
+        "normcheck-9.dist-info/RECORD",
+    ]
