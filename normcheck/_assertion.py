@@ -16,7 +16,7 @@ from normcheck._core.layouts import Layout, default_layout, parse_layout
 from normcheck._core.limits import Limits
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.findings import with_clues
-from normcheck._judge import judge
+from normcheck._judge.verdict import judge
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import explain_failure

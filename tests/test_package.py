@@ -37,6 +37,15 @@ def test_imports_run_one_way(repository):
                 assert rows[rest[0]] <= rows[own], f"{file} imports {rest[0]}"
 
 
+def test_all_but_the_public_names_look_private(repository):
+    package = repository / "normcheck"
+    names = {file.relative_to(package).parts[0] for file in package.rglob("*.py")}
+    assert {name for name in names if name[0] != "_"} == {
+        "libraries",
+        "pytest_plugin.py",
+    }
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_works_in_an_empty_folder(repository, tmp_path, source):
     def run(*command, **keywords):

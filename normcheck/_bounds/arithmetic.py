@@ -19,6 +19,8 @@ _ESTIMATED_ROOT_ERROR = 2.0**-8
 class Arithmetic:
     case: Case
     model: ErrorModel
+    scales: bool = False  # the op multiplies its result by a parameter
+    shifts: bool = False  # or adds one
 
     @lazy
     def accumulator(self) -> DType:
@@ -46,9 +48,7 @@ class Arithmetic:
         """The half type in which gamma and beta may be applied, if there is one."""
         output = self.case.output_dtype
         # Llama casts to x's type before a wider gamma, which then widens the output.
-        widened = (
-            "gamma" in self.case.inputs and self.case.param_dtype == output and not output.is_half
-        )
+        widened = self.scales and self.case.param_dtype == output and not output.is_half
         dtype = self.case.dtype if output.is_quantized or widened else output
         return dtype if dtype.is_half else None
 
@@ -61,7 +61,7 @@ class Arithmetic:
         """How many a value may meet in the storage type before the output's own."""
         if self.storage_type is None:
             return 0
-        has_cause = self.case.output_dtype.is_quantized or {"gamma", "beta"} & {*self.case.inputs}
+        has_cause = self.case.output_dtype.is_quantized or self.scales or self.shifts
         return 2 if has_cause or not self.model.tight else 0
 
     @lazy
@@ -75,7 +75,7 @@ class Arithmetic:
     @lazy
     def root_error(self) -> float:
         """The relative error of a reciprocal square root, as it is stored: 2 ulp as a rule."""
-        estimated = _ESTIMATED_ROOT_ERROR * ("approximate-rsqrt" in self.model.allow)
+        estimated = _ESTIMATED_ROOT_ERROR if "approximate-rsqrt" in self.model.allow else 0.0
         return 4 * self.unit + estimated + self.statistics_unit
 
     @property

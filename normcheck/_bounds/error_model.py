@@ -23,7 +23,7 @@ class ErrorModel:
     @property
     def name(self) -> str:
         relaxations = [name for name in RELAXATIONS if name in self.allow]
-        return "+".join(["tight"] * self.tight + relaxations) or "standard"
+        return "+".join(["tight", *relaxations] if self.tight else relaxations) or "standard"
 
 
 STANDARD = ErrorModel()

@@ -5,7 +5,7 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Estimate, Term
 from normcheck._core.case import Slot
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import FLOAT32, FLOAT64, Array, DType
 
 # Integer kernels multiply by a fixed-point constant of 16 bits or more, round the high half of
 # the product, and round again in the final shift.
@@ -24,7 +24,9 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     narrower = slot.dtype.precision < arithmetic.accumulator.precision
     return computed.plus(
         Term("last operation", arithmetic.unit, size),
-        Term("rounding of the output", slot.dtype.roundoff * narrower, size, unbiased=True),
+        Term(
+            "rounding of the output", slot.dtype.roundoff if narrower else 0.0, size, unbiased=True
+        ),
         Term("underflow", arithmetic.underflow(slot.dtype)),
     )
 
@@ -50,7 +52,23 @@ def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estima
     return Estimate(clipped, result.terms, judged=result.judged & ~np.isnan(clipped))
 
 
-def second_order_margin(arithmetic: Arithmetic) -> float:
+def allowed_dtype(slot: Slot) -> DType:
+    return FLOAT64 if slot.dtype == FLOAT64 else FLOAT32
+
+
+def allowed_error(estimate: Estimate, slot: Slot, arithmetic: Arithmetic) -> Array:
+    with np.errstate(all="ignore"):
+        allowed = estimate.error * _second_order_margin(arithmetic)
+        if not np.isfinite(allowed.max()):
+            # An unbounded factor times zero is unbounded; a non-finite value must be matched.
+            allowed[np.isnan(allowed)] = np.inf
+            allowed[~np.isfinite(estimate.value)] = 0
+        if estimate.judged is not True and not np.all(estimate.judged):
+            allowed = np.where(estimate.judged, allowed, np.nan)
+        return allowed.astype(allowed_dtype(slot).numpy, copy=False)
+
+
+def _second_order_margin(arithmetic: Arithmetic) -> float:
     """A factor for the roundings that act on errors already made, and on the stored bound."""
     return 1 + 4 * max(arithmetic.storage_unit, arithmetic.unit) + 2.0**-10
 

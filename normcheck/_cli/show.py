@@ -49,7 +49,7 @@ def command(
     from normcheck._cli.one_case import choose, without_filters_or_files
     from normcheck._jobs import settings as config
     from normcheck._jobs.verify import prepare, verify_target
-    from normcheck._judge.pictures import Camera
+    from normcheck._judge.pictures import WorstPictures
     from normcheck._judge.results import Report
     from normcheck._reports.files import json_report
     from normcheck._reports.heatmap import drawing
@@ -64,8 +64,8 @@ def command(
     with prepare(without_filters_or_files(settings)) as run:
         run.selection.entries = [choose(name, run.selection)]
         for target in run.targets:
-            camera = Camera(output=output, axes=axes, limits=drawing.limits(console))
-            report = verify_target(run, target, observe=camera)
+            pictures = WorstPictures(output=output, axes=axes, limits=drawing.limits(console))
+            report = verify_target(run, target, observe=pictures)
             if reports:
                 console.line()
             print_case(console, report)

@@ -122,15 +122,15 @@ def _verify(run: "Run") -> "list[Report]":
     cases = len(run.selection.entries)
     print_header(run.selection.source, names, cases, run.model)
     with progress("verify", cases * len(names)) as advance:
-        return [verify_target(run, target, advance, _camera(run)) for target in run.targets]
+        return [verify_target(run, target, advance, _pictures(run)) for target in run.targets]
 
 
-def _camera(run: "Run") -> Any:
+def _pictures(run: "Run") -> Any:
     if run.settings.html is None:
         return None
-    from normcheck._judge.pictures import Camera
+    from normcheck._judge.pictures import WorstPictures
 
-    return Camera()
+    return WorstPictures()
 
 
 def _publish(settings: "Settings", reports: "list[Report]", reruns: "list[Rerun]") -> None:

@@ -1,5 +1,6 @@
 """A case: one call of one op, fully described."""
 
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -31,12 +32,23 @@ class Tolerance:
         return " + ".join(parts) or "atol 0"
 
     def allowed(self, expected: Array, dtype: DType) -> Array:
-        allowed = np.full(expected.shape, self.atol)
-        if self.rtol:
-            allowed += self.rtol * np.where(np.isfinite(expected), np.abs(expected), 0.0)
-        if self.ulp:
-            allowed += self.ulp * dtype.spacing(expected)
+        allowed = np.full(expected.shape, self.atol, np.float64)
+        if self.rtol or self.ulp:
+            size = np.where(np.isfinite(expected), np.abs(expected), 0.0)
+            # An infinite rtol times zero would be NaN, which means "not judged".
+            rtol = min(self.rtol, sys.float_info.max)
+            with np.errstate(over="ignore"):
+                allowed += rtol * size
+                allowed += self.ulp * dtype.spacing(size)
         return allowed
+
+    def in_place_of(
+        self, derived: Array, expected: Array, literal: Array | None, dtype: DType
+    ) -> Array:
+        """The allowed errors of a spec: round its literal answer, or else where any is derived."""
+        if literal is not None:
+            return self.allowed(literal, dtype)
+        return np.where(np.isnan(derived), np.nan, self.allowed(expected, dtype))
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,99 @@
-"""Element-wise comparison, shared by verify and diff."""
+"""The one element-wise comparison, for verify and for diff."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import Array, DType
+from normcheck._core.lazy import lazy
+
+Element = TypeVar("Element")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Arrays of one shape."""
+
+    actual: Array
+    expected: Array
+    allowed: Array  # NaN where nothing is judged
+    error: Array
+    ratio: Array  # error over allowed error; above 1 is a violation
+    unit: DType  # whose spacing is an ulp
+    size: Array  # the values at which ulps are taken
+
+    @lazy
+    def ulps(self) -> Array:
+        return self.error_over(self.unit.spacing(self.size))
+
+    @lazy
+    def largest_error(self) -> float:
+        return float(self.error.max(initial=0))
+
+    @lazy
+    def largest_ratio(self) -> float:
+        return float(self.ratio.max(initial=0))
+
+    @lazy
+    def unmatched(self) -> Array:
+        """Where no tolerance would do, as for a NaN on one side."""
+        return np.asarray(np.isinf(self.error) & ~self.too_far_apart)
+
+    @lazy
+    def too_far_apart(self) -> Array:
+        """Where both values are finite, but their difference is not."""
+        return np.asarray(
+            np.isinf(self.error) & np.isfinite(self.actual) & np.isfinite(self.expected)
+        )
+
+    def error_over(self, divisor: Array) -> Array:
+        with np.errstate(all="ignore"):
+            quotient = self.error / divisor
+            if math.isinf(self.largest_error):
+                halved = np.abs(self.actual / 2 - self.expected / 2) / divisor
+                quotient = np.where(self.too_far_apart, 2 * halved, quotient)
+        return quotient
+
+    def largest_matched(self, values: Array) -> float:
+        matched = values[~self.unmatched] if math.isinf(self.largest_error) else values
+        return float(matched.max(initial=0))
+
+    def worst(self) -> int:
+        """The flat position of the largest ratio. If that is 0 or infinite, the error decides."""
+        if self.largest_ratio in (0, math.inf):
+            return int(np.where(self.ratio == self.largest_ratio, self.error, -1.0).argmax())
+        return int(self.ratio.argmax())
+
+
+def compare(
+    actual: Array,
+    expected: Array,
+    allowed: Array,
+    unit: DType,
+    exact: bool = False,
+    may_overflow: bool = False,
+) -> Comparison:
+    """`exact` demands equal bits. `may_overflow` excuses what `overflows` finds."""
+    error, ratio = error_ratio(actual, expected, allowed)
+    if exact:
+        ratio = np.where(unequal_bits(actual, expected), np.inf, 0.0)
+    elif may_overflow and ratio.max() > 1:
+        excused = overflows(actual, expected, allowed, unit)
+        error, ratio = np.where(excused, 0.0, error), np.where(excused, 0.0, ratio)
+    return Comparison(actual, expected, allowed, error, ratio, unit, size=expected)
+
+
+def overflows(actual: Array, expected: Array, allowed: Array, dtype: DType) -> Array:
+    """Where the answer may leave the dtype's range, an infinity and the largest value are right."""
+    if dtype.is_quantized:
+        return np.zeros(actual.shape, bool)
+    size = np.abs(expected)
+    with np.errstate(all="ignore"):
+        may_leave = (size + np.minimum(allowed, size) > dtype.highest) & np.isfinite(size)
+        return np.asarray(may_leave & (actual * np.sign(expected) >= dtype.highest))
 
 
 def error_ratio(actual: Array, expected: Array, allowed: Array | float) -> tuple[Array, Array]:
@@ -30,9 +121,42 @@ def unequal_bits(a: Array, b: Array) -> Array:
     return np.asarray(differs & ~(np.isnan(a) & np.isnan(b)))
 
 
-def worst_position(error: Array, ratio: Array) -> tuple[int, ...]:
-    """The index of the largest ratio; among infinite ones, of the largest error."""
-    flat = int(ratio.argmax())
-    if np.isinf(ratio.flat[flat]):
-        flat = int(np.where(np.isinf(ratio), error, -1.0).argmax())
-    return tuple(int(position) for position in np.unravel_index(flat, ratio.shape))
+class Tally(Generic[Element]):
+    """Running figures over the comparisons of one tensor's or one case's parts."""
+
+    def __init__(self) -> None:
+        self.elements = 0
+        self.over = 0  # beyond their allowed error
+        self.unmatched = 0
+        self.absolute = self.ulps = 0.0  # the largest, the unmatched aside
+        self.ratio = 0.0
+        self.worst: Element | None = None
+        self.rank = (-1.0, 0.0)  # of the worst element; the first of equal ones stays
+
+    @property
+    def max_abs_error(self) -> float:
+        return math.inf if self.unmatched else self.absolute
+
+    @property
+    def max_ulp_error(self) -> float:
+        return math.inf if self.unmatched else self.ulps
+
+    def add(self, found: Comparison, element_at: Callable[[int], Element]) -> None:
+        """`element_at` describes the element at a flat position."""
+        self.elements += found.error.size
+        if found.largest_ratio > 1:
+            self.over += int(np.count_nonzero(found.ratio > 1))
+        if math.isinf(found.largest_error):
+            self.unmatched += int(np.count_nonzero(found.unmatched))
+        self.add_extremes(found, element_at)
+
+    def add_extremes(self, found: Comparison, element_at: Callable[[int], Element]) -> None:
+        """For elements that have been counted already."""
+        self.absolute = max(self.absolute, found.largest_matched(found.error))
+        self.ulps = max(self.ulps, found.largest_matched(found.ulps))
+        if not found.error.size or found.largest_ratio < self.ratio:
+            return
+        at, ratio = found.worst(), found.largest_ratio
+        rank = (ratio, float(found.error.flat[at]) if ratio in (0, math.inf) else 0.0)
+        if rank > self.rank:
+            self.rank, self.ratio, self.worst = rank, ratio, element_at(at)

@@ -23,7 +23,7 @@ class Scale:
     def span(self, first: int, last: int) -> str:
         """The indices in these cells: C=3, or C=4..7."""
         start, stop = first * self.step, min((last + 1) * self.step, self.size) - 1
-        return f"{self.name}={start}" + f"..{stop}" * (stop > start)
+        return f"{self.name}={start}..{stop}" if stop > start else f"{self.name}={start}"
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,11 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._diagnose import fits, formulas, places, precision, symptoms
+from normcheck._core.findings import Clue
+from normcheck._diagnose import fits, formulas, places, precision, symptoms, weights
 from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
-from normcheck._judge.results import CaseResult, Clue
+from normcheck._judge.results import CaseResult
 
 __all__ = ["conclude", "examine"]
 
@@ -30,7 +31,7 @@ def examine(
         if not sample.wrong_names:
             return (precision.ONLY_TIGHT,)
         rounding = precision.clues(sample)
-        admitted = any(clue.weight >= 0.5 for clue in rounding)
+        admitted = any(clue.weight >= weights.ADMITTED for clue in rounding)
         return (
             *formulas.clues(sample),
             *rounding,

@@ -4,14 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from normcheck._core.case import Case
+from normcheck._core.findings import Clue, Code
+from normcheck._diagnose import weights
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
-from normcheck._judge.results import Clue
 from normcheck._ops import get_op
-from normcheck._ops.base.movement import has_margins
 
 _ENOUGH_PASSES = 2
 _TAIL_FIX = "Check the code that handles what is left after the last whole vector or block."
@@ -29,8 +30,10 @@ class _Trait:
 
 def clues(failed: Sequence[Case], passed: Sequence[Case]) -> Iterator[Clue]:
     """A clue for each trait that all failed cases have, and that like cases pass without."""
+    if not failed:
+        return
     seen = set()
-    for trait in _traits(failed) if failed else ():
+    for trait in _traits(failed):
         if trait.clue.code in seen or not all(map(trait.has, failed)):
             continue
         smallest: dict[Hashable, float] = defaultdict(lambda: math.inf)
@@ -54,47 +57,76 @@ def _memory(case: Case) -> Hashable:
     return case.dtype, case.layout
 
 
+def _switches_on(feature: Code) -> Callable[[Case], bool]:
+    return lambda case: feature in get_op(case.op).features(case)
+
+
 def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
     yield _Trait(
-        Clue("activation", "only cases with an activation fail", ACTIVATION_FIX, 0.7),
-        lambda case: bool(case.attrs.get("activation")),
+        Clue(
+            Code.ACTIVATION,
+            "only cases with an activation fail",
+            ACTIVATION_FIX,
+            weights.ONLY_WITH_ACTIVATION,
+        ),
+        _switches_on(Code.ACTIVATION),
         _memory,
     )
     yield _Trait(
-        Clue("affine", "the same cases pass without gamma and beta", AFFINE_FIX, 0.4),
-        # A backward pass without gamma is another formula, with fewer outputs.
-        lambda case: "dy" not in case.inputs and not {"gamma", "beta"}.isdisjoint(case.inputs),
+        Clue(
+            Code.AFFINE,
+            "the same cases pass without gamma and beta",
+            AFFINE_FIX,
+            weights.ONLY_WITH_PARAMETERS,
+        ),
+        _switches_on(Code.AFFINE),
         lambda case: (_data(case), case.layout, case.shape),
     )
     yield _Trait(
-        Clue("crops", "only cases with crops or paddings fail", "Check their offsets.", 0.8),
-        has_margins,
+        Clue(
+            Code.CROPS,
+            "only cases with crops or paddings fail",
+            "Check their offsets.",
+            weights.ONLY_WITH_MARGINS,
+        ),
+        _switches_on(Code.CROPS),
         _memory,
     )
     yield _Trait(
-        Clue("quantization", "only cases with 8-bit tensors fail", QUANTIZATION_FIX, 0.8),
+        Clue(
+            Code.QUANTIZATION,
+            "only cases with 8-bit tensors fail",
+            QUANTIZATION_FIX,
+            weights.ONLY_QUANTIZED,
+        ),
         lambda case: case.dtype.is_quantized or case.output_dtype.is_quantized,
         lambda case: case.layout,
     )
     layouts = sorted({case.layout.name for case in failed})
     yield _Trait(
         Clue(
-            "layout",
+            Code.LAYOUT,
             f"the same cases pass in layouts other than {', '.join(layouts)}",
             LAYOUT_FIX,
-            0.55,
+            weights.ONLY_IN_LAYOUT,
         ),
         lambda case: case.layout.name in layouts and not case.layout.is_default,
         lambda case: (_data(case), case.shape),
     )
     yield _Trait(
-        Clue("layout", "only cases with another output layout fail", LAYOUT_FIX, 0.55),
+        Clue(
+            Code.LAYOUT,
+            "only cases with another output layout fail",
+            LAYOUT_FIX,
+            weights.ONLY_IN_LAYOUT,
+        ),
         lambda case: case.output_layout != case.layout,
         _memory,
     )
     # With so many lengths to choose from, one always sets a single failure apart.
-    for what, length in _LENGTHS.items() if len(failed) > 1 else ():
-        yield from _tail_traits(what, length)
+    if len(failed) > 1:
+        for what, length in _LENGTHS.items():
+            yield from _tail_traits(what, length)
 
 
 def _group_length(case: Case) -> int:
@@ -104,22 +136,26 @@ def _group_length(case: Case) -> int:
 _LENGTHS: dict[str, Callable[[Case], int]] = {
     "a group's length": _group_length,
     "C": lambda case: case.sizes["C"],
-    "a group's number of channels": lambda case: case.sizes["C"] // case.attrs.get("groups", 1),
+    "a group's number of channels": lambda case: get_op(case.op).group_width(case),
     "the size of a plane": lambda case: math.prod(case.shape[2:]),
     "the last axis": lambda case: case.shape[-1],
 }
 
 
 def _tail_traits(what: str, length: Callable[[Case], int]) -> Iterator[_Trait]:
-    def trait(rule: str, is_awkward: Callable[[int], int]) -> _Trait:
-        clue = Clue("tail", f"the same cases pass where {what} is {rule}", _TAIL_FIX, 0.65)
+    def trait(rule: str, is_round: Callable[[int], bool]) -> _Trait:
+        message = f"the same cases pass where {what} is {rule}"
         return _Trait(
-            clue,
-            lambda case: bool(is_awkward(length(case))),
-            lambda c: (_data(c), c.layout),
-            length,
+            Clue(Code.TAIL, message, _TAIL_FIX, weights.ONLY_ODD_LENGTHS),
+            has=lambda case: not is_round(length(case)),
+            alike=lambda case: (_data(case), case.layout),
+            size=length,
         )
 
     for width in (64, 32, 16, 8, 4, 2):
-        yield trait(f"a multiple of {width}", width.__rmod__)
-    yield trait("a power of two", lambda size: size & (size - 1))
+        yield trait(f"a multiple of {width}", partial(_divides, width))
+    yield trait("a power of two", lambda size: size.bit_count() == 1)
+
+
+def _divides(width: int, size: int) -> bool:
+    return size % width == 0

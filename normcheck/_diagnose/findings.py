@@ -3,16 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import compress
-from operator import not_
 from statistics import fmean
 
-from normcheck._diagnose import contrasts
-from normcheck._judge.results import CaseResult, Clue, Finding
+from normcheck._core.findings import Clue, Code, Finding
+from normcheck._diagnose import contrasts, weights
+from normcheck._judge.results import CaseResult
 
-# Below this weight a cause is a guess.
-_CREDIBLE = 0.35
-_STRONG = 0.8
 # The share of the open failures that a cause must fit, with and without a formula that proves it.
 _LEAST_IF_PROVED = 0.1
 _LEAST_OTHERWISE = 0.4
@@ -38,7 +34,7 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
             for clue in contrasts.clues([r.case for r in remaining if r.worst], passed)
         }
         codes = dict.fromkeys([*(clue.code for r in remaining for clue in r.clues), *shared])
-        closed = {"unexplained", *(finding.code for finding in found)}
+        closed = {Code.UNEXPLAINED.value, *(finding.code for finding in found)}
         beliefs = {
             code: _beliefs(remaining, code, shared.get(code))
             for code in codes
@@ -48,46 +44,49 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
         if not credible:
             break
         code = max(credible, key=lambda code: (sum(beliefs[code]), _has_support(remaining, code)))
-        explained = list(compress(remaining, beliefs[code]))
+        weighed = list(zip(remaining, beliefs[code], strict=True))
+        explained = [result for result, belief in weighed if belief]
         found.append(_finding(op, code, explained, failures, shared.get(code)))
-        remaining = list(compress(remaining, map(not_, beliefs[code])))
+        remaining = [result for result, belief in weighed if not belief]
     if remaining:
         place = 0 if len(remaining) > _MOSTLY * failures else len(found)
-        found.insert(place, _finding(op, "unexplained", remaining, failures, None))
+        found.insert(place, _finding(op, Code.UNEXPLAINED, remaining, failures, None))
     return found
 
 
-def _beliefs(failed: list[CaseResult], code: str, contrast: Clue | None) -> list[float]:
+def _beliefs(failed: list[CaseResult], code: Code, contrast: Clue | None) -> list[float]:
     """How well `code` accounts for each case. Two independent signs are worth more than either."""
     own = [max((c.weight for c in r.clues if c.code == code), default=0.0) for r in failed]
-    if code == "low-precision" and fmean(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING:
-        own = [weight if weight == 1 else weight / 2 for weight in own]
+    if code == Code.LOW_PRECISION and fmean(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING:
+        own = [weight if weight == weights.PROOF else weight / 2 for weight in own]
     shared = [contrast.weight if contrast and result.worst else 0.0 for result in failed]
     return [1 - (1 - first) * (1 - second) for first, second in zip(own, shared, strict=True)]
 
 
-def _has_support(failed: list[CaseResult], code: str) -> bool:
+def _has_support(failed: list[CaseResult], code: Code) -> bool:
     """Breaks a tie between formulas: whether general evidence speaks for this one too."""
     return any(
-        c.code == code and _STRONG <= c.weight < 1 and not c.topic for r in failed for c in r.clues
+        c.code == code and weights.STRONG <= c.weight < weights.PROOF and not c.topic
+        for r in failed
+        for c in r.clues
     )
 
 
 def _is_beyond_rounding(result: CaseResult) -> bool:
-    excused = any(clue.code in ("overflow", "low-precision") for clue in result.clues)
+    excused = any(clue.code in (Code.OVERFLOW, Code.LOW_PRECISION) for clue in result.clues)
     return not (result.meets or excused or result.max_abs_error in (None, math.inf))
 
 
-def _is_credible(failed: list[CaseResult], code: str, beliefs: list[float]) -> bool:
+def _is_credible(failed: list[CaseResult], code: Code, beliefs: list[float]) -> bool:
     """Among many failures, a cause that fits a few of them is a coincidence; a guard never is."""
-    if any(c.code == code and c.weight == 1 and not c.topic for r in failed for c in r.clues):
+    if any(c.code == code and c.observed for r in failed for c in r.clues):
         return True
-    least = _LEAST_IF_PROVED if max(beliefs) == 1 else _LEAST_OTHERWISE
-    return max(beliefs) >= _CREDIBLE and sum(map(bool, beliefs)) >= least * len(failed)
+    least = _LEAST_IF_PROVED if max(beliefs) == weights.PROOF else _LEAST_OTHERWISE
+    return max(beliefs) >= weights.CREDIBLE and sum(map(bool, beliefs)) >= least * len(failed)
 
 
 def _finding(
-    op: str, code: str, cases: list[CaseResult], failures: int, contrast: Clue | None
+    op: str, code: Code, cases: list[CaseResult], failures: int, contrast: Clue | None
 ) -> Finding:
     topics: dict[str, dict[str, Clue]] = defaultdict(dict)
     for result in cases:
@@ -100,15 +99,17 @@ def _finding(
     )
     if not best or (contrast and len(best) < len(ids) / 4):
         lead = contrast or Clue(code, "no known cause fits", "See `normcheck show`.")
-        return Finding(op, code, f"{lead.message} ({_share(len(ids), failures)})", lead.fix, ids)
+        return Finding(
+            op, code.value, f"{lead.message} ({_share(len(ids), failures)})", lead.fix, ids
+        )
     lead = next(iter(best.values()))
     message = f"{lead.message} ({_share(len(best), failures)})"
-    if lead.weight == 1 and lead.topic and code != "unexplained":
+    if lead.weight == weights.PROOF and not lead.observed and code != Code.UNEXPLAINED:
         message = f"{lead.message}: that formula explains {_share(len(best), failures)}"
     if contrast:
         message += f"; {contrast.message}"
-    return Finding(op, code, message, lead.fix, ids)
+    return Finding(op, code.value, message, lead.fix, ids)
 
 
 def _share(count: int, failures: int) -> str:
-    return f"{count} of {failures} failing case{'s' * (failures != 1)}"
+    return f"{count} of {failures} failing {'case' if failures == 1 else 'cases'}"

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Amount
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import Array
+from normcheck._core.findings import Clue, Code
+from normcheck._diagnose import weights
 from normcheck._diagnose.formulas import clue_for, explains
 from normcheck._diagnose.mistakes.parameters import AFFINE_FIX
 from normcheck._diagnose.mistakes.precision import ONE_PASS_FIX
 from normcheck._diagnose.mistakes.statistics import other_epsilon
 from normcheck._diagnose.sample import Sample
-from normcheck._judge.results import Clue
-from normcheck._ops.base.normalization import Normalization
 from normcheck._ops.base.op import Mistake
+from normcheck._ops.base.steps import Steps
 
 _ONE_PASS = ErrorModel(frozenset({"one-pass-variance"}))
 _STATISTICS_FIX = "Check which elements enter the sums, and what the sums are divided by."
@@ -34,39 +34,38 @@ class Line:
 
 def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     """`admitted` says that some relaxed arithmetic would account for the errors too."""
-    scene = sample.scene
-    if not isinstance(scene.op, Normalization):
+    scene, steps = sample.scene, sample.scene.steps
+    if steps is None:
         return
-    fits_output = "y" in sample.wrong_names and not scene.case.attrs.get("activation")
-    if not fits_output:
-        yield from _one_pass(sample, None, None)
+    activated = Code.ACTIVATION in scene.op.features(scene.case)
+    if activated or scene.op.forward or sample.main not in sample.wrong_names:
+        yield from _one_pass(sample, steps, None, None)
         return
     y, slack = _real_output(sample)
-    gamma: Amount = 1.0
-    if "gamma" in scene.tensors:
-        gamma = scene.tensors["gamma"] + scene.case.attrs.get("gamma_offset", 0.0)
-    implied, implied_slack = (y - scene.tensors.get("beta", 0.0)) / gamma, slack / np.abs(gamma)
-    xhat = scene.normalized.value
-    scaled = _fit(xhat, implied, implied_slack, scene.group, with_intercept=False)
-    shifted = _fit(xhat, implied, implied_slack, scene.group)
-    yield from _one_pass(sample, shifted, scene.group.max(np.isnan(y)))
-    if scaled.holds.all() and (constant := _constant_error(sample, scaled)):
+    gamma: Amount = 1.0 if steps.gamma is None else steps.gamma + steps.gamma_offset
+    beta: Amount = 0.0 if steps.beta is None else steps.beta
+    implied, implied_slack = (y - beta) / gamma, slack / np.abs(gamma)
+    xhat, group = steps.normalized.value, steps.group
+    scaled = _fit(xhat, implied, implied_slack, group, with_intercept=False)
+    shifted = _fit(xhat, implied, implied_slack, group)
+    yield from _one_pass(sample, steps, shifted, group.max(np.isnan(y)))
+    if scaled.holds.all() and (constant := _constant_error(sample, steps, scaled)):
         yield constant
-    weight = 0.25 if admitted else 0.5
-    if shifted.holds.all() and scene.group.count > 3 and np.all(shifted.slope >= 0):
-        yield _statistics_clue(sample, scaled if scaled.holds.all() else shifted, weight)
-    if "gamma" in scene.tensors or "beta" in scene.tensors:
-        others = scene.op.batch(scene.case)
+    weight = weights.OR_ROUNDING if admitted else weights.LOOSE_FIT
+    if shifted.holds.all() and group.count > 3 and np.all(shifted.slope >= 0):
+        yield _statistics_clue(sample, steps, scaled if scaled.holds.all() else shifted, weight)
+    if Code.AFFINE in scene.op.features(scene.case):
+        others = steps.op.batch(scene.case)
         if others.count > 2 and _fit(xhat, y, slack, others).holds.all():
             message = "the output is the normalized input under another gamma or beta"
-            # Where both fits hold, the one over more elements says more.
-            stronger = not shifted.holds.all() or others.count > scene.group.count
-            yield Clue("affine", message, AFFINE_FIX, weight + 0.05 * stronger)
+            if not shifted.holds.all() or others.count > group.count:
+                weight += weights.LONGER_FIT_BONUS
+            yield Clue(Code.AFFINE, message, AFFINE_FIX, weight)
 
 
 def _real_output(sample: Sample) -> tuple[Array, Array]:
     """y in real units, and how far it may be from a line; infinitely where that says nothing."""
-    output, slot = sample.outputs["y"], sample.scene.slots["y"]
+    output, slot = sample.outputs[sample.main], sample.scene.slots[sample.main]
     y, slack = output.actual, output.allowed.astype(np.float64)
     if slot.quantization is None:
         rounding = max(slot.dtype.roundoff, sample.scene.arithmetic.unit)
@@ -97,17 +96,17 @@ def _fit(
     return Line(slope, intercept, ~group.max((miss & usable) | (known & ~usable)))
 
 
-def _one_pass(sample: Sample, line: Line | None, has_nan: Array | None) -> Iterator[Clue]:
+def _one_pass(
+    sample: Sample, steps: Steps, line: Line | None, has_nan: Array | None
+) -> Iterator[Clue]:
     """Groups go wrong only where a one-pass variance cancels, and only by as much as it would."""
-    scene, output = sample.scene, sample.outputs[sample.wrong_names[0]]
-    if not (scene.measures and scene.normalization.centred) or output.wrong.shape != scene.x.shape:
+    output = sample.outputs[sample.wrong_names[0]]
+    if not (steps.measures and steps.op.centred) or output.wrong.shape != steps.x.shape:
         return
-    moments, wrong = scene.moments, scene.group.max(output.wrong)
-    relaxed = scene.normalization.moments(
-        scene.case, scene.tensors, Arithmetic(scene.case, _ONE_PASS)
-    )
-    reach, total = relaxed.variance_error, moments.variance + scene.case.attrs["epsilon"]
-    rounding = scene.arithmetic.storage_unit
+    moments, wrong = steps.moments, steps.group.max(output.wrong)
+    relaxed = steps.moments_under(_ONE_PASS)
+    reach, total = relaxed.variance_error, moments.variance + steps.epsilon
+    rounding = steps.arithmetic.storage_unit
     consistent = (reach > 8 * moments.variance_error) & (reach > rounding * total)
     if line is not None and has_nan is not None:
         scale_fits = np.abs(line.slope**-2 - 1) * total <= reach + 8 * rounding * total
@@ -118,45 +117,54 @@ def _one_pass(sample: Sample, line: Line | None, has_nan: Array | None) -> Itera
         return
     if np.max(np.abs(moments.mean) / np.sqrt(total), where=wrong, initial=0) > 4:
         message = "error grows with (mean/std)^2: one-pass variance"
-        yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.9 if line else 0.6)
+        yield Clue(
+            Code.ONE_PASS_VARIANCE,
+            message,
+            ONE_PASS_FIX,
+            weights.ONE_PASS_FITTED if line else weights.ONE_PASS_UNFITTED,
+        )
     elif line and np.all((reach > 64 * moments.variance_error) | ~wrong):
         message = "an outlier's square swamps the variance: one pass, shifted by an element"
-        yield Clue("one-pass-variance", message, ONE_PASS_FIX, 0.8)
+        yield Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, weights.ONE_PASS_SHIFTED)
 
 
 def _worst_group(sample: Sample, statistic: Amount) -> float:
-    ratio = sample.outputs["y"].ratio
+    ratio = sample.outputs[sample.main].ratio
     return float(np.broadcast_to(statistic, ratio.shape).flat[ratio.argmax()])
 
 
-def _constant_error(sample: Sample, scaled: Line) -> Clue | None:
+def _constant_error(sample: Sample, steps: Steps, scaled: Line) -> Clue | None:
     """One other epsilon, or one factor on the variance, that accounts for every group."""
-    scene = sample.scene
-    variance = scene.moments.variance
+    variance = steps.moments.variance
     # Errors that barely pass the bound fit any constant.
-    if np.unique(variance).size < 2 or sample.outputs["y"].ratio.max() < 4:
+    if np.unique(variance).size < 2 or sample.outputs[sample.main].ratio.max() < 4:
         return None
     slope = _worst_group(sample, scaled.slope)
-    total = _worst_group(sample, scene.normalized.rstd**-2) / slope**2 if slope > 0 else np.nan
+    total = _worst_group(sample, steps.normalized.rstd**-2) / slope**2 if slope > 0 else np.nan
     epsilon = total - _worst_group(sample, variance)
     for digits in (1, 2, 3, 6):
-        guess = other_epsilon(scene, float(f"{epsilon:.{digits}g}"))
+        guess = other_epsilon(steps, float(f"{epsilon:.{digits}g}"))
         if 0 < epsilon < np.inf and explains(guess, sample):
-            return Clue(guess.code, guess.detail, guess.fix, 0.9, "another epsilon")
-    factor = np.divide(total - scene.case.attrs["epsilon"], _worst_group(sample, variance))
+            return Clue(
+                guess.code, guess.detail, guess.fix, weights.OTHER_EPSILON, "another epsilon"
+            )
+    factor = np.divide(total - steps.epsilon, _worst_group(sample, variance))
     guess = Mistake(
-        "wrong-statistics",
+        Code.WRONG_STATISTICS,
         "the variance is off by a constant factor",
         _STATISTICS_FIX,
-        lambda: scene.with_statistics(variance=variance * factor),
-        f"the variance is {factor:.4g} times what it should be, for {scene.group.count} elements",
+        lambda: steps.with_statistics(variance=variance * factor),
+        f"the variance is {factor:.4g} times what it should be, for {steps.group.count} elements",
     )
-    return clue_for(guess, 0.6) if 0 < factor < np.inf and explains(guess, sample) else None
+    return (
+        clue_for(guess, weights.VARIANCE_FACTOR)
+        if 0 < factor < np.inf and explains(guess, sample)
+        else None
+    )
 
 
-def _statistics_clue(sample: Sample, line: Line, weight: float) -> Clue:
-    scene = sample.scene
-    rstd, mean = scene.normalized.rstd, scene.moments.mean
+def _statistics_clue(sample: Sample, steps: Steps, line: Line, weight: float) -> Clue:
+    rstd, mean = steps.normalized.rstd, steps.moments.mean
     implied_mean = _worst_group(sample, mean - line.intercept / (line.slope * rstd))
     implied_rstd = _worst_group(sample, line.slope * rstd)
     right = f"{_worst_group(sample, mean):.4g} and {_worst_group(sample, rstd):.4g}"
@@ -164,4 +172,4 @@ def _statistics_clue(sample: Sample, line: Line, weight: float) -> Clue:
         "groups are normalized with other statistics, such as mean "
         f"{implied_mean:.4g} and rstd {implied_rstd:.4g} in place of {right}"
     )
-    return Clue("wrong-statistics", message, _STATISTICS_FIX, weight, "other statistics")
+    return Clue(Code.WRONG_STATISTICS, message, _STATISTICS_FIX, weight, "other statistics")

@@ -7,10 +7,11 @@ import numpy as np
 from normcheck._bounds.estimate import Estimate
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import Array
+from normcheck._core.findings import Clue
+from normcheck._diagnose import weights
 from normcheck._diagnose.mistakes import known_mistakes
-from normcheck._diagnose.sample import Output, Sample
-from normcheck._judge.results import Clue
-from normcheck._ops.base.op import Mistake
+from normcheck._diagnose.sample import Sample
+from normcheck._ops.base.op import Mistake, WrongOutput
 
 # A wrong formula's own roundings are known only roughly.
 _SLACK = 2.0
@@ -37,7 +38,7 @@ def clues_within_bound(sample: Sample) -> Iterator[Clue]:
             yield clue_for(mistake)
 
 
-def clue_for(mistake: Mistake, weight: float = 1.0) -> Clue:
+def clue_for(mistake: Mistake, weight: float = weights.PROOF) -> Clue:
     return Clue(mistake.code, mistake.detail or mistake.name, mistake.fix, weight, mistake.name)
 
 
@@ -54,20 +55,20 @@ def explains(mistake: Mistake, sample: Sample) -> bool:
     ):
         return False
     # Where the main output goes wrong, the others may have been computed apart from it.
-    names = sample.wrong_names if name == next(iter(sample.outputs)) else sample.outputs
+    names = sample.wrong_names if name == sample.main else sample.outputs
     return all(
         _agrees(scene.stored(n, computed[n]), sample.outputs[n], scene.slots[n]) for n in names
     )
 
 
-def _comes_closer(predicted: Estimate, output: Output) -> bool:
+def _comes_closer(predicted: Estimate, output: WrongOutput) -> bool:
     """A cheap first test, at the worst element alone."""
     at = output.ratio.argmax()
     value, actual = predicted.value.flat[at], output.actual.flat[at]
     return not abs(value - actual) > abs(output.expected.flat[at] - actual) / 2
 
 
-def _agrees(predicted: Estimate, output: Output, slot: Slot) -> bool:
+def _agrees(predicted: Estimate, output: WrongOutput, slot: Slot) -> bool:
     value, actual, error = predicted.value, output.actual, predicted.error
     error = error if slot.quantization else _SLACK * error
     breaks_down = ~(np.abs(value) <= slot.dtype.highest)

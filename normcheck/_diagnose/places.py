@@ -8,8 +8,9 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array
-from normcheck._judge import actual_values, measure, reference
-from normcheck._judge.results import Clue
+from normcheck._core.findings import Clue, Code
+from normcheck._diagnose import weights
+from normcheck._judge.comparison import check_pieces
 from normcheck._ops import get_op
 
 _WIDTHS = tuple(1 << power for power in range(1, 11))
@@ -28,18 +29,16 @@ def clues(
     slot = op.output_slots(data.case)[name]
     wrong = np.zeros(slot.shape, bool)
     finite = True
-    for piece in reference.pieces(data, model):
-        if piece.output == name:
-            finite &= bool(np.isfinite(piece.expected).all())
-            wrong[piece.box] = (
-                measure(actual_values(outputs, slot, piece), piece, slot, op.exact)[1] > 1
-            )
+    for checked in check_pieces(data, outputs, model):
+        if checked.slot.name == name:
+            finite &= bool(np.isfinite(checked.piece.expected).all())
+            wrong[checked.piece.box] = checked.derived.ratio > 1
     reduced = data.case.attrs.get("axes", "")
     # Errors that spread from a NaN lie wherever the NaN was put.
     profiles = _profiles(wrong, slot, reduced) if finite else ()
     ends = [clue for profile in profiles for clue in _at_the_end(*profile)]
     yield from [clue for clue in ends if clue.topic == "size limit"] or ends
-    yield Clue("unexplained", _describe(wrong, slot), _LOOK_FIX, 0.0, "place")
+    yield Clue(Code.UNEXPLAINED, _describe(wrong, slot), _LOOK_FIX, 0.0, "place")
 
 
 def _along(wrong: Array, kept: list[int]) -> Array:
@@ -68,10 +67,16 @@ def _at_the_end(what: str, hits: Array, telling: bool) -> Iterator[Clue]:
     tail = size - first
     if first in _GRID_LIMITS or (first in _TILE_LIMITS and tail >= first):
         message = f"all {what} from {first} on are wrong: a size limit"
-        yield Clue("tail", message, _LIMIT_FIX, 0.45, "size limit")
+        yield Clue(Code.TAIL, message, _LIMIT_FIX, weights.SIZE_LIMIT, "size limit")
     elif any(tail == size % width for width in _WIDTHS) or tail == 1:
         message = f"only the last {tail} of {size} {what} are wrong: the tail block"
-        yield Clue("tail", message, _TAIL_FIX, 0.8 if telling else 0.62, f"tail of {what}")
+        yield Clue(
+            Code.TAIL,
+            message,
+            _TAIL_FIX,
+            weights.TAIL if telling else weights.TAIL_OF_ROWS,
+            f"tail of {what}",
+        )
 
 
 def _describe(wrong: Array, slot: Slot) -> str:

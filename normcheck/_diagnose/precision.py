@@ -5,35 +5,41 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.compare import error_ratio
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, DType
+from normcheck._core.findings import Clue, Code, observation
+from normcheck._diagnose import weights
 from normcheck._diagnose.mistakes.precision import HALF_FIX
 from normcheck._diagnose.sample import Sample
 from normcheck._judge import reference
-from normcheck._judge.results import Clue
 
 ONLY_TIGHT = Clue(
-    "low-precision",
+    Code.LOW_PRECISION,
     "the errors are within the standard bound but beyond the tight one, as are those of a long "
     "running sum, and of a statistic or a square in half precision",
     "Sum in several lanes, in blocks or pairwise, and round only the output to a half type.",
-    0.9,
+    weights.BEYOND_TIGHT,
 )
 
 # The relaxation, what it suggests, the fix, and how telling it is that it is enough.
 _CAUSES = (
-    ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", 0.85),
+    ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", weights.FLUSHED),
     (
         "approximate-rsqrt",
         "the scale is off as by an approximate reciprocal square root, or by one in half precision",
         "Refine rstd to float32 accuracy, with a Newton step or two.",
-        0.55,
+        weights.ESTIMATED_ROOT,
     ),
     (
         "half-statistics",
         "the errors are those of statistics kept in half precision",
         HALF_FIX,
-        0.58,
+        weights.HALF_STATISTICS,
     ),
-    ("half-arithmetic", "the errors are those of arithmetic in half precision", HALF_FIX, 0.55),
+    (
+        "half-arithmetic",
+        "the errors are those of arithmetic in half precision",
+        HALF_FIX,
+        weights.HALF_ARITHMETIC,
+    ),
 )
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
 _LEAST_SHARE = 1e-3
@@ -45,7 +51,9 @@ def clues(sample: Sample) -> list[Clue]:
     for dtype in (FLOAT16, BFLOAT16):
         if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
             message = f"the output is the right one rounded to {dtype}"
-            return [Clue("low-precision", message, "Keep values in the tensor's own dtype.")]
+            return [
+                observation(Code.LOW_PRECISION, message, "Keep values in the tensor's own dtype.")
+            ]
     output = sample.outputs[sample.wrong_names[0]]
     for name, message, fix, weight in _CAUSES:
         if name == "flush-to-zero" and output.actual[output.wrong].any():
@@ -59,7 +67,14 @@ def clues(sample: Sample) -> list[Clue]:
         if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
             typical = typical and output.wrong.mean() > 0.1
         advice = f"{fix} If it is meant, pass --allow {name}." if typical and width < _WIDE else fix
-        return [Clue("low-precision", message, advice, weight if typical else 0.3)]
+        return [
+            Clue(
+                Code.LOW_PRECISION,
+                message,
+                advice,
+                weight if typical else weights.UNTYPICAL_ROUNDING,
+            )
+        ]
     return []
 
 

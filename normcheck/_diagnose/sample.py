@@ -6,39 +6,30 @@ from functools import cached_property
 
 import numpy as np
 
+from normcheck._bounds.output import allowed_error
+from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._diagnose.mistakes import Scene
-from normcheck._judge import measure, reference
+from normcheck._judge import reference
+from normcheck._judge.comparison import Checked
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
+from normcheck._ops import get_op
+from normcheck._ops.base.op import WrongOutput
 
 _SAMPLE_ELEMENTS = 1 << 14
 
 
 @dataclass(frozen=True)
-class Output:
-    """Arrays with x's rank, in codes if the output is quantized."""
-
-    actual: Array
-    expected: Array
-    allowed: Array  # under the standard model
-    ratio: Array
-
-    @cached_property
-    def wrong(self) -> Array:
-        return self.ratio > 1
-
-    @cached_property
-    def is_gross(self) -> bool:
-        expected = self.expected[self.wrong]
-        return not np.abs(self.actual[self.wrong] - expected).max() < np.abs(expected).max() / 10
-
-
-@dataclass(frozen=True)
 class Sample:
     scene: Scene
-    outputs: dict[str, Output]
+    outputs: dict[str, WrongOutput]
+
+    @property
+    def main(self) -> str:
+        """The name of the op's first output."""
+        return next(iter(self.outputs))
 
     @cached_property
     def wrong_names(self) -> list[str]:
@@ -49,16 +40,19 @@ def take_sample(data: CaseData, outputs: Mapping[str, Array], worst: Worst) -> S
     """Whole groups around the worst element, as a case of their own."""
     case = data.case
     box = reference.box_around(case, worst.index, _SAMPLE_ELEMENTS)
-    scene = Scene(reference.cut_down(case, box), reference.real_values(case, data.inputs, box))
+    scene = Scene(
+        get_op(case.op).cut_down(case, box_shape(box)),
+        reference.real_values(case, data.inputs, box),
+    )
     found = {}
     for name, slot in scene.op.output_slots(case).items():
         estimate = scene.stored(name, scene.right[name])
-        allowed = reference.allowed_error(estimate, slot, scene.arithmetic)
+        allowed = allowed_error(estimate, slot, scene.arithmetic)
         part = reference.slot_box(case, slot, box)
         actual = slot.layout.unpack(outputs[name], slot.shape, part).astype(np.float64)
         actual = actual.reshape(estimate.value.shape)
-        piece = Piece(name, part, estimate.value, allowed)
-        found[name] = Output(
-            actual, estimate.value, allowed, measure(actual, piece, slot, scene.op.exact)[1]
-        )
+        ratio = Checked(
+            data, slot, Piece(name, part, estimate.value, allowed), actual
+        ).derived.ratio
+        found[name] = WrongOutput(actual, estimate.value, allowed, ratio)
     return Sample(scene, found)

@@ -1,12 +1,13 @@
 """The errors of a block of values of any type, by the comparison that verify uses."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from normcheck._core.case import Tolerance
-from normcheck._core.compare import error_ratio, unequal_bits
-from normcheck._core.dtypes import FLOAT64, Array, DType
+from normcheck._core.compare import Comparison, compare, error_ratio, unequal_bits
+from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
 
 MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
 
@@ -20,56 +21,31 @@ class Criterion:
     exact: bool = False
 
 
-@dataclass(frozen=True)
-class Errors:
-    """One of each for every element."""
-
-    absolute: Array
-    relative: Array
-    ulps: Array
-    allowed: Array
-    ratio: Array
-    unmatched: Array
-
-
-def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = None) -> Errors:
+def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = None) -> Comparison:
     """`a` and `b` are flat. `stored` allowed errors take the place of the tolerance."""
+    tolerance, unit = criterion.tolerance, criterion.unit
     with np.errstate(all="ignore"):
         actual, expected, size = _in_float64(a, b)
-        spacing = criterion.unit.spacing(size)
-        allowed = _allowed(criterion.tolerance, size, spacing) if stored is None else stored
+        allowed = tolerance.allowed(size, unit) if stored is None else stored
         if stored is not None and np.isnan(stored).any():
             # Equal values need no judge.
             equal = error_ratio(actual, expected, 1.0)[0] == 0
             allowed = np.where(equal & np.isnan(stored), 0.0, stored)
-        error, ratio = error_ratio(actual, expected, allowed)
-        relative, ulps = np.where(error > 0, error / size, 0.0), error / spacing
-        unmatched = np.isinf(error)
-        if unmatched.any():
-            # Finite numbers so far apart that a - b overflows: halves keep the proportions.
-            far = np.flatnonzero(unmatched & np.isfinite(actual) & np.isfinite(expected))
-            half = np.abs(actual[far] / 2 - expected[far] / 2)
-            relative[far], ulps[far] = half / size[far] * 2, half / spacing[far] * 2
-            if stored is None:
-                tolerance = criterion.tolerance
-                halved = Tolerance(tolerance.atol / 2, tolerance.rtol, tolerance.ulp)
-                ratio[far] = half / _allowed(halved, size[far] / 2, spacing[far] / 2)
-            unmatched[far] = False
+        found = replace(compare(actual, expected, allowed, unit), size=size)
+        if stored is None and math.isinf(found.largest_error):
+            # The tolerance may overflow along with a - b; halves keep the proportions.
+            halved = Tolerance(tolerance.atol / 2, tolerance.rtol / 2, tolerance.ulp / 2)
+            shares = np.abs(actual / 2 - expected / 2) / halved.allowed(size, unit)
+            np.copyto(found.ratio, shares, where=found.too_far_apart)
         if criterion.exact:
-            ratio[_unequal_zeros(a, b) & (error == 0)] = np.inf
-    return Errors(error, relative, ulps, allowed, ratio, unmatched)
+            found.ratio[_unequal_zeros(a, b) & (found.error == 0)] = np.inf
+    return found
 
 
-def mismatches(unequal: Array) -> Errors:
-    """The errors of values that are either equal or not."""
-    error = np.where(unequal, np.inf, 0.0)
-    return Errors(error, error, error, np.zeros(error.shape), error, unequal)
-
-
-def _allowed(tolerance: Tolerance, size: Array, spacing: Array) -> Array:
-    # An infinite rtol times zero would be NaN, which means "not judged".
-    rtol = min(tolerance.rtol, FLOAT64.highest)
-    return tolerance.atol + rtol * size + tolerance.ulp * spacing
+def mismatches(unequal: Array) -> Comparison:
+    """For values that are either equal or not."""
+    zeros = np.zeros(unequal.shape)
+    return compare(np.where(unequal, np.inf, 0.0), zeros, zeros, INT8)
 
 
 def _in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:

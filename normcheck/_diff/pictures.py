@@ -9,18 +9,20 @@ from normcheck._core.picture import Picture, Scale
 from normcheck._core.picture_builder import HistogramBuilder, candidates, most_telling
 from normcheck._diff.measure import measure
 from normcheck._diff.tensors import Pair
-from normcheck._diff.values import Comparison, Demand
+from normcheck._diff.values import Demand, PairComparison
 
 
 def draw(pair: Pair, demand: Demand) -> Picture | None:
     shape = pair.b.values.shape
     if math.prod(shape) < 2 or {pair.a.element.kind, pair.b.element.kind} != {"number"}:
         return None
-    comparison = Comparison(pair, demand)
+    comparison = PairComparison(pair, demand)
     layouts = (tensor.layout for tensor in (pair.b, pair.a) if tensor.layout)
     block = next((layout.block for layout in layouts if layout.block), 0)
     names = pair.axes or [f"axis{number}" for number in range(len(shape))]
-    scales = [Scale(n, size, edge=block * (n == "C")) for n, size in zip(names, shape, strict=True)]
+    scales = [
+        Scale(n, size, edge=block if n == "C" else 0) for n, size in zip(names, shape, strict=True)
+    ]
     maps = candidates(scales)
     histogram = HistogramBuilder("steps" if comparison.criterion.unit.is_integer else "ulps")
     for box in comparison.traversal.boxes():

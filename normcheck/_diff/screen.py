@@ -10,7 +10,7 @@ import numpy as np
 
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
 from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure
-from normcheck._diff.tally import Locate, Tally
+from normcheck._diff.tally import Locate, PairTally
 
 _SLACK = 2.0**-20  # more than the relative error of any estimate: a handful of roundings
 _CLOSE = 2.0**-4  # within this relative distance a - b is exact, and so is the error in ulps
@@ -33,7 +33,7 @@ class Screen:
         self._exponent_bits = np.array(np.inf, self._dtype.numpy).view(self._bits)
         self._ulp = 2.0 ** (1 - criterion.unit.precision)  # of 1.0
 
-    def add(self, tally: Tally, a: Array, b: Array, locate: Locate) -> bool:
+    def add(self, tally: PairTally, a: Array, b: Array, locate: Locate) -> bool:
         """Add a flat block to `tally`, or leave that as it is and return False."""
         with np.errstate(all="ignore"):
             a, b = (values.astype(self._dtype.numpy, copy=False) for values in (a, b))
@@ -47,13 +47,15 @@ class Screen:
         if suspects:
             at = np.sort(np.concatenate(suspects)) if len(suspects) > 1 else suspects[0]
             a_few, b_few = a[at], b[at]
-            errors = measure(a_few, b_few, self._criterion)
-            tally.add_extremes(a_few, b_few, errors, lambda n: locate(int(at[n])))
+            few = measure(a_few, b_few, self._criterion)
+            tally.add_extremes(
+                few, tally.describer(a_few, b_few, few, lambda n: locate(int(at[n])))
+            )
         tally.elements += a.size
         tally.over += over
         return True
 
-    def _sift(self, tally: Tally, a: Array, b: Array) -> tuple[int, list[Array]] | None:
+    def _sift(self, tally: PairTally, a: Array, b: Array) -> tuple[int, list[Array]] | None:
         """How many elements are over the tolerance, and the positions of possible records."""
         absolute, relative, ulps, size, binade = self._arrays[:, : a.size]
         np.abs(np.subtract(a, b, out=absolute), out=absolute)

@@ -14,7 +14,7 @@ from normcheck._core.dtypes import INT8, Array
 from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure, mismatches
 from normcheck._diff.results import Figures, TensorDiff, Verdict
 from normcheck._diff.screen import Screen, can_screen
-from normcheck._diff.tally import Locate, Tally, figures
+from normcheck._diff.tally import Locate, PairTally, figures
 from normcheck._diff.tensors import Comparand, Pair
 from normcheck._diff.traversal import LARGEST_BOX_BYTES, Traversal
 
@@ -43,7 +43,7 @@ def compare_pair(pair: Pair, demand: Demand, advance: Callable[[int], None]) -> 
         return replace(entry, figures=Figures())
     if not _are_comparable(pair.a, pair.b):
         return replace(entry, verdict="type", reason=f"A holds {a.dtype}, B holds {b.dtype}")
-    comparison = Comparison(pair, demand)
+    comparison = PairComparison(pair, demand)
     found = comparison.run(advance)
     verdict = _verdict(found, pair.conclusive or not comparison.allowed)
     return replace(entry, verdict=verdict, figures=found, numeric=comparison.is_numeric)
@@ -79,7 +79,7 @@ def _are_comparable(a: Comparand, b: Comparand) -> bool:
     return len(kinds) == 1 or kinds == {"number", "code"}
 
 
-class Comparison:
+class PairComparison:
     def __init__(self, pair: Pair, demand: Demand) -> None:
         self.a, self.b = pair.a, pair.b
         self.allowed = pair.allowed if demand.is_open else ()
@@ -94,7 +94,7 @@ class Comparison:
         """Each thread takes the next box. NumPy, HDF5 and zlib all release Python's lock."""
         boxes, lock, stop = enumerate(self.traversal.boxes()), threading.Lock(), threading.Event()
 
-        def work(advance: Callable[[int], None]) -> Tally:
+        def work(advance: Callable[[int], None]) -> PairTally:
             worker = _Worker(self)
             try:
                 while not stop.is_set():
@@ -125,8 +125,8 @@ class Comparison:
 
 
 class _Worker:
-    def __init__(self, comparison: Comparison) -> None:
-        self.tally = Tally()
+    def __init__(self, comparison: PairComparison) -> None:
+        self.tally = PairTally()
         self._comparison = comparison
         self._screen: Screen | None = None
 
@@ -151,7 +151,7 @@ class _Worker:
             for first, part in _blocks(start, block.stop, MEASURED_ELEMENTS):
                 allowed = None if stored is None else stored[part]
                 errors = measure(a[part], b[part], self._comparison.criterion, allowed)
-                self.tally.add(a[part], b[part], errors, _shifted(locate, first))
+                self.tally.add_block(a[part], b[part], errors, _shifted(locate, first))
 
     def _screen_for(self, a: Array, b: Array) -> Screen | None:
         comparison = self._comparison
@@ -170,7 +170,7 @@ class _Worker:
         uneven = np.flatnonzero(lengths[0] != lengths[1])
         words = [np.char.mod("a list of %d", each[uneven]) for each in lengths]
         unequal = mismatches(np.ones(uneven.size, bool))
-        self.tally.add(words[0], words[1], unequal, lambda n: locate(int(uneven[n])))
+        self.tally.add_block(words[0], words[1], unequal, lambda n: locate(int(uneven[n])))
         even = np.flatnonzero((lengths[0] == lengths[1]) & (lengths[0] > 0))
         if not even.size:
             return
@@ -193,7 +193,7 @@ class _Worker:
             unequal = measure(a, b, Criterion(Tolerance(), INT8)).ratio > 1
         else:
             unequal = np.asarray(a != b)
-        self.tally.add(a, b, mismatches(unequal), locate)
+        self.tally.add_block(a, b, mismatches(unequal), locate)
 
 
 def _blocks(start: int, stop: int, step: int) -> Iterator[tuple[int, slice]]:

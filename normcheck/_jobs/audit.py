@@ -7,11 +7,13 @@ from operator import attrgetter
 
 import numpy as np
 
+from normcheck._core.boxes import box_shape
 from normcheck._core.case import Case, CaseData
 from normcheck._diagnose.mistakes import Scene, known_mistakes
 from normcheck._jobs.entries import CaseEntry, SpecEntry
 from normcheck._jobs.selection import Query, select
-from normcheck._judge import measure, reference, under_tolerance
+from normcheck._judge import reference
+from normcheck._judge.comparison import Checked
 from normcheck._judge.reference import Piece
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Mistake
@@ -93,33 +95,31 @@ def _audit_op(entries: list[CaseEntry], models: list[SpecEntry]) -> OpAudit:
 def _trials(data: CaseData, settled: Collection[str]) -> list[Trial]:
     """Try each mistake that is not settled yet. A large case is tried on its first box."""
     case, box = data.case, reference.box_around(data.case, {})
-    scene = Scene(reference.cut_down(case, box), reference.real_values(case, data.inputs, box))
-    pieces = reference.evaluate(case, data.inputs, box)
-    slots = get_op(case.op).output_slots(case)
-    in_force = (
-        [under_tolerance(p, slots[p.output], data) for p in pieces] if case.tolerance else None
+    scene = Scene(
+        get_op(case.op).cut_down(case, box_shape(box)),
+        reference.real_values(case, data.inputs, box),
     )
+    pieces = reference.evaluate(case, data.inputs, box)
     with np.errstate(all="ignore"):
-        trials = []
-        for mistake in known_mistakes(scene):
-            if mistake.name not in settled:
-                derived = _ratio(scene, mistake, pieces)
-                trials.append(
-                    Trial(
-                        mistake, _ratio(scene, mistake, in_force) if in_force else derived, derived
-                    )
-                )
-    return trials
+        return [
+            _try(mistake, scene, data, pieces)
+            for mistake in known_mistakes(scene)
+            if mistake.name not in settled
+        ]
 
 
-def _ratio(scene: Scene, mistake: Mistake, pieces: list[Piece]) -> float:
-    computed, ratios = mistake.compute(), []
+def _try(mistake: Mistake, scene: Scene, data: CaseData, pieces: list[Piece]) -> Trial:
+    computed, checks = mistake.compute(), []
     for piece in pieces:
         slot = scene.slots[piece.output]
         returned = slot.dtype.round(scene.stored(slot.name, computed[slot.name]).value)
         actual = returned.astype(np.float64).reshape(piece.expected.shape)
-        ratios.append(measure(actual, piece, slot)[1].max())
-    return float(max(ratios))
+        checks.append(Checked(data, slot, piece, actual))
+    return Trial(
+        mistake,
+        ratio=max(checked.in_force.largest_ratio for checked in checks),
+        derived_ratio=max(checked.derived.largest_ratio for checked in checks),
+    )
 
 
 def _like(models: list[SpecEntry], cases: list[Case]) -> list[SpecEntry]:

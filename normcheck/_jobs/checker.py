@@ -15,10 +15,11 @@ from normcheck._jobs.findings import with_clues
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import Work
 from normcheck._jobs.recording import Recording, record
-from normcheck._judge import judge
 from normcheck._judge.reference import whole_bound
 from normcheck._judge.results import CaseResult
+from normcheck._judge.verdict import judge
 from normcheck._runners.adapter import Adapter
+from normcheck._runners.guards import WRONG_IN_PLACE
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Answer, Target
 
@@ -51,7 +52,7 @@ class Checker:
         for number, (entry, data) in enumerate(zip(entries, loaded, strict=True)):
             if inputs.setdefault(entry.tensors_key, data.inputs) is not data.inputs:
                 loaded[number] = replace(data, inputs=inputs[entry.tensors_key])
-        answers = [adapter.run(data) for data in loaded]
+        answers = [ask(adapter, data) for data in loaded]
         bounds: dict[Hashable, StoredBound] = {}
         outcomes = []
         for entry, data, answer in zip(entries, loaded, answers, strict=True):
@@ -74,14 +75,28 @@ class Checker:
         else:
             result = CaseResult(data.case, answer.status, answer.reason)
         if answer.clues:
+            own_reason = result.reason if result.status in ("fail", "error") else ""
             result = replace(
                 result,
                 status="error" if result.status == "error" else "fail",
-                reason=(result.status in ("fail", "error") and result.reason)
-                or answer.clues[0].message,
+                reason=own_reason or answer.clues[0].message,
                 clues=(*answer.clues, *result.clues),
             )
         result = self.known.mark(self.known.excuse(result))
         if self.observe and outputs:
             result = self.observe(data, outputs, result, self.model)
         return result, record(entry, data, outputs, self.model) if self.recording else None
+
+
+def ask(adapter: Adapter, data: CaseData) -> Answer:
+    """A case that fails in place is run apart too, but only to explain the failure.
+
+    A sound kernel may have another path in place, or only that one.
+    """
+    answer = adapter.run(data)
+    tried_in_place = data.case.in_place and answer.status == "ok" and not answer.clues
+    if tried_in_place and judge(data, answer.outputs).status == "fail":
+        apart = adapter.run_apart(data, answer)
+        if apart is not None and judge(data, apart).status == "pass":
+            return replace(answer, reason=WRONG_IN_PLACE.message, clues=(WRONG_IN_PLACE,))
+    return answer

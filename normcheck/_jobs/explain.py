@@ -9,6 +9,7 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Amount
+from normcheck._bounds.output import allowed_error
 from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData, Slot
 from normcheck._judge import reference
@@ -43,7 +44,7 @@ def explain(
     data: CaseData, model: ErrorModel, output: str, index: Mapping[str, int]
 ) -> Explanation:
     case, op = data.case, get_op(data.case.op)
-    slot, arithmetic = op.output_slots(case)[output], Arithmetic(case, model)
+    slot, arithmetic = op.output_slots(case)[output], op.arithmetic(case, model)
     box = reference.box_around(case, index)
     estimate = reference.estimates(case, reference.real_values(case, data.inputs, box), model)[
         output
@@ -58,7 +59,7 @@ def explain(
     terms: dict[str, float] = defaultdict(float)
     for term in estimate.terms:
         terms[term.name] += there(term.factor) * there(term.basis)
-    derived = there(reference.allowed_error(estimate, slot, arithmetic))
+    derived = there(allowed_error(estimate, slot, arithmetic))
     terms["second-order margin"] = derived - sum(terms.values())
     sums = tuple(
         (r.letters, r.count, arithmetic.depth(r)) for r in op.reductions(case) if r.letters

@@ -6,7 +6,8 @@ from dataclasses import replace
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._judge.results import CaseResult, Finding
+from normcheck._core.findings import Finding
+from normcheck._judge.results import CaseResult
 
 
 def with_clues(

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from normcheck._bounds.output import allowed_dtype
 from normcheck._core.atomic import check_outputs
 from normcheck._core.boxes import Sliceable, box_shape, split
 from normcheck._core.case import CaseData
@@ -155,7 +156,7 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
     conclusiveness = reference.Conclusiveness()
     for piece in pieces:
         slot = slots[piece.output]
-        narrow = reference.allowed_dtype(slot).name
+        narrow = allowed_dtype(slot).name
         group.write(f"expected.{slot.name}", "float64", slot.shape, piece.box, piece.expected)
         group.write(f"allowed.{slot.name}", narrow, slot.shape, piece.box, piece.allowed)
         conclusiveness.add(piece)

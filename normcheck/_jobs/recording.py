@@ -8,7 +8,8 @@ from normcheck._core.boxes import Box, split
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._jobs.entries import CaseEntry, is_large
-from normcheck._judge import criteria
+from normcheck._judge import reference
+from normcheck._judge.comparison import criterion
 from normcheck._judge.results import CaseResult
 from normcheck._ops import get_op
 from normcheck._store.tensors import is_storable
@@ -41,7 +42,9 @@ def write_recording(file: FileWriter, result: CaseResult, recording: Recording) 
     for name, array in recording.outputs.items():
         boxes = split(array.shape, limit=1 << 18) if array.size > 1 else [None]
         for box in boxes:
-            group.write(name, array.dtype.name, array.shape, box, array[box or ...])
+            group.write(
+                name, array.dtype.name, array.shape, box, array if box is None else array[box]
+            )
         slot = slots[name]
         if array.shape == slot.physical_shape and not slot.layout.is_default:
             group.label(name, slot.layout, slot.shape)
@@ -52,4 +55,6 @@ def write_recording(file: FileWriter, result: CaseResult, recording: Recording) 
 
 
 def _allowed(data: CaseData, model: ErrorModel) -> Iterator[tuple[str, Box, Array]]:
-    return ((piece.output, piece.box, piece.allowed) for piece in criteria(data, model))
+    slots = get_op(data.case.op).output_slots(data.case)
+    for piece in reference.pieces(data, model):
+        yield piece.output, piece.box, criterion(data, slots[piece.output], piece).allowed

@@ -1,72 +1,87 @@
-"""A kernel's errors, piece by piece."""
+"""A kernel's outputs against the reference, piece by piece."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from normcheck._core.case import Slot
-from normcheck._core.compare import error_ratio, unequal_bits, worst_position
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import CaseData, Slot
+from normcheck._core.compare import Comparison, compare
 from normcheck._core.dtypes import Array
-from normcheck._judge.bias import misrounding
+from normcheck._core.lazy import lazy
+from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
+from normcheck._ops import get_op
 
 
-def actual_values(outputs: Mapping[str, Array], slot: Slot, piece: Piece) -> Array:
-    values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return values.astype(np.float64)
+@dataclass(frozen=True)
+class Checked:
+    """One piece of one output, with what a kernel gave for it."""
+
+    data: CaseData
+    slot: Slot
+    piece: Piece
+    actual: Array  # float64
+
+    @lazy
+    def derived(self) -> Comparison:
+        """Against the derived bound."""
+        return self._against(self.piece, get_op(self.data.case.op).exact)
+
+    @lazy
+    def criterion(self) -> Piece:
+        return criterion(self.data, self.slot, self.piece)
+
+    @lazy
+    def in_force(self) -> Comparison:
+        """Against what decides the verdict."""
+        return self._against(self.criterion, False) if self.data.case.tolerance else self.derived
+
+    def _against(self, piece: Piece, exact: bool) -> Comparison:
+        return compare(
+            self.actual, piece.expected, piece.allowed, self.slot.dtype, exact, may_overflow=True
+        )
+
+    def element_at(self, position: int) -> Worst:
+        return element(self.slot, self.piece, self.in_force, position)
 
 
-def measure(actual: Array, piece: Piece, slot: Slot, exact: bool = False) -> tuple[Array, Array]:
-    """Each element's error, and its share of the allowed error."""
-    error, ratio = error_ratio(actual, piece.expected, piece.allowed)
-    if exact:
-        return error, np.where(unequal_bits(actual, piece.expected), np.inf, 0.0)
-    if ratio.max() > 1 and not slot.dtype.is_quantized:
-        # Where the answer may leave the dtype's range, an infinity and the largest value are right.
-        size, highest = np.abs(piece.expected), slot.dtype.highest
-        with np.errstate(all="ignore"):
-            overflows = (size + np.minimum(piece.allowed, size) > highest) & np.isfinite(size)
-            excused = overflows & (actual * np.sign(piece.expected) >= highest)
-        return np.where(excused, 0.0, error), np.where(excused, 0.0, ratio)
-    return error, ratio
+def check_pieces(
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel
+) -> Iterator[Checked]:
+    """`outputs` are the arrays that the kernel returned, in their physical layout."""
+    slots = get_op(data.case.op).output_slots(data.case)
+    for piece in reference.pieces(data, model):
+        slot = slots[piece.output]
+        values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
+        with np.errstate(invalid="ignore"):  # a signalling NaN
+            actual = values.astype(np.float64)
+        yield Checked(data, slot, piece, actual)
 
 
-@dataclass
-class Tally:
-    error: float = 0.0
-    ulps: float = 0.0
-    ratio: float = 0.0
-    worst: Worst | None = None
-    elements: int = 0
-    wrong: int = 0
-    misrounding: float = 0.0
-
-    def add(self, piece: Piece, slot: Slot, actual: Array, error: Array, ratio: Array) -> None:
-        largest_error, largest_ratio = float(error.max()), float(ratio.max())
-        if self.worst is None or (largest_ratio, largest_error) > (self.ratio, self.error):
-            self.worst = worst_element(piece, slot, actual, error, ratio)
-        self.error, self.ratio = max(self.error, largest_error), max(self.ratio, largest_ratio)
-        with np.errstate(over="ignore"):
-            ulps = error / slot.dtype.spacing(piece.expected)
-        self.ulps = max(self.ulps, float(ulps.max()))
-        if slot.dtype.is_half and self.ulps >= 0.5:
-            self.misrounding += misrounding(ulps)
-        self.elements += error.size
-        if largest_ratio > 1:
-            self.wrong += int(np.count_nonzero(ratio > 1))
+def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:
+    """The expected values and allowed errors that decide: the spec's, or else the derived ones."""
+    tolerance = data.case.tolerance
+    if tolerance is None:
+        return piece
+    literal = data.literals[slot.name][piece.box] if slot.name in data.literals else None
+    allowed = tolerance.in_place_of(piece.allowed, piece.expected, literal, slot.dtype)
+    expected = piece.expected if literal is None else literal
+    judged = int(np.count_nonzero(np.isfinite(allowed)))
+    return replace(piece, expected=expected, allowed=allowed, informative=judged)
 
 
-def worst_element(piece: Piece, slot: Slot, actual: Array, error: Array, ratio: Array) -> Worst:
-    at = worst_position(error, ratio)
-    index = tuple(cut.start + position for cut, position in zip(piece.box, at, strict=True))
+def element(slot: Slot, piece: Piece, found: Comparison, position: int) -> Worst:
+    """The element at a flat position of a piece."""
+    at = np.unravel_index(position, found.error.shape)
+    index = tuple(cut.start + int(offset) for cut, offset in zip(piece.box, at, strict=True))
     return Worst(
-        slot.name,
-        dict(zip(slot.layout.axes, index, strict=True)),
-        slot.layout.offset(index, slot.shape),
-        float(actual[at]),
-        float(piece.expected[at]),
-        float(piece.allowed[at]),
+        output=slot.name,
+        index=dict(zip(slot.layout.axes, index, strict=True)),
+        offset=slot.layout.offset(index, slot.shape),
+        actual=float(found.actual[at]),
+        expected=float(found.expected[at]),
+        allowed=float(found.allowed[at]),
     )

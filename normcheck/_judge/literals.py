@@ -3,11 +3,11 @@
 import numpy as np
 
 from normcheck._core.case import CaseData
-from normcheck._core.compare import error_ratio
+from normcheck._core.compare import compare
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._judge import reference
-from normcheck._judge.comparison import worst_element
+from normcheck._judge.comparison import element
 from normcheck._ops import get_op
 
 
@@ -28,9 +28,9 @@ def check_literals(data: CaseData) -> None:
             literal = slot.dtype.round(literal).astype(np.float64)
         if case.tolerance:
             allowed = allowed + case.tolerance.allowed(literal, slot.dtype)
-        error, ratio = error_ratio(literal, piece.expected, allowed)
-        if ratio.max() > 1:
-            worst = worst_element(piece, slot, literal, error, ratio)
+        found = compare(literal, piece.expected, allowed, slot.dtype)
+        if found.largest_ratio > 1:
+            worst = element(slot, piece, found, found.worst())
             place = " ".join(f"{axis}={position}" for axis, position in worst.index.items())
             raise CaseError(
                 "expected",

@@ -1,24 +1,24 @@
-"""Takes pictures of cases during a run, while their tensors are still in memory."""
+"""Heat maps of the worst cases, made while their tensors are still in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from normcheck import _judge as judge
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core import picture_builder
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.picture import Picture, Scale
+from normcheck._judge.comparison import check_pieces
+from normcheck._judge.ranking import worst_first
 from normcheck._judge.results import CaseResult
 from normcheck._ops import get_op
-from normcheck._reports.ranking import worst_first
 
 
 @dataclass
-class Camera:
+class WorstPictures:
     """Pictures a case only if it is among the worst few of its op so far, which few cases are."""
 
     keep: int = 6
@@ -46,19 +46,15 @@ class Camera:
     def _take(
         self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, slot: Slot
     ) -> Picture:
-        exact = get_op(data.case.op).exact and not data.case.tolerance
         heat_maps = self._heat_maps(_scales(data.case, slot), slot.name)
         histogram = picture_builder.HistogramBuilder("steps" if slot.dtype.is_integer else "ulps")
-        for piece in judge.criteria(data, model):
-            if piece.output != slot.name:
-                continue
-            actual = judge.actual_values(outputs, slot, piece)
-            error, ratio = judge.measure(actual, piece, slot, exact)
-            ratio = np.where(np.isnan(piece.allowed), np.nan, ratio)
-            for heat_map in heat_maps:
-                heat_map.add(piece.box, ratio)
-            with np.errstate(over="ignore"):
-                histogram.add(error / slot.dtype.spacing(piece.expected), ratio)
+        for checked in check_pieces(data, outputs, model):
+            if checked.slot.name == slot.name:
+                found = checked.in_force
+                ratio = np.where(np.isnan(found.allowed), np.nan, found.ratio)
+                for heat_map in heat_maps:
+                    heat_map.add(checked.piece.box, ratio)
+                histogram.add(found.ulps, ratio)
         return Picture(slot.name, picture_builder.most_telling(heat_maps), histogram.build())
 
     def _heat_maps(
@@ -80,7 +76,7 @@ class Camera:
 def _scales(case: Case, slot: Slot) -> list[Scale]:
     """C is marked at the blocks of the output, or else of the input, or else at the groups."""
     block = case.output_layout.block or case.layout.block
-    group = case.sizes["C"] // case.attrs.get("groups", 1)
+    group = get_op(case.op).group_width(case)
     edge, edge_name = (block, "block") if block else (group, "group")
     return [
         Scale(letter, size, 1, edge, edge_name)

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
-from normcheck._bounds.output import count_informative, second_order_margin, stored
+from normcheck._bounds.output import allowed_dtype, allowed_error, count_informative, stored
 from normcheck._core.boxes import BOX_ELEMENTS, Box, Sliceable, box_shape, split
 from normcheck._core.case import Case, CaseData, Slot, StoredBound
-from normcheck._core.dtypes import FLOAT32, FLOAT64, Array, DType
+from normcheck._core.dtypes import Array
 from normcheck._core.threads import map_in_threads
 from normcheck._ops import get_op
 
@@ -44,10 +43,6 @@ class Conclusiveness:
         return all(surplus >= 0 for surplus in self._surplus.values())
 
 
-def allowed_dtype(slot: Slot) -> DType:
-    return FLOAT64 if slot.dtype == FLOAT64 else FLOAT32
-
-
 def boxes(case: Case) -> list[Box]:
     """Boxes of x that can be worked on apart."""
     return list(split(case.shape, _granules(case)))
@@ -63,14 +58,6 @@ def box_around(case: Case, index: Mapping[str, int], limit: int = BOX_ELEMENTS) 
     return tuple(box)
 
 
-def cut_down(case: Case, box: Box) -> Case:
-    """The case whose x is one box of this case's."""
-    shape, attrs = box_shape(box), dict(case.attrs)
-    if "groups" in attrs:
-        attrs["groups"] = attrs["groups"] * shape[1] // case.shape[1]
-    return case if shape == case.shape else replace(case, shape=shape, attrs=attrs)
-
-
 def _granules(case: Case) -> list[int]:
     steps = get_op(case.op).independent_axes(case)
     return [steps.get(letter, size) for letter, size in case.sizes.items()]
@@ -82,7 +69,7 @@ def slot_box(case: Case, slot: Slot, box: Box) -> Box:
         a: cut for a, cut, n in zip(case.sizes, box, case.shape, strict=True) if cut != slice(0, n)
     }
     if "G" in slot.layout.axes and "C" in cuts:
-        width = case.sizes["C"] // case.attrs["groups"]
+        width = get_op(case.op).group_width(case)
         cuts["G"] = slice(cuts["C"].start // width, cuts["C"].stop // width)
     sizes = zip(slot.layout.axes, slot.shape, strict=True)
     return tuple(cuts.get(letter, slice(0, size)) for letter, size in sizes)
@@ -111,7 +98,8 @@ def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[s
 
 def estimates(case: Case, tensors: Mapping[str, Array], model: ErrorModel) -> dict[str, Estimate]:
     """Each output as it is stored, with the terms of its allowed error."""
-    op, arithmetic = get_op(case.op), Arithmetic(case, model)
+    op = get_op(case.op)
+    arithmetic = op.arithmetic(case, model)
     with np.errstate(all="ignore"):
         computed = op.evaluate(case, tensors, arithmetic)
         return {
@@ -120,23 +108,12 @@ def estimates(case: Case, tensors: Mapping[str, Array], model: ErrorModel) -> di
         }
 
 
-def allowed_error(estimate: Estimate, slot: Slot, arithmetic: Arithmetic) -> Array:
-    with np.errstate(all="ignore"):
-        allowed = estimate.error * second_order_margin(arithmetic)
-        if not np.isfinite(allowed.max()):
-            # An unbounded factor times zero is unbounded; a non-finite value must be matched.
-            allowed[np.isnan(allowed)] = np.inf
-            allowed[~np.isfinite(estimate.value)] = 0
-        if estimate.judged is not True and not np.all(estimate.judged):
-            allowed = np.where(estimate.judged, allowed, np.nan)
-        return allowed.astype(allowed_dtype(slot).numpy, copy=False)
-
-
 def evaluate(
     case: Case, inputs: Mapping[str, Sliceable], box: Box, model: ErrorModel = STANDARD
 ) -> list[Piece]:
     """The piece of each output that a box of x decides."""
-    op, arithmetic = get_op(case.op), Arithmetic(case, model)
+    op = get_op(case.op)
+    arithmetic = op.arithmetic(case, model)
     found = []
     with np.errstate(all="ignore"):
         computed = op.evaluate(case, real_values(case, inputs, box), arithmetic)
@@ -167,7 +144,7 @@ def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
     for name, expected in data.stored.expected.items():
         for box in split(expected.shape):
             values = expected[box]
-            informative = values.size * data.stored.conclusive
+            informative = values.size if data.stored.conclusive else 0
             yield Piece(name, box, values, data.stored.allowed[name][box], informative)
 
 

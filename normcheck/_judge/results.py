@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 from normcheck._bounds.error_model import LADDER, STANDARD, ErrorModel
 from normcheck._core.case import Case
+from normcheck._core.findings import Clue, Finding
 from normcheck._core.picture import Picture
 
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
@@ -24,17 +25,6 @@ class Worst:
     actual: float
     expected: float
     allowed: float
-
-
-@dataclass(frozen=True)
-class Clue:
-    """One case's evidence for a finding."""
-
-    code: str
-    message: str  # equal messages are counted together
-    fix: str
-    weight: float = 1.0  # 1 for a proof, less for a hint
-    topic: str = ""  # counts clues together whose messages differ only in their figures
 
 
 @dataclass(frozen=True)
@@ -60,15 +50,6 @@ class CaseResult:
         if self.max_ratio is None or self.derived_ratio is None:
             return False
         return (self.max_ratio > 1) != (self.derived_ratio > 1)
-
-
-@dataclass(frozen=True)
-class Finding:
-    op: str
-    code: str
-    message: str
-    fix: str
-    cases: tuple[str, ...]
 
 
 @dataclass(frozen=True)

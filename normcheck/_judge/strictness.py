@@ -4,13 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import LADDER, RELAXATIONS, STANDARD, TIGHT, ErrorModel
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
-from normcheck._judge import reference
 from normcheck._judge.bias import LEAST_MISROUNDING, rounding_bias
-from normcheck._judge.comparison import actual_values, measure
+from normcheck._judge.comparison import check_pieces
 from normcheck._ops import get_op
 
 _GROSS = 1 / 8
@@ -47,24 +45,22 @@ def _implies(strict: ErrorModel, wide: ErrorModel) -> bool:
 
 def _least_tight_share(case: Case, misrounded: float) -> float:
     """The share of the standard bound that the tight one keeps: it is quadratic in the depth."""
-    tight, standard = Arithmetic(case, TIGHT), Arithmetic(case, STANDARD)
+    op = get_op(case.op)
+    tight, standard = op.arithmetic(case, TIGHT), op.arithmetic(case, STANDARD)
     if misrounded and tight.storage_roundings < standard.storage_roundings:
         return 0.0
-    reductions = [r for r in get_op(case.op).reductions(case) if r.count > 1]
+    reductions = [r for r in op.reductions(case) if r.count > 1]
     return min((tight.depth(r) / standard.depth(r) for r in reductions), default=1.0) ** 2
 
 
 def _within(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> bool:
-    op = get_op(data.case.op)
-    slots = op.output_slots(data.case)
-    for piece in reference.pieces(data, model):
-        slot = slots[piece.output]
-        error, ratio = measure(actual_values(outputs, slot, piece), piece, slot, op.exact)
-        if ratio.max() > 1:
+    for checked in check_pieces(data, outputs, model):
+        found = checked.derived
+        if found.largest_ratio > 1:
             return False
         # On any long row this model's bound admits everything, which is not to meet it.
-        if model.allow == {"half-arithmetic"} and error.max() > _GROSS * np.fmax.reduce(
-            abs(piece.expected), None
-        ):
-            return False
+        if model.allow == {"half-arithmetic"}:
+            largest = np.fmax.reduce(np.abs(found.expected), None)
+            if found.largest_error > _GROSS * largest:
+                return False
     return True

@@ -7,6 +7,7 @@ from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.moments import Moments
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.case import Case
+from normcheck._core.findings import Code
 from normcheck._ops.base.common import (
     ACTIVATION,
     EPSILON,
@@ -42,8 +43,8 @@ class BatchNorm(PerChannel):
         mean, variance = tensors["mean"], tensors["var"]
         given, kept = case.param_dtype, arithmetic.statistics_type
         converted = given.is_quantized or given.precision > kept.precision
-        rounding = (kept.roundoff + 2 * arithmetic.unit) * converted
-        flushed = given.smallest_normal * (arithmetic.flushes and not given.is_integer)
+        rounding = kept.roundoff + 2 * arithmetic.unit if converted else 0.0
+        flushed = given.smallest_normal if arithmetic.flushes and not given.is_integer else 0.0
         errors = (rounding * np.abs(mean) + flushed, rounding * variance + flushed)
         return Moments(mean, variance, x - mean, *errors, noise)
 
@@ -63,7 +64,7 @@ class BatchNorm(PerChannel):
         }.items():
             changed = {**tensors, "mean": wrong[0], "var": wrong[1]}
             yield Mistake(
-                "wrong-statistics", name, fix, partial(self.evaluate, case, changed, arithmetic)
+                Code.WRONG_STATISTICS, name, fix, partial(self.evaluate, case, changed, arithmetic)
             )
 
 

@@ -5,6 +5,7 @@ from normcheck._ops.batch_norm import PerChannel
 
 class BatchNormBackward(Backward, PerChannel):
     name = "batch_norm_backward"
+    forward = "batch_norm_train"
     inputs, outputs = backward_tensors(parameters="C", statistics="C")
     attributes = (EPSILON,)
 

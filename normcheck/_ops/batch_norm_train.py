@@ -12,8 +12,9 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
 from normcheck._ops.base.common import EPSILON, X, Y, beta, channel_mean, channel_variance, gamma
-from normcheck._ops.base.op import Attribute, Mistake, Tensors, TensorSpec
+from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors, TensorSpec
 from normcheck._ops.batch_norm import PerChannel
 
 
@@ -32,10 +33,10 @@ class BatchNormTrain(PerChannel):
     )
     outputs = (
         Y,
-        TensorSpec("mean", "C", "statistic", fault_code="wrong-statistics"),
-        TensorSpec("rstd", "C", "statistic", fault_code="wrong-statistics"),
-        TensorSpec("new_running_mean", "C", "parameter", fault_code="running-statistics"),
-        TensorSpec("new_running_var", "C", "parameter", fault_code="running-statistics"),
+        TensorSpec("mean", "C", "statistic", fault_code=Code.WRONG_STATISTICS),
+        TensorSpec("rstd", "C", "statistic", fault_code=Code.WRONG_STATISTICS),
+        TensorSpec("new_running_mean", "C", "parameter", fault_code=Code.RUNNING_STATISTICS),
+        TensorSpec("new_running_var", "C", "parameter", fault_code=Code.RUNNING_STATISTICS),
     )
     attributes = (
         EPSILON,
@@ -59,7 +60,7 @@ class BatchNormTrain(PerChannel):
 
     def finish(
         self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
-    ) -> dict[str, Estimate]:
+    ) -> Outputs:
         moments, rstd, count = normalized.moments, normalized.rstd, self.group(case).count
         finite = np.isfinite(moments.variance)
         mean_terms = (Term("mean", moments.mean_error),)
@@ -83,7 +84,7 @@ class BatchNormTrain(PerChannel):
         changed = partial(self.with_attrs, case, tensors, arithmetic)
         fix = "Follow the case's convention, or state yours in the spec with `{}`."
         yield Mistake(
-            "running-statistics",
+            Code.RUNNING_STATISTICS,
             "momentum weighs the other term",
             fix.format("momentum_weighs"),
             changed(momentum=1 - case.attrs["momentum"]),
@@ -92,7 +93,7 @@ class BatchNormTrain(PerChannel):
         if weight < 1:
             raised = tensors["running_var"] + case.attrs["epsilon"] * weight / (1 - weight)
             yield Mistake(
-                "running-statistics",
+                Code.RUNNING_STATISTICS,
                 "the running variance includes epsilon",
                 "Track the variance itself; add epsilon only under the root.",
                 partial(self.evaluate, case, {**tensors, "running_var": raised}, arithmetic),
@@ -100,7 +101,7 @@ class BatchNormTrain(PerChannel):
         if self.group(case).count > 1:
             other = "unbiased" if case.attrs["running_variance"] == "biased" else "biased"
             yield Mistake(
-                "running-statistics",
+                Code.RUNNING_STATISTICS,
                 f"the running variance is the {other} one",
                 fix.format("running_variance"),
                 changed(running_variance=other),

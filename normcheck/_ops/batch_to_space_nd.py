@@ -11,6 +11,7 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
 from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
@@ -18,18 +19,19 @@ from normcheck._ops.base.movement import (
     margins,
     wrong_batch_orders,
 )
-from normcheck._ops.base.op import Attribute, Mistake, Tensors
+from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors
 
 
 class BatchToSpace(BlockMovement):
     name = "batch_to_space_nd"
     formula = "y[n, c, i * block + b - crop] = x[b * N + n, c, i], along each blocked axis"
+    margin = "crops"
     attributes = (
         BLOCK_SHAPE,
         Attribute("crops", "pairs", None, "[start, end] cut from each blocked axis: 0", minimum=0),
     )
 
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         x, block = tensors["x"], case.attrs["block_shape"]
         batch, (channels, *spatial) = x.shape[0] // math.prod(block), x.shape[1:]
         grown = [size * factor for size, factor in zip(spatial, block, strict=False)]
@@ -43,12 +45,12 @@ class BatchToSpace(BlockMovement):
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         x, block = tensors["x"], case.attrs["block_shape"]
 
-        def reading(order: Array) -> dict[str, Estimate]:
+        def reading(order: Array) -> Outputs:
             return self.evaluate(case, {"x": x[order]}, arithmetic)
 
         for name, order in wrong_batch_orders(block, len(x) // math.prod(block)).items():
-            yield Mistake("block-order", name, BATCH_FIX, partial(reading, order))
-        yield from self.margin_mistakes("crops", case, tensors, arithmetic)
+            yield Mistake(Code.BLOCK_ORDER, name, BATCH_FIX, partial(reading, order))
+        yield from self.margin_mistakes(case, tensors, arithmetic)
 
     def output_shape(self, case: Case) -> Shape:
         batch, channels, *spatial = case.shape

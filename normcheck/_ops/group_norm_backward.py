@@ -5,6 +5,7 @@ from normcheck._ops.group_norm import PerGroup
 
 class GroupNormBackward(Backward, PerGroup):
     name = "group_norm_backward"
+    forward = "group_norm"
     inputs, outputs = backward_tensors(parameters="C", statistics="NG")
     attributes = (GROUPS, EPSILON)
 

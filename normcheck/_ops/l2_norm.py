@@ -7,6 +7,7 @@ from normcheck._bounds.moments import Moments
 from normcheck._bounds.normalized import Normalized, divide
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
+from normcheck._core.findings import Code
 from normcheck._ops.base.common import AXES, X
 from normcheck._ops.base.normalization import OverAxes
 from normcheck._ops.base.op import Attribute, Mistake, Tensors
@@ -55,7 +56,7 @@ class L2Norm(OverAxes):
                 name = f"epsilon is applied as in epsilon_mode {mode}"
                 fix = "Apply epsilon as the case's epsilon_mode says, or set that in your spec."
                 yield Mistake(
-                    "epsilon",
+                    Code.EPSILON,
                     name,
                     fix,
                     self.with_attrs(case, tensors, arithmetic, epsilon_mode=mode),

@@ -5,6 +5,7 @@ from normcheck._ops.base.normalization import OverAxes
 
 class LayerNormBackward(Backward, OverAxes):
     name = "layer_norm_backward"
+    forward = "layer_norm"
     inputs, outputs = backward_tensors(parameters="axes", statistics="rest")
     attributes = (AXES, EPSILON)
 

@@ -5,22 +5,33 @@ from typing import Any
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Amount, Estimate
+from normcheck._bounds.error_model import STANDARD
+from normcheck._bounds.estimate import Amount
 from normcheck._bounds.moments import Moments
 from normcheck._bounds.normalized import Normalized, affine
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
-from normcheck._ops.base.common import X
-from normcheck._ops.base.op import REQUIRED, Attribute, Mistake, Op, Tensors, TensorSpec
+from normcheck._core.findings import Clue, Code
+from normcheck._ops.base.common import X, finite_squares
+from normcheck._ops.base.op import (
+    REQUIRED,
+    Attribute,
+    Mistake,
+    Op,
+    Outputs,
+    Tensors,
+    TensorSpec,
+    WrongOutput,
+)
 
 
 class LocalResponseNorm(Op):
     name = "lrn"
     formula = "y = x / (bias + alpha / size * sum(x^2 over a window of channels))^beta"
     inputs = (X,)
-    outputs = (TensorSpec("y", role="output", fault_code="window"),)
+    outputs = (TensorSpec("y", role="output", fault_code=Code.WINDOW),)
     attributes = (
         Attribute("size", "int", REQUIRED, "channels in the window", minimum=1),
         Attribute("alpha", "float", 1e-4, "the weight of the squares, divided by size", minimum=0),
@@ -30,7 +41,7 @@ class LocalResponseNorm(Op):
     )
     min_rank = 2
 
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         x, attrs = tensors["x"], case.attrs
         return _divide(
             x, _window_sums(np.square(x), attrs["size"], attrs["before"]), case, arithmetic
@@ -43,7 +54,7 @@ class LocalResponseNorm(Op):
         fix = "Sum the squares of channels c - before to c - before + size - 1 that exist."
 
         def summing(name: str, sums: Callable[[], Array], fix: str = fix) -> Mistake:
-            return Mistake("window", name, fix, lambda: _divide(x, sums(), case, arithmetic))
+            return Mistake(Code.WINDOW, name, fix, lambda: _divide(x, sums(), case, arithmetic))
 
         def window(size: int, before: int) -> Callable[[], Array]:
             return lambda: _window_sums(squares, size, before)
@@ -67,7 +78,7 @@ class LocalResponseNorm(Op):
         )
         changed = partial(self.with_attrs, case, tensors, arithmetic)
         yield Mistake(
-            "window",
+            Code.WINDOW,
             "alpha is not divided by size",
             "Use alpha / size.",
             changed(alpha=alpha * size),
@@ -77,8 +88,30 @@ class LocalResponseNorm(Op):
             if (value := default[attribute.name]) != attrs[attribute.name]:
                 name = f"{attribute.name} is ignored in favour of its default"
                 yield Mistake(
-                    "window", name, f"Read {attribute.name}.", changed(**{attribute.name: value})
+                    Code.WINDOW, name, f"Read {attribute.name}.", changed(**{attribute.name: value})
                 )
+
+    def sum_of_squares(self, case: Case, tensors: Tensors) -> Array:
+        return np.asarray(np.sum(finite_squares(tensors["x"]), axis=1, keepdims=True))
+
+    def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterator[Clue]:
+        """Adding the entering square and subtracting the leaving one keeps an old rounding."""
+        attrs, x = case.attrs, tensors["x"]
+        if not attrs["beta"]:
+            return
+        base = (x / output.expected) ** (1 / attrs["beta"])
+        rounding = 4 * self.arithmetic(case, STANDARD).unit * np.cumsum(np.square(x), axis=1)
+        residue = rounding * attrs["alpha"] / attrs["size"] / base
+        error = np.fmin(np.abs(output.actual / output.expected - 1), 1)
+        if not np.any((residue < error) & output.wrong):
+            message = "errors follow a much larger channel that has left the window: a sliding sum"
+            yield Clue(Code.WINDOW, message, "Sum each window afresh; never subtract a square.")
+
+    def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
+        # A window's divisor is positive, or NaN where its sum went negative.
+        if np.any((output.actual * output.expected < 0) & output.wrong):
+            return None
+        return "each x is divided by a wrong sum of squares, or a wrong power of it"
 
     def independent_axes(self, case: Case) -> dict[str, int]:
         return dict.fromkeys(case.layout.axes.replace("C", ""), 1)
@@ -93,7 +126,7 @@ class LocalResponseNorm(Op):
         return {**attrs, "before": (size - 1) // 2 if before is None else before}
 
 
-def _divide(x: Array, squares: Array, case: Case, arithmetic: Arithmetic) -> dict[str, Estimate]:
+def _divide(x: Array, squares: Array, case: Case, arithmetic: Arithmetic) -> Outputs:
     attrs = case.attrs
     size, before, beta = attrs["size"], attrs["before"], attrs["beta"]
     weight = attrs["alpha"] / size

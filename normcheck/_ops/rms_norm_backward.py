@@ -5,6 +5,7 @@ from normcheck._ops.base.normalization import OverAxes
 
 class RmsNormBackward(Backward, OverAxes):
     name = "rms_norm_backward"
+    forward = "rms_norm"
     inputs, outputs = backward_tensors(parameters="axes", statistics="rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET)
     formula = "dx = rstd * (g - xhat * mean(g * xhat)) with g = dy * gamma; dgamma = sum(dy * xhat)"

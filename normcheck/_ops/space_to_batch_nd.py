@@ -12,20 +12,21 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import Case, Quantization
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
 from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
     BlockMovement,
-    has_margins,
     margins,
     wrong_batch_orders,
 )
-from normcheck._ops.base.op import Attribute, Mistake, Tensors
+from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors
 
 
 class SpaceToBatch(BlockMovement):
     name = "space_to_batch_nd"
     formula = "y[b * N + n, c, i] = x[n, c, i * block + b - padding], along each blocked axis"
+    margin = "paddings"
     attributes = (
         BLOCK_SHAPE,
         Attribute(
@@ -33,7 +34,7 @@ class SpaceToBatch(BlockMovement):
         ),
     )
 
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         x, block = tensors["x"], case.attrs["block_shape"]
         widths = [(0, 0), (0, 0), *case.attrs["paddings"], *[(0, 0)] * (x.ndim - 2 - len(block))]
         padded = np.pad(x, widths, constant_values=_zero_code(case))
@@ -46,21 +47,21 @@ class SpaceToBatch(BlockMovement):
         return {"y": Estimate(np.concatenate(phases))}
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
-        def writing(order: Array) -> dict[str, Estimate]:
+        def writing(order: Array) -> Outputs:
             y = self.evaluate(case, tensors, arithmetic)["y"].value
             return {"y": Estimate(y[np.argsort(order)])}
 
         for name, order in wrong_batch_orders(case.attrs["block_shape"], case.shape[0]).items():
-            yield Mistake("block-order", name, BATCH_FIX, partial(writing, order))
+            yield Mistake(Code.BLOCK_ORDER, name, BATCH_FIX, partial(writing, order))
         if _zero_code(case):
             unscaled = replace(case, quantization={})
             yield Mistake(
-                "quantization",
+                Code.QUANTIZATION,
                 "the padding holds the code 0",
                 "Pad with the zero point, which stands for 0.",
                 partial(self.evaluate, unscaled, tensors, arithmetic),
             )
-        yield from self.margin_mistakes("paddings", case, tensors, arithmetic)
+        yield from self.margin_mistakes(case, tensors, arithmetic)
 
     def output_shape(self, case: Case) -> Shape:
         batch, channels, *spatial = case.shape
@@ -70,7 +71,7 @@ class SpaceToBatch(BlockMovement):
         return (batch * math.prod(block), channels, *spatial)
 
     def needs_quantization(self, case: Case) -> bool:
-        return _zero_code(case) != 0 and has_margins(case)
+        return _zero_code(case) != 0 and Code.CROPS in self.features(case)
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         paddings = margins(attrs, "paddings", shape)

@@ -7,8 +7,8 @@ from string import ascii_uppercase
 from typing import TypeAlias
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._judge.ranking import magnitude
 from normcheck._judge.results import CaseResult, Report, Status, strictest_model
-from normcheck._reports.ranking import magnitude
 from normcheck._reports.table import Cell, Column, Row, Table, Tone
 from normcheck._reports.text import MISSING, amount, figure, share
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._core.findings import Finding
 from normcheck._core.picture import Picture
-from normcheck._judge.results import CaseResult, Finding, Implementation, Report, Status
-from normcheck._reports.ranking import grouped, in_turn, magnitude, worst_first
+from normcheck._judge.ranking import grouped, in_turn, magnitude, worst_first
+from normcheck._judge.results import CaseResult, Implementation, Report, Status
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import cause
 from normcheck._reports.table import Tone

@@ -1,6 +1,9 @@
 """One implementation, ready to answer cases."""
 
+from collections.abc import Mapping
+
 from normcheck._core.case import CaseData
+from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge.results import Implementation
 from normcheck._runners import fetches, guards
@@ -28,7 +31,8 @@ class Adapter:
                 check_placement(hello, self._signatures, target.options)
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
-        versions = dict(unescape(line).partition("=")[::2] for line in hello.all("version"))
+        stated = (unescape(line).partition("=") for line in hello.all("version"))
+        versions = {library: version for library, _, version in stated}
         self.implementation = Implementation(name, versions, hello.text("device"))
         # The ops for which the user wrote a Python function.
         self.functions = frozenset(() if built_in else self._signatures or ())
@@ -55,6 +59,15 @@ class Adapter:
         except guards.Interrupted as error:
             return Answer("error", reason=str(error))
         return Answer("ok", reply.outputs, "; ".join(clue.message for clue in clues), tuple(clues))
+
+    def run_apart(self, data: CaseData, shared: Answer) -> Mapping[str, Array] | None:
+        """An in-place case's outputs in memory of their own, if they differ from `shared`."""
+        request = Request(data)
+        reply = self._channel.exchange(request, guards.APART)
+        differs = reply.status == "ok" and guards.differs_apart(
+            request, shared.outputs, reply.outputs
+        )
+        return reply.outputs if differs else None
 
     def _refusal(self, request: Request, reply: Reply) -> Answer | None:
         """The answer, if there are no outputs to judge."""

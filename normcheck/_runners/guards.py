@@ -4,13 +4,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from normcheck._bounds.error_model import STANDARD
 from normcheck._core.boxes import BOX_ELEMENTS, split
 from normcheck._core.case import Slot
 from normcheck._core.compare import unequal_bits
 from normcheck._core.dtypes import Array
-from normcheck._judge import judge
-from normcheck._judge.results import Clue
+from normcheck._core.findings import Clue, Code, observation
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request, Variant, fill_bits
 
@@ -22,6 +20,11 @@ _SIDES = {"before": "before the start", "after": "past the end", "between": "bet
 SECOND_FILL = Variant(second_fill=True)
 CLEAN_PADDING = Variant(clean_padding=True)
 APART = Variant(apart=True)
+WRONG_IN_PLACE = observation(
+    Code.INPUT_MODIFIED,
+    "the result is wrong in place, and right when the output has memory of its own",
+    "Read all that an element of x is needed for before writing over it.",
+)
 
 
 class Interrupted(Exception):
@@ -43,13 +46,11 @@ def inspect(
     request: Request, reply: Reply, rerun: Callable[[Variant], Reply], prefilled: bool, repeat: int
 ) -> list[Clue]:
     clues = [*_memory_clues(reply)]
-    slots = _well_formed(request, reply)
+    slots = _well_formed(request, reply.outputs)
     if prefilled:
         clues += _unwritten(request, slots, reply, rerun)
     if request.has_poison:
         clues += _padding(slots, reply, rerun(CLEAN_PADDING))
-    if request.case.in_place and not clues:
-        clues += _aliasing(request, slots, reply, rerun)
     for number in range(1, repeat):
         again = rerun(Variant(repetition=number))
         clues += _memory_clues(again)
@@ -59,13 +60,13 @@ def inspect(
     return list(dict.fromkeys(clues))
 
 
-def _well_formed(request: Request, reply: Reply) -> dict[str, Slot]:
+def _well_formed(request: Request, outputs: Mapping[str, Array]) -> dict[str, Slot]:
     """The outputs that have their shape and dtype. The others fail for that."""
-    return {name: slot for name, slot in request.outputs.items() if _fits(slot, reply)}
+    return {name: slot for name, slot in request.outputs.items() if _fits(slot, outputs)}
 
 
-def _fits(slot: Slot, reply: Reply) -> bool:
-    array = reply.outputs.get(slot.name)
+def _fits(slot: Slot, outputs: Mapping[str, Array]) -> bool:
+    array = outputs.get(slot.name)
     return array is not None and (array.shape, array.dtype) == (
         slot.physical_shape,
         slot.dtype.numpy,
@@ -88,15 +89,15 @@ def _anywhere(slot: Slot, test: Callable[..., Array], *arrays: Array) -> bool:
 
 def _memory_clues(reply: Reply) -> Iterator[Clue]:
     for name in reply.message.all("modified"):
-        yield Clue(
-            "input-modified",
+        yield observation(
+            Code.INPUT_MODIFIED,
             f"the kernel changed its input {name}",
             "Leave the inputs as they are: use the output or your own memory for scratch values.",
         )
     for line in reply.message.all("overrun"):
         name, _, side = line.partition(" ")
-        yield Clue(
-            "out-of-bounds",
+        yield observation(
+            Code.OUT_OF_BOUNDS,
             f"the kernel wrote {_SIDES.get(side, 'outside the memory')} of {name}",
             "Check the loop limits and the row stride, and mask the last vector or block.",
         )
@@ -115,10 +116,10 @@ def _unwritten(
             continue
         if slot.dtype.is_quantized:
             second = second or rerun(SECOND_FILL)
-            if not (_fits(slot, second) and _holds_both_fills(slot, reply, second)):
+            if not (_fits(slot, second.outputs) and _holds_both_fills(slot, reply, second)):
                 continue
-        yield Clue(
-            "unwritten",
+        yield observation(
+            Code.UNWRITTEN,
             f"elements of {name} still hold what was there before the call",
             "Write every element, the last rows and lanes too, and read none before writing it.",
         )
@@ -137,38 +138,24 @@ def _holds_both_fills(slot: Slot, first: Reply, second: Reply) -> bool:
 
 def _padding(slots: Mapping[str, Slot], poisoned: Reply, clean: Reply) -> Iterator[Clue]:
     for name, slot in slots.items():
-        if _far_apart(slot, poisoned, clean):
-            yield Clue(
-                "padding",
+        if _far_apart(slot, poisoned.outputs, clean.outputs):
+            yield observation(
+                Code.PADDING,
                 f"{name} depends on what the input's padding holds",
                 "Skip or mask the lanes and gaps that are not data; multiplying by 0 keeps a NaN.",
             )
 
 
-def _aliasing(
-    request: Request, slots: Mapping[str, Slot], shared: Reply, rerun: Callable[[Variant], Reply]
-) -> Iterator[Clue]:
-    """Only explains a failure: a sound kernel may have another path in place, or only that one."""
-    if judge(request.data, shared.outputs, STANDARD).status != "fail":
-        return
-    try:
-        apart = rerun(APART)
-    except Interrupted:
-        return
-    differs = any(_far_apart(slot, shared, apart) for slot in slots.values())
-    if differs and judge(request.data, apart.outputs, STANDARD).status == "pass":
-        yield Clue(
-            "input-modified",
-            "the result is wrong in place, and right when the output has memory of its own",
-            "Read all that an element of x is needed for before writing over it.",
-        )
+def differs_apart(
+    request: Request, shared: Mapping[str, Array], apart: Mapping[str, Array]
+) -> bool:
+    """Whether an in-place case has another result when its output has memory of its own."""
+    return any(_far_apart(slot, shared, apart) for slot in _well_formed(request, shared).values())
 
 
-def _far_apart(slot: Slot, reply: Reply, other: Reply) -> bool:
+def _far_apart(slot: Slot, one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
     test = _differs_by_steps if slot.dtype.is_integer else _differs_materially
-    return _fits(slot, other) and _anywhere(
-        slot, test, reply.outputs[slot.name], other.outputs[slot.name]
-    )
+    return _fits(slot, other) and _anywhere(slot, test, one[slot.name], other[slot.name])
 
 
 def _differs_by_steps(poisoned: Array, clean: Array) -> Array:
@@ -185,11 +172,11 @@ def _differs_materially(poisoned: Array, clean: Array) -> Array:
 
 def _nondeterministic(slots: Mapping[str, Slot], first: Reply, again: Reply) -> Iterator[Clue]:
     for name, slot in slots.items():
-        if not _fits(slot, again) or _anywhere(
+        if not _fits(slot, again.outputs) or _anywhere(
             slot, unequal_bits, first.outputs[name], again.outputs[name]
         ):
-            yield Clue(
-                "nondeterministic",
+            yield observation(
+                Code.NONDETERMINISTIC,
                 f"{name} differs between runs on the same inputs",
                 "Look for a race, a sum made with atomics, or memory read before it is set.",
             )

@@ -22,7 +22,7 @@ _FILLS = {
     "float16": 0x7F25,
     "bfloat16": 0x7FE5,
 }
-_BYTE_FILLS = (0x65, 0x9A)
+_BYTE_FILL, _SECOND_BYTE_FILL = 0x65, 0x9A
 _POISON_BYTE = 0x7F  # the largest int8, NaN in float8, and far from uint8's ends
 _BOX_ELEMENTS = 1 << 18
 _SETTINGS: dict[tuple[object, ...], str] = {}
@@ -30,7 +30,7 @@ _SETTINGS: dict[tuple[object, ...], str] = {}
 
 def fill_bits(dtype: DType, second: bool = False) -> int:
     """What an output holds before the kernel runs."""
-    return _FILLS.get(dtype.name, _BYTE_FILLS[second])
+    return _FILLS.get(dtype.name, _SECOND_BYTE_FILL if second else _BYTE_FILL)
 
 
 def poison(dtype: DType) -> Any:
@@ -64,8 +64,7 @@ class Request:
         self.op = get_op(self.case.op)
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
-        tensors = (*self.op.inputs, *self.op.outputs) if self.case.row_padding else ()
-        self.gapped = {tensor.name for tensor in tensors if tensor.over == "all"}
+        self.gapped = self.op.like_x if self.case.row_padding else frozenset()
 
     @property
     def has_poison(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
-from normcheck._judge.results import Clue
+from normcheck._core.findings import Clue
 
 
 @dataclass(frozen=True)

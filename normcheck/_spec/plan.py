@@ -4,11 +4,11 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from normcheck import _judge as judge
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError, NormcheckError
 from normcheck._judge import reference
+from normcheck._judge.literals import check_literals
 from normcheck._spec.fills import Fill
 
 
@@ -40,7 +40,7 @@ class CasePlan:
         """Refuse a literal answer that the reference contradicts."""
         try:
             if data.literals:
-                judge.check_literals(data)
+                check_literals(data)
         except CaseError as error:
             raise NormcheckError(f"{self.expected_where}: {error} (case {self.case.id})") from None
 

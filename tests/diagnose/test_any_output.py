@@ -9,7 +9,8 @@ import pytest
 
 from normcheck._bounds.error_model import LADDER
 from normcheck._diagnose import conclude, examine
-from normcheck._judge import judge, reference
+from normcheck._judge import reference
+from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
 from normcheck._spec import load_spec
 

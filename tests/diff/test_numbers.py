@@ -121,7 +121,7 @@ def test_long_integers_against_fractions(value, step, kind):
     a, b = np.array([value], "i8"), np.array([other], f"{kind}8")
     errors = measure(a, b, Criterion(Tolerance(), INT8))
     gap = abs(Fraction(value) - Fraction(b.item()))
-    assert errors.absolute[0] == (gap if gap < 2**53 else pytest.approx(gap, rel=1e-15))
+    assert errors.error[0] == (gap if gap < 2**53 else pytest.approx(gap, rel=1e-15))
 
 
 @pytest.mark.skipif(np.finfo(np.longdouble).nmant <= 52, reason="long double is double here")

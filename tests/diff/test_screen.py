@@ -9,7 +9,7 @@ from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from normcheck._diff.measure import Criterion, measure
 from normcheck._diff.screen import Screen, can_screen
-from normcheck._diff.tally import Tally, figures
+from normcheck._diff.tally import PairTally, figures
 
 SIZE = 64
 TYPES = st.sampled_from(
@@ -56,7 +56,7 @@ def test_screening_changes_no_figure(types, tolerance, blocks, seed):
     criterion = Criterion(tolerance or Tolerance(), unit, exact=tolerance is None)
     assert can_screen(criterion)
     screen = Screen(criterion, FLOAT64 in types, types[0] == types[1], SIZE)
-    plain, fast = Tally(), Tally()
+    plain, fast = PairTally(), PairTally()
     for number, block in enumerate(blocks):
         a, b = make_block(random, types, *block)
 
@@ -64,9 +64,9 @@ def test_screening_changes_no_figure(types, tolerance, blocks, seed):
             return number, position
 
         plain.box = fast.box = number
-        plain.add(a, b, measure(a, b, criterion), locate)
+        plain.add_block(a, b, measure(a, b, criterion), locate)
         if not screen.add(fast, a, b, locate):
-            fast.add(a, b, measure(a, b, criterion), locate)
+            fast.add_block(a, b, measure(a, b, criterion), locate)
     assert repr(figures([fast])) == repr(figures([plain]))
 
 
@@ -76,7 +76,7 @@ def test_ordinary_data_are_screened(tolerance, dtype):
     a, b = make_block(np.random.default_rng(0), (dtype, dtype), 1, "steps", None)
     a[0] = b[0] = 0
     screen = Screen(Criterion(tolerance, dtype), dtype == FLOAT64, True, SIZE)
-    assert screen.add(Tally(), a, b, lambda position: (position,))
+    assert screen.add(PairTally(), a, b, lambda position: (position,))
 
 
 def test_extreme_tolerances_are_not_screened():

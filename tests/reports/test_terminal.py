@@ -12,8 +12,9 @@ import pytest
 
 from normcheck._core.case import Case, Tolerance
 from normcheck._core.dtypes import parse_dtype
+from normcheck._core.findings import Finding
 from normcheck._core.layouts import parse_layout
-from normcheck._judge.results import CaseResult, Finding, Implementation, Report, Worst
+from normcheck._judge.results import CaseResult, Implementation, Report, Worst
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.terminal.console import make_console
 from normcheck._reports.terminal.verify import print_report, print_side_by_side

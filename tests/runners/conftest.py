@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from normcheck._bounds.error_model import STANDARD
-from normcheck._judge import judge
+from normcheck._jobs.checker import ask
+from normcheck._judge.verdict import judge
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
@@ -49,7 +50,7 @@ class Bench:
 
 
 def _outcome(adapter, data):
-    answer = adapter.run(data)
+    answer = ask(adapter, data)
     status, reason = answer.status, answer.reason
     if status == "ok":
         result = judge(data, answer.outputs, STANDARD)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from normcheck._diagnose.mistakes import (
-    gradients,
     layouts,
     parameters,
     precision,
@@ -12,7 +11,6 @@ from normcheck._diagnose.mistakes import (
     tails,
 )
 from normcheck._diagnose.mistakes.scene import Scene
-from normcheck._ops.base.normalization import Normalization
 from normcheck._ops.base.op import Mistake
 
 __all__ = ["Scene", "known_mistakes"]
@@ -22,8 +20,8 @@ def known_mistakes(scene: Scene) -> Iterator[Mistake]:
     """Every mistake that could be made in this case, the more specific ones first."""
     yield from layouts.mistakes(scene)
     yield from scene.op.mistakes(scene.case, scene.tensors, scene.arithmetic)
-    yield from gradients.mistakes(scene)
     yield from quantization.mistakes(scene)
-    if isinstance(scene.op, Normalization):
-        for family in (parameters, statistics, tails, precision):
-            yield from family.mistakes(scene)
+    if scene.steps:
+        yield from parameters.mistakes(scene, scene.steps)
+        for family in (statistics, tails, precision):
+            yield from family.mistakes(scene.steps)

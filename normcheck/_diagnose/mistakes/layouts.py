@@ -10,9 +10,10 @@ from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import Array
+from normcheck._core.findings import Code
 from normcheck._core.layouts import Layout
-from normcheck._diagnose.mistakes.scene import Outputs, Scene
-from normcheck._ops.base.op import Mistake
+from normcheck._diagnose.mistakes.scene import Scene
+from normcheck._ops.base.op import Mistake, Outputs
 
 LAYOUT_FIX = "Address x by `layout` and y by `output_layout`, or leave these out of `supports`."
 
@@ -24,24 +25,27 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         name = f"{given} is read and written as {other}"
         if given == wanted:
             yield Mistake(
-                "layout", name, LAYOUT_FIX, partial(_confused, scene, other, other, whole)
+                Code.LAYOUT, name, LAYOUT_FIX, partial(_confused, scene, other, other, whole)
             )
         name = f"x is read as {other}, but it is {given}"
-        yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, other, wanted, whole))
+        yield Mistake(
+            Code.LAYOUT, name, LAYOUT_FIX, partial(_confused, scene, other, wanted, whole)
+        )
         for tensor in whole[1:]:
             name = f"{tensor} is read as {other}, but it is {given}"
             yield Mistake(
-                "layout", name, LAYOUT_FIX, partial(_confused, scene, other, wanted, [tensor])
+                Code.LAYOUT, name, LAYOUT_FIX, partial(_confused, scene, other, wanted, [tensor])
             )
     for other in _rivals(wanted, scene.op.output_shape(scene.case)):
         name = f"the output is right if read as {other}, but {wanted} is asked for"
-        yield Mistake("layout", name, LAYOUT_FIX, partial(_confused, scene, given, other, []))
-    if scene.measures and not given.block and not given.is_default:
-        letters = {given.order[position] for position in scene.group.positions}
+        yield Mistake(Code.LAYOUT, name, LAYOUT_FIX, partial(_confused, scene, given, other, []))
+    steps = scene.steps
+    if steps and steps.measures and not given.block and not given.is_default:
+        letters = {given.order[position] for position in steps.group.positions}
         misplaced = Reduction(scene.case, "".join(a for a in given.axes if a in letters))
-        if misplaced.letters != scene.group.letters:
+        if misplaced.letters != steps.group.letters:
             name = f"the axes of {given} are taken to be those of {given.axes}"
-            yield Mistake("layout", name, LAYOUT_FIX, partial(scene.with_group, misplaced))
+            yield Mistake(Code.LAYOUT, name, LAYOUT_FIX, partial(steps.with_group, misplaced))
 
 
 def _rivals(own: Layout, shape: Shape) -> list[Layout]:

@@ -7,52 +7,54 @@ from functools import partial
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._diagnose.mistakes.scene import Outputs, Scene
-from normcheck._ops.base.op import Mistake
+from normcheck._core.findings import Code
+from normcheck._diagnose.mistakes.scene import Scene
+from normcheck._ops.base.op import Mistake, Outputs
+from normcheck._ops.base.steps import Steps
 
 AFFINE_FIX = "Multiply by gamma, then add beta, each at the element's own position."
 ACTIVATION_FIX = "Apply the case's activation, with its activation_args, after gamma and beta."
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    for name, tensors in _wrong_parameters(scene):
-        yield Mistake("affine", name, AFFINE_FIX, partial(scene.finish, None, **tensors))
-    if "gamma" in scene.tensors and "y" in scene.slots:
-        early = {**scene.tensors, "x": scene.tensors["x"] * scene.tensors["gamma"]}
-        del early["gamma"]
-        compute = partial(scene.op.evaluate, scene.case, early, scene.arithmetic)
-        yield Mistake("affine", "gamma is applied before normalizing", AFFINE_FIX, compute)
-    if scene.case.attrs.get("activation"):
-        yield from _activation(scene)
+def mistakes(scene: Scene, steps: Steps) -> Iterator[Mistake]:
+    for name, gamma, beta in _wrong_parameters(steps.gamma, steps.beta, steps.gamma_offset):
+        yield Mistake(Code.AFFINE, name, AFFINE_FIX, partial(steps.with_parameters, gamma, beta))
+    if steps.gamma is not None and not scene.op.forward:
+        name = "gamma is applied before normalizing"
+        yield Mistake(Code.AFFINE, name, AFFINE_FIX, steps.with_gamma_first)
+    if Code.ACTIVATION in scene.op.features(scene.case):
+        yield from _activation(scene, steps)
 
 
-def _wrong_parameters(scene: Scene) -> Iterator[tuple[str, dict[str, Array | None]]]:
-    gamma, beta = scene.tensors.get("gamma"), scene.tensors.get("beta")
+def _wrong_parameters(
+    gamma: Array | None, beta: Array | None, offset: float
+) -> Iterator[tuple[str, Array | None, Array | None]]:
+    """Each mistake, with the gamma and the beta that it amounts to."""
     if gamma is not None:
-        offset = scene.case.attrs.get("gamma_offset", 0.0)
-        yield "gamma is ignored", {"gamma": np.ones_like(gamma) - offset}
+        yield "gamma is ignored", np.ones_like(gamma) - offset, beta
         if offset:
-            yield "gamma_offset is ignored", {"gamma": gamma - offset}
+            yield "gamma_offset is ignored", gamma - offset, beta
         else:
-            yield "1 is added to gamma", {"gamma": gamma + 1}
-        yield "the first gamma is used throughout", {"gamma": np.full_like(gamma, gamma.flat[0])}
+            yield "1 is added to gamma", gamma + 1, beta
+        yield "the first gamma is used throughout", np.full_like(gamma, gamma.flat[0]), beta
     if beta is not None:
-        yield "beta is ignored", {"beta": None}
-        yield "beta is subtracted", {"beta": -beta}
+        yield "beta is ignored", gamma, None
+        yield "beta is subtracted", gamma, -beta
     if gamma is not None and beta is not None:
-        yield "gamma and beta are both ignored", {"gamma": None, "beta": None}
-        yield "gamma and beta are swapped", {"gamma": beta, "beta": gamma}
-        yield "beta is added before gamma is applied", {"beta": beta * gamma}
+        yield "gamma and beta are both ignored", None, None
+        yield "gamma and beta are swapped", beta, gamma
+        yield "beta is added before gamma is applied", gamma, beta * gamma
 
 
-def _activation(scene: Scene) -> Iterator[Mistake]:
+def _activation(scene: Scene, steps: Steps) -> Iterator[Mistake]:
     own = (scene.case.attrs["activation"], scene.case.attrs["activation_args"])
 
     def applied_early() -> Outputs:
-        y = scene.finish(gamma=None, beta=None)["y"].value
-        moved = y * scene.tensors.get("gamma", 1.0) + scene.tensors.get("beta", 0.0)
-        unfused = scene.with_attrs(activation=None)()["y"]
-        return {"y": replace(unfused, value=moved, judged=scene.right["y"].judged)}
+        [(name, activated)] = steps.with_parameters(None, None).items()
+        moved = activated.value * (1.0 if steps.gamma is None else steps.gamma)
+        moved += 0.0 if steps.beta is None else steps.beta
+        unfused = scene.with_attrs(activation=None)()[name]
+        return {name: replace(unfused, value=moved, judged=scene.right[name].judged)}
 
     for name, other in {
         "the activation is not applied": (None, None),
@@ -62,7 +64,7 @@ def _activation(scene: Scene) -> Iterator[Mistake]:
     }.items():
         if other != own:
             compute = scene.with_attrs(activation=other[0], activation_args=other[1])
-            yield Mistake("activation", name, ACTIVATION_FIX, compute)
+            yield Mistake(Code.ACTIVATION, name, ACTIVATION_FIX, compute)
     yield Mistake(
-        "activation", "the activation comes before gamma and beta", ACTIVATION_FIX, applied_early
+        Code.ACTIVATION, "the activation comes before gamma and beta", ACTIVATION_FIX, applied_early
     )

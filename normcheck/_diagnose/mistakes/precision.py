@@ -6,53 +6,53 @@ from functools import partial
 import numpy as np
 
 from normcheck._core.dtypes import FLOAT16, FLOAT32, Array, DType
-from normcheck._diagnose.mistakes.scene import Outputs, Scene
-from normcheck._ops.base.op import Mistake
+from normcheck._core.findings import Code
+from normcheck._ops.base.op import Mistake, Outputs
+from normcheck._ops.base.steps import Steps
 
 ONE_PASS_FIX = "Subtract the mean before squaring (two passes), or use Welford's update."
 HALF_FIX = "Keep sums, mean, variance and rstd in float32."
 OVERFLOW_FIX = "Convert to float32 before squaring, summing or counting."
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    x, dtype = scene.tensors["x"], scene.case.dtype
-    if not dtype.is_quantized and np.any(
-        subnormal := (np.abs(x) < dtype.smallest_normal) & (x != 0)
-    ):
-        flushed = {**scene.tensors, "x": np.where(subnormal, 0.0, x)}
+def mistakes(steps: Steps) -> Iterator[Mistake]:
+    x, dtype = steps.tensors["x"], steps.case.dtype
+    subnormal = (np.abs(x) < dtype.smallest_normal) & (x != 0)
+    if not dtype.is_quantized and subnormal.any():
+        flushed = {**steps.tensors, "x": np.where(subnormal, 0.0, x)}
         yield Mistake(
-            "low-precision",
+            Code.LOW_PRECISION,
             "subnormal inputs are flushed to zero",
             "Keep subnormals, or pass --allow flush-to-zero.",
-            partial(scene.op.evaluate, scene.case, flushed, scene.arithmetic),
+            partial(steps.op.evaluate, steps.case, flushed, steps.arithmetic),
         )
-    if not scene.measures:
+    if not steps.measures:
         return
-    moments, group = scene.moments, scene.group
-    if scene.normalization.centred:
+    moments, group = steps.moments, steps.group
+    if steps.op.centred:
 
         def one_pass() -> Outputs:
             square = _rounded(_rounded(moments.mean, FLOAT32) ** 2, FLOAT32)
-            variance = _rounded(group.mean(np.square(scene.x)), FLOAT32) - square
-            return scene.with_statistics(variance=np.maximum(variance, 0))
+            variance = _rounded(group.mean(np.square(steps.x)), FLOAT32) - square
+            return steps.with_statistics(variance=np.maximum(variance, 0))
 
         yield Mistake(
-            "one-pass-variance", "the variance is E[x^2] - E[x]^2", ONE_PASS_FIX, one_pass
+            Code.ONE_PASS_VARIANCE, "the variance is E[x^2] - E[x]^2", ONE_PASS_FIX, one_pass
         )
-    if scene.normalization.centred and dtype.is_half:
+    if steps.op.centred and dtype.is_half:
         yield Mistake(
-            "low-precision",
+            Code.LOW_PRECISION,
             "the mean is rounded to the half type",
             HALF_FIX,
-            lambda: scene.with_statistics(mean=_rounded(moments.mean, dtype)),
+            lambda: steps.with_statistics(mean=_rounded(moments.mean, dtype)),
         )
     if dtype == FLOAT16:
 
         def squared_in_half() -> Outputs:
             squares = _rounded(np.square(moments.deviation), FLOAT16)
-            return scene.with_rstd(np.where(np.isinf(group.max(squares)), 0, scene.normalized.rstd))
+            return steps.with_rstd(np.where(np.isinf(group.max(squares)), 0, steps.normalized.rstd))
 
-        yield Mistake("overflow", "squares overflow float16", OVERFLOW_FIX, squared_in_half)
+        yield Mistake(Code.OVERFLOW, "squares overflow float16", OVERFLOW_FIX, squared_in_half)
 
 
 def _rounded(values: Array | float, dtype: DType) -> Array:

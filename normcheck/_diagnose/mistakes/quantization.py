@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._diagnose.mistakes.scene import Outputs, Scene
-from normcheck._ops.base.op import Mistake
+from normcheck._core.findings import Code
+from normcheck._diagnose.mistakes.scene import Scene
+from normcheck._ops.base.op import Mistake, Outputs
 
 QUANTIZATION_FIX = (
     "Read real = scale * (code - zero_point); write round(real / scale) + zero_point, saturated."
@@ -25,14 +26,15 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
             compute = partial(
                 scene.op.evaluate, scene.case, {**scene.tensors, "x": x}, scene.arithmetic
             )
-            yield Mistake("quantization", name, QUANTIZATION_FIX, compute)
-    slot = scene.slots.get("y")
-    if slot is None or slot.quantization is None:
+            yield Mistake(Code.QUANTIZATION, name, QUANTIZATION_FIX, compute)
+    slot = scene.slots[scene.op.outputs[0].name]
+    if slot.quantization is None:
         return
-    scale, zero_point, y = slot.quantization.scale, slot.quantization.zero_point, scene.right["y"]
+    scale, zero_point = slot.quantization.scale, slot.quantization.zero_point
+    y = scene.right[slot.name]
 
     def giving(value: Array) -> Outputs:
-        return {**scene.right, "y": replace(y, value=value)}
+        return {**scene.right, slot.name: replace(y, value=value)}
 
     wrong = {"y is multiplied by its scale, not divided": y.value * scale**2}
     if zero_point:
@@ -42,4 +44,4 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         wrong["y is rounded down"] = y.value - scale / 2
         wrong["y is rounded towards zero"] = y.value - np.sign(y.value) * scale / 2
     for name, value in wrong.items():
-        yield Mistake("quantization", name, QUANTIZATION_FIX, partial(giving, value))
+        yield Mistake(Code.QUANTIZATION, name, QUANTIZATION_FIX, partial(giving, value))

@@ -6,8 +6,9 @@ from functools import cache, partial
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._diagnose.mistakes.scene import Outputs, Scene
-from normcheck._ops.base.op import Mistake
+from normcheck._core.findings import Code
+from normcheck._ops.base.op import Mistake, Outputs
+from normcheck._ops.base.steps import Steps
 
 _WIDTHS = (4, 8, 16, 32, 64)
 _BUFFERS = tuple(1 << power for power in range(7, 17))
@@ -15,52 +16,52 @@ _BUFFER_FIX = "Loop over the whole group, however long it is."
 _FIX = "Handle the elements after the last whole vector, and mask the lanes beyond them."
 
 
-def mistakes(scene: Scene) -> Iterator[Mistake]:
-    if not scene.measures:
+def mistakes(steps: Steps) -> Iterator[Mistake]:
+    if not steps.measures:
         return
-    count, moments = scene.group.count, scene.moments
-    positions = cache(partial(_positions, scene))
+    count, moments = steps.group.count, steps.moments
+    positions = cache(partial(_positions, steps))
 
     def dropping(tail: int, divisor: int) -> Outputs:
         kept = positions() < count - tail
-        return scene.with_sums(lambda values: scene.group.sum(np.where(kept, values, 0)) / divisor)
+        return steps.with_sums(lambda values: steps.group.sum(np.where(kept, values, 0)) / divisor)
 
     def centring(lanes: int) -> Outputs:
-        return scene.with_statistics(variance=moments.variance + moments.mean**2 * lanes / count)
+        return steps.with_statistics(variance=moments.variance + moments.mean**2 * lanes / count)
 
     def counting(lanes: int) -> Outputs:
         mean = moments.mean * count / (count + lanes)
-        squares = scene.group.sum(np.square(scene.x - mean)) + lanes * mean**2
-        return scene.with_statistics(mean, squares / (count + lanes))
+        squares = steps.group.sum(np.square(steps.x - mean)) + lanes * mean**2
+        return steps.with_statistics(mean, squares / (count + lanes))
 
     for tail in sorted({count % width for width in _WIDTHS} - {0}):
         name = "the statistics leave out the tail"
         detail = f"the statistics leave out the last {tail} of {count} elements"
         for divisor in {count, count - tail} - {0}:
-            yield Mistake("tail", name, _FIX, partial(dropping, tail, divisor), detail)
+            yield Mistake(Code.TAIL, name, _FIX, partial(dropping, tail, divisor), detail)
     for limit in (size for size in _BUFFERS if size < count):
         name = "the statistics stop at a fixed length"
         detail = f"the statistics cover only the first {limit} of {count} elements"
         for divisor in (count, limit):
             yield Mistake(
-                "tail", name, _BUFFER_FIX, partial(dropping, count - limit, divisor), detail
+                Code.TAIL, name, _BUFFER_FIX, partial(dropping, count - limit, divisor), detail
             )
     for lanes in sorted({-count % w for w in (*_WIDTHS, 1 << (count - 1).bit_length())} - {0}):
         padded = f"{count} elements padded to {count + lanes}"
         name = "padding is counted in the statistics"
-        yield Mistake("tail", name, _FIX, partial(counting, lanes), f"{name} ({padded})")
-        if scene.normalization.centred:
+        yield Mistake(Code.TAIL, name, _FIX, partial(counting, lanes), f"{name} ({padded})")
+        if steps.op.centred:
             name = "masked lanes add the squared mean to the variance"
-            yield Mistake("tail", name, _FIX, partial(centring, lanes), f"{name} ({padded})")
+            yield Mistake(Code.TAIL, name, _FIX, partial(centring, lanes), f"{name} ({padded})")
 
 
-def _positions(scene: Scene) -> Array:
+def _positions(steps: Steps) -> Array:
     """Each element's place within its group, in memory order."""
-    layout, group = scene.case.layout, scene.group
-    indices = dict(zip(layout.axes, np.indices(scene.case.shape, sparse=True), strict=True))
+    layout, group = steps.case.layout, steps.group
+    indices = dict(zip(layout.axes, np.indices(steps.case.shape, sparse=True), strict=True))
     position = np.zeros((), int)
     for letter in layout.order:
         if letter in group.letters:
-            size = (group.group_width if letter == "C" else 0) or scene.case.sizes[letter]
+            size = (group.group_width if letter == "C" else 0) or steps.case.sizes[letter]
             position = position * size + indices[letter] % size
     return position

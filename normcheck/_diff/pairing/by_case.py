@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from normcheck._core.boxes import Box, Sliceable
-from normcheck._core.case import Slot
+from normcheck._core.compare import overflows
 from normcheck._core.dtypes import DTYPES, Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
@@ -59,12 +59,12 @@ class CasePairing:
         self._refuse_unequal_inputs()
 
     def tasks(self) -> list[Task]:
-        return [
-            Task(row.id, row.elements, partial(self._pairs, a, b))
-            for a, b in self.matches
-            for row in [a or b]
-            if row
-        ]
+        tasks = []
+        for a, b in self.matches:
+            row = a or b
+            assert row is not None
+            tasks.append(Task(row.id, row.elements, partial(self._pairs, a, b)))
+        return tasks
 
     def _names(self, a: Row | None, b: Row | None) -> list[str]:
         """The selected outputs of a case."""
@@ -76,7 +76,7 @@ class CasePairing:
     def _refuse_unequal_inputs(self) -> None:
         unequal = [a.id for a, b in self.matches if a and b and a.inputs_sha256 != b.inputs_sha256]
         if unequal:
-            more = f" and {len(unequal) - 1:,} more" * (len(unequal) > 1)
+            more = f" and {len(unequal) - 1:,} more" if len(unequal) > 1 else ""
             raise NormcheckError(
                 f"{self._a.path} and {self._b.path} have unequal inputs or attributes for "
                 f"{unequal[0]}{more}, so their outputs cannot be compared. Write both from the "
@@ -172,14 +172,11 @@ def _stored(file: CaseFile, row: Row, name: str, output: Output, judged: bool) -
 
 
 def _under_tolerance(row: Row, output: Output, box: Box) -> Array:
-    assert row.case.tolerance is not None
-    expected = output.values if output.literal is None else output.literal
-    with np.errstate(all="ignore"):
-        finite = np.nan_to_num(expected[box], nan=0.0, posinf=0.0, neginf=0.0)
-        allowed = row.case.tolerance.allowed(finite, DTYPES[output.dtype])
-    if output.literal is None and output.allowed is not None:
-        allowed[np.isnan(output.allowed[box])] = np.nan
-    return allowed
+    assert row.case.tolerance is not None and output.allowed is not None
+    literal = None if output.literal is None else output.literal[box]
+    return row.case.tolerance.in_place_of(
+        output.allowed[box], output.values[box], literal, DTYPES[output.dtype]
+    )
 
 
 def with_overflow_excused(pair: Pair, golden_is_b: bool) -> Pair:
@@ -188,18 +185,13 @@ def with_overflow_excused(pair: Pair, golden_is_b: bool) -> Pair:
     dtype, shape = golden.element.precision, golden.values.shape
     if dtype is None or not pair.allowed:
         return pair
-    slot = Slot(pair.name, shape, dtype, Layout(pair.axes, pair.axes))
 
     def read(box: Box) -> Array:
         expected: Array = golden.values[box]
         if not (np.abs(expected) > dtype.highest / 2).any():
             return expected
-        from normcheck._judge import measure
-        from normcheck._judge.reference import Piece
-
         actual = result.values[box].astype(np.float64)
-        error, _ = measure(actual, Piece(pair.name, box, expected, pair.allowed[0][box], 0), slot)
-        return np.where(error == 0, actual, expected)
+        return np.where(overflows(actual, expected, pair.allowed[0][box], dtype), actual, expected)
 
     excused = replace(golden, values=Lazy(shape, read))
     return replace(pair, b=excused) if golden_is_b else replace(pair, a=excused)

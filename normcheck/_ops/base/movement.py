@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,8 +11,17 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
 from normcheck._ops.base.common import X
-from normcheck._ops.base.op import REQUIRED, Attribute, Mistake, Op, Tensors, TensorSpec
+from normcheck._ops.base.op import (
+    REQUIRED,
+    Attribute,
+    Mistake,
+    Op,
+    Tensors,
+    TensorSpec,
+    WrongOutput,
+)
 
 BLOCK_SHAPE = Attribute(
     "block_shape", "ints", REQUIRED, "the block's size along the leading spatial axes", minimum=1
@@ -21,18 +30,30 @@ BLOCK_SHAPE = Attribute(
 
 class BlockMovement(Op):
     inputs = (X,)
-    outputs = (TensorSpec("y", role="output", fault_code="block-order"),)
+    outputs = (TensorSpec("y", role="output", fault_code=Code.BLOCK_ORDER),)
     min_rank = 3
     exact = True
+    margin: ClassVar[str]  # the attribute that holds its crops or its paddings
 
     def independent_axes(self, case: Case) -> dict[str, int]:
         unblocked = case.layout.axes[2 + len(case.attrs["block_shape"]) :]
         return dict.fromkeys("C" + unblocked, 1)
 
+    def features(self, case: Case) -> set[Code]:
+        return {Code.CROPS} if any(map(sum, case.attrs[self.margin])) else set()
+
+    def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
+        actual, expected = output.actual[output.wrong], output.expected[output.wrong]
+        are_inputs = np.isin(actual, np.append(tensors["x"], 0)).all()
+        only_signs_of_zero = np.array_equal(actual, expected)
+        if are_inputs and not only_signs_of_zero:
+            return "the values are moved to wrong places"
+        return None
+
     def margin_mistakes(
-        self, key: str, case: Case, tensors: Tensors, arithmetic: Arithmetic
+        self, case: Case, tensors: Tensors, arithmetic: Arithmetic
     ) -> Iterator[Mistake]:
-        pairs = case.attrs[key]
+        key, pairs = self.margin, case.attrs[self.margin]
         fix = f"Each entry of {key} is [start, end] of one spatial axis, in order."
         for name, wrong in {
             f"start and end of the {key} are swapped": tuple(pair[::-1] for pair in pairs),
@@ -41,7 +62,10 @@ class BlockMovement(Op):
         }.items():
             if wrong != pairs:
                 yield Mistake(
-                    "crops", name, fix, self.with_attrs(case, tensors, arithmetic, **{key: wrong})
+                    Code.CROPS,
+                    name,
+                    fix,
+                    self.with_attrs(case, tensors, arithmetic, **{key: wrong}),
                 )
 
 
@@ -57,11 +81,6 @@ def wrong_batch_orders(block: Shape, images: int) -> dict[str, Array]:
         "the block index is the faster part of the batch": by_image.ravel(),
         "the block's axes are swapped": by_column.ravel(),
     }
-
-
-def has_margins(case: Case) -> bool:
-    """Whether a case of any op crops or pads."""
-    return any(map(sum, case.attrs.get("crops") or case.attrs.get("paddings") or ()))
 
 
 def margins(attrs: Mapping[str, Any], key: str, shape: Shape) -> tuple[tuple[int, int], ...]:

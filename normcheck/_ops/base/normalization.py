@@ -4,17 +4,20 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+
 from normcheck._bounds.activations import activate
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Estimate
+from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.moments import Moments, centred_moments, square_moments
 from normcheck._bounds.normalized import Normalized, affine, normalize
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
-from normcheck._ops.base.common import activation_arguments, check_groups
-from normcheck._ops.base.op import Op, Tensors
+from normcheck._core.findings import Code
+from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
+from normcheck._ops.base.op import Op, Outputs, Tensors
 
 
 class Normalization(Op):
@@ -26,6 +29,9 @@ class Normalization(Op):
     @abstractmethod
     def group(self, case: Case) -> Reduction:
         """The elements that share their statistics."""
+
+    def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
+        return Arithmetic(case, model, scales="gamma" in case.inputs, shifts="beta" in case.inputs)
 
     def batch(self, case: Case) -> Reduction:
         """The elements that share one value of gamma, or of beta. The case must have one."""
@@ -49,19 +55,30 @@ class Normalization(Op):
 
     def finish(
         self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
-    ) -> dict[str, Estimate]:
+    ) -> Outputs:
         attrs = case.attrs
         offset = attrs.get("gamma_offset", 0.0)
         y = affine(normalized, arithmetic, tensors.get("gamma"), tensors.get("beta"), offset)
         args = attrs.get("activation_args") or ()
         return {"y": activate(y, attrs.get("activation"), args, arithmetic)}
 
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
         return self.finish(case, tensors, normalized, arithmetic)
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         return (self.group(case),)
+
+    def features(self, case: Case) -> set[Code]:
+        on = {
+            Code.ACTIVATION: case.attrs.get("activation") is not None,
+            Code.AFFINE: "gamma" in case.inputs or "beta" in case.inputs,
+        }
+        return {code for code in on if on[code]}
+
+    def sum_of_squares(self, case: Case, tensors: Tensors) -> Array:
+        group = self.group(case)
+        return np.asarray(np.maximum(group.sum(finite_squares(tensors["x"])), group.count))
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         completed = dict(attrs)

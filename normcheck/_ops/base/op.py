@@ -1,23 +1,28 @@
-"""What an op declares. Each other module of this package defines one op."""
+"""What an op declares. All other code asks the op."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, TypeAlias
 
+import numpy as np
+
 from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case, Quantization, Slot
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
 from normcheck._core.errors import CaseError
+from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
 
 # Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
 Tensors: TypeAlias = Mapping[str, Array]
+Outputs: TypeAlias = dict[str, Estimate]
 
 REQUIRED: Any = object()
 SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
@@ -34,7 +39,7 @@ class TensorSpec:
     only_with: str | None = None  # an output that exists only beside this input
     non_negative: bool = False
     default_fill: tuple[Literal["normal", "uniform"], float, float] = ("normal", 0.0, 1.0)
-    fault_code: str = ""  # the finding for an output that goes wrong in a way of its own
+    fault_code: Code | None = None  # the finding for an output that goes wrong in a way of its own
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,30 @@ class Attribute:
 class Mistake:
     """A wrong formula that people write. Diagnosis and `audit` both try it."""
 
-    code: str
+    code: Code
     name: str
     fix: str
-    compute: Callable[[], dict[str, Estimate]]  # what a kernel with this mistake would give
+    compute: Callable[[], Outputs]  # what a kernel with this mistake would give
     detail: str = ""  # the name again, with this case's figures
+
+
+@dataclass(frozen=True)
+class WrongOutput:
+    """Arrays with x's rank, in codes if the output is quantized."""
+
+    actual: Array
+    expected: Array
+    allowed: Array  # under the standard model
+    ratio: Array
+
+    @cached_property
+    def wrong(self) -> Array:
+        return self.ratio > 1
+
+    @cached_property
+    def is_gross(self) -> bool:
+        expected = self.expected[self.wrong]
+        return not np.abs(self.actual[self.wrong] - expected).max() < np.abs(expected).max() / 10
 
 
 class Op(ABC):
@@ -66,13 +90,18 @@ class Op(ABC):
     inputs: ClassVar[tuple[TensorSpec, ...]]
     outputs: ClassVar[tuple[TensorSpec, ...]] = (TensorSpec("y", role="output"),)
     attributes: ClassVar[tuple[Attribute, ...]]
+    forward: ClassVar[str | None] = None  # for a backward op, the op whose gradients it gives
     min_rank: ClassVar[int] = 1
     exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
     quantizable: ClassVar[bool] = True  # takes and gives 8-bit tensors
 
     @abstractmethod
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, Estimate]:
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         """The reference and its allowed error, for one box of independent elements."""
+
+    def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
+        """The roundings that `model` grants a kernel in this case."""
+        return Arithmetic(case, model)
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         """The sums over whole axes that the op takes."""
@@ -87,6 +116,17 @@ class Op(ABC):
             if reduction.group_width:
                 steps["C"] = reduction.group_width
         return steps
+
+    def group_width(self, case: Case) -> int:
+        """How many channels form a group; all of them, for an op without groups."""
+        return int(case.sizes["C"] // case.attrs.get("groups", 1))
+
+    def cut_down(self, case: Case, shape: Shape) -> Case:
+        """The case whose x is one box of this case's."""
+        attrs = dict(case.attrs)
+        if "groups" in attrs:
+            attrs["groups"] = shape[1] // self.group_width(case)
+        return case if shape == case.shape else replace(case, shape=shape, attrs=attrs)
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         """Fill in the defaults that depend on other values; raise CaseError for a misfit.
@@ -105,9 +145,25 @@ class Op(ABC):
         """Those that are this op's own. The diagnosis adds the ones that ops share."""
         return ()
 
+    def features(self, case: Case) -> set[Code]:
+        """The optional steps that the case switches on, each as the code of a fault in it."""
+        return set()
+
+    def sum_of_squares(self, case: Case, tensors: Tensors) -> Array | None:
+        """How large a sum can grow on the way to each element, if the op sums squares."""
+        return None
+
+    def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterable[Clue]:
+        """Signs in a wrong output that only this op can read."""
+        return ()
+
+    def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
+        """What speaks for the output's `fault_code`, if anything. `names` are the wrong outputs."""
+        return f"no known formula fits, but the fault lies in {' and '.join(names)}"
+
     def with_attrs(
         self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any
-    ) -> Callable[[], dict[str, Estimate]]:
+    ) -> Callable[[], Outputs]:
         """The computation of a kernel that acts on other attributes than the case's."""
         return lambda: self.evaluate(
             replace(case, attrs={**case.attrs, **changed}), tensors, arithmetic
@@ -130,6 +186,16 @@ class Op(ABC):
     def needs_quantization(self, case: Case) -> bool:
         """Whether the result depends on the scales and zero points."""
         return any(value != Quantization() for value in case.quantization.values())
+
+    @cached_property
+    def keywords(self) -> frozenset[str]:
+        """The names of the inputs and attributes."""
+        return frozenset(t.name for t in self.inputs) | {a.name for a in self.attributes}
+
+    @cached_property
+    def like_x(self) -> frozenset[str]:
+        """The inputs and outputs that have all of x's axes."""
+        return frozenset(t.name for t in (*self.inputs, *self.outputs) if t.over == "all")
 
     def input_slots(self, case: Case) -> Mapping[str, Slot]:
         return _slots(self, case)[0]

@@ -11,15 +11,19 @@ from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.normalized import Normalized
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
+from normcheck._core.findings import Code
 from normcheck._ops.base.common import Y
 from normcheck._ops.base.normalization import OverAxes
-from normcheck._ops.base.op import Mistake, Tensors, TensorSpec
+from normcheck._ops.base.op import Mistake, Outputs, Tensors, TensorSpec
 
 RESIDUAL = TensorSpec("residual")
 
 
 class AfterResidual(OverAxes):
-    outputs = (replace(Y, fault_code="residual"), TensorSpec("residual_out", fault_code="residual"))
+    outputs = (
+        replace(Y, fault_code=Code.RESIDUAL),
+        TensorSpec("residual_out", fault_code=Code.RESIDUAL),
+    )
 
     def operand(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> tuple[Array, Array]:
         summed = _sum(tensors, arithmetic)
@@ -32,14 +36,14 @@ class AfterResidual(OverAxes):
 
     def finish(
         self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
-    ) -> dict[str, Estimate]:
+    ) -> Outputs:
         outputs = super().finish(case, tensors, normalized, arithmetic)
         return {**outputs, "residual_out": _sum(tensors, arithmetic)}
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         x, residual = tensors["x"], tensors["residual"]
 
-        def using(normalized: Array, returned: Array) -> dict[str, Estimate]:
+        def using(normalized: Array, returned: Array) -> Outputs:
             alone = {**tensors, "x": normalized, "residual": np.zeros_like(x)}
             return {**self.evaluate(case, alone, arithmetic), "residual_out": Estimate(returned)}
 
@@ -53,7 +57,7 @@ class AfterResidual(OverAxes):
             "the residual is added twice": (x + 2 * residual, x + residual),
             "x is normalized without the residual": (x, x + residual),
         }.items():
-            yield Mistake("residual", name, fix, partial(using, *wrong))
+            yield Mistake(Code.RESIDUAL, name, fix, partial(using, *wrong))
 
 
 def _sum(tensors: Tensors, arithmetic: Arithmetic) -> Estimate:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from normcheck._judge.ranking import worst_first
 from normcheck._judge.results import Report
 from normcheck._reports.files import page
 from normcheck._reports.heatmap import svg
-from normcheck._reports.ranking import worst_first
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import case_table, main_table, names
 from normcheck._reports.sections import (

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
-from normcheck._judge.results import CaseResult, Finding, Report
+from normcheck._core.findings import Finding
+from normcheck._judge.results import CaseResult, Report
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import cause
 from normcheck._reports.sections import describe, disagreement

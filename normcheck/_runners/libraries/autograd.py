@@ -5,6 +5,7 @@ from inspect import Parameter
 from typing import Any
 
 from normcheck._core.errors import NormcheckError
+from normcheck._ops import all_ops, get_op
 from normcheck._runners.libraries.calling import Kernel, Keywords, dtype_name, require
 from normcheck._runners.libraries.loading import import_library
 
@@ -18,7 +19,12 @@ FORWARD_ATTRIBUTES = {
     "momentum_weighs": "new",
     "running_variance": "unbiased",
 }
-FORWARD_ONLY = {"beta", "running_mean", "running_var", *FORWARD_ATTRIBUTES}
+FORWARD_ONLY = {
+    name
+    for op in all_ops().values()
+    if op.forward
+    for name in get_op(op.forward).keywords - op.keywords
+}
 
 
 def backward_of(forward: Kernel) -> Kernel:

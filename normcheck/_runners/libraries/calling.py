@@ -9,11 +9,12 @@ import numpy as np
 
 from normcheck._core.dtypes import Array
 from normcheck._core.layouts import parse_layout
+from normcheck._ops import all_ops
 
 Keywords = Mapping[str, Any]
 Kernel = Callable[..., Any]
 
-LIKE_X = ("x", "dy", "residual", "y", "dx", "residual_out")
+LIKE_X = frozenset().union(*(op.like_x for op in all_ops().values()))
 
 
 def require(condition: object, reason: str) -> None:

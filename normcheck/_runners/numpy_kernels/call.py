@@ -10,19 +10,19 @@ import numpy as np
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.layouts import Layout, parse_layout
+from normcheck._ops import get_op
 from normcheck._runners.numpy_kernels.memory import Region, StoredArray
 
 Kernel = Callable[..., None]
 
 KERNELS: dict[str, Kernel] = {}
-INPUTS_LIKE_X = ("x", "dy", "residual")
-OUTPUTS_LIKE_X = ("y", "dx", "residual_out")
 VARIANCE_FORMS = ("two-pass", "one-pass")
 TILE_ELEMENTS = 1 << 17  # a few float32 temporaries of this size stay in the cache
 
 
 def variance_form(options: Mapping[str, str]) -> str:
-    for name in options.keys() - {"variance"}:
+    if unknown := options.keys() - {"variance"}:
+        name = min(unknown)
         raise NormcheckError(
             f"the numpy kernels have no option '{name}'. {suggest(name, ['variance'])}"
         )
@@ -33,7 +33,8 @@ def variance_form(options: Mapping[str, str]) -> str:
 
 
 class Call:
-    def __init__(self, out: Array | dict[str, Array], keywords: Mapping[str, Any]) -> None:
+    def __init__(self, op: str, out: Array | dict[str, Array], keywords: Mapping[str, Any]) -> None:
+        self.like_x = get_op(op).like_x
         self.keywords = keywords
         self.outputs = out if isinstance(out, dict) else {"y": out}
         self.sizes: dict[str, int] = keywords["shape"]
@@ -49,11 +50,11 @@ class Call:
         return "".join(letter for letter in self.layout.axes if letter in letters)
 
     def input(self, name: str) -> StoredArray:
-        layout = self.layout if name in INPUTS_LIKE_X else self._parameter_layout()
+        layout = self.layout if name in self.like_x else self._parameter_layout()
         return StoredArray(self.keywords[name], layout, self.sizes, self._quantization(name))
 
     def output(self, name: str, sizes: Mapping[str, int] | None = None) -> StoredArray:
-        if name in OUTPUTS_LIKE_X:
+        if name in self.like_x:
             layout = parse_layout(self.keywords["output_layout"])
         else:
             layout = self._parameter_layout()
@@ -74,7 +75,7 @@ def kernel(function: Callable[[Call], None], name: str | None = None) -> Kernel:
 
     def run(out: Array | dict[str, Array], **keywords: Any) -> None:
         with np.errstate(all="ignore"):
-            function(Call(out, keywords))
+            function(Call(run.__name__, out, keywords))
 
     run.__name__ = run.__qualname__ = name or function.__name__
     KERNELS[run.__name__] = run

@@ -13,7 +13,6 @@ import numpy as np
 
 from normcheck._core.dtypes import Array
 from normcheck._runners.numpy_kernels.call import (
-    OUTPUTS_LIKE_X,
     Call,
     Kernel,
     kernel,
@@ -102,7 +101,7 @@ def _run(formula: Formula, names: Sequence[str], call: Call, reduced: str | None
     totals = {
         name: StoredArray(np.zeros(tensor.array.shape, rows.real), tensor.layout, tensor.sizes)
         for name, tensor in outputs.items()
-        if name not in OUTPUTS_LIKE_X
+        if name not in call.like_x
     }
     for region in tiles(call.sizes, rows.kept, rows.group_width):
         arguments |= {name: rows.load(tensor, region) for name, tensor in inputs.items()}

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import TIGHT
-from normcheck._judge import judge
+from normcheck._judge.verdict import judge
 from tests.conftest import golden
 
 BARE = "gamma: null, beta: null"

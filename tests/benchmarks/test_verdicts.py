@@ -11,10 +11,7 @@ from benchmarks.verdicts import fixed
 from benchmarks.verdicts.kernels import KERNELS, implementation
 from benchmarks.verdicts.score import Score
 from benchmarks.verdicts.trial import Trial, Verdict, run_trial
-
-FINDING_CODES = """epsilon bessel one-pass-variance low-precision overflow tail wrong-statistics
-affine activation layout window block-order crops unwritten padding input-modified out-of-bounds
-nondeterministic unexplained gradient parameter-gradient running-statistics residual quantization"""
+from normcheck._core.findings import Code
 
 FAULTS = {
     "layer_norm": "epsilon_outside_root unbiased_variance mean_of_squares masked_lanes_in_variance "
@@ -59,7 +56,7 @@ def test_sound_kernels_pass(op, cases):
 
 def test_every_finding_code_has_a_fault():
     first_codes = {kernel.codes[0] for kernel in KERNELS.values() if kernel.codes}
-    assert first_codes == set(FINDING_CODES.split())
+    assert first_codes == set(Code)
 
 
 def test_the_command_prints_the_figures(repository):

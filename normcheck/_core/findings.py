@@ -1,0 +1,58 @@
+"""The kinds of fault that normcheck can name, and the evidence for one."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Code(StrEnum):
+    """The values are public: reports and their readers use them."""
+
+    EPSILON = "epsilon"
+    BESSEL = "bessel"
+    ONE_PASS_VARIANCE = "one-pass-variance"
+    LOW_PRECISION = "low-precision"
+    OVERFLOW = "overflow"
+    TAIL = "tail"
+    WRONG_STATISTICS = "wrong-statistics"
+    AFFINE = "affine"
+    ACTIVATION = "activation"
+    LAYOUT = "layout"
+    WINDOW = "window"
+    BLOCK_ORDER = "block-order"
+    CROPS = "crops"
+    GRADIENT = "gradient"
+    PARAMETER_GRADIENT = "parameter-gradient"
+    RUNNING_STATISTICS = "running-statistics"
+    RESIDUAL = "residual"
+    QUANTIZATION = "quantization"
+    UNWRITTEN = "unwritten"
+    PADDING = "padding"
+    INPUT_MODIFIED = "input-modified"
+    OUT_OF_BOUNDS = "out-of-bounds"
+    NONDETERMINISTIC = "nondeterministic"
+    UNEXPLAINED = "unexplained"
+
+
+@dataclass(frozen=True)
+class Clue:
+    """One case's evidence for a finding."""
+
+    code: Code
+    message: str  # equal messages are counted together
+    fix: str
+    weight: float = 1.0  # 1 for a proof, less for a hint
+    topic: str = ""  # counts clues together whose messages differ only in their figures
+    observed: bool = False  # seen as such, as by a guard, so that a single case settles it
+
+
+def observation(code: Code, message: str, fix: str) -> Clue:
+    return Clue(code, message, fix, observed=True)
+
+
+@dataclass(frozen=True)
+class Finding:
+    op: str
+    code: str
+    message: str
+    fix: str
+    cases: tuple[str, ...]

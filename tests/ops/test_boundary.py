@@ -1,0 +1,55 @@
+"""All that is particular to an op stands in its file, so a new one needs nothing else."""
+
+import re
+
+import numpy as np
+import pytest
+
+from normcheck import assert_correct
+from normcheck._bounds.estimate import Estimate, Term
+from normcheck._bounds.reduction import Reduction
+from normcheck._ops import all_ops
+from normcheck._ops.base.common import AXES, X
+from normcheck._ops.base.op import Op
+
+
+class Shares(Op):
+    """Has a reduction, and is neither a normalization nor a window."""
+
+    name = "shares"
+    formula = "y = exp(x) / sum(exp(x))"
+    inputs = (X,)
+    attributes = (AXES,)
+
+    def reductions(self, case):
+        return [Reduction(case, case.attrs["axes"])]
+
+    def evaluate(self, case, tensors, arithmetic):
+        [row] = self.reductions(case)
+        y = np.exp(tensors["x"]) / row.sum(np.exp(tensors["x"]))
+        return {"y": Estimate(y, (Term("sum", arithmetic.growth(row.count + 16), y),), y)}
+
+
+def test_an_op_of_another_kind_is_judged_and_diagnosed(monkeypatch):
+    monkeypatch.setitem(all_ops(), "shares", Shares())
+    x = np.random.default_rng(0).standard_normal((4, 37), np.float32)
+    y = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
+    assert_correct("shares", y, x=x)
+    y[:, 32:] = 1
+    with pytest.raises(AssertionError, match="only the last 5 of 37"):
+        assert_correct("shares", y, x=x)
+
+
+def test_no_other_package_asks_for_the_class_of_an_op(repository):
+    classes = {cls.__name__ for op in all_ops().values() for cls in type(op).__mro__[:-3]}
+    assert {"Normalization", "Backward", "LocalResponseNorm"} <= classes
+    for file in (repository / "normcheck").rglob("*.py"):
+        if "_ops" not in file.parts:
+            assert not re.search(rf"isinstance\(.*\b({'|'.join(classes)})\b", file.read_text()), (
+                file
+            )
+
+
+def test_the_folder_holds_a_file_for_each_op_and_no_other(repository):
+    files = {file.stem for file in (repository / "normcheck/_ops").glob("*.py")}
+    assert files == {"__init__", *all_ops()}
