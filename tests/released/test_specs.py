@@ -65,8 +65,8 @@ def shipped_cases(suite, stems):
     Golden files of every suite would take too long, so this one function uses internal modules.
     Adapt it when they change; what it yields must stay the same.
     """
-    from normcheck.spec import load_spec
-    from normcheck.suites import suite_paths
+    from normcheck._spec import load_spec
+    from normcheck._spec.suites import suite_paths
 
     for path in suite_paths(suite):
         for plan in load_spec(path).cases if path.stem in stems else ():
