@@ -33,7 +33,7 @@ benchmark: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-# The findings in docs/libraries.md are those of these versions.
+# The findings in docs/guide/faults-found.md are those of these versions.
 .venv/runtimes-installed: .venv/installed
 	$(BIN)/pip install --quiet torch==2.13.0 'ai-edge-litert==2.4.*'
 	touch $@

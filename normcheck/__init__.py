@@ -1,4 +1,4 @@
-"""Check normalization kernels. docs/api.md describes these names."""
+"""Check normalization kernels. docs/reference/api.md describes these names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -24,7 +24,8 @@ def imports(file):
 
 
 def test_imports_run_one_way(repository):
-    table = re.findall(r"^\| (`.*?) \|", (repository / "docs/architecture.md").read_text(), re.M)
+    page = (repository / "docs/internals/architecture.md").read_text()
+    table = re.findall(r"^\| (`.*?) \|", page, re.M)
     rows = {name: row for row, cell in enumerate(table) for name in re.findall(r"`(\w+)`", cell)}
     package = repository / "normcheck"
     for file in package.rglob("*.py"):

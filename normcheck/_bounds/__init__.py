@@ -1,1 +1,1 @@
-"""References with error bounds, in pure NumPy on logical axes. See docs/tolerances.md."""
+"""References with error bounds, in pure NumPy on logical axes. See docs/internals/bound.md."""

@@ -1,4 +1,4 @@
-"""Error models: which arithmetic a kernel may use. docs/tolerances.md derives them."""
+"""Error models: which arithmetic a kernel may use. docs/internals/bound.md derives them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

@@ -1,7 +1,7 @@
 """Each fault that normcheck finds in a library, shown again without normcheck.
 
 The right answer is the library's own in float64 or in another layout, or a closed form. A test
-here fails when a release mends its fault: then drop the row from docs/libraries.md.
+here fails when a release mends its fault: then drop the row from docs/guide/faults-found.md.
 """
 
 import numpy as np
