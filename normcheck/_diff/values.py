@@ -91,7 +91,7 @@ class PairComparison:
         self.traversal = Traversal(pair.a, pair.b)
 
     def run(self, advance: Callable[[int], None]) -> Figures:
-        """Each thread takes the next box. NumPy, HDF5 and zlib all release Python's lock."""
+        """Each thread takes the next box. One can compute while the other is in HDF5."""
         boxes, lock, stop = enumerate(self.traversal.boxes()), threading.Lock(), threading.Event()
 
         def work(advance: Callable[[int], None]) -> PairTally:

@@ -1,5 +1,6 @@
 """Links, chunks, filters, and data that are not where they seem to be."""
 
+import ctypes
 import math
 import tracemalloc
 
@@ -174,6 +175,28 @@ def test_a_chunk_that_skipped_its_filter(files):
         dataset.id.write_direct_chunk((0,), values.tobytes(), filter_mask=1)
 
     assert files.write(write, values).only().verdict == "equal"
+
+
+def test_edge_chunks_that_are_stored_unfiltered(files):
+    values = np.arange(10_000, dtype="f4")
+
+    def write(file):
+        properties = h5p.create(h5p.DATASET_CREATE)
+        properties.set_chunk((8192,))
+        properties.set_deflate(1)
+        # h5py has no name for this option.
+        hdf5, dont_filter_partial_chunks = ctypes.CDLL(h5p.__file__), 2
+        assert not hdf5.H5Pset_chunk_opts(ctypes.c_int64(properties.id), dont_filter_partial_chunks)
+        file.create_dataset("x", data=values, dcpl=properties)
+
+    assert "SAME: 1 equal" in files.write(write, values).run(status=0).text
+
+
+@pytest.mark.parametrize("driver", ["core", "stdio"])
+def test_any_driver_of_hdf5(files, driver):
+    values = np.arange(1 << 21, dtype="f4")
+    done = files.write(values, values).run(status=0, env={"HDF5_DRIVER": driver})
+    assert "SAME: 1 equal" in done.text
 
 
 def test_memory_does_not_grow_with_the_dataset(files):

@@ -1,7 +1,6 @@
 """The datasets of anybody's HDF5 file, read box by box."""
 
 import math
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,18 +12,16 @@ import h5py
 import numpy as np
 from h5py import h5a, h5d, h5g, h5i, h5p, h5s, h5t
 
-from normcheck._core.boxes import Box, Shape, box_shape, start_of_run
+from normcheck._core.boxes import Box, Shape, box_shape
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.hdf5.chunks import PIPELINES, SMALLEST_CHUNK_BYTES, read_chunks
 from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.element_types import Member, members
 from normcheck._store.safety import damaged, follow, reading, walk
 
 # The size that is assumed for a string or a list of variable length.
 _VARIABLE_BYTES = 4096
-_WORTH_A_DIRECT_READ = 1 << 20  # elements
-_CACHED_CHUNK_BYTES = 1 << 20, 8 << 20  # the least and the most
+_SMALLEST_CACHE_BYTES, _LARGEST_CACHE_BYTES = 1 << 20, 8 << 20  # for the chunks of one dataset
 # HDF5 counts a chunk index by its size on disk, but it takes over ten times that in memory.
 _MANY_CHUNKS, _INDEX_CACHE_BYTES = 4096, 256 << 10
 
@@ -59,11 +56,11 @@ def _is_group(path: Path, file: Any, name: str) -> bool:
 
 @dataclass(frozen=True)
 class _Storage:
-    chunk: Shape | None
-    filters: tuple[int, ...]
     complete: bool  # every element has been given room in the file
-    filled: bool  # the writer chose the value of the others
+    filled: bool = False  # the writer chose the value of the others
+    chunk: Shape = ()
     chunk_bytes: int = 0
+    filtered: bool = False
 
 
 class Dataset:
@@ -81,14 +78,10 @@ class Dataset:
     def id(self) -> Any:
         access = None
         if self.storage.chunk:
-            least, most = _CACHED_CHUNK_BYTES
+            size = min(max(_SMALLEST_CACHE_BYTES, self.storage.chunk_bytes), _LARGEST_CACHE_BYTES)
             access = h5p.create(h5p.DATASET_ACCESS)
-            access.set_chunk_cache(521, min(max(least, self.storage.chunk_bytes), most), 1.0)
+            access.set_chunk_cache(521, size, 1.0)
         return h5d.open(self._file.id, self._hard_path, access)
-
-    @cached_property
-    def descriptor(self) -> int:
-        return int(self._file.id.get_vfd_handle())
 
     def fields(self) -> dict[str, "Field"]:
         """One for each field of a record, by name, or else a single one named ""."""
@@ -119,7 +112,7 @@ class Dataset:
 
     def _storage(self, found: Any) -> _Storage:
         if not self.size or (found.get_offset() is not None and found.get_storage_size()):
-            return _Storage(None, (), True, False)
+            return _Storage(complete=True)
         properties, stored = found.get_create_plist(), found.get_type()
         filled = (
             properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
@@ -127,16 +120,16 @@ class Dataset:
             and not isinstance(stored, h5t.TypeStringID)  # for which h5py always sets one
         )
         if properties.get_layout() != h5d.CHUNKED:
-            return _Storage(None, (), found.get_storage_size() > 0, filled)
+            return _Storage(complete=found.get_storage_size() > 0, filled=filled)
         shape, chunk = found.shape, properties.get_chunk()
         if len(chunk) != len(shape) or 0 in chunk:
             raise damaged(self.path, f"the chunks of '{self.name}' do not fit its shape")
         needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
         if needed > _MANY_CHUNKS:
             _shrink_index_cache(self._file)
-        filters = tuple(properties.get_filter(n)[0] for n in range(properties.get_nfilters()))
         complete = found.get_num_chunks() >= needed
-        return _Storage(chunk, filters, complete, filled, math.prod(chunk) * stored.get_size())
+        chunk_bytes = math.prod(chunk) * stored.get_size()
+        return _Storage(complete, filled, chunk, chunk_bytes, properties.get_nfilters() > 0)
 
 
 def _shrink_index_cache(file: Any) -> None:
@@ -154,15 +147,15 @@ class Field:
         self._outer_shape = dataset.shape or ()
         self.shape: Shape = (*self._outer_shape, *member.inner_shape)
         record_bytes = member.buffer.itemsize // max(1, math.prod(member.inner_shape))
-        self.element_bytes = max(record_bytes, _VARIABLE_BYTES * member.buffer.hasobject)
+        self.element_bytes = max(record_bytes, _VARIABLE_BYTES if member.buffer.hasobject else 0)
 
     @property
     def grain(self) -> Shape:
         """The box that is read whole for any element of it."""
         storage = self.dataset.storage
-        chunk = storage.chunk or ()
+        chunk = storage.chunk
         # HDF5 reads part of a chunk in place if that is neither compressed nor cached.
-        if not chunk or (not storage.filters and storage.chunk_bytes > _CACHED_CHUNK_BYTES[1]):
+        if not chunk or (not storage.filtered and storage.chunk_bytes > _LARGEST_CACHE_BYTES):
             chunk = (1,) * len(self._outer_shape)
         return (*chunk, *self._member.inner_shape)
 
@@ -177,40 +170,12 @@ class Field:
             return np.asarray(self.element.decode(values))
 
     def _read(self, box: Box) -> Array:
-        dataset, storage, member = self.dataset.id, self.dataset.storage, self._member
-        if self._inflates_itself and storage.chunk:
-            return read_chunks(dataset, storage.chunk, storage.filters, member.buffer, box)
-        shape = box_shape(box)
-        values = (np.empty if storage.complete else np.zeros)(shape, member.buffer)
-        if self._offset is not None and (start := start_of_run(self._outer_shape, box)) is not None:
-            # h5py lets one thread into HDF5 at a time; the system lets them all read.
-            position = self._offset + start * values.itemsize
-            if os.preadv(self.dataset.descriptor, [values.data], position) == values.nbytes:
-                return values
-        spaces = h5s.ALL, h5s.ALL
+        dataset, shape = self.dataset.id, box_shape(box)
+        allocate = np.empty if self.dataset.storage.complete else np.zeros
+        values = allocate(shape, self._member.buffer)
+        in_memory = in_file = h5s.ALL
         if shape != self._outer_shape:
-            spaces = h5s.create_simple(shape), dataset.get_space()
-            spaces[1].select_hyperslab(tuple(part.start for part in box), shape)
-        dataset.read(*spaces, values, member.memory_type)
+            in_memory, in_file = h5s.create_simple(shape), dataset.get_space()
+            in_file.select_hyperslab(tuple(part.start for part in box), shape)
+        dataset.read(in_memory, in_file, values, self._member.memory_type)
         return values
-
-    @cached_property
-    def _offset(self) -> int | None:
-        """Where a large dataset starts, if the file holds its values just as memory does."""
-        dataset, buffer = self.dataset, self._member.buffer
-        if dataset.size < _WORTH_A_DIRECT_READ or buffer.kind not in "iuf":
-            return None
-        is_raw = self._member.memory_type == dataset.id.get_type()
-        is_whole = dataset.id.get_storage_size() == dataset.size * buffer.itemsize
-        return dataset.id.get_offset() if is_raw and is_whole else None
-
-    @cached_property
-    def _inflates_itself(self) -> bool:
-        storage, member = self.dataset.storage, self._member
-        return (
-            storage.filters in PIPELINES
-            and storage.complete
-            and member.buffer.kind in "iuf"
-            and storage.chunk_bytes >= SMALLEST_CHUNK_BYTES
-            and member.memory_type == self.dataset.id.get_type()
-        )
