@@ -4,8 +4,8 @@ import difflib
 from dataclasses import replace
 
 from normcheck._core.errors import NormcheckError
+from normcheck._core.patterns import Pattern
 from normcheck._jobs.entries import CaseEntry
-from normcheck._jobs.filters import Pattern
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._reports.text import printable
@@ -24,7 +24,7 @@ def choose(name: str, selection: Selection) -> CaseEntry:
     by_id = {entry.id: entry for entry in selection.available}
     if name in by_id:
         return by_id[name]
-    pattern = Pattern.parse(f"*{name}*")
+    pattern = Pattern.containing(name)
     matching = [case_id for case_id in by_id if pattern.matches(case_id)]
     if len(matching) == 1:
         return by_id[matching[0]]

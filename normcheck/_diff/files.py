@@ -13,8 +13,8 @@ from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.datasets import find_datasets
 from normcheck._diff.options import Options
 from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
+from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import Change, DiffReport, File, FileKind, Rule, TensorDiff
-from normcheck._diff.selection import Selection
 from normcheck._diff.tensors import Pair
 from normcheck._diff.values import Demand, compare_pair
 from normcheck._store.reader import CaseFile, kind_of
@@ -35,11 +35,11 @@ def compare_files(
     draw: Callable[[Pair, Demand], Picture | None] | None = None,
 ) -> DiffReport:
     """`draw` is called for the worst few pairs, while the files are still open."""
-    selection = Selection(options.include, options.exclude)
+    paths = PathFilter(options.include, options.exclude)
     demand = Demand(Tolerance(**options.tolerance) if options.tolerance else None, options.exact)
     with ExitStack() as stack:
-        first, second = _Source(a, stack), _Source(b, stack)
-        plan = _plan(first, second, selection, options, demand)
+        first, second = _OpenFile(a, stack), _OpenFile(b, stack)
+        plan = _plan(first, second, paths, options, demand)
         entries: list[TensorDiff] = []
         worst: list[tuple[tuple[float, ...], int, Pair]] = []
         stored = False
@@ -59,14 +59,14 @@ def compare_files(
     rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
     if demand.is_open and (stored or "plain" not in (first.kind, second.kind)):
         rule = "stored"
-    problems = (*plan.problems, *_why_too_little(entries, selection, options))
+    problems = (*plan.problems, *_why_too_little(entries, paths, options))
     entries.sort(key=lambda entry: entry.severity, reverse=True)
     return DiffReport(
         *files, rule, options.tolerance, tuple(entries), plan.changes, problems, drawn
     )
 
 
-class _Source:
+class _OpenFile:
     def __init__(self, path: Path, stack: ExitStack) -> None:
         now_reading(path)
         self.path = path
@@ -79,15 +79,15 @@ class _Source:
         origin = self.own.header.get("implementation", "") if self.own else ""
         return File(str(self.path), self.kind, origin)
 
-    def datasets(self, selection: Selection, names: dict[str, str]) -> Datasets:
+    def datasets(self, paths: PathFilter, names: dict[str, str]) -> Datasets:
         """`names` renames some paths, also for the patterns."""
 
         def excludes(path: str) -> bool:
             is_index = self.own is not None and path == f"/{INDEX}"
-            return is_index or selection.excludes(names.get(path, path))
+            return is_index or paths.excludes(names.get(path, path))
 
         found = find_datasets(
-            self.path, self.file, excludes, lambda path: selection.includes(names.get(path, path))
+            self.path, self.file, excludes, lambda path: paths.includes(names.get(path, path))
         )
         return {names.get(path, path): dataset for path, dataset in found.items()}
 
@@ -99,12 +99,12 @@ class _Plan:
     problems: tuple[str, ...] = ()
 
 
-def _plan(a: _Source, b: _Source, selection: Selection, options: Options, demand: Demand) -> _Plan:
+def _plan(a: _OpenFile, b: _OpenFile, paths: PathFilter, options: Options, demand: Demand) -> _Plan:
     if a.own and b.own:
         from normcheck._diff.pairing.by_case import CasePairing
         from normcheck._diff.pairing.changes import find_changes
 
-        pairing = CasePairing(a.own, b.own, selection, demand.is_open)
+        pairing = CasePairing(a.own, b.own, paths, demand.is_open)
         if not a.kind == b.kind == "results":
             return _Plan(pairing.tasks())
         same_model = a.own.header["model"] == b.own.header["model"]
@@ -113,12 +113,12 @@ def _plan(a: _Source, b: _Source, selection: Selection, options: Options, demand
         from normcheck._diff.pairing.mixed import mixed_tasks, other_names
 
         own_source, plain_source = (a, b) if a.own else (b, a)
-        plain = plain_source.datasets(selection, {})
-        ours = own_source.datasets(selection, other_names(own, plain))
+        plain = plain_source.datasets(paths, {})
+        ours = own_source.datasets(paths, other_names(own, plain))
         first, second = (ours, plain) if a.own else (plain, ours)
         tasks = mixed_tasks(own, not a.own, first, second, not options.as_stored, demand.is_open)
     else:
-        first, second = a.datasets(selection, {}), b.datasets(selection, {})
+        first, second = a.datasets(paths, {}), b.datasets(paths, {})
         tasks = dataset_tasks(first, second, not options.as_stored)
     return _Plan(tasks, (), () if options.allow_unwritten else tuple(_unwritten(first, second)))
 
@@ -137,9 +137,9 @@ def _unwritten(a: Datasets, b: Datasets) -> Iterator[str]:
 
 
 def _why_too_little(
-    entries: list[TensorDiff], selection: Selection, options: Options
+    entries: list[TensorDiff], paths: PathFilter, options: Options
 ) -> Iterator[str]:
-    for pattern in selection.idle_includes:
+    for pattern in paths.idle_includes:
         yield f"--include '{pattern}' matches nothing. It must match whole names; * is a wildcard."
     verdicts = {entry.verdict for entry in entries}
     if not verdicts:

@@ -3,37 +3,14 @@
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache
 
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import parse_layout
+from normcheck._core.patterns import Pattern
 from normcheck._jobs.entries import CaseEntry
 from normcheck._ops import get_op
-
-
-@dataclass(frozen=True)
-class Pattern:
-    """Text in which `*` stands for any run of characters, and `\\*` for a star."""
-
-    parts: tuple[str, ...]
-
-    @classmethod
-    def parse(cls, text: str) -> "Pattern":
-        return cls(tuple(part.replace("\\*", "*") for part in re.split(r"(?<!\\)\*", text)))
-
-    def matches(self, text: str) -> bool:
-        """Whether all of `text` fits. A regular expression could take exponential time."""
-        if len(self.parts) == 1:
-            return text == self.parts[0]
-        first, *middle, last = self.parts
-        position = len(first)
-        for part in middle:
-            if (found := text.find(part, position)) < 0:
-                return False
-            position = found + len(part)
-        return text.startswith(first) and text[position:].endswith(last)
 
 
 def filter_entries(
@@ -49,7 +26,7 @@ def filter_entries(
     dtype_names = {parse_dtype(dtype).name for dtype in dtypes}
     for layout in layouts:
         parse_layout(layout)
-    parts = [Pattern(("", *Pattern.parse(pattern).parts, "")) for pattern in patterns]
+    parts = [Pattern.containing(pattern) for pattern in patterns]
     whole_ids = set(ids)
     return [
         entry

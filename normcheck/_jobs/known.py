@@ -7,7 +7,7 @@ from pathlib import Path
 
 from normcheck._core.atomic import write_text
 from normcheck._core.errors import NormcheckError
-from normcheck._jobs.filters import Pattern
+from normcheck._core.patterns import Pattern
 from normcheck._jobs.settings import read_toml
 from normcheck._judge.results import CaseResult, Report
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from normcheck._jobs.filters import Pattern
+from normcheck._core.patterns import Pattern
 
 _SEARCHED_IDS = 20_000  # searching all ids for every failure takes quadratic time
 
@@ -25,7 +25,7 @@ class Rerun:
     def _matches(self, pattern: str) -> int:
         if "*" not in pattern:
             return self._listing.count(pattern)
-        return sum(map(Pattern.parse(f"*{pattern}*").matches, self.ids))
+        return sum(map(Pattern.containing(pattern).matches, self.ids))
 
     @cached_property
     def _listing(self) -> str:

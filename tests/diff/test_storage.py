@@ -130,6 +130,11 @@ def test_patterns(files, patterns, names):
     assert set(files.write(NET, NET).verdicts(**patterns)) == names
 
 
+def test_many_wildcards_take_no_time(files):
+    content = {"a" * 200: 1}
+    files.write(content, content).run("--exclude", "*a" * 30 + "*b", status=0)
+
+
 @pytest.mark.parametrize(
     ("content", "patterns", "cause"),
     [

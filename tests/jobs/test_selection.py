@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import normcheck
 from normcheck import NormcheckError
-from normcheck._jobs.filters import Pattern
+from normcheck._core.patterns import Pattern
 from normcheck._jobs.selection import Query, select
 
 

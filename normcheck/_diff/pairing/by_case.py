@@ -17,8 +17,8 @@ from normcheck._core.layouts import Layout
 from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.element_types import Element
 from normcheck._diff.pairing.by_path import Task, only_in
+from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff
-from normcheck._diff.selection import Selection
 from normcheck._diff.tensors import Comparand, Lazy, Pair
 from normcheck._store.reader import CaseFile, Output
 from normcheck._store.table import Row
@@ -52,7 +52,7 @@ def match_cases(a: list[Row], b: list[Row]) -> list[tuple[Row | None, Row | None
 
 
 class CasePairing:
-    def __init__(self, a: CaseFile, b: CaseFile, selection: Selection, by_bound: bool) -> None:
+    def __init__(self, a: CaseFile, b: CaseFile, selection: PathFilter, by_bound: bool) -> None:
         """`by_bound` says that the files' own allowed errors will judge."""
         self._a, self._b, self._selection, self._by_bound = a, b, selection, by_bound
         self.matches = [rows for rows in match_cases(a.rows, b.rows) if self._names(*rows)]
