@@ -1,8 +1,11 @@
 """Ceilings that turn a slip or a hostile file into a quick refusal."""
 
+import math
+import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from contextlib import suppress
+from dataclasses import dataclass
 
 from normcheck._core.errors import NormcheckError, squash, suggest
 
@@ -12,34 +15,39 @@ _UNITS = {"": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for binary, base in (("", 1000), ("i", 1024))
 }
+_LONGEST_TIMER = 1e8  # seconds
+_SPEC_LIMITS = ("spec_bytes", "spec_values", "cases", "tensor_bytes")
 
 
 @dataclass(frozen=True)
 class Limits:
+    """Each is moved by the variable NORMCHECK_MAX_<NAME>, and those of a spec by --limit too."""
+
     spec_bytes: int = 8 << 20  # of one spec file
     spec_values: int = 5_000_000  # YAML nodes in one spec, with its aliases expanded
     cases: int = 100_000  # in one spec
     tensor_bytes: int = 8 << 30  # of one tensor, as a spec or a file declares it
+    unwritten_bytes: int = 1 << 30  # that the datasets of one file declare, and do not hold
+    repeated_paths: int = 5_000  # through groups that other links lead to as well
+    stall_seconds: float = 10  # of processor time in one call of HDF5; a slow disk takes none
 
     @classmethod
     def parse(cls, settings: Iterable[str]) -> "Limits":
-        """The defaults, changed by settings such as `cases=200000` or `tensor_bytes=32GiB`."""
-        names = {squash(field.name): field.name for field in fields(cls)}
-        changes = {}
+        """The limits under settings such as `cases=200000` or `tensor_bytes=32GiB`."""
+        names = {squash(name): name for name in _SPEC_LIMITS}
+        amounts = {name: int(read_limit(name)) for name in _SPEC_LIMITS}
         for setting in settings:
-            name, _, amount = setting.partition("=")
+            name, _, text = setting.partition("=")
             if squash(name) not in names:
-                hint = suggest(name, names.values())
+                hint = suggest(name, _SPEC_LIMITS)
                 raise NormcheckError(f"--limit {setting}: there is no limit '{name}'. {hint}")
-            match = _AMOUNT.fullmatch(amount.replace("_", "").replace(" ", "").lower())
-            if not match or not int(match["digits"]):
+            if not (amount := _whole_amount(text)):
                 raise NormcheckError(
                     f"--limit {setting}: write NAME=VALUE with a positive whole number, "
                     "such as cases=200000 or tensor_bytes=32GiB."
                 )
-            factor = 10 ** int(match["zeros"] or 0) * _UNITS[match["unit"]]
-            changes[names[squash(name)]] = int(match["digits"]) * factor
-        return cls(**changes)
+            amounts[names[squash(name)]] = amount
+        return cls(**amounts)
 
     def check(self, name: str, amount: int, subject: str) -> None:
         """Refuse an `amount` above the limit `name`. `subject` reads like "the spec has"."""
@@ -49,3 +57,34 @@ class Limits:
                 f"{subject} {amount:,} {name.rpartition('_')[2]}, above the limit of {limit:,}. "
                 f"If that is meant, raise it with --limit {name}={amount}"
             )
+
+
+def variable_of(name: str) -> str:
+    return f"NORMCHECK_MAX_{name.upper()}"
+
+
+def read_limit(name: str) -> float:
+    """The limit `name` as the environment sets it, or else its default."""
+    text = os.environ.get(variable_of(name)) or str(getattr(Limits, name))
+    is_time = name.endswith("_seconds")
+    with suppress(ValueError):
+        amount = _whole_amount(text) or float(text)
+        if (0 < amount < _LONGEST_TIMER) if is_time else math.isfinite(amount):
+            return amount
+    wanted = "a number of seconds" if is_time else "a number"
+    raise NormcheckError(f"{variable_of(name)} must be {wanted}, not '{text}'.")
+
+
+def over_limit(name: str, cause: str) -> NormcheckError:
+    """For a file, which `diff` may be reading: that has no --limit."""
+    return NormcheckError(
+        f"{cause}; the limit is {int(read_limit(name)):,}. If the file is meant to be so, "
+        f"raise the limit with the environment variable {variable_of(name)}."
+    )
+
+
+def _whole_amount(text: str) -> int | None:
+    match = _AMOUNT.fullmatch(text.replace("_", "").replace(" ", "").lower())
+    if not match:
+        return None
+    return int(int(match["digits"]) * 10 ** int(match["zeros"] or 0) * _UNITS[match["unit"]])

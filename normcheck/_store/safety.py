@@ -4,7 +4,7 @@ import math
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -13,15 +13,10 @@ import h5py
 from h5py import h5d, h5f, h5g, h5l, h5o, h5p, h5z
 
 from normcheck._core.errors import NormcheckError
+from normcheck._core.limits import over_limit, read_limit
 
 # h5py maps HDF5's errors to all of these.
 HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
-
-# Each can be raised through the environment variable of its name.
-_UNWRITTEN_BYTES = "NORMCHECK_MAX_UNWRITTEN_BYTES"
-_REPEATED_PATHS = "NORMCHECK_MAX_REPEATED_PATHS"
-_LIMITS = {_UNWRITTEN_BYTES: 1 << 30, _REPEATED_PATHS: 5_000}
-_FREE_REPEATS = 10  # of each link: a few aliases for a large group are no explosion
 
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_SOFT_LINKS = 16  # as in HDF5 itself
@@ -78,57 +73,11 @@ def check_dataset(path: Path, name: str, dataset: Any, unwritten: int = 0) -> in
         number, _, _, label = properties.get_filter(position)
         if not h5z.filter_avail(number):
             raise NormcheckError(
-                f"{path}: '{name}' needs the HDF5 filter {number} ({_text(label) or 'unnamed'}), "
+                f"{path}: '{name}' needs the HDF5 filter {number} ({as_text(label) or 'unnamed'}), "
                 "which is missing here. Set HDF5_PLUGIN_PATH to a folder that has it, or rewrite "
                 "the file with `h5repack -f NONE` where it is installed."
             )
     return _count_unwritten(path, name, dataset, properties, unwritten)
-
-
-def check_link(path: Path, name: str, kind: int) -> None:
-    """Refuse a link that leads out of the file."""
-    if kind not in (h5l.TYPE_HARD, h5l.TYPE_SOFT):
-        raise _elsewhere(path, name, "an external link")
-
-
-def walk(
-    path: Path,
-    file: Any,
-    skip: Callable[[str], bool] = lambda name: False,
-    keep: Callable[[str, Any], Any] = lambda name, dataset: dataset,
-) -> dict[str, Any]:
-    """Every dataset's checked `DatasetID`, by its path from the root, such as "/group/name".
-
-    Soft links count as what they point to. Nothing is opened at or below a path to `skip`.
-    An open dataset takes 25 kB; `keep` may give something smaller to hold in its place.
-    """
-    datasets = {}
-    seen: set[Any] = set()
-    repeats_left, unwritten = _limit(_REPEATED_PATHS), 0
-    with reading(path):
-        pending: list[tuple[str, Any, tuple[Any, ...]]] = [("", h5g.open(file.id, b"/"), ())]
-    while pending:
-        prefix, group, ancestors = pending.pop()
-        with reading(path, prefix or "/"):
-            if group in ancestors:
-                raise _cycle(path, prefix)
-            links = _link_names(group)
-            repeats_left += len(links) * (-1 if group in seen else _FREE_REPEATS)
-            seen.add(group)
-        if repeats_left < 0:
-            raise _over_limit(path, "its links lead to the same groups too often", _REPEATED_PATHS)
-        for link in links:
-            name = f"{prefix}/{_text(link)}"
-            if skip(name):
-                continue
-            with reading(path, name):
-                found = follow(path, name, group, link)
-                if isinstance(found, h5g.GroupID):
-                    pending.append((name, found, (*ancestors, group)))
-                elif isinstance(found, h5d.DatasetID):
-                    unwritten = check_dataset(path, name, found, unwritten)
-                    datasets[name] = keep(name, found)
-    return dict(sorted(datasets.items()))
 
 
 def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
@@ -143,23 +92,19 @@ def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
             cause = "is a link to nothing" if soft_links else "is missing"
             raise damaged(path, f"'{name}' {cause}")
         kind = group.links.get_info(step).type
-        check_link(path, name, kind)
         if kind == h5l.TYPE_HARD:
             group = h5o.open(group, step)
             continue
-        if (soft_links := soft_links + 1) > _MAX_SOFT_LINKS:
-            raise _cycle(path, name)
+        if kind != h5l.TYPE_SOFT:
+            raise _elsewhere(path, name, "an external link")
+        soft_links += 1
+        if soft_links > _MAX_SOFT_LINKS:
+            raise link_cycle(path, name)
         value = group.links.get_val(step)
         steps[:0] = value.split(b"/")
         if value.startswith(b"/"):
             group = h5g.open(group, b"/")
     return group
-
-
-def _link_names(group: Any) -> list[bytes]:
-    names: list[bytes] = []
-    group.links.iterate(names.append)
-    return names
 
 
 def _count_unwritten(path: Path, name: str, dataset: Any, properties: Any, others: int) -> int:
@@ -169,25 +114,12 @@ def _count_unwritten(path: Path, name: str, dataset: Any, properties: Any, other
     if properties.get_layout() == h5d.CHUNKED and written < declared:
         written = dataset.get_num_chunks() * math.prod(properties.get_chunk()) * itemsize
     unwritten = others + max(0, declared - written)
-    if unwritten > _limit(_UNWRITTEN_BYTES):
-        cause = f"'{name}' declares {declared:,} bytes, of which {written:,} were written"
-        cause += f", and other datasets leave {others:,} unwritten" * bool(others)
-        raise _over_limit(path, cause, _UNWRITTEN_BYTES)
+    if unwritten > read_limit("unwritten_bytes"):
+        cause = f"{path}: '{name}' declares {declared:,} bytes, of which {written:,} were written"
+        if others:
+            cause += f", and other datasets leave {others:,} unwritten"
+        raise over_limit("unwritten_bytes", cause)
     return unwritten
-
-
-def _limit(name: str) -> int:
-    try:
-        return int(float(os.environ.get(name) or _LIMITS[name]))
-    except (ValueError, OverflowError):
-        raise NormcheckError(f"{name} must be a number, not '{os.environ[name]}'.") from None
-
-
-def _over_limit(path: Path, cause: str, name: str) -> NormcheckError:
-    return NormcheckError(
-        f"{path}: {cause}; the limit is {_limit(name):,}. If the file is meant to be so, "
-        f"raise the limit with the environment variable {name}."
-    )
 
 
 def _elsewhere(path: Path, name: str, what: str) -> NormcheckError:
@@ -197,7 +129,7 @@ def _elsewhere(path: Path, name: str, what: str) -> NormcheckError:
     )
 
 
-def _cycle(path: Path, name: str) -> NormcheckError:
+def link_cycle(path: Path, name: str) -> NormcheckError:
     return NormcheckError(f"{path}: '{name}' is part of a link cycle. Remove that link.")
 
 
@@ -226,5 +158,5 @@ def _cause(error: Exception) -> str:
     return inner[1] if inner else message
 
 
-def _text(name: bytes) -> str:
+def as_text(name: bytes) -> str:
     return name.decode("utf-8", errors="backslashreplace")

@@ -88,3 +88,12 @@ def test_the_light_modules_stay_light():
         "sys.exit(len({'numpy', 'yaml'} & set(sys.modules)))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_the_environment_moves_a_limit_and_the_flag_wins(folder):
+    folder.write("s.yaml", BASE + "matrix: {N: [1, 2]}")
+    one = {"NORMCHECK_MAX_CASES": "1"}
+    assert "above the limit of 1." in folder.run("generate", "s.yaml", status=2, env=one).text
+    folder.run("generate", "s.yaml", "--limit", "cases=2", status=0, env=one)
+    done = folder.run("generate", "s.yaml", status=2, env={"NORMCHECK_MAX_CASES": "many"})
+    assert "NORMCHECK_MAX_CASES must be a number, not 'many'" in done.text

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from normcheck._core.errors import NormcheckError
+from normcheck._diff.hdf5.walk import walk
 from normcheck._store.reader import CaseFile
-from normcheck._store.safety import open_hdf5, walk
+from normcheck._store.safety import open_hdf5
 
 X = "tiny/layer_norm[dtype=float32]/x"
 
@@ -22,7 +23,7 @@ def contents(path):
 
 def datasets(path, **options):
     with open_hdf5(path) as file:
-        return list(walk(path, file, **options))
+        return sorted(name for name, _ in walk(path, file, **options))
 
 
 def test_no_flipped_byte_changes_what_is_read(golden):

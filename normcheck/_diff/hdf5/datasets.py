@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.element_types import Member, members
-from normcheck._store.safety import damaged, follow, reading, walk
+from normcheck._diff.hdf5.walk import walk
+from normcheck._store.safety import damaged, follow, reading
 
 # The size that is assumed for a string or a list of variable length.
 _VARIABLE_BYTES = 4096
@@ -43,7 +44,8 @@ def find_datasets(
         return excludes(name) or not (includes(name) or _is_group(path, file, name))
 
     now_reading(path)
-    return walk(path, file, skip, partial(Dataset, path, file))
+    datasets = {name: Dataset(path, file, name, found) for name, found in walk(path, file, skip)}
+    return dict(sorted(datasets.items()))
 
 
 def _is_group(path: Path, file: Any, name: str) -> bool:
