@@ -1,13 +1,17 @@
 """normcheck diff"""
 
+import os
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from normcheck._cli import options
-from normcheck._cli.diff_run import run
+from normcheck._core.atomic import check_outputs, write_text
+from normcheck._diff.hdf5.crash_guard import guarded
 from normcheck._diff.options import Options
+from normcheck._diff.results import DiffReport
 
 
 def _value(name: str, metavar: str, text: str) -> Any:
@@ -54,6 +58,43 @@ def command(
         normcheck diff before.h5 after.h5
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
     """
-    patterns = tuple(include or ()), tuple(exclude or ())
-    wanted = Options(atol, rtol, ulp, exact, *patterns, as_stored, allow_unwritten)
-    raise typer.Exit(run(a, b, wanted, verbose, json_file, html_file))
+    wanted = Options(
+        atol=atol,
+        rtol=rtol,
+        ulp=ulp,
+        exact=exact,
+        include=tuple(include or ()),
+        exclude=tuple(exclude or ()),
+        as_stored=as_stored,
+        allow_unwritten=allow_unwritten,
+    )
+    check_outputs({"--json": json_file, "--html": html_file}, [a, b])
+    with guarded(partial(_compare, a, b, wanted, pictures=html_file is not None)) as result:
+        # Here, so that Rich loads while the other process works.
+        from normcheck._diff.reports.terminal import print_report
+
+        report = result()
+        print_report(report, verbose)
+    if json_file:
+        from normcheck._diff.reports import json_report
+
+        write_text(json_file, json_report.render(report))
+    if html_file:
+        from normcheck._diff.reports import html
+
+        write_text(html_file, html.render(report))
+    raise typer.Exit(report.exit_status)
+
+
+def _compare(a: Path, b: Path, wanted: Options, pictures: bool) -> DiffReport:
+    # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on every core.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    from normcheck._diff.files import compare_files
+    from normcheck._reports.terminal.progress import progress
+
+    meter = partial(progress, "Comparing", unit="element")
+    if not pictures:
+        return compare_files(a, b, wanted, meter)
+    from normcheck._diff.pictures import draw
+
+    return compare_files(a, b, wanted, meter, draw)

@@ -90,7 +90,8 @@ def exit_on_failure() -> Iterator[None]:
 
 
 def _is_for_typer(error: BaseException) -> bool:
-    if not (typer := sys.modules.get("typer")):
+    typer = sys.modules.get("typer")  # its import may be what failed
+    if typer is None:
         return False
     # The base of usage errors has no public name that holds across versions of typer.
     usage_error = typer.BadParameter.__mro__[1]

@@ -1,15 +1,16 @@
 """Many cases on several processes, with their results in order."""
 
 import os
-import signal
 import sys
 import threading
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import Any, Generic, TypeAlias, TypeVar
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Generic, TypeAlias, TypeVar
 
 from normcheck._core.errors import NormcheckError
+from normcheck._core.processes import ChildDied, child_generator
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,7 +23,7 @@ _SECONDS_PER_PROCESS = 1.0
 # Neighbouring cases go together, as they share their random data and a message.
 _BATCH_CASES = 48
 _BATCH_ELEMENTS = 1 << 19
-_GRACE_SECONDS = 10
+_THIS_PROCESS = 0  # among the members of a team
 
 
 def count_cores(jobs: int | None) -> int:
@@ -40,28 +41,22 @@ def count_processes(jobs: int | None, sizes: Sequence[int]) -> int:
     return max(1, min(count_cores(jobs), useful))
 
 
+@dataclass(frozen=True)
 class Team(Generic[Item, Result]):
     """This process and its helpers, each with a fixed share of the items."""
 
-    def __init__(self, batches: list[tuple[int, list[Item]]]) -> None:
-        self._batches = batches  # each with its member; 0 is this process
-        self._pipes: dict[int, Any] = {}
+    batches: list[tuple[int, list[Item]]]  # each with its member
+    helpers: dict[int, Callable[[], list[Result]]]  # each waits for that member's next batch
 
     def results(self, work: Work[Item, Result]) -> Iterator[Result]:
         """A result for each item, in order. `work` does this process's share."""
-        for member, items in self._batches:
-            yield from self._receive(member) if member else work(items)
-
-    def _receive(self, member: int) -> list[Result]:
         try:
-            message: list[Result] | Exception = self._pipes[member].recv()
-        except (EOFError, OSError):
+            for member, items in self.batches:
+                yield from work(items) if member == _THIS_PROCESS else self.helpers[member]()
+        except ChildDied:
             raise NormcheckError(
                 "a worker process was killed, perhaps for want of memory. Run with --jobs 1."
             ) from None
-        if isinstance(message, Exception):
-            raise message
-        return message
 
 
 @contextmanager
@@ -77,30 +72,17 @@ def form_team(
     An item whose size is None stays in this process, so its result need not pickle. With
     `only_helpers` no other does, for a caller that has enough to do with the results.
     """
-    team = Team[Item, Result](_deal(items, sizes, range(only_helpers and processes > 1, processes)))
-    helpers = []
-    grace = 0
-    try:
-        for member in sorted({member for member, _ in team._batches} - {0}):
-            share = [batch for owner, batch in team._batches if owner == member]
-            context = _process_context()
-            team._pipes[member], theirs = context.Pipe()
-            arguments = (start, share, theirs, list(team._pipes.values()))
-            helper = context.Process(target=_help, args=arguments)
-            helper.start()
-            helpers.append(helper)
-            theirs.close()
-        yield team
-        grace = _GRACE_SECONDS
-    finally:
-        for pipe in team._pipes.values():
-            pipe.close()
-        for helper in helpers:
-            helper.join(grace)
-            helper.terminate()
-        for helper in helpers:
-            helper.join(_GRACE_SECONDS)
-            helper.kill()
+    first = 1 if only_helpers and processes > 1 else _THIS_PROCESS
+    batches = _deal(items, sizes, range(first, processes))
+    # A fork spares each helper the imports and the specs, but is safe only without threads.
+    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    with ExitStack() as stack:
+        helpers = {}
+        for member in sorted({member for member, _ in batches} - {_THIS_PROCESS}):
+            share = [batch for owner, batch in batches if owner == member]
+            helper = child_generator(partial(_help, start, share), "fork" if can_fork else "spawn")
+            helpers[member] = stack.enter_context(helper)
+        yield Team(batches, helpers)
 
 
 def _deal(
@@ -111,7 +93,7 @@ def _deal(
     room = turn = 0
     for item, size in zip(items, sizes, strict=True):
         if size is None:
-            batches.append((0, [item]))
+            batches.append((_THIS_PROCESS, [item]))
             room = 0
         elif size <= room and len(batches[-1][1]) < most:
             batches[-1][1].append(item)
@@ -122,41 +104,8 @@ def _deal(
     return batches
 
 
-def _process_context() -> Any:
-    import multiprocessing
-
-    # A fork spares each helper the imports and the specs, but is safe only without threads.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
-    return multiprocessing.get_context("fork" if can_fork else "spawn")
-
-
-def _end_with_parent() -> None:
-    """Also when it is killed outright, while a kernel hangs here."""
-    import multiprocessing
-
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os.kill(os.getpid(), signal.SIGTERM)
-
-
 def _help(
-    start: Callable[[], AbstractContextManager[Work[Item, Result]]],
-    share: list[list[Item]],
-    pipe: Any,
-    parents_pipes: list[Any],
-) -> None:
-    # The parent decides when to stop. Unlike SIG_IGN, a handler is not inherited by a kernel.
-    signal.signal(signal.SIGINT, lambda *_: None)
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    # Open copies would keep a full pipe from breaking when the parent closes it.
-    for inherited in parents_pipes:
-        inherited.close()
-    try:
-        with start() as work:
-            for batch in share:
-                pipe.send(work(batch))
-    except Exception as error:
-        error.add_note(traceback.format_exc())
-        with suppress(OSError):
-            pipe.send(error)
+    start: Callable[[], AbstractContextManager[Work[Item, Result]]], share: list[list[Item]]
+) -> Generator[list[Result], None, None]:
+    with start() as work:
+        yield from map(work, share)

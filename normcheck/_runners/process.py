@@ -1,20 +1,17 @@
-"""A child process that can be talked to with a deadline, and that never outlives normcheck."""
+"""A child process that can be talked to with a deadline."""
 
 import contextlib
-import fcntl
 import io
 import math
 import os
 import select
-import signal
-import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import IO, Any, cast
+from typing import IO, Any
 
-# The leader of the child's process group. Its input ends when normcheck does, even by SIGKILL.
-_WATCHDOG = ("/bin/sh", "-c", "trap '' HUP INT TERM TTIN TTOU TSTP; read _; kill -s KILL 0")
+from normcheck._core.processes import child_program
+
 _TICK_MS = 100
 _PIPE_BYTES = 1 << 16
 _WIDE_PIPE_BYTES = 1 << 20  # a large tensor then takes fewer switches between the processes
@@ -30,6 +27,13 @@ def _environment() -> dict[str, str]:
     return {**os.environ, **strict}
 
 
+def _widen(pipe: int) -> None:
+    import fcntl
+
+    with contextlib.suppress(AttributeError, OSError):  # Linux only, and subject to a quota
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+
+
 class Process(io.RawIOBase):
     """Reading gives the child's standard output; its standard error is kept in `printed`."""
 
@@ -37,29 +41,14 @@ class Process(io.RawIOBase):
         self.printed = bytearray()
         self.deadline = math.inf
         self._echo = bool(os.environ.get("NORMCHECK_KERNEL_OUTPUT"))
-        pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
-        self._watchdog = subprocess.Popen(
-            _WATCHDOG, stdin=pipe, stdout=nothing, stderr=nothing, process_group=0
-        )
-        try:
-            self._child = subprocess.Popen(
-                command,
-                bufsize=0,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
-                env=_environment(),
-                process_group=self._watchdog.pid,
-            )
-        except BaseException:
-            self._watchdog.communicate()
-            raise
-        self._pipes = cast(list[IO[bytes]], [self._child.stdin, self._child.stdout])
-        self._pipes.append(cast(IO[bytes], self._child.stderr))
-        self._input, self._output, self._errors = (pipe.fileno() for pipe in self._pipes)
-        with contextlib.suppress(AttributeError, OSError):  # Linux only, and subject to a quota
-            for descriptor in (self._input, self._output):
-                fcntl.fcntl(descriptor, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+        self._running = contextlib.ExitStack()
+        child = self._child = self._running.enter_context(child_program(command, _environment()))
+        assert child.stdin and child.stdout and child.stderr
+        self._stdin = child.stdin
+        self._input, self._output = child.stdin.fileno(), child.stdout.fileno()
+        self._errors = child.stderr.fileno()
+        _widen(self._input)
+        _widen(self._output)
         os.set_blocking(self._input, False)
         os.set_blocking(self._errors, False)
         self._reading, self._writing = select.poll(), select.poll()
@@ -146,19 +135,11 @@ class Process(io.RawIOBase):
 
     def finish(self, patient: bool) -> int | None:
         """End the process and all that it started. Gives its status, if it ended by itself."""
-        try:
-            self._pipes[0].close()
-            limit = time.monotonic() + _GRACE_SECONDS * patient
+        with self._running:
+            self._stdin.close()
+            limit = time.monotonic() + (_GRACE_SECONDS if patient else 0)
             while (status := self._child.poll()) is None and time.monotonic() < limit:
                 self._drain_errors()
                 time.sleep(0.002)
             self._drain_errors()
             return status
-        finally:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._watchdog.pid, signal.SIGKILL)
-            self._child.kill()  # it may have left the group
-            self._child.wait()
-            self._watchdog.communicate()
-            for pipe in self._pipes:
-                pipe.close()

@@ -11,7 +11,7 @@ import pytest
 
 from normcheck._core.errors import NormcheckError
 from normcheck._diff import diff
-from normcheck._diff.hdf5.crash_guard import Guard, now_reading
+from normcheck._diff.hdf5.crash_guard import guarded, now_reading
 
 
 def test_the_json_report(files):
@@ -130,8 +130,9 @@ def crash_while_reading(path):
 
 def test_a_crash_of_the_reader_is_damage():
     work = partial(crash_while_reading, "b.h5")
-    with pytest.raises(NormcheckError, match=r"b\.h5 is damaged: HDF5 crashed on it \(SIGSEGV\)"):
-        Guard(int).start(work)()
+    cause = r"b\.h5 is damaged: HDF5 crashed on it \(SIGSEGV\)"
+    with pytest.raises(NormcheckError, match=cause), guarded(work) as result:
+        result()
 
 
 def test_flipped_bytes_never_hang_or_raise_anything_else(files, monkeypatch):
@@ -149,7 +150,8 @@ def test_flipped_bytes_never_hang_or_raise_anything_else(files, monkeypatch):
         data[position] ^= 0x10
         files.a.write_bytes(data)
         try:
-            Guard(int).start(partial(diff, files.a, files.b))()
+            with guarded(partial(diff, files.a, files.b)) as result:
+                result()
         except NormcheckError as error:
             assert "a.h5" in str(error)
             refused += 1
