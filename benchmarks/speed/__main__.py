@@ -100,11 +100,11 @@ def main() -> int:
     for name in options.only or parts:
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             for what, figure, target, detail in parts[name](options.rounds):
-                verdict = f"{'MISSES' if figure > target else 'meets'} {target:g}"
-                verdict *= target < math.inf
+                word = "MISSES" if figure > target else "meets"
+                verdict = f"{word} {target:g}" if target < math.inf else ""
                 print(f"{what:<50}{figure:>8.3g}  {verdict:<12}{detail}".rstrip(), flush=True)
                 missed |= figure > target
-    return int(missed)
+    return 1 if missed else 0
 
 
 if __name__ == "__main__":

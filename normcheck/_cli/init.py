@@ -51,7 +51,7 @@ def command(
     if include_dir:
         print(compiler.HEADER.parent)
         return
-    origin = scaffold.Source(source) if source else scaffold.installed_source()
+    origin = scaffold.InstallSource(source) if source else scaffold.installed_source()
     files = scaffold.starter_files(lang.value, origin)
     scaffold.write_new_files(folder, files)
     for name in files:

@@ -35,7 +35,7 @@ class Layout:
     def name(self) -> str:
         if not self.block:
             return self.order
-        return f"NC{self.block}{self.axes[2:]}{self.block}" + "-compact" * self.compact
+        return f"NC{self.block}{self.axes[2:]}{self.block}" + ("-compact" if self.compact else "")
 
     @property
     def is_default(self) -> bool:

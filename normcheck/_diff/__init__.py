@@ -30,8 +30,14 @@ def diff(
     """
     from normcheck._diff.files import compare_files
 
-    patterns = [
-        (given,) if isinstance(given, str) else tuple(given) for given in (include, exclude)
-    ]
-    options = Options(atol, rtol, ulp, exact, patterns[0], patterns[1], as_stored, allow_unwritten)
+    options = Options(
+        atol=atol,
+        rtol=rtol,
+        ulp=ulp,
+        exact=exact,
+        include=(include,) if isinstance(include, str) else tuple(include),
+        exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
+        as_stored=as_stored,
+        allow_unwritten=allow_unwritten,
+    )
     return compare_files(Path(a), Path(b), options)

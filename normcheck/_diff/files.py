@@ -45,15 +45,16 @@ def compare_files(
         stored = False
         with progress(sum(task.elements for task in plan.tasks)) as advance:
             for pair in (pair for task in plan.tasks for pair in task.pairs()):
-                entry = (
-                    pair if isinstance(pair, TensorDiff) else compare_pair(pair, demand, advance)
-                )
+                if isinstance(pair, TensorDiff):
+                    entries.append(pair)
+                    continue
+                entry = compare_pair(pair, demand, advance)
                 entries.append(entry)
-                if isinstance(pair, Pair):
-                    stored = stored or bool(pair.allowed)
-                    if draw and entry.numeric and entry.figures and entry.figures.worst:
-                        candidate = (entry.severity, -len(entries), pair)
-                        worst = heapq.nlargest(PICTURES, [*worst, candidate])
+                stored = stored or bool(pair.allowed)
+                if draw and entry.numeric and entry.figures and entry.figures.worst:
+                    worst = heapq.nlargest(
+                        PICTURES, [*worst, (entry.severity, -len(entries), pair)]
+                    )
         drawn = {p.name: picture for *_, p in worst if draw and (picture := draw(p, demand))}
         files = first.described, second.described
     rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
@@ -129,7 +130,7 @@ def _unwritten(a: Datasets, b: Datasets) -> Iterator[str]:
             d for name, d in datasets.items() if name in a and name in b and d.is_partly_unwritten
         ]
         if holed:
-            more = f" and of {len(holed) - 1:,} more" * (len(holed) > 1)
+            more = f" and of {len(holed) - 1:,} more" if len(holed) > 1 else ""
             yield (
                 f"{holed[0].path}: all or part of '{holed[0].name}'{more} was never written, and "
                 "reads as zeros. If that is meant, pass --allow-unwritten."

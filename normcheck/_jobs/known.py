@@ -49,7 +49,7 @@ class KnownFailures:
         if not ids:
             return []
         named = ", ".join(ids[:_NAMED_IN_A_NOTE])
-        more = f" and {len(ids) - _NAMED_IN_A_NOTE:,} more" * (len(ids) > _NAMED_IN_A_NOTE)
+        more = f" and {len(ids) - _NAMED_IN_A_NOTE:,} more" if len(ids) > _NAMED_IN_A_NOTE else ""
         verb = "now pass" if len(ids) > 1 else "now passes"
         return [
             f"Listed in {self.path}, but {verb}: {named}{more}. Take what is fixed off the list."

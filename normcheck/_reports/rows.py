@@ -9,7 +9,7 @@ from typing import TypeAlias
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._judge.ranking import magnitude
 from normcheck._judge.results import CaseResult, Report, Status, strictest_model
-from normcheck._reports.table import Cell, Column, Row, Table, Tone
+from normcheck._reports.table import Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import MISSING, amount, figure, share
 
 RowKey: TypeAlias = tuple[str, str, str]
@@ -53,7 +53,7 @@ def main_table(reports: Sequence[Report], room: int | None = None) -> Table:
     build = _summary_table if len(reports) == 1 else _comparison_table
     table = build(reports, lambda result: labels[_own_key(result)])
     merged = len(table.rows) < len(labels)
-    return replace(table, legend=table.legend + _MERGED * merged)
+    return replace(table, legend=table.legend + (_MERGED if merged else ""))
 
 
 def _own_key(result: CaseResult) -> RowKey:
@@ -96,7 +96,7 @@ def _summary_table(reports: Sequence[Report], row_of: RowOf) -> Table:
     """One row for each op, dtype and layout in which a case ran."""
     [report] = reports
     rows = [
-        Row([*map(Cell, key), _number(len(results)), *_result_cells(results, report.model)])
+        TableRow([*map(Cell, key), _number(len(results)), *_result_cells(results, report.model)])
         for key, results in _by_row(report.cases, row_of).items()
     ]
     columns = (*_KEY_COLUMNS, Column("cases", numeric=True), *_RESULT_COLUMNS)
@@ -105,7 +105,7 @@ def _summary_table(reports: Sequence[Report], row_of: RowOf) -> Table:
 
 def case_table(results: Iterable[CaseResult], model: ErrorModel) -> Table:
     rows = [
-        Row([Cell(result.case.id), *_result_cells([result], model)], cause(result))
+        TableRow([Cell(result.case.id), *_result_cells([result], model)], cause(result))
         for result in results
     ]
     return Table((Column("case"), *(replace(c, shared="") for c in _RESULT_COLUMNS)), rows)
@@ -129,7 +129,7 @@ def _comparison_table(reports: Sequence[Report], row_of: RowOf) -> Table:
         for side, report in zip(sides, reports, strict=True):
             error, _, _, used, _, _, verdict = _result_cells(side.get(key, []), report.model)
             cells += [error, used, verdict]
-        rows.append(Row(cells))
+        rows.append(TableRow(cells))
     key_to_owners = (f"{_label(n)}: {r.implementation.name}. " for n, r in enumerate(reports))
     legend = "".join(key_to_owners) + "A dash for a verdict means unsupported."
     return Table(columns, rows, len(_KEY_COLUMNS), legend)

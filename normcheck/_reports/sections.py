@@ -49,7 +49,7 @@ class Section:
 def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     """From what matters least to what matters most, each with about `limit` entries at most."""
     by_status = grouped(report.cases, lambda result: result.status)
-    brief = limit and 2 * limit  # for entries of a line or two
+    brief = 2 * limit if limit else None  # for entries of a line or two
     compared = [result for result in report.cases if result.verdicts_disagree]
     found = [
         _by_cause("Unsupported", "faint", by_status.get("unsupported", []), brief),

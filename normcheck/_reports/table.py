@@ -41,7 +41,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Row:
+class TableRow:
     cells: Sequence[Cell]
     remark: str = ""
 
@@ -49,7 +49,7 @@ class Row:
 @dataclass(frozen=True)
 class Table:
     columns: Sequence[Column]
-    rows: Sequence[Row]
+    rows: Sequence[TableRow]
     keys: int = 1  # the leading columns that name a row; they become headings where room is short
     legend: str = ""
 
@@ -63,10 +63,10 @@ class _Form:
     short: bool
 
     def text(self, cell: Cell) -> str:
-        return printable((self.short and cell.short) or cell.text)
+        return printable(cell.short if self.short and cell.short else cell.text)
 
     @cached_property
-    def groups(self) -> list[list[Row]]:
+    def groups(self) -> list[list[TableRow]]:
         by_heading = groupby(self.table.rows, lambda row: list(row.cells[: self.headings]))
         return [list(rows) for _, rows in by_heading]
 
@@ -95,15 +95,17 @@ class _Form:
 
     def gaps(self, room: int) -> dict[int, int]:
         """The spaces before each column: two, as far as there is room, starting from the right."""
-        first, *rest = self.widths
         spare = room - self.width
-        gaps = {number: 1 + (place < spare) for place, number in enumerate(reversed(rest))}
-        return {first: bool(self.headings) * (1 + (len(rest) < spare)), **gaps}
+        gaps = {n: 2 if place < spare else 1 for place, n in enumerate(reversed(self.widths))}
+        if not self.headings:
+            gaps[min(gaps)] = 0
+        return gaps
 
     @property
     def width(self) -> int:
         """With single spaces."""
-        return sum(self.widths.values()) + len(self.widths) - 1 + bool(self.headings)
+        indent = 1 if self.headings else 0
+        return indent + sum(self.widths.values()) + len(self.widths) - 1
 
 
 def _fit(table: Table, room: int) -> _Form:
@@ -151,11 +153,11 @@ def _body(form: _Form, gaps: dict[int, int]) -> Iterator[Text]:
                 yield plain(f"    {row.remark}", "dim")
 
 
-def _values(rows: Sequence[Row], column: int) -> set[str]:
+def _values(rows: Sequence[TableRow], column: int) -> set[str]:
     return {row.cells[column].text for row in rows} - {MISSING}
 
 
-def _heading(form: _Form, rows: Sequence[Row]) -> Text:
+def _heading(form: _Form, rows: Sequence[TableRow]) -> Text:
     heading = plain(" ".join(cell.text for cell in rows[0].cells[: form.headings]))
     heading.stylize("bold")
     for number in form.in_heading:

@@ -131,10 +131,8 @@ class BundleChannel:
             if message.kind == "bye":
                 break
             token = message.text("token")
-            self._places[token.partition("-")[0]] = (
-                token,
-                None if message.kind == "begun" else position,
-            )
+            label = token.partition("-")[0]
+            self._places[label] = token, None if message.kind == "begun" else position
             self._last = message
         try:
             worker.read_head(self._file)

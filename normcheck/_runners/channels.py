@@ -48,8 +48,9 @@ class ProcessChannel:
     def __init__(self, command: Sequence[str], target: Target, maybe_remote: bool = False) -> None:
         self._command, self._timeout = command, target.timeout
         # A runner on another machine is out of reach once it hangs, so it sets itself an alarm.
-        limited = maybe_remote and target.timeout and target.timeout < _LONGEST_ALARM
-        alarm = math.ceil(target.timeout or 0) + _ALARM_DELAY if limited else 0
+        alarm = 0
+        if maybe_remote and target.timeout and target.timeout < _LONGEST_ALARM:
+            alarm = math.ceil(target.timeout) + _ALARM_DELAY
         self._start_message = start_message(target.options, alarm)
         self._process: Process | None = None
         self._tokens = itertools.count(1)

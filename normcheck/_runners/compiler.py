@@ -22,7 +22,8 @@ ENTRY_ADVICE = (
 def build(source: Path, folder: Path) -> tuple[Path, dict[str, str]]:
     """The program, and how it was built."""
     is_c = source.suffix == ".c"
-    compiler = _words("CC") or ["cc"] if is_c else _words("CXX") or ["c++"]
+    variable, default = ("CC", "cc") if is_c else ("CXX", "c++")
+    compiler = _words(variable) or [default]
     flags = ["-O2", *_words("CPPFLAGS"), *_words("CFLAGS"), *([] if is_c else _words("CXXFLAGS"))]
     program = folder / "runner"
     # The flags follow the source, so that a library named among them is linked.
@@ -35,12 +36,14 @@ def build(source: Path, folder: Path) -> tuple[Path, dict[str, str]]:
     except OSError as error:
         raise NormcheckError(
             f"{source}: cannot run the compiler '{compiler[0]}': {error.strerror}. "
-            f"Install one, or name it in {'CC' if is_c else 'CXX'}."
+            f"Install one, or name it in {variable}."
         ) from None
     if done.returncode or not program.exists():
         printed = done.stdout.decode(errors="replace")
         lines = [f"{source} does not compile with {compiler[0]}:", *_excerpt(printed.splitlines())]
-        raise NormcheckError("\n".join(lines + [ENTRY_ADVICE] * bool(_NO_MAIN.search(printed))))
+        if _NO_MAIN.search(printed):
+            lines.append(ENTRY_ADVICE)
+        raise NormcheckError("\n".join(lines))
     return program, {"flags": shlex.join(flags)}
 
 

@@ -31,14 +31,17 @@ def failure(reason: str) -> Reply:
     return Reply(Message("answer", {}), "error", reason)
 
 
-def read_hello(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Message:
+def read_hello(stream: IO[bytes], noise: Callable[[bytes], object] = worker.discard) -> Message:
     message = _expect("hello", worker.read_head(stream, noise))
     worker.read_end(stream)
     return message
 
 
 def read_reply(
-    stream: IO[bytes], request: Request, token: str, noise: Callable[[bytes], object] = len
+    stream: IO[bytes],
+    request: Request,
+    token: str,
+    noise: Callable[[bytes], object] = worker.discard,
 ) -> Reply:
     message = _expect("answer", worker.read_head(stream, noise))
     reply = Reply(message, message.text("status"), message.text("reason") or "no reason given")

@@ -18,7 +18,7 @@ WORKFLOW = ".github/workflows/normcheck.yml"
 _MADE_BY_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
 
 
-class Source(NamedTuple):
+class InstallSource(NamedTuple):
     """Where CI installs normcheck from."""
 
     requirement: str
@@ -33,7 +33,7 @@ def fill_template(name: str, **values: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def starter_files(language: str, source: Source) -> dict[str, bytes]:
+def starter_files(language: str, source: InstallSource) -> dict[str, bytes]:
     kernel = KERNELS[language]
     # A JSON string is a YAML string, whatever the path holds.
     install = json.dumps(shlex.join(["pip", "install", source.requirement]), ensure_ascii=False)
@@ -71,26 +71,26 @@ def write_new_files(folder: Path, files: dict[str, bytes]) -> None:
         raise NormcheckError(f"cannot write {place}: {error.strerror}. No file was kept.") from None
 
 
-def installed_source() -> Source:
+def installed_source() -> InstallSource:
     """The origin of this normcheck, in a form that another machine can install."""
     try:
         return source_of(metadata.distribution("normcheck"))
     except metadata.PackageNotFoundError:
-        return Source(str(TEMPLATES.parents[2]), is_local=True)
+        return InstallSource(str(TEMPLATES.parents[2]), is_local=True)
 
 
-def source_of(distribution: metadata.Distribution) -> Source:
+def source_of(distribution: metadata.Distribution) -> InstallSource:
     origin = json.loads(distribution.read_text("direct_url.json") or "{}")
     url = origin.get("url", "file:")
     if origin.get("dir_info", {}).get("editable"):
-        return Source(unquote(urlsplit(url).path), is_local=True)
+        return InstallSource(unquote(urlsplit(url).path), is_local=True)
     if url.startswith("file:"):
         wheel = f".github/normcheck-{distribution.version}-py3-none-any.whl"
-        return Source(wheel, _repack(distribution))
+        return InstallSource(wheel, _repack(distribution))
     if vcs := origin.get("vcs_info"):
         url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
     inner = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-    return Source(url + inner)
+    return InstallSource(url + inner)
 
 
 def _repack(distribution: metadata.Distribution) -> bytes:

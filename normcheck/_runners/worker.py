@@ -72,7 +72,11 @@ def encode_head(kind: str, lines: Iterable[str]) -> bytes:
     return head.encode("utf-8", "replace")
 
 
-def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Message:
+def discard(noise: bytes) -> None:
+    pass
+
+
+def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = discard) -> Message:
     """The next message, up to its tensors. What comes before it goes to `noise`."""
     # A head that has come whole, as most do, is cut out of the buffer in one go.
     ahead = stream.peek(1) if isinstance(stream, io.BufferedReader) else b""
@@ -87,10 +91,7 @@ def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = len) -> Mess
     lines: dict[str, list[str]] = {}
     for line in text.decode("utf-8", "replace").split("\n"):
         key, _space, rest = line.partition(" ")
-        if key in lines:
-            lines[key].append(rest)
-        else:
-            lines[key] = [rest]
+        lines.setdefault(key, []).append(rest)
     return Message(marker[2].decode(), lines)
 
 
@@ -238,10 +239,12 @@ class Buffer:
         # What reaches a canary's far edge may have gone on into the interpreter's own memory.
         if not holds(canary, self.start - _GUARD):
             lines.append(f"overrun {name} before")
-            lines += ["restart"] * (not holds(canary[:_ALIGNMENT], self.start - _GUARD))
+            if not holds(canary[:_ALIGNMENT], self.start - _GUARD):
+                lines.append("restart")
         if not holds(canary, self.stop):
             lines.append(f"overrun {name} after")
-            lines += ["restart"] * (not holds(canary[:_ALIGNMENT], self.stop + _GUARD - _ALIGNMENT))
+            if not holds(canary[:_ALIGNMENT], self.stop + _GUARD - _ALIGNMENT):
+                lines.append("restart")
         return lines
 
 
@@ -372,7 +375,8 @@ def load(source: str) -> Any:
     if where.endswith(".py"):
         file = Path(where).resolve()
         sys.path.insert(0, str(file.parent))
-        found: Any = types.ModuleType(file.stem + "_kernels" * (file.stem in sys.modules))
+        unused_name = f"{file.stem}_kernels" if file.stem in sys.modules else file.stem
+        found: Any = types.ModuleType(unused_name)
         found.__file__ = str(file)
         sys.modules[found.__name__] = found
         # Not imported: cached bytecode would miss an edit made within the same second.
@@ -421,8 +425,9 @@ class Function:
             self.parameters = list(inspect.signature(function).parameters.values())
         except (TypeError, ValueError):
             raise TypeError(f"{name} has no signature to read; wrap it in a `def`") from None
-        self.names = {p.name for p in self.parameters if p.kind < p.VAR_KEYWORD}
-        self.names -= {p.name for p in self.parameters if p.kind == p.VAR_POSITIONAL}
+        self.names = {
+            p.name for p in self.parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        }
         self.takes_all = any(p.kind == p.VAR_KEYWORD for p in self.parameters)
         self.tensors = getattr(function, "tensors", "numpy")
         if self.tensors not in ("numpy", "torch"):
@@ -439,21 +444,24 @@ class Function:
         return name in self.names or (self.takes_all and name != "out")
 
     def declaration(self) -> Iterator[str]:
-        words = (
-            p.name + "/" * (p.kind == p.POSITIONAL_ONLY) + "=" * (p.default is not p.empty)
-            for p in self.parameters
-            if p.name in self.names
-        )
-        yield " ".join(("function", self.name, *words, *["**"] * self.takes_all))
+        words = [_parameter_word(p) for p in self.parameters if p.name in self.names]
+        if self.takes_all:
+            words.append("**")
+        yield " ".join(("function", self.name, *words))
         for key, values in self.supports.items():
             yield " ".join(("supports", self.name, key, *values))
 
     def declines(self, call: Call) -> bool:
         """normcheck sends only what a function supports, but a bundle holds every case."""
         facts = dict(line.split(" ", 1) for line in call.message.all("fact"))
-        return not all(any(map(self.takes, n.split())) for n in call.message.all("needs")) or any(
-            facts[key] not in values for key, values in self.supports.items() if key in facts
-        )
+        if not all(any(map(self.takes, need.split())) for need in call.message.all("needs")):
+            return True
+        return any(facts[key] not in self.supports[key] for key in self.supports if key in facts)
+
+
+def _parameter_word(parameter: inspect.Parameter) -> str:
+    word = parameter.name + ("/" if parameter.kind == parameter.POSITIONAL_ONLY else "")
+    return word if parameter.default is parameter.empty else word + "="
 
 
 def _listed(values: Any) -> Iterable[Any]:
@@ -527,7 +535,7 @@ class Worker:
             yield from function.declaration()
         yield from (f"helper {name}" for name in sorted(callables) if name not in ops)
         on_torch = any(function.tensors == "torch" for function in self.functions.values())
-        described = {"device": _torch_device(self.device) if on_torch else ""}
+        device = _torch_device(self.device) if on_torch else ""
         extra = callables["describe"](dict(self.options)) if _describes(callables) else {}
         versions = {"python": sys.version.split()[0]}
         for name in _LIBRARIES:
@@ -535,7 +543,7 @@ class Worker:
                 versions[name] = sys.modules[name].__version__
         for name, version in {**versions, **extra.get("versions", {})}.items():
             yield f"version {escape(f'{name}={version}')}"
-        yield f"device {escape(str(extra.get('device') or described['device']))}"
+        yield f"device {escape(str(extra.get('device') or device))}"
 
     def _answer(self, call: Call, arrays: list[Any]) -> list[str]:
         function = self.functions.get(call.message.text("op"))
@@ -551,7 +559,8 @@ class Worker:
             return _ending("error", f"{function.name} returned {error}")
         except (Exception, SystemExit) as error:
             # A fault on an accelerator poisons every later call in the process.
-            return _ending("error", describe_error(error)) + ["restart"] * (self.device != "cpu")
+            restart = [] if self.device == "cpu" else ["restart"]
+            return _ending("error", describe_error(error)) + restart
         finally:
             if self.alarm:
                 signal.alarm(0)

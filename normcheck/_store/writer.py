@@ -82,11 +82,12 @@ class FileWriter:
         return h5g.create(parent, table.encode(name), lcpl=self._utf8, gcpl=self._undated)
 
     def _add_index(self, kind: Kind, header: Mapping[str, Any], spec_text: str) -> None:
-        texts = [table.encode(t) for t in (kind, __version__, table.to_json(header), spec_text)]
+        header_text = table.to_json(header)
+        texts = [table.encode(text) for text in (kind, __version__, header_text, spec_text)]
         cases = table.encode_table(self._rows)
         index = self._add_group(self._file, INDEX)
-        write_plain(index, "header", np.array(texts[2]))
-        write_plain(index, "spec", np.array(texts[3]))
+        write_plain(index, "header", np.array(table.encode(header_text)))
+        write_plain(index, "spec", np.array(table.encode(spec_text)))
         write_plain(index, "cases", cases)
         root = h5g.open(self._file, b"/")
         set_attribute(root, "normcheck", kind)

@@ -34,14 +34,14 @@ def test_the_project_passes_as_written_and_fails_when_broken(folder, language, k
 def test_nothing_is_replaced_or_overruled(tmp_path, name, text):
     (tmp_path / name).write_text(text)
     with pytest.raises(NormcheckError, match=name):
-        scaffold.write_new_files(tmp_path, scaffold.starter_files("c", scaffold.Source("x")))
+        scaffold.write_new_files(tmp_path, scaffold.starter_files("c", scaffold.InstallSource("x")))
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, text)]
 
 
 def test_a_failed_write_keeps_no_file(tmp_path):
     (tmp_path / ".github").write_text("a file in the way")
     with pytest.raises(NormcheckError, match="cannot write"):
-        scaffold.write_new_files(tmp_path, scaffold.starter_files("c", scaffold.Source("x")))
+        scaffold.write_new_files(tmp_path, scaffold.starter_files("c", scaffold.InstallSource("x")))
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == [".github"]
 
 

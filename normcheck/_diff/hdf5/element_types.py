@@ -154,7 +154,7 @@ def _narrow_float(stored: Any) -> DType | None:
 
 def _from_bits(dtype: DType) -> Element:
     """Decoded to float32, as importing ml_dtypes would take longer than most comparisons."""
-    decode = _widen_bfloat16 if dtype == BFLOAT16 else _float8_values(dtype).__getitem__
+    decode = _widen_bfloat16 if dtype == BFLOAT16 else _float8_values(dtype).take
     return Element(dtype.name, "number", dtype, decode=decode)
 
 
@@ -166,7 +166,7 @@ def _widen_bfloat16(bits: Array) -> Array:
 def _float8_values(dtype: DType) -> Array:
     hidden_bit = 1 << (dtype.precision - 1)
     exponent, fraction = np.divmod(np.arange(128), hidden_bit)
-    significand = fraction + hidden_bit * (exponent > 0)
+    significand = np.where(exponent > 0, fraction + hidden_bit, fraction)
     values = significand * dtype.smallest_subnormal * 2.0 ** np.maximum(exponent - 1, 0)
     beyond = values > dtype.highest
     values[beyond] = np.where(fraction[beyond] == 0, np.inf, np.nan)

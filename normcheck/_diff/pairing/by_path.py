@@ -16,9 +16,7 @@ class Task:
 
     name: str
     elements: int
-    pairs: Callable[
-        [], Iterator[Pair | TensorDiff]
-    ]  # a TensorDiff where there is nothing to measure
+    pairs: Callable[[], Iterator[Pair | TensorDiff]]  # the latter where nothing can be measured
 
 
 Datasets: TypeAlias = dict[str, Dataset]

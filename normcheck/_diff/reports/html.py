@@ -6,7 +6,7 @@ from normcheck._diff.reports import words
 from normcheck._diff.results import Change, DiffReport, TensorDiff
 from normcheck._reports.files import page
 from normcheck._reports.heatmap import svg
-from normcheck._reports.table import Cell, Column, Row, Table
+from normcheck._reports.table import Cell, Column, Table, TableRow
 from normcheck._reports.text import figure, share
 
 _ENTRIES = 6
@@ -67,5 +67,5 @@ def _changes(changes: tuple[Change, ...]) -> Table:
         cells += [Cell(side.status) for side in both]
         cells += [Cell(share(side.max_ratio), order=side.max_ratio) for side in both]
         cells += [Cell(figure(side.max_abs_error), order=side.max_abs_error) for side in both]
-        rows.append(Row(cells))
+        rows.append(TableRow(cells))
     return Table(columns, rows)

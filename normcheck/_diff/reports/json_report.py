@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from normcheck._diff.results import DiffReport, Figures, TensorDiff, Value
+from normcheck._diff.results import DiffReport, Figures, TensorDiff, Value, Worst
 from normcheck._reports.files.strict_json import dumps
 from normcheck._version import __version__
 
@@ -35,8 +35,8 @@ def _entry(entry: TensorDiff) -> dict[str, Any]:
         "name": entry.name,
         "status": entry.verdict,
         "reason": entry.reason or None,
-        "a": entry.a and vars(entry.a),
-        "b": entry.b and vars(entry.b),
+        "a": vars(entry.a) if entry.a else None,
+        "b": vars(entry.b) if entry.b else None,
         "paired_with": entry.paired_with or None,
         **(figures if entry.figures else dict.fromkeys(figures)),
     }
@@ -44,14 +44,16 @@ def _entry(entry: TensorDiff) -> dict[str, Any]:
 
 def _figures(found: Figures, axes: str) -> dict[str, Any]:
     nan_a, inf_a, nan_b, inf_b = found.non_finite
-    worst = found.worst
     return {
         **vars(found),
         "non_finite": {"a": {"nan": nan_a, "inf": inf_a}, "b": {"nan": nan_b, "inf": inf_b}},
-        "worst": worst
-        and {**vars(worst), "axes": axes or None, "a": _value(worst.a), "b": _value(worst.b)},
+        "worst": _worst(found.worst, axes) if found.worst else None,
         "smallest_tolerance": found.smallest_tolerance,
     }
+
+
+def _worst(worst: Worst, axes: str) -> dict[str, Any]:
+    return {**vars(worst), "axes": axes or None, "a": _value(worst.a), "b": _value(worst.b)}
 
 
 def _value(value: Value) -> Any:

@@ -25,9 +25,9 @@ def print_report(report: DiffReport, verbose: bool = False, console: Console | N
     print_wrapped(console, plain("Tolerance: ", "bold"), words.describe_rule(report))
     _print_figures(console, report, verbose)
     for title, tone, groups in words.groups(report):
-        names = None if verbose else _ENTRIES if tone == "bad" else 1
+        names = _ENTRIES if tone == "bad" else 1
         for group in _titled(console, title, tone, groups, verbose, _GROUPS):
-            _print_group(console, group, names)
+            _print_group(console, group, None if verbose else names)
     for title, tone, changes in words.trends(report):
         for change in _titled(console, title, tone, changes, verbose):
             print_line(console, "  ", plain(change.case, "bold"))
@@ -85,7 +85,9 @@ def _titled(
     """Print a section's title, and return as many of its items as are to be shown."""
     shown = items if verbose else items[:limit]
     if shown:
-        extent = f"  {len(shown)} of {len(items):,}; -v lists all" * (len(shown) < len(items))
+        extent = (
+            f"  {len(shown)} of {len(items):,}; -v lists all" if len(shown) < len(items) else ""
+        )
         console.line()
         print_line(console, plain(title, f"bold {STYLES[tone]}"), plain(extent, "dim"))
     return shown

@@ -15,7 +15,7 @@ from normcheck._diff.results import (
     Verdict,
     Worst,
 )
-from normcheck._reports.table import Cell, Column, Row, Table, Tone
+from normcheck._reports.table import Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import MISSING, amount, count, figure, pair, position, share
 
 _COUNTED: dict[Verdict, str] = {
@@ -28,6 +28,11 @@ _COUNTED: dict[Verdict, str] = {
     "within": "within tolerance",
     "equal": "equal",
     "unsupported": "unsupported on both sides",
+}
+_BY_EXIT_STATUS: dict[int, tuple[str, Tone]] = {
+    0: ("SAME", "good"),
+    1: ("DIFFERENT", "bad"),
+    2: ("INCOMPLETE", "doubtful"),
 }
 _LONGEST_VALUE = 60
 _NAMES_IN_A_LINE = 3
@@ -43,7 +48,7 @@ class Group:
     def listing(self) -> str:
         shown = self.names[:_NAMES_IN_A_LINE]
         hidden = len(self.names) - len(shown)
-        return ", ".join(shown) + f" and {hidden:,} more" * bool(hidden)
+        return ", ".join(shown) + (f" and {hidden:,} more" if hidden else "")
 
 
 def describe_file(file: File) -> str:
@@ -57,14 +62,13 @@ def describe_rule(report: DiffReport) -> str:
         return f"{terms}, with B as the expected side"
     if report.rule == "stored":
         both = report.a.kind == report.b.kind == "results"
-        return "the allowed errors that the files hold" + ", summed" * both
+        return "the allowed errors that the files hold" + (", summed" if both else "")
     return "equal bits" if report.rule == "exact" else "none"
 
 
 def outcome(report: DiffReport) -> tuple[str, Tone, str]:
     counts = ", ".join(f"{n:,} {_COUNTED[verdict]}" for verdict, n in report.summary.items() if n)
-    words: list[tuple[str, Tone]] = [("SAME", "good"), ("DIFFERENT", "bad")]
-    word, tone = [*words, ("INCOMPLETE", "doubtful")][report.exit_status]
+    word, tone = _BY_EXIT_STATUS[report.exit_status]
     return word, tone, counts or "nothing was compared"
 
 
@@ -83,14 +87,15 @@ def worst_entries(report: DiffReport) -> list[TensorDiff]:
 
 def table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
     titles = ["over", "share", "max abs", "max rel", "max ulp"]
-    has_tolerance = report.rule == "stored" or any(report.tolerance.values())
+    if report.rule == "stored" or any(report.tolerance.values()):
+        titles.append("used")
     columns = [Column("dataset" if "plain" in (report.a.kind, report.b.kind) else "output")]
-    columns += [Column(title, numeric=True) for title in titles + ["used"] * has_tolerance]
+    columns += [Column(title, numeric=True) for title in titles]
     rows = [_row(entry, len(columns) - 1) for entry in entries]
     return Table([*columns, Column("verdict")], rows)
 
 
-def _row(entry: TensorDiff, numbers: int) -> Row:
+def _row(entry: TensorDiff, numbers: int) -> TableRow:
     tone: Tone = "good" if entry.verdict in ("equal", "within") else "doubtful"
     verdict = Cell(entry.verdict, "bad" if entry.is_difference else tone, entry.severity[0])
     cells = []
@@ -105,7 +110,7 @@ def _row(entry: TensorDiff, numbers: int) -> Row:
             Cell(share(found.max_ratio), order=found.max_ratio),
         ]
     cells += [Cell(MISSING, order=-1)] * numbers
-    return Row([Cell(entry.name), *cells[:numbers], verdict], entry.reason)
+    return TableRow([Cell(entry.name), *cells[:numbers], verdict], entry.reason)
 
 
 def _percent(part: float) -> str:
@@ -125,14 +130,11 @@ def details(entry: TensorDiff) -> Iterator[str]:
     if any(found.non_finite):
         yield _non_finite(found)
     if found.unmatched and entry.numeric:
-        others = f"; the others are off by up to {figure(found.max_matched_error)}"
-        yield f"no tolerance admits {count(found.unmatched, 'element')}" + others * bool(
-            found.max_matched_error
-        )
-    elif (
-        found.over and found.max_abs_error and (flags := tolerance_flags(found.smallest_tolerance))
-    ):
-        yield f"would pass with {flags}"
+        rest = found.max_matched_error
+        others = f"; the others are off by up to {figure(rest)}" if rest else ""
+        yield f"no tolerance admits {count(found.unmatched, 'element')}{others}"
+    elif found.over and found.max_abs_error and found.smallest_tolerance:
+        yield f"would pass with {tolerance_flags(found.smallest_tolerance)}"
 
 
 def summary_of_sides(entry: TensorDiff) -> str:
@@ -155,7 +157,7 @@ def _worst_element(entry: TensorDiff, worst: Worst) -> str:
         a, b = pair(worst.a, worst.b)
     else:
         a, b = _value(worst.a), _value(worst.b)
-    return f"{where}A {a}, B {b}" + f", allowed {figure(worst.allowed)}" * bool(worst.allowed)
+    return f"{where}A {a}, B {b}" + (f", allowed {figure(worst.allowed)}" if worst.allowed else "")
 
 
 def _value(value: Value) -> str:

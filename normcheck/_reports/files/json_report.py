@@ -84,5 +84,5 @@ def _case(result: CaseResult, report: Report) -> dict[str, Any]:
         "meets": [name for name in _model_names(report.model) if name in result.meets],
         "elements": result.elements,
         "wrong_elements": result.wrong_elements,
-        "worst": result.worst and vars(result.worst),
+        "worst": vars(result.worst) if result.worst else None,
     }

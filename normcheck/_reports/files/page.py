@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable
 from importlib.resources import files
 
-from normcheck._reports.table import Cell, Column, Row, Table, Tone
+from normcheck._reports.table import Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import printable
 from normcheck._version import __version__
 
@@ -35,10 +35,10 @@ def table(content: Table) -> str:
     titles = "".join(map(_title, content.columns))
     rows = "\n".join(_row(row, content) for row in content.rows)
     box = '<input type="search" placeholder="Filter rows" aria-label="Filter rows">'
+    legend = element("p", content.legend, "faint") if content.legend else ""
     return (
         f'<div class="table">{box if len(content.rows) > 10 else ""}<div class="scroll"><table>'
-        f"<thead><tr>{titles}</tr></thead><tbody>\n{rows}\n</tbody></table></div>"
-        f"{content.legend and element('p', content.legend, 'faint')}</div>"
+        f"<thead><tr>{titles}</tr></thead><tbody>\n{rows}\n</tbody></table></div>{legend}</div>"
     )
 
 
@@ -67,18 +67,18 @@ def _classes(*names: str) -> str:
 
 def _title(column: Column) -> str:
     button = element("button", f"{column.owner} {column.title}".strip())
-    return f'<th scope="col"{_classes("number" * column.numeric)}>{button}</th>'
+    return f'<th scope="col"{_classes("number" if column.numeric else "")}>{button}</th>'
 
 
-def _row(row: Row, content: Table) -> str:
+def _row(row: TableRow, content: Table) -> str:
     remarks = [""] * (len(row.cells) - 1) + [row.remark]
     return f"<tr>{''.join(map(_cell, row.cells, content.columns, remarks))}</tr>"
 
 
 def _cell(cell: Cell, column: Column, remark: str) -> str:
     order = "" if cell.order is None else f' data-order="{min(cell.order, 1e308):.9g}"'
-    content = escape(cell.text) + (remark and element("small", remark))
-    return f"<td{_classes('number' * column.numeric, cell.tone)}{order}>{content}</td>"
+    content = escape(cell.text) + (element("small", remark) if remark else "")
+    return f"<td{_classes('number' if column.numeric else '', cell.tone)}{order}>{content}</td>"
 
 
 def _asset(name: str) -> str:

@@ -50,9 +50,8 @@ def _heat_map(heat_map: HeatMap, room: int, ascii_only: bool) -> Iterator[Text]:
             yield Text(" " * (margin + 2) + level * (len(edges) * width + sum(edges)), "dim")
         line = Text().append(f"{name:>{margin}} {upright}", "dim")
         for edge, ratio in zip(edges, ratios, strict=True):
-            line.append(upright * edge, "dim").append(
-                _glyph(shades.shade(ratio), ascii_only, width)
-            )
+            line.append(upright if edge else "", "dim")
+            line.append(_glyph(shades.shade(ratio), ascii_only, width))
         yield line.append(upright, "dim")
 
 
@@ -62,7 +61,7 @@ def _ticks(edges: list[bool], width: int, step: int) -> str:
     stride = 1 << (longest // width).bit_length()
     line, column = "", 0
     for cell, edge in enumerate(edges):
-        column += edge
+        column += 1 if edge else 0
         wanted = edge if any(edges) else cell % stride == 0
         if cell == 0 or (wanted and column > len(line)):
             line = line.ljust(column) + str(cell * step)
@@ -74,7 +73,7 @@ def _legend(picture: Picture, ascii_only: bool) -> Iterator[Text]:
     for title, group in shades.legend(picture).items():
         yield Text(title, "dim")
         for shade in group:
-            label = f" {shade.label}" + "," * (shade is not group[-1])
+            label = f" {shade.label}" + ("" if shade is group[-1] else ",")
             yield Text.assemble(" ", _glyph(shade, ascii_only), (label, "dim"))
         yield Text("   ")
 
@@ -92,4 +91,4 @@ def _histogram(histogram: Histogram, ascii_only: bool) -> Iterator[Text]:
 
 
 def _cells(fraction: float) -> int:
-    return max(round(fraction * _BAR_WIDTH), fraction > 0)
+    return max(1, round(fraction * _BAR_WIDTH)) if fraction > 0 else 0

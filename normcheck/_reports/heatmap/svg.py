@@ -41,7 +41,8 @@ def _svg(width: int, height: int, label: str, shapes: list[str]) -> str:
 
 def _rect(x: float, y: float, width: float, height: float, fill: str, tip: str = "") -> str:
     place = f'x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}"'
-    return f'<rect {place} fill="{fill}">{tip and f"<title>{escape(tip)}</title>"}</rect>'
+    title = f"<title>{escape(tip)}</title>" if tip else ""
+    return f'<rect {place} fill="{fill}">{title}</rect>'
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start") -> str:

@@ -44,7 +44,7 @@ def print_audit(console: Console, source: str, audits: Sequence[OpAudit]) -> Non
 
 
 def _remedy(slip: Slip) -> str:
-    ways = [f"add {slip.remedy}"] * bool(slip.remedy) + [
-        "remove the tolerance"
-    ] * slip.bound_catches
+    ways = [f"add {slip.remedy}"] if slip.remedy else []
+    if slip.bound_catches:
+        ways.append("remove the tolerance")
     return ", or ".join(ways)

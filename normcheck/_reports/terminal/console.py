@@ -41,7 +41,7 @@ def print_wrapped(console: Console, *parts: Text | str, indent: int = 0, hang: i
         used += cell_len(word[0])
     for number, line in enumerate(text.divide(breaks)):
         line.rstrip()
-        print_line(console, " " * (indent + hang * bool(number)), line)
+        print_line(console, " " * (indent + hang if number else indent), line)
 
 
 def print_command(console: Console, words: Iterable[str], indent: int = 0) -> None:

@@ -75,7 +75,9 @@ def _print_terms(console: Console, found: Explanation) -> None:
         return
     width = max(map(len, [*found.terms, "allowed"]))
     for name, size in sorted(found.terms.items(), key=lambda term: -term[1]):
-        part = size / found.derived if math.isfinite(found.derived) else float(math.isinf(size))
+        part = 1.0 if math.isinf(size) else 0.0
+        if math.isfinite(found.derived):
+            part = size / found.derived
         bar = Text("#" * round(part * _BAR_CELLS), "cyan")
         print_line(
             console, f"  {name:<{width}}  {figure(size):>9}  {share(min(part, 1)):>4}  ", bar

@@ -51,7 +51,7 @@ def _print_entries(console: Console, entries: Iterable[tuple[str, str]]) -> None
 
 
 def _input_names(op: Op) -> list[str]:
-    return [tensor.name + "?" * tensor.optional for tensor in op.inputs if not tensor.offered]
+    return [f"{t.name}?" if t.optional else t.name for t in op.inputs if not t.offered]
 
 
 def _default(attribute: Attribute) -> str:
@@ -72,10 +72,8 @@ def _ops() -> Iterable[tuple[str, str]]:
 def _dtypes() -> Iterable[tuple[str, str]]:
     for dtype in DTYPES.values():
         kind = "codes" if dtype.is_integer else f"{dtype.precision} bits of precision"
-        yield (
-            dtype.name,
-            f"{kind}, up to {dtype.highest:.5g}" + ", with a scale" * dtype.is_quantized,
-        )
+        scale = ", with a scale" if dtype.is_quantized else ""
+        yield dtype.name, f"{kind}, up to {dtype.highest:.5g}{scale}"
 
 
 def _suites() -> Iterable[tuple[str, str]]:
@@ -93,10 +91,8 @@ def _implementations() -> Iterable[tuple[str, str]]:
     yield "kernels.py[:obj]", "Python functions named for the ops"
     for file, variable, default in (("kernel.c", "CC", "cc"), ("kernel.cpp", "CXX", "c++")):
         compiler = (os.environ.get(variable, "").split() or [default])[0]
-        yield (
-            file,
-            f"compiled with {compiler}" + ", which is not installed" * (not shutil.which(compiler)),
-        )
+        missing = "" if shutil.which(compiler) else ", which is not installed"
+        yield file, f"compiled with {compiler}{missing}"
     yield "cmd:COMMAND", "any program that speaks the wire format"
 
 

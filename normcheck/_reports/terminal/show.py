@@ -8,7 +8,7 @@ from normcheck._judge.results import Report
 from normcheck._reports.heatmap.drawing import print_picture
 from normcheck._reports.rows import case_table
 from normcheck._reports.sections import describe, disagreement, findings_section
-from normcheck._reports.table import Row, Table, print_table
+from normcheck._reports.table import Table, TableRow, print_table
 from normcheck._reports.terminal.console import plain, print_line, print_wrapped
 from normcheck._reports.terminal.verify import print_remarks, print_section
 
@@ -22,7 +22,7 @@ def print_case(console: Console, report: Report) -> None:
         print_picture(console, result.picture)
     console.line()
     table = case_table([result], report.model)
-    print_table(console, Table(table.columns[1:], [Row(table.rows[0].cells[1:])], keys=0))
+    print_table(console, Table(table.columns[1:], [TableRow(table.rows[0].cells[1:])], keys=0))
     for line in describe(result):
         print_wrapped(console, line)
     if result.verdicts_disagree:

@@ -54,8 +54,9 @@ def print_side_by_side(
     for report, whose in named:
         if ran_on := environment(report.implementation):
             print_wrapped(console, plain(f"Ran on {ran_on}{whose}", "dim"))
-    for report, whose in named if verbose else []:
-        _print_table(console, case_table(report.cases, report.model), f"Cases{whose}")
+    if verbose:
+        for report, whose in named:
+            _print_table(console, case_table(report.cases, report.model), f"Cases{whose}")
     _print_table(console, main_table(reports, None if verbose else _ROWS))
     for (report, whose), rerun in zip(named, reruns, strict=True):
         for section in sections(report, rerun, None if verbose else _ENTRIES):
@@ -96,9 +97,9 @@ def _print_table(console: Console, table: Table, title: str = "") -> None:
 def _print_entry(console: Console, entry: Paragraph) -> None:
     title = plain(entry.title, "bold")
     if entry.details:
-        print_line(console, "  ", title, entry.text and f" {entry.text}")
+        print_line(console, "  ", title, f" {entry.text}" if entry.text else "")
     else:
-        print_wrapped(console, title, entry.text and f": {entry.text}", indent=2)
+        print_wrapped(console, title, f": {entry.text}" if entry.text else "", indent=2)
     for detail in entry.details:
         print_wrapped(console, detail, indent=4)
     for line in entry.output:
