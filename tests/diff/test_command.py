@@ -3,7 +3,11 @@
 import os
 import re
 import signal
+import subprocess
+import sys
+import time
 from functools import partial
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -114,10 +118,14 @@ def test_a_broken_file_is_named_with_the_cause(files, spoil, cause):
         files.diff(atol=np.inf)
 
 
-def test_a_file_that_sends_hdf5_into_an_endless_loop(files):
+def write_endless_loop(files):
     data = bytearray(files.write(["ab", "cde"], ["ab", "cde"]).a.read_bytes())
     data[data.index(b"GCOL") + 24] ^= 0x80  # the length of the first string in the heap
     files.a.write_bytes(data)
+
+
+def test_a_file_that_sends_hdf5_into_an_endless_loop(files):
+    write_endless_loop(files)
     done = files.run(status=2, env={"NORMCHECK_MAX_STALL_SECONDS": "1"})
     assert "a.h5 is damaged" in done.text
 
@@ -156,3 +164,22 @@ def test_flipped_bytes_never_hang_or_raise_anything_else(files, monkeypatch):
             assert "a.h5" in str(error)
             refused += 1
     assert refused >= 15
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="finds the children in /proc")
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_a_reader_that_is_stuck_ends_with_normcheck(files, stop, status):
+    write_endless_loop(files)
+    with subprocess.Popen(
+        [sys.executable, "-m", "normcheck", "diff", files.a, files.b],
+        env={**os.environ, "NORMCHECK_MAX_STALL_SECONDS": "60"},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        children = Path(f"/proc/{run.pid}/task/{run.pid}/children")
+        while run.poll() is None and len(children.read_text().split()) < 2:
+            time.sleep(0.05)
+        time.sleep(1)
+        run.send_signal(stop)
+        # The pipe stays open for as long as any process holds it.
+        assert (run.communicate(timeout=20)[1], run.returncode) == (b"", status)

@@ -1,3 +1,6 @@
+import os
+import select
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -101,3 +104,30 @@ def test_helpers_can_be_spawned_where_a_fork_is_unsafe(project):
     )
     done = subprocess.run([sys.executable, "threaded.py"], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("6\n", "")
+
+
+@pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+def test_no_kernel_of_any_job_outlives_normcheck(folder, stop, status):
+    source = """
+        import time
+        def l2_norm(x):
+            with open("alive", "wb", 0) as alive:
+                alive.write(b".")
+                time.sleep(60)
+    """
+    folder.write("k.py", source)
+    folder.write("s.yaml", "{op: l2_norm, shape: [3, 8], matrix: {C: [2, 3, 4]}}")
+    os.mkfifo(folder.path / "alive")
+    with (
+        subprocess.Popen(
+            [sys.executable, "-m", "normcheck", "verify", "s.yaml", "--impl", "k.py", "-j", "3"],
+            cwd=folder.path,
+            stderr=subprocess.PIPE,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as run,
+        (folder.path / "alive").open("rb") as alive,
+    ):
+        assert alive.read(3) == b"..."
+        run.send_signal(stop)
+        assert (run.communicate(timeout=20)[1], run.returncode) == (b"", status)
+        assert select.select([alive], [], [], 20)[0], "a kernel still holds the pipe"
