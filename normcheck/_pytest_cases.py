@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +11,10 @@ import pytest
 
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs import coverage
-from normcheck._jobs import settings as config
+from normcheck._jobs.config import with_defaults
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.implementations import is_self_test
+from normcheck._jobs.settings import REPORTS, from_flags
 from normcheck._jobs.verify import Run, prepare, remembering
 from normcheck._judge.results import CaseResult
 from normcheck._reports.failure_text import explain_failure
@@ -29,6 +29,7 @@ class CaseCollection:
 
     def __init__(self, flags: Mapping[str, list[str] | None]) -> None:
         self._flags = {name.replace("-", "_"): values for name, values in flags.items()}
+        self._flags["targets"] = self._flags.pop("target")
         self._stack = ExitStack()
 
     @pytest.hookimpl(tryfirst=True)
@@ -43,17 +44,17 @@ class CaseCollection:
         self._stack.close()
 
     def _tests(self, parent: pytest.Collector) -> Iterator[pytest.Item]:
-        targets = [Path(target) for target in self._flags["target"] or ()]
-        settings = config.with_defaults(config.from_flags({**self._flags, "targets": targets}))
         # Reports are pytest's to write.
-        settings = replace(settings, json=None, junit=None, markdown=None, html=None, results=None)
+        settings = with_defaults(from_flags(self._flags)).without(REPORTS)
         run = self._stack.enter_context(prepare(settings))
         for target in run.targets:
             runner = _Runner(run, target, self._stack)
             whose = f"{target.impl}::" if len(run.targets) > 1 else ""
             whose = "self-test::" if is_self_test(settings) else whose
-            checks = {entry.id: partial(runner.check, entry) for entry in run.selection.entries}
-            checks["enough was checked"] = partial(runner.check_coverage)
+            checks: dict[str, Callable[[], None]] = {
+                entry.id: partial(runner.check, entry) for entry in run.selection.entries
+            }
+            checks["enough was checked"] = runner.check_coverage
             for name, check in checks.items():
                 test = _Test.from_parent(parent, name=printable(whose + name))
                 test.check = check
@@ -75,8 +76,9 @@ class _Runner:
             pytest.xfail(result.reason)
         if result.status in ("fail", "error"):
             pytest.fail(explain_failure(result), pytrace=False)
-        for problem in coverage.own_cases_unsupported(self._run.settings, [entry], self._result_of):
-            pytest.fail(f"{result.reason}\n{problem}", pytrace=False)
+        problems = [*coverage.own_cases_unsupported(self._run.settings, [entry], self._result_of)]
+        if problems:
+            pytest.fail("\n".join([result.reason, *problems]), pytrace=False)
         if result.status != "pass":
             pytest.skip(f"{result.status}: {result.reason}")
         for note in self._run.known.notes([result]):

@@ -1,11 +1,15 @@
 """normcheck audit"""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from normcheck._cli import options
+from normcheck._jobs.settings import (
+    Settings,
+)
 
 Specs = Annotated[
     list[Path],
@@ -13,13 +17,8 @@ Specs = Annotated[
 ]
 
 
-def command(
-    specs: Specs,
-    op: options.Ops = None,
-    dtype: options.DTypes = None,
-    layout: options.Layouts = None,
-    limit: options.Limit = None,
-) -> None:
+@options.takes("op", "dtype", "layout", "limit")
+def command(flags: Settings, specs: Specs) -> None:
     """List the known wrong formulas that a spec would let through, and the cases to add.
 
     The exit status is 1 if any would pass. Filters audit the part that your kernel supports.
@@ -29,12 +28,11 @@ def command(
         normcheck audit specs/paddle_lite_batch_norm.yaml
     """
     from normcheck._jobs.audit import audit
-    from normcheck._jobs.selection import Query, select
+    from normcheck._jobs.selection import select
     from normcheck._reports.terminal.audit import print_audit
     from normcheck._reports.terminal.console import make_console
 
-    query = Query(specs, ops=op or (), dtypes=dtype or (), layouts=layout or (), limits=limit or ())
-    with select(query) as selection:
+    with select(replace(flags, targets=tuple(specs))) as selection:
         audits = audit(selection.entries)
     print_audit(make_console(), selection.source, audits)
-    raise typer.Exit(int(any(found.slips for found in audits)))
+    raise typer.Exit(1 if any(found.slips for found in audits) else 0)

@@ -7,6 +7,10 @@ import typer
 
 from normcheck._cli import options
 from normcheck._core.errors import NormcheckError
+from normcheck._jobs.config import with_defaults
+from normcheck._jobs.settings import (
+    Settings,
+)
 
 if TYPE_CHECKING:
     from normcheck._jobs.generate import Task
@@ -25,14 +29,9 @@ Check = Annotated[
 ]
 
 
+@options.takes("suite", "jobs", "limit", "no_config")
 def command(
-    specs: Specs = None,
-    out: Out = Path("golden"),
-    suite: options.Suites = None,
-    check: Check = False,
-    jobs: options.Jobs = None,
-    limit: options.Limit = None,
-    no_config: options.NoConfig = False,
+    flags: Settings, specs: Specs = None, out: Out = Path("golden"), check: Check = False
 ) -> None:
     """Write a golden file for each spec: inputs, expected outputs and allowed errors.
 
@@ -41,13 +40,11 @@ def command(
         normcheck generate specs/layer_norm.yaml --out golden
     """
     from normcheck._core.limits import Limits
-    from normcheck._jobs import settings as config
     from normcheck._jobs.generate import plan_tasks
 
-    settings = config.from_flags({"jobs": jobs, "limit": limit})
-    if not no_config:
-        settings = config.with_defaults(settings)
-    tasks = plan_tasks(specs or (), suite or (), out, Limits.parse(settings.limit))
+    settings = with_defaults(flags)
+    # The file's suite says what to verify, not what to generate.
+    tasks = plan_tasks(specs or (), flags.suite, out, Limits.parse(settings.limit))
     if check:
         _check(tasks)
     else:
@@ -66,7 +63,7 @@ def _write(tasks: "list[Task]", jobs: int | None) -> None:
                 written.append(file)
     finally:
         for file in written:
-            weak = f", {file.inconclusive:,} inconclusive" * bool(file.inconclusive)
+            weak = f", {file.inconclusive:,} inconclusive" if file.inconclusive else ""
             size = f"{file.path.stat().st_size / 1e6:,.2f} MB"
             print(printable(f"Wrote {file.path}: {count(file.cases, 'case')}{weak}, {size}"))
 

@@ -55,7 +55,7 @@ def command(
     files = scaffold.starter_files(lang.value, origin)
     scaffold.write_new_files(folder, files)
     for name in files:
-        purpose = ", from which CI installs normcheck" * (name == origin.requirement)
+        purpose = ", from which CI installs normcheck" if name == origin.requirement else ""
         print(printable(f"Wrote {folder / name}{purpose}"))
     if origin.is_local:
         print(

@@ -30,7 +30,8 @@ def command(topic: Topic = None) -> None:
     console = make_console()
     if topic is None or topic.lower() in TOPICS:
         for number, name in enumerate([topic.lower()] if topic else TOPICS):
-            console.line(min(number, 1))
+            if number > 0:
+                console.line()
             print_topic(console, name)
     elif op := find_op(topic):
         print_op(console, op)

@@ -1,22 +1,21 @@
 """For the commands that take a single case by name."""
 
 import difflib
-from dataclasses import replace
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.patterns import Pattern
+from normcheck._jobs.config import with_defaults
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.selection import Selection
-from normcheck._jobs.settings import Settings
+from normcheck._jobs.settings import FILTERS, REPORTS, Settings
 from normcheck._reports.text import printable
 
 _LISTED = 8
 
 
-def without_filters_or_files(settings: Settings) -> Settings:
+def one_case_settings(flags: Settings) -> Settings:
     """A team's defaults for `verify` must neither hide the case nor have files written."""
-    unfiltered = replace(settings, op=(), dtype=(), layout=(), k=(), case=())
-    return replace(unfiltered, json=None, junit=None, markdown=None, html=None, results=None)
+    return with_defaults(flags).without(FILTERS, REPORTS)
 
 
 def choose(name: str, selection: Selection) -> CaseEntry:
@@ -42,5 +41,5 @@ def choose(name: str, selection: Selection) -> CaseEntry:
 
 
 def _listing(ids: list[str]) -> str:
-    lines = ids[:_LISTED] + ["..."] * (len(ids) > _LISTED)
+    lines = [*ids[:_LISTED], "..."] if len(ids) > _LISTED else ids
     return "".join(f"\n  {printable(line)}" for line in lines)

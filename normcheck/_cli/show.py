@@ -5,6 +5,13 @@ from typing import Annotated
 import typer
 
 from normcheck._cli import options
+from normcheck._jobs.settings import (
+    CASES,
+    ERROR_MODEL,
+    KERNEL,
+    REQUEST,
+    Settings,
+)
 
 Axes = Annotated[
     str | None,
@@ -16,26 +23,9 @@ Output = Annotated[
 ]
 
 
+@options.takes(CASES, KERNEL, REQUEST, ERROR_MODEL, "no_config")
 def command(
-    name: options.CaseName,
-    targets: options.Targets = None,
-    suite: options.Suites = None,
-    axes: Axes = None,
-    output: Output = None,
-    seed: options.Seed = None,
-    impl: options.Impls = None,
-    impl_option: options.ImplOptions = None,
-    device: options.Device = None,
-    provider: options.Provider = None,
-    python: options.Python = None,
-    in_process: options.InProcess = False,
-    timeout: options.Timeout = None,
-    repeat: options.Repeat = None,
-    answers_from: options.AnswersFrom = None,
-    allow: options.Allow = None,
-    tight: options.Tight = False,
-    limit: options.Limit = None,
-    no_config: options.NoConfig = False,
+    flags: Settings, name: options.CaseName, axes: Axes = None, output: Output = None
 ) -> None:
     """Run one case and draw where its errors lie, and how large they are.
 
@@ -45,9 +35,7 @@ def command(
 
         normcheck show 'tail/group_norm[C=19]' specs/tail.yaml --impl kernels.py
     """
-    flags = dict(locals())
-    from normcheck._cli.one_case import choose, without_filters_or_files
-    from normcheck._jobs import settings as config
+    from normcheck._cli.one_case import choose, one_case_settings
     from normcheck._jobs.verify import prepare, verify_target
     from normcheck._judge.pictures import WorstPictures
     from normcheck._judge.results import Report
@@ -56,12 +44,9 @@ def command(
     from normcheck._reports.terminal.console import make_console
     from normcheck._reports.terminal.show import print_case
 
-    settings = config.from_flags(flags)
-    if not no_config:
-        settings = config.with_defaults(settings)
     console = make_console()
     reports: list[Report] = []
-    with prepare(without_filters_or_files(settings)) as run:
+    with prepare(one_case_settings(flags)) as run:
         run.selection.entries = [choose(name, run.selection)]
         for target in run.targets:
             pictures = WorstPictures(output=output, axes=axes, limits=drawing.limits(console))

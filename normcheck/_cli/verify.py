@@ -1,84 +1,39 @@
 """normcheck verify"""
 
-import gc
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from normcheck._cli import options
 from normcheck._core.errors import NormcheckError
+from normcheck._jobs.config import with_defaults
+from normcheck._jobs.settings import (
+    CASES,
+    ERROR_MODEL,
+    FILTERS,
+    FLAGS,
+    KERNEL,
+    REQUEST,
+    Settings,
+    as_words,
+    names_of,
+)
 
 if TYPE_CHECKING:
-    from normcheck._jobs.settings import Settings
     from normcheck._jobs.verify import Run
     from normcheck._judge.results import Report
     from normcheck._reports.rerun import Rerun
 
 
-def _file(name: str, text: str) -> Any:
-    return typer.Option(name, metavar="FILE", help=text, show_default=False)
+# What a rerun of one case has to repeat, besides its implementation.
+_REPEATED = names_of(CASES, KERNEL, REQUEST, ERROR_MODEL, "require_all", but=["impl"])
 
 
-Shard = Annotated[
-    str | None, typer.Option("--shard", metavar="I/N", help="Only the I-th of N equal shares.")
-]
-AllowUnsupported = Annotated[
-    bool, typer.Option("--allow-unsupported", help="Accept unsupported cases in your own specs.")
-]
-RequireAll = Annotated[bool, typer.Option("--require-all", help="Fail every unsupported case.")]
-KnownFailures = Annotated[
-    Path | None, _file("--known-failures", "Count the failures that it lists as known.")
-]
-WriteKnownFailures = Annotated[
-    Path | None, _file("--write-known-failures", "Add this run's failures to that list.")
-]
-Results = Annotated[Path | None, _file("--results", "Keep the outputs in HDF5, for `diff`.")]
-
-# What a rerun of one case has to repeat, besides its targets and its implementation.
-_REPEATED = (
-    *("suite", "seed", "limit", "impl_option", "device", "provider", "python", "in_process"),
-    *("timeout", "repeat", "answers_from", "allow", "tight", "require_all"),
-)
-
-
-def command(
-    targets: options.Targets = None,
-    suite: options.Suites = None,
-    op: options.Ops = None,
-    dtype: options.DTypes = None,
-    layout: options.Layouts = None,
-    k: options.Patterns = None,
-    case: options.CaseIds = None,
-    shard: Shard = None,
-    seed: options.Seed = None,
-    impl: options.Impls = None,
-    impl_option: options.ImplOptions = None,
-    device: options.Device = None,
-    provider: options.Provider = None,
-    python: options.Python = None,
-    in_process: options.InProcess = False,
-    timeout: options.Timeout = None,
-    repeat: options.Repeat = None,
-    answers_from: options.AnswersFrom = None,
-    allow: options.Allow = None,
-    tight: options.Tight = False,
-    allow_unsupported: AllowUnsupported = False,
-    require_all: RequireAll = False,
-    known_failures: KnownFailures = None,
-    write_known_failures: WriteKnownFailures = None,
-    verbose: options.Verbose = False,
-    json: options.JsonFile = None,
-    junit: options.JunitFile = None,
-    markdown: options.MarkdownFile = None,
-    html: options.HtmlFile = None,
-    results: Results = None,
-    jobs: options.Jobs = None,
-    limit: options.Limit = None,
-    no_config: options.NoConfig = False,
-) -> None:
+@options.takes(*FLAGS)
+def command(flags: Settings) -> None:
     """Run an implementation over cases, and judge each element against its allowed error.
 
     Defaults come from normcheck.toml, or from [tool.normcheck] in pyproject.toml.
@@ -87,20 +42,12 @@ def command(
 
         normcheck verify --suite standard --impl kernels.py --op layer_norm
     """
-    flags = dict(locals())
-    # Modules and cases last to the end: collecting among them would take a tenth of a short run.
-    gc.disable()
     from normcheck._core.atomic import OverlapError
-    from normcheck._jobs import settings as config
     from normcheck._jobs.verify import prepare
 
-    settings = config.from_flags(flags)
-    if not no_config:
-        settings = config.with_defaults(settings)
+    settings = with_defaults(flags)
     try:
         with prepare(settings) as run:
-            gc.freeze()
-            gc.enable()
             reports = _verify(run)
             ids = [entry.id for entry in run.selection.available]
     except OverlapError:
@@ -109,7 +56,7 @@ def command(
         with suppress(NormcheckError):
             _write_refusal(settings, str(error))
         raise
-    reruns = [_rerun(settings, target.impl, ids, no_config) for target in run.targets]
+    reruns = [_rerun(settings, target.impl, ids) for target in run.targets]
     _publish(settings, reports, reruns)
 
 
@@ -133,7 +80,7 @@ def _pictures(run: "Run") -> Any:
     return WorstPictures()
 
 
-def _publish(settings: "Settings", reports: "list[Report]", reruns: "list[Rerun]") -> None:
+def _publish(settings: Settings, reports: "list[Report]", reruns: "list[Rerun]") -> None:
     from normcheck._jobs.known import add_known_failures
     from normcheck._reports import text
     from normcheck._reports.files import json_report
@@ -151,7 +98,7 @@ def _publish(settings: "Settings", reports: "list[Report]", reruns: "list[Rerun]
 
 
 def _write_reports(
-    settings: "Settings", reports: "Sequence[Report]", reruns: "Sequence[Rerun]"
+    settings: Settings, reports: "Sequence[Report]", reruns: "Sequence[Rerun]"
 ) -> None:
     from importlib import import_module
 
@@ -162,33 +109,31 @@ def _write_reports(
         write_text(settings.json, json_report.render(reports))
     for name in ("junit", "markdown", "html"):
         if path := getattr(settings, name):
-            write_text(
-                path, import_module(f"normcheck._reports.files.{name}").render(reports, reruns)
-            )
+            writer = import_module(f"normcheck._reports.files.{name}")
+            write_text(path, writer.render(reports, reruns))
 
 
-def _write_refusal(settings: "Settings", message: str) -> None:
+def _write_refusal(settings: Settings, message: str) -> None:
     """Report a run that was refused, lest an earlier run's report be taken for this one's."""
     from normcheck._jobs.verify import check_files
     from normcheck._judge.results import Implementation, Report
     from normcheck._reports.rerun import Rerun
 
     # Which files the cases would have read is not known, so all that could be one are spared.
-    outputs = filter(None, [settings.json, settings.junit, settings.markdown, settings.html])
+    reports = filter(None, [settings.json, settings.junit, settings.markdown, settings.html])
     suffixes = (".h5", ".hdf5", ".yaml", ".yml", ".npy")
-    check_files(
-        settings, [*settings.targets, *(p for p in outputs if p.suffix.lower() in suffixes)]
-    )
+    spared = [path for path in reports if path.suffix.lower() in suffixes]
+    check_files(settings, [*settings.targets, *spared])
     implementation = Implementation(", ".join(settings.impl))
     report = Report(implementation, "nothing", (), problems=(message,))
     _write_reports(settings, [report], [Rerun((), ())])
 
 
-def _rerun(settings: "Settings", impl: str, ids: Sequence[str], no_config: bool) -> "Rerun":
-    from normcheck._jobs.settings import as_words
+def _rerun(settings: Settings, impl: str, ids: Sequence[str]) -> "Rerun":
     from normcheck._reports.rerun import Rerun
 
-    named = ["--impl", impl] if settings.impl and impl else []
+    if settings.impl:
+        settings = replace(settings, impl=(impl,))
     # Left out, a filter might give way to the file's own, which need not select the case.
-    names = [*_REPEATED, *(("op", "dtype", "layout") if settings.config else ())]
-    return Rerun([*as_words(settings, names), *named, *["--no-config"] * no_config], ids)
+    filters = names_of(FILTERS, but=("k", "case")) if settings.config else []
+    return Rerun(as_words(settings, [*_REPEATED, *filters, "impl", "no_config"]), ids)

@@ -11,7 +11,8 @@ from normcheck._core.boxes import box_shape
 from normcheck._core.case import Case, CaseData
 from normcheck._diagnose.mistakes import Scene, known_mistakes
 from normcheck._jobs.entries import CaseEntry, SpecEntry
-from normcheck._jobs.selection import Query, select
+from normcheck._jobs.selection import select
+from normcheck._jobs.settings import Settings
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.reference import Piece
@@ -58,7 +59,8 @@ class Trial:
 
 def audit(entries: Sequence[CaseEntry]) -> list[OpAudit]:
     ops = list(dict.fromkeys(entry.op for entry in entries))
-    with select(Query([path for path in suite_paths("standard") if path.stem in ops])) as standard:
+    specs = tuple(path for path in suite_paths("standard") if path.stem in ops)
+    with select(Settings(targets=specs)) as standard:
         models = [
             e for e in standard.entries if isinstance(e, SpecEntry) and e.elements <= _SMALL_CASE
         ]

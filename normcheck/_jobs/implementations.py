@@ -2,8 +2,8 @@
 
 import shlex
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.entries import CaseEntry
@@ -27,8 +27,10 @@ def make_targets(settings: Settings, entries: Sequence[CaseEntry]) -> list[Targe
         raise NormcheckError(f"--impl is empty, so no implementation is named. {_HOW_TO_NAME}")
     if is_self_test(settings) and not all(entry.shipped for entry in entries):
         raise NormcheckError(f"no implementation is named. {_HOW_TO_NAME}")
-    names = ("python", "in_process", "timeout", "repeat", "answers_from")
-    given: dict[str, Any] = {n: v for n in names if (v := getattr(settings, n)) is not None}
+    # A target's other fields are the settings of their names.
+    names = [field.name for field in fields(Target) if field.name not in ("impl", "options")]
+    values = {name: getattr(settings, name) for name in names}
+    given = {name: value for name, value in values.items() if value is not None}
     if settings.impl and settings.answers_from:
         raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
     impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)

@@ -8,7 +8,7 @@ from pathlib import Path
 from normcheck._core.atomic import write_text
 from normcheck._core.errors import NormcheckError
 from normcheck._core.patterns import Pattern
-from normcheck._jobs.settings import read_toml
+from normcheck._jobs.config import read_toml
 from normcheck._judge.results import CaseResult, Report
 
 _PREAMBLE = """\

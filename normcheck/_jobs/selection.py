@@ -11,7 +11,7 @@ from normcheck._core.limits import Limits
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
 from normcheck._jobs.filters import filter_entries, take_shard
-from normcheck._jobs.settings import Settings
+from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
 from normcheck._spec.suites import is_shipped, require_unique_stems, spec_files, suite_paths
 from normcheck._store.reader import CaseFile
 from normcheck._version import __version__
@@ -19,27 +19,6 @@ from normcheck._version import __version__
 GOLDEN = Path("golden")
 SPECS = Path("specs")
 GOLDEN_SUFFIXES = (".h5", ".hdf5")
-
-
-@dataclass(frozen=True)
-class Query:
-    targets: Sequence[str | Path] = ()
-    suites: Sequence[str] = ()
-    ops: Sequence[str] = ()
-    dtypes: Sequence[str] = ()
-    layouts: Sequence[str] = ()
-    patterns: Sequence[str] = ()
-    ids: Sequence[str] = ()
-    seed: int | None = None
-    shard: str | None = None
-    limits: Sequence[str] = ()  # NAME=VALUE
-
-    @classmethod
-    def of(cls, settings: Settings) -> "Query":
-        s = settings
-        return cls(
-            s.targets, s.suite, s.op, s.dtype, s.layout, s.k, s.case, s.seed, s.shard, s.limit
-        )
 
 
 @dataclass
@@ -53,22 +32,25 @@ class Selection:
 
 
 @contextmanager
-def select(query: Query) -> Iterator[Selection]:
-    """The cases that `query` selects, at least one. They can be loaded inside the block."""
-    targets, suites = [Path(target) for target in query.targets], list(query.suites)
-    if bare := not targets and not suites:
-        targets, suites = ([GOLDEN], []) if _has_own_cases() else ([], ["standard"])
+def select(settings: Settings) -> Iterator[Selection]:
+    """The cases that the settings select, at least one. They can be loaded inside the block."""
+    targets, suites = settings.targets, settings.suite
+    bare = not targets and not suites
+    if bare and _has_own_cases():
+        targets = (GOLDEN,)
+    elif bare:
+        suites = ("standard",)
     words = [f"{target}/" if target.is_dir() else str(target) for target in targets]
     selection = Selection(", ".join([*words, *(f"suite {name}" for name in suites)]))
     with ExitStack() as stack:
-        loader = _Loader(selection, Limits.parse(query.limits), query.seed, stack)
+        loader = _Loader(selection, Limits.parse(settings.limit), settings.seed, stack)
         if bare:
             _require_golden_files()
         for path in _without_repeats(path for target in targets for path in target_files(target)):
             loader.add(path, SPECS if bare else None)
         for path in _without_repeats(path for name in suites for path in suite_paths(name)):
             loader.add_spec(path, in_suite=True)
-        _narrow(selection, query)
+        _narrow(selection, settings)
         yield selection
 
 
@@ -202,39 +184,36 @@ def _is_hdf5(path: Path) -> bool:
         return file.read(4) == b"\x89HDF"
 
 
-def _idle_filters(chosen: Sequence[CaseEntry], filters: dict[str, Sequence[str]]) -> Iterator[str]:
+def _filtered(entries: Sequence[CaseEntry], by: Settings) -> list[CaseEntry]:
+    return filter_entries(entries, by.op, by.dtype, by.layout, patterns=by.k, ids=by.case)
+
+
+def _idle_filters(chosen: Sequence[CaseEntry], settings: Settings) -> Iterator[str]:
     """Beside a value that selects cases, a mistyped one would go unnoticed."""
-    for flag, values in filters.items():
-        for value in values if len(values) > 1 and flag != "--op" else ():
-            alone = ([value] if other == flag else [] for other in filters)
-            if not filter_entries(chosen, *alone):
-                yield f"{flag} {value} selects no case."
+    for name in names_of(FILTERS, but=["op"]):  # an idle op is worse, and `coverage` reports it
+        values = getattr(settings, name)
+        for value in values:
+            if len(values) > 1 and not _filtered(chosen, from_flags({name: value})):
+                yield f"{flag_of(name)} {value} selects no case."
 
 
-def _narrow(selection: Selection, query: Query) -> None:
-    filters = {
-        "--op": query.ops,
-        "--dtype": query.dtypes,
-        "--layout": query.layouts,
-        "-k": query.patterns,
-        "--case": query.ids,
-    }
-    chosen = filter_entries(selection.available, *filters.values())
+def _narrow(selection: Selection, settings: Settings) -> None:
+    chosen = _filtered(selection.available, settings)
     if not chosen:
-        given = " ".join(f"{flag} {value}" for flag, values in filters.items() for value in values)
+        given = " ".join(as_words(settings, names_of(FILTERS)))
         example = selection.available[0].id
         raise NormcheckError(
             f"no case is selected by {given}: none of the {len(selection.available):,} in "
             f"{selection.source} fits. Loosen the filters; ids look like {example}."
         )
     selection.entries = chosen
-    selection.notes += _idle_filters(chosen, filters)
-    if query.shard is not None:
-        selection.entries = take_shard(chosen, query.shard)
-        selection.source += f", shard {query.shard}"
+    selection.notes += _idle_filters(chosen, settings)
+    if settings.shard is not None:
+        selection.entries = take_shard(chosen, settings.shard)
+        selection.source += f", shard {settings.shard}"
         if not selection.entries:
             raise NormcheckError(
-                f"shard {query.shard} is empty, as only {len(chosen):,} cases are selected. "
+                f"shard {settings.shard} is empty, as only {len(chosen):,} cases are selected. "
                 "Use fewer shards."
             )
         mine = {entry.id for entry in selection.entries}

@@ -1,176 +1,202 @@
-"""The settings of a run, and their defaults from normcheck.toml or pyproject.toml."""
+"""The settings of a run. Flags, TOML keys and printed commands follow from their declarations."""
 
 import os
 import re
-import tomllib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import Field, dataclass, field, fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
-from normcheck._core.errors import NormcheckError, suggest
+from normcheck._jobs import completions
+
+# The groups. Commands take whole groups of settings, and a rerun repeats whole groups.
+CASES = "cases"  # where they come from
+FILTERS = "filters"  # which of them
+KERNEL = "kernel"  # which implementation, and how it is started
+REQUEST = "request"  # what it is told and asked, in a bundle too
+ERROR_MODEL = "error model"
+VERDICT = "verdict"  # what counts as a failure
+REPORTS = "reports"
+RUN = "run"  # how normcheck goes about its work
+
+
+@dataclass(frozen=True)
+class Flag:
+    group: str
+    help: str
+    metavar: str | None = None
+    offer: Callable[..., list[str]] | None = None  # for completion in a shell
+    spellings: tuple[str, ...] = ()  # by default the setting's name, with dashes
+    in_file: bool = True  # is a key of normcheck.toml
+    pairs: bool = False  # KEY=VALUE: a table in the file, to which the flags add
+    # The file's value lapses beside another --impl; one that describes a launch, beside --from too.
+    describes: Literal["kernel", "launch"] | None = None
+    # These two follow from the setting's type.
+    kind: type = str  # of one value
+    repeats: bool = False
+
+
+def _setting(default: object, *flag: Any, **details: Any) -> Any:
+    return field(default=default, metadata={"flag": Flag(*flag, **details)})
+
+
+_one, _many, _switch = partial(_setting, None), partial(_setting, ()), partial(_setting, False)
+
+_IMPL_HELP = (
+    f"{', '.join(completions.BUILT_IN_IMPLEMENTATIONS)}, FILE.py[:obj], MODULE:obj, FILE.c, "
+    "FILE.cpp or cmd:COMMAND. Repeat it to compare."
+)
 
 
 @dataclass(frozen=True)
 class Settings:
-    """Each field is the flag of its name."""
+    targets: tuple[Path, ...] = _many(
+        CASES,
+        "Golden files, specs, or folders of either. Default: ./golden, or the standard suite.",
+        "[TARGET]...",
+    )
+    suite: tuple[str, ...] = _many(
+        CASES, "A shipped suite: upstream, standard, large or guards.", "NAME", completions.suites
+    )
+    op: tuple[str, ...] = _many(FILTERS, "Only this op. Filters repeat.", "OP", completions.ops)
+    dtype: tuple[str, ...] = _many(FILTERS, "Only this dtype of x.", "DTYPE", completions.dtypes)
+    layout: tuple[str, ...] = _many(
+        FILTERS, "Only this layout of x.", "LAYOUT", completions.layouts
+    )
+    k: tuple[str, ...] = _many(
+        FILTERS, "Only ids that contain this; * is the only wildcard.", "PATTERN", spellings=("-k",)
+    )
+    case: tuple[str, ...] = _many(FILTERS, "Only the case with exactly this id.", "ID")
+    shard: str | None = _one(RUN, "Only the I-th of N equal shares.", "I/N", in_file=False)
+    seed: int | None = _one(CASES, "Replace the seed of every spec.", "N")
+    limit: tuple[str, ...] = _many(
+        CASES, "Raise a limit, as in cases=200000.", "NAME=VALUE", pairs=True
+    )
 
-    targets: tuple[Path, ...] = ()
-    suite: tuple[str, ...] = ()
-    op: tuple[str, ...] = ()
-    dtype: tuple[str, ...] = ()
-    layout: tuple[str, ...] = ()
-    k: tuple[str, ...] = ()
-    case: tuple[str, ...] = ()
-    seed: int | None = None
-    shard: str | None = None
-    limit: tuple[str, ...] = ()
+    impl: tuple[str, ...] = _many(
+        KERNEL, _IMPL_HELP, "IMPL", completions.implementations, describes="launch"
+    )
+    impl_option: tuple[str, ...] = _many(
+        REQUEST,
+        "Passed to the implementation in `options`.",
+        "KEY=VALUE",
+        pairs=True,
+        describes="kernel",
+    )
+    device: str | None = _one(
+        REQUEST, "torch's device, such as cuda.", "DEVICE", describes="launch"
+    )
+    provider: str | None = _one(REQUEST, "ONNX Runtime's provider.", "NAME", describes="launch")
+    python: str | None = _one(
+        KERNEL, "The interpreter that runs a Python kernel.", "PATH", describes="launch"
+    )
+    in_process: bool = _switch(
+        KERNEL, "Run a Python kernel unisolated, for a debugger.", describes="launch"
+    )
+    timeout: float | None = _one(KERNEL, "The time limit for one case.", "SECONDS")
+    repeat: int | None = _one(REQUEST, "Run each case N times and demand equal outputs.", "N")
+    answers_from: Path | None = _one(
+        KERNEL,
+        "Judge the answers to a bundle made by `export`.",
+        "DIR",
+        spellings=("--from",),
+        in_file=False,
+    )
+    jobs: int | None = _one(
+        RUN, "Use N cores, or all for 0. Default: as many as pay.", "N", spellings=("--jobs", "-j")
+    )
 
-    impl: tuple[str, ...] = ()
-    impl_option: tuple[str, ...] = ()
-    device: str | None = None
-    provider: str | None = None
-    python: str | None = None
-    in_process: bool = False
-    timeout: float | None = None
-    repeat: int | None = None
-    answers_from: Path | None = None
-    jobs: int | None = None
+    allow: tuple[str, ...] = _many(
+        ERROR_MODEL,
+        f"Widen the bound for: {', '.join(completions.relaxations())}.",
+        "NAME",
+        completions.relaxations,
+    )
+    tight: bool = _switch(ERROR_MODEL, "Use the tighter, layout-aware bound.")
+    allow_unsupported: bool = _switch(VERDICT, "Accept unsupported cases in your own specs.")
+    require_all: bool = _switch(VERDICT, "Fail every unsupported case.")
+    known_failures: Path | None = _one(
+        VERDICT, "Count the failures that it lists as known.", "FILE", describes="kernel"
+    )
 
-    allow: tuple[str, ...] = ()
-    tight: bool = False
-    allow_unsupported: bool = False
-    require_all: bool = False
-    known_failures: Path | None = None
+    verbose: bool = _switch(REPORTS, "List everything, one by one.", spellings=("--verbose", "-v"))
+    json: Path | None = _one(REPORTS, "Write the report as JSON.", "FILE")
+    junit: Path | None = _one(REPORTS, "Write the report as JUnit XML.", "FILE")
+    markdown: Path | None = _one(
+        REPORTS, "Write the report as Markdown, for a job summary.", "FILE"
+    )
+    html: Path | None = _one(REPORTS, "Write the report as one page, with pictures.", "FILE")
+    results: Path | None = _one(REPORTS, "Keep the outputs in HDF5, for `diff`.", "FILE")
+    write_known_failures: Path | None = _one(
+        REPORTS, "Add this run's failures to that list.", "FILE", in_file=False
+    )
 
-    verbose: bool = False
-    json: Path | None = None
-    junit: Path | None = None
-    markdown: Path | None = None
-    html: Path | None = None
-    results: Path | None = None
-    write_known_failures: Path | None = None
-
+    no_config: bool = _switch(RUN, "Take no defaults from a TOML file.", in_file=False)
     config: Path | None = None  # the file that gave the defaults
 
-
-_FOR_ONE_RUN = ("shard", "answers_from", "write_known_failures", "config")
-_TYPES = {field.name: field.type for field in fields(Settings) if field.name not in _FOR_ONE_RUN}
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
+    def without(self, *unwanted: str) -> "Settings":
+        return replace(self, **{name: getattr(BLANK, name) for name in names_of(*unwanted)})
 
 
-def from_flags(flags: Mapping[str, Any]) -> Settings:
-    """Settings from values by field name, where None or an empty list means unset."""
-    names = {field.name for field in fields(Settings)}
-    given = {name: value for name, value in flags.items() if name in names and value is not None}
-    given |= {name: tuple(value) for name, value in given.items() if isinstance(value, list)}
-    return Settings(**given)
+def _flag(setting: Field[Any]) -> Flag:
+    flag: Flag = setting.metadata["flag"]
+    hint: Any = setting.type
+    return replace(
+        flag,
+        spellings=flag.spellings or ("--" + setting.name.replace("_", "-"),),
+        kind=get_args(hint)[0] if get_args(hint) else hint,
+        repeats=get_origin(hint) is tuple,
+    )
 
 
-def with_defaults(settings: Settings) -> Settings:
-    """Fill in what the flags leave unset, from the nearest file in or above this folder."""
-    path, table = _find(Path.cwd())
-    if path is None:
-        return settings
-    defaults = dict(_read_key(path, key, value) for key, value in table.items())
-    if settings.targets or settings.suite:
-        defaults.pop("targets", None)
-        defaults.pop("suite", None)
-    for name in _misfits(settings, defaults.get("impl", ())):
-        defaults.pop(name, None)
-    # Of several values for one key, the last counts.
-    joined = {n: defaults.pop(n, ()) + getattr(settings, n) for n in ("impl_option", "limit")}
-    blank = Settings()
-    unset = {n: v for n, v in defaults.items() if getattr(settings, n) == getattr(blank, n)}
-    return replace(settings, **unset, **joined, config=path)
+BLANK = Settings()
+FLAGS = {setting.name: _flag(setting) for setting in fields(Settings) if setting.metadata}
 
 
-def as_words(settings: Settings, names: Iterable[str]) -> list[str]:
-    """The targets and the settings of these names, as the words of a command."""
-    words = [f"./{path}" if str(path).startswith("-") else str(path) for path in settings.targets]
-    for name in names:
-        setting = getattr(settings, name)
-        for value in setting if isinstance(setting, tuple) else [setting]:
-            if value is not None and value is not False:
-                words += [flag_of(name)] if value is True else [flag_of(name), str(value)]
-    return words
+def names_of(*wanted: str, but: Collection[str] = ()) -> list[str]:
+    """The settings of these groups and of these names, in the order of their declaration."""
+    chosen = (name for name, flag in FLAGS.items() if flag.group in wanted or name in wanted)
+    return [name for name in chosen if name not in but]
 
 
 def flag_of(name: str) -> str:
-    return {"k": "-k", "answers_from": "--from"}.get(name, "--" + name.replace("_", "-"))
+    return FLAGS[name].spellings[0]
+
+
+def from_flags(values: Mapping[str, Any]) -> Settings:
+    """Settings from values by name. None means unset, and one name may stand for a list of one."""
+    given = {name: value for name, value in values.items() if value is not None}
+    return Settings(**{name: _converted(FLAGS[name], value) for name, value in given.items()})
+
+
+def _converted(flag: Flag, value: Any) -> Any:
+    if not flag.repeats:
+        return _as_kind(flag.kind, value)
+    values = [value] if isinstance(value, str | os.PathLike) else value
+    return tuple(_as_kind(flag.kind, item) for item in values)
+
+
+def _as_kind(kind: type, value: Any) -> Any:
+    return kind(os.fspath(value)) if kind in (str, Path) else value
+
+
+def as_words(settings: Settings, names: Iterable[str]) -> list[str]:
+    """The settings of these names, as the words of a command."""
+    words = []
+    for name in names:
+        setting = getattr(settings, name)
+        for value in setting if FLAGS[name].repeats else [setting]:
+            if name == "targets":
+                words.append(f"./{value}" if str(value).startswith("-") else str(value))
+            elif value is True:
+                words.append(flag_of(name))
+            elif value is not None and value is not False:
+                words += [flag_of(name), str(value)]
+    return words
 
 
 def impl_file(impl: str) -> str | None:
     """The source file in an implementation's name, if it has one."""
     named = re.fullmatch(r"(?!cmd:)(.+\.(?:py|c|cc|cpp|cxx))(?::[\w.]+)?", impl)
     return named[1] if named else None
-
-
-def _misfits(settings: Settings, configured: tuple[str, ...]) -> tuple[str, ...]:
-    """The keys that describe the configured implementation, where the flags name another."""
-    how_it_runs = ("impl", "device", "provider", "python", "in_process")
-    known = {os.path.normpath(impl) for impl in configured}
-    if known and any(os.path.normpath(impl) not in known for impl in settings.impl):
-        return (*how_it_runs, "impl_option", "known_failures")
-    return how_it_runs if settings.answers_from else ()
-
-
-def _find(start: Path) -> tuple[Path | None, dict[str, Any]]:
-    for folder in (Path(os.path.relpath(above)) for above in (start, *start.parents)):
-        if (own := folder / "normcheck.toml").is_file():
-            document = read_toml(own)
-            return own, _tool_table(own, document) or document
-        shared = folder / "pyproject.toml"
-        # Another tool's broken settings are none of our business.
-        ours = shared.is_file() and b"normcheck" in shared.read_bytes()
-        if ours and (table := _tool_table(shared, read_toml(shared))):
-            return shared, table
-        if (folder / ".git").exists():
-            break
-    return None, {}
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise NormcheckError(f"{path} is not valid TOML in UTF-8: {error}.") from error
-
-
-def _tool_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
-    tools = document.get("tool")
-    table = tools.get("normcheck", {}) if isinstance(tools, dict) else {}
-    if not isinstance(table, dict):
-        raise NormcheckError(f"{path}: tool.normcheck must be a table: [tool.normcheck].")
-    return table
-
-
-def _read_key(path: Path, key: str, value: Any) -> tuple[str, Any]:
-    name = key.replace("-", "_")
-    if name not in _TYPES:
-        keys = [name.replace("_", "-") for name in _TYPES]
-        raise NormcheckError(f"{path}: unknown key '{key}'. {suggest(key, keys)}")
-    kind = (get_args(_TYPES[name]) or (_TYPES[name],))[0]
-    if get_origin(_TYPES[name]) is not tuple:
-        return name, _read_value(path, key, kind, value)
-    if isinstance(value, dict) and name in ("impl_option", "limit"):
-        value = [f"{option}={_as_text(setting)}" for option, setting in value.items()]
-    values = value if isinstance(value, list) else [value]
-    return name, tuple(_read_value(path, key, kind, item) for item in values)
-
-
-def _read_value(path: Path, key: str, kind: type, value: Any) -> Any:
-    accepted = {Path: (str,), float: (int, float)}.get(kind, (kind,))
-    if type(value) not in accepted:
-        wanted = _WANTED.get(kind, "a string in quotes")
-        raise NormcheckError(f"{path}: {key} must be {wanted}, not {_as_text(value)}.")
-    if kind is Path:
-        return path.parent / value
-    is_path = (key == "impl" and impl_file(value)) or (key == "python" and "/" in value)
-    return str(path.parent / value) if is_path and path.parent != Path() else value
-
-
-def _as_text(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)

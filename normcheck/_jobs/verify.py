@@ -24,8 +24,8 @@ from normcheck._jobs.implementations import (
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import count_cores, count_processes, form_team
 from normcheck._jobs.recording import write_recording
-from normcheck._jobs.selection import GOLDEN, Query, Selection, select
-from normcheck._jobs.settings import Settings, flag_of
+from normcheck._jobs.selection import GOLDEN, Selection, select
+from normcheck._jobs.settings import FLAGS, REPORTS, Settings, flag_of, names_of
 from normcheck._judge.results import CaseResult, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
@@ -63,7 +63,7 @@ class Run:
 def prepare(settings: Settings) -> Iterator[Run]:
     """Find every wrong use before any kernel runs."""
     model = parse_model(settings.allow, settings.tight)
-    with select(Query.of(settings)) as selection:
+    with select(settings) as selection:
         check_files(settings, selection.inputs)
         targets = make_targets(settings, selection.entries)
         if settings.results and settings.results.resolve().parent == GOLDEN.resolve():
@@ -81,7 +81,7 @@ def prepare(settings: Settings) -> Iterator[Run]:
 
 def check_files(settings: Settings, case_files: Iterable[Path]) -> None:
     """Refuse an output that is also an input, or another output."""
-    names = ("json", "junit", "markdown", "html", "results", "write_known_failures")
+    names = [name for name in names_of(REPORTS) if FLAGS[name].kind is Path]
     outputs = {flag_of(name): getattr(settings, name) for name in names}
     # The list of known failures is the one input that may be added to.
     known = None if _adds_to_its_list(settings) else settings.known_failures

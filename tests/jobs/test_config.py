@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from normcheck import NormcheckError
-from normcheck._jobs.settings import Settings, with_defaults
+from normcheck._jobs.config import with_defaults
+from normcheck._jobs.settings import Settings
 
 TEAM = """
 impl = "kernels.py:no_half"

@@ -9,11 +9,16 @@ from hypothesis import strategies as st
 import normcheck
 from normcheck import NormcheckError
 from normcheck._core.patterns import Pattern
-from normcheck._jobs.selection import Query, select
+from normcheck._jobs.selection import select
+from normcheck._jobs.settings import from_flags
+
+
+def selecting(*targets, **flags):
+    return select(from_flags({"targets": targets, **flags}))
 
 
 def ids(*targets, **query):
-    with select(Query(targets, **query)) as selection:
+    with selecting(*targets, **query) as selection:
         return [entry.id for entry in selection.entries]
 
 
@@ -22,16 +27,16 @@ def labels(*targets, **query):
 
 
 def test_values_of_one_filter_add_up_and_filters_narrow(project):
-    assert labels("specs", dtypes=["half"], patterns=["C=4", "C=9"]) == [
+    assert labels("specs", dtype=["half"], k=["C=4", "C=9"]) == [
         "dtype=float16,C=4",
         "dtype=float16,C=9",
     ]
-    assert labels("specs", ops=["RMSNorm"], patterns=["[dtype=*32,C=8]"]) == ["dtype=float32,C=8"]
-    assert labels("specs", ids=["rms/rms_norm[dtype=float32,C=4]"]) == ["dtype=float32,C=4"]
+    assert labels("specs", op=["RMSNorm"], k=["[dtype=*32,C=8]"]) == ["dtype=float32,C=8"]
+    assert labels("specs", case=["rms/rms_norm[dtype=float32,C=4]"]) == ["dtype=float32,C=4"]
 
 
 def test_a_value_that_selects_nothing_is_pointed_out(project):
-    with select(Query(["specs"], patterns=["C=4", "C=5"], dtypes=["f32", "f16"])) as selection:
+    with selecting("specs", k=["C=4", "C=5"], dtype=["f32", "f16"]) as selection:
         assert selection.notes == ["-k C=5 selects no case."]
 
 
@@ -45,24 +50,24 @@ def test_a_layout_is_found_by_any_spelling(project):
           - {name: b, shape: [1, 2, 3], matrix: {layout: [NCW, NWC]}}
         """,
     )
-    assert labels("ranks.yaml", layouts=["channels_last"]) == ["layout=NHWC", "layout=NWC"]
-    assert labels("ranks.yaml", layouts=["nChw8c"]) == ["layout=NC8HW8"]
+    assert labels("ranks.yaml", layout=["channels_last"]) == ["layout=NHWC", "layout=NWC"]
+    assert labels("ranks.yaml", layout=["nChw8c"]) == ["layout=NC8HW8"]
 
 
 @pytest.mark.parametrize(
     ("query", "message"),
     [
-        ({"patterns": ["C=?"]}, "no case is selected by -k C=?"),
-        ({"patterns": ["C=[48]"]}, "no case is selected"),
-        ({"ids": ["rms/rms_norm"]}, "no case is selected"),
-        ({"ops": ["rms_nrom"]}, "Did you mean 'rms_norm'?"),
-        ({"dtypes": ["flaot32"]}, "Did you mean 'float32'?"),
-        ({"layouts": ["NHCC"]}, "unknown layout"),
-        ({"suites": ["standart"]}, "Did you mean 'standard'?"),
+        ({"k": ["C=?"]}, "no case is selected by -k C=?"),
+        ({"k": ["C=[48]"]}, "no case is selected"),
+        ({"case": ["rms/rms_norm"]}, "no case is selected"),
+        ({"op": ["rms_nrom"]}, "Did you mean 'rms_norm'?"),
+        ({"dtype": ["flaot32"]}, "Did you mean 'float32'?"),
+        ({"layout": ["NHCC"]}, "unknown layout"),
+        ({"suite": ["standart"]}, "Did you mean 'standard'?"),
         ({"shard": "0/2"}, "I from 1 to N"),
         ({"shard": "3/2"}, "I from 1 to N"),
         ({"shard": "7/7"}, "is empty"),
-        ({"limits": ["cases=5"]}, "--limit cases=6"),
+        ({"limit": ["cases=5"]}, "--limit cases=6"),
     ],
 )
 def test_wrong_queries(project, query, message):
@@ -111,7 +116,7 @@ def test_two_specs_with_one_stem(project):
 
 def test_without_own_cases_it_is_the_standard_suite(folder, monkeypatch):
     monkeypatch.chdir(folder.path)
-    with select(Query(ops=["lrn"])) as selection:
+    with selecting(op=["lrn"]) as selection:
         assert selection.source == "suite standard"
         assert all(entry.shipped for entry in selection.entries)
 
@@ -160,7 +165,7 @@ def test_a_bare_run_compares_a_golden_file_from_elsewhere_with_its_namesake(proj
 
 def test_a_seed_needs_the_spec(project):
     def x(*targets, seed):
-        with select(Query(targets, seed=seed)) as selection:
+        with selecting(*targets, seed=seed) as selection:
             return selection.entries[0].load().inputs["x"].tolist()
 
     normcheck.generate()
