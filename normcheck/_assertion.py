@@ -1,8 +1,6 @@
 """One output against the user's own inputs, with the derived bound in place of atol and rtol."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,10 +18,7 @@ from normcheck._judge.verdict import judge
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import explain_failure
-from normcheck._spec.cases import CaseBuilder, Context
-from normcheck._spec.families import read_families
-from normcheck._spec.nodes import SpecError, parse_documents
-from normcheck._spec.recipes import Folder
+from normcheck._spec import plan_case
 
 _LIMITS = Limits(tensor_bytes=1 << 62)  # the arrays exist already
 
@@ -60,7 +55,7 @@ def assert_correct(
         definition,
         arrays,
         attrs=attrs,
-        layout=memory and memory.name,
+        layout=memory.name if memory else None,
         shape=_written_shape(arrays["x"], memory, shape),
         output_layout=output_layout,
         output_dtype=output_dtype,
@@ -121,12 +116,10 @@ def _make_case(op: Op, arrays: Mapping[str, Array], **keys: Any) -> Case:
     }
     document = {key: value for key, value in keys.items() if value is not None}
     document["inputs"] = {t.name: None for t in op.inputs if t.optional and t.name not in arrays}
-    text = json.dumps(document, default=lambda number: np.asarray(number).tolist())
     try:
-        [family] = read_families(parse_documents(text, _LIMITS)[0])
-        return CaseBuilder(family, {}, Context("", "", Folder(Path()), _LIMITS, 0)).plan().case
-    except SpecError as error:
-        raise NormcheckError(f"{op.name}: {error.message}") from None
+        return plan_case(document, _LIMITS).case
+    except NormcheckError as error:
+        raise NormcheckError(f"{op.name}: {error}") from None
 
 
 def _logical(array: Array, slot: Slot) -> Array:

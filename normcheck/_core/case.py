@@ -2,9 +2,9 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from dataclasses import dataclass, field, fields, replace
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 
@@ -52,23 +52,48 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Key:
+    """Makes a field of `Case` a key of specs, which a matrix may vary.
+
+    The parser, the JSON schema, `supports` and the writing of specs follow from it.
+    """
+
+    kind: Literal["dtype", "layout", "shape", "choice", "count", "switch"]
+    help: str
+    like: str | None = None  # the key whose value is this one's default
+    choices: tuple[str, ...] = ()  # follow from the field's type
+
+
+_LAYOUT_HELP = "x's memory layout; outside the matrix, also the order that the spec is written in."
+_PARAM_HELP = "Of gamma, beta, mean and var. Default: x's, or float32 beside an 8-bit x."
+
+
+@dataclass(frozen=True)
 class Case:
+    """Golden and result files hold each field under its name. `shape` is in logical order."""
+
     id: str
     op: str
-    shape: Shape  # of x, in logical order
-    dtype: DType
-    layout: Layout
-    output_dtype: DType
-    output_layout: Layout
-    param_dtype: DType
+    dtype: Annotated[DType, Key("dtype", "x's number format. Default: float32.")]
+    layout: Annotated[Layout, Key("layout", _LAYOUT_HELP)]
+    shape: Annotated[Shape, Key("shape", "x's sizes, in the order of `layout`.")]
+    output_dtype: Annotated[DType, Key("dtype", "Default: x's.", like="dtype")]
+    output_layout: Annotated[Layout, Key("layout", "Default: x's.", like="layout")]
+    param_dtype: Annotated[DType, Key("dtype", _PARAM_HELP, like="dtype")]
     attrs: Mapping[str, Any]  # all of the op's; `axes` is a string of letters in logical order
     inputs: tuple[str, ...]  # those that are present, offered ones included
     quantization: Mapping[str, Quantization] = field(default_factory=dict)  # by tensor name
     tolerance: Tolerance | None = None  # the spec's, already chosen for this layout and dtype
-    output_padding: Literal["ignore", "zero"] = "ignore"
-    input_padding: Literal["zero", "poison"] = "zero"
-    row_padding: int = 0  # unused elements after each innermost row of x and y
-    in_place: bool = False  # the first output shares x's memory
+    output_padding: Annotated[
+        Literal["ignore", "zero"], Key("choice", "Whether the output's unused lanes must be zero.")
+    ] = "ignore"
+    input_padding: Annotated[
+        Literal["zero", "poison"], Key("choice", "What the input's unused lanes hold.")
+    ] = "zero"
+    row_padding: Annotated[
+        int, Key("count", "Unused elements after each innermost row of x and y.")
+    ] = 0
+    in_place: Annotated[bool, Key("switch", "The first output shares x's memory.")] = False
 
     def __hash__(self) -> int:
         return hash((self.id, self.shape))
@@ -76,6 +101,18 @@ class Case:
     @cached_property
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.layout.axes, self.shape, strict=True))
+
+
+def _key(hint: Any, key: Key) -> Key:
+    return replace(key, choices=get_args(hint)) if key.kind == "choice" else key
+
+
+KEYS = {f.name: _key(*get_args(f.type)) for f in fields(Case) if get_origin(f.type) is Annotated}
+
+
+@cache
+def keys_of(*kinds: str) -> tuple[str, ...]:
+    return tuple(name for name, key in KEYS.items() if key.kind in kinds)
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,9 @@ import numpy as np
 
 from normcheck._bounds.output import allowed_dtype
 from normcheck._core.atomic import check_outputs
-from normcheck._core.boxes import Sliceable, box_shape, split
+from normcheck._core.boxes import Box, Sliceable, box_shape, split
 from normcheck._core.case import CaseData
+from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._core.threads import map_in_threads, using_threads
@@ -44,7 +45,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Written:
+class GoldenSummary:
     path: Path
     cases: int
     inconclusive: int  # cases that no kernel can pass
@@ -67,7 +68,7 @@ def plan_tasks(
 
 def write_golden_files(
     tasks: Sequence[Task], jobs: int | None = None, advance: Callable[[], None] = lambda: None
-) -> Iterator[Written]:
+) -> Iterator[GoldenSummary]:
     inputs = [
         path
         for task in tasks
@@ -88,9 +89,10 @@ def write_golden_files(
             ):
                 for plan, ready in zip(cases, islice(computed, len(cases)), strict=True):
                     conclusive = _write_case(file, plan, ready)
-                    inconclusive += not conclusive and plan.case.tolerance is None
+                    if not conclusive and plan.case.tolerance is None:
+                        inconclusive += 1
                     advance()
-            yield Written(task.golden, len(cases), inconclusive)
+            yield GoldenSummary(task.golden, len(cases), inconclusive)
 
 
 def why_stale(task: Task) -> str | None:
@@ -107,10 +109,8 @@ def why_stale(task: Task) -> str | None:
         for row, plan in zip(golden.rows, task.spec.cases, strict=True):
             golden.tensors(row)
             fresh = make_row(plan.case, "", hash_tensors(plan.case, plan.fills), {})
-            if (fresh.inputs_sha256, fresh.details["case"]) != (
-                row.inputs_sha256,
-                row.details["case"],
-            ):
+            same_case = fresh.details["case"] == row.details["case"]
+            if not same_case or fresh.inputs_sha256 != row.inputs_sha256:
                 return f"{task.spec.path} now gives other inputs for {row.id}"
     return None
 
@@ -168,11 +168,15 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
     return conclusiveness.holds
 
 
+def _read(tensor: Sliceable, box: Box) -> Array:
+    return np.asarray(tensor[box])
+
+
 def _write_inputs(group: CaseWriter, plan: CasePlan, inputs: Mapping[str, Sliceable]) -> None:
     slots = get_op(plan.case.op).input_slots(plan.case)
     for name, tensor in inputs.items():
         boxes = list(split(tensor.shape, limit=_FILL_ELEMENTS))
-        blocks = map_in_threads(tensor.__getitem__, boxes, _FILL_ELEMENTS)
+        blocks = map_in_threads(partial(_read, tensor), boxes, _FILL_ELEMENTS)
         for box, values in zip(boxes, blocks, strict=True):
             group.write(name, slots[name].dtype.name, tensor.shape, box, values)
 

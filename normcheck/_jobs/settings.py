@@ -1,5 +1,7 @@
 """The settings of a run. Flags, TOML keys and printed commands follow from their declarations."""
 
+# ruff: noqa: RUF009 (the calls in Settings make fields, not shared defaults)
+
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping

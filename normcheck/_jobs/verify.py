@@ -132,7 +132,15 @@ def verify_target(
     elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):
         notes.append(_ONLY_UPSTREAM)
     source = run.selection.source
-    return Report(implementation, source, cases, run.model, findings(cases), problems, tuple(notes))
+    return Report(
+        implementation,
+        source,
+        cases,
+        run.model,
+        findings=findings(cases),
+        problems=problems,
+        notes=tuple(notes),
+    )
 
 
 def remembering(
@@ -151,7 +159,8 @@ def remembering(
 def _count_processes(settings: Settings, target: Target, sizes: Sequence[int]) -> int:
     processes = count_processes(settings.jobs, sizes)
     alone = target.in_process or target.answers_from is not None
-    return 1 if alone or (settings.jobs is None and not runs_anywhere(target)) else processes
+    must_be_asked = settings.jobs is None and not runs_anywhere(target)
+    return 1 if alone or must_be_asked else processes
 
 
 def _keeper(run: Run, adapter: Adapter, stack: ExitStack) -> Callable[[Outcome], CaseResult]:

@@ -1,9 +1,9 @@
 """What a kernel has to know to get a case right, and what `supports` can say about it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from normcheck._core.case import Case
+from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._ops.base.op import Op
 
 # What any function may name, beside its op's inputs and attributes.
@@ -18,17 +18,8 @@ CONTEXT = (
     "row_padding",
     "out",
 )
-FACTS: dict[str, Callable[[Case], Any]] = {
-    "dtype": lambda case: case.dtype.name,
-    "output_dtype": lambda case: case.output_dtype.name,
-    "param_dtype": lambda case: case.param_dtype.name,
-    "layout": lambda case: case.layout.name,
-    "output_layout": lambda case: case.output_layout.name,
-    "rank": lambda case: len(case.shape),
-    "in_place": lambda case: case.in_place,
-    "input_padding": lambda case: case.input_padding,
-    "output_padding": lambda case: case.output_padding,
-}
+# What `supports` can restrict, beside attributes. A bundle lists them in this order.
+FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice", "switch")))
 
 
 class Need(NamedTuple):
@@ -77,4 +68,9 @@ def fact_names(op: Op) -> list[str]:
 
 
 def fact(case: Case, name: str) -> Any:
-    return FACTS[name](case) if name in FACTS else case.attrs[name]
+    if name == "rank":
+        return len(case.shape)
+    if name not in FACTS:
+        return case.attrs[name]
+    value = getattr(case, name)
+    return value.name if KEYS[name].kind in ("dtype", "layout") else value

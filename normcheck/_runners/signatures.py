@@ -1,11 +1,11 @@
 """What a Python function's signature says it supports, and the slips to tell apart from that."""
 
 import difflib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from normcheck._core.case import Case
+from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError, squash, suggest
 from normcheck._core.layouts import AXES_BY_RANK, parse_layout
@@ -16,12 +16,6 @@ from normcheck._runners.needs import FACTS, fact, fact_names, known_names, needs
 from normcheck._runners.worker import Message, support_word
 
 _TYPO_SIMILARITY = 0.85
-_CHOICES: dict[str, tuple[object, ...]] = {
-    "rank": (1, 2, 3, 4, 5),
-    "in_place": (False, True),
-    "input_padding": ("zero", "poison"),
-    "output_padding": ("ignore", "zero"),
-}
 
 
 @dataclass(frozen=True)
@@ -70,7 +64,7 @@ def check_placement(
         return
     for key in ("device", "provider"):
         if options.get(key, "cpu") != "cpu":
-            torch = ', or set tensors = "torch" on it' * (key == "device")
+            torch = ', or set tensors = "torch" on it' if key == "device" else ""
             raise NormcheckError(
                 f"--{key} {options[key]} would have no effect, as no function takes it. "
                 f"Name the parameter `options` in a function{torch}; or leave out --{key}."
@@ -165,12 +159,16 @@ def _layouts(spelling: str) -> list[str]:
 
 def _checked_value(op: Op, key: str, word: str) -> list[str]:
     """What a value of `supports` stands for, in normcheck's spelling."""
-    if key.endswith("dtype"):
+    choices: Sequence[object]
+    if key in keys_of("dtype"):
         return [parse_dtype(word).name]
-    if key.endswith("layout"):
+    if key in keys_of("layout"):
         return _layouts(word)
-    choices = _CHOICES.get(key, ())
-    if key not in FACTS:
+    if key == "rank":
+        choices = sorted(AXES_BY_RANK)
+    elif key in FACTS:
+        choices = KEYS[key].choices or (False, True)
+    else:
         attribute = next(attribute for attribute in op.attributes if attribute.name == key)
         choices = attribute.choices
         if word == "None" or not (choices or word[:1].isalpha()):

@@ -7,13 +7,13 @@ from functools import cached_property
 from typing import Any
 
 from normcheck._core.boxes import Shape
-from normcheck._core.case import Case, Quantization, Slot
+from normcheck._core.case import KEYS, Case, Key, Quantization, Slot, keys_of
 from normcheck._core.errors import CaseError
 from normcheck._core.layouts import Layout, default_layout
 from normcheck._core.limits import Limits
 from normcheck._spec import formats, scalars
 from normcheck._spec.attributes import attribute_label, read_attributes
-from normcheck._spec.families import JOIN, SETTINGS, Family
+from normcheck._spec.families import JOIN, VALUE_KEYS, Family
 from normcheck._spec.fills import Fill
 from normcheck._spec.nodes import Node, once
 from normcheck._spec.plan import CasePlan
@@ -23,7 +23,6 @@ from normcheck._spec.tolerances import read_tolerance
 
 MAX_SEED = 2**64 - 1
 _MAX_SIZE = 10**29  # so that it is the limit on a tensor's size that refuses
-PADDINGS = {"output_padding": ("ignore", "zero"), "input_padding": ("zero", "poison")}
 
 
 @dataclass
@@ -45,7 +44,7 @@ class CaseBuilder:
         self.values = family.values | {
             name: node for key, node in chosen.items() for name in key.split(JOIN)
         }
-        for key in SETTINGS:
+        for key in VALUE_KEYS:
             # An explicit null brings back the default; an empty value is a slip.
             if key in self.values and self.values[key].text and self.values[key].is_null:
                 del self.values[key]
@@ -63,16 +62,15 @@ class CaseBuilder:
             inputs = self.op.input_slots(case)
         if case.in_place:
             self.check_in_place(inputs["x"], next(iter(outputs.values())))
+        file, layouts = self.context.file, keys_of("layout")
+        varied = [node for key, node in self.chosen.items() if key not in layouts]
         return CasePlan(
             case,
-            f"{self.context.file}:{self.family.node.line}",
-            self.fills(inputs),
-            self.expected(outputs),
-            f"{self.context.file}:{self.values.get('expected', self.family.node).line}",
-            (
-                id(self.family),
-                *(id(node) for key, node in self.chosen.items() if not key.endswith("layout")),
-            ),
+            where=f"{file}:{self.family.node.line}",
+            fills=self.fills(inputs),
+            expected=self.expected(outputs),
+            expected_where=f"{file}:{self.values.get('expected', self.family.node).line}",
+            tensors_key=(id(self.family), *map(id, varied)),
         )
 
     def blame(self, error: CaseError) -> Exception:
@@ -85,32 +83,23 @@ class CaseBuilder:
         values, outer = self.values, self.outer
         shape = self.shape()
         layout = self.layout("layout", default_layout(len(shape)))
-        dtype, output_dtype, param_dtype = formats.read_dtypes(self.op, values)
+        dtypes = formats.read_dtypes(self.op, values)
         attrs = read_attributes(self.op, values, outer, self.family.node)
-        options: dict[str, Any] = {
-            key: scalars.choice(values[key], PADDINGS[key]) for key in PADDINGS if key in values
+        keys: dict[str, Any] = {
+            name: _plain_value(values[name], KEYS[name])
+            for name in keys_of("choice", "count", "switch")
+            if name in values
         }
-        if "row_padding" in values:
-            options["row_padding"] = scalars.integer(values["row_padding"], 0)
-        if "in_place" in values:
-            options["in_place"] = scalars.boolean(values["in_place"])
         if "tolerance" in values:
-            options["tolerance"] = read_tolerance(values["tolerance"], dtype, layout)
-        settings = {
-            "dtype": dtype,
-            "layout": layout,
-            "output_dtype": output_dtype,
-            "output_layout": self.layout("output_layout", layout),
-            "param_dtype": param_dtype,
-            **options,
-        }
+            keys["tolerance"] = read_tolerance(values["tolerance"], dtypes["dtype"], layout)
+        keys |= {**dtypes, "layout": layout, "output_layout": self.layout("output_layout", layout)}
         return Case(
-            id=self.id(shape, settings, attrs),
+            id=self.id(shape, keys, attrs),
             op=self.op.name,
             shape=shape,
             attrs=self.op.complete(attrs, shape),
             inputs=self.present_inputs(),
-            **settings,
+            **keys,
         )
 
     @cached_property
@@ -174,7 +163,7 @@ class CaseBuilder:
                 )
         return tuple(present)
 
-    def id(self, shape: Shape, settings: Mapping[str, Any], attrs: Mapping[str, Any]) -> str:
+    def id(self, shape: Shape, keys: Mapping[str, Any], attrs: Mapping[str, Any]) -> str:
         labels = []
         for key, node in self.chosen.items():
             if key in attrs:
@@ -184,8 +173,8 @@ class CaseBuilder:
                 label = scalars.joined(self.written_shape, "x")
             elif key in scalars.AXIS_LETTERS:
                 label = str(shape[self.outer.axes.index(key)])
-            elif key in SETTINGS:
-                value = settings[key] if key in self.values else "null"
+            elif key in KEYS:
+                value = keys[key] if key in self.values else "null"
                 label = str(value).lower() if isinstance(value, bool) else str(value)
             else:
                 label = recipe_label(node, self.context.folder)
@@ -242,6 +231,12 @@ class CaseBuilder:
             name: literal_fill(node, slots[name], self.outer, self.context.folder)
             for name, node in nodes.items()
         }
+
+
+def _plain_value(node: Node, key: Key) -> object:
+    if key.kind == "choice":
+        return scalars.choice(node, key.choices)
+    return scalars.integer(node, 0) if key.kind == "count" else scalars.boolean(node)
 
 
 @once

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from normcheck._core.case import KEYS
 from normcheck._core.spellings import accepted_name
 from normcheck._ops import all_ops, get_op
 from normcheck._ops.base.op import Op
@@ -11,13 +12,22 @@ from normcheck._spec import scalars
 from normcheck._spec.nodes import Node, SpecError, once
 from normcheck._spec.tolerances import TERMS
 
-MATRIX_SETTINGS = (
-    *("dtype", "layout", "shape", "output_dtype", "output_layout", "param_dtype"),
-    *("output_padding", "input_padding", "row_padding", "in_place"),
-)
-SETTINGS = (*MATRIX_SETTINGS, "seed", "tolerance", "expected", "quantization")
-CASE_KEYS = ("name", "op", "attrs", "inputs", "matrix", *SETTINGS)
-TOP_KEYS = (*CASE_KEYS, "cases")
+# Each key with its help. Those that a matrix may vary are declared as fields of `Case`.
+_HEAD = {
+    "name": "Names the case in its id, and seeds its random data.",
+    "op": "The operation under test.",
+    "attrs": "The op's attributes.",
+    "inputs": "A recipe for each input. One left out is random; null makes an optional one absent.",
+    "matrix": "Every combination of these lists is a case.",
+}
+VALUE_KEYS = {name: key.help for name, key in KEYS.items()} | {
+    "seed": "Of the random data. Default: 0.",
+    "tolerance": "atol + rtol * |expected| + ulp * spacing, in place of the derived bound.",
+    "expected": "Literal answers, by output.",
+    "quantization": "real = scale * (code - zero_point), for each 8-bit tensor.",
+}
+CASE_KEYS = _HEAD | VALUE_KEYS
+TOP_KEYS = CASE_KEYS | {"cases": "Each entry has a name and overrides the keys above."}
 FREE_PREFIX = "x-"  # of top-level keys that only hold anchors
 JOIN = "+"  # between inputs that share one key of the matrix
 _SECTIONS = {"attrs": "attribute", "inputs": "input", "matrix": "matrix key"}
@@ -25,7 +35,7 @@ _SECTIONS = {"attrs": "attribute", "inputs": "input", "matrix": "matrix key"}
 
 @dataclass(frozen=True)
 class Family:
-    """The cases of one name. Settings, attributes, inputs and axis letters share one namespace."""
+    """The cases of one name. Keys, attributes, inputs and axis letters share one namespace."""
 
     node: Node
     name: str
@@ -113,7 +123,7 @@ def _known(section: str, op: Op) -> list[str]:
     attributes = [attribute.name for attribute in op.attributes]
     inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
     if section == "matrix":
-        return [*MATRIX_SETTINGS, *attributes, *inputs, *scalars.AXIS_LETTERS]
+        return [*KEYS, *attributes, *inputs, *scalars.AXIS_LETTERS]
     return attributes if section == "attrs" else inputs
 
 
@@ -157,7 +167,7 @@ def _unknown(key: Node, section: str, ops: list[Op]) -> SpecError:
 
 
 def _values(level: dict[str, Node], op: Op) -> dict[str, Node]:
-    values = {key: node for key, node in level.items() if key in SETTINGS}
+    values = {key: node for key, node in level.items() if key in VALUE_KEYS}
     for section in ("attrs", "inputs"):
         if section in level:
             values |= _section(level[section], section, op)

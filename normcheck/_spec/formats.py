@@ -9,8 +9,8 @@ from normcheck._spec import scalars
 from normcheck._spec.nodes import Node, once
 
 
-def read_dtypes(op: Op, values: Mapping[str, Node]) -> tuple[DType, DType, DType]:
-    """Those of x, of the output and of the parameters."""
+def read_dtypes(op: Op, values: Mapping[str, Node]) -> dict[str, DType]:
+    """Those of x, of the output and of the parameters, by key."""
     dtype = _dtype(op, values, "dtype", FLOAT32)
     output_dtype = _dtype(op, values, "output_dtype", dtype)
     if op.exact and output_dtype != dtype:
@@ -20,7 +20,8 @@ def read_dtypes(op: Op, values: Mapping[str, Node]) -> tuple[DType, DType, DType
     described = described_tensors(op, values)
     coded = any(tensor.role == "parameter" and tensor.name in described for tensor in op.inputs)
     default = FLOAT32 if dtype.is_quantized and not coded else dtype
-    return dtype, output_dtype, _dtype(op, values, "param_dtype", default)
+    param_dtype = _dtype(op, values, "param_dtype", default)
+    return {"dtype": dtype, "output_dtype": output_dtype, "param_dtype": param_dtype}
 
 
 def _dtype(op: Op, values: Mapping[str, Node], key: str, default: DType) -> DType:
@@ -55,8 +56,11 @@ def read_quantization(
             continue
         of_x = found.get("x") if op.exact else None
         node = described.get(slot.name)
-        found[slot.name] = _read(node, slot.dtype) if node else of_x or Quantization()
-        if node and of_x and found[slot.name] != of_x:
+        if node is None:
+            found[slot.name] = of_x or Quantization()
+            continue
+        found[slot.name] = _read(node, slot.dtype)
+        if of_x and found[slot.name] != of_x:
             raise node.error(
                 f"{op.name} copies codes, so {slot.name} has the scale and zero point of x. "
                 "Give them for x only."

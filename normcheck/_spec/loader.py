@@ -1,17 +1,16 @@
-"""From a file to its cases."""
+"""From a file, or from Python values, to cases."""
 
-import gc
 import itertools
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._spec.cases import CaseBuilder, Context
 from normcheck._spec.families import Family, read_families
-from normcheck._spec.nodes import Node, SpecError, parse_documents
+from normcheck._spec.nodes import Node, SpecError, from_value, parse_documents
 from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.recipes import Folder
 from normcheck._spec.suites import file_hash, spec_text, text_hash, unreadable
@@ -27,24 +26,21 @@ def load_spec(
     context = Context(str(path), path.stem, Folder(path.parent), limits, seed)
     try:
         text = _read(path, limits)
-        with _collector_paused():
-            plans = _plans(_families(text, limits), context)
+        plans = _plans(_families(text, limits), context)
     except SpecError as error:
         raise NormcheckError(f"{path}:{error.line}: {error.message.rstrip()}") from None
     files = {name: file_hash(file.path) for name, file in sorted(context.folder.files.items())}
     return Spec(path, path.stem, text, text_hash(text), files, plans)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Looking for cycles among a large spec's nodes, which have none, doubles the time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+def plan_case(
+    document: Mapping[str, Any], limits: Limits = _DEFAULT_LIMITS, stem: str = ""
+) -> CasePlan:
+    """One case from the keys of a spec, given as Python values. `stem` starts its id."""
+    family, *others = read_families(from_value(document))
+    if others or family.matrix:
+        raise NormcheckError("these keys give several cases. Leave out matrix and cases.")
+    return CaseBuilder(family, {}, Context(stem, stem, Folder(Path()), limits, seed=None)).plan()
 
 
 def _read(path: Path, limits: Limits) -> str:
@@ -110,8 +106,8 @@ def _plan(family: Family, chosen: dict[str, Node], context: Context, alone: bool
         if alone and not chosen:
             raise
         values = ", ".join(f"{key}={node}" for key, node in chosen.items())
-        case = f"(in case '{family.name}'{values and ' with ' + values})"
-        raise SpecError(error.line, f"{error.message.rstrip()} {case}") from None
+        case = f"'{family.name}' with {values}" if values else f"'{family.name}'"
+        raise SpecError(error.line, f"{error.message.rstrip()} (in case {case})") from None
 
 
 def _same_id(

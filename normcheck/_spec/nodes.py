@@ -6,8 +6,9 @@ The tree is built from the parser's events, so that limits and merge keys apply 
 
 import functools
 import itertools
+import json
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -39,6 +40,9 @@ class SpecError(NormcheckError):
         super().__init__(line, message)
         self.line = line
         self.message = message
+
+    def __str__(self) -> str:
+        return self.message
 
 
 @dataclass(slots=True, eq=False)
@@ -84,10 +88,10 @@ class Node:
         is_list = self.entries is None
         yield "[" if is_list else "{"
         for position, item in enumerate(self.items or ()):
-            yield ", " * bool(position)
+            yield ", " if position else ""
             yield from item._pieces()
         for position, (key, entry) in enumerate((self.entries or {}).items()):
-            yield f"{', ' * bool(position)}{key}: "
+            yield f", {key}: " if position else f"{key}: "
             yield from entry.value._pieces()
         yield "]" if is_list else "}"
 
@@ -113,6 +117,28 @@ def once(read: Callable[Concatenate[Node, _P], _T]) -> Callable[Concatenate[Node
         return result
 
     return remembered
+
+
+def from_value(value: Any, key: str = "", depth: int = 0) -> Node:
+    """The tree of Python values, as if they had been written on one line of a spec."""
+    _check_depth(1, depth)
+    if hasattr(value, "tolist"):  # an array, or one of its scalars
+        value = value.tolist()
+    node = Node(1, key)
+    if isinstance(value, Mapping):
+        node.entries = {}
+        for name, entry in value.items():
+            path = f"{key}.{name}" if key else str(name)
+            node.entries[str(name)] = KeyValue(
+                from_value(name, key), from_value(entry, path, depth + 1)
+            )
+    elif isinstance(value, Sequence) and not isinstance(value, str):
+        node.items = [from_value(item, key, depth + 1) for item in value]
+    elif value is None or isinstance(value, bool | float):
+        node.text = json.dumps(value)  # null, true, NaN
+    else:
+        node.text = str(value)
+    return node
 
 
 def parse_documents(text: str, limits: Limits) -> list[Node]:
@@ -193,7 +219,7 @@ class _Composer:
 
     def entries(self, node: Node, depth: int) -> list[Node]:
         own: dict[str, KeyValue] = {}
-        prefix = node.key and node.key + "."
+        prefix = f"{node.key}." if node.key else ""
         while type(event := self.next_event()) is not yaml.MappingEndEvent:
             key = self.node(event, node.key, depth)
             if key.text is None:

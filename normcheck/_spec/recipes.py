@@ -2,8 +2,10 @@
 
 import hashlib
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,12 +13,18 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import suggest
 from normcheck._spec import scalars
 from normcheck._spec.fills import Overwrite, Recipe, sources
-from normcheck._spec.fills.fill import Pattern
+from normcheck._spec.fills.fill import AxisPattern
 from normcheck._spec.nodes import Node, once
-
-BASES = ("normal", "uniform", "constant", "values", "file", "ramp", "choice", "integers")
-CHANGES = ("scale", "shift", "clip", "set")
-_KEYS = (*BASES, *CHANGES, "name")
+from normcheck._spec.schema_parts import (
+    NAME,
+    Schema,
+    either,
+    integer,
+    list_of,
+    mapping,
+    number,
+    ref,
+)
 
 
 @dataclass(eq=False)
@@ -34,33 +42,32 @@ class Draft:
     parts: dict[str, Node]
     base: str | None  # the key of the source; None where the tensor's default is meant
     source: sources.Source | None
-    scale: Pattern
-    shift: Pattern
-    clip: tuple[float, ...]
-    overwrites: tuple[Overwrite, ...]
+    changes: tuple[Any, ...]  # one for each of CHANGES; empty where it is not given
 
     def recipe(self, default: sources.Source) -> Recipe:
-        return Recipe(self.source or default, self.scale, self.shift, self.clip, self.overwrites)
+        return Recipe(self.source or default, *self.changes)
+
+
+class RecipeKey(NamedTuple):
+    read: Callable[..., Any]  # from its node; a base is given the spec's folder too
+    schema: Schema
+    help: str
 
 
 @once
 def read_draft(node: Node, folder: Folder) -> Draft:
     if node.entries is None and (node.text or "").lower() not in ("random", "default"):
         raise node.error(f"'{node}' is no recipe. {_recipe_advice(node)}")
-    parts = {} if node.entries is None else scalars.fields(node, _KEYS)
-    bases = (key for key in parts if key in BASES)
-    base, others = next(bases, None), list(bases)
-    if others:
-        raise node.error(f"a recipe has one base, but here are {base} and {others[0]}. Keep one.")
-    return Draft(
-        parts,
-        base,
-        None if base is None else _source(base, parts[base], folder),
-        _pattern(parts["scale"]) if "scale" in parts else (),
-        _pattern(parts["shift"]) if "shift" in parts else (),
-        _clip(parts["clip"]) if "clip" in parts else (),
-        _overwrites(parts["set"]) if "set" in parts else (),
-    )
+    parts = {} if node.entries is None else scalars.fields(node, RECIPE_KEYS)
+    bases = [key for key in parts if key in BASES]
+    if len(bases) > 1:
+        raise node.error(
+            f"a recipe has one base, but here are {bases[0]} and {bases[1]}. Keep one."
+        )
+    base = bases[0] if bases else None
+    source = BASES[base].read(parts[base], folder) if base else None
+    changes = tuple(key.read(parts[name]) if name in parts else () for name, key in CHANGES.items())
+    return Draft(parts, base, source, changes)
 
 
 @once
@@ -70,10 +77,9 @@ def recipe_label(node: Node, folder: Folder) -> str:
         return "null"
     draft = read_draft(node, folder)
     if "name" in draft.parts:
-        return scalars.name(draft.parts["name"])
+        return str(_LABEL.read(draft.parts["name"]))
     label = draft.base or "random"
-    changes = (draft.scale, draft.shift, draft.clip, draft.overwrites)
-    rest = repr(changes).encode() if any(changes) else b""
+    rest = repr(draft.changes).encode() if any(draft.changes) else b""
     match draft.source:
         case sources.Values(values):
             rest += values.astype("<f8").tobytes()
@@ -98,29 +104,34 @@ def _recipe_advice(node: Node) -> str:
     return "Write random, or a mapping such as {normal: [0, 1]}, {constant: 3} or {values: [...]}."
 
 
-def _source(base: str, node: Node, folder: Folder) -> sources.Source:
-    match base:
-        case "normal":
-            return _normal(node)
-        case "uniform":
-            return sources.Uniform(*_ascending(node, _ends(node, "[low, high]")))
-        case "ramp":
-            return sources.Ramp(*_ends(node, "[first, last]"))
-        case "integers":
-            low, high = map(scalars.integer, scalars.items(node, "[low, high]", 2))
-            _ascending(node, (low, high))
-            return sources.Integers(low, high)
-        case "constant":
-            return sources.Constant(scalars.number(node))
-        case "choice":
-            scalars.refuse_decimal_commas(node)
-            return sources.Choice(tuple(map(scalars.number, scalars.items(node, "[0, 0, 1]"))))
-        case "values":
-            return sources.Values(_values(node))
-    return _file(node, folder)
+def _uniform(node: Node, _: Folder) -> sources.Uniform:
+    return sources.Uniform(*_ascending(node, _ends(node, "[low, high]")))
 
 
-def _normal(node: Node) -> sources.Normal:
+def _ramp(node: Node, _: Folder) -> sources.Ramp:
+    return sources.Ramp(*_ends(node, "[first, last]"))
+
+
+def _integers(node: Node, _: Folder) -> sources.Integers:
+    low, high = map(scalars.integer, scalars.items(node, "[low, high]", 2))
+    _ascending(node, (low, high))
+    return sources.Integers(low, high)
+
+
+def _constant(node: Node, _: Folder) -> sources.Constant:
+    return sources.Constant(scalars.number(node))
+
+
+def _choice(node: Node, _: Folder) -> sources.Choice:
+    scalars.refuse_decimal_commas(node)
+    return sources.Choice(tuple(map(scalars.number, scalars.items(node, "[0, 0, 1]"))))
+
+
+def _literal(node: Node, _: Folder) -> sources.Values:
+    return sources.Values(_values(node))
+
+
+def _normal(node: Node, _: Folder) -> sources.Normal:
     mean, std = scalars.items(node, "[mean, std]", 2)
     source = sources.Normal(scalars.finite(mean), scalars.finite(std, 0))
     _refuse_overflow(node, source.extent.low, source.extent.high)
@@ -160,9 +171,10 @@ def _values(node: Node) -> Array:
     for entry, row in zip(entries, rows, strict=True):
         if row.shape != rows[0].shape:
             commas = scalars.has_tight_comma(entry) or scalars.has_tight_comma(entries[0])
+            advice = scalars.COMMA_ADVICE if commas else ""
             raise entry.error(
                 f"the nested lists are uneven: {entry} has the shape {list(row.shape)}, and the "
-                f"first {list(rows[0].shape)}. Make them equal. {scalars.COMMA_ADVICE * commas}"
+                f"first {list(rows[0].shape)}. Make them equal. {advice}"
             )
     return np.stack(rows)
 
@@ -198,7 +210,7 @@ def _by_axis(node: Node, example: str) -> list[tuple[str, Node]]:
     return [(letter, values[letter]) for letter in scalars.AXIS_LETTERS if letter in values]
 
 
-def _pattern(node: Node) -> Pattern:
+def _pattern(node: Node) -> AxisPattern:
     pattern = []
     for letter, numbers in _by_axis(node, "{C: [1, 10]}"):
         scalars.refuse_decimal_commas(numbers)
@@ -217,3 +229,32 @@ def _overwrites(node: Node) -> tuple[Overwrite, ...]:
         at = tuple((a, scalars.integer(i)) for a, i in _by_axis(parts["at"], "{N: 1, C: -1}"))
         overwrites.append(Overwrite(at, scalars.number(parts["value"])))
     return tuple(overwrites)
+
+
+_PAIR = list_of(number(), 2, 2)
+_PATTERN = mapping(dict.fromkeys(scalars.AXIS_LETTERS, either(list_of(number()), number())))
+_PLACE = mapping(dict.fromkeys(scalars.AXIS_LETTERS, integer()))
+_OVERWRITE = mapping({"at": _PLACE, "value": number()}) | {"required": ["at", "value"]}
+_OVERWRITES = either(list_of(_OVERWRITE), _OVERWRITE)
+
+BASES = {
+    "normal": RecipeKey(_normal, _PAIR, "[mean, std]"),
+    "uniform": RecipeKey(_uniform, _PAIR, "[low, high]"),
+    "constant": RecipeKey(_constant, number(), "One value everywhere."),
+    "values": RecipeKey(_literal, ref("values"), "Flat or nested, in the order of `layout`."),
+    "file": RecipeKey(_file, {"type": "string"}, "A .npy file, relative to the spec."),
+    "ramp": RecipeKey(_ramp, _PAIR, "[first, last], evenly over the tensor in logical order."),
+    "choice": RecipeKey(_choice, list_of(number()), "Each entry is equally likely."),
+    "integers": RecipeKey(_integers, list_of(integer(), 2, 2), "[low, high], both included."),
+}
+# In the order of Recipe's fields.
+CHANGES = {
+    "scale": RecipeKey(_pattern, _PATTERN, "Factors that repeat along an axis."),
+    "shift": RecipeKey(
+        _pattern, _PATTERN, "Offsets that repeat along an axis, added after `scale`."
+    ),
+    "clip": RecipeKey(_clip, _PAIR, "[low, high], applied after `shift`."),
+    "set": RecipeKey(_overwrites, _OVERWRITES, "Elements or slices to overwrite, last."),
+}
+_LABEL = RecipeKey(scalars.name, NAME, "Stands for this matrix entry in the id.")
+RECIPE_KEYS = {**BASES, **CHANGES, "name": _LABEL}

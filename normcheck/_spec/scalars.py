@@ -30,8 +30,9 @@ _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False,
 
 def text(node: Node, what: str) -> str:
     if node.text is None:
-        advice = " To try several, list them under matrix." * (node.items is not None)
-        raise node.error(f"expected {what}, not {node}.{advice * ('matrix' not in node.key)}")
+        stray_list = node.items is not None and "matrix" not in node.key
+        advice = " To try several, list them under matrix." if stray_list else ""
+        raise node.error(f"expected {what}, not {node}.{advice}")
     if not node.text.strip():
         raise node.error(f"the value is missing. Give {what}.")
     return node.text.strip()

@@ -63,10 +63,10 @@ def _fitted(
     draft = read_draft(node, folder)
     recipe = draft.recipe(default)
     base = draft.parts[draft.base] if draft.base else node
-    if isinstance(recipe.source, sources.Written):
+    if isinstance(recipe.source, sources.Listed):
         with base.blamed():
             _check_shape(base, recipe.source.shape, shape, written)
-    _check_axes(draft, dict(zip(written.axes, shape, strict=True)))
+    _check_axes(draft, recipe, dict(zip(written.axes, shape, strict=True)))
     extent = recipe.extent(written.axes, shape)
     if dtype.is_integer:
         _check_codes(base, recipe, extent, dtype)
@@ -88,10 +88,11 @@ def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> Non
     described = f"the tensor's shape is {list(wanted)} ({written})"
     if count != math.prod(wanted):
         commas = count > math.prod(wanted) and scalars.has_tight_comma(node)
+        advice = f" {scalars.COMMA_ADVICE}" if commas else ""
         subject = "1 value does" if count == 1 else f"{count} values do"
         raise node.error(
             f"{subject} not fit: {described}, which takes {math.prod(wanted)}. "
-            f"Change the values or the shape.{f' {scalars.COMMA_ADVICE}' * commas}"
+            f"Change the values or the shape.{advice}"
         )
     # A per-channel tensor is often stored as [1, C, 1, 1].
     if given != wanted and len(given) > 1 and (max(given),) != wanted:
@@ -101,10 +102,10 @@ def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> Non
         )
 
 
-def _check_axes(draft: Draft, sizes: dict[str, int]) -> None:
-    used = [("scale", letter, 0) for letter, _ in draft.scale]
-    used += [("shift", letter, 0) for letter, _ in draft.shift]
-    used += [("set", *place) for overwrite in draft.overwrites for place in overwrite.at]
+def _check_axes(draft: Draft, recipe: Recipe, sizes: dict[str, int]) -> None:
+    used = [("scale", letter, 0) for letter, _ in recipe.scale]
+    used += [("shift", letter, 0) for letter, _ in recipe.shift]
+    used += [("set", *place) for overwrite in recipe.overwrites for place in overwrite.at]
     for key, letter, position in used:
         if letter not in sizes:
             raise draft.parts[key].error(
@@ -142,7 +143,7 @@ def _check_range(node: Node, recipe: Recipe, extent: sources.Extent, dtype: DTyp
     largest = max(extent.low, extent.high, key=abs)
     if abs(largest) > dtype.highest and not math.isfinite(float(dtype.round(largest))):
         tails = isinstance(recipe.source, sources.Normal)
-        reach = f" (normal reaches {sources.NORMAL_TAIL:g} standard deviations)" * tails
+        reach = f" (normal reaches {sources.NORMAL_TAIL:g} standard deviations)" if tails else ""
         raise node.error(
             f"{largest:g}{reach} does not fit {dtype}, whose largest value is {dtype.highest:g}. "
             "Use smaller values, a clip or a wider dtype. For an infinity write inf."

@@ -1,10 +1,12 @@
 """A case written out as a spec of its own."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, astuple
 from typing import Any
 
 import yaml
 
+from normcheck._core.case import KEYS, Case
 from normcheck._ops import get_op
 from normcheck._spec.fills import Recipe, sources
 from normcheck._spec.plan import CasePlan
@@ -15,41 +17,35 @@ def as_document(plan: CasePlan, name: str) -> str:
     case, op = plan.case, get_op(plan.case.op)
     shown = [*(["axes"] if "axes" in case.attrs else []), *op.decisive_attributes(case)]
     inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
-    written = [case.sizes[axis] for axis in case.layout.order]
-    document = {
-        "name": name,
-        "op": case.op,
-        "dtype": case.dtype.name,
-        "layout": case.layout.name,
-        "shape": written,
-        "output_layout": case.output_layout != case.layout and case.output_layout.name,
-        "output_dtype": case.output_dtype != case.dtype and case.output_dtype.name,
-        "param_dtype": case.param_dtype != case.dtype and case.param_dtype.name,
-        "quantization": {key: asdict(value) for key, value in case.quantization.items()},
-        "attrs": {key: case.attrs[key] for key in shown},
-        "inputs": {
-            key: _recipe(plan.fills[key].recipe) if key in plan.fills else None for key in inputs
-        },
-    }
-    lines = []
-    for key, value in document.items():
-        if key == "inputs":
-            assert isinstance(value, dict)
-            lines += ["inputs:", *(f"  {_entry(*entry)}" for entry in value.items())]
-        elif value:
-            lines.append(_entry(key, value))
-    return "\n".join(lines)
+    entries: dict[str, object] = {"name": name, "op": case.op, **dict(_keys(case))}
+    if case.quantization:
+        entries["quantization"] = {key: asdict(value) for key, value in case.quantization.items()}
+    if shown:
+        entries["attrs"] = {key: case.attrs[key] for key in shown}
+    recipes = {key: _recipe(fill.recipe) for key, fill in plan.fills.items()}
+    lines = [_entry(key, value) for key, value in entries.items()]
+    return "\n".join([*lines, "inputs:", *(f"  {_entry(key, recipes.get(key))}" for key in inputs)])
+
+
+def _keys(case: Case) -> Iterator[tuple[str, object]]:
+    """The keys of one value that differ from their defaults."""
+    for name, key in KEYS.items():
+        value = getattr(case, name)
+        default = getattr(case, key.like) if key.like else getattr(Case, name, None)
+        if key.kind == "shape":
+            yield name, [case.sizes[axis] for axis in case.layout.order]
+        elif value != default:
+            yield name, value.name if key.kind in ("dtype", "layout") else value
 
 
 def _entry(key: str, value: object) -> str:
-    return yaml.safe_dump(
-        {key: value}, default_flow_style=True, sort_keys=False, width=1000
-    ).strip()[1:-1]
+    mapping = yaml.safe_dump({key: value}, default_flow_style=True, sort_keys=False, width=1000)
+    return mapping.strip().removeprefix("{").removesuffix("}")
 
 
 def _recipe(recipe: Recipe) -> dict[str, Any]:
     source = recipe.source
-    assert not isinstance(source, sources.Written)
+    assert not isinstance(source, sources.Listed)
     numbers = astuple(source)  # type: ignore[call-overload]
     parts = {
         "scale": dict(recipe.scale),

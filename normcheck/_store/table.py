@@ -5,21 +5,22 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from normcheck._core.case import Case, Quantization, Tolerance
-from normcheck._core.dtypes import DTYPES, Array
-from normcheck._core.layouts import parse_layout
+from normcheck._core.case import KEYS, Case, Quantization, Tolerance
+from normcheck._core.dtypes import DTYPES, Array, DType
+from normcheck._core.layouts import Layout, parse_layout
 
 FORMAT = 1
 Kind: TypeAlias = Literal["golden", "results"]
 INDEX = ".normcheck"  # the group of all that is not a case; no case's path starts with a dot
 
-_TEXT_COLUMNS = ("id", "op", "dtype", "layout", "status", "inputs_sha256")
+_CASE_COLUMNS = ("id", "op", "dtype", "layout")  # the other fields of a case are details
+_TEXT_COLUMNS = (*_CASE_COLUMNS, "status", "inputs_sha256")
 _UNSAFE = re.compile(r"^\.|[%/\x00-\x1f\x7f]")
 _parse = lru_cache(maxsize=8)(json.loads)  # kept for every row, they would fill the memory
 
@@ -44,53 +45,53 @@ class Row:
 
     @cached_property
     def case(self) -> Case:
-        described = self.details["case"]
-        tolerance = described["tolerance"]
-        return Case(
-            id=self.id,
-            op=self.op,
-            shape=tuple(described["shape"]),
-            dtype=DTYPES[self.dtype],
-            layout=parse_layout(self.layout),
-            output_dtype=DTYPES[described["output_dtype"]],
-            output_layout=parse_layout(described["output_layout"]),
-            param_dtype=DTYPES[described["param_dtype"]],
-            attrs={name: _with_tuples(value) for name, value in described["attrs"].items()},
-            inputs=tuple(described["inputs"]),
-            quantization={name: Quantization(**q) for name, q in described["quantization"].items()},
-            tolerance=None if tolerance is None else Tolerance(**tolerance),
-            output_padding=described["output_padding"],
-            input_padding=described["input_padding"],
-            row_padding=described["row_padding"],
-            in_place=described["in_place"],
-        )
+        stored = {name: getattr(self, name) for name in _CASE_COLUMNS} | self.details["case"]
+        # A field that is younger than the file has its default.
+        names = [field.name for field in fields(Case) if field.name in stored]
+        return Case(**{name: _restored(name, stored[name]) for name in names})
 
 
 def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, Any]) -> Row:
-    described = {
-        "shape": case.shape,
-        "output_dtype": case.output_dtype.name,
-        "output_layout": case.output_layout.name,
-        "param_dtype": case.param_dtype.name,
-        "attrs": dict(case.attrs),
-        "inputs": case.inputs,
-        "quantization": {name: vars(value) for name, value in case.quantization.items()},
-        "tolerance": case.tolerance and vars(case.tolerance),
-        "output_padding": case.output_padding,
-        "input_padding": case.input_padding,
-        "row_padding": case.row_padding,
-        "in_place": case.in_place,
-    }
-    encoded = to_json({"case": described, **details}).encode()
-    elements = math.prod(case.shape)
-    names = (case.id, case.op, case.dtype.name, case.layout.name)
-    return Row(*names, status, inputs_sha256, encoded, elements)
+    stored = {field.name: _stored(getattr(case, field.name)) for field in fields(Case)}
+    columns = {name: stored.pop(name) for name in _CASE_COLUMNS}
+    return Row(
+        **columns,
+        status=status,
+        inputs_sha256=inputs_sha256,
+        encoded_details=to_json({"case": stored, **details}).encode(),
+        elements=math.prod(case.shape),
+    )
+
+
+def _stored(value: Any) -> Any:
+    """A field of a case, as JSON can hold it."""
+    if isinstance(value, DType | Layout):
+        return value.name
+    if isinstance(value, Quantization | Tolerance):
+        return vars(value)
+    if isinstance(value, Mapping):
+        return {name: _stored(entry) for name, entry in value.items()}
+    return value
+
+
+def _restored(name: str, value: Any) -> Any:
+    match KEYS[name].kind if name in KEYS else name:
+        case "dtype":
+            return DTYPES[value]
+        case "layout":
+            return parse_layout(value)
+        case "attrs":
+            return {attribute: _with_tuples(entry) for attribute, entry in value.items()}
+        case "quantization":
+            return {tensor: Quantization(**entry) for tensor, entry in value.items()}
+        case "tolerance" if value is not None:
+            return Tolerance(**value)
+    return _with_tuples(value)
 
 
 def hash_inputs(case: Case, checksums: Mapping[str, str]) -> str:
     """One hash for all that decides the right answer, whatever the layout."""
-    scales = {name: vars(value) for name, value in case.quantization.items()}
-    question = [case.op, case.shape, dict(case.attrs), scales, dict(checksums)]
+    question = [case.op, case.shape, dict(case.attrs), _stored(case.quantization), dict(checksums)]
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
 
 

@@ -22,7 +22,7 @@ from normcheck._reports.terminal.verify import print_report, print_side_by_side
 
 def result(name="s/a", status="pass", op="layer_norm", dtype="float32", layout="NCHW", **figures):
     dtype, layout = parse_dtype(dtype), parse_layout(layout)
-    case = Case(name, op, (2, 4, 1, 10), dtype, layout, dtype, layout, dtype, {}, ("x",))
+    case = Case(name, op, dtype, layout, (2, 4, 1, 10), dtype, layout, dtype, {}, ("x",))
     if status in ("unsupported", "error"):
         return CaseResult(case, status, **figures)
     ratio = figures.pop("ratio", 41.0 if status == "fail" else 0.37)

@@ -11,7 +11,7 @@ from normcheck._core.dtypes import Array, DType
 from normcheck._spec.fills.sources import NOTHING, Extent, Placement, Source
 
 # For each axis letter, numbers that repeat along that axis.
-Pattern: TypeAlias = tuple[tuple[str, tuple[float, ...]], ...]
+AxisPattern: TypeAlias = tuple[tuple[str, tuple[float, ...]], ...]
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,8 @@ class Recipe:
     """A source, and the changes that are made to its values, in this order."""
 
     source: Source
-    scale: Pattern = ()
-    shift: Pattern = ()
+    scale: AxisPattern = ()
+    shift: AxisPattern = ()
     clip: tuple[float, ...] = ()  # low and high, or nothing
     overwrites: tuple[Overwrite, ...] = ()
 

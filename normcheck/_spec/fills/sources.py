@@ -193,7 +193,7 @@ class Ramp(Source):
         return Extent(min(self.first, self.last), max(self.first, self.last))
 
 
-class Written(Source):
+class Listed(Source):
     """Values listed one by one, flat or in the tensor's written shape."""
 
     @abstractmethod
@@ -221,7 +221,7 @@ def _widened(values: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Values(Written):
+class Values(Listed):
     values: Array
 
     def array(self) -> Array:
@@ -229,7 +229,7 @@ class Values(Written):
 
 
 @dataclass(frozen=True)
-class NpyFile(Written):
+class NpyFile(Listed):
     path: Path
 
     def array(self) -> Array:
