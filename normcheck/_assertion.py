@@ -18,7 +18,7 @@ from normcheck._judge.verdict import judge
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import explain_failure
-from normcheck._spec import plan_case
+from normcheck._spec.loader import plan_case
 
 _LIMITS = Limits(tensor_bytes=1 << 62)  # the arrays exist already
 

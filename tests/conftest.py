@@ -13,7 +13,7 @@ from hypothesis import settings
 from normcheck._bounds.error_model import STANDARD
 from normcheck._judge import reference
 from normcheck._ops import get_op
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

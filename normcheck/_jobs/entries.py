@@ -15,7 +15,7 @@ from normcheck._store.table import Row, hash_inputs
 from normcheck._store.tensors import LARGE_TENSOR, checksum
 
 if TYPE_CHECKING:
-    from normcheck._spec import CasePlan
+    from normcheck._spec.plan import CasePlan
 
 # A larger input is made again, box by box, each time that it is read.
 _KEPT_ELEMENTS = 1 << 23

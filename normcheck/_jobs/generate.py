@@ -25,7 +25,8 @@ from normcheck._jobs.selection import GOLDEN_SUFFIXES, SPECS, target_files
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._ops import get_op
-from normcheck._spec import CasePlan, Spec, load_spec
+from normcheck._spec.loader import load_spec
+from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, spec_files, suite_paths
 from normcheck._store.reader import CaseFile
 from normcheck._store.table import hash_inputs, make_row

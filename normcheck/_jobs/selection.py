@@ -132,7 +132,7 @@ class _Loader:
             )
 
     def add_spec(self, path: Path, in_suite: bool = False) -> None:
-        from normcheck._spec import load_spec
+        from normcheck._spec.loader import load_spec
 
         spec = load_spec(path, self.limits, self.seed)
         self.selection.inputs += [path, *(path.parent / name for name in spec.files)]

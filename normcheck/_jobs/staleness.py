@@ -9,7 +9,7 @@ from normcheck._spec.suites import file_hash, spec_hash
 from normcheck._store.reader import CaseFile
 
 if TYPE_CHECKING:
-    from normcheck._spec import Spec
+    from normcheck._spec.plan import Spec
 
 
 def describe_origin(spec: "Spec", golden: Path, in_package: bool) -> dict[str, Any]:

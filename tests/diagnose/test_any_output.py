@@ -12,7 +12,7 @@ from normcheck._diagnose import conclude, examine
 from normcheck._judge import reference
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 SPOILS = [
     lambda y, rng: np.zeros_like(y),

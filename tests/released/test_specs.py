@@ -65,7 +65,7 @@ def shipped_cases(suite, stems):
     Golden files of every suite would take too long, so this one function uses internal modules.
     Adapt it when they change; what it yields must stay the same.
     """
-    from normcheck._spec import load_spec
+    from normcheck._spec.loader import load_spec
     from normcheck._spec.suites import suite_paths
 
     for path in suite_paths(suite):

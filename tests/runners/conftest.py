@@ -12,7 +12,7 @@ from normcheck._judge.verdict import judge
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 
 @dataclass

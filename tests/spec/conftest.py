@@ -1,7 +1,7 @@
 import pytest
 
 from normcheck._core.errors import NormcheckError
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 
 @pytest.fixture

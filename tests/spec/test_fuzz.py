@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 pytestmark = pytest.mark.filterwarnings("error")
 

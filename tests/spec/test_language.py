@@ -9,7 +9,7 @@ import pytest
 from normcheck._core.case import Quantization, Tolerance
 from normcheck._core.errors import NormcheckError
 from normcheck._ops import all_ops
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 
 def ids(plans):

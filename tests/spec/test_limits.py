@@ -6,7 +6,7 @@ import pytest
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 BASE = "op: l2_norm\nshape: [2, 3, 4]\n"
 SIZES = list(range(1, 101))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from normcheck._core.errors import NormcheckError
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 
 # Each has two lines, so that what follows starts on line 3.
 NORM = "op: batch_norm\nshape: [1, 2]\n"

@@ -5,7 +5,7 @@ import math
 import pytest
 
 from normcheck._core.spellings import accepted_name, meant_name
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 from normcheck._spec.suites import spec_hash
 
 CLEAN = """\

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from normcheck._core.case import Tolerance
-from normcheck._spec import load_spec
+from normcheck._spec.loader import load_spec
 from normcheck._spec.suites import suite_paths
 
 SPECS = {path.stem: path for path in suite_paths("upstream")}

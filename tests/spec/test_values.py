@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from normcheck import NormcheckError
-from normcheck._spec import plan_case
+from normcheck._spec.loader import plan_case
 from normcheck._spec.writing import as_document
 
 BASE = {"op": "layer_norm", "shape": [2, 3]}
