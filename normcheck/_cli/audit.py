@@ -7,9 +7,7 @@ from typing import Annotated
 import typer
 
 from normcheck._cli import options
-from normcheck._jobs.settings import (
-    Settings,
-)
+from normcheck._jobs.settings import Settings
 
 Specs = Annotated[
     list[Path],

@@ -1,13 +1,7 @@
 """normcheck explain"""
 
 from normcheck._cli import options
-from normcheck._jobs.settings import (
-    CASES,
-    ERROR_MODEL,
-    KERNEL,
-    REQUEST,
-    Settings,
-)
+from normcheck._jobs.settings import CASES, ERROR_MODEL, KERNEL, REQUEST, Settings
 
 
 @options.takes(CASES, KERNEL, REQUEST, ERROR_MODEL, "no_config", but=("in_process", "repeat"))

@@ -9,14 +9,7 @@ import typer
 
 from normcheck._cli import options
 from normcheck._jobs.config import with_defaults
-from normcheck._jobs.settings import (
-    CASES,
-    FILTERS,
-    REQUEST,
-    Settings,
-    as_words,
-    names_of,
-)
+from normcheck._jobs.settings import CASES, FILTERS, REQUEST, Settings, as_words, names_of
 
 if TYPE_CHECKING:
     from normcheck._core.case import CaseData

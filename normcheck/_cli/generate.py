@@ -8,9 +8,7 @@ import typer
 from normcheck._cli import options
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
-from normcheck._jobs.settings import (
-    Settings,
-)
+from normcheck._jobs.settings import Settings
 
 if TYPE_CHECKING:
     from normcheck._jobs.generate import Task

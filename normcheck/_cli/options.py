@@ -43,7 +43,16 @@ def _option(name: str) -> Any:
     shown: dict[str, Any] = {"metavar": flag.metavar, "help": flag.help, "show_default": False}
     if name == "targets":
         return typer.Argument(**shown)
-    return typer.Option(*flag.spellings, autocompletion=flag.offer, **shown)
+
+    def offer(incomplete: str) -> list[str]:
+        from pkgutil import resolve_name
+
+        known = resolve_name(f"normcheck.{flag.values}")
+        files = Path(incomplete[: incomplete.rfind("/") + 1]).glob("*") if name == "impl" else ()
+        kernels = sorted(str(path) for path in files if path.suffix in (".py", ".c", ".cpp"))
+        return [*(known() if callable(known) else known), *kernels]
+
+    return typer.Option(*flag.spellings, autocompletion=offer if flag.values else None, **shown)
 
 
 CaseName = Annotated[

@@ -5,13 +5,7 @@ from typing import Annotated
 import typer
 
 from normcheck._cli import options
-from normcheck._jobs.settings import (
-    CASES,
-    ERROR_MODEL,
-    KERNEL,
-    REQUEST,
-    Settings,
-)
+from normcheck._jobs.settings import CASES, ERROR_MODEL, KERNEL, REQUEST, Settings
 
 Axes = Annotated[
     str | None,

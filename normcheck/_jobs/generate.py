@@ -1,6 +1,6 @@
 """From specs to golden files."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,9 +12,8 @@ import numpy as np
 
 from normcheck._bounds.output import allowed_dtype
 from normcheck._core.atomic import check_outputs
-from normcheck._core.boxes import Box, Sliceable, box_shape, split
-from normcheck._core.case import CaseData
-from normcheck._core.dtypes import Array
+from normcheck._core.boxes import Sliceable, box_shape, split
+from normcheck._core.case import CaseData, Slot
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._core.threads import map_in_threads, using_threads
@@ -169,25 +168,22 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
     return conclusiveness.holds
 
 
-def _read(tensor: Sliceable, box: Box) -> Array:
-    return np.asarray(tensor[box])
-
-
-def _write_inputs(group: CaseWriter, plan: CasePlan, inputs: Mapping[str, Sliceable]) -> None:
-    slots = get_op(plan.case.op).input_slots(plan.case)
-    for name, tensor in inputs.items():
-        boxes = list(split(tensor.shape, limit=_FILL_ELEMENTS))
-        blocks = map_in_threads(partial(_read, tensor), boxes, _FILL_ELEMENTS)
-        for box, values in zip(boxes, blocks, strict=True):
-            group.write(name, slots[name].dtype.name, tensor.shape, box, values)
+def _write_input(group: CaseWriter, slot: Slot, tensor: Sliceable) -> None:
+    boxes = list(split(tensor.shape, limit=_FILL_ELEMENTS))
+    blocks = map_in_threads(lambda box: tensor[box], boxes, _FILL_ELEMENTS)
+    for box, values in zip(boxes, blocks, strict=True):
+        group.write(slot.name, slot.dtype.name, tensor.shape, box, values)
 
 
 def _stream_case(group: CaseWriter, plan: CasePlan) -> Iterator[Piece]:
     """Write the inputs, then read them back box by box for the reference."""
     case = plan.case
-    _write_inputs(group, plan, plan.fills)
+    slots = get_op(case.op).input_slots(case)
+    for name, fill in plan.fills.items():
+        _write_input(group, slots[name], fill)
     inputs = {name: group.stored(name) for name in plan.fills}
-    _write_inputs(group, plan, reference.offered_inputs(case, inputs))
+    for name, offered in reference.offered_inputs(case, inputs).items():
+        _write_input(group, slots[name], offered)
     plan.check_literals(CaseData(case, inputs, plan.literals))
     boxes = reference.boxes(case)
     evaluate = partial(reference.evaluate, case, inputs)

@@ -4,13 +4,13 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from normcheck._jobs import completions
+from normcheck._bounds.error_model import RELAXATIONS
 
 # The groups. Commands take whole groups of settings, and a rerun repeats whole groups.
 CASES = "cases"  # where they come from
@@ -23,12 +23,11 @@ REPORTS = "reports"
 RUN = "run"  # how normcheck goes about its work
 
 
-@dataclass(frozen=True)
-class Flag:
+class Flag(NamedTuple):
     group: str
     help: str
     metavar: str | None = None
-    offer: Callable[..., list[str]] | None = None  # for completion in a shell
+    values: str | None = None  # MODULE:NAME of what a shell may offer; imported only to complete
     spellings: tuple[str, ...] = ()  # by default the setting's name, with dashes
     in_file: bool = True  # is a key of normcheck.toml
     pairs: bool = False  # KEY=VALUE: a table in the file, to which the flags add
@@ -46,8 +45,8 @@ def _setting(default: object, *flag: Any, **details: Any) -> Any:
 _one, _many, _switch = partial(_setting, None), partial(_setting, ()), partial(_setting, False)
 
 _IMPL_HELP = (
-    f"{', '.join(completions.BUILT_IN_IMPLEMENTATIONS)}, FILE.py[:obj], MODULE:obj, FILE.c, "
-    "FILE.cpp or cmd:COMMAND. Repeat it to compare."
+    "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp or "
+    "cmd:COMMAND. Repeat it to compare."
 )
 
 
@@ -59,12 +58,15 @@ class Settings:
         "[TARGET]...",
     )
     suite: tuple[str, ...] = _many(
-        CASES, "A shipped suite: upstream, standard, large or guards.", "NAME", completions.suites
+        CASES,
+        "A shipped suite: upstream, standard, large or guards.",
+        "NAME",
+        "_spec.suites:SUITES",
     )
-    op: tuple[str, ...] = _many(FILTERS, "Only this op. Filters repeat.", "OP", completions.ops)
-    dtype: tuple[str, ...] = _many(FILTERS, "Only this dtype of x.", "DTYPE", completions.dtypes)
+    op: tuple[str, ...] = _many(FILTERS, "Only this op. Filters repeat.", "OP", "_ops:all_ops")
+    dtype: tuple[str, ...] = _many(FILTERS, "Only this dtype of x.", "DTYPE", "_core.dtypes:DTYPES")
     layout: tuple[str, ...] = _many(
-        FILTERS, "Only this layout of x.", "LAYOUT", completions.layouts
+        FILTERS, "Only this layout of x.", "LAYOUT", "_core.layouts:COMMON_LAYOUTS"
     )
     k: tuple[str, ...] = _many(
         FILTERS, "Only ids that contain this; * is the only wildcard.", "PATTERN", spellings=("-k",)
@@ -77,7 +79,7 @@ class Settings:
     )
 
     impl: tuple[str, ...] = _many(
-        KERNEL, _IMPL_HELP, "IMPL", completions.implementations, describes="launch"
+        KERNEL, _IMPL_HELP, "IMPL", "_runners.launch:BUILT_IN", describes="launch"
     )
     impl_option: tuple[str, ...] = _many(
         REQUEST,
@@ -111,9 +113,9 @@ class Settings:
 
     allow: tuple[str, ...] = _many(
         ERROR_MODEL,
-        f"Widen the bound for: {', '.join(completions.relaxations())}.",
+        f"Widen the bound for: {', '.join(RELAXATIONS)}.",
         "NAME",
-        completions.relaxations,
+        "_bounds.error_model:RELAXATIONS",
     )
     tight: bool = _switch(ERROR_MODEL, "Use the tighter, layout-aware bound.")
     allow_unsupported: bool = _switch(VERDICT, "Accept unsupported cases in your own specs.")
@@ -144,8 +146,7 @@ class Settings:
 def _flag(setting: Field[Any]) -> Flag:
     flag: Flag = setting.metadata["flag"]
     hint: Any = setting.type
-    return replace(
-        flag,
+    return flag._replace(
         spellings=flag.spellings or ("--" + setting.name.replace("_", "-"),),
         kind=get_args(hint)[0] if get_args(hint) else hint,
         repeats=get_origin(hint) is tuple,
@@ -173,14 +174,11 @@ def from_flags(values: Mapping[str, Any]) -> Settings:
 
 
 def _converted(flag: Flag, value: Any) -> Any:
-    if not flag.repeats:
-        return _as_kind(flag.kind, value)
-    values = [value] if isinstance(value, str | os.PathLike) else value
-    return tuple(_as_kind(flag.kind, item) for item in values)
-
-
-def _as_kind(kind: type, value: Any) -> Any:
-    return kind(os.fspath(value)) if kind in (str, Path) else value
+    alone = not flag.repeats or isinstance(value, str | os.PathLike)
+    values = [value] if alone else list(value)
+    if flag.kind in (str, Path):
+        values = [flag.kind(os.fspath(item)) for item in values]
+    return tuple(values) if flag.repeats else values[0]
 
 
 def as_words(settings: Settings, names: Iterable[str]) -> list[str]:

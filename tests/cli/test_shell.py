@@ -172,3 +172,21 @@ def test_shell_completion(failing, monkeypatch, typed, offered):
     env = {"_NORMCHECK_COMPLETE": "complete_bash", **words}
     done = CliRunner().invoke(build_app(), env=env, prog_name="normcheck")
     assert sorted(done.stdout.split()) == sorted(offered)
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("--suite g", "guards"),
+        ("--op lr", "lrn"),
+        ("--dtype bf", "bfloat16"),
+        ("--layout NHW", "NHWC"),
+        ("--allow fl", "flush-to-zero"),
+        ("--impl to", "torch"),
+        ("--impl k", "k.py"),
+    ],
+)
+def test_a_shell_completes_values(failing, typed, offered):
+    words = {"COMP_WORDS": f"normcheck verify {typed}", "COMP_CWORD": "3"}
+    done = failing.run(status=0, env={"_NORMCHECK_COMPLETE": "complete_bash", **words})
+    assert done.text == offered
