@@ -13,7 +13,7 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.layouts import Layout, default_layout, parse_layout
 from normcheck._core.limits import Limits
 from normcheck._core.spellings import accepted_name, meant_name
-from normcheck._jobs.findings import with_clues
+from normcheck._diagnose import with_clues
 from normcheck._judge.verdict import judge
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Op

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -19,6 +20,17 @@ class Sliceable(Protocol):
     def shape(self) -> Shape: ...
 
     def __getitem__(self, box: Box, /) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Lazy:
+    """A Sliceable that computes each box."""
+
+    shape: Shape
+    read: Callable[[Box], Any]
+
+    def __getitem__(self, box: Box, /) -> Any:
+        return self.read(box)
 
 
 def whole(shape: Shape) -> Box:

@@ -47,7 +47,7 @@ class Layout:
 
     def physical_shape(self, shape: Shape) -> Shape:
         if not self.block:
-            return tuple(shape[axis] for axis in self._to_memory)
+            return tuple(shape[axis] for axis in self.to_memory)
         if self.compact:
             return (shape[0], math.prod(shape[1:]))
         return (shape[0], -(-shape[1] // self.block), *shape[2:], self.block)
@@ -72,7 +72,7 @@ class Layout:
             if out is None:
                 out = np.empty(self.physical_shape(shape), values.dtype)
             if not self.block:
-                out[self._memory_box(box)] = values.transpose(self._to_memory)
+                out[self._memory_box(box)] = values.transpose(self.to_memory)
                 continue
             for channels, stored in self._channel_blocks(out, shape, box):
                 stored[...] = values[:, channels].reshape(stored.shape)
@@ -114,7 +114,7 @@ class Layout:
         return max(run, self.block)
 
     @cached_property
-    def _to_memory(self) -> Shape:
+    def to_memory(self) -> Shape:
         return tuple(self.axes.index(letter) for letter in self.order)
 
     @cached_property
@@ -122,7 +122,7 @@ class Layout:
         return tuple(self.order.index(letter) for letter in self.axes)
 
     def _memory_box(self, box: Box) -> Box:
-        return tuple(box[axis] for axis in self._to_memory)
+        return tuple(box[axis] for axis in self.to_memory)
 
     def _channel_blocks(
         self, physical: Sliceable, shape: Shape, box: Box

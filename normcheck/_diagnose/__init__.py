@@ -1,6 +1,7 @@
-"""From failed cases to findings: `examine` gathers one case's clues, `conclude` weighs them."""
+"""From failed cases to findings: `with_clues` gathers the clues, `conclude` weighs them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,10 +14,18 @@ from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
 from normcheck._judge.results import CaseResult
 
-__all__ = ["conclude", "examine"]
+__all__ = ["conclude", "with_clues"]
 
 
-def examine(
+def with_clues(
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
+) -> CaseResult:
+    if result.status != "fail":
+        return result
+    return replace(result, clues=(*result.clues, *_examine(data, outputs, result, model)))
+
+
+def _examine(
     data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
 ) -> tuple[Clue, ...]:
     if result.worst is None:

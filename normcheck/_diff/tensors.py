@@ -1,27 +1,15 @@
 """A tensor from either kind of file, in logical order, and a pair of them to compare."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from normcheck._core.boxes import Box, Shape, Sliceable, whole
+from normcheck._core.boxes import Box, Lazy, Shape, Sliceable, whole
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout, parse_layout
 from normcheck._diff.hdf5.datasets import Field
 from normcheck._diff.hdf5.element_types import Element
 from normcheck._diff.results import Side
-
-
-@dataclass(frozen=True)
-class Lazy:
-    """A Sliceable that computes each box."""
-
-    shape: Shape
-    read: Callable[[Box], Array]
-
-    def __getitem__(self, box: Box, /) -> Array:
-        return self.read(box)
 
 
 @dataclass(frozen=True)
@@ -44,7 +32,7 @@ class Comparand:
         """The logical axes, from the slowest in the file to the fastest."""
         if self.layout is None or self.layout.block:
             return tuple(range(len(self.values.shape)))
-        return tuple(map(self.layout.axes.index, self.layout.order))
+        return self.layout.to_memory
 
 
 @dataclass(frozen=True)

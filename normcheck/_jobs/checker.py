@@ -10,8 +10,8 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.boxes import Sliceable
 from normcheck._core.case import CaseData, StoredBound
 from normcheck._core.dtypes import Array
+from normcheck._diagnose import with_clues
 from normcheck._jobs.entries import CaseEntry, is_large
-from normcheck._jobs.findings import with_clues
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import Work
 from normcheck._jobs.recording import Recording, record

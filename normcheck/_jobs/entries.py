@@ -1,10 +1,11 @@
 """Cases that are known by name, and loaded only when their turn comes."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from normcheck._core.boxes import Sliceable
 from normcheck._core.case import Case, CaseData
@@ -21,29 +22,25 @@ if TYPE_CHECKING:
 _KEPT_ELEMENTS = 1 << 23
 
 
-class CaseEntry(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def op(self) -> str: ...
-    @property
-    def dtype(self) -> str: ...
-    @property
-    def layout(self) -> str: ...
-    @property
-    def elements(self) -> int: ...
-    @property
-    def spec_sha256(self) -> str: ...
-    @property
-    def shipped(self) -> bool: ...
-    @property
-    def case(self) -> Case: ...
-    @property
-    def tensors_key(self) -> Hashable:
-        """Equal for cases that have the same logical tensors, in other layouts."""
+@dataclass(eq=False)
+class CaseEntry(ABC):
+    id: str
+    op: str
+    dtype: str
+    layout: str
+    elements: int  # of x
+    spec_sha256: str
+    shipped: bool
+    tensors_key: Hashable  # equal for cases that have the same logical tensors, in other layouts
 
+    @property
+    @abstractmethod
+    def case(self) -> Case: ...
+
+    @abstractmethod
     def load(self) -> CaseData: ...
 
+    @abstractmethod
     def inputs_sha256(self, data: CaseData) -> str: ...
 
 
@@ -84,39 +81,16 @@ class _InputsOnDemand(Mapping[str, Sliceable]):
         return len(self._plan.case.inputs)
 
 
-@dataclass(frozen=True)
-class SpecEntry:
-    plan: "CasePlan"
-    spec_sha256: str
-    shipped: bool
+class SpecEntry(CaseEntry):
+    def __init__(self, plan: "CasePlan", spec_sha256: str, shipped: bool) -> None:
+        self.plan, case = plan, plan.case
+        names = (case.id, case.op, case.dtype.name, case.layout.name)
+        tensors_key = (spec_sha256, plan.where, plan.tensors_key)
+        super().__init__(*names, math.prod(case.shape), spec_sha256, shipped, tensors_key)
 
     @property
     def case(self) -> Case:
         return self.plan.case
-
-    @property
-    def id(self) -> str:
-        return self.case.id
-
-    @property
-    def op(self) -> str:
-        return self.case.op
-
-    @property
-    def dtype(self) -> str:
-        return self.case.dtype.name
-
-    @property
-    def layout(self) -> str:
-        return self.case.layout.name
-
-    @property
-    def elements(self) -> int:
-        return math.prod(self.case.shape)
-
-    @property
-    def tensors_key(self) -> Hashable:
-        return self.spec_sha256, self.plan.where, self.plan.tensors_key
 
     def load(self) -> CaseData:
         data = CaseData(self.case, _InputsOnDemand(self.plan), self.plan.literals)
@@ -127,13 +101,11 @@ class SpecEntry:
         return hash_tensors(self.case, data.inputs)
 
 
-class GoldenEntry:
+class GoldenEntry(CaseEntry):
     def __init__(self, file: CaseFile, row: Row, shipped: bool) -> None:
-        self.file, self.row, self.shipped = file, row, shipped
-        self.id, self.op, self.dtype, self.layout = row.id, row.op, row.dtype, row.layout
-        self.elements = row.elements
-        self.tensors_key: Hashable = row.id
-        self.spec_sha256: str = file.header["sha256"]
+        self.file, self.row = file, row
+        names = (row.id, row.op, row.dtype, row.layout)
+        super().__init__(*names, row.elements, file.header["sha256"], shipped, tensors_key=row.id)
 
     @property
     def case(self) -> Case:

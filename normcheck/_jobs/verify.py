@@ -10,10 +10,10 @@ from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.atomic import check_outputs
 from normcheck._core.errors import NormcheckError
 from normcheck._core.threads import using_threads
+from normcheck._diagnose import conclude
 from normcheck._jobs import coverage
 from normcheck._jobs.checker import Checker, Observer, Outcome
 from normcheck._jobs.entries import CaseEntry, is_large
-from normcheck._jobs.findings import findings
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
     is_self_test,
@@ -137,7 +137,7 @@ def verify_target(
         source,
         cases,
         run.model,
-        findings=findings(cases),
+        findings=conclude(cases),
         problems=problems,
         notes=tuple(notes),
     )

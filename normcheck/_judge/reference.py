@@ -123,14 +123,10 @@ def evaluate(
             if not op.exact:
                 informative = count_informative(estimate, arithmetic)
                 estimate = stored(estimate, slot, arithmetic)
-            allowed = allowed_error(estimate, slot, arithmetic)
             part = slot_box(case, slot, box)
-            shape = box_shape(part)
-            found.append(
-                Piece(
-                    name, part, estimate.value.reshape(shape), allowed.reshape(shape), informative
-                )
-            )
+            expected = estimate.value.reshape(box_shape(part))
+            allowed = allowed_error(estimate, slot, arithmetic).reshape(expected.shape)
+            found.append(Piece(name, part, expected, allowed, informative))
     return found
 
 

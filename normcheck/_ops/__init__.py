@@ -1,4 +1,4 @@
-"""The ops, found by looking: a module of this package that defines `OP` is one."""
+"""The ops, found by looking: each module of this package defines the op of its name."""
 
 import importlib
 import pkgutil
@@ -18,9 +18,13 @@ _OTHER_SPELLINGS = {
 
 @cache
 def all_ops() -> dict[str, Op]:
-    modules = (f"{__name__}.{found.name}" for found in pkgutil.iter_modules(__path__))
-    ops = (getattr(importlib.import_module(module), "OP", None) for module in modules)
-    return {op.name: op for op in ops if op is not None}
+    ops = {}
+    for found in pkgutil.iter_modules(__path__):
+        module = importlib.import_module(f"{__name__}.{found.name}")
+        for defined in vars(module).values():
+            if isinstance(defined, type) and getattr(defined, "name", "") == found.name:
+                ops[found.name] = defined()
+    return ops
 
 
 def find_op(text: str) -> Op | None:

@@ -7,6 +7,3 @@ class AddLayerNorm(AfterResidual):
     formula = "residual_out = x + residual; y = layer_norm(residual_out)"
     inputs = (X, RESIDUAL, gamma("axes"), beta("axes"))
     attributes = (AXES, EPSILON)
-
-
-OP = AddLayerNorm()

@@ -8,6 +8,3 @@ class AddRmsNorm(AfterResidual):
     inputs = (X, RESIDUAL, gamma("axes"))
     attributes = (AXES, EPSILON, GAMMA_OFFSET)
     centred = False
-
-
-OP = AddRmsNorm()

@@ -66,6 +66,3 @@ class BatchNorm(PerChannel):
             yield Mistake(
                 Code.WRONG_STATISTICS, name, fix, partial(self.evaluate, case, changed, arithmetic)
             )
-
-
-OP = BatchNorm()

@@ -8,6 +8,3 @@ class BatchNormBackward(Backward, PerChannel):
     forward = "batch_norm_train"
     inputs, outputs = backward_tensors(parameters="C", statistics="C")
     attributes = (EPSILON,)
-
-
-OP = BatchNormBackward()

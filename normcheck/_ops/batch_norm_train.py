@@ -135,6 +135,3 @@ def _update(old: Array, new: Estimate, case: Case, arithmetic: Arithmetic) -> Es
     )
     magnitude = np.maximum(parts, weight * new.magnitude)
     return Estimate(kept + added, terms, magnitude, judged=np.isfinite(new.value))
-
-
-OP = BatchNormTrain()

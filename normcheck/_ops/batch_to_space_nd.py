@@ -78,6 +78,3 @@ class BatchToSpace(BlockMovement):
                     f"Crop at most {size * factor - 1} in all.",
                 )
         return {**attrs, "crops": crops}
-
-
-OP = BatchToSpace()

@@ -16,6 +16,3 @@ class GroupNorm(PerGroup):
     formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, over a group of channels"
     inputs = (X, gamma("C"), beta("C"))
     attributes = (GROUPS, EPSILON, *ACTIVATION)
-
-
-OP = GroupNorm()

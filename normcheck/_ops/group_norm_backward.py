@@ -8,6 +8,3 @@ class GroupNormBackward(Backward, PerGroup):
     forward = "group_norm"
     inputs, outputs = backward_tensors(parameters="C", statistics="NG")
     attributes = (GROUPS, EPSILON)
-
-
-OP = GroupNormBackward()

@@ -16,6 +16,3 @@ class InstanceNorm(PerPlane):
     formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, over the spatial axes"
     inputs = (X, gamma("C"), beta("C"))
     attributes = (EPSILON, *ACTIVATION)
-
-
-OP = InstanceNorm()

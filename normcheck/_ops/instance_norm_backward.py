@@ -8,6 +8,3 @@ class InstanceNormBackward(Backward, PerPlane):
     forward = "instance_norm"
     inputs, outputs = backward_tensors(parameters="C", statistics="NC")
     attributes = (EPSILON,)
-
-
-OP = InstanceNormBackward()

@@ -61,6 +61,3 @@ class L2Norm(OverAxes):
                     fix,
                     self.with_attrs(case, tensors, arithmetic, epsilon_mode=mode),
                 )
-
-
-OP = L2Norm()

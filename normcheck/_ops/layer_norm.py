@@ -7,6 +7,3 @@ class LayerNorm(OverAxes):
     formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, over axes"
     inputs = (X, gamma("axes"), beta("axes"))
     attributes = (AXES, EPSILON)
-
-
-OP = LayerNorm()

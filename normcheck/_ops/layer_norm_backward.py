@@ -8,6 +8,3 @@ class LayerNormBackward(Backward, OverAxes):
     forward = "layer_norm"
     inputs, outputs = backward_tensors(parameters="axes", statistics="rest")
     attributes = (AXES, EPSILON)
-
-
-OP = LayerNormBackward()

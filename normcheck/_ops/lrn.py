@@ -158,6 +158,3 @@ def _window_sums(values: Array, size: int, before: int) -> Array:
         first, last = max(0, -shift), min(channels, channels - shift)
         sums[:, first:last] += values[:, first + shift : last + shift]
     return sums
-
-
-OP = LocalResponseNorm()

@@ -9,6 +9,3 @@ class MeanStddevNorm(OverAxes):
     formula = "y = (x - mean) / sqrt(var + epsilon), over axes"
     inputs = (X,)
     attributes = (AXES, replace(EPSILON, default=1e-8))
-
-
-OP = MeanStddevNorm()

@@ -8,6 +8,3 @@ class RmsNorm(OverAxes):
     inputs = (X, gamma("axes"))
     attributes = (AXES, EPSILON, GAMMA_OFFSET)
     centred = False
-
-
-OP = RmsNorm()

@@ -10,6 +10,3 @@ class RmsNormBackward(Backward, OverAxes):
     attributes = (AXES, EPSILON, GAMMA_OFFSET)
     formula = "dx = rstd * (g - xhat * mean(g * xhat)) with g = dy * gamma; dgamma = sum(dy * xhat)"
     centred = False
-
-
-OP = RmsNormBackward()

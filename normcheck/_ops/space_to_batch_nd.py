@@ -87,6 +87,3 @@ class SpaceToBatch(BlockMovement):
 
 def _zero_code(case: Case) -> int:
     return case.quantization.get("x", Quantization()).zero_point if case.dtype.is_integer else 0
-
-
-OP = SpaceToBatch()

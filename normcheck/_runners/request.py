@@ -25,7 +25,6 @@ _FILLS = {
 _BYTE_FILL, _SECOND_BYTE_FILL = 0x65, 0x9A
 _POISON_BYTE = 0x7F  # the largest int8, NaN in float8, and far from uint8's ends
 _BOX_ELEMENTS = 1 << 18
-_SETTINGS: dict[tuple[object, ...], str] = {}
 
 
 def fill_bits(dtype: DType, second: bool = False) -> int:
@@ -83,15 +82,22 @@ class Request:
                 yield from self._stream(slot, logical, variant)
             else:
                 values = logical if isinstance(logical, np.ndarray) else logical[whole(slot.shape)]
-                pieces.append(
-                    values.transpose(_order(slot.layout.axes, slot.layout.order)).tobytes()
-                )
+                pieces.append(values.transpose(slot.layout.to_memory).tobytes())
         yield b"".join((*pieces, worker.END))
 
     def _lines(self, variant: Variant) -> list[str]:
         case = self.case
-        lines = [f"id {worker.escape(case.id)}", self._setting_lines()]
-        lines += [f"input {self._tensor_words(slot)}" for slot in self.inputs.values()]
+        formats = ("layout", "output_layout", "output_dtype", "param_dtype")
+        lines = [
+            f"id {worker.escape(case.id)}",
+            f"op {case.op}",
+            *_attribute_lines(self.op, case),
+            *(f"attr {name} text {getattr(case, name)}" for name in formats),
+            f"attr row_padding int {case.row_padding}",
+            *_absent("input", self.op.inputs, self.inputs),
+            *_absent("output", self.op.outputs, self.outputs),
+            *(f"input {self._tensor_words(slot)}" for slot in self.inputs.values()),
+        ]
         shares = next(iter(self.inputs)) if case.in_place and not variant.apart else ""
         for slot in self.outputs.values():
             bits = fill_bits(slot.dtype, variant.second_fill)
@@ -99,28 +105,6 @@ class Request:
             lines.append(f"output {self._tensor_words(slot)} {start}")
             shares = ""
         return lines
-
-    def _setting_lines(self) -> str:
-        """The lines that do not depend on sizes, which most cases share with an earlier one."""
-        case = self.case
-        context = {
-            "layout": case.layout.name,
-            "output_layout": case.output_layout.name,
-            "output_dtype": case.output_dtype.name,
-            "param_dtype": case.param_dtype.name,
-        }
-        key = (case.op, case.inputs, repr(dict(case.attrs)), case.row_padding, *context.values())
-        if key not in _SETTINGS:
-            lines = [
-                f"op {case.op}",
-                *_attribute_lines(self.op, case),
-                *(f"attr {name} text {value}" for name, value in context.items()),
-                f"attr row_padding int {case.row_padding}",
-                *_absent("input", self.op.inputs, self.inputs),
-                *_absent("output", self.op.outputs, self.outputs),
-            ]
-            _SETTINGS[key] = "\n".join(lines)
-        return _SETTINGS[key]
 
     def _gap(self, slot: Slot) -> int:
         return self.case.row_padding if slot.name in self.gapped else 0
@@ -152,11 +136,6 @@ class Request:
         lanes = unused if self.case.input_padding == "poison" else 0
         slot.layout.pack(logical, lanes, memory[..., :row])
         yield from worker.chunks(memory)
-
-
-@lru_cache(maxsize=256)
-def _order(axes: str, order: str) -> Shape:
-    return tuple(map(axes.index, order))
 
 
 @lru_cache(maxsize=1024)

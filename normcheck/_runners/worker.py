@@ -14,7 +14,6 @@ import ctypes
 import faulthandler
 import importlib
 import inspect
-import io
 import operator
 import os
 import re
@@ -78,16 +77,9 @@ def discard(noise: bytes) -> None:
 
 def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = discard) -> Message:
     """The next message, up to its tensors. What comes before it goes to `noise`."""
-    # A head that has come whole, as most do, is cut out of the buffer in one go.
-    ahead = stream.peek(1) if isinstance(stream, io.BufferedReader) else b""
-    marker, stop = _MARKER.match(ahead, 1), ahead.find(b"\n\n", 0, _LONGEST_LINE)
-    if marker and ahead[:1] == b"\n" and stop >= marker.end():
-        _check_marker(marker)
-        text = stream.read(stop + 2)[marker.end() : stop]
-    else:
-        marker = _find_marker(stream, noise)
-        _check_marker(marker)
-        text = _read_lines(stream)
+    marker = _find_marker(stream, noise)
+    _check_marker(marker)
+    text = _read_lines(stream)
     lines: dict[str, list[str]] = {}
     for line in text.decode("utf-8", "replace").split("\n"):
         key, _space, rest = line.partition(" ")

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,9 +10,8 @@ import h5py
 import numpy as np
 from h5py import h5d, h5g, h5l
 
-from normcheck._core.boxes import Box, Shape, Sliceable, whole
+from normcheck._core.boxes import Lazy, Sliceable, whole
 from normcheck._core.case import CaseData, StoredBound
-from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
 from normcheck._store import table
@@ -29,16 +29,6 @@ class Output:
     axes: str  # the letters of the logical axes; empty if the kernel got the shape wrong
     allowed: Sliceable | None  # derived, in a golden file; in force, in a result file
     literal: Sliceable | None  # the spec's own answer, in a golden file
-
-
-@dataclass(frozen=True)
-class _Unpacked:
-    physical: Sliceable
-    layout: Layout
-    shape: Shape
-
-    def __getitem__(self, box: Box, /) -> Array:
-        return self.layout.unpack(self.physical, self.shape, box)
 
 
 def kind_of(path: Path, file: Any) -> Kind | None:
@@ -147,7 +137,7 @@ class CaseFile:
                 if values.shape != layout.physical_shape(shape):
                     axes = ""
                 elif not layout.is_default:
-                    values = _Unpacked(values, layout, shape)
+                    values = Lazy(shape, partial(layout.unpack, values, shape))
             allowed, literal = tensors.get(f"allowed.{name}"), tensors.get(f"literal.{name}")
             outputs[name] = Output(values, dtype, axes, allowed, literal)
         return outputs

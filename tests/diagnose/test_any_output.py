@@ -2,13 +2,12 @@
 
 import math
 import random
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import LADDER
-from normcheck._diagnose import conclude, examine
+from normcheck._diagnose import conclude, with_clues
 from normcheck._judge import reference
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
@@ -44,6 +43,6 @@ def test_spoilt_outputs(repository, op):
         result = judge(data, outputs, model)
         if result.status == "fail":
             failures += 1
-            result = replace(result, clues=(*result.clues, *examine(data, outputs, result, model)))
+            result = with_clues(data, outputs, result, model)
             assert conclude([result])[0].cases == (data.case.id,)
     assert failures > SAMPLES / 2

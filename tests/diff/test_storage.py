@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t, h5z
 
-from normcheck._core.boxes import box_shape
+from normcheck._core.boxes import Lazy, box_shape
 from normcheck._core.errors import NormcheckError
 from normcheck._diff.hdf5.element_types import Element
-from normcheck._diff.tensors import Comparand, Lazy
+from normcheck._diff.tensors import Comparand
 from normcheck._diff.traversal import Traversal
 
 NET = {"net/layer1/y": 1, "net/layer1/gamma": 2, "net/layer10/y": 3, "y": 4, "time[s]": 5}

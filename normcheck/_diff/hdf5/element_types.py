@@ -153,21 +153,8 @@ def _narrow_float(stored: Any) -> DType | None:
 
 
 def _from_bits(dtype: DType) -> Element:
-    """Decoded to float32, as importing ml_dtypes would take longer than most comparisons."""
-    decode = _widen_bfloat16 if dtype == BFLOAT16 else _float8_values(dtype).take
+    def decode(bits: Array) -> Array:
+        native = bits.astype(bits.dtype.newbyteorder("="), copy=False)
+        return native.view(dtype.numpy).astype(np.float32)
+
     return Element(dtype.name, "number", dtype, decode=decode)
-
-
-def _widen_bfloat16(bits: Array) -> Array:
-    return np.asarray(np.left_shift(bits, 16, dtype=np.uint32)).view(np.float32)
-
-
-@cache
-def _float8_values(dtype: DType) -> Array:
-    hidden_bit = 1 << (dtype.precision - 1)
-    exponent, fraction = np.divmod(np.arange(128), hidden_bit)
-    significand = np.where(exponent > 0, fraction + hidden_bit, fraction)
-    values = significand * dtype.smallest_subnormal * 2.0 ** np.maximum(exponent - 1, 0)
-    beyond = values > dtype.highest
-    values[beyond] = np.where(fraction[beyond] == 0, np.inf, np.nan)
-    return np.concatenate([values, -values]).astype(np.float32)

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from normcheck._core.boxes import Box, Sliceable
+from normcheck._core.boxes import Box, Lazy, Sliceable
 from normcheck._core.compare import overflows
 from normcheck._core.dtypes import DTYPES, Array
 from normcheck._core.errors import NormcheckError
@@ -19,7 +19,7 @@ from normcheck._diff.hdf5.element_types import Element
 from normcheck._diff.pairing.by_path import Task, only_in
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff
-from normcheck._diff.tensors import Comparand, Lazy, Pair
+from normcheck._diff.tensors import Comparand, Pair
 from normcheck._store.reader import CaseFile, Output
 from normcheck._store.table import Row
 

@@ -39,15 +39,12 @@ class Graph:
         self.provider = provider
         self.exact_attributes = exact_attributes
         self.opset = OPSET
+        self.activation: tuple[str | None, Any] = (None, None)  # with its arguments
         self.nodes: list[Any] = []
         self.inputs: dict[str, Array] = {}
 
     def add(
-        self,
-        op: str,
-        *inputs: Array | str,
-        outputs: Sequence[str] = (),
-        **attributes: Any,
+        self, op: str, *inputs: Array | str, outputs: Sequence[str] = (), **attributes: Any
     ) -> str:
         """Add a node on arrays or on earlier nodes' outputs. Returns its first output's name."""
         for name, value in attributes.items():
@@ -74,6 +71,16 @@ class Graph:
         return outputs
 
     def result(self, name: str, like: Array) -> Array:
+        """The only output, after the activation."""
+        activation, arguments = self.activation
+        if activation == "relu":
+            name = self.add("Relu", name)
+        elif activation == "clamp":
+            name = self.add("Clip", name, *(np.array(limit, like.dtype) for limit in arguments))
+        elif activation == "leaky_relu":
+            name = self.add("LeakyRelu", name, alpha=arguments[0])
+        elif activation == "silu":
+            name = self.add("Mul", name, self.add("Sigmoid", name))
         return self.run({name: like})[name]
 
     def _name(self, value: Array | str) -> str:

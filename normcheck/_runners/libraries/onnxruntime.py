@@ -25,7 +25,6 @@ from normcheck._runners.libraries.onnx_graph import (
 )
 
 Shape = tuple[int, ...]
-Numbers = tuple[float, ...] | None
 
 
 def describe(options: Mapping[str, str]) -> dict[str, Any]:
@@ -47,6 +46,7 @@ def _kernel(function: Kernel) -> Kernel:
         )
         require(not case.get("gamma_offset") or case["gamma"] is None, "ONNX has no gamma_offset")
         graph = Graph(provider_of(case["options"]), exact_attributes=x.dtype == np.float64)
+        graph.activation = case.get("activation"), case.get("activation_args")
         return arranged(function, case | {"graph": graph})
 
     return run
@@ -64,18 +64,6 @@ def _stash_type(x: Array) -> int:
     return element_type(x) if x.dtype == np.float64 else int(onnx.TensorProto.FLOAT)
 
 
-def _activated(graph: Graph, y: str, x: Array, activation: str | None, arguments: Numbers) -> Array:
-    if activation == "relu":
-        y = graph.add("Relu", y)
-    elif activation == "clamp":
-        y = graph.add("Clip", y, *(np.array(limit, x.dtype) for limit in arguments or ()))
-    elif activation == "leaky_relu":
-        y = graph.add("LeakyRelu", y, alpha=arguments[0] if arguments else None)
-    elif activation == "silu":
-        y = graph.add("Mul", y, graph.add("Sigmoid", y))
-    return graph.result(y, x)
-
-
 def _require_rank(x: Array, least: int) -> None:
     require(x.ndim >= least, f"ONNX Runtime takes at least {least} axes for this op")
 
@@ -89,13 +77,11 @@ def batch_norm(
     gamma: Array | None,
     beta: Array | None,
     epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
 ) -> Array:
     _require_rank(x, 2)
     parameters = _affine(x, gamma, beta, x.shape[1])
     y = graph.add("BatchNormalization", x, *parameters, mean, var, epsilon=epsilon)
-    return _activated(graph, y, x, activation, activation_args)
+    return graph.result(y, x)
 
 
 @_kernel
@@ -131,29 +117,16 @@ def batch_norm_train(
 
 @_kernel
 def instance_norm(
-    graph: Graph,
-    x: Array,
-    gamma: Array | None,
-    beta: Array | None,
-    epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
+    graph: Graph, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
 ) -> Array:
     _require_rank(x, 3)
     y = graph.add("InstanceNormalization", x, *_affine(x, gamma, beta, x.shape[1]), epsilon=epsilon)
-    return _activated(graph, y, x, activation, activation_args)
+    return graph.result(y, x)
 
 
 @_kernel
 def group_norm(
-    graph: Graph,
-    x: Array,
-    gamma: Array | None,
-    beta: Array | None,
-    groups: int,
-    epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
+    graph: Graph, x: Array, gamma: Array | None, beta: Array | None, groups: int, epsilon: float
 ) -> Array:
     _require_rank(x, 2)
     y = graph.add(
@@ -164,7 +137,7 @@ def group_norm(
         epsilon=epsilon,
         stash_type=_stash_type(x),
     )
-    return _activated(graph, y, x, activation, activation_args)
+    return graph.result(y, x)
 
 
 def _layer_norm(

@@ -47,7 +47,10 @@ def _kernel(function: Kernel) -> Kernel:
             mixed or case["param_dtype"] == dtype_name(x),
             "torch takes parameters in x's dtype, or in float32 for a half type",
         )
-        return arranged(function, case, torch.permute)
+        outputs = arranged(function, case, torch.permute)
+        if activation := case.get("activation"):
+            outputs["y"] = _activate(outputs["y"], activation, case["activation_args"])
+        return outputs
 
     vars(run).update(tensors="torch", forward=function)
     return run
@@ -60,27 +63,17 @@ def _backward_kernel(kernel: Kernel) -> Kernel:
     return _kernel(backward)
 
 
-def _activate(y: Tensor, activation: str | None, arguments: Numbers) -> Tensor:
+def _activate(y: Tensor, activation: str, arguments: Numbers) -> Tensor:
     """torch fuses none, so it follows as an op of its own."""
-    if activation is None:
-        return y
     function = torch.clamp if activation == "clamp" else getattr(functional, activation)
     return function(y, *(arguments or ()))
 
 
 @_kernel
 def batch_norm(
-    x: Tensor,
-    mean: Tensor,
-    var: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
+    x: Tensor, mean: Tensor, var: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
-    y = torch.batch_norm(x, gamma, beta, mean, var, False, 0.0, epsilon, True)
-    return _activate(y, activation, activation_args)
+    return torch.batch_norm(x, gamma, beta, mean, var, False, 0.0, epsilon, True)
 
 
 @_kernel
@@ -112,29 +105,13 @@ def batch_norm_train(
 
 
 @_kernel
-def instance_norm(
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
-) -> Tensor:
-    y = torch.instance_norm(x, gamma, beta, None, None, True, 0.0, epsilon, True)
-    return _activate(y, activation, activation_args)
+def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
+    return torch.instance_norm(x, gamma, beta, None, None, True, 0.0, epsilon, True)
 
 
 @_kernel
-def group_norm(
-    x: Tensor,
-    gamma: Tensor,
-    beta: Tensor,
-    groups: int,
-    epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
-) -> Tensor:
-    return _activate(torch.group_norm(x, groups, gamma, beta, epsilon), activation, activation_args)
+def group_norm(x: Tensor, gamma: Tensor, beta: Tensor, groups: int, epsilon: float) -> Tensor:
+    return torch.group_norm(x, groups, gamma, beta, epsilon)
 
 
 @_kernel

@@ -5,8 +5,6 @@ import numpy as np
 from normcheck._core.dtypes import Array
 from normcheck._runners.numpy_kernels.rows import Rows, by_rows
 from normcheck._runners.numpy_kernels.steps import (
-    Numbers,
-    activate,
     affine,
     center,
     divide_by_rms,
@@ -25,12 +23,10 @@ def batch_norm(
     gamma: Array | None,
     beta: Array | None,
     epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
 ) -> Array:
     x -= mean
     divide_by_root(x, var, epsilon)
-    return activate(affine(x, gamma, beta), activation, activation_args)
+    return affine(x, gamma, beta)
 
 
 @by_rows("NDHW")
@@ -61,16 +57,10 @@ def batch_norm_train(
 
 
 def _normalize_channels(
-    rows: Rows,
-    x: Array,
-    gamma: Array | None,
-    beta: Array | None,
-    epsilon: float,
-    activation: str | None,
-    activation_args: Numbers,
+    rows: Rows, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
 ) -> Array:
     standardize(rows, x, epsilon)
-    return activate(affine(x, gamma, beta), activation, activation_args)
+    return affine(x, gamma, beta)
 
 
 instance_norm = by_rows("DHW", "instance_norm")(_normalize_channels)

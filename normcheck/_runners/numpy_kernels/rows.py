@@ -12,13 +12,7 @@ from typing import Any
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._runners.numpy_kernels.call import (
-    Call,
-    Kernel,
-    kernel,
-    tiles,
-    variance_form,
-)
+from normcheck._runners.numpy_kernels.call import Call, Kernel, kernel, tiles, variance_form
 from normcheck._runners.numpy_kernels.memory import Region, StoredArray
 
 Formula = Callable[..., Array | Mapping[str, Array]]
@@ -106,13 +100,31 @@ def _run(formula: Formula, names: Sequence[str], call: Call, reduced: str | None
     for region in tiles(call.sizes, rows.kept, rows.group_width):
         arguments |= {name: rows.load(tensor, region) for name, tensor in inputs.items()}
         result = formula(rows, **arguments)
-        results = result if isinstance(result, Mapping) else {"y": result}
+        if not isinstance(result, Mapping):
+            activation = call.keywords.get("activation"), call.keywords.get("activation_args")
+            result = {"y": activate(result, *activation)}
         for name, tensor in outputs.items():
             if name in totals:
-                rows.accumulate(totals[name], region, results[name])
+                rows.accumulate(totals[name], region, result[name])
             else:
-                rows.store(tensor, region, results[name])
+                rows.store(tensor, region, result[name])
     for name, tensor in outputs.items():
         tensor.zero_padding()
         if name in totals:
             tensor.array[...] = tensor.encode(totals[name].array)
+
+
+def activate(x: Array, activation: str | None, arguments: Any) -> Array:
+    if activation == "relu":
+        np.maximum(x, 0, out=x)
+    elif activation == "clamp":
+        np.clip(x, arguments[0], arguments[1], out=x)
+    elif activation == "leaky_relu":
+        np.multiply(x, arguments[0], out=x, where=x < 0)
+    elif activation == "silu":
+        # Taking exp of -|x| alone keeps it from overflowing.
+        small = np.exp(-np.abs(x))
+        x *= np.where(x < 0, small, 1) / (1 + small)
+    elif activation is not None:
+        raise ValueError(f"no activation {activation} with arguments {arguments}")
+    return x

@@ -5,10 +5,6 @@ import numpy as np
 from normcheck._core.dtypes import Array
 from normcheck._runners.numpy_kernels.rows import Rows
 
-Numbers = tuple[float, ...] | None
-
-DEFAULT_SLOPE = 0.01
-
 
 def center(rows: Rows, x: Array) -> tuple[Array, Array]:
     """Subtract each row's mean from x. Returns the mean and the variance."""
@@ -46,20 +42,4 @@ def affine(x: Array, gamma: Array | None, beta: Array | None = None) -> Array:
         x *= gamma
     if beta is not None:
         x += beta
-    return x
-
-
-def activate(x: Array, activation: str | None, arguments: Numbers) -> Array:
-    if activation == "relu":
-        np.maximum(x, 0, out=x)
-    elif activation == "clamp" and arguments:
-        np.clip(x, arguments[0], arguments[1], out=x)
-    elif activation == "leaky_relu":
-        np.multiply(x, arguments[0] if arguments else DEFAULT_SLOPE, out=x, where=x < 0)
-    elif activation == "silu":
-        # Taking exp of -|x| alone keeps it from overflowing.
-        small = np.exp(-np.abs(x))
-        x *= np.where(x < 0, small, 1) / (1 + small)
-    elif activation is not None:
-        raise ValueError(f"no activation {activation} with arguments {arguments}")
     return x
