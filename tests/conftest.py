@@ -111,6 +111,7 @@ def folder(tmp_path):
 @pytest.fixture
 def project(folder, monkeypatch):
     """The current folder, with a spec of six cases and kernels for it."""
+    monkeypatch.delitem(sys.modules, "kernels", raising=False)  # of an earlier in-process run
     folder.write("specs/rms.yaml", SPEC)
     folder.write("kernels.py", KERNELS)
     monkeypatch.chdir(folder.path)

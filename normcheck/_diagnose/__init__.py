@@ -9,7 +9,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue
-from normcheck._diagnose import fits, formulas, places, precision, symptoms, weights
+from normcheck._diagnose import fits, hypotheses, places, precision, symptoms, weights
 from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
 from normcheck._judge.results import CaseResult
@@ -36,13 +36,13 @@ def _examine(
     with np.errstate(all="ignore"):
         sample = take_sample(data, outputs, result.worst)
         if result.derived_ratio <= 1:
-            return (*formulas.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
+            return (*hypotheses.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
         if not sample.wrong_names:
             return (precision.ONLY_TIGHT,)
         rounding = precision.clues(sample)
         admitted = any(clue.weight >= weights.ADMITTED for clue in rounding)
         return (
-            *formulas.clues(sample),
+            *hypotheses.clues(sample),
             *rounding,
             *fits.clues(sample, admitted),
             *symptoms.clues(sample, admitted),

@@ -11,7 +11,7 @@ from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code
 from normcheck._diagnose import weights
-from normcheck._diagnose.formulas import clue_for, explains
+from normcheck._diagnose.hypotheses import clue_for, explains
 from normcheck._diagnose.mistakes.parameters import AFFINE_FIX
 from normcheck._diagnose.mistakes.precision import ONE_PASS_FIX
 from normcheck._diagnose.mistakes.statistics import other_epsilon
