@@ -3,7 +3,6 @@
 import importlib
 import inspect
 from collections.abc import Iterable
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -72,10 +71,6 @@ def _keep_examples(text: str) -> str:
     return "\n\n".join(f"\b\n{part}" if "\n " in f"\n{part}" else part for part in paragraphs)
 
 
-def _module(name: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{name}")
-
-
 def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         cls=_Group,
@@ -87,7 +82,7 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(help=_keep_examples(HELP))(_global_options)
     for name in names:
-        command = _module(name).command
+        command = importlib.import_module(f"{__package__}.{name}").command
         summary = inspect.cleandoc(command.__doc__).split("\n\n")[0]
         app.command(name, help=_keep_examples(command.__doc__), short_help=summary)(command)
     return app

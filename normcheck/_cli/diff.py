@@ -15,16 +15,12 @@ from normcheck._diff.results import DiffReport
 
 
 def _value(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
-
-
-def _file(metavar: str, text: str) -> Any:
-    return typer.Argument(metavar=metavar, help=text, show_default=False)
+    return typer.Option(name, metavar=metavar, help=text)
 
 
 def command(
-    a: Annotated[Path, _file("A.h5", "Any HDF5 file.")],
-    b: Annotated[Path, _file("B.h5", "The expected side.")],
+    a: Annotated[Path, typer.Argument(metavar="A.h5", help="Any HDF5 file.")],
+    b: Annotated[Path, typer.Argument(metavar="B.h5", help="The expected side.")],
     atol: Annotated[float | None, _value("--atol", "X", "Allow an error of X.")] = None,
     rtol: Annotated[float | None, _value("--rtol", "X", "Allow X times |B| more.")] = None,
     ulp: Annotated[float | None, _value("--ulp", "N", "Allow N ulps of B more.")] = None,
@@ -92,9 +88,4 @@ def _compare(a: Path, b: Path, wanted: Options, pictures: bool) -> DiffReport:
     from normcheck._diff.files import compare_files
     from normcheck._reports.terminal.progress import progress
 
-    meter = partial(progress, "Comparing", unit="element")
-    if not pictures:
-        return compare_files(a, b, wanted, meter)
-    from normcheck._diff.pictures import draw
-
-    return compare_files(a, b, wanted, meter, draw)
+    return compare_files(a, b, wanted, partial(progress, "Comparing", unit="element"), pictures)

@@ -10,6 +10,7 @@ import typer
 from normcheck._cli import options
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import CASES, FILTERS, REQUEST, Settings, as_words, names_of
+from normcheck._reports.terminal.progress import progress
 
 if TYPE_CHECKING:
     from normcheck._core.case import CaseData
@@ -51,8 +52,6 @@ def command(flags: Settings, out: Out = Path("bundle")) -> None:
 
 
 def _load(selection: "Selection") -> "Iterator[CaseData]":
-    from normcheck._reports.terminal.progress import progress
-
     with progress("export", len(selection.entries)) as advance:
         for entry in selection.entries:
             yield entry.load()

@@ -82,7 +82,8 @@ def exit_on_failure() -> Iterator[None]:
         if _is_for_typer(error):
             raise
         with suppress(OSError):
-            if os.environ.get(DEBUG_VARIABLE) and not _is_expected(error):
+            expected = isinstance(error, NormcheckError | OSError | MemoryError)
+            if os.environ.get(DEBUG_VARIABLE) and not expected:
                 traceback.print_exception(error)
             lines = _describe(error).split("\n")
             print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
@@ -96,10 +97,6 @@ def _is_for_typer(error: BaseException) -> bool:
     # The base of usage errors has no public name that holds across versions of typer.
     usage_error = typer.BadParameter.__mro__[1]
     return isinstance(error, typer.Exit | usage_error)
-
-
-def _is_expected(error: BaseException) -> bool:
-    return isinstance(error, NormcheckError | OSError | MemoryError)
 
 
 def _describe(error: BaseException) -> str:

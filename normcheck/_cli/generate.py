@@ -9,6 +9,8 @@ from normcheck._cli import options
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import Settings
+from normcheck._reports.terminal.progress import progress
+from normcheck._reports.text import count, printable
 
 if TYPE_CHECKING:
     from normcheck._jobs.generate import Task
@@ -18,7 +20,6 @@ Specs = Annotated[
     typer.Argument(
         metavar="[SPEC]...",
         help="Specs, or folders of them. Default: ./specs, or else the upstream suite.",
-        show_default=False,
     ),
 ]
 Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of the golden files.")]
@@ -51,8 +52,6 @@ def command(
 
 def _write(tasks: "list[Task]", jobs: int | None) -> None:
     from normcheck._jobs.generate import write_golden_files
-    from normcheck._reports.terminal.progress import progress
-    from normcheck._reports.text import count, printable
 
     written = []
     try:
@@ -68,7 +67,6 @@ def _write(tasks: "list[Task]", jobs: int | None) -> None:
 
 def _check(tasks: "list[Task]") -> None:
     from normcheck._jobs.generate import why_stale
-    from normcheck._reports.text import count
 
     stale = [f"{task.golden} is stale: {why}." for task in tasks if (why := why_stale(task))]
     if stale:

@@ -11,7 +11,6 @@ Topic = Annotated[
     typer.Argument(
         metavar="[TOPIC]",
         help="ops, dtypes, layouts, suites, relaxations, implementations, or an op. Default: all.",
-        show_default=False,
     ),
 ]
 

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from typing import TYPE_CHECKING
 
 import typer
 
 from normcheck._cli import options
+from normcheck._core.atomic import OverlapError, write_text
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (
@@ -21,11 +23,12 @@ from normcheck._jobs.settings import (
     as_words,
     names_of,
 )
+from normcheck._reports.rerun import Rerun
+from normcheck._reports.text import count, printable
 
 if TYPE_CHECKING:
     from normcheck._jobs.verify import Run
     from normcheck._judge.results import Report
-    from normcheck._reports.rerun import Rerun
 
 
 # What a rerun of one case has to repeat, besides its implementation.
@@ -42,7 +45,6 @@ def command(flags: Settings) -> None:
 
         normcheck verify --suite standard --impl kernels.py --op layer_norm
     """
-    from normcheck._core.atomic import OverlapError
     from normcheck._jobs.verify import prepare
 
     settings = with_defaults(flags)
@@ -62,47 +64,36 @@ def command(flags: Settings) -> None:
 
 def _verify(run: "Run") -> "list[Report]":
     from normcheck._jobs.verify import verify_target
+    from normcheck._judge.pictures import WorstPictures
+    from normcheck._reports.sections import headline
+    from normcheck._reports.terminal.console import make_console, print_line
     from normcheck._reports.terminal.progress import progress
-    from normcheck._reports.terminal.verify import print_header
 
     names = [target.impl or f"answers in {target.answers_from}" for target in run.targets]
-    cases = len(run.selection.entries)
-    print_header(run.selection.source, names, cases, run.model)
+    source, cases = run.selection.source, len(run.selection.entries)
+    print_line(make_console(), f"Verifying {headline(source, names, cases, run.model)}")
     with progress("verify", cases * len(names)) as advance:
-        return [verify_target(run, target, advance, _pictures(run)) for target in run.targets]
+        return [
+            verify_target(run, target, advance, WorstPictures() if run.settings.html else None)
+            for target in run.targets
+        ]
 
 
-def _pictures(run: "Run") -> Any:
-    if run.settings.html is None:
-        return None
-    from normcheck._judge.pictures import WorstPictures
-
-    return WorstPictures()
-
-
-def _publish(settings: Settings, reports: "list[Report]", reruns: "list[Rerun]") -> None:
+def _publish(settings: Settings, reports: "list[Report]", reruns: list[Rerun]) -> None:
     from normcheck._jobs.known import add_known_failures
-    from normcheck._reports import text
     from normcheck._reports.files import json_report
-    from normcheck._reports.terminal import verify as terminal
+    from normcheck._reports.terminal.console import make_console
+    from normcheck._reports.terminal.verify import print_reports
 
-    if len(reports) == 1:
-        terminal.print_report(reports[0], reruns[0], settings.verbose)
-    else:
-        terminal.print_side_by_side(reports, reruns, settings.verbose)
+    print_reports(make_console(), reports, reruns, settings.verbose)
     _write_reports(settings, reports, reruns)
     if path := settings.write_known_failures:
-        added = text.count(add_known_failures(path, reports), "case")
-        print(text.printable(f"Added {added} to {path}, for use with --known-failures."))
+        added = count(add_known_failures(path, reports), "case")
+        print(printable(f"Added {added} to {path}, for use with --known-failures."))
     raise typer.Exit(json_report.exit_status(reports))
 
 
-def _write_reports(
-    settings: Settings, reports: "Sequence[Report]", reruns: "Sequence[Rerun]"
-) -> None:
-    from importlib import import_module
-
-    from normcheck._core.atomic import write_text
+def _write_reports(settings: Settings, reports: "list[Report]", reruns: list[Rerun]) -> None:
     from normcheck._reports.files import json_report
 
     if settings.json:
@@ -117,7 +108,6 @@ def _write_refusal(settings: Settings, message: str) -> None:
     """Report a run that was refused, lest an earlier run's report be taken for this one's."""
     from normcheck._jobs.verify import check_files
     from normcheck._judge.results import Implementation, Report
-    from normcheck._reports.rerun import Rerun
 
     # Which files the cases would have read is not known, so all that could be one are spared.
     reports = filter(None, [settings.json, settings.junit, settings.markdown, settings.html])
@@ -129,9 +119,7 @@ def _write_refusal(settings: Settings, message: str) -> None:
     _write_reports(settings, [report], [Rerun((), ())])
 
 
-def _rerun(settings: Settings, impl: str, ids: Sequence[str]) -> "Rerun":
-    from normcheck._reports.rerun import Rerun
-
+def _rerun(settings: Settings, impl: str, ids: Sequence[str]) -> Rerun:
     if settings.impl:
         settings = replace(settings, impl=(impl,))
     # Left out, a filter might give way to the file's own, which need not select the case.

@@ -55,14 +55,15 @@ class Layout:
     def offset(self, index: Shape, shape: Shape) -> int:
         """The position in memory, in elements, of the element at a logical index."""
         if not self.block:
-            return _ravel(self.physical_shape(index), self.physical_shape(shape))
+            return int(np.ravel_multi_index(self.physical_shape(index), self.physical_shape(shape)))
         number, lane = divmod(index[1], self.block)
         if not self.compact:
-            return _ravel((index[0], number, *index[2:], lane), self.physical_shape(shape))
+            physical = (index[0], number, *index[2:], lane)
+            return int(np.ravel_multi_index(physical, self.physical_shape(shape)))
         first = number * self.block
         width = min(self.block, shape[1] - first)
         start = (index[0] * shape[1] + first) * math.prod(shape[2:])
-        return start + _ravel((*index[2:], lane), (*shape[2:], width))
+        return start + int(np.ravel_multi_index((*index[2:], lane), (*shape[2:], width)))
 
     def pack(self, logical: Sliceable, padding: float = 0, out: Array | None = None) -> Array:
         """The array that a kernel sees: a new one, or `out`. `logical` is read box by box."""
@@ -146,23 +147,14 @@ class Layout:
                 stored = physical[batch, slice(number, number + count), *spatial, lanes]
             stop = start + count * (lanes.stop - lane)
             lanes_first = (0, 1, len(shape), *range(2, len(shape)))
-            yield (
-                slice(start - channels.start, stop - channels.start),
-                stored.transpose(lanes_first),
-            )
+            within_box = slice(start - channels.start, stop - channels.start)
+            yield within_box, stored.transpose(lanes_first)
             start = stop
 
 
 @cache
 def _restricted(axes: str, order: str) -> Layout:
     return Layout(axes, "".join(sorted(axes, key=order.replace("C", "CG").find)))
-
-
-def _ravel(index: Shape, shape: Shape) -> int:
-    offset = 0
-    for position, size in zip(index, shape, strict=True):
-        offset = offset * size + position
-    return offset
 
 
 def default_layout(rank: int) -> Layout:

@@ -3,20 +3,18 @@
 import heapq
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from normcheck._core.case import Tolerance
-from normcheck._core.picture import Picture
 from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.datasets import find_datasets
 from normcheck._diff.options import Options
 from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
 from normcheck._diff.path_filter import PathFilter
+from normcheck._diff.pictures import draw
 from normcheck._diff.results import Change, DiffReport, File, FileKind, Rule, TensorDiff
 from normcheck._diff.tensors import Pair
-from normcheck._diff.values import Demand, compare_pair
+from normcheck._diff.values import compare_pair
 from normcheck._store.reader import CaseFile, kind_of
 from normcheck._store.safety import open_hdf5
 from normcheck._store.table import INDEX
@@ -32,39 +30,35 @@ def compare_files(
     b: Path,
     options: Options,
     progress: Progress = lambda _: nullcontext(lambda _: None),
-    draw: Callable[[Pair, Demand], Picture | None] | None = None,
+    pictures: bool = False,
 ) -> DiffReport:
-    """`draw` is called for the worst few pairs, while the files are still open."""
+    """With `pictures`, the worst few pairs are drawn, while the files are still open."""
     paths = PathFilter(options.include, options.exclude)
-    demand = Demand(Tolerance(**options.tolerance) if options.tolerance else None, options.exact)
     with ExitStack() as stack:
         first, second = _OpenFile(a, stack), _OpenFile(b, stack)
-        plan = _plan(first, second, paths, options, demand)
+        tasks, changes, problems = _plan(first, second, paths, options)
         entries: list[TensorDiff] = []
         worst: list[tuple[tuple[float, ...], int, Pair]] = []
         stored = False
-        with progress(sum(task.elements for task in plan.tasks)) as advance:
-            for pair in (pair for task in plan.tasks for pair in task.pairs()):
+        with progress(sum(task.elements for task in tasks)) as advance:
+            for pair in (pair for task in tasks for pair in task.pairs()):
                 if isinstance(pair, TensorDiff):
                     entries.append(pair)
                     continue
-                entry = compare_pair(pair, demand, advance)
+                entry = compare_pair(pair, options, advance)
                 entries.append(entry)
                 stored = stored or bool(pair.allowed)
-                if draw and entry.numeric and entry.figures and entry.figures.worst:
-                    worst = heapq.nlargest(
-                        PICTURES, [*worst, (entry.severity, -len(entries), pair)]
-                    )
-        drawn = {p.name: picture for *_, p in worst if draw and (picture := draw(p, demand))}
-        files = first.described, second.described
+                if pictures and entry.numeric and entry.figures and entry.figures.worst:
+                    ranked = (entry.severity, -len(entries), pair)
+                    worst = heapq.nlargest(PICTURES, [*worst, ranked])
+        drawn = {pair.name: picture for *_, pair in worst if (picture := draw(pair, options))}
     rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
-    if demand.is_open and (stored or "plain" not in (first.kind, second.kind)):
+    if options.by_bound and (stored or "plain" not in (first.kind, second.kind)):
         rule = "stored"
-    problems = (*plan.problems, *_why_too_little(entries, paths, options))
+    problems += tuple(_why_too_little(entries, paths, options))
     entries.sort(key=lambda entry: entry.severity, reverse=True)
-    return DiffReport(
-        *files, rule, options.tolerance, tuple(entries), plan.changes, problems, drawn
-    )
+    files = first.described, second.described
+    return DiffReport(*files, rule, options.tolerance, tuple(entries), changes, problems, drawn)
 
 
 class _OpenFile:
@@ -74,11 +68,8 @@ class _OpenFile:
         self.file = stack.enter_context(open_hdf5(path))
         self.kind: FileKind = kind_of(path, self.file) or "plain"
         self.own = None if self.kind == "plain" else stack.enter_context(CaseFile(path))
-
-    @property
-    def described(self) -> File:
         origin = self.own.header.get("implementation", "") if self.own else ""
-        return File(str(self.path), self.kind, origin)
+        self.described = File(str(path), self.kind, origin)
 
     def datasets(self, paths: PathFilter, names: dict[str, str]) -> Datasets:
         """`names` renames some paths, also for the patterns."""
@@ -93,23 +84,19 @@ class _OpenFile:
         return {names.get(path, path): dataset for path, dataset in found.items()}
 
 
-@dataclass(frozen=True)
-class _Plan:
-    tasks: list[Task]
-    changes: tuple[Change, ...] = ()
-    problems: tuple[str, ...] = ()
-
-
-def _plan(a: _OpenFile, b: _OpenFile, paths: PathFilter, options: Options, demand: Demand) -> _Plan:
+def _plan(
+    a: _OpenFile, b: _OpenFile, paths: PathFilter, options: Options
+) -> tuple[list[Task], tuple[Change, ...], tuple[str, ...]]:
+    """What is to be compared, and the changes and problems that are known before that."""
     if a.own and b.own:
         from normcheck._diff.pairing.by_case import CasePairing
         from normcheck._diff.pairing.changes import find_changes
 
-        pairing = CasePairing(a.own, b.own, paths, demand.is_open)
+        pairing = CasePairing(a.own, b.own, paths, options.by_bound)
         if not a.kind == b.kind == "results":
-            return _Plan(pairing.tasks())
+            return pairing.tasks(), (), ()
         same_model = a.own.header["model"] == b.own.header["model"]
-        return _Plan(pairing.tasks(), find_changes(pairing.matches, same_model))
+        return pairing.tasks(), find_changes(pairing.matches, same_model), ()
     if own := a.own or b.own:
         from normcheck._diff.pairing.mixed import mixed_tasks, other_names
 
@@ -117,11 +104,11 @@ def _plan(a: _OpenFile, b: _OpenFile, paths: PathFilter, options: Options, deman
         plain = plain_source.datasets(paths, {})
         ours = own_source.datasets(paths, other_names(own, plain))
         first, second = (ours, plain) if a.own else (plain, ours)
-        tasks = mixed_tasks(own, not a.own, first, second, not options.as_stored, demand.is_open)
+        tasks = mixed_tasks(own, not a.own, first, second, options)
     else:
         first, second = a.datasets(paths, {}), b.datasets(paths, {})
         tasks = dataset_tasks(first, second, not options.as_stored)
-    return _Plan(tasks, (), () if options.allow_unwritten else tuple(_unwritten(first, second)))
+    return tasks, (), () if options.allow_unwritten else tuple(_unwritten(first, second))
 
 
 def _unwritten(a: Datasets, b: Datasets) -> Iterator[str]:

@@ -54,11 +54,8 @@ def _in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:
         parts = (_in_float64(part(a), part(b)) for part in (np.real, np.imag))
         (*real, real_size), (*imaginary, imaginary_size) = parts
         gap = np.hypot(*(error_ratio(x, y, 1.0)[0] for x, y in (real, imaginary)))
-        return (
-            gap,
-            np.zeros(gap.shape),
-            np.fmin(np.hypot(real_size, imaginary_size), FLOAT64.highest),
-        )
+        size = np.fmin(np.hypot(real_size, imaginary_size), FLOAT64.highest)
+        return gap, np.zeros(gap.shape), size
     actual, expected = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
     size = np.abs(expected)
     size[~np.isfinite(size)] = 0.0
@@ -81,7 +78,7 @@ def _split(values: Array) -> tuple[Array, Array | float]:
     wide = values.astype(np.float64)
     if not _is_long_integer(values):
         return wide, 0.0
-    low = (values & 2047) * (np.abs(wide) >= _LARGEST_EXACT_INTEGER)
+    low = np.where(np.abs(wide) >= _LARGEST_EXACT_INTEGER, values & 2047, 0)
     return (values - low).astype(np.float64), low.astype(np.float64)
 
 

@@ -28,3 +28,8 @@ class Options:
         """The terms that were given."""
         terms = {"atol": self.atol, "rtol": self.rtol, "ulp": self.ulp}
         return {name: float(value) for name, value in terms.items() if value is not None}
+
+    @property
+    def by_bound(self) -> bool:
+        """Whether the flags ask for nothing, so that the files' own allowed errors apply."""
+        return not self.tolerance and not self.exact

@@ -8,15 +8,16 @@ from normcheck._core.boxes import box_shape, split
 from normcheck._core.picture import Picture, Scale
 from normcheck._core.picture_builder import HistogramBuilder, candidates, most_telling
 from normcheck._diff.measure import measure
+from normcheck._diff.options import Options
 from normcheck._diff.tensors import Pair
-from normcheck._diff.values import Demand, PairComparison
+from normcheck._diff.values import PairComparison
 
 
-def draw(pair: Pair, demand: Demand) -> Picture | None:
+def draw(pair: Pair, options: Options) -> Picture | None:
     shape = pair.b.values.shape
     if math.prod(shape) < 2 or {pair.a.element.kind, pair.b.element.kind} != {"number"}:
         return None
-    comparison = PairComparison(pair, demand)
+    comparison = PairComparison(pair, options)
     layouts = (tensor.layout for tensor in (pair.b, pair.a) if tensor.layout)
     block = next((layout.block for layout in layouts if layout.block), 0)
     names = pair.axes or [f"axis{number}" for number in range(len(shape))]

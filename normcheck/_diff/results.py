@@ -49,7 +49,7 @@ class Figures:
         if self.unjudged:
             return {}
         # A quotient is rounded, so multiplying it out again may fall just short.
-        rtol = self.max_rel_error and math.nextafter(self.max_rel_error, math.inf)
+        rtol = math.nextafter(self.max_rel_error, math.inf) if self.max_rel_error else 0.0
         needed = {"atol": self.max_abs_error, "rtol": rtol, "ulp": self.max_ulp_error}
         return {name: value for name, value in needed.items() if math.isfinite(value)}
 

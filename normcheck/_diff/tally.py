@@ -1,7 +1,7 @@
 """Running figures over the blocks of one pair of tensors."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -48,8 +48,7 @@ class PairTally(Tally[Worst]):
         return element_at
 
 
-def figures(tallies: Iterable[PairTally]) -> Figures:
-    parts = list(tallies)
+def figures(parts: Sequence[PairTally]) -> Figures:
     nan_a, inf_a, nan_b, inf_b = (sum(int(t.non_finite[n]) for t in parts) for n in range(4))
     unmatched = sum(tally.unmatched for tally in parts)
     worst = max(parts, key=lambda tally: (tally.rank, -tally.worst_box))

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,6 +12,7 @@ from normcheck._core.boxes import Box, box_shape
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import INT8, Array
 from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure, mismatches
+from normcheck._diff.options import Options
 from normcheck._diff.results import Figures, TensorDiff, Verdict
 from normcheck._diff.screen import Screen, can_screen
 from normcheck._diff.tally import Locate, PairTally, figures
@@ -22,19 +23,7 @@ _SCREENED_ELEMENTS = 1 << 17
 _WORTH_A_THREAD = 1 << 21  # elements
 
 
-@dataclass(frozen=True)
-class Demand:
-    """What the flags ask for. With neither, the files' own allowed errors apply."""
-
-    tolerance: Tolerance | None = None
-    exact: bool = False
-
-    @property
-    def is_open(self) -> bool:
-        return self.tolerance is None and not self.exact
-
-
-def compare_pair(pair: Pair, demand: Demand, advance: Callable[[int], None]) -> TensorDiff:
+def compare_pair(pair: Pair, options: Options, advance: Callable[[int], None]) -> TensorDiff:
     a, b = pair.a.side, pair.b.side
     entry = TensorDiff(pair.name, "equal", "", a, b, pair.axes, paired_with=pair.paired_with)
     if a.shape != b.shape:
@@ -43,7 +32,7 @@ def compare_pair(pair: Pair, demand: Demand, advance: Callable[[int], None]) -> 
         return replace(entry, figures=Figures())
     if not _are_comparable(pair.a, pair.b):
         return replace(entry, verdict="type", reason=f"A holds {a.dtype}, B holds {b.dtype}")
-    comparison = PairComparison(pair, demand)
+    comparison = PairComparison(pair, options)
     found = comparison.run(advance)
     verdict = _verdict(found, pair.conclusive or not comparison.allowed)
     return replace(entry, verdict=verdict, figures=found, numeric=comparison.is_numeric)
@@ -66,9 +55,8 @@ def _why_shapes_differ(pair: Pair) -> str:
     if pair.a.layout and pair.b.layout:
         return f"{reason}, in logical order"
     if pair.a.layout or pair.b.layout:
-        return (
-            f"{reason}; only {'A' if pair.a.layout else 'B'} has a layout, and is in logical order"
-        )
+        side = "A" if pair.a.layout else "B"
+        return f"{reason}; only {side} has a layout, and is in logical order"
     return reason
 
 
@@ -80,21 +68,21 @@ def _are_comparable(a: Comparand, b: Comparand) -> bool:
 
 
 class PairComparison:
-    def __init__(self, pair: Pair, demand: Demand) -> None:
+    def __init__(self, pair: Pair, options: Options) -> None:
         self.a, self.b = pair.a, pair.b
-        self.allowed = pair.allowed if demand.is_open else ()
+        self.allowed = pair.allowed if options.by_bound else ()
         elements = (pair.a.element, pair.b.element)
         self.is_numeric = all(element.kind in ("number", "lists") for element in elements)
         floats = [element.precision for element in elements if element.precision]
         coarser = min(floats, key=lambda dtype: dtype.precision, default=INT8)
-        self.criterion = Criterion(demand.tolerance or Tolerance(), coarser, demand.exact)
+        self.criterion = Criterion(Tolerance(**options.tolerance), coarser, options.exact)
         self.traversal = Traversal(pair.a, pair.b)
 
     def run(self, advance: Callable[[int], None]) -> Figures:
         """Each thread takes the next box. One can compute while the other is in HDF5."""
         boxes, lock, stop = enumerate(self.traversal.boxes()), threading.Lock(), threading.Event()
 
-        def work(advance: Callable[[int], None]) -> PairTally:
+        def work() -> PairTally:
             worker = _Worker(self)
             try:
                 while not stop.is_set():
@@ -111,12 +99,12 @@ class PairComparison:
 
         small = math.prod(self.traversal.shape) < _WORTH_A_THREAD
         if small or self.b.element.kind != "number" or self.traversal.box_bytes > LARGEST_BOX_BYTES:
-            return figures([work(advance)])
+            return figures([work()])
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(work, advance)
-            return figures([work(advance), other.result()])
+            other = pool.submit(work)
+            return figures([work(), other.result()])
 
     def stored(self, box: Box) -> Array | None:
         parts = [np.asarray(allowed[box], np.float64) for allowed in self.allowed]

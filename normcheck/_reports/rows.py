@@ -95,10 +95,10 @@ def names(reports: Sequence[Report]) -> list[str]:
 def _summary_table(reports: Sequence[Report], row_of: RowOf) -> Table:
     """One row for each op, dtype and layout in which a case ran."""
     [report] = reports
-    rows = [
-        TableRow([*map(Cell, key), _number(len(results)), *_result_cells(results, report.model)])
-        for key, results in _by_row(report.cases, row_of).items()
-    ]
+    rows = []
+    for key, results in _by_row(report.cases, row_of).items():
+        number = Cell(str(len(results)), order=len(results))
+        rows.append(TableRow([*map(Cell, key), number, *_result_cells(results, report.model)]))
     columns = (*_KEY_COLUMNS, Column("cases", numeric=True), *_RESULT_COLUMNS)
     return Table(columns, rows, len(_KEY_COLUMNS), _LEGEND)
 
@@ -168,10 +168,6 @@ def _result_cells(results: Sequence[CaseResult], model: ErrorModel) -> list[Cell
         _meets(results, model),
         _verdict(results),
     ]
-
-
-def _number(value: int) -> Cell:
-    return Cell(str(value), order=value)
 
 
 def _measure(value: float | None, form: Callable[[float | None], str], tone: Tone = "") -> Cell:

@@ -1,9 +1,8 @@
 """What a report says below its table, in words that every format shares."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.findings import Finding
@@ -12,12 +11,11 @@ from normcheck._judge.ranking import grouped, in_turn, magnitude, worst_first
 from normcheck._judge.results import CaseResult, Implementation, Report, Status
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import cause
-from normcheck._reports.table import Tone
+from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable_lines, share
 
-Item = TypeVar("Item")
-
 _OUTPUT_LINES = 8
+_VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
 _STATUS_WORDS: dict[Status, str] = {
     "fail": "failed",
     "error": "ended in error",
@@ -43,40 +41,25 @@ class Section:
     title: str
     tone: Tone
     entries: Sequence[Paragraph]
-    omitted: int  # entries beyond the limit
+    omitted: int = 0  # entries beyond the limit
 
 
 def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     """From what matters least to what matters most, each with about `limit` entries at most."""
     by_status = grouped(report.cases, lambda result: result.status)
     brief = 2 * limit if limit else None  # for entries of a line or two
-    compared = [result for result in report.cases if result.verdicts_disagree]
+    errors = list(grouped(by_status.get("error", []), cause).values())
+    failures = worst_first(by_status.get("fail", []))
+    first_errors = [_error(results, rerun, limit) for results in errors[:limit]]
+    worst = [case_entry(result, rerun) for result in failures[:limit]]
     found = [
         _by_cause("Unsupported", "faint", by_status.get("unsupported", []), brief),
         _inconclusive(by_status.get("inconclusive", []), limit),
         _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
-        _section(
-            "The spec's tolerance and the derived bound disagree",
-            "doubtful",
-            in_turn(_by_derived_ratio(compared), lambda r: (r.case.op, r.status)),
-            lambda result: Paragraph(result.case.id, details=[disagreement(result)]),
-            limit,
-        ),
+        _disagreements(report.cases, limit),
         _failing_ops(report.cases),
-        _section(
-            "Errors",
-            "bad",
-            list(grouped(by_status.get("error", []), cause).values()),
-            lambda results: _error(results, rerun, limit),
-            limit,
-        ),
-        _section(
-            "Worst failures",
-            "bad",
-            worst_first(by_status.get("fail", [])),
-            lambda result: case_entry(result, rerun),
-            limit,
-        ),
+        Section("Errors", "bad", first_errors, len(errors) - len(first_errors)),
+        Section("Worst failures", "bad", worst, len(failures) - len(worst)),
         findings_section(report.findings, brief),
     ]
     return [section for section in found if section.entries]
@@ -141,36 +124,20 @@ def environment(implementation: Implementation) -> str:
 
 def outcome(report: Report) -> tuple[str, Tone, str]:
     """The verdict in a word, its tone, and the counts behind it."""
-    verdicts: dict[int, tuple[str, Tone]] = {
-        0: ("PASSED", "good"),
-        1: ("FAILED", "bad"),
-        2: ("INCOMPLETE", "doubtful"),
-    }
-    summary = report.summary
+    summary, status = report.summary, report.exit_status
     counts = [f"{summary[s]:,} {words}" for s, words in _STATUS_WORDS.items() if summary[s]]
-    return *verdicts[report.exit_status], ", ".join(counts) or "no cases"
-
-
-def _section(
-    title: str,
-    tone: Tone,
-    items: Sequence[Item],
-    entry: Callable[[Item], Paragraph],
-    limit: int | None,
-) -> Section:
-    entries = [entry(item) for item in items[:limit]]
-    return Section(title, tone, entries, len(items) - len(entries))
+    return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], ", ".join(counts) or "no cases"
 
 
 def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
     """Reasons that differ only in the op that they end with are one."""
     groups = grouped(results, lambda result: cause(result).removesuffix(result.case.op))
     entries = []
-    for stem, group in sorted(groups.items(), key=lambda item: -len(item[1])):
+    for stem, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:limit]:
         endings = dict.fromkeys(cause(result).removeprefix(stem) for result in group)
         reason = stem + ", ".join(filter(None, endings))
         entries.append(Paragraph(count(len(group), "case"), reason or "no reason given"))
-    return _section(title, tone, entries, lambda entry: entry, limit)
+    return Section(title, tone, entries, len(groups) - len(entries))
 
 
 def _failing_ops(results: Sequence[CaseResult]) -> Section:
@@ -179,22 +146,26 @@ def _failing_ops(results: Sequence[CaseResult]) -> Section:
     failed = Counter(r.case.op for r in results if r.status in ("fail", "error"))
     counts = ", ".join(f"{op} ({failed[op]:,}/{ran[op]:,})" for op in failed)
     entry = Paragraph(f"{len(failed)} of {count(len(ran), 'op')}", counts)
-    return Section("Failing ops", "bad", [entry] if failed and len(ran) > 2 else [], 0)
+    return Section("Failing ops", "bad", [entry] if failed and len(ran) > 2 else [])
 
 
 def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
     counts = Counter(result.case.op for result in results).most_common()
     shown = ", ".join(f"{op} ({number})" for op, number in counts[:limit])
     rest = sum(number for _, number in counts[limit:]) if limit else 0
-    entry = Paragraph(
-        count(len(results), "case"), shown + (f", other ops ({rest})" if rest else "")
-    )
+    others = f", other ops ({rest})" if rest else ""
+    entry = Paragraph(count(len(results), "case"), shown + others)
     title = "Inconclusive: within a bound too wide to mean anything"
-    return Section(title, "doubtful", [entry] if results else [], 0)
+    return Section(title, "doubtful", [entry] if results else [])
 
 
-def _by_derived_ratio(results: Iterable[CaseResult]) -> list[CaseResult]:
-    return sorted(results, key=lambda result: magnitude(result.derived_ratio), reverse=True)
+def _disagreements(results: Sequence[CaseResult], limit: int | None) -> Section:
+    disputed = [result for result in results if result.verdicts_disagree]
+    disputed.sort(key=lambda result: magnitude(result.derived_ratio), reverse=True)
+    shown = in_turn(disputed, lambda result: (result.case.op, result.status))[:limit]
+    entries = [Paragraph(result.case.id, details=[disagreement(result)]) for result in shown]
+    title = "The spec's tolerance and the derived bound disagree"
+    return Section(title, "doubtful", entries, len(disputed) - len(entries))
 
 
 def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Paragraph:

@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from normcheck._reports.terminal.console import plain, print_lines, print_wrapped
+from normcheck._reports.terminal.console import plain, print_line, print_wrapped
 from normcheck._reports.text import MISSING, markdown, printable
 
 Tone: TypeAlias = Literal["", "good", "doubtful", "bad", "faint"]
@@ -21,6 +21,7 @@ STYLES: dict[Tone, str] = {
     "bad": "bold red",
     "faint": "dim",
 }
+TONE_OF_EXIT_STATUS: dict[int, Tone] = {0: "good", 1: "bad", 2: "doubtful"}
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,7 @@ def print_table(console: Console, table: Table) -> None:
     gaps = form.gaps(console.width)
     stroke = "-" if console.options.ascii_only else "─"
     rule = Text(stroke * (sum(form.widths.values()) + sum(gaps.values())), "dim")
-    print_lines(console, [*_header(form, gaps, stroke), rule, *_body(form, gaps)])
+    print_line(console, Text("\n").join([*_header(form, gaps, stroke), rule, *_body(form, gaps)]))
     for legend in filter(None, [table.legend, _abbreviations(form)]):
         print_wrapped(console, plain(legend, "dim"), hang=0)
 

@@ -14,8 +14,6 @@ from normcheck._runners.signatures import Signature, check_placement, read_signa
 from normcheck._runners.target import Answer, Target
 from normcheck._runners.worker import unescape
 
-_FIRST_CALL = Variant()
-
 
 class Adapter:
     def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
@@ -49,7 +47,7 @@ class Adapter:
         if case.op in self._refused_ops:
             return self._refused_ops[case.op]
         request = Request(data)
-        reply = self._channel.exchange(request, _FIRST_CALL)
+        reply = self._channel.exchange(request, Variant())
         if answer := self._refusal(request, reply):
             return answer
         try:
@@ -64,10 +62,9 @@ class Adapter:
         """An in-place case's outputs in memory of their own, if they differ from `shared`."""
         request = Request(data)
         reply = self._channel.exchange(request, guards.APART)
-        differs = reply.status == "ok" and guards.differs_apart(
-            request, shared.outputs, reply.outputs
-        )
-        return reply.outputs if differs else None
+        if reply.status == "ok" and guards.differs_apart(request, shared.outputs, reply.outputs):
+            return reply.outputs
+        return None
 
     def _refusal(self, request: Request, reply: Reply) -> Answer | None:
         """The answer, if there are no outputs to judge."""

@@ -67,10 +67,8 @@ def _well_formed(request: Request, outputs: Mapping[str, Array]) -> dict[str, Sl
 
 def _fits(slot: Slot, outputs: Mapping[str, Array]) -> bool:
     array = outputs.get(slot.name)
-    return array is not None and (array.shape, array.dtype) == (
-        slot.physical_shape,
-        slot.dtype.numpy,
-    )
+    wanted = (slot.physical_shape, slot.dtype.numpy)
+    return array is not None and (array.shape, array.dtype) == wanted
 
 
 def _bits(array: Array) -> Array:

@@ -112,10 +112,8 @@ class Request:
     def _tensor_words(self, slot: Slot) -> str:
         layout, gap = slot.layout, self._gap(slot)
         shape = slot.shape if layout.is_default else slot.physical_shape
-        words = _geometry(shape, slot.shape, slot.dtype.itemsize, gap)
-        words = (
-            f"{slot.name} dtype={slot.dtype.name} {words} layout={layout.name} axes={layout.axes}"
-        )
+        geometry = _geometry(shape, slot.shape, slot.dtype.itemsize, gap)
+        words = f"{slot.name} dtype={slot.dtype} {geometry} layout={layout} axes={layout.axes}"
         if layout.block:
             words += f" block={layout.block}"
         if scaled := slot.quantization:

@@ -1,7 +1,7 @@
 """What a Python function's signature says it supports, and the slips to tell apart from that."""
 
 import difflib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -71,9 +71,8 @@ def check_placement(
             )
 
 
-def intended_name(name: str, known: Iterable[str]) -> str | None:
+def intended_name(name: str, known: Collection[str]) -> str | None:
     """The known name that `name` is another spelling of, or a typing error for."""
-    known = list(known)
     return meant_name(name, known) or _mistyped(name, known)
 
 

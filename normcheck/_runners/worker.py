@@ -78,7 +78,10 @@ def discard(noise: bytes) -> None:
 def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = discard) -> Message:
     """The next message, up to its tensors. What comes before it goes to `noise`."""
     marker = _find_marker(stream, noise)
-    _check_marker(marker)
+    if marker[3]:
+        raise WireError("a terminal rewrites its line ends; use `ssh -T` or `adb shell -T`")
+    if int(marker[1]) != WIRE_VERSION:
+        raise WireError(f"it is wire format {int(marker[1])}, and this side reads {WIRE_VERSION}")
     text = _read_lines(stream)
     lines: dict[str, list[str]] = {}
     for line in text.decode("utf-8", "replace").split("\n"):
@@ -94,13 +97,6 @@ def _find_marker(stream: IO[bytes], noise: Callable[[bytes], object]) -> re.Matc
             return marker
         noise(line)
     raise EOFError
-
-
-def _check_marker(marker: re.Match[bytes]) -> None:
-    if marker[3]:
-        raise WireError("a terminal rewrites its line ends; use `ssh -T` or `adb shell -T`")
-    if int(marker[1]) != WIRE_VERSION:
-        raise WireError(f"it is wire format {int(marker[1])}, and this side reads {WIRE_VERSION}")
 
 
 def _read_lines(stream: IO[bytes]) -> bytes:

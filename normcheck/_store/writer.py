@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -133,9 +134,4 @@ def _create(path: Path) -> Any:
 
 
 def _describe(slot: Slot) -> dict[str, Any]:
-    layout = slot.layout
-    return {
-        "dtype": slot.dtype.name,
-        "shape": slot.shape,
-        "layout": [layout.axes, layout.order, layout.block, layout.compact],
-    }
+    return {"dtype": slot.dtype.name, "shape": slot.shape, "layout": astuple(slot.layout)}

@@ -17,7 +17,7 @@ from normcheck._core.layouts import parse_layout
 from normcheck._judge.results import CaseResult, Implementation, Report, Worst
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.terminal.console import make_console
-from normcheck._reports.terminal.verify import print_report, print_side_by_side
+from normcheck._reports.terminal.verify import print_reports
 
 
 def result(name="s/a", status="pass", op="layer_norm", dtype="float32", layout="NCHW", **figures):
@@ -47,10 +47,7 @@ def printed(*reports, width=80, verbose=False):
     console = make_console(file=io.StringIO())
     console.width = width
     rerun = Rerun(["s.yaml"], [result.case.id for result in reports[0].cases])
-    if len(reports) == 1:
-        print_report(reports[0], rerun, verbose, console)
-    else:
-        print_side_by_side(reports, [rerun] * len(reports), verbose, console)
+    print_reports(console, reports, [rerun] * len(reports), verbose)
     return re.sub(r"\x1b\[[0-9;]*m", "", console.file.getvalue())
 
 

@@ -95,7 +95,9 @@ class CasePairing:
         if trouble := _trouble(a, b, bool(first), bool(second)):
             yield replace(trouble, paired_with=other)
             return
-        conclusive = "inconclusive" not in (row.status for row in self._judges(a, b))
+        # The allowed errors that apply are those of the result files, or else B's.
+        judges = [row for row, file in ((a, self._a), (b, self._b)) if file.kind == "results"]
+        conclusive = all(row.status != "inconclusive" for row in judges or [b])
         for name in self._names(a, b):
             label = f"{a.id}/{name}"
             if name in first and name in second:
@@ -104,10 +106,6 @@ class CasePairing:
                 yield only_in("A" if name in first else "B", label)
             else:
                 yield TensorDiff(label, "missing", "returned in neither run")
-
-    def _judges(self, a: Row, b: Row) -> list[Row]:
-        """The rows whose allowed errors apply."""
-        return [row for row, f in ((a, self._a), (b, self._b)) if f.kind == "results"] or [b]
 
     def _pair(
         self, name: str, a: Stored, b: Stored, conclusive: bool, other: str

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeAlias
 
-from normcheck._diff.hdf5.datasets import Dataset, Field
+from normcheck._diff.hdf5.datasets import Dataset
 from normcheck._diff.results import TensorDiff
 from normcheck._diff.tensors import Pair, as_stored, in_logical_order
 
@@ -47,16 +47,13 @@ def pair_datasets(
         return
     for field in {**first, **second}:
         label = f"{name}:{field}" if field else name
-        if field in first and field in second:
-            yield _pair_fields(label, first[field], second[field], use_layouts)
-        else:
+        if field not in first or field not in second:
             yield only_in("A" if field in first else "B", label)
+        elif use_layouts:
+            yield Pair(label, *in_logical_order(first[field], second[field]))
+        else:
+            yield Pair(label, as_stored(first[field]), as_stored(second[field]))
 
 
 def only_in(side: str, name: str) -> TensorDiff:
     return TensorDiff(name, "missing", f"only in {side}")
-
-
-def _pair_fields(name: str, a: Field, b: Field, use_layouts: bool) -> Pair:
-    first, second = in_logical_order(a, b) if use_layouts else (as_stored(a), as_stored(b))
-    return Pair(name, first, second)

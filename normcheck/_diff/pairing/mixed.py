@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from normcheck._diff.options import Options
 from normcheck._diff.pairing.by_case import read_outputs, with_overflow_excused
 from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
 from normcheck._diff.results import TensorDiff
@@ -31,11 +32,11 @@ def other_names(own: CaseFile, plain: Datasets) -> dict[str, str]:
 
 
 def mixed_tasks(
-    own: CaseFile, own_is_b: bool, a: Datasets, b: Datasets, use_layouts: bool, by_bound: bool
+    own: CaseFile, own_is_b: bool, a: Datasets, b: Datasets, options: Options
 ) -> list[Task]:
     for row in own.rows:
         own.tensors(row)  # for their checksums
-    outputs = output_paths(own)
+    outputs, use_layouts = output_paths(own), not options.as_stored
 
     def pairs(task: Task, row: Row, name: str) -> Iterator[Pair | TensorDiff]:
         for pair in task.pairs():
@@ -50,7 +51,7 @@ def mixed_tasks(
                 pair = replace(pair, b=tensor) if own_is_b else replace(pair, a=tensor)
             if allowed.shape == pair.b.values.shape and (use_layouts or own.kind == "golden"):
                 pair = replace(pair, allowed=(allowed,), conclusive=row.status != "inconclusive")
-            excusing = by_bound and own.kind == "golden"
+            excusing = options.by_bound and own.kind == "golden"
             yield with_overflow_excused(pair, own_is_b) if excusing else pair
 
     paths = {name: dataset.name for name, dataset in (b if own_is_b else a).items()}

@@ -38,8 +38,8 @@ def _sections(report: DiffReport) -> Iterator[str]:
         yield from (_article(report, entry) for entry in shown)
     for title, _, groups in reversed(words.groups(report)):
         yield page.element("h2", title)
-        for group in groups[:_GROUPS]:
-            yield f"<p>{page.element('b', group.text)}: {page.escape(group.listing())}</p>"
+        for text, names in groups[:_GROUPS]:
+            yield f"<p>{page.element('b', text)}: {page.escape(words.listing(names))}</p>"
         if len(groups) > _GROUPS:
             yield page.element("p", f"and {len(groups) - _GROUPS:,} more", "faint")
 
@@ -60,10 +60,8 @@ def _changes(changes: tuple[Change, ...]) -> Table:
     rows = []
     for change in changes:
         both = (change.a, change.b)
-        cells = [
-            Cell(change.case),
-            Cell(change.trend, "bad" if change.trend == "worse" else "good"),
-        ]
+        trend = Cell(change.trend, "bad" if change.trend == "worse" else "good")
+        cells = [Cell(change.case), trend]
         cells += [Cell(side.status) for side in both]
         cells += [Cell(share(side.max_ratio), order=side.max_ratio) for side in both]
         cells += [Cell(figure(side.max_abs_error), order=side.max_abs_error) for side in both]

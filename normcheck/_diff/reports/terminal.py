@@ -18,16 +18,16 @@ _GROUPS = 5
 Item = TypeVar("Item")
 
 
-def print_report(report: DiffReport, verbose: bool = False, console: Console | None = None) -> None:
-    console = console or make_console()
+def print_report(report: DiffReport, verbose: bool) -> None:
+    console = make_console()
     print_line(console, plain("A: ", "bold"), words.describe_file(report.a))
     print_line(console, plain("B: ", "bold"), words.describe_file(report.b))
     print_wrapped(console, plain("Tolerance: ", "bold"), words.describe_rule(report))
     _print_figures(console, report, verbose)
     for title, tone, groups in words.groups(report):
-        names = _ENTRIES if tone == "bad" else 1
-        for group in _titled(console, title, tone, groups, verbose, _GROUPS):
-            _print_group(console, group, None if verbose else names)
+        most_names = _ENTRIES if tone == "bad" else 1
+        for text, names in _titled(console, title, tone, groups, verbose, _GROUPS):
+            _print_group(console, plain(text, "bold"), names, None if verbose else most_names)
     for title, tone, changes in words.trends(report):
         for change in _titled(console, title, tone, changes, verbose):
             print_line(console, "  ", plain(change.case, "bold"))
@@ -60,17 +60,16 @@ def _print_figures(console: Console, report: DiffReport, verbose: bool) -> None:
             print_wrapped(console, line, indent=4)
 
 
-def _print_group(console: Console, group: words.Group, most_names: int | None) -> None:
-    listing = group.listing()
-    text = plain(group.text, "bold")
-    if len(text) + len(listing) + 4 <= console.width and (most_names or len(group.names) == 1):
+def _print_group(console: Console, text: Text, names: list[str], most_names: int | None) -> None:
+    listing = words.listing(names)
+    if len(text) + len(listing) + 4 <= console.width and (most_names or len(names) == 1):
         print_line(console, "  ", text, f": {listing}")
         return
     print_wrapped(console, text, indent=2)
-    shown = group.names[:most_names]
+    shown = names[:most_names]
     for name in shown:
         print_line(console, "    ", name)
-    if hidden := len(group.names) - len(shown):
+    if hidden := len(names) - len(shown):
         print_line(console, plain(f"    and {hidden:,} more", "dim"))
 
 

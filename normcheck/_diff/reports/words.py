@@ -3,7 +3,6 @@
 import decimal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from normcheck._diff.results import (
     Change,
@@ -15,7 +14,7 @@ from normcheck._diff.results import (
     Verdict,
     Worst,
 )
-from normcheck._reports.table import Cell, Column, Table, TableRow, Tone
+from normcheck._reports.table import TONE_OF_EXIT_STATUS, Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import MISSING, amount, count, figure, pair, position, share
 
 _COUNTED: dict[Verdict, str] = {
@@ -29,26 +28,16 @@ _COUNTED: dict[Verdict, str] = {
     "equal": "equal",
     "unsupported": "unsupported on both sides",
 }
-_BY_EXIT_STATUS: dict[int, tuple[str, Tone]] = {
-    0: ("SAME", "good"),
-    1: ("DIFFERENT", "bad"),
-    2: ("INCOMPLETE", "doubtful"),
-}
+_VERDICTS = {0: "SAME", 1: "DIFFERENT", 2: "INCOMPLETE"}  # by exit status
 _LONGEST_VALUE = 60
 _NAMES_IN_A_LINE = 3
 
+Group = tuple[str, list[str]]  # what is to be said, and the names of the entries that it is true of
 
-@dataclass(frozen=True)
-class Group:
-    """Entries of which the same is to be said."""
 
-    text: str
-    names: Sequence[str]
-
-    def listing(self) -> str:
-        shown = self.names[:_NAMES_IN_A_LINE]
-        hidden = len(self.names) - len(shown)
-        return ", ".join(shown) + (f" and {hidden:,} more" if hidden else "")
+def listing(names: Sequence[str]) -> str:
+    hidden = len(names) - _NAMES_IN_A_LINE
+    return ", ".join(names[:_NAMES_IN_A_LINE]) + (f" and {hidden:,} more" if hidden > 0 else "")
 
 
 def describe_file(file: File) -> str:
@@ -68,8 +57,8 @@ def describe_rule(report: DiffReport) -> str:
 
 def outcome(report: DiffReport) -> tuple[str, Tone, str]:
     counts = ", ".join(f"{n:,} {_COUNTED[verdict]}" for verdict, n in report.summary.items() if n)
-    word, tone = _BY_EXIT_STATUS[report.exit_status]
-    return word, tone, counts or "nothing was compared"
+    status = report.exit_status
+    return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], counts or "nothing was compared"
 
 
 def measured(report: DiffReport) -> list[TensorDiff]:
@@ -182,7 +171,7 @@ def tolerance_flags(needed: Mapping[str, float]) -> str:
 def overall_tolerance(report: DiffReport) -> str:
     """Said only where it adds to what the entries say."""
     needed = report.smallest_tolerance
-    alone = len(measured(report)) == 1 and report.summary["differs"]
+    alone = len(measured(report)) == 1 and report.summary["differs"] > 0
     if alone or not any(needed.values()):
         return ""
     return f"Smallest tolerance for the values: {tolerance_flags(needed)}"
@@ -220,7 +209,7 @@ def _grouped(
     for entry in entries:
         for text in texts(entry):
             names[text].append(entry.name)
-    return [Group(text, members) for text, members in names.items()]
+    return list(names.items())
 
 
 def trends(report: DiffReport) -> list[tuple[str, Tone, list[Change]]]:

@@ -26,11 +26,9 @@ _ENTRIES = 6
 
 def render(reports: Sequence[Report], reruns: Sequence[Rerun]) -> str:
     suffixes = names(reports)
-    body = [
-        part
-        for report, whose in zip(reports, suffixes, strict=True)
-        for part in _top(report, whose)
-    ]
+    body: list[str] = []
+    for report, whose in zip(reports, suffixes, strict=True):
+        body += _top(report, whose)
     body += [page.element("h2", "Results"), page.table(main_table(reports))]
     for report, rerun, whose in zip(reports, reruns, suffixes, strict=True):
         body += _details(report, rerun, whose)
@@ -55,7 +53,7 @@ def _details(report: Report, rerun: Rerun, whose: str) -> Iterator[str]:
         pictured = [r for r in worst_first(report.cases) if r.picture][:_PASSING_PICTURES]
         entries = [case_entry(result, rerun) for result in pictured]
         if entries:
-            yield from _section(Section("Closest to the limit", "", entries, 0), whose)
+            yield from _section(Section("Closest to the limit", "", entries), whose)
     summary = page.element("summary", f"All {count(len(report.cases), 'case')}{whose}")
     yield f"<details>{summary}{page.table(case_table(report.cases, report.model))}</details>"
 

@@ -41,13 +41,13 @@ def _heat_map(heat_map: HeatMap, room: int, ascii_only: bool) -> Iterator[Text]:
     across, down = heat_map.across, heat_map.down
     upright, level = "|-" if ascii_only else "│─"
     edges = [across.has_edge_before(cell) for cell in range(across.cells)]
-    width = max(1, min(3, (room - _MARGIN - sum(edges)) // across.cells))
+    width = max(1, min(3, (room - _MARGIN - edges.count(True)) // across.cells))
     labels = [f"{down.name}={row * down.step}" for row in range(down.cells)] if down else [""]
     margin = max(len(across.name), *map(len, labels))
     yield Text(f"{across.name:>{margin}}  {_ticks(edges, width, across.step)}", "dim")
     for row, (name, ratios) in enumerate(zip(labels, heat_map.ratios, strict=True)):
         if down and down.has_edge_before(row):
-            yield Text(" " * (margin + 2) + level * (len(edges) * width + sum(edges)), "dim")
+            yield Text(" " * (margin + 2) + level * (len(edges) * width + edges.count(True)), "dim")
         line = Text().append(f"{name:>{margin}} {upright}", "dim")
         for edge, ratio in zip(edges, ratios, strict=True):
             line.append(upright if edge else "", "dim")

@@ -16,13 +16,8 @@ _BAR_WIDTH, _BAR_HEIGHT = 170, 19
 def figures(picture: Picture) -> str:
     """The heat map and the histogram, side by side."""
     title = shades.heat_map_title(picture)
-    parts = [
-        _figure(
-            title,
-            shades.heat_map_caption(picture),
-            _heat_map(picture.heat_map, title) + _legend(picture),
-        )
-    ]
+    heat_map = _heat_map(picture.heat_map, title) + _legend(picture)
+    parts = [_figure(title, shades.heat_map_caption(picture), heat_map)]
     if picture.histogram.bins:
         title = shades.histogram_title(picture.histogram)
         parts.append(_figure(title, "log scale", _histogram(picture.histogram, title)))

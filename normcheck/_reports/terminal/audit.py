@@ -18,13 +18,8 @@ def print_audit(console: Console, source: str, audits: Sequence[OpAudit]) -> Non
         summary = f": {count(audit.cases, 'case')}, which catch {audit.caught} of {tried}"
         print_wrapped(console, Text(audit.op, "bold"), summary)
         for slip in audit.slips:
-            print_wrapped(
-                console,
-                Text(slip.code, "red"),
-                f": a kernel passes in which {slip.name}",
-                indent=2,
-                hang=4,
-            )
+            passes = f": a kernel passes in which {slip.name}"
+            print_wrapped(console, Text(slip.code, "red"), passes, indent=2, hang=4)
             print_wrapped(console, Text(_remedy(slip), "dim"), indent=6)
     documents = [text for audit in audits for text in audit.additions.values()]
     if documents:
@@ -34,13 +29,10 @@ def print_audit(console: Console, source: str, audits: Sequence[OpAudit]) -> Non
             print_line(console, line)
     console.line()
     if slips := sum(len(audit.slips) for audit in audits):
-        print_wrapped(
-            console, Text("GAPS", "bold red"), f": {count(slips, 'wrong formula')} would pass"
-        )
+        verdict, meaning = Text("GAPS", "bold red"), f"{count(slips, 'wrong formula')} would pass"
     else:
-        print_wrapped(
-            console, Text("NO GAPS", "bold green"), ": every known wrong formula is caught"
-        )
+        verdict, meaning = Text("NO GAPS", "bold green"), "every known wrong formula is caught"
+    print_wrapped(console, verdict, f": {meaning}")
 
 
 def _remedy(slip: Slip) -> str:

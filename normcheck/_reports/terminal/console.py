@@ -1,14 +1,13 @@
 """The console that every command prints on."""
 
 import re
-from collections.abc import Iterable
 from typing import IO
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from normcheck._reports.text import printable, shell_command
+from normcheck._reports.text import printable
 
 
 def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
@@ -26,10 +25,6 @@ def print_line(console: Console, *parts: Text | str) -> None:
     console.print(Text.assemble(*map(_as_text, parts)), soft_wrap=True)
 
 
-def print_lines(console: Console, lines: Iterable[Text]) -> None:
-    console.print(Text("\n").join(lines), soft_wrap=True)
-
-
 def print_wrapped(console: Console, *parts: Text | str, indent: int = 0, hang: int = 2) -> None:
     """Print prose, broken only at spaces, with its later lines indented by `hang` more."""
     text = Text.assemble(*map(_as_text, parts))
@@ -42,10 +37,6 @@ def print_wrapped(console: Console, *parts: Text | str, indent: int = 0, hang: i
     for number, line in enumerate(text.divide(breaks)):
         line.rstrip()
         print_line(console, " " * (indent + hang if number else indent), line)
-
-
-def print_command(console: Console, words: Iterable[str], indent: int = 0) -> None:
-    print_line(console, " " * indent, Text(shell_command(words), "cyan"))
 
 
 def _as_text(part: Text | str) -> Text:

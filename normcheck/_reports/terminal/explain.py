@@ -1,6 +1,7 @@
 """What `explain` prints."""
 
 import math
+from collections.abc import Iterator
 
 from rich.console import Console
 from rich.text import Text
@@ -21,13 +22,15 @@ def print_explanation(console: Console, found: Explanation, result: CaseResult |
     console.line()
     which = "the kernel's worst element" if result else "the largest allowed error"
     print_wrapped(console, f"{found.slot.name} at {position(found.index)}: {which}")
-    _print_values(console, found, result)
+    print_wrapped(console, _values(found, result), indent=2)
     console.line()
     if get_op(case.op).exact:
         print_wrapped(console, "This op moves data, so the derived rule is equal bits.")
     else:
         print_wrapped(console, Text(f"Derived bound, {model.name} model", "bold"))
-        _print_assumptions(console, found)
+        for assumption in _assumptions(found):
+            print_wrapped(console, assumption, indent=2)
+        console.line()
         _print_terms(console, found)
     if case.tolerance:
         print_wrapped(
@@ -35,43 +38,29 @@ def print_explanation(console: Console, found: Explanation, result: CaseResult |
         )
 
 
-def _print_values(console: Console, found: Explanation, result: CaseResult | None) -> None:
+def _values(found: Explanation, result: CaseResult | None) -> str:
     if result is None or result.worst is None:
-        print_line(console, f"  expected {found.expected:.9g}")
-        return
+        return f"expected {found.expected:.9g}"
     worst = result.worst
     error = figure(abs(worst.actual - worst.expected))
     actual, expected = pair(worst.actual, worst.expected)
-    print_wrapped(
-        console,
-        f"actual {actual}, expected {expected}, error {error}, "
-        f"{share(result.max_ratio)} of the allowed error: {result.status}",
-        indent=2,
-    )
+    used = f"{share(result.max_ratio)} of the allowed error"
+    return f"actual {actual}, expected {expected}, error {error}, {used}: {result.status}"
 
 
-def _print_assumptions(console: Console, found: Explanation) -> None:
+def _assumptions(found: Explanation) -> Iterator[str]:
     accumulator = found.arithmetic.accumulator
-    print_wrapped(console, f"arithmetic in {accumulator}, u = 2^-{accumulator.precision}", indent=2)
+    yield f"arithmetic in {accumulator}, u = 2^-{accumulator.precision}"
     for axes, length, depth in found.sums:
-        line = f"a sum over {axes}: {length:,} terms, at most {math.ceil(depth):,} additions deep"
-        print_wrapped(console, line, indent=2)
+        yield f"a sum over {axes}: {length:,} terms, at most {math.ceil(depth):,} additions deep"
     if found.slot.quantization:
-        print_wrapped(
-            console,
-            f"errors in codes, which are scaled by {found.slot.quantization.scale:g}",
-            indent=2,
-        )
-    console.line()
+        yield f"errors in codes, which are scaled by {found.slot.quantization.scale:g}"
 
 
 def _print_terms(console: Console, found: Explanation) -> None:
     if math.isnan(found.derived):
-        print_wrapped(
-            console,
-            "Not judged: sound kernels differ here, after a NaN, an infinity or 0 / 0.",
-            indent=2,
-        )
+        note = "Not judged: sound kernels differ here, after a NaN, an infinity or 0 / 0."
+        print_wrapped(console, note, indent=2)
         return
     width = max(map(len, [*found.terms, "allowed"]))
     for name, size in sorted(found.terms.items(), key=lambda term: -term[1]):

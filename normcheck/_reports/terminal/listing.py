@@ -28,14 +28,10 @@ def print_op(console: Console, op: Op) -> None:
     print_wrapped(console, Text(op.name, "bold"))
     print_wrapped(console, op.formula, indent=2)
     offered = [f"{t.name} (offered)" for t in op.inputs if t.offered]
-    _print_entries(
-        console,
-        [
-            ("inputs", ", ".join([*_input_names(op), *offered])),
-            ("outputs", ", ".join(tensor.name for tensor in op.outputs)),
-            *((a.name, f"{_default(a)}; {_help(a)}") for a in op.attributes),
-        ],
-    )
+    inputs = ", ".join([*_input_names(op), *offered])
+    outputs = ", ".join(tensor.name for tensor in op.outputs)
+    attributes = [(a.name, f"{_default(a)}; {_help(a)}") for a in op.attributes]
+    _print_entries(console, [("inputs", inputs), ("outputs", outputs), *attributes])
 
 
 def print_topic(console: Console, topic: str) -> None:

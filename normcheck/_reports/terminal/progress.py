@@ -1,26 +1,23 @@
 """Progress of long work, on standard error."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from time import monotonic
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from normcheck._reports.text import count, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.live import Live
 
 BAR_AFTER_SECONDS = 0.7
 LINE_EVERY_SECONDS = 10.0
 
 
-class Advance(Protocol):
-    def __call__(self, n: int = 1, /) -> None: ...
-
-
 @contextmanager
-def progress(label: str, total: int, unit: str = "case") -> Iterator[Advance]:
+def progress(label: str, total: int, unit: str = "case") -> Iterator[Callable[..., None]]:
     """A bar on a terminal, a line now and then in a log, and nothing for short work."""
     with ExitStack() as stack:
         yield _Meter(printable(label), total, unit, stack).advance
@@ -35,7 +32,7 @@ class _Meter:
         self.started = monotonic()
         self.console = _interactive_console()
         self.due = BAR_AFTER_SECONDS if self.console else LINE_EVERY_SECONDS
-        self.drawing = False
+        self.live: Live | None = None
 
     def advance(self, n: int = 1, /) -> None:
         self.done += n
@@ -55,8 +52,7 @@ class _Meter:
         from rich.progress_bar import ProgressBar
         from rich.table import Table
 
-        if not self.drawing:
-            self.drawing = True
+        if self.live is None:
             live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
             self.live = self.stack.enter_context(live)
         line = Table.grid(padding=(0, 1))

@@ -5,51 +5,21 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.text import Text
 
-from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._judge.results import Report
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import case_table, main_table, names
-from normcheck._reports.sections import (
-    Paragraph,
-    Section,
-    environment,
-    headline,
-    outcome,
-    remarks,
-    sections,
-)
+from normcheck._reports.sections import Paragraph, Section, environment, outcome, remarks, sections
 from normcheck._reports.table import STYLES, Table, print_table
-from normcheck._reports.terminal.console import (
-    make_console,
-    plain,
-    print_command,
-    print_line,
-    print_wrapped,
-)
+from normcheck._reports.terminal.console import plain, print_line, print_wrapped
+from normcheck._reports.text import shell_command
 
 _ENTRIES = 3
 _ROWS = 48  # one op of the standard suite fits
 
 
-def print_header(
-    source: str, implementations: Sequence[str], cases: int, model: ErrorModel = STANDARD
+def print_reports(
+    console: Console, reports: Sequence[Report], reruns: Sequence[Rerun], verbose: bool
 ) -> None:
-    print_line(make_console(), f"Verifying {headline(source, implementations, cases, model)}")
-
-
-def print_report(
-    report: Report, rerun: Rerun, verbose: bool = False, console: Console | None = None
-) -> None:
-    print_side_by_side([report], [rerun], verbose, console)
-
-
-def print_side_by_side(
-    reports: Sequence[Report],
-    reruns: Sequence[Rerun],
-    verbose: bool = False,
-    console: Console | None = None,
-) -> None:
-    console = console or make_console()
     named = list(zip(reports, names(reports), strict=True))
     for report, whose in named:
         if ran_on := environment(report.implementation):
@@ -105,4 +75,4 @@ def _print_entry(console: Console, entry: Paragraph) -> None:
     for line in entry.output:
         print_line(console, Text("    | ", "dim"), line)
     if entry.command:
-        print_command(console, entry.command, indent=4)
+        print_line(console, "    ", Text(shell_command(entry.command), "cyan"))

@@ -131,9 +131,8 @@ def _block_constants(x: Array, blocks: Sequence[int], margins: Margins) -> tuple
     """LiteRT wants a block size and margins for every spatial axis."""
     require(x.ndim in (3, 4), "LiteRT takes one or two spatial axes")
     rest = x.ndim - 2 - len(blocks)
-    return np.array([*blocks, *[1] * rest], np.int32), np.array(
-        [*margins, *[(0, 0)] * rest], np.int32
-    )
+    blocks, margins = list(blocks) + [1] * rest, list(margins) + [(0, 0)] * rest
+    return np.array(blocks, np.int32), np.array(margins, np.int32)
 
 
 @_kernel

@@ -70,18 +70,19 @@ class Graph:
         session.run_with_iobinding(binding)
         return outputs
 
-    def result(self, name: str, like: Array) -> Array:
-        """The only output, after the activation."""
+    def compute(self, op: str, x: Array, *parameters: Array, **attributes: Any) -> Array:
+        """The only output of `op`, which is like x, after the activation."""
+        name = self.add(op, x, *parameters, **attributes)
         activation, arguments = self.activation
         if activation == "relu":
             name = self.add("Relu", name)
         elif activation == "clamp":
-            name = self.add("Clip", name, *(np.array(limit, like.dtype) for limit in arguments))
+            name = self.add("Clip", name, *(np.array(limit, x.dtype) for limit in arguments))
         elif activation == "leaky_relu":
             name = self.add("LeakyRelu", name, alpha=arguments[0])
         elif activation == "silu":
             name = self.add("Mul", name, self.add("Sigmoid", name))
-        return self.run({name: like})[name]
+        return self.run({name: x})[name]
 
     def _name(self, value: Array | str) -> str:
         if isinstance(value, str):

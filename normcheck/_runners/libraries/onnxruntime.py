@@ -29,7 +29,7 @@ Shape = tuple[int, ...]
 
 def describe(options: Mapping[str, str]) -> dict[str, Any]:
     graph, probe = Graph(provider_of(options)), np.ones((1, 1, 2, 2), np.float32)
-    graph.result(graph.add("Relu", probe), probe)  # a provider that cannot start shows here
+    graph.compute("Relu", probe)  # a provider that cannot start shows here
     versions = {"onnxruntime": ort.__version__, "onnx": onnx.__version__}
     return {"versions": versions, "device": graph.provider}
 
@@ -80,8 +80,7 @@ def batch_norm(
 ) -> Array:
     _require_rank(x, 2)
     parameters = _affine(x, gamma, beta, x.shape[1])
-    y = graph.add("BatchNormalization", x, *parameters, mean, var, epsilon=epsilon)
-    return graph.result(y, x)
+    return graph.compute("BatchNormalization", x, *parameters, mean, var, epsilon=epsilon)
 
 
 @_kernel
@@ -120,8 +119,8 @@ def instance_norm(
     graph: Graph, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
 ) -> Array:
     _require_rank(x, 3)
-    y = graph.add("InstanceNormalization", x, *_affine(x, gamma, beta, x.shape[1]), epsilon=epsilon)
-    return graph.result(y, x)
+    parameters = _affine(x, gamma, beta, x.shape[1])
+    return graph.compute("InstanceNormalization", x, *parameters, epsilon=epsilon)
 
 
 @_kernel
@@ -129,29 +128,12 @@ def group_norm(
     graph: Graph, x: Array, gamma: Array | None, beta: Array | None, groups: int, epsilon: float
 ) -> Array:
     _require_rank(x, 2)
-    y = graph.add(
-        "GroupNormalization",
-        x,
-        *_affine(x, gamma, beta, x.shape[1]),
-        num_groups=groups,
-        epsilon=epsilon,
-        stash_type=_stash_type(x),
-    )
-    return graph.result(y, x)
+    parameters = _affine(x, gamma, beta, x.shape[1])
+    attributes = {"num_groups": groups, "epsilon": epsilon, "stash_type": _stash_type(x)}
+    return graph.compute("GroupNormalization", x, *parameters, **attributes)
 
 
 def _layer_norm(
-    graph: Graph, x: Array, gamma: Array | None, beta: Array | None, shape: Shape, epsilon: float
-) -> Array:
-    rows = as_rows(x, shape)
-    scale, _ = _affine(x, gamma, None, rows.shape[1])
-    bias = [] if beta is None else [beta.ravel()]
-    y = graph.add("LayerNormalization", rows, scale, *bias, epsilon=epsilon)
-    return graph.result(y, rows).reshape(x.shape)
-
-
-@_kernel
-def layer_norm(
     graph: Graph,
     x: Array,
     gamma: Array | None,
@@ -159,7 +141,13 @@ def layer_norm(
     normalized_shape: Shape,
     epsilon: float,
 ) -> Array:
-    return _layer_norm(graph, x, gamma, beta, normalized_shape, epsilon)
+    rows = as_rows(x, normalized_shape)
+    scale, _ = _affine(x, gamma, None, rows.shape[1])
+    bias = [] if beta is None else [beta.ravel()]
+    return graph.compute("LayerNormalization", rows, scale, *bias, epsilon=epsilon).reshape(x.shape)
+
+
+layer_norm = _kernel(_layer_norm)
 
 
 @_kernel
@@ -174,8 +162,8 @@ def rms_norm(
 ) -> Array:
     rows = as_rows(x, normalized_shape)
     scale, _ = _affine(x, gamma, None, rows.shape[1])
-    y = graph.add("RMSNormalization", rows, scale, epsilon=epsilon, stash_type=_stash_type(x))
-    return graph.result(y, rows).reshape(x.shape)
+    y = graph.compute("RMSNormalization", rows, scale, epsilon=epsilon, stash_type=_stash_type(x))
+    return y.reshape(x.shape)
 
 
 def _skip_norm(
@@ -223,7 +211,7 @@ def l2_norm(
 ) -> Array:
     rows = as_rows(x, normalized_shape)
     require_same_floor(rows, least_norm(epsilon, epsilon_mode), 0)
-    return graph.result(graph.add("LpNormalization", rows, p=2), rows).reshape(x.shape)
+    return graph.compute("LpNormalization", rows, p=2).reshape(x.shape)
 
 
 @_kernel
@@ -234,5 +222,5 @@ def lrn(
     require(size % 2 and before == size // 2, "ONNX Runtime takes only odd, centred windows")
     require(alpha > 0 and beta > 0, "ONNX Runtime takes only positive alpha and beta")
     planes = x if x.ndim == 4 else x.reshape(*x.shape[:2], -1, 1)
-    y = graph.add("LRN", planes, size=size, alpha=alpha, beta=beta, bias=bias)
-    return graph.result(y, planes).reshape(x.shape)
+    y = graph.compute("LRN", planes, size=size, alpha=alpha, beta=beta, bias=bias)
+    return y.reshape(x.shape)

@@ -50,19 +50,17 @@ class Call:
         return "".join(letter for letter in self.layout.axes if letter in letters)
 
     def input(self, name: str) -> StoredArray:
-        layout = self.layout if name in self.like_x else self._parameter_layout()
+        layout = self._layout_of(name, self.layout)
         return StoredArray(self.keywords[name], layout, self.sizes, self._quantization(name))
 
     def output(self, name: str, sizes: Mapping[str, int] | None = None) -> StoredArray:
-        if name in self.like_x:
-            layout = parse_layout(self.keywords["output_layout"])
-        else:
-            layout = self._parameter_layout()
-        return StoredArray(
-            self.outputs[name], layout, sizes or self.sizes, self._quantization(name)
-        )
+        layout = self._layout_of(name, parse_layout(self.keywords["output_layout"]))
+        sizes = sizes or self.sizes
+        return StoredArray(self.outputs[name], layout, sizes, self._quantization(name))
 
-    def _parameter_layout(self) -> Layout:
+    def _layout_of(self, name: str, if_like_x: Layout) -> Layout:
+        if name in self.like_x:
+            return if_like_x
         axes = self.named_axes or "C"
         return Layout(axes, "".join(letter for letter in self.layout.order if letter in axes))
 

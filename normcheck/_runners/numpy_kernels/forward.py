@@ -56,23 +56,16 @@ def batch_norm_train(
     }
 
 
-def _normalize_channels(
+def _standardize_rows(
     rows: Rows, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
 ) -> Array:
     standardize(rows, x, epsilon)
     return affine(x, gamma, beta)
 
 
-instance_norm = by_rows("DHW", "instance_norm")(_normalize_channels)
-group_norm = by_rows("DHW", "group_norm")(_normalize_channels)
-
-
-@by_rows()
-def layer_norm(
-    rows: Rows, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
-) -> Array:
-    standardize(rows, x, epsilon)
-    return affine(x, gamma, beta)
+layer_norm = by_rows(None, "layer_norm")(_standardize_rows)
+instance_norm = by_rows("DHW", "instance_norm")(_standardize_rows)
+group_norm = by_rows("DHW", "group_norm")(_standardize_rows)
 
 
 @by_rows()
