@@ -82,7 +82,8 @@ def _is_credible(failed: list[CaseResult], code: Code, beliefs: list[float]) -> 
     if any(c.code == code and c.observed for r in failed for c in r.clues):
         return True
     least = _LEAST_IF_PROVED if max(beliefs) == weights.PROOF else _LEAST_OTHERWISE
-    return max(beliefs) >= weights.CREDIBLE and sum(map(bool, beliefs)) >= least * len(failed)
+    believed = [belief for belief in beliefs if belief]
+    return max(beliefs) >= weights.CREDIBLE and len(believed) >= least * len(failed)
 
 
 def _finding(

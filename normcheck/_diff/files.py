@@ -15,9 +15,8 @@ from normcheck._diff.pictures import draw
 from normcheck._diff.results import Change, DiffReport, File, FileKind, Rule, TensorDiff
 from normcheck._diff.tensors import Pair
 from normcheck._diff.values import compare_pair
-from normcheck._store.reader import CaseFile, kind_of
+from normcheck._store.kinds import INDEX, kind_of
 from normcheck._store.safety import open_hdf5
-from normcheck._store.table import INDEX
 
 PICTURES = 6
 
@@ -67,7 +66,11 @@ class _OpenFile:
         self.path = path
         self.file = stack.enter_context(open_hdf5(path))
         self.kind: FileKind = kind_of(path, self.file) or "plain"
-        self.own = None if self.kind == "plain" else stack.enter_context(CaseFile(path))
+        self.own = None
+        if self.kind != "plain":
+            from normcheck._store.reader import CaseFile
+
+            self.own = stack.enter_context(CaseFile(path))
         origin = self.own.header.get("implementation", "") if self.own else ""
         self.described = File(str(path), self.kind, origin)
 

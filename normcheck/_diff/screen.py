@@ -68,18 +68,19 @@ class Screen:
                 return None
         if top_absolute == 0:
             return 0, []
-        np.abs(b, out=size)
-        if self._dtype == FLOAT64 and not self._is_moderate(size, top_absolute):
+        if self._dtype == FLOAT64 and not self._is_moderate(np.abs(b, out=size), top_absolute):
             return None
-        top_relative = _largest(np.divide(absolute, size, out=relative))
-        top_ulps = self._estimate_ulps(absolute, b, binade, ulps)
+        atol, rtol, ulp = vars(self._criterion.tolerance).values()
+        top_ulps, top_relative = self._estimate_ulps(absolute, b, binade, ulps)
+        # While the ceiling is below the record, the relative errors matter only to a tolerance.
+        if rtol or (atol and ulp) or top_relative * (1 + _SLACK) >= tally.relative:
+            top_relative = _largest(np.divide(absolute, np.abs(b, out=size), out=relative))
         slack = 0.0 if top_relative < _CLOSE else _SLACK
         suspects = [
             *self._records(absolute, top_absolute, tally.absolute, slack),
             *self._records(relative, top_relative, tally.relative, _SLACK),
             *self._records(ulps, top_ulps, tally.ulps * self._ulp, slack),
         ]
-        atol, rtol, ulp = vars(self._criterion.tolerance).values()
         if not rtol and not ulp:
             return self._over(a, b, absolute, top_absolute, atol, slack if atol else 0), suspects
         if not rtol and not atol:
@@ -93,16 +94,21 @@ class Screen:
         suspects += self._records(shares, top, tally.ratio * limit, _SLACK)
         return self._over(a, b, shares, top, limit, _SLACK), suspects
 
-    def _estimate_ulps(self, absolute: Array, b: Array, binade: Array, out: Array) -> float:
-        """Errors over the power of two below |b|, which is a fixed number of ulps."""
+    def _estimate_ulps(
+        self, absolute: Array, b: Array, binade: Array, out: Array
+    ) -> tuple[float, float]:
+        """Errors over the power of two below |b|, which is a fixed number of ulps.
+
+        Gives the largest, and a ceiling for the errors over |b| itself.
+        """
         unit = self._criterion.unit
         np.bitwise_and(b.view(self._bits), self._exponent_bits, out=binade.view(self._bits))
         if unit == self._dtype:
             top = _largest(np.divide(absolute, binade, out=out))
             if math.isfinite(top):
-                return top
+                return top, top
         binade.clip(unit.smallest_normal, 2.0 ** (math.frexp(unit.highest)[1] - 1), out=binade)
-        return _largest(np.divide(absolute, binade, out=out))
+        return _largest(np.divide(absolute, binade, out=out)), math.inf
 
     def _estimate_ratio(self, absolute: Array, size: Array, binade: Array) -> Array:
         """Overwrites `size` and `binade`."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, Self
 
 import h5py
-import numpy as np
 from h5py import h5d, h5g, h5l
 
 from normcheck._core.boxes import Lazy, Sliceable, whole
@@ -15,8 +14,9 @@ from normcheck._core.case import CaseData, StoredBound
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
 from normcheck._store import table
+from normcheck._store.kinds import INDEX, Kind, kind_of, root_attribute
 from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
-from normcheck._store.table import FORMAT, INDEX, Kind, Row
+from normcheck._store.table import Row
 from normcheck._store.tensors import checksums, open_tensor
 
 
@@ -29,24 +29,6 @@ class Output:
     axes: str  # the letters of the logical axes; empty if the kernel got the shape wrong
     allowed: Sliceable | None  # derived, in a golden file; in force, in a result file
     literal: Sliceable | None  # the spec's own answer, in a golden file
-
-
-def kind_of(path: Path, file: Any) -> Kind | None:
-    """Which of normcheck's files an open `h5py.File` is; None for any other."""
-    with reading(path):
-        if not file.id.links.exists(INDEX.encode()) and "normcheck" not in file.attrs:
-            return None
-        if "format_version" not in file.attrs:
-            raise damaged(path, "it has no format version, so it was never finished")
-        if (version := int(file.attrs["format_version"])) > FORMAT:
-            raise NormcheckError(
-                f"{path} has the newer format version {version}, and this normcheck reads up to "
-                f"{FORMAT}. Upgrade normcheck, or write the file again with this one."
-            )
-        kind = _attribute(file, "normcheck")
-    if version < 1 or kind not in (b"golden", b"results"):
-        raise damaged(path, "its format version or its kind is unknown")
-    return "golden" if kind == b"golden" else "results"
 
 
 class CaseFile:
@@ -66,7 +48,7 @@ class CaseFile:
             self.kind: Kind = kind
             with reading(path, INDEX):
                 self.header, self.spec_text, self.rows = self._read_index()
-                self.version = table.decode(_attribute(self._file, "normcheck_version"))
+                self.version = table.decode(root_attribute(self._file, "normcheck_version"))
         except BaseException:
             self.close()
             raise
@@ -145,8 +127,8 @@ class CaseFile:
     def _read_index(self) -> tuple[dict[str, Any], str, list[Row]]:
         header, spec, cases = (self._read_whole(name) for name in ("header", "spec", "cases"))
         names = ("normcheck", "normcheck_version")
-        texts = [*(_attribute(self._file, name) for name in names), bytes(header), bytes(spec)]
-        if table.index_checksum(texts, cases).encode() != _attribute(self._file, "checksum"):
+        texts = [*(root_attribute(self._file, name) for name in names), bytes(header), bytes(spec)]
+        if table.index_checksum(texts, cases).encode() != root_attribute(self._file, "checksum"):
             raise damaged(self.path, "its table of cases does not match its checksum")
         return json.loads(bytes(header)), table.decode(bytes(spec)), table.decode_table(cases)
 
@@ -166,8 +148,3 @@ class CaseFile:
 
 def _unless_hard(_: bytes, link: Any) -> bool | None:
     return None if link.type == h5l.TYPE_HARD else True
-
-
-def _attribute(file: Any, name: str) -> bytes:
-    value = file.attrs[name]
-    return table.encode(value) if isinstance(value, str) else bytes(np.bytes_(value))

@@ -7,17 +7,13 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from normcheck._core.case import KEYS, Case, Quantization, Tolerance
 from normcheck._core.dtypes import DTYPES, Array, DType
 from normcheck._core.layouts import Layout, parse_layout
-
-FORMAT = 1
-Kind: TypeAlias = Literal["golden", "results"]
-INDEX = ".normcheck"  # the group of all that is not a case; no case's path starts with a dot
 
 _CASE_COLUMNS = ("id", "op", "dtype", "layout")  # the other fields of a case are details
 _TEXT_COLUMNS = (*_CASE_COLUMNS, "status", "inputs_sha256")

@@ -16,8 +16,9 @@ from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.layouts import Layout
 from normcheck._store import table
+from normcheck._store.kinds import FORMAT, INDEX, Kind
 from normcheck._store.safety import HDF5_ERRORS
-from normcheck._store.table import FORMAT, INDEX, Kind, Row
+from normcheck._store.table import Row
 from normcheck._store.tensors import TensorWriter, set_attribute, write_plain
 from normcheck._version import __version__
 
