@@ -73,7 +73,8 @@ def _unpacked(field: Field, name: object, channels: object) -> Comparand:
     if not isinstance(name, str) or not field.dataset.size:
         return stored
     try:
-        layout = _parse(name, len(field.shape))
+        # A blocked layout has other axes than the dataset that holds it.
+        layout = parse_layout(name, None if parse_layout(name).block else len(field.shape))
         shape = _logical_shape(layout, field.shape, channels)
     except NormcheckError as error:
         raise NormcheckError(
@@ -82,11 +83,6 @@ def _unpacked(field: Field, name: object, channels: object) -> Comparand:
         ) from None
     values = Lazy(shape, lambda box: layout.unpack(field, shape, box))
     return replace(stored, values=values, layout=layout, grain=_grain(layout, shape, stored.grain))
-
-
-def _parse(name: str, rank: int) -> Layout:
-    layout = parse_layout(name)
-    return layout if layout.block else parse_layout(name, rank)
 
 
 def _logical_shape(layout: Layout, physical: Shape, channels: object) -> Shape:

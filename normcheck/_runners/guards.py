@@ -101,16 +101,13 @@ def _memory_clues(reply: Reply) -> Iterator[Clue]:
         )
 
 
-def _shares_input(request: Request, slot: Slot) -> bool:
-    return request.case.in_place and slot.name == next(iter(request.outputs))
-
-
 def _unwritten(
     request: Request, slots: Mapping[str, Slot], reply: Reply, rerun: Callable[[Variant], Reply]
 ) -> Iterator[Clue]:
     second: Reply | None = None
+    shares_input = next(iter(request.outputs)) if request.case.in_place else None
     for name, slot in slots.items():
-        if _shares_input(request, slot) or not _holds_fill(slot, reply):
+        if name == shares_input or not _holds_fill(slot, reply):
             continue
         if slot.dtype.is_quantized:
             second = second or rerun(SECOND_FILL)

@@ -11,21 +11,17 @@ import numpy as np
 from h5py import h5r, h5t
 
 from normcheck._core.boxes import Shape
-from normcheck._core.dtypes import (
-    BFLOAT16,
-    DTYPES,
-    FLOAT8_E4M3FN,
-    FLOAT8_E5M2,
-    FLOAT64,
-    Array,
-    DType,
-)
+from normcheck._core.dtypes import DTYPES, FLOAT64, Array, DType
 
 # "lists" are numbers in lists of any length; "other" values compare only with their own type.
 Kind: TypeAlias = Literal["number", "code", "text", "lists", "other"]
 
 # By the bits of the exponent and of the fraction, and the exponent's bias.
-_NARROW_FLOATS = {(8, 7, 127): BFLOAT16, (4, 3, 7): FLOAT8_E4M3FN, (5, 2, 15): FLOAT8_E5M2}
+_NARROW_FLOATS = {
+    (8 * dtype.itemsize - dtype.precision, dtype.precision - 1, 1 - dtype.min_exponent): dtype
+    for dtype in DTYPES.values()
+    if not dtype.is_native
+}
 
 
 @dataclass(frozen=True)

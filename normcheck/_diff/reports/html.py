@@ -60,8 +60,7 @@ def _changes(changes: tuple[Change, ...]) -> Table:
     rows = []
     for change in changes:
         both = (change.a, change.b)
-        trend = Cell(change.trend, "bad" if change.trend == "worse" else "good")
-        cells = [Cell(change.case), trend]
+        cells = [Cell(change.case), Cell(change.trend, words.TONE_OF_TREND[change.trend])]
         cells += [Cell(side.status) for side in both]
         cells += [Cell(share(side.max_ratio), order=side.max_ratio) for side in both]
         cells += [Cell(figure(side.max_abs_error), order=side.max_abs_error) for side in both]

@@ -26,10 +26,10 @@ def print_report(report: DiffReport, verbose: bool) -> None:
     _print_figures(console, report, verbose)
     for title, tone, groups in words.groups(report):
         most_names = _ENTRIES if tone == "bad" else 1
-        for text, names in _titled(console, title, tone, groups, verbose, _GROUPS):
+        for text, names in _titled(console, title, tone, groups, None if verbose else _GROUPS):
             _print_group(console, plain(text, "bold"), names, None if verbose else most_names)
     for title, tone, changes in words.trends(report):
-        for change in _titled(console, title, tone, changes, verbose):
+        for change in _titled(console, title, tone, changes, None if verbose else _ENTRIES):
             print_line(console, "  ", plain(change.case, "bold"))
             print_wrapped(console, words.describe_change(change), indent=4)
     word, tone, counts = words.outcome(report)
@@ -50,7 +50,7 @@ def _print_figures(console: Console, report: DiffReport, verbose: bool) -> None:
     if len(rows) < len(measured):
         print_line(console, plain(f"and {len(measured) - len(rows):,} more; -v lists all", "dim"))
     worst = measured if verbose else words.worst_entries(report)
-    for entry in _titled(console, "Worst elements", "", worst, verbose):
+    for entry in _titled(console, "Worst elements", "", worst, None if verbose else _ENTRIES):
         sides = plain(words.summary_of_sides(entry), "dim")
         if len(entry.name) + len(sides) + 4 <= console.width:
             print_line(console, "  ", plain(entry.name, "bold"), "  ", sides)
@@ -74,19 +74,12 @@ def _print_group(console: Console, text: Text, names: list[str], most_names: int
 
 
 def _titled(
-    console: Console,
-    title: str,
-    tone: Tone,
-    items: Sequence[Item],
-    verbose: bool,
-    limit: int = _ENTRIES,
+    console: Console, title: str, tone: Tone, items: Sequence[Item], limit: int | None
 ) -> Sequence[Item]:
     """Print a section's title, and return as many of its items as are to be shown."""
-    shown = items if verbose else items[:limit]
+    shown = items[:limit]
     if shown:
-        extent = (
-            f"  {len(shown)} of {len(items):,}; -v lists all" if len(shown) < len(items) else ""
-        )
+        extent = f"  {len(shown)} of {len(items):,}; -v lists all" if shown != items else ""
         console.line()
         print_line(console, plain(title, f"bold {STYLES[tone]}"), plain(extent, "dim"))
     return shown

@@ -28,6 +28,7 @@ _COUNTED: dict[Verdict, str] = {
     "equal": "equal",
     "unsupported": "unsupported on both sides",
 }
+TONE_OF_TREND: dict[str, Tone] = {"better": "good", "worse": "bad"}
 _VERDICTS = {0: "SAME", 1: "DIFFERENT", 2: "INCOMPLETE"}  # by exit status
 _LONGEST_VALUE = 60
 _NAMES_IN_A_LINE = 3
@@ -212,14 +213,10 @@ def _grouped(
     return list(names.items())
 
 
-def trends(report: DiffReport) -> list[tuple[str, Tone, list[Change]]]:
-    tones: dict[str, Tone] = {"better": "good", "worse": "bad"}
-    found = ((t, [c for c in report.changes if c.trend == t]) for t in tones)
-    return [
-        (f"{trend.capitalize()} in B: {count(len(changes), 'case')}", tones[trend], changes)
-        for trend, changes in found
-        if changes
-    ]
+def trends(report: DiffReport) -> Iterator[tuple[str, Tone, list[Change]]]:
+    for trend, tone in TONE_OF_TREND.items():
+        if changes := [change for change in report.changes if change.trend == trend]:
+            yield f"{trend.capitalize()} in B: {count(len(changes), 'case')}", tone, changes
 
 
 def describe_change(change: Change) -> str:

@@ -127,25 +127,20 @@ def lrn(
     return _invoke("LOCAL_RESPONSE_NORMALIZATION", settings, case, pixels).reshape(x.shape)
 
 
-def _block_constants(x: Array, blocks: Sequence[int], margins: Margins) -> tuple[Array, Array]:
+def _move(op: str, settings: Any, case: Keywords, blocks: Sequence[int], margins: Margins) -> Array:
     """LiteRT wants a block size and margins for every spatial axis."""
+    x = case["x"]
     require(x.ndim in (3, 4), "LiteRT takes one or two spatial axes")
     rest = x.ndim - 2 - len(blocks)
     blocks, margins = list(blocks) + [1] * rest, list(margins) + [(0, 0)] * rest
-    return np.array(blocks, np.int32), np.array(margins, np.int32)
+    return _invoke(op, settings, case, x, np.array(blocks, np.int32), np.array(margins, np.int32))
 
 
 @_kernel
-def batch_to_space_nd(
-    case: Keywords, x: Array, block_shape: Sequence[int], crops: Margins
-) -> Array:
-    constants = _block_constants(x, block_shape, crops)
-    return _invoke("BATCH_TO_SPACE_ND", schema.BatchToSpaceNDOptionsT(), case, x, *constants)
+def batch_to_space_nd(case: Keywords, block_shape: Sequence[int], crops: Margins) -> Array:
+    return _move("BATCH_TO_SPACE_ND", schema.BatchToSpaceNDOptionsT(), case, block_shape, crops)
 
 
 @_kernel
-def space_to_batch_nd(
-    case: Keywords, x: Array, block_shape: Sequence[int], paddings: Margins
-) -> Array:
-    constants = _block_constants(x, block_shape, paddings)
-    return _invoke("SPACE_TO_BATCH_ND", schema.SpaceToBatchNDOptionsT(), case, x, *constants)
+def space_to_batch_nd(case: Keywords, block_shape: Sequence[int], paddings: Margins) -> Array:
+    return _move("SPACE_TO_BATCH_ND", schema.SpaceToBatchNDOptionsT(), case, block_shape, paddings)

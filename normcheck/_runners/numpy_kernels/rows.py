@@ -23,9 +23,8 @@ class Rows:
 
     def __init__(self, call: Call, reduced: str) -> None:
         self.kept = "".join(letter for letter in call.layout.order if letter not in reduced)
-        self.order = self.kept + "".join(
-            letter for letter in call.layout.order if letter in reduced
-        )
+        along_rows = "".join(letter for letter in call.layout.order if letter in reduced)
+        self.order = self.kept + along_rows
         groups = call.keywords.get("groups")
         self.group_width = call.sizes["C"] // groups if groups else 1
         if self.group_width > 1:
