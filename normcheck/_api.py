@@ -35,6 +35,7 @@ def verify(
     k: Names = (),
     seed: int | None = None,
     allow: Names = (),
+    assume: Names = (),
     tight: bool = False,
     allow_unsupported: bool = False,
     require_all: bool = False,

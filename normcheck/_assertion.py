@@ -34,6 +34,7 @@ def assert_correct(
     output_dtype: str | None = None,
     quantization: Mapping[str, Mapping[str, float]] | None = None,
     allow: str | Iterable[str] = (),
+    assume: str | Iterable[str] = (),
     tight: bool = False,
     **arguments: Any,
 ) -> None:
@@ -46,7 +47,7 @@ def assert_correct(
     """
     __tracebackhide__ = True
     definition = get_op(op)
-    model = parse_model([allow] if isinstance(allow, str) else allow, tight)
+    model = parse_model(allow, tight, assume)
     arrays, attrs = _sort_arguments(definition, arguments)
     memory = parse_layout(layout) if layout else None
     if layout and memory and not memory.block:

@@ -18,7 +18,7 @@ from normcheck._runners.target import Target
 from normcheck._spec.suites import suite_paths
 
 from . import awkward, fixed
-from .golden import Golden, other_models_remembered
+from .golden import Golden
 from .kernels import KERNELS, implementation
 from .registry import Kernel
 
@@ -63,8 +63,7 @@ def run_trial(trial: Trial) -> list[Verdict]:
             specs = (awkward.write_spec(trial.op, trial.length, folder),)
         settings = Settings(specs, op=(trial.op,), seed=trial.seed, impl=("numpy",), jobs=1)
         run = stack.enter_context(prepare(settings))
-        run.selection.entries = cases = [Golden(entry) for entry in run.selection.entries]
-        stack.enter_context(other_models_remembered(cases))
+        run.selection.entries = [Golden(entry) for entry in run.selection.entries]
         return [_verify(KERNELS[name], trial, run) for name in trial.kernels]
 
 

@@ -12,7 +12,12 @@ from normcheck._core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from normcheck._core.lazy import lazy
 
 # Arm's vrsqrte is the coarsest estimate in use; x86's rsqrtps has 11 bits.
-_ESTIMATED_ROOT_ERROR = 2.0**-8
+_ESTIMATED_ROOT_BITS = 8
+# In roundings, of which an ulp is at most two. A relaxed division is good to 2.5 ulp, and a
+# relaxed square root may be the reciprocal of a reciprocal root, which is then divided by.
+_ROOT = 4
+_RELAXED_DIVISION = 5
+_RELAXED_ROOT = _ROOT + 2 * _RELAXED_DIVISION
 
 
 @dataclass(frozen=True)
@@ -41,20 +46,41 @@ class Arithmetic:
     @lazy
     def statistics_unit(self) -> float:
         """The error of storing a statistic in a type narrower than the accumulator."""
-        return 0.0 if self.statistics_type == self.accumulator else self.statistics_type.roundoff
+        kept = self.statistics_type
+        return 0.0 if kept == self.accumulator else self.store_unit(kept)
+
+    @lazy
+    def half_types(self) -> tuple[DType, ...]:
+        """Those that a value may pass through, unless the kernel is assumed to round once."""
+        output = self.case.output_dtype
+        # Llama casts to x's type before gamma, whatever the type of the product.
+        casts = output.is_quantized or self.scales or self.shifts
+        dtypes = (output, self.case.dtype) if casts else (output,)
+        return tuple(dict.fromkeys(dtype for dtype in dtypes if dtype.is_half))
+
+    @property
+    def has_narrow_types(self) -> bool:
+        """Whether the assumption of one rounding can change the bound."""
+        dtypes = (self.case.dtype, self.case.output_dtype, self.case.param_dtype)
+        return any(dtype.precision < self.accumulator.precision for dtype in dtypes)
+
+    @lazy
+    def storage_types(self) -> tuple[DType, ...]:
+        """The half types in which gamma and beta may be applied."""
+        return () if self.model.one_rounding else self.half_types
 
     @lazy
     def storage_type(self) -> DType | None:
-        """The half type in which gamma and beta may be applied, if there is one."""
-        output = self.case.output_dtype
-        # Llama casts to x's type before a wider gamma, which then widens the output.
-        widened = self.scales and self.case.param_dtype == output and not output.is_half
-        dtype = self.case.dtype if output.is_quantized or widened else output
-        return dtype if dtype.is_half else None
+        """The coarsest of them."""
+        return min(self.storage_types, key=lambda dtype: dtype.precision, default=None)
 
     @lazy
     def storage_unit(self) -> float:
-        return self.storage_type.roundoff if self.storage_type else 0.0
+        return self.store_unit(self.storage_type) if self.storage_type else 0.0
+
+    @lazy
+    def storage_underflow(self) -> float:
+        return max(map(self.underflow, (self.accumulator, *self.storage_types)))
 
     @property
     def storage_roundings(self) -> int:
@@ -68,15 +94,28 @@ class Arithmetic:
     def parameter_unit(self) -> float:
         """The error of converting gamma or beta to the type in which it is applied."""
         given, applied = self.case.param_dtype, self.storage_type or self.accumulator
+        rounding = self.storage_unit or applied.roundoff
         if given.is_quantized:
-            return applied.roundoff + 2 * self.unit
-        return applied.roundoff if given.precision > applied.precision else 0.0
+            return rounding + 2 * self.unit
+        return rounding if given.precision > applied.precision else 0.0
 
     @lazy
     def root_error(self) -> float:
         """The relative error of a reciprocal square root, as it is stored: 2 ulp as a rule."""
-        estimated = _ESTIMATED_ROOT_ERROR if "approximate-rsqrt" in self.model.allow else 0.0
-        return 4 * self.unit + estimated + self.statistics_unit
+        bits = self.model.rsqrt_bits or math.inf
+        if "approximate-rsqrt" in self.model.allow:
+            bits = min(bits, _ESTIMATED_ROOT_BITS)
+        roundings = _RELAXED_ROOT if self.relaxed else _ROOT
+        return roundings * self.unit + 2.0**-bits + self.statistics_unit
+
+    @property
+    def relaxed(self) -> bool:
+        return "relaxed-math" in self.model.allow
+
+    @property
+    def division_excess(self) -> int:
+        """The roundings that a division costs beyond the one of any operation."""
+        return _RELAXED_DIVISION - 1 if self.relaxed else 0
 
     @property
     def one_pass(self) -> bool:
@@ -86,6 +125,10 @@ class Arithmetic:
     def flushes(self) -> bool:
         return "flush-to-zero" in self.model.allow
 
+    def store_unit(self, dtype: DType) -> float:
+        """The relative error of a conversion to the narrower `dtype`."""
+        return 2 * dtype.roundoff if self.model.truncates else dtype.roundoff
+
     def underflow(self, dtype: DType) -> float:
         """The absolute error of a result below the normal range of `dtype`."""
         return dtype.smallest_normal if self.flushes else dtype.smallest_subnormal
@@ -94,11 +137,14 @@ class Arithmetic:
         """The relative error after so many roundings: (1 + unit)^roundings - 1."""
         return math.expm1(min(roundings * math.log1p(self.unit), 100.0))
 
+    def growths(self, roundings: Array) -> Array:
+        return np.asarray(np.expm1(np.minimum(roundings * math.log1p(self.unit), 100.0)))
+
     def depth(self, reduction: Reduction) -> float:
         """The most additions that one addend goes through."""
-        if not self.model.tight:
-            return reduction.count - 1
-        depth = min(reduction.vector_depth, reduction.count - 1)
+        depth: float = min(reduction.count - 1, self.model.depth or reduction.count)
+        if self.model.tight:
+            depth = min(depth, reduction.vector_depth)
         # Half of a float64 case's unit is the reference's, which may use a running sum.
         return (depth + reduction.count - 1) / 2 if self.accumulator == FLOAT64 else depth
 
@@ -106,12 +152,12 @@ class Arithmetic:
         """The same on average over the addends; no tree exceeds a running sum's (n + 1) / 2."""
         return min(self.depth(reduction), (reduction.count + 1) / 2)
 
-    def load_error(self, values: Array) -> Array | None:
-        """How far values of x's dtype may move as they are loaded; None if not at all."""
+    def load_error(self, values: Array, name: str = "x") -> Array | None:
+        """How far an input of x's dtype may move as it is loaded; None if not at all."""
         dtype = self.case.dtype
         errors = []
         if dtype.is_quantized:
-            scaled = self.case.quantization.get("x")
+            scaled = self.case.quantization.get(name)
             origin = abs(scaled.scale * scaled.zero_point) if scaled else 0.0
             errors.append(3 * self.unit * (np.abs(values) + 2 * origin))
         elif dtype.precision > self.accumulator.precision:

@@ -21,6 +21,7 @@ class Moments:
     variance_error: Amount = 0.0
     noise: Array | None = None  # how far each x may be off before anything is computed
     judged: Array | bool = True
+    variance_loss: Amount | None = None  # how far it may fall, if less far than it may rise
 
 
 def centred_moments(
@@ -37,41 +38,49 @@ def centred_moments(
     variance = reduction.mean(np.square(distance, out=distance))
     offset, std = np.abs(mean), np.sqrt(variance)
     depth, mean_depth = arithmetic.depth(reduction), arithmetic.mean_depth(reduction)
-    growth = arithmetic.growth
+    growth, division = arithmetic.growth, arithmetic.division_excess
 
     # A partial sum of k elements is at most k |mean| plus half the total of all distances.
-    mean_error = growth(mean_depth + 3) * (offset + spread) + growth(4.25) * std
+    mean_error = growth(mean_depth + 3 + division) * (offset + spread)
+    mean_error += growth(4.25 + 1.42 * division) * std
     # The sum of squares; then Welford's update, where each rounding of the running mean acts
     # as a shift of the elements seen so far.
-    steps = 5 + min(2 * reduction.count, 17)
-    variance_error = growth(depth + mean_depth + steps) * variance
-    variance_error += 2 * offset * (growth(mean_depth) * spread + growth(1) * std)
+    steps = 5 + division + min(2 * reduction.count, 17) * (1 + division / 3)
+    rise = growth(depth + mean_depth + steps) * variance
+    # Roundings that lose do not compound.
+    fall = ((depth + steps) * arithmetic.unit + growth(mean_depth)) * variance
+    variance_error = 2 * offset * (growth(mean_depth) * spread + growth(1) * std)
     largest_sum = variance
     if arithmetic.one_pass:
         # The squares are taken about zero or about one of the elements.
         origin = np.maximum(offset, np.sqrt(reduction.max(distance)))
         largest_sum = variance + origin**2
-        variance_error += growth(depth + 5) * largest_sum
-        mean_error += growth(mean_depth + 4) * (origin - offset)
-        variance_error += 2 * origin * growth(mean_depth + 4) * (origin + spread)
+        variance_error += growth(depth + 5 + division) * largest_sum
+        averaging = growth(mean_depth + 4 + division)
+        mean_error += averaging * (origin - offset)
+        variance_error += 2 * origin * averaging * (origin + spread)
     mean_error += arithmetic.statistics_unit * offset
     mean_error += arithmetic.underflow(arithmetic.statistics_type)
+    mean_error += mean_depth * arithmetic.underflow(arithmetic.accumulator)  # Welford's steps
     if noise is not None:
         mean_error += reduction.mean(noise)
     variance_error += mean_error**2
     variance_error += _outside_sums(variance, largest_sum, reduction, arithmetic, noise)
     judged = _judged(x, variance, reduction, nan_spreads=True)
-    return Moments(mean, variance, deviation, mean_error, variance_error, noise, judged)
+    error, loss = variance_error + rise, variance_error + fall
+    return Moments(mean, variance, deviation, mean_error, error, noise, judged, loss)
 
 
 def square_moments(
     x: Array, reduction: Reduction, arithmetic: Arithmetic, noise: Array | None
 ) -> Moments:
     mean_square = reduction.mean(np.square(x))
-    error = arithmetic.growth(arithmetic.depth(reduction) + 4) * mean_square
-    error += _outside_sums(mean_square, mean_square, reduction, arithmetic, noise)
+    growth = arithmetic.growth(arithmetic.depth(reduction) + 4 + arithmetic.division_excess)
+    outside = _outside_sums(mean_square, mean_square, reduction, arithmetic, noise)
+    # A rounding to nearest divides by at most 1 + unit.
+    error, loss = growth * mean_square + outside, growth / (1 + growth) * mean_square + outside
     judged = _judged(x, mean_square, reduction, nan_spreads=False)
-    return Moments(0.0, mean_square, x, 0.0, error, noise, judged)
+    return Moments(0.0, mean_square, x, 0.0, error, noise, judged, loss)
 
 
 def _outside_sums(

@@ -1,5 +1,6 @@
 """(x - mean) * rstd, and gamma and beta applied to it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +20,7 @@ class Normalized:
     moments: Moments
     rstd: Array
     rstd_errors: dict[str, Amount]  # relative
+    divisors: tuple[Array, Array] | None = None  # the least and the most that a kernel's may be
 
     @lazy
     def value(self) -> Array:
@@ -85,7 +87,22 @@ def divide(
     if epsilon <= arithmetic.underflow(arithmetic.statistics_type):
         # Nothing keeps a sound kernel from dividing by zero here.
         moments = replace(moments, judged=moments.judged & (least != 0))
-    return Normalized(moments, 1 / exact, errors)
+    return Normalized(moments, 1 / exact, errors, (least, most))
+
+
+def corners(
+    moments: Moments, least: Array, most: Array, arithmetic: Arithmetic
+) -> Iterator[Normalized]:
+    """With the mean and the divisor at the ends of their ranges, where they have no error left."""
+    tiny = arithmetic.underflow(arithmetic.statistics_type)
+    lowest = np.maximum((1 - arithmetic.root_error) / most - tiny, 0)
+    highest = (1 + arithmetic.root_error) / least + tiny
+    centred = isinstance(moments.mean, np.ndarray)
+    for shift in (-moments.mean_error, moments.mean_error) if centred else (0.0,):
+        mean, deviation = moments.mean + shift, moments.deviation - shift
+        moved = replace(moments, mean=mean, deviation=deviation, mean_error=0.0)
+        yield Normalized(moved, lowest, {})
+        yield Normalized(moved, highest, {})
 
 
 def affine(
@@ -102,10 +119,10 @@ def affine(
         core, gain = core * (gamma_offset + gamma), np.abs(gamma_offset + gamma)
     magnitude = np.abs(core)
     terms = [*normalized.terms(arithmetic, gain, magnitude)]
-    if narrow := arithmetic.storage_type:
-        rounding = arithmetic.storage_roundings * narrow.roundoff
+    if arithmetic.storage_type:
+        rounding = arithmetic.storage_roundings * arithmetic.storage_unit
         terms.append(Term("gamma in the storage type", rounding, magnitude, unbiased=True))
-    underflow = arithmetic.underflow(narrow or arithmetic.accumulator)
+    underflow = arithmetic.storage_underflow
     terms.append(Term("underflow", underflow * (1 + gain)))
     if gamma is not None:
         terms += gamma_terms(gamma, gamma_offset, normalized.value, arithmetic)
@@ -121,8 +138,10 @@ def gamma_terms(gamma: Array, offset: float, operand: Array, arithmetic: Arithme
     if not (arithmetic.parameter_unit or offset or arithmetic.flushes):
         return []
     error = arithmetic.parameter_unit * np.abs(gamma)
-    error += arithmetic.underflow(arithmetic.storage_type or arithmetic.accumulator)
+    error += arithmetic.storage_underflow
     if offset:
-        error += (arithmetic.unit + arithmetic.storage_unit) * np.abs(offset + gamma)
+        # Either the factor is rounded, or the products in operand * offset + operand * gamma.
+        error += arithmetic.unit * (abs(offset) + np.abs(gamma))
+        error += arithmetic.storage_unit * np.maximum(np.abs(offset + gamma), np.abs(gamma))
     unbiased = arithmetic.storage_type is not None and np.unique(gamma).size >= _MANY_PARAMETERS
     return [Term("rounding of gamma", error, np.abs(operand), unbiased)]

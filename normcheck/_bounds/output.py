@@ -20,14 +20,19 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     """`computed` as it lands in `slot`. A quantized output's values and errors are in codes."""
     if slot.quantization is not None:
         return _quantized(computed, slot, arithmetic)
-    size = np.abs(computed.value)
-    narrower = slot.dtype.precision < arithmetic.accumulator.precision
+    dtype, size = slot.dtype, np.abs(computed.value)
+    computed = computed.plus(Term("last operation", arithmetic.unit, size))
+    narrower = dtype.precision < arithmetic.accumulator.precision
+    if narrower and arithmetic.model.one_rounding:
+        reach = size + computed.error * _second_order_margin(arithmetic)
+        return computed.plus(
+            Term("rounding of the output", _rounding_at(reach, dtype, arithmetic), unbiased=True)
+        )
+    converted = narrower or (dtype.is_half and arithmetic.model.truncates)
+    rounding = arithmetic.store_unit(dtype) if converted else 0.0
     return computed.plus(
-        Term("last operation", arithmetic.unit, size),
-        Term(
-            "rounding of the output", slot.dtype.roundoff if narrower else 0.0, size, unbiased=True
-        ),
-        Term("underflow", arithmetic.underflow(slot.dtype)),
+        Term("rounding of the output", rounding, size, unbiased=True),
+        Term("underflow", arithmetic.underflow(dtype)),
     )
 
 
@@ -36,20 +41,32 @@ def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estima
     dtype, scale, zero_point = slot.dtype, slot.quantization.scale, slot.quantization.zero_point
     steps = computed.value / scale
     size = np.abs(steps)
+    scaling = arithmetic.growth(5 + arithmetic.division_excess) + arithmetic.storage_unit
     codes = computed.mapped(steps + zero_point, 1 / scale).plus(
-        Term("scaling", arithmetic.growth(5) + arithmetic.storage_unit, size + abs(zero_point))
+        Term("scaling", scaling, size + abs(zero_point))
     )
-    if arithmetic.case.dtype.is_integer and dtype.is_integer:
+    allowed_steps = arithmetic.model.steps if dtype.is_integer else 0
+    integers = arithmetic.case.dtype.is_integer and dtype.is_integer
+    if integers and not (allowed_steps or arithmetic.model.one_rounding):
         codes = codes.plus(Term("fixed-point scaling", _MULTIPLIER_ERROR * size + _SECOND_ROUNDING))
     clipped = np.clip(codes.value, dtype.lowest, dtype.highest)
     saturated = np.abs(codes.value - clipped) > 2 * codes.error
-    half_step = dtype.spacing(np.abs(clipped) + codes.error) / 2
-    if arithmetic.flushes and not dtype.is_integer:
-        half_step = np.maximum(half_step, dtype.smallest_normal)
-    rounded = codes.plus(Term("rounding of the output", half_step))
+    rounding = _rounding_at(np.abs(clipped) + codes.error, dtype, arithmetic)
+    rounded = codes.plus(Term("rounding of the output", rounding))
     result = rounded.mapped(clipped, np.where(saturated, 0.0, 1.0))
+    if allowed_steps:
+        result = result.plus(Term("allowed steps", float(allowed_steps)))
     # A NaN has no integer code.
     return Estimate(clipped, result.terms, judged=result.judged & ~np.isnan(clipped))
+
+
+def _rounding_at(size: Array, dtype: DType, arithmetic: Arithmetic) -> Array:
+    """The most that a store moves a value of up to this size."""
+    step = dtype.spacing(size)
+    rounding = step if arithmetic.model.truncates else step / 2
+    if arithmetic.flushes and not dtype.is_integer:
+        return np.asarray(np.maximum(rounding, dtype.smallest_normal))
+    return rounding
 
 
 def allowed_dtype(slot: Slot) -> DType:
@@ -73,8 +90,11 @@ def _second_order_margin(arithmetic: Arithmetic) -> float:
     return 1 + 4 * max(arithmetic.storage_unit, arithmetic.unit) + 2.0**-10
 
 
-def count_informative(computed: Estimate, arithmetic: Arithmetic) -> int:
+def count_informative(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> int:
     """How many elements have a bound narrow enough that meeting it means something."""
+    dtype = slot.dtype
+    if dtype.is_integer and arithmetic.model.steps > (dtype.highest - dtype.lowest) * _WIDE_SHARE:
+        return 0
     error = computed.error
     narrow = error <= computed.magnitude * _WIDE_SHARE
     if computed.judged is not True and not np.all(computed.judged):
@@ -87,7 +107,8 @@ def count_informative(computed: Estimate, arithmetic: Arithmetic) -> int:
     def there(values: Array | float) -> Array:
         return np.asarray(np.broadcast_to(values, error.shape).flat[doubtful])
 
-    rounding = _FEW_ROUNDINGS * max(arithmetic.storage_unit, arithmetic.unit)
+    units = (arithmetic.unit, *map(arithmetic.store_unit, arithmetic.half_types))
+    rounding = _FEW_ROUNDINGS * max(units)
     at_zero = np.where(there(computed.magnitude) == 0, there(computed.magnitude_at_zero), 0.0)
     limit = np.maximum(at_zero * _WIDE_SHARE, rounding * np.abs(there(computed.value)))
     must_be_non_finite = ~np.isfinite(there(computed.value))

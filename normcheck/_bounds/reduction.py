@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from normcheck._bounds.estimate import Amount
+from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.lazy import lazy
 
+_MANY_ELEMENTS = 1 << 11
 _LANES = 8
 _TAIL_ADDITIONS = 16  # a scalar tail, and the merging of unrolled accumulators
 
@@ -30,31 +34,51 @@ class Reduction:
         sizes = {**self.case.sizes, "C": self.group_width or self.case.sizes["C"]}
         return math.prod(sizes[letter] for letter in self.letters)
 
-    @property
+    @lazy
     def vector_depth(self) -> float:
         """The most additions that an addend goes through if contiguous runs are vectorized."""
         layout = self.case.layout
-        run = layout.contiguous_run(self.letters, self.case.sizes, self.group_width)
+        # A kernel that strides over an axis does so too when that has size 1.
+        strided = set(layout.axes) - set(self.letters) | set("C" if self.group_width else "")
+        sizes = {a: max(size, 2) if a in strided else size for a, size in self.case.sizes.items()}
+        run = layout.contiguous_run(self.letters, sizes, self.group_width)
         lanes = min(_LANES, layout.block or _LANES)
         return min(self.count, self.count / run * (run / lanes + _TAIL_ADDITIONS + math.log2(run)))
 
-    def sum(self, values: Array) -> Array:
-        return self._reduce(np.add, values)
+    def sum(self, values: Array, weights: Amount | None = None) -> Array:
+        """Of `values`, or of their products with `weights`, which broadcast to them."""
+        positions = self._whole_axes
+        if values.size < _MANY_ELEMENTS or not positions:
+            addends = values if weights is None else values * weights
+            return self._by_group(np.add, np.add.reduce(addends, positions, keepdims=True))
+        # einsum needs no array for the products, and is several times as fast along short axes.
+        axes = list(range(values.ndim))
+        operands: list[Any] = [values, axes]
+        if weights is not None:
+            operands += [np.broadcast_to(weights, values.shape), axes]
+        sums = np.einsum(*operands, [axis for axis in axes if axis not in positions])
+        return self._by_group(np.add, np.expand_dims(sums, positions))
 
-    def mean(self, values: Array) -> Array:
-        return self.sum(values) / self.count
+    def mean(self, values: Array, weights: Amount | None = None) -> Array:
+        return self.sum(values, weights) / self.count
 
     def max(self, values: Array) -> Array:
-        return self._reduce(np.maximum, values)
+        largest = np.maximum.reduce(values, self._whole_axes, keepdims=True)
+        return self._by_group(np.maximum, largest)
+
+    def shape_of_sums(self, shape: Shape) -> Shape:
+        return tuple(1 if axis in self._whole_axes else size for axis, size in enumerate(shape))
 
     def per_group(self, statistic: Array) -> Array:
         """Drop the copies that a statistic has for the channels of one group."""
         return statistic[:, :: self.group_width] if self.group_width else statistic
 
-    def _reduce(self, operation: np.ufunc, values: Array) -> Array:
-        positions = self.positions
+    @property
+    def _whole_axes(self) -> tuple[int, ...]:
+        return self.positions[1:] if self.group_width else self.positions
+
+    def _by_group(self, operation: np.ufunc, by_channel: Array) -> Array:
         if not self.group_width:
-            return np.asarray(operation.reduce(values, positions, keepdims=True))
-        by_channel = operation.reduce(values, positions[1:], keepdims=True)
-        starts = np.arange(0, values.shape[1], self.group_width)
+            return np.asarray(by_channel)
+        starts = np.arange(0, by_channel.shape[1], self.group_width)
         return np.repeat(operation.reduceat(by_channel, starts, axis=1), self.group_width, axis=1)

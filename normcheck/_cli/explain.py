@@ -26,7 +26,7 @@ def command(flags: Settings, name: options.CaseName) -> None:
     from normcheck._reports.terminal.explain import print_explanation
 
     settings, console = one_case_settings(flags), make_console()
-    model = parse_model(settings.allow, settings.tight)
+    model = parse_model(settings.allow, settings.tight, settings.assume)
     with select(settings) as selection:
         entry = choose(name, selection)
         data = entry.load()

@@ -10,7 +10,8 @@ Topic = Annotated[
     str | None,
     typer.Argument(
         metavar="[TOPIC]",
-        help="ops, dtypes, layouts, suites, relaxations, implementations, or an op. Default: all.",
+        help="ops, dtypes, layouts, suites, relaxations, assumptions, implementations, or an op. "
+        "Default: all.",
     ),
 ]
 

@@ -147,3 +147,5 @@ class CaseData:
     inputs: Mapping[str, Sliceable]  # in their own dtypes
     literals: Mapping[str, Array] = field(default_factory=dict)  # the spec's `expected`, float64
     stored: StoredBound | None = None  # without it, the reference is computed on demand
+    # References that have been computed, for cases with the same tensors to share; None keeps none.
+    memo: dict[Any, Any] | None = None

@@ -12,7 +12,7 @@ from normcheck._core.findings import Clue
 from normcheck._diagnose import fits, hypotheses, places, precision, symptoms, weights
 from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import CaseResult, Worst
 
 __all__ = ["conclude", "with_clues"]
 
@@ -38,7 +38,7 @@ def _examine(
         if result.derived_ratio <= 1:
             return (*hypotheses.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
         if not sample.wrong_names:
-            return (precision.ONLY_TIGHT,)
+            return _within_standard(data, outputs, result.worst, model)
         rounding = precision.clues(sample)
         admitted = any(clue.weight >= weights.ADMITTED for clue in rounding)
         return (
@@ -48,3 +48,16 @@ def _examine(
             *symptoms.clues(sample, admitted),
             *places.clues(data, outputs, result.worst.output, model),
         )
+
+
+def _within_standard(
+    data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel
+) -> tuple[Clue, ...]:
+    """Errors that only an assumption, --tight or a one-sided limit objects to."""
+    sample = take_sample(data, outputs, worst, precision.narrow_model(model))
+    proofs = tuple(formulas.clues(sample)) if sample.wrong_names else ()
+    if model.assumptions or model.tight:
+        return proofs or (precision.beyond_assumptions(sample, model),)
+    if not sample.wrong_names:
+        return ()
+    return (*proofs, *fits.clues(sample, False), *symptoms.clues(sample, False))

@@ -1,8 +1,11 @@
 """Errors that a coarser arithmetic accounts for."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.rounding import truncated
 from normcheck._core.compare import error_ratio
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, DType
 from normcheck._core.findings import Clue, Code, observation
@@ -10,8 +13,9 @@ from normcheck._diagnose import weights
 from normcheck._diagnose.mistakes.precision import HALF_FIX
 from normcheck._diagnose.sample import Sample
 from normcheck._judge import reference
+from normcheck._judge.verdict import TRUNCATED
 
-ONLY_TIGHT = Clue(
+_ONLY_TIGHT = Clue(
     Code.LOW_PRECISION,
     "the errors are within the standard bound but beyond the tight one, as are those of a long "
     "running sum, and of a statistic or a square in half precision",
@@ -22,6 +26,18 @@ ONLY_TIGHT = Clue(
 # The relaxation, what it suggests, the fix, and how telling it is that it is enough.
 _CAUSES = (
     ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", weights.FLUSHED),
+    (
+        "relaxed-math",
+        "the errors are those of a division, a root or a power that is a few ulp off",
+        "Use correctly rounded operations.",
+        weights.ESTIMATED_ROOT,
+    ),
+    (
+        "truncation",
+        "the errors are those of conversions to the half type that truncate toward zero",
+        "Round to nearest when converting to the half type.",
+        weights.HALF_STATISTICS,
+    ),
     (
         "approximate-rsqrt",
         "the scale is off as by an approximate reciprocal square root, or by one in half precision",
@@ -44,6 +60,8 @@ _CAUSES = (
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
 _LEAST_SHARE = 1e-3
 _HALF_ARITHMETIC_LIMITS = (0.3, 0.25)  # the most share of the bound, and its most width
+_MOSTLY_SMALLER = 0.8
+_SHALLOW = 256  # a depth at which a gross error stands out, however long the sum
 _WIDE = 1 / 16  # beyond this a relaxation would only make the case inconclusive
 
 
@@ -54,9 +72,13 @@ def clues(sample: Sample) -> list[Clue]:
             return [
                 observation(Code.LOW_PRECISION, message, "Keep values in the tensor's own dtype.")
             ]
+    if all(_is_truncated(sample, name) for name in sample.wrong_names):
+        return [TRUNCATED]
     output = sample.outputs[sample.wrong_names[0]]
     for name, message, fix, weight in _CAUSES:
         if name == "flush-to-zero" and output.actual[output.wrong].any():
+            continue
+        if name == "truncation" and not _leans_toward_zero(sample):
             continue
         share, width = _under(ErrorModel(frozenset({name})), sample)
         if not share <= 1:
@@ -76,6 +98,53 @@ def clues(sample: Sample) -> list[Clue]:
             )
         ]
     return []
+
+
+def narrow_model(model: ErrorModel) -> ErrorModel:
+    """The one under which to examine errors that the standard bound admits."""
+    assumes = model.assumptions or model.tight
+    return model if assumes else replace(model, depth=_SHALLOW)
+
+
+def beyond_assumptions(sample: Sample, model: ErrorModel) -> Clue:
+    if not model.assumptions:
+        return _ONLY_TIGHT
+    if sample.wrong_names and all(_is_truncated(sample, name) for name in sample.wrong_names):
+        return TRUNCATED
+    causes, fixes = [], []
+    if model.one_rounding and sample.scene.arithmetic.has_narrow_types:
+        causes.append("a second rounding")
+        fixes.append("round only the output")
+    if model.depth:
+        causes.append("a deeper sum")
+        fixes.append("sum in more lanes, in blocks or pairwise")
+    causes.append("a small fault in the formula")
+    return Clue(
+        Code.LOW_PRECISION,
+        "the errors are within the standard bound but beyond that of "
+        f"{' and '.join(model.assumptions)}, as are those of {' or '.join(causes)}",
+        f"Check the formula{''.join(f'; {fix}' for fix in fixes)}. Or assume less.",
+        weights.BEYOND_ASSUMPTIONS,
+    )
+
+
+def _is_truncated(sample: Sample, name: str) -> bool:
+    """Whether every element, right or wrong, is an answer cut toward zero."""
+    output, dtype = sample.outputs[name], sample.scene.slots[name].dtype
+    if not dtype.is_half:
+        return False
+    exact = replace(sample.scene, model=ErrorModel(one_rounding=True))
+    reach = exact.right[name].error + exact.arithmetic.unit * np.abs(output.expected)
+    low, high = (truncated(output.expected + side, dtype) for side in (-reach, reach))
+    cut = (low <= output.actual) & (output.actual <= high)
+    return bool(np.all(cut | ~np.isfinite(output.allowed + output.expected) & ~output.wrong))
+
+
+def _leans_toward_zero(sample: Sample) -> bool:
+    name = sample.wrong_names[0]
+    output = sample.outputs[name]
+    smaller = np.abs(output.actual) < np.abs(output.expected)
+    return sample.scene.slots[name].dtype.is_half and bool(smaller.mean() > _MOSTLY_SMALLER)
 
 
 def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:

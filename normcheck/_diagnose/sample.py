@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.output import allowed_error
 from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData
@@ -36,13 +37,16 @@ class Sample:
         return [name for name, output in self.outputs.items() if output.wrong.any()]
 
 
-def take_sample(data: CaseData, outputs: Mapping[str, Array], worst: Worst) -> Sample:
+def take_sample(
+    data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel = STANDARD
+) -> Sample:
     """Whole groups around the worst element, as a case of their own."""
     case = data.case
     box = reference.box_around(case, worst.index, _SAMPLE_ELEMENTS)
     scene = Scene(
         get_op(case.op).cut_down(case, box_shape(box)),
         reference.real_values(case, data.inputs, box),
+        model,
     )
     found = {}
     for name, slot in scene.op.output_slots(case).items():

@@ -14,6 +14,7 @@ OR_ROUNDING = 0.25  # for a fit or an op's own kind of fault, where coarse arith
 
 # Coarse arithmetic that admits the errors
 BEYOND_TIGHT = 0.9
+BEYOND_ASSUMPTIONS = 0.6
 FLUSHED = 0.85
 HALF_STATISTICS = 0.58  # above the next two, as they admit the same errors and more
 ESTIMATED_ROOT = 0.55

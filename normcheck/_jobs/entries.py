@@ -3,10 +3,11 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from normcheck._bounds.error_model import REVISION
 from normcheck._core.boxes import Sliceable
 from normcheck._core.case import Case, CaseData
 from normcheck._judge.reference import offered_inputs
@@ -112,7 +113,9 @@ class GoldenEntry(CaseEntry):
         return self.row.case
 
     def load(self) -> CaseData:
-        return self.file.data(self.row)
+        data = self.file.data(self.row)
+        # Another release's bound may fail a sound kernel, or pass a fault, that this one does not.
+        return data if self.file.header.get("bound") == REVISION else replace(data, stored=None)
 
     def inputs_sha256(self, data: CaseData) -> str:
         return self.row.inputs_sha256

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from normcheck._bounds.error_model import REVISION
 from normcheck._bounds.output import allowed_dtype
 from normcheck._core.atomic import check_outputs
 from normcheck._core.boxes import Sliceable, box_shape, split
@@ -82,6 +83,7 @@ def write_golden_files(
         computed = team.results(_compute)
         for task in tasks:
             header = staleness.describe_origin(task.spec, task.golden, task.in_package)
+            header["bound"] = REVISION
             cases, inconclusive = task.spec.cases, 0
             with (
                 create(task.golden, "golden", header, task.spec.text) as file,

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from normcheck._bounds.error_model import RELAXATIONS
+from normcheck._bounds.error_model import ALLOWANCES, ASSUMPTIONS
 
 # The groups. Commands take whole groups of settings, and a rerun repeats whole groups.
 CASES = "cases"  # where they come from
@@ -113,9 +113,15 @@ class Settings:
 
     allow: tuple[str, ...] = _many(
         ERROR_MODEL,
-        f"Widen the bound for: {', '.join(RELAXATIONS)}.",
+        f"Widen the bound for: {', '.join(ALLOWANCES)}.",
         "NAME",
-        "_bounds.error_model:RELAXATIONS",
+        "_bounds.error_model:ALLOWANCES",
+    )
+    assume: tuple[str, ...] = _many(
+        ERROR_MODEL,
+        f"Narrow the bound for: {', '.join(ASSUMPTIONS)}.",
+        "NAME",
+        "_bounds.error_model:ASSUMPTIONS",
     )
     tight: bool = _switch(ERROR_MODEL, "Use the tighter, layout-aware bound.")
     allow_unsupported: bool = _switch(VERDICT, "Accept unsupported cases in your own specs.")

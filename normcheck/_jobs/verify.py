@@ -26,6 +26,7 @@ from normcheck._jobs.parallel import count_cores, count_processes, form_team
 from normcheck._jobs.recording import write_recording
 from normcheck._jobs.selection import GOLDEN, Selection, select
 from normcheck._jobs.settings import FLAGS, REPORTS, Settings, flag_of, names_of
+from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import CaseResult, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
@@ -62,7 +63,7 @@ class Run:
 @contextmanager
 def prepare(settings: Settings) -> Iterator[Run]:
     """Find every wrong use before any kernel runs."""
-    model = parse_model(settings.allow, settings.tight)
+    model = parse_model(settings.allow, settings.tight, settings.assume)
     with select(settings) as selection:
         check_files(settings, selection.inputs)
         targets = make_targets(settings, selection.entries)
@@ -96,7 +97,9 @@ def verify_target(
     observe: Observer | None = None,
 ) -> Report:
     settings, entries = run.settings, run.selection.entries
-    checker = run.checker(target, observe)
+    # There is no advice for normcheck's own kernels.
+    search = None if target.impl == OWN_KERNELS else Search()
+    checker = replace(run.checker(target, observe), search=search)
     # Several large cases at once would multiply the memory, so that has to be asked for.
     share_large = settings.jobs is not None and settings.results is None
     sizes = [e.elements if share_large or not is_large(e) else None for e in entries]
@@ -113,7 +116,9 @@ def verify_target(
             results[result.case.id] = result
             advance()
         cases = tuple(results.values())
-        result_of = remembering(replace(checker, recording=False, observe=None), adapter, results)
+        result_of = remembering(
+            replace(checker, recording=False, observe=None, search=None), adapter, results
+        )
         problems = (
             *coverage.nothing_passed(entries, result_of),
             # Whether an op is unsupported throughout does not depend on how cases were dealt.
@@ -132,7 +137,7 @@ def verify_target(
     elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):
         notes.append(_ONLY_UPSTREAM)
     source = run.selection.source
-    return Report(
+    report = Report(
         implementation,
         source,
         cases,
@@ -141,6 +146,7 @@ def verify_target(
         problems=problems,
         notes=tuple(notes),
     )
+    return with_advice(report) if search else report
 
 
 def remembering(

@@ -1,4 +1,4 @@
-"""A test on the errors as a whole: rounding that leans one way, which no single element shows."""
+"""Tests on the errors as a whole: rounding that leans one way, which no single element shows."""
 
 from collections.abc import Mapping
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Estimate, total
+from normcheck._bounds.rounding import truncated
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array, DType
 from normcheck._judge import reference
@@ -19,6 +20,33 @@ LEAST_MISROUNDING = MIN_SAMPLES * MAX_BIAS  # below this, no bias is worth looki
 _SYSTEMATIC_ULPS = 1 / 8
 _SCATTERED_ULPS = 5
 _ENOUGH_SAMPLES = 100_000
+# At its likeliest, a rounded scale gives the truncated value for 92% of such elements.
+LEAST_TRUNCATED = 256
+_NEARLY_ALL = 0.99
+_MOSTLY = 0.8
+
+
+def is_truncated(actual: Array, expected: Array, dtype: DType) -> bool:
+    """Whether these are the answers cut toward zero, and could not be so by sound roundings.
+
+    A scale or a shift that was rounded down leans too. But it mimics truncation only over a
+    narrow range of significands, or within one binade.
+    """
+    size = np.abs(expected)
+    with np.errstate(all="ignore"):
+        cut = truncated(expected, dtype)
+        inexact = (cut != expected) & (size >= dtype.smallest_normal) & (size < dtype.highest)
+    matches = (actual == cut)[inexact]
+    if np.count_nonzero(matches) < max(LEAST_TRUNCATED, _MOSTLY * matches.size):
+        return False
+    # Equal values round alike, so each counts once.
+    sizes, distinct = np.unique(size[inexact], return_index=True)
+    if sizes.size < LEAST_TRUNCATED or matches[distinct].mean() < _NEARLY_ALL:
+        return False
+    halved, exponents = np.frexp(sizes)
+    ends = min(np.mean(2 * halved < 1.25), np.mean(2 * halved > 1.55))
+    fullest_binade = np.bincount(exponents - exponents.min()).max() / sizes.size
+    return bool(ends >= 0.2 and fullest_binade <= 0.75)
 
 
 def misrounding(ulps: Array) -> float:

@@ -49,16 +49,19 @@ class Checked:
 
 
 def check_pieces(
-    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
 ) -> Iterator[Checked]:
-    """`outputs` are the arrays that the kernel returned, in their physical layout."""
+    """`outputs` are the arrays that the kernel returned, in their physical layout.
+
+    `one_sided` tells errors upward from errors downward, which pays where the bound is wide.
+    """
     slots = get_op(data.case.op).output_slots(data.case)
-    for piece in reference.pieces(data, model):
+    for piece in (reference.enclosed_pieces if one_sided else reference.pieces)(data, model):
         slot = slots[piece.output]
         values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
         with np.errstate(invalid="ignore"):  # a signalling NaN
             actual = values.astype(np.float64)
-        yield Checked(data, slot, piece, actual)
+        yield Checked(data, slot, piece.toward(actual), actual)
 
 
 def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:

@@ -1,8 +1,8 @@
 """Run an op's reference and bound over a case, box by box."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -26,6 +26,16 @@ class Piece:
     expected: Array  # float64; codes for a quantized output
     allowed: Array  # NaN where nothing is judged; infinite where any finite value passes
     informative: int = 0  # how many of its elements have a meaningful bound
+    # The least and the most that a sound kernel gives. A wide bound is far from symmetric.
+    limits: tuple[Array, Array] | None = None
+
+    def toward(self, actual: Array) -> "Piece":
+        """With each allowed error cut to the limit on the side where `actual` lies."""
+        if self.limits is None:
+            return self
+        with np.errstate(invalid="ignore"):
+            room = np.abs(np.where(actual < self.expected, *self.limits) - self.expected)
+        return replace(self, allowed=np.where(room < self.allowed, room, self.allowed))
 
 
 class Conclusiveness:
@@ -121,7 +131,7 @@ def evaluate(
             estimate = computed[name]
             informative = estimate.value.size
             if not op.exact:
-                informative = count_informative(estimate, arithmetic)
+                informative = count_informative(estimate, slot, arithmetic)
                 estimate = stored(estimate, slot, arithmetic)
             part = slot_box(case, slot, box)
             expected = estimate.value.reshape(box_shape(part))
@@ -133,15 +143,53 @@ def evaluate(
 def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
     """All of a case's expected values and derived bounds, read from its file where they apply."""
     if data.stored is None or model != STANDARD:
-        parts, work = boxes(data.case), partial(evaluate, data.case, data.inputs, model=model)
-        for found in map_in_threads(work, parts, math.prod(box_shape(parts[0]))):
-            yield from found
+        yield from _computed(data, model, evaluate)
         return
     for name, expected in data.stored.expected.items():
         for box in split(expected.shape):
             values = expected[box]
             informative = values.size if data.stored.conclusive else 0
             yield Piece(name, box, values, data.stored.allowed[name][box], informative)
+
+
+def enclosed_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
+    """The same with `limits`, where the op has them. They take five times as long."""
+    return _computed(data, model, _enclose)
+
+
+def _computed(
+    data: CaseData, model: ErrorModel, work: Callable[..., list[Piece]]
+) -> Iterator[Piece]:
+    def compute() -> Iterator[Piece]:
+        parts, of_box = boxes(data.case), partial(work, data.case, data.inputs, model=model)
+        for found in map_in_threads(of_box, parts, math.prod(box_shape(parts[0]))):
+            yield from found
+
+    if data.memo is None:
+        return compute()
+    key = (work, model, data.case.layout if model.tight else None)
+    if key not in data.memo:
+        data.memo[key] = list(compute())
+    kept: list[Piece] = data.memo[key]
+    return iter(kept)
+
+
+def _enclose(
+    case: Case, inputs: Mapping[str, Sliceable], box: Box, model: ErrorModel
+) -> list[Piece]:
+    op = get_op(case.op)
+    arithmetic, slots = op.arithmetic(case, model), op.output_slots(case)
+    found = {piece.output: piece for piece in evaluate(case, inputs, box, model)}
+    with np.errstate(all="ignore"):
+        for extreme in op.extremes(case, real_values(case, inputs, box), arithmetic):
+            for name, piece in found.items():
+                estimate = stored(extreme[name], slots[name], arithmetic)
+                value = estimate.value.reshape(piece.expected.shape)
+                allowed = allowed_error(estimate, slots[name], arithmetic).reshape(value.shape)
+                low, high = piece.limits or (piece.expected, piece.expected)
+                limits = np.minimum(low, value - allowed), np.maximum(high, value + allowed)
+                found[name] = replace(piece, limits=limits)
+    return list(found.values())
 
 
 def whole_bound(data: CaseData) -> StoredBound:

@@ -28,6 +28,14 @@ class Worst:
 
 
 @dataclass(frozen=True)
+class Met:
+    """The least depths, of those tried, at which some cases pass."""
+
+    depth: int
+    depth_rounding_once: int | None  # with one-rounding as well; None if that fails at any depth
+
+
+@dataclass(frozen=True)
 class CaseResult:
     case: Case
     status: Status
@@ -43,6 +51,8 @@ class CaseResult:
     meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
     clues: tuple[Clue, ...] = ()
     picture: Picture | None = None  # only where a report asks for one
+    # What this case and those before it in its process have met; None if no advice is sought.
+    met_so_far: Met | None = field(default=None, compare=False)
 
     @property
     def verdicts_disagree(self) -> bool:
@@ -70,6 +80,7 @@ class Report:
     findings: tuple[Finding, ...] = ()
     problems: tuple[str, ...] = ()  # why less was checked than it would seem; each means status 2
     notes: tuple[str, ...] = ()  # closing remarks, such as that the run was a self-test
+    assume: tuple[str, ...] | None = None  # after a pass, the strictest assumptions that were met
 
     @property
     def summary(self) -> dict[str, int]:

@@ -1,66 +1,128 @@
-"""Which error models an output satisfies."""
+"""Which error models an output satisfies. A bound is derived only where no inequality decides."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
 
 import numpy as np
 
-from normcheck._bounds.error_model import LADDER, RELAXATIONS, STANDARD, TIGHT, ErrorModel
-from normcheck._core.case import Case, CaseData
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.error_model import LADDER, RELAXATIONS, TIGHT, ErrorModel
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
+from normcheck._core.lazy import lazy
 from normcheck._judge.bias import LEAST_MISROUNDING, rounding_bias
 from normcheck._judge.comparison import check_pieces
+from normcheck._judge.measure import Measured
 from normcheck._ops import get_op
 
 _GROSS = 1 / 8
 _WIDEST = ErrorModel(frozenset(RELAXATIONS))
 
 
-def models_met(
-    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, ratio: float, misrounded: float
-) -> frozenset[str]:
-    """The names of the models that the outputs satisfy, given their `ratio` under `model`."""
-    verdicts, may_lean = {model: ratio <= 1}, misrounded >= LEAST_MISROUNDING
+class Strictness:
+    """One case's outputs, which have been `found` so under `model`, against other models."""
 
-    def meets(other: ErrorModel) -> bool:
-        for known, met in verdicts.items():
-            if _implies(known, other) if met else _implies(other, known):
-                return met
-        if other.tight and model == STANDARD and ratio <= _least_tight_share(data.case, misrounded):
-            within = True
-        else:
-            within = _within(data, outputs, other)
-        verdicts[other] = within and not (
-            other.tight and may_lean and rounding_bias(data, outputs, other)
-        )
-        return verdicts[other]
+    def __init__(
+        self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Measured
+    ) -> None:
+        self.case, self.model = data.case, model
+        self._data, self._outputs, self._found = data, outputs, found
+        self._op = get_op(data.case.op)
+        self._verdicts = {model: found.derived_ratio <= 1}  # element by element
+        self._biases: dict[ErrorModel, float | None] = {}
 
-    if not meets(_WIDEST):
-        return frozenset()
-    return frozenset(other.name for other in (*LADDER, model) if meets(other))
+    def names_met(self) -> frozenset[str]:
+        models: Sequence[ErrorModel] = (*LADDER, self.model)
+        if not self._verdicts[self.model] and not self._within(_WIDEST):
+            return frozenset()
+        if self._surely_tight():
+            self._verdicts[TIGHT] = True
+        return frozenset(model.name for model in models if self.meets(model))
 
-
-def _implies(strict: ErrorModel, wide: ErrorModel) -> bool:
-    return strict.allow <= wide.allow and strict.tight >= wide.tight
-
-
-def _least_tight_share(case: Case, misrounded: float) -> float:
-    """The share of the standard bound that the tight one keeps: it is quadratic in the depth."""
-    op = get_op(case.op)
-    tight, standard = op.arithmetic(case, TIGHT), op.arithmetic(case, STANDARD)
-    if misrounded and tight.storage_roundings < standard.storage_roundings:
-        return 0.0
-    reductions = [r for r in op.reductions(case) if r.count > 1]
-    return min((tight.depth(r) / standard.depth(r) for r in reductions), default=1.0) ** 2
-
-
-def _within(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> bool:
-    for checked in check_pieces(data, outputs, model):
-        found = checked.derived
-        if found.largest_ratio > 1:
+    def meets(self, model: ErrorModel) -> bool:
+        if self._found.truncated and not model.truncates:
             return False
-        # On any long row this model's bound admits everything, which is not to meet it.
-        if model.allow == {"half-arithmetic"}:
-            largest = np.fmax.reduce(np.abs(found.expected), None)
-            if found.largest_error > _GROSS * largest:
+        return self._within(model) and self.bias(model) is None
+
+    def bias(self, model: ErrorModel) -> float | None:
+        """The mean error in ulps, if `model` tests it and it is beyond what is sound."""
+        if not model.tight or model.truncates or self._found.misrounded < LEAST_MISROUNDING:
+            return None
+        if model not in self._biases:
+            self._biases[model] = rounding_bias(self._data, self._outputs, model)
+        return self._biases[model]
+
+    @lazy
+    def deepest(self) -> int:
+        """The depth from which on an assumption changes nothing in this case."""
+        return max((reduction.count - 1 for reduction in self._reductions), default=0)
+
+    def _within(self, model: ErrorModel) -> bool:
+        if self._found.all_rounded and self._verdicts[self.model]:
+            return True
+        for implies in (_always_implies, self._implies):
+            for known, met in self._verdicts.items():
+                if implies(known, model) if met else implies(model, known):
+                    return met
+        self._verdicts[model] = self._derive(model)
+        return self._verdicts[model]
+
+    def _derive(self, model: ErrorModel) -> bool:
+        one_sided = not self._found.conclusive
+        for checked in check_pieces(self._data, self._outputs, model, one_sided):
+            found = checked.derived
+            if found.largest_ratio > 1:
                 return False
-    return True
+            # On any long row this model's bound admits everything, which is not to meet it.
+            if model.allow == {"half-arithmetic"} and model in LADDER:
+                largest = np.fmax.reduce(np.abs(found.expected), None)
+                if found.largest_error > _GROSS * largest:
+                    return False
+        return True
+
+    def _implies(self, strict: ErrorModel, wide: ErrorModel) -> bool:
+        """Whether, in this case, the first bound is nowhere wider than the second."""
+        return _allows_no_more(strict, wide) and self._least_share(wide, strict) == 1
+
+    def _surely_tight(self) -> bool:
+        if not (self._verdicts[self.model] and self._found.conclusive):
+            return False
+        if not _allows_no_more(self.model, TIGHT):
+            return False
+        return self._found.excess_ratio <= self._least_share(TIGHT, self.model)
+
+    def _least_share(self, model: ErrorModel, other: ErrorModel) -> float:
+        """How much of the other's bound a model surely keeps, up to 1: it is quadratic in depth."""
+        own, others = (self._op.arithmetic(self.case, each) for each in (model, other))
+        if _early_roundings(own) < _early_roundings(others):
+            return 0.0
+        shares = (own.depth(r) / others.depth(r) for r in self._reductions if r.count > 1)
+        return min(1.0, min(shares, default=1.0)) ** 2
+
+    @lazy
+    def _reductions(self) -> Sequence[Reduction]:
+        return self._op.reductions(self.case)
+
+
+def _early_roundings(arithmetic: Arithmetic) -> int:
+    """A rank that grows with what is granted before the output's own rounding."""
+    if arithmetic.model.one_rounding and arithmetic.has_narrow_types:
+        return -1
+    return arithmetic.storage_roundings
+
+
+def _allows_no_more(strict: ErrorModel, wide: ErrorModel) -> bool:
+    roots = (strict.rsqrt_bits or math.inf) >= (wide.rsqrt_bits or math.inf)
+    return strict.allow <= wide.allow and strict.steps <= wide.steps and roots
+
+
+@cache
+def _always_implies(strict: ErrorModel, wide: ErrorModel) -> bool:
+    return (
+        _allows_no_more(strict, wide)
+        and strict.tight >= wide.tight
+        and strict.one_rounding >= wide.one_rounding
+        and (strict.depth or math.inf) <= (wide.depth or math.inf)
+    )

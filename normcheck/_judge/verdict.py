@@ -1,24 +1,35 @@
 """The verdict on one case: a kernel's outputs against the bound, or the spec's tolerance."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.compare import Tally
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, observation
-from normcheck._judge import reference
-from normcheck._judge.bias import LEAST_MISROUNDING, MAX_BIAS, misrounding, rounding_bias
-from normcheck._judge.comparison import check_pieces
-from normcheck._judge.results import CaseResult, Rule, Status, Worst
-from normcheck._judge.strictness import models_met
+from normcheck._judge.advice import Search
+from normcheck._judge.bias import MAX_BIAS
+from normcheck._judge.inconclusive import why_inconclusive
+from normcheck._judge.measure import Measured, measure
+from normcheck._judge.results import CaseResult, Rule, Status
+from normcheck._judge.strictness import Strictness
 from normcheck._ops import get_op
 
+_TO_NEAREST = "Round to nearest when converting to the half type."
+TRUNCATED = observation(
+    Code.LOW_PRECISION,
+    "the output is truncated: rounded toward zero, not to nearest",
+    f"{_TO_NEAREST} If it is meant, pass --allow truncation.",
+)
 
-def judge(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel = STANDARD) -> CaseResult:
+
+def judge(
+    data: CaseData,
+    outputs: Mapping[str, Array],
+    model: ErrorModel = STANDARD,
+    search: Search | None = None,
+) -> CaseResult:
     """`outputs` are the arrays that the kernel returned, in their physical layout."""
     case = data.case
     op = get_op(case.op)
@@ -27,28 +38,20 @@ def judge(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel = STAN
     if misfit := _misfit(outputs, slots):
         return CaseResult(case, "fail", misfit, rule)
 
-    tally, conclusiveness = Tally[Worst](), reference.Conclusiveness()
-    derived_ratio = 0.0
-    # A literal answer hides how the errors lean against the reference.
-    misrounded = math.inf if data.literals else 0.0
-    for checked in check_pieces(data, outputs, model):
-        tally.add(checked.in_force, checked.element_at)
-        conclusiveness.add(checked.criterion)
-        derived_ratio = max(derived_ratio, checked.derived.largest_ratio)
-        if checked.slot.dtype.is_half:
-            misrounded += misrounding(checked.in_force.ulps)
+    found = measure(data, outputs, model)
+    if found.tally.ratio <= 1 and not found.conclusive and not case.tolerance:
+        one_sided = measure(data, outputs, model, one_sided=True)
+        found = one_sided if one_sided.tally.ratio > 1 else found
+    tally, strictness = found.tally, Strictness(data, outputs, model, found)
 
-    # Truncation about doubles the output's rounding, so a larger error has another cause.
-    tests_bias = model.tight and misrounded >= LEAST_MISROUNDING and derived_ratio <= 2.5
-    bias = rounding_bias(data, outputs, model) if tests_bias else None
-    faults = [] if case.tolerance or bias is None else [_bias_clue(bias)]
+    faults = [] if case.tolerance else _rounding_clues(strictness, found)
     faults += _padding_clues(case, outputs, slots)
-
     status: Status = "fail" if tally.ratio > 1 or faults else "pass"
     reason = "; ".join(clue.message for clue in faults)
-    if status == "pass" and not conclusiveness.holds:
-        status, reason = "inconclusive", "the allowed error is too wide to mean anything"
-    within = derived_ratio if bias is None else math.inf
+    if status == "pass" and not found.conclusive:
+        status, reason = "inconclusive", why_inconclusive(data, outputs, model)
+    # The search comes first, as what it learns mostly settles the other models too.
+    met = search.after(strictness) if search and status != "fail" and rule == "derived" else None
     return CaseResult(
         case,
         status,
@@ -57,12 +60,13 @@ def judge(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel = STAN
         max_abs_error=tally.max_abs_error,
         max_ulp_error=tally.max_ulp_error,
         max_ratio=tally.ratio,
-        derived_ratio=derived_ratio,
+        derived_ratio=found.derived_ratio,
         worst=tally.worst,
         elements=tally.elements,
         wrong_elements=tally.over,
-        meets=models_met(data, outputs, model, within, misrounded),
+        meets=strictness.names_met(),
         clues=tuple(faults),
+        met_so_far=met,
     )
 
 
@@ -91,9 +95,13 @@ def _padding_clues(
     ]
 
 
-def _bias_clue(bias: float) -> Clue:
+def _rounding_clues(strictness: Strictness, found: Measured) -> list[Clue]:
+    if found.truncated and not strictness.model.truncates:
+        return [TRUNCATED]
+    # Truncation about doubles the output's rounding, so a larger error has another cause.
+    bias = strictness.bias(strictness.model) if found.derived_ratio <= 2.5 else None
+    if bias is None:
+        return []
     direction = "towards zero: the output is truncated" if bias < 0 else "away from zero"
     message = f"the errors lean by over {MAX_BIAS} ulp on average {direction}"
-    return observation(
-        Code.LOW_PRECISION, message, "Round to nearest when converting to the half type."
-    )
+    return [observation(Code.LOW_PRECISION, message, _TO_NEAREST)]

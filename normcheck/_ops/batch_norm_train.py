@@ -126,11 +126,13 @@ def _update(old: Array, new: Estimate, case: Case, arithmetic: Arithmetic) -> Es
     weight = _batch_weight(case)
     kept, added = (1 - weight) * old, weight * new.value
     parts: Amount = np.abs(kept) + np.abs(added)
-    storage = case.param_dtype.roundoff if case.param_dtype.is_half else 0.0
+    in_half = case.param_dtype.is_half and not arithmetic.model.one_rounding
+    storage = arithmetic.store_unit(case.param_dtype) if in_half else 0.0
+    roundings = 5 + arithmetic.division_excess
     terms = (
         *new.mapped(added, weight).terms,
         # 1 - momentum inherits momentum's absolute error, so the weights do not scale this.
-        Term("update", arithmetic.growth(5), np.abs(old) + np.abs(new.value)),
+        Term("update", arithmetic.growth(roundings), np.abs(old) + np.abs(new.value)),
         Term("update in the storage type", storage, parts, unbiased=True),
     )
     magnitude = np.maximum(parts, weight * new.magnitude)

@@ -133,14 +133,20 @@ def _divide(x: Array, squares: Array, case: Case, arithmetic: Arithmetic) -> Out
     base = attrs["bias"] + weight * squares
 
     kept, noise = arithmetic.statistics_type, arithmetic.load_error(x)
-    error = (arithmetic.growth(size + 6) + 2 * arithmetic.statistics_unit) * base
+    roundings = size + 6 + arithmetic.division_excess
+    error = (arithmetic.growth(roundings) + 2 * arithmetic.statistics_unit) * base
     error += arithmetic.underflow(kept) * (1 + attrs["alpha"] + squares)
     error[np.maximum(squares, base) >= kept.highest] = np.inf
     if noise is not None:
         error += weight * _window_sums(noise * (2 * np.abs(x) + noise), size, before)
     drift = np.maximum(1 - error / base, 0) ** -abs(beta) - 1
     # As exp(-beta * log(base)), or as two roots and a product.
-    power = 2 * arithmetic.root_error + 4 * arithmetic.unit * abs(beta) * (1 + np.abs(np.log(base)))
+    logarithm = np.abs(beta * np.log(base))
+    power = 2 * arithmetic.root_error + 4 * arithmetic.unit * (abs(beta) + logarithm)
+    if arithmetic.relaxed:
+        # OpenCL's pow, or Vulkan's exp2(beta * log2(base)); then a division.
+        relaxed = np.maximum(32, 6 + 8 * abs(beta) + 14 * logarithm) + arithmetic.division_excess
+        power = np.maximum(power, relaxed * arithmetic.unit)
     errors: dict[str, Amount] = {"sum of squares": drift, "power": power * (1 + drift)}
     may_vanish = (
         (error >= base) & np.isfinite(error) & (attrs["bias"] <= arithmetic.underflow(kept))

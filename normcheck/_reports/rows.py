@@ -29,6 +29,8 @@ _SHORT_MODELS = {
     "flush-to-zero": "ftz",
     "approximate-rsqrt": "rsqrt",
     "one-pass-variance": "1pass",
+    "relaxed-math": "relax",
+    "truncation": "trunc",
     "half-statistics": "hstat",
     "half-arithmetic": "hmath",
 }
@@ -190,7 +192,7 @@ def _meets(results: Sequence[CaseResult], model: ErrorModel) -> Cell:
     if all(result.max_ratio is None for result in results):
         return Cell(MISSING, "faint")
     name = strictest_model(results, model) or "none"
-    short = "asked" if "+" in name else _SHORT_MODELS.get(name, "")
+    short = _SHORT_MODELS.get(name, "" if name in ("tight", "none") else "asked")
     return Cell(name, "" if name in ("tight", "standard") else "doubtful", short=short)
 
 

@@ -1,5 +1,6 @@
 """What a report says below its table, in words that every format shares."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -71,10 +72,21 @@ def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
 
 
 def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
-    """The notes and then the problems, each with a title, a tone and its lines."""
+    """The advice, the notes and then the problems, each with a title, a tone and its lines."""
     return [
+        *(("Sharper", "", lines) for lines in [advice(report)] if lines),
         *(("Note", "", printable_lines(note)) for note in report.notes),
         *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
+    ]
+
+
+def advice(report: Report) -> list[str]:
+    """How to hold the kernel to the assumptions that it met, unless the run did that already."""
+    if not report.assume or list(report.assume) == report.model.assumptions:
+        return []
+    return [
+        "the kernel met a narrower bound. To hold it to that, put in normcheck.toml:",
+        f"assume = {json.dumps(report.assume)}",
     ]
 
 
@@ -154,9 +166,13 @@ def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
     shown = ", ".join(f"{op} ({number})" for op, number in counts[:limit])
     rest = sum(number for _, number in counts[limit:]) if limit else 0
     others = f", other ops ({rest})" if rest else ""
-    entry = Paragraph(count(len(results), "case"), shown + others)
+    entries = [Paragraph(count(len(results), "case"), shown + others)]
+    remedies = Counter(result.reason.partition("; ")[2] for result in results)
+    # Those under which the output would fail come first.
+    for remedy in sorted(filter(None, remedies), key=lambda r: not r.endswith("fail"))[:limit]:
+        entries.append(Paragraph(f"{remedies[remedy]:,} of them", remedy))
     title = "Inconclusive: within a bound too wide to mean anything"
-    return Section(title, "doubtful", [entry] if results else [])
+    return Section(title, "doubtful", entries if results else [])
 
 
 def _disagreements(results: Sequence[CaseResult], limit: int | None) -> Section:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.error_model import STANDARD
+from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import stored
 from normcheck._core.case import Case, Slot
@@ -23,6 +23,7 @@ class Scene:
 
     case: Case
     tensors: Tensors
+    model: ErrorModel = STANDARD
 
     @cached_property
     def op(self) -> Op:
@@ -30,7 +31,7 @@ class Scene:
 
     @cached_property
     def arithmetic(self) -> Arithmetic:
-        return self.op.arithmetic(self.case, STANDARD)
+        return self.op.arithmetic(self.case, self.model)
 
     @cached_property
     def slots(self) -> Mapping[str, Slot]:

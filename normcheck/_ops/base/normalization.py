@@ -1,16 +1,17 @@
 """What all normalizations share: statistics first, then whatever the op makes of them."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
-from normcheck._bounds.activations import activate
+from normcheck._bounds.activations import activate, is_monotonic
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.moments import Moments, centred_moments, square_moments
-from normcheck._bounds.normalized import Normalized, affine, normalize
+from normcheck._bounds.normalized import Normalized, affine, corners, normalize
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
@@ -65,6 +66,19 @@ class Normalization(Op):
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
         return self.finish(case, tensors, normalized, arithmetic)
+
+    def extremes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Outputs]:
+        """A forward pass is monotonic in (x - mean) * rstd, if its activation is."""
+        name, args = case.attrs.get("activation"), case.attrs.get("activation_args") or ()
+        if self.forward or not is_monotonic(name, args):
+            return
+        moments = self.moments(case, tensors, arithmetic)
+        loss = moments.variance_error if moments.variance_loss is None else moments.variance_loss
+        falling = self.normalize(case, replace(moments, variance_error=loss), arithmetic).divisors
+        rising = self.normalize(case, moments, arithmetic).divisors
+        assert falling and rising
+        for corner in corners(moments, falling[0], rising[1], arithmetic):
+            yield self.finish(case, tensors, corner, arithmetic)
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         return (self.group(case),)

@@ -103,6 +103,10 @@ class Op(ABC):
         """The roundings that `model` grants a kernel in this case."""
         return Arithmetic(case, model)
 
+    def extremes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterable[Outputs]:
+        """Results that enclose every sound kernel's, however wide the bound. May be none."""
+        return ()
+
     def reductions(self, case: Case) -> Sequence[Reduction]:
         """The sums over whole axes that the op takes."""
         return ()

@@ -9,6 +9,7 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.normalized import Normalized
+from normcheck._bounds.rounding import truncated
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
@@ -30,8 +31,12 @@ class AfterResidual(OverAxes):
         exact = summed.value
         # The statistics, the numerator, both or neither may use the sum as it is stored.
         noise = summed.error + 2 * arithmetic.unit * np.abs(exact)
-        if not case.dtype.is_quantized:
-            noise += np.abs(case.dtype.round(exact).astype(np.float64) - exact)
+        if case.dtype.is_quantized or (case.dtype.is_half and arithmetic.model.one_rounding):
+            return exact, noise
+        moved = np.abs(case.dtype.round(exact).astype(np.float64) - exact)
+        if case.dtype.is_half and arithmetic.model.truncates:
+            moved = np.maximum(moved, np.abs(truncated(exact, case.dtype) - exact))
+        noise += moved
         return exact, noise
 
     def finish(
@@ -62,6 +67,6 @@ class AfterResidual(OverAxes):
 
 def _sum(tensors: Tensors, arithmetic: Arithmetic) -> Estimate:
     x, residual = tensors["x"], tensors["residual"]
-    errors = (arithmetic.load_error(x), arithmetic.load_error(residual))
+    errors = (arithmetic.load_error(x), arithmetic.load_error(residual, "residual"))
     terms = tuple(Term("rounding of the input", error) for error in errors if error is not None)
     return Estimate(x + residual, terms, np.abs(x) + np.abs(residual))

@@ -28,6 +28,7 @@ def render(reports: Sequence[Report]) -> str:
             "version": __version__,
             "source": first.source,
             "model": first.model.name,
+            "assume": first.assume if alone else None,
             "implementation": first.implementation.name if alone else None,
             "versions": {k: v for r in reports for k, v in r.implementation.versions.items()},
             "device": first.implementation.device if alone else None,
@@ -62,6 +63,7 @@ def _implementation(report: Report) -> dict[str, Any]:
         "summary": report.summary,
         "problems": report.problems,
         "notes": report.notes,
+        "assume": report.assume,
     }
 
 

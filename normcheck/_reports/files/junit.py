@@ -9,7 +9,7 @@ from normcheck._core.findings import Finding
 from normcheck._judge.results import CaseResult, Report
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import cause
-from normcheck._reports.sections import describe, disagreement
+from normcheck._reports.sections import advice, describe, disagreement
 from normcheck._reports.text import printable, printable_lines, shell_command
 from normcheck._version import __version__
 
@@ -41,7 +41,10 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
         # No case failed, yet the run must not look green.
         test = _test(suite, prefix, "the run is complete")
         _add_detail(test, "error", "incomplete", _text(report.problems).split("\n"))
-    for tag, remarks in (("system-out", report.notes), ("system-err", report.problems)):
+    for tag, remarks in (
+        ("system-out", (*advice(report), *report.notes)),
+        ("system-err", report.problems),
+    ):
         if remarks:
             SubElement(suite, tag).text = _text(remarks)
     _add_totals(suite)

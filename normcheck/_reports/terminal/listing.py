@@ -8,7 +8,7 @@ from importlib import metadata
 from rich.console import Console
 from rich.text import Text
 
-from normcheck._bounds.error_model import RELAXATIONS
+from normcheck._bounds.error_model import ALLOWANCES, ASSUMPTIONS
 from normcheck._core.dtypes import DTYPES
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
@@ -97,6 +97,7 @@ TOPICS: dict[str, Callable[[], Iterable[tuple[str, str]]]] = {
     "dtypes": _dtypes,
     "layouts": _LAYOUTS.items,
     "suites": _suites,
-    "relaxations": RELAXATIONS.items,
+    "relaxations": ALLOWANCES.items,
+    "assumptions": ASSUMPTIONS.items,
     "implementations": _implementations,
 }

@@ -1,0 +1,80 @@
+"""The strictest assumptions that a kernel meets.
+
+Each case is tried only at the least depth that the cases before it have left open. The largest of
+all cases' needs comes out in any order, and however the cases are dealt to processes.
+"""
+
+from dataclasses import replace
+
+from normcheck._bounds.error_model import ROUNDING_EARLY, ErrorModel
+from normcheck._judge.results import CaseResult, Met, Report
+from normcheck._judge.strictness import Strictness
+from normcheck._ops import get_op
+
+_LEAST_DEPTH = 8
+# Errors differ from seed to seed, so the advice is this many times the depth that was needed.
+_MARGIN = 4
+# Among fewer elements of a narrow type, a second rounding may fail to show.
+_ENOUGH_ELEMENTS = 1000
+
+
+class Search:
+    def __init__(self) -> None:
+        self._met: Met | None = Met(_LEAST_DEPTH, _LEAST_DEPTH)
+
+    def after(self, strictness: Strictness) -> Met | None:
+        """Take in one more case, which has passed under its model."""
+        if self._met is None:
+            return None
+        model, depth, once = strictness.model, self._met.depth, self._met.depth_rounding_once
+        if once is not None and not model.allow & ROUNDING_EARLY:
+            once = _least_depth(strictness, replace(model, one_rounding=True), once)
+        else:
+            once = None
+        least = _least_depth(strictness, model, depth)
+        self._met = Met(least, once) if least else None
+        return self._met
+
+    def give_up(self) -> None:
+        """A run with a failure gets no advice."""
+        self._met = None
+
+
+def _least_depth(strictness: Strictness, model: ErrorModel, start: int) -> int | None:
+    """The first of `start` and its doubles at which the case passes, if it does at any."""
+
+    def passes(depth: int) -> bool:
+        return strictness.meets(replace(model, depth=min(depth, model.depth or depth)))
+
+    if passes(start):
+        return start
+    if not strictness.meets(model):
+        return None
+    depth = 2 * start
+    while depth < strictness.deepest and not passes(depth):
+        depth *= 2
+    return depth
+
+
+def with_advice(report: Report) -> Report:
+    if report.exit_status != 0:
+        return report
+    cases = [result for result in report.cases if result.met_so_far]
+    met = [result.met_so_far for result in cases if result.met_so_far]
+    model, depths = report.model, [each.depth_rounding_once for each in met]
+    narrow = sum(result.elements for result in cases if _has_narrow_types(result))
+    once = model.one_rounding or (None not in depths and narrow >= _ENOUGH_ELEMENTS)
+    needs = filter(None, depths) if once else (each.depth for each in met)
+    advised = _MARGIN * max(needs, default=0)
+    # A depth that no sum has put to the test would be a guess about longer ones.
+    tested = advised < max(map(_longest_sum, cases), default=0) - 1
+    depth = min(advised, model.depth or advised) if tested else model.depth
+    return replace(report, assume=tuple(ErrorModel(one_rounding=once, depth=depth).assumptions))
+
+
+def _has_narrow_types(result: CaseResult) -> bool:
+    return get_op(result.case.op).arithmetic(result.case, ErrorModel()).has_narrow_types
+
+
+def _longest_sum(result: CaseResult) -> int:
+    return max((r.count for r in get_op(result.case.op).reductions(result.case)), default=0)

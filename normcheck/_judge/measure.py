@@ -1,0 +1,62 @@
+"""One pass over a kernel's outputs, for all that the verdict needs to know of them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import CaseData
+from normcheck._core.compare import Tally
+from normcheck._core.dtypes import Array
+from normcheck._judge.bias import LEAST_TRUNCATED, is_truncated, misrounding
+from normcheck._judge.comparison import Checked, check_pieces
+from normcheck._judge.reference import Conclusiveness
+from normcheck._judge.results import Worst
+
+
+@dataclass
+class Measured:
+    tally: Tally[Worst] = field(default_factory=Tally)
+    conclusive: bool = True
+    derived_ratio: float = 0.0
+    excess_ratio: float = 0.0  # the same, with the output's own rounding taken off both sides
+    all_rounded: bool = True  # every element is the rounded answer, which any model admits
+    misrounded: float = 0.0  # in the half types, as `misrounding` counts
+    truncated: bool = False
+
+    def add(self, checked: Checked) -> None:
+        found, dtype = checked.derived, checked.slot.dtype
+        self.tally.add(checked.in_force, checked.element_at)
+        self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
+        if not (dtype.is_half or dtype.is_quantized):
+            self.excess_ratio = max(self.excess_ratio, found.largest_ratio)
+            self.all_rounded &= found.largest_error == 0
+            return
+        off = np.flatnonzero(found.ulps > 0.5)
+        if not off.size:
+            return
+        self.all_rounded = False
+        ulps, error = found.ulps.take(off), found.error.take(off)
+        with np.errstate(all="ignore"):
+            rounding = error / (2 * ulps)
+            excess = np.max((error - rounding) / (found.allowed.take(off) - rounding))
+        within = found.largest_ratio <= 1
+        self.excess_ratio = max(self.excess_ratio, float(excess) if within else math.inf)
+        if dtype.is_half:
+            self.misrounded += misrounding(ulps)
+            # Truncation misrounds every other element.
+            if not self.truncated and off.size >= LEAST_TRUNCATED / 3:
+                self.truncated = is_truncated(found.actual, found.expected, dtype)
+
+
+def measure(
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
+) -> Measured:
+    found, conclusiveness = Measured(), Conclusiveness()
+    for checked in check_pieces(data, outputs, model, one_sided):
+        found.add(checked)
+        conclusiveness.add(checked.criterion)
+    found.conclusive = conclusiveness.holds
+    return found
