@@ -9,7 +9,7 @@ from normcheck._bounds.estimate import Estimate, Term
 from normcheck._core.dtypes import Array
 
 _STEEPEST_SILU = 1.1
-_SILU_CURVATURE = 0.5  # the most by which its slope changes over a distance of 1
+_SILU_CURVATURE = 0.5  # at 0; it falls off like (2 + |y|) exp(-|y|)
 _RELAXED_EXP = 3  # the roundings of the sigmoid that an exp good to 3 + 2|y| ulp adds
 
 
@@ -50,7 +50,9 @@ def _silu(linear: Estimate, size: Array, reach: Array, arithmetic: Arithmetic) -
     divisor = 1 + np.exp(-linear.value)
     value = linear.value / divisor
     slope = np.abs(value + (1 - value) / divisor)
-    steepest = np.fmin(slope + _SILU_CURVATURE * reach, _STEEPEST_SILU)
+    nearest = np.maximum(size - reach, 0)
+    curvature = np.minimum((2 + nearest) * np.exp(-nearest), _SILU_CURVATURE)
+    steepest = np.fmin(slope + curvature * reach, _STEEPEST_SILU)
     roundings = 8 + (arithmetic.division_excess + _RELAXED_EXP if arithmetic.relaxed else 0)
     terms = (
         *linear.mapped(value, steepest).terms,

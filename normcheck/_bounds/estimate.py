@@ -56,8 +56,14 @@ def total(terms: tuple[Term, ...], like: Array) -> Array:
     for term in terms:
         key = id(term.basis)
         factors[key] = factors[key] + term.factor if key in factors else term.factor
-    products = sorted((factors[key] * basis for key, basis in bases.items()), key=_size)
-    summed = np.asarray(sum(products[1:], products[0]) if products else 0.0)
+    summed = np.zeros(())
+    # The small ones first, so that adding them up costs no pass over the large.
+    for key in sorted(bases, key=lambda key: max(_size(factors[key]), _size(bases[key]))):
+        product = factors[key] * bases[key]
+        if summed.shape == like.shape:
+            summed += product
+        else:
+            summed = summed + product
     return summed if summed.shape == like.shape else np.broadcast_to(summed, like.shape).copy()
 
 

@@ -46,8 +46,8 @@ class Gradients:
         shift = group.mean(g) if centred else np.zeros(1)
         shift_error = summing * mean_size + group.mean(g_error) if centred else 0.0
         slope = group.mean(g, xhat)
-        slope_error = group.mean(g_size, self._xhat_error) + group.mean(g_error, size)
-        slope_error += summing * (group.mean(g_size, size) + self._offset * mean_size)
+        slope_error = summing * (group.mean(g_size, size) + self._offset * mean_size)
+        slope_error += group.mean(g_size, self._xhat_error) + group.mean(g_error, size)
         rstd, largest = self._normalized.rstd, self._normalized.largest_rstd
         dx = g
         dx -= shift

@@ -46,18 +46,17 @@ class Reduction:
         return min(self.count, self.count / run * (run / lanes + _TAIL_ADDITIONS + math.log2(run)))
 
     def sum(self, values: Array, weights: Amount | None = None) -> Array:
-        """Of `values`, or of their products with `weights`, which broadcast to them."""
+        """Of `values`, or of their products with `weights`."""
         positions = self._whole_axes
         if values.size < _MANY_ELEMENTS or not positions:
             addends = values if weights is None else values * weights
             return self._by_group(np.add, np.add.reduce(addends, positions, keepdims=True))
         # einsum needs no array for the products, and is several times as fast along short axes.
         axes = list(range(values.ndim))
-        operands: list[Any] = [values, axes]
-        if weights is not None:
-            operands += [np.broadcast_to(weights, values.shape), axes]
+        factors = [values] if weights is None else np.broadcast_arrays(values, weights)
+        operands: list[Any] = [part for factor in factors for part in (factor, axes)]
         sums = np.einsum(*operands, [axis for axis in axes if axis not in positions])
-        return self._by_group(np.add, np.expand_dims(sums, positions))
+        return self._by_group(np.add, sums.reshape(self.shape_of_sums(factors[0].shape)))
 
     def mean(self, values: Array, weights: Amount | None = None) -> Array:
         return self.sum(values, weights) / self.count
@@ -73,7 +72,7 @@ class Reduction:
         """Drop the copies that a statistic has for the channels of one group."""
         return statistic[:, :: self.group_width] if self.group_width else statistic
 
-    @property
+    @lazy
     def _whole_axes(self) -> tuple[int, ...]:
         return self.positions[1:] if self.group_width else self.positions
 

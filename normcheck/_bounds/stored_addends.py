@@ -19,7 +19,7 @@ from normcheck._core.dtypes import Array
 
 Function: TypeAlias = Callable[[Array], Array]
 
-_CACHED_ELEMENTS = 1 << 13
+_CACHED_ELEMENTS = 1 << 15
 _SPARSE = 1 / 4
 
 

@@ -55,7 +55,7 @@ def _within_standard(
 ) -> tuple[Clue, ...]:
     """Errors that only an assumption, --tight or a one-sided limit objects to."""
     sample = take_sample(data, outputs, worst, precision.narrow_model(model))
-    proofs = tuple(formulas.clues(sample)) if sample.wrong_names else ()
+    proofs = formulas.closest_clue(sample) if sample.wrong_names else ()
     if model.assumptions or model.tight:
         return proofs or (precision.beyond_assumptions(sample, model),)
     if not sample.wrong_names:

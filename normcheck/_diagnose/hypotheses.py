@@ -23,6 +23,18 @@ def clues(sample: Sample) -> Iterator[Clue]:
             yield clue_for(mistake)
 
 
+def closest_clue(sample: Sample) -> tuple[Clue, ...]:
+    """Errors near the bound may fit several formulas. The one that leaves least, if any fits."""
+    name = sample.wrong_names[0]
+
+    def distance(mistake: Mistake) -> float:
+        predicted = sample.scene.stored(name, mistake.compute()[name]).value
+        return float(np.nansum(np.square(predicted - sample.outputs[name].actual)))
+
+    fitting = [mistake for mistake in known_mistakes(sample.scene) if explains(mistake, sample)]
+    return (clue_for(min(fitting, key=distance)),) if fitting else ()
+
+
 def clues_within_bound(sample: Sample) -> Iterator[Clue]:
     """For errors that only a spec's tolerance objects to: formulas that leave a tenth of them."""
     scene = sample.scene

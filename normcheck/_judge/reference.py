@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
@@ -15,6 +15,8 @@ from normcheck._core.case import Case, CaseData, Slot, StoredBound
 from normcheck._core.dtypes import Array
 from normcheck._core.threads import map_in_threads
 from normcheck._ops import get_op
+
+_RECYCLED_BYTES = 31 << 20  # it learns from none above 32 MiB
 
 
 @dataclass(frozen=True)
@@ -122,6 +124,7 @@ def evaluate(
     case: Case, inputs: Mapping[str, Sliceable], box: Box, model: ErrorModel = STANDARD
 ) -> list[Piece]:
     """The piece of each output that a box of x decides."""
+    _keep_freed_memory()
     op = get_op(case.op)
     arithmetic = op.arithmetic(case, model)
     found = []
@@ -138,6 +141,15 @@ def evaluate(
             allowed = allowed_error(estimate, slot, arithmetic).reshape(expected.shape)
             found.append(Piece(name, part, expected, allowed, informative))
     return found
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc returns each freed array to the system, until it has seen a larger one freed.
+
+    Faulting those pages in again takes as long as all the arithmetic of a backward pass.
+    """
+    np.empty(_RECYCLED_BYTES, np.uint8)
 
 
 def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:

@@ -19,6 +19,7 @@ from normcheck._ops import get_op
 
 _GROSS = 1 / 8
 _WIDEST = ErrorModel(frozenset(RELAXATIONS))
+_MILD = ErrorModel(_WIDEST.allow - {"one-pass-variance", "half-arithmetic"})
 
 
 class Strictness:
@@ -34,12 +35,16 @@ class Strictness:
         self._biases: dict[ErrorModel, float | None] = {}
 
     def names_met(self) -> frozenset[str]:
-        models: Sequence[ErrorModel] = (*LADDER, self.model)
-        if not self._verdicts[self.model] and not self._within(_WIDEST):
+        if self._verdicts[self.model] and not self._found.truncated:
+            met, doubtful = _after_a_pass(self.model)
+        elif self._verdicts[self.model] or self._within(_WIDEST):
+            self._within(_MILD)  # if this fails, so does each of its parts
+            met, doubtful = frozenset(), (*LADDER, self.model)
+        else:
             return frozenset()
         if self._surely_tight():
             self._verdicts[TIGHT] = True
-        return frozenset(model.name for model in models if self.meets(model))
+        return met.union(model.name for model in doubtful if self.meets(model))
 
     def meets(self, model: ErrorModel) -> bool:
         if self._found.truncated and not model.truncates:
@@ -70,7 +75,10 @@ class Strictness:
         return self._verdicts[model]
 
     def _derive(self, model: ErrorModel) -> bool:
-        one_sided = not self._found.conclusive
+        # Half arithmetic leaves no limit on the rows that call for one.
+        one_sided = self._found.calls_for_limits
+        if "half-arithmetic" in model.allow - self.model.allow:
+            one_sided = False
         for checked in check_pieces(self._data, self._outputs, model, one_sided):
             found = checked.derived
             if found.largest_ratio > 1:
@@ -89,14 +97,14 @@ class Strictness:
     def _surely_tight(self) -> bool:
         if not (self._verdicts[self.model] and self._found.conclusive):
             return False
-        if not _allows_no_more(self.model, TIGHT):
+        if self._found.all_rounded or not _allows_no_more(self.model, TIGHT):
             return False
         return self._found.excess_ratio <= self._least_share(TIGHT, self.model)
 
     def _least_share(self, model: ErrorModel, other: ErrorModel) -> float:
         """How much of the other's bound a model surely keeps, up to 1: it is quadratic in depth."""
         own, others = (self._op.arithmetic(self.case, each) for each in (model, other))
-        if _early_roundings(own) < _early_roundings(others):
+        if own.has_narrow_types and _early_roundings(own) < _early_roundings(others):
             return 0.0
         shares = (own.depth(r) / others.depth(r) for r in self._reductions if r.count > 1)
         return min(1.0, min(shares, default=1.0)) ** 2
@@ -108,14 +116,20 @@ class Strictness:
 
 def _early_roundings(arithmetic: Arithmetic) -> int:
     """A rank that grows with what is granted before the output's own rounding."""
-    if arithmetic.model.one_rounding and arithmetic.has_narrow_types:
-        return -1
-    return arithmetic.storage_roundings
+    return -1 if arithmetic.model.one_rounding else arithmetic.storage_roundings
 
 
 def _allows_no_more(strict: ErrorModel, wide: ErrorModel) -> bool:
     roots = (strict.rsqrt_bits or math.inf) >= (wide.rsqrt_bits or math.inf)
     return strict.allow <= wide.allow and strict.steps <= wide.steps and roots
+
+
+@cache
+def _after_a_pass(model: ErrorModel) -> tuple[frozenset[str], tuple[ErrorModel, ...]]:
+    """The names of the models that are then met in any case, and the models that are left."""
+    models = (*LADDER, model)
+    doubtful = tuple(m for m in models if m.tight or not _always_implies(model, m))
+    return frozenset(m.name for m in models if m not in doubtful), doubtful
 
 
 @cache

@@ -39,7 +39,7 @@ def judge(
         return CaseResult(case, "fail", misfit, rule)
 
     found = measure(data, outputs, model)
-    if found.tally.ratio <= 1 and not found.conclusive and not case.tolerance:
+    if found.tally.ratio <= 1 and found.calls_for_limits and not case.tolerance:
         one_sided = measure(data, outputs, model, one_sided=True)
         found = one_sided if one_sided.tally.ratio > 1 else found
     tally, strictness = found.tally, Strictness(data, outputs, model, found)

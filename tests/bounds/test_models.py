@@ -73,13 +73,17 @@ def test_tight_rejects_a_running_sum(folder):
     assert verify(folder, "pairwise", "--tight", status=0)["cases"][0]["meets"][0] == "tight"
 
 
-def test_only_tight_sees_truncation(folder):
-    generate(folder, f"dtype: bfloat16\nshape: [40, 64]\ninputs: {{{BARE}}}")
-    assert verify(folder, "truncating", status=0)["cases"][0]["meets"][0] == "standard"
-    [finding] = verify(folder, "truncating", "--tight", status=1)["findings"]
+@pytest.mark.parametrize("flags", [(), ("--tight",), ("--assume", "one-rounding")])
+@pytest.mark.parametrize("inputs", [f"{{{BARE}}}", "{}"])
+def test_truncation_fails_unless_it_is_allowed(folder, inputs, flags):
+    generate(folder, f"dtype: bfloat16\nshape: [40, 64]\ninputs: {inputs}")
+    report = verify(folder, "truncating", *flags, status=1)
+    [finding] = report["findings"]
     assert finding["code"] == "low-precision"
-    assert "truncated" in finding["message"]
-    verify(folder, "pairwise", "--tight", status=0)
+    assert "truncated" in finding["message"] and "--allow truncation" in finding["fix"]
+    assert report["cases"][0]["meets"] == ["truncation"]
+    verify(folder, "truncating", *flags, "--allow", "truncation", status=0)
+    verify(folder, "pairwise", *flags, status=0)
 
 
 def test_a_bound_that_means_nothing_is_no_pass(folder):
