@@ -16,6 +16,8 @@ from normcheck._judge.results import CaseResult, Worst
 
 __all__ = ["conclude", "with_clues"]
 
+_QUICK_ELEMENTS = 1 << 20
+
 
 def with_clues(
     data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
@@ -55,9 +57,11 @@ def _within_standard(
 ) -> tuple[Clue, ...]:
     """Errors that only an assumption, --tight or a one-sided limit objects to."""
     sample = take_sample(data, outputs, worst, precision.narrow_model(model))
-    proofs = formulas.closest_clue(sample) if sample.wrong_names else ()
     if model.assumptions or model.tight:
-        return proofs or (precision.beyond_assumptions(sample, model),)
+        proof = hypotheses.closest_clue(sample) if sample.wrong_names else ()
+        return proof or (precision.beyond_assumptions(sample, model),)
     if not sample.wrong_names:
         return ()
-    return (*proofs, *fits.clues(sample, False), *symptoms.clues(sample, False))
+    # These errors are gross, and each formula would take seconds on a group of millions.
+    quick = sample.outputs[sample.main].actual.size <= _QUICK_ELEMENTS
+    return (*(hypotheses.clues(sample) if quick else ()), *symptoms.clues(sample, False))

@@ -7,7 +7,7 @@ from functools import cache
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.error_model import LADDER, RELAXATIONS, TIGHT, ErrorModel
+from normcheck._bounds.error_model import LADDER, RELAXATIONS, ROUNDING_EARLY, TIGHT, ErrorModel
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
@@ -19,7 +19,7 @@ from normcheck._ops import get_op
 
 _GROSS = 1 / 8
 _WIDEST = ErrorModel(frozenset(RELAXATIONS))
-_MILD = ErrorModel(_WIDEST.allow - {"one-pass-variance", "half-arithmetic"})
+_MILD = ErrorModel(_WIDEST.allow - {"one-pass-variance", *ROUNDING_EARLY})
 
 
 class Strictness:

@@ -18,9 +18,9 @@ quantization: {x: {scale: 0.1, zero_point: 128}, y: {scale: 0.02, zero_point: 12
 KERNELS = """
 import numpy as np
 
-def instance_norm(x, gamma, beta, epsilon, quantization, options):
+def instance_norm(x, gamma, beta, epsilon, quantization):
     codes = x.reshape(-1, 8).astype(np.int32)
-    lanes = (codes * codes).sum(0, dtype=options["lanes"])
+    lanes = (codes * codes).sum(0, dtype=np.int32)
     variance = max(lanes.sum(dtype="f8") / x.size - codes.mean() ** 2, 0) * 0.01
     y = (x - codes.mean()) * 0.1 / np.sqrt(variance + epsilon) * gamma + beta
     return np.clip(np.rint(y / 0.02) + 128, 0, 255).astype(np.uint8)
@@ -59,16 +59,27 @@ def test_one_dropped_row_of_a_sparse_dy(folder, dtype):
 
 def test_wrapped_squares_fail(folder):
     folder.write("kernels.py", KERNELS)
-    run = (folder.write("s.yaml", VOLUME), "--impl", "kernels.py", "--impl-option")
-    [case] = folder.verify(*run, "lanes=int32", status=1)["cases"]
+    [case] = folder.verify(folder.write("s.yaml", VOLUME), "--impl", "kernels.py", status=1)[
+        "cases"
+    ]
     assert case["max_ratio"] > 1 and "standard" not in case["meets"]
-    done = folder.run("verify", *run, "lanes=int64", status=2)
-    assert "--assume depth=65536 would decide it, and the output would pass" in done.text
 
 
-@pytest.mark.parametrize(("op", "n"), [("layer_norm", 1_000_000), ("rms_norm", 10_000_000)])
-def test_zeros_for_a_whole_output_fail(folder, op, n):
-    [data] = folder.cases(f"{{op: {op}, shape: [1, {n}], inputs: {{gamma: null}}}}")
+def test_the_report_says_which_assumption_would_decide(folder):
+    spec = folder.write(
+        "s.yaml", "{op: layer_norm, shape: [2, 8192], inputs: {x: {normal: [1000, 1]}}}"
+    )
+    done = folder.run("verify", spec, "--impl", "numpy", status=2)
+    assert "--assume depth=256 would decide it, and the output would pass" in done.text
+    folder.run("verify", spec, "--impl", "numpy", "--assume", "depth=256", status=0)
+
+
+@pytest.mark.parametrize(("n", "mean"), [(1_000_000, 0), (4096, 6000), (100_000, 300)])
+def test_zeros_for_a_whole_output_fail(folder, n, mean):
+    inputs = f"{{x: {{normal: [{mean}, 1]}}, gamma: null, beta: null}}"
+    [data] = folder.cases(f"{{op: layer_norm, shape: [1, {n}], inputs: {inputs}}}")
+    x = data.inputs["x"].astype(float)
+    assert judge(data, {"y": ((x - x.mean()) / x.std()).astype(F32)}).status == "inconclusive"
     assert judge(data, {"y": np.zeros((1, n), F32)}).status == "fail"
 
 

@@ -102,12 +102,12 @@ def plane_sum_drifts(x, gamma, beta):
     return ops.instance_norm(x, gamma, beta, steps=summed_by(running))
 
 
-@fault("rms_norm", "low-precision", dtype=BF16, layout="NC", tight=True)
+@fault("rms_norm", "low-precision", dtype=BF16, layout="NC")
 def truncated_to_bfloat(x, gamma):
     return ops.rms_norm(x, gamma, steps=TRUNCATING)
 
 
-@fault("group_norm", "low-precision", dtype=BF16, layout="NCHW", tight=True)
+@fault("group_norm", "low-precision", dtype=BF16, layout="NCHW")
 def groups_truncated_to_bfloat(x, groups):
     return ops.group_norm(x, steps=TRUNCATING, groups=groups)
 
