@@ -86,11 +86,11 @@ class _Runner:
 
     def check_coverage(self) -> None:
         """Skips are green, so one test runs cases until it has seen that not all are skipped."""
-        settings, entries = self._run.settings, self._run.selection.entries
-        problems = [
-            *coverage.nothing_passed(entries, self._result_of),
-            *coverage.unchecked_ops(settings, self._adapter().functions, entries, self._result_of),
-        ]
+        run = self._run
+        covered = coverage.Coverage(
+            run.settings, run.selection, self._adapter(), run.model, self._result_of
+        )
+        problems = list(covered.problems())
         if problems:
             pytest.fail("\n".join(problems), pytrace=False)
 

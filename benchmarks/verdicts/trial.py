@@ -15,7 +15,7 @@ from normcheck._jobs.verify import Run, prepare, verify_target
 from normcheck._judge.results import CaseResult
 from normcheck._ops import get_op
 from normcheck._runners.target import Target
-from normcheck._spec.suites import suite_paths
+from normcheck._spec.suites import op_of, suite_paths
 
 from . import awkward, fixed
 from .golden import Golden
@@ -70,7 +70,7 @@ def run_trial(trial: Trial) -> list[Verdict]:
 def _specs(suite: str, op: str) -> tuple[Path, ...]:
     """A suite, less the specs that are named for other ops."""
     others = {kernel.op for kernel in KERNELS.values()} - {op}
-    return tuple(path for path in suite_paths(suite) if path.stem not in others)
+    return tuple(path for path in suite_paths(suite) if op_of(path) not in others)
 
 
 def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from normcheck._bounds.estimate import Amount
-from normcheck._core.boxes import Shape
+from normcheck._core.boxes import Box, Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.lazy import lazy
@@ -44,6 +44,20 @@ class Reduction:
         run = layout.contiguous_run(self.letters, sizes, self.group_width)
         lanes = min(_LANES, layout.block or _LANES)
         return min(self.count, self.count / run * (run / lanes + _TAIL_ADDITIONS + math.log2(run)))
+
+    def locate(self, box: Box) -> tuple[Array, Array]:
+        """The number of each element's sum, and its place in that. Both broadcast to the box."""
+        indices = np.ix_(*(np.arange(cut.start, cut.stop) for cut in box))
+        sums = places = np.zeros([1] * len(box), np.int64)
+        for (letter, size), index in zip(self.case.sizes.items(), indices, strict=True):
+            if letter not in self.letters:
+                sums = sums * size + index
+            elif letter == "C" and self.group_width:
+                sums = sums * (size // self.group_width) + index // self.group_width
+                places = places * self.group_width + index % self.group_width
+            else:
+                places = places * size + index
+        return sums, places
 
     def sum(self, values: Array, weights: Amount | None = None) -> Array:
         """Of `values`, or of their products with `weights`."""

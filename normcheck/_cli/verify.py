@@ -123,5 +123,5 @@ def _rerun(settings: Settings, impl: str, ids: Sequence[str]) -> Rerun:
     if settings.impl:
         settings = replace(settings, impl=(impl,))
     # Left out, a filter might give way to the file's own, which need not select the case.
-    filters = names_of(FILTERS, but=("k", "case")) if settings.config else []
+    filters = names_of(FILTERS, but=("k", "case")) if settings.config else ["op"]
     return Rerun(as_words(settings, [*_REPEATED, *filters, "impl", "no_config"]), ids)

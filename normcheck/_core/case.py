@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cache, cached_property
+from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from normcheck._core.boxes import Shape, Sliceable
 from normcheck._core.dtypes import Array, DType
 from normcheck._core.layouts import Layout
+from normcheck._core.lazy import lazy
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Case:
     def __hash__(self) -> int:
         return hash((self.id, self.shape))
 
-    @cached_property
+    @lazy
     def sizes(self) -> dict[str, int]:
         return dict(zip(self.layout.axes, self.shape, strict=True))
 

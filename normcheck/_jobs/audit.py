@@ -1,21 +1,15 @@
 """Which known wrong formulas a spec would let through."""
 
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter
 
-import numpy as np
-
-from normcheck._core.boxes import box_shape
-from normcheck._core.case import Case, CaseData
-from normcheck._diagnose.mistakes import Scene, known_mistakes
+from normcheck._core.case import Case
+from normcheck._diagnose.trials import trials
 from normcheck._jobs.entries import CaseEntry, SpecEntry
 from normcheck._jobs.selection import select
 from normcheck._jobs.settings import Settings
-from normcheck._judge import reference
-from normcheck._judge.comparison import Checked
-from normcheck._judge.reference import Piece
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Mistake
 from normcheck._spec.suites import suite_paths
@@ -48,15 +42,6 @@ class OpAudit:
     additions: dict[str, str]  # YAML documents by name
 
 
-@dataclass(frozen=True)
-class Trial:
-    """The largest share of the allowed error that a kernel with one mistake uses in one case."""
-
-    mistake: Mistake
-    ratio: float
-    derived_ratio: float
-
-
 def audit(entries: Sequence[CaseEntry]) -> list[OpAudit]:
     ops = list(dict.fromkeys(entry.op for entry in entries))
     specs = tuple(path for path in suite_paths("standard") if path.stem in ops)
@@ -74,7 +59,7 @@ def _audit_op(entries: list[CaseEntry], models: list[SpecEntry]) -> OpAudit:
     caught: set[str] = set()
     bound_catches: dict[str, Mistake] = {}
     for entry in entries:
-        for trial in _trials(entry.load(), caught):
+        for trial in trials(entry.load(), caught):
             if trial.ratio > 1:
                 caught.add(trial.mistake.name)
             elif trial.derived_ratio > 1:
@@ -83,7 +68,7 @@ def _audit_op(entries: list[CaseEntry], models: list[SpecEntry]) -> OpAudit:
     slipping = {name: mistake for name, mistake in bound_catches.items() if name not in caught}
     catches = []
     for model in _like(models, [entry.case for entry in entries]):
-        clear = [t for t in _trials(model.load(), caught) if t.ratio > _CLEAR_RATIO]
+        clear = [t for t in trials(model.load(), caught) if t.ratio > _CLEAR_RATIO]
         slipping |= {trial.mistake.name: trial.mistake for trial in clear}
         catches.append((model, {trial.mistake.name: trial.ratio for trial in clear}))
     remedies, additions = _fewest_cases(catches, {entry.id for entry in entries})
@@ -92,36 +77,6 @@ def _audit_op(entries: list[CaseEntry], models: list[SpecEntry]) -> OpAudit:
         for name, mistake in sorted(slipping.items(), key=lambda item: item[1].code)
     )
     return OpAudit(entries[0].op, len(entries), len(caught), slips, additions)
-
-
-def _trials(data: CaseData, settled: Collection[str]) -> list[Trial]:
-    """Try each mistake that is not settled yet. A large case is tried on its first box."""
-    case, box = data.case, reference.box_around(data.case, {})
-    scene = Scene(
-        get_op(case.op).cut_down(case, box_shape(box)),
-        reference.real_values(case, data.inputs, box),
-    )
-    pieces = reference.evaluate(case, data.inputs, box)
-    with np.errstate(all="ignore"):
-        return [
-            _try(mistake, scene, data, pieces)
-            for mistake in known_mistakes(scene)
-            if mistake.name not in settled
-        ]
-
-
-def _try(mistake: Mistake, scene: Scene, data: CaseData, pieces: list[Piece]) -> Trial:
-    computed, checks = mistake.compute(), []
-    for piece in pieces:
-        slot = scene.slots[piece.output]
-        returned = slot.dtype.round(scene.stored(slot.name, computed[slot.name]).value)
-        actual = returned.astype(np.float64).reshape(piece.expected.shape)
-        checks.append(Checked(data, slot, piece, actual))
-    return Trial(
-        mistake,
-        ratio=max(checked.in_force.largest_ratio for checked in checks),
-        derived_ratio=max(checked.derived.largest_ratio for checked in checks),
-    )
 
 
 def _like(models: list[SpecEntry], cases: list[Case]) -> list[SpecEntry]:

@@ -57,7 +57,10 @@ class Checker:
             loaded.append(
                 data if data is first else replace(data, inputs=first.inputs, memo=first.memo)
             )
-        answers = [ask(adapter, data, self.model) for data in loaded]
+        answers = [
+            ask(adapter, data, self.model, entry.shipped)
+            for entry, data in zip(entries, loaded, strict=True)
+        ]
         return list(map(self._conclude, entries, loaded, answers))
 
     def _conclude(self, entry: CaseEntry, data: CaseData, answer: Answer) -> Outcome:
@@ -87,12 +90,14 @@ class Checker:
         return result, record(entry, data, outputs, self.model) if self.recording else None
 
 
-def ask(adapter: Adapter, data: CaseData, model: ErrorModel) -> Answer:
+def ask(
+    adapter: Adapter, data: CaseData, model: ErrorModel = STANDARD, shipped: bool = False
+) -> Answer:
     """A case that fails in place is run apart too, but only to explain the failure.
 
     A sound kernel may have another path in place, or only that one.
     """
-    answer = adapter.run(data)
+    answer = adapter.run(data, shipped)
     tried_in_place = data.case.in_place and answer.status == "ok" and not answer.clues
     if tried_in_place and judge(data, answer.outputs, model).status == "fail":
         apart = adapter.run_apart(data, answer)

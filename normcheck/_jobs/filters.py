@@ -10,32 +10,30 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import parse_layout
 from normcheck._core.patterns import Pattern
 from normcheck._jobs.entries import CaseEntry
+from normcheck._jobs.settings import Settings
 from normcheck._ops import get_op
 
 
-def filter_entries(
-    entries: Sequence[CaseEntry],
-    ops: Sequence[str],
-    dtypes: Sequence[str],
-    layouts: Sequence[str],
-    patterns: Sequence[str],
-    ids: Sequence[str],
-) -> list[CaseEntry]:
-    """The entries that fit one value of each filter that is given."""
-    op_names = {get_op(op).name for op in ops}
-    dtype_names = {parse_dtype(dtype).name for dtype in dtypes}
-    for layout in layouts:
+def filter_entries(entries: Sequence[CaseEntry], by: Settings) -> list[CaseEntry]:
+    """The entries that fit one value of each filter that is given, and no --skip."""
+    ops = {get_op(op).name for op in by.op}
+    dtypes = {parse_dtype(dtype).name for dtype in by.dtype}
+    for layout in by.layout:
         parse_layout(layout)
-    parts = [Pattern.containing(pattern) for pattern in patterns]
-    whole_ids = set(ids)
+    wanted, skipped = ([Pattern.containing(text) for text in texts] for texts in (by.k, by.skip))
+    ids = set(by.case)
+    if by.max_elements is not None and by.max_elements < 1:
+        raise NormcheckError(f"--max-elements takes 1 or more, not {by.max_elements}.")
     return [
         entry
         for entry in entries
-        if (not ops or entry.op in op_names)
-        and (not dtypes or entry.dtype in dtype_names)
-        and (not layouts or any(_is_layout(entry.layout, layout) for layout in layouts))
-        and (not parts or any(part.matches(entry.id) for part in parts))
-        and (not ids or entry.id in whole_ids)
+        if (not ops or entry.op in ops)
+        and (not dtypes or entry.dtype in dtypes)
+        and (not by.layout or any(_is_layout(entry.layout, layout) for layout in by.layout))
+        and (not wanted or any(pattern.matches(entry.id) for pattern in wanted))
+        and (not ids or entry.id in ids)
+        and (by.max_elements is None or entry.elements <= by.max_elements)
+        and not any(pattern.matches(entry.id) for pattern in skipped)
     ]
 
 

@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 Work: TypeAlias = Callable[[Sequence[Item]], list[Result]]  # does one batch
 
 _SECONDS_PER_CASE = 1e-3
-_SECONDS_PER_ELEMENT = 5e-8
+_SECONDS_PER_ELEMENT = 1.2e-7
 # A process must have this much to do, to make up for starting its own copy of the kernel.
 _SECONDS_PER_PROCESS = 1.0
 # Neighbouring cases go together, as they share their random data and a message.
@@ -37,7 +37,7 @@ def count_cores(jobs: int | None) -> int:
 def count_processes(jobs: int | None, sizes: Sequence[int]) -> int:
     """How many processes to give cases of these sizes: unless told, as many as will pay."""
     seconds = len(sizes) * _SECONDS_PER_CASE + sum(sizes) * _SECONDS_PER_ELEMENT
-    useful = len(sizes) if jobs is not None else int(seconds / _SECONDS_PER_PROCESS)
+    useful = len(sizes) if jobs is not None else round(seconds / _SECONDS_PER_PROCESS)
     return max(1, min(count_cores(jobs), useful))
 
 

@@ -12,7 +12,8 @@ from normcheck._jobs import staleness
 from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
 from normcheck._jobs.filters import filter_entries, take_shard
 from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
-from normcheck._spec.suites import is_shipped, require_unique_stems, spec_files, suite_paths
+from normcheck._ops import all_ops, get_op
+from normcheck._spec.suites import is_shipped, op_of, require_unique_stems, spec_files, suite_paths
 from normcheck._store.reader import CaseFile
 from normcheck._version import __version__
 
@@ -26,9 +27,10 @@ class Selection:
     source: str  # which cases, in words
     entries: list[CaseEntry] = field(default_factory=list)  # selected, in spec order
     other_shards: list[CaseEntry] = field(default_factory=list)  # selected, but for --shard
-    available: list[CaseEntry] = field(default_factory=list)  # before any filter
+    available: list[CaseEntry] = field(default_factory=list)  # before any filter but --op
     inputs: list[Path] = field(default_factory=list)  # every file behind the cases
     notes: list[str] = field(default_factory=list)
+    is_standard: bool = False  # the standard suite is among the sources
 
 
 @contextmanager
@@ -48,8 +50,11 @@ def select(settings: Settings) -> Iterator[Selection]:
             _require_golden_files()
         for path in _without_repeats(path for target in targets for path in target_files(target)):
             loader.add(path, SPECS if bare else None)
-        for path in _without_repeats(path for name in suites for path in suite_paths(name)):
+        shipped = _without_repeats(path for name in suites for path in suite_paths(name))
+        unwanted = all_ops().keys() - {get_op(op).name for op in settings.op} if settings.op else ()
+        for path in [path for path in shipped if op_of(path) not in unwanted] or shipped:
             loader.add_spec(path, in_suite=True)
+        selection.is_standard = "standard" in map(str.casefold, suites)
         _narrow(selection, settings)
         yield selection
 
@@ -134,7 +139,7 @@ class _Loader:
     def add_spec(self, path: Path, in_suite: bool = False) -> None:
         from normcheck._spec.loader import load_spec
 
-        spec = load_spec(path, self.limits, self.seed)
+        spec = load_spec(path, self.limits, self.seed, trusted=in_suite and self.limits == Limits())
         self.selection.inputs += [path, *(path.parent / name for name in spec.files)]
         shipped = in_suite or is_shipped(spec.sha256)
         entries = [SpecEntry(plan, spec.sha256, shipped) for plan in spec.cases]
@@ -184,21 +189,17 @@ def _is_hdf5(path: Path) -> bool:
         return file.read(4) == b"\x89HDF"
 
 
-def _filtered(entries: Sequence[CaseEntry], by: Settings) -> list[CaseEntry]:
-    return filter_entries(entries, by.op, by.dtype, by.layout, patterns=by.k, ids=by.case)
-
-
 def _idle_filters(chosen: Sequence[CaseEntry], settings: Settings) -> Iterator[str]:
     """Beside a value that selects cases, a mistyped one would go unnoticed."""
-    for name in names_of(FILTERS, but=["op"]):  # an idle op is worse, and `coverage` reports it
+    for name in ("dtype", "layout", "k", "case"):  # an idle op is worse, and `coverage` reports it
         values = getattr(settings, name)
         for value in values:
-            if len(values) > 1 and not _filtered(chosen, from_flags({name: value})):
+            if len(values) > 1 and not filter_entries(chosen, from_flags({name: value})):
                 yield f"{flag_of(name)} {value} selects no case."
 
 
 def _narrow(selection: Selection, settings: Settings) -> None:
-    chosen = _filtered(selection.available, settings)
+    chosen = filter_entries(selection.available, settings)
     if not chosen:
         given = " ".join(as_words(settings, names_of(FILTERS)))
         example = selection.available[0].id

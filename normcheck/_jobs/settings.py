@@ -72,6 +72,8 @@ class Settings:
         FILTERS, "Only ids that contain this; * is the only wildcard.", "PATTERN", spellings=("-k",)
     )
     case: tuple[str, ...] = _many(FILTERS, "Only the case with exactly this id.", "ID")
+    skip: tuple[str, ...] = _many(FILTERS, "Leave out the ids that contain this.", "PATTERN")
+    max_elements: int | None = _one(FILTERS, "Only cases whose x has at most N elements.", "N")
     shard: str | None = _one(RUN, "Only the I-th of N equal shares.", "I/N", in_file=False)
     seed: int | None = _one(CASES, "Replace the seed of every spec.", "N")
     limit: tuple[str, ...] = _many(
@@ -126,6 +128,7 @@ class Settings:
     tight: bool = _switch(ERROR_MODEL, "Use the tighter, layout-aware bound.")
     allow_unsupported: bool = _switch(VERDICT, "Accept unsupported cases in your own specs.")
     require_all: bool = _switch(VERDICT, "Fail every unsupported case.")
+    min_passed: int | None = _one(VERDICT, "End with status 2 if fewer cases pass.", "N")
     known_failures: Path | None = _one(
         VERDICT, "Count the failures that it lists as known.", "FILE", describes="kernel"
     )

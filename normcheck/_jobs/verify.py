@@ -41,6 +41,10 @@ _ONLY_UPSTREAM = (
     "Only the upstream tests were met, whose data and tolerances let common faults through. "
     "For a verdict to trust, run with --suite standard."
 )
+_NO_GUARDS = (
+    "The standard suite tries nothing in place or with padded rows. "
+    "If your kernel promises those, add --suite guards."
+)
 
 
 @dataclass(frozen=True)
@@ -119,15 +123,11 @@ def verify_target(
         result_of = remembering(
             replace(checker, recording=False, observe=None, search=None), adapter, results
         )
+        covered = coverage.Coverage(settings, run.selection, adapter, run.model, result_of)
+        own_test = target.impl == OWN_KERNELS and all(entry.shipped for entry in entries)
+        mistakes = () if own_test else tuple(covered.mistakes())
         problems = (
-            *coverage.nothing_passed(entries, result_of),
-            # Whether an op is unsupported throughout does not depend on how cases were dealt.
-            *coverage.unchecked_ops(
-                settings,
-                adapter.functions,
-                [*entries, *run.selection.other_shards],
-                result_of,
-            ),
+            *covered.problems(),
             *coverage.own_cases_unsupported(settings, entries, result_of),
         )
         implementation = adapter.implementation
@@ -136,6 +136,10 @@ def verify_target(
         notes.append(_SELF_TEST)
     elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):
         notes.append(_ONLY_UPSTREAM)
+    elif (
+        mistakes and run.selection.is_standard and "guards" not in map(str.casefold, settings.suite)
+    ):
+        notes.append(_NO_GUARDS)
     source = run.selection.source
     report = Report(
         implementation,
@@ -143,6 +147,8 @@ def verify_target(
         cases,
         run.model,
         findings=conclude(cases),
+        mistakes=mistakes,
+        lacking_ops=coverage.lacking_ops(entries, result_of),
         problems=problems,
         notes=tuple(notes),
     )

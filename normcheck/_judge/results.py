@@ -63,6 +63,16 @@ class CaseResult:
 
 
 @dataclass(frozen=True)
+class RuledOut:
+    """The known mistakes of one op, by whether a case that passed would have shown them."""
+
+    op: str
+    ruled_out: tuple[str, ...]
+    not_ruled_out: tuple[str, ...]
+    group_lengths: tuple[int, int] | None  # the least and the most, among the cases that passed
+
+
+@dataclass(frozen=True)
 class Implementation:
     name: str  # as the user wrote it
     versions: Mapping[str, str] = field(default_factory=dict)  # of the libraries that it ran on
@@ -78,6 +88,8 @@ class Report:
     cases: tuple[CaseResult, ...]  # in spec order
     model: ErrorModel = STANDARD
     findings: tuple[Finding, ...] = ()
+    mistakes: tuple[RuledOut, ...] = ()  # for each op that passed
+    lacking_ops: tuple[str, ...] = ()  # all their cases are shipped ones, and unsupported
     problems: tuple[str, ...] = ()  # why less was checked than it would seem; each means status 2
     notes: tuple[str, ...] = ()  # closing remarks, such as that the run was a self-test
     assume: tuple[str, ...] | None = None  # after a pass, the strictest assumptions that were met
@@ -86,6 +98,11 @@ class Report:
     def summary(self) -> dict[str, int]:
         counts = Counter(result.status for result in self.cases)
         return {status: counts[status] for status in STATUSES}
+
+    @property
+    def listed_cases(self) -> list[CaseResult]:
+        """Those that a report for people lists one by one."""
+        return [result for result in self.cases if result.case.op not in self.lacking_ops]
 
     @property
     def exit_status(self) -> int:

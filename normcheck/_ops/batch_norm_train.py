@@ -40,13 +40,24 @@ class BatchNormTrain(PerChannel):
     )
     attributes = (
         EPSILON,
-        Attribute("momentum", "float", 0.9, "a weight in the running statistics", minimum=0),
+        Attribute(
+            "momentum",
+            "float",
+            0.9,
+            "a weight in the running statistics",
+            minimum=0,
+            trials=({"momentum": 0.25}, {"momentum": 0}, {"momentum": 1}),
+        ),
         Attribute(
             "momentum_weighs",
             "choice",
             "old",
             "the running value (ONNX, Paddle, Keras) or the batch's (torch)",
             ("old", "new"),
+            trials=(
+                {"momentum_weighs": "new"},
+                {"momentum": 0.1, "momentum_weighs": "new", "running_variance": "unbiased"},
+            ),
         ),
         Attribute(
             "running_variance",
@@ -54,6 +65,7 @@ class BatchNormTrain(PerChannel):
             "biased",
             "divided by n (ONNX, Paddle, Keras) or by n - 1 (torch)",
             ("biased", "unbiased"),
+            trials=({"running_variance": "unbiased"},),
         ),
     )
     quantizable = False
@@ -106,6 +118,10 @@ class BatchNormTrain(PerChannel):
                 fix.format("running_variance"),
                 changed(running_variance=other),
             )
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        too_few = attrs["running_variance"] == "unbiased" and math.prod(shape) == shape[1]
+        return (2, *shape[1:]) if too_few else shape
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         if attrs["momentum"] > 1:

@@ -16,10 +16,11 @@ from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
     BlockMovement,
+    margin_attribute,
     margins,
     wrong_batch_orders,
 )
-from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors
+from normcheck._ops.base.op import Mistake, Outputs, Tensors
 
 
 class BatchToSpace(BlockMovement):
@@ -28,7 +29,7 @@ class BatchToSpace(BlockMovement):
     margin = "crops"
     attributes = (
         BLOCK_SHAPE,
-        Attribute("crops", "pairs", None, "[start, end] cut from each blocked axis: 0", minimum=0),
+        margin_attribute("crops", "[start, end] cut from each blocked axis: 0"),
     )
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
@@ -58,6 +59,12 @@ class BatchToSpace(BlockMovement):
         for axis, (factor, crop) in enumerate(zip(block, case.attrs["crops"], strict=True)):
             spatial[axis] = spatial[axis] * factor - sum(crop)
         return (batch // math.prod(block), channels, *spatial)
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        (batch, channels, *spatial), block = shape, attrs["block_shape"]
+        for axis, crop in enumerate(margins(attrs, "crops", shape)):
+            spatial[axis] = max(spatial[axis], sum(crop) // block[axis] + 1)
+        return (batch + -batch % math.prod(block), channels, *spatial)
 
     def needs_quantization(self, case: Case) -> bool:
         return False

@@ -1,3 +1,4 @@
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -25,13 +26,22 @@ class L2Norm(OverAxes):
     inputs = (X,)
     attributes = (
         AXES,
-        Attribute("epsilon", "float", 1e-12, "keeps the divisor above zero", minimum=0),
+        Attribute(
+            "epsilon",
+            "float",
+            1e-12,
+            "keeps the divisor above zero",
+            minimum=0,
+            usual=3e-4,
+            trials=({"epsilon": None},),
+        ),
         Attribute(
             "epsilon_mode",
             "choice",
             "max_norm",
             "the divisor: max(sqrt(S), epsilon), sqrt(max(S, epsilon)) or sqrt(S + epsilon)",
             tuple(_DIVISORS),
+            trials=({"epsilon_mode": "max_square"}, {"epsilon_mode": "add"}),
         ),
     )
     centred = False
@@ -48,6 +58,11 @@ class L2Norm(OverAxes):
         largest = np.where(squares + error < kept.highest, squares + error, np.inf)
         most = divisor(largest, epsilon + tiny) * (1 + slack)
         return divide(moments, (divisor(squares, epsilon), least, most), epsilon, arithmetic)
+
+    def data_scales(self, case: Case) -> tuple[float, float]:
+        """The faint spread is below the floor under the norm; a spike lifts a group above it."""
+        floor = float(_DIVISORS[case.attrs["epsilon_mode"]](np.zeros(()), case.attrs["epsilon"]))
+        return 1.0, floor / 2 / math.sqrt(self.group(case).count) or 0.01
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         own = case.attrs["epsilon_mode"]

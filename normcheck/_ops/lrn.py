@@ -1,4 +1,6 @@
+import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,6 +11,7 @@ from normcheck._bounds.error_model import STANDARD
 from normcheck._bounds.estimate import Amount
 from normcheck._bounds.moments import Moments
 from normcheck._bounds.normalized import Normalized, affine
+from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
@@ -33,11 +36,47 @@ class LocalResponseNorm(Op):
     inputs = (X,)
     outputs = (TensorSpec("y", role="output", fault_code=Code.WINDOW),)
     attributes = (
-        Attribute("size", "int", REQUIRED, "channels in the window", minimum=1),
-        Attribute("alpha", "float", 1e-4, "the weight of the squares, divided by size", minimum=0),
-        Attribute("beta", "float", 0.75, "the exponent"),
-        Attribute("bias", "float", 1.0, "added to the weighted squares", minimum=0),
-        Attribute("before", "int", None, "channels before the centre: (size - 1) // 2", minimum=0),
+        Attribute(
+            "size",
+            "int",
+            REQUIRED,
+            "channels in the window",
+            minimum=1,
+            usual=5,
+            trials=tuple({"size": size} for size in (1, 2, 3, 4, 9, 17)),
+        ),
+        Attribute(
+            "alpha",
+            "float",
+            1e-4,
+            "the weight of the squares, divided by size",
+            minimum=0,
+            usual=0.3,
+            trials=({"alpha": None},),
+        ),
+        Attribute(
+            "beta",
+            "float",
+            0.75,
+            "the exponent",
+            trials=({"beta": 0.5}, {"beta": 0.6}, {"beta": 1}),
+        ),
+        Attribute(
+            "bias",
+            "float",
+            1.0,
+            "added to the weighted squares",
+            minimum=0,
+            trials=({"bias": 0.5}, {"bias": 2}),
+        ),
+        Attribute(
+            "before",
+            "int",
+            None,
+            "channels before the centre: (size - 1) // 2",
+            minimum=0,
+            trials=({"size": 4, "before": 2}, {"before": 0}),
+        ),
     )
     min_rank = 2
 
@@ -61,7 +100,8 @@ class LocalResponseNorm(Op):
 
         yield summing("the window ends one channel short", window(size - 1, before))
         yield summing("the window starts one channel late", window(size - 1, before - 1))
-        yield summing("the window is one channel too long", window(size + 1, before))
+        too_long = summing("the window is one channel too long", window(size + 1, before))
+        yield replace(too_long, basic=True)
         yield summing("the window lies one channel early", window(size, before + 1))
         yield summing("the window lies one channel late", window(size, before - 1))
         yield summing("the window starts at its own channel", window(size, 0))
@@ -90,6 +130,15 @@ class LocalResponseNorm(Op):
                 yield Mistake(
                     Code.WINDOW, name, f"Read {attribute.name}.", changed(**{attribute.name: value})
                 )
+
+    def data_group(self, case: Case) -> Reduction:
+        return Reduction(case, "C")
+
+    def data_scales(self, case: Case) -> tuple[float, float]:
+        """The squares matter once they outweigh the bias."""
+        alpha, bias = case.attrs["alpha"], case.attrs["bias"]
+        even = math.sqrt(bias / alpha) if alpha and bias else 1.0
+        return 2 * even, even / 4
 
     def sum_of_squares(self, case: Case, tensors: Tensors) -> Array:
         return np.asarray(np.sum(finite_squares(tensors["x"]), axis=1, keepdims=True))

@@ -17,10 +17,11 @@ from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
     BlockMovement,
+    margin_attribute,
     margins,
     wrong_batch_orders,
 )
-from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors
+from normcheck._ops.base.op import Mistake, Outputs, Tensors
 
 
 class SpaceToBatch(BlockMovement):
@@ -29,9 +30,7 @@ class SpaceToBatch(BlockMovement):
     margin = "paddings"
     attributes = (
         BLOCK_SHAPE,
-        Attribute(
-            "paddings", "pairs", None, "[start, end] of zeros for each blocked axis: 0", minimum=0
-        ),
+        margin_attribute("paddings", "[start, end] of zeros for each blocked axis: 0"),
     )
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
@@ -69,6 +68,12 @@ class SpaceToBatch(BlockMovement):
         for axis, (factor, padding) in enumerate(zip(block, case.attrs["paddings"], strict=True)):
             spatial[axis] = (spatial[axis] + sum(padding)) // factor
         return (batch * math.prod(block), channels, *spatial)
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        batch, channels, *spatial = shape
+        for axis, padding in enumerate(margins(attrs, "paddings", shape)):
+            spatial[axis] += -(spatial[axis] + sum(padding)) % attrs["block_shape"][axis]
+        return (batch, channels, *spatial)
 
     def needs_quantization(self, case: Case) -> bool:
         return _zero_code(case) != 0 and Code.CROPS in self.features(case)

@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.findings import Finding
 from normcheck._core.picture import Picture
 from normcheck._judge.ranking import grouped, in_turn, magnitude, worst_first
-from normcheck._judge.results import CaseResult, Implementation, Report, Status
+from normcheck._judge.results import CaseResult, Implementation, Report, RuledOut, Status
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import cause
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
@@ -54,7 +54,8 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     first_errors = [_error(results, rerun, limit) for results in errors[:limit]]
     worst = [case_entry(result, rerun) for result in failures[:limit]]
     found = [
-        _by_cause("Unsupported", "faint", by_status.get("unsupported", []), brief),
+        _unsupported(report, brief),
+        _mistakes(report.mistakes, limit),
         _inconclusive(by_status.get("inconclusive", []), limit),
         _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
         _disagreements(report.cases, limit),
@@ -139,6 +140,36 @@ def outcome(report: Report) -> tuple[str, Tone, str]:
     summary, status = report.summary, report.exit_status
     counts = [f"{summary[s]:,} {words}" for s, words in _STATUS_WORDS.items() if summary[s]]
     return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], ", ".join(counts) or "no cases"
+
+
+def _unsupported(report: Report, limit: int | None) -> Section:
+    declined = [result for result in report.listed_cases if result.status == "unsupported"]
+    section = _by_cause("Unsupported", "faint", declined, limit)
+    if not report.lacking_ops:
+        return section
+    cases = count(len(report.cases) - len(report.listed_cases), "case")
+    few = limit is None or len(report.lacking_ops) <= limit
+    ops = ", ".join(report.lacking_ops) if few else count(len(report.lacking_ops), "op")
+    lacking = Paragraph(cases, f"of {ops}, which it does not implement")
+    return replace(section, entries=[lacking, *section.entries])
+
+
+def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
+    """What a pass means. Ops with gaps come first, and -v names all."""
+    entries = []
+    for found in sorted(surveys, key=lambda found: not found.not_ruled_out)[:limit]:
+        tried = len(found.ruled_out) + len(found.not_ruled_out)
+        text = f"{len(found.ruled_out)} of {tried} ruled out"
+        if found.group_lengths:
+            lengths = " to ".join(f"{n:,}" for n in dict.fromkeys(found.group_lengths))
+            text += f", in groups of {lengths}"
+        details = [f"Not ruled out: {name}" for name in found.not_ruled_out[:limit]]
+        if hidden := len(found.not_ruled_out) - len(details):
+            details.append(f"and {hidden} more; -v lists all")
+        if limit is None:
+            details.append(f"Ruled out: {'; '.join(found.ruled_out)}")
+        entries.append(Paragraph(found.op, f"({text})" if details else text, details))
+    return Section("Known mistakes", "faint", entries, len(surveys) - len(entries))
 
 
 def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:

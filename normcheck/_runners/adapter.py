@@ -33,15 +33,15 @@ class Adapter:
         versions = {library: version for library, _, version in stated}
         self.implementation = Implementation(name, versions, hello.text("device"))
         # The ops for which the user wrote a Python function.
-        self.functions = frozenset(() if built_in else self._signatures or ())
+        self.functions = {} if built_in else self._signatures or {}
 
-    def run(self, data: CaseData) -> Answer:
+    def run(self, data: CaseData, shipped: bool = False) -> Answer:
         case, prefilled = data.case, True
         if self._signatures is not None:
             signature = self._signatures.get(case.op)
             if signature is None:
                 return Answer("unsupported", reason=f"there is no function for {case.op}")
-            if reason := signature.refusal(case):
+            if reason := signature.refusal(case, shipped and bool(self.functions)):
                 return Answer("unsupported", reason=reason)
             prefilled = "out" in signature.names
         if case.op in self._refused_ops:

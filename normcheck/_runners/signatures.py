@@ -22,17 +22,43 @@ _TYPO_SIMILARITY = 0.85
 class Signature:
     op: Op
     names: frozenset[str]  # the keywords that it takes
-    supports: Mapping[str, frozenset[str]]
+    supports: Mapping[str, Mapping[str, list[str]]]  # what each declared value stands for
 
-    def refusal(self, case: Case) -> str:
+    def refusal(self, case: Case, shipped: bool = False) -> str:
         """Why this function cannot do the case; empty if it can."""
-        for key, words in self.supports.items():
-            if support_word(value := fact(case, key)) not in words:
-                return f"`supports` leaves out {key} {value}"
+        if key := self._left_out(case):
+            return f"`supports` leaves out {key} {fact(case, key)}"
         for need in needs(self.op, case):
             if self.names.isdisjoint(need.names):
                 return f"the function does not name `{need.names[0]}`, {need.why}"
+        # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
+        slots = self.op.input_slots(case) if shipped and case.quantization else {}
+        coded = any(
+            slots[t.name].quantization
+            for t in self.op.inputs
+            if t.role == "parameter" and t.name in slots
+        )
+        if coded and "param_dtype" not in {*self.names, *self.supports}:
+            return "the function does not name `param_dtype`, which is an 8-bit type here"
         return ""
+
+    def promises(self, case: Case) -> list[str]:
+        """The declared dtypes and layouts that this case would put to the test, in words."""
+        if self._left_out(case):
+            return []
+        return [
+            f"{key} {word}"
+            for key in keys_of("dtype", "layout")
+            for word, meant in self.supports.get(key, {}).items()
+            if fact(case, key) in meant
+        ]
+
+    def _left_out(self, case: Case) -> str | None:
+        for key, declared in self.supports.items():
+            word = support_word(fact(case, key))
+            if not any(word in meant for meant in declared.values()):
+                return key
+        return None
 
 
 def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str, Signature]:
@@ -128,7 +154,9 @@ def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:
     return frozenset(name for name in known if name in named or ("**" in named and name != "out"))
 
 
-def _checked_support(op: Op, key: str, words: list[str], own_spelling_only: bool) -> frozenset[str]:
+def _checked_support(
+    op: Op, key: str, words: list[str], own_spelling_only: bool
+) -> dict[str, list[str]]:
     place = f"{op.name}.supports"
     if key not in (keys := fact_names(op)):
         meant = intended_name(key, keys)
@@ -144,7 +172,7 @@ def _checked_support(op: Op, key: str, words: list[str], own_spelling_only: bool
                 f"{place}: write {', '.join(map(repr, proper))} for '{word}', and answer the "
                 "bundle again. On its own the worker knows no other spellings."
             )
-    return frozenset(word for proper in checked.values() for word in proper)
+    return checked
 
 
 def _layouts(spelling: str) -> list[str]:

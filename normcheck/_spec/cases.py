@@ -1,22 +1,24 @@
 """One combination of a matrix, made into a checked case."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 from normcheck._core.boxes import Shape
 from normcheck._core.case import KEYS, Case, Key, Quantization, Slot, keys_of
 from normcheck._core.errors import CaseError
 from normcheck._core.layouts import Layout, default_layout
+from normcheck._core.lazy import lazy
 from normcheck._core.limits import Limits
 from normcheck._spec import formats, scalars
 from normcheck._spec.attributes import attribute_label, read_attributes
-from normcheck._spec.families import JOIN, VALUE_KEYS, Family
-from normcheck._spec.fills import Fill
+from normcheck._spec.families import JOIN, VALUE_KEYS, Family, Rung
+from normcheck._spec.fills import Fill, Recipe, hard
+from normcheck._spec.fills.kinds import KINDS
 from normcheck._spec.nodes import Node, once
-from normcheck._spec.plan import CasePlan
+from normcheck._spec.plan import CasePlan, Recipes
 from normcheck._spec.recipes import Folder, recipe_label
 from normcheck._spec.tensors import input_fill, literal_fill
 from normcheck._spec.tolerances import read_tolerance
@@ -34,6 +36,7 @@ class Context:
     folder: Folder
     limits: Limits
     seed: int | None  # replaces the spec's
+    trusted: bool = False  # a tested spec, whose recipes need not be read until they are used
     # For each entry of a `quantization`, whether some case has that tensor in 8 bits.
     scales_used: dict[Node, bool] = field(default_factory=dict)
 
@@ -49,29 +52,53 @@ class CaseBuilder:
             if key in self.values and self.values[key].text and self.values[key].is_null:
                 del self.values[key]
 
-    def plan(self) -> CasePlan:
+    def plans(self) -> list[CasePlan]:
+        """One, unless `data: hard` needs several."""
         try:
             case = self.case()
-            inputs, outputs = self.op.input_slots(case), self.op.output_slots(case)
+            formats_used = (case.dtype, case.output_dtype, case.param_dtype)
+            if "quantization" in self.values or any(d.is_quantized for d in formats_used):
+                case = replace(case, quantization=self.quantization(self.slots(case)))
         except CaseError as error:
             raise self.blame(error) from None
-        slots = [*inputs.values(), *outputs.values()]
-        self.check_sizes(case, slots)
-        if scaled := self.quantization(slots):
-            case = replace(case, quantization=scaled)
-            inputs = self.op.input_slots(case)
-        if case.in_place:
-            self.check_in_place(inputs["x"], next(iter(outputs.values())))
         file, layouts = self.context.file, keys_of("layout")
         varied = [node for key, node in self.chosen.items() if key not in layouts]
-        return CasePlan(
-            case,
-            where=f"{file}:{self.family.node.line}",
-            fills=self.fills(inputs),
-            expected=self.expected(outputs),
-            expected_where=f"{file}:{self.values.get('expected', self.family.node).line}",
-            tensors_key=(id(self.family), *map(id, varied)),
-        )
+        where, tensors_key = f"{file}:{self.family.node.line}", (id(self.family), *map(id, varied))
+        expected = self.values.get("expected")
+        expected_where = None if expected is None else f"{file}:{expected.line}"
+        parts, plans = self.data_parts(case), []
+        for part in parts:
+            own = replace(case, id=_with_label(case.id, f"data={part}")) if parts[1:] else case
+            read = partial(self.recipes, case, part)
+            plans.append(CasePlan(own, where, expected_where, (*tensors_key, part), read))
+            if not self.context.trusted:
+                _ = plans[-1].recipes  # for its errors
+        return plans
+
+    def slots(self, case: Case) -> list[Slot]:
+        return [*self.op.input_slots(case).values(), *self.op.output_slots(case).values()]
+
+    def recipes(self, case: Case, part: str | None) -> Recipes:
+        inputs, outputs = self.op.input_slots(case), self.op.output_slots(case)
+        self.check_sizes(case, self.slots(case))
+        if case.in_place:
+            self.check_in_place(inputs["x"], next(iter(outputs.values())))
+        return Recipes(self.fills(case, inputs, part), self.expected(outputs))
+
+    def data_parts(self, case: Case) -> Sequence[str | None]:
+        if "data" not in self.values:
+            return [None]
+        node = self.values["data"]
+        data = _data(node)
+        if data == hard.SPARSE and hard.parameter_sum(self.op, case) is None:
+            raise node.error("sparse data are for a backward op with gamma. Write data: hard.")
+        if data != hard.HARD:
+            return [data]
+        return hard.parts(self.op, case) if self.is_left_out("x") else [hard.MIXED]
+
+    def is_left_out(self, name: str) -> bool:
+        node = self.values.get(name)
+        return node is None or (node.text or "").lower() in ("random", "default")
 
     def blame(self, error: CaseError) -> Exception:
         key = error.key.rpartition(".")[2]
@@ -102,7 +129,7 @@ class CaseBuilder:
             **keys,
         )
 
-    @cached_property
+    @lazy
     def written_shape(self) -> Shape:
         if "shape" not in self.values:
             raise self.family.node.error(
@@ -118,7 +145,7 @@ class CaseBuilder:
             )
         return shape
 
-    @cached_property
+    @lazy
     def outer(self) -> Layout:
         """The layout in whose order the spec is written."""
         rank = len(self.written_shape)
@@ -144,7 +171,13 @@ class CaseBuilder:
                         f"Choose from: {', '.join(sizes)}."
                     )
                 sizes[key] = _size(node)
-        return tuple(sizes[letter] for letter in self.outer.axes)
+        shape = tuple(sizes[letter] for letter in self.outer.axes)
+        rungs = [key for key, node in self.chosen.items() if isinstance(node, Rung)]
+        if not rungs:
+            return shape
+        attrs = read_attributes(self.op, self.values, self.outer, self.family.node)
+        nearest = dict(zip(self.outer.axes, self.op.nearest_shape(attrs, shape), strict=True))
+        return tuple((nearest if letter in rungs else sizes)[letter] for letter in self.outer.axes)
 
     def layout(self, key: str, default: Layout) -> Layout:
         node = self.values.get(key)
@@ -176,6 +209,10 @@ class CaseBuilder:
             elif key in KEYS:
                 value = keys[key] if key in self.values else "null"
                 label = str(value).lower() if isinstance(value, bool) else str(value)
+            elif key == "seed":
+                label = "null" if node.is_null else str(_seed(node))
+            elif key == "data":
+                label = "null" if node.is_null else _data(node)
             else:
                 label = recipe_label(node, self.context.folder)
             labels.append(f"{key}={label}")
@@ -209,19 +246,28 @@ class CaseBuilder:
                     f"{getattr(output, what)}, and x's is {getattr(x, what)}. Make them equal."
                 )
 
-    def fills(self, slots: Mapping[str, Slot]) -> dict[str, Fill]:
-        seed = _seed(self.values["seed"]) if "seed" in self.values else 0
+    def fills(self, case: Case, slots: Mapping[str, Slot], part: str | None) -> dict[str, Fill]:
+        seed = str(_seed(self.values["seed"]) if "seed" in self.values else 0)
         if self.context.seed is not None:
-            seed = self.context.seed
-        stream = f"{seed} {self.family.name}"
-        folder = self.context.folder
-        return {
-            t.name: input_fill(
-                self.values.get(t.name), t, slots[t.name], self.outer, stream, folder
+            # The seeds of a matrix have to stay apart.
+            seed = (
+                f"{self.context.seed} {seed}" if "seed" in self.chosen else str(self.context.seed)
             )
-            for t in self.op.inputs
-            if t.name in slots and not t.offered
-        }
+        stream = f"{seed} {self.family.name}"
+        if part in KINDS:
+            stream += f" {part}"
+        data = hard.HardData(self.op, case, part, stream) if part else None
+        fills = {}
+        for tensor in self.op.inputs:
+            name = tensor.name
+            if name in slots and not tensor.offered:
+                node, folder = self.values.get(name), self.context.folder
+                fill = input_fill(node, tensor, slots[name], self.outer, stream, folder)
+                source = (
+                    data.source(tensor, slots[name]) if data and self.is_left_out(name) else None
+                )
+                fills[name] = replace(fill, recipe=Recipe(source)) if source else fill
+        return fills
 
     def expected(self, slots: Mapping[str, Slot]) -> dict[str, Fill]:
         if "expected" not in self.values:
@@ -231,6 +277,12 @@ class CaseBuilder:
             name: literal_fill(node, slots[name], self.outer, self.context.folder)
             for name, node in nodes.items()
         }
+
+
+def _with_label(case_id: str, label: str) -> str:
+    if "data=hard" in case_id:
+        return case_id.replace("data=hard", label)
+    return f"{case_id[:-1]},{label}]" if case_id.endswith("]") else f"{case_id}[{label}]"
 
 
 def _plain_value(node: Node, key: Key) -> object:
@@ -251,6 +303,11 @@ def _shape(node: Node) -> Shape:
 @once
 def _size(node: Node) -> int:
     return scalars.integer(node, 1, _MAX_SIZE)
+
+
+@once
+def _data(node: Node) -> str:
+    return scalars.choice(node, hard.DATA)
 
 
 @once

@@ -1,7 +1,7 @@
 """A document's top level merged into each of its cases, before the matrix is multiplied out."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from normcheck._core.case import KEYS
@@ -9,6 +9,7 @@ from normcheck._core.spellings import accepted_name
 from normcheck._ops import all_ops, get_op
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
+from normcheck._spec.matrix import COMBINATIONS, LADDER, choices
 from normcheck._spec.nodes import Node, SpecError, once
 from normcheck._spec.tolerances import TERMS
 
@@ -18,14 +19,17 @@ _HEAD = {
     "op": "The operation under test.",
     "attrs": "The op's attributes.",
     "inputs": "A recipe for each input. One left out is random; null makes an optional one absent.",
-    "matrix": "Every combination of these lists is a case.",
+    "matrix": "Every combination of these lists is a case. For an axis, `ladder` lists many sizes.",
 }
 VALUE_KEYS = {name: key.help for name, key in KEYS.items()} | {
+    "data": "`hard` gives the inputs that are left out data made to expose faults.",
+    "combine": "`pairwise` keeps a part of the matrix in which every pair of values occurs.",
     "seed": "Of the random data. Default: 0.",
     "tolerance": "atol + rtol * |expected| + ulp * spacing, in place of the derived bound.",
     "expected": "Literal answers, by output.",
     "quantization": "real = scale * (code - zero_point), for each 8-bit tensor.",
 }
+MATRIX_KEYS = (*KEYS, "data", "seed")
 CASE_KEYS = _HEAD | VALUE_KEYS
 TOP_KEYS = CASE_KEYS | {"cases": "Each entry has a name and overrides the keys above."}
 FREE_PREFIX = "x-"  # of top-level keys that only hold anchors
@@ -44,8 +48,24 @@ class Family:
     matrix: dict[str, list[Node]]
 
     @property
+    def is_pairwise(self) -> bool:
+        node = self.values.get("combine")
+        return bool(node and not node.is_null and scalars.choice(node, COMBINATIONS) == "pairwise")
+
+    @property
     def size(self) -> int:
-        return math.prod(map(len, self.matrix.values()))
+        """The least number of its cases."""
+        lengths = sorted(map(len, self.matrix.values()))
+        return math.prod(lengths[-2:] if self.is_pairwise else lengths)
+
+    def combinations(self) -> Iterator[dict[str, Node]]:
+        lists = self.matrix.items()
+        for choice in choices([len(nodes) for _, nodes in lists], self.is_pairwise):
+            yield {key: nodes[at] for (key, nodes), at in zip(lists, choice, strict=True)}
+
+
+class Rung(Node):
+    """A size of the ladder. It is raised to the next size that the op takes."""
 
 
 def read_families(document: Node) -> list[Family]:
@@ -123,7 +143,7 @@ def _known(section: str, op: Op) -> list[str]:
     attributes = [attribute.name for attribute in op.attributes]
     inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
     if section == "matrix":
-        return [*KEYS, *attributes, *inputs, *scalars.AXIS_LETTERS]
+        return [*MATRIX_KEYS, *attributes, *inputs, *scalars.AXIS_LETTERS]
     return attributes if section == "attrs" else inputs
 
 
@@ -197,5 +217,14 @@ def _lists(section: Node, op: Op) -> dict[str, list[Node]]:
             varied.add(name)
         if key in reals:
             scalars.refuse_decimal_commas(node)
-        matrix[key] = node.items or [node]
+        matrix[key] = [entry for item in node.items or [node] for entry in _entries(key, item)]
     return matrix
+
+
+def _entries(key: str, node: Node) -> list[Node]:
+    if not (node.text or "").lower().startswith("lad"):
+        return [node]
+    if key not in scalars.AXIS_LETTERS:
+        raise node.error("`ladder` lists the sizes of one axis. Write it as in C: ladder.")
+    scalars.choice(node, ["ladder"])
+    return [Rung(node.line, node.key, str(size)) for size in LADDER]

@@ -1,15 +1,14 @@
 """From a file, or from Python values, to cases."""
 
-import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._spec.cases import CaseBuilder, Context
-from normcheck._spec.families import Family, read_families
+from normcheck._spec.families import Family, Rung, read_families
 from normcheck._spec.nodes import Node, SpecError, from_value, parse_documents
 from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.recipes import Folder
@@ -19,11 +18,14 @@ _DEFAULT_LIMITS = Limits()
 
 
 def load_spec(
-    path: str | os.PathLike[str], limits: Limits = _DEFAULT_LIMITS, seed: int | None = None
+    path: str | os.PathLike[str],
+    limits: Limits = _DEFAULT_LIMITS,
+    seed: int | None = None,
+    trusted: bool = False,
 ) -> Spec:
     """Read and check a spec, without making any tensor. `seed` replaces the spec's own."""
     path = Path(path)
-    context = Context(str(path), path.stem, Folder(path.parent), limits, seed)
+    context = Context(str(path), path.stem, Folder(path.parent), limits, seed, trusted)
     try:
         text = _read(path, limits)
         plans = _plans(_families(text, limits), context)
@@ -38,9 +40,13 @@ def plan_case(
 ) -> CasePlan:
     """One case from the keys of a spec, given as Python values. `stem` starts its id."""
     family, *others = read_families(from_value(document))
-    if others or family.matrix:
-        raise NormcheckError("these keys give several cases. Leave out matrix and cases.")
-    return CaseBuilder(family, {}, Context(stem, stem, Folder(Path()), limits, seed=None)).plan()
+    context = Context(stem, stem, Folder(Path()), limits, seed=None)
+    plans = [] if others or family.matrix else CaseBuilder(family, {}, context).plans()
+    if len(plans) != 1:
+        raise NormcheckError(
+            "these keys give several cases. Leave out matrix, cases and data: hard."
+        )
+    return plans[0]
 
 
 def _read(path: Path, limits: Limits) -> str:
@@ -79,12 +85,16 @@ def _plans(families: list[Family], context: Context) -> tuple[CasePlan, ...]:
     plans = []
     seen: dict[str, tuple[Family, dict[str, Node]]] = {}
     for family in families:
-        for chosen in _combinations(family):
-            plan = _plan(family, chosen, context, alone=len(families) == 1)
-            if plan.case.id in seen:
-                raise _same_id(plan.case.id, family, chosen, *seen[plan.case.id])
-            seen[plan.case.id] = family, chosen
-            plans.append(plan)
+        for chosen in family.combinations():
+            for plan in _plan(family, chosen, context, alone=len(families) == 1):
+                if plan.case.id not in seen:
+                    seen[plan.case.id] = family, chosen
+                    plans.append(plan)
+                elif not _meet_on_ladder(family, chosen, *seen[plan.case.id]):
+                    raise _same_id(plan.case.id, family, chosen, *seen[plan.case.id])
+            if len(plans) > context.limits.cases:
+                with family.node.blamed():
+                    context.limits.check("cases", len(plans), "the spec has at least")
     for node, used in context.scales_used.items():
         if not used:
             raise node.error(
@@ -94,20 +104,25 @@ def _plans(families: list[Family], context: Context) -> tuple[CasePlan, ...]:
     return tuple(plans)
 
 
-def _combinations(family: Family) -> Iterator[dict[str, Node]]:
-    for combination in itertools.product(*family.matrix.values()):
-        yield dict(zip(family.matrix, combination, strict=True))
-
-
-def _plan(family: Family, chosen: dict[str, Node], context: Context, alone: bool) -> CasePlan:
+def _plan(family: Family, chosen: dict[str, Node], context: Context, alone: bool) -> list[CasePlan]:
     try:
-        return CaseBuilder(family, chosen, context).plan()
+        return CaseBuilder(family, chosen, context).plans()
     except SpecError as error:
         if alone and not chosen:
             raise
         values = ", ".join(f"{key}={node}" for key, node in chosen.items())
         case = f"'{family.name}' with {values}" if values else f"'{family.name}'"
         raise SpecError(error.line, f"{error.message.rstrip()} (in case {case})") from None
+
+
+def _meet_on_ladder(
+    family: Family, chosen: dict[str, Node], first: Family, others: dict[str, Node]
+) -> bool:
+    """Rungs may be raised to one size, or be listed beside the ladder too."""
+    if family is not first:
+        return False
+    unlike = [(node, others[key]) for key, node in chosen.items() if node is not others[key]]
+    return all(isinstance(one, Rung) or isinstance(other, Rung) for one, other in unlike)
 
 
 def _same_id(

@@ -1,15 +1,22 @@
 """What a spec is once it has been read."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError, NormcheckError
+from normcheck._core.lazy import lazy
 from normcheck._judge import reference
 from normcheck._judge.literals import check_literals
 from normcheck._spec.fills import Fill
+
+
+class Recipes(NamedTuple):
+    fills: Mapping[str, Fill]  # every input but the offered ones
+    expected: Mapping[str, Fill]  # the literal answers, in float64
 
 
 @dataclass(frozen=True)
@@ -18,14 +25,26 @@ class CasePlan:
 
     case: Case
     where: str  # "file:line"
-    fills: Mapping[str, Fill]  # every input but the offered ones
-    expected: Mapping[str, Fill]  # the literal answers, in float64
-    expected_where: str
+    expected_where: str | None  # None without literal answers
     tensors_key: Hashable  # within a spec, equal for the cases that differ only in their layouts
+    read_recipes: Callable[[], Recipes]  # takes longer than all the rest, and may raise SpecError
+
+    @lazy
+    def recipes(self) -> Recipes:
+        return self.read_recipes()
+
+    def __getstate__(self) -> dict[str, object]:
+        """The reader holds the whole spec, and does not pickle."""
+        return {**vars(self), "recipes": self.recipes, "read_recipes": None}
+
+    @property
+    def fills(self) -> Mapping[str, Fill]:
+        return self.recipes.fills
 
     @property
     def literals(self) -> dict[str, Array]:
-        return {name: fill.array() for name, fill in self.expected.items()}
+        expected = self.recipes.expected if self.expected_where else {}
+        return {name: fill.array() for name, fill in expected.items()}
 
     def data(self) -> CaseData:
         """The case with all its inputs in memory, and its literal answers checked."""

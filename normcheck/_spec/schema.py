@@ -7,7 +7,9 @@ from normcheck._core.dtypes import DTYPES
 from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
-from normcheck._spec.families import FREE_PREFIX, JOIN, TOP_KEYS
+from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
+from normcheck._spec.fills.hard import DATA
+from normcheck._spec.matrix import COMBINATIONS
 from normcheck._spec.recipes import BASES, RECIPE_KEYS
 from normcheck._spec.scalars import AXIS_LETTERS
 from normcheck._spec.schema_parts import (
@@ -87,8 +89,8 @@ def _value_keys(ops: list[Op]) -> dict[str, Schema]:
     outputs = [tensor.name for op in ops for tensor in op.outputs]
     tensors = [tensor.name for op in ops for tensor in op.inputs] + outputs
     return {
-        **{key: ref(key) for key in KEYS},
-        "seed": integer(0),
+        **{key: ref(key) for key in MATRIX_KEYS},
+        "combine": {"enum": list(COMBINATIONS)},
         "tolerance": ref("tolerance"),
         "expected": mapping(dict.fromkeys(outputs, ref("literal"))),
         "quantization": mapping(dict.fromkeys(tensors, ref("quantization"))),
@@ -104,7 +106,7 @@ def _sections(ops: list[Op]) -> Schema:
         for tensor in op.inputs
         if not tensor.offered
     )
-    matrix = {key: ref(f"{key}_entries") for key in KEYS}
+    matrix = {key: ref(f"{key}_entries") for key in MATRIX_KEYS}
     matrix |= {letter: ref("size_entries") for letter in AXIS_LETTERS}
     matrix |= {
         key: _entries(one) for key, one in _united([*attrs.items(), *inputs.items()]).items()
@@ -158,8 +160,10 @@ def _common_definitions() -> dict[str, Schema]:
         "number": number_from(None),
         "non_negative": number_from(0),
         **{name: _key(name) for name in KEYS},
-        "size_entries": _entries(integer(1)),
-        **{f"{name}_entries": _entries(ref(name)) for name in KEYS},
+        "data": {"enum": list(DATA)},
+        "seed": integer(0),
+        "size_entries": _entries(either(integer(1), {"const": "ladder"})),
+        **{f"{name}_entries": _entries(ref(name)) for name in MATRIX_KEYS},
         "tolerance": mapping(terms | dict.fromkeys([*DTYPES, *COMMON_LAYOUTS], rule))
         | {"patternProperties": {_LAYOUT: rule}},
         "quantization": mapping({"scale": number(0), "zero_point": integer()}),

@@ -28,6 +28,11 @@ def suite_paths(name: str) -> list[Path]:
     return spec_files(top if suite == "upstream" else top / suite)
 
 
+def op_of(shipped: Path) -> str:
+    """The op that a shipped spec is named for, if it is named for one."""
+    return shipped.stem.removeprefix("guard_").removeprefix("ladder_")
+
+
 def spec_files(folder: Path) -> list[Path]:
     """The specs at the top of `folder`, by name; none if it is missing. Hidden files are not."""
     try:

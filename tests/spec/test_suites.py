@@ -1,13 +1,18 @@
 import pytest
 
 from normcheck._core.errors import NormcheckError
+from normcheck._ops import all_ops
+from normcheck._spec.loader import load_spec
 from normcheck._spec.suites import (
+    SUITES,
     is_shipped,
+    op_of,
     require_unique_stems,
     spec_files,
     spec_hash,
     suite_paths,
 )
+from tools import ladder_specs
 
 
 def test_a_folder_is_not_searched_below_its_top(folder):
@@ -33,3 +38,15 @@ def test_two_specs_with_one_stem(folder):
     require_unique_stems([first, folder.path / "b/../a/s.yaml"])
     with pytest.raises(NormcheckError, match=r"s\.yaml and .*S\.yml have the same stem"):
         require_unique_stems([first, second])
+
+
+def test_the_ladder_specs_are_what_their_rule_writes():
+    for path, text in ladder_specs.specs():
+        assert path.read_text(encoding="utf-8") == text, "Run `make golden`."
+
+
+@pytest.mark.parametrize("suite", SUITES)
+def test_shipped_specs_pass_the_checks_that_a_run_leaves_out(suite):
+    for path in suite_paths(suite):
+        ops = {plan.case.op for plan in load_spec(path).cases}
+        assert op_of(path) not in all_ops() or ops == {op_of(path)}

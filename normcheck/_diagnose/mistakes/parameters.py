@@ -18,7 +18,13 @@ ACTIVATION_FIX = "Apply the case's activation, with its activation_args, after g
 
 def mistakes(scene: Scene, steps: Steps) -> Iterator[Mistake]:
     for name, gamma, beta in _wrong_parameters(steps.gamma, steps.beta, steps.gamma_offset):
-        yield Mistake(Code.AFFINE, name, AFFINE_FIX, partial(steps.with_parameters, gamma, beta))
+        yield Mistake(
+            Code.AFFINE,
+            name,
+            AFFINE_FIX,
+            partial(steps.with_parameters, gamma, beta),
+            basic=name.endswith("ignored"),
+        )
     if steps.gamma is not None and not scene.op.forward:
         name = "gamma is applied before normalizing"
         yield Mistake(Code.AFFINE, name, AFFINE_FIX, steps.with_gamma_first)

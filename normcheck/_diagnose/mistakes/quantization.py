@@ -20,7 +20,10 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     if scene.op.exact:
         return
     given = scene.op.input_slots(scene.case)["x"].quantization
-    if given and given.zero_point:
+    steps = scene.steps
+    # A measured mean takes a zero point away with it.
+    cancels = steps and steps.measures and steps.op.centred and len(scene.slots) == 1
+    if given and given.zero_point and not cancels:
         for name, times in {"x's zero point is ignored": 1, "x's zero point is added": 2}.items():
             x = scene.tensors["x"] + times * given.scale * given.zero_point
             compute = partial(

@@ -13,6 +13,7 @@ from normcheck._ops.base.op import Mistake, Outputs
 from normcheck._ops.base.steps import Steps
 
 _USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
+_NO_EPSILON = "epsilon is left out"
 _STATISTICS_FIX = "Take each group's statistics from exactly its own elements."
 
 
@@ -44,7 +45,7 @@ def _epsilon(steps: Steps) -> Iterator[Mistake]:
     )
     std = np.sqrt(variance * (1 if steps.op.averages else steps.group.count))
     wrong: dict[str, Computation] = {
-        "epsilon is left out": partial(steps.with_epsilon, 0.0),
+        _NO_EPSILON: partial(steps.with_epsilon, 0.0),
         "epsilon is added outside the square root": lambda: steps.with_rstd(1 / (std + epsilon)),
     }
     if not has_modes:
@@ -56,7 +57,7 @@ def _epsilon(steps: Steps) -> Iterator[Mistake]:
             steps.with_epsilon, epsilon / steps.group.count
         )
     for name, compute in wrong.items():
-        yield Mistake(Code.EPSILON, name, fix, compute)
+        yield Mistake(Code.EPSILON, name, fix, compute, basic=name == _NO_EPSILON)
     yield from (other_epsilon(steps, usual) for usual in _USUAL_EPSILONS if usual != epsilon)
 
 
@@ -90,7 +91,9 @@ def _formula(steps: Steps) -> Iterator[Mistake]:
             variance=variance / count
         )
     for name, compute in wrong.items():
-        yield Mistake(Code.WRONG_STATISTICS, name, f"Compute {steps.op.formula}.", compute)
+        yield Mistake(
+            Code.WRONG_STATISTICS, name, f"Compute {steps.op.formula}.", compute, basic=True
+        )
 
 
 def _other_group(steps: Steps) -> Iterator[Mistake]:

@@ -11,6 +11,7 @@ from normcheck._ops.base.op import Mistake, Outputs
 from normcheck._ops.base.steps import Steps
 
 _WIDTHS = (4, 8, 16, 32, 64)
+_TILES = (256, 1024)
 _BUFFERS = tuple(1 << power for power in range(7, 17))
 _BUFFER_FIX = "Loop over the whole group, however long it is."
 _FIX = "Handle the elements after the last whole vector, and mask the lanes beyond them."
@@ -34,7 +35,9 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
         squares = steps.group.sum(np.square(steps.x - mean)) + lanes * mean**2
         return steps.with_statistics(mean, squares / (count + lanes))
 
-    for tail in sorted({count % width for width in _WIDTHS} - {0}):
+    # Without a tail it is still a mistake, but one that changes nothing in this case.
+    tails = {count % width for width in (*_WIDTHS, *_TILES) if width < count or width in _WIDTHS}
+    for tail in sorted(tails - {0}) or [0]:
         name = "the statistics leave out the tail"
         detail = f"the statistics leave out the last {tail} of {count} elements"
         for divisor in {count, count - tail} - {0}:

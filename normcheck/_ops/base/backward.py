@@ -34,7 +34,7 @@ def backward_tensors(
         for name in gradients
     )
     dx = TensorSpec("dx", role="output", fault_code=Code.GRADIENT)
-    return (X, TensorSpec("dy"), gamma(parameters), *offered), (dx, *summed)
+    return (X, TensorSpec("dy", meaning="gradient"), gamma(parameters), *offered), (dx, *summed)
 
 
 class Backward(Normalization):
@@ -99,7 +99,9 @@ class Backward(Normalization):
         }
         fix = f"Use {self.formula.partition(';')[0]}."
         for name, values in wrong.items():
-            yield Mistake(Code.GRADIENT, name, fix, partial(giving, dx=values))
+            yield Mistake(
+                Code.GRADIENT, name, fix, partial(giving, dx=values), basic="lacks" in name
+            )
         if "gamma" not in tensors:
             return
 

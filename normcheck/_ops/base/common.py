@@ -12,13 +12,42 @@ from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
 X = TensorSpec("x")
 Y = TensorSpec("y", role="output")
 
-EPSILON = Attribute("epsilon", "float", 1e-5, "added to the variance, inside the root", minimum=0)
+EPSILON = Attribute(
+    "epsilon",
+    "float",
+    1e-5,
+    "added to the variance, inside the root",
+    minimum=0,
+    usual=3e-4,
+    trials=({"epsilon": None}, {"epsilon": 1e-12}),
+)
 AXES = Attribute("axes", "axes", None, "the axes that are normalized together")
-GROUPS = Attribute("groups", "int", REQUIRED, "how many groups the channels form", minimum=1)
-GAMMA_OFFSET = Attribute("gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma")
+GROUPS = Attribute(
+    "groups",
+    "int",
+    REQUIRED,
+    "how many groups the channels form",
+    minimum=1,
+    usual=8,
+    trials=({"groups": 1}, {"groups": 3}, {"groups": 32}, {"groups": 67}),
+)
+GAMMA_OFFSET = Attribute(
+    "gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma", trials=({"gamma_offset": 1},)
+)
 ACTIVATION = (
     Attribute(
-        "activation", "choice", None, "applied last", ("relu", "clamp", "leaky_relu", "silu")
+        "activation",
+        "choice",
+        None,
+        "applied last",
+        ("relu", "clamp", "leaky_relu", "silu"),
+        trials=(
+            {"activation": "relu"},
+            {"activation": "silu"},
+            {"activation": "clamp", "activation_args": [0, 6]},
+            {"activation": "clamp", "activation_args": [0.25, 1.5]},
+            {"activation": "leaky_relu", "activation_args": [1.5]},
+        ),
     ),
     Attribute("activation_args", "floats", None, "[low, high] for clamp, [slope] for leaky_relu"),
 )
@@ -28,19 +57,25 @@ _USUAL_SLOPE = (0.01,)
 
 
 def gamma(over: str) -> TensorSpec:
-    return TensorSpec("gamma", over, "parameter", optional=True, default_fill=("uniform", 0.5, 1.5))
+    return TensorSpec(
+        "gamma", over, "parameter", "gain", optional=True, default_fill=("uniform", 0.5, 1.5)
+    )
 
 
 def beta(over: str) -> TensorSpec:
-    return TensorSpec("beta", over, "parameter", optional=True, default_fill=("uniform", -1.0, 1.0))
+    return TensorSpec(
+        "beta", over, "parameter", "shift", optional=True, default_fill=("uniform", -1.0, 1.0)
+    )
 
 
 def channel_mean(name: str) -> TensorSpec:
-    return TensorSpec(name, "C", "parameter", default_fill=("uniform", -1.0, 1.0))
+    return TensorSpec(name, "C", "parameter", "mean", default_fill=("uniform", -1.0, 1.0))
 
 
 def channel_variance(name: str) -> TensorSpec:
-    return TensorSpec(name, "C", "parameter", non_negative=True, default_fill=("uniform", 0.5, 2.0))
+    return TensorSpec(
+        name, "C", "parameter", "variance", non_negative=True, default_fill=("uniform", 0.5, 2.0)
+    )
 
 
 def activation_arguments(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:

@@ -23,9 +23,26 @@ from normcheck._ops.base.op import (
     WrongOutput,
 )
 
+_BLOCKS = ([1, 1], [3, 3], [4, 4], [2, 3], [2, 1], [1, 4], [5, 2], [8, 8])
 BLOCK_SHAPE = Attribute(
-    "block_shape", "ints", REQUIRED, "the block's size along the leading spatial axes", minimum=1
+    "block_shape",
+    "ints",
+    REQUIRED,
+    "the block's size along the leading spatial axes",
+    minimum=1,
+    usual=[2, 2],
+    trials=tuple({"block_shape": block} for block in _BLOCKS),
 )
+
+
+def margin_attribute(name: str, help: str) -> Attribute:
+    """It is tried below a block's size and beyond it, and at one end alone."""
+    alone = (
+        {name: pairs}
+        for pairs in ([[0, 1], [0, 1]], [[1, 0], [1, 0]], [[1, 0], [0, 0]], [[0, 0], [3, 4]])
+    )
+    by_block = ({"block_shape": block, name: [[5, 2], [1, 3]]} for block in ([2, 2], *_BLOCKS[:5]))
+    return Attribute(name, "pairs", None, help, minimum=0, trials=(*alone, *by_block))
 
 
 class BlockMovement(Op):

@@ -1,5 +1,6 @@
 """What all normalizations share: statistics first, then whatever the op makes of them."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -82,6 +83,17 @@ class Normalization(Op):
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         return (self.group(case),)
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        if "groups" not in attrs:
+            return shape
+        return (shape[0], shape[1] + -shape[1] % attrs["groups"], *shape[2:])
+
+    def data_group(self, case: Case) -> Reduction:
+        return self.group(case)
+
+    def data_scales(self, case: Case) -> tuple[float, float]:
+        return 1.0, math.sqrt(case.attrs["epsilon"]) or 0.01
 
     def features(self, case: Case) -> set[Code]:
         on = {

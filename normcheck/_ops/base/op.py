@@ -34,6 +34,8 @@ class TensorSpec:
     # "all", the reduced "axes", the "rest", or axis letters, where G counts the groups.
     over: str = "all"
     role: Literal["input", "output", "parameter", "statistic"] = "input"  # decides the dtype
+    # What `data: hard` makes of an input. A mean and a variance are those of a channel of x.
+    meaning: Literal["data", "gradient", "gain", "shift", "mean", "variance"] = "data"
     optional: bool = False
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     only_with: str | None = None  # an output that exists only beside this input
@@ -42,7 +44,7 @@ class TensorSpec:
     fault_code: Code | None = None  # the finding for an output that goes wrong in a way of its own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Attribute:
     name: str
     # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), `axes` a string of letters.
@@ -52,6 +54,8 @@ class Attribute:
     choices: tuple[str, ...] = ()
     minimum: float | None = None  # for each number in the value
     inert: bool = False  # has no effect on the result
+    usual: Any = None  # in the standard suite's ladder; None for the default
+    trials: tuple[Mapping[str, Any], ...] = ()  # other settings, each of which the ladder tries
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,7 @@ class Mistake:
     fix: str
     compute: Callable[[], Outputs]  # what a kernel with this mistake would give
     detail: str = ""  # the name again, with this case's figures
+    basic: bool = False  # any kernel of the op can make it, and any useful shape shows it
 
 
 @dataclass(frozen=True)
@@ -138,6 +143,18 @@ class Op(ABC):
         `attrs` has every attribute, each already of its kind, among its choices and in range.
         """
         return dict(attrs)
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        """The least shape that fits the attributes, with no size below that in `shape`."""
+        return shape
+
+    def data_group(self, case: Case) -> Reduction | None:
+        """The elements that `data: hard` gives one kind of values; None if values do not matter."""
+        return next(iter(self.reductions(case)), None)
+
+    def data_scales(self, case: Case) -> tuple[float, float]:
+        """An everyday spread of x, and a faint one, at which the op's constants matter."""
+        return 1.0, 0.01
 
     def output_shape(self, case: Case) -> Shape:
         return case.shape

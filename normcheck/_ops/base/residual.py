@@ -62,7 +62,7 @@ class AfterResidual(OverAxes):
             "the residual is added twice": (x + 2 * residual, x + residual),
             "x is normalized without the residual": (x, x + residual),
         }.items():
-            yield Mistake(Code.RESIDUAL, name, fix, partial(using, *wrong))
+            yield Mistake(Code.RESIDUAL, name, fix, partial(using, *wrong), basic=True)
 
 
 def _sum(tensors: Tensors, arithmetic: Arithmetic) -> Estimate:

@@ -54,8 +54,8 @@ def _details(report: Report, rerun: Rerun, whose: str) -> Iterator[str]:
         entries = [case_entry(result, rerun) for result in pictured]
         if entries:
             yield from _section(Section("Closest to the limit", "", entries), whose)
-    summary = page.element("summary", f"All {count(len(report.cases), 'case')}{whose}")
-    yield f"<details>{summary}{page.table(case_table(report.cases, report.model))}</details>"
+    summary = page.element("summary", f"All {count(len(report.listed_cases), 'case')}{whose}")
+    yield f"<details>{summary}{page.table(case_table(report.listed_cases, report.model))}</details>"
 
 
 def _section(section: Section, whose: str) -> Iterator[str]:

@@ -38,6 +38,11 @@ def render(reports: Sequence[Report]) -> str:
             "notes": _distinct(note for report in reports for note in report.notes),
             "implementations": [_implementation(report) for report in reports],
             "cases": [_case(result, report) for report in reports for result in report.cases],
+            "mistakes": [
+                {**vars(found), "implementation": report.implementation.name}
+                for report in reports
+                for found in report.mistakes
+            ],
             "findings": [
                 {**vars(finding), "implementation": report.implementation.name}
                 for report in reports

@@ -34,9 +34,12 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
     for finding in report.findings:
         for case_id in finding.cases:
             findings[case_id].append(finding)
-    for result in report.cases:
+    for result in report.listed_cases:
         test = _test(suite, f"{prefix}.{result.case.op}", result.case.id)
         _add_outcome(test, result, findings[result.case.id], rerun)
+    if report.lacking_ops:
+        message = f"unsupported: {', '.join(report.lacking_ops)}"
+        SubElement(_test(suite, prefix, "ops that it lacks"), "skipped", message=message)
     if report.exit_status == 2:
         # No case failed, yet the run must not look green.
         test = _test(suite, prefix, "the run is complete")

@@ -26,7 +26,7 @@ def print_reports(
             print_wrapped(console, plain(f"Ran on {ran_on}{whose}", "dim"))
     if verbose:
         for report, whose in named:
-            _print_table(console, case_table(report.cases, report.model), f"Cases{whose}")
+            _print_table(console, case_table(report.listed_cases, report.model), f"Cases{whose}")
     _print_table(console, main_table(reports, None if verbose else _ROWS))
     for (report, whose), rerun in zip(named, reruns, strict=True):
         for section in sections(report, rerun, None if verbose else _ENTRIES):

@@ -1,16 +1,9 @@
-# Your own cases: the shapes and the data that your models have.
+# Your own cases: the shapes that your models have.
 op: layer_norm
-layout: NC
-shape: [4, 64]
+shape: [16, 768]
 dtype: float32
 attrs: {axes: C, epsilon: 1e-5}
+data: hard # inputs that are made to expose faults at each shape
 matrix: # every combination is a case
-  C: [7, 64, 768]
-cases:
-  - name: plain # an input left out gets seeded random data
-  - name: no-affine
-    inputs: {gamma: null, beta: null}
-  - name: offset # a mean far from zero finds a variance taken in one pass
-    inputs: {x: {normal: [300, 1]}}
-  - name: faint # a variance below epsilon finds a misplaced epsilon
-    inputs: {x: {normal: [0, 0.001]}}
+  C: [7, 768, 4096]
+  gamma+beta: [random, null]

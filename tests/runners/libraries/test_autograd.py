@@ -7,7 +7,7 @@ pytestmark = pytest.mark.runtimes
 PREAMBLE = """
 import torch
 import torch.nn.functional as F
-from normcheck._runners.libraries.torch import backward_of
+from normcheck.libraries.torch import backward_of
 """
 LAYER_NORM = """
 op: layer_norm_backward

@@ -1,0 +1,58 @@
+"""Whether a case would show a known mistake. No kernel is involved."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._core.boxes import box_shape
+from normcheck._core.case import CaseData
+from normcheck._diagnose.mistakes import Scene, known_mistakes
+from normcheck._judge import reference
+from normcheck._judge.comparison import Checked
+from normcheck._judge.reference import Piece
+from normcheck._ops import get_op
+from normcheck._ops.base.op import Mistake
+
+_TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any rung
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The largest share of the allowed error that a kernel with one mistake uses in one case."""
+
+    mistake: Mistake
+    ratio: float
+    derived_ratio: float
+
+
+def trials(data: CaseData, settled: Collection[str], model: ErrorModel = STANDARD) -> list[Trial]:
+    """Try each mistake that is not settled yet. A large case is tried on its first box."""
+    case, box = data.case, reference.box_around(data.case, {}, _TRIED_ELEMENTS)
+    scene = Scene(
+        get_op(case.op).cut_down(case, box_shape(box)),
+        reference.real_values(case, data.inputs, box),
+    )
+    pieces = reference.evaluate(case, data.inputs, box, model)
+    with np.errstate(all="ignore"):
+        return [
+            _try(mistake, scene, data, pieces)
+            for mistake in known_mistakes(scene)
+            if mistake.name not in settled
+        ]
+
+
+def _try(mistake: Mistake, scene: Scene, data: CaseData, pieces: list[Piece]) -> Trial:
+    computed, checks = mistake.compute(), []
+    # Statistics over other axes have another shape than the output that would hold them.
+    for piece in (p for p in pieces if computed[p.output].value.size == p.expected.size):
+        slot = scene.slots[piece.output]
+        returned = slot.dtype.round(scene.stored(slot.name, computed[slot.name]).value)
+        actual = returned.astype(np.float64).reshape(piece.expected.shape)
+        checks.append(Checked(data, slot, piece, actual))
+    return Trial(
+        mistake,
+        ratio=max(checked.in_force.largest_ratio for checked in checks),
+        derived_ratio=max(checked.derived.largest_ratio for checked in checks),
+    )

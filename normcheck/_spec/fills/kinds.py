@@ -1,0 +1,100 @@
+"""The kinds of group that `data: hard` mixes in one tensor, each made to expose some faults.
+
+The values of released cases depend on every number here.
+"""
+
+import math
+from typing import NamedTuple
+
+from normcheck._core.case import Slot
+from normcheck._core.dtypes import FLOAT16
+
+KINDS = {
+    "negative": "all below zero",
+    "faint": "a spread near the root of epsilon",
+    "ramp": "rising from end to end, so that no part stands for the whole",
+    "outlier": "constant but for one element, and far from zero",
+    "spike": "faint, with most of the variance in the last element",
+    "seams": "with most of the variance at the edges of tiles of every power of two",
+    "offset": "a mean far above the spread",
+    "huge": "squares beyond float16's range, or near the root of float32's",
+    "flat": "zero, or constant",
+}
+# Their bound is too wide to mean anything at most elements, so they need others beside them.
+BLUNT_KINDS = ("outlier", "flat")
+
+# The most that a group's length times its mean over its spread may be, for a bound that tells.
+_REACH = 1.5e5
+
+
+class Blend(NamedTuple):
+    """A group is its mean plus these multiples of four profiles."""
+
+    mean: float
+    noise: float = 0.0  # normal
+    ramp: float = 0.0  # from -1 to 1
+    seams: float = 0.0  # the root of the largest power of two that starts or ends at each element
+    last: float = 0.0  # 1 at the last element
+
+    def spread(self, count: int) -> float:
+        """Roughly the standard deviation of a group of `count`."""
+        seams = self.seams * self.seams * count.bit_length()
+        squares = self.noise * self.noise + self.ramp * self.ramp / 3 + seams
+        return math.sqrt(squares + self.last * self.last / count)
+
+
+def blends(
+    slot: Slot, count: int, longest: int, unit: float, faint: float, added: bool
+) -> dict[str, Blend]:
+    """Each kind in real values, for groups of `count`. `unit` is an everyday spread.
+
+    `longest` is the length of the longest sum that the values enter. `added` says that another
+    tensor is added to this one, and the result may be rounded.
+    """
+    if slot.quantization is not None:
+        codes = _in_codes(slot, count, faint / slot.quantization.scale)
+        scale = slot.quantization.scale
+        return {name: Blend(*(part * scale for part in blend)) for name, blend in codes.items()}
+    narrow, root = slot.dtype == FLOAT16, math.sqrt(count)
+    faint = max(faint, 1e-3 if narrow else 1e-15)
+    unit = min(unit, 300 if narrow else 1e9)
+    huge = 3000 if narrow else 7e9
+    reach = _REACH / longest
+    # A one-pass variance is off by the roundoff times the square of mean over spread.
+    offset = min(1000, 2.0 ** (slot.dtype.precision - (7 if added else 3)), reach)
+    outlier = max(min(2000, 1e7 / count), 1)
+    return {
+        "negative": Blend(-min(4.5, reach) * unit, unit),
+        "faint": Blend(min(0.7, reach) * faint, faint),
+        "ramp": Blend(min(1, reach) * unit, unit / 4, ramp=3 * unit),
+        "outlier": Blend(99.7, last=99.7 * max(root / outlier, 4 * slot.dtype.roundoff)),
+        "spike": Blend(min(0.5, reach) * faint, faint / 2, last=1.5 * faint * root),
+        "seams": Blend(-min(1, reach) * unit, unit, seams=min(unit, 8000 / root)),
+        "offset": Blend(offset, 1),
+        "huge": Blend(min(0.25, reach) * huge, huge),
+        "flat": Blend(0.7),
+    }
+
+
+def _in_codes(slot: Slot, count: int, faint: float) -> dict[str, Blend]:
+    """Counted from the zero point. The ends of the range make integer sums overflow."""
+    assert slot.quantization is not None
+    low, high = (
+        end - slot.quantization.zero_point for end in (slot.dtype.lowest, slot.dtype.highest)
+    )
+    middle, inward = (low + high) / 2, 1 if high > -low else -1
+
+    def far_out(mean: float, noise: float) -> Blend:
+        return Blend(mean, max(noise, abs(mean) * count / _REACH))
+
+    return {
+        "negative": far_out(low + 40, 9),
+        "faint": Blend(0, min(max(faint, 0.7), 24)),
+        "ramp": Blend(middle, 8, ramp=110),
+        "outlier": Blend(high - 1, last=-3),
+        "spike": Blend(3 * inward, 1.5, last=120 * inward),
+        "seams": Blend(-4 * inward, 4, seams=4 * inward),
+        "offset": far_out(high - 15, 4),
+        "huge": Blend(middle, 600),
+        "flat": Blend(9 * inward),
+    }

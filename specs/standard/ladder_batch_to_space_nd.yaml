@@ -1,0 +1,77 @@
+# Written by tools/ladder_specs.py.
+op: batch_to_space_nd
+data: mixed
+attrs: {block_shape: [2, 2]}
+matrix: {dtype: [float32, float16, bfloat16]}
+cases:
+  - {name: channels, layout: NCHW, matrix: {shape: [4x1x2x3, 4x2x2x3, 4x3x2x3, 4x4x2x3, 4x7x2x3, 4x8x2x3, 4x12x2x3, 4x16x2x3, 4x17x2x3, 4x32x2x3, 4x37x2x3, 4x64x2x3, 4x67x2x3, 4x96x2x3, 4x128x2x3, 4x131x2x3, 4x256x2x3, 4x320x2x3, 4x521x2x3, 4x1032x2x3, 4x2176x2x3], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: planes, layout: NCHW, matrix: {shape: [4x19x3x5, 4x128x1x1, 4x128x4x4, 4x16x35x37, 4x2x67x71, 4x1x2x1031], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: batches, layout: NCHW, matrix: {shape: [4x16x3x3, 20x32x2x2, 68x9x1x3, 260x16x1x1, 1032x8x2x2], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: blocks, layout: NCHW, combine: pairwise, matrix: {shape: [4x19x3x5, 4x128x1x1, 4x128x4x4, 4x16x35x37, 4x37x8x8], layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}}
+  - {name: block_shape_1, layout: NCHW, attrs: {block_shape: [1, 1]}, matrix: {shape: [1x1x1x1, 25x3x3x5, 1x16x4x4, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_2, layout: NCHW, attrs: {block_shape: [3, 3]}, matrix: {shape: [9x1x1x1, 27x3x3x5, 9x16x4x4, 9x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_3, layout: NCHW, attrs: {block_shape: [4, 4]}, matrix: {shape: [16x1x1x1, 32x3x3x5, 16x16x4x4, 16x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_4, layout: NCHW, attrs: {block_shape: [2, 3]}, matrix: {shape: [6x1x1x1, 30x3x3x5, 6x16x4x4, 6x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_5, layout: NCHW, attrs: {block_shape: [2, 1]}, matrix: {shape: [2x1x1x1, 26x3x3x5, 2x16x4x4, 2x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_6, layout: NCHW, attrs: {block_shape: [1, 4]}, matrix: {shape: [4x1x1x1, 28x3x3x5, 4x16x4x4, 4x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_7, layout: NCHW, attrs: {block_shape: [5, 2]}, matrix: {shape: [10x1x1x1, 30x3x3x5, 10x16x4x4, 10x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_8, layout: NCHW, attrs: {block_shape: [8, 8]}, matrix: {shape: [64x1x1x1, 64x3x3x5, 64x16x4x4, 64x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_1, layout: NCHW, attrs: {crops: [[0, 1], [0, 1]]}, matrix: {shape: [4x1x1x1, 28x3x3x5, 4x16x4x4, 4x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_2, layout: NCHW, attrs: {crops: [[1, 0], [1, 0]]}, matrix: {shape: [4x1x1x1, 28x3x3x5, 4x16x4x4, 4x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_3, layout: NCHW, attrs: {crops: [[1, 0], [0, 0]]}, matrix: {shape: [4x1x1x1, 28x3x3x5, 4x16x4x4, 4x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_4, layout: NCHW, attrs: {crops: [[0, 0], [3, 4]]}, matrix: {shape: [4x1x1x4, 28x3x3x5, 4x16x4x4, 4x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_5, layout: NCHW, attrs: {block_shape: [2, 2], crops: [[5, 2], [1, 3]]}, matrix: {shape: [4x1x4x3, 28x3x4x5, 4x16x4x4, 4x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_6, layout: NCHW, attrs: {block_shape: [1, 1], crops: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x8x5, 25x3x8x5, 1x16x8x5, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_7, layout: NCHW, attrs: {block_shape: [3, 3], crops: [[5, 2], [1, 3]]}, matrix: {shape: [9x1x3x2, 27x3x3x5, 9x16x4x4, 9x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_8, layout: NCHW, attrs: {block_shape: [4, 4], crops: [[5, 2], [1, 3]]}, matrix: {shape: [16x1x2x2, 32x3x3x5, 16x16x4x4, 16x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_9, layout: NCHW, attrs: {block_shape: [2, 3], crops: [[5, 2], [1, 3]]}, matrix: {shape: [6x1x4x2, 30x3x4x5, 6x16x4x4, 6x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: crops_10, layout: NCHW, attrs: {block_shape: [2, 1], crops: [[5, 2], [1, 3]]}, matrix: {shape: [2x1x4x5, 26x3x4x5, 2x16x4x5, 2x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: int8, layout: NCHW, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x3x5, 4x128x1x1, 4x128x4x4, 4x16x35x37, 4x3x8x8, 4x37x2x3, 4x521x1x2, 4x8x64x72], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_1, layout: NCHW, attrs: {block_shape: [1, 1]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_2, layout: NCHW, attrs: {block_shape: [3, 3]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [9x19x3x5, 9x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_3, layout: NCHW, attrs: {block_shape: [4, 4]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [16x19x3x5, 16x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_4, layout: NCHW, attrs: {block_shape: [2, 3]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [6x19x3x5, 6x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_5, layout: NCHW, attrs: {block_shape: [2, 1]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_6, layout: NCHW, attrs: {block_shape: [1, 4]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_7, layout: NCHW, attrs: {block_shape: [5, 2]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [10x19x3x5, 10x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_8, layout: NCHW, attrs: {block_shape: [8, 8]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [64x19x3x5, 64x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_1, layout: NCHW, attrs: {crops: [[0, 1], [0, 1]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_2, layout: NCHW, attrs: {crops: [[1, 0], [1, 0]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_3, layout: NCHW, attrs: {crops: [[1, 0], [0, 0]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_4, layout: NCHW, attrs: {crops: [[0, 0], [3, 4]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_5, layout: NCHW, attrs: {block_shape: [2, 2], crops: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [4x19x4x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_6, layout: NCHW, attrs: {block_shape: [1, 1], crops: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x8x5, 2x128x8x5], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_7, layout: NCHW, attrs: {block_shape: [3, 3], crops: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [9x19x3x5, 9x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_8, layout: NCHW, attrs: {block_shape: [4, 4], crops: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [16x19x3x5, 16x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_9, layout: NCHW, attrs: {block_shape: [2, 3], crops: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [6x19x4x5, 6x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_crops_10, layout: NCHW, attrs: {block_shape: [2, 1], crops: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x4x5, 2x128x4x5], layout: [NCHW, NHWC]}}
+  - {name: int8_call_1, layout: NCHW, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, shape: 4x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: int8_call_2, layout: NCHW, dtype: int8, quantization: {x: {scale: 0.085, zero_point: -8}}, shape: 4x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: uint8, layout: NCHW, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x3x5, 4x128x1x1, 4x128x4x4, 4x16x35x37, 4x3x8x8, 4x37x2x3, 4x521x1x2, 4x8x64x72], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_1, layout: NCHW, attrs: {block_shape: [1, 1]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_2, layout: NCHW, attrs: {block_shape: [3, 3]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [9x19x3x5, 9x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_3, layout: NCHW, attrs: {block_shape: [4, 4]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [16x19x3x5, 16x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_4, layout: NCHW, attrs: {block_shape: [2, 3]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [6x19x3x5, 6x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_5, layout: NCHW, attrs: {block_shape: [2, 1]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_6, layout: NCHW, attrs: {block_shape: [1, 4]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_7, layout: NCHW, attrs: {block_shape: [5, 2]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [10x19x3x5, 10x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_8, layout: NCHW, attrs: {block_shape: [8, 8]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [64x19x3x5, 64x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_1, layout: NCHW, attrs: {crops: [[0, 1], [0, 1]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_2, layout: NCHW, attrs: {crops: [[1, 0], [1, 0]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_3, layout: NCHW, attrs: {crops: [[1, 0], [0, 0]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_4, layout: NCHW, attrs: {crops: [[0, 0], [3, 4]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x3x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_5, layout: NCHW, attrs: {block_shape: [2, 2], crops: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [4x19x4x5, 4x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_6, layout: NCHW, attrs: {block_shape: [1, 1], crops: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x8x5, 2x128x8x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_7, layout: NCHW, attrs: {block_shape: [3, 3], crops: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [9x19x3x5, 9x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_8, layout: NCHW, attrs: {block_shape: [4, 4], crops: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [16x19x3x5, 16x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_9, layout: NCHW, attrs: {block_shape: [2, 3], crops: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [6x19x4x5, 6x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_crops_10, layout: NCHW, attrs: {block_shape: [2, 1], crops: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x4x5, 2x128x4x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_call_1, layout: NCHW, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, shape: 4x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: uint8_call_2, layout: NCHW, dtype: uint8, quantization: {x: {scale: 0.085, zero_point: 120}}, shape: 4x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: calls, layout: NCHW, matrix: {shape: [4x32x4x4, 4x64x2x4], seed: [0, 1], layout: [NCHW, NHWC]}}
+  - {name: calls_1, layout: NCHW, attrs: {block_shape: [1, 1]}, shape: 2x32x4x4, matrix: {layout: [NCHW, NHWC], block_shape: [[1, 1], [2, 1]]}}
+  - {name: calls_2, layout: NCHW, attrs: {crops: [[0, 1], [0, 1]]}, shape: 4x32x4x4, matrix: {layout: [NCHW, NHWC], crops: [[[0, 1], [0, 1]], [[1, 0], [1, 0]], [[1, 0], [0, 0]]]}}
+  - {name: limit_N_of_4, layout: NCHW, dtype: float32, shape: 65544x1x1x2}
+  - {name: limit_C_of_4, layout: NCHW, dtype: float16, shape: 4x65543x1x2}
+  - {name: limit_H_of_4, layout: NCHW, dtype: bfloat16, shape: 4x1x65543x2}
+  - {name: limit_W_of_4, layout: NCHW, dtype: float32, shape: 4x1x1x65543}

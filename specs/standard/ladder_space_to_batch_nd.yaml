@@ -1,0 +1,77 @@
+# Written by tools/ladder_specs.py.
+op: space_to_batch_nd
+data: mixed
+attrs: {block_shape: [2, 2]}
+matrix: {dtype: [float32, float16, bfloat16]}
+cases:
+  - {name: channels, layout: NCHW, matrix: {shape: [2x1x2x4, 2x2x2x4, 2x3x2x4, 2x4x2x4, 2x7x2x4, 2x8x2x4, 2x12x2x4, 2x16x2x4, 2x17x2x4, 2x32x2x4, 2x37x2x4, 2x64x2x4, 2x67x2x4, 2x96x2x4, 2x128x2x4, 2x131x2x4, 2x256x2x4, 2x320x2x4, 2x521x2x4, 2x1032x2x4, 2x2176x2x4], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: planes, layout: NCHW, matrix: {shape: [2x19x4x6, 1x128x2x2, 2x128x4x4, 1x16x36x38, 4x2x68x72, 4x1x2x1032], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: batches, layout: NCHW, matrix: {shape: [1x16x4x4, 3x16x4x4, 17x32x2x2, 67x9x2x4, 259x16x2x2, 1031x8x2x2], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: blocks, layout: NCHW, combine: pairwise, matrix: {shape: [2x19x4x6, 1x128x2x2, 2x128x4x4, 1x16x36x38, 2x37x8x8], layout: [NC8HW8, NC16HW16, NC4HW4-compact, NC8HW8-compact]}}
+  - {name: block_shape_1, layout: NCHW, attrs: {block_shape: [1, 1]}, matrix: {shape: [1x1x1x1, 25x3x3x5, 1x16x4x4, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_2, layout: NCHW, attrs: {block_shape: [3, 3]}, matrix: {shape: [1x1x3x3, 25x3x3x6, 1x16x6x6, 1x5x9x21], layout: [NCHW, NHWC]}}
+  - {name: block_shape_3, layout: NCHW, attrs: {block_shape: [4, 4]}, matrix: {shape: [1x1x4x4, 25x3x4x8, 1x16x4x4, 1x5x12x20], layout: [NCHW, NHWC]}}
+  - {name: block_shape_4, layout: NCHW, attrs: {block_shape: [2, 3]}, matrix: {shape: [1x1x2x3, 25x3x4x6, 1x16x4x6, 1x5x10x21], layout: [NCHW, NHWC]}}
+  - {name: block_shape_5, layout: NCHW, attrs: {block_shape: [2, 1]}, matrix: {shape: [1x1x2x1, 25x3x4x5, 1x16x4x4, 1x5x10x19], layout: [NCHW, NHWC]}}
+  - {name: block_shape_6, layout: NCHW, attrs: {block_shape: [1, 4]}, matrix: {shape: [1x1x1x4, 25x3x3x8, 1x16x4x4, 1x5x9x20], layout: [NCHW, NHWC]}}
+  - {name: block_shape_7, layout: NCHW, attrs: {block_shape: [5, 2]}, matrix: {shape: [1x1x5x2, 25x3x5x6, 1x16x5x4, 1x5x10x20], layout: [NCHW, NHWC]}}
+  - {name: block_shape_8, layout: NCHW, attrs: {block_shape: [8, 8]}, matrix: {shape: [1x1x8x8, 25x3x8x8, 1x16x8x8, 1x5x16x24], layout: [NCHW, NHWC]}}
+  - {name: paddings_1, layout: NCHW, attrs: {paddings: [[0, 1], [0, 1]]}, matrix: {shape: [1x1x1x1, 25x3x3x5, 1x16x5x5, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: paddings_2, layout: NCHW, attrs: {paddings: [[1, 0], [1, 0]]}, matrix: {shape: [1x1x1x1, 25x3x3x5, 1x16x5x5, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: paddings_3, layout: NCHW, attrs: {paddings: [[1, 0], [0, 0]]}, matrix: {shape: [1x1x1x2, 25x3x3x6, 1x16x5x4, 1x5x9x20], layout: [NCHW, NHWC]}}
+  - {name: paddings_4, layout: NCHW, attrs: {paddings: [[0, 0], [3, 4]]}, matrix: {shape: [1x1x2x1, 25x3x4x5, 1x16x4x5, 1x5x10x19], layout: [NCHW, NHWC]}}
+  - {name: paddings_5, layout: NCHW, attrs: {block_shape: [2, 2], paddings: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x1x2, 25x3x3x6, 1x16x5x4, 1x5x9x20], layout: [NCHW, NHWC]}}
+  - {name: paddings_6, layout: NCHW, attrs: {block_shape: [1, 1], paddings: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x1x1, 25x3x3x5, 1x16x4x4, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: paddings_7, layout: NCHW, attrs: {block_shape: [3, 3], paddings: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x2x2, 25x3x5x5, 1x16x5x5, 1x5x11x20], layout: [NCHW, NHWC]}}
+  - {name: paddings_8, layout: NCHW, attrs: {block_shape: [4, 4], paddings: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x1x4, 25x3x5x8, 1x16x5x4, 1x5x9x20], layout: [NCHW, NHWC]}}
+  - {name: paddings_9, layout: NCHW, attrs: {block_shape: [2, 3], paddings: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x1x2, 25x3x3x5, 1x16x5x5, 1x5x9x20], layout: [NCHW, NHWC]}}
+  - {name: paddings_10, layout: NCHW, attrs: {block_shape: [2, 1], paddings: [[5, 2], [1, 3]]}, matrix: {shape: [1x1x1x1, 25x3x3x5, 1x16x5x4, 1x5x9x19], layout: [NCHW, NHWC]}}
+  - {name: int8, layout: NCHW, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x4x6, 1x128x2x2, 2x128x4x4, 1x16x36x38, 2x3x8x8, 2x37x2x4, 3x521x2x2, 1x8x64x72], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_1, layout: NCHW, attrs: {block_shape: [1, 1]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_2, layout: NCHW, attrs: {block_shape: [3, 3]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x6, 2x128x6x6], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_3, layout: NCHW, attrs: {block_shape: [4, 4]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x4x8, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_4, layout: NCHW, attrs: {block_shape: [2, 3]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x4x6, 2x128x4x6], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_5, layout: NCHW, attrs: {block_shape: [2, 1]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x4x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_6, layout: NCHW, attrs: {block_shape: [1, 4]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x8, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_7, layout: NCHW, attrs: {block_shape: [5, 2]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x5x6, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: int8_block_shape_8, layout: NCHW, attrs: {block_shape: [8, 8]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x8x8, 2x128x8x8], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_1, layout: NCHW, attrs: {paddings: [[0, 1], [0, 1]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_2, layout: NCHW, attrs: {paddings: [[1, 0], [1, 0]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_3, layout: NCHW, attrs: {paddings: [[1, 0], [0, 0]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x6, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_4, layout: NCHW, attrs: {paddings: [[0, 0], [3, 4]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x4x5, 2x128x4x5], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_5, layout: NCHW, attrs: {block_shape: [2, 2], paddings: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x6, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_6, layout: NCHW, attrs: {block_shape: [1, 1], paddings: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_7, layout: NCHW, attrs: {block_shape: [3, 3], paddings: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x5x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_8, layout: NCHW, attrs: {block_shape: [4, 4], paddings: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x5x8, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_9, layout: NCHW, attrs: {block_shape: [2, 3], paddings: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: int8_paddings_10, layout: NCHW, attrs: {block_shape: [2, 1], paddings: [[5, 2], [1, 3]]}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, matrix: {shape: [2x19x3x5, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: int8_call_1, layout: NCHW, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}}, shape: 2x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: int8_call_2, layout: NCHW, dtype: int8, quantization: {x: {scale: 0.085, zero_point: -8}}, shape: 2x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: uint8, layout: NCHW, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x4x6, 1x128x2x2, 2x128x4x4, 1x16x36x38, 2x3x8x8, 2x37x2x4, 3x521x2x2, 1x8x64x72], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_1, layout: NCHW, attrs: {block_shape: [1, 1]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_2, layout: NCHW, attrs: {block_shape: [3, 3]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x6, 2x128x6x6], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_3, layout: NCHW, attrs: {block_shape: [4, 4]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x4x8, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_4, layout: NCHW, attrs: {block_shape: [2, 3]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x4x6, 2x128x4x6], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_5, layout: NCHW, attrs: {block_shape: [2, 1]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x4x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_6, layout: NCHW, attrs: {block_shape: [1, 4]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x8, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_7, layout: NCHW, attrs: {block_shape: [5, 2]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x5x6, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_block_shape_8, layout: NCHW, attrs: {block_shape: [8, 8]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x8x8, 2x128x8x8], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_1, layout: NCHW, attrs: {paddings: [[0, 1], [0, 1]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_2, layout: NCHW, attrs: {paddings: [[1, 0], [1, 0]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_3, layout: NCHW, attrs: {paddings: [[1, 0], [0, 0]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x6, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_4, layout: NCHW, attrs: {paddings: [[0, 0], [3, 4]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x4x5, 2x128x4x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_5, layout: NCHW, attrs: {block_shape: [2, 2], paddings: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x6, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_6, layout: NCHW, attrs: {block_shape: [1, 1], paddings: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x4x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_7, layout: NCHW, attrs: {block_shape: [3, 3], paddings: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x5x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_8, layout: NCHW, attrs: {block_shape: [4, 4], paddings: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x5x8, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_9, layout: NCHW, attrs: {block_shape: [2, 3], paddings: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x5x5], layout: [NCHW, NHWC]}}
+  - {name: uint8_paddings_10, layout: NCHW, attrs: {block_shape: [2, 1], paddings: [[5, 2], [1, 3]]}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, matrix: {shape: [2x19x3x5, 2x128x5x4], layout: [NCHW, NHWC]}}
+  - {name: uint8_call_1, layout: NCHW, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}}, shape: 2x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: uint8_call_2, layout: NCHW, dtype: uint8, quantization: {x: {scale: 0.085, zero_point: 120}}, shape: 2x32x4x4, matrix: {layout: [NCHW, NHWC]}}
+  - {name: calls, layout: NCHW, matrix: {shape: [2x32x4x4, 1x32x4x4, 1x64x2x4], seed: [0, 1], layout: [NCHW, NHWC]}}
+  - {name: calls_1, layout: NCHW, attrs: {block_shape: [1, 1]}, shape: 2x32x4x4, matrix: {layout: [NCHW, NHWC], block_shape: [[1, 1], [4, 4], [2, 1]]}}
+  - {name: calls_2, layout: NCHW, attrs: {paddings: [[0, 1], [0, 1]]}, shape: 2x32x5x5, matrix: {layout: [NCHW, NHWC], paddings: [[[0, 1], [0, 1]], [[1, 0], [1, 0]]]}}
+  - {name: limit_N_of_4, layout: NCHW, dtype: float32, shape: 65543x1x2x2}
+  - {name: limit_C_of_4, layout: NCHW, dtype: float16, shape: 1x65543x2x2}
+  - {name: limit_H_of_4, layout: NCHW, dtype: bfloat16, shape: 1x1x65544x2}
+  - {name: limit_W_of_4, layout: NCHW, dtype: float32, shape: 1x1x2x65544}

@@ -1,0 +1,154 @@
+"""`data: hard` exposes faults at any shape, and gives every sound kernel a conclusive pass."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import normcheck
+from normcheck import NormcheckError
+from normcheck._core.boxes import split
+from normcheck._ops import all_ops
+from normcheck._spec.loader import load_spec, plan_case
+
+REQUIRED = {"groups": 2, "size": 3, "block_shape": [2], "axes": "W"}
+
+KERNELS = """
+import numpy as np
+
+def _layer_norm(kept=lambda i, n: 1, square=np.square, fixed=None, gain=np.array, one_pass=False):
+    def layer_norm(x, gamma, beta, epsilon):
+        wide, n = x.astype(np.float32), x.shape[-1]
+        mean = wide.mean(-1, keepdims=True)
+        squares = square(wide - mean).astype(np.float32) * kept(np.arange(n), n)
+        variance = squares.sum(-1, keepdims=True) / np.float32(n)
+        if one_pass:
+            variance = np.maximum(np.square(wide).mean(-1, keepdims=True) - mean * mean, 0)
+        y = (wide - mean) / np.sqrt(variance + np.float32(fixed or epsilon))
+        return (y * gain(gamma.astype(np.float32)) + beta.astype(np.float32)).astype(x.dtype)
+    return {"layer_norm": layer_norm}
+
+sound = _layer_norm()
+without_last = _layer_norm(kept=lambda i, n: i < n - 1)
+without_first = _layer_norm(kept=lambda i, n: i > 0)
+without_tile_ends = _layer_norm(kept=lambda i, n: (i % 512 != 511) | (i == n - 1))
+without_a_middle_part = _layer_norm(kept=lambda i, n: (i < n // 4) | (i >= n * 3 // 8))
+squares_in_half = _layer_norm(square=lambda d: np.square(d.astype(np.float16)))
+fixed_epsilon = _layer_norm(fixed=1e-6)
+gamma_without_sign = _layer_norm(gain=np.abs)
+zero_gamma_is_one = _layer_norm(gain=lambda g: np.where(g == 0, 1, g))
+one_pass = _layer_norm(one_pass=True)
+"""
+FAULTS = [line.split()[0] for line in KERNELS.splitlines() if "= _layer_norm(" in line][1:-1]
+
+
+def verify(folder, spec, kernel):
+    kernels = folder.write("hard_kernels.py", KERNELS)
+    with np.errstate(all="ignore"):
+        return normcheck.verify(
+            folder.write("s.yaml", spec), impl=f"{kernels}:{kernel}", in_process=True
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("shape", [[1, 4096], [6, 5120], [9, 16384]], ids=str)
+def test_three_lines_expose_each_fault(folder, dtype, shape):
+    spec = f"op: layer_norm\nshape: {shape}\ndtype: {dtype}\ndata: hard"
+    assert {result.status for result in verify(folder, spec, "sound").cases} == {"pass"}
+    assert [fault for fault in FAULTS if verify(folder, spec, fault).exit_status != 1] == []
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+def test_a_one_pass_variance_shows_at_real_widths(folder, dtype):
+    spec = f"op: layer_norm\ndtype: {dtype}\ndata: hard\nmatrix: {{shape: [18x768, 18x2048]}}"
+    assert {result.status for result in verify(folder, spec, "one_pass").cases} == {"fail"}
+
+
+@pytest.mark.parametrize("op", all_ops())
+def test_the_built_in_kernels_pass_conclusively(folder, op):
+    attrs = {a.name: REQUIRED[a.name] for a in all_ops()[op].attributes if a.name in REQUIRED}
+    dtypes = ["float64", "float32", "float16", "bfloat16"]
+    dtypes += ["int8", "uint8"] if all_ops()[op].quantizable else []
+    shapes = [[2, 2, 2], [2, 2, 778], [6, 10, 34]]
+    spec = {"op": op, "data": "hard", "attrs": attrs, "matrix": {"dtype": dtypes, "shape": shapes}}
+    report = normcheck.verify(folder.write("s.yaml", str(spec)), impl="numpy", in_process=True)
+    assert [(r.case.id, r.status) for r in report.cases if r.status != "pass"] == []
+
+
+@pytest.mark.parametrize(
+    ("shape", "labels"),
+    [
+        ([9, 64], [""]),
+        ([6, 64], ["[data=negative]", "[data=offset]"]),
+        ([2, 64], ["[data=negative]", "[data=ramp]", "[data=seams]", "[data=huge]"]),
+    ],
+)
+def test_too_few_groups_make_several_cases(folder, shape, labels):
+    cases = folder.cases(f"op: rms_norm\nshape: {shape}\ndata: hard")
+    assert [data.case.id for data in cases] == [f"spec/rms_norm{label}" for label in labels]
+    rows = np.concatenate([data.inputs["x"] for data in cases]).astype(float)
+    rms = np.sqrt(np.square(rows).mean(1))
+    assert (rows < 0).all(1).any() and (rms > 1e9).any() and (abs(rms - 0.0045) < 0.0025).any()
+    assert (np.square(rows[:, -1]) > 32 * rms**2).any()
+
+
+def test_a_given_input_stays_and_random_counts_as_left_out(folder):
+    spec = "op: rms_norm\nshape: [2, 64]\ninputs: {x: {normal: [0, 1]}, gamma: random}\n"
+    [plain], [hard] = folder.cases(spec), folder.cases(spec + "data: hard")
+    assert hard.case.id == plain.case.id and np.array_equal(hard.inputs["x"], plain.inputs["x"])
+    assert set(np.sign(hard.inputs["gamma"])) == {-1, 0, 1}
+
+
+@given(
+    st.sampled_from(["group_norm", "batch_norm", "layer_norm_backward", "batch_norm_backward"]),
+    st.tuples(st.integers(1, 5), st.sampled_from([2, 6, 16]), st.integers(1, 40)),
+    st.integers(1, 50),
+)
+def test_any_box_is_that_part_of_the_whole(op, shape, limit):
+    attrs = {a.name: REQUIRED[a.name] for a in all_ops()[op].attributes if a.name in REQUIRED}
+    data = "sparse" if op == "batch_norm_backward" else "mixed"
+    for fill in plan_case({"op": op, "shape": shape, "attrs": attrs, "data": data}).fills.values():
+        whole = fill.array()
+        assert all(np.array_equal(fill[box], whole[box]) for box in split(fill.shape, limit=limit))
+
+
+DROPPING = """
+import numpy as np
+
+def rms_norm_backward(x, dy, gamma, epsilon, options):
+    rstd = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(epsilon))
+    xhat, g = x * rstd, dy * gamma
+    addends = np.delete(dy * xhat, [int(row) for row in options["rows"].split()], 0)
+    return {"dx": rstd * (g - xhat * (g * xhat).mean(-1, keepdims=True)), "dgamma": addends.sum(0)}
+"""
+
+
+@pytest.mark.parametrize("row", ["", "70001", "131071"])
+def test_one_row_of_131072_is_missed_in_dgamma(folder, row):
+    spec = folder.write("s.yaml", "op: rms_norm_backward\nshape: [131072, 8]\ndata: hard")
+    kernel = folder.write("dropping.py", DROPPING)
+    report = normcheck.verify(
+        spec, impl=kernel, impl_options={"rows": row}, k="sparse" if row else ()
+    )
+    assert report.summary["fail"] == len(row.split()) and not report.summary["inconclusive"]
+
+
+def test_golden_files_and_other_processes_see_the_same_data(folder):
+    folder.write("specs/s.yaml", "op: add_layer_norm\nshape: [4, 300]\ndata: hard")
+    folder.run("generate", status=0)
+    folder.run("generate", "--check", status=0)
+    direct = normcheck.verify(folder.path / "specs", impl="numpy")
+    stored = folder.verify("--impl", "numpy", "-j", "2", status=0)["cases"]
+    assert [r.max_ratio for r in direct.cases] == [case["max_ratio"] for case in stored]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("data: hrad", "s.yaml:3: data: unknown value 'hrad'. Did you mean 'hard'"),
+        ("data: sparse", "s.yaml:3: data: sparse data are for a backward op with gamma"),
+    ],
+)
+def test_a_slip_is_refused(folder, line, message):
+    with pytest.raises(NormcheckError, match=message):
+        load_spec(folder.write("s.yaml", f"op: rms_norm\nshape: [2, 8]\n{line}"))
