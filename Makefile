@@ -20,13 +20,15 @@ lint: .venv/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-golden: .venv/installed  ## Refresh the committed golden files
+golden: .venv/installed  ## Refresh the ladder specs and the committed golden files
+	$(BIN)/python tools/ladder_specs.py
 	$(BIN)/normcheck generate
 
 benchmark: .venv/installed
 	tools/debian-packages gcc hdf5-tools
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.verdicts
+	$(BIN)/python -m benchmarks.blind
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,1 @@
+"""The benchmark on kernels that normcheck was not tuned on."""

@@ -1,0 +1,23 @@
+import shutil
+import subprocess
+import sys
+
+
+def score(repository, *arguments):
+    command = [sys.executable, "-m", "benchmarks.blind", *arguments]
+    return subprocess.run(command, cwd=repository, capture_output=True, text=True)
+
+
+def test_a_fault_that_is_missed_fails_the_benchmark_by_name(repository, tmp_path):
+    """This copy lacks its second fault."""
+    kernels = repository / "benchmarks/blind/kernels"
+    shutil.copy(kernels / "common.h", tmp_path)
+    source = (kernels / "b2s_scatter.c").read_text()
+    (tmp_path / "moved.c").write_text(f"#if FAULT == 2\n#undef FAULT\n#endif\n{source}")
+    faults = '[{what = "real", codes = []}, {what = "absent", codes = []}]'
+    (tmp_path / "faults.toml").write_text(f'[moved]\nop = "batch_to_space_nd"\nfaults = {faults}')
+    done = score(repository, "--folder", tmp_path)
+    assert done.returncode == 1
+    assert "missed: moved 2: absent" in done.stdout
+    assert "Faults caught:    1 of 2" in done.stdout
+    assert "False alarms:     0 of 1" in done.stdout
