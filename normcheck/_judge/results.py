@@ -1,11 +1,11 @@
 """What a run of `verify` found."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias, get_args
 
-from normcheck._bounds.error_model import LADDER, STANDARD, ErrorModel
+from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case
 from normcheck._core.findings import Clue, Finding
 from normcheck._core.picture import Picture
@@ -109,10 +109,3 @@ class Report:
         if any(result.status in ("fail", "error") for result in self.cases):
             return 1
         return 2 if self.problems else 0
-
-
-def strictest_model(results: Iterable[CaseResult], requested: ErrorModel = STANDARD) -> str | None:
-    """The name of the strictest model that all compared cases meet, if there is one."""
-    compared = [r.meets for r in results if r.status not in ("unsupported", "error")]
-    names = (model.name for model in (*LADDER, requested)) if compared else ()
-    return next((name for name in names if all(name in meets for meets in compared)), None)

@@ -1,5 +1,6 @@
 """A table that is described once, and printed to fit the terminal without cutting any cell."""
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ class Column:
     numeric: bool = False
     owner: str = ""  # written above the title, once for neighbours that share it
     optional: bool = False  # left out where room is short
+    aside: bool = False  # has no part in the verdict, and is ruled off from what has
     shared: str = ""  # "rule: {}": how a value common to a heading's rows may join the heading
 
 
@@ -52,7 +54,12 @@ class Table:
     columns: Sequence[Column]
     rows: Sequence[TableRow]
     keys: int = 1  # the leading columns that name a row; they become headings where room is short
-    legend: str = ""
+    legend: Sequence[str] = ()
+
+    @cached_property
+    def remarked(self) -> int:
+        """The column that takes a row's remark, where that cannot have a line of its own."""
+        return max(n for n, column in enumerate(self.columns) if not column.aside)
 
 
 @dataclass(frozen=True)
@@ -94,19 +101,26 @@ class _Form:
             if number not in hidden and not (self.short and column.optional)
         }
 
-    def gaps(self, room: int) -> dict[int, int]:
-        """The spaces before each column: two, as far as there is room, starting from the right."""
+    @cached_property
+    def ruled_off(self) -> set[int]:
+        """The columns with a line before them."""
+        columns = self.table.columns
+        return {n for n in self.widths if columns[n].aside and not columns[n - 1].aside}
+
+    def gaps(self, room: int, bar: str) -> dict[int, str]:
+        """What precedes each column: two spaces, as far as there is room, from the right."""
         spare = room - self.width
-        gaps = {n: 2 if place < spare else 1 for place, n in enumerate(reversed(self.widths))}
+        spaced = [n for n in reversed(self.widths) if n not in self.ruled_off]
+        gaps = {n: "  " if place < spare else " " for place, n in enumerate(spaced)}
         if not self.headings:
-            gaps[min(gaps)] = 0
-        return gaps
+            gaps[min(gaps)] = ""
+        return gaps | dict.fromkeys(self.ruled_off, f" {bar} ")
 
     @property
     def width(self) -> int:
         """With single spaces."""
         indent = 1 if self.headings else 0
-        return indent + sum(self.widths.values()) + len(self.widths) - 1
+        return indent + sum(self.widths.values()) + len(self.widths) - 1 + 2 * len(self.ruled_off)
 
 
 def _fit(table: Table, room: int) -> _Form:
@@ -115,6 +129,8 @@ def _fit(table: Table, room: int) -> _Form:
     if not table.keys or flat.width + len(flat.widths) - 1 <= room:
         return flat
     forms = [_Form(table, n + 1, short) for n in range(table.keys) for short in (False, True)]
+    # A second heading reads better than an abbreviation; a third stands over every row.
+    forms.sort(key=lambda form: (form.headings > 2, form.short))
     return next((form for form in forms if form.width <= room), forms[-1])
 
 
@@ -122,36 +138,40 @@ def print_table(console: Console, table: Table) -> None:
     if not table.rows:
         return
     form = _fit(table, console.width)
-    gaps = form.gaps(console.width)
-    stroke = "-" if console.options.ascii_only else "─"
-    rule = Text(stroke * (sum(form.widths.values()) + sum(gaps.values())), "dim")
-    print_line(console, Text("\n").join([*_header(form, gaps, stroke), rule, *_body(form, gaps)]))
-    for legend in filter(None, [table.legend, _abbreviations(form)]):
+    stroke, bar = "-|" if console.options.ascii_only else "─│"
+    gaps = form.gaps(console.width, bar)
+    rule = Text(stroke * (sum(form.widths.values()) + sum(map(len, gaps.values()))), "dim")
+    lines = [*_header(form, gaps, stroke), rule, *_body(form, gaps, console.width)]
+    print_line(console, Text("\n").join(lines))
+    for legend in filter(None, [*table.legend, _abbreviations(form)]):
         print_wrapped(console, plain(legend, "dim"), hang=0)
 
 
-def _header(form: _Form, gaps: dict[int, int], stroke: str) -> Iterator[Text]:
+def _header(form: _Form, gaps: dict[int, str], stroke: str) -> Iterator[Text]:
     columns = form.table.columns
     if any(column.owner for column in columns):
         line = Text()
         for owner, group in groupby(form.widths, lambda number: columns[number].owner):
             numbers = list(group)
-            span = sum(gaps[n] + form.widths[n] for n in numbers) - gaps[numbers[0]]
+            span = sum(len(gaps[n]) + form.widths[n] for n in numbers) - len(gaps[numbers[0]])
             title = f" {owner} ".center(span, stroke) if owner else " " * span
-            line.append(" " * gaps[numbers[0]]).append(title, "bold")
+            line.append(gaps[numbers[0]]).append(title, "bold")
         yield line
     yield _line(form, gaps, {number: (columns[number].title, "bold") for number in form.widths})
 
 
-def _body(form: _Form, gaps: dict[int, int]) -> Iterator[Text]:
+def _body(form: _Form, gaps: dict[int, str], room: int) -> Iterator[Text]:
     for rows in form.groups:
         if form.headings:
             yield _heading(form, rows)
         for row in rows:
             cells = {n: (form.text(row.cells[n]), STYLES[row.cells[n].tone]) for n in form.widths}
             yield _line(form, gaps, cells)
-            if row.remark:
-                yield plain(f"    {row.remark}", "dim")
+            remark = printable(row.remark)
+            for line in textwrap.wrap(
+                remark, max(1, room - 4), break_long_words=False, break_on_hyphens=False
+            ):
+                yield Text(f"    {line}", "dim")
 
 
 def _values(rows: Sequence[TableRow], column: int) -> set[str]:
@@ -167,12 +187,12 @@ def _heading(form: _Form, rows: Sequence[TableRow]) -> Text:
     return heading
 
 
-def _line(form: _Form, gaps: dict[int, int], cells: dict[int, tuple[str, str]]) -> Text:
+def _line(form: _Form, gaps: dict[int, str], cells: dict[int, tuple[str, str]]) -> Text:
     line = Text()
     for number, (text, style) in cells.items():
         padding = " " * (form.widths[number] - cell_len(text))
         before, after = (padding, "") if form.table.columns[number].numeric else ("", padding)
-        line.append(" " * gaps[number] + before).append(text, style).append(after)
+        line.append(gaps[number] + before).append(text, style).append(after)
     line.rstrip()
     return line
 
@@ -184,7 +204,7 @@ def _abbreviations(form: _Form) -> str:
 
 
 def markdown_table(table: Table) -> str:
-    """The table in GitHub's Markdown. Remarks go into the last column."""
+    """The table in GitHub's Markdown."""
     lines = [
         [markdown(f"{column.owner} {column.title}".strip()) for column in table.columns],
         ["--:" if column.numeric else "---" for column in table.columns],
@@ -194,6 +214,6 @@ def markdown_table(table: Table) -> str:
             f"**{markdown(c.text)}**" if c.tone == "bad" else markdown(c.text) for c in row.cells
         ]
         if row.remark:
-            cells[-1] += f": {markdown(row.remark)}"
+            cells[table.remarked] += f": {markdown(row.remark)}"
         lines.append(cells)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)

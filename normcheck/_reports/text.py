@@ -1,5 +1,6 @@
 """Names and figures as text. Whatever a spec, a file or a kernel says stays inert."""
 
+import decimal
 import math
 import re
 import shlex
@@ -62,6 +63,18 @@ def figure(value: float | None) -> str:
     if value is None:
         return MISSING
     return f"{value:.2e}" if value else "0"
+
+
+def error_and_limit(error: float, limit: float) -> tuple[str, str]:
+    """Both as figures. An error just beyond its limit is rounded away from it, so that it shows."""
+    if error > limit and figure(error) == figure(limit):
+        error, limit = rounded(error, decimal.ROUND_CEILING), rounded(limit, decimal.ROUND_FLOOR)
+    return figure(error), figure(limit)
+
+
+def rounded(value: float, direction: str) -> float:
+    """To three significant digits, in one of `decimal`'s directions."""
+    return float(decimal.Context(prec=3, rounding=direction).create_decimal(repr(value)))
 
 
 def amount(value: float | None) -> str:

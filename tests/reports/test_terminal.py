@@ -27,7 +27,7 @@ def result(name="s/a", status="pass", op="layer_norm", dtype="float32", layout="
         return CaseResult(case, status, **figures)
     ratio = figures.pop("ratio", 41.0 if status == "fail" else 0.37)
     defaults = {
-        "max_abs_error": 2.5347e-5,
+        "max_abs_error": 0.53,
         "max_ulp_error": 212.0,
         "max_ratio": ratio,
         "derived_ratio": ratio,
@@ -55,21 +55,23 @@ def squeezed(text):
     return [" ".join(line.split()) for line in text.splitlines()]
 
 
-def test_a_row_holds_the_maxima_of_its_cases_and_the_allowed_error_of_the_worst():
-    closest = Worst("y", {"N": 0}, 0, 1.0, 1.0, 3e-6)
+def test_a_row_holds_its_worst_element_and_apart_from_that_its_largest_error():
+    closest = Worst("y", {"N": 0}, 0, 1.0000024, 1.0, 3e-6)
     lines = squeezed(
         printed(
             report(
-                result("s/a", max_ulp_error=3.0),
+                result("s/a"),
                 result("s/b", layout="NHWC", status="fail"),
-                result("s/c", ratio=0.8, max_abs_error=1e-6, max_ulp_error=9.5, worst=closest),
+                result("s/c", ratio=0.8, max_abs_error=1e-6, worst=closest),
                 result("s/d", layout="NHWC"),
             ),
             width=120,
         )
     )
-    assert "layer_norm float32 NCHW 2 2.53e-05 9.5 3.00e-06 80% derived standard pass" in lines
-    assert "layer_norm float32 NHWC 2 2.53e-05 212 7.00e-03 41x derived none 1 FAIL" in lines
+    assert (
+        "layer_norm float32 NCHW 2 2.40e-06 3.00e-06 80% derived standard pass │ 5.30e-01" in lines
+    )
+    assert "layer_norm float32 NHWC 2 2.90e-01 7.00e-03 41x derived - 1 FAIL │ 5.30e-01" in lines
 
 
 @pytest.mark.parametrize("width", [70, 80, 90, 100, 140])
@@ -78,14 +80,15 @@ def test_the_longest_names_and_figures_fit_uncut(width):
     met = frozenset({"approximate-rsqrt"})
     text = printed(
         report(
-            result("s/a", "fail", **long, ratio=1.234e12, max_ulp_error=5.678e20, meets=met),
+            result("s/a", "fail", **long, ratio=1.234e12, max_abs_error=5.678e20, meets=met),
             result("s/b", "inconclusive", **long | {"dtype": "float16"}, rule="spec"),
+            findings=(Finding(long["op"], "rsqrt", "", "--allow approximate-rsqrt", ("s/a",)),),
         ),
         width=width,
     )
     assert max(map(len, text.splitlines())) <= width
     table = text.partition("Inconclusive")[0]
-    wanted = "2.53e-05 5.68e+20 7.00e-03 1.23e+12x FAIL inconclusive approximate-rsqrt derived spec"
+    wanted = "2.90e-01 5.68e+20 7.00e-03 1.23e+12x FAIL inconclusive approximate-rsqrt derived spec"
     assert [word for word in [*long.values(), *wanted.split()] if word not in table] == []
 
 
@@ -133,10 +136,6 @@ def test_many_ops_are_summed_up():
     ran = [result("s/1", "fail", "c"), result("s/2", op="c"), result(op="d"), result(op="e")]
     lines = squeezed(printed(report(*missing, *ran)))
     assert "2 cases: no function for a, b" in lines and "1 of 3 ops: c (1/2)" in lines
-
-
-def test_integer_errors_are_in_steps():
-    assert " 2 steps " in printed(report(result(dtype="int8", max_ulp_error=2.0)))
 
 
 def test_both_kinds_of_disagreement_are_told():

@@ -42,6 +42,12 @@ def test_values_that_differ_look_different(a, b):
     assert first != second or a == b or (math.isnan(a) and math.isnan(b))
 
 
+@given(st.floats(1e-300, 1e300), st.floats(0.99, 1.01))
+def test_an_error_and_its_limit_keep_their_order_in_print(limit, factor):
+    shown, allowed = map(float, text.error_and_limit(limit * factor, limit))
+    assert (shown > allowed) == (limit * factor > limit)
+
+
 def test_neighbouring_doubles_look_different():
     assert text.pair(1.0, 1.0 + 2**-52) == ("1", "1.0000000000000002")
 

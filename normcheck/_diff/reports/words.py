@@ -15,7 +15,7 @@ from normcheck._diff.results import (
     Worst,
 )
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Cell, Column, Table, TableRow, Tone
-from normcheck._reports.text import MISSING, amount, count, figure, pair, position, share
+from normcheck._reports.text import MISSING, amount, count, figure, pair, position, rounded, share
 
 _COUNTED: dict[Verdict, str] = {
     "error": "ended in error",
@@ -30,6 +30,10 @@ _COUNTED: dict[Verdict, str] = {
 }
 TONE_OF_TREND: dict[str, Tone] = {"better": "good", "worse": "bad"}
 _VERDICTS = {0: "SAME", 1: "DIFFERENT", 2: "INCOMPLETE"}  # by exit status
+_LEGEND = (
+    "over, share: elements beyond the tolerance. max: each at its own element.",
+    "used: error / allowed, at the element nearest to its limit, or furthest over it.",
+)
 _LONGEST_VALUE = 60
 _NAMES_IN_A_LINE = 3
 
@@ -76,31 +80,32 @@ def worst_entries(report: DiffReport) -> list[TensorDiff]:
 
 
 def table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
-    titles = ["over", "share", "max abs", "max rel", "max ulp"]
-    if report.rule == "stored" or any(report.tolerance.values()):
-        titles.append("used")
+    judged = report.rule == "stored" or any(report.tolerance.values())
     columns = [Column("dataset" if "plain" in (report.a.kind, report.b.kind) else "output")]
-    columns += [Column(title, numeric=True) for title in titles]
-    rows = [_row(entry, len(columns) - 1) for entry in entries]
-    return Table([*columns, Column("verdict")], rows)
+    columns += [Column(title, numeric=True) for title in ("over", "share", "used")[: 2 + judged]]
+    columns.append(Column("verdict"))
+    columns += [Column(f"max {unit}", numeric=True, aside=True) for unit in ("abs", "rel", "ulp")]
+    rows = [_row(entry, judged) for entry in entries]
+    return Table(columns, rows, legend=_LEGEND if judged else _LEGEND[:1])
 
 
-def _row(entry: TensorDiff, numbers: int) -> TableRow:
+def _row(entry: TensorDiff, judged: bool) -> TableRow:
     tone: Tone = "good" if entry.verdict in ("equal", "within") else "doubtful"
     verdict = Cell(entry.verdict, "bad" if entry.is_difference else tone, entry.severity[0])
-    cells = []
+    used = Cell(MISSING, order=-1)
+    over, largest = [used] * 2, [used] * 3
     if found := entry.figures:
         part = found.over / max(1, found.elements)
-        cells = [Cell(f"{found.over:,}", order=found.over), Cell(_percent(part), order=part)]
+        over = [Cell(f"{found.over:,}", order=found.over), Cell(_percent(part), order=part)]
     if found and entry.numeric:
-        cells += [
-            Cell(figure(found.max_abs_error), order=found.max_abs_error),
-            Cell(figure(found.max_rel_error), order=found.max_rel_error),
-            Cell(amount(found.max_ulp_error), order=found.max_ulp_error),
-            Cell(share(found.max_ratio), order=found.max_ratio),
+        used = Cell(share(found.max_ratio), order=found.max_ratio)
+        largest = [
+            Cell(figure(found.max_abs_error), "faint", found.max_abs_error),
+            Cell(figure(found.max_rel_error), "faint", found.max_rel_error),
+            Cell(amount(found.max_ulp_error), "faint", found.max_ulp_error),
         ]
-    cells += [Cell(MISSING, order=-1)] * numbers
-    return TableRow([Cell(entry.name), *cells[:numbers], verdict], entry.reason)
+    cells = [Cell(entry.name), *over, *([used] if judged else []), verdict, *largest]
+    return TableRow(cells, entry.reason)
 
 
 def _percent(part: float) -> str:
@@ -164,9 +169,8 @@ def _non_finite(found: Figures) -> str:
 
 def tolerance_flags(needed: Mapping[str, float]) -> str:
     """Rounded up, so that each can be pasted."""
-    upwards = decimal.Context(prec=3, rounding=decimal.ROUND_CEILING)
-    rounded = {name: float(upwards.create_decimal(repr(value))) for name, value in needed.items()}
-    return " or ".join(f"--{name} {value:g}" for name, value in rounded.items())
+    flags = (f"--{name} {rounded(v, decimal.ROUND_CEILING):g}" for name, v in needed.items())
+    return " or ".join(flags)
 
 
 def overall_tolerance(report: DiffReport) -> str:

@@ -55,7 +55,7 @@ def _details(report: Report, rerun: Rerun, whose: str) -> Iterator[str]:
         if entries:
             yield from _section(Section("Closest to the limit", "", entries), whose)
     summary = page.element("summary", f"All {count(len(report.listed_cases), 'case')}{whose}")
-    yield f"<details>{summary}{page.table(case_table(report.listed_cases, report.model))}</details>"
+    yield f"<details>{summary}{page.table(case_table(report, report.listed_cases))}</details>"
 
 
 def _section(section: Section, whose: str) -> Iterator[str]:

@@ -48,7 +48,7 @@ def _top(report: Report, whose: str) -> Iterator[str]:
 
 
 def _table(table: Table) -> list[str]:
-    blocks = [markdown_table(table), markdown(table.legend)] if table.rows else []
+    blocks = [markdown_table(table), "<br>".join(map(markdown, table.legend))] if table.rows else []
     if len(table.rows) <= _OPEN_ROWS:
         return blocks
     return [f"<details><summary>{count(len(table.rows), 'row')}</summary>", *blocks, "</details>"]

@@ -35,7 +35,7 @@ def table(content: Table) -> str:
     titles = "".join(map(_title, content.columns))
     rows = "\n".join(_row(row, content) for row in content.rows)
     box = '<input type="search" placeholder="Filter rows" aria-label="Filter rows">'
-    legend = element("p", content.legend, "faint") if content.legend else ""
+    legend = "".join(element("p", line, "faint") for line in content.legend)
     return (
         f'<div class="table">{box if len(content.rows) > 10 else ""}<div class="scroll"><table>'
         f"<thead><tr>{titles}</tr></thead><tbody>\n{rows}\n</tbody></table></div>{legend}</div>"
@@ -65,20 +65,24 @@ def _classes(*names: str) -> str:
     return f' class="{" ".join(filter(None, names))}"' if any(names) else ""
 
 
+def _kinds(column: Column) -> tuple[str, str]:
+    return "number" if column.numeric else "", "aside" if column.aside else ""
+
+
 def _title(column: Column) -> str:
     button = element("button", f"{column.owner} {column.title}".strip())
-    return f'<th scope="col"{_classes("number" if column.numeric else "")}>{button}</th>'
+    return f'<th scope="col"{_classes(*_kinds(column))}>{button}</th>'
 
 
 def _row(row: TableRow, content: Table) -> str:
-    remarks = [""] * (len(row.cells) - 1) + [row.remark]
+    remarks = [row.remark if n == content.remarked else "" for n in range(len(row.cells))]
     return f"<tr>{''.join(map(_cell, row.cells, content.columns, remarks))}</tr>"
 
 
 def _cell(cell: Cell, column: Column, remark: str) -> str:
     order = "" if cell.order is None else f' data-order="{min(cell.order, 1e308):.9g}"'
     content = escape(cell.text) + (element("small", remark) if remark else "")
-    return f"<td{_classes('number' if column.numeric else '', cell.tone)}{order}>{content}</td>"
+    return f"<td{_classes(*_kinds(column), cell.tone)}{order}>{content}</td>"
 
 
 def _asset(name: str) -> str:

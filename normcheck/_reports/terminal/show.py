@@ -21,8 +21,10 @@ def print_case(console: Console, report: Report) -> None:
         console.line()
         print_picture(console, result.picture)
     console.line()
-    table = case_table([result], report.model)
-    print_table(console, Table(table.columns[1:], [TableRow(table.rows[0].cells[1:])], keys=0))
+    table = case_table(report, [result])
+    row = TableRow(table.rows[0].cells[1:])
+    print_table(console, Table(table.columns[1:], [row], keys=0, legend=table.legend))
+    console.line()
     for line in describe(result):
         print_wrapped(console, line)
     if result.verdicts_disagree:

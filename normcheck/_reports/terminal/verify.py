@@ -1,6 +1,7 @@
 """A `verify` report on the terminal. What matters most comes last, where the eye is."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich.console import Console
 from rich.text import Text
@@ -26,7 +27,10 @@ def print_reports(
             print_wrapped(console, plain(f"Ran on {ran_on}{whose}", "dim"))
     if verbose:
         for report, whose in named:
-            _print_table(console, case_table(report.listed_cases, report.model), f"Cases{whose}")
+            cases = case_table(report, report.listed_cases)
+            # The main table follows, with the same legend if it has the same columns.
+            legend = cases.legend if len(reports) > 1 else ()
+            _print_table(console, replace(cases, legend=legend), f"Cases{whose}")
     _print_table(console, main_table(reports, None if verbose else _ROWS))
     for (report, whose), rerun in zip(named, reruns, strict=True):
         for section in sections(report, rerun, None if verbose else _ENTRIES):
