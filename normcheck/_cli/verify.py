@@ -58,7 +58,10 @@ def command(flags: Settings) -> None:
         with suppress(NormcheckError):
             _write_refusal(settings, str(error))
         raise
-    reruns = [_rerun(settings, target.impl, ids) for target in run.targets]
+    reruns = [
+        replace(_rerun(settings, target.impl, ids), findings=report.findings)
+        for target, report in zip(run.targets, reports, strict=True)
+    ]
     _publish(settings, reports, reruns)
 
 

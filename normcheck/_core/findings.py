@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal, NamedTuple
 
 
 class Code(StrEnum):
@@ -30,7 +31,11 @@ class Code(StrEnum):
     INPUT_MODIFIED = "input-modified"
     OUT_OF_BOUNDS = "out-of-bounds"
     NONDETERMINISTIC = "nondeterministic"
+    STATE = "state"
     UNEXPLAINED = "unexplained"
+
+
+STATE_FIX = "Keep nothing from one call to the next, or key it on all that it depends on."
 
 
 @dataclass(frozen=True)
@@ -56,3 +61,18 @@ class Finding:
     message: str
     fix: str
     cases: tuple[str, ...]
+    # A formula or a guard; what the errors look like; or only which cases fail.
+    evidence: Literal["proof", "signs", "contrast"] = "signs"
+    trigger: str = ""  # what experiments showed that the fault needs
+    spec: str = ""  # the smallest case that was seen to fail, as one line of YAML
+    calls: tuple[tuple[str, str], ...] = ()  # for `state`: ids, of which the second then fails
+
+
+class Trigger(NamedTuple):
+    """Something without which a failing case was seen to pass."""
+
+    # Of sizes: all above a `limit` fail, a `remainder` has passing ones on both sides, and with
+    # `few` the smallest fail.
+    kind: Literal["limit", "remainder", "few", "feature", "dtype", "layout", "data"]
+    text: str
+    step: Code | None = None  # the optional step of the op that it switches on

@@ -8,23 +8,31 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue
+from normcheck._core.findings import Clue, Code
 from normcheck._diagnose import fits, hypotheses, places, precision, symptoms, weights
 from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
+from normcheck._diagnose.sampling import from_sample
 from normcheck._judge.results import CaseResult, Worst
 
-__all__ = ["conclude", "with_clues"]
+__all__ = ["conclude", "from_sample", "with_clues"]
 
 _QUICK_ELEMENTS = 1 << 20
 
 
 def with_clues(
-    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
+    data: CaseData,
+    outputs: Mapping[str, Array],
+    result: CaseResult,
+    model: ErrorModel,
+    prefilled: bool = False,
 ) -> CaseResult:
+    """In outputs that were `prefilled`, only a guard can say that an element was not written."""
     if result.status != "fail":
         return result
-    return replace(result, clues=(*result.clues, *_examine(data, outputs, result, model)))
+    clues = _examine(data, outputs, result, model)
+    sound = (clue for clue in clues if not (prefilled and clue.code == Code.UNWRITTEN))
+    return replace(result, clues=(*result.clues, *sound))
 
 
 def _examine(

@@ -2,7 +2,9 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
 from statistics import fmean
 
 from normcheck._core.findings import Clue, Code, Finding
@@ -17,21 +19,32 @@ _MOSTLY = 0.8  # with this share unexplained, that is said first
 _BEYOND_ROUNDING = 0.15
 
 
-def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
+def conclude(
+    results: Sequence[CaseResult], sampled: bool = False, aside: Collection[str] = ()
+) -> tuple[Finding, ...]:
+    """`sampled` says that more cases failed than these. A code set `aside` needs a proof."""
     by_op = defaultdict(list)
     for result in results:
-        by_op[result.case.op].append(result)
-    return tuple(finding for op, own in by_op.items() for finding in _findings(op, own))
+        clues = (c for c in result.clues if c.code not in aside or c.weight == weights.PROOF)
+        by_op[result.case.op].append(replace(result, clues=tuple(clues)) if aside else result)
+    kind = "sampled" if sampled else "failing"
+    return tuple(
+        finding for op, own in by_op.items() for finding in _findings(op, own, kind, aside)
+    )
 
 
-def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
+def _findings(
+    op: str, results: list[CaseResult], kind: str, aside: Collection[str]
+) -> list[Finding]:
     remaining = [r for r in results if r.clues and r.status in ("fail", "error")]
     passed = [r.case for r in results if r.status == "pass"]
     failures, found = len(remaining), list[Finding]()
+    share = partial(_share, failures, kind)
     while remaining:
         shared = {
             clue.code: clue
             for clue in contrasts.clues([r.case for r in remaining if r.worst], passed)
+            if clue.code not in aside
         }
         codes = dict.fromkeys([*(clue.code for r in remaining for clue in r.clues), *shared])
         closed = {Code.UNEXPLAINED.value, *(finding.code for finding in found)}
@@ -46,11 +59,11 @@ def _findings(op: str, results: list[CaseResult]) -> list[Finding]:
         code = max(credible, key=lambda code: (sum(beliefs[code]), _has_support(remaining, code)))
         weighed = list(zip(remaining, beliefs[code], strict=True))
         explained = [result for result, belief in weighed if belief]
-        found.append(_finding(op, code, explained, failures, shared.get(code)))
+        found.append(_finding(op, code, explained, share, shared.get(code)))
         remaining = [result for result, belief in weighed if not belief]
     if remaining:
         place = 0 if len(remaining) > _MOSTLY * failures else len(found)
-        found.insert(place, _finding(op, Code.UNEXPLAINED, remaining, failures, None))
+        found.insert(place, _finding(op, Code.UNEXPLAINED, remaining, share, None))
     return found
 
 
@@ -87,7 +100,7 @@ def _is_credible(failed: list[CaseResult], code: Code, beliefs: list[float]) -> 
 
 
 def _finding(
-    op: str, code: Code, cases: list[CaseResult], failures: int, contrast: Clue | None
+    op: str, code: Code, cases: list[CaseResult], share: Callable[[int], str], contrast: Clue | None
 ) -> Finding:
     topics: dict[str, dict[str, Clue]] = defaultdict(dict)
     for result in cases:
@@ -100,17 +113,17 @@ def _finding(
     )
     if not best or (contrast and len(best) < len(ids) / 4):
         lead = contrast or Clue(code, "no known cause fits", "See `normcheck show`.")
-        return Finding(
-            op, code.value, f"{lead.message} ({_share(len(ids), failures)})", lead.fix, ids
-        )
+        message = f"{lead.message} ({share(len(ids))})"
+        return Finding(op, code.value, message, lead.fix, ids, "contrast" if contrast else "signs")
     lead = next(iter(best.values()))
-    message = f"{lead.message} ({_share(len(best), failures)})"
+    message = f"{lead.message} ({share(len(best))})"
     if lead.weight == weights.PROOF and not lead.observed and code != Code.UNEXPLAINED:
-        message = f"{lead.message}: that formula explains {_share(len(best), failures)}"
+        message = f"{lead.message}: that formula explains {share(len(best))}"
     if contrast:
         message += f"; {contrast.message}"
-    return Finding(op, code.value, message, lead.fix, ids)
+    is_proved = lead.weight == weights.PROOF and code != Code.UNEXPLAINED
+    return Finding(op, code.value, message, lead.fix, ids, "proof" if is_proved else "signs")
 
 
-def _share(count: int, failures: int) -> str:
-    return f"{count} of {failures} failing {'case' if failures == 1 else 'cases'}"
+def _share(failures: int, kind: str, count: int) -> str:
+    return f"{count} of {failures} {kind} {'case' if failures == 1 else 'cases'}"

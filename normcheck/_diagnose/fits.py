@@ -167,9 +167,14 @@ def _statistics_clue(sample: Sample, steps: Steps, line: Line, weight: float) ->
     rstd, mean = steps.normalized.rstd, steps.moments.mean
     implied_mean = _worst_group(sample, mean - line.intercept / (line.slope * rstd))
     implied_rstd = _worst_group(sample, line.slope * rstd)
-    right = f"{_worst_group(sample, mean):.4g} and {_worst_group(sample, rstd):.4g}"
+    right_mean, right_rstd = _worst_group(sample, mean), _worst_group(sample, rstd)
+    # The one that moves the output more, with enough digits to tell the two values apart.
+    name, implied, right = "rstd", implied_rstd, right_rstd
+    if abs(implied_mean - right_mean) * right_rstd > abs(implied_rstd / np.float64(right_rstd) - 1):
+        name, implied, right = "mean", implied_mean, right_mean
+    digits = next((n for n in range(4, 17) if f"{implied:.{n}g}" != f"{right:.{n}g}"), 17)
     message = (
-        "groups are normalized with other statistics, such as mean "
-        f"{implied_mean:.4g} and rstd {implied_rstd:.4g} in place of {right}"
+        f"groups are normalized with other statistics, such as {name} "
+        f"{implied:.{digits}g} in place of {right:.{digits}g}"
     )
     return Clue(Code.WRONG_STATISTICS, message, _STATISTICS_FIX, weight, "other statistics")

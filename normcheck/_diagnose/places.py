@@ -49,8 +49,7 @@ def _profiles(wrong: Array, slot: Slot, reduced: str) -> Iterator[tuple[str, Arr
     """Ways to run through the tensor, which steps hold an error, and if a tail there tells much."""
     axes = slot.layout.axes
     for axis, letter in enumerate(axes):
-        what = "channels" if letter == "C" else f"positions along {letter}"
-        yield what, _along(wrong, [axis]), letter != "N"
+        yield f"positions along {letter}", _along(wrong, [axis]), letter != "N"
     if len(axes) > 3:
         yield "positions of a plane", _along(wrong, list(range(2, len(axes)))), True
     rows = [axis for axis, letter in enumerate(axes) if letter not in (reduced or axes[2:])]

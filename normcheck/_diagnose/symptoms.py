@@ -112,6 +112,11 @@ def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
     clue = partial(Clue, Code.QUANTIZATION, fix=QUANTIZATION_FIX)
     if np.all((expected <= dtype.lowest + 1) | (expected >= dtype.highest - 1)):
         yield clue("only codes that should saturate are wrong", weight=weights.SATURATION)
+    elif expected.size > 3 and _is_clamped(output):
+        message = f"codes are clamped at {np.abs(actual).max():g}, short of the format's range"
+        yield clue(message, weight=weights.SATURATION, topic="clamped")
+    elif np.all(np.abs(actual - expected) > 0.9 * (dtype.highest - dtype.lowest)):
+        yield clue("codes at the ends of the range wrap round", weight=weights.SATURATION)
     elif np.all(np.abs(actual - expected) <= 3 * output.allowed[output.wrong]):
         yield clue("codes are off by about one step", weight=weights.ONE_STEP)
     both = np.stack([output.actual, output.expected])
@@ -122,6 +127,12 @@ def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
         if np.all(np.abs(slope * expected + shift - actual) <= output.allowed[free]):
             message = f"each code is {slope:.4g} times the right one, plus {shift:.3g}"
             yield clue(message, weight=weights.LINEAR_CODES, topic="linear")
+
+
+def _is_clamped(output: WrongOutput) -> bool:
+    limit = np.abs(output.actual).max()
+    at_limit = (np.abs(output.actual) == limit) & (np.abs(output.expected) > limit)
+    return bool(limit > 0 and np.all(at_limit | ~output.wrong))
 
 
 _SYMPTOMS = {

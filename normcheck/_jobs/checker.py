@@ -37,6 +37,7 @@ class Checker:
     known: KnownFailures = field(default_factory=KnownFailures)
     recording: bool = False
     observe: Observer | None = None
+    diagnose: bool = True  # gather the clues of each failure
     search: Search | None = None  # each process carries on with its own copy
 
     @contextmanager
@@ -67,8 +68,8 @@ class Checker:
         outputs = answer.outputs if answer.status == "ok" else {}
         if answer.status == "ok":
             result = judge(data, outputs, self.model, self.search)
-            if not self.known.reason_for(entry.id):
-                result = with_clues(data, outputs, result, self.model)
+            if self.diagnose and not self.known.reason_for(entry.id):
+                result = with_clues(data, outputs, result, self.model, answer.prefilled)
         elif answer.status == "unsupported" and self.require_all:
             reason = f"unsupported, with --require-all: {answer.reason}"
             result = CaseResult(data.case, "fail", reason)

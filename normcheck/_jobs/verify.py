@@ -10,10 +10,10 @@ from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.atomic import check_outputs
 from normcheck._core.errors import NormcheckError
 from normcheck._core.threads import using_threads
-from normcheck._diagnose import conclude
 from normcheck._jobs import coverage
 from normcheck._jobs.checker import Checker, Observer, Outcome
 from normcheck._jobs.entries import CaseEntry, is_large
+from normcheck._jobs.experiments import Investigation
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
     is_self_test,
@@ -103,7 +103,7 @@ def verify_target(
     settings, entries = run.settings, run.selection.entries
     # There is no advice for normcheck's own kernels.
     search = None if target.impl == OWN_KERNELS else Search()
-    checker = replace(run.checker(target, observe), search=search)
+    checker = replace(run.checker(target, observe), search=search, diagnose=False)
     # Several large cases at once would multiply the memory, so that has to be asked for.
     share_large = settings.jobs is not None and settings.results is None
     sizes = [e.elements if share_large or not is_large(e) else None for e in entries]
@@ -120,9 +120,8 @@ def verify_target(
             results[result.case.id] = result
             advance()
         cases = tuple(results.values())
-        result_of = remembering(
-            replace(checker, recording=False, observe=None, search=None), adapter, results
-        )
+        plain = replace(checker, recording=False, observe=None, search=None)
+        result_of = remembering(plain, adapter, results)
         covered = coverage.Coverage(settings, run.selection, adapter, run.model, result_of)
         own_test = target.impl == OWN_KERNELS and all(entry.shipped for entry in entries)
         mistakes = () if own_test else tuple(covered.mistakes())
@@ -130,6 +129,7 @@ def verify_target(
             *covered.problems(),
             *coverage.own_cases_unsupported(settings, entries, result_of),
         )
+        findings = tuple(Investigation(plain, adapter, entries, results).findings())
         implementation = adapter.implementation
     notes = [*run.selection.notes, *run.known.notes(cases)]
     if is_self_test(settings):
@@ -146,7 +146,7 @@ def verify_target(
         source,
         cases,
         run.model,
-        findings=conclude(cases),
+        findings=findings,
         mistakes=mistakes,
         lacking_ops=coverage.lacking_ops(entries, result_of),
         problems=problems,

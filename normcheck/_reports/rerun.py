@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from normcheck._core.findings import Code, Finding
 from normcheck._core.patterns import Pattern
 
 _SEARCHED_IDS = 20_000  # searching all ids for every failure takes quadratic time
@@ -13,14 +14,30 @@ _SEARCHED_IDS = 20_000  # searching all ids for every failure takes quadratic ti
 class Rerun:
     arguments: Sequence[str]  # of `verify`: the targets, one implementation, the model
     ids: Collection[str]  # of all the cases that these arguments select
+    findings: Sequence[Finding] = ()
 
     def command(self, case_id: str) -> list[str]:
+        return ["normcheck", "verify", *self.arguments, *self._choice(case_id)]
+
+    def _choice(self, case_id: str) -> list[str]:
         """With -k if that selects this case alone; but it matches any part of any id."""
+        if case_id in self._after_others:
+            return [*self._after_others[case_id], "--jobs", "1"]
         # A star stands in for control characters, which not every shell can spell.
         pattern = "".join(c if c.isprintable() and c != "\\" else "*" for c in case_id)
         alone = len(self.ids) <= _SEARCHED_IDS and self._matches(pattern) == 1
-        choice = ["-k", pattern] if alone else ["--case", case_id]
-        return ["normcheck", "verify", *self.arguments, *choice]
+        return ["-k", pattern] if alone else ["--case", case_id]
+
+    @cached_property
+    def _after_others(self) -> dict[str, list[str]]:
+        """The filters for cases that may pass alone: with the call that primes it, or with all."""
+        filters: dict[str, list[str]] = {}
+        for state in (finding for finding in self.findings if finding.code == Code.STATE):
+            whole_op = [] if state.op in self.arguments else ["--op", state.op]
+            of_op = (finding for finding in self.findings if finding.op == state.op)
+            filters |= {id: whole_op for finding in of_op for id in finding.cases}
+            filters |= {last: ["--case", first, "--case", last] for first, last in state.calls}
+        return filters
 
     def _matches(self, pattern: str) -> int:
         if "*" not in pattern:

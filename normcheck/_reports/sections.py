@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
@@ -16,7 +16,7 @@ from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable_lines, share
 
 _OUTPUT_LINES = 8
-_VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
+VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
 _STATUS_WORDS: dict[Status, str] = {
     "fail": "failed",
     "error": "ended in error",
@@ -137,9 +137,13 @@ def environment(implementation: Implementation) -> str:
 
 def outcome(report: Report) -> tuple[str, Tone, str]:
     """The verdict in a word, its tone, and the counts behind it."""
-    summary, status = report.summary, report.exit_status
+    status = report.exit_status
+    return VERDICTS[status], TONE_OF_EXIT_STATUS[status], counted(report.summary)
+
+
+def counted(summary: Mapping[str, int]) -> str:
     counts = [f"{summary[s]:,} {words}" for s, words in _STATUS_WORDS.items() if summary[s]]
-    return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], ", ".join(counts) or "no cases"
+    return ", ".join(counts) or "no cases"
 
 
 def _unsupported(report: Report, limit: int | None) -> Section:
@@ -231,9 +235,14 @@ def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
         Paragraph(
             f"{finding.op}: {finding.code}",
             f"({count(len(finding.cases), 'case')})",
-            [finding.message, *([f"Fix: {finding.fix}"] if finding.fix else [])],
+            finding_lines(finding),
         )
         for finding in findings
         if finding in kept
     ]
     return Section("Findings, likeliest first", "bad", entries, len(findings) - len(entries))
+
+
+def finding_lines(finding: Finding) -> list[str]:
+    labelled = {"When": finding.trigger, "Smallest case": finding.spec, "Fix": finding.fix}
+    return [finding.message, *(f"{label}: {text}" for label, text in labelled.items() if text)]

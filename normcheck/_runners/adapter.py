@@ -18,6 +18,8 @@ from normcheck._runners.worker import unescape
 class Adapter:
     def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
         self._channel, self._repeat = channel, target.repeat
+        # A bundle has no other answers, and a kernel in this process cannot be started afresh.
+        self.can_be_asked = not target.in_process and target.answers_from is None
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
         self._refused_ops: dict[str, Answer] = {}
         try:
@@ -56,7 +58,18 @@ class Adapter:
             )
         except guards.Interrupted as error:
             return Answer("error", reason=str(error))
-        return Answer("ok", reply.outputs, "; ".join(clue.message for clue in clues), tuple(clues))
+        return Answer(
+            "ok", reply.outputs, "; ".join(clue.message for clue in clues), tuple(clues), prefilled
+        )
+
+    def lacks(self, op: str) -> bool:
+        """Whether it is known to decline every case of the op."""
+        no_function = self._signatures is not None and op not in self._signatures
+        return no_function or op in self._refused_ops
+
+    def restart(self) -> None:
+        """Have the next case run in a new process."""
+        self._channel.close(patient=True)
 
     def run_apart(self, data: CaseData, shared: Answer) -> Mapping[str, Array] | None:
         """An in-place case's outputs in memory of their own, if they differ from `shared`."""

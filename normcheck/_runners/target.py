@@ -35,3 +35,4 @@ class Answer:
     outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
     reason: str = ""
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case
+    prefilled: bool = False  # so that a guard would have seen an element that was not written

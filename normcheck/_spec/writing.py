@@ -1,6 +1,6 @@
 """A case written out as a spec of its own."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, astuple
 from typing import Any
 
@@ -14,17 +14,33 @@ from normcheck._spec.plan import CasePlan
 
 def as_document(plan: CasePlan, name: str) -> str:
     """A YAML document for a case whose inputs are all generated, none literal or from a file."""
-    case, op = plan.case, get_op(plan.case.op)
-    shown = [*(["axes"] if "axes" in case.attrs else []), *op.decisive_attributes(case)]
-    inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
-    entries: dict[str, object] = {"name": name, "op": case.op, **dict(_keys(case))}
+    inputs = [tensor.name for tensor in get_op(plan.case.op).inputs if not tensor.offered]
+    entries = {"name": name, **case_keys(plan.case)}
+    recipes = {key: _recipe(fill.recipe) for key, fill in plan.fills.items()}
+    lines = (f"  {_entry(key, recipes.get(key))}" for key in inputs)
+    return as_yaml(entries) + "\n".join(["inputs:", *lines])
+
+
+def case_keys(case: Case) -> dict[str, object]:
+    """The keys of a spec that describe the call, but not its data."""
+    shown = [
+        *(["axes"] if "axes" in case.attrs else []),
+        *get_op(case.op).decisive_attributes(case),
+    ]
+    entries: dict[str, object] = {"op": case.op, **dict(_keys(case))}
     if case.quantization:
         entries["quantization"] = {key: asdict(value) for key, value in case.quantization.items()}
     if shown:
         entries["attrs"] = {key: case.attrs[key] for key in shown}
-    recipes = {key: _recipe(fill.recipe) for key, fill in plan.fills.items()}
-    lines = [_entry(key, value) for key, value in entries.items()]
-    return "\n".join([*lines, "inputs:", *(f"  {_entry(key, recipes.get(key))}" for key in inputs)])
+    return entries
+
+
+def as_yaml(document: Mapping[str, object]) -> str:
+    return "".join(f"{_entry(key, value)}\n" for key, value in document.items())
+
+
+def on_one_line(document: Mapping[str, object]) -> str:
+    return yaml.safe_dump(document, default_flow_style=True, sort_keys=False, width=1000).strip()
 
 
 def _keys(case: Case) -> Iterator[tuple[str, object]]:
@@ -39,8 +55,7 @@ def _keys(case: Case) -> Iterator[tuple[str, object]]:
 
 
 def _entry(key: str, value: object) -> str:
-    mapping = yaml.safe_dump({key: value}, default_flow_style=True, sort_keys=False, width=1000)
-    return mapping.strip().removeprefix("{").removesuffix("}")
+    return on_one_line({key: value}).removeprefix("{").removesuffix("}")
 
 
 def _recipe(recipe: Recipe) -> dict[str, Any]:

@@ -56,7 +56,7 @@ def test_sound_kernels_pass(op, cases):
 
 def test_every_finding_code_has_a_fault():
     first_codes = {kernel.codes[0] for kernel in KERNELS.values() if kernel.codes}
-    assert first_codes == set(Code)
+    assert first_codes == set(Code) - {Code.STATE}  # which needs a process; benchmarks.blind has it
 
 
 def test_the_command_prints_the_figures(repository):

@@ -56,7 +56,7 @@ FAULTS = [
         "",
         "y[:, c - c % 8 :] = x[:, c - c % 8 :]",
         "tail",
-        "only the last 3 of 19 channels are wrong",
+        "only the last 3 of 19 positions along C are wrong",
     ),
     ("", "y = y.transpose(0, 2, 3, 1).reshape(x.shape)", "layout", "right if read as NHWC"),
     ("", "y += (beta[::-1] - beta)[:, None, None]", "affine", "another gamma or beta"),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from normcheck._diagnose.mistakes import (
+    integers,
     layouts,
     parameters,
     precision,
@@ -23,5 +24,5 @@ def known_mistakes(scene: Scene) -> Iterator[Mistake]:
     yield from quantization.mistakes(scene)
     if scene.steps:
         yield from parameters.mistakes(scene, scene.steps)
-        for family in (statistics, tails, precision):
+        for family in (integers, statistics, tails, precision):
             yield from family.mistakes(scene.steps)

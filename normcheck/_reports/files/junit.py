@@ -9,7 +9,7 @@ from normcheck._core.findings import Finding
 from normcheck._judge.results import CaseResult, Report
 from normcheck._reports.cells import cause
 from normcheck._reports.rerun import Rerun
-from normcheck._reports.sections import advice, describe, disagreement
+from normcheck._reports.sections import advice, describe, disagreement, finding_lines
 from normcheck._reports.text import printable, printable_lines, shell_command
 from normcheck._version import __version__
 
@@ -65,7 +65,7 @@ def _add_outcome(test: Element, result: CaseResult, findings: list[Finding], rer
         message = "; ".join(lines) if result.status == "fail" else ending
         if result.verdicts_disagree:
             lines.append(disagreement(result))
-        lines += [f"{finding.code}: {finding.message} Fix: {finding.fix}" for finding in findings]
+        lines += [f"{finding.code}: {' '.join(finding_lines(finding))}" for finding in findings]
         lines.append(shell_command(rerun.command(result.case.id)))
         tag = "failure" if result.status == "fail" else "error"
         _add_detail(test, tag, findings[0].code if findings else result.status, lines, message)

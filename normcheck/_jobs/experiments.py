@@ -1,0 +1,168 @@
+"""From failed cases to findings, by asking the kernel again where it can be asked."""
+
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+from normcheck._core.findings import STATE_FIX, Code, Finding, observation
+from normcheck._diagnose import from_sample
+from normcheck._diagnose.rules import Learnt, is_on_one_path, surviving
+from normcheck._jobs.checker import Checker
+from normcheck._jobs.entries import CaseEntry
+from normcheck._jobs.lab import FAILING, Lab, OutOfBudgetError, Probe
+from normcheck._jobs.shrinking import Shrunk, shrink
+from normcheck._judge.ranking import grouped, worst_first
+from normcheck._judge.results import CaseResult
+from normcheck._runners.adapter import Adapter
+from normcheck._spec.writing import on_one_line
+
+_SECONDS = 30  # for all the experiments of a run
+_ELEMENTS = 1 << 23  # for those of one finding
+_WITNESSES = 4  # failing cases of one op to experiment on
+_ALLOW = re.compile(r"(?: If it is meant,|, or) pass --allow ([\w-]+)\.")
+_PASSES_LATER = observation(Code.STATE, "a failing case passes when it is run again", STATE_FIX)
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """What the experiments on one failing case showed."""
+
+    passes_alone: bool = False
+    needs_own_data: bool = False
+    shrunk: Shrunk | None = None
+
+
+class Investigation:
+    def __init__(
+        self,
+        checker: Checker,
+        adapter: Adapter,
+        entries: Sequence[CaseEntry],
+        results: Mapping[str, CaseResult],
+    ) -> None:
+        self._checker, self._adapter, self._results = checker, adapter, results
+        self._entries = {entry.id: entry for entry in entries}
+        self._again: dict[str, CaseResult] = {}
+        self._outcomes: dict[str, _Outcome] = {}
+        self._deadline = time.monotonic() + _SECONDS
+
+    def findings(self) -> Iterator[Finding]:
+        results = (self._results[case_id] for case_id in self._entries)
+        for of_op in grouped(results, lambda result: result.case.op).values():
+            self._outcomes.clear()
+            conclude = partial(from_sample, of_op, self._examined)
+            found = surviving(conclude, self._learnt, self._checker.model)
+            states = [f for f in found if f.code == Code.STATE or self._outcome(f).passes_alone]
+            if states:
+                yield self._state(states, of_op)
+            yield from (self._completed(finding) for finding in found if finding not in states)
+
+    def _examined(self, failed: CaseResult) -> CaseResult:
+        """Outputs are not kept, so the case runs again."""
+        if failed.case.id not in self._again:
+            checker, entry = replace(self._checker, diagnose=True), self._entries[failed.case.id]
+            [(self._again[entry.id], _)] = checker.check(self._adapter, [entry])
+        result = self._again[failed.case.id]
+        if result.status == "fail":
+            return result
+        return failed if failed.clues else replace(failed, clues=(_PASSES_LATER,))
+
+    def _learnt(self, finding: Finding) -> Learnt | None:
+        shrunk = self._outcome(finding).shrunk
+        return shrunk.learnt if shrunk else None
+
+    def _outcome(self, finding: Finding) -> _Outcome:
+        witness = self._entries[finding.cases[0]]
+        can_ask = self._adapter.can_be_asked and finding.code != Code.NONDETERMINISTIC
+        if can_ask and witness.id not in self._outcomes and len(self._outcomes) < _WITNESSES:
+            self._outcomes[witness.id] = _Outcome()
+            with suppress(OutOfBudgetError):
+                self._outcomes[witness.id] = self._experiment(witness)
+        return self._outcomes.get(witness.id, _Outcome())
+
+    def _experiment(self, witness: CaseEntry) -> _Outcome:
+        failure = self._results[witness.id]
+        lab = Lab(self._checker, self._adapter, self._deadline, _ELEMENTS, failure, witness.shipped)
+        if not self._fails_after(lab, [], witness):
+            return _Outcome(passes_alone=True)
+        if failure.verdicts_disagree:
+            return _Outcome()  # only the spec's tolerance objects, and a probe has none
+        start = lab.try_every_data(Probe(witness.case))
+        if not isinstance(start, Probe):
+            return _Outcome(needs_own_data=start)
+        shrunk = shrink(lab, start)
+        return _Outcome(shrunk=shrunk if lab.fails_alone(shrunk.probe) else None)
+
+    def _completed(self, finding: Finding) -> Finding:
+        outcome = self._outcome(finding)
+        if shrunk := outcome.shrunk:
+            spec = on_one_line(shrunk.probe.document)
+            finding = replace(finding, trigger=shrunk.summary, spec=spec)
+        elif outcome.needs_own_data:
+            trigger = f"on the data of {finding.cases[0]}, but not on others of that shape"
+            finding = replace(finding, trigger=trigger)
+        offer = _ALLOW.search(finding.fix)
+        on_one_path = shrunk and is_on_one_path(shrunk.triggers)
+        if offer and (on_one_path or not self._pass_with(offer[1], finding.cases)):
+            return without_allowance(finding)
+        return finding
+
+    def _fails_after(self, lab: Lab, earlier: Sequence[CaseEntry], entry: CaseEntry) -> bool:
+        """In a new process."""
+        lab.spend(sum(e.elements for e in [*earlier, entry]))
+        self._adapter.restart()
+        for other in earlier:
+            self._adapter.run(other.load())
+        return self._checker.check(self._adapter, [entry])[0][0].status in FAILING
+
+    def _state(self, findings: Sequence[Finding], results: Sequence[CaseResult]) -> Finding:
+        """With the earlier call of its first case, and of those that a report prints first."""
+        ids = tuple(case_id for finding in findings for case_id in finding.cases)
+        message = "a case that failed passes alone, so its answer depends on an earlier call"
+        state = Finding(findings[0].op, Code.STATE.value, message, STATE_FIX, ids, "proof")
+        worst = worst_first(result for result in results if result.status == "fail")
+        lab = Lab(self._checker, self._adapter, self._deadline, 8 * _ELEMENTS)
+        pairs = []
+        with suppress(OutOfBudgetError):
+            for case_id in dict.fromkeys([state.cases[0], *(r.case.id for r in worst[:3])]):
+                if primer := self._primer(lab, self._entries[case_id]):
+                    pairs.append((primer.id, case_id))
+        trigger = "no single earlier call was found to bring it back, so it may be chance"
+        if pairs:
+            trigger = f"{pairs[0][1]} fails after {pairs[0][0]}"
+        return replace(state, trigger=trigger, calls=tuple(pairs))
+
+    def _primer(self, lab: Lab, witness: CaseEntry) -> CaseEntry | None:
+        """An earlier case after which `witness` fails, the nearer the better."""
+        if not self._adapter.can_be_asked or self._fails_after(lab, [], witness):
+            return None
+        entries = list(self._entries.values())
+        before = entries[: entries.index(witness)]
+        earlier = [e for e in before if self._results[e.id].status != "unsupported"]
+        length = 1
+        while not self._fails_after(lab, earlier[-length:], witness):
+            if length >= len(earlier):
+                return None
+            length *= 4
+        suspects = earlier[-length:]
+        while len(suspects) > 1:
+            first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+            suspects = second if self._fails_after(lab, second, witness) else first
+        return suspects[0] if suspects and self._fails_after(lab, suspects, witness) else None
+
+    def _pass_with(self, allowance: str, case_ids: Sequence[str]) -> bool:
+        model = self._checker.model
+        relaxed = replace(self._checker, model=replace(model, allow=model.allow | {allowance}))
+        for case_id in case_ids:
+            [(result, _)] = relaxed.check(self._adapter, [self._entries[case_id]])
+            if result.status != "pass" or time.monotonic() > self._deadline:
+                return False
+        return True
+
+
+def without_allowance(finding: Finding) -> Finding:
+    """An --allow flag that is offered for a logic bug would hide it."""
+    return replace(finding, fix=_ALLOW.sub(".", finding.fix).replace("..", "."))

@@ -1,0 +1,110 @@
+"""Asking a running kernel about cases that no spec holds."""
+
+import math
+import time
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from normcheck._core.case import Case
+from normcheck._core.errors import NormcheckError
+from normcheck._jobs.checker import Checker
+from normcheck._jobs.entries import SpecEntry
+from normcheck._judge.results import CaseResult
+from normcheck._ops import get_op
+from normcheck._runners.adapter import Adapter
+from normcheck._spec.fills import hard
+from normcheck._spec.loader import plan_case
+from normcheck._spec.nodes import SpecError
+from normcheck._spec.writing import case_keys
+
+FAILING = ("fail", "error")
+_CALL_ELEMENTS = 8192  # a call takes about as long as judging so many elements
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A case whose data follow from a word, so that any other part of it can be changed."""
+
+    case: Case
+    data: str | None = None  # a value of the key `data`; None for plain random data
+    seed: int = 0
+    name: str = "found"
+
+    @property
+    def document(self) -> dict[str, Any]:
+        """The keys of a spec that gives just this case. Its name is part of its data's seed."""
+        own = [t.name for t in get_op(self.case.op).inputs if t.optional]
+        absent = dict.fromkeys(name for name in own if name not in self.case.inputs)
+        rest = {"inputs": absent, "data": self.data, "seed": self.seed}
+        return {"name": self.name, **case_keys(self.case), **{k: v for k, v in rest.items() if v}}
+
+    def entry(self, shipped: bool) -> SpecEntry | None:
+        """None if the parts do not fit together."""
+        try:
+            return SpecEntry(plan_case(self.document), "", shipped)
+        except (SpecError, NormcheckError):
+            return None
+
+
+class OutOfBudgetError(Exception):
+    pass
+
+
+@dataclass
+class Lab:
+    """Work is counted in elements, so that only a slow kernel makes the outcome hang on time."""
+
+    checker: Checker
+    adapter: Adapter
+    deadline: float  # by time.monotonic
+    elements: float = math.inf
+    like: CaseResult | None = None  # the failure under study
+    shipped: bool = True  # the cases descend from a suite's, not from the user's own
+    _known: dict[str, CaseResult | None] = field(default_factory=dict)
+
+    def spend(self, elements: int) -> None:
+        self.elements -= elements + _CALL_ELEMENTS
+        if self.elements < 0 or time.monotonic() > self.deadline:
+            raise OutOfBudgetError
+
+    def run(self, probe: Probe) -> CaseResult | None:
+        key = repr(probe.document)
+        if key not in self._known:
+            self.spend(math.prod(probe.case.shape))
+            self._known[key] = self.run_again(probe)
+        return self._known[key]
+
+    def run_again(self, probe: Probe) -> CaseResult | None:
+        entry = probe.entry(self.shipped)
+        return None if entry is None else self.checker.check(self.adapter, [entry])[0][0]
+
+    def fails(self, result: CaseResult | None) -> bool:
+        """In the same way: a kernel that crashes without gamma tells nothing of a wrong value."""
+        return result is not None and self.like is not None and _way(result) == _way(self.like)
+
+    def fails_alone(self, probe: Probe, *earlier: Probe) -> bool:
+        """In a new process, which gets no other calls than these."""
+        self.adapter.restart()
+        *_, result = [self.run_again(call) for call in (*earlier, probe)]
+        return self.fails(result)
+
+    def try_every_data(self, probe: Probe) -> Probe | bool:
+        """A probe of this case that fails; or else whether the case is known to pass.
+
+        Its own data come first, and then all of `data: hard`.
+        """
+        passed = False
+        parts = [p for p in hard.parts(get_op(probe.case.op), probe.case) if p in hard.DATA]
+        for data in dict.fromkeys([probe.data, *parts]):
+            tried = replace(probe, data=data)
+            result = self.run(tried)
+            if result and self.fails(result):
+                return replace(tried, case=result.case)
+            if result is None or result.status not in ("pass", "inconclusive"):
+                return False
+            passed |= result.status == "pass"
+        return passed
+
+
+def _way(result: CaseResult) -> tuple[str, bool]:
+    return result.status, result.worst is None
