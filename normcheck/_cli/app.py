@@ -16,6 +16,7 @@ COMMANDS: tuple[str, ...] = (
     "generate",
     "verify",
     "diff",
+    "fuzz",
     "init",
     "export",
     "schema",

@@ -1,0 +1,85 @@
+"""normcheck fuzz"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from normcheck._cli import options
+from normcheck._core.errors import NormcheckError
+from normcheck._jobs.config import with_defaults
+from normcheck._jobs.settings import (
+    ERROR_MODEL,
+    FILTERS,
+    KERNEL,
+    REQUEST,
+    Settings,
+    as_words,
+    names_of,
+)
+
+if TYPE_CHECKING:
+    from normcheck._jobs.fuzz import Fault
+
+_REPEATED = names_of(KERNEL, REQUEST, ERROR_MODEL, "no_config", but=["answers_from", "in_process"])
+
+Seconds = Annotated[float, typer.Option("--time", metavar="SECONDS", help="How long to search.")]
+Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Another seed tries other cases.")]
+Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the specs.")]
+
+
+@options.takes(FILTERS, *_REPEATED)
+def command(
+    flags: Settings, time: Seconds = 60, seed: Seed = 0, out: Folder = Path("fuzz")
+) -> None:
+    """Search for cases that a kernel gets wrong, and write a small spec for each fault.
+
+    The exit status is 1 if a fault is found, and 2 if too little ran. The filters choose the
+    cases of the standard suite that the search starts from.
+
+    Example:
+
+        normcheck fuzz --impl kernel.c --time 600
+    """
+    from normcheck._jobs.fuzz import Fuzzer
+    from normcheck._jobs.verify import prepare
+    from normcheck._reports.terminal.console import make_console, print_line
+    from normcheck._reports.terminal.fuzz import print_fault, print_outcome
+    from normcheck._runners.launch import open_adapter
+
+    if not 0 < time < float("inf"):
+        raise NormcheckError(f"--time takes seconds above 0, not {time:g}.")
+    if out.exists() and not out.is_dir():
+        raise NormcheckError(f"--out: {out} is a file. Name a folder.")
+    given = with_defaults(flags)
+    settings = replace(given, targets=(), suite=("standard",), results=None, in_process=False)
+    if len(settings.impl) != 1:
+        raise NormcheckError("fuzz takes one implementation. Name it with --impl.")
+    console, faults = make_console(), 0
+    with prepare(settings) as run, open_adapter(run.targets[0]) as adapter:
+        print_line(console, f"Fuzzing {settings.impl[0]} for {time:g} s, with seed {seed}")
+        models = [entry.case for entry in run.selection.entries]
+        fuzzer = Fuzzer(run.checker(run.targets[0]), adapter, models, seed, settings.max_elements)
+        for fault in fuzzer.faults(time):
+            path = _write(fault, out)
+            rerun = ["normcheck", "verify", str(path), *as_words(settings, _REPEATED)]
+            print_fault(console, fault.finding, rerun)
+            faults += 1
+        problems = list(fuzzer.problems(settings.op))
+    status = 1 if faults else 2 if problems else 0
+    print_outcome(console, fuzzer.statuses, faults, problems, status)
+    raise typer.Exit(status)
+
+
+def _write(fault: "Fault", folder: Path) -> Path:
+    """Under a name that is free, unless the very same spec is there already."""
+    from itertools import count
+
+    from normcheck._core.atomic import write_text
+
+    stem, text = f"{fault.finding.op}_{fault.finding.code.replace('-', '_')}", fault.spec
+    paths = (folder / (f"{stem}_{n}.yaml" if n > 1 else f"{stem}.yaml") for n in count(1))
+    path = next(p for p in paths if not p.exists() or p.read_bytes() == text.encode())
+    write_text(path, text)
+    return path

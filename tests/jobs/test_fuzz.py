@@ -1,0 +1,80 @@
+import re
+import shlex
+
+import pytest
+import yaml
+
+KERNEL = """
+import numpy as np
+
+def rms_norm(x, gamma, epsilon, seen={{}}):
+    wide, width = x.astype(np.float32), x.shape[-1]
+    gain = np.float32(1) if gamma is None else gamma.astype(np.float32)
+    {fault}
+    rstd = 1 / np.sqrt((wide * wide).sum(-1, keepdims=True) / width + np.float32(epsilon))
+    return (x.astype(np.float32) * rstd * gain).astype(x.dtype)
+"""
+
+
+@pytest.fixture
+def fuzz(folder):
+    def run(fault, seconds, status, *flags):
+        folder.write("k.py", KERNEL.format(fault=fault))
+        arguments = ("--impl", "k.py", "--op", "rms_norm", "--time", seconds, *flags)
+        done = folder.run("fuzz", *arguments, status=status)
+        for command in re.findall(r"^ +normcheck (.*)", done.stdout, re.M):
+            folder.run(*shlex.split(command), status=1)
+        return done.text
+
+    return run
+
+
+def specs(folder):
+    return [list(yaml.safe_load_all(path.read_text())) for path in folder.path.glob("fuzz/*")]
+
+
+def test_a_fault_between_the_suites_widths_is_found_and_shrunk(folder, fuzz):
+    text = fuzz("if 700 <= width <= 1000: wide = wide[..., 1:]", 3, 1)
+    assert "fails for C=700; 699 and 1,024 pass" in text or "fails for W=700" in text
+    assert "--allow" not in text
+    assert all(sorted(case["shape"])[-2:] == [1, 700] for [case] in specs(folder))
+
+
+def test_a_crash_is_a_fault_too(folder, fuzz):
+    assert "ValueError: too wide" in fuzz("if width > 99: raise ValueError('too wide')", 2, 1)
+    assert [max(case["shape"]) for [case] in specs(folder)] == [100]
+
+
+def test_a_fault_that_needs_an_earlier_call_is_written_with_it(folder, fuzz):
+    assert "rms_norm: state" in fuzz("gain = seen.setdefault(width, gain)", 2, 1)
+    assert [len(spec) for spec in specs(folder)] == [2]
+
+
+def test_a_sound_kernel_that_declines_most_widths_passes(folder, fuzz):
+    text = fuzz("if width % 128: raise NotImplementedError", 4, 0)
+    assert "PASSED: 0 faults found" in text
+    assert not (folder.path / "fuzz").exists()
+
+
+def test_a_kernel_that_takes_nothing_is_no_pass(fuzz):
+    assert "The kernel took no case" in fuzz("raise NotImplementedError", 1, 2)
+
+
+def test_no_file_is_replaced(folder, fuzz):
+    mine = folder.write("fuzz/rms_norm_unexplained.yaml", "# mine")
+    fuzz("raise ValueError", 1, 1)
+    assert mine.read_text() == "# mine"
+    assert mine.with_stem("rms_norm_unexplained_2").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ((), "Name it with --impl"),
+        (("--impl", "numpy", "--time", "0"), "--time takes seconds above 0"),
+        (("--impl", "numpy", "--out", "file"), "Name a folder"),
+    ],
+)
+def test_wrong_use(folder, flags, message):
+    folder.write("file", "")
+    assert message in folder.run("fuzz", *flags, status=2).text
