@@ -90,6 +90,9 @@ class Investigation:
             return _Outcome(passes_alone=True)
         if failure.verdicts_disagree:
             return _Outcome()  # only the spec's tolerance objects, and a probe has none
+        leans = any(clue.code == Code.LOW_PRECISION for clue in failure.clues)
+        if leans and failure.wrong_elements == 0:
+            return _Outcome()  # a statistical test, which any small case passes
         start = lab.try_every_data(Probe(witness.case))
         if not isinstance(start, Probe):
             return _Outcome(needs_own_data=start)
@@ -105,7 +108,8 @@ class Investigation:
             trigger = f"on the data of {finding.cases[0]}, but not on others of that shape"
             finding = replace(finding, trigger=trigger)
         offer = _ALLOW.search(finding.fix)
-        on_one_path = shrunk and is_on_one_path(shrunk.triggers)
+        # Truncation is proved only on enough values, which is no trigger of the kernel's.
+        on_one_path = shrunk and finding.evidence != "proof" and is_on_one_path(shrunk.triggers)
         if offer and (on_one_path or not self._pass_with(offer[1], finding.cases)):
             return without_allowance(finding)
         return finding
