@@ -53,7 +53,9 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
         yield constant
     weight = weights.OR_ROUNDING if admitted else weights.LOOSE_FIT
     if shifted.holds.all() and group.count > 3 and np.all(shifted.slope >= 0):
-        yield _statistics_clue(sample, steps, scaled if scaled.holds.all() else shifted, weight)
+        yield from _other_statistics(
+            sample, steps, scaled if scaled.holds.all() else shifted, weight
+        )
     if Code.AFFINE in scene.op.features(scene.case):
         others = steps.op.batch(scene.case)
         if others.count > 2 and _fit(xhat, y, slack, others).holds.all():
@@ -163,7 +165,7 @@ def _constant_error(sample: Sample, steps: Steps, scaled: Line) -> Clue | None:
     )
 
 
-def _statistics_clue(sample: Sample, steps: Steps, line: Line, weight: float) -> Clue:
+def _other_statistics(sample: Sample, steps: Steps, line: Line, weight: float) -> Iterator[Clue]:
     rstd, mean = steps.normalized.rstd, steps.moments.mean
     implied_mean = _worst_group(sample, mean - line.intercept / (line.slope * rstd))
     implied_rstd = _worst_group(sample, line.slope * rstd)
@@ -172,9 +174,11 @@ def _statistics_clue(sample: Sample, steps: Steps, line: Line, weight: float) ->
     name, implied, right = "rstd", implied_rstd, right_rstd
     if abs(implied_mean - right_mean) * right_rstd > abs(implied_rstd / np.float64(right_rstd) - 1):
         name, implied, right = "mean", implied_mean, right_mean
-    digits = next((n for n in range(4, 17) if f"{implied:.{n}g}" != f"{right:.{n}g}"), 17)
+    digits = next((n for n in range(4, 13) if f"{implied:.{n}g}" != f"{right:.{n}g}"), None)
+    if digits is None:
+        return  # the fit had nothing to go by, as where every code saturates
     message = (
         f"groups are normalized with other statistics, such as {name} "
         f"{implied:.{digits}g} in place of {right:.{digits}g}"
     )
-    return Clue(Code.WRONG_STATISTICS, message, _STATISTICS_FIX, weight, "other statistics")
+    yield Clue(Code.WRONG_STATISTICS, message, _STATISTICS_FIX, weight, "other statistics")
