@@ -1,8 +1,10 @@
 """Two files in, one report out."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,16 +14,27 @@ from normcheck._diff.options import Options
 from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.pictures import draw
-from normcheck._diff.results import Change, DiffReport, File, FileKind, Rule, TensorDiff
+from normcheck._diff.results import (
+    DIFFERENCES,
+    Change,
+    DiffReport,
+    File,
+    FileKind,
+    Rule,
+    TensorDiff,
+    Verdict,
+)
 from normcheck._diff.tensors import Pair
 from normcheck._diff.values import compare_pair
 from normcheck._store.kinds import INDEX, kind_of
 from normcheck._store.safety import open_hdf5
 
 PICTURES = 6
+_BOUND_KEYS = ("model", "bound")  # of a result file's header
 
 Advance: TypeAlias = Callable[[int], None]
 Progress: TypeAlias = Callable[[int], AbstractContextManager[Advance]]  # given all the elements
+Cases: TypeAlias = dict[str, dict[str, set[Verdict]]]  # the verdicts of outputs, by op and case
 
 
 def compare_files(
@@ -35,17 +48,18 @@ def compare_files(
     paths = PathFilter(options.include, options.exclude)
     with ExitStack() as stack:
         first, second = _OpenFile(a, stack), _OpenFile(b, stack)
-        tasks, changes, problems = _plan(first, second, paths, options)
+        plan = _plan(first, second, paths, options)
+        cases: Cases = defaultdict(lambda: defaultdict(set))
         entries: list[TensorDiff] = []
         worst: list[tuple[tuple[float, ...], int, Pair]] = []
         stored = False
-        with progress(sum(task.elements for task in tasks)) as advance:
-            for pair in (pair for task in tasks for pair in task.pairs()):
-                if isinstance(pair, TensorDiff):
-                    entries.append(pair)
-                    continue
-                entry = compare_pair(pair, options, advance)
+        with progress(sum(task.elements for task in plan.tasks)) as advance:
+            for task, pair in ((each, pair) for each in plan.tasks for pair in each.pairs()):
+                entry = compare_pair(pair, options, advance) if isinstance(pair, Pair) else pair
                 entries.append(entry)
+                cases[task.op][task.case].add(entry.verdict)
+                if isinstance(pair, TensorDiff):
+                    continue
                 stored = stored or bool(pair.allowed)
                 if pictures and entry.numeric and entry.figures and entry.figures.worst:
                     ranked = (entry.severity, -len(entries), pair)
@@ -54,10 +68,29 @@ def compare_files(
     rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
     if options.by_bound and (stored or "plain" not in (first.kind, second.kind)):
         rule = "stored"
-    problems += tuple(_why_too_little(entries, paths, options))
+    differing = {c for op in cases.values() for c in op if not op[c].isdisjoint(DIFFERENCES)}
+    entries += [entry for entry in plan.statuses if entry.name not in differing]
+    problems = (*plan.problems, *_why_too_little(entries, paths, options), *_undecided(cases))
     entries.sort(key=lambda entry: entry.severity, reverse=True)
-    files = first.described, second.described
-    return DiffReport(*files, rule, options.tolerance, tuple(entries), changes, problems, drawn)
+    files = (
+        replace(first.described, apart=plan.apart[0]),
+        replace(second.described, apart=plan.apart[1]),
+    )
+    return DiffReport(
+        *files, rule, options.tolerance, tuple(entries), plan.changes, problems, drawn
+    )
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """What is to be compared, and what is known before that."""
+
+    tasks: list[Task]
+    problems: tuple[str, ...] = ()
+    # Of two result files:
+    changes: tuple[Change, ...] = ()
+    statuses: tuple[TensorDiff, ...] = ()
+    apart: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
 
 class _OpenFile:
@@ -68,9 +101,9 @@ class _OpenFile:
         self.kind: FileKind = kind_of(path, self.file) or "plain"
         self.own = None
         if self.kind != "plain":
-            from normcheck._store.reader import CaseFile
+            from normcheck._diff.own_file import OwnFile
 
-            self.own = stack.enter_context(CaseFile(path))
+            self.own = stack.enter_context(OwnFile(path))
         origin = self.own.header.get("implementation", "") if self.own else ""
         self.described = File(str(path), self.kind, origin)
 
@@ -87,19 +120,22 @@ class _OpenFile:
         return {names.get(path, path): dataset for path, dataset in found.items()}
 
 
-def _plan(
-    a: _OpenFile, b: _OpenFile, paths: PathFilter, options: Options
-) -> tuple[list[Task], tuple[Change, ...], tuple[str, ...]]:
-    """What is to be compared, and the changes and problems that are known before that."""
+def _plan(a: _OpenFile, b: _OpenFile, paths: PathFilter, options: Options) -> _Plan:
     if a.own and b.own:
+        from normcheck._diff.own_file import tell_apart
         from normcheck._diff.pairing.by_case import CasePairing
-        from normcheck._diff.pairing.changes import find_changes
+        from normcheck._diff.pairing.changes import changed_statuses, find_changes
 
         pairing = CasePairing(a.own, b.own, paths, options.by_bound)
         if not a.kind == b.kind == "results":
-            return pairing.tasks(), (), ()
-        same_model = a.own.header["model"] == b.own.header["model"]
-        return pairing.tasks(), find_changes(pairing.matches, same_model), ()
+            return _Plan(pairing.tasks())
+        same_model = all(a.own.header.get(key) == b.own.header.get(key) for key in _BOUND_KEYS)
+        return _Plan(
+            pairing.tasks(),
+            changes=find_changes(pairing.matches, same_model),
+            statuses=tuple(changed_statuses(pairing.matches)),
+            apart=tell_apart(a.own, b.own),
+        )
     if own := a.own or b.own:
         from normcheck._diff.pairing.mixed import mixed_tasks, other_names
 
@@ -111,7 +147,7 @@ def _plan(
     else:
         first, second = a.datasets(paths, {}), b.datasets(paths, {})
         tasks = dataset_tasks(first, second, not options.as_stored)
-    return tasks, (), () if options.allow_unwritten else tuple(_unwritten(first, second))
+    return _Plan(tasks, () if options.allow_unwritten else tuple(_unwritten(first, second)))
 
 
 def _unwritten(a: Datasets, b: Datasets) -> Iterator[str]:
@@ -138,5 +174,13 @@ def _why_too_little(
         yield f"nothing was compared: {cause} no dataset."
     elif verdicts == {"unsupported"}:
         yield "nothing was compared: every case is unsupported on both sides."
-    elif verdicts <= {"unsupported", "inconclusive"}:
-        yield "the allowed errors are too wide to mean anything. Give --atol, --rtol or --ulp."
+
+
+def _undecided(cases: Cases) -> Iterator[str]:
+    for op, verdicts in cases.items():
+        ran = [found for found in verdicts.values() if found != {"unsupported"}]
+        if op and ran and all("inconclusive" in found for found in ran):
+            yield (
+                f"{op}: in every case, the allowed errors are too wide to mean anything. "
+                "Give --atol, --rtol or --ulp, or add a case that is conclusive."
+            )

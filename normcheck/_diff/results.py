@@ -9,10 +9,11 @@ from typing import Literal, TypeAlias, get_args
 from normcheck._core.picture import Picture
 
 Verdict: TypeAlias = Literal[
-    "error", "missing", "shape", "type", "differs", "inconclusive", "within", "equal", "unsupported"
-]
+    "error", "missing", "shape", "type", "differs", "status",
+    "inconclusive", "within", "equal", "unsupported",
+]  # fmt: skip
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
-DIFFERENCES = VERDICTS[:5]
+DIFFERENCES = VERDICTS[: VERDICTS.index("inconclusive")]
 FileKind: TypeAlias = Literal["golden", "results", "plain"]
 Rule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
 Value: TypeAlias = bool | int | float | complex | str
@@ -114,6 +115,7 @@ class File:
     path: str
     kind: FileKind
     origin: str = ""  # the implementation that a result file is from
+    apart: tuple[str, ...] = ()  # the flags and versions of its run that the other run lacks
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """What a result file keeps of a case."""
 
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -8,6 +9,16 @@ from normcheck._core.boxes import Box, split
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._jobs.entries import CaseEntry, is_large
+from normcheck._jobs.settings import (
+    ERROR_MODEL,
+    FILTERS,
+    KERNEL,
+    REQUEST,
+    VERDICT,
+    Settings,
+    as_words,
+    names_of,
+)
 from normcheck._judge import reference
 from normcheck._judge.comparison import criterion
 from normcheck._judge.results import CaseResult
@@ -23,6 +34,12 @@ class Recording:
     inputs_sha256: str
     outputs: Mapping[str, Array]  # as the kernel returned them
     allowed: Iterable[tuple[str, Box, Array]]  # for a large case, computed as they are taken
+
+
+def telling_flags(settings: Settings) -> list[str]:
+    """Those that may set one run's outputs or statuses apart from another's, for `diff`."""
+    names = names_of("seed", FILTERS, "shard", KERNEL, REQUEST, ERROR_MODEL, VERDICT, but=["impl"])
+    return [shlex.join(words) for name in names if (words := as_words(settings, [name]))]
 
 
 def record(

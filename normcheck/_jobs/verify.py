@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from normcheck._bounds.error_model import ErrorModel, parse_model
+from normcheck._bounds.error_model import REVISION, ErrorModel, parse_model
 from normcheck._core.atomic import check_outputs
 from normcheck._core.errors import NormcheckError
 from normcheck._core.threads import using_threads
@@ -23,7 +23,7 @@ from normcheck._jobs.implementations import (
 )
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import count_cores, count_processes, form_team
-from normcheck._jobs.recording import write_recording
+from normcheck._jobs.recording import telling_flags, write_recording
 from normcheck._jobs.selection import GOLDEN, Selection, select
 from normcheck._jobs.settings import FLAGS, REPORTS, Settings, flag_of, names_of
 from normcheck._judge.advice import Search, with_advice
@@ -185,6 +185,8 @@ def _keeper(run: Run, adapter: Adapter, stack: ExitStack) -> Callable[[Outcome],
         "device": adapter.implementation.device,
         "model": run.model.name,
         "source": run.selection.source,
+        "bound": REVISION,
+        "flags": telling_flags(run.settings),
     }
     file = stack.enter_context(create(run.settings.results, "results", header))
 

@@ -9,6 +9,7 @@ import pytest
 
 import normcheck
 from normcheck._core.errors import NormcheckError
+from normcheck._store.writer import CaseWriter
 
 SPEC = """
 op: instance_norm
@@ -177,11 +178,11 @@ def test_a_layout_that_only_one_run_has_is_a_difference(runs):
         ("crashing", "crashing", "error", "ZeroDivisionError"),
         ("sound", "crashing", "error", "error in B"),
         ("flat", "sound", "shape", "A was returned in a wrong shape, [120]"),
-        ("double", "sound", "equal", ""),
+        ("double", "sound", "status", "fail in A, pass in B"),
     ],
 )
 def test_cases_that_went_wrong(runs, a, b, verdict, reason):
-    (entry,) = normcheck.diff(runs(a), runs(b), include=PLAIN).entries
+    (entry,) = normcheck.diff(runs(a), runs(b), include=PLAIN).differences
     assert entry.verdict == verdict
     assert reason in entry.reason
 
@@ -240,3 +241,71 @@ def test_the_report_of_two_runs(runs, folder):
     for words in ("Worse in B: 2 cases", "pass -> fail", "at N=1 C=4 H=2 W=3", "6 unsupported"):
         assert words in done.text
     assert "<svg" in (folder.path / "d.html").read_text()
+
+
+def test_a_changed_status_is_a_difference_and_the_header_tells_why(folder):
+    spec = folder.write("s.yaml", "{op: l2_norm, shape: [1, 2], inputs: {x: {values: [3, 4]}}}")
+    kernel = """
+        def l2_norm(x, options):
+            y = x / x.dtype.type(5)
+            if options.get("scratch") == "x":
+                x.flags.writeable = True
+                x[:] = 0
+            return y
+    """
+    impl, a, b = folder.write("k.py", kernel), folder.path / "a.h5", folder.path / "b.h5"
+    assert normcheck.verify(spec, impl=impl, results=a, tight=True).summary["pass"] == 1
+    failed = normcheck.verify(spec, impl=impl, results=b, impl_options={"scratch": "x"})
+    assert failed.summary["fail"] == 1
+    text = folder.run("diff", "a.h5", "b.h5", status=1).text
+    assert "k.py) with --tight B: b.h5" in text
+    assert "k.py) with --impl-option scratch=x Tolerance:" in text
+    assert "pass in A, fail in B" in text
+    assert "DIFFERENT: 1 with another status, 1 equal" in text
+    (entry,) = normcheck.diff(b, a, atol=1).differences
+    assert (entry.name, entry.reason) == ("s/l2_norm", "fail in A, pass in B")
+    same = normcheck.diff(b, b)
+    assert (same.exit_status, same.a.apart, same.b.apart) == (0, (), ())
+
+
+def test_an_op_that_is_only_inconclusive_is_no_pass_beside_another(folder):
+    wide = "{op: layer_norm, shape: [2, 64], inputs: {x: {normal: [1e7, 1]}}}"
+    specs = folder.write("wide.yaml", wide), folder.write("s.yaml", "{op: l2_norm, shape: [2, 4]}")
+    zeros = """
+        def layer_norm(x, gamma, beta, epsilon):
+            return x * 0
+
+        def l2_norm(x):
+            return x / (x * x).sum(-1, keepdims=True) ** 0.5
+    """
+    kernel = folder.write("zeros.py", zeros)
+    a, b = folder.path / "a.h5", folder.path / "b.h5"
+    normcheck.verify(*specs, impl=kernel, results=a, in_process=True)
+    normcheck.verify(*specs, impl="numpy", results=b, in_process=True)
+    report = normcheck.diff(a, b)
+    assert (report.exit_status, report.summary["inconclusive"], len(report.entries)) == (2, 1, 2)
+    assert [problem.partition(":")[0] for problem in report.problems] == ["layer_norm"]
+    assert normcheck.diff(a, b, include="s").exit_status == 0
+
+
+@pytest.mark.parametrize("rows", [2, 1100])
+def test_the_bound_of_an_older_revision_does_not_judge(files, monkeypatch, rows):
+    spec = files.folder.write("s.yaml", f"{{op: l2_norm, shape: [{rows}, 1000]}}")
+    write = CaseWriter.write
+
+    def with_a_wide_bound(self, name, dtype, shape, box, values):
+        write(self, name, dtype, shape, box, values + 1 if name == "allowed.y" else values)
+
+    with monkeypatch.context() as older_release:
+        older_release.setattr("normcheck._jobs.generate.REVISION", 1)
+        older_release.setattr(CaseWriter, "write", with_a_wide_bound)
+        [golden] = normcheck.generate(spec, out=files.folder.path)
+    with h5py.File(golden) as file:
+        y = file["s/l2_norm/expected.y"][()].astype(np.float32)
+        assert file["s/l2_norm/allowed.y"][0, 0] >= 1
+    files.write({"s/l2_norm/y": y}, 0)
+    assert counts(normcheck.diff(files.a, golden, include="y")) == {"within": 1}
+    y[-1, -1] += 0.01
+    files.write({"s/l2_norm/y": y}, 0)
+    (entry,) = normcheck.diff(files.a, golden, include="y").entries
+    assert (entry.figures.over, entry.figures.worst.index) == (1, (rows - 1, 999))

@@ -16,6 +16,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
 from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.element_types import Element
+from normcheck._diff.own_file import OwnFile
 from normcheck._diff.pairing.by_path import Task, only_in
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff
@@ -33,6 +34,7 @@ class Stored:
     tensor: Comparand
     allowed: Sliceable | None
     misshapen: bool
+    conclusive: bool  # whether those allowed errors mean anything
 
 
 def match_cases(a: list[Row], b: list[Row]) -> list[tuple[Row | None, Row | None]]:
@@ -52,7 +54,7 @@ def match_cases(a: list[Row], b: list[Row]) -> list[tuple[Row | None, Row | None
 
 
 class CasePairing:
-    def __init__(self, a: CaseFile, b: CaseFile, selection: PathFilter, by_bound: bool) -> None:
+    def __init__(self, a: OwnFile, b: OwnFile, selection: PathFilter, by_bound: bool) -> None:
         """`by_bound` says that the files' own allowed errors will judge."""
         self._a, self._b, self._selection, self._by_bound = a, b, selection, by_bound
         self.matches = [rows for rows in match_cases(a.rows, b.rows) if self._names(*rows)]
@@ -63,7 +65,7 @@ class CasePairing:
         for a, b in self.matches:
             row = a or b
             assert row is not None
-            tasks.append(Task(row.id, row.elements, partial(self._pairs, a, b)))
+            tasks.append(Task(row.id, row.elements, partial(self._pairs, a, b), row.id, row.op))
         return tasks
 
     def _names(self, a: Row | None, b: Row | None) -> list[str]:
@@ -86,8 +88,11 @@ class CasePairing:
     def _pairs(self, a: Row | None, b: Row | None) -> Iterator[Pair | TensorDiff]:
         # Read even where there is nothing to compare: damage must not pass for a difference.
         judged = self._a.kind != self._b.kind
-        first = read_outputs(self._a, a, judged) if a else {}
-        second = read_outputs(self._b, b, judged) if b else {}
+        # The allowed errors that apply are those of the result files, or else B's.
+        judges = [file for file in (self._a, self._b) if file.kind == "results"] or [self._b]
+        judges = judges if self._by_bound and a and b else []
+        first = read_outputs(self._a, a, judged, self._a in judges) if a else {}
+        second = read_outputs(self._b, b, judged, self._b in judges) if b else {}
         if a is None or b is None:
             yield from (only_in(side, row.id) for side, row in (("A", a), ("B", b)) if row)
             return
@@ -95,33 +100,24 @@ class CasePairing:
         if trouble := _trouble(a, b, bool(first), bool(second)):
             yield replace(trouble, paired_with=other)
             return
-        # The allowed errors that apply are those of the result files, or else B's.
-        judges = [row for row, file in ((a, self._a), (b, self._b)) if file.kind == "results"]
-        conclusive = all(row.status != "inconclusive" for row in judges or [b])
         for name in self._names(a, b):
             label = f"{a.id}/{name}"
             if name in first and name in second:
-                yield self._pair(label, first[name], second[name], conclusive, other)
+                yield self._pair(label, first[name], second[name], other)
             elif name in first or name in second:
                 yield only_in("A" if name in first else "B", label)
             else:
                 yield TensorDiff(label, "missing", "returned in neither run")
 
-    def _pair(
-        self, name: str, a: Stored, b: Stored, conclusive: bool, other: str
-    ) -> Pair | TensorDiff:
+    def _pair(self, name: str, a: Stored, b: Stored, other: str) -> Pair | TensorDiff:
         if a.misshapen != b.misshapen:
             side, wrong = ("A", a) if a.misshapen else ("B", b)
             reason = f"{side} was returned in a wrong shape, {list(wrong.tensor.values.shape)}"
             return TensorDiff(
                 name, "shape", reason, a.tensor.side, b.tensor.side, paired_with=other
             )
-        sides = ((a, self._a), (b, self._b))
-        held = [s.allowed for s, file in sides if file.kind == "results" and s.allowed is not None]
-        if not held:
-            golden = (s.allowed for s, file in sides[::-1] if file.kind == "golden")
-            held = [allowed for allowed in golden if allowed is not None][:1]
-        pair = Pair(name, a.tensor, b.tensor, tuple(held), conclusive, other)
+        held = tuple(side.allowed for side in (a, b) if side.allowed is not None)
+        pair = Pair(name, a.tensor, b.tensor, held, a.conclusive and b.conclusive, other)
         if self._by_bound and self._a.kind != self._b.kind:
             return with_overflow_excused(pair, golden_is_b=self._b.kind == "golden")
         return pair
@@ -144,14 +140,23 @@ def _reason(row: Row) -> str:
     return str(row.details["result"]["reason"] or row.status).strip().split("\n")[0]
 
 
-def read_outputs(file: CaseFile, row: Row, judged: bool) -> dict[str, Stored]:
-    """If `judged`, a golden file's literal answers stand where verify would use them."""
+def read_outputs(file: OwnFile, row: Row, judged: bool, judges: bool) -> dict[str, Stored]:
+    """If `judged`, a golden file's literal answers stand where verify would use them.
+
+    Only a file that `judges` gives allowed errors.
+    """
     now_reading(file.path)
-    outputs = file.outputs(row)
-    return {name: _stored(file, row, name, output, judged) for name, output in outputs.items()}
+    outputs, conclusive = file.judging(row) if judges else (file.outputs(row), True)
+    found = {}
+    for name, output in outputs.items():
+        tensor, allowed = _stored(file, row, name, output, judged)
+        found[name] = Stored(tensor, allowed if judges else None, not output.axes, conclusive)
+    return found
 
 
-def _stored(file: CaseFile, row: Row, name: str, output: Output, judged: bool) -> Stored:
+def _stored(
+    file: CaseFile, row: Row, name: str, output: Output, judged: bool
+) -> tuple[Comparand, Sliceable | None]:
     values, allowed, dtype = output.values, output.allowed, DTYPES.get(output.dtype)
     if file.kind == "golden" and row.case.tolerance:
         if judged and output.literal is not None:
@@ -161,12 +166,12 @@ def _stored(file: CaseFile, row: Row, name: str, output: Output, judged: bool) -
         values = Lazy(values.shape, lambda box: output.values[box].astype(np.float32))
     element = Element(output.dtype, "number", None if not dtype or dtype.is_integer else dtype)
     if not output.axes:
-        return Stored(Comparand(values, element), None, misshapen=True)
+        return Comparand(values, element), None
     if file.kind == "golden":
-        return Stored(Comparand(values, element, axes=output.axes), allowed, misshapen=False)
+        return Comparand(values, element, axes=output.axes), allowed
     layout = Layout(*row.details["outputs"][name]["layout"])
     grain = tuple(layout.block if layout.block and axis == "C" else 1 for axis in layout.axes)
-    return Stored(Comparand(values, element, layout, grain), allowed, misshapen=False)
+    return Comparand(values, element, layout, grain), allowed
 
 
 def _under_tolerance(row: Row, output: Output, box: Box) -> Array:

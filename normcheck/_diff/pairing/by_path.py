@@ -17,6 +17,8 @@ class Task:
     name: str
     elements: int
     pairs: Callable[[], Iterator[Pair | TensorDiff]]  # the latter where nothing can be measured
+    case: str = ""  # its id, in a golden or result file
+    op: str = ""
 
 
 Datasets: TypeAlias = dict[str, Dataset]

@@ -1,10 +1,10 @@
 """Which cases came closer to the reference between two runs, and which moved away."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Literal
 
-from normcheck._diff.results import Change, Outcome
+from normcheck._diff.results import Change, Outcome, TensorDiff
 from normcheck._store.table import Row
 
 _BADNESS = {"pass": 0, "inconclusive": 1, "unsupported": 2, "fail": 3, "known": 3, "error": 4}
@@ -15,6 +15,14 @@ def find_changes(
 ) -> tuple[Change, ...]:
     changes = (_change(a, b, same_model) for a, b in matches if a and b)
     return tuple(sorted(filter(None, changes), key=_size, reverse=True))
+
+
+def changed_statuses(matches: Iterable[tuple[Row | None, Row | None]]) -> Iterator[TensorDiff]:
+    """Whatever the bounds were. A known failure is still a failure."""
+    for a, b in matches:
+        if a and b and _BADNESS.get(a.status) != _BADNESS.get(b.status):
+            reason = f"{a.status} in A, {b.status} in B"
+            yield TensorDiff(a.id, "status", reason, paired_with=b.id if b.id != a.id else "")
 
 
 def _change(a: Row, b: Row, same_model: bool) -> Change | None:

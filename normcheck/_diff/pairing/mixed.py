@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 
 from normcheck._diff.options import Options
-from normcheck._diff.pairing.by_case import read_outputs, with_overflow_excused
+from normcheck._diff.own_file import OwnFile
+from normcheck._diff.pairing.by_case import Stored, read_outputs, with_overflow_excused
 from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
 from normcheck._diff.results import TensorDiff
 from normcheck._diff.tensors import Pair
-from normcheck._store.reader import CaseFile
 from normcheck._store.table import Row, group_names
 
 
-def output_paths(own: CaseFile) -> dict[str, tuple[Row, str]]:
+def output_paths(own: OwnFile) -> dict[str, tuple[Row, str]]:
     """Where the file keeps each output."""
     prefix = "expected." if own.kind == "golden" else ""
     return {
@@ -23,7 +23,7 @@ def output_paths(own: CaseFile) -> dict[str, tuple[Row, str]]:
     }
 
 
-def other_names(own: CaseFile, plain: Datasets) -> dict[str, str]:
+def other_names(own: OwnFile, plain: Datasets) -> dict[str, str]:
     """A golden file's CASE/expected.y goes by the name CASE/y, if the other file has only that."""
     names = {
         path: f"{path.rpartition('/')[0]}/{name}" for path, (_, name) in output_paths(own).items()
@@ -32,32 +32,38 @@ def other_names(own: CaseFile, plain: Datasets) -> dict[str, str]:
 
 
 def mixed_tasks(
-    own: CaseFile, own_is_b: bool, a: Datasets, b: Datasets, options: Options
+    own: OwnFile, own_is_b: bool, a: Datasets, b: Datasets, options: Options
 ) -> list[Task]:
     for row in own.rows:
         own.tensors(row)  # for their checksums
     outputs, use_layouts = output_paths(own), not options.as_stored
+    rows = {row.id: row for row in own.rows}
 
-    def pairs(task: Task, row: Row, name: str) -> Iterator[Pair | TensorDiff]:
+    @lru_cache(maxsize=1)  # the outputs of a case follow one another
+    def outputs_of(case: str) -> dict[str, Stored]:
+        return read_outputs(own, rows[case], judged=False, judges=options.by_bound)
+
+    def pairs(task: Task, name: str) -> Iterator[Pair | TensorDiff]:
         for pair in task.pairs():
-            stored = read_outputs(own, row, judged=False).get(name)
-            allowed = stored.allowed if stored else None
-            if isinstance(pair, TensorDiff) or stored is None or allowed is None:
+            stored = outputs_of(task.case).get(name) if isinstance(pair, Pair) else None
+            if isinstance(pair, TensorDiff) or stored is None:
                 yield pair
                 continue
             if own.kind == "golden":
                 # Its values are float64, but an ulp is one of the case's output.
                 tensor = replace(pair.b if own_is_b else pair.a, element=stored.tensor.element)
                 pair = replace(pair, b=tensor) if own_is_b else replace(pair, a=tensor)
-            if allowed.shape == pair.b.values.shape and (use_layouts or own.kind == "golden"):
-                pair = replace(pair, allowed=(allowed,), conclusive=row.status != "inconclusive")
-            excusing = options.by_bound and own.kind == "golden"
-            yield with_overflow_excused(pair, own_is_b) if excusing else pair
+            allowed = stored.allowed if use_layouts or own.kind == "golden" else None
+            if allowed is not None and allowed.shape == pair.b.values.shape:
+                pair = replace(pair, allowed=(allowed,), conclusive=stored.conclusive)
+            yield with_overflow_excused(pair, own_is_b) if own.kind == "golden" else pair
+
+    def under_its_bound(task: Task) -> Task:
+        if paths.get(task.name) not in outputs:
+            return task
+        row, name = outputs[paths[task.name]]
+        task = replace(task, case=row.id, op=row.op)
+        return replace(task, pairs=partial(pairs, task, name))
 
     paths = {name: dataset.name for name, dataset in (b if own_is_b else a).items()}
-    return [
-        replace(task, pairs=partial(pairs, task, *outputs[paths[task.name]]))
-        if paths.get(task.name) in outputs
-        else task
-        for task in dataset_tasks(a, b, use_layouts)
-    ]
+    return list(map(under_its_bound, dataset_tasks(a, b, use_layouts)))

@@ -16,12 +16,12 @@ _GROUPS = 20
 def render(report: DiffReport) -> str:
     body = [page.verdict(*words.outcome(report))]
     facts = [
-        f"A: {words.describe_file(report.a)}",
-        f"B: {words.describe_file(report.b)}",
+        f"A: {words.describe_file(report.a)} {words.describe_run(report.a)}",
+        f"B: {words.describe_file(report.b)} {words.describe_run(report.b)}",
         f"Tolerance: {words.describe_rule(report)}",
         words.overall_tolerance(report),
     ]
-    body += [page.element("p", fact) for fact in facts if fact]
+    body += [page.element("p", fact.rstrip()) for fact in facts if fact]
     body += [page.element("p", f"Problem: {problem}", "doubtful") for problem in report.problems]
     if report.entries:
         body += [page.element("h2", "Results"), page.table(words.table(report, report.entries))]

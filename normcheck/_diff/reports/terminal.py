@@ -20,8 +20,10 @@ Item = TypeVar("Item")
 
 def print_report(report: DiffReport, verbose: bool) -> None:
     console = make_console()
-    print_line(console, plain("A: ", "bold"), words.describe_file(report.a))
-    print_line(console, plain("B: ", "bold"), words.describe_file(report.b))
+    for side, file in (("A: ", report.a), ("B: ", report.b)):
+        print_line(console, plain(side, "bold"), words.describe_file(file))
+        if run := words.describe_run(file):
+            print_wrapped(console, run, indent=len(side))
     print_wrapped(console, plain("Tolerance: ", "bold"), words.describe_rule(report))
     _print_figures(console, report, verbose)
     for title, tone, groups in words.groups(report):

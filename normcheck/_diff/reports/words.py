@@ -23,6 +23,7 @@ _COUNTED: dict[Verdict, str] = {
     "shape": "of another shape",
     "type": "of another type",
     "differs": "over tolerance",
+    "status": "with another status",
     "inconclusive": "inconclusive",
     "within": "within tolerance",
     "equal": "equal",
@@ -48,6 +49,10 @@ def listing(names: Sequence[str]) -> str:
 def describe_file(file: File) -> str:
     kind = {"golden": "golden", "results": f"results of {file.origin}"}.get(file.kind)
     return f"{file.path} ({kind})" if kind else file.path
+
+
+def describe_run(file: File) -> str:
+    return f"with {', '.join(file.apart)}" if file.apart else ""
 
 
 def describe_rule(report: DiffReport) -> str:
@@ -185,12 +190,18 @@ def overall_tolerance(report: DiffReport) -> str:
 def groups(report: DiffReport) -> list[tuple[str, Tone, list[Group]]]:
     """What the figures do not show, under titles, from what matters least."""
     unsupported = [entry for entry in report.entries if entry.verdict == "unsupported"]
-    unmeasured = [entry for entry in report.differences if not entry.figures]
+    changed = [entry for entry in report.differences if entry.verdict == "status"]
+    unmeasured = [e for e in report.differences if not e.figures and e.verdict != "status"]
     compared = [entry for entry in report.entries if entry.figures]
     found: list[tuple[str, Tone, list[Group]]] = [
         ("Unsupported on both sides", "", _grouped(unsupported, lambda entry: [entry.reason])),
         ("Notes", "", _grouped(compared, _notes)),
         ("Not comparable", "bad", _grouped(unmeasured, lambda entry: [entry.reason])),
+        (
+            "Another status, though no output differs",
+            "bad",
+            _grouped(changed, lambda entry: [entry.reason]),
+        ),
     ]
     return [section for section in found if section[2]]
 
