@@ -20,7 +20,8 @@ def generate(
 ) -> list[Path]:
     """Write a golden file for each spec, as `normcheck generate` does. Returns their paths."""
     settings = from_flags({"targets": specs, "suite": suite, "limit": limit})
-    tasks = plan_tasks(settings.targets, settings.suite, Path(out), Limits.parse(settings.limit))
+    folder = None if out == "golden" else Path(out)
+    tasks = plan_tasks(settings.targets, settings.suite, folder, Limits.parse(settings.limit))
     return [written.path for written in write_golden_files(tasks, jobs)]
 
 

@@ -1,5 +1,9 @@
 """Each case as a pytest test. Loaded by every pytest run, so it imports nothing until asked."""
 
+from __future__ import annotations  # pytest 6 has no pytest.Parser
+
+import re
+
 import pytest
 
 _FLAGS = {
@@ -9,6 +13,7 @@ _FLAGS = {
     "impl": "the implementation, as for `normcheck verify --impl`",
     "impl-option": "KEY=VALUE for the implementation",
 }
+_NODE_ID = re.compile(r"(?:\.\./)*(normcheck::.+)")  # as printed, also in a subfolder
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -26,7 +31,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "normcheck: a case of normcheck")
     flags = {name: config.getoption(f"--normcheck-{name}") for name in _FLAGS}
-    if config.getoption("--normcheck") or any(flags.values()):
+    # No file stands behind the node id of a case, so pytest must not look for one.
+    node_ids = [found[1] for arg in config.args if (found := _NODE_ID.fullmatch(str(arg)))]
+    config.args[:] = [arg for arg in config.args if not _NODE_ID.fullmatch(str(arg))]
+    if config.getoption("--normcheck") or any(flags.values()) or node_ids:
         from normcheck._pytest_cases import CaseCollection
 
-        config.pluginmanager.register(CaseCollection(flags))
+        config.pluginmanager.register(CaseCollection(flags, node_ids))

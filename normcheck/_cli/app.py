@@ -1,14 +1,20 @@
-"""The typer application. Each command is a module of this package with a function `command`."""
+"""The typer application. Each command is a module of this package with a function `command`.
+
+One that writes reports also has `reports_of`, from the values of its flags to `reporting`.
+"""
 
 import importlib
 import inspect
 from collections.abc import Iterable
+from contextlib import suppress
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
-from normcheck._cli.failures import exit_on_failure
+from normcheck._cli.failures import exit_on_failure, is_usage_error
+from normcheck._core.errors import NormcheckError
 from normcheck._version import __version__
 
 # In the order of the help.
@@ -49,6 +55,27 @@ class _Group(TyperGroup):
             return super().invoke(ctx)
 
 
+class _Command(TyperCommand):
+    """A command line that cannot be parsed must not leave an earlier run's reports either."""
+
+    def make_context(self, info_name: Any, args: Any, parent: Any = None, **extra: Any) -> Any:
+        try:
+            return super().make_context(info_name, list(args), parent, **extra)
+        except Exception as error:
+            reports_of = getattr(_module(info_name), "reports_of", None)
+            if reports_of is None or not is_usage_error(error):
+                raise
+            lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
+            understood = super().make_context(info_name, list(args), parent, **lenient).params
+            with suppress(NormcheckError), reports_of(understood):
+                raise
+            raise
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{command}")
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         typer.echo(f"normcheck {__version__}")
@@ -83,9 +110,10 @@ def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(help=_keep_examples(HELP))(_global_options)
     for name in names:
-        command = importlib.import_module(f"{__package__}.{name}").command
+        command = _module(name).command
         summary = inspect.cleandoc(command.__doc__).split("\n\n")[0]
-        app.command(name, help=_keep_examples(command.__doc__), short_help=summary)(command)
+        text = _keep_examples(command.__doc__)
+        app.command(name, cls=_Command, help=text, short_help=summary)(command)
     return app
 
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from normcheck._cli import options
+from normcheck._cli.notes import print_notes
 from normcheck._jobs.settings import Settings
 
 Specs = Annotated[
@@ -33,4 +34,5 @@ def command(flags: Settings, specs: Specs) -> None:
     with select(replace(flags, targets=tuple(specs))) as selection:
         audits = audit(selection.entries)
     print_audit(make_console(), selection.source, audits)
+    print_notes(selection.notes)
     raise typer.Exit(1 if any(found.slips for found in audits) else 0)

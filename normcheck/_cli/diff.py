@@ -1,14 +1,16 @@
 """normcheck diff"""
 
 import os
+from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from normcheck._cli import options
-from normcheck._core.atomic import check_outputs, write_text
+from normcheck._cli.report_files import Reporting, reporting
 from normcheck._diff.hdf5.crash_guard import guarded
 from normcheck._diff.options import Options
 from normcheck._diff.results import DiffReport
@@ -54,32 +56,34 @@ def command(
         normcheck diff before.h5 after.h5
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
     """
-    wanted = Options(
-        atol=atol,
-        rtol=rtol,
-        ulp=ulp,
-        exact=exact,
-        include=tuple(include or ()),
-        exclude=tuple(exclude or ()),
-        as_stored=as_stored,
-        allow_unwritten=allow_unwritten,
-    )
-    check_outputs({"--json": json_file, "--html": html_file}, [a, b])
-    with guarded(partial(_compare, a, b, wanted, pictures=html_file is not None)) as result:
-        # Here, so that Rich loads while the other process works.
-        from normcheck._diff.reports.terminal import print_report
+    with reporting({"json": json_file, "html": html_file}) as publish:
+        wanted = Options(
+            atol=atol,
+            rtol=rtol,
+            ulp=ulp,
+            exact=exact,
+            include=tuple(include or ()),
+            exclude=tuple(exclude or ()),
+            as_stored=as_stored,
+            allow_unwritten=allow_unwritten,
+        )
+        with guarded(partial(_compare, a, b, wanted, pictures=html_file is not None)) as result:
+            # Here, so that Rich loads while the other process works.
+            from normcheck._diff.reports.terminal import print_report
 
-        report = result()
-        print_report(report, verbose)
-    if json_file:
-        from normcheck._diff.reports import json_report
-
-        write_text(json_file, json_report.render(report))
-    if html_file:
-        from normcheck._diff.reports import html
-
-        write_text(html_file, html.render(report))
+            report = result()
+            print_report(report, verbose)
+        publish(partial(_render, report))
     raise typer.Exit(report.exit_status)
+
+
+def reports_of(flags: Mapping[str, Any]) -> Reporting:
+    return reporting({"json": flags.get("json_file"), "html": flags.get("html_file")})
+
+
+def _render(report: DiffReport, name: str) -> str:
+    module = "json_report" if name == "json" else name
+    return str(import_module(f"normcheck._diff.reports.{module}").render(report))
 
 
 def _compare(a: Path, b: Path, wanted: Options, pictures: bool) -> DiffReport:

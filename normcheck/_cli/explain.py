@@ -34,7 +34,7 @@ def command(flags: Settings, name: options.CaseName) -> None:
             print_explanation(console, explain(data, model, *widest_element(data, model)), None)
             return
         for number, target in enumerate(make_targets(settings, [entry])):
-            with Checker(target, model).start() as check:
+            with Checker(target, model, on_slow=settings.on_slow).start() as check:
                 [(result, _)] = check([entry])
             if result.worst is None:
                 raise NormcheckError(

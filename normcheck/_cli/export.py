@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from normcheck._cli import options
+from normcheck._cli.notes import print_notes
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import CASES, FILTERS, REQUEST, Settings, as_words, names_of
 from normcheck._reports.terminal.progress import progress
@@ -45,7 +46,10 @@ def command(flags: Settings, out: Out = Path("bundle")) -> None:
     verify = shell_command(["normcheck", "verify", *repeated])
     with select(settings) as selection:
         cases = f"{count(len(selection.entries), 'case')} of {selection.source}"
-        size = bundle.write_bundle(out, _load(selection), target, printable(cases), verify)
+        size, earlier = bundle.write_bundle(out, _load(selection), target, printable(cases), verify)
+    print_notes([*settings.notes, *selection.notes])
+    if earlier:
+        print(printable(f"Moved the earlier answers to {earlier}"))
     print(printable(f"Wrote {out / bundle.CASES_FILE}: {cases}, {size / 1e6:,.2f} MB"))
     print(printable(f"Answer it as {out / bundle.GUIDE_FILE} says, then run:"))
     print(f"  {verify}")

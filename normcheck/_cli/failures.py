@@ -85,23 +85,27 @@ def exit_on_failure() -> Iterator[None]:
             expected = isinstance(error, NormcheckError | OSError | MemoryError)
             if os.environ.get(DEBUG_VARIABLE) and not expected:
                 traceback.print_exception(error)
-            lines = _describe(error).split("\n")
+            lines = describe(error).split("\n")
             print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
         sys.exit(NO_VERDICT)
 
 
 def _is_for_typer(error: BaseException) -> bool:
     typer = sys.modules.get("typer")  # its import may be what failed
-    if typer is None:
-        return False
-    # The base of usage errors has no public name that holds across versions of typer.
-    usage_error = typer.BadParameter.__mro__[1]
-    return isinstance(error, typer.Exit | usage_error)
+    return typer is not None and (isinstance(error, typer.Exit) or is_usage_error(error))
 
 
-def _describe(error: BaseException) -> str:
+def is_usage_error(error: BaseException) -> bool:
+    typer = sys.modules.get("typer")
+    # Their base has no public name that holds across versions of typer.
+    return typer is not None and isinstance(error, typer.BadParameter.__mro__[1])
+
+
+def describe(error: BaseException) -> str:
     if isinstance(error, NormcheckError):
         return str(error)
+    if is_usage_error(error):
+        return str(error.format_message())  # type: ignore[attr-defined]
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return f"{place}{error.strerror or error}"

@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from normcheck._cli import options
+from normcheck._cli.notes import print_notes
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
+from normcheck._jobs.project import find_project
 from normcheck._jobs.settings import Settings
 from normcheck._reports.terminal.progress import progress
 from normcheck._reports.text import count, printable
@@ -19,19 +21,20 @@ Specs = Annotated[
     list[Path] | None,
     typer.Argument(
         metavar="[SPEC]...",
-        help="Specs, or folders of them. Default: ./specs, or else the upstream suite.",
+        help="Specs, or folders of them. Default: specs/, or else the upstream suite.",
     ),
 ]
-Out = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder of the golden files.")]
+Out = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="DIR", help="The folder of the golden files. Default: golden."),
+]
 Check = Annotated[
     bool, typer.Option("--check", help="Write nothing; fail if a golden file is missing or stale.")
 ]
 
 
 @options.takes("suite", "jobs", "limit", "no_config")
-def command(
-    flags: Settings, specs: Specs = None, out: Out = Path("golden"), check: Check = False
-) -> None:
+def command(flags: Settings, specs: Specs = None, out: Out = None, check: Check = False) -> None:
     """Write a golden file for each spec: inputs, expected outputs and allowed errors.
 
     Example:
@@ -40,6 +43,7 @@ def command(
     """
     from normcheck._core.limits import Limits
     from normcheck._jobs.generate import plan_tasks
+    from normcheck._jobs.targets import left_in_subfolders
 
     settings = with_defaults(flags)
     # The file's suite says what to verify, not what to generate.
@@ -48,6 +52,8 @@ def command(
         _check(tasks)
     else:
         _write(tasks, settings.jobs)
+    folders = specs or ([] if flags.suite else [find_project().specs])
+    print_notes(left_in_subfolders(folders, [task.spec.path for task in tasks]))
 
 
 def _write(tasks: "list[Task]", jobs: int | None) -> None:

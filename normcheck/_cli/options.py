@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -9,6 +10,7 @@ from typing import Annotated, Any, TypeAlias
 import typer
 
 from normcheck._jobs.settings import FLAGS, from_flags, names_of
+from normcheck._reports.terminal.progress import name_the_slow
 
 Command: TypeAlias = Callable[..., None]
 
@@ -21,7 +23,7 @@ def takes(*wanted: str, but: Collection[str] = ()) -> Callable[[Command], Comman
         @functools.wraps(command)
         def with_flags(**values: Any) -> None:
             flags = {name: values.pop(name) for name in names}
-            command(from_flags(flags), **values)
+            command(replace(from_flags(flags), on_slow=name_the_slow), **values)
 
         _, *own = signature(command).parameters.values()
         # typer learns a command's flags from its signature.

@@ -1,16 +1,18 @@
 """normcheck verify"""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import typer
 
 from normcheck._cli import options
-from normcheck._core.atomic import OverlapError, write_text
+from normcheck._cli.report_files import Render, Reporting, reporting
 from normcheck._core.errors import NormcheckError
+from normcheck._core.outputs import REPORT_KINDS
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (
     CASES,
@@ -21,6 +23,7 @@ from normcheck._jobs.settings import (
     REQUEST,
     Settings,
     as_words,
+    from_flags,
     names_of,
 )
 from normcheck._reports.rerun import Rerun
@@ -45,24 +48,29 @@ def command(flags: Settings) -> None:
 
         normcheck verify --suite standard --impl kernels.py --op layer_norm
     """
-    from normcheck._jobs.verify import prepare
+    with reports_of(vars(flags)) as publish:
+        from normcheck._jobs.verify import prepare
+        from normcheck._reports.files import json_report
 
-    settings = with_defaults(flags)
-    try:
+        settings = with_defaults(flags)
         with prepare(settings) as run:
             reports = _verify(run)
             ids = [entry.id for entry in run.selection.available]
-    except OverlapError:
-        raise
-    except NormcheckError as error:
-        with suppress(NormcheckError):
-            _write_refusal(settings, str(error))
-        raise
-    reruns = [
-        replace(_rerun(settings, target.impl, ids), findings=report.findings)
-        for target, report in zip(run.targets, reports, strict=True)
-    ]
-    _publish(settings, reports, reruns)
+        reruns = [
+            replace(_rerun(settings.for_impl(target.impl), ids), findings=report.findings)
+            for target, report in zip(run.targets, reports, strict=True)
+        ]
+        _print(settings, reports, reruns)
+        publish(partial(_render, reports, reruns))
+    raise typer.Exit(json_report.exit_status(reports))
+
+
+def reports_of(flags: Mapping[str, Any]) -> Reporting:
+    """The report files that the flags name, or else the TOML file, whatever else is wrong."""
+    given = from_flags({name: flags.get(name) for name in ("no_config", *REPORT_KINDS)})
+    with suppress(NormcheckError):
+        given = with_defaults(given, only=REPORT_KINDS)
+    return reporting(vars(given), partial(_refusal, flags.get("impl") or ()))
 
 
 def _verify(run: "Run") -> "list[Report]":
@@ -82,49 +90,33 @@ def _verify(run: "Run") -> "list[Report]":
         ]
 
 
-def _publish(settings: Settings, reports: "list[Report]", reruns: list[Rerun]) -> None:
+def _print(settings: Settings, reports: "list[Report]", reruns: list[Rerun]) -> None:
     from normcheck._jobs.known import add_known_failures
-    from normcheck._reports.files import json_report
     from normcheck._reports.terminal.console import make_console
     from normcheck._reports.terminal.verify import print_reports
 
     print_reports(make_console(), reports, reruns, settings.verbose)
-    _write_reports(settings, reports, reruns)
     if path := settings.write_known_failures:
         added = count(add_known_failures(path, reports), "case")
         print(printable(f"Added {added} to {path}, for use with --known-failures."))
-    raise typer.Exit(json_report.exit_status(reports))
 
 
-def _write_reports(settings: Settings, reports: "list[Report]", reruns: list[Rerun]) -> None:
+def _render(reports: "list[Report]", reruns: list[Rerun], name: str) -> str:
     from normcheck._reports.files import json_report
 
-    if settings.json:
-        write_text(settings.json, json_report.render(reports))
-    for name in ("junit", "markdown", "html"):
-        if path := getattr(settings, name):
-            writer = import_module(f"normcheck._reports.files.{name}")
-            write_text(path, writer.render(reports, reruns))
+    if name == "json":
+        return json_report.render(reports)
+    return str(import_module(f"normcheck._reports.files.{name}").render(reports, reruns))
 
 
-def _write_refusal(settings: Settings, message: str) -> None:
-    """Report a run that was refused, lest an earlier run's report be taken for this one's."""
-    from normcheck._jobs.verify import check_files
+def _refusal(impls: Sequence[str], message: str) -> Render:
     from normcheck._judge.results import Implementation, Report
 
-    # Which files the cases would have read is not known, so all that could be one are spared.
-    reports = filter(None, [settings.json, settings.junit, settings.markdown, settings.html])
-    suffixes = (".h5", ".hdf5", ".yaml", ".yml", ".npy")
-    spared = [path for path in reports if path.suffix.lower() in suffixes]
-    check_files(settings, [*settings.targets, *spared])
-    implementation = Implementation(", ".join(settings.impl))
-    report = Report(implementation, "nothing", (), problems=(message,))
-    _write_reports(settings, [report], [Rerun((), ())])
+    report = Report(Implementation(", ".join(impls)), "nothing", (), problems=(message,))
+    return partial(_render, [report], [Rerun((), ())])
 
 
-def _rerun(settings: Settings, impl: str, ids: Sequence[str]) -> Rerun:
-    if settings.impl:
-        settings = replace(settings, impl=(impl,))
+def _rerun(settings: Settings, ids: Sequence[str]) -> Rerun:
     # Left out, a filter might give way to the file's own, which need not select the case.
     filters = names_of(FILTERS, but=("k", "case")) if settings.config else ["op"]
     return Rerun(as_words(settings, [*_REPEATED, *filters, "impl", "no_config"]), ids)

@@ -1,17 +1,16 @@
 """Writing that loses nothing: a file is replaced whole, or not at all."""
 
+import errno
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from normcheck._core.errors import NormcheckError
 
-
-class OverlapError(NormcheckError):
-    """An output that would overwrite an input, or another output."""
+_OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
@@ -49,63 +48,34 @@ def writing(path: Path, errors: tuple[type[Exception], ...] = (OSError,)) -> Ite
         buried = re.search(r"errno = (\d+)", str(error))
         number = int(buried[1]) if buried else getattr(error, "errno", None)
         cause = os.strerror(number) if number else str(error)
+        room = "make room, or " if number in _OUT_OF_ROOM else ""
         raise NormcheckError(
-            f"cannot write {path}: {cause}. Nothing was changed there; "
-            "make room, or choose another place."
+            f"cannot write {path}: {cause}. Nothing was changed there; {room}choose another place."
         ) from error
 
 
 def write_text(path: Path, text: str) -> None:
     contents = text.encode("utf-8", errors="backslashreplace")
-    if _is_stream(path):
+    if is_stream(path):
         with writing(path), path.open("ab") as stream:
-            stream.write(contents)
+            apart = _is_step_summary(path) and stream.tell()
+            stream.write(b"\n\n" + contents if apart else contents)
         return
     with replacing(path) as temporary, writing(path):
         temporary.write_bytes(contents)
 
 
-def check_outputs(outputs: Mapping[str, Path | None], inputs: Iterable[Path]) -> None:
-    """Refuse, before any work, outputs (by flag) that cannot be written or would cost a file."""
-    files = {flag: path for flag, path in outputs.items() if path and not _is_stream(path)}
-    taken = {_identity(path): "an input" for path in inputs} if files else {}
-    for flag, path in files.items():
-        identity = _identity(path)
-        if identity in taken:
-            raise OverlapError(
-                f"{flag}: {path} is also {taken[identity]}, and would be overwritten. "
-                "Choose another output file."
-            )
-        taken[identity] = f"the output of {flag}"
-        with writing(path):
-            _check_writable(flag, path)
-
-
-def _check_writable(flag: str, path: Path) -> None:
-    if path.is_dir():
-        raise NormcheckError(f"{flag}: {path} is a folder. Give a file's name.")
-    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise NormcheckError(
-            f"{flag}: cannot write {path}, as {folder} is not a writable folder. "
-            "Choose another place."
-        )
-
-
-def _identity(path: Path) -> object:
-    """Equal for two names of one file, whether or not it exists yet."""
-    try:
-        status = path.stat()
-    except OSError:
-        return os.path.realpath(path)
-    return status.st_dev, status.st_ino
-
-
-def _is_stream(path: Path) -> bool:
-    """Whether `path` is the likes of /dev/stdout, to be written to and never replaced."""
+def is_stream(path: Path) -> bool:
+    """Whether `path` is the likes of /dev/stdout, to be added to and never replaced."""
     if re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", str(path)):
         return True
     try:
-        return path.is_char_device() or path.is_fifo()
+        return path.is_char_device() or path.is_fifo() or _is_step_summary(path)
     except OSError:
         return False
+
+
+def _is_step_summary(path: Path) -> bool:
+    """All commands of a step of GitHub Actions add to this one file."""
+    summary = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(summary and os.path.realpath(summary) == os.path.realpath(path))

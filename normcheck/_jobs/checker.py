@@ -14,6 +14,7 @@ from normcheck._jobs.entries import CaseEntry, is_large
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import Work
 from normcheck._jobs.recording import Recording, record
+from normcheck._jobs.watch import OnSlow, watching
 from normcheck._judge.advice import Search
 from normcheck._judge.results import CaseResult
 from normcheck._judge.verdict import judge
@@ -39,6 +40,7 @@ class Checker:
     observe: Observer | None = None
     diagnose: bool = True  # gather the clues of each failure
     search: Search | None = None  # each process carries on with its own copy
+    on_slow: OnSlow | None = None
 
     @contextmanager
     def start(self) -> Iterator[Work[CaseEntry, Outcome]]:
@@ -58,13 +60,15 @@ class Checker:
             loaded.append(
                 data if data is first else replace(data, inputs=first.inputs, memo=first.memo)
             )
-        answers = [
-            ask(adapter, data, self.model, entry.shipped)
-            for entry, data in zip(entries, loaded, strict=True)
-        ]
-        return list(map(self._conclude, entries, loaded, answers))
+        answers, times = [], []
+        with watching(self.on_slow) as watch:
+            for entry, data in zip(entries, loaded, strict=True):
+                watch.start(entry.id)
+                answers.append(ask(adapter, data, self.model, entry.shipped))
+                times.append(watch.seconds)
+        return list(map(self._conclude, entries, loaded, answers, times))
 
-    def _conclude(self, entry: CaseEntry, data: CaseData, answer: Answer) -> Outcome:
+    def _conclude(self, entry: CaseEntry, data: CaseData, answer: Answer, time: float) -> Outcome:
         outputs = answer.outputs if answer.status == "ok" else {}
         if answer.status == "ok":
             result = judge(data, outputs, self.model, self.search)
@@ -83,7 +87,7 @@ class Checker:
                 reason=own_reason or answer.clues[0].message,
                 clues=(*answer.clues, *result.clues),
             )
-        result = self.known.mark(self.known.excuse(result))
+        result = self.known.mark(self.known.excuse(replace(result, seconds=time)))
         if self.search and result.status in ("fail", "error"):
             self.search.give_up()
         if self.observe and outputs:

@@ -1,60 +1,130 @@
 """The defaults of the settings, from normcheck.toml or pyproject.toml."""
 
 import os
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from normcheck._core.errors import NormcheckError, suggest
-from normcheck._jobs.settings import BLANK, FLAGS, Settings, impl_file
+from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._jobs.project import OWN_FILE, SHARED_FILE, folders_above, has_our_table
+from normcheck._jobs.settings import BLANK, FLAGS, Settings, flag_of, impl_file
 
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
+_MISNAMED = (f".{OWN_FILE}", f"{OWN_FILE}.txt", OWN_FILE.capitalize())
+_TYPO_SIMILARITY = 0.85
 
 
-def with_defaults(settings: Settings) -> Settings:
-    """Fill in what the flags leave unset, from the nearest file in or above this folder."""
-    if settings.no_config:
-        return settings
-    path, table = _find(Path.cwd())
+def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Settings:
+    """Fill in what the flags leave unset, from the nearest file in or above this folder.
+
+    With `only`, the keys of other settings are not even checked.
+    """
+    if flags.no_config:
+        return flags
+    path, table = _find()
     if path is None:
+        return flags
+    keys = [key for key in table if only is None or key in only]
+    defaults = dict(_read_key(path, key, table[key]) for key in keys)
+    if len(defaults) < len(keys):
+        twice = next(key for key in keys if "_" in key and key.replace("_", "-") in keys)
+        raise NormcheckError(f"{path}: {twice} is given in two spellings. Keep one.")
+    flags = replace(flags, config=path, notes=tuple(_passed_over(path)))
+    if flags.targets or flags.suite:
+        defaults = _without(defaults, ["targets", "suite"])
+    if flags.answers_from:
+        defaults = _without(defaults, [n for n in defaults if FLAGS[n].describes == "launch"])
+    own = {_kernel(impl) for impl in defaults.get("impl", ())}
+    strangers = tuple(
+        _for_stranger(replace(flags, impl=(impl,)), defaults)
+        for impl in flags.impl
+        if own and _kernel(impl) not in own
+    )
+    if len(strangers) == len(flags.impl) == 1:
+        return strangers[0]
+    return replace(_filled(flags, defaults), strangers=strangers)
+
+
+def _without(defaults: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in defaults.items() if name not in names}
+
+
+def _filled(flags: Settings, defaults: dict[str, Any]) -> Settings:
+    unset = frozenset(name for name in defaults if getattr(flags, name) == getattr(BLANK, name))
+    changes = {name: defaults[name] for name in unset}
+    # Of several values for one key, the last counts.
+    changes |= {n: value + getattr(flags, n) for n, value in defaults.items() if FLAGS[n].pairs}
+    return replace(flags, **changes, from_file=unset)
+
+
+def _kernel(impl: str) -> tuple[str, str]:
+    """Equal for two ways to name one implementation."""
+    file = impl_file(impl)
+    return (os.path.realpath(file), impl.removeprefix(file)) if file else (impl, "")
+
+
+def _for_stranger(flags: Settings, defaults: dict[str, Any]) -> Settings:
+    """An implementation that is not the file's gets no options and no excuses from there."""
+    lapsed = [name for name in defaults if FLAGS[name].describes and name != "impl"]
+    settings = _filled(flags, _without(defaults, lapsed))
+    if not lapsed:
         return settings
-    defaults = dict(_read_key(path, key, value) for key, value in table.items())
-    for name in _overruled(settings, defaults.get("impl", ())):
-        defaults.pop(name, None)
-    changes = {}
-    for name, default in defaults.items():
-        given = getattr(settings, name)
-        if FLAGS[name].pairs:
-            changes[name] = default + given  # of several values for one key, the last counts
-        elif given == getattr(BLANK, name):
-            changes[name] = default
-    return replace(settings, **changes, config=path)
+    keys = ", ".join(flag_of(name).removeprefix("--") for name in lapsed)
+    note = (
+        f"{flags.config} has {keys} for {', '.join(defaults['impl'])}, "
+        f"which {flags.impl[0]} did not get."
+    )
+    return replace(settings, notes=(*settings.notes, note))
 
 
-def _overruled(settings: Settings, configured: tuple[str, ...]) -> list[str]:
-    """The file's keys that do not apply, as the flags name other cases or another kernel."""
-    names = ["targets", "suite"] if settings.targets or settings.suite else []
-    known = {os.path.normpath(impl) for impl in configured}
-    if known and any(os.path.normpath(impl) not in known for impl in settings.impl):
-        names += [name for name, flag in FLAGS.items() if flag.describes]
-    elif settings.answers_from:
-        names += [name for name, flag in FLAGS.items() if flag.describes == "launch"]
-    return names
-
-
-def _find(start: Path) -> tuple[Path | None, dict[str, Any]]:
-    for folder in (Path(os.path.relpath(above)) for above in (start, *start.parents)):
-        if (own := folder / "normcheck.toml").is_file():
-            document = read_toml(own)
-            return own, _tool_table(own, document) or document
-        shared = folder / "pyproject.toml"
-        # Another tool's broken settings are none of our business.
-        ours = shared.is_file() and b"normcheck" in shared.read_bytes()
-        if ours and (table := _tool_table(shared, read_toml(shared))):
+def _find() -> tuple[Path | None, dict[str, Any]]:
+    for folder in folders_above():
+        if os.path.lexists(own := folder / OWN_FILE):
+            return own, _own_table(own)
+        if (shared := folder / SHARED_FILE).is_file() and (table := _shared_table(shared)):
             return shared, table
-        if (folder / ".git").exists():
-            break
+        for path in (folder / name for name in _MISNAMED):
+            if path.is_file():
+                raise NormcheckError(f"{path} would not be read. Rename it to {OWN_FILE}.")
     return None, {}
+
+
+def _passed_over(path: Path) -> Iterator[str]:
+    shared = path.with_name(SHARED_FILE)
+    if shared != path and shared.is_file() and has_our_table(shared):
+        yield f"[tool.normcheck] in {shared} was not read, as {path} comes first."
+
+
+def _own_table(path: Path) -> dict[str, Any]:
+    """The keys may stand at the top, or under [tool.normcheck] as in the shared file."""
+    document = read_toml(path)
+    if not (table := _tool_table(path, document)):
+        return document
+    top = _without(document, ["tool"])
+    if twice := sorted(top.keys() & table.keys()):
+        raise NormcheckError(f"{path}: {twice[0]} is given twice. Keep one.")
+    return top | table
+
+
+def _shared_table(path: Path) -> dict[str, Any]:
+    try:
+        document = read_toml(path)
+    except NormcheckError:
+        if has_our_table(path):
+            raise
+        return {}  # another tool's broken settings are none of our business
+    if table := _tool_table(path, document):
+        return table
+    for prefix in ("", "tool.", "tools."):
+        tables = document.get(prefix.rstrip("."), {}) if prefix else document
+        for name, value in tables.items() if isinstance(tables, dict) else ():
+            if value and get_close_matches(squash(name), ["normcheck"], 1, _TYPO_SIMILARITY):
+                raise NormcheckError(
+                    f"{path}: [{prefix}{name}] would not be read. Name it [tool.normcheck]."
+                )
+    return {}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -81,7 +151,12 @@ def _read_key(path: Path, key: str, value: Any) -> tuple[str, Any]:
     flag = FLAGS.get(name)
     if flag is None or not flag.in_file:
         keys = [name.replace("_", "-") for name, flag in FLAGS.items() if flag.in_file]
-        raise NormcheckError(f"{path}: unknown key '{key}'. {suggest(key, keys)}")
+        hint = suggest(key, keys)
+        if flag:
+            hint = f"{flag_of(name)} can be given only on the command line."
+        elif isinstance(value, dict) and not hint.startswith("Did"):
+            hint = f"Take the line [{key}] out: the keys stand at the top of the file."
+        raise NormcheckError(f"{path}: unknown key '{key}'. {hint}")
     if not flag.repeats:
         return name, _read_value(path, key, flag.kind, value)
     if flag.pairs and isinstance(value, dict):

@@ -12,22 +12,24 @@ import numpy as np
 
 from normcheck._bounds.error_model import REVISION
 from normcheck._bounds.output import allowed_dtype
-from normcheck._core.atomic import check_outputs
 from normcheck._core.boxes import Sliceable, box_shape, split
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
+from normcheck._core.outputs import Output, check_outputs
 from normcheck._core.threads import map_in_threads, using_threads
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import hash_tensors, own_inputs
 from normcheck._jobs.parallel import Work, count_cores, count_processes, form_team
-from normcheck._jobs.selection import GOLDEN_SUFFIXES, SPECS, target_files
+from normcheck._jobs.project import find_project
+from normcheck._jobs.targets import GOLDEN_SUFFIXES, target_files
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._ops import get_op
 from normcheck._spec.loader import load_spec
 from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, spec_files, suite_paths
+from normcheck._store.kinds import GOLDEN_FILE
 from normcheck._store.reader import CaseFile
 from normcheck._store.table import hash_inputs, make_row
 from normcheck._store.tensors import LARGE_TENSOR
@@ -53,12 +55,16 @@ class GoldenSummary:
 
 
 def plan_tasks(
-    specs: Sequence[Path], suites: Sequence[str], out: Path, limits: Limits
+    specs: Sequence[Path], suites: Sequence[str], out: Path | None, limits: Limits
 ) -> list[Task]:
     """Read every spec, so that a mistake in the last is found before the first is written."""
-    if not specs and not suites:
-        specs, suites = ([SPECS], ()) if SPECS.is_dir() else ((), ["upstream"])
+    project, bare = find_project(), not specs and not suites
+    if bare:
+        specs, suites = ([project.specs], ()) if project.specs.is_dir() else ((), ["upstream"])
     own = [path for spec in specs for path in _spec_files(spec)]
+    if out is None:
+        folders = {path.parent.resolve() for path in own}
+        out = project.golden if bare or folders == {project.specs.resolve()} else Path("golden")
     paths = [*own, *(path for name in suites for path in suite_paths(name))]
     require_unique_stems(paths)
     return [
@@ -75,7 +81,9 @@ def write_golden_files(
         for task in tasks
         for path in (task.spec.path, *(task.spec.path.parent / name for name in task.spec.files))
     ]
-    check_outputs({f"--out for {task.spec.path}": task.golden for task in tasks}, inputs)
+    check_outputs(
+        [Output(f"--out for {t.spec.path}", t.golden, GOLDEN_FILE) for t in tasks], inputs
+    )
     plans = [plan for task in tasks for plan in task.spec.cases]
     sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
     processes = count_processes(jobs, [size for size in sizes if size])

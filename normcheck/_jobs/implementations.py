@@ -27,14 +27,18 @@ def make_targets(settings: Settings, entries: Sequence[CaseEntry]) -> list[Targe
         raise NormcheckError(f"--impl is empty, so no implementation is named. {_HOW_TO_NAME}")
     if is_self_test(settings) and not all(entry.shipped for entry in entries):
         raise NormcheckError(f"no implementation is named. {_HOW_TO_NAME}")
+    if settings.impl and settings.answers_from:
+        raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
+    impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
+    return [_target(impl, settings.for_impl(impl)) for impl in dict.fromkeys(impls)]
+
+
+def _target(impl: str, settings: Settings) -> Target:
     # A target's other fields are the settings of their names.
     names = [field.name for field in fields(Target) if field.name not in ("impl", "options")]
     values = {name: getattr(settings, name) for name in names}
     given = {name: value for name, value in values.items() if value is not None}
-    if settings.impl and settings.answers_from:
-        raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
-    impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
-    return [Target(impl, _options(settings), **given) for impl in dict.fromkeys(impls)]
+    return Target(impl, _options(settings), **given)
 
 
 def runs_anywhere(target: Target) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from normcheck._core.atomic import write_text
 from normcheck._core.errors import NormcheckError
+from normcheck._core.outputs import FileKind
 from normcheck._core.patterns import Pattern
 from normcheck._jobs.config import read_toml
 from normcheck._judge.results import CaseResult, Report
@@ -41,6 +42,9 @@ class KnownFailures:
 
     def excuse(self, result: CaseResult) -> CaseResult:
         if result.status in ("fail", "error") and (reason := self.reason_for(result.case.id)):
+            # What was listed as a wrong value may have become a crash since.
+            if (now := _stated(result)) and now not in reason:
+                reason = f"{reason}; now: {now}"
             return replace(result, status="known", reason=reason, clues=())
         return result
 
@@ -62,6 +66,10 @@ class KnownFailures:
         return result
 
 
+# Reading any other file raises, with the line to blame.
+KNOWN_FAILURES_FILE = FileKind("a list of failures", lambda path: bool(KnownFailures.read(path)))
+
+
 def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
     """List each failing case that `path` lacks, keeping all that it has. Returns how many."""
     listed = KnownFailures.read(path) if path.exists() else KnownFailures()
@@ -72,12 +80,15 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
         for result in report.cases:
             id = result.case.id
             if result.status in ("fail", "error", "known") and not listed.reason_for(id):
-                stated = result.reason.strip().partition("\n")[0]
-                new.setdefault(id, stated or causes.get(id) or "outside the allowed error")
+                new.setdefault(id, _stated(result) or causes.get(id) or "outside the allowed error")
     text = path.read_text(encoding="utf-8") if path.exists() else _PREAMBLE
     lines = [_quote(id.replace("*", "\\*")) + f" = {_quote(reason)}" for id, reason in new.items()]
     write_text(path, "\n".join([text.rstrip("\n"), *lines, ""]))
     return len(new)
+
+
+def _stated(result: CaseResult) -> str:
+    return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
 
 
 def _quote(text: str) -> str:

@@ -1,7 +1,7 @@
 """From targets, suites and filters to cases, for every command that takes them."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,15 +11,13 @@ from normcheck._core.limits import Limits
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
 from normcheck._jobs.filters import filter_entries, take_shard
+from normcheck._jobs.project import Project, find_project
 from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
+from normcheck._jobs.targets import GOLDEN_SUFFIXES, files_in, left_in_subfolders, target_files
 from normcheck._ops import all_ops, get_op
 from normcheck._spec.suites import is_shipped, op_of, require_unique_stems, spec_files, suite_paths
 from normcheck._store.reader import CaseFile
 from normcheck._version import __version__
-
-GOLDEN = Path("golden")
-SPECS = Path("specs")
-GOLDEN_SUFFIXES = (".h5", ".hdf5")
 
 
 @dataclass
@@ -36,63 +34,53 @@ class Selection:
 @contextmanager
 def select(settings: Settings) -> Iterator[Selection]:
     """The cases that the settings select, at least one. They can be loaded inside the block."""
-    targets, suites = settings.targets, settings.suite
+    targets, suites, project = settings.targets, settings.suite, find_project()
     bare = not targets and not suites
-    if bare and _has_own_cases():
-        targets = (GOLDEN,)
+    if bare and project.has_cases():
+        targets = (project.golden,)
     elif bare:
         suites = ("standard",)
     words = [f"{target}/" if target.is_dir() else str(target) for target in targets]
     selection = Selection(", ".join([*words, *(f"suite {name}" for name in suites)]))
+    # Unless the command line names it, the project's golden folder stands for all of its specs.
+    has_golden = project.golden.resolve() in (target.resolve() for target in targets)
+    for_specs = has_golden and (bare or "targets" in settings.from_file)
+    if has_golden:
+        selection.notes += _without_golden_files(project, targets, refuse=for_specs)
+    files = _without_repeats(path for target in targets for path in target_files(target))
+    outer = Project(settings.config.parent) if settings.config else project
+    if bare and outer != project and outer.has_cases():
+        selection.notes.append(
+            f"The cases beside {settings.config} were left out, as {project.specs}/ or "
+            f"{project.golden}/ makes a project of its own. Run from {outer.root}/ for those."
+        )
     with ExitStack() as stack:
         loader = _Loader(selection, Limits.parse(settings.limit), settings.seed, stack)
-        if bare:
-            _require_golden_files()
-        for path in _without_repeats(path for target in targets for path in target_files(target)):
-            loader.add(path, SPECS if bare else None)
+        for path in files:
+            loader.add(path, project.specs if for_specs else None)
+        searched = [*targets, *[project.specs] * (has_golden or bare)]
+        selection.notes += left_in_subfolders(searched, selection.inputs)
         shipped = _without_repeats(path for name in suites for path in suite_paths(name))
         unwanted = all_ops().keys() - {get_op(op).name for op in settings.op} if settings.op else ()
         for path in [path for path in shipped if op_of(path) not in unwanted] or shipped:
             loader.add_spec(path, in_suite=True)
         selection.is_standard = "standard" in map(str.casefold, suites)
         _narrow(selection, settings)
+        selection.notes += _filtered_out_by_the_file(selection, settings, loader.ids)
         yield selection
 
 
-def target_files(target: Path) -> list[Path]:
-    """The golden files and specs that a target stands for."""
-    if not target.exists():
-        neighbours = map(str, target.parent.iterdir()) if target.parent.is_dir() else ()
-        hint = suggest(str(target), neighbours)
-        hint = hint if hint.startswith("Did") else "Check the path; suites are named with --suite."
-        raise NormcheckError(f"{target}: no such file or folder. {hint}")
-    if not target.is_dir():
-        return [target]
-    files = [*_golden_files(target), *spec_files(target)]
-    if not files:
+def _without_golden_files(project: Project, targets: Iterable[Path], refuse: bool) -> Iterator[str]:
+    """A note on the project's specs for which no target stands."""
+    stems = {path.stem for t in targets for path in (files_in(t) if t.is_dir() else [t])}
+    missing = ", ".join(str(spec) for spec in spec_files(project.specs) if spec.stem not in stems)
+    if missing and refuse:
         raise NormcheckError(
-            f"{target} holds no golden file (.h5) and no spec (.yaml, .yml). "
-            "Folders are not searched below their top."
+            f"{project.golden}/ is stale: there is no golden file for {missing}. Run `normcheck "
+            f"generate`, or check the specs themselves with `normcheck verify {project.specs}`."
         )
-    return sorted(files, key=lambda path: (path.stem, path.name))
-
-
-def _golden_files(folder: Path) -> list[Path]:
-    visible = (path for path in folder.iterdir() if not path.name.startswith("."))
-    return [path for path in visible if path.suffix.lower() in GOLDEN_SUFFIXES]
-
-
-def _has_own_cases() -> bool:
-    return GOLDEN.is_dir() or bool(spec_files(SPECS))
-
-
-def _require_golden_files() -> None:
-    stems = {path.stem for path in _golden_files(GOLDEN)} if GOLDEN.is_dir() else set()
-    if missing := [str(spec) for spec in spec_files(SPECS) if spec.stem not in stems]:
-        raise NormcheckError(
-            f"{GOLDEN}/ is stale: there is no golden file for {', '.join(missing)}. Run "
-            f"`normcheck generate`, or check the specs themselves with `normcheck verify {SPECS}`."
-        )
+    if missing:
+        yield f"Left out, for want of a golden file: {missing}. Run `normcheck generate`."
 
 
 def _without_repeats(paths: Iterable[Path]) -> list[Path]:
@@ -198,7 +186,30 @@ def _idle_filters(chosen: Sequence[CaseEntry], settings: Settings) -> Iterator[s
                 yield f"{flag_of(name)} {value} selects no case."
 
 
+def _require_ids(available: Sequence[CaseEntry], settings: Settings) -> None:
+    """Unlike a pattern, an exact id says that there is such a case."""
+    ids = {entry.id for entry in available} if settings.case else set()
+    for unknown in (id for id in settings.case if id not in ids):
+        hint = suggest(unknown, ids)
+        hint = hint if hint.startswith("Did") else f"Ids look like {available[0].id}."
+        raise NormcheckError(f"no case is selected by --case {unknown}. {hint}")
+
+
+def _filtered_out_by_the_file(
+    selection: Selection, settings: Settings, origins: Mapping[str, Path]
+) -> Iterator[str]:
+    """Who names a spec on the command line may not think of the filters in the TOML file."""
+    filters = " ".join(
+        as_words(settings, [n for n in names_of(FILTERS) if n in settings.from_file])
+    )
+    if filters and "targets" not in settings.from_file:
+        used = {origins[entry.id] for entry in (*selection.entries, *selection.other_shards)}
+        if idle := [str(t) for t in settings.targets if t not in used and t in origins.values()]:
+            yield f"No case of {', '.join(idle)} is selected; {settings.config} has {filters}."
+
+
 def _narrow(selection: Selection, settings: Settings) -> None:
+    _require_ids(selection.available, settings)
     chosen = filter_entries(selection.available, settings)
     if not chosen:
         given = " ".join(as_words(settings, names_of(FILTERS)))

@@ -4,7 +4,7 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
@@ -54,7 +54,7 @@ _IMPL_HELP = (
 class Settings:
     targets: tuple[Path, ...] = _many(
         CASES,
-        "Golden files, specs, or folders of either. Default: ./golden, or the standard suite.",
+        "Golden files, specs, or folders of either. Default: golden/, or the standard suite.",
         "[TARGET]...",
     )
     suite: tuple[str, ...] = _many(
@@ -146,7 +146,18 @@ class Settings:
     )
 
     no_config: bool = _switch(RUN, "Take no defaults from a TOML file.", in_file=False)
+
     config: Path | None = None  # the file that gave the defaults
+    from_file: frozenset[str] = frozenset()  # the settings that only it gave
+    notes: tuple[str, ...] = ()  # on the keys that were not applied
+    # For each --impl that is not the file's kernel, the settings less that kernel's keys.
+    strangers: tuple["Settings", ...] = ()
+    on_slow: Callable[[str, float], None] | None = None  # told of a case that takes long
+
+    def for_impl(self, impl: str) -> "Settings":
+        """As they hold for one of several implementations."""
+        own = replace(self, impl=(impl,) if self.impl else ())
+        return next((other for other in self.strangers if other.impl == (impl,)), own)
 
     def without(self, *unwanted: str) -> "Settings":
         return replace(self, **{name: getattr(BLANK, name) for name in names_of(*unwanted)})

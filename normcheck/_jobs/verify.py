@@ -1,14 +1,14 @@
 """Running implementations over cases."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from normcheck._bounds.error_model import REVISION, ErrorModel, parse_model
-from normcheck._core.atomic import check_outputs
 from normcheck._core.errors import NormcheckError
+from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._core.threads import using_threads
 from normcheck._jobs import coverage
 from normcheck._jobs.checker import Checker, Observer, Outcome
@@ -21,16 +21,20 @@ from normcheck._jobs.implementations import (
     runs_anywhere,
     source_files,
 )
-from normcheck._jobs.known import KnownFailures
+from normcheck._jobs.known import KNOWN_FAILURES_FILE, KnownFailures
 from normcheck._jobs.parallel import count_cores, count_processes, form_team
+from normcheck._jobs.project import find_project
 from normcheck._jobs.recording import telling_flags, write_recording
-from normcheck._jobs.selection import GOLDEN, Selection, select
-from normcheck._jobs.settings import FLAGS, REPORTS, Settings, flag_of, names_of
+from normcheck._jobs.selection import Selection, select
+from normcheck._jobs.settings import Settings, flag_of
+from normcheck._jobs.watch import watching
 from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import CaseResult, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
+from normcheck._runners.signatures import PLACEMENT
 from normcheck._runners.target import Target
+from normcheck._store.kinds import RESULT_FILE
 from normcheck._store.writer import create
 
 _SELF_TEST = (
@@ -55,13 +59,25 @@ class Run:
     selection: Selection
     targets: list[Target]
     model: ErrorModel
-    known: KnownFailures
+    known: Mapping[str, KnownFailures]  # by implementation
 
     def checker(self, target: Target, observe: Observer | None = None) -> Checker:
-        recording = self.settings.results is not None
+        by, known = self.settings, self.known[target.impl]
+        recording = by.results is not None
         return Checker(
-            target, self.model, self.settings.require_all, self.known, recording, observe
+            target, self.model, by.require_all, known, recording, observe, on_slow=by.on_slow
         )
+
+    def notes(self, target: Target, adapter: Adapter) -> list[str]:
+        """What the user gave, and this implementation's run leaves aside."""
+        notes = [*self.settings.for_impl(target.impl).notes, *self.selection.notes]
+        idle = [f"{key}={value}" for key, value in target.options.items() if key not in PLACEMENT]
+        if idle and not adapter.takes_options:
+            notes.append(
+                f"--impl-option {', '.join(idle)} had no effect, as no function of "
+                f"{adapter.implementation.name} names the parameter `options`."
+            )
+        return notes
 
 
 @contextmanager
@@ -69,25 +85,30 @@ def prepare(settings: Settings) -> Iterator[Run]:
     """Find every wrong use before any kernel runs."""
     model = parse_model(settings.allow, settings.tight, settings.assume)
     with select(settings) as selection:
-        check_files(settings, selection.inputs)
+        _check_files(settings, selection.inputs)
         targets = make_targets(settings, selection.entries)
-        if settings.results and settings.results.resolve().parent == GOLDEN.resolve():
+        golden = find_project().golden
+        if settings.results and settings.results.resolve().parent == golden.resolve():
             raise NormcheckError(
                 f"--results: {settings.results} would be taken for a golden file later. "
-                f"Choose a place outside {GOLDEN}/."
+                f"Choose a place outside {golden}/."
             )
         if settings.results and len(targets) > 1:
             raise NormcheckError(
                 "--results holds one implementation's outputs. Run once for each --impl, "
                 "then compare the files with `normcheck diff`."
             )
-        yield Run(settings, selection, targets, model, _known_failures(settings))
+        known = {t.impl: _known_failures(settings.for_impl(t.impl)) for t in targets}
+        yield Run(settings, selection, targets, model, known)
 
 
-def check_files(settings: Settings, case_files: Iterable[Path]) -> None:
-    """Refuse an output that is also an input, or another output."""
-    names = [name for name in names_of(REPORTS) if FLAGS[name].kind is Path]
-    outputs = {flag_of(name): getattr(settings, name) for name in names}
+def _check_files(settings: Settings, case_files: Iterable[Path]) -> None:
+    kinds = {"results": RESULT_FILE, "write_known_failures": KNOWN_FAILURES_FILE}
+    outputs = report_outputs(vars(settings)) + [
+        Output(flag_of(name), path, kind)
+        for name, kind in kinds.items()
+        if (path := getattr(settings, name))
+    ]
     # The list of known failures is the one input that may be added to.
     known = None if _adds_to_its_list(settings) else settings.known_failures
     others = filter(None, [settings.config, known])
@@ -113,7 +134,8 @@ def verify_target(
     with ExitStack() as stack:
         # Helpers come first, so that they inherit neither the kernel's pipes nor an open output.
         team = stack.enter_context(form_team(entries, sizes, processes, checker.start))
-        adapter = stack.enter_context(open_adapter(target))
+        with watching(settings.on_slow, f"the start of {target.impl or target.answers_from}"):
+            adapter = stack.enter_context(open_adapter(target))
         stack.enter_context(using_threads(cores // processes if share_large else cores))
         keep = _keeper(run, adapter, stack)
         for result in map(keep, team.results(partial(checker.check, adapter))):
@@ -131,7 +153,7 @@ def verify_target(
         )
         findings = tuple(Investigation(plain, adapter, entries, results).findings())
         implementation = adapter.implementation
-    notes = [*run.selection.notes, *run.known.notes(cases)]
+    notes = [*run.notes(target, adapter), *checker.known.notes(cases)]
     if is_self_test(settings):
         notes.append(_SELF_TEST)
     elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):
@@ -205,8 +227,6 @@ def _adds_to_its_list(settings: Settings) -> bool:
 
 
 def _known_failures(settings: Settings) -> KnownFailures:
-    if (written := settings.write_known_failures) and written.exists():
-        KnownFailures.read(written)  # so that no other kind of file is added to
     path = settings.known_failures
     if path is None or (_adds_to_its_list(settings) and not path.exists()):
         return KnownFailures()

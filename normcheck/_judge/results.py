@@ -53,6 +53,7 @@ class CaseResult:
     picture: Picture | None = None  # only where a report asks for one
     # What this case and those before it in its process have met; None if no advice is sought.
     met_so_far: Met | None = field(default=None, compare=False)
+    seconds: float = field(default=0.0, compare=False)  # until the kernel had answered
 
     @property
     def verdicts_disagree(self) -> bool:

@@ -10,7 +10,7 @@ from normcheck._runners import fetches, guards
 from normcheck._runners.channels import Channel
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request, Variant
-from normcheck._runners.signatures import Signature, check_placement, read_signatures
+from normcheck._runners.signatures import Signature, check_placement, read_signatures, takes_options
 from normcheck._runners.target import Answer, Target
 from normcheck._runners.worker import unescape
 
@@ -34,6 +34,8 @@ class Adapter:
         stated = (unescape(line).partition("=") for line in hello.all("version"))
         versions = {library: version for library, _, version in stated}
         self.implementation = Implementation(name, versions, hello.text("device"))
+        # Only a signature can tell that they are not read.
+        self.takes_options = self._signatures is None or takes_options(hello, self._signatures)
         # The ops for which the user wrote a Python function.
         self.functions = {} if built_in else self._signatures or {}
 

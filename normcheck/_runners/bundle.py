@@ -1,15 +1,19 @@
 """Bundles: the same messages in files, for a machine that normcheck cannot drive."""
 
+import filecmp
 import hashlib
 import io
+import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from normcheck._core.atomic import replacing, writing
 from normcheck._core.case import CaseData
 from normcheck._core.errors import NormcheckError
+from normcheck._core.outputs import FileKind, Output, check_outputs
 from normcheck._runners import worker
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.guards import possible_variants
@@ -21,21 +25,31 @@ from normcheck._runners.target import Target
 from normcheck._runners.worker import Message, WireError
 
 CASES_FILE, ANSWERS_FILE, GUIDE_FILE = "cases.wire", "answers.wire", "README.txt"
+_WIRE_OPENING = b"\nnormcheck-wire"
 _AGAIN = (
     "Give the cases and flags that were exported, or else export again and answer the new bundle."
 )
 
 
+class Written(NamedTuple):
+    size: int  # of the cases, in bytes
+    earlier_answers: Path | None  # where they were moved to
+
+
 def write_bundle(
     folder: Path, cases: Iterable[CaseData], target: Target, summary: str, verify_command: str
-) -> int:
-    """Write the cases and all that it takes to answer them. Gives the cases' size in bytes."""
+) -> Written:
+    """Write the cases and all that it takes to answer them."""
     tools = {
         GUIDE_FILE: fill_template("bundle.txt", cases=summary, verify=verify_command),
         HEADER.name: HEADER.read_bytes(),
         "worker.py": Path(worker.__file__).read_bytes(),
     }
-    _spare_other_files(folder, tools)
+    openings = {CASES_FILE: _WIRE_OPENING} | {name: text[:14] for name, text in tools.items()}
+    check_outputs(
+        Output("--out", folder / name, _part_of_a_bundle(opening))
+        for name, opening in openings.items()
+    )
     path = folder / CASES_FILE
     # The cases take their place last, so that a failed export leaves no bundle that seems whole.
     with replacing(path) as pending:
@@ -44,20 +58,23 @@ def write_bundle(
         for name, contents in tools.items():
             with replacing(folder / name) as temporary, writing(folder / name):
                 temporary.write_bytes(contents)
-    return path.stat().st_size
+        set_aside = _set_answers_aside(folder)
+    return Written(path.stat().st_size, set_aside)
 
 
-def _spare_other_files(folder: Path, tools: Mapping[str, bytes]) -> None:
-    """Only what an earlier export wrote may be replaced. Its first line tells."""
-    for name, contents in {CASES_FILE: b"\nnormcheck-wire", **tools}.items():
-        opening = contents[:14]
-        if (folder / name).is_file():
-            with (folder / name).open("rb") as file:
-                if file.read(len(opening)) != opening:
-                    raise NormcheckError(
-                        f"{folder / name} is not part of a bundle, and would be overwritten. "
-                        "Choose another folder with --out."
-                    )
+def _part_of_a_bundle(opening: bytes) -> FileKind:
+    return FileKind.opening_with("part of a bundle", re.escape(opening))
+
+
+def _set_answers_aside(folder: Path) -> Path | None:
+    """Left in place, they would pass for the answers of a runner that never ran."""
+    answers = folder / ANSWERS_FILE
+    if not answers.is_file():
+        return None
+    places = (folder / f"answers.{number}.wire" for number in itertools.count(1))
+    place = next(p for p in places if not p.exists() or filecmp.cmp(p, answers, shallow=False))
+    with writing(place):
+        return answers.replace(place)
 
 
 def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tuple[str, str]:

@@ -15,6 +15,7 @@ from normcheck._ops.base.op import Op
 from normcheck._runners.needs import FACTS, fact, fact_names, known_names, needs
 from normcheck._runners.worker import Message, support_word
 
+PLACEMENT = ("device", "provider")  # the options that have flags of their own
 _TYPO_SIMILARITY = 0.85
 
 
@@ -81,14 +82,18 @@ def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str
     return signatures
 
 
+def takes_options(hello: Message, signatures: Mapping[str, Signature]) -> bool:
+    listens = any("options" in signature.names for signature in signatures.values())
+    return listens or "describe" in hello.all("helper")
+
+
 def check_placement(
     hello: Message, signatures: Mapping[str, Signature], options: Mapping[str, str]
 ) -> None:
     """Refuse a device or provider that no kernel can learn of: the run would seem to be on it."""
-    listens = any("options" in signature.names for signature in signatures.values())
-    if listens or "describe" in hello.all("helper") or hello.text("device"):
+    if takes_options(hello, signatures) or hello.text("device"):
         return
-    for key in ("device", "provider"):
+    for key in PLACEMENT:
         if options.get(key, "cpu") != "cpu":
             torch = ', or set tensors = "torch" on it' if key == "device" else ""
             raise NormcheckError(

@@ -1,5 +1,6 @@
 """Reading HDF5 that anyone may have written, cut short or corrupted."""
 
+import errno
 import math
 import os
 import re
@@ -18,12 +19,17 @@ from normcheck._core.limits import over_limit, read_limit
 # h5py maps HDF5's errors to all of these.
 HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
 
-_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+LFS_POINTER = b"version https://git-lfs"
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _MAX_SOFT_LINKS = 16  # as in HDF5 itself
 
 
+class DamagedError(NormcheckError):
+    pass
+
+
 def damaged(path: Path, cause: str) -> NormcheckError:
-    return NormcheckError(f"{path} is damaged: {cause}. Fetch it or write it again.")
+    return DamagedError(f"{path} is damaged: {cause}. Fetch it or write it again.")
 
 
 @contextmanager
@@ -48,13 +54,29 @@ def open_hdf5(path: Path) -> Any:
         raise NormcheckError(f"{path}: no such file. Check the path.") from None
     except OSError as error:
         raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
+    try:
+        return h5py.File(_open(path))
+    except HDF5_ERRORS as error:
+        raise _why_not_open(path, start, _cause(error)) from error
+
+
+def _open(path: Path) -> Any:
     access = h5p.create(h5p.FILE_ACCESS)
     # HDF5 reads this much for each run of a box, however short; its default is 64 KiB.
     access.set_sieve_buf_size(2048)
     try:
-        return h5py.File(h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access))
-    except HDF5_ERRORS as error:
-        raise _why_not_open(path, start, _cause(error)) from error
+        return h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
+    except OSError as error:
+        if not _cannot_lock(_cause(error)):
+            raise
+    access.set_file_locking(False, True)
+    return h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
+
+
+def _cannot_lock(cause: str) -> bool:
+    """Whether the file system has no locks, as opposed to a writer holding this one."""
+    about_locks = "unable to lock" in cause or "file locking flag" in cause
+    return about_locks and f"errno = {errno.EWOULDBLOCK}," not in cause
 
 
 def check_dataset(path: Path, name: str, dataset: Any, unwritten: int = 0) -> int:
@@ -134,12 +156,14 @@ def link_cycle(path: Path, name: str) -> NormcheckError:
 
 
 def _why_not_open(path: Path, start: bytes, cause: str) -> NormcheckError:
-    if start.startswith(b"version https://git-lfs"):
+    if start.startswith(LFS_POINTER):
         return NormcheckError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
     if not start:
         return damaged(path, "it is empty")
-    if "truncated" in cause or (_SIGNATURE.startswith(start[:8]) and len(start) < 64):
+    if "truncated" in cause or (SIGNATURE.startswith(start[:8]) and len(start) < 64):
         return damaged(path, f"it is truncated after {path.stat().st_size:,} bytes")
+    if _cannot_lock(cause):
+        return NormcheckError(f"{path} cannot be locked. Set HDF5_USE_FILE_LOCKING=FALSE.")
     if "lock" in cause.split() or "already open" in cause:
         return NormcheckError(f"{path} is open for writing elsewhere. Close it there first.")
     if "signature not found" in cause:

@@ -123,6 +123,8 @@ def _create(path: Path) -> Any:
     access = h5p.create(h5p.FILE_ACCESS)
     # The oldest format whose metadata have checksums, and the newest that every tool reads.
     access.set_libver_bounds(h5f.LIBVER_V18, h5f.LIBVER_V18)
+    # No other process knows of this file yet, and some file systems cannot lock.
+    access.set_file_locking(False, True)
     access.set_fclose_degree(h5f.CLOSE_STRONG)
     # With either buffer, a full disk shows only on closing a dataset, and crashes the process.
     access.set_sieve_buf_size(0)

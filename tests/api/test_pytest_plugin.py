@@ -38,6 +38,30 @@ def test_skipping_every_case_is_no_success(project):
     assert "No case passed" in done.stdout
 
 
+def test_the_guard_stays_with_whatever_pytest_selects(project):
+    project.write("normcheck.toml", 'targets = "specs"\nallow-unsupported = true')
+    done = run_pytest("--normcheck-impl=kernels.py:no_half", "-k", "float16")
+    assert list(done.outcomes.values()) == ["skipped"] * 3 + ["failure"]
+    assert done.returncode == 1 and "No case passed" in done.stdout
+
+
+def test_node_ids_and_the_last_failures(project):
+    project.write("test_own.py", "def test_own(): pass")
+    project.write("normcheck.toml", 'targets = "specs"\nimpl = "kernels.py:wrong_tail"')
+    wrong = "rms/rms_norm[dtype=float16,C=9]"
+    alone = {wrong: "failure", "enough was checked": "passed"}
+    assert run_pytest(f"normcheck::{wrong}").outcomes == alone
+    assert run_pytest("--normcheck", "--lf").outcomes == alone
+    done = run_pytest("--normcheck", "test_own.py::test_own")
+    assert done.outcomes == {"test_own": "passed"} and "no case runs" in done.stdout
+
+
+def test_it_loads_where_pytest_has_none_of_its_types():
+    """As pytest 6 has not, whose every run loads the plugin."""
+    script = "import sys; sys.modules['pytest'] = type(sys)('x'); import normcheck.pytest_plugin"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_an_own_case_that_is_unsupported_fails(project):
     done = run_pytest("--normcheck-target=specs", "--normcheck-impl=kernels.py:no_half")
     assert list(done.outcomes.values()) == ["passed"] * 3 + ["failure"] * 3 + ["passed"]

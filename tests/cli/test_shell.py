@@ -148,6 +148,10 @@ def test_no_color(failing):
     assert "FAILED" in plain and not colour.search(plain)
 
 
+def test_a_width_of_zero_is_no_width(failing):
+    assert "FAILED: 1 failed" in failing.run(*VERIFY, status=1, env={"COLUMNS": "0"}).stdout
+
+
 def test_a_terminal_that_is_not_utf8(failing):
     done = failing.run(*VERIFY, status=1, env={"PYTHONIOENCODING": "ascii"})
     assert r"s/gr\xf6\xdfe-\u65e5\u672c" in done.stdout and "-----" in done.stdout

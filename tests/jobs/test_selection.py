@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import normcheck
 from normcheck import NormcheckError
 from normcheck._core.patterns import Pattern
+from normcheck._jobs.config import with_defaults
 from normcheck._jobs.selection import select
 from normcheck._jobs.settings import from_flags
 
@@ -20,6 +21,11 @@ def selecting(*targets, **flags):
 def ids(*targets, **query):
     with selecting(*targets, **query) as selection:
         return [entry.id for entry in selection.entries]
+
+
+def notes(*targets):
+    with select(with_defaults(from_flags({"targets": targets}))) as selection:
+        return selection.notes
 
 
 def labels(*targets, **query):
@@ -60,6 +66,10 @@ def test_a_layout_is_found_by_any_spelling(project):
         ({"k": ["C=?"]}, "no case is selected by -k C=?"),
         ({"k": ["C=[48]"]}, "no case is selected"),
         ({"case": ["rms/rms_norm"]}, "no case is selected"),
+        (
+            {"case": ["rms/rms_norm[dtype=float32,C=4]", "rms/rms_norm[dtype=flaot16,C=9]"]},
+            "Did you mean 'rms/rms_norm[dtype=float16,C=9]'?",
+        ),
         ({"op": ["rms_nrom"]}, "Did you mean 'rms_norm'?"),
         ({"dtype": ["flaot32"]}, "Did you mean 'float32'?"),
         ({"layout": ["NHCC"]}, "unknown layout"),
@@ -93,7 +103,15 @@ def test_shards_hold_each_case_once_in_order(project):
 
 def test_folders_are_not_searched_below_their_top(project):
     project.write("specs/deeper/other.yaml", "op: l2_norm\nshape: [3]")
+    project.write("specs/site/mkdocs.yml", "site_name: ours")
     assert len(ids("specs")) == 6
+    [note] = notes("specs")
+    assert note.startswith("The cases in specs/deeper/ were left out")
+    assert notes("specs", "specs/deeper") == []
+    assert note in project.run("generate", status=0).text
+    assert notes() == [note]
+    normcheck.generate("specs/deeper", out="golden/deeper")
+    assert "golden/deeper/, specs/deeper/ were" in notes()[0]
     with pytest.raises(NormcheckError, match="holds no golden file"):
         ids(".")
     with pytest.raises(NormcheckError, match="Did you mean 'specs'"):
@@ -154,6 +172,38 @@ def test_a_bare_run_wants_a_golden_file_for_each_spec(project):
     with pytest.raises(NormcheckError, match=r"no golden file for specs/new\.yaml"):
         ids()
     assert len(ids("golden")) == 6
+    assert "for want of a golden file: specs/new.yaml" in notes("golden")[0]
+    assert notes("golden", "specs/new.yaml") == []
+    project.write("normcheck.toml", 'targets = ["golden"]')
+    with pytest.raises(NormcheckError, match=r"no golden file for specs/new\.yaml"):
+        notes()
+
+
+def test_a_named_spec_that_the_teams_filters_leave_out(project):
+    project.write("specs/l2.yaml", "op: l2_norm\nshape: [3]")
+    project.write("normcheck.toml", 'op = "rms_norm"')
+    assert notes("specs/l2.yaml", "specs/rms.yaml") == [
+        "No case of specs/l2.yaml is selected; normcheck.toml has --op rms_norm."
+    ]
+
+
+@pytest.mark.parametrize("mark", ["normcheck.toml", "pyproject.toml", "golden/.keep"])
+def test_a_project_has_one_root(project, monkeypatch, mark):
+    project.write(mark, "[tool.normcheck]\njobs = 1")
+    monkeypatch.chdir("specs")
+    assert normcheck.generate() == normcheck.generate("rms.yaml") == [Path("../golden/rms.h5")]
+    assert len(ids()) == 6
+    with pytest.raises(NormcheckError, match="would be taken for a golden file"):
+        normcheck.verify(impl="numpy", results="../golden/r.h5")
+
+
+def test_a_project_within_a_project_says_what_it_hides(project, monkeypatch):
+    project.write("normcheck.toml", "jobs = 1")
+    project.write("inner/specs/l2.yaml", "op: l2_norm\nshape: [3]")
+    monkeypatch.chdir("inner")
+    assert normcheck.generate() == [Path("golden/l2.h5")]
+    assert ids() == ["l2/l2_norm"]
+    assert "The cases beside ../normcheck.toml were left out" in notes()[0]
 
 
 def test_a_bare_run_compares_a_golden_file_from_elsewhere_with_its_namesake(project):

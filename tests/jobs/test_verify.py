@@ -150,21 +150,12 @@ def test_every_report_is_written_and_the_rerun_command_works(project):
     assert json.loads(Path("one.json").read_text())["cases"] == [report["cases"][2]]
 
 
-def test_a_refused_run_leaves_no_earlier_report_standing(project):
-    project.write("j.xml", "<green/>")
-    report = project.verify("--impl", "kernels.py", "--junit", "j.xml", status=2)
-    assert report["cases"] == [] and not any(report["summary"].values())
-    assert "no golden file" in next(ElementTree.parse("j.xml").iter("error")).text
-
-
 @pytest.mark.parametrize("victim", ["golden/rms.h5", "specs/rms.yaml", "kernels.py"])
 def test_an_input_is_no_output(project, victim):
     normcheck.generate()
     before = Path(victim).read_bytes()
     with pytest.raises(NormcheckError, match="also an input"):
         verify(results=victim)
-    done = project.run("verify", "--impl", "kernels.py", "--json", victim, status=2)
-    assert "also an input" in done.text
     assert Path(victim).read_bytes() == before
 
 
@@ -222,6 +213,31 @@ def test_known_failures_excuse_no_more_than_they_list(project):
     for text, message in [('"*" = ""', "needs a reason"), ("rms/* # why", "not valid TOML")]:
         with pytest.raises(NormcheckError, match=message):
             run(text)
+
+
+def test_a_known_failure_that_became_a_crash_says_so(project):
+    project.write("known.toml", '"*C=9]" = "wrong tail"')
+    report = verify("specs", impl="kernels.py:raises", known_failures="known.toml")
+    assert report.cases[2].reason.startswith("wrong tail; now: KeyError: 'oops'")
+
+
+def test_an_option_that_nothing_takes_is_pointed_out(project):
+    [note] = verify("specs", impl_options={"path": "simd"}).notes
+    assert note.startswith("--impl-option path=simd had no effect")
+    assert verify("specs", impl="numpy", impl_options={"variance": "two-pass"}).notes == ()
+
+
+def test_a_slow_case_is_named_while_it_runs_in_any_process(project):
+    project.write("hangs.py", "import time\ndef rms_norm(x, gamma, epsilon): time.sleep(600)")
+    script = "from normcheck._jobs import watch; watch.FIRST_AFTER_SECONDS = 0.2\n"
+    script += "from normcheck._cli import main; main()"
+    command = [sys.executable, "-c", script, "verify", "specs", "--impl", "hangs.py", "-j", "2"]
+    awaited = {f"rms/rms_norm[dtype=float32,C={size}]" for size in (4, 8)}
+    with subprocess.Popen([*command, "--timeout", "20"], stderr=subprocess.PIPE, text=True) as run:
+        while awaited and (line := run.stderr.readline()):
+            awaited.discard(line.strip().removeprefix("Still waiting after 0.4 s for "))
+        run.terminate()
+    assert (awaited, run.returncode) == (set(), 143)
 
 
 def test_results_stay_out_of_the_golden_folder(folder):

@@ -61,8 +61,13 @@ def test_json_spells_out_what_is_not_finite(folder):
 def test_junit(sample):
     root = ElementTree.parse(sample.folder.path / "r.xml").getroot()
     totals = {"tests": "6", "failures": "3", "errors": "1", "skipped": "1"}
-    assert root.attrib.items() >= totals.items() <= root[0].attrib.items()
+    assert totals.items() <= root[0].attrib.items()
+    # Jenkins's xUnit schema allows no other attributes at the root.
+    allowed = ("tests", "failures", "errors", "time")
+    assert root.attrib == {"name": "normcheck", **{name: root[0].get(name) for name in allowed}}
     tests = list(root.iter("testcase"))
+    times = [float(test.get("time")) for test in tests]
+    assert 0 < float(root.get("time")) == pytest.approx(sum(times), abs=0.004)
     outcomes = [[child.tag for child in test] for test in tests]
     assert outcomes == [[], ["failure"], ["failure"], ["failure"], ["error"], ["skipped"]]
     assert tests[3].get("name") == f"s/{sample.markup}\\x1b[2J\\nend"

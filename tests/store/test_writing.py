@@ -1,5 +1,6 @@
 """A write that does not finish leaves the old file whole."""
 
+import fcntl
 import os
 import resource
 import signal
@@ -9,8 +10,9 @@ import time
 
 import pytest
 
-from normcheck._core.atomic import check_outputs, write_text
+from normcheck._core.atomic import write_text
 from normcheck._core.errors import NormcheckError
+from normcheck._core.outputs import check_outputs, report_outputs
 from normcheck._store.reader import CaseFile
 
 SLOW = "op: instance_norm\nshape: [2, 64, 128, 128]\nmatrix: {N: [2, 3, 4]}"
@@ -101,14 +103,35 @@ def test_an_input_is_recognised_under_another_name(tmp_path, link):
     (tmp_path / "input").write_text("precious")
     link(tmp_path / "input", tmp_path / "alias")
     with pytest.raises(NormcheckError, match=r"--json: .* is also an input"):
-        check_outputs({"--json": tmp_path / "alias"}, [tmp_path / "input"])
+        check_outputs(report_outputs({"json": tmp_path / "alias"}), [tmp_path / "input"])
 
 
 def test_outputs_that_cannot_be(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(NormcheckError, match="also the output of --json"):
-        check_outputs({"--json": tmp_path / "a", "--junit": tmp_path / "b/../a"}, [])
+        check_outputs(report_outputs({"json": tmp_path / "a", "junit": tmp_path / "b/../a"}))
     with pytest.raises(NormcheckError, match="is a folder"):
-        check_outputs({"--json": tmp_path}, [])
+        check_outputs(report_outputs({"json": tmp_path}))
     with pytest.raises(NormcheckError, match="not a writable folder"):
-        check_outputs({"--json": tmp_path / "file/a"}, [])
+        check_outputs(report_outputs({"json": tmp_path / "file/a"}))
+
+
+def test_a_file_system_without_locks(folder, golden):
+    source = "#include <errno.h>\nint flock(int file, int how) { errno = ENOLCK; return -1; }"
+    library = folder.path / "no_locks.so"
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", folder.write("l.c", source), "-o", library], check=True
+    )
+    env = {"LD_PRELOAD": str(library)}
+    plain = [sys.executable, "-c", f"import h5py; h5py.File({str(golden)!r})"]
+    refused = subprocess.run(plain, env={**os.environ, **env}, capture_output=True, text=True)
+    assert "unable to lock" in refused.stderr
+    folder.run("verify", "--impl", "numpy", "--in-process", "--results", "r.h5", status=0, env=env)
+    folder.run("diff", "r.h5", "r.h5", status=0, env=env)
+
+
+def test_a_file_that_a_writer_has_locked_is_not_read(golden):
+    with golden.open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        with pytest.raises(NormcheckError, match="open for writing elsewhere"):
+            CaseFile(golden)

@@ -22,7 +22,8 @@ def render(reports: Sequence[Report], reruns: Sequence[Rerun]) -> str:
         # CI systems tell tests apart by class and name alone.
         prefix = f"normcheck.{report.implementation.name}" if len(reports) > 1 else "normcheck"
         root.append(_suite(report, rerun, printable(prefix)))
-    _add_totals(root)
+    _add_totals(root, reports)
+    del root.attrib["skipped"]  # Jenkins's xUnit schema allows it on a suite only
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
 
@@ -35,7 +36,7 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
         for case_id in finding.cases:
             findings[case_id].append(finding)
     for result in report.listed_cases:
-        test = _test(suite, f"{prefix}.{result.case.op}", result.case.id)
+        test = _test(suite, f"{prefix}.{result.case.op}", result.case.id, result.seconds)
         _add_outcome(test, result, findings[result.case.id], rerun)
     if report.lacking_ops:
         message = f"unsupported: {', '.join(report.lacking_ops)}"
@@ -50,12 +51,13 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
     ):
         if remarks:
             SubElement(suite, tag).text = _text(remarks)
-    _add_totals(suite)
+    _add_totals(suite, [report])
     return suite
 
 
-def _test(suite: Element, group: str, name: str) -> Element:
-    return SubElement(suite, "testcase", classname=group, name=printable(name))
+def _test(suite: Element, group: str, name: str, seconds: float = 0) -> Element:
+    time = f"{seconds:.3f}"
+    return SubElement(suite, "testcase", classname=group, name=printable(name), time=time)
 
 
 def _add_outcome(test: Element, result: CaseResult, findings: list[Finding], rerun: Rerun) -> None:
@@ -93,7 +95,8 @@ def _add_properties(suite: Element, report: Report) -> None:
             SubElement(properties, "property", name=printable(name), value=printable(value))
 
 
-def _add_totals(element: Element) -> None:
+def _add_totals(element: Element, reports: Sequence[Report]) -> None:
+    element.set("time", f"{sum(case.seconds for report in reports for case in report.cases):.3f}")
     for total, tag in _TOTALS.items():
         element.set(total, str(sum(1 for _ in element.iter(tag))))
 

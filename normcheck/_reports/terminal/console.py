@@ -1,6 +1,7 @@
 """The console that every command prints on."""
 
 import re
+import shutil
 from typing import IO
 
 from rich.cells import cell_len
@@ -12,7 +13,11 @@ from normcheck._reports.text import printable
 
 def make_console(stderr: bool = False, file: IO[str] | None = None) -> Console:
     """A console that reads neither markup nor :emoji: codes into the strings that it is given."""
-    return Console(stderr=stderr, file=file, markup=False, emoji=False, highlight=False)
+    console = Console(stderr=stderr, file=file, markup=False, emoji=False, highlight=False)
+    if min(console.size) < 1:
+        # Rich would print nothing for COLUMNS=0, which means "unknown" to other programs.
+        console.size = shutil.get_terminal_size()
+    return console
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -68,3 +68,9 @@ def _interactive_console() -> "Console | None":
 
     console = make_console(stderr=True)
     return console if console.is_interactive else None
+
+
+def name_the_slow(what: str, seconds: float) -> None:
+    # In one write, as several processes may have something to say.
+    sys.stderr.write(f"Still waiting after {seconds:g} s for {printable(what)}\n")
+    sys.stderr.flush()

@@ -1,0 +1,78 @@
+"""The golden files and specs that a target stands for, and those that it does not."""
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from normcheck._core.errors import NormcheckError, suggest
+from normcheck._spec.suites import is_shipped, spec_files, spec_hash, spec_text
+from normcheck._store.kinds import GOLDEN_FILE
+
+GOLDEN_SUFFIXES = (".h5", ".hdf5")
+_DEPTH = 3  # of the search for what is left out, as a target may be a whole checkout
+_NAMED_FOLDERS = 3
+_OP_KEY = re.compile(r"""(^|[{,-])\s*["']?op["']?\s*:""", re.MULTILINE)
+
+
+def target_files(target: Path) -> list[Path]:
+    if not target.exists():
+        neighbours = map(str, target.parent.iterdir()) if target.parent.is_dir() else ()
+        hint = suggest(str(target), neighbours)
+        hint = hint if hint.startswith("Did") else "Check the path; suites are named with --suite."
+        raise NormcheckError(f"{target}: no such file or folder. {hint}")
+    if not target.is_dir():
+        return [target]
+    if not (files := files_in(target)):
+        raise NormcheckError(
+            f"{target} holds no golden file (.h5) and no spec (.yaml, .yml). "
+            "Folders are not searched below their top."
+        )
+    return files
+
+
+def files_in(folder: Path) -> list[Path]:
+    golden = [path for path in _visible(folder) if path.suffix.lower() in GOLDEN_SUFFIXES]
+    return sorted([*golden, *spec_files(folder)], key=lambda path: (path.stem, path.name))
+
+
+def left_in_subfolders(targets: Iterable[Path], taken: Iterable[Path]) -> Iterator[str]:
+    """A note on the user's own cases that lie below the top of the folders among `targets`."""
+    real = {path.resolve() for path in taken}
+    below = dict.fromkeys(folder for t in targets if t.is_dir() for folder in _below(t, _DEPTH))
+    holding = (f"{folder}/" for folder in below if _holds_cases(folder, real))
+    if left := list(islice(holding, _NAMED_FOLDERS + 1)):
+        named = ", ".join(left[:_NAMED_FOLDERS]) + " and others" * (len(left) > _NAMED_FOLDERS)
+        yield (
+            f"The cases in {named} were left out, as folders are not searched below their top. "
+            "Name each folder too, or move its files up."
+        )
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+def _below(folder: Path, depth: int) -> Iterator[Path]:
+    with suppress(OSError):
+        for inner in filter(Path.is_dir, _visible(folder) if depth else ()):
+            yield inner
+            yield from _below(inner, depth - 1)
+
+
+def _holds_cases(folder: Path, taken: set[Path]) -> bool:
+    with suppress(OSError, NormcheckError):
+        return any(path.resolve() not in taken and _is_own(path) for path in files_in(folder))
+    return False
+
+
+def _is_own(path: Path) -> bool:
+    """Whether this is a golden file or a spec of the user's, and not any HDF5 or YAML."""
+    with suppress(OSError, NormcheckError, UnicodeDecodeError):
+        if path.suffix.lower() in GOLDEN_SUFFIXES:
+            return GOLDEN_FILE.fits(path)
+        return bool(_OP_KEY.search(spec_text(path.read_bytes()))) and not is_shipped(
+            spec_hash(path)
+        )
+    return False

@@ -1,0 +1,153 @@
+"""No file of another kind is replaced, and no report outlives the run that it tells of."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import h5py
+import pytest
+
+import normcheck
+from normcheck import NormcheckError
+from normcheck._cli.app import run
+from normcheck._core.outputs import check_outputs, report_outputs
+
+VERIFY = ["verify", "specs", "--impl", "kernels.py", "--in-process"]
+REPORTS = {"json": "r.json", "junit": "r.xml", "markdown": "r.md", "html": "r.html"}
+FLAGS = [f"--{name}={path}" for name, path in REPORTS.items()]
+
+
+def status_of(*arguments):
+    with pytest.raises(SystemExit) as ended:
+        run(list(arguments))
+    return ended.value.code
+
+
+def assert_refused(cause):
+    report = json.loads(Path("r.json").read_text())
+    assert (report["exit_status"], report["cases"]) == (2, []) and cause in report["problems"][0]
+    assert cause in ElementTree.parse("r.xml").find(".//error").text
+    assert all("INCOMPLETE" in Path(name).read_text() for name in ("r.md", "r.html"))
+
+
+def test_a_report_replaces_only_its_own_kind(project):
+    Path("r.json").touch()  # as mktemp leaves it
+    assert status_of(*VERIFY, *FLAGS) == status_of(*VERIFY, *FLAGS) == 0
+    others = {
+        "package.json": '{"format": 1, "version": "1.0"}',
+        "pom.xml": '<?xml version="1.0"?>\n<project><testsuite/></project>',
+        "README.md": "# How we use normcheck: a guide",
+        "index.html": "<!DOCTYPE html><title>Ours</title>",
+    }
+    files = [*(project.write(*other) for other in others.items()), *map(Path, REPORTS.values())]
+    for name, own in REPORTS.items():
+        for path in set(files) - {Path(own)}:
+            with pytest.raises(NormcheckError, match=f"--{name}: .* would be overwritten"):
+                check_outputs(report_outputs({name: path}))
+
+
+def test_a_flag_that_lacks_its_file_does_not_take_a_spec(project):
+    mine = project.write("specs/mine.yaml", "op: rms_norm\nshape: [2, 5]")
+    done = project.run("verify", "--impl=numpy", "--json", mine, "specs/rms.yaml", status=2)
+    assert "is not a JSON report" in done.text and mine.read_text().startswith("op:")
+
+
+def test_hdf5_files_replace_only_their_own_kind(project):
+    def verify(results):
+        normcheck.verify("specs", impl="kernels.py", in_process=True, results=results)
+
+    [golden] = normcheck.generate(out="kept")
+    verify("results/rms.h5")
+    with h5py.File("rms.h5", "w") as file:
+        file["capture"] = [1, 2, 3]
+    cut = project.write("cut/rms.h5", "")
+    cut.write_bytes(Path("rms.h5").read_bytes()[:-9])
+    before = {path: path.read_bytes() for path in Path().rglob("*.h5")}
+    for out in (".", "results", "cut"):
+        with pytest.raises(NormcheckError, match="is not a golden file"):
+            normcheck.generate(out=out)
+    for results in ("rms.h5", golden):
+        with pytest.raises(NormcheckError, match="is not a result file"):
+            verify(results)
+    assert status_of(*VERIFY, "--results", "results/rms.h5", "--op", "lrn") == 2
+    assert {path: path.read_bytes() for path in before} == before
+    verify("results/rms.h5")
+
+
+def test_generate_mends_a_golden_file_of_its_own(project):
+    [golden] = normcheck.generate()
+    whole = golden.read_bytes()
+    for broken in (whole[:5], whole[:100], whole[:-1], b"version https://git-lfs.github.com/"):
+        golden.write_bytes(broken)
+        assert normcheck.generate()[0].read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    ("flags", "config", "cause"),
+    [
+        (["--tigth"], "", "--tigth"),
+        (["--seed", "x"], "", "--seed"),
+        (["--results", "kernels.py/x"], "", "not a writable folder"),
+        (["--op", "lrn"], "", "no case is selected"),
+        ([], "timout = 5", "timout"),
+    ],
+)
+@pytest.mark.parametrize("named_in_the_file", [False, True])
+def test_a_refused_run_replaces_earlier_reports(project, flags, config, cause, named_in_the_file):
+    assert status_of(*VERIFY, *FLAGS) == 0
+    keys = "".join(f'{name} = "{path}"\n' for name, path in REPORTS.items())
+    project.write("normcheck.toml", keys * named_in_the_file + config)
+    assert status_of(*VERIFY, *flags, *FLAGS * (not named_in_the_file)) == 2
+    assert_refused(cause)
+
+
+def test_a_killed_run_leaves_no_earlier_report(project):
+    assert status_of(*VERIFY, *FLAGS) == 0
+    project.write("k.py", "import os\ndef rms_norm(x, gamma, epsilon): os.kill(os.getpid(), 9)")
+    project.run("verify", "specs", "--impl=k.py", "--in-process", *FLAGS, status=-signal.SIGKILL)
+    assert not list(Path().glob("r.*"))
+
+
+def test_a_report_that_cannot_be_written_takes_the_verdict_out_of_the_others(project):
+    done = subprocess.run(
+        [sys.executable, "-m", "normcheck", *VERIFY, *FLAGS],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (9000, 9000)),
+        env={**os.environ, "PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+    )
+    assert done.returncode == 2
+    assert_refused("cannot write r.html")
+
+
+def test_a_refused_diff_leaves_no_earlier_report(project):
+    [golden] = map(str, normcheck.generate())
+    for wrong in (["missing.h5"], [golden, "--atol", "much"]):
+        project.write("d.json", '{"exit_status": 0}')
+        assert status_of("diff", golden, *wrong, "--json", "d.json") == 2
+        assert not Path("d.json").exists()
+
+
+def test_the_summary_of_a_github_step_is_added_to(project, monkeypatch):
+    summary = project.write("summary", "Built with gcc")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
+    assert status_of(*VERIFY, "--markdown", str(summary)) == 0
+    assert summary.read_text().startswith("Built with gcc\n\n## normcheck: 6 cases")
+
+
+def test_a_new_bundle_has_no_answers_and_loses_none(project):
+    export = ["export", "specs", "--out", "b"]
+    answer = [sys.executable, "b/worker.py", "kernels.py", "b/cases.wire", "b/answers.wire"]
+    assert status_of(*export) == 0
+    subprocess.run(answer, check=True)
+    answers = Path("b/answers.wire").read_bytes()
+    assert status_of("verify", "specs", "--from", "b") == status_of(*export) == 0
+    assert status_of("verify", "specs", "--from", "b") == 2
+    Path("b/answers.wire").write_bytes(answers[:-1])
+    assert status_of(*export) == 0
+    kept = [path.read_bytes() for path in sorted(Path("b").glob("answers*"))]
+    assert kept == [answers, answers[:-1]]
