@@ -138,7 +138,8 @@ class Arithmetic:
         return math.expm1(min(roundings * math.log1p(self.unit), 100.0))
 
     def growths(self, roundings: Array) -> Array:
-        return np.asarray(np.expm1(np.minimum(roundings * math.log1p(self.unit), 100.0)))
+        grown: Array = np.expm1(np.minimum(roundings * math.log1p(self.unit), 100.0))
+        return grown
 
     def depth(self, reduction: Reduction) -> float:
         """The most additions that one addend goes through."""

@@ -18,7 +18,6 @@ class Gradients:
         self._arithmetic = arithmetic
         self._dy, self._dy_size = dy, np.abs(dy)
         self._dy_error = arithmetic.load_error(dy, "dy")
-        self._has_zeros = not dy.all()
         self._xhat = normalized.value
         self._size = np.abs(self._xhat)
         self._xhat_error = total(normalized.terms(arithmetic, 1.0, self._size), self._xhat)
@@ -79,8 +78,9 @@ class Gradients:
         # The errors of the statistics are common to a group, so its addends may cancel them.
         both = Reduction(batch.case, "".join(a for a in batch.letters if a in group.letters))
         shift = normalized.moments.mean_error * normalized.largest_rstd
-        common = batch.sum(np.abs(both.sum(self._dy)), shift)
-        common += batch.sum(np.abs(both.sum(addends)), normalized.rstd_error)
+        groups = Reduction(batch.case, "".join(a for a in batch.letters if a not in group.letters))
+        by_mean = groups.sum(np.abs(both.sum(self._dy)), shift)
+        by_rstd = groups.sum(np.abs(both.sum(addends)), normalized.rstd_error)
         own = total(normalized.rounding_terms(arithmetic, 1.0, self._size), self._xhat)
         offsets = batch.sum(dy_size, self._offset)
         signed = batch.sum(self._dy, np.copysign(self._offset, normalized.moments.mean))
@@ -89,7 +89,7 @@ class Gradients:
         # The roundings that really occur are followed as if the half type had no subnormals.
         underflow = arithmetic.storage_underflow * (2 if arithmetic.storage_type else 1)
         terms = [
-            Term("mean and rstd", common),
+            Term("mean and rstd", by_mean + by_rstd),
             Term("xhat", batch.sum(dy_size, own) + arithmetic.growth(4) * (sizes + offsets)),
             Term("sum", self._sum_error(value, sizes, batch, additions)),
             Term("sum in expanded form", self._sum_error(signed, offsets, batch, additions)),
@@ -113,21 +113,21 @@ class Gradients:
 
     def _additions(self, reduction: Reduction) -> Array:
         """How many in each sum can round: adding a zero is exact."""
-        if not self._has_zeros:
-            return np.asarray(reduction.count - 1.0)
-        return np.asarray(np.maximum(reduction.sum(np.sign(self._dy_size)) - 1, 0))
+        additions: Array = np.maximum(reduction.count_nonzero(self._dy) - 1, 0)
+        return additions
 
     def _sum_error(self, value: Array, sizes: Array, batch: Reduction, additions: Array) -> Array:
         """No partial sum exceeds the larger of the positive and the negative addends' totals."""
         growths = self._arithmetic.growths
         by_depth = self._arithmetic.growth(self._arithmetic.depth(batch)) * sizes
-        return np.asarray(np.minimum(by_depth, growths(additions) * (sizes + np.abs(value)) / 2))
+        error: Array = np.minimum(by_depth, growths(additions) * (sizes + np.abs(value)) / 2)
+        return error
 
 
 def _summed(value: Array, squares: Array, terms: list[Term], at_zero: Amount) -> Estimate:
     # A sum that happens to cancel still has the size of a random walk over its addends.
     magnitude = np.maximum(np.abs(value), np.sqrt(squares))
-    return Estimate(value, tuple(terms), magnitude, at_zero, _finite(value))
+    return Estimate(value, tuple(terms), magnitude, at_zero, np.isfinite(value))
 
 
 def _finite(values: Array) -> Array | bool:

@@ -1,12 +1,15 @@
 """Which elements are summed together, and how deep their sum may be."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from normcheck._bounds.estimate import Amount
+from normcheck._bounds.ledger import Visit, current_visit
+from normcheck._bounds.pending import PENDING
 from normcheck._core.boxes import Box, Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
@@ -19,7 +22,12 @@ _TAIL_ADDITIONS = 16  # a scalar tail, and the merging of unrolled accumulators
 
 @dataclass(frozen=True)
 class Reduction:
-    """A sum over some axes of x. Its results keep x's rank, so that they broadcast."""
+    """A sum over some axes of x. Its results keep x's rank, so that they broadcast.
+
+    The values may be one box of a sum that spans several. The result is then PENDING until a pass
+    has seen them all. So every box must take the same sums in the same order, whatever its own
+    values, and of arrays that have its full size along the axes that are summed.
+    """
 
     case: Case
     letters: str
@@ -30,9 +38,14 @@ class Reduction:
         return tuple(self.case.layout.axes.index(letter) for letter in self.letters)
 
     @lazy
-    def count(self) -> int:
+    def sizes(self) -> dict[str, int]:
+        """The length of one sum along each of its axes."""
         sizes = {**self.case.sizes, "C": self.group_width or self.case.sizes["C"]}
-        return math.prod(sizes[letter] for letter in self.letters)
+        return {letter: sizes[letter] for letter in self.letters}
+
+    @lazy
+    def count(self) -> int:
+        return math.prod(self.sizes.values())
 
     @lazy
     def vector_depth(self) -> float:
@@ -61,6 +74,17 @@ class Reduction:
 
     def sum(self, values: Array, weights: Amount | None = None) -> Array:
         """Of `values`, or of their products with `weights`."""
+        if visit := current_visit.get():
+            return self._of_all_boxes(visit, np.add, self.sum_in_box, values, weights)
+        return self.sum_in_box(values, weights)
+
+    def sum_of_shares(self, share: Callable[[], Array]) -> Array:
+        """Of what `share` gives in each box: results of `sum_in_box`, which may be stacked."""
+        visit = current_visit.get()
+        return self._total(visit, np.add, share) if visit else share()
+
+    def sum_in_box(self, values: Array, weights: Amount | None = None) -> Array:
+        """Of these values alone, even if the sum has others."""
         positions = self._whole_axes
         if values.size < _MANY_ELEMENTS or not positions:
             addends = values if weights is None else values * weights
@@ -75,9 +99,15 @@ class Reduction:
     def mean(self, values: Array, weights: Amount | None = None) -> Array:
         return self.sum(values, weights) / self.count
 
+    def count_nonzero(self, values: Array) -> Array:
+        if not current_visit.get() and values.all():
+            return np.asarray(float(self.count))
+        return self.sum(np.not_equal(values, 0).astype(np.float64))
+
     def max(self, values: Array) -> Array:
-        largest = np.maximum.reduce(values, self._whole_axes, keepdims=True)
-        return self._by_group(np.maximum, largest)
+        if visit := current_visit.get():
+            return self._of_all_boxes(visit, np.maximum, self._max_in_box, values)
+        return self._max_in_box(values)
 
     def shape_of_sums(self, shape: Shape) -> Shape:
         return tuple(1 if axis in self._whole_axes else size for axis, size in enumerate(shape))
@@ -90,8 +120,34 @@ class Reduction:
     def _whole_axes(self) -> tuple[int, ...]:
         return self.positions[1:] if self.group_width else self.positions
 
+    def _max_in_box(self, values: Array) -> Array:
+        largest = np.maximum.reduce(values, self._whole_axes, keepdims=True)
+        return self._by_group(np.maximum, largest)
+
     def _by_group(self, operation: np.ufunc, by_channel: Array) -> Array:
         if not self.group_width:
             return np.asarray(by_channel)
-        starts = np.arange(0, by_channel.shape[1], self.group_width)
-        return np.repeat(operation.reduceat(by_channel, starts, axis=1), self.group_width, axis=1)
+        channels = by_channel.shape[1]
+        by_group = operation.reduceat(by_channel, np.arange(0, channels, self.group_width), axis=1)
+        return by_group if channels < self.group_width else by_group.repeat(self.group_width, 1)
+
+    def _of_all_boxes(
+        self, visit: Visit, operation: np.ufunc, in_box: Callable[..., Array], *factors: Any
+    ) -> Array:
+        def share() -> Any:
+            if any(factor is PENDING for factor in factors):
+                return PENDING
+            shape, box = np.broadcast_shapes(*map(np.shape, factors)), visit.box
+            assert all(shape[axis] == box[axis].stop - box[axis].start for axis in self.positions)
+            return in_box(*factors)
+
+        return self._total(visit, operation, share)
+
+    def _total(self, visit: Visit, operation: np.ufunc, share: Callable[[], Array]) -> Array:
+        cuts = dict(zip(self.case.sizes, visit.box, strict=True))
+        addends = math.prod(min(cuts[a].stop - cuts[a].start, n) for a, n in self.sizes.items())
+        if addends == self.count:
+            return share()
+        first = tuple(cut.start // self.sizes.get(letter, 1) for letter, cut in cuts.items())
+        sums = (self.letters, self.group_width, first, operation)
+        return visit.total(sums, operation, share, addends, self.count)

@@ -5,7 +5,7 @@ follows the roundings that really occur, which cancel far below their worst case
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -31,8 +31,8 @@ def stored_addends_error(
         partial(way, precision=t.precision) for way in ways for t in arithmetic.storage_types
     ]
     rstd, drift = normalized.rstd, normalized.rstd_error
-    errors = []
-    for rounding in roundings:
+
+    def share(rounding: Function) -> Array:
         low, high = rounding(rstd * (1 - drift)) / rstd, rounding(rstd * (1 + drift)) / rstd
         # What multiplies xhat in the middle of its range, and |xhat| in its reach.
         middle = (low + high) / 2
@@ -43,8 +43,11 @@ def stored_addends_error(
             for add, part in _parts(batch, dy, *tensors)
         )
         assert isinstance(sums, np.ndarray)
-        errors.append(np.abs(sums[1:] - sums[0]).max(axis=0))
-    return np.asarray(np.max(errors, axis=0))
+        return sums
+
+    totals = (batch.sum_of_shares(partial(share, rounding)) for rounding in roundings)
+    error: Array = reduce(np.maximum, (np.max(np.abs(t[1:] - t[0]), axis=0) for t in totals))
+    return error
 
 
 def _forms(
@@ -77,7 +80,7 @@ def _parts(batch: Reduction, dy: Array, *others: Amount) -> Iterator[tuple[Funct
     if np.count_nonzero(dy) > _SPARSE * dy.size:
         step = max(1, _CACHED_ELEMENTS * len(dy) // dy.size) if 0 in batch.positions else len(dy)
         for start in range(0, len(dy), step):
-            yield batch.sum, [tensor[start : start + step] for tensor in tensors]
+            yield batch.sum_in_box, [tensor[start : start + step] for tensor in tensors]
         return
     at = np.unravel_index(np.flatnonzero(dy != 0), dy.shape)
     shape = batch.shape_of_sums(dy.shape)

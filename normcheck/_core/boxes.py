@@ -6,6 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[slice, ...]  # one slice for each axis, with a start and a stop
 
@@ -39,6 +42,26 @@ def whole(shape: Shape) -> Box:
 
 def box_shape(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
+
+
+def within(outer: Box, inner: Box) -> Box:
+    """A box of the box `outer`, as one of the whole tensor."""
+    return tuple(
+        slice(base.start + part.start, base.start + part.stop)
+        for base, part in zip(outer, inner, strict=True)
+    )
+
+
+def holds(box: Box, index: Sequence[int]) -> bool:
+    return all(part.start <= at < part.stop for part, at in zip(box, index, strict=True))
+
+
+def row_major_positions(shape: Shape, box: Box) -> NDArray[np.int64]:
+    """Those of a box's elements in the whole tensor."""
+    positions = np.zeros((), np.int64)
+    for part, size in zip(box, shape, strict=True):
+        positions = positions[..., None] * size + np.arange(part.start, part.stop)
+    return positions
 
 
 def start_of_run(shape: Shape, box: Box) -> int | None:

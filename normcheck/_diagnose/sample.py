@@ -14,6 +14,7 @@ from normcheck._core.dtypes import Array
 from normcheck._diagnose.mistakes import Scene
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
+from normcheck._judge.passes import block_around
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import get_op
@@ -42,7 +43,7 @@ def take_sample(
 ) -> Sample:
     """Whole groups around the worst element, as a case of their own."""
     case = data.case
-    box = reference.box_around(case, worst.index, _SAMPLE_ELEMENTS)
+    box = block_around(case, worst.index, _SAMPLE_ELEMENTS)
     scene = Scene(
         get_op(case.op).cut_down(case, box_shape(box)),
         reference.real_values(case, data.inputs, box),

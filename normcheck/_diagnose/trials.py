@@ -11,6 +11,7 @@ from normcheck._core.case import CaseData
 from normcheck._diagnose.mistakes import Scene, known_mistakes
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
+from normcheck._judge.passes import block_around
 from normcheck._judge.reference import Piece
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Mistake
@@ -29,7 +30,7 @@ class Trial:
 
 def trials(data: CaseData, settled: Collection[str], model: ErrorModel = STANDARD) -> list[Trial]:
     """Try each mistake that is not settled yet. A large case is tried on its first box."""
-    case, box = data.case, reference.box_around(data.case, {}, _TRIED_ELEMENTS)
+    case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
     scene = Scene(
         get_op(case.op).cut_down(case, box_shape(box)),
         reference.real_values(case, data.inputs, box),

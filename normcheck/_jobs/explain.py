@@ -9,10 +9,10 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Amount
-from normcheck._bounds.output import allowed_error
-from normcheck._core.boxes import box_shape
+from normcheck._core.boxes import box_shape, holds
 from normcheck._core.case import CaseData, Slot
 from normcheck._judge import reference
+from normcheck._judge.passes import block_around
 from normcheck._ops import get_op
 
 
@@ -45,13 +45,11 @@ def explain(
 ) -> Explanation:
     case, op = data.case, get_op(data.case.op)
     slot, arithmetic = op.output_slots(case)[output], op.arithmetic(case, model)
-    box = reference.box_around(case, index)
-    estimate = reference.estimates(case, reference.real_values(case, data.inputs, box), model)[
-        output
-    ]
-    part = reference.slot_box(case, slot, box)
-    local = [index[axis] - cut.start for axis, cut in zip(slot.layout.axes, part, strict=True)]
-    flat = np.ravel_multi_index(local, box_shape(part))
+    found = reference.estimates_by_box(data, model, block_around(case, index), [output])
+    at = [index[axis] for axis in slot.layout.axes]
+    piece, estimate = next(pair for pair in found if holds(pair[0].box, at))
+    local = [position - cut.start for position, cut in zip(at, piece.box, strict=True)]
+    flat = np.ravel_multi_index(local, box_shape(piece.box))
 
     def there(values: Amount) -> float:
         return float(np.broadcast_to(values, estimate.value.shape).flat[flat])
@@ -59,7 +57,7 @@ def explain(
     terms: dict[str, float] = defaultdict(float)
     for term in estimate.terms:
         terms[term.name] += there(term.factor) * there(term.basis)
-    derived = there(allowed_error(estimate, slot, arithmetic))
+    derived = float(piece.allowed.flat[flat])
     terms["second-order margin"] = derived - sum(terms.values())
     sums = tuple(
         (r.letters, r.count, arithmetic.depth(r)) for r in op.reductions(case) if r.letters

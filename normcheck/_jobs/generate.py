@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from math import prod
 from pathlib import Path
 
@@ -12,7 +11,7 @@ import numpy as np
 
 from normcheck._bounds.error_model import REVISION
 from normcheck._bounds.output import allowed_dtype
-from normcheck._core.boxes import Sliceable, box_shape, split
+from normcheck._core.boxes import Sliceable, split
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
@@ -194,7 +193,6 @@ def _stream_case(group: CaseWriter, plan: CasePlan) -> Iterator[Piece]:
     inputs = {name: group.stored(name) for name in plan.fills}
     for name, offered in reference.offered_inputs(case, inputs).items():
         _write_input(group, slots[name], offered)
-    plan.check_literals(CaseData(case, inputs, plan.literals))
-    boxes = reference.boxes(case)
-    evaluate = partial(reference.evaluate, case, inputs)
-    return chain.from_iterable(map_in_threads(evaluate, boxes, prod(box_shape(boxes[0]))))
+    data = CaseData(case, inputs, plan.literals)
+    plan.check_literals(data)
+    return reference.pieces(data)

@@ -1,5 +1,6 @@
 """Tests on the errors as a whole: rounding that leans one way, which no single element shows."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -56,18 +57,21 @@ def misrounding(ulps: Array) -> float:
 
 def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> float | None:
     """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
-    case, op = data.case, get_op(data.case.op)
-    slots = [slot for slot in op.output_slots(case).values() if slot.dtype.is_half]
-    if op.exact or all(np.prod(slot.shape) < MIN_SAMPLES for slot in slots):
+    op = get_op(data.case.op)
+    slots = op.output_slots(data.case)
+    unseen = {name: math.prod(slot.shape) for name, slot in slots.items() if slot.dtype.is_half}
+    samples: dict[str, list[Array]] = {name: [] for name in unseen if unseen[name] >= MIN_SAMPLES}
+    if op.exact or not samples:
         return None
-    samples: dict[str, list[Array]] = {slot.name: [] for slot in slots}
-    for box in reference.boxes(case):
-        estimates = reference.estimates(case, reference.real_values(case, data.inputs, box), model)
-        for slot in slots:
-            part = reference.slot_box(case, slot, box)
-            actual = slot.layout.unpack(outputs[slot.name], slot.shape, part)
-            samples[slot.name].append(_leanings(estimates[slot.name], actual, slot.dtype))
-        if sum(part.shape[1] for parts in samples.values() for part in parts) > _ENOUGH_SAMPLES:
+    wanted = set(samples)
+    for piece, estimate in reference.estimates_by_box(data, model, names=samples):
+        if (name := piece.output) in wanted:
+            actual = slots[name].layout.unpack(outputs[name], slots[name].shape, piece.box)
+            samples[name].append(_leanings(estimate, actual, slots[name].dtype))
+            unseen[name] -= actual.size
+            if not unseen[name] or sum(part.shape[1] for part in samples[name]) > _ENOUGH_SAMPLES:
+                wanted.remove(name)
+        if not wanted:
             break
     for parts in samples.values():
         expected, leaning = np.concatenate(parts, axis=1)

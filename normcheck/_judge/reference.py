@@ -1,20 +1,21 @@
 """Run an op's reference and bound over a case, box by box."""
 
-import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
 
+from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import allowed_dtype, allowed_error, count_informative, stored
-from normcheck._core.boxes import BOX_ELEMENTS, Box, Sliceable, box_shape, split
+from normcheck._core.boxes import Box, Sliceable, box_shape, split
 from normcheck._core.case import Case, CaseData, Slot, StoredBound
 from normcheck._core.dtypes import Array
-from normcheck._core.threads import map_in_threads
+from normcheck._judge.passes import Computed, Result, over_boxes
 from normcheck._ops import get_op
+from normcheck._ops.base.op import Tensors
 
 _RECYCLED_BYTES = 31 << 20  # it learns from none above 32 MiB
 
@@ -55,26 +56,6 @@ class Conclusiveness:
         return all(surplus >= 0 for surplus in self._surplus.values())
 
 
-def boxes(case: Case) -> list[Box]:
-    """Boxes of x that can be worked on apart."""
-    return list(split(case.shape, _granules(case)))
-
-
-def box_around(case: Case, index: Mapping[str, int], limit: int = BOX_ELEMENTS) -> Box:
-    """The box of x, of about `limit` elements, that decides the output element at `index`."""
-    steps = box_shape(next(split(case.shape, _granules(case), limit)))
-    box = []
-    for (letter, size), step in zip(case.sizes.items(), steps, strict=True):
-        start = index.get(letter, 0) // step * step if step < size else 0
-        box.append(slice(start, min(start + step, size)))
-    return tuple(box)
-
-
-def _granules(case: Case) -> list[int]:
-    steps = get_op(case.op).independent_axes(case)
-    return [steps.get(letter, size) for letter, size in case.sizes.items()]
-
-
 def slot_box(case: Case, slot: Slot, box: Box) -> Box:
     """The part of a tensor that belongs to a box of x."""
     cuts = {
@@ -82,7 +63,7 @@ def slot_box(case: Case, slot: Slot, box: Box) -> Box:
     }
     if "G" in slot.layout.axes and "C" in cuts:
         width = get_op(case.op).group_width(case)
-        cuts["G"] = slice(cuts["C"].start // width, cuts["C"].stop // width)
+        cuts["G"] = slice(cuts["C"].start // width, -(-cuts["C"].stop // width))
     sizes = zip(slot.layout.axes, slot.shape, strict=True)
     return tuple(cuts.get(letter, slice(0, size)) for letter, size in sizes)
 
@@ -121,26 +102,68 @@ def estimates(case: Case, tensors: Mapping[str, Array], model: ErrorModel) -> di
 
 
 def evaluate(
-    case: Case, inputs: Mapping[str, Sliceable], box: Box, model: ErrorModel = STANDARD
+    case: Case, inputs: Mapping[str, Sliceable], block: Box, model: ErrorModel = STANDARD
 ) -> list[Piece]:
-    """The piece of each output that a box of x decides."""
-    _keep_freed_memory()
+    """The one piece of each output that a block of x decides, however much memory that takes."""
     op = get_op(case.op)
     arithmetic = op.arithmetic(case, model)
-    found = []
     with np.errstate(all="ignore"):
-        computed = op.evaluate(case, real_values(case, inputs, box), arithmetic)
-        for name, slot in op.output_slots(case).items():
-            estimate = computed[name]
-            informative = estimate.value.size
-            if not op.exact:
-                informative = count_informative(estimate, slot, arithmetic)
-                estimate = stored(estimate, slot, arithmetic)
-            part = slot_box(case, slot, box)
-            expected = estimate.value.reshape(box_shape(part))
-            allowed = allowed_error(estimate, slot, arithmetic).reshape(expected.shape)
-            found.append(Piece(name, part, expected, allowed, informative))
-    return found
+        computed = op.evaluate(case, real_values(case, inputs, block), arithmetic)
+        slots = op.output_slots(case).values()
+        return [_piece(case, arithmetic, block, slot, computed[slot.name]) for slot in slots]
+
+
+def estimates_by_box(
+    data: CaseData, model: ErrorModel, block: Box | None = None, names: Collection[str] = ()
+) -> Iterator[tuple[Piece, Estimate]]:
+    """Pieces with their estimates, which have x's rank. `block` and `names` narrow them down."""
+    case, op = data.case, get_op(data.case.op)
+    arithmetic = op.arithmetic(case, model)
+
+    def finish(box: Box, slot: Slot, computed: Estimate) -> tuple[Piece, Estimate]:
+        estimate = computed if op.exact else stored(computed, slot, arithmetic)
+        return _as_stored(case, arithmetic, box, slot, estimate), estimate
+
+    return _over_outputs(data, op.evaluate, finish, arithmetic, block, names)
+
+
+def _derive(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
+    op = get_op(data.case.op)
+    arithmetic = op.arithmetic(data.case, model)
+    return _over_outputs(data, op.evaluate, partial(_piece, data.case, arithmetic), arithmetic)
+
+
+def _over_outputs(
+    data: CaseData,
+    step: Callable[[Case, Tensors, Arithmetic], Mapping[str, Computed]],
+    finish: Callable[[Box, Slot, Computed], Result],
+    arithmetic: Arithmetic,
+    block: Box | None = None,
+    names: Collection[str] = (),
+) -> Iterator[Result]:
+    _keep_freed_memory()
+    case, slots = data.case, get_op(data.case.op).output_slots(data.case)
+
+    def compute(box: Box) -> Mapping[str, Computed]:
+        return step(case, real_values(case, data.inputs, box), arithmetic)
+
+    return over_boxes(case, [slots[name] for name in names or slots], compute, finish, block)
+
+
+def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: Estimate) -> Piece:
+    if get_op(case.op).exact:
+        return _as_stored(case, arithmetic, box, slot, computed, computed.value.size)
+    informative = count_informative(computed, slot, arithmetic)
+    return _as_stored(case, arithmetic, box, slot, stored(computed, slot, arithmetic), informative)
+
+
+def _as_stored(
+    case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, found: Estimate, informative: int = 0
+) -> Piece:
+    part = slot_box(case, slot, box)
+    expected = found.value.reshape(box_shape(part))
+    allowed = allowed_error(found, slot, arithmetic).reshape(expected.shape)
+    return Piece(slot.name, part, expected, allowed, informative)
 
 
 @cache
@@ -155,7 +178,7 @@ def _keep_freed_memory() -> None:
 def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
     """All of a case's expected values and derived bounds, read from its file where they apply."""
     if data.stored is None or model != STANDARD:
-        yield from _computed(data, model, evaluate)
+        yield from _computed(data, model, _derive)
         return
     for name, expected in data.stored.expected.items():
         for box in split(expected.shape):
@@ -170,38 +193,36 @@ def enclosed_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
 
 
 def _computed(
-    data: CaseData, model: ErrorModel, work: Callable[..., list[Piece]]
+    data: CaseData, model: ErrorModel, work: Callable[[CaseData, ErrorModel], Iterator[Piece]]
 ) -> Iterator[Piece]:
-    def compute() -> Iterator[Piece]:
-        parts, of_box = boxes(data.case), partial(work, data.case, data.inputs, model=model)
-        for found in map_in_threads(of_box, parts, math.prod(box_shape(parts[0]))):
-            yield from found
-
     if data.memo is None:
-        return compute()
+        return work(data, model)
     key = (work, model, data.case.layout if model.tight else None)
     if key not in data.memo:
-        data.memo[key] = list(compute())
+        data.memo[key] = list(work(data, model))
     kept: list[Piece] = data.memo[key]
     return iter(kept)
 
 
-def _enclose(
-    case: Case, inputs: Mapping[str, Sliceable], box: Box, model: ErrorModel
-) -> list[Piece]:
-    op = get_op(case.op)
-    arithmetic, slots = op.arithmetic(case, model), op.output_slots(case)
-    found = {piece.output: piece for piece in evaluate(case, inputs, box, model)}
-    with np.errstate(all="ignore"):
-        for extreme in op.extremes(case, real_values(case, inputs, box), arithmetic):
-            for name, piece in found.items():
-                estimate = stored(extreme[name], slots[name], arithmetic)
-                value = estimate.value.reshape(piece.expected.shape)
-                allowed = allowed_error(estimate, slots[name], arithmetic).reshape(value.shape)
-                low, high = piece.limits or (piece.expected, piece.expected)
-                limits = np.minimum(low, value - allowed), np.maximum(high, value + allowed)
-                found[name] = replace(piece, limits=limits)
-    return list(found.values())
+def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
+    op = get_op(data.case.op)
+    arithmetic = op.arithmetic(data.case, model)
+
+    def step(case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, list[Estimate]]:
+        found = op.evaluate(case, tensors, arithmetic), *op.extremes(case, tensors, arithmetic)
+        return {name: [outputs[name] for outputs in found] for name in found[0]}
+
+    def finish(box: Box, slot: Slot, found: list[Estimate]) -> Piece:
+        piece = _piece(data.case, arithmetic, box, slot, found[0])
+        for extreme in found[1:]:
+            end = _as_stored(data.case, arithmetic, box, slot, stored(extreme, slot, arithmetic))
+            value, allowed = end.expected, end.allowed
+            low, high = piece.limits or (piece.expected, piece.expected)
+            limits = np.minimum(low, value - allowed), np.maximum(high, value + allowed)
+            piece = replace(piece, limits=limits)
+        return piece
+
+    return _over_outputs(data, step, finish, arithmetic)
 
 
 def whole_bound(data: CaseData) -> StoredBound:
@@ -220,16 +241,18 @@ def whole_bound(data: CaseData) -> StoredBound:
 def offered_inputs(case: Case, inputs: Mapping[str, Sliceable]) -> dict[str, Array]:
     """The inputs that are derived from the others, such as a forward pass's saved statistics."""
     op = get_op(case.op)
-    if not any(tensor.offered for tensor in op.inputs):
+    slots = [op.input_slots(case)[tensor.name] for tensor in op.inputs if tensor.offered]
+    if not slots:
         return {}
-    slots = op.input_slots(case)
-    offered: dict[str, Array] = {}
-    for box in boxes(case):
-        with np.errstate(all="ignore"):
-            derived = op.offered_inputs(case, real_values(case, inputs, box))
-        for name, values in derived.items():
-            slot = slots[name]
-            part = slot_box(case, slot, box)
-            whole = offered.setdefault(name, np.empty(slot.shape, slot.dtype.numpy))
-            whole[part] = slot.dtype.round(values).reshape(box_shape(part))
+    offered = {slot.name: np.empty(slot.shape, slot.dtype.numpy) for slot in slots}
+
+    def compute(box: Box) -> dict[str, Array]:
+        return op.offered_inputs(case, real_values(case, inputs, box))
+
+    def finish(box: Box, slot: Slot, values: Array) -> tuple[str, Box, Array]:
+        part = slot_box(case, slot, box)
+        return slot.name, part, slot.dtype.round(values).reshape(box_shape(part))
+
+    for name, part, values in over_boxes(case, slots, compute, finish):
+        offered[name][part] = values
     return offered

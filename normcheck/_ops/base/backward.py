@@ -54,12 +54,13 @@ class Backward(Normalization):
     ) -> Outputs:
         gradients = Gradients(normalized, tensors["dy"], arithmetic)
         offset = case.attrs.get("gamma_offset", 0.0)
-        found = {"dx": gradients.of_x(tensors.get("gamma"), offset, self.group(case), self.centred)}
+        group, summed = self.group(case), {}
+        # These come first: where a group spans boxes, dx ends the pass that takes its sums.
         if "gamma" in case.inputs:
-            found["dgamma"] = gradients.of_gamma(self.batch(case), self.group(case))
+            summed["dgamma"] = gradients.of_gamma(self.batch(case), group)
             if self.centred:
-                found["dbeta"] = gradients.of_beta(self.batch(case))
-        return found
+                summed["dbeta"] = gradients.of_beta(self.batch(case))
+        return {"dx": gradients.of_x(tensors.get("gamma"), offset, group, self.centred), **summed}
 
     def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
         arithmetic, group = self.arithmetic(case, STANDARD), self.group(case)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from normcheck._core.boxes import BOX_ELEMENTS, Box, Shape, box_shape, split, whole
+from normcheck._core.boxes import BOX_ELEMENTS, Box, Shape, box_shape, split, whole, within
 from normcheck._core.dtypes import Array, DType
 from normcheck._spec.fills.sources import NOTHING, Extent, Placement, Source
 
@@ -104,11 +104,7 @@ class Fill:
             return self.format.round(self.recipe.read(self.placement, box))
         values = np.empty(sizes, self.dtype)
         for part in split(sizes) if values.size else ():
-            moved = (
-                slice(outer.start + inner.start, outer.start + inner.stop)
-                for outer, inner in zip(box, part, strict=True)
-            )
-            values[part] = self[tuple(moved)]
+            values[part] = self[within(box, part)]
         return values
 
     def array(self) -> Array:

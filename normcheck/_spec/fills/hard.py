@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from normcheck._bounds.reduction import Reduction
-from normcheck._core.boxes import Box
+from normcheck._core.boxes import Box, row_major_positions
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
@@ -215,7 +215,7 @@ class HardData:
     def _gain(self, tensor: Placement, box: Box) -> Array:
         """Mostly positive. A few are large, and a few are zero, before or after the offset."""
         offset, size = self.case.attrs.get("gamma_offset", 0.0), math.prod(tensor.shape)
-        places = np.arange(size).reshape(tensor.shape)[box]
+        places = row_major_positions(tensor.shape, box)
         gain = _either_sign(tensor, box, negative=0.25) * np.where(places % 7 == 5, 3, 0.75)
         gain[(places % 13 == 2) & (places < size - 1)] = 0
         return np.where(places % 29 == 7, 0.0, gain * self._output_unit - offset)
@@ -225,7 +225,7 @@ class HardData:
         shift, size = _NORMAL.read(tensor, box) * (self._output_unit / 2), math.prod(tensor.shape)
         if any(slot.quantization for slot in self.op.output_slots(self.case).values()):
             return shift
-        places = np.arange(size).reshape(tensor.shape)[box]
+        places = row_major_positions(tensor.shape, box)
         far = np.select([places % 37 == 4, places % 37 == 9], [_BEYOND_EXP, -_BEYOND_EXP])
         return np.where(places < size - 1, shift + far, shift)
 

@@ -9,7 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from normcheck._core.boxes import Box, Shape, box_shape, split
+from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions, split
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
@@ -180,9 +180,7 @@ class Ramp(Source):
     last: float
 
     def read(self, tensor: Placement, box: Box) -> Array:
-        position = np.zeros(())
-        for part, size in zip(box, tensor.shape, strict=True):
-            position = position[..., None] * size + np.arange(part.start, part.stop)
+        position = row_major_positions(tensor.shape, box)
         steps = max(math.prod(tensor.shape) - 1, 1)
         values = position * ((self.last - self.first) / steps) + self.first
         values[position == steps] = self.last

@@ -1,0 +1,140 @@
+"""Cut a case into boxes, and run one computation over them, in passes where sums span boxes."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from normcheck._bounds.ledger import Ledger, Visit
+from normcheck._bounds.pending import NotYet
+from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, within
+from normcheck._core.case import Case, Slot
+from normcheck._core.threads import map_in_threads
+from normcheck._ops import get_op
+
+Computed = TypeVar("Computed")
+Result = TypeVar("Result")
+
+_WHOLE_BOXES = 4  # up to this size, passes over a block cost more than they save
+_RUNS_IN_A_BOX = 64  # more and shorter ones are slow to read
+
+
+def blocks(case: Case, limit: int | None = None) -> Iterator[Box]:
+    """Parts of x that no sum leaves: of at most `limit` elements, or else as small as can be."""
+    return split(case.shape, _granules(case), limit or BOX_ELEMENTS)
+
+
+def block_around(case: Case, index: Mapping[str, int], limit: int | None = None) -> Box:
+    """The block that decides the output element at `index`."""
+    steps = box_shape(next(blocks(case, limit)))
+    block = []
+    for (letter, size), step in zip(case.sizes.items(), steps, strict=True):
+        start = index.get(letter, 0) // step * step if step < size else 0
+        block.append(slice(start, min(start + step, size)))
+    return tuple(block)
+
+
+def boxes_of(case: Case, block: Box, limit: int | None = None) -> list[Box]:
+    """A block in boxes. They keep whole the op's first kind of sum that fits in one."""
+    op, limit, shape = get_op(case.op), limit or BOX_ELEMENTS, box_shape(block)
+    reductions = op.reductions(case)
+    steps = {letter: 1 for reduction in reductions for letter in reduction.letters}
+    if any(0 < reduction.group_width < shape[1] for reduction in reductions):
+        steps["C"] = op.group_width(case)  # no box may hold parts of two groups
+    steps = op.independent_axes(case) | steps
+    if kept := next((reduction for reduction in reductions if reduction.count <= limit), None):
+        steps |= kept.sizes
+    granules = [steps.get(letter, size) for letter, size in case.sizes.items()]
+    return [within(block, box) for box in split(shape, granules, limit)]
+
+
+def over_boxes(
+    case: Case,
+    slots: Iterable[Slot],
+    compute: Callable[[Box], Mapping[str, Computed]],
+    finish: Callable[[Box, Slot, Computed], Result],
+    block: Box | None = None,
+) -> Iterator[Result]:
+    """`finish` of each part of each tensor in `slots`, once, in all of the case or in one block.
+
+    `compute` takes all the sums. `finish` must look at every value that it hands on.
+    """
+    parts = [block] if block else list(blocks(case))
+    elements = math.prod(box_shape(parts[0]))
+    if elements > _WHOLE_BOXES * BOX_ELEMENTS:
+        for part in parts if block else split(case.shape, _wide_granules(case), BOX_ELEMENTS):
+            yield from _in_passes(case, boxes_of(case, part), slots, compute, finish)
+        return
+
+    def at_once(box: Box) -> list[Result]:
+        with np.errstate(all="ignore"):
+            computed = compute(box)
+            return [finish(box, slot, computed[slot.name]) for slot in slots]
+
+    for results in map_in_threads(at_once, parts, elements):
+        yield from results
+
+
+def _in_passes(
+    case: Case,
+    boxes: Sequence[Box],
+    slots: Iterable[Slot],
+    compute: Callable[[Box], Mapping[str, Computed]],
+    finish: Callable[[Box, Slot, Computed], Result],
+) -> Iterator[Result]:
+    """A box is visited until it has given its share to every sum, and its part of every tensor."""
+    ledger = Ledger()
+    due = {n: list(filter(partial(_leads, case, box), slots)) for n, box in enumerate(boxes)}
+
+    def run(number: int) -> tuple[Visit, dict[str, Result]]:
+        box, results = boxes[number], {}
+        with ledger.visit(box) as visit, np.errstate(all="ignore"):
+            try:
+                computed = compute(box)
+            except NotYet:
+                visit.owes = True
+                return visit, {}
+        for slot in due[number]:
+            with suppress(NotYet), np.errstate(all="ignore"):
+                results[slot.name] = finish(box, slot, computed[slot.name])
+        return visit, results
+
+    # A box's shares may be many times its own size.
+    weight = _WHOLE_BOXES * math.prod(box_shape(boxes[0]))
+    while numbers := list(due):
+        visits = map_in_threads(run, numbers, weight)
+        for number, (visit, results) in zip(numbers, visits, strict=True):
+            ledger.add(number, visit)
+            due[number] = [slot for slot in due[number] if slot.name not in results]
+            if not due[number] and not visit.owes:
+                del due[number]
+            yield from results.values()
+        if not ledger.end_pass() and due:
+            raise AssertionError(f"{case.op} takes other sums in one box than in another")
+
+
+def _leads(case: Case, box: Box, slot: Slot) -> bool:
+    """Whether this is the first of the boxes that have the same part of the tensor."""
+    starts = {a: cut.start for a, cut in zip(case.sizes, box, strict=True)}
+    if "G" in slot.layout.axes:
+        starts["C"] %= get_op(case.op).group_width(case)
+    return not any(start for letter, start in starts.items() if letter not in slot.layout.axes)
+
+
+def _granules(case: Case) -> list[int]:
+    steps = get_op(case.op).independent_axes(case)
+    return [steps.get(letter, size) for letter, size in case.sizes.items()]
+
+
+def _wide_granules(case: Case) -> list[int]:
+    """With passes a block's size does not matter, so it need not be a thin column of x."""
+    if not get_op(case.op).reductions(case):
+        return _granules(case)
+    run = BOX_ELEMENTS / _RUNS_IN_A_BOX
+    return [
+        min(granule * math.ceil(run / granule / math.prod(case.shape[axis + 1 :])), size)
+        for axis, (granule, size) in enumerate(zip(_granules(case), case.shape, strict=True))
+    ]
