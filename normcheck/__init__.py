@@ -8,12 +8,13 @@ from normcheck._version import __version__
 if TYPE_CHECKING:
     from normcheck._api import generate, verify
     from normcheck._assertion import assert_correct
-    from normcheck._core.errors import NormcheckError
+    from normcheck._core.errors import Inconclusive, NormcheckError
     from normcheck._diff import DiffReport, diff
     from normcheck._judge.results import Report
 
 __all__ = [
     "DiffReport",
+    "Inconclusive",
     "NormcheckError",
     "Report",
     "__version__",
@@ -26,6 +27,7 @@ __all__ = [
 # Imported on use, so that neither `--help` nor an unrelated pytest run pays for NumPy and HDF5.
 _MODULES = {
     "DiffReport": "_diff",
+    "Inconclusive": "_core.errors",
     "NormcheckError": "_core.errors",
     "Report": "_judge.results",
     "assert_correct": "_assertion",

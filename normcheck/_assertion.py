@@ -1,26 +1,23 @@
-"""One output against the user's own inputs, with the derived bound in place of atol and rtol."""
+"""Outputs against the user's own inputs, with the derived bound in place of atol and rtol."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.boxes import Shape
-from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.dtypes import BFLOAT16, Array
-from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import Inconclusive, NormcheckError, suggest
 from normcheck._core.layouts import Layout, default_layout, parse_layout
-from normcheck._core.limits import Limits
 from normcheck._core.spellings import accepted_name, meant_name
-from normcheck._diagnose import with_clues
-from normcheck._judge.verdict import judge
+from normcheck._objects.arrays import as_array, dtype_name, share_memory
+from normcheck._objects.cases import case_of, examine, is_needed
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Op
-from normcheck._reports.failure_text import explain_failure
-from normcheck._spec.loader import plan_case
+from normcheck._reports.failure_text import explain_failure, with_keywords
 
-_LIMITS = Limits(tensor_bytes=1 << 62)  # the arrays exist already
+
+class SharedMemoryError(NormcheckError, AssertionError):
+    """Either the call is wrong, or the kernel is: it may have returned an input as it was."""
 
 
 def assert_correct(
@@ -31,8 +28,8 @@ def assert_correct(
     layout: str | None = None,
     shape: Sequence[int] | None = None,
     output_layout: str | None = None,
-    output_dtype: str | None = None,
-    quantization: Mapping[str, Mapping[str, float]] | None = None,
+    output_dtype: Any = None,
+    quantization: Mapping[str, Mapping[str, Any]] | None = None,
     allow: str | Iterable[str] = (),
     assume: str | Iterable[str] = (),
     tight: bool = False,
@@ -42,60 +39,99 @@ def assert_correct(
 
         assert_correct("layer_norm", y, x=x, gamma=gamma, beta=beta, epsilon=1e-5)
 
-    `arguments` are the op's inputs, as the kernel saw them, and its attributes. For an op with
-    several outputs, `actual` is a dict. A blocked `layout` needs x's `shape`: N, C, spatial.
+    `arguments` are the op's inputs, as the kernel saw them, and its attributes. Several outputs
+    are a dict, or a tuple in the op's order; those that are left out are not judged. A blocked
+    `layout` needs x's `shape`: N, C, spatial.
     """
     __tracebackhide__ = True
     definition = get_op(op)
     model = parse_model(allow, tight, assume)
-    arrays, attrs = _sort_arguments(definition, arguments)
+    input_names = [tensor.name for tensor in definition.inputs]
+    known = [*input_names, *(attribute.name for attribute in definition.attributes)]
+    named = _by_proper_name(arguments, known, f"{definition.name} has no input or attribute")
+    inputs = {name: named[name] for name in input_names if named.get(name) is not None}
+    arrays = {name: as_array(value, name) for name, value in inputs.items()}
+    returned = _by_output(definition, actual, arrays)
+    given = {name: value for name, value in returned.items() if value is not None}
+    outputs = {name: as_array(value, name) for name, value in given.items()}
+    _check_tensors(definition, inputs, given)
+
     memory = parse_layout(layout) if layout else None
     if layout and memory and not memory.block:
         memory = parse_layout(layout, arrays["x"].ndim)  # channels_last depends on the rank
-    case = _make_case(
+    data = case_of(
         definition,
         arrays,
-        attrs=attrs,
+        attrs={name: value for name, value in named.items() if name not in input_names},
         layout=memory.name if memory else None,
         shape=_written_shape(arrays["x"], memory, shape),
         output_layout=output_layout,
-        output_dtype=output_dtype,
+        output_dtype=None if output_dtype is None else dtype_name(output_dtype),
         quantization=quantization,
     )
-    slots = definition.input_slots(case)
-    data = CaseData(case, {name: _logical(array, slots[name]) for name, array in arrays.items()})
-    returned = actual if isinstance(actual, Mapping) else {definition.outputs[0].name: actual}
-    outputs = {name: _as_array(value) for name, value in returned.items() if value is not None}
-    result = with_clues(data, outputs, judge(data, outputs, model), model)
-    if result.status != "pass":
-        raise AssertionError(f"{case.op}: {explain_failure(result)}")
+    left_out = [tensor.name for tensor in definition.outputs if tensor.name not in returned]
+    result = examine(data, outputs, model, left_out)
+    if result.status == "pass":
+        return
+    message = f"{definition.name}: {with_keywords(explain_failure(result, indexed=True))}"
+    slots = definition.output_slots(data.case)
+    for tensor in definition.outputs:
+        is_main = tensor.role == "output" and tensor.name in outputs
+        if is_main and (dtype := outputs[tensor.name].dtype.name) != slots[tensor.name].dtype.name:
+            message += f'\n  If that dtype is meant, add output_dtype="{dtype}".'
+    raise Inconclusive(message) if result.status == "inconclusive" else AssertionError(message)
 
 
-def _sort_arguments(op: Op, given: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, Any]]:
-    inputs = [tensor.name for tensor in op.inputs]
-    known = [*inputs, *(attribute.name for attribute in op.attributes)]
+def _by_proper_name(given: Mapping[str, Any], known: list[str], lacks: str) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for spelling, value in given.items():
-        name = accepted_name(spelling, known)
+        name = accepted_name(str(spelling), known)
         if name is None:
-            hint = suggest(meant_name(spelling, known) or spelling, known)
-            raise NormcheckError(f"{op.name} has no input or attribute '{spelling}'. {hint}")
+            hint = suggest(meant_name(str(spelling), known) or str(spelling), known)
+            raise NormcheckError(f"{lacks} '{spelling}'. {hint}")
         if name in named:
             raise NormcheckError(f"'{spelling}' gives {name} a second time. Give it once.")
         named[name] = value
-    arrays = {name: _as_array(named[name]) for name in inputs if named.get(name) is not None}
+    return named
+
+
+def _by_output(op: Op, actual: Any, arrays: Mapping[str, Array]) -> dict[str, Any]:
+    """A None that is left in the result is a missing output, such as a `grad` that was not set."""
+    names = [tensor.name for tensor in op.outputs]
+    if isinstance(actual, Mapping):
+        return _by_proper_name(actual, names, f"{op.name} has no output")
+    if not isinstance(actual, tuple | list) or not actual:
+        return {names[0]: actual}
+    are_rows = "x" in arrays and getattr(actual[0], "ndim", 0) < arrays["x"].ndim
+    if len(names) == 1 and are_rows:
+        return {names[0]: actual}
+    if any(value is not None for value in actual[len(names) :]):
+        raise NormcheckError(
+            f"{len(actual)} outputs are given, and {op.name} has only {', '.join(names)}. "
+            "Leave out the others."
+        )
+    return {name: value for name, value in zip(names, actual, strict=False) if value is not None}
+
+
+def _check_tensors(op: Op, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
     for tensor in op.inputs:
-        if not (tensor.optional or tensor.offered or tensor.name in arrays):
+        if tensor.name not in inputs and is_needed(tensor, outputs):
             raise NormcheckError(f"{op.name} needs the input {tensor.name}. Add {tensor.name}=...")
-    return arrays, {name: value for name, value in named.items() if name not in inputs}
-
-
-def _as_array(value: Any) -> Array:
-    if hasattr(value, "detach"):  # a torch tensor, wherever it is
-        value = value.detach().cpu()
-        if str(value.dtype) == "torch.bfloat16":
-            return np.asarray(value.float()).astype(BFLOAT16.numpy)
-    return np.asarray(value)
+    for tensor in op.outputs:
+        if tensor.name in outputs and tensor.only_with not in (None, *inputs):
+            raise NormcheckError(
+                f"{op.name} has {tensor.name} only with the input {tensor.only_with}. "
+                f"Add {tensor.only_with}=..., or leave out {tensor.name}."
+            )
+    if op.exact:  # moved data may well be a view of x
+        return
+    for output, result in outputs.items():
+        for name, value in inputs.items():
+            if share_memory(result, value):
+                raise SharedMemoryError(
+                    f"{output} shares its memory with {name}, so what the kernel read is lost. "
+                    f"Copy {name} before the call, with clone() or copy(), and pass the copy."
+                )
 
 
 def _written_shape(x: Array, layout: Layout | None, shape: Sequence[int] | None) -> Shape:
@@ -105,29 +141,3 @@ def _written_shape(x: Array, layout: Layout | None, shape: Sequence[int] | None)
         return x.shape
     layout = layout or default_layout(len(shape))
     return tuple(shape) if layout.block else layout.physical_shape(tuple(shape))
-
-
-def _make_case(op: Op, arrays: Mapping[str, Array], **keys: Any) -> Case:
-    """Through the spec language, so that attributes are read and checked as they are there."""
-    parameters = [t.name for t in op.inputs if t.role == "parameter" and t.name in arrays]
-    keys |= {
-        "op": op.name,
-        "dtype": arrays["x"].dtype.name,
-        "param_dtype": arrays[parameters[0]].dtype.name if parameters else None,
-    }
-    document = {key: value for key, value in keys.items() if value is not None}
-    document["inputs"] = {t.name: None for t in op.inputs if t.optional and t.name not in arrays}
-    try:
-        return plan_case(document, _LIMITS).case
-    except NormcheckError as error:
-        raise NormcheckError(f"{op.name}: {error}") from None
-
-
-def _logical(array: Array, slot: Slot) -> Array:
-    if (array.shape, array.dtype.name) != (slot.physical_shape, slot.dtype.name):
-        raise NormcheckError(
-            f"{slot.name} is {array.dtype} {list(array.shape)}, where this case takes "
-            f"{slot.dtype} {list(slot.physical_shape)}. Pass it as the kernel saw it; "
-            "nothing is cast or broadcast."
-        )
-    return slot.layout.unpack(array, slot.shape)

@@ -8,6 +8,10 @@ class NormcheckError(Exception):
     """Wrong use or unreadable input. The message gives the place, the cause and the fix."""
 
 
+class Inconclusive(AssertionError):
+    """Nothing is wrong with an output, but its bound is too wide for that to mean anything."""
+
+
 class CaseError(NormcheckError):
     """A case that makes no sense. `key` is the spec key to blame, so that its line can be found."""
 

@@ -38,7 +38,7 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     if steps is None:
         return
     activated = Code.ACTIVATION in scene.op.features(scene.case)
-    if activated or scene.op.forward or sample.main not in sample.wrong_names:
+    if activated or scene.op.forward or scene.op.outputs[0].name not in sample.wrong_names:
         yield from _one_pass(sample, steps, None, None)
         return
     y, slack = _real_output(sample)

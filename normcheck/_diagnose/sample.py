@@ -30,7 +30,7 @@ class Sample:
 
     @property
     def main(self) -> str:
-        """The name of the op's first output."""
+        """The name of the first output that the kernel gave."""
         return next(iter(self.outputs))
 
     @cached_property
@@ -51,6 +51,8 @@ def take_sample(
     )
     found = {}
     for name, slot in scene.op.output_slots(case).items():
+        if name not in outputs:
+            continue
         estimate = scene.stored(name, scene.right[name])
         allowed = allowed_error(estimate, slot, scene.arithmetic)
         part = reference.slot_box(case, slot, box)

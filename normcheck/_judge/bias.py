@@ -58,7 +58,7 @@ def misrounding(ulps: Array) -> float:
 def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> float | None:
     """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
     op = get_op(data.case.op)
-    slots = op.output_slots(data.case)
+    slots = {name: slot for name, slot in op.output_slots(data.case).items() if name in outputs}
     unseen = {name: math.prod(slot.shape) for name, slot in slots.items() if slot.dtype.is_half}
     samples: dict[str, list[Array]] = {name: [] for name in unseen if unseen[name] >= MIN_SAMPLES}
     if op.exact or not samples:

@@ -57,6 +57,8 @@ def check_pieces(
     """
     slots = get_op(data.case.op).output_slots(data.case)
     for piece in (reference.enclosed_pieces if one_sided else reference.pieces)(data, model):
+        if piece.output not in outputs:
+            continue
         slot = slots[piece.output]
         values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
         with np.errstate(invalid="ignore"):  # a signalling NaN

@@ -49,6 +49,7 @@ class CaseResult:
     elements: int = 0
     wrong_elements: int = 0
     meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
+    unjudged: tuple[str, ...] = ()  # outputs of the case that the kernel did not give
     clues: tuple[Clue, ...] = ()
     picture: Picture | None = None  # only where a report asks for one
     # What this case and those before it in its process have met; None if no advice is sought.

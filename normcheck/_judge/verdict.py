@@ -1,6 +1,7 @@
 """The verdict on one case: a kernel's outputs against the bound, or the spec's tolerance."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -29,14 +30,24 @@ def judge(
     outputs: Mapping[str, Array],
     model: ErrorModel = STANDARD,
     search: Search | None = None,
+    may_lack: Collection[str] = (),
 ) -> CaseResult:
-    """`outputs` are the arrays that the kernel returned, in their physical layout."""
+    """`outputs` are the arrays that the kernel returned, in their physical layout.
+
+    A missing one fails, unless `may_lack` names it and some other is there. All code below this
+    function works on the outputs that are there.
+    """
     case = data.case
     op = get_op(case.op)
     slots = op.output_slots(case)
     rule: Rule = "spec" if case.tolerance else "exact" if op.exact else "derived"
+    lacking = tuple(name for name in slots if name in may_lack and name not in outputs)
+    unjudged = lacking if len(lacking) < len(slots) else ()
+    slots = {name: slot for name, slot in slots.items() if name not in unjudged}
     if misfit := _misfit(outputs, slots):
-        return CaseResult(case, "fail", misfit, rule)
+        return CaseResult(case, "fail", misfit, rule, unjudged=unjudged)
+    if unjudged and data.stored and not data.stored.conclusive:
+        data = replace(data, stored=None)  # the file does not say which output's bound is too wide
 
     found = measure(data, outputs, model)
     if found.tally.ratio <= 1 and found.calls_for_limits and not case.tolerance:
@@ -66,6 +77,7 @@ def judge(
         wrong_elements=tally.over,
         meets=strictness.names_met(),
         clues=tuple(faults),
+        unjudged=unjudged,
         met_so_far=met,
     )
 

@@ -1,5 +1,6 @@
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,8 +27,8 @@ class BatchNormTrain(PerChannel):
     )
     inputs = (
         X,
-        channel_mean("running_mean"),
-        channel_variance("running_var"),
+        replace(channel_mean("running_mean"), only_for=("new_running_mean",)),
+        replace(channel_variance("running_var"), only_for=("new_running_var",)),
         gamma("C"),
         beta("C"),
     )

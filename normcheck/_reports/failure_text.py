@@ -1,14 +1,48 @@
 """A case that did not pass, in words, for an assertion or a test."""
 
+import json
+import re
+
+import numpy as np
+
 from normcheck._diagnose import conclude
 from normcheck._judge.results import CaseResult
+from normcheck._ops import get_op
 from normcheck._reports.sections import describe
-from normcheck._reports.text import printable
+from normcheck._reports.text import position, printable
+
+_MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=-]+(?: --\1 [\w=-]+)*")
 
 
-def explain_failure(result: CaseResult) -> str:
+def explain_failure(result: CaseResult, indexed: bool = False) -> str:
+    """`indexed` is for a reader who holds the output as an array."""
     found = conclude([result])
-    lines = [result.status + "".join(f" ({f.code})" for f in found[:1]), *describe(result)]
+    lines = [result.status + "".join(f" ({f.code})" for f in found[:1])]
+    lines += describe(result, subscript(result) if indexed else "")
     for finding in found:
         lines += [f"{finding.code}: {finding.message}", f"Fix: {finding.fix}"]
+    if result.unjudged:
+        lines.append(f"not given, and so not judged: {', '.join(result.unjudged)}")
     return "\n  ".join(map(printable, lines))
+
+
+def subscript(result: CaseResult) -> str:
+    """The worst element as Python indexes it, and by the letters that findings use."""
+    worst = result.worst
+    if worst is None:
+        return ""
+    slot = get_op(result.case.op).output_slots(result.case)[worst.output]
+    index = ", ".join(map(str, np.unravel_index(worst.offset, slot.physical_shape)))
+    letters = position({axis: worst.index[axis] for axis in slot.layout.order})
+    return f"{worst.output}[{index}] ({letters})"
+
+
+def with_keywords(text: str) -> str:
+    """Advice on flags, as the keywords that the Python API has for them."""
+
+    def keyword(flags: re.Match[str]) -> str:
+        values = flags[0].split()[1::2]
+        return f"{flags[1]}={json.dumps(values if len(values) > 1 else values[0])}"
+
+    text = _MODEL_FLAGS.sub(keyword, text).replace("--tight", "tight=True")
+    return text.replace("--allow-unsupported", "allow_unsupported=True")

@@ -91,13 +91,13 @@ def advice(report: Report) -> list[str]:
     ]
 
 
-def describe(result: CaseResult) -> list[str]:
-    """Why a case has its status: the reason, then the worst element and its figures."""
+def describe(result: CaseResult, where: str = "") -> list[str]:
+    """Why a case has its status: the reason, then `where` the worst element is, and its figures."""
     lines = printable_lines(result.reason) if result.reason else []
     worst = result.worst
     if worst is None or (result.status == "fail" and lines and not result.wrong_elements):
         return lines
-    where = f"{worst.output} at {position(worst.index)}, offset {worst.offset}"
+    where = where or f"{worst.output} at {position(worst.index)}, offset {worst.offset}"
     if result.wrong_elements:
         where += f"; {result.wrong_elements:,} of {count(result.elements, 'element')} wrong"
     actual, expected = pair(worst.actual, worst.expected)

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import TIGHT
+from normcheck._judge import reference
 from normcheck._judge.verdict import judge
 from tests.conftest import golden
 
@@ -135,3 +138,17 @@ def test_only_tight_sees_an_rstd_in_half_precision(folder):
     assert judge(data, coarse).status == "pass"
     assert "tight" not in judge(data, coarse).meets
     assert judge(data, coarse, TIGHT).status == "fail"
+
+
+def test_an_output_that_is_not_given_cannot_make_a_stored_case_inconclusive(folder):
+    [data] = folder.cases("{op: rms_norm_backward, shape: [60000, 4]}")
+    data = replace(data, stored=reference.whole_bound(data))
+    x, dy, gamma = (data.inputs[name].astype(np.float64) for name in ("x", "dy", "gamma"))
+    rstd = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
+    dx = rstd * (dy * gamma - x * rstd**2 * (dy * gamma * x).mean(-1, keepdims=True))
+    outputs = {"dx": dx.astype(np.float32)}
+    assert not data.stored.conclusive
+    assert judge(data, outputs).reason == "output dgamma is missing"
+    result = judge(data, outputs, may_lack=["dgamma"])
+    assert (result.status, result.unjudged) == ("pass", ("dgamma",))
+    assert judge(data, {}, may_lack=["dx", "dgamma"]).status == "fail"

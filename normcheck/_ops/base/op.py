@@ -39,6 +39,7 @@ class TensorSpec:
     optional: bool = False
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     only_with: str | None = None  # an output that exists only beside this input
+    only_for: tuple[str, ...] = ()  # for an input, the only outputs that depend on it
     non_negative: bool = False
     default_fill: tuple[Literal["normal", "uniform"], float, float] = ("normal", 0.0, 1.0)
     fault_code: Code | None = None  # the finding for an output that goes wrong in a way of its own

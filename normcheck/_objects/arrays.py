@@ -1,0 +1,43 @@
+"""NumPy arrays and torch tensors, read without a cast."""
+
+from typing import Any
+
+import numpy as np
+
+from normcheck._core.dtypes import Array, parse_dtype
+from normcheck._core.errors import NormcheckError
+
+
+def as_array(value: Any, name: str) -> Array:
+    """The same bits, and where they are on the host, the same memory."""
+    try:
+        if not hasattr(value, "detach"):
+            return np.asarray(value)
+        import torch
+
+        tensor = value.detach().cpu()
+        if not dtype_name(tensor.dtype).startswith(("bfloat", "float8")):
+            return np.asarray(tensor)
+        bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
+        return np.asarray(bits).view(parse_dtype(dtype_name(tensor.dtype)).numpy)
+    except (NormcheckError, TypeError, ValueError, RuntimeError) as error:
+        raise NormcheckError(
+            f"{name} cannot be read as an array: {str(error).rstrip('.')}. "
+            "Pass a NumPy array or a plain torch tensor."
+        ) from None
+
+
+def dtype_name(dtype: Any) -> str:
+    """Of `torch.float32`, `np.float32`, an array's `dtype`, or a string."""
+    name: str = dtype.__name__ if isinstance(dtype, type) else str(dtype)
+    return name.removeprefix("torch.")
+
+
+def share_memory(one: Any, other: Any) -> bool:
+    if not all(getattr(value, "is_cpu", True) for value in (one, other)):
+        return _address(one) == _address(other)
+    return bool(np.shares_memory(as_array(one, "an output"), as_array(other, "an input")))
+
+
+def _address(value: Any) -> object:
+    return (value.device, value.data_ptr()) if hasattr(value, "data_ptr") else None
