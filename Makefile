@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-runtimes lint golden benchmark
+.PHONY: demo test test-runtimes test-lowest lint golden benchmark
 
 demo: .venv/installed  ## Generate the upstream tests' golden files, and verify the built-in kernels
 	$(BIN)/normcheck generate --out build/golden
@@ -11,9 +11,27 @@ test: .venv/installed
 	tools/debian-packages gcc g++ hdf5-tools chromium
 	$(BIN)/pytest -n auto --dist worksteal
 
-test-runtimes: .venv/runtimes-installed  ## torch, LiteRT, Arm NN and qemu; a missing one fails
-	tools/debian-packages python3-numpy python3-pyarmnn libarmnn-cpuref-backend22 g++-aarch64-linux-gnu qemu-user
+test-runtimes: .venv/runtimes-installed  ## torch, LiteRT, Arm NN, qemu and ssh; a missing one fails
+	tools/debian-packages python3-numpy python3-pyarmnn libarmnn-cpuref-backend22 g++-aarch64-linux-gnu qemu-user \
+		openssh-client openssh-server
 	$(BIN)/pytest -n auto --dist worksteal -m runtimes
+
+# Together these use every dependency. The faults that other tests expect of a library are those of
+# its pinned version.
+LOWEST := build/lowest
+LOWEST_TESTS ?= tests/released tests/store tests/core tests/cli tests/api \
+	tests/reports/test_terminal.py tests/reports/test_progress.py \
+	tests/spec/test_language.py tests/spec/test_refusals.py tests/spec/test_fills.py \
+	tests/diff/test_types.py tests/diff/test_storage.py tests/jobs/test_committed_golden_files.py \
+	tests/runners/test_torch_tensors.py tests/runners/libraries/test_every_op.py \
+	tests/test_package.py
+
+test-lowest:  ## The lowest versions in pyproject.toml; torch's is a download of several GB
+	tools/debian-packages gcc g++ hdf5-tools
+	$(PYTHON) -m venv $(LOWEST)
+	$(LOWEST)/bin/python tools/lowest_versions.py >$(LOWEST)/constraints.txt
+	$(LOWEST)/bin/pip install --quiet --constraint $(LOWEST)/constraints.txt '.[dev,torch,litert]'
+	$(LOWEST)/bin/pytest -m '' $(LOWEST_TESTS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -104,7 +104,7 @@ _SPELLINGS = {
     FLOAT32: "fp32 f32 float single",
     FLOAT16: "fp16 f16 half",
     BFLOAT16: "bf16",
-    FLOAT8_E4M3FN: "float8e4m3 fp8e4m3 f8e4m3 e4m3 e4m3fn",
+    FLOAT8_E4M3FN: "fp8e4m3 f8e4m3 e4m3 e4m3fn",
     FLOAT8_E5M2: "fp8e5m2 f8e5m2 e5m2",
     UINT8: "u8 qasymm8 quint8",
     INT8: "i8 s8 qint8",
@@ -119,6 +119,11 @@ _BY_SPELLING = {
 
 def parse_dtype(text: str) -> DType:
     dtype = DTYPES.get(text) or _BY_SPELLING.get(squash(text))
+    if squash(text) == "float8e4m3":
+        raise NormcheckError(
+            f"unsupported dtype '{text}': it has infinities and ends at 240. For the usual E4M3, "
+            "which has none and ends at 448, write 'float8_e4m3fn'."
+        )
     if dtype is None:
         raise NormcheckError(f"unknown dtype '{text}'. {suggest(text, DTYPES)}")
     return dtype

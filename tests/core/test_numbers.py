@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from normcheck._core.compare import error_ratio, unequal_bits
-from normcheck._core.dtypes import BFLOAT16, DTYPES, FLOAT8_E4M3FN, FLOAT16, INT8
+from normcheck._core.dtypes import BFLOAT16, DTYPES, FLOAT8_E4M3FN, FLOAT16, INT8, parse_dtype
+from normcheck._core.errors import NormcheckError
 
 NAN, INF = np.nan, np.inf
 
@@ -60,3 +61,9 @@ def test_share_of_the_allowed_error(actual, expected, allowed, ratio):
 def test_equal_bits_tell_zeros_apart_but_not_nans():
     a, b = np.array([0.0, NAN, 1, NAN]), np.array([-0.0, -NAN, 1, 1])
     assert unequal_bits(a, b).tolist() == [True, False, False, True]
+
+
+def test_float8_e4m3_is_not_taken_for_the_type_without_infinities():
+    assert {parse_dtype(name).highest for name in ("float8_e4m3fn", "e4m3", "fp8_e4m3")} == {448}
+    with pytest.raises(NormcheckError, match=r"ends at 240.*write 'float8_e4m3fn'"):
+        parse_dtype("float8_e4m3")

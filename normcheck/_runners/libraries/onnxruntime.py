@@ -28,10 +28,10 @@ Shape = tuple[int, ...]
 
 
 def describe(options: Mapping[str, str]) -> dict[str, Any]:
-    graph, probe = Graph(provider_of(options)), np.ones((1, 1, 2, 2), np.float32)
-    graph.compute("Relu", probe)  # a provider that cannot start shows here
+    graph = Graph(provider_of(options))
+    graph.check_provider()
     versions = {"onnxruntime": ort.__version__, "onnx": onnx.__version__}
-    return {"versions": versions, "device": graph.provider}
+    return {"versions": versions, "device": str(graph.provider)}
 
 
 def _kernel(function: Kernel) -> Kernel:
@@ -99,7 +99,7 @@ def batch_norm_train(
     _require_rank(x, 2)
     require(running_variance == "biased", "ONNX keeps a biased running variance")
     require(x.itemsize >= 4, "ONNX Runtime would give the saved statistics in half precision")
-    graph.opset = 13  # later ones no longer give the saved statistics
+    # No constants: equal ones would be merged, and the running statistics are updated in place.
     names = ["y", "new_running_mean", "new_running_var", "mean", "rstd"]
     graph.add(
         "BatchNormalization",
@@ -171,7 +171,8 @@ def _skip_norm(
 ) -> dict[str, Array]:
     rows, skip = as_rows(x, shape), as_rows(residual, shape)
     names = ["y", "", "", "residual_out"]
-    graph.add(op, rows, skip, *affine, outputs=names, domain=CONTRIB, epsilon=epsilon)
+    constants = map(graph.constant, affine)
+    graph.add(op, rows, skip, *constants, outputs=names, domain=CONTRIB, epsilon=epsilon)
     outputs = graph.run({"y": rows, "residual_out": rows})
     return {name: array.reshape(x.shape) for name, array in outputs.items()}
 

@@ -47,7 +47,13 @@ def _kernel(function: Kernel) -> Kernel:
             mixed or case["param_dtype"] == dtype_name(x),
             "torch takes parameters in x's dtype, or in float32 for a half type",
         )
-        outputs = arranged(function, case, torch.permute)
+        try:
+            outputs = arranged(function, case, torch.permute)
+        except RuntimeError as error:
+            # So CUDA's layer and group norm turn away what the CPU's take.
+            refused = mixed and "expected scalar type" in str(error).lower()
+            require(not refused, "on this device, torch takes this op's parameters in x's dtype")
+            raise
         if activation := case.get("activation"):
             outputs["y"] = _activate(outputs["y"], activation, case["activation_args"])
         return outputs
@@ -91,8 +97,9 @@ def batch_norm_train(
     require(running_variance == "unbiased", "torch keeps an unbiased running variance")
     weight = momentum if momentum_weighs == "new" else 1 - momentum
     new_mean, new_var = running_mean.clone(), running_var.clone()
-    y, mean, rstd = torch.native_batch_norm(
-        x, gamma, beta, new_mean, new_var, True, weight, epsilon
+    # What `torch.batch_norm` calls. `native_batch_norm` would bypass cuDNN.
+    y, mean, rstd, *_ = torch._batch_norm_impl_index(
+        x, gamma, beta, new_mean, new_var, True, weight, epsilon, True
     )
     saved = torch.promote_types(x.dtype, torch.float32)  # widening is exact, and hides no error
     return {

@@ -19,7 +19,7 @@ def test_the_standard_suite_finds_the_optimized_lrns_sliding_sum(check):
     outcome.assert_sound(12, name="/windows")
 
 
-@pytest.mark.parametrize("resolver", RESOLVERS)
+@pytest.mark.parametrize("resolver", ["builtin", "reference"])
 def test_l2_norm_and_data_movement_pass(check, resolver):
     ops = ["l2_norm", "batch_to_space_nd", "space_to_batch_nd"]
     arguments = f"--suite upstream --impl-option resolver={resolver} --op {' --op '.join(ops)}"
@@ -33,3 +33,28 @@ def test_l2_norm_and_data_movement_pass(check, resolver):
 def test_an_unknown_resolver_is_refused(folder):
     command = f"verify {STANDARD} --op lrn --impl-option resolver=fast"
     assert ", ".join(RESOLVERS) in folder.run(*command.split(), status=2).text
+
+
+def test_xnnpack_takes_none_of_the_ops_so_two_resolvers_are_one(bench, monkeypatch):
+    from ai_edge_litert.interpreter import Interpreter
+
+    ran, invoke = [], Interpreter.invoke
+
+    def noting(interpreter):
+        ran.extend(op["op_name"] for op in interpreter._get_ops_details())
+        invoke(interpreter)
+
+    monkeypatch.setattr(Interpreter, "invoke", noting)
+    spec = """
+        layout: NHWC
+        shape: [4, 2, 2, 8]
+        cases:
+          - {name: l2, op: l2_norm, attrs: {axes: C}}
+          - {name: lrn, op: lrn, attrs: {size: 3}}
+          - {name: spread, op: batch_to_space_nd, attrs: {block_shape: [2, 2]}}
+          - {name: gather, op: space_to_batch_nd, attrs: {block_shape: [2, 2]}}
+    """
+    for resolver in ("builtin", "no-delegates"):
+        bench.run("litert", spec, in_process=True, options={"resolver": resolver})
+    assert len(ran) == 8
+    assert "DELEGATE" not in ran

@@ -1,5 +1,8 @@
+import onnx
 import onnxruntime
 import pytest
+
+from normcheck._core.errors import NormcheckError
 
 STANDARD = "--suite standard --impl onnxruntime --dtype float32"
 
@@ -58,6 +61,7 @@ def test_what_it_cannot_do_is_unsupported_with_the_reason(folder, check):
           - {name: blocked, op: instance_norm, layout: NC4HW4}
           - {name: bfloat16, op: instance_norm, dtype: bfloat16}
           - {name: float32, op: instance_norm, dtype: float64}
+          - {name: float64, op: add_rms_norm, dtype: float64, attrs: {axes: W, epsilon: 0.5}}
           - {name: odd, op: lrn, attrs: {size: 4}}
           - {name: gamma_offset, op: rms_norm, attrs: {axes: W, gamma_offset: 1}}
           - {name: epsilon, op: l2_norm, attrs: {axes: W, epsilon: 100}}
@@ -65,7 +69,7 @@ def test_what_it_cannot_do_is_unsupported_with_the_reason(folder, check):
         """,
     )
     cases = check("spec.yaml --impl onnxruntime", status=2).cases("unsupported")
-    assert len(cases) == 7
+    assert len(cases) == 8
     for case in cases:
         assert case["id"].removeprefix("spec/") in case["reason"]
 
@@ -76,9 +80,49 @@ def test_what_it_cannot_do_is_unsupported_with_the_reason(folder, check):
         # The wheel lists this provider, which has no kernels of its own.
         ("--provider AzureExecutionProvider", "would fall back to CPUExecutionProvider"),
         ("--provider Abacus", "provider 'Abacus' is not available. Choose from:"),
+        ("--impl-option device_id=1", "no option 'device_id'"),  # the CPU provider has none
         ("--device cuda", "no option 'device'. Its only option is 'provider'"),
     ],
 )
 def test_no_other_provider_stands_in(folder, arguments, message):
     command = f"verify --suite upstream --op instance_norm --impl onnxruntime {arguments}"
     assert message in folder.run(*command.split(), status=2).text
+
+
+@pytest.fixture
+def sessions(monkeypatch):
+    """Each session's model and providers. All run on the CPU, as with missing libraries."""
+    made, real = [], onnxruntime.InferenceSession
+
+    def session(model, settings, providers, **keywords):
+        made.append((onnx.load_from_string(model), providers))
+        return real(model, settings, providers=["CPUExecutionProvider"], **keywords)
+
+    available = ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "InferenceSession", session)
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: available)
+    return made
+
+
+def test_each_op_has_its_oldest_opset_and_constant_parameters(bench, sessions):
+    spec = """
+        shape: [2, 6, 3, 5]
+        cases:
+          - {name: l2, op: l2_norm, attrs: {axes: W}}
+          - {name: batch, op: batch_norm, attrs: {activation: clamp, activation_args: [0, 1]}}
+          - {name: layer, op: layer_norm, attrs: {axes: W}}
+          - {name: group, op: group_norm, attrs: {groups: 2}}
+          - {name: bfloat16, op: instance_norm, dtype: bfloat16}
+          - {name: rms, op: rms_norm, attrs: {axes: W}}
+    """
+    bench.run("onnxruntime", spec, in_process=True)
+    models = [model for model, _ in sessions[-6:]]
+    assert [model.opset_import[0].version for model in models] == [13, 13, 17, 21, 22, 23]
+    assert [len(model.graph.input) for model in models] == [1] * 6
+
+
+def test_a_provider_gets_its_options_and_says_if_it_cannot_start(bench, sessions):
+    options = {"provider": "cuda", "device_id": "1"}
+    with pytest.raises(NormcheckError, match=r"CUDAExecutionProvider is in .* but cannot start"):
+        bench.run("onnxruntime", "{op: lrn, shape: [2, 6]}", in_process=True, options=options)
+    assert sessions[0][1] == [("CUDAExecutionProvider", {"device_id": "1"})]

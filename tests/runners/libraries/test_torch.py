@@ -99,3 +99,30 @@ def test_the_reference_gradients_agree_with_float64_autograd(folder, check):
 def test_an_unusable_device_is_refused(folder):
     done = folder.run("verify", *STANDARD.split(), "--op", "lrn", "--device", "abacus", status=2)
     assert "cannot use the device 'abacus'" in done.text
+
+
+def test_a_refusal_of_float32_parameters_is_unsupported(bench, monkeypatch):
+    import torch
+
+    def as_on_cuda(*_):
+        raise RuntimeError("expected scalar type Half but found Float")
+
+    monkeypatch.setattr(torch, "group_norm", as_on_cuda)
+    spec = """
+        op: group_norm
+        shape: [2, 4, 3, 3]
+        dtype: float16
+        matrix: {groups: [2], param_dtype: [float32, float16]}
+    """
+    outcomes = bench.run("torch", spec, in_process=True).values()
+    assert [outcome.status for outcome in outcomes] == ["unsupported", "error"]
+
+
+def test_training_batch_norm_lets_torch_choose_the_back_end(bench):
+    import torch
+
+    with torch.autograd.profiler.profile() as profile:
+        spec = "{op: batch_norm_train, shape: [2, 4, 3, 3], attrs: {running_variance: unbiased}}"
+        [outcome] = bench.run("torch", spec, in_process=True).values()
+    assert outcome.status == "pass"
+    assert "aten::_batch_norm_impl_index" in {event.name for event in profile.function_events}
