@@ -6,14 +6,13 @@ import subprocess
 import sys
 import traceback
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import Any, Literal, TypeVar
 
 Result = TypeVar("Result")
 
 # Its input ends when normcheck does, even by SIGKILL.
-_WATCHDOG = "trap '' HUP INT TERM TTIN TTOU TSTP; read _; kill -s KILL {}"
-_OWN_GROUP = 0  # as `kill` and `setpgid` spell it
+_WATCHDOG = "trap '' HUP INT TERM TTIN TTOU TSTP; read _; kill -s KILL -- {}"
 _SECONDS_TO_FINISH = 10
 _SECONDS_TO_UNWIND = 2
 
@@ -25,25 +24,26 @@ class ChildDied(Exception):
         self.status = status
 
 
-@contextmanager
-def _watchdog(target: int) -> Iterator[int | None]:
-    """Should this process die within the block, kill `target`.
+def has_posix() -> bool:
+    """Whether there are process groups, and with them pipes that can be waited on."""
+    return hasattr(os, "killpg")
 
-    Gives a new process group, which is killed when the block ends.
-    """
-    if os.name != "posix":
-        yield None
+
+@contextmanager
+def _watchdog(target: int) -> Iterator[None]:
+    """Should this process die within the block, kill `target`: a process, or minus a group."""
+    if not has_posix():
+        yield
         return
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     command = ("/bin/sh", "-c", _WATCHDOG.format(target))
     with subprocess.Popen(
-        command, stdin=pipe, stdout=nothing, stderr=nothing, process_group=_OWN_GROUP
+        command, stdin=pipe, stdout=nothing, stderr=nothing, process_group=0
     ) as watchdog:
         try:
-            yield watchdog.pid
+            yield
         finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(watchdog.pid, signal.SIGKILL)
+            watchdog.kill()
 
 
 @contextmanager
@@ -52,16 +52,25 @@ def child_program(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """A program with three pipes. It ends with the block, and so does all that it started."""
     pipe = subprocess.PIPE
+    # In our session, a prompt on the terminal, such as ssh's, would stop it without a word.
     with (
-        _watchdog(_OWN_GROUP) as group,
         subprocess.Popen(
-            command, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=env, process_group=group
+            command,
+            bufsize=0,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env=env,
+            start_new_session=True,
         ) as child,
+        ExitStack() as watched,
     ):
         try:
+            watched.enter_context(_watchdog(-child.pid))
             yield child
         finally:
-            child.kill()  # it may have left the group
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(child.pid, signal.SIGKILL)
 
 
 @contextmanager

@@ -87,7 +87,8 @@ class Checker:
                 reason=own_reason or answer.clues[0].message,
                 clues=(*answer.clues, *result.clues),
             )
-        result = self.known.mark(self.known.excuse(replace(result, seconds=time)))
+        result = replace(result, seconds=time, retried=answer.retried)
+        result = self.known.mark(self.known.excuse(result))
         if self.search and result.status in ("fail", "error"):
             self.search.give_up()
         if self.observe and outputs:
@@ -109,3 +110,9 @@ def ask(
         if apart is not None and judge(data, apart, model).status == "pass":
             return replace(answer, reason=WRONG_IN_PLACE.message, clues=(WRONG_IN_PLACE,))
     return answer
+
+
+def notes_on_lost_links(results: Sequence[CaseResult]) -> Iterator[str]:
+    if ids := [result.case.id for result in results if result.retried]:
+        more = f" and {len(ids) - 1:,} more, which were" if len(ids) > 1 else ", which was"
+        yield f"The link to the kernel was lost in {ids[0]}{more} run again."

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
+from normcheck._core.cores import usable_cores
 from normcheck._core.errors import NormcheckError
 from normcheck._core.processes import ChildDied, child_generator
 
@@ -30,8 +31,7 @@ def count_cores(jobs: int | None) -> int:
     """What --jobs asks for: a number, or every core for 0 and for None."""
     if jobs is not None and jobs < 0:
         raise NormcheckError(f"--jobs takes a number of processes, or 0 for all, not {jobs}.")
-    affinity = getattr(os, "sched_getaffinity", None)
-    return jobs or (len(affinity(0)) if affinity else os.cpu_count() or 1)
+    return jobs or usable_cores()
 
 
 def count_processes(jobs: int | None, sizes: Sequence[int]) -> int:
@@ -75,7 +75,7 @@ def form_team(
     first = 1 if only_helpers and processes > 1 else _THIS_PROCESS
     batches = _deal(items, sizes, range(first, processes))
     # A fork spares each helper the imports and the specs, but is safe only without threads.
-    can_fork = sys.platform == "linux" and threading.active_count() == 1
+    can_fork = sys.platform == "linux" and hasattr(os, "fork") and threading.active_count() == 1
     with ExitStack() as stack:
         helpers = {}
         for member in sorted({member for member, _ in batches} - {_THIS_PROCESS}):

@@ -16,7 +16,7 @@ def describe_origin(spec: "Spec", golden: Path, in_package: bool) -> dict[str, A
     """A golden file's header. The path is relative, so that a checkout can move."""
     folder = os.path.realpath(golden.parent)
     real = Path(os.path.realpath(spec.path.parent), spec.path.name)
-    path = None if in_package else Path(os.path.relpath(real, folder)).as_posix()
+    path = None if in_package else _relative(real, folder).as_posix()
     return {"stem": spec.stem, "path": path, "sha256": spec.sha256, "files": dict(spec.files)}
 
 
@@ -25,8 +25,15 @@ def spec_of(golden: CaseFile) -> Path | None:
     if golden.header["path"] is None:
         return None
     folder = os.path.realpath(golden.path.parent)
-    spec = Path(os.path.relpath(Path(folder, golden.header["path"])))
+    spec = _relative(Path(folder, golden.header["path"]), os.curdir)
     return spec if spec.is_file() else None
+
+
+def _relative(path: Path, start: str) -> Path:
+    try:
+        return Path(os.path.relpath(path, start))
+    except ValueError:  # on Windows, from one drive to another
+        return path
 
 
 def files_of(golden: CaseFile, spec: Path) -> dict[Path, str]:

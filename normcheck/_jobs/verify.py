@@ -8,10 +8,11 @@ from pathlib import Path
 
 from normcheck._bounds.error_model import REVISION, ErrorModel, parse_model
 from normcheck._core.errors import NormcheckError
+from normcheck._core.findings import Finding
 from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._core.threads import using_threads
 from normcheck._jobs import coverage
-from normcheck._jobs.checker import Checker, Observer, Outcome
+from normcheck._jobs.checker import Checker, Observer, Outcome, notes_on_lost_links
 from normcheck._jobs.entries import CaseEntry, is_large
 from normcheck._jobs.experiments import Investigation
 from normcheck._jobs.implementations import (
@@ -32,6 +33,7 @@ from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import CaseResult, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
+from normcheck._runners.recovery import OutOfReachError
 from normcheck._runners.signatures import PLACEMENT
 from normcheck._runners.target import Target
 from normcheck._store.kinds import RESULT_FILE
@@ -151,9 +153,13 @@ def verify_target(
             *covered.problems(),
             *coverage.own_cases_unsupported(settings, entries, result_of),
         )
-        findings = tuple(Investigation(plain, adapter, entries, results).findings())
+        findings: tuple[Finding, ...] = ()
+        try:
+            findings = tuple(Investigation(plain, adapter, entries, results).findings())
+        except OutOfReachError as error:
+            problems += (f"Every case has its verdict, but the search for causes ended: {error}",)
         implementation = adapter.implementation
-    notes = [*run.notes(target, adapter), *checker.known.notes(cases)]
+    notes = [*run.notes(target, adapter), *checker.known.notes(cases), *notes_on_lost_links(cases)]
     if is_self_test(settings):
         notes.append(_SELF_TEST)
     elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):

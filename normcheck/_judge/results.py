@@ -52,6 +52,7 @@ class CaseResult:
     unjudged: tuple[str, ...] = ()  # outputs of the case that the kernel did not give
     clues: tuple[Clue, ...] = ()
     picture: Picture | None = None  # only where a report asks for one
+    retried: bool = False  # after a lost link
     # What this case and those before it in its process have met; None if no advice is sought.
     met_so_far: Met | None = field(default=None, compare=False)
     seconds: float = field(default=0.0, compare=False)  # until the kernel had answered

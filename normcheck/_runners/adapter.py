@@ -1,6 +1,7 @@
 """One implementation, ready to answer cases."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
@@ -22,6 +23,7 @@ class Adapter:
         self.can_be_asked = not target.in_process and target.answers_from is None
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
         self._refused_ops: dict[str, Answer] = {}
+        self._retried = False  # any call of the present case
         try:
             hello = channel.start()
             if hello.text("status") != "ok":
@@ -50,8 +52,12 @@ class Adapter:
             prefilled = "out" in signature.names
         if case.op in self._refused_ops:
             return self._refused_ops[case.op]
-        request = Request(data)
-        reply = self._channel.exchange(request, Variant())
+        self._retried = False
+        answer = self._answer(Request(data), prefilled)
+        return replace(answer, retried=True) if self._retried else answer
+
+    def _answer(self, request: Request, prefilled: bool) -> Answer:
+        reply = self._exchange(request, Variant())
         if answer := self._refusal(request, reply):
             return answer
         try:
@@ -97,8 +103,13 @@ class Adapter:
             return answer
         return fetches.unfetched(request, fetched) if "fetched" in reply.message.lines else None
 
-    def _rerun(self, request: Request, variant: Variant) -> Reply:
+    def _exchange(self, request: Request, variant: Variant) -> Reply:
         reply = self._channel.exchange(request, variant)
+        self._retried |= reply.retried
+        return reply
+
+    def _rerun(self, request: Request, variant: Variant) -> Reply:
+        reply = self._exchange(request, variant)
         if reply.status != "ok":
             raise guards.Interrupted(f"on a further run of the same case: {reply.reason}")
         return reply

@@ -4,13 +4,19 @@ import contextlib
 import io
 import itertools
 import math
-import re
-import signal
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from normcheck._core.errors import NormcheckError
+from normcheck._runners.endings import (
+    Blame,
+    Ending,
+    advice_on_start,
+    blame_for_exit,
+    describe_exit,
+    last_output,
+)
 from normcheck._runners.process import Process
 from normcheck._runners.reply import Reply, failure, read_hello, read_reply
 from normcheck._runners.request import (
@@ -26,11 +32,6 @@ from normcheck._runners.worker import Message, WireError, Worker
 # Importing a framework or reaching a board takes longer than the cases that --timeout is set for.
 _START_SECONDS, _SHORTEST_START_SECONDS = 600.0, 60.0
 _ALARM_DELAY, _LONGEST_ALARM = 2, 10**6
-_LAST_LINES, _LAST_CHARACTERS = 8, 800
-_FAULT_DUMP = re.compile(
-    r'Fatal Python error: .*?\n\s*Stack .*?\n\s*File "(?:[^"\n]*/)?([^"\n]*)", line (\d+).*', re.S
-)
-_SANITIZER_SUMMARY = re.compile(r"^SUMMARY: \w+Sanitizer.*$", re.M)
 
 
 class Channel(Protocol):
@@ -43,10 +44,10 @@ class Channel(Protocol):
 
 
 class ProcessChannel:
-    """One process for many cases, and a new one after it dies."""
+    """A runner in a process, which may be started again once it has ended."""
 
     def __init__(self, command: Sequence[str], target: Target, maybe_remote: bool = False) -> None:
-        self._command, self._timeout = command, target.timeout
+        self._command, self._timeout, self._maybe_remote = command, target.timeout, maybe_remote
         # A runner on another machine is out of reach once it hangs, so it sets itself an alarm.
         alarm = 0
         if maybe_remote and target.timeout and target.timeout < _LONGEST_ALARM:
@@ -55,6 +56,11 @@ class ProcessChannel:
         self._process: Process | None = None
         self._tokens = itertools.count(1)
         self._unprepared = False  # a Python worker that has yet to import ml_dtypes
+        self._has_last_words = False
+
+    @property
+    def is_running(self) -> bool:
+        return self._process is not None
 
     def start(self) -> Message:
         try:
@@ -68,13 +74,13 @@ class ProcessChannel:
                 process.send([self._start_message])
             hello = read_hello(process.stream, process.hear)
         except (EOFError, TimeoutError, WireError) as error:
-            raise NormcheckError(self._end(process, error, seconds, " at start-up")) from None
+            problem = self._end(process, error, seconds, " at start-up").cause
+            raise NormcheckError(problem + advice_on_start(problem)) from None
+        self._has_last_words = "last_words" in hello.lines
         self._unprepared = hello.text("runner") == "python"
         return hello
 
-    def exchange(self, request: Request, variant: Variant) -> Reply:
-        if self._process is None and (problem := self._restart()):
-            return failure(f"could not be started again: {problem}")
+    def exchange(self, request: Request, variant: Variant) -> Reply | Ending:
         process, token = self._process, str(next(self._tokens))
         assert process is not None
         process.printed.clear()
@@ -85,12 +91,12 @@ class ProcessChannel:
             process.send(request.chunks(variant, (f"token {token}",)))
             reply = read_reply(process.stream, request, token, process.hear)
         except (EOFError, TimeoutError, WireError) as error:
-            return failure(self._end(process, error, self._timeout))
+            return self._end(process, error, self._timeout)
         except BaseException:
             self.close(patient=False)  # half a message is on the wire
             raise
         if reply.status == "error":
-            reply.reason += _last_output(process)
+            reply.reason += last_output(process.printed.decode(errors="replace"))
         if "restart" in reply.message.lines:
             self.close(patient=False)
         return reply
@@ -116,52 +122,21 @@ class ProcessChannel:
             read_hello(process.stream, process.hear)
             self._unprepared = False
 
-    def _restart(self) -> str:
-        try:
-            hello = self.start()
-        except NormcheckError as error:
-            return str(error)
-        if hello.text("status") == "ok":
-            return ""
-        self.close(patient=False)
-        return hello.text("reason") or "no reason given"
-
     def _end(
         self, process: Process, error: Exception, seconds: float | None, when: str = ""
-    ) -> str:
+    ) -> Ending:
         """Clear away a process that failed, and say what became of it."""
         self._process = None
         status = process.finish(patient=isinstance(error, EOFError))
+        printed = process.printed.decode(errors="replace")
         if isinstance(error, TimeoutError):
-            cause = f"timed out after {seconds:g} s{when}"
+            cause, blame = f"timed out after {seconds:g} s{when}", Blame.EITHER
         elif isinstance(error, WireError):
-            cause = f"broke the wire format{when}: {error}"
+            cause, blame = f"broke the wire format{when}: {error}", Blame.KERNEL
         else:
-            cause = _describe_exit(status) + when
-        return cause + _last_output(process)
-
-
-def _describe_exit(status: int | None) -> str:
-    if status is None:
-        return "closed its output without an answer"
-    # A shell, ssh or adb in between reports a signal as 128 plus its number.
-    number = -status if status < 0 else status - 128
-    names = {known.value: f"{known.name} ({signal.strsignal(known)})" for known in signal.Signals}
-    if status < 0:
-        return f"killed by {names.get(number, f'signal {number}')}"
-    meaning = f", which stands for {names[number]}" if number in names else ""
-    return f"exited with status {status}{meaning}"
-
-
-def _last_output(process: Process) -> str:
-    text = process.printed.decode(errors="replace")
-    place = ""
-    if dump := _FAULT_DUMP.search(text):
-        text, place = text[: dump.start()], f" at {dump[1]}:{dump[2]}"
-    if summary := _SANITIZER_SUMMARY.search(text):
-        text = summary[0]
-    lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_LAST_LINES:]
-    return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
+            cause = describe_exit(status, printed) + when
+            blame = blame_for_exit(status, printed, self._has_last_words)
+        return Ending(cause + last_output(printed), blame if self._maybe_remote else Blame.KERNEL)
 
 
 class InProcessChannel:

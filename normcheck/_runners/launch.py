@@ -12,9 +12,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.processes import has_posix
 from normcheck._runners import compiler, worker
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.channels import Channel, InProcessChannel, ProcessChannel
+from normcheck._runners.recovery import RecoveringChannel
 from normcheck._runners.target import Target
 
 BUILT_IN = {
@@ -26,6 +28,10 @@ BUILT_IN = {
 _MODULE = re.compile(r"\w+(\.\w+)*(:\w+(\.\w+)*)?")
 _PYTHON_FILE = re.compile(r"(?P<file>.+\.py)(:\w+(\.\w+)*)?", re.S)
 _FORMS = "kernels.py, kernels.py:object, package.module:object, kernel.c, kernel.cpp or cmd:COMMAND"
+_BY_BUNDLE = (
+    "write the cases with `normcheck export`, run the kernel on that bundle yourself, and judge "
+    "its answers with `verify --from`"
+)
 
 
 @contextmanager
@@ -46,7 +52,9 @@ def _start(name: str, channel: Channel, target: Target) -> Adapter:
     try:
         return Adapter(name, channel, target, built_in=name in BUILT_IN)
     except NormcheckError as error:
-        if f"No module named '{name.partition(':')[0]}'" in str(error) and name not in BUILT_IN:
+        missing = re.search(r"No module named '([\w.]+)'", str(error))
+        module = name.partition(":")[0]
+        if missing and f"{module}.".startswith(f"{missing[1]}.") and name not in BUILT_IN:
             raise _unknown(name) from None
         if "No module named 'normcheck'" in str(error) and name in BUILT_IN and target.python:
             raise NormcheckError(
@@ -85,13 +93,15 @@ def _channel(target: Target, cleanup: ExitStack) -> tuple[Channel, dict[str, str
         raise NormcheckError(f"the implementation is empty. Give --impl {_FORMS}.")
     if impl.startswith("cmd:"):
         _refuse_python_flags(target, "a command")
+        _require_posix("running a command as the kernel", _BY_BUNDLE)
         command = ["/bin/sh", "-c", impl.removeprefix("cmd:")]
-        return ProcessChannel(command, target, maybe_remote=True), {}
+        return _in_a_process(command, target, maybe_remote=True), {}
     if impl.endswith(compiler.SUFFIXES):
         _refuse_python_flags(target, "a compiled kernel")
+        _require_posix(f"building and running {impl}", _BY_BUNDLE)
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="normcheck-"))
         program, built_with = compiler.build(_existing(impl), Path(folder))
-        return ProcessChannel([str(program)], target), built_with
+        return _in_a_process([str(program)], target), built_with
     return _python_channel(target), {}
 
 
@@ -99,20 +109,39 @@ def _python_channel(target: Target) -> Channel:
     source = BUILT_IN.get(target.impl, target.impl)
     if found := _PYTHON_FILE.fullmatch(source):
         _existing(found["file"])
+    elif source.endswith(".cu"):
+        raise NormcheckError(
+            f"normcheck does not compile CUDA. Build {source} yourself, with `nvcc -I "
+            f'"$(normcheck init --include-dir)" {source} -o runner`, and give --impl cmd:./runner.'
+        )
+    elif Path(source).is_file() and ("." in source or not _MODULE.fullmatch(source)):
+        raise NormcheckError(
+            f"{source} is no Python, C or C++ source. If it is a program that speaks the wire "
+            f"format, write --impl cmd:{source if '/' in source else './' + source}."
+        )
     elif not _MODULE.fullmatch(source):
-        if Path(source).is_file():
-            raise NormcheckError(
-                f"{source} is no Python, C or C++ source. If it is a program that speaks the wire "
-                f"format, write --impl cmd:{source if '/' in source else './' + source}."
-            )
         raise _unknown(source)
     if target.in_process:
         if target.python:
             raise NormcheckError("--in-process runs in this Python; leave out --python.")
         return InProcessChannel(source, target.options)
+    if target.python:
+        _require_posix("--python", _BY_BUNDLE)
+    _require_posix("running a kernel in a process of its own", "use `verify --in-process`")
     python = _interpreter(target.python) if target.python else sys.executable
     command = [python, "-u", worker.__file__, source]  # unbuffered, for the last output of a crash
-    return ProcessChannel(command, target)
+    return _in_a_process(command, target)
+
+
+def _in_a_process(command: list[str], target: Target, maybe_remote: bool = False) -> Channel:
+    return RecoveringChannel(target.impl, ProcessChannel(command, target, maybe_remote))
+
+
+def _require_posix(what: str, instead: str) -> None:
+    if not has_posix():
+        raise NormcheckError(
+            f"{what} needs a POSIX system, such as Linux, macOS or WSL. On Windows, {instead}."
+        )
 
 
 def _interpreter(given: str | Path) -> str:

@@ -28,9 +28,10 @@ def _environment() -> dict[str, str]:
 
 
 def _widen(pipe: int) -> None:
-    import fcntl
+    # Linux only, and subject to a quota.
+    with contextlib.suppress(ImportError, AttributeError, OSError):
+        import fcntl
 
-    with contextlib.suppress(AttributeError, OSError):  # Linux only, and subject to a quota
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
 
 

@@ -24,6 +24,7 @@ class Reply:
     status: str
     reason: str
     outputs: dict[str, Array] = field(default_factory=dict)
+    retried: bool = False  # after a lost link
 
 
 def failure(reason: str) -> Reply:

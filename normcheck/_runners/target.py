@@ -36,3 +36,4 @@ class Answer:
     reason: str = ""
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case
     prefilled: bool = False  # so that a guard would have seen an element that was not written
+    retried: bool = False  # after a lost link

@@ -298,14 +298,23 @@ class TorchTensors(NumpyTensors):
         self.moved: dict[Buffer, tuple[Any, Any]] = {}
 
     def wrap(self, buffer: Buffer, line: TensorLine) -> Any:
+        try:
+            dtype = getattr(self.torch, line.dtype)
+            self.torch.empty(0, dtype=dtype, device=self.device)
+        except (AttributeError, TypeError):  # an older torch; float64 on MPS
+            raise NotImplementedError(f"torch has no {line.dtype} on {self.device}") from None
         if buffer not in self.moved:
             zone = np.frombuffer(buffer.memory, np.uint8)[buffer.start - _GUARD :]
             here = self.torch.from_numpy(zone[: line.size + 2 * _GUARD])
             self.moved[buffer] = here, here.to(self.device)
-        data = self.moved[buffer][1][_GUARD:-_GUARD].view(getattr(self.torch, line.dtype))
+        data = self.moved[buffer][1][_GUARD:-_GUARD].view(dtype)
         return data.view(line.padded_shape)[..., : line.shape[-1]]
 
     def collect(self) -> None:
+        # A copy waits only for the current stream, and the kernel may have used another.
+        backend: Any = getattr(self.torch, self.device.partition(":")[0], None)
+        if hasattr(backend, "synchronize"):
+            backend.synchronize()
         for here, there in self.moved.values():
             if there is not here:
                 here.copy_(there.detach())
@@ -509,7 +518,8 @@ class Worker:
         self.device = self.options.get("device", "cpu")
         self.alarm = int(message.text("alarm") or 0) if hasattr(signal, "alarm") else 0
         try:
-            return ["status ok", "runner python", *self._introduce(message.text("ops").split())]
+            introduction = self._introduce(message.text("ops").split())
+            return ["status ok", "runner python", "last_words", *introduction]
         except (Exception, SystemExit) as error:
             meant_for_users = type(error).__name__ == "NormcheckError"
             self.refusal = str(error) if meant_for_users else describe_error(error)
@@ -546,9 +556,7 @@ class Worker:
         except BadReturn as error:
             return _ending("error", f"{function.name} returned {error}")
         except (Exception, SystemExit) as error:
-            # A fault on an accelerator poisons every later call in the process.
-            restart = [] if self.device == "cpu" else ["restart"]
-            return _ending("error", describe_error(error)) + restart
+            return _ending("error", describe_error(error))
         finally:
             if self.alarm:
                 signal.alarm(0)
@@ -626,10 +634,11 @@ def _torch_device(name: str) -> str:
         device = torch.zeros(1).to(name).device
     except Exception as error:
         raise RuntimeError(f"torch cannot use the device '{name}': {error}") from None
-    if device.type != "cuda":
+    if device.type not in ("cuda", "xpu"):
         return str(device)
-    torch.cuda.set_device(device)  # Triton launches on the current one
-    return f"{device} ({torch.cuda.get_device_name(device)})"
+    backend = getattr(torch, device.type)
+    backend.set_device(device)  # Triton launches on the current one, and that one is waited for
+    return f"{device} ({backend.get_device_name(device)})"
 
 
 def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -662,7 +671,8 @@ def _serve(source: str, files: list[str], resume: bool) -> str:
         answers: IO[bytes] = Path(files[1]).open("ab" if begun else "wb")  # noqa: SIM115
     else:
         requests, answers = _private_streams()
-    faulthandler.enable(all_threads=False)
+    # On the wire, as a link may drop standard error. It tells a crash from the loss of that link.
+    faulthandler.enable(sys.stderr if files else answers, all_threads=False)
     worker = Worker(source, bool(files), begun)
     while worker.serve_one(requests, answers):
         pass

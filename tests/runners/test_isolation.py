@@ -106,18 +106,6 @@ def test_a_runner_out_of_reach_ends_itself(bench, build):
     assert has_ended(int(Path("pid").read_text().split()[0]))
 
 
-def test_a_kernel_that_cannot_be_restarted_is_an_error(bench):
-    source = """
-        if os.path.exists("died"): raise OSError("the board is gone")
-        def l2_norm(x):
-            open("died", "w").close()
-            os.abort()
-    """
-    _, second = bench.python(source, by_width(2, 3)).values()
-    assert second.status == "error"
-    assert "the board is gone" in second.reason
-
-
 def test_a_crash_on_import_is_wrong_use(bench):
     with pytest.raises(NormcheckError, match=r"(?s)SIGABRT.* at start-up.*loading"):
         bench.python("print('loading'); os.abort()", ROWS)

@@ -269,6 +269,9 @@ def test_kernels_may_live_in_any_object(bench, impl, monkeypatch):
         ("gone.py", {}, "no such file"),
         ("gone.c", {}, "no such file"),
         ("./runner", {}, "cmd:./runner"),
+        ("k.cu", {}, "does not compile CUDA.*nvcc"),
+        ("k.rs", {}, "no Python, C or C.. source"),
+        ("gone.rs", {}, "unknown implementation"),
         ("cmd:./gone", {}, "status 127 at start-up; last output:\n.*gone"),
         ("cmd:cat", {}, "'start' message came in place of 'hello'"),
         ("cmd:true", {"in_process": True}, "--in-process is for Python kernels"),
@@ -278,6 +281,7 @@ def test_kernels_may_live_in_any_object(bench, impl, monkeypatch):
 )
 def test_an_implementation_that_cannot_run_says_why(bench, impl, settings, message):
     bench.write("runner", "")
+    bench.write("k.rs", "")
     with pytest.raises(NormcheckError, match=message):
         bench.run(impl, ROWS, **settings)
 

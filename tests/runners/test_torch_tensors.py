@@ -50,3 +50,31 @@ def test_tensors_go_to_torch_and_come_back_under_guard(bench, device):
 def test_a_device_that_is_not_there_is_wrong_use(bench):
     with pytest.raises(NormcheckError, match="cannot use the device 'cuda:99'"):
         bench.python(KERNELS, "{op: rms_norm, shape: [3, 8]}", options={"device": "cuda:99"})
+
+
+def test_the_whole_device_is_waited_for_and_a_type_that_it_lacks_is_unsupported(bench, monkeypatch):
+    """The CPU is made to act as CUDA does with a second stream, and as MPS does with float64."""
+    import torch
+
+    pending, empty = [], torch.empty
+
+    def empty_without_float64(*sizes, dtype=None, **keywords):
+        if dtype is torch.float64:
+            raise TypeError("the MPS framework doesn't support float64")
+        return empty(*sizes, dtype=dtype, **keywords)
+
+    monkeypatch.setattr(torch, "empty", empty_without_float64)
+    monkeypatch.setattr(torch.cpu, "synchronize", lambda: pending.pop()())
+    monkeypatch.setattr(torch, "side_stream", pending, raising=False)
+    source = """
+        import torch
+        def l2_norm(x, out):
+            torch.side_stream.append(lambda: out.copy_(torch.nn.functional.normalize(x)))
+        l2_norm.tensors = "torch"
+    """
+    spec = "{op: l2_norm, shape: [3, 8], matrix: {dtype: [float32, float64]}}"
+    single, double = bench.python(
+        source, spec, in_process=True, options={"device": "cpu:0"}
+    ).values()
+    assert (single.status, double.status) == ("pass", "unsupported")
+    assert double.reason == "torch has no float64 on cpu:0"

@@ -36,6 +36,7 @@
 
 #if (defined(__unix__) || defined(__APPLE__)) && !defined(NORMCHECK_NO_POSIX)
 #define NCI_POSIX 1
+#include <signal.h>
 #include <unistd.h>
 #if !defined(__cplusplus) && defined(__STRICT_ANSI__) && !defined(_POSIX_C_SOURCE)
 extern FILE *fdopen(int, const char *); /* -std=c99 hides it */
@@ -822,9 +823,51 @@ static inline const char *nci_architecture(void) {
 #endif
 }
 
-static inline void nci_write_hello(FILE *out) {
+/* ssh ends with 255 after a crash as after a lost link, so the runner says when it crashes. */
+#if defined(NCI_POSIX) && defined(SA_RESETHAND)
+static int nci_wire;
+
+static inline void nci_say_last_words(int number) {
+    const char *words = number == SIGSEGV   ? "\nFatal kernel error: Segmentation fault\n"
+                        : number == SIGBUS  ? "\nFatal kernel error: Bus error\n"
+                        : number == SIGILL  ? "\nFatal kernel error: Illegal instruction\n"
+                        : number == SIGFPE  ? "\nFatal kernel error: Floating point exception\n"
+                        : number == SIGTRAP ? "\nFatal kernel error: Trap\n"
+                                            : "\nFatal kernel error: Aborted\n";
+    const ssize_t written = write(nci_wire, words, strlen(words));
+    (void)written;
+    raise(number);
+}
+
+/* A signal that has a handler, as under a sanitizer, keeps it. */
+static inline int nci_prepare_last_words(FILE *out) {
+    const int numbers[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT};
+    int all = 1;
+    size_t i;
+    nci_wire = fileno(out);
+    for (i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+        struct sigaction action;
+        if (sigaction(numbers[i], NULL, &action) || action.sa_handler != SIG_DFL) {
+            all = 0;
+            continue;
+        }
+        action.sa_handler = nci_say_last_words;
+        action.sa_flags = (int)SA_RESETHAND;
+        sigaction(numbers[i], &action, NULL);
+    }
+    return all;
+}
+#else
+static inline int nci_prepare_last_words(FILE *out) {
+    (void)out;
+    return 0;
+}
+#endif
+
+static inline void nci_write_hello(const nc_call *call, FILE *out) {
     const uint16_t one = 1;
     fprintf(out, "\nnormcheck-wire %d hello\nrunner c\n", NC_WIRE_VERSION);
+    if (!call->nci_on_files && nci_prepare_last_words(out)) fputs("last_words\n", out);
     fputs(*(const unsigned char *)&one ? "status ok\n"
                                        : "status error\nreason the target is big-endian\n", out);
 #if defined(__clang__)
@@ -852,7 +895,7 @@ static inline const char *nci_serve(nc_call *call, FILE *in, FILE *out, nc_kerne
         if (!problem) problem = nci_read_lines(in, is_start ? &call->nci_start : &call->nci_case);
         if (!problem) problem = is_case ? nci_serve_case(call, in, out, kernel) : nci_read_end(in);
         if (problem) return problem;
-        if (is_start && !call->nci_begun) nci_write_hello(out);
+        if (is_start && !call->nci_begun) nci_write_hello(call, out);
         if (!is_start && !is_case)
             fprintf(out, "\nnormcheck-wire %d bye\n\nend\n", NC_WIRE_VERSION);
         if (fflush(out) || ferror(out)) return "their answers cannot be written";
