@@ -1,5 +1,6 @@
 """normcheck init"""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -37,7 +38,7 @@ def command(
     source: SourceOption = None,
     include_dir: IncludeDir = False,
 ) -> None:
-    """Start a project: a spec, a working kernel, normcheck.toml and a CI workflow.
+    """Start a project: a working kernel, a spec and its golden file, and a CI workflow.
 
     No file is ever replaced.
 
@@ -53,10 +54,17 @@ def command(
         return
     origin = scaffold.InstallSource(source) if source else scaffold.installed_source()
     files = scaffold.starter_files(lang.value, origin)
+    files |= _golden_file(scaffold.SPEC, files[scaffold.SPEC])
+    has_gitignore = os.path.lexists(folder / scaffold.GITIGNORE)
+    if has_gitignore:
+        del files[scaffold.GITIGNORE]
     scaffold.write_new_files(folder, files)
     for name in files:
         purpose = ", from which CI installs normcheck" if name == origin.requirement else ""
         print(printable(f"Wrote {folder / name}{purpose}"))
+    if has_gitignore:
+        kept = folder / scaffold.GITIGNORE
+        print(printable(f"Kept {kept}. Let it ignore normcheck.xml, and nothing in golden/."))
     if origin.is_local:
         print(
             printable(
@@ -66,3 +74,18 @@ def command(
         )
     enter = "" if folder == Path() else f"{shell_command(['cd', str(folder)])} && "
     print(f"Next: {enter}normcheck verify")
+    print("After a change in specs/, run `normcheck generate`, and commit golden/ with it.")
+
+
+def _golden_file(spec_name: str, spec: bytes) -> dict[str, bytes]:
+    """By its name in the project. Made elsewhere, so that the project is written whole or not."""
+    from tempfile import TemporaryDirectory
+
+    from normcheck._api import generate
+
+    with TemporaryDirectory(prefix="normcheck-") as name:
+        root = Path(name)
+        (root / spec_name).parent.mkdir()
+        (root / spec_name).write_bytes(spec)
+        [golden] = generate(root / spec_name, out=root / "golden")
+        return {golden.relative_to(root).as_posix(): golden.read_bytes()}

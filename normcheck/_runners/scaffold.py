@@ -14,6 +14,7 @@ from normcheck._core.errors import NormcheckError
 
 TEMPLATES = Path(__file__).parent / "templates"
 KERNELS = {"python": "kernels.py", "c": "kernel.c"}
+SPEC, GITIGNORE = "specs/my_layer_norm.yaml", ".gitignore"
 WORKFLOW = ".github/workflows/normcheck.yml"
 _MADE_BY_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
 
@@ -39,9 +40,10 @@ def starter_files(language: str, source: InstallSource) -> dict[str, bytes]:
     install = json.dumps(shlex.join(["pip", "install", source.requirement]), ensure_ascii=False)
     files = {
         kernel: fill_template(kernel),
-        "specs/my_layer_norm.yaml": fill_template("spec.yaml"),
+        SPEC: fill_template("spec.yaml"),
         "normcheck.toml": fill_template("normcheck.toml", kernel=kernel),
         WORKFLOW: fill_template("workflow.yml", install=install),
+        GITIGNORE: fill_template("gitignore"),
     }
     return files | ({source.requirement: source.wheel} if source.wheel else {})
 

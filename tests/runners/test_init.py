@@ -1,4 +1,6 @@
 import shlex
+import shutil
+import subprocess
 import xml.etree.ElementTree as ElementTree
 import zipfile
 from importlib import metadata
@@ -9,6 +11,9 @@ import pytest
 import yaml
 
 from normcheck._core.errors import NormcheckError
+from normcheck._jobs.config import with_defaults
+from normcheck._jobs.selection import select
+from normcheck._jobs.settings import Settings
 from normcheck._runners import scaffold
 
 
@@ -17,15 +22,46 @@ def test_the_project_passes_as_written_and_fails_when_broken(folder, language, k
     folder.run("init", "--lang", language, "--source", "wheels/a #b.whl", status=0)
     workflow = yaml.safe_load((folder.path / scaffold.WORKFLOW).read_text())
     steps = workflow["jobs"]["verify"]["steps"]
-    install, verify = (shlex.split(step["run"]) for step in steps if "run" in step)
+    install, check, verify = (shlex.split(step["run"]) for step in steps if "run" in step)
     assert install == ["pip", "install", "wheels/a #b.whl"]
+    folder.run(*check[1:], status=0)
     # Going through the other ops' cases takes seconds, so only one language pays for it.
     folder.run(*verify[1:], *["--op", "layer_norm"] * (language == "python"), status=0)
     cases = ElementTree.parse(folder.path / steps[-1]["with"]["path"]).findall(".//testcase")
     assert sum(case.find("skipped") is None for case in cases) > 30
     source = (folder.path / kernel).read_text()
     folder.write(kernel, source.replace(" + epsilon)", ") + epsilon"))
-    folder.run("verify", "specs", status=1)
+    folder.run("verify", "-k", "my_layer_norm/", "--op", "layer_norm", status=1)
+
+
+def test_the_project_commits_its_golden_file_and_reads_it(folder, monkeypatch):
+    folder.run("init", "--source", "a.whl", status=0)
+    monkeypatch.chdir(folder.path)
+    golden, spec = Path("golden/my_layer_norm.h5"), Path(scaffold.SPEC)
+    written = {str(path) for path in Path().rglob("*") if path.is_file()}
+    for name in ("normcheck.xml", "run.h5", "bundle/cases.wire", "__pycache__/kernels.pyc"):
+        folder.write(name, "left by a run")
+    subprocess.run(["git", "init", "-q"], check=True)
+    listed = subprocess.check_output(
+        ["git", "ls-files", "--others", "--exclude-standard"], text=True
+    )
+    assert set(listed.split()) == written and str(golden) in written
+    for path, message in ((spec, "is stale"), (golden, "truncated")):
+        path.write_bytes(path.read_bytes()[:-1])
+        with pytest.raises(NormcheckError, match=message), select(with_defaults(Settings())):
+            pass
+
+
+def test_a_gitignore_that_is_there_is_kept(folder):
+    mine = folder.write(".gitignore", "build/")
+    assert "Kept .gitignore" in folder.run("init", status=0).text
+    assert mine.read_text() == "build/"
+
+
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")
+def test_the_workflow_passes_actionlint():
+    workflow = scaffold.starter_files("c", scaffold.InstallSource("a #b.whl"))[scaffold.WORKFLOW]
+    subprocess.run(["actionlint", "-"], input=workflow, check=True)
 
 
 @pytest.mark.parametrize(

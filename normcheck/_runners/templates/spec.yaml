@@ -1,4 +1,4 @@
-# Your own cases: the shapes that your models have.
+# Your own cases: the shapes that your models have. After a change, run `normcheck generate`.
 op: layer_norm
 shape: [16, 768]
 dtype: float32
