@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from normcheck._cli import options
+from normcheck._cli.notes import print_notes
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (
@@ -59,6 +60,7 @@ def command(
     console, faults = make_console(), 0
     with prepare(settings) as run, open_adapter(run.targets[0]) as adapter:
         print_line(console, f"Fuzzing {settings.impl[0]} for {time:g} s, with seed {seed}")
+        print_notes(run.notes(run.targets[0], adapter))
         models = [entry.case for entry in run.selection.entries]
         fuzzer = Fuzzer(run.checker(run.targets[0]), adapter, models, seed, settings.max_elements)
         for fault in fuzzer.faults(time):

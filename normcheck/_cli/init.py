@@ -65,6 +65,15 @@ def command(
     if has_gitignore:
         kept = folder / scaffold.GITIGNORE
         print(printable(f"Kept {kept}. Let it ignore normcheck.xml, and nothing in golden/."))
+    real = folder.resolve()
+    top = next((above for above in (real, *real.parents) if (above / ".git").exists()), real)
+    if top != real:
+        print(
+            printable(
+                f"GitHub looks for workflows only at the top of the checkout, {top}. "
+                "Move this one there, and give its steps a working-directory."
+            )
+        )
     if origin.is_local:
         print(
             printable(

@@ -1,6 +1,7 @@
 """The flags of a command, made from the declarations of the settings."""
 
 import functools
+import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from inspect import Parameter, Signature, signature
@@ -54,7 +55,17 @@ def _option(name: str) -> Any:
         kernels = sorted(str(path) for path in files if path.suffix in (".py", ".c", ".cpp"))
         return [*(known() if callable(known) else known), *kernels]
 
-    return typer.Option(*flag.spellings, autocompletion=offer if flag.values else None, **shown)
+    check = None if flag.pairs else _not_a_flag  # an option's key may be anything
+    offered = offer if flag.values else None
+    return typer.Option(*flag.spellings, callback=check, autocompletion=offered, **shown)
+
+
+def _not_a_flag(value: Any) -> Any:
+    """After an empty shell variable, as in `--json $UNSET --tight`, the next flag would be lost."""
+    for given in value if isinstance(value, list | tuple) else [value]:
+        if re.fullmatch(r"--[a-z][a-z-]*(=.*)?", str(given)):
+            raise typer.BadParameter(f"it has none, and {given} would be taken for it.")
+    return value
 
 
 CaseName = Annotated[

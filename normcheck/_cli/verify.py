@@ -67,10 +67,11 @@ def command(flags: Settings) -> None:
 
 def reports_of(flags: Mapping[str, Any]) -> Reporting:
     """The report files that the flags name, or else the TOML file, whatever else is wrong."""
-    given = from_flags({name: flags.get(name) for name in ("no_config", *REPORT_KINDS)})
-    with suppress(NormcheckError):
-        given = with_defaults(given, only=REPORT_KINDS)
-    return reporting(vars(given), partial(_refusal, flags.get("impl") or ()))
+    given = from_flags({name: flags.get(name) for name in ("no_config", "impl", *REPORT_KINDS)})
+    for names in (REPORT_KINDS, ["impl"]):
+        with suppress(NormcheckError):
+            given = with_defaults(given, only=names)
+    return reporting(vars(given), partial(_refusal, given.impl))
 
 
 def _verify(run: "Run") -> "list[Report]":

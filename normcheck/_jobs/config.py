@@ -1,6 +1,7 @@
 """The defaults of the settings, from normcheck.toml or pyproject.toml."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
@@ -31,7 +32,7 @@ def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Setti
     if len(defaults) < len(keys):
         twice = next(key for key in keys if "_" in key and key.replace("_", "-") in keys)
         raise NormcheckError(f"{path}: {twice} is given in two spellings. Keep one.")
-    flags = replace(flags, config=path, notes=tuple(_passed_over(path)))
+    flags = replace(flags, config=path, notes=tuple(_passed_over(path, table)))
     if flags.targets or flags.suite:
         defaults = _without(defaults, ["targets", "suite"])
     if flags.answers_from:
@@ -91,7 +92,14 @@ def _find() -> tuple[Path | None, dict[str, Any]]:
     return None, {}
 
 
-def _passed_over(path: Path) -> Iterator[str]:
+def _passed_over(path: Path, table: dict[str, Any]) -> Iterator[str]:
+    heading = re.search(r"^\[(.*\.)?(impl[-_]option)\]", path.read_text("utf-8-sig"), re.MULTILINE)
+    for key in table.get(heading[2], ()) if heading else ():
+        if key.replace("-", "_") in FLAGS and key not in ("device", "provider"):
+            yield (
+                f"In {path}, {key} follows the heading of the options, so it is one of them. "
+                "If it is meant for normcheck, move it above the heading."
+            )
     shared = path.with_name(SHARED_FILE)
     if shared != path and shared.is_file() and has_our_table(shared):
         yield f"[tool.normcheck] in {shared} was not read, as {path} comes first."
@@ -131,11 +139,17 @@ def read_toml(path: Path) -> dict[str, Any]:
     import tomllib
 
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return tomllib.loads(text)
     except OSError as error:
         raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise NormcheckError(f"{path} is not valid TOML in UTF-8: {error}.") from error
+    except UnicodeDecodeError as error:
+        raise NormcheckError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        # Quoted, a line shows what an editor does not, such as a no-break space.
+        line = re.search(r"at line (\d+)", str(error))
+        shown = ": " + repr(text.split("\n")[int(line[1]) - 1][:200]) if line else "."
+        raise NormcheckError(f"{path} is not valid TOML: {error}{shown}") from error
 
 
 def _tool_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
@@ -169,7 +183,8 @@ def _read_value(path: Path, key: str, kind: type, value: Any) -> Any:
     accepted = {Path: (str,), float: (int, float)}.get(kind, (kind,))
     if type(value) not in accepted:
         wanted = _WANTED.get(kind, "a string in quotes")
-        raise NormcheckError(f"{path}: {key} must be {wanted}, not {_as_text(value)}.")
+        given = f'the string "{value}"' if isinstance(value, str) else _as_text(value)
+        raise NormcheckError(f"{path}: {key} must be {wanted}, not {given}.")
     if kind is Path:
         return path.parent / value
     is_path = (key == "impl" and impl_file(value)) or (key == "python" and "/" in value)

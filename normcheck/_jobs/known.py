@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from normcheck._core.atomic import write_text
+from normcheck._core.atomic import is_stream, write_text
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import FileKind
 from normcheck._core.patterns import Pattern
@@ -72,7 +72,8 @@ KNOWN_FAILURES_FILE = FileKind("a list of failures", lambda path: bool(KnownFail
 
 def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
     """List each failing case that `path` lacks, keeping all that it has. Returns how many."""
-    listed = KnownFailures.read(path) if path.exists() else KnownFailures()
+    has_list = path.exists() and not is_stream(path)
+    listed = KnownFailures.read(path) if has_list else KnownFailures()
     new: dict[str, str] = {}
     for report in reports:
         # Findings come likeliest first, so the likeliest is written last.
@@ -81,7 +82,7 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
             id = result.case.id
             if result.status in ("fail", "error", "known") and not listed.reason_for(id):
                 new.setdefault(id, _stated(result) or causes.get(id) or "outside the allowed error")
-    text = path.read_text(encoding="utf-8") if path.exists() else _PREAMBLE
+    text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
     lines = [_quote(id.replace("*", "\\*")) + f" = {_quote(reason)}" for id, reason in new.items()]
     write_text(path, "\n".join([text.rstrip("\n"), *lines, ""]))
     return len(new)

@@ -1,9 +1,11 @@
 """From targets, suites and filters to cases, for every command that takes them."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from heapq import nlargest
 from pathlib import Path
 
 from normcheck._core.errors import NormcheckError, suggest
@@ -11,11 +13,24 @@ from normcheck._core.limits import Limits
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
 from normcheck._jobs.filters import filter_entries, take_shard
-from normcheck._jobs.project import Project, find_project
+from normcheck._jobs.project import find_project
 from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
-from normcheck._jobs.targets import GOLDEN_SUFFIXES, files_in, left_in_subfolders, target_files
+from normcheck._jobs.targets import (
+    GOLDEN_SUFFIXES,
+    left_above,
+    left_in_subfolders,
+    target_files,
+    without_golden_files,
+)
 from normcheck._ops import all_ops, get_op
-from normcheck._spec.suites import is_shipped, op_of, require_unique_stems, spec_files, suite_paths
+from normcheck._spec.suites import (
+    is_shipped,
+    op_of,
+    require_unique_stems,
+    spec_files,
+    spec_hash,
+    suite_paths,
+)
 from normcheck._store.reader import CaseFile
 from normcheck._version import __version__
 
@@ -42,24 +57,19 @@ def select(settings: Settings) -> Iterator[Selection]:
         suites = ("standard",)
     words = [f"{target}/" if target.is_dir() else str(target) for target in targets]
     selection = Selection(", ".join([*words, *(f"suite {name}" for name in suites)]))
-    # Unless the command line names it, the project's golden folder stands for all of its specs.
-    has_golden = project.golden.resolve() in (target.resolve() for target in targets)
-    for_specs = has_golden and (bare or "targets" in settings.from_file)
-    if has_golden:
-        selection.notes += _without_golden_files(project, targets, refuse=for_specs)
-    files = _without_repeats(path for target in targets for path in target_files(target))
-    outer = Project(settings.config.parent) if settings.config else project
-    if bare and outer != project and outer.has_cases():
-        selection.notes.append(
-            f"The cases beside {settings.config} were left out, as {project.specs}/ or "
-            f"{project.golden}/ makes a project of its own. Run from {outer.root}/ for those."
-        )
     with ExitStack() as stack:
         loader = _Loader(selection, Limits.parse(settings.limit), settings.seed, stack)
-        for path in files:
-            loader.add(path, project.specs if for_specs else None)
-        searched = [*targets, *[project.specs] * (has_golden or bare)]
+        has_golden = project.golden.resolve() in (target.resolve() for target in targets)
+        # Unless the command line names it, the project's golden folder stands for all its specs.
+        strict = bare or "targets" in settings.from_file
+        if has_golden:
+            selection.notes += without_golden_files(project, targets, refuse=strict)
+        for path in _without_repeats(path for target in targets for path in target_files(target)):
+            loader.add(path, project.specs if has_golden else None, strict)
+        searched = (*targets, project.specs) if has_golden or bare else targets
         selection.notes += left_in_subfolders(searched, selection.inputs)
+        if bare and settings.config:
+            selection.notes += left_above(project, settings.config)
         shipped = _without_repeats(path for name in suites for path in suite_paths(name))
         unwanted = all_ops().keys() - {get_op(op).name for op in settings.op} if settings.op else ()
         for path in [path for path in shipped if op_of(path) not in unwanted] or shipped:
@@ -68,19 +78,6 @@ def select(settings: Settings) -> Iterator[Selection]:
         _narrow(selection, settings)
         selection.notes += _filtered_out_by_the_file(selection, settings, loader.ids)
         yield selection
-
-
-def _without_golden_files(project: Project, targets: Iterable[Path], refuse: bool) -> Iterator[str]:
-    """A note on the project's specs for which no target stands."""
-    stems = {path.stem for t in targets for path in (files_in(t) if t.is_dir() else [t])}
-    missing = ", ".join(str(spec) for spec in spec_files(project.specs) if spec.stem not in stems)
-    if missing and refuse:
-        raise NormcheckError(
-            f"{project.golden}/ is stale: there is no golden file for {missing}. Run `normcheck "
-            f"generate`, or check the specs themselves with `normcheck verify {project.specs}`."
-        )
-    if missing:
-        yield f"Left out, for want of a golden file: {missing}. Run `normcheck generate`."
 
 
 def _without_repeats(paths: Iterable[Path]) -> list[Path]:
@@ -96,8 +93,8 @@ class _Loader:
         self.ids: dict[str, Path] = {}
         self.loaded: set[tuple[str, str]] = set()
 
-    def add(self, path: Path, specs: Path | None) -> None:
-        """Add a file of either kind. A golden file must also fit its namesake in `specs`."""
+    def add(self, path: Path, specs: Path | None, strict: bool) -> None:
+        """Add a file of either kind. A golden file should also fit its namesake in `specs`."""
         if not _is_hdf5(path):
             self.add_spec(path)
             return
@@ -109,11 +106,14 @@ class _Loader:
             )
         origin = staleness.spec_of(golden)
         namesakes = [spec for spec in spec_files(specs) if spec.stem == path.stem] if specs else []
-        sources = _without_repeats([*filter(None, [origin]), *namesakes])
+        sources = _without_repeats([*filter(None, [origin]), *(namesakes if strict else ())])
         self.selection.inputs.append(path)
         for spec in sources:
             staleness.require_fresh(golden, spec)
             self.selection.inputs += [spec, *staleness.files_of(golden, spec)]
+        for spec in namesakes:
+            if spec_hash(spec) != golden.header["sha256"]:
+                self.selection.notes.append(f"{path} was made from another spec than {spec}.")
         if self.seed is None:
             self._add_golden(golden)
         elif sources:
@@ -188,10 +188,13 @@ def _idle_filters(chosen: Sequence[CaseEntry], settings: Settings) -> Iterator[s
 
 def _require_ids(available: Sequence[CaseEntry], settings: Settings) -> None:
     """Unlike a pattern, an exact id says that there is such a case."""
-    ids = {entry.id for entry in available} if settings.case else set()
-    for unknown in (id for id in settings.case if id not in ids):
-        hint = suggest(unknown, ids)
-        hint = hint if hint.startswith("Did") else f"Ids look like {available[0].id}."
+    ids = [entry.id for entry in available]
+    if unknown := min(set(settings.case).difference(ids), default=None):
+        # Weighing every id of a suite would take seconds.
+        words = set(re.split(r"\W", unknown))
+        near = nlargest(200, ids, key=lambda id: len(words.intersection(re.split(r"\W", id))))
+        hint = suggest(unknown, near)
+        hint = hint if hint.startswith("Did") else f"Ids look like {ids[0]}."
         raise NormcheckError(f"no case is selected by --case {unknown}. {hint}")
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from normcheck._core.errors import NormcheckError, suggest
+from normcheck._jobs.project import Project
 from normcheck._spec.suites import is_shipped, spec_files, spec_hash, spec_text
 from normcheck._store.kinds import GOLDEN_FILE
 
@@ -35,6 +36,29 @@ def target_files(target: Path) -> list[Path]:
 def files_in(folder: Path) -> list[Path]:
     golden = [path for path in _visible(folder) if path.suffix.lower() in GOLDEN_SUFFIXES]
     return sorted([*golden, *spec_files(folder)], key=lambda path: (path.stem, path.name))
+
+
+def without_golden_files(project: Project, targets: Iterable[Path], refuse: bool) -> Iterator[str]:
+    """A note on the project's specs for which no target stands."""
+    stems = {path.stem for t in targets for path in (files_in(t) if t.is_dir() else [t])}
+    missing = ", ".join(str(spec) for spec in spec_files(project.specs) if spec.stem not in stems)
+    if missing and refuse:
+        raise NormcheckError(
+            f"{project.golden}/ is stale: there is no golden file for {missing}. Run `normcheck "
+            f"generate`, or check the specs themselves with `normcheck verify {project.specs}`."
+        )
+    if missing:
+        yield f"Left out, for want of a golden file: {missing}. Run `normcheck generate`."
+
+
+def left_above(project: Project, config: Path) -> Iterator[str]:
+    """A note on the cases of the project whose settings apply, if this one lies within it."""
+    outer = Project(config.parent)
+    if outer != project and outer.has_cases():
+        yield (
+            f"The cases beside {config} were left out, as {project.specs}/ or {project.golden}/ "
+            f"makes a project of its own. Run from {outer.root}/ for those."
+        )
 
 
 def left_in_subfolders(targets: Iterable[Path], taken: Iterable[Path]) -> Iterator[str]:

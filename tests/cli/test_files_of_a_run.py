@@ -91,7 +91,7 @@ def test_generate_mends_a_golden_file_of_its_own(project):
     ("flags", "config", "cause"),
     [
         (["--tigth"], "", "--tigth"),
-        (["--seed", "x"], "", "--seed"),
+        (["--skip", "--require-all"], "", "--require-all would be taken"),
         (["--results", "kernels.py/x"], "", "not a writable folder"),
         (["--op", "lrn"], "", "no case is selected"),
         ([], "timout = 5", "timout"),
@@ -137,6 +137,11 @@ def test_the_summary_of_a_github_step_is_added_to(project, monkeypatch):
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
     assert status_of(*VERIFY, "--markdown", str(summary)) == 0
     assert summary.read_text().startswith("Built with gcc\n\n## normcheck: 6 cases")
+
+
+def test_known_failures_can_go_to_a_pipe(project):
+    flags = ["--impl", "kernels.py:wrong_tail", "--write-known-failures", "/dev/stdout"]
+    assert '[dtype=float16,C=9]" = "' in project.run(*VERIFY, *flags, status=1).stdout
 
 
 def test_a_new_bundle_has_no_answers_and_loses_none(project):

@@ -86,6 +86,14 @@ def test_settings_that_would_not_be_read(project, name, heading):
         with_defaults(Settings())
 
 
+def test_a_key_that_a_heading_turns_into_an_option(project):
+    project.write("normcheck.toml", "[impl-option]\nlanes = 4\nrequire-all = true")
+    [note] = with_defaults(Settings()).notes
+    assert "require-all follows the heading" in note
+    project.write("normcheck.toml", "impl-option = {seed = 4}")
+    assert with_defaults(Settings()).notes == ()
+
+
 def test_other_tools_settings_are_left_alone(project):
     project.write("pyproject.toml", '[project]\nname = "normcheck"\n[tool.nbcheck]\nimpl = 1')
     assert with_defaults(Settings()) == Settings()
@@ -110,6 +118,8 @@ def test_paths_are_relative_to_the_file(project, monkeypatch):
         ("jobs = true", "jobs must be a whole number, not true"),
         ("impl = [1]", "impl must be a string"),
         ("\nimpl = k.py", "line 2"),
+        ('jobs = 1\r\nimpl =\xa0"k.py"', r"""'impl =\xa0"k.py"'"""),
+        ('timeout = "2.5"', 'must be a number, not the string "2.5"'),
         ("jobs = 1\n[tool.normcheck]\njobs = 2", "jobs is given twice"),
         ("min_passed = 1\nmin-passed = 2", "two spellings"),
         ('shard = "1/2"', "only on the command line"),
@@ -117,7 +127,7 @@ def test_paths_are_relative_to_the_file(project, monkeypatch):
     ],
 )
 def test_mistakes(project, text, message):
-    Path("normcheck.toml").write_text(text)
+    Path("normcheck.toml").write_bytes(text.encode())
     with pytest.raises(NormcheckError, match=r"^normcheck\.toml") as caught:
         with_defaults(Settings())
     assert message in str(caught.value)

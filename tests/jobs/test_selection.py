@@ -211,6 +211,7 @@ def test_a_bare_run_compares_a_golden_file_from_elsewhere_with_its_namesake(proj
     normcheck.generate("elsewhere")
     with pytest.raises(NormcheckError, match=r"stale: specs/rms\.yaml"):
         ids()
+    assert notes("golden") == ["golden/rms.h5 was made from another spec than specs/rms.yaml."]
 
 
 def test_a_seed_needs_the_spec(project):

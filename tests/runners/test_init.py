@@ -52,10 +52,12 @@ def test_the_project_commits_its_golden_file_and_reads_it(folder, monkeypatch):
             pass
 
 
-def test_a_gitignore_that_is_there_is_kept(folder):
-    mine = folder.write(".gitignore", "build/")
-    assert "Kept .gitignore" in folder.run("init", status=0).text
-    assert mine.read_text() == "build/"
+def test_within_a_checkout_that_has_a_gitignore(folder):
+    (folder.path / ".git").mkdir()
+    mine = folder.write("inner/.gitignore", "build/")
+    printed = folder.run("init", "inner", status=0).text
+    assert "Kept inner/.gitignore" in printed and mine.read_text() == "build/"
+    assert "only at the top of the checkout" in printed
 
 
 @pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint is not on PATH")

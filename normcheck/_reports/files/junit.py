@@ -29,7 +29,7 @@ def render(reports: Sequence[Report], reruns: Sequence[Rerun]) -> str:
 
 
 def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
-    suite = Element("testsuite", name=printable(report.implementation.name))
+    suite = Element("testsuite", name=printable(report.implementation.name or "normcheck"))
     _add_properties(suite, report)
     findings = defaultdict(list)
     for finding in report.findings:
