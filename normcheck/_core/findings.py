@@ -1,7 +1,7 @@
 """The kinds of fault that normcheck can name, and the evidence for one."""
 
 from dataclasses import dataclass
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Literal, NamedTuple
 
 
@@ -32,10 +32,20 @@ class Code(StrEnum):
     OUT_OF_BOUNDS = "out-of-bounds"
     NONDETERMINISTIC = "nondeterministic"
     STATE = "state"
+    INTERFACE = "interface"
     UNEXPLAINED = "unexplained"
 
 
 STATE_FIX = "Keep nothing from one call to the next, or key it on all that it depends on."
+
+
+class Strength(IntEnum):
+    NOTE = 0  # describes the errors, and speaks for no cause
+    LOOSE = 1  # a hint, unless coarse arithmetic would account for the errors too
+    HINT = 2  # fits the cause, but would fit others too
+    SIGN = 3  # hardly another cause leaves this mark
+    PROOF = 4  # a wrong formula reproduces the outputs
+    OBSERVED = 5  # seen as such, as by a guard, so that a single case settles it
 
 
 @dataclass(frozen=True)
@@ -45,13 +55,14 @@ class Clue:
     code: Code
     message: str  # equal messages are counted together
     fix: str
-    weight: float = 1.0  # 1 for a proof, less for a hint
+    strength: Strength
     topic: str = ""  # counts clues together whose messages differ only in their figures
-    observed: bool = False  # seen as such, as by a guard, so that a single case settles it
+    formula: str = ""  # the name of the wrong formula that was tried
+    allowance: str = ""  # the relaxation that would admit the errors
 
 
-def observation(code: Code, message: str, fix: str) -> Clue:
-    return Clue(code, message, fix, observed=True)
+def observation(code: Code, message: str, fix: str, allowance: str = "") -> Clue:
+    return Clue(code, message, fix, Strength.OBSERVED, allowance=allowance)
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,8 @@ class Finding:
     trigger: str = ""  # what experiments showed that the fault needs
     spec: str = ""  # the smallest case that was seen to fail, as one line of YAML
     calls: tuple[tuple[str, str], ...] = ()  # for `state`: ids, of which the second then fails
+    formula: str = ""  # the name of the wrong formula that explains the cases
+    allowance: str = ""  # in a report, a value for --allow with which all the cases passed
 
 
 class Trigger(NamedTuple):

@@ -1,4 +1,4 @@
-"""From failed cases to findings: `with_clues` gathers the clues, `conclude` weighs them."""
+"""From failed cases to findings: `with_clues` gathers the clues, `conclude` picks the causes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,7 +9,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code
-from normcheck._diagnose import fits, hypotheses, places, precision, symptoms, weights
+from normcheck._diagnose import fits, hypotheses, places, precision, symptoms
 from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
 from normcheck._diagnose.sampling import from_sample
@@ -49,13 +49,11 @@ def _examine(
             return (*hypotheses.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
         if not sample.wrong_names:
             return _within_standard(data, outputs, result.worst, model)
-        rounding = precision.clues(sample)
-        admitted = any(clue.weight >= weights.ADMITTED for clue in rounding)
         return (
             *hypotheses.clues(sample),
-            *rounding,
-            *fits.clues(sample, admitted),
-            *symptoms.clues(sample, admitted),
+            *precision.clues(sample),
+            *fits.clues(sample),
+            *symptoms.clues(sample),
             *places.clues(data, outputs, result.worst.output, model),
         )
 
@@ -72,4 +70,4 @@ def _within_standard(
         return ()
     # These errors are gross, and each formula would take seconds on a group of millions.
     quick = sample.outputs[sample.main].actual.size <= _QUICK_ELEMENTS
-    return (*(hypotheses.clues(sample) if quick else ()), *symptoms.clues(sample, False))
+    return (*(hypotheses.clues(sample) if quick else ()), *symptoms.clues(sample))

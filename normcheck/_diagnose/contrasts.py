@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from normcheck._core.case import Case
-from normcheck._core.findings import Clue, Code
-from normcheck._diagnose import weights
+from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
@@ -67,7 +66,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
             Code.ACTIVATION,
             "only cases with an activation fail",
             ACTIVATION_FIX,
-            weights.ONLY_WITH_ACTIVATION,
+            Strength.SIGN,
         ),
         _switches_on(Code.ACTIVATION),
         _memory,
@@ -77,7 +76,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
             Code.AFFINE,
             "the same cases pass without gamma and beta",
             AFFINE_FIX,
-            weights.ONLY_WITH_PARAMETERS,
+            Strength.HINT,
         ),
         _switches_on(Code.AFFINE),
         lambda case: (_data(case), case.layout, case.shape),
@@ -87,7 +86,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
             Code.CROPS,
             "only cases with crops or paddings fail",
             "Check their offsets.",
-            weights.ONLY_WITH_MARGINS,
+            Strength.SIGN,
         ),
         _switches_on(Code.CROPS),
         _memory,
@@ -97,7 +96,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
             Code.QUANTIZATION,
             "only cases with 8-bit tensors fail",
             QUANTIZATION_FIX,
-            weights.ONLY_QUANTIZED,
+            Strength.SIGN,
         ),
         lambda case: case.dtype.is_quantized or case.output_dtype.is_quantized,
         lambda case: case.layout,
@@ -108,7 +107,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
             Code.LAYOUT,
             f"the same cases pass in layouts other than {', '.join(layouts)}",
             LAYOUT_FIX,
-            weights.ONLY_IN_LAYOUT,
+            Strength.HINT,
         ),
         lambda case: case.layout.name in layouts and not case.layout.is_default,
         lambda case: (_data(case), case.shape),
@@ -118,7 +117,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
             Code.LAYOUT,
             "only cases with another output layout fail",
             LAYOUT_FIX,
-            weights.ONLY_IN_LAYOUT,
+            Strength.HINT,
         ),
         lambda case: case.output_layout != case.layout,
         _memory,
@@ -146,7 +145,7 @@ def _tail_traits(what: str, length: Callable[[Case], int]) -> Iterator[_Trait]:
     def trait(rule: str, is_round: Callable[[int], bool]) -> _Trait:
         message = f"the same cases pass where {what} is {rule}"
         return _Trait(
-            Clue(Code.TAIL, message, _TAIL_FIX, weights.ONLY_ODD_LENGTHS),
+            Clue(Code.TAIL, message, _TAIL_FIX, Strength.HINT),
             has=lambda case: not is_round(length(case)),
             alike=lambda case: (_data(case), case.layout),
             size=length,

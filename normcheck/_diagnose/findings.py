@@ -1,88 +1,116 @@
-"""Weigh the clues of all failed cases into findings, the likeliest first."""
+"""From the clues of all failed cases to findings, the likeliest first."""
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import fmean
 
-from normcheck._core.findings import Clue, Code, Finding
-from normcheck._diagnose import contrasts, weights
-from normcheck._judge.results import CaseResult
+from normcheck._core.findings import Clue, Code, Finding, Strength
+from normcheck._diagnose import contrasts
+from normcheck._judge.results import FAILING, CaseResult
 
-# The share of the open failures that a cause must fit, with and without a formula that proves it.
-_LEAST_IF_PROVED = 0.1
-_LEAST_OTHERWISE = 0.4
 _MOSTLY = 0.8  # with this share unexplained, that is said first
 # Coarse arithmetic is in doubt if this share of the failures is beyond every relaxation.
 _BEYOND_ROUNDING = 0.15
+# Between causes that the rules leave level, these yield: they fit almost any error.
+_VAGUE = (Code.LOW_PRECISION, Code.AFFINE, Code.WRONG_STATISTICS)
+
+
+@dataclass(frozen=True)
+class _Cause:
+    code: Code
+    strengths: list[Strength]  # of its best clue in each failure that is still open
+    contrast: Clue | None
+
+    def share(self, strength: Strength, least: float = 0.0) -> float:
+        """Among many failures, a cause that fits under `least` of them is a coincidence."""
+        share = fmean(own >= strength for own in self.strengths)
+        return share if share >= least else 0.0
+
+    @property
+    def sets_apart(self) -> Strength:
+        return self.contrast.strength if self.contrast else Strength.NOTE
+
+
+# The first rule that any cause meets decides, for the cause that meets it in the most failures.
+_RULES: tuple[Callable[[_Cause], float], ...] = (
+    lambda cause: cause.share(Strength.PROOF, 0 if cause.share(Strength.OBSERVED) else 0.2),
+    lambda cause: cause.sets_apart == Strength.SIGN,
+    lambda cause: cause.share(Strength.SIGN, 0.4),
+    lambda cause: cause.share(Strength.HINT, 0.4),
+    lambda cause: cause.sets_apart == Strength.HINT,
+)
 
 
 def conclude(
     results: Sequence[CaseResult], sampled: bool = False, aside: Collection[str] = ()
 ) -> tuple[Finding, ...]:
-    """`sampled` says that more cases failed than these. A code set `aside` needs a proof."""
+    """`sampled` says that more cases failed than these.
+
+    `aside` has the names of formulas that do not count, and codes that count only if proved.
+    """
     by_op = defaultdict(list)
     for result in results:
-        clues = (c for c in result.clues if c.code not in aside or c.weight == weights.PROOF)
-        by_op[result.case.op].append(replace(result, clues=tuple(clues)) if aside else result)
+        clues = tuple(clue for clue in result.clues if not _is_aside(clue, aside))
+        by_op[result.case.op].append(replace(result, clues=clues) if aside else result)
     kind = "sampled" if sampled else "failing"
     return tuple(
         finding for op, own in by_op.items() for finding in _findings(op, own, kind, aside)
     )
 
 
+def _is_aside(clue: Clue, aside: Collection[str]) -> bool:
+    return clue.formula in aside or (clue.code in aside and clue.strength < Strength.PROOF)
+
+
 def _findings(
     op: str, results: list[CaseResult], kind: str, aside: Collection[str]
 ) -> list[Finding]:
-    remaining = [r for r in results if r.clues and r.status in ("fail", "error")]
+    """Each cause takes the failures that it fits, and the rules then start again on the rest."""
+    remaining = [r for r in results if r.clues and r.status in FAILING]
     passed = [r.case for r in results if r.status == "pass"]
     failures, found = len(remaining), list[Finding]()
     share = partial(_share, failures, kind)
     while remaining:
-        shared = {
-            clue.code: clue
-            for clue in contrasts.clues([r.case for r in remaining if r.worst], passed)
-            if clue.code not in aside
-        }
-        codes = dict.fromkeys([*(clue.code for r in remaining for clue in r.clues), *shared])
+        differences = contrasts.clues([r.case for r in remaining if r.worst], passed)
+        shared = {clue.code: clue for clue in differences if clue.code not in aside}
         closed = {Code.UNEXPLAINED.value, *(finding.code for finding in found)}
-        beliefs = {
-            code: _beliefs(remaining, code, shared.get(code))
-            for code in codes
-            if code not in closed
-        }
-        credible = [code for code, each in beliefs.items() if _is_credible(remaining, code, each)]
-        if not credible:
+        cause = _likeliest([c for c in _causes(remaining, shared) if c.code not in closed])
+        if cause is None:
             break
-        code = max(credible, key=lambda code: (sum(beliefs[code]), _has_support(remaining, code)))
-        weighed = list(zip(remaining, beliefs[code], strict=True))
-        explained = [result for result, belief in weighed if belief]
-        found.append(_finding(op, code, explained, share, shared.get(code)))
-        remaining = [result for result, belief in weighed if not belief]
+        explained = [
+            result
+            for result, strength in zip(remaining, cause.strengths, strict=True)
+            if strength or (cause.contrast and result.worst)
+        ]
+        found.append(_finding(op, cause.code, explained, share, cause.contrast))
+        remaining = [r for r in remaining if r.case.id not in found[-1].cases]
     if remaining:
         place = 0 if len(remaining) > _MOSTLY * failures else len(found)
         found.insert(place, _finding(op, Code.UNEXPLAINED, remaining, share, None))
     return found
 
 
-def _beliefs(failed: list[CaseResult], code: Code, contrast: Clue | None) -> list[float]:
-    """How well `code` accounts for each case. Two independent signs are worth more than either."""
-    own = [max((c.weight for c in r.clues if c.code == code), default=0.0) for r in failed]
-    if code == Code.LOW_PRECISION and fmean(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING:
-        own = [weight if weight == weights.PROOF else weight / 2 for weight in own]
-    shared = [contrast.weight if contrast and result.worst else 0.0 for result in failed]
-    return [1 - (1 - first) * (1 - second) for first, second in zip(own, shared, strict=True)]
+def _causes(failed: list[CaseResult], shared: Mapping[Code, Clue]) -> list[_Cause]:
+    doubtful = fmean(map(_is_beyond_rounding, failed)) > _BEYOND_ROUNDING
+    strengths = [_strengths(result.clues, doubtful) for result in failed]
+    codes = dict.fromkeys([*(code for own in strengths for code in own), *shared])
+    return [
+        _Cause(code, [own.get(code, Strength.NOTE) for own in strengths], shared.get(code))
+        for code in codes
+    ]
 
 
-def _has_support(failed: list[CaseResult], code: Code) -> bool:
-    """Breaks a tie between formulas: whether general evidence speaks for this one too."""
-    return any(
-        c.code == code and weights.STRONG <= c.weight < weights.PROOF and not c.topic
-        for r in failed
-        for c in r.clues
-    )
+def _strengths(clues: Sequence[Clue], doubt_rounding: bool) -> dict[Code, Strength]:
+    """Of each code's best clue in one case."""
+    best = {clue.code: clue.strength for clue in sorted(clues, key=lambda clue: clue.strength)}
+    if doubt_rounding and best.get(Code.LOW_PRECISION) == Strength.HINT:
+        del best[Code.LOW_PRECISION]
+    is_rounding = any(c.allowance and best.get(c.code, 0) >= Strength.HINT for c in clues)
+    loose = Strength.NOTE if is_rounding else Strength.HINT
+    return {code: loose if own == Strength.LOOSE else own for code, own in best.items()}
 
 
 def _is_beyond_rounding(result: CaseResult) -> bool:
@@ -90,13 +118,14 @@ def _is_beyond_rounding(result: CaseResult) -> bool:
     return not (result.meets or excused or result.max_abs_error in (None, math.inf))
 
 
-def _is_credible(failed: list[CaseResult], code: Code, beliefs: list[float]) -> bool:
-    """Among many failures, a cause that fits a few of them is a coincidence; a guard never is."""
-    if any(c.code == code and c.observed for r in failed for c in r.clues):
-        return True
-    least = _LEAST_IF_PROVED if max(beliefs) == weights.PROOF else _LEAST_OTHERWISE
-    believed = [belief for belief in beliefs if belief]
-    return max(beliefs) >= weights.CREDIBLE and len(believed) >= least * len(failed)
+def _likeliest(causes: list[_Cause]) -> _Cause | None:
+    """Where two meet a rule equally, the later rules decide."""
+
+    def rank(cause: _Cause) -> tuple[float, ...]:
+        vagueness = _VAGUE.index(cause.code) if cause.code in _VAGUE else -1
+        return (*(rule(cause) for rule in _RULES), -vagueness)
+
+    return max((c for c in causes if any(rule(c) for rule in _RULES)), key=rank, default=None)
 
 
 def _finding(
@@ -108,21 +137,23 @@ def _finding(
             if clue.code == code:
                 topics[clue.topic or clue.message].setdefault(result.case.id, clue)
     ids = tuple(result.case.id for result in cases)
-    best = max(
-        topics.values(), key=lambda clues: sum(c.weight + 1e-3 for c in clues.values()), default={}
-    )
+    # The strongest of the clues that are common, rather than a formula that one case fits.
+    common = (t for t in topics.values() if 4 * len(t) >= max(map(len, topics.values())))
+    best = max(common, key=lambda t: (max(c.strength for c in t.values()), len(t)), default={})
     if not best or (contrast and len(best) < len(ids) / 4):
-        lead = contrast or Clue(code, "no known cause fits", "See `normcheck show`.")
+        lead = contrast or Clue(code, "no known cause fits", "See `normcheck show`.", Strength.NOTE)
         message = f"{lead.message} ({share(len(ids))})"
         return Finding(op, code.value, message, lead.fix, ids, "contrast" if contrast else "signs")
-    lead = next(iter(best.values()))
+    lead = max(best.values(), key=lambda clue: clue.strength)
     message = f"{lead.message} ({share(len(best))})"
-    if lead.weight == weights.PROOF and not lead.observed and code != Code.UNEXPLAINED:
+    if lead.formula:
         message = f"{lead.message}: that formula explains {share(len(best))}"
     if contrast:
         message += f"; {contrast.message}"
-    is_proved = lead.weight == weights.PROOF and code != Code.UNEXPLAINED
-    return Finding(op, code.value, message, lead.fix, ids, "proof" if is_proved else "signs")
+    finding = Finding(
+        op, code.value, message, lead.fix, ids, formula=lead.formula, allowance=lead.allowance
+    )
+    return replace(finding, evidence="proof") if lead.strength >= Strength.PROOF else finding
 
 
 def _share(failures: int, kind: str, count: int) -> str:

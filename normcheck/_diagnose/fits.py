@@ -9,9 +9,8 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Amount
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue, Code
-from normcheck._diagnose import weights
-from normcheck._diagnose.hypotheses import clue_for, explains
+from normcheck._core.findings import Clue, Code, Strength
+from normcheck._diagnose.hypotheses import explains
 from normcheck._diagnose.mistakes.parameters import AFFINE_FIX
 from normcheck._diagnose.mistakes.precision import ONE_PASS_FIX
 from normcheck._diagnose.mistakes.statistics import other_epsilon
@@ -32,8 +31,7 @@ class Line:
     holds: Array
 
 
-def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
-    """`admitted` says that some relaxed arithmetic would account for the errors too."""
+def clues(sample: Sample) -> Iterator[Clue]:
     scene, steps = sample.scene, sample.scene.steps
     if steps is None:
         return
@@ -51,18 +49,17 @@ def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
     yield from _one_pass(sample, steps, shifted, group.max(np.isnan(y)))
     if scaled.holds.all() and (constant := _constant_error(sample, steps, scaled)):
         yield constant
-    weight = weights.OR_ROUNDING if admitted else weights.LOOSE_FIT
-    if shifted.holds.all() and group.count > 3 and np.all(shifted.slope >= 0):
-        yield from _other_statistics(
-            sample, steps, scaled if scaled.holds.all() else shifted, weight
-        )
+    by_group = shifted.holds.all() and group.count > 3 and np.all(shifted.slope >= 0)
     if Code.AFFINE in scene.op.features(scene.case):
         others = steps.op.batch(scene.case)
-        if others.count > 2 and _fit(xhat, y, slack, others).holds.all():
+        # Where both fits hold, the one over more elements says more.
+        is_longer = others.count > (group.count if by_group else 2)
+        if is_longer and _fit(xhat, y, slack, others).holds.all():
             message = "the output is the normalized input under another gamma or beta"
-            if not shifted.holds.all() or others.count > group.count:
-                weight += weights.LONGER_FIT_BONUS
-            yield Clue(Code.AFFINE, message, AFFINE_FIX, weight)
+            yield Clue(Code.AFFINE, message, AFFINE_FIX, Strength.LOOSE)
+            return
+    if by_group:
+        yield from _other_statistics(sample, steps, scaled if scaled.holds.all() else shifted)
 
 
 def _real_output(sample: Sample) -> tuple[Array, Array]:
@@ -123,11 +120,11 @@ def _one_pass(
             Code.ONE_PASS_VARIANCE,
             message,
             ONE_PASS_FIX,
-            weights.ONE_PASS_FITTED if line else weights.ONE_PASS_UNFITTED,
+            Strength.SIGN if line else Strength.HINT,
         )
     elif line and np.all((reach > 64 * moments.variance_error) | ~wrong):
         message = "an outlier's square swamps the variance: one pass, shifted by an element"
-        yield Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, weights.ONE_PASS_SHIFTED)
+        yield Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, Strength.SIGN)
 
 
 def _worst_group(sample: Sample, statistic: Amount) -> float:
@@ -147,9 +144,7 @@ def _constant_error(sample: Sample, steps: Steps, scaled: Line) -> Clue | None:
     for digits in (1, 2, 3, 6):
         guess = other_epsilon(steps, float(f"{epsilon:.{digits}g}"))
         if 0 < epsilon < np.inf and explains(guess, sample):
-            return Clue(
-                guess.code, guess.detail, guess.fix, weights.OTHER_EPSILON, "another epsilon"
-            )
+            return Clue(guess.code, guess.detail, guess.fix, Strength.SIGN, "another epsilon")
     factor = np.divide(total - steps.epsilon, _worst_group(sample, variance))
     guess = Mistake(
         Code.WRONG_STATISTICS,
@@ -159,13 +154,13 @@ def _constant_error(sample: Sample, steps: Steps, scaled: Line) -> Clue | None:
         f"the variance is {factor:.4g} times what it should be, for {steps.group.count} elements",
     )
     return (
-        clue_for(guess, weights.VARIANCE_FACTOR)
+        Clue(guess.code, guess.detail, guess.fix, Strength.HINT, guess.name)
         if 0 < factor < np.inf and explains(guess, sample)
         else None
     )
 
 
-def _other_statistics(sample: Sample, steps: Steps, line: Line, weight: float) -> Iterator[Clue]:
+def _other_statistics(sample: Sample, steps: Steps, line: Line) -> Iterator[Clue]:
     rstd, mean = steps.normalized.rstd, steps.moments.mean
     implied_mean = _worst_group(sample, mean - line.intercept / (line.slope * rstd))
     implied_rstd = _worst_group(sample, line.slope * rstd)
@@ -181,4 +176,4 @@ def _other_statistics(sample: Sample, steps: Steps, line: Line, weight: float) -
         f"groups are normalized with other statistics, such as {name} "
         f"{implied:.{digits}g} in place of {right:.{digits}g}"
     )
-    yield Clue(Code.WRONG_STATISTICS, message, _STATISTICS_FIX, weight, "other statistics")
+    yield Clue(Code.WRONG_STATISTICS, message, _STATISTICS_FIX, Strength.LOOSE, "other statistics")

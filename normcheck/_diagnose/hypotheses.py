@@ -1,14 +1,14 @@
 """Try named wrong formulas against what the kernel returned."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from normcheck._bounds.estimate import Estimate
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue
-from normcheck._diagnose import weights
+from normcheck._core.findings import Clue, Strength
 from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._diagnose.sample import Sample
 from normcheck._ops.base.op import Mistake, WrongOutput
@@ -19,8 +19,12 @@ _SLACK = 2.0
 
 def clues(sample: Sample) -> Iterator[Clue]:
     for mistake in known_mistakes(sample.scene):
-        if explains(mistake, sample):
+        if (outputs := explained_outputs(mistake, sample)) == list(sample.outputs):
             yield clue_for(mistake)
+        elif outputs:
+            # The others may have been computed apart, but the formula is proved only by all.
+            clue, names = clue_for(mistake, Strength.SIGN), " and ".join(sample.wrong_names)
+            yield replace(clue, message=f"{clue.message}, in {names} alone")
 
 
 def closest_clue(sample: Sample) -> tuple[Clue, ...]:
@@ -50,27 +54,34 @@ def clues_within_bound(sample: Sample) -> Iterator[Clue]:
             yield clue_for(mistake)
 
 
-def clue_for(mistake: Mistake, weight: float = weights.PROOF) -> Clue:
-    return Clue(mistake.code, mistake.detail or mistake.name, mistake.fix, weight, mistake.name)
+def clue_for(mistake: Mistake, strength: Strength = Strength.PROOF) -> Clue:
+    message, name = mistake.detail or mistake.name, mistake.name
+    return Clue(mistake.code, message, mistake.fix, strength, name, name, mistake.allowance)
 
 
 def explains(mistake: Mistake, sample: Sample) -> bool:
-    """Whether the outputs are this formula's, to within its rounding errors."""
+    return bool(explained_outputs(mistake, sample))
+
+
+def explained_outputs(mistake: Mistake, sample: Sample) -> list[str]:
+    """Those that are this formula's, to within its rounding errors, if all wrong ones are."""
     computed, scene = mistake.compute(), sample.scene
     if any(
         computed[name].value.shape != output.actual.shape for name, output in sample.outputs.items()
     ):
-        return False
-    name = sample.wrong_names[0]
-    if scene.slots[name].quantization is None and not _comes_closer(
-        computed[name], sample.outputs[name]
+        return []
+    first = sample.wrong_names[0]
+    if scene.slots[first].quantization is None and not _comes_closer(
+        computed[first], sample.outputs[first]
     ):
-        return False
-    # Where the main output goes wrong, the others may have been computed apart from it.
-    names = sample.wrong_names if name == sample.main else sample.outputs
-    return all(
-        _agrees(scene.stored(n, computed[n]), sample.outputs[n], scene.slots[n]) for n in names
-    )
+        return []
+    agreeing = [
+        name
+        for name, output in sample.outputs.items()
+        if _agrees(scene.stored(name, computed[name]), output, scene.slots[name])
+    ]
+    # A fault that spares the main output cannot lie in a step that it depends on.
+    return agreeing if {sample.main, *sample.wrong_names} <= set(agreeing) else []
 
 
 def _comes_closer(predicted: Estimate, output: WrongOutput) -> bool:

@@ -8,8 +8,7 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue, Code
-from normcheck._diagnose import weights
+from normcheck._core.findings import Clue, Code, Strength
 from normcheck._judge.comparison import check_pieces
 from normcheck._ops import get_op
 
@@ -38,7 +37,7 @@ def clues(
     profiles = _profiles(wrong, slot, reduced) if finite else ()
     ends = [clue for profile in profiles for clue in _at_the_end(*profile)]
     yield from [clue for clue in ends if clue.topic == "size limit"] or ends
-    yield Clue(Code.UNEXPLAINED, _describe(wrong, slot), _LOOK_FIX, 0.0, "place")
+    yield Clue(Code.UNEXPLAINED, _describe(wrong, slot), _LOOK_FIX, Strength.NOTE, "place")
 
 
 def _along(wrong: Array, kept: list[int]) -> Array:
@@ -66,14 +65,14 @@ def _at_the_end(what: str, hits: Array, telling: bool) -> Iterator[Clue]:
     tail = size - first
     if first in _GRID_LIMITS or (first in _TILE_LIMITS and tail >= first):
         message = f"all {what} from {first} on are wrong: a size limit"
-        yield Clue(Code.TAIL, message, _LIMIT_FIX, weights.SIZE_LIMIT, "size limit")
+        yield Clue(Code.TAIL, message, _LIMIT_FIX, Strength.HINT, "size limit")
     elif any(tail == size % width for width in _WIDTHS) or tail == 1:
         message = f"only the last {tail} of {size} {what} are wrong: the tail block"
         yield Clue(
             Code.TAIL,
             message,
             _TAIL_FIX,
-            weights.TAIL if telling else weights.TAIL_OF_ROWS,
+            Strength.SIGN if telling else Strength.HINT,
             f"tail of {what}",
         )
 

@@ -8,8 +8,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.rounding import truncated
 from normcheck._core.compare import error_ratio
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, DType
-from normcheck._core.findings import Clue, Code, observation
-from normcheck._diagnose import weights
+from normcheck._core.findings import Clue, Code, Strength, observation
 from normcheck._diagnose.mistakes.precision import HALF_FIX
 from normcheck._diagnose.sample import Sample
 from normcheck._judge import reference
@@ -20,41 +19,41 @@ _ONLY_TIGHT = Clue(
     "the errors are within the standard bound but beyond the tight one, as are those of a long "
     "running sum, and of a statistic or a square in half precision",
     "Sum in several lanes, in blocks or pairwise, and round only the output to a half type.",
-    weights.BEYOND_TIGHT,
+    Strength.SIGN,
 )
 
 # The relaxation, what it suggests, the fix, and how telling it is that it is enough.
 _CAUSES = (
-    ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", weights.FLUSHED),
+    ("flush-to-zero", "subnormal numbers are flushed to zero", "Keep subnormals.", Strength.SIGN),
     (
         "relaxed-math",
         "the errors are those of a division, a root or a power that is a few ulp off",
         "Use correctly rounded operations.",
-        weights.ESTIMATED_ROOT,
+        Strength.HINT,
     ),
     (
         "truncation",
         "the errors are those of conversions to the half type that truncate toward zero",
         "Round to nearest when converting to the half type.",
-        weights.HALF_STATISTICS,
+        Strength.HINT,
     ),
     (
         "approximate-rsqrt",
         "the scale is off as by an approximate reciprocal square root, or by one in half precision",
         "Refine rstd to float32 accuracy, with a Newton step or two.",
-        weights.ESTIMATED_ROOT,
+        Strength.HINT,
     ),
     (
         "half-statistics",
         "the errors are those of statistics kept in half precision",
         HALF_FIX,
-        weights.HALF_STATISTICS,
+        Strength.HINT,
     ),
     (
         "half-arithmetic",
         "the errors are those of arithmetic in half precision",
         HALF_FIX,
-        weights.HALF_ARITHMETIC,
+        Strength.HINT,
     ),
 )
 # Real roundings use a small part of a long sum's worst case, but never all of it nor none.
@@ -62,7 +61,6 @@ _LEAST_SHARE = 1e-3
 _HALF_ARITHMETIC_LIMITS = (0.3, 0.25)  # the most share of the bound, and its most width
 _MOSTLY_SMALLER = 0.8
 _SHALLOW = 256  # a depth at which a gross error stands out, however long the sum
-_WIDE = 1 / 16  # beyond this a relaxation would only make the case inconclusive
 
 
 def clues(sample: Sample) -> list[Clue]:
@@ -75,7 +73,7 @@ def clues(sample: Sample) -> list[Clue]:
     if all(_is_truncated(sample, name) for name in sample.wrong_names):
         return [TRUNCATED]
     output = sample.outputs[sample.wrong_names[0]]
-    for name, message, fix, weight in _CAUSES:
+    for name, message, fix, strength in _CAUSES:
         if name == "flush-to-zero" and output.actual[output.wrong].any():
             continue
         if name == "truncation" and not _leans_toward_zero(sample):
@@ -85,18 +83,11 @@ def clues(sample: Sample) -> list[Clue]:
             continue
         limits = _HALF_ARITHMETIC_LIMITS if name == "half-arithmetic" else (1.0, 1.0)
         typical = _LEAST_SHARE < share <= limits[0] and width < limits[1]
-        # Half precision leaves few float32 elements right.
+        # Half precision leaves few float32 elements right, in any output.
         if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
-            typical = typical and output.wrong.mean() > 0.1
-        advice = f"{fix} If it is meant, pass --allow {name}." if typical and width < _WIDE else fix
-        return [
-            Clue(
-                Code.LOW_PRECISION,
-                message,
-                advice,
-                weight if typical else weights.UNTYPICAL_ROUNDING,
-            )
-        ]
+            typical = typical and sample.outputs[sample.main].wrong.mean() > 0.1
+        strength = strength if typical else Strength.NOTE
+        return [Clue(Code.LOW_PRECISION, message, fix, strength, allowance=name)]
     return []
 
 
@@ -124,7 +115,7 @@ def beyond_assumptions(sample: Sample, model: ErrorModel) -> Clue:
         "the errors are within the standard bound but beyond that of "
         f"{' and '.join(model.assumptions)}, as are those of {' or '.join(causes)}",
         f"Check the formula{''.join(f'; {fix}' for fix in fixes)}. Or assume less.",
-        weights.BEYOND_ASSUMPTIONS,
+        Strength.HINT,
     )
 
 

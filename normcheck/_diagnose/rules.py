@@ -1,4 +1,4 @@
-"""What experiments on the kernel say about a finding that no formula or guard proves."""
+"""What experiments on the kernel say about a finding."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -17,17 +17,21 @@ class Learnt(NamedTuple):
     steps_left: Collection[Code]  # the optional steps that the smallest failing case still has
 
 
-# The findings if some causes are set aside; and what was learnt about a finding, if anything.
-Conclude = Callable[[Collection[str]], Sequence[Finding]]
-Experiment = Callable[[Finding], Learnt | None]
+def surviving(
+    conclude: Callable[[Collection[str]], Sequence[Finding]],
+    experiment: Callable[[Finding], Learnt | None],
+    contradicted: Callable[[Finding], bool],
+    model: ErrorModel,
+) -> list[Finding]:
+    """Set aside one refuted cause after another, until all that are left fit the experiments.
 
-
-def surviving(conclude: Conclude, experiment: Experiment, model: ErrorModel) -> list[Finding]:
-    """Set aside one refuted cause after another, until all that are left fit the experiments."""
+    A finding is `contradicted` if it does not predict what the kernel does on other data.
+    """
     aside: set[str] = set()
     while True:
         tested = [(finding, experiment(finding)) for finding in conclude(aside)]
-        refuted = [f.code for f, learnt in tested if learnt and _is_refuted(f, learnt, model)]
+        refuted = [f.formula or f.code for f, _ in tested if contradicted(f)]
+        refuted += [f.code for f, learnt in tested if learnt and _is_refuted(f, learnt, model)]
         if not refuted or refuted[0] in aside:
             return [_named_by_trigger(f, learnt.triggers if learnt else ()) for f, learnt in tested]
         aside.add(refuted[0])

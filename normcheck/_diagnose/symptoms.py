@@ -1,15 +1,13 @@
 """What the wrong values themselves look like, whatever formula made them."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from normcheck._core.case import Case
 from normcheck._core.dtypes import FLOAT16, Array, DType
-from normcheck._core.findings import Clue, Code
-from normcheck._diagnose import weights
+from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.precision import OVERFLOW_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
@@ -22,6 +20,7 @@ NARROW_TOLERANCE = Clue(
     "the output is within the derived bound: the spec's tolerance asks for more than sound "
     "arithmetic guarantees",
     "Make the kernel more accurate if the tolerance is a requirement; if not, remove it.",
+    Strength.NOTE,
 )
 
 
@@ -34,29 +33,26 @@ def of_misfit(case: Case, outputs: Mapping[str, Array], reason: str) -> tuple[Cl
             continue
         if Code.CROPS in op.features(case):
             fix = "Each entry is [start, end] of one spatial axis of the unblocked tensor."
-            return (Clue(Code.CROPS, reason, fix, weights.OTHER_SHAPE, "shape"),)
+            return (Clue(Code.CROPS, reason, fix, Strength.HINT, "shape"),)
         if sorted(shape) == sorted(slot.physical_shape) or shape == slot.shape:
-            return (Clue(Code.LAYOUT, reason, LAYOUT_FIX, weights.TRANSPOSED_SHAPE, "shape"),)
+            return (Clue(Code.LAYOUT, reason, LAYOUT_FIX, Strength.SIGN, "shape"),)
         if op.outputs[0].fault_code == Code.BLOCK_ORDER:
             fix = "Apply each block size to its own axis."
-            return (Clue(Code.BLOCK_ORDER, reason, fix, weights.OTHER_SHAPE, "shape"),)
-    fix = "Return each output in its layout and dtype: nothing is cast or broadcast."
-    return (Clue(Code.UNEXPLAINED, reason, fix, topic="misfit"),)
+            return (Clue(Code.BLOCK_ORDER, reason, fix, Strength.HINT, "shape"),)
+    fix = "Return every output, in its layout and dtype: nothing is cast or broadcast."
+    return (Clue(Code.INTERFACE, reason, fix, Strength.OBSERVED, "misfit"),)
 
 
-def clues(sample: Sample, admitted: bool) -> Iterator[Clue]:
-    """`admitted` says that some relaxed arithmetic would account for the errors too."""
+def clues(sample: Sample) -> Iterator[Clue]:
     name, scene, op = sample.wrong_names[0], sample.scene, sample.scene.op
     output, slot = sample.outputs[name], scene.slots[name]
-    for clue in op.symptoms(scene.case, scene.tensors, output):
-        yield replace(clue, weight=weights.OP_SYMPTOM)
+    yield from op.symptoms(scene.case, scene.tensors, output)
     yield from (clue for shows, clue in _SYMPTOMS.items() if shows(sample, output))
     if slot.quantization is not None and not op.exact:
         yield from _of_codes(output, slot.dtype)
     code = next(tensor.fault_code for tensor in op.outputs if tensor.name == name)
     if code and (message := op.describe_fault(scene.tensors, output, sample.wrong_names)):
-        weight = weights.OR_ROUNDING if admitted else weights.OP_FAULT
-        yield Clue(code, message, f"Compute {op.formula}.", weight)
+        yield Clue(code, message, f"Compute {op.formula}.", Strength.LOOSE)
 
 
 def _overflowed(sample: Sample, output: WrongOutput) -> bool:
@@ -111,14 +107,14 @@ def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
     expected, actual = output.expected[output.wrong], output.actual[output.wrong]
     clue = partial(Clue, Code.QUANTIZATION, fix=QUANTIZATION_FIX)
     if np.all((expected <= dtype.lowest + 1) | (expected >= dtype.highest - 1)):
-        yield clue("only codes that should saturate are wrong", weight=weights.SATURATION)
+        yield clue("only codes that should saturate are wrong", strength=Strength.SIGN)
     elif expected.size > 3 and _is_clamped(output):
         message = f"codes are clamped at {np.abs(actual).max():g}, short of the format's range"
-        yield clue(message, weight=weights.SATURATION, topic="clamped")
+        yield clue(message, strength=Strength.SIGN, topic="clamped")
     elif np.all(np.abs(actual - expected) > 0.9 * (dtype.highest - dtype.lowest)):
-        yield clue("codes at the ends of the range wrap round", weight=weights.SATURATION)
+        yield clue("codes at the ends of the range wrap round", strength=Strength.SIGN)
     elif np.all(np.abs(actual - expected) <= 3 * output.allowed[output.wrong]):
-        yield clue("codes are off by about one step", weight=weights.ONE_STEP)
+        yield clue("codes are off by about one step", strength=Strength.HINT)
     both = np.stack([output.actual, output.expected])
     free = np.all((both > dtype.lowest) & (both < dtype.highest), axis=0)
     expected, actual = output.expected[free], output.actual[free]
@@ -126,7 +122,7 @@ def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
         slope, shift = np.polyfit(expected, actual, 1)
         if np.all(np.abs(slope * expected + shift - actual) <= output.allowed[free]):
             message = f"each code is {slope:.4g} times the right one, plus {shift:.3g}"
-            yield clue(message, weight=weights.LINEAR_CODES, topic="linear")
+            yield clue(message, strength=Strength.SIGN, topic="linear")
 
 
 def _is_clamped(output: WrongOutput) -> bool:
@@ -140,30 +136,30 @@ _SYMPTOMS = {
         Code.OVERFLOW,
         "outputs collapse or turn non-finite just where squares or sums pass 65504",
         OVERFLOW_FIX,
-        weights.COLLAPSE,
+        Strength.SIGN,
     ),
     _only_large_groups_fail: Clue(
         Code.OVERFLOW,
         "gross errors come only where values, squares, sums or counts pass 65504",
         OVERFLOW_FIX,
-        weights.LARGE_GROUPS,
+        Strength.HINT,
     ),
     _only_flat_groups_fail: Clue(
         Code.EPSILON,
         "only groups whose variance is near epsilon or below it are wrong",
         "Check what is done about a small variance.",
-        weights.FLAT_GROUPS,
+        Strength.SIGN,
     ),
     _is_zero: Clue(
         Code.UNWRITTEN,
         "the wrong elements are all zero, as if never written",
         "Check the loop bounds and the launch grid.",
-        weights.ZEROS,
+        Strength.SIGN,
     ),
     _is_shuffled: Clue(
         Code.LAYOUT,
         "the output holds the right values in other places",
         LAYOUT_FIX,
-        weights.SHUFFLE,
+        Strength.SIGN,
     ),
 }

@@ -1,6 +1,6 @@
 """Whether a case would show a known mistake. No kernel is involved."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +17,7 @@ from normcheck._ops import get_op
 from normcheck._ops.base.op import Mistake
 
 _TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any rung
+_CLEARLY = 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,12 @@ class Trial:
 
 
 def trials(data: CaseData, settled: Collection[str], model: ErrorModel = STANDARD) -> list[Trial]:
-    """Try each mistake that is not settled yet. A large case is tried on its first box."""
+    """Try each mistake that is not settled yet."""
+    return _trials(data, lambda name: name not in settled, model)
+
+
+def _trials(data: CaseData, wanted: Callable[[str], bool], model: ErrorModel) -> list[Trial]:
+    """A large case is tried on its first box."""
     case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
     scene = Scene(
         get_op(case.op).cut_down(case, box_shape(box)),
@@ -40,8 +46,14 @@ def trials(data: CaseData, settled: Collection[str], model: ErrorModel = STANDAR
         return [
             _try(mistake, scene, data, pieces)
             for mistake in known_mistakes(scene)
-            if mistake.name not in settled
+            if wanted(mistake.name)
         ]
+
+
+def would_fail(data: CaseData, formula: str, model: ErrorModel) -> bool:
+    """Whether every mistake of that name fails the case, by more than its own roundings could."""
+    found = _trials(data, lambda name: name == formula, model)
+    return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
 
 
 def _try(mistake: Mistake, scene: Scene, data: CaseData, pieces: list[Piece]) -> Trial:

@@ -42,6 +42,9 @@ class Checker:
     search: Search | None = None  # each process carries on with its own copy
     on_slow: OnSlow | None = None
 
+    def allowing(self, relaxation: str) -> "Checker":
+        return replace(self, model=replace(self.model, allow=self.model.allow | {relaxation}))
+
     @contextmanager
     def start(self) -> Iterator[Work[CaseEntry, Outcome]]:
         with open_adapter(self.target) as adapter:

@@ -1,6 +1,5 @@
 """From failed cases to findings, by asking the kernel again where it can be asked."""
 
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from normcheck._diagnose import from_sample
 from normcheck._diagnose.rules import Learnt, is_on_one_path, surviving
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.entries import CaseEntry
-from normcheck._jobs.lab import FAILING, Lab, OutOfBudgetError, Probe
+from normcheck._jobs.lab import Lab, OutOfBudgetError, Probe
 from normcheck._jobs.shrinking import Shrunk, shrink
 from normcheck._judge.ranking import grouped, worst_first
 from normcheck._judge.results import CaseResult
@@ -22,7 +21,6 @@ from normcheck._spec.writing import on_one_line
 _SECONDS = 30  # for all the experiments of a run
 _ELEMENTS = 1 << 23  # for those of one finding
 _WITNESSES = 4  # failing cases of one op to experiment on
-_ALLOW = re.compile(r"(?: If it is meant,|, or) pass --allow ([\w-]+)\.")
 _PASSES_LATER = observation(Code.STATE, "a failing case passes when it is run again", STATE_FIX)
 
 
@@ -54,7 +52,7 @@ class Investigation:
         for of_op in grouped(results, lambda result: result.case.op).values():
             self._outcomes.clear()
             conclude = partial(from_sample, of_op, self._examined)
-            found = surviving(conclude, self._learnt, self._checker.model)
+            found = surviving(conclude, self._learnt, self._contradicted, self._checker.model)
             states = [f for f in found if f.code == Code.STATE or self._outcome(f).passes_alone]
             if states:
                 yield self._state(states, of_op)
@@ -74,6 +72,13 @@ class Investigation:
         shrunk = self._outcome(finding).shrunk
         return shrunk.learnt if shrunk else None
 
+    def _contradicted(self, finding: Finding) -> bool:
+        witness = self._entries[finding.cases[0]]
+        lab = Lab(self._checker, self._adapter, self._deadline, _ELEMENTS, None, witness.shipped)
+        with suppress(OutOfBudgetError):
+            return self._adapter.can_be_asked and lab.contradicts(finding, witness.case)
+        return False
+
     def _outcome(self, finding: Finding) -> _Outcome:
         witness = self._entries[finding.cases[0]]
         can_ask = self._adapter.can_be_asked and finding.code != Code.NONDETERMINISTIC
@@ -86,7 +91,7 @@ class Investigation:
     def _experiment(self, witness: CaseEntry) -> _Outcome:
         failure = self._results[witness.id]
         lab = Lab(self._checker, self._adapter, self._deadline, _ELEMENTS, failure, witness.shipped)
-        if not self._fails_after(lab, [], witness):
+        if not lab.fails_alone(witness):
             return _Outcome(passes_alone=True)
         if failure.verdicts_disagree:
             return _Outcome()  # only the spec's tolerance objects, and a probe has none
@@ -107,20 +112,14 @@ class Investigation:
         elif outcome.needs_own_data:
             trigger = f"on the data of {finding.cases[0]}, but not on others of that shape"
             finding = replace(finding, trigger=trigger)
-        offer = _ALLOW.search(finding.fix)
-        # Truncation is proved only on enough values, which is no trigger of the kernel's.
+        if not (allowance := finding.allowance):
+            return finding
+        # A flag that is offered for a logic bug would hide it. Truncation is proved only on enough
+        # values, which is no trigger of the kernel's.
         on_one_path = shrunk and finding.evidence != "proof" and is_on_one_path(shrunk.triggers)
-        if offer and (on_one_path or not self._pass_with(offer[1], finding.cases)):
-            return without_allowance(finding)
-        return finding
-
-    def _fails_after(self, lab: Lab, earlier: Sequence[CaseEntry], entry: CaseEntry) -> bool:
-        """In a new process."""
-        lab.spend(sum(e.elements for e in [*earlier, entry]))
-        self._adapter.restart()
-        for other in earlier:
-            self._adapter.run(other.load())
-        return self._checker.check(self._adapter, [entry])[0][0].status in FAILING
+        if on_one_path or not self._pass_with(allowance, finding.cases):
+            return replace(finding, allowance="")
+        return replace(finding, fix=f"{finding.fix} If it is meant, pass --allow {allowance}.")
 
     def _state(self, findings: Sequence[Finding], results: Sequence[CaseResult]) -> Finding:
         """With the earlier call of its first case, and of those that a report prints first."""
@@ -140,33 +139,18 @@ class Investigation:
         return replace(state, trigger=trigger, calls=tuple(pairs))
 
     def _primer(self, lab: Lab, witness: CaseEntry) -> CaseEntry | None:
-        """An earlier case after which `witness` fails, the nearer the better."""
-        if not self._adapter.can_be_asked or self._fails_after(lab, [], witness):
+        if not self._adapter.can_be_asked or lab.fails_alone(witness):
             return None
         entries = list(self._entries.values())
         before = entries[: entries.index(witness)]
-        earlier = [e for e in before if self._results[e.id].status != "unsupported"]
-        length = 1
-        while not self._fails_after(lab, earlier[-length:], witness):
-            if length >= len(earlier):
-                return None
-            length *= 4
-        suspects = earlier[-length:]
-        while len(suspects) > 1:
-            first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
-            suspects = second if self._fails_after(lab, second, witness) else first
-        return suspects[0] if suspects and self._fails_after(lab, suspects, witness) else None
+        return lab.primer(
+            witness, [e for e in before if self._results[e.id].status != "unsupported"]
+        )
 
     def _pass_with(self, allowance: str, case_ids: Sequence[str]) -> bool:
-        model = self._checker.model
-        relaxed = replace(self._checker, model=replace(model, allow=model.allow | {allowance}))
+        relaxed = self._checker.allowing(allowance)
         for case_id in case_ids:
             [(result, _)] = relaxed.check(self._adapter, [self._entries[case_id]])
             if result.status != "pass" or time.monotonic() > self._deadline:
                 return False
         return True
-
-
-def without_allowance(finding: Finding) -> Finding:
-    """An --allow flag that is offered for a logic bug would hide it."""
-    return replace(finding, fix=_ALLOW.sub(".", finding.fix).replace("..", "."))

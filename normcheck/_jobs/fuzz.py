@@ -12,11 +12,10 @@ from normcheck._core.findings import STATE_FIX, Code, Finding
 from normcheck._diagnose import conclude
 from normcheck._diagnose.rules import surviving
 from normcheck._jobs.checker import Checker
-from normcheck._jobs.experiments import without_allowance
-from normcheck._jobs.lab import FAILING, Lab, Probe
+from normcheck._jobs.lab import Lab, Probe
 from normcheck._jobs.shrinking import STEPS, Shrunk, resized, shrink
 from normcheck._judge.ranking import grouped, in_turn
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import FAILING, CaseResult
 from normcheck._ops import get_op
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.fills.hard import MIXED
@@ -156,8 +155,8 @@ class Fuzzer:
         deadline = time.monotonic() + _SHRINK_SECONDS
         lab = Lab(self._checker, self._adapter, deadline, _SHRINK_ELEMENTS, result)
         if not lab.fails_alone(probe):
-            primers = (replace(other, name="before") for other in reversed(earlier))
-            primer = next((other for other in primers if lab.fails_alone(probe, other)), None)
+            unhurried = Lab(self._checker, self._adapter, math.inf)
+            primer = unhurried.primer(probe, [replace(other, name="before") for other in earlier])
             calls = (primer, probe) if primer else (probe,)
             message = "a case failed, but passes alone in a new process"
             if primer is None:
@@ -168,9 +167,9 @@ class Fuzzer:
             smallest = shrunk.probe if lab.fails_alone(shrunk.probe) else probe
             finding = replace(self._finding(smallest, result, shrunk), trigger=shrunk.summary)
             calls = (smallest,)
-        if (case.op, finding.code) in self._reported:
+        if (case.op, finding.code, finding.formula) in self._reported:
             return None
-        self._reported.add((case.op, finding.code))
+        self._reported |= {(case.op, finding.code, formula) for formula in (finding.formula, "")}
         return Fault(finding, calls)
 
     def _finding(self, probe: Probe, first: CaseResult, shrunk: Shrunk) -> Finding:
@@ -181,9 +180,10 @@ class Fuzzer:
         found = surviving(
             lambda aside: conclude([result], aside=aside),
             lambda _: shrunk.learnt,
+            lambda finding: diagnosing.contradicts(finding, result.case),
             self._checker.model,
         )
-        return without_allowance(found[0]) if found else plain
+        return found[0] if found else plain
 
 
 def _each_form_first(cases: list[Case]) -> list[Case]:

@@ -2,14 +2,17 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from normcheck._core.case import Case
 from normcheck._core.errors import NormcheckError
+from normcheck._core.findings import Finding
+from normcheck._diagnose.trials import would_fail
 from normcheck._jobs.checker import Checker
-from normcheck._jobs.entries import SpecEntry
-from normcheck._judge.results import CaseResult
+from normcheck._jobs.entries import CaseEntry, SpecEntry
+from normcheck._judge.results import FAILING, CaseResult
 from normcheck._ops import get_op
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.fills import hard
@@ -17,7 +20,6 @@ from normcheck._spec.loader import plan_case
 from normcheck._spec.nodes import SpecError
 from normcheck._spec.writing import case_keys
 
-FAILING = ("fail", "error")
 _CALL_ELEMENTS = 8192  # a call takes about as long as judging so many elements
 
 
@@ -44,6 +46,10 @@ class Probe:
             return SpecEntry(plan_case(self.document), "", shipped)
         except (SpecError, NormcheckError):
             return None
+
+
+Call: TypeAlias = Probe | CaseEntry
+Earlier = TypeVar("Earlier", bound=Call)
 
 
 class OutOfBudgetError(Exception):
@@ -74,19 +80,56 @@ class Lab:
             self._known[key] = self.run_again(probe)
         return self._known[key]
 
-    def run_again(self, probe: Probe) -> CaseResult | None:
-        entry = probe.entry(self.shipped)
+    def run_again(self, call: Call) -> CaseResult | None:
+        entry = self._entry(call)
         return None if entry is None else self.checker.check(self.adapter, [entry])[0][0]
 
     def fails(self, result: CaseResult | None) -> bool:
         """In the same way: a kernel that crashes without gamma tells nothing of a wrong value."""
         return result is not None and self.like is not None and _way(result) == _way(self.like)
 
-    def fails_alone(self, probe: Probe, *earlier: Probe) -> bool:
+    def fails_alone(self, call: Call, earlier: Sequence[Call] = ()) -> bool:
         """In a new process, which gets no other calls than these."""
         self.adapter.restart()
-        *_, result = [self.run_again(call) for call in (*earlier, probe)]
-        return self.fails(result)
+        for other in earlier:
+            if entry := self._entry(other):
+                self.spend(entry.elements)
+                self.adapter.run(entry.load(), entry.shipped)
+        result = self.run_again(call)
+        return result is not None and result.status in FAILING
+
+    def primer(self, call: Call, earlier: Sequence[Earlier]) -> Earlier | None:
+        """One of the earlier calls after which this one fails, the nearer the better."""
+        length = 1
+        while not self.fails_alone(call, earlier[-length:]):
+            if length >= len(earlier):
+                return None
+            length *= 4
+        suspects = earlier[-length:]
+        while len(suspects) > 1:
+            first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+            suspects = second if self.fails_alone(call, second) else first
+        return suspects[0] if suspects and self.fails_alone(call, suspects) else None
+
+    def contradicts(self, finding: Finding, case: Case) -> bool:
+        """Whether the kernel does on other data of this case what the finding rules out."""
+        probes = [Probe(case, data) for data in (None, *hard.parts(get_op(case.op), case))]
+        if finding.formula:
+            return any(self._is_spared(probe, finding.formula) for probe in probes)
+        if not finding.allowance or finding.evidence == "proof":
+            return False
+        relaxed = replace(self, checker=self.checker.allowing(finding.allowance), _known={})
+        return any(result and result.status == "fail" for result in map(relaxed.run, probes))
+
+    def _is_spared(self, probe: Probe, formula: str) -> bool:
+        """The kernel passes, where one with that formula would not."""
+        result, entry = self.run(probe), self._entry(probe)
+        if result is None or entry is None or result.status != "pass":
+            return False
+        return would_fail(entry.load(), formula, self.checker.model)
+
+    def _entry(self, call: Call) -> CaseEntry | None:
+        return call.entry(self.shipped) if isinstance(call, Probe) else call
 
     def try_every_data(self, probe: Probe) -> Probe | bool:
         """A probe of this case that fails; or else whether the case is known to pass.

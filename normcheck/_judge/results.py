@@ -13,6 +13,7 @@ from normcheck._core.picture import Picture
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
 Rule: TypeAlias = Literal["derived", "spec", "exact"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+FAILING = ("fail", "error")
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,6 @@ class Report:
 
     @property
     def exit_status(self) -> int:
-        if any(result.status in ("fail", "error") for result in self.cases):
+        if any(result.status in FAILING for result in self.cases):
             return 1
         return 2 if self.problems else 0

@@ -21,7 +21,8 @@ _TO_NEAREST = "Round to nearest when converting to the half type."
 TRUNCATED = observation(
     Code.LOW_PRECISION,
     "the output is truncated: rounded toward zero, not to nearest",
-    f"{_TO_NEAREST} If it is meant, pass --allow truncation.",
+    _TO_NEAREST,
+    "truncation",
 )
 
 

@@ -48,6 +48,7 @@ class BatchNormTrain(PerChannel):
             "a weight in the running statistics",
             minimum=0,
             trials=({"momentum": 0.25}, {"momentum": 0}, {"momentum": 1}),
+            fault_code=Code.RUNNING_STATISTICS,
         ),
         Attribute(
             "momentum_weighs",

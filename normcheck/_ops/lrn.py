@@ -16,7 +16,7 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
-from normcheck._core.findings import Clue, Code
+from normcheck._core.findings import Clue, Code, Strength
 from normcheck._ops.base.common import X, finite_squares
 from normcheck._ops.base.op import (
     REQUIRED,
@@ -53,6 +53,7 @@ class LocalResponseNorm(Op):
             minimum=0,
             usual=0.3,
             trials=({"alpha": None},),
+            fault_code=Code.WINDOW,
         ),
         Attribute(
             "beta",
@@ -60,6 +61,7 @@ class LocalResponseNorm(Op):
             0.75,
             "the exponent",
             trials=({"beta": 0.5}, {"beta": 0.6}, {"beta": 1}),
+            fault_code=Code.WINDOW,
         ),
         Attribute(
             "bias",
@@ -68,6 +70,7 @@ class LocalResponseNorm(Op):
             "added to the weighted squares",
             minimum=0,
             trials=({"bias": 0.5}, {"bias": 2}),
+            fault_code=Code.WINDOW,
         ),
         Attribute(
             "before",
@@ -76,6 +79,7 @@ class LocalResponseNorm(Op):
             "channels before the centre: (size - 1) // 2",
             minimum=0,
             trials=({"size": 4, "before": 2}, {"before": 0}),
+            fault_code=Code.WINDOW,
         ),
     )
     min_rank = 2
@@ -123,13 +127,6 @@ class LocalResponseNorm(Op):
             "Use alpha / size.",
             changed(alpha=alpha * size),
         )
-        for attribute in self.attributes[1:]:
-            default = self.complete({**attrs, attribute.name: attribute.default}, case.shape)
-            if (value := default[attribute.name]) != attrs[attribute.name]:
-                name = f"{attribute.name} is ignored in favour of its default"
-                yield Mistake(
-                    Code.WINDOW, name, f"Read {attribute.name}.", changed(**{attribute.name: value})
-                )
 
     def data_group(self, case: Case) -> Reduction:
         return Reduction(case, "C")
@@ -154,7 +151,12 @@ class LocalResponseNorm(Op):
         error = np.fmin(np.abs(output.actual / output.expected - 1), 1)
         if not np.any((residue < error) & output.wrong):
             message = "errors follow a much larger channel that has left the window: a sliding sum"
-            yield Clue(Code.WINDOW, message, "Sum each window afresh; never subtract a square.")
+            yield Clue(
+                Code.WINDOW,
+                message,
+                "Sum each window afresh; never subtract a square.",
+                Strength.SIGN,
+            )
 
     def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
         # A window's divisor is positive, or NaN where its sum went negative.

@@ -1,7 +1,6 @@
 """What a table says of some cases. The figures beside a verdict are those that decided it."""
 
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -52,8 +51,7 @@ class Summarizer:
         self._model = report.model
         self._diagnosed: dict[str, set[str]] = defaultdict(set)  # relaxations, by case id
         for finding in report.findings:
-            named = {finding.code, *re.findall(r"--allow ([\w-]+)", finding.fix)}
-            if relaxations := named & RELAXATIONS.keys():
+            if relaxations := {finding.code, finding.allowance} & RELAXATIONS.keys():
                 for case_id in finding.cases:
                     self._diagnosed[case_id] |= relaxations
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from normcheck._diagnose.mistakes import (
+    attributes,
     integers,
     layouts,
     parameters,
@@ -21,6 +22,7 @@ def known_mistakes(scene: Scene) -> Iterator[Mistake]:
     """Every mistake that could be made in this case, the more specific ones first."""
     yield from layouts.mistakes(scene)
     yield from scene.op.mistakes(scene.case, scene.tensors, scene.arithmetic)
+    yield from attributes.mistakes(scene)
     yield from quantization.mistakes(scene)
     if scene.steps:
         yield from parameters.mistakes(scene, scene.steps)

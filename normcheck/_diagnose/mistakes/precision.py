@@ -23,8 +23,9 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
         yield Mistake(
             Code.LOW_PRECISION,
             "subnormal inputs are flushed to zero",
-            "Keep subnormals, or pass --allow flush-to-zero.",
+            "Keep subnormals.",
             partial(steps.op.evaluate, steps.case, flushed, steps.arithmetic),
+            allowance="flush-to-zero",
         )
     if not steps.measures:
         return

@@ -43,7 +43,12 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     if zero_point:
         wrong["y's zero point is not added"] = y.value - scale * zero_point
         wrong["y's zero point is subtracted"] = y.value - 2 * scale * zero_point
-    if slot.dtype.is_integer:
+        clipped = np.clip(y.value, scale * slot.dtype.lowest, scale * slot.dtype.highest)
+        wrong["y is saturated before its zero point is added"] = clipped
+    if not slot.dtype.is_integer:
+        subnormal = np.abs(y.value) < scale * slot.dtype.smallest_normal
+        wrong["subnormal codes of y are flushed to zero"] = np.where(subnormal, 0.0, y.value)
+    else:
         wrong["y is rounded down"] = y.value - scale / 2
         wrong["y is rounded towards zero"] = y.value - np.sign(y.value) * scale / 2
     for name, value in wrong.items():

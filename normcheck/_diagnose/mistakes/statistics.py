@@ -52,6 +52,9 @@ def _epsilon(steps: Steps) -> Iterator[Mistake]:
         wrong["epsilon is a floor for the variance, not added to it"] = lambda: steps.with_rstd(
             np.maximum(variance, epsilon) ** -0.5
         )
+        wrong["a group whose variance is below epsilon is taken as constant"] = lambda: (
+            steps.with_rstd(np.where(variance < epsilon, 0.0, steps.normalized.rstd))
+        )
     if not has_modes and steps.measures:
         wrong["epsilon is added before the sum is divided by n"] = partial(
             steps.with_epsilon, epsilon / steps.group.count

@@ -57,6 +57,7 @@ class Attribute:
     inert: bool = False  # has no effect on the result
     usual: Any = None  # in the standard suite's ladder; None for the default
     trials: tuple[Mapping[str, Any], ...] = ()  # other settings, each of which the ladder tries
+    fault_code: Code | None = None  # for a number, the finding if a kernel misreads it
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Mistake:
     compute: Callable[[], Outputs]  # what a kernel with this mistake would give
     detail: str = ""  # the name again, with this case's figures
     basic: bool = False  # any kernel of the op can make it, and any useful shape shows it
+    allowance: str = ""  # the relaxation under which it is no mistake
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,28 @@
+"""Attributes that a kernel does not read, or takes for one another."""
+
+from collections.abc import Iterator
+from itertools import combinations
+
+from normcheck._diagnose.mistakes.scene import Scene
+from normcheck._ops.base.op import Mistake
+
+
+def mistakes(scene: Scene) -> Iterator[Mistake]:
+    op, attrs = scene.op, scene.case.attrs
+    numbers = {a.name: (a, a.fault_code) for a in op.attributes if a.fault_code}
+    for name, (attribute, code) in numbers.items():
+        default = op.complete({**attrs, name: attribute.default}, scene.case.shape)[name]
+        if default != attrs[name]:
+            yield Mistake(
+                code,
+                f"{name} is ignored in favour of its default",
+                f"Read {name}.",
+                scene.with_attrs(**{name: default}),
+                f"behaves as {name} = {default:g} where the case says {attrs[name]:g}",
+            )
+    reals = (name for name, (attribute, _) in numbers.items() if attribute.kind == "float")
+    for first, second in combinations(reals, 2):
+        if attrs[first] != attrs[second]:
+            swapped = scene.with_attrs(**{first: attrs[second], second: attrs[first]})
+            name = f"{first} and {second} are swapped"
+            yield Mistake(numbers[first][1], name, "Check the order of the arguments.", swapped)

@@ -1,0 +1,88 @@
+"""A cause stands only if it also predicts the other outputs, and the kernel on other data."""
+
+KERNELS = """
+import numpy as np
+
+def lrn(x, size, alpha, beta, bias, before):  # leaves the later channels as they are
+    y = x.copy()
+    for c in range(min(x.shape[:2])):
+        squares = (x[:, max(0, c - before) : c - before + size] ** 2).sum(1)
+        y[:, c] /= (np.float32(bias) + np.float32(alpha / size) * squares) ** np.float32(beta)
+    return y
+
+def layer_norm(x, gamma, beta, epsilon):  # one pass, so the variance of a constant row is negative
+    mean = x.mean(-1, keepdims=True)
+    variance = np.cumsum(x * x, -1)[..., -1:] / x.shape[-1] - mean * mean
+    return (x - mean) / np.sqrt(variance + np.float32(epsilon)) * gamma + beta
+
+def _backward(x, dy, gamma, epsilon, centred, twice=False, epsilon_of_dx=None):
+    dtype = x.dtype
+    x, dy, gamma = (tensor.astype(np.float32) for tensor in (x, dy, gamma))
+    x = x - centred * x.mean(-1, keepdims=True)
+    rstd, own = (
+        1 / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(e))
+        for e in (epsilon, epsilon_of_dx or epsilon)
+    )
+    g, xhat = dy * gamma, x * own
+    slope = (g * (gamma if twice else 1) * xhat).mean(-1, keepdims=True)
+    dx = own * (g - centred * g.mean(-1, keepdims=True) - xhat * slope)
+    return {"dx": dx.astype(dtype), "dgamma": (dy * x * rstd).sum(0).astype(dtype)}
+
+def rms_norm_backward(x, dy, gamma, epsilon):
+    return _backward(x, dy, gamma, epsilon, centred=0, twice=True)
+
+def layer_norm_backward(x, dy, gamma, epsilon):
+    return {**_backward(x, dy, gamma, epsilon, 1), "dbeta": dy.sum(0) * np.float32(1.002)}
+
+def instance_norm_backward(x, dy, gamma, epsilon):
+    found = _backward(x, dy, gamma[:, None], epsilon, centred=1, epsilon_of_dx=1e-3)
+    return {"dx": found["dx"], "dgamma": found["dgamma"].sum(-1), "dbeta": dy.sum((0, 2))}
+
+def batch_norm_train(x, running_mean, running_var, gamma, beta, epsilon, momentum):
+    mean, var, momentum = x.mean(0), x.var(0), np.float32(0.9)
+    rstd = 1 / np.sqrt(var + np.float32(epsilon))
+    return {
+        "y": (x - mean) * rstd * gamma + beta,
+        "mean": mean,
+        "rstd": rstd,
+        "new_running_mean": momentum * running_mean + (1 - momentum) * mean,
+        "new_running_var": momentum * running_var + (1 - momentum) * var,
+    }
+
+def rms_norm(x, gamma, epsilon):
+    return x.astype(np.float64)
+
+def add_rms_norm(x, residual, gamma, epsilon):
+    return x
+"""
+SPEC = """
+cases:
+- {name: a, op: lrn, shape: [2, 5, 3, 3], attrs: {size: 3}}
+- {name: b, op: layer_norm, shape: [1, 256], inputs: {x: {constant: 1234}}}
+- {name: c, op: rms_norm_backward, shape: [4, 256], matrix: {dtype: [float32, bfloat16]}}
+- {name: d, op: layer_norm_backward, shape: [16, 64]}
+- {name: e, op: instance_norm_backward, shape: [2, 3, 40]}
+- {name: f, op: batch_norm_train, shape: [16, 4], attrs: {momentum: 0.25}}
+- {name: g, op: rms_norm, shape: [4, 8]}
+- {name: h, op: add_rms_norm, shape: [4, 8]}
+"""
+EXPECTED = {
+    "lrn": ("window", "wrong sum of squares"),
+    "layer_norm": ("one-pass-variance", "one-pass variance"),
+    "rms_norm_backward": ("gradient", "lies in dx (2 of 2"),
+    "layer_norm_backward": ("parameter-gradient", "lies in dbeta"),
+    "instance_norm_backward": ("epsilon", "epsilon = 0.001 where the case says 1e-05, in dx alone"),
+    "batch_norm_train": ("running-statistics", "momentum = 0.9 where the case says 0.25"),
+    "rms_norm": ("interface", "y has dtype float64, not float32"),
+    "add_rms_norm": ("interface", "output residual_out is missing"),
+}
+
+
+def test_faults_that_look_like_others(folder):
+    folder.write("k.py", KERNELS)
+    folder.write("s.yaml", SPEC)
+    findings = folder.verify("s.yaml", "--impl", "k.py", status=1)["findings"]
+    assert [(f["op"], f["code"]) for f in findings] == [(op, e[0]) for op, e in EXPECTED.items()]
+    for finding in findings:
+        assert EXPECTED[finding["op"]][1] in finding["message"]
+        assert "--allow" not in finding["fix"] and not finding["allowance"]
