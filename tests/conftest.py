@@ -12,7 +12,7 @@ from hypothesis import settings
 
 from normcheck._bounds.error_model import STANDARD
 from normcheck._judge import reference
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._spec.loader import load_spec
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -95,7 +95,7 @@ class Folder:
 
 def golden(data, model=STANDARD):
     """Whole expected values and allowed errors, each by output name, in logical order."""
-    slots = get_op(data.case.op).output_slots(data.case)
+    slots = op_for(data.case).output_slots(data.case)
     expected, allowed = ({n: np.full(s.shape, -1.0) for n, s in slots.items()} for _ in range(2))
     for piece in reference.pieces(data, model):
         expected[piece.output][piece.box] = piece.expected

@@ -41,10 +41,10 @@ def command(flags: Settings, out: Out = Path("bundle")) -> None:
     # The very settings that `verify --from` will have, so that both ask the same questions.
     flags = replace(flags, answers_from=out)
     settings = with_defaults(flags)
-    (target,) = make_targets(settings, ())
     repeated = as_words(flags, names_of(*_QUESTIONS, "answers_from"))
     verify = shell_command(["normcheck", "verify", *repeated])
     with select(settings) as selection:
+        (target,) = make_targets(settings, selection.entries)
         cases = f"{count(len(selection.entries), 'case')} of {selection.source}"
         size, earlier = bundle.write_bundle(out, _load(selection), target, printable(cases), verify)
     print_notes([*settings.notes, *selection.notes])

@@ -30,20 +30,22 @@ Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Another seed tri
 Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the specs.")]
 
 
-@options.takes(FILTERS, *_REPEATED)
+@options.takes("targets", FILTERS, *_REPEATED)
 def command(
     flags: Settings, time: Seconds = 60, seed: Seed = 0, out: Folder = Path("fuzz")
 ) -> None:
     """Search for cases that a kernel gets wrong, and write a small spec for each fault.
 
-    The exit status is 1 if a fault is found, and 2 if too little ran. The filters choose the
-    cases of the standard suite that the search starts from.
+    The exit status is 1 if a fault is found, and 2 if too little ran. The search starts from
+    the cases of the targets that the filters choose. Without a target, those are the standard
+    suite's, and the project's own if it defines an op.
 
     Example:
 
         normcheck fuzz --impl kernel.c --time 600
     """
-    from normcheck._jobs.fuzz import Fuzzer
+    from normcheck._jobs.fuzz import Fuzzer, defining_specs
+    from normcheck._jobs.project import find_project
     from normcheck._jobs.verify import prepare
     from normcheck._reports.terminal.console import make_console, print_line
     from normcheck._reports.terminal.fuzz import print_fault, print_outcome
@@ -54,7 +56,9 @@ def command(
     if out.exists() and not out.is_dir():
         raise NormcheckError(f"--out: {out} is a file. Name a folder.")
     given = with_defaults(flags)
-    settings = replace(given, targets=(), suite=("standard",), results=None, in_process=False)
+    targets = flags.targets or defining_specs(find_project())
+    suites = () if flags.targets else ("standard",)
+    settings = replace(given, targets=targets, suite=suites, results=None, in_process=False)
     if len(settings.impl) != 1:
         raise NormcheckError("fuzz takes one implementation. Name it with --impl.")
     console, faults = make_console(), 0
@@ -68,7 +72,7 @@ def command(
             rerun = ["normcheck", "verify", str(path), *as_words(settings, _REPEATED)]
             print_fault(console, fault.finding, rerun)
             faults += 1
-        problems = list(fuzzer.problems(settings.op))
+        problems = list(fuzzer.problems(run.selection.named_ops))
     status = 1 if faults else 2 if problems else 0
     print_outcome(console, fuzzer.statuses, faults, problems, status)
     raise typer.Exit(status)

@@ -53,6 +53,15 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
+class Definition:
+    """An op of the user's own, as a spec gives it. Each entry starts with a name."""
+
+    inputs: tuple[tuple[str, str], ...]  # with the axes that it is over; x is the first
+    attrs: tuple[tuple[str, float], ...]  # with its default
+    outputs: tuple[tuple[str, str], ...]  # with its formula
+
+
+@dataclass(frozen=True)
 class Key:
     """Makes a field of `Case` a key of specs, which a matrix may vary.
 
@@ -95,6 +104,7 @@ class Case:
         int, Key("count", "Unused elements after each innermost row of x and y.")
     ] = 0
     in_place: Annotated[bool, Key("switch", "The first output shares x's memory.")] = False
+    define: Definition | None = None
 
     def __hash__(self) -> int:
         return hash((self.id, self.shape))

@@ -31,6 +31,7 @@ class Code(StrEnum):
     INPUT_MODIFIED = "input-modified"
     OUT_OF_BOUNDS = "out-of-bounds"
     NONDETERMINISTIC = "nondeterministic"
+    FORMULA = "formula"
     STATE = "state"
     INTERFACE = "interface"
     UNEXPLAINED = "unexplained"
@@ -41,11 +42,12 @@ STATE_FIX = "Keep nothing from one call to the next, or key it on all that it de
 
 class Strength(IntEnum):
     NOTE = 0  # describes the errors, and speaks for no cause
-    LOOSE = 1  # a hint, unless coarse arithmetic would account for the errors too
-    HINT = 2  # fits the cause, but would fit others too
-    SIGN = 3  # hardly another cause leaves this mark
-    PROOF = 4  # a wrong formula reproduces the outputs
-    OBSERVED = 5  # seen as such, as by a guard, so that a single case settles it
+    PLACE = 1  # says only which output is wrong
+    LOOSE = 2  # a hint, unless coarse arithmetic would account for the errors too
+    HINT = 3  # fits the cause, but would fit others too
+    SIGN = 4  # hardly another cause leaves this mark
+    PROOF = 5  # a wrong formula reproduces the outputs
+    OBSERVED = 6  # seen as such, as by a guard, so that a single case settles it
 
 
 @dataclass(frozen=True)

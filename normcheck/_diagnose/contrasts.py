@@ -11,7 +11,7 @@ from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 _ENOUGH_PASSES = 2
 _TAIL_FIX = "Check the code that handles what is left after the last whole vector or block."
@@ -57,7 +57,7 @@ def _memory(case: Case) -> Hashable:
 
 
 def _switches_on(feature: Code) -> Callable[[Case], bool]:
-    return lambda case: feature in get_op(case.op).features(case)
+    return lambda case: feature in op_for(case).features(case)
 
 
 def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
@@ -129,13 +129,13 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
 
 
 def _group_length(case: Case) -> int:
-    return next((sum_.count for sum_ in get_op(case.op).reductions(case)), case.sizes["C"])
+    return next((sum_.count for sum_ in op_for(case).reductions(case)), case.sizes["C"])
 
 
 _LENGTHS: dict[str, Callable[[Case], int]] = {
     "a group's length": _group_length,
     "C": lambda case: case.sizes["C"],
-    "a group's number of channels": lambda case: get_op(case.op).group_width(case),
+    "a group's number of channels": lambda case: op_for(case).group_width(case),
     "the size of a plane": lambda case: math.prod(case.shape[2:]),
     "the last axis": lambda case: case.shape[-1],
 }

@@ -41,6 +41,7 @@ _RULES: tuple[Callable[[_Cause], float], ...] = (
     lambda cause: cause.share(Strength.SIGN, 0.4),
     lambda cause: cause.share(Strength.HINT, 0.4),
     lambda cause: cause.sets_apart == Strength.HINT,
+    lambda cause: cause.share(Strength.PLACE, 0.4),
 )
 
 

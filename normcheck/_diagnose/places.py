@@ -10,7 +10,7 @@ from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._judge.comparison import check_pieces
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 _WIDTHS = tuple(1 << power for power in range(1, 11))
 _TILE_LIMITS = tuple(1 << power for power in range(8, 32))
@@ -24,7 +24,7 @@ _FEW = 4
 def clues(
     data: CaseData, outputs: Mapping[str, Array], name: str, model: ErrorModel
 ) -> Iterator[Clue]:
-    op = get_op(data.case.op)
+    op = op_for(data.case)
     slot = op.output_slots(data.case)[name]
     wrong = np.zeros(slot.shape, bool)
     finite = True

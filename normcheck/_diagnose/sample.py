@@ -17,7 +17,7 @@ from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
 
 _SAMPLE_ELEMENTS = 1 << 14
@@ -45,7 +45,7 @@ def take_sample(
     case = data.case
     box = block_around(case, worst.index, _SAMPLE_ELEMENTS)
     scene = Scene(
-        get_op(case.op).cut_down(case, box_shape(box)),
+        op_for(case).cut_down(case, box_shape(box)),
         reference.real_values(case, data.inputs, box),
         model,
     )

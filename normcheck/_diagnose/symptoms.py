@@ -12,7 +12,7 @@ from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.precision import OVERFLOW_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
 from normcheck._diagnose.sample import Sample
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
 
 NARROW_TOLERANCE = Clue(
@@ -26,7 +26,7 @@ NARROW_TOLERANCE = Clue(
 
 def of_misfit(case: Case, outputs: Mapping[str, Array], reason: str) -> tuple[Clue, ...]:
     """Clues from an output that has the wrong shape or dtype, or is missing."""
-    op = get_op(case.op)
+    op = op_for(case)
     for name, slot in op.output_slots(case).items():
         shape = outputs[name].shape if name in outputs else slot.physical_shape
         if shape == slot.physical_shape:
@@ -52,7 +52,7 @@ def clues(sample: Sample) -> Iterator[Clue]:
         yield from _of_codes(output, slot.dtype)
     code = next(tensor.fault_code for tensor in op.outputs if tensor.name == name)
     if code and (message := op.describe_fault(scene.tensors, output, sample.wrong_names)):
-        yield Clue(code, message, f"Compute {op.formula}.", Strength.LOOSE)
+        yield Clue(code, message, f"Compute {op.formula}.", Strength.PLACE)
 
 
 def _overflowed(sample: Sample, output: WrongOutput) -> bool:

@@ -13,7 +13,7 @@ from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around
 from normcheck._judge.reference import Piece
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import Mistake
 
 _TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any rung
@@ -38,7 +38,7 @@ def _trials(data: CaseData, wanted: Callable[[str], bool], model: ErrorModel) ->
     """A large case is tried on its first box."""
     case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
     scene = Scene(
-        get_op(case.op).cut_down(case, box_shape(box)),
+        op_for(case).cut_down(case, box_shape(box)),
         reference.real_values(case, data.inputs, box),
     )
     pieces = reference.evaluate(case, data.inputs, box, model)

@@ -12,7 +12,6 @@ from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import CaseResult, RuledOut
-from normcheck._ops import get_op
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.suites import spec_hash, suite_paths
 
@@ -51,7 +50,7 @@ class Coverage:
             yield f"No case passed: every selected case is {' or '.join(statuses)}."
         elif (passed := len(list(islice(self._with_status(entries, "pass"), least)))) < least:
             yield f"Only {passed:,} of the cases passed, and --min-passed asks for {least:,}."
-        named = {get_op(op).name for op in self._settings.op}
+        named = self._selection.named_ops
         for op in sorted(named - self._by_op.keys()):
             yield f"--op {op} selects no case, so {op} was not checked."
         for op, cases in sorted(self._by_op.items()):

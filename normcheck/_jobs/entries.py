@@ -11,7 +11,7 @@ from normcheck._bounds.error_model import REVISION
 from normcheck._core.boxes import Sliceable
 from normcheck._core.case import Case, CaseData
 from normcheck._judge.reference import offered_inputs
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._store.reader import CaseFile
 from normcheck._store.table import Row, hash_inputs
 from normcheck._store.tensors import LARGE_TENSOR, checksum
@@ -51,7 +51,7 @@ def is_large(entry: CaseEntry) -> bool:
 
 def own_inputs(case: Case) -> list[str]:
     """The inputs less the offered ones, whose last bits may differ between machines."""
-    return [t.name for t in get_op(case.op).inputs if t.name in case.inputs and not t.offered]
+    return [t.name for t in op_for(case).inputs if t.name in case.inputs and not t.offered]
 
 
 def hash_tensors(case: Case, inputs: Mapping[str, Sliceable]) -> str:

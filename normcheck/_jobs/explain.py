@@ -13,7 +13,7 @@ from normcheck._core.boxes import box_shape, holds
 from normcheck._core.case import CaseData, Slot
 from normcheck._judge import reference
 from normcheck._judge.passes import block_around
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Explanation:
 
 def widest_element(data: CaseData, model: ErrorModel) -> tuple[str, dict[str, int]]:
     """The element of the first output that has the largest allowed error."""
-    slot = next(iter(get_op(data.case.op).output_slots(data.case).values()))
+    slot = next(iter(op_for(data.case).output_slots(data.case).values()))
     widest, index = -1.0, {}
     for piece in reference.pieces(data, model):
         allowed = np.nan_to_num(piece.allowed, nan=0.0, posinf=np.inf)
@@ -43,7 +43,7 @@ def widest_element(data: CaseData, model: ErrorModel) -> tuple[str, dict[str, in
 def explain(
     data: CaseData, model: ErrorModel, output: str, index: Mapping[str, int]
 ) -> Explanation:
-    case, op = data.case, get_op(data.case.op)
+    case, op = data.case, op_for(data.case)
     slot, arithmetic = op.output_slots(case)[output], op.arithmetic(case, model)
     found = reference.estimates_by_box(data, model, block_around(case, index), [output])
     at = [index[axis] for axis in slot.layout.axes]

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from normcheck._core.dtypes import parse_dtype
@@ -14,9 +14,15 @@ from normcheck._jobs.settings import Settings
 from normcheck._ops import get_op
 
 
+def named_ops(by: Settings, entries: Iterable[CaseEntry]) -> set[str]:
+    """Those of --op, in their own spelling. The cases may have ops of the user's own."""
+    known = {entry.op for entry in entries} if by.op else ()
+    return {op if op in known else get_op(op).name for op in by.op}
+
+
 def filter_entries(entries: Sequence[CaseEntry], by: Settings) -> list[CaseEntry]:
     """The entries that fit one value of each filter that is given, and no --skip."""
-    ops = {get_op(op).name for op in by.op}
+    ops = named_ops(by, entries)
     dtypes = {parse_dtype(dtype).name for dtype in by.dtype}
     for layout in by.layout:
         parse_layout(layout)

@@ -4,8 +4,9 @@ import math
 import random
 import time
 from collections import Counter, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from normcheck._core.case import Case
 from normcheck._core.findings import STATE_FIX, Code, Finding
@@ -13,13 +14,15 @@ from normcheck._diagnose import conclude
 from normcheck._diagnose.rules import surviving
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.lab import Lab, Probe
+from normcheck._jobs.project import Project
 from normcheck._jobs.shrinking import STEPS, Shrunk, resized, shrink
 from normcheck._judge.ranking import grouped, in_turn
 from normcheck._judge.results import FAILING, CaseResult
-from normcheck._ops import get_op
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.fills.hard import MIXED
 from normcheck._spec.fills.kinds import KINDS
+from normcheck._spec.loader import load_spec
+from normcheck._spec.suites import spec_files
 from normcheck._spec.writing import as_yaml
 
 _SHRINK_SECONDS = 30  # beyond the time limit, for a fault that is found at its end
@@ -79,8 +82,8 @@ class Fuzzer:
         """For each op of which the kernel took a case, how the cases ended."""
         return {op: found.statuses for op, found in sorted(self._searches.items()) if found.taken}
 
-    def problems(self, named_ops: Sequence[str]) -> Iterator[str]:
-        wanted = {*(get_op(op).name for op in named_ops), *self._adapter.functions}
+    def problems(self, named_ops: Collection[str]) -> Iterator[str]:
+        wanted = {*named_ops, *self._adapter.functions}
         for op, search in sorted(self._searches.items()):
             judged = sum(search.statuses[status] for status in ("pass", *FAILING))
             if judged < _LEAST_PASSES and (search.taken or op in wanted):
@@ -115,7 +118,7 @@ class Fuzzer:
         if search.untried and (not search.taken or chance.random() < 0.2):
             return Probe(search.untried.pop(0), data, seed), None
         case = chance.choice(search.taken)
-        if "epsilon" in case.attrs and chance.random() < 0.1:
+        if case.attrs.get("epsilon") is not None and chance.random() < 0.1:
             epsilon = float(f"{10 ** chance.uniform(-7, -1):.1g}")
             case = replace(case, attrs={**case.attrs, "epsilon": epsilon})
         draws = [(letter, step) for letter in case.sizes for step in STEPS]
@@ -184,6 +187,11 @@ class Fuzzer:
             self._checker.model,
         )
         return found[0] if found else plain
+
+
+def defining_specs(project: Project) -> tuple[Path, ...]:
+    specs = spec_files(project.specs)
+    return tuple(path for path in specs if any(plan.case.define for plan in load_spec(path).cases))
 
 
 def _each_form_first(cases: list[Case]) -> list[Case]:

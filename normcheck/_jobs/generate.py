@@ -24,7 +24,7 @@ from normcheck._jobs.project import find_project
 from normcheck._jobs.targets import GOLDEN_SUFFIXES, target_files
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._spec.loader import load_spec
 from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, spec_files, suite_paths
@@ -138,7 +138,7 @@ def _spec_files(target: Path) -> list[Path]:
 
 def _is_large(plan: CasePlan) -> bool:
     case = plan.case
-    return max(prod(case.shape), prod(get_op(case.op).output_shape(case))) > LARGE_TENSOR
+    return max(prod(case.shape), prod(op_for(case).output_shape(case))) > LARGE_TENSOR
 
 
 def _compute(plans: Sequence[CasePlan]) -> list[_Computed]:
@@ -159,9 +159,9 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
         pieces = _stream_case(group, plan)
     else:
         data, pieces = ready
-        for name, slot in get_op(case.op).input_slots(case).items():
+        for name, slot in op_for(case).input_slots(case).items():
             group.write(name, slot.dtype.name, slot.shape, None, np.asarray(data.inputs[name]))
-    slots = get_op(case.op).output_slots(case)
+    slots = op_for(case).output_slots(case)
     conclusiveness = reference.Conclusiveness()
     for piece in pieces:
         slot = slots[piece.output]
@@ -187,7 +187,7 @@ def _write_input(group: CaseWriter, slot: Slot, tensor: Sliceable) -> None:
 def _stream_case(group: CaseWriter, plan: CasePlan) -> Iterator[Piece]:
     """Write the inputs, then read them back box by box for the reference."""
     case = plan.case
-    slots = get_op(case.op).input_slots(case)
+    slots = op_for(case).input_slots(case)
     for name, fill in plan.fills.items():
         _write_input(group, slots[name], fill)
     inputs = {name: group.stored(name) for name in plan.fills}

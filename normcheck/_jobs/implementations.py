@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import fields
 from pathlib import Path
 
+from normcheck._core.case import Definition
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.settings import Settings, impl_file
+from normcheck._ops import all_ops
 from normcheck._runners.launch import BUILT_IN
 from normcheck._runners.target import Target
 
@@ -30,15 +32,31 @@ def make_targets(settings: Settings, entries: Sequence[CaseEntry]) -> list[Targe
     if settings.impl and settings.answers_from:
         raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
     impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
-    return [_target(impl, settings.for_impl(impl)) for impl in dict.fromkeys(impls)]
+    defined = _definitions(entries)
+    return [_target(impl, settings.for_impl(impl), defined) for impl in dict.fromkeys(impls)]
 
 
-def _target(impl: str, settings: Settings) -> Target:
+def _definitions(entries: Sequence[CaseEntry]) -> dict[str, Definition]:
+    """A kernel knows an op by its name alone."""
+    firsts: dict[str, CaseEntry] = {}
+    for entry in (entry for entry in entries if entry.op not in all_ops()):
+        first = firsts.setdefault(entry.op, entry)
+        if first.case.define != entry.case.define:
+            raise NormcheckError(
+                f"{first.id} and {entry.id} define {entry.op} differently. Make the two "
+                "definitions equal, or give one op another name."
+            )
+    return {op: entry.case.define for op, entry in firsts.items() if entry.case.define}
+
+
+def _target(impl: str, settings: Settings, defined: dict[str, Definition]) -> Target:
     # A target's other fields are the settings of their names.
-    names = [field.name for field in fields(Target) if field.name not in ("impl", "options")]
+    names = [
+        field.name for field in fields(Target) if field.name not in ("impl", "options", "defined")
+    ]
     values = {name: getattr(settings, name) for name in names}
     given = {name: value for name, value in values.items() if value is not None}
-    return Target(impl, _options(settings), **given)
+    return Target(impl, _options(settings), defined=defined, **given)
 
 
 def runs_anywhere(target: Target) -> bool:

@@ -13,7 +13,7 @@ from normcheck._diagnose.trials import would_fail
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.entries import CaseEntry, SpecEntry
 from normcheck._judge.results import FAILING, CaseResult
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.fills import hard
 from normcheck._spec.loader import plan_case
@@ -35,7 +35,7 @@ class Probe:
     @property
     def document(self) -> dict[str, Any]:
         """The keys of a spec that gives just this case. Its name is part of its data's seed."""
-        own = [t.name for t in get_op(self.case.op).inputs if t.optional]
+        own = [t.name for t in op_for(self.case).inputs if t.optional]
         absent = dict.fromkeys(name for name in own if name not in self.case.inputs)
         rest = {"inputs": absent, "data": self.data, "seed": self.seed}
         return {"name": self.name, **case_keys(self.case), **{k: v for k, v in rest.items() if v}}
@@ -113,7 +113,7 @@ class Lab:
 
     def contradicts(self, finding: Finding, case: Case) -> bool:
         """Whether the kernel does on other data of this case what the finding rules out."""
-        probes = [Probe(case, data) for data in (None, *hard.parts(get_op(case.op), case))]
+        probes = [Probe(case, data) for data in (None, *hard.parts(op_for(case), case))]
         if finding.formula:
             return any(self._is_spared(probe, finding.formula) for probe in probes)
         if not finding.allowance or finding.evidence == "proof":
@@ -137,7 +137,7 @@ class Lab:
         Its own data come first, and then all of `data: hard`.
         """
         passed = False
-        parts = [p for p in hard.parts(get_op(probe.case.op), probe.case) if p in hard.DATA]
+        parts = [p for p in hard.parts(op_for(probe.case), probe.case) if p in hard.DATA]
         for data in dict.fromkeys([probe.data, *parts]):
             tried = replace(probe, data=data)
             result = self.run(tried)

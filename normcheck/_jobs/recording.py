@@ -22,7 +22,7 @@ from normcheck._jobs.settings import (
 from normcheck._judge import reference
 from normcheck._judge.comparison import criterion
 from normcheck._judge.results import CaseResult
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._store.tensors import is_storable
 from normcheck._store.writer import FileWriter
 
@@ -45,7 +45,7 @@ def telling_flags(settings: Settings) -> list[str]:
 def record(
     entry: CaseEntry, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel
 ) -> Recording:
-    names = get_op(entry.op).output_slots(data.case)
+    names = op_for(data.case).output_slots(data.case)
     kept = {name: array for name, array in outputs.items() if name in names and is_storable(array)}
     allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model) if kept else ()
     if not is_large(entry):
@@ -55,7 +55,7 @@ def record(
 
 def write_recording(file: FileWriter, result: CaseResult, recording: Recording) -> None:
     group = file.add_case(result.case)
-    slots = get_op(result.case.op).output_slots(result.case)
+    slots = op_for(result.case).output_slots(result.case)
     for name, array in recording.outputs.items():
         boxes = split(array.shape, limit=1 << 18) if array.size > 1 else [None]
         for box in boxes:
@@ -72,6 +72,6 @@ def write_recording(file: FileWriter, result: CaseResult, recording: Recording) 
 
 
 def _allowed(data: CaseData, model: ErrorModel) -> Iterator[tuple[str, Box, Array]]:
-    slots = get_op(data.case.op).output_slots(data.case)
+    slots = op_for(data.case).output_slots(data.case)
     for piece in reference.pieces(data, model):
         yield piece.output, piece.box, criterion(data, slots[piece.output], piece).allowed

@@ -7,7 +7,7 @@ from normcheck._diagnose.trials import trials
 from normcheck._jobs.entries import CaseEntry
 from normcheck._judge.ranking import grouped, in_turn
 from normcheck._judge.results import RuledOut
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import Mistake
 
 # Trying a case costs about as much as checking ten, so only so many are.
@@ -42,7 +42,7 @@ class Survey:
         for entry, _ in zip(useful, range(_SECOND_TRIES), strict=False):
             self.try_on(entry)
         self.settle_basics(others)
-        op = get_op(passed[0].op)
+        op = op_for(passed[0].case)
         lengths = [group.count for entry in passed if (group := op.data_group(entry.case))]
         return RuledOut(
             op.name,
@@ -76,7 +76,7 @@ class Survey:
 
 def _features(entry: CaseEntry) -> Hashable:
     case = entry.case
-    return case.inputs, tuple(get_op(case.op).decisive_attributes(case)), bool(case.quantization)
+    return case.inputs, tuple(op_for(case).decisive_attributes(case)), bool(case.quantization)
 
 
 def _form(entry: CaseEntry) -> Hashable:

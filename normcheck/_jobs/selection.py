@@ -12,7 +12,7 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.limits import Limits
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
-from normcheck._jobs.filters import filter_entries, take_shard
+from normcheck._jobs.filters import filter_entries, named_ops, take_shard
 from normcheck._jobs.project import find_project
 from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
 from normcheck._jobs.targets import (
@@ -22,7 +22,7 @@ from normcheck._jobs.targets import (
     target_files,
     without_golden_files,
 )
-from normcheck._ops import all_ops, get_op
+from normcheck._ops import all_ops
 from normcheck._spec.suites import (
     is_shipped,
     op_of,
@@ -43,6 +43,7 @@ class Selection:
     available: list[CaseEntry] = field(default_factory=list)  # before any filter but --op
     inputs: list[Path] = field(default_factory=list)  # every file behind the cases
     notes: list[str] = field(default_factory=list)
+    named_ops: set[str] = field(default_factory=set)  # by --op
     is_standard: bool = False  # the standard suite is among the sources
 
 
@@ -71,7 +72,8 @@ def select(settings: Settings) -> Iterator[Selection]:
         if bare and settings.config:
             selection.notes += left_above(project, settings.config)
         shipped = _without_repeats(path for name in suites for path in suite_paths(name))
-        unwanted = all_ops().keys() - {get_op(op).name for op in settings.op} if settings.op else ()
+        selection.named_ops = named_ops(settings, selection.available)
+        unwanted = all_ops().keys() - selection.named_ops if settings.op else ()
         for path in [path for path in shipped if op_of(path) not in unwanted] or shipped:
             loader.add_spec(path, in_suite=True)
         selection.is_standard = "standard" in map(str.casefold, suites)

@@ -12,7 +12,7 @@ from normcheck._core.findings import Code, Trigger
 from normcheck._core.layouts import default_layout
 from normcheck._diagnose.rules import Learnt
 from normcheck._jobs.lab import Lab, OutOfBudgetError, Probe
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import REQUIRED
 
 STEPS = (1, 8, 32, 128)  # a kernel may take only the multiples of one of these
@@ -30,7 +30,7 @@ class Shrunk:
     @property
     def learnt(self) -> Learnt | None:
         case = self.probe.case
-        return Learnt(self.triggers, get_op(case.op).features(case)) if self.is_simplified else None
+        return Learnt(self.triggers, op_for(case).features(case)) if self.is_simplified else None
 
     @property
     def summary(self) -> str:
@@ -76,7 +76,7 @@ def _use_plain_data(lab: Lab, found: Shrunk) -> bool:
 def resized(case: Case, letter: str, size: int) -> Case:
     """With that size, or the next that the op's attributes admit."""
     shape = tuple((case.sizes | {letter: size}).values())
-    return replace(case, shape=get_op(case.op).nearest_shape(case.attrs, shape))
+    return replace(case, shape=op_for(case).nearest_shape(case.attrs, shape))
 
 
 class _Axis:
@@ -150,7 +150,7 @@ def _simplify(lab: Lab, found: Shrunk) -> None:
 
 
 def _simplifications(case: Case) -> Iterator[tuple[Trigger, Callable[[Case], Case]]]:
-    op = get_op(case.op)
+    op = op_for(case)
 
     def setting(**values: object) -> Callable[[Case], Case]:
         return lambda case: _with_scales_fitted(replace(case, **values))  # type: ignore[arg-type]
@@ -201,7 +201,7 @@ def _simplifications(case: Case) -> Iterator[tuple[Trigger, Callable[[Case], Cas
 
 
 def _with_scales_fitted(case: Case) -> Case:
-    op = get_op(case.op)
+    op = op_for(case)
     slots = {**op.input_slots(case), **op.output_slots(case)}
     coded = [name for name, slot in slots.items() if slot.dtype.is_quantized]
     return replace(case, quantization={n: q for n, q in case.quantization.items() if n in coded})

@@ -9,7 +9,7 @@ from dataclasses import replace
 from normcheck._bounds.error_model import ROUNDING_EARLY, ErrorModel
 from normcheck._judge.results import CaseResult, Met, Report
 from normcheck._judge.strictness import Strictness
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 _LEAST_DEPTH = 8
 # Errors differ from seed to seed, so the advice is this many times the depth that was needed.
@@ -73,8 +73,8 @@ def with_advice(report: Report) -> Report:
 
 
 def _has_narrow_types(result: CaseResult) -> bool:
-    return get_op(result.case.op).arithmetic(result.case, ErrorModel()).has_narrow_types
+    return op_for(result.case).arithmetic(result.case, ErrorModel()).has_narrow_types
 
 
 def _longest_sum(result: CaseResult) -> int:
-    return max((r.count for r in get_op(result.case.op).reductions(result.case)), default=0)
+    return max((r.count for r in op_for(result.case).reductions(result.case)), default=0)

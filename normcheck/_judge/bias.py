@@ -11,7 +11,7 @@ from normcheck._bounds.rounding import truncated
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array, DType
 from normcheck._judge import reference
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 # Truncation leans by half an ulp. Sound roundings scatter by at most about one ulp, so that
 # the mean of this many lies within 0.04 ulp of zero, or 0.17 with the systematic part below.
@@ -57,7 +57,7 @@ def misrounding(ulps: Array) -> float:
 
 def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> float | None:
     """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
-    op = get_op(data.case.op)
+    op = op_for(data.case)
     slots = {name: slot for name, slot in op.output_slots(data.case).items() if name in outputs}
     unseen = {name: math.prod(slot.shape) for name, slot in slots.items() if slot.dtype.is_half}
     samples: dict[str, list[Array]] = {name: [] for name in unseen if unseen[name] >= MIN_SAMPLES}

@@ -13,7 +13,7 @@ from normcheck._core.lazy import lazy
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class Checked:
     @lazy
     def derived(self) -> Comparison:
         """Against the derived bound."""
-        return self._against(self.piece, get_op(self.data.case.op).exact)
+        return self._against(self.piece, op_for(self.data.case).exact)
 
     @lazy
     def criterion(self) -> Piece:
@@ -55,7 +55,7 @@ def check_pieces(
 
     `one_sided` tells errors upward from errors downward, which pays where the bound is wide.
     """
-    slots = get_op(data.case.op).output_slots(data.case)
+    slots = op_for(data.case).output_slots(data.case)
     for piece in (reference.enclosed_pieces if one_sided else reference.pieces)(data, model):
         if piece.output not in outputs:
             continue

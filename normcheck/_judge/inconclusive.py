@@ -7,7 +7,7 @@ from normcheck._bounds.error_model import ROUNDING_EARLY, ErrorModel
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
 from normcheck._judge.measure import measure
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 _TOO_WIDE = "the allowed error is too wide to mean anything"
 _DEPTHS = (65536, 4096, 256, 16)
@@ -27,7 +27,7 @@ def why_inconclusive(data: CaseData, outputs: Mapping[str, Array], model: ErrorM
 
 def _stricter_models(case: Case, model: ErrorModel) -> Iterator[ErrorModel]:
     """From the weakest assumption to the strongest, of those that change this case's bound."""
-    op = get_op(case.op)
+    op = op_for(case)
     arithmetic = op.arithmetic(case, model)
     deepest = max(map(arithmetic.depth, op.reductions(case)), default=0)
     by_depth = [replace(model, depth=depth) for depth in _DEPTHS if depth < deepest]

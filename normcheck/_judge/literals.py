@@ -8,14 +8,14 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._judge import reference
 from normcheck._judge.comparison import element
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 
 def check_literals(data: CaseData) -> None:
     """Refuse a literal answer that the reference contradicts."""
     if not data.literals:
         return
-    case, op = data.case, get_op(data.case.op)
+    case, op = data.case, op_for(data.case)
     slots = op.output_slots(case)
     slack = {name: _written_precision(literal) for name, literal in data.literals.items()}
     for piece in reference.pieces(data):

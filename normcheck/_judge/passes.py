@@ -13,7 +13,7 @@ from normcheck._bounds.pending import NotYet
 from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, within
 from normcheck._core.case import Case, Slot
 from normcheck._core.threads import map_in_threads
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 Computed = TypeVar("Computed")
 Result = TypeVar("Result")
@@ -39,7 +39,7 @@ def block_around(case: Case, index: Mapping[str, int], limit: int | None = None)
 
 def boxes_of(case: Case, block: Box, limit: int | None = None) -> list[Box]:
     """A block in boxes. They keep whole the op's first kind of sum that fits in one."""
-    op, limit, shape = get_op(case.op), limit or BOX_ELEMENTS, box_shape(block)
+    op, limit, shape = op_for(case), limit or BOX_ELEMENTS, box_shape(block)
     reductions = op.reductions(case)
     steps = {letter: 1 for reduction in reductions for letter in reduction.letters}
     if any(0 < reduction.group_width < shape[1] for reduction in reductions):
@@ -120,18 +120,18 @@ def _leads(case: Case, box: Box, slot: Slot) -> bool:
     """Whether this is the first of the boxes that have the same part of the tensor."""
     starts = {a: cut.start for a, cut in zip(case.sizes, box, strict=True)}
     if "G" in slot.layout.axes:
-        starts["C"] %= get_op(case.op).group_width(case)
+        starts["C"] %= op_for(case).group_width(case)
     return not any(start for letter, start in starts.items() if letter not in slot.layout.axes)
 
 
 def _granules(case: Case) -> list[int]:
-    steps = get_op(case.op).independent_axes(case)
+    steps = op_for(case).independent_axes(case)
     return [steps.get(letter, size) for letter, size in case.sizes.items()]
 
 
 def _wide_granules(case: Case) -> list[int]:
     """With passes a block's size does not matter, so it need not be a thin column of x."""
-    if not get_op(case.op).reductions(case):
+    if not op_for(case).reductions(case):
         return _granules(case)
     run = BOX_ELEMENTS / _RUNS_IN_A_BOX
     return [

@@ -14,7 +14,7 @@ from normcheck._core.picture import Picture, Scale
 from normcheck._judge.comparison import check_pieces
 from normcheck._judge.ranking import worst_first
 from normcheck._judge.results import CaseResult
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 
 @dataclass
@@ -32,7 +32,7 @@ class WorstPictures:
     ) -> CaseResult:
         if result.worst is None or not self._is_among_worst(result):
             return result
-        slots = get_op(data.case.op).output_slots(data.case)
+        slots = op_for(data.case).output_slots(data.case)
         name = self.output or result.worst.output
         if name not in slots:
             raise NormcheckError(f"--output: the case has no '{name}'. {suggest(name, slots)}")
@@ -76,7 +76,7 @@ class WorstPictures:
 def _scales(case: Case, slot: Slot) -> list[Scale]:
     """C is marked at the blocks of the output, or else of the input, or else at the groups."""
     block = case.output_layout.block or case.layout.block
-    group = get_op(case.op).group_width(case)
+    group = op_for(case).group_width(case)
     edge, edge_name = (block, "block") if block else (group, "group")
     return [
         Scale(letter, size, 1, edge, edge_name)

@@ -14,7 +14,7 @@ from normcheck._core.boxes import Box, Sliceable, box_shape, split
 from normcheck._core.case import Case, CaseData, Slot, StoredBound
 from normcheck._core.dtypes import Array
 from normcheck._judge.passes import Computed, Result, over_boxes
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import Tensors
 
 _RECYCLED_BYTES = 31 << 20  # it learns from none above 32 MiB
@@ -62,7 +62,7 @@ def slot_box(case: Case, slot: Slot, box: Box) -> Box:
         a: cut for a, cut, n in zip(case.sizes, box, case.shape, strict=True) if cut != slice(0, n)
     }
     if "G" in slot.layout.axes and "C" in cuts:
-        width = get_op(case.op).group_width(case)
+        width = op_for(case).group_width(case)
         cuts["G"] = slice(cuts["C"].start // width, -(-cuts["C"].stop // width))
     sizes = zip(slot.layout.axes, slot.shape, strict=True)
     return tuple(cuts.get(letter, slice(0, size)) for letter, size in sizes)
@@ -76,7 +76,7 @@ def with_rank_of_x(case: Case, slot: Slot, values: Array) -> Array:
 
 def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[str, Array]:
     """The given inputs that belong to a box of x, as an op's `evaluate` takes them."""
-    op = get_op(case.op)
+    op = op_for(case)
     offered = {tensor.name for tensor in op.inputs if tensor.offered}
     tensors = {}
     for name, slot in op.input_slots(case).items():
@@ -91,7 +91,7 @@ def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[s
 
 def estimates(case: Case, tensors: Mapping[str, Array], model: ErrorModel) -> dict[str, Estimate]:
     """Each output as it is stored, with the terms of its allowed error."""
-    op = get_op(case.op)
+    op = op_for(case)
     arithmetic = op.arithmetic(case, model)
     with np.errstate(all="ignore"):
         computed = op.evaluate(case, tensors, arithmetic)
@@ -105,7 +105,7 @@ def evaluate(
     case: Case, inputs: Mapping[str, Sliceable], block: Box, model: ErrorModel = STANDARD
 ) -> list[Piece]:
     """The one piece of each output that a block of x decides, however much memory that takes."""
-    op = get_op(case.op)
+    op = op_for(case)
     arithmetic = op.arithmetic(case, model)
     with np.errstate(all="ignore"):
         computed = op.evaluate(case, real_values(case, inputs, block), arithmetic)
@@ -117,7 +117,7 @@ def estimates_by_box(
     data: CaseData, model: ErrorModel, block: Box | None = None, names: Collection[str] = ()
 ) -> Iterator[tuple[Piece, Estimate]]:
     """Pieces with their estimates, which have x's rank. `block` and `names` narrow them down."""
-    case, op = data.case, get_op(data.case.op)
+    case, op = data.case, op_for(data.case)
     arithmetic = op.arithmetic(case, model)
 
     def finish(box: Box, slot: Slot, computed: Estimate) -> tuple[Piece, Estimate]:
@@ -128,7 +128,7 @@ def estimates_by_box(
 
 
 def _derive(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    op = get_op(data.case.op)
+    op = op_for(data.case)
     arithmetic = op.arithmetic(data.case, model)
     return _over_outputs(data, op.evaluate, partial(_piece, data.case, arithmetic), arithmetic)
 
@@ -142,7 +142,7 @@ def _over_outputs(
     names: Collection[str] = (),
 ) -> Iterator[Result]:
     _keep_freed_memory()
-    case, slots = data.case, get_op(data.case.op).output_slots(data.case)
+    case, slots = data.case, op_for(data.case).output_slots(data.case)
 
     def compute(box: Box) -> Mapping[str, Computed]:
         return step(case, real_values(case, data.inputs, box), arithmetic)
@@ -151,7 +151,7 @@ def _over_outputs(
 
 
 def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: Estimate) -> Piece:
-    if get_op(case.op).exact:
+    if op_for(case).exact:
         return _as_stored(case, arithmetic, box, slot, computed, computed.value.size)
     informative = count_informative(computed, slot, arithmetic)
     return _as_stored(case, arithmetic, box, slot, stored(computed, slot, arithmetic), informative)
@@ -205,7 +205,7 @@ def _computed(
 
 
 def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    op = get_op(data.case.op)
+    op = op_for(data.case)
     arithmetic = op.arithmetic(data.case, model)
 
     def step(case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, list[Estimate]]:
@@ -227,7 +227,7 @@ def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
 
 def whole_bound(data: CaseData) -> StoredBound:
     """What a golden file would hold for this case, in memory."""
-    slots = get_op(data.case.op).output_slots(data.case)
+    slots = op_for(data.case).output_slots(data.case)
     expected = {name: np.empty(slot.shape) for name, slot in slots.items()}
     allowed = {n: np.empty(s.shape, allowed_dtype(s).numpy) for n, s in slots.items()}
     conclusiveness = Conclusiveness()
@@ -240,7 +240,7 @@ def whole_bound(data: CaseData) -> StoredBound:
 
 def offered_inputs(case: Case, inputs: Mapping[str, Sliceable]) -> dict[str, Array]:
     """The inputs that are derived from the others, such as a forward pass's saved statistics."""
-    op = get_op(case.op)
+    op = op_for(case)
     slots = [op.input_slots(case)[tensor.name] for tensor in op.inputs if tensor.offered]
     if not slots:
         return {}

@@ -15,7 +15,7 @@ from normcheck._core.lazy import lazy
 from normcheck._judge.bias import LEAST_MISROUNDING, rounding_bias
 from normcheck._judge.comparison import check_pieces
 from normcheck._judge.measure import Measured
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 _GROSS = 1 / 8
 _WIDEST = ErrorModel(frozenset(RELAXATIONS))
@@ -30,7 +30,7 @@ class Strictness:
     ) -> None:
         self.case, self.model = data.case, model
         self._data, self._outputs, self._found = data, outputs, found
-        self._op = get_op(data.case.op)
+        self._op = op_for(data.case)
         self._verdicts = {model: found.derived_ratio <= 1}  # element by element
         self._biases: dict[ErrorModel, float | None] = {}
 

@@ -15,7 +15,7 @@ from normcheck._judge.inconclusive import why_inconclusive
 from normcheck._judge.measure import Measured, measure
 from normcheck._judge.results import CaseResult, Rule, Status
 from normcheck._judge.strictness import Strictness
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 
 _TO_NEAREST = "Round to nearest when converting to the half type."
 TRUNCATED = observation(
@@ -39,7 +39,7 @@ def judge(
     function works on the outputs that are there.
     """
     case = data.case
-    op = get_op(case.op)
+    op = op_for(case)
     slots = op.output_slots(case)
     rule: Rule = "spec" if case.tolerance else "exact" if op.exact else "derived"
     lacking = tuple(name for name in slots if name in may_lack and name not in outputs)

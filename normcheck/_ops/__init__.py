@@ -2,9 +2,11 @@
 
 import importlib
 import pkgutil
-from functools import cache
+from functools import cache, lru_cache
 
+from normcheck._core.case import Case, Definition
 from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._ops.base.defined import DefinedOp
 from normcheck._ops.base.op import Op
 
 _OTHER_SPELLINGS = {
@@ -42,3 +44,12 @@ def get_op(text: str) -> Op:
     if op is None:
         raise NormcheckError(f"unknown op '{text}'. {suggest(text, all_ops())}")
     return op
+
+
+def op_for(case: Case) -> Op:
+    return get_op(case.op) if case.define is None else defined_op(case.op, case.define)
+
+
+@lru_cache(maxsize=256)
+def defined_op(name: str, definition: Definition) -> Op:
+    return DefinedOp(name, definition)

@@ -11,7 +11,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._ops.base.common import AXES, X
 from normcheck._ops.base.normalization import OverAxes
-from normcheck._ops.base.op import Attribute, Mistake, Tensors
+from normcheck._ops.base.op import Attribute, Mistake, Scales, Tensors
 
 _DIVISORS: dict[str, Callable[[Array, float], Array]] = {
     "max_norm": lambda squares, epsilon: np.maximum(np.sqrt(squares), epsilon),
@@ -59,10 +59,10 @@ class L2Norm(OverAxes):
         most = divisor(largest, epsilon + tiny) * (1 + slack)
         return divide(moments, (divisor(squares, epsilon), least, most), epsilon, arithmetic)
 
-    def data_scales(self, case: Case) -> tuple[float, float]:
+    def data_scales(self, case: Case) -> Scales:
         """The faint spread is below the floor under the norm; a spike lifts a group above it."""
         floor = float(_DIVISORS[case.attrs["epsilon_mode"]](np.zeros(()), case.attrs["epsilon"]))
-        return 1.0, floor / 2 / math.sqrt(self.group(case).count) or 0.01
+        return Scales(faint=floor / 2 / math.sqrt(self.group(case).count) or 0.01)
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         own = case.attrs["epsilon_mode"]

@@ -24,6 +24,7 @@ from normcheck._ops.base.op import (
     Mistake,
     Op,
     Outputs,
+    Scales,
     Tensors,
     TensorSpec,
     WrongOutput,
@@ -131,11 +132,11 @@ class LocalResponseNorm(Op):
     def data_group(self, case: Case) -> Reduction:
         return Reduction(case, "C")
 
-    def data_scales(self, case: Case) -> tuple[float, float]:
+    def data_scales(self, case: Case) -> Scales:
         """The squares matter once they outweigh the bias."""
         alpha, bias = case.attrs["alpha"], case.attrs["bias"]
         even = math.sqrt(bias / alpha) if alpha and bias else 1.0
-        return 2 * even, even / 4
+        return Scales(2 * even, even / 4)
 
     def sum_of_squares(self, case: Case, tensors: Tensors) -> Array:
         return np.asarray(np.sum(finite_squares(tensors["x"]), axis=1, keepdims=True))

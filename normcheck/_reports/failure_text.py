@@ -7,7 +7,7 @@ import numpy as np
 
 from normcheck._diagnose import conclude
 from normcheck._judge.results import CaseResult
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._reports.sections import describe
 from normcheck._reports.text import position, printable
 
@@ -31,7 +31,7 @@ def subscript(result: CaseResult) -> str:
     worst = result.worst
     if worst is None:
         return ""
-    slot = get_op(result.case.op).output_slots(result.case)[worst.output]
+    slot = op_for(result.case).output_slots(result.case)[worst.output]
     index = ", ".join(map(str, np.unravel_index(worst.offset, slot.physical_shape)))
     letters = position({axis: worst.index[axis] for axis in slot.layout.order})
     return f"{worst.output}[{index}] ({letters})"

@@ -29,7 +29,9 @@ class Adapter:
             if hello.text("status") != "ok":
                 raise NormcheckError(hello.text("reason") or "it refuses to start.")
             if hello.text("runner") == "python":
-                self._signatures = read_signatures(hello, target.answers_from is not None)
+                self._signatures = read_signatures(
+                    hello, target.ops, target.answers_from is not None
+                )
                 check_placement(hello, self._signatures, target.options)
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
@@ -92,7 +94,7 @@ class Adapter:
         fetched, compared = reply.message.text("fetched"), reply.message.text("compared")
         if fetched or compared:
             try:
-                fetches.check_spelling(request.op.name, fetched, compared)
+                fetches.check_spelling(request.op, fetched, compared)
             except NormcheckError as error:
                 raise NormcheckError(f"{self.implementation.name}: {error}") from None
         if reply.status != "ok":

@@ -87,7 +87,7 @@ def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tu
 
 
 def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
-    yield start_message(target.options)
+    yield start_message(target)
     for data in cases:
         request = Request(data)
         op, case = request.op, request.case

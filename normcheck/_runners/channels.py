@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, Protocol
 
 from normcheck._core.errors import NormcheckError
@@ -52,7 +52,7 @@ class ProcessChannel:
         alarm = 0
         if maybe_remote and target.timeout and target.timeout < _LONGEST_ALARM:
             alarm = math.ceil(target.timeout) + _ALARM_DELAY
-        self._start_message = start_message(target.options, alarm)
+        self._start_message = start_message(target, alarm)
         self._process: Process | None = None
         self._tokens = itertools.count(1)
         self._unprepared = False  # a Python worker that has yet to import ml_dtypes
@@ -142,12 +142,12 @@ class ProcessChannel:
 class InProcessChannel:
     """The same worker, called directly, so that a debugger can reach the kernel."""
 
-    def __init__(self, source: str, options: Mapping[str, str]) -> None:
-        self._worker, self._options = Worker(source), options
+    def __init__(self, source: str, target: Target) -> None:
+        self._worker, self._target = Worker(source), target
         self._path = list(sys.path)
 
     def start(self) -> Message:
-        return read_hello(self._serve([start_message(self._options)]))
+        return read_hello(self._serve([start_message(self._target)]))
 
     def exchange(self, request: Request, variant: Variant) -> Reply:
         try:

@@ -5,7 +5,7 @@ from functools import cache, lru_cache
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import parse_layout
-from normcheck._ops import all_ops, get_op
+from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._runners.needs import CONTEXT, known_names, needs
 from normcheck._runners.request import Request
@@ -17,15 +17,17 @@ _ALWAYS_AT_HAND = frozenset(CONTEXT) - {"row_padding"}
 
 
 @lru_cache(maxsize=256)
-def check_spelling(op: str, fetched: str, compared: str) -> None:
+def check_spelling(op: Op, fetched: str, compared: str) -> None:
     """Refuse a name that can never match, since it would pass for a lack of support."""
     names = fetched.split()
     for name in names:
-        meant = None if name in _names_of_any_op() else intended_name(name, _names(get_op(op)))
-        if meant and meant not in names:
-            raise NormcheckError(f'the kernel fetches "{name}" for {op}; write "{meant}".')
+        meant = None if name in _names_of_any_op() else intended_name(name, _names(op))
+        if meant and meant not in names and name not in _names(op):
+            raise NormcheckError(f'the kernel fetches "{name}" for {op.name}; write "{meant}".')
     for entry in compared.split():
         kind, _, word = entry.partition("=")
+        if kind == "op" and word == op.name:
+            continue
         if (proper := _proper_spelling(kind, word)) != word:
             raise NormcheckError(f'the kernel tests for the {kind} "{word}"; write "{proper}".')
 
@@ -42,7 +44,8 @@ def _names_of_any_op() -> frozenset[str]:
 def _proper_spelling(kind: str, word: str) -> str:
     try:
         if kind == "op":
-            return get_op(word).name
+            # One that resembles no built-in op may be the user's own, in a spec of another run.
+            return get_op(word).name if find_op(word) or intended_name(word, all_ops()) else word
         if kind == "dtype":
             return parse_dtype(word).name
         return parse_layout(word).name if kind == "layout" and not _is_partial(word) else word

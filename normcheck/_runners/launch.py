@@ -124,7 +124,7 @@ def _python_channel(target: Target) -> Channel:
     if target.in_process:
         if target.python:
             raise NormcheckError("--in-process runs in this Python; leave out --python.")
-        return InProcessChannel(source, target.options)
+        return InProcessChannel(source, target)
     if target.python:
         _require_posix("--python", _BY_BUNDLE)
     _require_posix("running a kernel in a process of its own", "use `verify --in-process`")

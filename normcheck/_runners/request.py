@@ -10,9 +10,10 @@ import numpy as np
 from normcheck._core.boxes import Shape, Sliceable, split, whole
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import DType
-from normcheck._ops import all_ops, get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._runners import worker
+from normcheck._runners.target import Target
 
 # NaNs with payloads that no arithmetic produces by itself, by dtype. 8-bit formats have no value
 # to spare, so there it takes two runs with different fills to tell that an element is unwritten.
@@ -38,10 +39,10 @@ def poison(dtype: DType) -> Any:
     return np.array(_POISON_BYTE, np.uint8).view(dtype.numpy) if dtype.is_quantized else np.nan
 
 
-def start_message(options: Mapping[str, str], alarm: int = 0) -> bytes:
-    lines = [f"option {worker.escape(f'{key}={value}')}" for key, value in options.items()]
+def start_message(target: Target, alarm: int = 0) -> bytes:
+    lines = [f"option {worker.escape(f'{key}={value}')}" for key, value in target.options.items()]
     lines += [f"alarm {alarm}"] if alarm else []
-    return worker.encode_head("start", [f"ops {' '.join(all_ops())}", *lines]) + worker.END
+    return worker.encode_head("start", [f"ops {' '.join(target.ops)}", *lines]) + worker.END
 
 
 PREPARE_MESSAGE = worker.encode_head("prepare", []) + worker.END
@@ -60,7 +61,7 @@ class Variant(NamedTuple):
 class Request:
     def __init__(self, data: CaseData) -> None:
         self.data, self.case = data, data.case
-        self.op = get_op(self.case.op)
+        self.op = op_for(self.case)
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
         self.gapped = self.op.like_x if self.case.row_padding else frozenset()

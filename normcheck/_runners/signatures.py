@@ -10,7 +10,7 @@ from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError, squash, suggest
 from normcheck._core.layouts import AXES_BY_RANK, parse_layout
 from normcheck._core.spellings import meant_name
-from normcheck._ops import all_ops, find_op, get_op
+from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.needs import FACTS, fact, fact_names, known_names, needs
 from normcheck._runners.worker import Message, support_word
@@ -62,7 +62,9 @@ class Signature:
         return None
 
 
-def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str, Signature]:
+def read_signatures(
+    hello: Message, ops: Mapping[str, Op], own_spelling_only: bool = False
+) -> dict[str, Signature]:
     """The functions that a Python worker declares. Raises NormcheckError for a slip."""
     supports: dict[str, dict[str, list[str]]] = {}
     for line in hello.all("supports"):
@@ -72,13 +74,14 @@ def read_signatures(hello: Message, own_spelling_only: bool = False) -> dict[str
     signatures = {}
     for line in hello.all("function"):
         name, *parameters = line.split(" ")
-        op = get_op(name)
+        if (op := ops.get(name)) is None:
+            continue  # in a bundle that has an op of the user's own, whose cases are left out now
         checked = {
             key: _checked_support(op, key, words, own_spelling_only)
             for key, words in supports.get(name, {}).items()
         }
         signatures[op.name] = Signature(op, _checked_names(op, parameters), checked)
-    _check_function_names(hello.all("helper"), signatures)
+    _check_function_names(hello.all("helper"), signatures, ops)
     return signatures
 
 
@@ -120,19 +123,19 @@ def _mistyped(name: str, known: Iterable[str]) -> str | None:
     return None
 
 
-def _check_function_names(helpers: list[str], signatures: Mapping[str, Signature]) -> None:
+def _check_function_names(
+    helpers: list[str], signatures: Mapping[str, Signature], ops: Collection[str]
+) -> None:
     for helper in helpers:
         op = find_op(helper)
-        meant = op.name if op else _mistyped(helper, all_ops())
+        meant = op.name if op else _mistyped(helper, ops)
         if meant and meant not in signatures:
             raise NormcheckError(
                 f"the function `{helper}` would never be called: name it `{meant}`, "
                 "or start its name with an underscore if it is no kernel."
             )
     if not signatures:
-        raise NormcheckError(
-            f"no function is named for an op. The ops are: {', '.join(all_ops())}."
-        )
+        raise NormcheckError(f"no function is named for an op. The ops are: {', '.join(ops)}.")
 
 
 def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:

@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+from normcheck._core.case import Definition
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.findings import Clue
+from normcheck._ops import all_ops, defined_op
+from normcheck._ops.base.op import Op
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,7 @@ class Target:
     timeout: float | None = None  # seconds for one call of the kernel
     repeat: int = 1  # runs of each case, which must agree bit for bit
     answers_from: str | Path | None = None  # a bundle's folder, or its file of answers
+    defined: Mapping[str, Definition] = field(default_factory=dict)  # the ops of the user's own
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not self.timeout >= 0:
@@ -27,6 +31,11 @@ class Target:
             )
         if self.repeat < 1:
             raise NormcheckError(f"--repeat takes 1 run or more, not {self.repeat}.")
+
+    @property
+    def ops(self) -> dict[str, Op]:
+        """All that the kernel may be asked for."""
+        return all_ops() | {name: defined_op(name, own) for name, own in self.defined.items()}
 
 
 @dataclass(frozen=True)

@@ -126,6 +126,7 @@ class CaseBuilder:
             shape=shape,
             attrs=self.op.complete(attrs, shape),
             inputs=self.present_inputs(),
+            define=self.op.definition,
             **keys,
         )
 

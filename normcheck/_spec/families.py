@@ -9,6 +9,7 @@ from normcheck._core.spellings import accepted_name
 from normcheck._ops import all_ops, get_op
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
+from normcheck._spec.definitions import read_definition
 from normcheck._spec.matrix import COMBINATIONS, LADDER, choices
 from normcheck._spec.nodes import Node, SpecError, once
 from normcheck._spec.tolerances import TERMS
@@ -17,6 +18,7 @@ from normcheck._spec.tolerances import TERMS
 _HEAD = {
     "name": "Names the case in its id, and seeds its random data.",
     "op": "The operation under test.",
+    "define": "Makes `op` an op of your own: inputs, attributes, and formulas.",
     "attrs": "The op's attributes.",
     "inputs": "A recipe for each input. One left out is random; null makes an optional one absent.",
     "matrix": "Every combination of these lists is a case. For an axis, `ladder` lists many sizes.",
@@ -74,7 +76,9 @@ def read_families(document: Node) -> list[Family]:
     if "cases" in top:
         listed = scalars.items(top["cases"], "[{name: plain}, {name: fused, ...}]")
         entries = [(node, _keys(node, CASE_KEYS)) for node in listed]
-    ops = [_op(case.get("op") or top.get("op"), node) for node, case in entries]
+    ops = [_op(case, top, node) for node, case in entries]
+    if "define" in top and not any(_definition(case, top) is top["define"] for _, case in entries):
+        raise top["define"].error("no case has this op. Give `op` beside `define`, or remove it.")
     # A top-level key serves the cases whose op has it, and must serve some.
     _check_sections(top, list(dict.fromkeys(ops)))
     families = []
@@ -127,10 +131,19 @@ def _name(node: Node, keys: dict[str, Node], op: Op, is_document: bool) -> str:
     return op.name
 
 
-def _op(node: Node | None, case: Node) -> Op:
+def _op(case: dict[str, Node], top: dict[str, Node], place: Node) -> Op:
+    node = case.get("op") or top.get("op")
     if node is None:
-        raise case.error("the key 'op' is missing. Add one, such as op: layer_norm.")
+        raise place.error("the key 'op' is missing. Add one, such as op: layer_norm.")
+    if definition := _definition(case, top):
+        return read_definition(definition, node, tuple(TOP_KEYS))
     return _named_op(node)
+
+
+def _definition(case: dict[str, Node], top: dict[str, Node]) -> Node | None:
+    """That of the top level serves the cases of the top level's op."""
+    has_other_op = "op" in case and ("op" not in top or case["op"].text != top["op"].text)
+    return case.get("define") or (None if has_other_op else top.get("define"))
 
 
 @once
@@ -153,6 +166,8 @@ def _resolve(spelling: str, section: str, op: Op) -> str | None:
     if JOIN in spelling:
         names = (_resolve(part, "inputs", op) for part in spelling.split(JOIN))
         return JOIN.join(filter(None, names)) or None
+    if spelling in op.keywords:  # a user's input may be named w
+        return accepted_name(spelling, _known(section, op))
     return scalars.axis_letter(spelling) or accepted_name(spelling, _known(section, op))
 
 

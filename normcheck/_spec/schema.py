@@ -7,6 +7,7 @@ from normcheck._core.dtypes import DTYPES
 from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
+from normcheck._spec.definitions import OVER, SECTIONS
 from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
 from normcheck._spec.fills.hard import DATA
 from normcheck._spec.matrix import COMBINATIONS
@@ -33,10 +34,14 @@ _LAYOUT = (
 )
 
 
+_LETTERS = {"type": "string", "pattern": f"^[{AXIS_LETTERS}B]+$"}
+_DEFINES = {"required": ["define"]}
+
+
 def spec_schema() -> Schema:
     ops = list(all_ops().values())
-    shared = {"name": NAME, "op": _op_names(ops)}
-    shared |= {key: either(value, NULL) for key, value in _value_keys(ops).items()}
+    shared = {"name": NAME, "op": either(_op_names(ops), NAME), "define": _define()}
+    shared |= {key: either(value, NULL) for key, value in _value_keys().items()}
     shared |= {key: {"type": ["object", "null"]} for key in ("attrs", "inputs", "matrix")}
     cases = list_of(ref("case"))
     top = mapping(_described({**shared, "cases": cases}))
@@ -46,18 +51,24 @@ def spec_schema() -> Schema:
         **top,
         "patternProperties": {f"^{FREE_PREFIX}": {"description": "A place for anchors."}},
         "anyOf": [{"required": ["op"]}, {"required": ["cases"]}],
-        "allOf": [ref("any_op"), *map(_document_rule, ops)],
+        # The names of an op that a spec defines are the user's own.
+        "if": either(
+            _DEFINES, {"required": ["cases"], "properties": {"cases": {"contains": _DEFINES}}}
+        ),
+        "else": {
+            "allOf": [ref("any_op"), *map(_document_rule, ops)],
+            "properties": {"cases": {"items": ref("built_in_case")}},
+        },
         "definitions": {
             **_common_definitions(),
-            "case": {
-                **mapping(_described(shared)),
-                "required": ["name"],
+            "case": {**mapping(_described(shared)), "required": ["name"]},
+            "built_in_case": {
                 "allOf": [
                     ref("any_op"),
                     *({"if": _names(op), "then": ref(op.name)} for op in ops),
                 ],
             },
-            "any_op": _sections(ops),
+            "any_op": {"properties": _sections(ops)["properties"] | _by_name(ops)},
             **{op.name: _sections([op]) for op in ops},
         },
     }
@@ -85,15 +96,37 @@ def _op_names(ops: list[Op]) -> Schema:
     return {"enum": [op.name for op in ops], "enumDescriptions": [op.formula for op in ops]}
 
 
-def _value_keys(ops: list[Op]) -> dict[str, Schema]:
-    outputs = [tensor.name for op in ops for tensor in op.outputs]
-    tensors = [tensor.name for op in ops for tensor in op.inputs] + outputs
+def _define() -> Schema:
+    entries = {
+        "inputs": either({"enum": list(OVER)}, _LETTERS),
+        "attrs": number(),
+        "outputs": {"type": "string"},
+    }
+    sections = {
+        key: {"type": "object", "additionalProperties": entry, "description": SECTIONS[key]}
+        for key, entry in entries.items()
+    }
+    return mapping(sections) | {"required": ["inputs", "outputs"]}
+
+
+def _value_keys() -> dict[str, Schema]:
     return {
         **{key: ref(key) for key in MATRIX_KEYS},
         "combine": {"enum": list(COMBINATIONS)},
         "tolerance": ref("tolerance"),
-        "expected": mapping(dict.fromkeys(outputs, ref("literal"))),
-        "quantization": mapping(dict.fromkeys(tensors, ref("quantization"))),
+        "expected": {"type": "object", "additionalProperties": ref("literal")},
+        "quantization": {"type": "object", "additionalProperties": ref("quantization")},
+    }
+
+
+def _by_name(ops: list[Op]) -> dict[str, Schema]:
+    """The keys whose values name one of `ops`, or their tensors."""
+    outputs = [tensor.name for op in ops for tensor in op.outputs]
+    tensors = [tensor.name for op in ops for tensor in op.inputs] + outputs
+    return {
+        "op": _op_names(ops),
+        "expected": either(mapping(dict.fromkeys(outputs, ref("literal"))), NULL),
+        "quantization": either(mapping(dict.fromkeys(tensors, ref("quantization"))), NULL),
     }
 
 
@@ -137,12 +170,11 @@ def _united(pairs: Iterable[tuple[str, Schema]]) -> dict[str, Schema]:
 
 def _attribute(attribute: Attribute) -> Schema:
     least = attribute.minimum
-    letters = {"type": "string", "pattern": f"^[{AXIS_LETTERS}B]+$"}
     by_kind = {
         "float": [number(least)],
         "int": [integer(least)],
         "choice": [{"enum": list(attribute.choices)}],
-        "axes": [letters, integer(), list_of(either(letters, integer()))],
+        "axes": [_LETTERS, integer(), list_of(either(_LETTERS, integer()))],
         "floats": [list_of(number(least)), number(least)],
         "ints": [factors(least)],
         "pairs": [list_of(list_of(integer(least), 2, 2))],

@@ -7,14 +7,14 @@ from typing import Any
 import yaml
 
 from normcheck._core.case import KEYS, Case
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._spec.fills import Recipe, sources
 from normcheck._spec.plan import CasePlan
 
 
 def as_document(plan: CasePlan, name: str) -> str:
     """A YAML document for a case whose inputs are all generated, none literal or from a file."""
-    inputs = [tensor.name for tensor in get_op(plan.case.op).inputs if not tensor.offered]
+    inputs = [tensor.name for tensor in op_for(plan.case).inputs if not tensor.offered]
     entries = {"name": name, **case_keys(plan.case)}
     recipes = {key: _recipe(fill.recipe) for key, fill in plan.fills.items()}
     lines = (f"  {_entry(key, recipes.get(key))}" for key in inputs)
@@ -25,9 +25,12 @@ def case_keys(case: Case) -> dict[str, object]:
     """The keys of a spec that describe the call, but not its data."""
     shown = [
         *(["axes"] if "axes" in case.attrs else []),
-        *get_op(case.op).decisive_attributes(case),
+        *op_for(case).decisive_attributes(case),
     ]
-    entries: dict[str, object] = {"op": case.op, **dict(_keys(case))}
+    entries: dict[str, object] = {"op": case.op}
+    if case.define:
+        entries["define"] = {key: dict(pairs) for key, pairs in vars(case.define).items() if pairs}
+    entries |= dict(_keys(case))
     if case.quantization:
         entries["quantization"] = {key: asdict(value) for key, value in case.quantization.items()}
     if shown:

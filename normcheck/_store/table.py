@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from normcheck._core.case import KEYS, Case, Quantization, Tolerance
+from normcheck._core.case import KEYS, Case, Definition, Quantization, Tolerance
 from normcheck._core.dtypes import DTYPES, Array, DType
 from normcheck._core.layouts import Layout, parse_layout
 
@@ -49,6 +49,8 @@ class Row:
 
 def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, Any]) -> Row:
     stored = {field.name: _stored(getattr(case, field.name)) for field in fields(Case)}
+    if case.define is None:
+        del stored["define"]
     columns = {name: stored.pop(name) for name in _CASE_COLUMNS}
     return Row(
         **columns,
@@ -63,7 +65,7 @@ def _stored(value: Any) -> Any:
     """A field of a case, as JSON can hold it."""
     if isinstance(value, DType | Layout):
         return value.name
-    if isinstance(value, Quantization | Tolerance):
+    if isinstance(value, Quantization | Tolerance | Definition):
         return vars(value)
     if isinstance(value, Mapping):
         return {name: _stored(entry) for name, entry in value.items()}
@@ -80,6 +82,8 @@ def _restored(name: str, value: Any) -> Any:
             return {attribute: _with_tuples(entry) for attribute, entry in value.items()}
         case "quantization":
             return {tensor: Quantization(**entry) for tensor, entry in value.items()}
+        case "define":
+            return Definition(**{key: _with_tuples(entries) for key, entries in value.items()})
         case "tolerance" if value is not None:
             return Tolerance(**value)
     return _with_tuples(value)
@@ -88,6 +92,7 @@ def _restored(name: str, value: Any) -> Any:
 def hash_inputs(case: Case, checksums: Mapping[str, str]) -> str:
     """One hash for all that decides the right answer, whatever the layout."""
     question = [case.op, case.shape, dict(case.attrs), _stored(case.quantization), dict(checksums)]
+    question += [_stored(case.define)] if case.define else []
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
 
 

@@ -61,7 +61,7 @@ FAULTS = [
     ("", "y = y.transpose(0, 2, 3, 1).reshape(x.shape)", "layout", "right if read as NHWC"),
     ("", "y += (beta[::-1] - beta)[:, None, None]", "affine", "another gamma or beta"),
     ("", "y[1, 2, 0, 3] += 5", "unexplained", "only at N=1, C=2, H=0, W=3"),
-    ("", "y = y[:, :, 0]", "unexplained", "y has shape"),
+    ("", "y = y[:, :, 0]", "interface", "y has shape"),
 ]
 
 
@@ -80,7 +80,7 @@ def test_two_faults_give_two_findings(folder):
     faults = {"statistics": "std = np.sqrt(var) + epsilon", "output": "y[:, 16:] = x[:, 16:]"}
     folder.write("k.py", KERNEL.format(**faults))
     report = folder.verify(folder.write("s.yaml", SPEC), "--impl", "k.py", status=1)
-    assert [finding["code"] for finding in report["findings"][:2]] == ["tail", "epsilon"]
+    assert [finding["code"] for finding in report["findings"][:2]] == ["epsilon", "tail"]
 
 
 def test_a_fault_that_only_the_specs_tolerance_shows_is_named(folder):

@@ -18,6 +18,8 @@ def forward(op, tensors, attrs):
     """All outputs, from arrays of mpf in logical order."""
     if op in ("batch_to_space_nd", "space_to_batch_nd", "lrn"):
         return {"y": globals()[op](tensors["x"], attrs)}
+    if op in ("softmax", "log_softmax", "gated_rms_norm", "modulated_layer_norm"):
+        return {"y": globals()[op](tensors, attrs)}
     x = tensors["x"] + tensors["residual"] if "residual" in tensors else tensors["x"]
     key, parameter = _indexing(op, x.shape, attrs)
     groups = {}
@@ -111,6 +113,32 @@ def _training(statistics, count, tensors, attrs):
         "new_running_mean": tensors["running_mean"] * old + mean * (1 - old),
         "new_running_var": tensors["running_var"] * old + tracked * (1 - old),
     }
+
+
+def softmax(tensors, attrs):
+    powers = np.vectorize(mpmath.exp)(tensors["x"])
+    axes = tuple(LETTERS[powers.ndim].index(letter) for letter in attrs["axes"])
+    return powers / powers.sum(axes, keepdims=True)
+
+
+def log_softmax(tensors, attrs):
+    return np.vectorize(mpmath.log)(softmax(tensors, attrs))
+
+
+def gated_rms_norm(tensors, attrs):
+    gate = np.vectorize(lambda z: _activation(z, {"activation": "silu"}))(tensors["z"])
+    if attrs["gate"] == "first":
+        return forward("rms_norm", {**tensors, "x": tensors["x"] * gate}, attrs)["y"]
+    return forward("rms_norm", tensors, attrs)["y"] * gate
+
+
+def modulated_layer_norm(tensors, attrs):
+    y = forward("layer_norm", tensors, attrs)["y"]
+    own = [attrs["modulation"] == "token" or a in "N" + attrs["axes"] for a in LETTERS[y.ndim]]
+    for index in np.ndindex(y.shape):
+        at = tuple(itertools.compress(index, own))
+        y[index] += y[index] * tensors["scale"][at] + tensors["shift"][at]
+    return y
 
 
 def lrn(x, attrs):

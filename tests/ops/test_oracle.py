@@ -39,6 +39,10 @@ cases:
   - {name: c, shape: [2, 1, 3, 1, 4], attrs: {block_shape: [3, 1, 2]}}""",
     "batch_norm_train": IMAGE
     + "matrix: {momentum_weighs: [old, new], running_variance: [biased, unbiased]}",
+    "softmax": AXES,
+    "log_softmax": AXES,
+    "gated_rms_norm": FEW_AXES + "cases: [{name: a, matrix: {gate: [last, first]}}]",
+    "modulated_layer_norm": AXES + "cases: [{name: a, matrix: {modulation: [sample, token]}}]",
     "add_rms_norm": AXES,
     "add_layer_norm": AXES,
     "layer_norm_backward": FEW_AXES,

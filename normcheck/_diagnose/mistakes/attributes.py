@@ -9,10 +9,13 @@ from normcheck._ops.base.op import Mistake
 
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     op, attrs = scene.op, scene.case.attrs
-    numbers = {a.name: (a, a.fault_code) for a in op.attributes if a.fault_code}
-    for name, (attribute, code) in numbers.items():
+    known = {a.name: (a, a.fault_code) for a in op.attributes if a.fault_code}
+    for name, (attribute, code) in known.items():
+        for other in (choice for choice in attribute.choices if choice != attrs[name]):
+            compute = scene.with_attrs(**{name: other})
+            yield Mistake(code, f"{name} acts as '{other}'", f"Read {name}.", compute)
         default = op.complete({**attrs, name: attribute.default}, scene.case.shape)[name]
-        if default != attrs[name]:
+        if default != attrs[name] and not attribute.choices:
             yield Mistake(
                 code,
                 f"{name} is ignored in favour of its default",
@@ -20,9 +23,9 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
                 scene.with_attrs(**{name: default}),
                 f"behaves as {name} = {default:g} where the case says {attrs[name]:g}",
             )
-    reals = (name for name, (attribute, _) in numbers.items() if attribute.kind == "float")
+    reals = (name for name, (attribute, _) in known.items() if attribute.kind == "float")
     for first, second in combinations(reals, 2):
         if attrs[first] != attrs[second]:
             swapped = scene.with_attrs(**{first: attrs[second], second: attrs[first]})
             name = f"{first} and {second} are swapped"
-            yield Mistake(numbers[first][1], name, "Check the order of the arguments.", swapped)
+            yield Mistake(known[first][1], name, "Check the order of the arguments.", swapped)

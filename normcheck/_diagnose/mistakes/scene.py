@@ -10,7 +10,7 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import stored
 from normcheck._core.case import Case, Slot
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._ops.base.op import Op, Outputs, Tensors
 from normcheck._ops.base.steps import Steps, take_apart
 
@@ -27,7 +27,7 @@ class Scene:
 
     @cached_property
     def op(self) -> Op:
-        return get_op(self.case.op)
+        return op_for(self.case)
 
     @cached_property
     def arithmetic(self) -> Arithmetic:

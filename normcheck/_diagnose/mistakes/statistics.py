@@ -9,10 +9,10 @@ from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._diagnose.mistakes.scene import Computation
+from normcheck._ops.base.common import USUAL_EPSILONS
 from normcheck._ops.base.op import Mistake, Outputs
 from normcheck._ops.base.steps import Steps
 
-_USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
 _NO_EPSILON = "epsilon is left out"
 _STATISTICS_FIX = "Take each group's statistics from exactly its own elements."
 
@@ -61,7 +61,7 @@ def _epsilon(steps: Steps) -> Iterator[Mistake]:
         )
     for name, compute in wrong.items():
         yield Mistake(Code.EPSILON, name, fix, compute, basic=name == _NO_EPSILON)
-    yield from (other_epsilon(steps, usual) for usual in _USUAL_EPSILONS if usual != epsilon)
+    yield from (other_epsilon(steps, usual) for usual in USUAL_EPSILONS if usual != epsilon)
 
 
 def _formula(steps: Steps) -> Iterator[Mistake]:

@@ -5,23 +5,20 @@ from functools import cache, partial
 
 import numpy as np
 
-from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
+from normcheck._ops.base.lanes import TAIL_FIX, idle_lanes, places, tails
 from normcheck._ops.base.op import Mistake, Outputs
 from normcheck._ops.base.steps import Steps
 
-_WIDTHS = (4, 8, 16, 32, 64)
-_TILES = (256, 1024)
 _BUFFERS = tuple(1 << power for power in range(7, 17))
 _BUFFER_FIX = "Loop over the whole group, however long it is."
-_FIX = "Handle the elements after the last whole vector, and mask the lanes beyond them."
 
 
 def mistakes(steps: Steps) -> Iterator[Mistake]:
     if not steps.measures:
         return
     count, moments = steps.group.count, steps.moments
-    positions = cache(partial(_positions, steps))
+    positions = cache(partial(places, steps.group))
 
     def dropping(tail: int, divisor: int) -> Outputs:
         kept = positions() < count - tail
@@ -35,13 +32,11 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
         squares = steps.group.sum(np.square(steps.x - mean)) + lanes * mean**2
         return steps.with_statistics(mean, squares / (count + lanes))
 
-    # Without a tail it is still a mistake, but one that changes nothing in this case.
-    tails = {count % width for width in (*_WIDTHS, *_TILES) if width < count or width in _WIDTHS}
-    for tail in sorted(tails - {0}) or [0]:
+    for tail in tails(count):
         name = "the statistics leave out the tail"
         detail = f"the statistics leave out the last {tail} of {count} elements"
         for divisor in {count, count - tail} - {0}:
-            yield Mistake(Code.TAIL, name, _FIX, partial(dropping, tail, divisor), detail)
+            yield Mistake(Code.TAIL, name, TAIL_FIX, partial(dropping, tail, divisor), detail)
     for limit in (size for size in _BUFFERS if size < count):
         name = "the statistics stop at a fixed length"
         detail = f"the statistics cover only the first {limit} of {count} elements"
@@ -49,22 +44,10 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
             yield Mistake(
                 Code.TAIL, name, _BUFFER_FIX, partial(dropping, count - limit, divisor), detail
             )
-    for lanes in sorted({-count % w for w in (*_WIDTHS, 1 << (count - 1).bit_length())} - {0}):
+    for lanes in idle_lanes(count):
         padded = f"{count} elements padded to {count + lanes}"
         name = "padding is counted in the statistics"
-        yield Mistake(Code.TAIL, name, _FIX, partial(counting, lanes), f"{name} ({padded})")
+        yield Mistake(Code.TAIL, name, TAIL_FIX, partial(counting, lanes), f"{name} ({padded})")
         if steps.op.centred:
             name = "masked lanes add the squared mean to the variance"
-            yield Mistake(Code.TAIL, name, _FIX, partial(centring, lanes), f"{name} ({padded})")
-
-
-def _positions(steps: Steps) -> Array:
-    """Each element's place within its group, in memory order."""
-    layout, group = steps.case.layout, steps.group
-    indices = dict(zip(layout.axes, np.indices(steps.case.shape, sparse=True), strict=True))
-    position = np.zeros((), int)
-    for letter in layout.order:
-        if letter in group.letters:
-            size = (group.group_width if letter == "C" else 0) or steps.case.sizes[letter]
-            position = position * size + indices[letter] % size
-    return position
+            yield Mistake(Code.TAIL, name, TAIL_FIX, partial(centring, lanes), f"{name} ({padded})")

@@ -52,6 +52,7 @@ ACTIVATION = (
     Attribute("activation_args", "floats", None, "[low, high] for clamp, [slope] for leaky_relu"),
 )
 
+USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
 _ARGUMENTS = {"clamp": ("low", "high"), "leaky_relu": ("slope",)}
 _USUAL_SLOPE = (0.01,)
 

@@ -19,7 +19,7 @@ from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
-from normcheck._ops.base.op import Op, Outputs, Tensors
+from normcheck._ops.base.op import Op, Outputs, Scales, Tensors
 
 
 class Normalization(Op):
@@ -92,8 +92,8 @@ class Normalization(Op):
     def data_group(self, case: Case) -> Reduction:
         return self.group(case)
 
-    def data_scales(self, case: Case) -> tuple[float, float]:
-        return 1.0, math.sqrt(case.attrs["epsilon"]) or 0.01
+    def data_scales(self, case: Case) -> Scales:
+        return Scales(faint=math.sqrt(case.attrs["epsilon"]) or 0.01)
 
     def features(self, case: Case) -> set[Code]:
         on = {

@@ -1,11 +1,12 @@
 """What an op declares. All other code asks the op."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
-from normcheck._core.case import Case, Quantization, Slot
+from normcheck._core.case import Case, Definition, Quantization, Slot
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code
@@ -31,11 +32,14 @@ SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
 @dataclass(frozen=True)
 class TensorSpec:
     name: str
-    # "all", the reduced "axes", the "rest", or axis letters, where G counts the groups.
+    # "all", the reduced "axes", the "rest", "none", or axis letters, where G counts the groups.
+    # Any other word is for the op's own `axes_of`.
     over: str = "all"
     role: Literal["input", "output", "parameter", "statistic"] = "input"  # decides the dtype
     # What `data: hard` makes of an input. A mean and a variance are those of a channel of x.
-    meaning: Literal["data", "gradient", "gain", "shift", "mean", "variance"] = "data"
+    meaning: Literal[
+        "data", "gradient", "gate", "gain", "shift", "positive", "mean", "variance"
+    ] = "data"
     optional: bool = False
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     only_with: str | None = None  # an output that exists only beside this input
@@ -57,7 +61,7 @@ class Attribute:
     inert: bool = False  # has no effect on the result
     usual: Any = None  # in the standard suite's ladder; None for the default
     trials: tuple[Mapping[str, Any], ...] = ()  # other settings, each of which the ladder tries
-    fault_code: Code | None = None  # for a number, the finding if a kernel misreads it
+    fault_code: Code | None = None  # the finding if a kernel misreads it
 
 
 @dataclass(frozen=True)
@@ -92,13 +96,23 @@ class WrongOutput:
         return not np.abs(self.actual[self.wrong] - expected).max() < np.abs(expected).max() / 10
 
 
+class Scales(NamedTuple):
+    """Sizes of x for `data: hard`."""
+
+    unit: float = 1.0  # an everyday spread
+    faint: float = 0.01  # one at which the op's constants matter
+    huge: float = math.inf  # the largest that the op can take, where the dtype can too
+    below: float = 4.5  # how many everyday spreads a negative group lies below zero
+
+
 class Op(ABC):
-    name: ClassVar[str]
-    formula: ClassVar[str]
-    inputs: ClassVar[tuple[TensorSpec, ...]]
-    outputs: ClassVar[tuple[TensorSpec, ...]] = (TensorSpec("y", role="output"),)
-    attributes: ClassVar[tuple[Attribute, ...]]
+    name: str
+    formula: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...] = (TensorSpec("y", role="output"),)
+    attributes: tuple[Attribute, ...]
     forward: ClassVar[str | None] = None  # for a backward op, the op whose gradients it gives
+    definition: Definition | None = None  # for an op that a spec defines
     min_rank: ClassVar[int] = 1
     exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
     quantizable: ClassVar[bool] = True  # takes and gives 8-bit tensors
@@ -155,9 +169,14 @@ class Op(ABC):
         """The elements that `data: hard` gives one kind of values; None if values do not matter."""
         return next(iter(self.reductions(case)), None)
 
-    def data_scales(self, case: Case) -> tuple[float, float]:
-        """An everyday spread of x, and a faint one, at which the op's constants matter."""
-        return 1.0, 0.01
+    def data_scales(self, case: Case) -> Scales:
+        return Scales()
+
+    def axes_of(self, case: Case, tensor: TensorSpec) -> str:
+        """The letters of a tensor that is not over all of x's axes."""
+        if tensor.over == "rest":
+            return "".join(a for a in case.layout.axes if a not in case.attrs["axes"])
+        return str({"axes": case.attrs.get("axes"), "none": ""}.get(tensor.over, tensor.over))
 
     def output_shape(self, case: Case) -> Shape:
         return case.shape
@@ -235,12 +254,12 @@ def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
     outputs = (t for t in op.outputs if t.only_with is None or t.only_with in case.inputs)
     shape = op.output_shape(case)
     return (
-        {t.name: _slot(t, case, case.shape, case.layout) for t in inputs},
-        {t.name: _slot(t, case, shape, case.output_layout) for t in outputs},
+        {t.name: _slot(op, t, case, case.shape, case.layout) for t in inputs},
+        {t.name: _slot(op, t, case, shape, case.output_layout) for t in outputs},
     )
 
 
-def _slot(tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
+def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
     if tensor.role == "statistic":
         dtype = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
     elif tensor.role == "parameter":
@@ -248,13 +267,8 @@ def _slot(tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
     else:
         dtype = case.dtype if tensor.role == "input" else case.output_dtype
     if tensor.over != "all":
-        letters = tensor.over
-        if letters == "axes":
-            letters = case.attrs["axes"]
-        elif letters == "rest":
-            letters = "".join(a for a in case.layout.axes if a not in case.attrs["axes"])
         sizes = {**case.sizes, "G": case.attrs.get("groups", 1), SCALAR_AXIS: 1}
-        layout = case.layout.restricted_to(letters or SCALAR_AXIS)
+        layout = case.layout.restricted_to(op.axes_of(case, tensor) or SCALAR_AXIS)
         shape = tuple(sizes[letter] for letter in layout.axes)
     scaled = case.quantization.get(tensor.name, Quantization()) if dtype.is_quantized else None
     return Slot(tensor.name, shape, dtype, layout, scaled)

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from normcheck._jobs.explain import Explanation
 from normcheck._judge.results import CaseResult
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._reports.terminal.console import plain, print_line, print_wrapped
 from normcheck._reports.text import figure, pair, position, share
 
@@ -18,13 +18,13 @@ _BAR_CELLS = 20
 def print_explanation(console: Console, found: Explanation, result: CaseResult | None) -> None:
     case, model = found.arithmetic.case, found.arithmetic.model
     print_line(console, plain(case.id, "bold"))
-    print_wrapped(console, get_op(case.op).formula)
+    print_wrapped(console, op_for(case).formula)
     console.line()
     which = "the kernel's worst element" if result else "the largest allowed error"
     print_wrapped(console, f"{found.slot.name} at {position(found.index)}: {which}")
     print_wrapped(console, _values(found, result), indent=2)
     console.line()
-    if get_op(case.op).exact:
+    if op_for(case).exact:
         print_wrapped(console, "This op moves data, so the derived rule is equal bits.")
     else:
         print_wrapped(console, Text(f"Derived bound, {model.name} model", "bold"))

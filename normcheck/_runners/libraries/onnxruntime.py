@@ -225,3 +225,13 @@ def lrn(
     planes = x if x.ndim == 4 else x.reshape(*x.shape[:2], -1, 1)
     y = graph.compute("LRN", planes, size=size, alpha=alpha, beta=beta, bias=bias)
     return y.reshape(x.shape)
+
+
+@_kernel
+def softmax(graph: Graph, x: Array, normalized_shape: Shape) -> Array:
+    return graph.compute("Softmax", as_rows(x, normalized_shape)).reshape(x.shape)
+
+
+@_kernel
+def log_softmax(graph: Graph, x: Array, normalized_shape: Shape) -> Array:
+    return graph.compute("LogSoftmax", as_rows(x, normalized_shape)).reshape(x.shape)

@@ -151,6 +151,39 @@ def lrn(x: Tensor, size: int, alpha: float, beta: float, bias: float, before: in
     return functional.local_response_norm(planes, size, alpha, beta, bias).view_as(x)
 
 
+@_kernel
+def softmax(x: Tensor, normalized_shape: Shape) -> Tensor:
+    return x.flatten(-len(normalized_shape)).softmax(-1).reshape(x.shape)
+
+
+@_kernel
+def log_softmax(x: Tensor, normalized_shape: Shape) -> Tensor:
+    return x.flatten(-len(normalized_shape)).log_softmax(-1).reshape(x.shape)
+
+
+@_kernel
+def gated_rms_norm(
+    x: Tensor, z: Tensor, gamma: Tensor, normalized_shape: Shape, epsilon: float, gate: str
+) -> Tensor:
+    """torch fuses neither this op nor the next, so they run step by step, as in models."""
+    if gate == "first":
+        gated = x.to(torch.promote_types(x.dtype, torch.float32)) * functional.silu(z)
+        y = functional.rms_norm(gated, normalized_shape, eps=epsilon).to(x.dtype)
+        return y if gamma is None else (y * gamma).to(x.dtype)
+    return functional.rms_norm(x, normalized_shape, gamma, epsilon) * functional.silu(z)
+
+
+@_kernel
+def modulated_layer_norm(
+    x: Tensor, scale: Tensor, shift: Tensor, axes: Shape, epsilon: float, modulation: str
+) -> Tensor:
+    require(axes[0] == x.ndim - len(axes), "torch normalizes the last axes")
+    kept = range(x.ndim) if modulation == "token" else (0, *axes)
+    shape = [size if axis in kept else 1 for axis, size in enumerate(x.shape)]
+    y = functional.layer_norm(x, x.shape[axes[0] :], eps=epsilon)
+    return (y * (1 + scale.view(shape)) + shift.view(shape)).to(x.dtype)
+
+
 layer_norm_backward = _backward_kernel(layer_norm)
 rms_norm_backward = _backward_kernel(rms_norm)
 group_norm_backward = _backward_kernel(group_norm)

@@ -39,6 +39,7 @@ class Call:
         self.outputs = out if isinstance(out, dict) else {"y": out}
         self.sizes: dict[str, int] = keywords["shape"]
         self.layout = parse_layout(keywords["layout"])
+        self.parameter_axes = self.named_axes or "C"
 
     @property
     def named_axes(self) -> str:
@@ -61,7 +62,7 @@ class Call:
     def _layout_of(self, name: str, if_like_x: Layout) -> Layout:
         if name in self.like_x:
             return if_like_x
-        axes = self.named_axes or "C"
+        axes = self.parameter_axes
         return Layout(axes, "".join(letter for letter in self.layout.order if letter in axes))
 
     def _quantization(self, name: str) -> Mapping[str, Any] | None:

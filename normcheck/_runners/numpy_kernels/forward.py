@@ -3,7 +3,8 @@
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._runners.numpy_kernels.rows import Rows, by_rows
+from normcheck._runners.numpy_kernels.call import Call
+from normcheck._runners.numpy_kernels.rows import Rows, activate, by_rows
 from normcheck._runners.numpy_kernels.steps import (
     affine,
     center,
@@ -125,3 +126,40 @@ def lrn(
         window[..., first:end] += squares[..., first + shift : end + shift]
     x /= (bias + alpha / size * window) ** beta
     return x
+
+
+@by_rows()
+def softmax(rows: Rows, x: Array) -> Array:
+    x -= rows.max(x)
+    np.exp(x, out=x)
+    x /= rows.sum(x)
+    return x
+
+
+@by_rows()
+def log_softmax(rows: Rows, x: Array) -> Array:
+    x -= rows.max(x)
+    x -= np.log(rows.sum(np.exp(x)))
+    return x
+
+
+@by_rows()
+def gated_rms_norm(
+    rows: Rows, x: Array, z: Array, gamma: Array | None, epsilon: float, gate: str
+) -> Array:
+    z = activate(z, "silu", None)
+    if gate == "first":
+        x *= z
+    divide_by_rms(rows, x, epsilon)
+    return affine(x, gamma) if gate == "first" else affine(affine(x, gamma), z)
+
+
+def _modulation_axes(call: Call) -> str:
+    per_token = call.keywords["modulation"] == "token"
+    return "".join(a for a in call.layout.axes if per_token or a == "N" or a in call.named_axes)
+
+
+@by_rows(parameter_axes=_modulation_axes)
+def modulated_layer_norm(rows: Rows, x: Array, scale: Array, shift: Array, epsilon: float) -> Array:
+    standardize(rows, x, epsilon)
+    return affine(x, 1 + scale, shift)

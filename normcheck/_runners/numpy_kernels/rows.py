@@ -44,6 +44,9 @@ class Rows:
         kept = values.shape[: len(self.kept)]
         return sums.repeat(self.group_width).reshape(kept + (1,) * (values.ndim - len(kept)))
 
+    def max(self, values: Array) -> Array:
+        return np.asarray(values.max(tuple(range(len(self.kept), values.ndim)), keepdims=True))
+
     def mean(self, values: Array) -> Array:
         return self.sum(values) / self.length
 
@@ -72,7 +75,11 @@ def _reorder(values: Array, old: str, new: str) -> Array:
     return values.transpose([old.index(letter) for letter in new])
 
 
-def by_rows(reduced: str | None = None, name: str | None = None) -> Callable[[Formula], Kernel]:
+def by_rows(
+    reduced: str | None = None,
+    name: str | None = None,
+    parameter_axes: Callable[[Call], str] | None = None,
+) -> Callable[[Formula], Kernel]:
     """Make a kernel of a formula whose rows run along `reduced` (by default the op's `axes`).
 
     The formula takes `rows`, then the inputs and attributes that it names. Its inputs are its own
@@ -81,7 +88,13 @@ def by_rows(reduced: str | None = None, name: str | None = None) -> Callable[[Fo
 
     def register(formula: Formula) -> Kernel:
         names = list(inspect.signature(formula).parameters)[1:]
-        return kernel(lambda call: _run(formula, names, call, reduced), name or formula.__name__)
+
+        def run(call: Call) -> None:
+            if parameter_axes:
+                call.parameter_axes = parameter_axes(call)
+            _run(formula, names, call, reduced)
+
+        return kernel(run, name or formula.__name__)
 
     return register
 

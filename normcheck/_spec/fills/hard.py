@@ -99,7 +99,9 @@ class HardData:
         by_meaning: dict[str, Callable[[Placement, Box], Array]] = {
             "data": partial(self._data, slot),
             "gradient": self._gradient,
+            "gate": self._gate,
             "gain": self._gain,
+            "positive": partial(_either_sign, negative=0),
             "shift": self._shift,
             "mean": self._mean,
             "variance": self._variance,
@@ -153,7 +155,7 @@ class HardData:
         longest = max(count, 4 * self._batch.count) if self._batch else count
         scales, tables = self.op.data_scales(self.case), {}
         for name in names:
-            by_kind = blends(slots[name], count, longest, *scales, added=len(names) > 1)
+            by_kind = blends(slots[name], count, longest, scales, added=len(names) > 1)
             in_turn = (by_kind[kind] for kind in self._cycle)
             tables[name] = np.array([(*blend, blend.spread(count)) for blend in in_turn]).T
         return tables
@@ -228,6 +230,11 @@ class HardData:
         places = row_major_positions(tensor.shape, box)
         far = np.select([places % 37 == 4, places % 37 == 9], [_BEYOND_EXP, -_BEYOND_EXP])
         return np.where(places < size - 1, shift + far, shift)
+
+    def _gate(self, tensor: Placement, box: Box) -> Array:
+        """Over the whole bend of an activation, and a few so low that its exp overflows."""
+        is_low = row_major_positions(tensor.shape, box) % 37 == 9
+        return np.where(is_low, -_BEYOND_EXP, 2 * _NORMAL.read(tensor, box))
 
     def _mean(self, tensor: Placement, box: Box) -> Array:
         blend, spread = self._blends(self._x, np.arange(box[0].start, box[0].stop))

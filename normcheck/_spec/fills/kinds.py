@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import FLOAT16
+from normcheck._ops.base.op import Scales
 
 KINDS = {
     "negative": "all below zero",
@@ -43,14 +44,13 @@ class Blend(NamedTuple):
         return math.sqrt(squares + self.last * self.last / count)
 
 
-def blends(
-    slot: Slot, count: int, longest: int, unit: float, faint: float, added: bool
-) -> dict[str, Blend]:
-    """Each kind in real values, for groups of `count`. `unit` is an everyday spread.
+def blends(slot: Slot, count: int, longest: int, scales: Scales, added: bool) -> dict[str, Blend]:
+    """Each kind in real values, for groups of `count`.
 
     `longest` is the length of the longest sum that the values enter. `added` says that another
     tensor is added to this one, and the result may be rounded.
     """
+    unit, faint = scales.unit, scales.faint
     if slot.quantization is not None:
         codes = _in_codes(slot, count, faint / slot.quantization.scale)
         scale = slot.quantization.scale
@@ -58,13 +58,13 @@ def blends(
     narrow, root = slot.dtype == FLOAT16, math.sqrt(count)
     faint = max(faint, 1e-3 if narrow else 1e-15)
     unit = min(unit, 300 if narrow else 1e9)
-    huge = 3000 if narrow else 7e9
+    huge = min(scales.huge, 3000 if narrow else 7e9)
     reach = _REACH / longest
     # A one-pass variance is off by the roundoff times the square of mean over spread.
     offset = min(1000, 2.0 ** (slot.dtype.precision - (7 if added else 3)), reach)
     outlier = max(min(2000, 1e7 / count), 1)
     return {
-        "negative": Blend(-min(4.5, reach) * unit, unit),
+        "negative": Blend(-min(scales.below, reach) * unit, unit),
         "faint": Blend(min(0.7, reach) * faint, faint),
         "ramp": Blend(min(1, reach) * unit, unit / 4, ramp=3 * unit),
         "outlier": Blend(99.7, last=99.7 * max(root / outlier, 4 * slot.dtype.roundoff)),

@@ -1,0 +1,126 @@
+"""An op that a spec defines. All that a built-in op declares is read from its formulas."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from normcheck._core.boxes import Shape
+from normcheck._core.case import Case, Definition
+from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
+from normcheck._core.layouts import default_layout
+from normcheck._core.spellings import accepted_name
+from normcheck._ops.base.common import AXES
+from normcheck._ops.base.expressions import TO_ONE, WITH_EPSILON, Expression, distinct_parts, parse
+from normcheck._ops.base.formula import FormulaOp
+from normcheck._ops.base.op import Attribute, TensorSpec
+
+_NEEDS_POSITIVE = ("sqrt", "rsqrt", "log")
+
+
+class DefinedOp(FormulaOp):
+    def __init__(self, name: str, definition: Definition) -> None:
+        """The definition must have been checked: x is its first input, and its formulas parse."""
+        self.name, self.definition = name, definition
+        over, written = dict(definition.inputs), dict(definition.outputs)
+        self._written = written
+        names = [*over, *dict(definition.attrs), *written]
+        self._formulas = {output: parse(text, names, names) for output, text in written.items()}
+        self._parts = distinct_parts(self._formulas.values())
+        self.formula = "; ".join(f"{name} = {each}" for name, each in self._formulas.items())
+        self.inputs = tuple(self._input(name, axes) for name, axes in over.items())
+        self.attributes = (AXES, *(self._attribute(*entry) for entry in definition.attrs))
+        whole = {name for name, axes in over.items() if axes == "all"}
+        for output, formula in self._formulas.items():
+            whole |= {output} if whole & set(_outside_sums(formula)) else set()
+        self.outputs = tuple(
+            TensorSpec(name, role="output", fault_code=Code.FORMULA)
+            if name in whole
+            else TensorSpec(name, "formula", "statistic", fault_code=Code.FORMULA)
+            for name in written
+        )
+
+    def written(self, case: Case) -> Mapping[str, str]:
+        return self._written
+
+    def axes_of(self, case: Case, tensor: TensorSpec) -> str:
+        if tensor.over != "formula":
+            return super().axes_of(case, tensor)
+        inputs = {t.name: t for t in self.inputs}
+        known = {
+            n: set(case.layout.axes) if t.over == "all" else set(self.axes_of(case, t))
+            for n, t in inputs.items()
+        }
+
+        def letters(part: Expression) -> set[str]:
+            if not part.operands:
+                return known.get(str(part.head), set())
+            found = set[str]().union(*map(letters, part.operands))
+            own = set(part.axes or case.attrs["axes"])
+            return (
+                found - own
+                if part.head in TO_ONE
+                else found | own
+                if part.is_over_groups
+                else found
+            )
+
+        for name, formula in self._formulas.items():
+            known[name] = letters(formula)
+        return "".join(letter for letter in case.layout.axes if letter in known[tensor.name])
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        axes = default_layout(len(shape)).axes
+        named = [t.over for t in self.inputs if t.over.isupper()] + [p.axes for p in self._parts]
+        if lacking := sorted(set("".join(named)) - set(axes)):
+            problem = f"`define` names the axis {lacking[0]}, but this shape has only {axes}."
+            raise CaseError("shape", problem)
+        return dict(attrs)
+
+    def _input(self, name: str, over: str) -> TensorSpec:
+        users = [part for part in self._parts if Expression(name) in part.operands]
+        tensor = TensorSpec(name, over, "input" if over == "all" else "parameter")
+        if over == "all":
+            is_positive = any(part.head in _NEEDS_POSITIVE for part in users)
+        else:
+            is_positive = any(name in _positive_names(part) for part in self._parts)
+        if is_positive:
+            return replace(tensor, meaning="positive", default_fill=("uniform", 0.5, 1.5))
+        if over == "all":
+            return tensor
+        if all(part.head in ("+", "-") and not _has_number(part) for part in users):
+            return replace(tensor, meaning="shift", default_fill=("uniform", -1.0, 1.0))
+        return replace(tensor, meaning="gain", default_fill=("uniform", 0.5, 1.5))
+
+    def _attribute(self, name: str, default: float) -> Attribute:
+        is_epsilon = any(
+            p.head in WITH_EPSILON and name in p.operands[1].names for p in self._parts
+        )
+        if is_epsilon or accepted_name(name, ["epsilon"]):
+            return Attribute(name, "float", default, "", minimum=0, fault_code=Code.EPSILON)
+        return Attribute(name, "float", default, "", fault_code=Code.FORMULA)
+
+
+def _outside_sums(part: Expression) -> Iterator[str]:
+    """The names that it depends on element by element."""
+    if not part.operands:
+        yield from part.names
+    elif part.head not in TO_ONE:
+        for operand in part.operands:
+            yield from _outside_sums(operand)
+
+
+def _positive_names(part: Expression) -> Iterator[str]:
+    """The addends and factors of a root's or a logarithm's argument, or of a divisor."""
+    pending = list(part.operands[-1:] if part.head in (*_NEEDS_POSITIVE, "/") else ())
+    while pending:
+        inner = pending.pop()
+        if not inner.operands:
+            yield from inner.names
+        elif inner.head in ("+", "*") and inner.operands[0] != inner.operands[1]:
+            pending += inner.operands
+
+
+def _has_number(part: Expression) -> bool:
+    """As in 1 + gamma, which is a gain."""
+    return any(isinstance(operand.head, float) for operand in part.operands)

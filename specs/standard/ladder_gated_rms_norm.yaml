@@ -1,0 +1,69 @@
+# Written by tools/ladder_specs.py.
+op: gated_rms_norm
+data: mixed
+attrs: {epsilon: 0.0003}
+matrix: {dtype: [float32, float16, bfloat16]}
+cases:
+  - {name: columns, layout: NC, shape: 9x1, matrix: {C: ladder}}
+  - {name: rows, layout: NC, matrix: {shape: [8x128, 16x128, 33x128, 64x128, 130x128, 259x128, 17x19, 259x19, 67x1152, 17x4224]}}
+  - {name: tall, layout: NC, data: hard, matrix: {shape: [1031x128, 4099x8]}}
+  - {name: one_row, layout: NC, matrix: {shape: [1x19, 1x128, 1x632, 1x1536, 1x4099, 1x8320], data: [spike, seams, offset]}}
+  - {name: few_rows, layout: NC, data: spike, matrix: {shape: [2x1024, 2x8320, 4x384, 5x4099]}}
+  - {name: three_rows, layout: NC, data: ramp, matrix: {shape: [3x1536, 3x8320]}}
+  - {name: tokens, layout: NCW, attrs: {axes: W}, matrix: {shape: [2x5x19, 2x5x128, 3x3x632, 2x5x1536, 1x9x4099]}}
+  - {name: heads, layout: NCHW, attrs: {axes: W}, matrix: {shape: [2x3x2x19, 2x3x2x128, 1x5x2x632]}}
+  - {name: pixels, layout: NCHW, attrs: {axes: C}, matrix: {shape: [2x19x3x5, 1x128x3x3, 2x640x2x3, 1x32x17x19], layout: [NCHW, NHWC, NC4HW4]}}
+  - {name: axes_of_NCW, layout: NCW, combine: pairwise, shape: 3x5x8, matrix: {axes: [N, C, W, NC, NW, CW, NCW], layout: [NCW, NWC]}}
+  - {name: axes_of_NCHW, layout: NCHW, combine: pairwise, shape: 3x5x2x8, matrix: {axes: [N, C, H, W, NC, NH, NW, CH, CW, HW, NCH, NCW, NHW, CHW, NCHW], layout: [NCHW, NHWC]}}
+  - {name: epsilon_1, layout: NC, data: spike, attrs: {epsilon: null}, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256]}}
+  - {name: epsilon_2, layout: NC, data: spike, attrs: {epsilon: 1e-12}, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256]}}
+  - {name: gate_1, layout: NC, data: spike, attrs: {gate: first}, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256]}}
+  - {name: without_gamma, layout: NC, data: spike, inputs: {gamma: null}, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256]}}
+  - {name: wide_parameters, layout: NC, data: spike, param_dtype: float32, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256], dtype: [float16, bfloat16]}}
+  - {name: identity, layout: NC, inputs: {gamma: {constant: 1}}, shape: 3x256}
+  - {name: bare_epsilon_1, layout: NC, attrs: {epsilon: null}, inputs: {gamma: null}, shape: 3x256}
+  - {name: bare_epsilon_2, layout: NC, attrs: {epsilon: 1e-12}, inputs: {gamma: null}, shape: 3x256}
+  - {name: bare_gate_1, layout: NC, attrs: {gate: first}, inputs: {gamma: null}, shape: 3x256}
+  - {name: int8, layout: NC, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, matrix: {shape: [9x3, 9x16, 9x67, 9x128, 9x632, 9x1536, 3x4099, 1x128, 1x4224, 35x64]}}
+  - {name: int8_epsilon_1, layout: NC, attrs: {epsilon: null}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: int8_epsilon_2, layout: NC, attrs: {epsilon: 1e-12}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: int8_gate_1, layout: NC, attrs: {gate: first}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: int8_without_gamma, layout: NC, inputs: {gamma: null}, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: int8_long, layout: NC, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, matrix: {shape: [1x8320, 1x139264], data: [offset, huge]}}
+  - {name: int8_parameters, layout: NC, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}, gamma: {scale: 0.01, zero_point: -11}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: int8_call_1, layout: NC, dtype: int8, quantization: {x: {scale: 0.05, zero_point: -5}, z: {scale: 0.03, zero_point: 9}, y: {scale: 0.04, zero_point: 7}}, shape: 3x256}
+  - {name: int8_call_2, layout: NC, dtype: int8, quantization: {x: {scale: 0.085, zero_point: -8}, z: {scale: 0.051, zero_point: 15}, y: {scale: 0.068, zero_point: 12}}, shape: 3x256}
+  - {name: uint8, layout: NC, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, matrix: {shape: [9x3, 9x16, 9x67, 9x128, 9x632, 9x1536, 3x4099, 1x128, 1x4224, 35x64]}}
+  - {name: uint8_epsilon_1, layout: NC, attrs: {epsilon: null}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: uint8_epsilon_2, layout: NC, attrs: {epsilon: 1e-12}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: uint8_gate_1, layout: NC, attrs: {gate: first}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: uint8_without_gamma, layout: NC, inputs: {gamma: null}, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: uint8_long, layout: NC, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, matrix: {shape: [1x8320, 1x139264], data: [offset, huge]}}
+  - {name: uint8_parameters, layout: NC, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}, gamma: {scale: 0.01, zero_point: 117}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: uint8_call_1, layout: NC, dtype: uint8, quantization: {x: {scale: 0.05, zero_point: 123}, z: {scale: 0.03, zero_point: 137}, y: {scale: 0.04, zero_point: 135}}, shape: 3x256}
+  - {name: uint8_call_2, layout: NC, dtype: uint8, quantization: {x: {scale: 0.085, zero_point: 120}, z: {scale: 0.051, zero_point: 143}, y: {scale: 0.068, zero_point: 140}}, shape: 3x256}
+  - {name: to_int8, layout: NC, data: spike, output_dtype: int8, quantization: {y: {scale: 0.02, zero_point: 0}}, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256]}}
+  - {name: to_int8_limit, layout: NC, output_dtype: int8, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 65543x8, matrix: {dtype: [float16, bfloat16]}}
+  - {name: to_int8_gate_1, layout: NC, attrs: {gate: first}, output_dtype: int8, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 3x384}
+  - {name: to_int8_without_gamma, layout: NC, inputs: {gamma: null}, output_dtype: int8, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 3x384}
+  - {name: to_int8_call_1, layout: NC, output_dtype: int8, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 3x256}
+  - {name: to_int8_call_2, layout: NC, output_dtype: int8, quantization: {y: {scale: 0.034, zero_point: 0}}, shape: 3x256}
+  - {name: to_float8_e4m3fn, layout: NC, data: spike, output_dtype: float8_e4m3fn, quantization: {y: {scale: 0.02, zero_point: 0}}, matrix: {shape: [3x19, 3x128, 3x632, 3x2176, 3x4099, 1x128, 1x4224, 35x256]}}
+  - {name: to_float8_e4m3fn_limit, layout: NC, output_dtype: float8_e4m3fn, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 65543x8, matrix: {dtype: [float16, bfloat16]}}
+  - {name: to_float8_e4m3fn_gate_1, layout: NC, attrs: {gate: first}, output_dtype: float8_e4m3fn, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 3x384}
+  - {name: to_float8_e4m3fn_without_gamma, layout: NC, inputs: {gamma: null}, output_dtype: float8_e4m3fn, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 3x384}
+  - {name: to_float8_e4m3fn_call_1, layout: NC, output_dtype: float8_e4m3fn, quantization: {y: {scale: 0.02, zero_point: 0}}, shape: 3x256}
+  - {name: to_float8_e4m3fn_call_2, layout: NC, output_dtype: float8_e4m3fn, quantization: {y: {scale: 0.034, zero_point: 0}}, shape: 3x256}
+  - {name: to_uint8_off_zero, layout: NC, output_dtype: uint8, quantization: {y: {scale: 0.02, zero_point: 141}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: to_int8_off_zero, layout: NC, output_dtype: int8, quantization: {y: {scale: 0.02, zero_point: -9}}, matrix: {shape: [9x67, 3x384]}}
+  - {name: calls, layout: NC, matrix: {shape: [9x256, 6x256, 3x512], seed: [0, 1]}}
+  - {name: calls_1, layout: NC, attrs: {epsilon: null}, shape: 3x256, matrix: {epsilon: [null, 1e-12]}}
+  - {name: limit_rows, layout: NC, shape: 65543x8}
+  - {name: limit_group, layout: NC, data: ramp, shape: 1x139264}
+  - {name: limit_N_of_3, layout: NCW, attrs: {axes: W}, dtype: float32, shape: 65543x1x2}
+  - {name: limit_C_of_3, layout: NCW, attrs: {axes: W}, dtype: float16, shape: 1x65543x2}
+  - {name: limit_W_of_3, layout: NCW, attrs: {axes: W}, dtype: bfloat16, shape: 1x1x65543}
+  - {name: limit_N_of_4, layout: NCHW, attrs: {axes: W}, dtype: float32, shape: 65543x1x1x2}
+  - {name: limit_C_of_4, layout: NCHW, attrs: {axes: W}, dtype: float16, shape: 1x65543x1x2}
+  - {name: limit_H_of_4, layout: NCHW, attrs: {axes: W}, dtype: bfloat16, shape: 1x1x65543x2}
+  - {name: limit_W_of_4, layout: NCHW, attrs: {axes: W}, dtype: float32, shape: 1x1x1x65543}
