@@ -11,43 +11,12 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import h5py
-import numpy as np
-
-from .measure import NORMCHECK, peak_mebibytes, race, run
+from .diff import diff
+from .measure import NORMCHECK, Line, peak_mebibytes, race, ratio, run
 
 PEERS = Path(__file__).with_name("peers.py")
 BY_HAND = (sys.executable, PEERS)
 SHAPE = (16, 64, 256, 256)  # 256 MiB of float32
-
-# What was measured, the figure, the most that it may be, and the times behind a ratio.
-Line = tuple[str, float, float, str]
-
-
-def ratio(what: str, times: list[float], target: float = math.inf) -> Line:
-    return what, times[0] / times[1], target, f"{times[0]:.2f} s / {times[1]:.2f} s"
-
-
-def write_pair(scale: int) -> None:
-    """Two files whose values differ by up to 3 ulp."""
-    random = np.random.default_rng(0)
-    values = random.standard_normal(SHAPE, np.float32)
-    nudged = (values.view(np.int32) + random.integers(0, 4, SHAPE, np.int32)).view(np.float32)
-    for name, part in (("a.h5", values), ("b.h5", nudged)):
-        with h5py.File(name, "w") as file:
-            dataset = file.create_dataset("y", (scale * SHAPE[0], *SHAPE[1:]), np.float32)
-            for start in range(0, len(dataset), SHAPE[0]):
-                dataset[start : start + SHAPE[0]] = part
-
-
-def diff(rounds: int) -> Iterator[Line]:
-    ours = (*NORMCHECK, "diff", "a.h5", "b.h5", "--atol", "1e-4")
-    write_pair(1)
-    times = race(ours, ("h5diff", "-d", "1e-4", "a.h5", "b.h5"), rounds=2 * rounds)
-    yield ratio("diff of 256 MiB, time / h5diff's", times, 0.5)
-    yield "diff of 256 MiB, MiB", peak_mebibytes(ours), 100, ""
-    write_pair(10)
-    yield "diff of 2.5 GiB, MiB", peak_mebibytes(ours), 100, ""
 
 
 def small_cases(rounds: int) -> Iterator[Line]:

@@ -1,5 +1,6 @@
 """Run commands, and take their wall time and peak memory. Linux only."""
 
+import math
 import os
 import subprocess
 import sys
@@ -12,6 +13,12 @@ _ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHO
 _POLL_SECONDS = 0.005
 
 Command = tuple[str | Path, ...]
+# What was measured, the figure, the most that it may be, and the times behind a ratio.
+Line = tuple[str, float, float, str]
+
+
+def ratio(what: str, times: list[float], target: float = math.inf) -> Line:
+    return what, times[0] / times[1], target, f"{times[0]:.2f} s / {times[1]:.2f} s"
 
 
 def _start(command: Command) -> subprocess.Popen[bytes]:

@@ -4,7 +4,6 @@ import os
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -12,8 +11,10 @@ import typer
 from normcheck._cli import options
 from normcheck._cli.report_files import Reporting, reporting
 from normcheck._diff.hdf5.crash_guard import guarded
+from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
 from normcheck._diff.results import DiffReport
+from normcheck._diff.sharing import has_second_core
 
 
 def _value(name: str, metavar: str, text: str) -> Any:
@@ -21,8 +22,8 @@ def _value(name: str, metavar: str, text: str) -> Any:
 
 
 def command(
-    a: Annotated[Path, typer.Argument(metavar="A.h5", help="Any HDF5 file.")],
-    b: Annotated[Path, typer.Argument(metavar="B.h5", help="The expected side.")],
+    a: Annotated[str, typer.Argument(metavar="A", help="A file, or FILE:/path for one object.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The expected side.")],
     atol: Annotated[float | None, _value("--atol", "X", "Allow an error of X.")] = None,
     rtol: Annotated[float | None, _value("--rtol", "X", "Allow X times |B| more.")] = None,
     ulp: Annotated[float | None, _value("--ulp", "N", "Allow N ulps of B more.")] = None,
@@ -36,6 +37,12 @@ def command(
     exclude: Annotated[
         list[str] | None, _value("--exclude", "PATTERN", "Not these. Patterns repeat.")
     ] = None,
+    attrs: Annotated[
+        bool, typer.Option("--attrs", help="Count unequal attributes as differences.")
+    ] = False,
+    follow_links: Annotated[
+        bool, typer.Option("--follow-links", help="Read external links and virtual datasets.")
+    ] = False,
     as_stored: Annotated[
         bool, typer.Option("--as-stored", help="Ignore the datasets' layout attributes.")
     ] = False,
@@ -46,7 +53,7 @@ def command(
     json_file: options.JsonFile = None,
     html_file: options.HtmlFile = None,
 ) -> None:
-    """Compare two HDF5 files: golden files, result files, or anybody's.
+    """Compare two runs, or any two HDF5, .npy, .npz or .safetensors files.
 
     Datasets pair by path, cases by id. Without --atol, --rtol or --ulp, the tolerance is the
     allowed error that the files hold, or else zero.
@@ -55,6 +62,7 @@ def command(
 
         normcheck diff before.h5 after.h5
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
+        normcheck diff y.npy model.h5:/block1/y --rtol 1e-3
     """
     with reporting({"json": json_file, "html": html_file}) as publish:
         wanted = Options(
@@ -66,6 +74,8 @@ def command(
             exclude=tuple(exclude or ()),
             as_stored=as_stored,
             allow_unwritten=allow_unwritten,
+            attrs=attrs,
+            follow_links=follow_links,
         )
         with guarded(partial(_compare, a, b, wanted, pictures=html_file is not None)) as result:
             # Here, so that Rich loads while the other process works.
@@ -86,10 +96,13 @@ def _render(report: DiffReport, name: str) -> str:
     return str(import_module(f"normcheck._diff.reports.{module}").render(report))
 
 
-def _compare(a: Path, b: Path, wanted: Options, pictures: bool) -> DiffReport:
+def _compare(a: str, b: str, wanted: Options, pictures: bool) -> DiffReport:
     # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on every core.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from normcheck._diff.files import compare_files
     from normcheck._reports.terminal.progress import progress
 
-    return compare_files(a, b, wanted, partial(progress, "Comparing", unit="element"), pictures)
+    meter = partial(progress, "Comparing", unit="object")
+    return compare_files(
+        Operand.parse(a), Operand.parse(b), wanted, meter, pictures, may_fork=has_second_core()
+    )

@@ -1,9 +1,9 @@
-"""Compare two HDF5 files. Importing this package loads neither NumPy nor h5py."""
+"""Compare two files of arrays. Importing this package loads neither NumPy nor h5py."""
 
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 
+from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
 from normcheck._diff.results import DiffReport
 
@@ -22,6 +22,8 @@ def diff(
     exclude: str | Iterable[str] = (),
     as_stored: bool = False,
     allow_unwritten: bool = False,
+    attrs: bool = False,
+    follow_links: bool = False,
 ) -> DiffReport:
     """Compare the file `a` with the expected file `b`, as `normcheck diff` does.
 
@@ -39,5 +41,7 @@ def diff(
         exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
         as_stored=as_stored,
         allow_unwritten=allow_unwritten,
+        attrs=attrs,
+        follow_links=follow_links,
     )
-    return compare_files(Path(a), Path(b), options)
+    return compare_files(Operand.parse(a), Operand.parse(b), options)

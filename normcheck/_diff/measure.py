@@ -8,6 +8,7 @@ import numpy as np
 from normcheck._core.case import Tolerance
 from normcheck._core.compare import Comparison, compare, error_ratio, unequal_bits
 from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
+from normcheck._diff.quadruple import parts, rounded
 
 MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
 
@@ -51,18 +52,20 @@ def mismatches(unequal: Array) -> Comparison:
 def _in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:
     """Two arrays that are as far apart as `a` and `b`, and |b| where that is finite."""
     if "c" in (a.dtype.kind, b.dtype.kind):
-        parts = (_in_float64(part(a), part(b)) for part in (np.real, np.imag))
-        (*real, real_size), (*imaginary, imaginary_size) = parts
+        both = (_in_float64(part(a), part(b)) for part in (np.real, np.imag))
+        (*real, real_size), (*imaginary, imaginary_size) = both
         gap = np.hypot(*(error_ratio(x, y, 1.0)[0] for x, y in (real, imaginary)))
         size = np.fmin(np.hypot(real_size, imaginary_size), FLOAT64.highest)
         return gap, np.zeros(gap.shape), size
-    actual, expected = a.astype(np.float64, copy=False), b.astype(np.float64, copy=False)
+    actual, expected = (rounded(values).astype(np.float64, copy=False) for values in (a, b))
     size = np.abs(expected)
     size[~np.isfinite(size)] = 0.0
     if max(a.itemsize, b.itemsize) > 8:
-        gap = np.abs(a.astype(np.longdouble) - b).astype(np.float64)
-        gap = np.where(gap == 0, FLOAT64.smallest_subnormal, gap)
-        return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gap), np.zeros(a.shape), size
+        gap = np.abs(np.add.reduce([x - y for x, y in zip(parts(a), parts(b), strict=True)]))
+        a, b = rounded(a), rounded(b)
+        equal = (gap == 0) | (np.isinf(a) & (a == b)) | (np.isnan(a) & np.isnan(b))
+        gap = np.maximum(gap.astype(np.float64), FLOAT64.smallest_subnormal)
+        return np.where(equal, 0, gap), np.zeros(a.shape), size
     if not (_is_long_integer(a) or _is_long_integer(b)):
         return actual, expected, size
     (a_high, a_low), (b_high, b_low) = _split(a), _split(b)
@@ -83,6 +86,7 @@ def _split(values: Array) -> tuple[Array, Array | float]:
 
 
 def _unequal_zeros(a: Array, b: Array) -> Array:
-    parts = (np.real, np.imag) if "c" in (a.dtype.kind, b.dtype.kind) else (np.real,)
-    each = [unequal_bits(part(a).astype(np.float64), part(b).astype(np.float64)) for part in parts]
+    a, b = rounded(a), rounded(b)
+    sides = (np.real, np.imag) if "c" in (a.dtype.kind, b.dtype.kind) else (np.real,)
+    each = [unequal_bits(part(a).astype(np.float64), part(b).astype(np.float64)) for part in sides]
     return np.asarray(np.logical_or.reduce(each))

@@ -15,6 +15,8 @@ class Options:
     exclude: tuple[str, ...] = ()
     as_stored: bool = False
     allow_unwritten: bool = False
+    attrs: bool = False
+    follow_links: bool = False
 
     def __post_init__(self) -> None:
         for name, value in self.tolerance.items():

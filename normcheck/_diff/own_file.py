@@ -1,16 +1,12 @@
 """A golden or result file, with the allowed errors that `verify` would use today."""
 
 import math
-from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
 
-import h5py
 import numpy as np
 
 from normcheck._bounds.error_model import REVISION
+from normcheck._core.array_files import FileArray, scratch_array
 from normcheck._core.boxes import Shape
 from normcheck._store.reader import CaseFile, Output
 from normcheck._store.table import Row
@@ -18,14 +14,6 @@ from normcheck._store.tensors import LARGE_TENSOR
 
 
 class OwnFile(CaseFile):
-    def __init__(self, path: Path) -> None:
-        self._scratch = ExitStack()
-        super().__init__(path)
-
-    def close(self) -> None:
-        self._scratch.close()
-        super().close()
-
     def judging(self, row: Row) -> tuple[dict[str, Output], bool]:
         """A case's outputs, and whether their allowed errors mean anything."""
         outputs, conclusive = self.outputs(row), row.status != "inconclusive"
@@ -40,7 +28,7 @@ class OwnFile(CaseFile):
     ) -> tuple[dict[str, Output], bool]:
         from normcheck._judge import reference
 
-        allowed = {name: self._room_for(output.values.shape) for name, output in outputs.items()}
+        allowed = {name: _room_for(output.values.shape) for name, output in outputs.items()}
         conclusiveness = reference.Conclusiveness()
         for piece in reference.pieces(replace(self.data(row), stored=None)):
             allowed[piece.output][piece.box] = piece.allowed
@@ -48,12 +36,10 @@ class OwnFile(CaseFile):
         fresh = {name: replace(output, allowed=allowed[name]) for name, output in outputs.items()}
         return fresh, conclusiveness.holds
 
-    def _room_for(self, shape: Shape) -> Any:
-        if math.prod(shape) <= LARGE_TENSOR:
-            return np.empty(shape)
-        folder = self._scratch.enter_context(TemporaryDirectory(prefix="normcheck-"))
-        file = self._scratch.enter_context(h5py.File(Path(folder, "allowed.h5"), "w"))
-        return file.create_dataset("allowed", shape, np.float64)
+
+def _room_for(shape: Shape) -> FileArray:
+    wide = np.dtype(np.float64)
+    return scratch_array(shape, wide) if math.prod(shape) > LARGE_TENSOR else np.empty(shape, wide)
 
 
 def tell_apart(a: CaseFile, b: CaseFile) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -24,7 +24,13 @@ class PathFilter:
         return not self._include or self._matches(self._include, path)
 
     def excludes(self, path: str) -> bool:
-        return self._matches(self._exclude, path)
+        return bool(self._exclude) and self._matches(self._exclude, path)
+
+    def takes_attribute(self, owner: str, name: str) -> bool:
+        """It lies below its owner, and may also be named as in the report."""
+        paths = (f"{owner}/{name}", f"{owner}@{name}", f"{owner}/@{name}")
+        included = [self.includes(path) for path in paths]
+        return any(included) and not any(map(self.excludes, paths))
 
     @property
     def idle_includes(self) -> list[str]:

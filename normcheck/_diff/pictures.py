@@ -27,7 +27,7 @@ def draw(pair: Pair, options: Options) -> Picture | None:
     maps = candidates(scales)
     histogram = HistogramBuilder("steps" if comparison.criterion.unit.is_integer else "ulps")
     for box in comparison.traversal.boxes():
-        a, b, stored = pair.a.values[box], pair.b.values[box], comparison.stored(box)
+        a, b, stored = pair.a.values[box], pair.b.values[box], pair.allowed_in(box)
         for part in split(box_shape(box)):
             allowed = None if stored is None else stored[part].ravel()
             errors = measure(a[part].ravel(), b[part].ravel(), comparison.criterion, allowed)

@@ -10,13 +10,21 @@ from normcheck._core.picture import Picture
 
 Verdict: TypeAlias = Literal[
     "error", "missing", "shape", "type", "differs", "status",
-    "inconclusive", "within", "equal", "unsupported",
+    "skipped", "inconclusive", "within", "equal", "unsupported",
 ]  # fmt: skip
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
-DIFFERENCES = VERDICTS[: VERDICTS.index("inconclusive")]
+DIFFERENCES = VERDICTS[: VERDICTS.index("skipped")]
 FileKind: TypeAlias = Literal["golden", "results", "plain"]
 Rule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
 Value: TypeAlias = bool | int | float | complex | str
+
+_LONGEST_VALUE = 60
+
+
+def literal(value: Value) -> str:
+    if not isinstance(value, str):
+        return str(value)
+    return f'"{value}"' if len(value) <= _LONGEST_VALUE else f'"{value[:_LONGEST_VALUE]}"...'
 
 
 @dataclass(frozen=True)
@@ -77,6 +85,7 @@ class TensorDiff:
     figures: Figures | None = None
     numeric: bool = True  # False for strings and the like, to which no tolerance applies
     paired_with: str = ""  # B's case, where its id is not A's
+    is_attribute: bool = False
 
     @property
     def is_difference(self) -> bool:
@@ -128,6 +137,7 @@ class DiffReport:
     changes: tuple[Change, ...] = ()  # between two result files, the largest first
     problems: tuple[str, ...] = ()  # why less was compared than it would seem
     pictures: Mapping[str, Picture] = field(default_factory=dict)  # by the entry's name
+    attributes: tuple[TensorDiff, ...] = ()  # that differ; among the entries too, if they count
 
     @property
     def summary(self) -> dict[Verdict, int]:

@@ -46,11 +46,7 @@ class Screen:
         over, suspects = found
         if suspects:
             at = np.sort(np.concatenate(suspects)) if len(suspects) > 1 else suspects[0]
-            a_few, b_few = a[at], b[at]
-            few = measure(a_few, b_few, self._criterion)
-            tally.add_extremes(
-                few, tally.describer(a_few, b_few, few, lambda n: locate(int(at[n])))
-            )
+            tally.add_suspects(a, b, at, self._criterion, locate)
         tally.elements += a.size
         tally.over += over
         return True

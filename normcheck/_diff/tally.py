@@ -8,6 +8,8 @@ import numpy as np
 
 from normcheck._core.compare import Comparison, Tally
 from normcheck._core.dtypes import Array
+from normcheck._diff.measure import Criterion, measure
+from normcheck._diff.quadruple import PARTS, rounded
 from normcheck._diff.results import Figures, Value, Worst
 
 Locate: TypeAlias = Callable[[int], tuple[int, ...]]  # a position in a block, to a logical index
@@ -24,7 +26,7 @@ class PairTally(Tally[Worst]):
         self.relative = 0.0
         self.non_finite = np.zeros(4, np.int64)
         self.box = 0  # the number of the box being added
-        self.worst_box = 0  # decides ties between threads
+        self.worst_box = 0  # decides ties between processes
 
     def add_block(self, a: Array, b: Array, found: Comparison, locate: Locate) -> None:
         self.unjudged += int(np.count_nonzero(np.isnan(found.allowed)))
@@ -38,6 +40,14 @@ class PairTally(Tally[Worst]):
         super().add_extremes(found, element_at)
         if self.worst is not earlier:
             self.worst_box = self.box
+
+    def add_suspects(
+        self, a: Array, b: Array, at: Array, criterion: Criterion, locate: Locate
+    ) -> None:
+        """The elements of a block that may set a record, by their positions in rising order."""
+        a, b = a[at], b[at]
+        found = measure(a, b, criterion)
+        self.add_extremes(found, self.describer(a, b, found, lambda n: locate(int(at[n]))))
 
     @staticmethod
     def describer(a: Array, b: Array, found: Comparison, locate: Locate) -> Callable[[int], Worst]:
@@ -68,6 +78,7 @@ def figures(parts: Sequence[PairTally]) -> Figures:
 
 
 def _count_non_finite(values: Array) -> tuple[int, int]:
+    values = rounded(values)
     if values.dtype.kind not in "fc":
         return 0, 0
     others = values.size - int(np.count_nonzero(np.isfinite(values)))
@@ -76,6 +87,8 @@ def _count_non_finite(values: Array) -> tuple[int, int]:
 
 
 def _plain(value: Any) -> Value:
+    if isinstance(value, np.void) and value.dtype == PARTS:
+        value = rounded(np.asarray(value))[()]
     if isinstance(value, np.void):
         return f"0x{value.tobytes()[:_LONGEST_TEXT].hex()}"
     if isinstance(value, np.generic):

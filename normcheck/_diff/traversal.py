@@ -9,7 +9,7 @@ from normcheck._core.boxes import Box, Shape, box_shape, split
 from normcheck._core.dtypes import Array
 from normcheck._diff.tensors import Comparand
 
-BOX_BYTES = 2 << 20  # with smaller ones, the threads wait for each other more often
+BOX_BYTES = 2 << 20
 # Boxes grow up to this so that no chunk is read twice. One chunk is never too large.
 LARGEST_BOX_BYTES = 4 << 20
 _SHORTEST_RUN = 512  # elements that lie side by side, for a read to be worth its call

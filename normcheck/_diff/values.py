@@ -1,9 +1,7 @@
 """One pair of tensors, compared block by block."""
 
 import math
-import threading
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
@@ -11,31 +9,53 @@ import numpy as np
 from normcheck._core.boxes import Box, box_shape
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import INT8, Array
+from normcheck._diff.integer_screen import IntegerScreen
 from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure, mismatches
 from normcheck._diff.options import Options
 from normcheck._diff.results import Figures, TensorDiff, Verdict
 from normcheck._diff.screen import Screen, can_screen
+from normcheck._diff.sharing import ALONE, Share
 from normcheck._diff.tally import Locate, PairTally, figures
 from normcheck._diff.tensors import Comparand, Pair
 from normcheck._diff.traversal import LARGEST_BOX_BYTES, Traversal
 
 _SCREENED_ELEMENTS = 1 << 17
-_WORTH_A_THREAD = 1 << 21  # elements
+# The elements for which a second process pays; a sixteenth as many if they come in chunks.
+_WORTH_A_PROCESS = 1 << 23
 
 
-def compare_pair(pair: Pair, options: Options, advance: Callable[[int], None]) -> TensorDiff:
-    a, b = pair.a.side, pair.b.side
-    entry = TensorDiff(pair.name, "equal", "", a, b, pair.axes, paired_with=pair.paired_with)
-    if a.shape != b.shape:
-        return replace(entry, verdict="shape", reason=_why_shapes_differ(pair))
-    if a.shape is None or not math.prod(a.shape):
-        return replace(entry, figures=Figures())
-    if not _are_comparable(pair.a, pair.b):
-        return replace(entry, verdict="type", reason=f"A holds {a.dtype}, B holds {b.dtype}")
+def compare_pair(pair: Pair, options: Options, share: Share = ALONE) -> TensorDiff:
+    if entry := without_measuring(pair):
+        return entry
     comparison = PairComparison(pair, options)
-    found = comparison.run(advance)
-    verdict = _verdict(found, pair.conclusive or not comparison.allowed)
-    return replace(entry, verdict=verdict, figures=found, numeric=comparison.is_numeric)
+    return entry_of(pair, comparison.run(share), comparison.is_numeric)
+
+
+def without_measuring(pair: Pair) -> TensorDiff | None:
+    """The entry of a pair that cannot be compared, or has no elements."""
+    a, b = pair.a.side, pair.b.side
+    verdict: Verdict
+    if a.shape != b.shape:
+        verdict, reason = "shape", _why_shapes_differ(pair)
+    elif a.shape is None or not math.prod(a.shape):
+        return entry_of(pair, Figures())
+    elif not _are_comparable(pair.a, pair.b):
+        verdict, reason = "type", f"A holds {a.dtype}, B holds {b.dtype}"
+    else:
+        return None
+    return TensorDiff(pair.name, verdict, reason, a, b, pair.axes, paired_with=pair.paired_with)
+
+
+def entry_of(pair: Pair, found: Figures, numeric: bool = True) -> TensorDiff:
+    verdict = _verdict(found, pair.conclusive)
+    sides = pair.a.side, pair.b.side
+    return TensorDiff(pair.name, verdict, "", *sides, pair.axes, found, numeric, pair.paired_with)
+
+
+def criterion_for(pair: Pair, options: Options) -> Criterion:
+    floats = [tensor.element.precision for tensor in (pair.a, pair.b) if tensor.element.precision]
+    coarser = min(floats, key=lambda dtype: dtype.precision, default=INT8)
+    return Criterion(Tolerance(**options.tolerance), coarser, options.exact)
 
 
 def _verdict(found: Figures, conclusive: bool) -> Verdict:
@@ -69,54 +89,31 @@ def _are_comparable(a: Comparand, b: Comparand) -> bool:
 
 class PairComparison:
     def __init__(self, pair: Pair, options: Options) -> None:
-        self.a, self.b = pair.a, pair.b
-        self.allowed = pair.allowed if options.by_bound else ()
-        elements = (pair.a.element, pair.b.element)
-        self.is_numeric = all(element.kind in ("number", "lists") for element in elements)
-        floats = [element.precision for element in elements if element.precision]
-        coarser = min(floats, key=lambda dtype: dtype.precision, default=INT8)
-        self.criterion = Criterion(Tolerance(**options.tolerance), coarser, options.exact)
+        self.pair, self.a, self.b = pair, pair.a, pair.b
+        self.is_numeric = all(t.element.kind in ("number", "lists") for t in (pair.a, pair.b))
+        self.criterion = criterion_for(pair, options)
         self.traversal = Traversal(pair.a, pair.b)
 
-    def run(self, advance: Callable[[int], None]) -> Figures:
-        """Each thread takes the next box. One can compute while the other is in HDF5."""
-        boxes, lock, stop = enumerate(self.traversal.boxes()), threading.Lock(), threading.Event()
+    def run(self, share: Share) -> Figures:
+        elements = math.prod(self.traversal.shape)
 
-        def work() -> PairTally:
+        def work(own: Share) -> PairTally:
             worker = _Worker(self)
-            try:
-                while not stop.is_set():
-                    with lock:
-                        number, box = next(boxes, (0, None))
-                    if box is None:
-                        break
-                    worker.add(number, box)
-                    with lock:
-                        advance(math.prod(box_shape(box)))
-            finally:
-                stop.set()
+            for number, box in own.of(self.traversal.boxes()):
+                worker.add(number, box)
+                own.advance(math.prod(box_shape(box)) / elements)
             return worker.tally
 
-        small = math.prod(self.traversal.shape) < _WORTH_A_THREAD
-        if small or self.b.element.kind != "number" or self.traversal.box_bytes > LARGEST_BOX_BYTES:
-            return figures([work()])
-        from concurrent.futures import ThreadPoolExecutor
-
-        with ThreadPoolExecutor(1) as pool:
-            other = pool.submit(work)
-            return figures([work(), other.result()])
-
-    def stored(self, box: Box) -> Array | None:
-        parts = [np.asarray(allowed[box], np.float64) for allowed in self.allowed]
-        with np.errstate(over="ignore"):
-            return np.add.reduce(parts) if parts else None
+        chunked = max(math.prod(self.a.grain), math.prod(self.b.grain)) > 1
+        large = elements * (16 if chunked else 1) >= _WORTH_A_PROCESS
+        return figures(share.run(work, large and self.traversal.box_bytes <= LARGEST_BOX_BYTES))
 
 
 class _Worker:
     def __init__(self, comparison: PairComparison) -> None:
         self.tally = PairTally()
         self._comparison = comparison
-        self._screen: Screen | None = None
+        self._screen: Screen | IntegerScreen | None = None
 
     def add(self, number: int, box: Box) -> None:
         comparison, traversal = self._comparison, self._comparison.traversal
@@ -126,14 +123,15 @@ class _Worker:
         if comparison.b.element.kind == "lists":
             self._add_lists(a, b, locate)
         elif comparison.is_numeric:
-            stored = comparison.stored(box)
+            stored = comparison.pair.allowed_in(box)
             self._add_numbers(a, b, None if stored is None else traversal.flat(stored), locate)
         else:
             self._add_others(a, b, locate)
 
     def _add_numbers(self, a: Array, b: Array, stored: Array | None, locate: Locate) -> None:
         screen = self._screen_for(a, b) if stored is None else None
-        for start, block in _blocks(0, a.size, _SCREENED_ELEMENTS):
+        step = _SCREENED_ELEMENTS * (4 if isinstance(screen, IntegerScreen) else 1)
+        for start, block in _blocks(0, a.size, step):
             if screen and screen.add(self.tally, a[block], b[block], _shifted(locate, start)):
                 continue
             for first, part in _blocks(start, block.stop, MEASURED_ELEMENTS):
@@ -141,12 +139,13 @@ class _Worker:
                 errors = measure(a[part], b[part], self._comparison.criterion, allowed)
                 self.tally.add_block(a[part], b[part], errors, _shifted(locate, first))
 
-    def _screen_for(self, a: Array, b: Array) -> Screen | None:
-        comparison = self._comparison
-        floats = all(values.dtype.kind == "f" and values.itemsize <= 8 for values in (a, b))
-        if not floats or a.size < MEASURED_ELEMENTS or not can_screen(comparison.criterion):
+    def _screen_for(self, a: Array, b: Array) -> Screen | IntegerScreen | None:
+        comparison, kinds = self._comparison, {a.dtype.kind, b.dtype.kind}
+        if a.size < MEASURED_ELEMENTS or max(a.itemsize, b.itemsize) > 8:
             return None
-        if self._screen is None:
+        if self._screen is None and kinds <= {"i", "u"}:
+            self._screen = IntegerScreen(comparison.criterion)
+        elif self._screen is None and kinds == {"f"} and can_screen(comparison.criterion):
             wide = 8 in (a.itemsize, b.itemsize)
             same_type = comparison.a.element.name == comparison.b.element.name
             self._screen = Screen(comparison.criterion, wide, same_type, _SCREENED_ELEMENTS)
@@ -168,7 +167,12 @@ class _Worker:
             number = int(np.searchsorted(starts, position, "right")) - 1
             return *locate(int(even[number])), position - int(starts[number])
 
-        self._add_numbers(np.concatenate(a[even]), np.concatenate(b[even]), None, locate_value)
+        self._add_numbers(
+            np.concatenate(a[even], axis=None),
+            np.concatenate(b[even], axis=None),
+            None,
+            locate_value,
+        )
 
     def _add_others(self, a: Array, b: Array, locate: Locate) -> None:
         labels = [self._comparison.a.element.labels, self._comparison.b.element.labels]

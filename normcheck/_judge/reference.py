@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -10,14 +10,13 @@ from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import allowed_dtype, allowed_error, count_informative, stored
+from normcheck._core.allocation import keep_freed_memory
 from normcheck._core.boxes import Box, Sliceable, box_shape, split
 from normcheck._core.case import Case, CaseData, Slot, StoredBound
 from normcheck._core.dtypes import Array
 from normcheck._judge.passes import Computed, Result, over_boxes
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Tensors
-
-_RECYCLED_BYTES = 31 << 20  # it learns from none above 32 MiB
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ def _over_outputs(
     block: Box | None = None,
     names: Collection[str] = (),
 ) -> Iterator[Result]:
-    _keep_freed_memory()
+    keep_freed_memory()
     case, slots = data.case, op_for(data.case).output_slots(data.case)
 
     def compute(box: Box) -> Mapping[str, Computed]:
@@ -164,15 +163,6 @@ def _as_stored(
     expected = found.value.reshape(box_shape(part))
     allowed = allowed_error(found, slot, arithmetic).reshape(expected.shape)
     return Piece(slot.name, part, expected, allowed, informative)
-
-
-@cache
-def _keep_freed_memory() -> None:
-    """glibc returns each freed array to the system, until it has seen a larger one freed.
-
-    Faulting those pages in again takes as long as all the arithmetic of a backward pass.
-    """
-    np.empty(_RECYCLED_BYTES, np.uint8)
 
 
 def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:

@@ -79,27 +79,40 @@ def _cannot_lock(cause: str) -> bool:
     return about_locks and f"errno = {errno.EWOULDBLOCK}," not in cause
 
 
-def check_dataset(path: Path, name: str, dataset: Any, unwritten: int = 0) -> int:
-    """Refuse a dataset (h5py's `DatasetID`) whose values are not all to be had from this file.
-
-    Returns `unwritten` plus the bytes that it declares and that were never written.
-    """
-    if dataset.get_offset() is not None and dataset.get_storage_size():
-        return unwritten  # contiguous, written and in this file
-    properties = dataset.get_create_plist()
+def check_dataset(path: Path, name: str, dataset: Any) -> None:
+    """Refuse a dataset (h5py's `DatasetID`) whose values are not all to be had from this file."""
+    written: int = dataset.get_storage_size()
+    if dataset.get_offset() is not None and written:
+        return  # contiguous, written and in this file
+    properties, itemsize = dataset.get_create_plist(), dataset.get_type().get_size()
     if properties.get_layout() == h5d.VIRTUAL:
         raise _elsewhere(path, name, "a virtual dataset")
     if properties.get_external_count():
         raise _elsewhere(path, name, "a dataset with external storage")
+    require_filters(path, name, properties)
+    declared = math.prod(dataset.shape or ()) * itemsize
+    if properties.get_layout() == h5d.CHUNKED and written < declared:
+        written = dataset.get_num_chunks() * math.prod(properties.get_chunk()) * itemsize
+    count_unwritten(path, name, declared, written)
+
+
+def require_filters(path: Path, name: str, properties: Any) -> None:
     for position in range(properties.get_nfilters()):
         number, _, _, label = properties.get_filter(position)
+        if h5z.filter_avail(number):
+            continue
+        try:
+            import hdf5plugin  # noqa: F401 (registers its filters)
+
+            fix = "hdf5plugin lacks it too. Set HDF5_PLUGIN_PATH to a folder that has it"
+        except ImportError:
+            fix = "Run `pip install hdf5plugin`, which has the usual ones"
         if not h5z.filter_avail(number):
             raise NormcheckError(
                 f"{path}: '{name}' needs the HDF5 filter {number} ({as_text(label) or 'unnamed'}), "
-                "which is missing here. Set HDF5_PLUGIN_PATH to a folder that has it, or rewrite "
-                "the file with `h5repack -f NONE` where it is installed."
+                f"which is missing here. {fix}, or rewrite the file with `h5repack -f NONE` "
+                "where it is installed."
             )
-    return _count_unwritten(path, name, dataset, properties, unwritten)
 
 
 def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
@@ -129,12 +142,8 @@ def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
     return group
 
 
-def _count_unwritten(path: Path, name: str, dataset: Any, properties: Any, others: int) -> int:
-    itemsize = dataset.get_type().get_size()
-    declared: int = math.prod(dataset.shape or ()) * itemsize
-    written: int = dataset.get_storage_size()
-    if properties.get_layout() == h5d.CHUNKED and written < declared:
-        written = dataset.get_num_chunks() * math.prod(properties.get_chunk()) * itemsize
+def count_unwritten(path: Path, name: str, declared: int, written: int, others: int = 0) -> int:
+    """`others` plus the bytes that a dataset declares and does not hold, if that is few enough."""
     unwritten = others + max(0, declared - written)
     if unwritten > read_limit("unwritten_bytes"):
         cause = f"{path}: '{name}' declares {declared:,} bytes, of which {written:,} were written"

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,11 @@ import pytest
 
 from normcheck._core.errors import NormcheckError
 from normcheck._diff import diff
+from normcheck._diff.files import compare_files
 from normcheck._diff.hdf5.crash_guard import guarded, now_reading
+from normcheck._diff.hdf5.file import Hdf5File
+from normcheck._diff.operands import Operand
+from normcheck._diff.options import Options
 
 
 def test_the_json_report(files):
@@ -183,3 +188,41 @@ def test_a_reader_that_is_stuck_ends_with_normcheck(files, stop, status):
         run.send_signal(stop)
         # The pipe stays open for as long as any process holds it.
         assert (run.communicate(timeout=20)[1], run.returncode) == (b"", status)
+
+
+@pytest.mark.parametrize("many", [True, False])
+def test_two_processes_find_what_one_does(files, many):
+    def side(step):
+        def write(file):
+            for number in range(300 if many else 1):
+                values = np.resize(np.float32([1, number + 2]), 7 if many else 1 << 21)
+                values[3::5] += step
+                file.create_dataset(f"t{number}", data=values, chunks=(7 if many else 1 << 14,))
+            file["t0"].attrs["first"] = file[f"t{number}"].attrs["last"] = step
+
+        return write
+
+    files.write(side(0), side(1))
+    options = Options(attrs=True, include=("t*0", "t*1", "t*2", "first", "last"))
+    both = (Operand(files.a), Operand(files.b), options)
+    alone, shared = (compare_files(*both, may_fork=forks) for forks in (False, True))
+    assert (shared, len(alone.differences)) == (alone, 92 if many else 3)
+    with ExitStack() as stack:
+        assert Hdf5File(files.a, stack, follows=False).survives_fork
+
+
+def test_nothing_is_needed_from_posix(files):
+    hidden = ["fork", "killpg", "sched_getaffinity", "pread", "preadv"]
+    script = f"""
+        import os, signal, sys
+        for name in {hidden}:
+            delattr(os, name)
+        del signal.setitimer
+        sys.modules.update(dict.fromkeys(["fcntl", "resource", "termios"]))
+        from normcheck._cli import main
+        main()
+    """
+    files.write(*({f"t{number}": step for number in range(200)} for step in (0, 1)))
+    command = [sys.executable, files.folder.write("run.py", script), "diff", files.a, files.b]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "200 over tolerance" in done.stdout) == (1, True), done.stderr

@@ -1,4 +1,6 @@
-"""The fast path must give the very figures of the plain one."""
+"""The fast paths must give the very figures of the plain one."""
+
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,10 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from normcheck._core.case import Tolerance
-from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
+from normcheck._diff.batch import Batch
+from normcheck._diff.elements import element_of
+from normcheck._diff.integer_screen import IntegerScreen
 from normcheck._diff.measure import Criterion, measure
+from normcheck._diff.options import Options
 from normcheck._diff.screen import Screen, can_screen
 from normcheck._diff.tally import PairTally, figures
+from normcheck._diff.tensors import Comparand, Pair
+from normcheck._diff.values import compare_pair
 
 SIZE = 64
 TYPES = st.sampled_from(
@@ -82,3 +90,46 @@ def test_ordinary_data_are_screened(tolerance, dtype):
 def test_extreme_tolerances_are_not_screened():
     assert not can_screen(Criterion(Tolerance(atol=1e-45), FLOAT32))
     assert not can_screen(Criterion(Tolerance(rtol=np.inf), FLOAT32))
+
+
+INTEGERS = st.sampled_from(["i1", "i1", "u1", ">i2", "u2", "i4", "i8", "u8"])
+
+
+@settings(max_examples=200)
+@given(INTEGERS, INTEGERS | st.none(), TOLERANCES | st.none(), st.integers(0, 99))
+def test_screening_integers_changes_no_figure(first, second, tolerance, seed):
+    random, types = np.random.default_rng(seed), [np.dtype(t) for t in (first, second or first)]
+    criterion = Criterion(replace(tolerance or Tolerance(), rtol=0), INT8, tolerance is None)
+    plain, fast, screen = PairTally(), PairTally(), IntegerScreen(criterion)
+    for number in range(6):
+        size, step = (int(random.choice([1, 3, 100, 128, 2**15, 2**62])) for _ in range(2))
+        b = random.integers(-size, size, SIZE) | random.integers(0, 2)
+        a, b = (b + random.integers(0, step, SIZE)).astype(types[0]), b.astype(types[1])
+
+        def locate(position, number=number):
+            return number, position
+
+        plain.add_block(a, b, measure(a, b, criterion), locate)
+        if not screen.add(fast, a, b, locate):
+            assert 8 in (a.itemsize, b.itemsize)
+            fast.add_block(a, b, measure(a, b, criterion), locate)
+    assert repr(figures([fast])) == repr(figures([plain]))
+
+
+@settings(max_examples=150)
+@given(TYPES, TOLERANCES | st.none(), st.lists(BLOCKS, min_size=1, max_size=4), st.integers(0, 99))
+def test_a_batch_changes_no_figure(types, tolerance, blocks, seed):
+    random = np.random.default_rng(seed)
+    options = Options(**vars(tolerance)) if tolerance else Options(exact=True)
+    batch, alone = Batch(options), {}
+    for number, block in enumerate(blocks):
+        shape = (2, random.integers(1, SIZE // 2))
+        a, b = (np.resize(values, shape) for values in make_block(random, types, *block))
+        allowed = (
+            [random.choice([0, 1e-7, 1, np.inf, np.nan][: seed % 6], shape)] if seed % 6 else []
+        )
+        sides = (Comparand(v, element_of(v.dtype), column_major=seed % 2 == 0) for v in (a, b))
+        pair = Pair("x", *sides, tuple(allowed))
+        batch.add(number, pair)
+        alone[number] = repr(compare_pair(pair, options))
+    assert {number: repr(entry) for number, _, entry in batch.empty()} == alone

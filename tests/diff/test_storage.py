@@ -11,7 +11,7 @@ from h5py import h5d, h5p, h5s, h5t, h5z
 
 from normcheck._core.boxes import Lazy, box_shape
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.hdf5.element_types import Element
+from normcheck._diff.elements import Element
 from normcheck._diff.tensors import Comparand
 from normcheck._diff.traversal import Traversal
 
@@ -45,10 +45,8 @@ def hard_cycle(file):
     file.create_group("x")["up"] = file["/"]
 
 
-def virtual(file):
-    layout = h5py.VirtualLayout((4,), "f4")
-    layout[:] = h5py.VirtualSource("gone.h5", "x", (4,))
-    file.create_virtual_dataset("x", layout)
+def nearly_empty(file):
+    file.create_dataset("x", (2**19, 2**19), "f4", chunks=(64, 64), fillvalue=1)[0, 0] = 2
 
 
 def missing_filter(file):
@@ -65,13 +63,8 @@ def missing_filter(file):
         (hard_cycle, "link cycle"),
         (lambda file: file.update(x=h5py.SoftLink("/x")), "link cycle"),
         (lambda file: file.update(x=h5py.SoftLink("/")), "link cycle"),
-        (lambda file: file.update(x=h5py.SoftLink("/gone")), "link to nothing"),
-        (lambda file: file.update(x=h5py.ExternalLink("b.h5", "/fine")), "external link"),
-        (virtual, "virtual dataset"),
-        (created(shape=(4,), dtype="f4", external="gone.raw"), "external storage"),
         (missing_filter, "filter 32999"),
-        (created(shape=(2**38,), dtype="f4"), "limit"),
-        (created(shape=(2**19, 2**19), dtype="f4", chunks=(64, 64), fillvalue=1), "limit"),
+        (nearly_empty, "limit"),
     ],
 )
 def test_what_cannot_be_trusted_is_refused_unless_left_out(files, write, cause):
@@ -108,6 +101,37 @@ def test_unwritten_regions_do_not_pass_for_zeros(files, holed):
     assert "'/x' was never written" in report.problems[0]
     assert files.diff(allow_unwritten=True).exit_status == 0
     assert files.write(holed, np.ones(8, "f4")).diff().exit_status == 1
+
+
+@pytest.mark.parametrize(
+    "holed",
+    [created(shape=(2**38,), dtype="f4"), created(shape=(3,), dtype="S2,f4"), half_written()],
+)
+def test_what_is_unwritten_alike_is_no_problem(files, holed):
+    report = files.write(holed, holed).diff()
+    assert (report.exit_status, {entry.verdict for entry in report.entries}) == (0, {"equal"})
+
+
+def test_what_is_unwritten_in_other_ways(files):
+    def other_half(file):
+        file.create_dataset("x", (8,), "f4", chunks=(4,))[4:] = 0
+
+    assert len(files.write(half_written(), other_half).diff().problems) == 2
+    sides = (created(shape=(8,), dtype="f4", fillvalue=value) for value in (1, 2))
+    assert files.write(*sides).only().figures.over == 8
+    sides = (created(shape=(size,), dtype="f4") for size in (8, 9))
+    assert files.write(*sides).only().verdict == "shape"
+
+
+def test_unwritten_bytes_add_up(files, monkeypatch):
+    def write(file):
+        for name in "ab":
+            file.create_dataset(name, (1000,), "u1", chunks=(400,))[0] = 1
+
+    monkeypatch.setenv("NORMCHECK_MAX_UNWRITTEN_BYTES", "1000")
+    with pytest.raises(NormcheckError, match="other datasets leave 600 unwritten"):
+        files.write(write, write).diff()
+    assert files.diff(include="a").exit_status == 0
 
 
 def test_a_chosen_fill_value_is_data(files):
@@ -199,7 +223,7 @@ def test_edge_chunks_that_are_stored_unfiltered(files):
 
 @pytest.mark.parametrize("driver", ["core", "stdio"])
 def test_any_driver_of_hdf5(files, driver):
-    values = np.arange(1 << 21, dtype="f4")
+    values = created(data=np.arange(1 << 21, dtype="f4"), chunks=(1 << 10,))
     done = files.write(values, values).run(status=0, env={"HDF5_DRIVER": driver})
     assert "SAME: 1 equal" in done.text
 

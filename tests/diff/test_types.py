@@ -209,9 +209,79 @@ def test_an_ulp_of_bfloat16(files):
     assert files.write(a, b).only().figures.max_ulp_error == 2
 
 
-def test_a_type_that_cannot_be_read_is_refused(files):
+def raw(kind, data):
     def write(file):
-        h5d.create(file.id, b"x", h5t.UNIX_D32LE, h5s.create_simple((1,)))
+        values = np.frombuffer(data, f"V{kind.get_size()}")
+        dataset = h5d.create(file.id, b"x", kind, h5s.create_simple(values.shape))
+        dataset.write(h5s.ALL, h5s.ALL, values, kind)
 
-    with pytest.raises(NormcheckError, match=r"a\.h5: '/x'.*type.*--exclude"):
+    return write
+
+
+def opaque(tag):
+    kind = h5t.create(h5t.OPAQUE, 4)
+    kind.set_tag(tag)
+    return kind
+
+
+def resized(kind, size):
+    kind = kind.copy()
+    kind.set_size(size)
+    kind.set_precision(8 * size)
+    return kind
+
+
+@pytest.mark.parametrize("kind", [opaque(b"jpeg"), h5t.UNIX_D32LE, resized(h5t.STD_I64LE, 16)])
+@pytest.mark.parametrize("in_a_record", [False, True])
+def test_types_that_numpy_lacks(files, kind, in_a_record):
+    if in_a_record:
+        kind, field = h5t.create(h5t.COMPOUND, kind.get_size()), kind
+        kind.insert(b"f", 0, field)
+    one, other = raw(kind, bytes(range(32))), raw(kind, bytes([*range(31), 0]))
+    assert files.write(one, one).only().verdict == "equal"
+    assert files.write(one, other).only().figures.over == 1
+
+
+def test_another_tag_is_another_type(files):
+    entry = files.write(*(raw(opaque(tag), bytes(4)) for tag in (b"jpeg", b"png"))).only()
+    assert entry.reason == "A holds opaque32 'jpeg', B holds opaque32 'png'"
+
+
+def quadruples(*bits, order="little"):
+    kind = resized(h5t.IEEE_F64LE, 16)
+    kind.set_fields(127, 112, 15, 0, 112)
+    kind.set_ebias(16383)
+    kind.set_order(h5t.ORDER_LE if order == "little" else h5t.ORDER_BE)
+    return raw(kind, b"".join(value.to_bytes(16, order) for value in bits))
+
+
+def test_floats_of_128_bits_keep_their_last_bit(files):
+    one, infinity, minus = 0x3FFF << 112, 0x7FFF << 112, 1 << 127
+    special = quadruples(one, minus | one + (3 << 111), minus, infinity, infinity + 1, order="big")
+    entry = files.write(special, [1, -3, -0.0, np.inf, np.nan]).only(exact=True)
+    assert (entry.verdict, entry.figures.non_finite) == ("equal", (1, 1, 1, 1))
+    for a, b, error in ((one + 1, one, 2.0**-112), (one - 1, one + 1, 1.5 * 2.0**-112)):
+        found = files.write(quadruples(a), quadruples(b)).only().figures
+        assert (found.over, found.max_abs_error, float(found.worst.b)) == (1, error, 1)
+        assert files.only(rtol=1e-33).verdict == "within"
+
+
+def test_records_in_arrays_in_records(files):
+    inner = np.dtype([("n", "i2"), ("name", h5py.string_dtype()), ("v", "f4", (2,))])
+    a = np.zeros(2, [("first", "f8"), ("items", inner, (3,))])
+    a["items"]["name"], a["items"]["v"] = "text", np.arange(12).reshape(2, 3, 2)
+    b = a.copy()
+    b["items"]["name"][1, 2], b["items"]["v"][1, 1, 0] = "other", -1
+    found = {e.name: e.figures.worst for e in files.write(a, b).diff().differences}
+    assert {name: (worst.index, worst.a) for name, worst in found.items()} == {
+        "/x:items.name": ((1, 2), "text"),
+        "/x:items.v": ((1, 1, 0), 8),
+    }
+
+
+def test_a_type_that_cannot_be_read_is_not_called_damaged(files):
+    def write(file):
+        h5d.create(file.id, b"x", h5t.vlen_create(h5t.UNIX_D32LE), h5s.create_simple((1,)))
+
+    with pytest.raises(NormcheckError, match=r"a\.h5: '/x' has a type.*--exclude"):
         files.write(write, write).diff()

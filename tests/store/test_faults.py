@@ -8,9 +8,7 @@ import numpy as np
 import pytest
 
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.hdf5.walk import walk
 from normcheck._store.reader import CaseFile
-from normcheck._store.safety import open_hdf5
 
 X = "tiny/layer_norm[dtype=float32]/x"
 
@@ -19,11 +17,6 @@ def contents(path):
     with CaseFile(path) as file:
         tensors = [{n: t.tobytes() for n, t in file.tensors(row).items()} for row in file.rows]
         return file.kind, file.version, file.header, file.spec_text, file.rows, tensors
-
-
-def datasets(path, **options):
-    with open_hdf5(path) as file:
-        return sorted(name for name, _ in walk(path, file, **options))
 
 
 def test_no_flipped_byte_changes_what_is_read(golden):
@@ -155,9 +148,8 @@ def test_a_dataset_that_is_not_all_here(golden, replace, cause):
         values = file[X][()]
         del file[X]
         replace(file, X, values, other)
-    for read in (contents, datasets):
-        with pytest.raises(NormcheckError, match=cause):
-            read(golden)
+    with pytest.raises(NormcheckError, match=cause):
+        contents(golden)
 
 
 @pytest.mark.parametrize("shape", [(2, 4), (1, 3)])
@@ -167,47 +159,3 @@ def test_a_dataset_of_another_size(golden, shape):
         file[X] = np.zeros(shape, "f4")
     with pytest.raises(NormcheckError, match="damaged"):
         contents(golden)
-
-
-@pytest.mark.parametrize("link", [lambda file: file["a"], lambda file: h5py.SoftLink("/a")])
-def test_a_group_inside_itself(tmp_path, link):
-    with h5py.File(tmp_path / "loop.h5", "w") as file:
-        inner = file.create_group("a/b")
-        inner["back"] = link(file)
-    with pytest.raises(NormcheckError, match="'/a/b/back' is part of a link cycle"):
-        datasets(tmp_path / "loop.h5")
-
-
-def test_soft_links_count_and_skipped_paths_are_not_opened(tmp_path):
-    with h5py.File(tmp_path / "links.h5", "w") as file:
-        file["a/x"] = [1]
-        file["a/near"] = h5py.SoftLink("x")
-        file["b"] = h5py.SoftLink("/a")
-        file["away"] = h5py.ExternalLink("missing.h5", "/")
-    found = datasets(tmp_path / "links.h5", skip=lambda name: name == "/away")
-    assert found == ["/a/near", "/a/x", "/b/near", "/b/x"]
-
-
-def test_links_that_double_the_paths_at_each_level(tmp_path, monkeypatch):
-    path = tmp_path / "doubling.h5"
-    with h5py.File(path, "w") as file:
-        group = file.create_group("0")
-        group["x"] = [1]
-        for level in range(1, 11):
-            below, group = group, file.create_group(str(level))
-            group["left"] = group["right"] = below
-    with pytest.raises(NormcheckError, match=r"the limit is 5,000.*NORMCHECK_MAX_REPEATED_PATHS"):
-        datasets(path)
-    monkeypatch.setenv("NORMCHECK_MAX_REPEATED_PATHS", "1e4")
-    assert len(datasets(path)) == 2**11 - 1
-
-
-def test_unwritten_bytes_add_up(tmp_path, monkeypatch):
-    path = tmp_path / "hollow.h5"
-    with h5py.File(path, "w") as file:
-        for name in "ab":
-            file.create_dataset(name, (600_000_000,), "u1")
-    with pytest.raises(NormcheckError, match="other datasets leave 600,000,000 unwritten"):
-        datasets(path)
-    monkeypatch.setenv("NORMCHECK_MAX_UNWRITTEN_BYTES", "2e9")
-    assert datasets(path) == ["/a", "/b"]

@@ -8,7 +8,7 @@ import os
 import signal
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,14 +17,20 @@ from normcheck._core.limits import read_limit, variable_of
 from normcheck._core.processes import ChildDied, child_generator
 
 _CRASHES = ("SIGSEGV", "SIGBUS", "SIGABRT", "SIGFPE", "SIGILL")
-_place = mmap.mmap(-1, 4096)  # shared with the child: the file that it is reading
+_PLACE_BYTES = 4096
+_place = mmap.mmap(-1, _PLACE_BYTES)  # shared with the parent: the file that is being read
 
 T = TypeVar("T")
 
 
 def now_reading(path: Path) -> None:
-    text = os.fsencode(path)[: len(_place) - 1] + b"\0"
+    text = _terminated(str(path))
     _place[: len(text)] = text
+
+
+@lru_cache
+def _terminated(path: str) -> bytes:
+    return os.fsencode(path)[: _PLACE_BYTES - 1] + b"\0"
 
 
 @contextmanager
@@ -34,14 +40,20 @@ def guarded(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
     if not hasattr(os, "fork"):
         yield work
         return
+    place = mmap.mmap(-1, _PLACE_BYTES)
     try:
-        with child_generator(partial(_unless_stalled, work, seconds), "fork") as result:
+        with child_generator(partial(_unless_stalled, work, seconds, place), "fork") as result:
             yield result
     except ChildDied as death:
-        raise _why_dead(death.status, seconds) from None
+        raise _why_dead(death.status, seconds, place) from None
 
 
-def _unless_stalled(work: Callable[[], T], seconds: float) -> Generator[T, None, None]:
+def _unless_stalled(
+    work: Callable[[], T], seconds: float, place: mmap.mmap
+) -> Generator[T, None, None]:
+    global _place
+    _place = place
+
     def postpone_death(*_: object) -> None:
         # Python runs this only between calls of C code; SIGPROF kills wherever it strikes.
         signal.setitimer(signal.ITIMER_PROF, seconds)
@@ -52,8 +64,8 @@ def _unless_stalled(work: Callable[[], T], seconds: float) -> Generator[T, None,
     yield work()
 
 
-def _why_dead(status: int, seconds: float) -> NormcheckError:
-    path = os.fsdecode(_place[:].split(b"\0")[0]) or "one of the files"
+def _why_dead(status: int, seconds: float, place: mmap.mmap) -> NormcheckError:
+    path = os.fsdecode(place[:].split(b"\0")[0]) or "one of the files"
     name = signal.Signals(-status).name if status < 0 else f"status {status}"
     if name == "SIGPROF":
         return NormcheckError(

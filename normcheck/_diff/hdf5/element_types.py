@@ -1,10 +1,10 @@
-"""What the elements of anybody's dataset are, and how to read them so that they compare."""
+"""HDF5's types: which values each holds, and how to have HDF5 hand them over."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
@@ -12,9 +12,12 @@ from h5py import h5r, h5t
 
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import DTYPES, FLOAT64, Array, DType
+from normcheck._core.lazy import lazy
+from normcheck._diff import quadruple
+from normcheck._diff.elements import Element, element_of, field_name
+from normcheck._store.safety import as_text
 
-# "lists" are numbers in lists of any length; "other" values compare only with their own type.
-Kind: TypeAlias = Literal["number", "code", "text", "lists", "other"]
+Describe: TypeAlias = Callable[[Any], str]  # what a reference points to
 
 # By the bits of the exponent and of the fraction, and the exponent's bias.
 _NARROW_FLOATS = {
@@ -22,83 +25,119 @@ _NARROW_FLOATS = {
     for dtype in DTYPES.values()
     if not dtype.is_native
 }
-
-
-@dataclass(frozen=True)
-class Element:
-    name: str  # of the type
-    kind: Kind
-    precision: DType | None = None  # of a float, or of the floats in it
-    labels: Mapping[int, str] = field(default_factory=dict)  # of an enum
-    decode: Callable[[Array], Array] = np.asarray
+_QUADRUPLE = (15, 112, 16383)
+_PLAIN_BYTES = {h5t.TIME: "time", h5t.INTEGER: "int", h5t.FLOAT: "float", h5t.BITFIELD: "bitfield"}
 
 
 @dataclass(frozen=True)
 class Member:
     """The values of a dataset, or of one field of its records."""
 
-    names: tuple[str, ...]  # of the field, from the outside in
-    inner_shape: Shape  # of the arrays that the type itself holds
     element: Element
-    buffer: np.dtype[Any]  # what HDF5 reads into
-    memory_type: Any
+    buffer: np.dtype[Any]  # of one value, as HDF5 hands it over
+    memory_type: Any  # of a record that has only this field, and so is laid out as its values
+    names: tuple[str, ...] = ()  # of the field, from the outside in
+    inner_shape: Shape = ()  # of the arrays that the type itself holds
+
+    @lazy
+    def name(self) -> str:
+        return field_name(self.names)
+
+    @lazy
+    def is_small(self) -> bool:
+        return self.buffer.itemsize <= 8 and not (self.inner_shape or self.buffer.hasobject)
 
 
-def members(dataset: Any, dtype_attribute: Callable[[], object]) -> Iterator[Member]:
-    """`dtype_attribute` is asked what bytes or small unsigned integers stand for."""
-    stored = dataset.get_type()
-    if isinstance(stored, h5t.TypeFloatID) and (narrow := _narrow_float(stored)):
+def members(stored: Any, describe: Describe) -> Iterator[Member]:
+    """Raises TypeError or ValueError for a type that h5py cannot read."""
+    if isinstance(stored, h5t.TypeArrayID):
+        sizes = stored.get_array_dims()
+        for inner in members(stored.get_super(), describe):
+            array = h5t.array_create(inner.memory_type, sizes)
+            yield replace(inner, memory_type=array, inner_shape=(*sizes, *inner.inner_shape))
+    elif isinstance(stored, h5t.TypeCompoundID) and not _is_complex(stored):
+        for number in range(stored.get_nmembers()):
+            name = stored.get_member_name(number)
+            for inner in members(stored.get_member_type(number), describe):
+                record = h5t.create(h5t.COMPOUND, inner.memory_type.get_size())
+                record.insert(name, 0, inner.memory_type)
+                yield replace(inner, memory_type=record, names=(as_text(name), *inner.names))
+    else:
+        yield _leaf(stored, describe)
+
+
+def labelled(stored: Any, member: Member, label: object) -> Member | None:
+    """Bytes or small unsigned integers, as the narrow floats that an attribute says they are."""
+    named, raw = DTYPES.get(str(label)), member.buffer
+    is_raw = raw.kind in "uV" and not (member.names or member.inner_shape)
+    if not (is_raw and named and not named.is_native and named.itemsize == raw.itemsize):
+        return None
+    bits = np.dtype(raw if raw.kind == "u" else f"<u{raw.itemsize}")
+    return Member(_from_bits(named), bits, stored.copy())
+
+
+def _is_complex(compound: Any) -> bool:
+    try:
+        return bool(compound.dtype.kind == "c")
+    except (TypeError, ValueError):
+        return False
+
+
+def _leaf(stored: Any, describe: Describe) -> Member:
+    kind, size = stored.get_class(), stored.get_size()
+    raw, form = np.dtype(f"V{size}"), _float_form(stored) if kind == h5t.FLOAT else None
+    if form in _NARROW_FLOATS:
         # HDF5 would convert one value at a time, and take e4m3fn's largest for infinities.
         order = ">" if stored.get_order() == h5t.ORDER_BE else "<"
-        yield Member((), (), _from_bits(narrow), np.dtype(f"{order}u{narrow.itemsize}"), stored)
-        return
-    whole = stored.dtype
-    if whole.kind in "uV" and whole.itemsize <= 2 and not (whole.names or whole.shape):
-        named = DTYPES.get(str(dtype_attribute()))
-        if named and not named.is_native and named.itemsize == whole.itemsize:
-            bits = np.dtype(whole if whole.kind == "u" else f"<u{whole.itemsize}")
-            yield Member((), (), _from_bits(named), bits, stored)
-            return
-    for names, inner_shape, dtype in _leaves(whole):
-        buffer = np.dtype([(names[0], whole[names[0]])]) if whole.names else whole
-        yield Member(names, inner_shape, _element(dtype, dataset), buffer, h5t.py_create(buffer))
+        return Member(_from_bits(_NARROW_FLOATS[form]), np.dtype(f"{order}u{size}"), stored.copy())
+    if form == _QUADRUPLE:
+        element = Element("binary128", "number", FLOAT64, decode=quadruple.from_bits)
+        return Member(element, raw, _little_endian(stored))
+    try:
+        dtype = stored.dtype
+    except (TypeError, ValueError):
+        if kind not in _PLAIN_BYTES:
+            raise
+        as_bytes = stored.copy() if kind == h5t.TIME else _little_endian(stored)
+        return Member(Element(f"{_PLAIN_BYTES[kind]}{8 * size}", "other"), raw, as_bytes)
+    element = _element(dtype, describe)
+    if kind != h5t.OPAQUE:
+        return Member(element, dtype, h5t.py_create(dtype))
+    if dtype.kind == "V" and (tag := stored.get_tag()):
+        element = replace(element, name=f"{element.name} '{as_text(tag)}'")
+    return Member(element, dtype, stored.copy())  # HDF5 converts to no type with another tag
 
 
-def _leaves(dtype: np.dtype[Any]) -> Iterator[tuple[tuple[str, ...], Shape, np.dtype[Any]]]:
-    if dtype.subdtype:
-        for names, inner_shape, leaf in _leaves(dtype.subdtype[0]):
-            yield names, (*dtype.shape, *inner_shape), leaf
-    elif dtype.names:
-        for name in dtype.names:
-            for names, inner_shape, leaf in _leaves(dtype[name]):
-                yield (name, *names), inner_shape, leaf
-    else:
-        yield (), (), dtype
+def _float_form(stored: Any) -> tuple[int, int, int] | None:
+    """None unless the sign, the exponent and the fraction fill all the bytes, in that order."""
+    sign, exponent_at, exponent_bits, fraction_at, fraction_bits = stored.get_fields()
+    places = (8 * stored.get_size() - 1, exponent_bits + fraction_bits, fraction_bits, 0)
+    packed = (sign, sign, exponent_at, fraction_at) == places
+    return (exponent_bits, fraction_bits, stored.get_ebias()) if packed else None
 
 
-def _element(dtype: np.dtype[Any], dataset: Any) -> Element:
+def _little_endian(stored: Any) -> Any:
+    copy = stored.copy()
+    copy.set_order(h5t.ORDER_LE)
+    return copy
+
+
+def _element(dtype: np.dtype[Any], describe: Describe) -> Element:
     if h5py.check_string_dtype(dtype):
         return Element("string", "text")
     if labels := h5py.check_enum_dtype(dtype):
         return Element("enum", "code", labels={value: name for name, value in labels.items()})
-    if dtype.kind == "b":
-        return Element("bool", "code")
-    if dtype.kind in "iu":
-        return Element(dtype.name, "number")
-    if dtype.kind in "fc":
-        return Element(dtype.name, "number", DTYPES.get(np.finfo(dtype).dtype.name, FLOAT64))
-    as_plain_values = np.frompyfunc(partial(_plain_value, dataset), 1, 1)
+    as_plain_values = np.frompyfunc(partial(_plain_value, describe), 1, 1)
     if h5py.check_ref_dtype(dtype):
         return Element("reference", "other", decode=as_plain_values)
-    if (base := h5py.check_vlen_dtype(dtype)) is not None:
-        inner = _element(np.dtype(base), dataset)
-        inner = replace(inner, name=f"list of {inner.name}")
-        if inner.kind != "number":
-            return Element(inner.name, "other", decode=as_plain_values)
-        return replace(inner, kind="lists", decode=partial(_true_lists, np.dtype(base)))
-    if dtype.kind in "mM":
-        return Element(dtype.name, "other", decode=lambda times: times.astype(str))
-    return Element("record" if dtype.names else f"opaque{8 * dtype.itemsize}", "other")
+    if (base := h5py.check_vlen_dtype(dtype)) is None:
+        return element_of(dtype)
+    base = np.dtype(base)
+    inner = _element(base.base, describe)
+    inner = replace(inner, name=f"list of {inner.name}")
+    if inner.kind != "number":
+        return Element(inner.name, "other", decode=as_plain_values)
+    return replace(inner, kind="lists", decode=partial(_true_lists, base.base))
 
 
 def _true_lists(base: np.dtype[Any], lists: Array) -> Array:
@@ -117,35 +156,15 @@ def _mislabels_lists() -> bool:
         return bool(probe[0][0] != 1)
 
 
-def _plain_value(dataset: Any, value: Any) -> str:
-    """Equal text for equal values. A reference is an address, so its target's path stands in."""
+def _plain_value(describe: Describe, value: Any) -> str:
+    """Equal text for equal values."""
     if isinstance(value, h5r.Reference):
-        if not value:
-            return "null"
-        target = (h5r.get_name(value, dataset) or b"?").decode(errors="backslashreplace")
-        if isinstance(value, h5r.RegionReference):
-            return f"{target} {_region(h5r.get_region(value, dataset))}"
-        return target
+        return describe(value) if value else "null"
     if isinstance(value, np.void) and value.dtype.names:
         value = [value[name] for name in value.dtype.names]
     if isinstance(value, np.ndarray | list):
-        return f"[{', '.join(_plain_value(dataset, item) for item in value)}]"
+        return f"[{', '.join(_plain_value(describe, item) for item in value)}]"
     return repr(value.item() if isinstance(value, np.generic) else value)
-
-
-def _region(space: Any) -> str:
-    if space.get_select_type() == h5py.h5s.SEL_HYPERSLABS:
-        return f"blocks {space.get_select_hyper_blocklist().tolist()}"
-    if space.get_select_type() == h5py.h5s.SEL_POINTS:
-        return f"points {space.get_select_elem_pointlist().tolist()}"
-    return "whole" if space.get_select_npoints() else "nothing"
-
-
-def _narrow_float(stored: Any) -> DType | None:
-    sign, exponent_at, exponent_bits, fraction_at, fraction_bits = stored.get_fields()
-    dtype = _NARROW_FLOATS.get((exponent_bits, fraction_bits, stored.get_ebias()))
-    packed = (sign, exponent_at, fraction_at) == (8 * stored.get_size() - 1, fraction_bits, 0)
-    return dtype if dtype and packed and dtype.itemsize == stored.get_size() else None
 
 
 def _from_bits(dtype: DType) -> Element:

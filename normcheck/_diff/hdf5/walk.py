@@ -1,48 +1,96 @@
-"""Finding the datasets of a file whose links may lead anywhere."""
+"""Finding the objects of a file whose links may lead anywhere."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from h5py import h5d, h5g
+from h5py import h5g
 
 from normcheck._core.limits import over_limit, read_limit
-from normcheck._store.safety import as_text, check_dataset, follow, link_cycle, reading
+from normcheck._diff.hdf5.datasets import open_dataset, open_group
+from normcheck._diff.hdf5.file import Hdf5File
+from normcheck._diff.hdf5.links import External, Place, resolve
+from normcheck._diff.nodes import Node, NodeKind
+from normcheck._store.safety import as_text, link_cycle
 
 _FREE_REPEATS = 10  # of each link: a few aliases for a large group are no explosion
 
 
-def walk(
-    path: Path, file: Any, skip: Callable[[str], bool] = lambda name: False
-) -> Iterator[tuple[str, Any]]:
-    """Every dataset's path from the root, such as "/group/name", and its checked `DatasetID`.
+class Hdf5Source:
+    def __init__(self, file: Hdf5File) -> None:
+        self._file = file
 
-    Soft links count as what they point to. Nothing is opened at or below a path to `skip`.
-    """
-    seen: set[Any] = set()
-    repeats_left, unwritten = read_limit("repeated_paths"), 0
-    with reading(path):
-        pending: list[tuple[str, Any, tuple[Any, ...]]] = [("", h5g.open(file.id, b"/"), ())]
-    while pending:
-        prefix, group, ancestors = pending.pop()
+    def kind_at(self, name: str) -> NodeKind | None:
+        found = self._find(name)
+        if not isinstance(found, Place):
+            return "external link" if found else None
+        with found.file.watched(name):
+            return "dataset" if _status(found).type == h5g.DATASET else "group"
+
+    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, Node]:
+        """Soft links count as what they point to. Nothing is opened at or below an exclusion."""
+        walk = _Walk(self._file, excludes)
+        if not excludes(root):
+            walk.add(root, self._find(root), ())
+        while walk.pending:
+            walk.enter(*walk.pending.pop())
+        return walk.nodes
+
+    def _find(self, name: str) -> Place | External | None:
+        return resolve(Place(self._file, b""), name, name.encode(errors="surrogateescape"))
+
+
+class _Walk:
+    def __init__(self, file: Hdf5File, excludes: Callable[[str], bool]) -> None:
+        self._path, self._excludes = file.path, excludes
+        self.nodes: dict[str, Node] = {}
+        self.pending: list[tuple[str, Place, tuple[object, ...]]] = []  # groups, and those above
+        self._seen: set[object] = set()
+        self._repeats_left = read_limit("repeated_paths")
+
+    def add(self, name: str, found: Place | External | None, above: tuple[object, ...]) -> None:
+        if isinstance(found, Place):
+            with found.file.watched(name):
+                self._add_object(name, found, _status(found), above)
+        elif found:
+            self.nodes[name] = Node(self._path, name, "external link", target=found.target)
+
+    def _add_object(self, name: str, place: Place, status: Any, above: tuple[object, ...]) -> None:
+        if status.type == h5g.DATASET:
+            self.nodes[name] = Node(self._path, name, "dataset", partial(open_dataset, place, name))
+            return
+        # A named type has attributes and nothing else, as an empty group has.
+        self.nodes[name] = Node(self._path, name, "group", partial(open_group, place, name))
+        if status.type == h5g.GROUP:
+            if (identity := (status.fileno, status.objno)) in above:
+                raise link_cycle(self._path, name)
+            self.pending.append((name, place, (*above, identity)))
+
+    def enter(self, prefix: str, place: Place, above: tuple[object, ...]) -> None:
+        file = place.file
         links: list[bytes] = []
-        with reading(path, prefix or "/"):
-            if group in ancestors:
-                raise link_cycle(path, prefix)
+        with file.watched(prefix):
+            group = h5g.open(file.id, place.path or b"/")
             group.links.iterate(links.append)
-            repeats_left += len(links) * (-1 if group in seen else _FREE_REPEATS)
-            seen.add(group)
-        if repeats_left < 0:
-            cause = f"{path}: its links lead to the same groups too often"
+        self._repeats_left += len(links) * (-1 if above[-1] in self._seen else _FREE_REPEATS)
+        self._seen.add(above[-1])
+        if self._repeats_left < 0:
+            cause = f"{self._path}: its links lead to the same groups too often"
             raise over_limit("repeated_paths", cause)
         for link in links:
             name = f"{prefix}/{as_text(link)}"
-            if skip(name):
+            if self._excludes(name):
                 continue
-            with reading(path, name):
-                found = follow(path, name, group, link)
-                if isinstance(found, h5g.GroupID):
-                    pending.append((name, found, (*ancestors, group)))
-                elif isinstance(found, h5d.DatasetID):
-                    unwritten = check_dataset(path, name, found, unwritten)
-                    yield name, found
+            with file.watched(name):
+                status = h5g.get_objinfo(group, link, follow_link=False)
+                if status.type in (h5g.DATASET, h5g.GROUP, h5g.TYPE):
+                    self._add_object(name, Place(file, place.path + b"/" + link), status, above)
+                elif found := resolve(place, name, link):
+                    self.add(name, found, above)
+                else:
+                    target = as_text(group.links.get_val(link))
+                    self.nodes[name] = Node(self._path, name, "link to nothing", target=target)
+
+
+def _status(place: Place) -> Any:
+    return h5g.get_objinfo(place.file.id, place.path or b"/")

@@ -14,10 +14,10 @@ from normcheck._core.compare import overflows
 from normcheck._core.dtypes import DTYPES, Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
+from normcheck._diff.elements import Element
 from normcheck._diff.hdf5.crash_guard import now_reading
-from normcheck._diff.hdf5.element_types import Element
 from normcheck._diff.own_file import OwnFile
-from normcheck._diff.pairing.by_path import Task, only_in
+from normcheck._diff.pairing.tasks import Task, only_in
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff
 from normcheck._diff.tensors import Comparand, Pair
@@ -65,7 +65,7 @@ class CasePairing:
         for a, b in self.matches:
             row = a or b
             assert row is not None
-            tasks.append(Task(row.id, row.elements, partial(self._pairs, a, b), row.id, row.op))
+            tasks.append(Task(row.id, partial(self._pairs, a, b), row.id, row.op))
         return tasks
 
     def _names(self, a: Row | None, b: Row | None) -> list[str]:

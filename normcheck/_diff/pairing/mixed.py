@@ -1,14 +1,14 @@
 """Pairs a golden or result file with anybody's file: by path, under the bounds that it holds."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache, partial
 
 from normcheck._diff.options import Options
 from normcheck._diff.own_file import OwnFile
 from normcheck._diff.pairing.by_case import Stored, read_outputs, with_overflow_excused
-from normcheck._diff.pairing.by_path import Datasets, Task, dataset_tasks
-from normcheck._diff.results import TensorDiff
+from normcheck._diff.pairing.by_path import Nodes
+from normcheck._diff.pairing.tasks import Step, Task
 from normcheck._diff.tensors import Pair
 from normcheck._store.table import Row, group_names
 
@@ -23,17 +23,21 @@ def output_paths(own: OwnFile) -> dict[str, tuple[Row, str]]:
     }
 
 
-def other_names(own: OwnFile, plain: Datasets) -> dict[str, str]:
+def other_names(own: OwnFile, plain: Nodes, shown: Callable[[str], str]) -> dict[str, str]:
     """A golden file's CASE/expected.y goes by the name CASE/y, if the other file has only that."""
     names = {
-        path: f"{path.rpartition('/')[0]}/{name}" for path, (_, name) in output_paths(own).items()
+        path: shown(f"{path.rpartition('/')[0]}/{name}")
+        for path, (_, name) in output_paths(own).items()
     }
-    return {path: name for path, name in names.items() if name in plain and path not in plain}
+    return {
+        path: name for path, name in names.items() if name in plain and shown(path) not in plain
+    }
 
 
-def mixed_tasks(
-    own: OwnFile, own_is_b: bool, a: Datasets, b: Datasets, options: Options
+def under_own_bounds(
+    tasks: list[Task], own: OwnFile, nodes: Nodes, own_is_b: bool, options: Options
 ) -> list[Task]:
+    """`nodes` are the own file's."""
     for row in own.rows:
         own.tensors(row)  # for their checksums
     outputs, use_layouts = output_paths(own), not options.as_stored
@@ -43,10 +47,10 @@ def mixed_tasks(
     def outputs_of(case: str) -> dict[str, Stored]:
         return read_outputs(own, rows[case], judged=False, judges=options.by_bound)
 
-    def pairs(task: Task, name: str) -> Iterator[Pair | TensorDiff]:
-        for pair in task.pairs():
+    def pairs(task: Task, name: str) -> Iterator[Step]:
+        for pair in task.steps():
             stored = outputs_of(task.case).get(name) if isinstance(pair, Pair) else None
-            if isinstance(pair, TensorDiff) or stored is None:
+            if not isinstance(pair, Pair) or stored is None:
                 yield pair
                 continue
             if own.kind == "golden":
@@ -63,7 +67,7 @@ def mixed_tasks(
             return task
         row, name = outputs[paths[task.name]]
         task = replace(task, case=row.id, op=row.op)
-        return replace(task, pairs=partial(pairs, task, name))
+        return replace(task, steps=partial(pairs, task, name))
 
-    paths = {name: dataset.name for name, dataset in (b if own_is_b else a).items()}
-    return list(map(under_its_bound, dataset_tasks(a, b, use_layouts)))
+    paths = {name: node.name for name, node in nodes.items()}
+    return list(map(under_its_bound, tasks))

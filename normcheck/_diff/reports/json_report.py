@@ -23,6 +23,7 @@ def render(report: DiffReport) -> str:
             "summary": report.summary,
             "smallest_tolerance": report.smallest_tolerance,
             "datasets": [_entry(entry) for entry in report.entries],
+            "attributes": [_entry(entry) for entry in report.attributes],
             "changes": [asdict(change) for change in report.changes],
             "problems": report.problems,
         }

@@ -10,9 +10,9 @@ from normcheck._diff.results import (
     Figures,
     File,
     TensorDiff,
-    Value,
     Verdict,
     Worst,
+    literal,
 )
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import MISSING, amount, count, figure, pair, position, rounded, share
@@ -24,6 +24,7 @@ _COUNTED: dict[Verdict, str] = {
     "type": "of another type",
     "differs": "over tolerance",
     "status": "with another status",
+    "skipped": "not followed",
     "inconclusive": "inconclusive",
     "within": "within tolerance",
     "equal": "equal",
@@ -35,7 +36,6 @@ _LEGEND = (
     "over, share: elements beyond the tolerance. max: each at its own element.",
     "used: error / allowed, at the element nearest to its limit, or furthest over it.",
 )
-_LONGEST_VALUE = 60
 _NAMES_IN_A_LINE = 3
 
 Group = tuple[str, list[str]]  # what is to be said, and the names of the entries that it is true of
@@ -67,8 +67,12 @@ def describe_rule(report: DiffReport) -> str:
 
 def outcome(report: DiffReport) -> tuple[str, Tone, str]:
     counts = ", ".join(f"{n:,} {_COUNTED[verdict]}" for verdict, n in report.summary.items() if n)
-    status = report.exit_status
-    return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], counts or "nothing was compared"
+    status, counts = report.exit_status, counts or "nothing was compared"
+    if report.attributes and not any(entry.is_attribute for entry in report.entries):
+        counts += (
+            f"; {count(len(report.attributes), 'unequal attribute')}, which --attrs would count"
+        )
+    return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], counts
 
 
 def measured(report: DiffReport) -> list[TensorDiff]:
@@ -156,14 +160,8 @@ def _worst_element(entry: TensorDiff, worst: Worst) -> str:
     if isinstance(worst.a, float) and isinstance(worst.b, float):
         a, b = pair(worst.a, worst.b)
     else:
-        a, b = _value(worst.a), _value(worst.b)
+        a, b = literal(worst.a), literal(worst.b)
     return f"{where}A {a}, B {b}" + (f", allowed {figure(worst.allowed)}" if worst.allowed else "")
-
-
-def _value(value: Value) -> str:
-    if not isinstance(value, str):
-        return str(value)
-    return f'"{value}"' if len(value) <= _LONGEST_VALUE else f'"{value[:_LONGEST_VALUE]}"...'
 
 
 def _non_finite(found: Figures) -> str:
@@ -189,25 +187,33 @@ def overall_tolerance(report: DiffReport) -> str:
 
 def groups(report: DiffReport) -> list[tuple[str, Tone, list[Group]]]:
     """What the figures do not show, under titles, from what matters least."""
-    unsupported = [entry for entry in report.entries if entry.verdict == "unsupported"]
-    changed = [entry for entry in report.differences if entry.verdict == "status"]
-    unmeasured = [e for e in report.differences if not e.figures and e.verdict != "status"]
-    compared = [entry for entry in report.entries if entry.figures]
+
+    def having(verdict: Verdict) -> list[Group]:
+        return _grouped((entry for entry in report.entries if entry.verdict == verdict), _reason)
+
+    values = [entry for entry in report.entries if not entry.is_attribute]
+    unmeasured = (e for e in values if e.is_difference and not e.figures and e.verdict != "status")
+    compared = (entry for entry in values if entry.figures or entry.verdict == "equal")
+    counted = len(values) < len(report.entries)
     found: list[tuple[str, Tone, list[Group]]] = [
-        ("Unsupported on both sides", "", _grouped(unsupported, lambda entry: [entry.reason])),
+        ("Unsupported on both sides", "", having("unsupported")),
         ("Notes", "", _grouped(compared, _notes)),
-        ("Not comparable", "bad", _grouped(unmeasured, lambda entry: [entry.reason])),
-        (
-            "Another status, though no output differs",
-            "bad",
-            _grouped(changed, lambda entry: [entry.reason]),
-        ),
+        ("Not followed", "doubtful", having("skipped")),
+        ("Attributes", "bad" if counted else "doubtful", _grouped(report.attributes, _reason)),
+        ("Not comparable", "bad", _grouped(unmeasured, _reason)),
+        ("Another status, though no output differs", "bad", having("status")),
     ]
     return [section for section in found if section[2]]
 
 
+def _reason(entry: TensorDiff) -> list[str]:
+    return [entry.reason] if entry.reason else []
+
+
 def _notes(entry: TensorDiff) -> Iterator[str]:
-    assert entry.a and entry.b and entry.figures
+    yield from _reason(entry)
+    if not (entry.a and entry.b and entry.figures):
+        return
     if entry.a.dtype != entry.b.dtype:
         yield f"{entry.a.dtype} in A, {entry.b.dtype} in B"
     if entry.a.layout and entry.b.layout and entry.a.layout != entry.b.layout:

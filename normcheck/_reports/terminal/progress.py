@@ -28,18 +28,18 @@ class _Meter:
 
     def __init__(self, label: str, total: int, unit: str, stack: ExitStack) -> None:
         self.label, self.total, self.unit, self.stack = label, total, unit, stack
-        self.done = 0
+        self.done = 0.0
         self.started = monotonic()
         self.console = _interactive_console()
         self.due = BAR_AFTER_SECONDS if self.console else LINE_EVERY_SECONDS
         self.live: Live | None = None
 
-    def advance(self, n: int = 1, /) -> None:
+    def advance(self, n: float = 1, /) -> None:
         self.done += n
         elapsed = monotonic() - self.started
         if elapsed < self.due or self.done >= self.total:
             return
-        state = f"{self.done:,} of {count(self.total, self.unit)}, {elapsed:.0f} s"
+        state = f"{int(self.done):,} of {count(self.total, self.unit)}, {elapsed:.0f} s"
         if self.console:
             self._draw(self.console, state)
             self.due = elapsed + 0.1

@@ -1,0 +1,184 @@
+"""The arrays in .npy, .npz and .safetensors files, read box by box."""
+
+import json
+import math
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import IO, Any, Literal, TypeAlias
+
+import numpy as np
+
+from normcheck._core.boxes import Box, Shape
+from normcheck._core.dtypes import BFLOAT16, Array
+from normcheck._core.errors import NormcheckError
+
+_HELD_BYTES = 1 << 20  # a larger member of an archive is unpacked to a temporary file
+_SAFETENSORS_TYPES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+
+
+@dataclass(frozen=True, eq=False)
+class MappedArray:
+    """Mapped anew for each box, so that the pages of a large file do not pile up in memory."""
+
+    file: Path | IO[bytes]
+    offset: int
+    shape: Shape
+    dtype: np.dtype[Any]
+    order: Literal["C", "F"] = "C"
+
+    def __getitem__(self, box: Box, /) -> Array:
+        return np.array(self._map("r")[box], self.dtype)
+
+    def __setitem__(self, box: Box, values: Array, /) -> None:
+        self._map("r+")[box] = values
+
+    def _map(self, mode: Literal["r", "r+"]) -> Array:
+        if not math.prod(self.shape):
+            return np.empty(self.shape, self.dtype)
+        return np.memmap(self.file, self.dtype, mode, self.offset, self.shape, self.order)
+
+
+FileArray: TypeAlias = MappedArray | Array
+
+
+@dataclass(frozen=True)
+class ArrayFile:
+    arrays: Mapping[str, Callable[[], FileArray]]  # each opens one; a .npy file's has its stem
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+
+def is_array_file(path: Path) -> bool:
+    return path.suffix.lower() in _READERS
+
+
+def open_array_file(path: Path) -> ArrayFile:
+    with _reading(path):
+        return _READERS[path.suffix.lower()](path)
+
+
+def scratch_array(
+    shape: Shape, dtype: np.dtype[Any], order: Literal["C", "F"] = "C"
+) -> MappedArray:
+    """In a temporary file, which goes with the array or with the process."""
+    import tempfile
+
+    file = tempfile.TemporaryFile()  # noqa: SIM115
+    file.truncate(math.prod(shape) * dtype.itemsize)
+    array = MappedArray(file, 0, shape, dtype, order)
+    weakref.finalize(array, file.close)
+    return array
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (NormcheckError, MemoryError):
+        raise
+    except FileNotFoundError:
+        raise NormcheckError(f"{path}: no such file. Check the path.") from None
+    except Exception as error:  # these parsers have no error type in common
+        if isinstance(error, OSError) and error.strerror:
+            raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
+        with path.open("rb") as file:
+            if file.read(64).startswith(b"version https://git-lfs"):
+                message = f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`."
+                raise NormcheckError(message) from None
+        raise NormcheckError(
+            f"{path} is damaged, or is no {path.suffix} file ({error}). Fetch it or write it again."
+        ) from error
+
+
+def _npy(path: Path) -> ArrayFile:
+    with path.open("rb") as file:
+        shape, dtype, order = _npy_header(file, str(path), path.stat().st_size)
+        array = MappedArray(path, file.tell(), shape, dtype, order)
+    return ArrayFile({path.stem: lambda: array})
+
+
+def _npy_header(
+    file: IO[bytes], place: str, size: int
+) -> tuple[Shape, np.dtype[Any], Literal["C", "F"]]:
+    npy = np.lib.format
+    read = (
+        npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+    )
+    shape, fortran, dtype = read(file)
+    if dtype.hasobject:
+        raise NormcheckError(
+            f"{place} holds pickled Python objects, which could run code if they were read. "
+            "Save arrays of numbers instead."
+        )
+    declared, held = math.prod(shape) * dtype.itemsize, size - file.tell()
+    if declared != held or min(shape, default=0) < 0:
+        raise ValueError(f"its header declares {declared:,} bytes of values, and {held:,} follow")
+    # numpy.save has no name for ml_dtypes' types, and this is the only one of two bytes.
+    return shape, BFLOAT16.numpy if dtype == "V2" else dtype, "F" if fortran else "C"
+
+
+def _npz(path: Path) -> ArrayFile:
+    import shutil
+    import zipfile
+
+    @lru_cache(maxsize=1)
+    def archive(process: int) -> zipfile.ZipFile:
+        """One for each process, as a forked one would share its position in the file."""
+        return zipfile.ZipFile(path)
+
+    def unpack(info: zipfile.ZipInfo) -> FileArray:
+        # To its end, where zipfile checks the checksum.
+        with _reading(path), archive(os.getpid()).open(info) as member:
+            shape, dtype, order = _npy_header(member, f"{path}: {info.filename}", info.file_size)
+            if info.file_size <= _HELD_BYTES:
+                return np.ndarray(shape, dtype, member.read(), order=order)
+            array = scratch_array(shape, dtype, order)
+            assert not isinstance(array.file, Path)
+            shutil.copyfileobj(member, array.file, _HELD_BYTES)
+            array.file.flush()
+            return array
+
+    members = [info for info in archive(os.getpid()).infolist() if not info.is_dir()]
+    return ArrayFile({m.filename.removesuffix(".npy"): partial(unpack, m) for m in members})
+
+
+def _safetensors(path: Path) -> ArrayFile:
+    try:
+        from safetensors import safe_open
+    except ImportError:
+        raise NormcheckError(f"{path} needs a library. Run `pip install safetensors`.") from None
+    # The library checks the header against the file. Its own arrays have no float8 under NumPy,
+    # and keep every page that was read.
+    with path.open("rb") as file, safe_open(path, "numpy") as checked:
+        names, metadata = checked.keys(), checked.metadata() or {}
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        start = file.tell()
+
+    def tensor(name: str) -> FileArray:
+        import ml_dtypes  # noqa: F401 (teaches NumPy its names)
+
+        entry = header[name]
+        if entry["dtype"] not in _SAFETENSORS_TYPES:
+            raise NormcheckError(
+                f"{path}: '{name}' has the type {entry['dtype']}, which normcheck does not read."
+            )
+        dtype = np.dtype(_SAFETENSORS_TYPES[entry["dtype"]])
+        return MappedArray(path, start + entry["data_offsets"][0], tuple(entry["shape"]), dtype)
+
+    return ArrayFile({name: partial(tensor, name) for name in names}, metadata)
+
+
+_READERS = {".npy": _npy, ".npz": _npz, ".safetensors": _safetensors}

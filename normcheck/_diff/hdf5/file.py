@@ -1,0 +1,119 @@
+"""An open HDF5 file of anybody's, with what its datasets share."""
+
+import os
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from h5py import h5g, h5o, h5r, h5s
+
+from normcheck._core.errors import NormcheckError
+from normcheck._diff.hdf5.crash_guard import now_reading
+from normcheck._diff.hdf5.element_types import Member, members
+from normcheck._store.safety import HDF5_ERRORS, as_text, open_hdf5, reading
+
+_INDEX_CACHE_BYTES = 256 << 10
+
+
+class Hdf5File:
+    def __init__(self, path: Path, stack: ExitStack, follows: bool) -> None:
+        """If it `follows`, the files that it refers to are read too, and closed with `stack`."""
+        now_reading(path)
+        self.path, self.follows, self._stack = path, follows, stack
+        self.file = stack.enter_context(open_hdf5(path))
+        self.id = self.file.id
+        self._members: dict[bytes, list[Member]] = {}
+        self._others: dict[Path, Hdf5File] = {}
+
+    def watched(self, name: str) -> "_Watch":
+        """Blame this file for an error, a crash or a hang of HDF5 in the block."""
+        return _Watch(self, name)
+
+    @property
+    def survives_fork(self) -> bool:
+        """Two processes share a position in the file, so HDF5 must be reading without it."""
+        if self.file.driver != "sec2":
+            return False
+        return os.lseek(self.id.get_vfd_handle(), 0, os.SEEK_CUR) == 0
+
+    def shrink_index_cache(self) -> None:
+        """HDF5 counts a chunk index by its size on disk, but it takes over ten times that."""
+        config = self.id.get_mdc_config()
+        config.set_initial_size = True
+        config.initial_size = config.min_size = config.max_size = _INDEX_CACHE_BYTES
+        self.id.set_mdc_config(config)
+
+    def unreadable(self, name: str, why: str) -> NormcheckError:
+        return NormcheckError(f"{self.path}: '{name}' {why}. Leave it out with --exclude.")
+
+    def members(self, name: str, stored: Any) -> list[Member]:
+        """Of the type `stored`, which the object `name` has."""
+        key = stored.encode()
+        if key not in self._members:
+            try:
+                self._members[key] = list(members(stored, self._describe))
+            except (TypeError, ValueError) as error:
+                raise self.unreadable(name, f"has a type that h5py cannot read ({error})") from None
+        return self._members[key]
+
+    def source(self, name: str, file_name: str) -> "Hdf5File":
+        """The file from which the object `name` takes its values.
+
+        HDF5 would also look in the current folder, where both sides may find the same one.
+        """
+        given, folder = Path(file_name), self.path.parent
+        places = [given, folder / given.name] if given.is_absolute() else [folder / given]
+        found = next((place for place in places if place.is_file()), None)
+        if found is None:
+            raise self.missing_source(name, str(places[0]))
+        if found not in self._others:
+            self._others[found] = Hdf5File(found, self._stack, follows=True)
+        return self._others[found]
+
+    def missing_source(self, name: str, what: str) -> NormcheckError:
+        return NormcheckError(
+            f"{self.path}: '{name}' needs {what}, which is missing. Put it there, or leave "
+            f"'{name}' out with --exclude."
+        )
+
+    def _describe(self, reference: Any) -> str:
+        """A reference is an address, so its target's path stands in."""
+        try:
+            address = h5g.get_objinfo(h5r.dereference(reference, self.id)).objno
+        except HDF5_ERRORS:  # its target has been deleted
+            return "?"
+        target = self._paths.get(address, "?")
+        if not isinstance(reference, h5r.RegionReference):
+            return target
+        space = h5r.get_region(reference, self.id)
+        if space.get_select_type() == h5s.SEL_HYPERSLABS:
+            return f"{target} blocks {space.get_select_hyper_blocklist().tolist()}"
+        if space.get_select_type() == h5s.SEL_POINTS:
+            return f"{target} points {space.get_select_elem_pointlist().tolist()}"
+        return f"{target} {'whole' if space.get_select_npoints() else 'nothing'}"
+
+    @cached_property
+    def _paths(self) -> dict[object, str]:
+        """By address. HDF5 would search the whole file for each reference."""
+        names = [b""]
+        h5o.visit(self.id, names.append)
+        return {h5g.get_objinfo(self.id, b"/" + name).objno: f"/{as_text(name)}" for name in names}
+
+
+class _Watch:
+    """Not a generator, which would take as long as reading a small dataset."""
+
+    def __init__(self, file: Hdf5File, name: str) -> None:
+        self._file, self._name = file, name
+
+    def __enter__(self) -> None:
+        now_reading(self._file.path)
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if not isinstance(error, HDF5_ERRORS):
+            return
+        if "conversion path" in str(error):
+            raise self._file.unreadable(self._name, "has a type that h5py cannot read") from error
+        with reading(self._file.path, self._name or "/"):
+            raise error

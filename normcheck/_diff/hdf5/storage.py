@@ -1,0 +1,154 @@
+"""How a dataset is stored, and whether all its values are to be had."""
+
+import math
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from h5py import h5d, h5g, h5s, h5t
+
+from normcheck._core.boxes import Shape
+from normcheck._diff.hdf5.file import Hdf5File
+from normcheck._diff.hdf5.links import Place, resolve
+from normcheck._diff.nodes import Holes
+from normcheck._store.safety import damaged, link_cycle, require_filters
+
+_MANY_CHUNKS = 4096
+RAW_FILES = "a dataset with external storage"
+_MAX_NESTING = 16  # of virtual datasets
+
+
+@dataclass(frozen=True)
+class Storage:
+    holes: Holes | None = None
+    chunk: Shape = ()
+    chunk_bytes: int = 0
+    filtered: bool = False
+    elsewhere: str = ""  # what it is, if its values are in other files
+
+
+_PLAIN = Storage()
+
+
+def storage_of(place: Place, name: str, dataset: Any, shape: Shape, depth: int = 0) -> Storage:
+    """If the file follows links, a source that is missing is an error: HDF5 would read zeros."""
+    if dataset.get_offset() is not None and dataset.get_storage_size():
+        return _PLAIN
+    file, properties, stored = place.file, dataset.get_create_plist(), dataset.get_type()
+    declared = math.prod(shape) * stored.get_size()
+
+    def holes(written: int, pattern: Callable[[], object] = tuple) -> Holes | None:
+        filled = (
+            properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
+            and properties.get_fill_time() != h5d.FILL_TIME_NEVER
+            and not isinstance(stored, h5t.TypeStringID)  # for which h5py always sets one
+        )
+        return Holes(declared, written, filled, pattern if written else tuple)
+
+    if properties.get_layout() == h5d.VIRTUAL:
+        gaps = _check_sources(file, name, properties, shape, depth) if file.follows else None
+        missing = holes(gaps[0] * stored.get_size(), lambda: gaps[1]) if gaps else None
+        return Storage(missing, elsewhere="a virtual dataset")
+    if not declared:  # not before, as a virtual dataset may be empty for want of its sources
+        return _PLAIN
+    if properties.get_external_count():
+        if file.follows:
+            _check_raw_files(file, name, properties, declared)
+        return Storage(elsewhere=RAW_FILES)
+    if properties.get_layout() != h5d.CHUNKED:
+        return _PLAIN if dataset.get_storage_size() else Storage(holes(0))
+    require_filters(file.path, name, properties)
+    chunk = properties.get_chunk()
+    if len(chunk) != len(shape) or 0 in chunk:
+        raise damaged(file.path, f"the chunks of '{name}' do not fit its shape")
+    needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
+    if needed > _MANY_CHUNKS:
+        file.shrink_index_cache()
+    held, chunk_bytes = dataset.get_num_chunks(), math.prod(chunk) * stored.get_size()
+
+    def written_chunks() -> object:
+        corners: set[Shape] = set()
+        with file.watched(name):
+            h5d.open(file.id, place.path).chunk_iter(lambda info: corners.add(info.chunk_offset))
+        return chunk, corners
+
+    missing = holes(held * chunk_bytes, written_chunks) if held < needed else None
+    return Storage(missing, chunk, chunk_bytes, properties.get_nfilters() > 0)
+
+
+def _check_sources(
+    file: Hdf5File, name: str, properties: Any, shape: Shape, depth: int
+) -> tuple[int, object] | None:
+    """If a virtual dataset has holes: how many elements are mapped, and a pattern of the holes."""
+    if depth > _MAX_NESTING:
+        raise link_cycle(file.path, name)
+    mapped, inherited = h5s.create_simple(shape), []
+    mapped.select_none()
+    grows = False
+    for number in range(properties.get_virtual_count()):
+        names = (properties.get_virtual_filename(number), properties.get_virtual_dsetname(number))
+        # With %b, a series of sources, which ends at the first that is missing.
+        file_name, inside = (re.sub("%(.)", lambda m: m[1].replace("b", "0"), n) for n in names)
+        owner = file if file_name == "." else file.source(name, file_name)
+        source_shape, holes = _source(file, name, Place(owner, b""), inside, depth)
+        inherited += [(number, holes.pattern())] if holes and not holes.filled else []
+        target = properties.get_virtual_vspace(number)
+        if _is_unlimited(target):
+            grows = True
+            continue
+        if not target.get_select_npoints():
+            continue
+        taken = properties.get_virtual_srcspace(number)
+        if taken.get_select_type() == h5s.SEL_ALL:
+            fits = math.prod(source_shape) >= target.get_select_npoints()
+        else:
+            last = taken.get_select_bounds()[1]
+            fits = len(last) == len(source_shape) and all(map(int.__lt__, last, source_shape))
+        if not fits:
+            raise file.missing_source(name, f"a part of {owner.path}:{inside}")
+        _add_selection(mapped, target)
+    count = math.prod(shape) if grows else mapped.get_select_npoints()
+    return (count, (mapped.encode(), inherited)) if inherited or count < math.prod(shape) else None
+
+
+def _source(
+    file: Hdf5File, name: str, root: Place, inside: str, depth: int
+) -> tuple[Shape, Holes | None]:
+    found = resolve(root, name, inside.encode())
+    if isinstance(found, Place):
+        with found.file.watched(inside):
+            if h5g.get_objinfo(found.file.id, found.path or b"/").type == h5g.DATASET:
+                source = h5d.open(found.file.id, found.path)
+                shape = source.shape or ()
+                storage = storage_of(found, inside, source, shape, depth + 1)
+                if storage.elsewhere == RAW_FILES:  # HDF5 would look in the current folder
+                    raise file.unreadable(name, f"takes its values from {RAW_FILES}")
+                return shape, storage.holes
+    raise file.missing_source(name, f"{root.file.path}:{inside}")
+
+
+def _is_unlimited(space: Any) -> bool:
+    if space.get_select_type() != h5s.SEL_HYPERSLABS or not space.is_regular_hyperslab():
+        return False
+    _, _, counts, blocks = space.get_regular_hyperslab()
+    return h5s.UNLIMITED in (*counts, *blocks)
+
+
+def _add_selection(union: Any, space: Any) -> None:
+    if h5s.SEL_ALL in (space.get_select_type(), union.get_select_type()):
+        union.select_all()
+    elif union.get_select_type() == h5s.SEL_NONE:
+        union.select_copy(space)
+    else:
+        union.modify_select(space, h5s.SELECT_OR)
+
+
+def _check_raw_files(file: Hdf5File, name: str, properties: Any, declared: int) -> None:
+    for number in range(properties.get_external_count()):
+        file_name, offset, size = properties.get_external(number)
+        path, needed = file.path.parent / os.fsdecode(file_name), min(size, declared)
+        if needed and not (path.is_file() and path.stat().st_size >= offset + needed):
+            raise file.missing_source(name, f"the end of {path}" if path.is_file() else str(path))
+        declared -= needed

@@ -1,0 +1,86 @@
+"""Datasets in logical order, as their attributes `layout` and `channels` describe them."""
+
+import math
+from dataclasses import replace
+
+from normcheck._core.boxes import Box, Lazy, Shape, whole
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError
+from normcheck._core.layouts import Layout, parse_layout
+from normcheck._diff.nodes import Contents, Node
+from normcheck._diff.tensors import Comparand
+
+
+def in_logical_order(
+    field: str, a: tuple[Node, Contents], b: tuple[Node, Contents]
+) -> tuple[Comparand, Comparand]:
+    labels = [(contents.label("layout"), contents.label("channels")) for _, contents in (a, b)]
+    stored = a[1].fields[field], b[1].fields[field]
+    try:
+        first, second = (
+            _unpacked(a[0], stored[0], *labels[0]),
+            _unpacked(b[0], stored[1], *labels[1]),
+        )
+    except NormcheckError:
+        # Other programs have attributes of these names too. If they agree, so does the order.
+        if repr(labels[0]) == repr(labels[1]):
+            return stored
+        raise
+    return _unflattened(first, second.values.shape), _unflattened(second, first.values.shape)
+
+
+def _unpacked(node: Node, stored: Comparand, name: object, channels: object) -> Comparand:
+    field = stored.values
+    if not isinstance(name, str) or stored.is_null or not math.prod(field.shape):
+        return stored
+    try:
+        # A blocked layout has other axes than the dataset that holds it.
+        layout = parse_layout(name, None if parse_layout(name).block else len(field.shape))
+        shape = _logical_shape(layout, field.shape, channels)
+    except NormcheckError as error:
+        raise NormcheckError(
+            f"{node.path}: '{node.name}': {error} "
+            "Correct the attributes, or ignore them with --as-stored."
+        ) from None
+    values = Lazy(shape, lambda box: layout.unpack(field, shape, box))
+    grain = _grain(layout, shape, stored.grain or (1,) * len(field.shape))
+    return replace(stored, values=values, layout=layout, grain=grain)
+
+
+def _logical_shape(layout: Layout, physical: Shape, channels: object) -> Shape:
+    if not layout.block:
+        return tuple(physical[layout.order.index(letter)] for letter in layout.axes)
+    if not isinstance(channels, int) or isinstance(channels, bool) or channels < 1:
+        raise NormcheckError(f"layout {layout} needs an attribute `channels`, a positive integer.")
+    shape = (*physical[:1], channels, *physical[2:-1])
+    if layout.compact and len(physical) == 2 and len(layout.axes) > 2:
+        # Nothing says how the spatial elements divide among the axes: the last takes them all.
+        shape = (physical[0], channels, *[1] * (len(layout.axes) - 3), physical[1] // channels)
+    if len(shape) != len(layout.axes) or layout.physical_shape(shape) != physical:
+        raise NormcheckError(
+            f"the shape {list(physical)} does not fit layout {layout} with {channels} channels."
+        )
+    return shape
+
+
+def _grain(layout: Layout, shape: Shape, stored: Shape) -> Shape:
+    if layout.compact:
+        return (stored[0], layout.block, *shape[2:])
+    if layout.block:
+        return (stored[0], stored[1] * layout.block, *stored[2:-1])
+    return tuple(stored[layout.order.index(letter)] for letter in layout.axes)
+
+
+def _unflattened(tensor: Comparand, other: Shape) -> Comparand:
+    """A compact tensor with the other's spatial axes, if they hold as many elements."""
+    shape, layout = tensor.values.shape, tensor.layout
+    if not (layout and layout.compact) or shape == other or len(shape) != len(other):
+        return tensor
+    if shape[:2] != other[:2] or math.prod(shape) != math.prod(other):
+        return tensor
+
+    def read(box: Box) -> Array:
+        planes: Array = tensor.values[(*box[:2], *whole(shape[2:]))]
+        return planes.reshape(*planes.shape[:2], *other[2:])[(slice(None), slice(None), *box[2:])]
+
+    return replace(tensor, values=Lazy(other, read), grain=(*tensor.grain[:2], *other[2:]))

@@ -1,0 +1,42 @@
+"""IEEE floats of 128 bits. Most machines have no such type, so each is held as a sum of three."""
+
+import numpy as np
+
+from normcheck._core.dtypes import Array
+
+PARTS = np.dtype([(name, np.longdouble) for name in ("high", "middle", "low")])
+
+_BIAS, _FRACTION_BITS, _NOT_FINITE = 16383, 112, 0x7FFF
+
+
+def from_bits(raw: Array) -> Array:
+    """Of little-endian values. Raises OverflowError for one that long doubles cannot add up to."""
+    words = np.ascontiguousarray(raw).reshape(-1).view("<u8")
+    low, high = words[::2], words[1::2]
+    exponent, top = (high >> 48 & _NOT_FINITE).astype(np.intc), high & (1 << 48) - 1
+    sign, finite = np.where(high >> 63, -1, 1).astype(np.longdouble), exponent != _NOT_FINITE
+    digits = (top | (exponent > 0).astype(np.uint64) << 48, low >> 32, low & 0xFFFFFFFF)
+    last = np.where(finite, np.maximum(exponent, 1) - _BIAS - _FRACTION_BITS, 0)
+    parts = np.empty(low.shape, PARTS)
+    with np.errstate(all="ignore"):
+        for name, piece, shift in zip(("high", "middle", "low"), digits, (64, 32, 0), strict=True):
+            whole = sign * np.where(finite, piece, 0)
+            parts[name] = np.ldexp(whole, last + shift)
+            if (np.ldexp(parts[name], -last - shift) != whole).any():
+                raise OverflowError
+    parts["high"][~finite] = (sign * np.where(top | low, np.nan, np.inf))[~finite]
+    return parts.reshape(raw.shape)
+
+
+def parts(values: Array) -> list[Array]:
+    """Long doubles that add up to each of any numbers exactly, the largest first."""
+    if values.dtype == PARTS:
+        return [values["high"], values["middle"], values["low"]]
+    return [values.astype(np.longdouble), *np.zeros((2, *values.shape), np.longdouble)]
+
+
+def rounded(values: Array) -> Array:
+    """Other numbers stay as they are."""
+    if values.dtype != PARTS:
+        return values
+    return np.asarray(values["high"] + (values["middle"] + values["low"]))

@@ -1,0 +1,45 @@
+"""Work in two processes. Threads would not do: h5py lets only one at a time read or inflate."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeAlias, TypeVar
+
+from normcheck._diff.hdf5.crash_guard import guarded
+
+T = TypeVar("T")
+Advance: TypeAlias = Callable[[float], None]
+
+
+def _quiet(_: float) -> None:
+    pass
+
+
+@dataclass(frozen=True)
+class Share:
+    """One process's part of some work."""
+
+    advance: Advance = _quiet  # is told of progress, in parts of the whole
+    may_fork: bool = False
+    first: int = 0
+    step: int = 1
+
+    def of(self, items: Iterable[T]) -> Iterator[tuple[int, T]]:
+        """Each with its number among all."""
+        return islice(enumerate(items), self.first, None, self.step)
+
+    def run(self, work: Callable[["Share"], T], pays: bool) -> list[T]:
+        """The results of all parts: two, if a second process may be started and `pays`."""
+        if not (self.may_fork and pays):
+            return [work(Share(self.advance, self.may_fork))]
+        with guarded(lambda: work(Share(first=1, step=2))) as other:
+            return [work(Share(lambda done: self.advance(2 * done), step=2)), other()]
+
+
+ALONE = Share()
+
+
+def has_second_core() -> bool:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return hasattr(os, "fork") and (len(affinity(0)) if affinity else os.cpu_count() or 1) > 1
