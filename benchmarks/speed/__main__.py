@@ -1,4 +1,4 @@
-"""Measure speed and memory against their targets. Needs h5diff and 14 GB of temporary space.
+"""Measure speed and memory against their targets. Needs h5diff, torch and 14 GB of temporary space.
 
 Exits with 1 if a target is missed.
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 
 from .diff import diff
 from .measure import NORMCHECK, Line, peak_mebibytes, race, ratio, run
+from .memory import assertion, long_sums
 
 PEERS = Path(__file__).with_name("peers.py")
 BY_HAND = (sys.executable, PEERS)
@@ -59,7 +60,8 @@ def standard_suite(rounds: int) -> Iterator[Line]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (diff, small_cases, large_case, standard_suite)}
+    jobs = (diff, small_cases, large_case, long_sums, assertion, standard_suite)
+    parts = {part.__name__: part for part in jobs}
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rounds", type=int, default=3, help="of which the best counts")

@@ -45,13 +45,13 @@ def race(*commands: Command, rounds: int, removing: str = "") -> list[float]:
     return [min(own) for own in zip(*times, strict=True)]
 
 
-def peak_mebibytes(command: Command) -> float:
+def peak_mebibytes(command: Command, status: int = 0) -> float:
     """The most that the whole process tree holds at one time, each shared page counted once."""
     process, peak = _start(command), 0
     while process.poll() is None:
         peak = max(peak, _kibibytes(process.pid))
         time.sleep(_POLL_SECONDS)
-    if process.returncode:
+    if process.returncode != status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
     return peak / 1024
 

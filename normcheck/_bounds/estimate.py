@@ -33,10 +33,13 @@ class Estimate:
 
     @lazy
     def error(self) -> Array:
-        return total(self.terms, self.value)
+        return total(vars(self).pop("_abridged", self.terms), self.value)
 
     def plus(self, *terms: Term) -> "Estimate":
-        return replace(self, terms=(*self.terms, *terms))
+        more = replace(self, terms=(*self.terms, *terms))
+        if "error" in vars(self):  # so that these terms are not added up again
+            vars(more)["_abridged"] = (*terms, Term("so far", 1.0, self.error))
+        return more
 
     def mapped(self, value: Array, gain: Amount) -> "Estimate":
         """This estimate after a function whose slope is at most `gain`."""
@@ -59,11 +62,11 @@ def total(terms: tuple[Term, ...], like: Array) -> Array:
     summed = np.zeros(())
     # The small ones first, so that adding them up costs no pass over the large.
     for key in sorted(bases, key=lambda key: max(_size(factors[key]), _size(bases[key]))):
-        product = factors[key] * bases[key]
+        factor, basis = factors[key], bases[key]
         if summed.shape == like.shape:
-            summed += product
+            summed += basis if isinstance(factor, float) and factor == 1 else factor * basis
         else:
-            summed = summed + product
+            summed = factor * basis + summed
     return summed if summed.shape == like.shape else np.broadcast_to(summed, like.shape).copy()
 
 

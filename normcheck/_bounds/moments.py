@@ -1,6 +1,6 @@
 """Mean and variance, and how far a sound kernel's may be from them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Moments:
     noise: Array | None = None  # how far each x may be off before anything is computed
     judged: Array | bool = True
     variance_loss: Amount | None = None  # how far it may fall, if less far than it may rise
+
+    def replaced(self, x: Array, mean: Amount | None, variance: Array | None) -> "Moments":
+        """With other statistics of `x`. A larger variance has a larger error."""
+        moments = self if mean is None else replace(self, mean=mean, deviation=x - mean)
+        if variance is None:
+            return moments
+        growth = np.fmax(np.nan_to_num(variance / self.variance, posinf=1.0), 1.0)
+        return replace(moments, variance=variance, variance_error=self.variance_error * growth)
 
 
 def centred_moments(

@@ -52,6 +52,14 @@ def within(outer: Box, inner: Box) -> Box:
     )
 
 
+def overlap(outer: Box, other: Box) -> Box:
+    """What two boxes of a tensor have in common, as a box of `outer`. It may be empty."""
+    return tuple(
+        slice(*(min(max(at, base.start), base.stop) - base.start for at in (part.start, part.stop)))
+        for base, part in zip(outer, other, strict=True)
+    )
+
+
 def holds(box: Box, index: Sequence[int]) -> bool:
     return all(part.start <= at < part.stop for part, at in zip(box, index, strict=True))
 

@@ -72,10 +72,10 @@ class DType:
         wide = np.asarray(values, dtype=np.float64)
         if self.is_integer:
             return np.ones_like(wide)
-        binade = (wide.view(np.int64) & _EXPONENT_BITS).view(np.float64)
-        top = 2.0 ** (math.frexp(self.highest)[1] - 1)
-        in_range = np.minimum(np.maximum(binade, self.smallest_normal), top)
-        return np.asarray(in_range * (2 * self.roundoff))
+        binade = np.asarray(wide.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        binade.clip(self.smallest_normal, 2.0 ** (math.frexp(self.highest)[1] - 1), out=binade)
+        binade *= 2 * self.roundoff
+        return binade
 
     def round(self, values: ArrayLike) -> Array:
         """The nearest values of this format, ties to even. Quantized formats saturate."""

@@ -17,8 +17,6 @@ from normcheck._judge.results import CaseResult, Worst
 
 __all__ = ["conclude", "from_sample", "with_clues"]
 
-_QUICK_ELEMENTS = 1 << 20
-
 
 def with_clues(
     data: CaseData,
@@ -68,6 +66,4 @@ def _within_standard(
         return proof or (precision.beyond_assumptions(sample, model),)
     if not sample.wrong_names:
         return ()
-    # These errors are gross, and each formula would take seconds on a group of millions.
-    quick = sample.outputs[sample.main].actual.size <= _QUICK_ELEMENTS
-    return (*(hypotheses.clues(sample) if quick else ()), *symptoms.clues(sample))
+    return (*hypotheses.clues(sample), *symptoms.clues(sample))

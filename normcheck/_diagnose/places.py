@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.boxes import split
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, Strength
@@ -80,14 +81,20 @@ def _at_the_end(what: str, hits: Array, telling: bool) -> Iterator[Clue]:
 def _describe(wrong: Array, slot: Slot) -> str:
     confined = []
     for axis, letter in enumerate(slot.layout.axes):
-        size, positions = wrong.shape[axis], np.flatnonzero(_along(wrong, [axis]))
-        step = math.gcd(*map(int, np.diff(positions))) if positions.size > 2 else 1
+        hits = _along(wrong, [axis])
+        count, first = np.count_nonzero(hits), int(hits.argmax())
+        last = hits.size - 1 - int(hits[::-1].argmax())
+        # In boxes, since a list of the positions on a long axis would outweigh the tensor.
+        distances = (
+            np.flatnonzero(hits[cut]) + (cut.start - first) for (cut,) in split(hits.shape)
+        )
+        step = math.gcd(*map(np.gcd.reduce, distances)) if count > 2 else 1
         if step > 1:
-            confined.append(f"lane {positions[0] % step} of {step} along {letter}")
-        elif positions.size <= min(_FEW, size - 1):
-            confined.append(f"{letter}={','.join(map(str, positions))}")
-        elif positions[-1] - positions[0] + 1 < size:
-            confined.append(f"{letter}={positions[0]}..{positions[-1]}")
+            confined.append(f"lane {first % step} of {step} along {letter}")
+        elif count <= min(_FEW, hits.size - 1):
+            confined.append(f"{letter}={','.join(map(str, np.flatnonzero(hits)))}")
+        elif last - first + 1 < hits.size:
+            confined.append(f"{letter}={first}..{last}")
     where = f"only at {', '.join(confined)}" if confined else "spread over the tensor"
     share = f"{wrong.sum()} of {wrong.size} elements of {slot.name}"
     return f"no known cause fits; in one case {share} are wrong, {where}"

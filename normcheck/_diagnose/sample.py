@@ -4,18 +4,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._bounds.output import allowed_error
 from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._diagnose.mistakes import Scene
+from normcheck._diagnose.window import is_vast, window_on_error
 from normcheck._judge import reference
-from normcheck._judge.comparison import Checked
+from normcheck._judge.comparison import checked
 from normcheck._judge.passes import block_around
-from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
@@ -41,25 +38,24 @@ class Sample:
 def take_sample(
     data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel = STANDARD
 ) -> Sample:
-    """Whole groups around the worst element, as a case of their own."""
-    case = data.case
-    box = block_around(case, worst.index, _SAMPLE_ELEMENTS)
-    scene = Scene(
-        op_for(case).cut_down(case, box_shape(box)),
-        reference.real_values(case, data.inputs, box),
-        model,
-    )
+    """Whole groups around the worst element, as a case of their own; or a window on vast ones."""
+    case, op = data.case, op_for(data.case)
+    block = block_around(case, worst.index, _SAMPLE_ELEMENTS)
+    if is_vast(case, block):
+        window = window_on_error(data, outputs, worst, model, block)
+        scene, pieces = window.scene, window.pieces
+    else:
+        tensors = reference.real_values(case, data.inputs, block)
+        scene = Scene(op.cut_down(case, box_shape(block)), tensors, model)
+        pieces = [
+            reference.as_piece(case, scene.arithmetic, block, slot, scene.stored(n, scene.right[n]))
+            for n, slot in op.output_slots(case).items()
+            if n in outputs
+        ]
     found = {}
-    for name, slot in scene.op.output_slots(case).items():
-        if name not in outputs:
-            continue
-        estimate = scene.stored(name, scene.right[name])
-        allowed = allowed_error(estimate, slot, scene.arithmetic)
-        part = reference.slot_box(case, slot, box)
-        actual = slot.layout.unpack(outputs[name], slot.shape, part).astype(np.float64)
-        actual = actual.reshape(estimate.value.shape)
-        ratio = Checked(
-            data, slot, Piece(name, part, estimate.value, allowed), actual
-        ).derived.ratio
-        found[name] = WrongOutput(actual, estimate.value, allowed, ratio)
+    for piece in pieces:
+        slot = op.output_slots(case)[piece.output]
+        against = checked(data, outputs, slot, piece).derived
+        arrays = (against.actual, piece.expected, piece.allowed, against.ratio)
+        found[slot.name] = WrongOutput(*(reference.with_rank_of_x(case, slot, a) for a in arrays))
     return Sample(scene, found)

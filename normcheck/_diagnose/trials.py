@@ -1,22 +1,25 @@
 """Whether a case would show a known mistake. No kernel is involved."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData
+from normcheck._core.findings import Code
 from normcheck._diagnose.mistakes import Scene, known_mistakes
+from normcheck._diagnose.window import Window, first_window, is_vast
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around
 from normcheck._judge.reference import Piece
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Mistake
+from normcheck._ops.base.op import Mistake, Outputs
 
 _TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any rung
+_AFTER_THE_SUMS = (Code.EPSILON, Code.AFFINE, Code.ACTIVATION, Code.QUANTIZATION)
 _CLEARLY = 4
 
 
@@ -37,6 +40,11 @@ def trials(data: CaseData, settled: Collection[str], model: ErrorModel = STANDAR
 def _trials(data: CaseData, wanted: Callable[[str], bool], model: ErrorModel) -> list[Trial]:
     """A large case is tried on its first box."""
     case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
+    if is_vast(case, box):
+        with np.errstate(all="ignore"):
+            window = first_window(data, model, box, _TRIED_ELEMENTS)
+            mistakes = (each for each in known_mistakes(window.scene) if wanted(each.name))
+            return [_try_in(window, mistake, data) for mistake in mistakes]
     scene = Scene(
         op_for(case).cut_down(case, box_shape(box)),
         reference.real_values(case, data.inputs, box),
@@ -54,6 +62,19 @@ def would_fail(data: CaseData, formula: str, model: ErrorModel) -> bool:
     """Whether every mistake of that name fails the case, by more than its own roundings could."""
     found = _trials(data, lambda name: name == formula, model)
     return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
+
+
+def _try_in(window: Window, mistake: Mistake, data: CaseData) -> Trial:
+    """A part of a group would show a wrong sum, such as a lost tail, that the whole may hide."""
+    if not (window.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
+        return Trial(mistake, 0.0, 0.0)
+
+    def compute() -> Outputs:
+        own = mistake.compute()
+        return own | {n: replace(own[n], value=own[n].value + r) for n, r in window.rest.items()}
+
+    trial = _try(replace(mistake, compute=compute), window.scene, data, window.pieces)
+    return replace(trial, mistake=mistake)
 
 
 def _try(mistake: Mistake, scene: Scene, data: CaseData, pieces: list[Piece]) -> Trial:

@@ -57,13 +57,15 @@ def check_pieces(
     """
     slots = op_for(data.case).output_slots(data.case)
     for piece in (reference.enclosed_pieces if one_sided else reference.pieces)(data, model):
-        if piece.output not in outputs:
-            continue
-        slot = slots[piece.output]
-        values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
-        with np.errstate(invalid="ignore"):  # a signalling NaN
-            actual = values.astype(np.float64)
-        yield Checked(data, slot, piece.toward(actual), actual)
+        if piece.output in outputs:
+            yield checked(data, outputs, slots[piece.output], piece)
+
+
+def checked(data: CaseData, outputs: Mapping[str, Array], slot: Slot, piece: Piece) -> Checked:
+    values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
+    with np.errstate(invalid="ignore"):  # a signalling NaN
+        actual = values.astype(np.float64)
+    return Checked(data, slot, piece.toward(actual), actual)
 
 
 def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:

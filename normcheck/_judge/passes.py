@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TypeVar
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from normcheck._bounds.ledger import Ledger, Visit
 from normcheck._bounds.pending import NotYet
+from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, within
 from normcheck._core.case import Case, Slot
 from normcheck._core.threads import map_in_threads
@@ -20,6 +21,8 @@ Result = TypeVar("Result")
 
 _WHOLE_BOXES = 4  # up to this size, passes over a block cost more than they save
 _RUNS_IN_A_BOX = 64  # more and shorter ones are slow to read
+# NumPy copies rows that are shorter than its buffer into it, which halves the speed of x * rstd.
+_BUFFER_ELEMENTS = 512
 
 
 def blocks(case: Case, limit: int | None = None) -> Iterator[Box]:
@@ -37,15 +40,17 @@ def block_around(case: Case, index: Mapping[str, int], limit: int | None = None)
     return tuple(block)
 
 
-def boxes_of(case: Case, block: Box, limit: int | None = None) -> list[Box]:
-    """A block in boxes. They keep whole the op's first kind of sum that fits in one."""
-    op, limit, shape = op_for(case), limit or BOX_ELEMENTS, box_shape(block)
+def boxes_of(
+    case: Case, block: Box, kept: Reduction | None = None, limit: int | None = None
+) -> list[Box]:
+    """A block in boxes. They keep whole the sums `kept`, or else the op's first that fit in one."""
+    op, shape, limit = op_for(case), box_shape(block), limit or BOX_ELEMENTS
     reductions = op.reductions(case)
     steps = {letter: 1 for reduction in reductions for letter in reduction.letters}
     if any(0 < reduction.group_width < shape[1] for reduction in reductions):
         steps["C"] = op.group_width(case)  # no box may hold parts of two groups
     steps = op.independent_axes(case) | steps
-    if kept := next((reduction for reduction in reductions if reduction.count <= limit), None):
+    if kept := kept or next((each for each in reductions if each.count <= limit), None):
         steps |= kept.sizes
     granules = [steps.get(letter, size) for letter, size in case.sizes.items()]
     return [within(block, box) for box in split(shape, granules, limit)]
@@ -70,7 +75,7 @@ def over_boxes(
         return
 
     def at_once(box: Box) -> list[Result]:
-        with np.errstate(all="ignore"):
+        with _computing():
             computed = compute(box)
             return [finish(box, slot, computed[slot.name]) for slot in slots]
 
@@ -91,14 +96,14 @@ def _in_passes(
 
     def run(number: int) -> tuple[Visit, dict[str, Result]]:
         box, results = boxes[number], {}
-        with ledger.visit(box) as visit, np.errstate(all="ignore"):
+        with ledger.visit(box) as visit, _computing():
             try:
                 computed = compute(box)
             except NotYet:
                 visit.owes = True
                 return visit, {}
         for slot in due[number]:
-            with suppress(NotYet), np.errstate(all="ignore"):
+            with suppress(NotYet), _computing():
                 results[slot.name] = finish(box, slot, computed[slot.name])
         return visit, results
 
@@ -114,6 +119,13 @@ def _in_passes(
             yield from results.values()
         if not ledger.end_pass() and due:
             raise AssertionError(f"{case.op} takes other sums in one box than in another")
+
+
+@contextmanager
+def _computing() -> Iterator[None]:
+    with np.errstate(all="ignore"):  # it restores the buffer's size too
+        np.setbufsize(_BUFFER_ELEMENTS)
+        yield
 
 
 def _leads(case: Case, box: Box, slot: Slot) -> bool:

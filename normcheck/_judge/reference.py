@@ -121,7 +121,7 @@ def estimates_by_box(
 
     def finish(box: Box, slot: Slot, computed: Estimate) -> tuple[Piece, Estimate]:
         estimate = computed if op.exact else stored(computed, slot, arithmetic)
-        return _as_stored(case, arithmetic, box, slot, estimate), estimate
+        return as_piece(case, arithmetic, box, slot, estimate), estimate
 
     return _over_outputs(data, op.evaluate, finish, arithmetic, block, names)
 
@@ -151,14 +151,15 @@ def _over_outputs(
 
 def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: Estimate) -> Piece:
     if op_for(case).exact:
-        return _as_stored(case, arithmetic, box, slot, computed, computed.value.size)
+        return as_piece(case, arithmetic, box, slot, computed, computed.value.size)
     informative = count_informative(computed, slot, arithmetic)
-    return _as_stored(case, arithmetic, box, slot, stored(computed, slot, arithmetic), informative)
+    return as_piece(case, arithmetic, box, slot, stored(computed, slot, arithmetic), informative)
 
 
-def _as_stored(
+def as_piece(
     case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, found: Estimate, informative: int = 0
 ) -> Piece:
+    """`found` is the output as it is stored, for a box of x."""
     part = slot_box(case, slot, box)
     expected = found.value.reshape(box_shape(part))
     allowed = allowed_error(found, slot, arithmetic).reshape(expected.shape)
@@ -205,7 +206,7 @@ def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
     def finish(box: Box, slot: Slot, found: list[Estimate]) -> Piece:
         piece = _piece(data.case, arithmetic, box, slot, found[0])
         for extreme in found[1:]:
-            end = _as_stored(data.case, arithmetic, box, slot, stored(extreme, slot, arithmetic))
+            end = as_piece(data.case, arithmetic, box, slot, stored(extreme, slot, arithmetic))
             value, allowed = end.expected, end.allowed
             low, high = piece.limits or (piece.expected, piece.expected)
             limits = np.minimum(low, value - allowed), np.maximum(high, value + allowed)

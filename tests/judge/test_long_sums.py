@@ -15,16 +15,15 @@ shape: [1, 1, 224, 224, 160]
 dtype: uint8
 quantization: {x: {scale: 0.1, zero_point: 128}, y: {scale: 0.02, zero_point: 128}}
 """
-KERNELS = """
-import numpy as np
 
-def instance_norm(x, gamma, beta, epsilon, quantization):
+
+def wrapping(x, gamma, beta):
+    """An instance norm that sums the squares of its codes in eight int32 lanes."""
     codes = x.reshape(-1, 8).astype(np.int32)
     lanes = (codes * codes).sum(0, dtype=np.int32)
     variance = max(lanes.sum(dtype="f8") / x.size - codes.mean() ** 2, 0) * 0.01
-    y = (x - codes.mean()) * 0.1 / np.sqrt(variance + epsilon) * gamma + beta
+    y = (x - codes.mean()) * 0.1 / np.sqrt(variance + 1e-5) * gamma + beta
     return np.clip(np.rint(y / 0.02) + 128, 0, 255).astype(np.uint8)
-"""
 
 
 def backward(x, dy, rows=slice(None)):
@@ -58,11 +57,9 @@ def test_one_dropped_row_of_a_sparse_dy(folder, dtype):
 
 
 def test_wrapped_squares_fail(folder):
-    folder.write("kernels.py", KERNELS)
-    [case] = folder.verify(folder.write("s.yaml", VOLUME), "--impl", "kernels.py", status=1)[
-        "cases"
-    ]
-    assert case["max_ratio"] > 1 and "standard" not in case["meets"]
+    [data] = folder.cases(VOLUME)
+    result = judge(data, {"y": wrapping(**data.inputs)})
+    assert result.status == "fail" and result.max_ratio > 1 and "standard" not in result.meets
 
 
 def test_the_report_says_which_assumption_would_decide(folder):

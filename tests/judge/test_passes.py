@@ -1,6 +1,7 @@
 """A sum that is cut into boxes gives what it gives whole."""
 
 import math
+import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
+import normcheck
 from normcheck._bounds.error_model import LADDER, ErrorModel
 from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
@@ -126,6 +128,28 @@ def visits_of_each_box(data, elements, monkeypatch):
 )
 def test_a_pass_takes_every_sum_that_waits_for_no_other(op, shape, visits, monkeypatch):
     assert visits_of_each_box(load(op, shape, dtype="bfloat16"), 16, monkeypatch) == visits
+
+
+@pytest.mark.parametrize(
+    ("op", "shape"),
+    [
+        ("layer_norm_backward", "[{}, 1024]"),
+        ("layer_norm", "[1, {}000]"),
+    ],
+)
+def test_generate_takes_no_more_memory_for_a_longer_sum(folder, op, shape):
+    def peak(size):
+        spec = folder.write("s.yaml", f"op: {op}\nshape: {shape.format(size)}\ndata: mixed")
+        tracemalloc.start()
+        try:
+            normcheck.generate(spec, out=folder.path, jobs=1)
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    reference._keep_freed_memory()
+    short = peak(1100)
+    assert peak(2200) < 1.1 * short
 
 
 def test_threads_change_no_bit():

@@ -151,7 +151,7 @@ class Op(ABC):
         """The case whose x is one box of this case's."""
         attrs = dict(case.attrs)
         if "groups" in attrs:
-            attrs["groups"] = shape[1] // self.group_width(case)
+            attrs["groups"] = max(shape[1] // self.group_width(case), 1)
         return case if shape == case.shape else replace(case, shape=shape, attrs=attrs)
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:

@@ -85,14 +85,7 @@ class Steps:
         return self.op.evaluate(self.case, early, self.arithmetic)
 
     def with_statistics(self, mean: Amount | None = None, variance: Array | None = None) -> Outputs:
-        moments = self.moments
-        if mean is not None:
-            moments = replace(moments, mean=mean, deviation=self.x - mean)
-        if variance is not None:
-            growth = np.fmax(np.nan_to_num(variance / moments.variance, posinf=1.0), 1.0)
-            moments = replace(
-                moments, variance=variance, variance_error=moments.variance_error * growth
-            )
+        moments = self.moments.replaced(self.x, mean, variance)
         return self.finish(self.op.normalize(self.case, moments, self.arithmetic))
 
     def with_sums(self, average: Callable[[Array], Array]) -> Outputs:

@@ -1,0 +1,162 @@
+"""One box of a block that is too large to try wrong formulas on, with its true reference."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.estimate import Amount
+from normcheck._bounds.reduction import Reduction
+from normcheck._core.boxes import Box, box_shape, holds, overlap
+from normcheck._core.case import Case, CaseData, Slot
+from normcheck._core.compare import Tally
+from normcheck._core.dtypes import Array
+from normcheck._diagnose.mistakes import Scene
+from normcheck._judge import reference
+from normcheck._judge.comparison import checked
+from normcheck._judge.passes import boxes_of, over_boxes
+from normcheck._judge.reference import Piece
+from normcheck._judge.results import Worst
+from normcheck._ops import op_for
+from normcheck._ops.base.op import Op
+from normcheck._ops.base.part import on_a_part
+
+_MOST_ELEMENTS = 600_000  # room for every block of the standard suite, at about 450 bytes each
+_LONGEST_KEPT_SUM = 1 << 18
+
+
+@dataclass(frozen=True, kw_only=True)
+class _PartScene(Scene):
+    part: Op
+
+    @cached_property
+    def op(self) -> Op:
+        return self.part
+
+
+@dataclass(frozen=True)
+class Window:
+    scene: Scene
+    pieces: list[Piece]
+    rest: dict[str, Array]  # what the scene's own outputs still lack of the true ones
+    has_whole_groups: bool
+
+
+def is_vast(case: Case, block: Box) -> bool:
+    return math.prod(box_shape(block)) > _MOST_ELEMENTS and bool(op_for(case).reductions(case))
+
+
+def window_on_error(
+    data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel, block: Box
+) -> Window:
+    """It lies where the first output is wrong, if that is wrong, and then has no summed outputs."""
+    case, op = data.case, op_for(data.case)
+    slots = {name: slot for name, slot in op.output_slots(case).items() if name in outputs}
+    main = next(iter(slots.values()))
+    if worst.output != main.name:
+        worst = _worst_if_wrong(data, outputs, main, model, block) or worst
+    summed = worst.output not in op.like_x
+    own_axes = slots[worst.output].layout.axes
+    own_sum = Reduction(case, "".join(a for a in case.layout.axes if a not in own_axes))
+    kept = own_sum if summed and own_sum.count <= _LONGEST_KEPT_SUM else None
+    at = [worst.index.get(letter, 0) for letter in case.layout.axes]
+    box = next(box for box in boxes_of(case, block, kept) if holds(box, at))
+    return _window(data, model, block, box, [n for n in slots if summed or n in op.like_x])
+
+
+def first_window(data: CaseData, model: ErrorModel, block: Box, limit: int) -> Window:
+    """It has no summed outputs. Its scene offers wrong sums too, which may cover only the box."""
+    op, box = op_for(data.case), boxes_of(data.case, block, limit=limit)[0]
+    names = [name for name in op.output_slots(data.case) if name in op.like_x]
+    return _window(data, model, block, box, names, measures=True)
+
+
+def _window(
+    data: CaseData,
+    model: ErrorModel,
+    block: Box,
+    box: Box,
+    names: list[str],
+    measures: bool = False,
+) -> Window:
+    case, op = data.case, op_for(data.case)
+    slots, sums = op.output_slots(case), op.reductions(case)
+    groups, summed = _widened(box, sums[:1] if op.forward else sums), set(names) - op.like_x
+    found = reference.estimates_by_box(data, model, block if summed else groups, names)
+    parts = {name: reference.slot_box(case, slots[name], box) for name in names}
+    gathered = _gather(parts, ((p.output, p.box, (p.expected, p.allowed)) for p, _ in found))
+    pieces = [Piece(name, parts[name], *gathered[name]) for name in names]
+    tensors = reference.real_values(case, data.inputs, box)
+    scene = Scene(op.cut_down(case, box_shape(box)), tensors, model)
+    if groups == box and not summed:
+        return Window(scene, pieces, {}, True)
+    if scene.steps is None:
+        return Window(scene, pieces, _rest(scene, pieces), groups == box)
+    statistics = _statistics(data, box, groups, scene.steps.group)
+    as_part = partial(on_a_part, scene.steps.op, case, statistics, measures=measures)
+    rest = _rest(_PartScene(scene.case, tensors, model, part=as_part({})), pieces)
+    scene = _PartScene(scene.case, tensors, model, part=as_part(rest))
+    return Window(scene, pieces, {}, groups == box)
+
+
+def _rest(scene: Scene, pieces: list[Piece]) -> dict[str, Array]:
+    real = (piece for piece in pieces if scene.slots[piece.output].quantization is None)
+    own = ((piece, scene.right[piece.output].value) for piece in real)
+    return {p.output: np.nan_to_num(p.expected.reshape(value.shape) - value) for p, value in own}
+
+
+def _worst_if_wrong(
+    data: CaseData, outputs: Mapping[str, Array], slot: Slot, model: ErrorModel, block: Box
+) -> Worst | None:
+    """The worst element of the first piece that has a wrong one."""
+    for piece, _ in reference.estimates_by_box(data, model, block, [slot.name]):
+        tally, found = Tally[Worst](), checked(data, outputs, slot, piece)
+        tally.add(found.derived, found.element_at)
+        if tally.ratio > 1:
+            return tally.worst
+    return None
+
+
+def _widened(window: Box, sums: Iterable[Reduction]) -> Box:
+    """To all of each sum that it has a part of."""
+    box = list(window)
+    for reduction in sums:
+        for axis, size in zip(reduction.positions, reduction.sizes.values(), strict=True):
+            cut = box[axis]
+            box[axis] = slice(cut.start // size * size, math.ceil(cut.stop / size) * size)
+    return tuple(box)
+
+
+def _statistics(
+    data: CaseData, window: Box, groups: Box, in_window: Reduction
+) -> tuple[Amount, Array]:
+    """The mean and the variance of the groups that the window has a part of."""
+    case = data.case
+
+    def compute(box: Box) -> dict[str, tuple[Amount, Array]]:
+        steps = Scene(case, reference.real_values(case, data.inputs, box)).steps
+        assert steps is not None
+        return {"x": (steps.moments.mean, steps.moments.variance)}
+
+    def finish(box: Box, x: Slot, found: Iterable[Amount]) -> tuple[str, Box, list[Array]]:
+        return x.name, box, [np.broadcast_to(values, box_shape(box)) for values in found]
+
+    x = op_for(case).input_slots(case)["x"]
+    mean, variance = _gather({"x": window}, over_boxes(case, [x], compute, finish, groups))["x"]
+    first = tuple(map(slice, in_window.shape_of_sums(box_shape(window))))
+    return mean[first], variance[first]
+
+
+def _gather(
+    wanted: Mapping[str, Box], found: Iterable[tuple[str, Box, Iterable[Array]]]
+) -> dict[str, tuple[Array, Array]]:
+    """The wanted box of each named pair of tensors, from boxes that cover it."""
+    gathered = {n: (np.empty(box_shape(b)), np.empty(box_shape(b))) for n, b in wanted.items()}
+    for name, box, pair in found:
+        there, here = overlap(wanted[name], box), overlap(box, wanted[name])
+        for whole, values in zip(gathered[name], pair, strict=True):
+            whole[there] = values[here]
+    return gathered
