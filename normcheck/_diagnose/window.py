@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -94,7 +94,8 @@ def _window(
     if groups == box and not summed:
         return Window(scene, pieces, {}, True)
     if scene.steps is None:
-        return Window(scene, pieces, _rest(scene, pieces), groups == box)
+        rest = _rest(scene, pieces)
+        return Window(replace(scene, faithful=measures), pieces, rest, groups == box)
     statistics = _statistics(data, box, groups, scene.steps.group)
     as_part = partial(on_a_part, scene.steps.op, case, statistics, measures=measures)
     rest = _rest(_PartScene(scene.case, tensors, model, part=as_part({})), pieces)

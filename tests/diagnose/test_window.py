@@ -34,8 +34,9 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
         result = judge(data, outputs)
         with np.errstate(all="ignore"):
             found = sample.take_sample(data, outputs, result.worst)
-            for each, output in found.outputs.items():
+            for each, output in found.outputs.items() if found.scene.faithful else ():
                 np.testing.assert_allclose(found.scene.right[each].value, output.expected, 1e-9)
+        assert found.scene.faithful == (found.scene.steps is not None)
         assert found.scene.tensors["x"].size <= 300 and found.wrong_names == [name]
         wrong = found.outputs[name]
         assert wrong.actual[wrong.wrong].tolist() == [1e6]
@@ -48,6 +49,7 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
     [
         ("layer_norm", [1, 2000]),
         ("rms_norm_backward", [1, 2000]),
+        ("softmax", [1, 2000]),
         ("layer_norm_backward", [64, 16]),
     ],
 )

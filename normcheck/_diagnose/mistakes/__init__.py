@@ -20,6 +20,8 @@ __all__ = ["Scene", "known_mistakes"]
 
 def known_mistakes(scene: Scene) -> Iterator[Mistake]:
     """Every mistake that could be made in this case, the more specific ones first."""
+    if not scene.faithful:
+        return
     yield from layouts.mistakes(scene)
     yield from scene.op.mistakes(scene.case, scene.tensors, scene.arithmetic)
     yield from attributes.mistakes(scene)

@@ -24,6 +24,7 @@ class Scene:
     case: Case
     tensors: Tensors
     model: ErrorModel = STANDARD
+    faithful: bool = True  # otherwise its sums are not the case's, and no formula proves anything
 
     @cached_property
     def op(self) -> Op:
