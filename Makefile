@@ -42,7 +42,7 @@ golden: .venv/installed  ## Refresh the ladder specs and the committed golden fi
 	$(BIN)/python tools/ladder_specs.py
 	$(BIN)/normcheck generate
 
-benchmark: .venv/installed
+benchmark: .venv/runtimes-installed
 	tools/debian-packages gcc hdf5-tools
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.verdicts
