@@ -33,6 +33,18 @@ PLANES = """
     1x9x33x37 2x32x1x1 2x32x8x8 1x32x18x20 1x16x45x47 1x128x13x21 1x8x64x72 1x8x129x131
 """
 
+# The backward pass of a fused add runs over rows of tokens only, so it goes without these.
+NOT_FOR_TOKENS = (
+    "pixels",
+    "axes_of",
+    "heads",
+    "limit_C",
+    "limit_H",
+    "one_row",
+    "bare",
+    "epsilon_2",
+)
+
 Family = dict[str, Any]
 
 
@@ -276,7 +288,9 @@ def _flow(value: Any) -> str:
 def specs() -> Iterator[tuple[Path, str]]:
     for name, op in all_ops().items():
         ladder = Ladder(op)
-        yield SPECS / "standard" / f"ladder_{name}.yaml", _spec(ladder, ladder.families())
+        skipped = NOT_FOR_TOKENS if "dresidual" in op.like_x else ()
+        families = (f for f in ladder.families() if not f["name"].startswith(skipped))
+        yield SPECS / "standard" / f"ladder_{name}.yaml", _spec(ladder, families)
         yield SPECS / "guards" / f"guard_ladder_{name}.yaml", _spec(ladder, ladder.guards())
 
 

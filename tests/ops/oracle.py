@@ -44,7 +44,10 @@ def backward(op, tensors, attrs):
     """Central differences of sum(dy * y), whose step of 1e-20 is harmless at 50 digits."""
     op, step = op.removesuffix("_backward"), mpmath.mpf("1e-20")
     inputs = {name: tensors[name].copy() for name in ("x", "gamma") if name in tensors}
-    if "gamma" in inputs and op != "rms_norm":
+    if "dresidual_out" in tensors:
+        inputs["residual"] = exact(np.zeros(inputs["x"].shape))
+    weights = {"y": tensors["dy"], "residual_out": tensors.get("dresidual_out")}
+    if "gamma" in inputs and "rms" not in op:
         inputs["beta"] = exact(np.zeros(inputs["gamma"].shape))
     op = "batch_statistics" if op == "batch_norm" else op
     gradients = {}
@@ -53,7 +56,8 @@ def backward(op, tensors, attrs):
         for index in np.ndindex(values.shape):
             centre, losses = values[index], []
             for values[index] in (centre + step, centre - step):
-                losses.append((forward(op, inputs, attrs)["y"] * tensors["dy"]).sum())
+                outputs = forward(op, inputs, attrs)
+                losses.append(sum((outputs[name] * weights[name]).sum() for name in outputs))
             values[index] = centre
             gradients["d" + name][index] = (losses[0] - losses[1]) / (2 * step)
     return gradients

@@ -47,6 +47,8 @@ cases:
     "add_layer_norm": AXES,
     "layer_norm_backward": FEW_AXES,
     "rms_norm_backward": FEW_AXES + "attrs: {gamma_offset: 1}",
+    "add_layer_norm_backward": "shape: [2, 3]\nmatrix: {gamma: [random, null]}",
+    "add_rms_norm_backward": "shape: [2, 3]\nattrs: {gamma_offset: 1}",
     "group_norm_backward": "shape: [2, 4, 3]\nmatrix: {groups: [1, 2]}",
     "instance_norm_backward": "shape: [2, 2, 2, 3]",
     "batch_norm_backward": "shape: [3, 2, 3]",

@@ -65,6 +65,8 @@ def gradients(forward: Kernel, keywords: Keywords) -> dict[str, Any]:
     """dx, and with gamma also dgamma and dbeta, as far as `forward` takes those."""
     x, gamma = keywords["x"], keywords.get("gamma")
     leaves = {"x": x, "gamma": gamma, "beta": None if gamma is None else torch.zeros_like(gamma)}
+    if (stream := keywords.get("dresidual_out")) is not None:
+        leaves["residual"] = torch.zeros_like(x)  # x is the sum already
     leaves = {
         name: tensor.detach().requires_grad_()
         for name, tensor in leaves.items()
@@ -80,7 +82,12 @@ def gradients(forward: Kernel, keywords: Keywords) -> dict[str, Any]:
             "autograd cannot follow the forward function from x to y. Build y from torch "
             "operations, or wrap the kernel in a torch.autograd.Function."
         )
-    found = torch.autograd.grad(y, list(leaves.values()), keywords["dy"], materialize_grads=True)
+    ends, given = [y], [keywords["dy"]]
+    if stream is not None:
+        if not (isinstance(result, dict) and "residual_out" in result):
+            raise NormcheckError("the forward function must return a dict of y and residual_out.")
+        ends, given = [y, result["residual_out"]], [*given, stream]
+    found = torch.autograd.grad(ends, list(leaves.values()), given, materialize_grads=True)
     return {f"d{name}": gradient for name, gradient in zip(leaves, found, strict=True)}
 
 
@@ -103,6 +110,8 @@ def _backward_parameters(forward: Kernel) -> list[Parameter]:
             "backward_of needs a function that returns y: remove `out`, or give it a default."
         )
     own = {name: Parameter(name, Parameter.KEYWORD_ONLY) for name in ("dy", "shape", "out")}
+    if "residual" in parameters:  # the same function may serve the norm without the add
+        own["dresidual_out"] = Parameter("dresidual_out", Parameter.KEYWORD_ONLY, default=None)
     named = [
         parameter.replace(kind=Parameter.KEYWORD_ONLY)
         for name, parameter in parameters.items()

@@ -189,3 +189,26 @@ rms_norm_backward = _backward_kernel(rms_norm)
 group_norm_backward = _backward_kernel(group_norm)
 instance_norm_backward = _backward_kernel(instance_norm)
 batch_norm_backward = _backward_kernel(batch_norm_train)
+
+
+def _after_residual(name: str) -> Kernel:
+    """The add as an op of its own, as in models."""
+
+    def fused(
+        x: Tensor,
+        residual: Tensor,
+        gamma: Tensor,
+        beta: Tensor,
+        normalized_shape: Shape,
+        epsilon: float,
+    ) -> dict[str, Tensor]:
+        summed = x + residual
+        parameters = (gamma, beta) if name == "layer_norm" else (gamma,)
+        y = getattr(functional, name)(summed, normalized_shape, *parameters, epsilon)
+        return {"y": y, "residual_out": summed}
+
+    return _kernel(fused)
+
+
+add_rms_norm_backward = _backward_kernel(_after_residual("rms_norm"))
+add_layer_norm_backward = _backward_kernel(_after_residual("layer_norm"))

@@ -21,10 +21,37 @@ batch_norm_backward = by_rows("NDHW", "batch_norm_backward")(_standardized_backw
 
 
 @by_rows()
-def rms_norm_backward(
+def add_layer_norm_backward(
+    rows: Rows, x: Array, dy: Array, dresidual_out: Array, gamma: Array | None, epsilon: float
+) -> dict[str, Array]:
+    return _with_stream(_standardized_backward(rows, x, dy, gamma, epsilon), dresidual_out)
+
+
+def _rms_backward(
     rows: Rows, x: Array, dy: Array, gamma: Array | None, epsilon: float, gamma_offset: float
 ) -> dict[str, Array]:
     rms = divide_by_rms(rows, x, epsilon)
     factor = offset(gamma, gamma_offset)
     scaled = dy if factor is None else dy * factor
     return {"dx": (scaled - x * rows.mean(scaled * x)) / rms, "dgamma": dy * x}
+
+
+rms_norm_backward = by_rows(None, "rms_norm_backward")(_rms_backward)
+
+
+@by_rows()
+def add_rms_norm_backward(
+    rows: Rows,
+    x: Array,
+    dy: Array,
+    dresidual_out: Array,
+    gamma: Array | None,
+    epsilon: float,
+    gamma_offset: float,
+) -> dict[str, Array]:
+    return _with_stream(_rms_backward(rows, x, dy, gamma, epsilon, gamma_offset), dresidual_out)
+
+
+def _with_stream(gradients: dict[str, Array], dresidual_out: Array) -> dict[str, Array]:
+    gradients["dx"] += dresidual_out
+    return {**gradients, "dresidual": gradients["dx"]}

@@ -22,11 +22,14 @@ SPEC = """
       - {name: gather, op: space_to_batch_nd, attrs: {block_shape: [2, 2]}}
       - {name: d_layer, op: layer_norm_backward, attrs: {axes: HW}}
       - {name: d_rms, op: rms_norm_backward, attrs: {axes: HW}}
+      - {name: d_add_layer, op: add_layer_norm_backward, attrs: {axes: HW}}
+      - {name: d_add_rms, op: add_rms_norm_backward, attrs: {axes: HW}}
       - {name: d_batch, op: batch_norm_backward}
 """
 TAKEN = {
     "onnxruntime": "batch train instance group layer rms add_layer add_rms l2 lrn",
-    "torch": "batch unbiased instance group layer rms l2 lrn d_layer d_rms d_batch",
+    "torch": "batch unbiased instance group layer rms l2 lrn d_layer d_rms d_add_layer "
+    "d_add_rms d_batch",
     "litert": "l2 lrn spread gather",
 }
 
