@@ -14,7 +14,7 @@ ATTRIBUTES = {
     "batch_to_space_nd": {"block_shape": [2, 3], "crops": [[1, 0], [2, 4]]},
     "space_to_batch_nd": {"block_shape": [2, 3], "paddings": [[1, 0], [3, 4]]},
 }
-WITH_AXES = [op for op in all_ops() if any(name in op for name in ("layer", "rms", "stddev", "l2"))]
+WITH_AXES = [op for op in all_ops() if "axes" in all_ops()[op].keywords]
 MOVEMENT = ["batch_to_space_nd", "space_to_batch_nd"]
 LAYOUTS = ["NCHW", "NHWC", "CHWN", "NC4HW4", "NC4HW4-compact", "NC16HW16-compact"]
 
@@ -41,22 +41,24 @@ def assert_all_pass(folder, text, count):
 def test_every_op_from_every_layout_to_every_other(folder):
     matrix = {"layout": LAYOUTS, "output_layout": ["NHWC", "NC8HW8", "NC3HW3-compact"]}
     text = spec(all_ops(), matrix=matrix, input_padding="poison", output_padding="zero")
-    assert_all_pass(folder, text, 18 * 18)
+    assert_all_pass(folder, text, len(all_ops()) * 18)
 
 
 def test_every_op_in_every_float_type_with_gaps_between_rows(folder):
     matrix = {"dtype": ["float64", "float32", "float16", "bfloat16"], "layout": LAYOUTS[1::3]}
-    assert_all_pass(folder, spec(all_ops(), matrix=matrix, row_padding=3), 18 * 8)
+    assert_all_pass(folder, spec(all_ops(), matrix=matrix, row_padding=3), len(all_ops()) * 8)
 
 
 def test_in_place(folder):
     ops = [op for op in all_ops() if op not in MOVEMENT]
-    assert_all_pass(folder, spec(ops, matrix={"layout": LAYOUTS}, in_place=True), 16 * 6)
+    assert_all_pass(folder, spec(ops, matrix={"layout": LAYOUTS}, in_place=True), len(ops) * 6)
 
 
 def test_tensors_of_several_tiles(folder):
     matrix = {"layout": ["NHWC", "NC4HW4-compact"]}
-    assert_all_pass(folder, spec(all_ops(), shape=[12, 130, 9, 11], matrix=matrix), 18 * 2)
+    assert_all_pass(
+        folder, spec(all_ops(), shape=[12, 130, 9, 11], matrix=matrix), len(all_ops()) * 2
+    )
 
 
 def test_quantized_inputs_and_outputs(folder):
