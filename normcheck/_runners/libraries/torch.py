@@ -50,6 +50,8 @@ def _kernel(function: Kernel) -> Kernel:
         try:
             outputs = arranged(function, case, torch.permute)
         except RuntimeError as error:
+            # Later releases raise NotImplementedError for this.
+            require("not implemented for" not in str(error), str(error))
             # So CUDA's layer and group norm turn away what the CPU's take.
             refused = mixed and "expected scalar type" in str(error).lower()
             require(not refused, "on this device, torch takes this op's parameters in x's dtype")
