@@ -10,7 +10,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._diagnose import conclude, with_clues
+from normcheck._diagnose.trials import trials
 from normcheck._judge import passes
 from normcheck._judge.verdict import judge
 from normcheck._spec.fills.kinds import KINDS
@@ -137,6 +139,15 @@ def test_a_plain_evaluation_never_fails_and_a_wrong_one_mostly_does():
                 passed += 1
                 caught += judge(data, {"y": wrong}).status == "fail"
     assert passed > FORMULAS and caught >= 0.99 * passed, (passed, caught)
+
+
+def test_any_formula_can_be_diagnosed_and_audited():
+    for seed in range(FORMULAS // 15):
+        for formula, data in cases(seed):
+            y = {"y": np.flip(evaluate(formula, data)).copy()}
+            result = with_clues(data, y, judge(data, y), STANDARD)
+            assert bool(conclude([result])) == (result.status == "fail"), formula
+            assert trials(data, ()), formula
 
 
 class Eager:
