@@ -11,7 +11,7 @@ from normcheck._core.dtypes import FLOAT32, FLOAT64, Array, DType
 # the product, and round again in the final shift.
 _MULTIPLIER_ERROR = 2.0**-15
 _SECOND_ROUNDING = 0.25
-_WIDE_SHARE = 1 / 16
+WIDE_SHARE = 1 / 16
 _FEW_ROUNDINGS = 4
 _PLAINLY_INFORMATIVE = 0.75  # with this share, the exceptions are not worth counting
 
@@ -93,10 +93,10 @@ def _second_order_margin(arithmetic: Arithmetic) -> float:
 def count_informative(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> int:
     """How many elements have a bound narrow enough that meeting it means something."""
     dtype = slot.dtype
-    if dtype.is_integer and arithmetic.model.steps > (dtype.highest - dtype.lowest) * _WIDE_SHARE:
+    if dtype.is_integer and arithmetic.model.steps > (dtype.highest - dtype.lowest) * WIDE_SHARE:
         return 0
     error = computed.error
-    narrow = error <= computed.magnitude * _WIDE_SHARE
+    narrow = error <= computed.magnitude * WIDE_SHARE
     if computed.judged is not True and not np.all(computed.judged):
         narrow = narrow & computed.judged
     count = int(np.count_nonzero(narrow))
@@ -110,7 +110,7 @@ def count_informative(computed: Estimate, slot: Slot, arithmetic: Arithmetic) ->
     units = (arithmetic.unit, *map(arithmetic.store_unit, arithmetic.half_types))
     rounding = _FEW_ROUNDINGS * max(units)
     at_zero = np.where(there(computed.magnitude) == 0, there(computed.magnitude_at_zero), 0.0)
-    limit = np.maximum(at_zero * _WIDE_SHARE, rounding * np.abs(there(computed.value)))
+    limit = np.maximum(at_zero * WIDE_SHARE, rounding * np.abs(there(computed.value)))
     must_be_non_finite = ~np.isfinite(there(computed.value))
     excused = ((there(error) <= limit) | must_be_non_finite) & there(computed.judged)
     return count + int(np.count_nonzero(excused))

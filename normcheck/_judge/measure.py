@@ -39,7 +39,8 @@ class Measured:
         self.tally.add(checked.in_force, checked.element_at)
         self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
         if 2 * checked.piece.informative < found.error.size:
-            spread = np.fmax.reduce(found.expected, None) - np.fmin.reduce(found.expected, None)
+            highest, lowest = (float(f.reduce(found.expected, None)) for f in (np.fmax, np.fmin))
+            spread = highest - lowest
             self.gross |= not found.largest_error <= _LARGE * spread
         if not (dtype.is_half or dtype.is_quantized):
             self.excess_ratio = max(self.excess_ratio, found.largest_ratio)

@@ -14,6 +14,7 @@ from normcheck._ops.base.common import AXES
 from normcheck._ops.base.expressions import TO_ONE, WITH_EPSILON, Expression, distinct_parts, parse
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, TensorSpec
+from normcheck._ops.base.wrong_exponentials import WITH_EXPONENTIALS
 
 _NEEDS_POSITIVE = ("sqrt", "rsqrt", "log")
 
@@ -88,7 +89,9 @@ class DefinedOp(FormulaOp):
             return replace(tensor, meaning="positive", default_fill=("uniform", 0.5, 1.5))
         if over == "all":
             return tensor
-        if all(part.head in ("+", "-") and not _has_number(part) for part in users):
+        # Some hard shifts are so large that they would leave nothing else of a softmax.
+        is_added = all(part.head in ("+", "-") and not _has_number(part) for part in users)
+        if is_added and not any(part.head in WITH_EXPONENTIALS for part in self._parts):
             return replace(tensor, meaning="shift", default_fill=("uniform", -1.0, 1.0))
         return replace(tensor, meaning="gain", default_fill=("uniform", 0.5, 1.5))
 

@@ -9,10 +9,11 @@ import numpy as np
 from normcheck._bounds import functions, reduced
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Estimate, Term
+from normcheck._bounds.output import WIDE_SHARE
 from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.values import STORED, Value, constant, given
 from normcheck._core.case import Case
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import Array, DType
 from normcheck._ops.base.expressions import NEGATIVE, Expression
 from normcheck._ops.base.op import Op, Outputs, Tensors
 
@@ -72,7 +73,9 @@ class Evaluation:
         for name in formulas:
             own = zip(self.case.layout.axes, sizes, strict=True)
             shape = [size if letter in slots[name].layout.axes else 1 for letter, size in own]
-            found[name] = self._estimate(self._known[Expression(name)], tuple(shape))
+            found[name] = self._estimate(
+                self._known[Expression(name)], tuple(shape), slots[name].dtype
+            )
         return found
 
     def value(self, expression: Expression) -> Value:
@@ -111,14 +114,19 @@ class Evaluation:
         along = [size if axis in group.positions else 1 for axis, size in sizes]
         return value.spread(np.broadcast_shapes(value.exact.shape, along))
 
-    def _estimate(self, value: Value, shape: tuple[int, ...]) -> Estimate:
+    def _estimate(self, value: Value, shape: tuple[int, ...], dtype: DType) -> Estimate:
         exact = value.exact + np.zeros(shape)
         terms = tuple(Term(n, error, unbiased=n == STORED) for n, error in value.errors.items())
-        judged = np.isfinite(value.error) | np.isnan(exact)
-        # In the tail of a softmax or an activation, an error is wide only against the whole group.
         magnitude: Array = np.abs(exact)
+        # An error that is larger than the value may overflow the output, to either side.
+        room = np.inf if dtype.is_quantized else np.maximum(magnitude, dtype.highest - magnitude)
+        judged = (value.error < room) | np.isnan(exact)
         if exact.shape == self._tensors["x"].shape and value.per_element:
+            # In the tail of a softmax or an activation, an error is wide only against the whole
+            # group. That holds as long as the group's large values are known well.
             group = Reduction(self.case, self.case.attrs["axes"])
-            finite = np.where(np.isfinite(exact), magnitude, 0)
-            magnitude = np.maximum(magnitude, group.mean(finite) / 4)
+            counted = judged & np.isfinite(exact)
+            typical = group.mean(np.where(counted, magnitude, 0))
+            is_known = group.mean(np.where(counted, value.error, 0)) < typical * WIDE_SHARE
+            magnitude = np.maximum(magnitude, np.where(is_known, typical / 4, 0))
         return Estimate(exact, terms, magnitude, 1 / 16, judged)
