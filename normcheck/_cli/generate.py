@@ -53,6 +53,7 @@ def command(flags: Settings, specs: Specs = None, out: Out = None, check: Check 
     else:
         _write(tasks, settings.jobs)
     folders = specs or ([] if flags.suite else [find_project().specs])
+    print_notes(note for task in tasks if not task.in_package for note in task.spec.notes)
     print_notes(left_in_subfolders(folders, [task.spec.path for task in tasks]))
 
 

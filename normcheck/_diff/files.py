@@ -73,6 +73,7 @@ def compare_files(
         tuple(find_problems(found, entries, cases, options)),
         {name: picture for _, name, picture in found.pictures if picture},
         tuple(entry for _, entry in found.entries if entry.is_attribute and entry.is_difference),
+        a.inside == b.inside and a.path.samefile(b.path),
     )
 
 

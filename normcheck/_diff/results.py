@@ -138,6 +138,7 @@ class DiffReport:
     problems: tuple[str, ...] = ()  # why less was compared than it would seem
     pictures: Mapping[str, Picture] = field(default_factory=dict)  # by the entry's name
     attributes: tuple[TensorDiff, ...] = ()  # that differ; among the entries too, if they count
+    is_with_itself: bool = False  # A and B name one and the same
 
     @property
     def summary(self) -> dict[Verdict, int]:

@@ -27,7 +27,7 @@ from normcheck._judge.reference import Piece
 from normcheck._ops import op_for
 from normcheck._spec.loader import load_spec
 from normcheck._spec.plan import CasePlan, Spec
-from normcheck._spec.suites import require_unique_stems, spec_files, suite_paths
+from normcheck._spec.suites import require_unique_stems, spec_files, spec_hash, suite_paths
 from normcheck._store.kinds import GOLDEN_FILE
 from normcheck._store.reader import CaseFile
 from normcheck._store.table import hash_inputs, make_row
@@ -83,6 +83,8 @@ def write_golden_files(
     check_outputs(
         [Output(f"--out for {t.spec.path}", t.golden, GOLDEN_FILE) for t in tasks], inputs
     )
+    for task in tasks:
+        _refuse_another_specs_file(task)
     plans = [plan for task in tasks for plan in task.spec.cases]
     sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
     processes = count_processes(jobs, [size for size in sizes if size])
@@ -102,6 +104,20 @@ def write_golden_files(
                         inconclusive += 1
                     advance()
             yield GoldenSummary(task.golden, len(cases), inconclusive)
+
+
+def _refuse_another_specs_file(task: Task) -> None:
+    """Two specs of one name would take turns at one golden file, and one would go unchecked."""
+    try:
+        with CaseFile(task.golden) as golden:
+            owner = staleness.spec_of(golden)
+    except NormcheckError:
+        return  # there is none, or it is damaged
+    if owner and not owner.samefile(task.spec.path) and spec_hash(owner) != task.spec.sha256:
+        raise NormcheckError(
+            f"{task.golden} is the golden file of {owner}, and would be replaced by that of "
+            f"{task.spec.path}. Rename a spec, choose another --out, or remove the golden file."
+        )
 
 
 def why_stale(task: Task) -> str | None:

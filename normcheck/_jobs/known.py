@@ -10,7 +10,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import FileKind
 from normcheck._core.patterns import Pattern
 from normcheck._jobs.config import read_toml
-from normcheck._judge.results import CaseResult, Report
+from normcheck._judge.results import FAILING, CaseResult, Report
 
 _PREAMBLE = """\
 # Cases that are known to fail, as "pattern" = "reason".
@@ -41,7 +41,7 @@ class KnownFailures:
         return self._patterns.get(Pattern((case_id,))) or next(wild, None)
 
     def excuse(self, result: CaseResult) -> CaseResult:
-        if result.status in ("fail", "error") and (reason := self.reason_for(result.case.id)):
+        if result.status in FAILING and (reason := self.reason_for(result.case.id)):
             # What was listed as a wrong value may have become a crash since.
             if (now := _stated(result)) and now not in reason:
                 reason = f"{reason}; now: {now}"
@@ -80,7 +80,7 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
         causes = {id: finding.code for finding in report.findings[::-1] for id in finding.cases}
         for result in report.cases:
             id = result.case.id
-            if result.status in ("fail", "error", "known") and not listed.reason_for(id):
+            if result.status in (*FAILING, "known") and not listed.reason_for(id):
                 new.setdefault(id, _stated(result) or causes.get(id) or "outside the allowed error")
     text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
     lines = [_quote(id.replace("*", "\\*")) + f" = {_quote(reason)}" for id, reason in new.items()]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from heapq import nlargest
@@ -78,7 +78,7 @@ def select(settings: Settings) -> Iterator[Selection]:
             loader.add_spec(path, in_suite=True)
         selection.is_standard = "standard" in map(str.casefold, suites)
         _narrow(selection, settings)
-        selection.notes += _filtered_out_by_the_file(selection, settings, loader.ids)
+        selection.notes += _filtered_out_by_the_file(selection, settings)
         yield selection
 
 
@@ -132,6 +132,7 @@ class _Loader:
         spec = load_spec(path, self.limits, self.seed, trusted=in_suite and self.limits == Limits())
         self.selection.inputs += [path, *(path.parent / name for name in spec.files)]
         shipped = in_suite or is_shipped(spec.sha256)
+        self.selection.notes += () if shipped else spec.notes
         entries = [SpecEntry(plan, spec.sha256, shipped) for plan in spec.cases]
         self._extend(path, spec.stem, spec.sha256, entries, in_suite)
 
@@ -200,17 +201,16 @@ def _require_ids(available: Sequence[CaseEntry], settings: Settings) -> None:
         raise NormcheckError(f"no case is selected by --case {unknown}. {hint}")
 
 
-def _filtered_out_by_the_file(
-    selection: Selection, settings: Settings, origins: Mapping[str, Path]
-) -> Iterator[str]:
-    """Who names a spec on the command line may not think of the filters in the TOML file."""
-    filters = " ".join(
-        as_words(settings, [n for n in names_of(FILTERS) if n in settings.from_file])
-    )
-    if filters and "targets" not in settings.from_file:
-        used = {origins[entry.id] for entry in (*selection.entries, *selection.other_shards)}
-        if idle := [str(t) for t in settings.targets if t not in used and t in origins.values()]:
-            yield f"No case of {', '.join(idle)} is selected; {settings.config} has {filters}."
+def _filtered_out_by_the_file(selection: Selection, settings: Settings) -> Iterator[str]:
+    """Who adds a case may not think of the filters in the TOML file."""
+    if not (names := [name for name in names_of(FILTERS) if name in settings.from_file]):
+        return
+    kept = {entry.id for entry in (*selection.entries, *selection.other_shards)}
+    asked_for = filter_entries(selection.available, settings.without(*names))
+    if left := [entry.id for entry in asked_for if not entry.shipped and entry.id not in kept]:
+        more = f" and {len(left) - 1:,} more" if left[1:] else ""
+        filters = " ".join(as_words(settings, names))
+        yield f"{settings.config} has {filters}, which leaves out your case {left[0]}{more}."
 
 
 def _narrow(selection: Selection, settings: Settings) -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from normcheck._bounds.error_model import ALLOWANCES, ASSUMPTIONS
+from normcheck._core.errors import NormcheckError
 
 # The groups. Commands take whole groups of settings, and a rerun repeats whole groups.
 CASES = "cases"  # where they come from
@@ -153,6 +154,14 @@ class Settings:
     # For each --impl that is not the file's kernel, the settings less that kernel's keys.
     strangers: tuple["Settings", ...] = ()
     on_slow: Callable[[str, float], None] | None = None  # told of a case that takes long
+
+    def __post_init__(self) -> None:
+        for name in ("python", "device", "provider"):
+            if getattr(self, name) == "":
+                raise NormcheckError(
+                    f"{flag_of(name)} is empty, as after an unset shell variable. "
+                    "Give it a value, or leave it out."
+                )
 
     def for_impl(self, impl: str) -> "Settings":
         """As they hold for one of several implementations."""

@@ -129,10 +129,10 @@ class _Axis:
         below = max((size for size in self._passing if size < least), default=0)
         above = min((size for size in self._passing if size > least), default=0)
         if below > 1 and above:
-            text = f"fails for {letter}={least:,}; {below:,} and {above:,} pass"
+            text = f"fails for {letter}={least:,}; {letter}={below:,} and {above:,} pass"
             return Trigger("remainder", text)
         if above:
-            return Trigger("few", f"fails for {letter}={least:,}; {above:,} passes")
+            return Trigger("few", f"fails for {letter}={least:,}; {letter}={above:,} passes")
         text = f"fails for {letter} above {below:,}; {below:,} passes"
         return Trigger("limit", text) if below >= _FEW else None
 

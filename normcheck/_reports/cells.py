@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from normcheck._bounds.error_model import LADDER, RELAXATIONS, STANDARD, TIGHT
 from normcheck._judge.ranking import magnitude
-from normcheck._judge.results import CaseResult, Report, Status
+from normcheck._judge.results import FAILING, CaseResult, Report, Status
 from normcheck._reports.table import Cell, Tone
 from normcheck._reports.text import MISSING, error_and_limit, figure, share
 
@@ -108,7 +108,7 @@ def _deciding(results: Sequence[CaseResult]) -> CaseResult:
 
 def _lacks_element(result: CaseResult) -> bool:
     """Whether a case went wrong with no element beyond its limit."""
-    return result.status in ("fail", "error", "known") and magnitude(result.max_ratio) <= 1
+    return result.status in (*FAILING, "known") and magnitude(result.max_ratio) <= 1
 
 
 def _figures(result: CaseResult) -> tuple[Cell, Cell, Cell]:

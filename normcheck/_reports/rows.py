@@ -6,7 +6,7 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import TypeAlias
 
-from normcheck._judge.results import CaseResult, Report
+from normcheck._judge.results import FAILING, CaseResult, Report
 from normcheck._reports.cells import Summarizer, cause, unseen_cause
 from normcheck._reports.table import Cell, Column, Table, TableRow
 
@@ -28,6 +28,7 @@ _RESULT_COLUMNS = (  # in the order of `Cells`
 )
 _WORST = "the element nearest to its limit, or furthest over it."
 _ABOUT_LARGEST = "max err: the largest error anywhere. It decides nothing: limits vary by element."
+_ABOUT_MEETS = "meets: the strictest error model met. The best is tight, then standard."
 _MERGED = "Rows are merged to fit; --op or -v shows each."
 
 
@@ -47,7 +48,7 @@ def _own_key(result: CaseResult) -> RowKey:
 
 def _row_labels(rows: dict[RowKey, list[CaseResult]], room: int | None) -> dict[RowKey, RowKey]:
     """The row that each op, dtype and layout goes into. Those without a failure merge first."""
-    failing = {key for key, own in rows.items() if any(r.status in ("fail", "error") for r in own)}
+    failing = {key for key, own in rows.items() if any(r.status in FAILING for r in own)}
     for kept_if_failing, kept_otherwise in ((3, 3), (3, 1), (2, 1), (1, 1)):
         merged = defaultdict(list)
         for key in rows:
@@ -99,7 +100,7 @@ def case_table(report: Report, results: Iterable[CaseResult]) -> Table:
 def _legend(reports: Sequence[Report]) -> list[str]:
     lines = [f"used: error / allowed, at {_WORST}"]
     if len(reports) == 1:
-        lines = [f"error, allowed, used: at {_WORST}", "meets: the strictest error model met."]
+        lines = [f"error, allowed, used: at {_WORST}", _ABOUT_MEETS]
     lines.append(_ABOUT_LARGEST)
     if any(r.worst and r.case.output_dtype.is_integer for each in reports for r in each.cases):
         lines.append("The errors of an integer output are in steps.")

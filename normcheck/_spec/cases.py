@@ -171,7 +171,7 @@ class CaseBuilder:
                         f"a tensor of rank {len(sizes)} has no axis {key}. "
                         f"Choose from: {', '.join(sizes)}."
                     )
-                sizes[key] = _size(node)
+                sizes[key] = axis_size(node)
         shape = tuple(sizes[letter] for letter in self.outer.axes)
         rungs = [key for key, node in self.chosen.items() if isinstance(node, Rung)]
         if not rungs:
@@ -295,14 +295,14 @@ def _plain_value(node: Node, key: Key) -> object:
 @once
 def _shape(node: Node) -> Shape:
     example = "[[2, 8], [3, 5]]" if node.key.endswith("matrix.shape") else "[2, 19, 5, 7]"
-    shape = tuple(map(_size, scalars.factors(node, example)))
+    shape = tuple(map(axis_size, scalars.factors(node, example)))
     with node.blamed():
         default_layout(len(shape))
     return shape
 
 
 @once
-def _size(node: Node) -> int:
+def axis_size(node: Node) -> int:
     return scalars.integer(node, 1, _MAX_SIZE)
 
 

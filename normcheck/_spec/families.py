@@ -48,6 +48,7 @@ class Family:
     op: Op
     values: dict[str, Node]
     matrix: dict[str, list[Node]]
+    inherited_axes: Collection[str]  # that the top level's matrix sets in this case's own shape
 
     @property
     def is_pairwise(self) -> bool:
@@ -85,9 +86,12 @@ def read_families(document: Node) -> list[Family]:
     for (node, case), op in zip(entries, ops, strict=True):
         _check_sections(case, [op])
         own = _values(case, op)
-        matrix = _merged_matrix(_matrix(top, op), _matrix(case, op), own)
+        own_matrix = _matrix(case, op)
+        matrix = _merged_matrix(_matrix(top, op), own_matrix, own)
+        has_shape = "shape" in own and "shape" not in matrix
+        axes = (matrix.keys() - own_matrix.keys()) & set(scalars.AXIS_LETTERS) if has_shape else ()
         name = _name(node, top if node is document else case, op, node is document)
-        families.append(Family(node, name, op, _values(top, op) | own, matrix))
+        families.append(Family(node, name, op, _values(top, op) | own, matrix, axes))
     return families
 
 

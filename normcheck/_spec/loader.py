@@ -1,13 +1,13 @@
 """From a file, or from Python values, to cases."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
-from normcheck._spec.cases import CaseBuilder, Context
+from normcheck._spec.cases import CaseBuilder, Context, axis_size
 from normcheck._spec.families import Family, Rung, read_families
 from normcheck._spec.nodes import Node, SpecError, from_value, parse_documents
 from normcheck._spec.plan import CasePlan, Spec
@@ -28,11 +28,14 @@ def load_spec(
     context = Context(str(path), path.stem, Folder(path.parent), limits, seed, trusted)
     try:
         text = _read(path, limits)
-        plans = _plans(_families(text, limits), context)
+        families = _families(text, limits)
+        plans = _plans(families, context)
     except SpecError as error:
         raise NormcheckError(f"{path}:{error.line}: {error.message.rstrip()}") from None
     files = {name: file_hash(file.path) for name, file in sorted(context.folder.files.items())}
-    return Spec(path, path.stem, text, text_hash(text), files, plans)
+    lost = (found for family in families for found in _lost_sizes(family, context))
+    notes = tuple(f"{path}:{line}: {note}" for line, note in lost)
+    return Spec(path, path.stem, text, text_hash(text), files, plans, notes)
 
 
 def plan_case(
@@ -113,6 +116,22 @@ def _plan(family: Family, chosen: dict[str, Node], context: Context, alone: bool
         values = ", ".join(f"{key}={node}" for key, node in chosen.items())
         case = f"'{family.name}' with {values}" if values else f"'{family.name}'"
         raise SpecError(error.line, f"{error.message.rstrip()} (in case {case})") from None
+
+
+def _lost_sizes(family: Family, context: Context) -> Iterator[tuple[int, str]]:
+    """A case overrides the top level, so it comes as a surprise that its shape does not."""
+    if not family.inherited_axes:
+        return
+    builder = CaseBuilder(family, {}, context)
+    for letter, size in zip(builder.outer.order, builder.written_shape, strict=True):
+        # A smaller size is commonly a placeholder.
+        listed = map(axis_size, family.matrix.get(letter, ()))
+        if letter in family.inherited_axes and all(size > other for other in listed):
+            yield (
+                family.values["shape"].line,
+                f"no case has {letter}={size}, as the matrix of the top level sets {letter}. "
+                f"To keep the size, give '{family.name}' its own: matrix: {{{letter}: [{size}]}}.",
+            )
 
 
 def _meet_on_ladder(

@@ -72,3 +72,4 @@ class Spec:
     sha256: str  # of the text
     files: Mapping[str, str]  # the hash of each file that it reads, by its path from the spec
     cases: tuple[CasePlan, ...]
+    notes: tuple[str, ...]  # on what it says in vain

@@ -23,6 +23,12 @@ from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
 
 
+def test_a_file_that_is_compared_with_itself_is_said_to_be(files):
+    files.write([1.0], [1.0]).b.unlink()
+    files.b.symlink_to(files.a)
+    assert "SAME: 1 equal; but A and B are one and the same file" in files.run(status=0).text
+
+
 def test_the_json_report(files):
     files.write(
         {"y": np.float32([1, 2.5, np.inf]), "same": [1], "old": 0, "nan": np.nan},

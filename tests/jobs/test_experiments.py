@@ -39,7 +39,7 @@ def diagnose(folder):
         (
             "len(x) == 1 and gamma_offset",
             "N: [1], gamma_offset: [1]",
-            "only with gamma_offset 1.0, not the default; fails for N=1; 2 passes",
+            "only with gamma_offset 1.0, not the default; fails for N=1; N=2 passes",
             [1, 1],
         ),
         ("x.dtype == np.float16", "dtype: [float16]", "in float16, not in float32", [1, 1]),

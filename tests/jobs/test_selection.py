@@ -179,12 +179,41 @@ def test_a_bare_run_wants_a_golden_file_for_each_spec(project):
         notes()
 
 
-def test_a_named_spec_that_the_teams_filters_leave_out(project):
+def test_own_cases_that_the_teams_filters_leave_out(project):
     project.write("specs/l2.yaml", "op: l2_norm\nshape: [3]")
     project.write("normcheck.toml", 'op = "rms_norm"')
-    assert notes("specs/l2.yaml", "specs/rms.yaml") == [
-        "No case of specs/l2.yaml is selected; normcheck.toml has --op rms_norm."
-    ]
+    normcheck.generate()
+    said = ["normcheck.toml has --op rms_norm, which leaves out your case l2/l2_norm."]
+    assert notes() == notes("specs/l2.yaml", "specs/rms.yaml") == said
+    assert notes("specs/rms.yaml") == []
+
+
+def test_a_wide_case_that_the_matrix_of_the_top_level_narrows(project):
+    spec = """
+        op: l2_norm
+        matrix: {C: [4, 8]}
+        cases:
+          - {name: tall, shape: [64, 1]}
+          - {name: own, shape: [2, 64], matrix: {C: [9]}}
+          - {name: wide, shape: [2, 4096]}
+    """
+    [note] = notes(project.write("l2.yaml", spec).name)
+    assert note.startswith("l2.yaml:6: no case has C=4096")
+
+
+def test_a_golden_file_is_not_taken_over_by_a_namesake_of_its_spec(project):
+    [golden] = normcheck.generate()
+    before = golden.read_bytes()
+    other = project.write("elsewhere/rms.yaml", "op: l2_norm\nshape: [3]")
+    with pytest.raises(NormcheckError, match=r"is the golden file of specs/rms\.yaml"):
+        normcheck.generate(other)
+    assert golden.read_bytes() == before
+
+
+@pytest.mark.parametrize("flag", ["python", "device", "provider"])
+def test_an_empty_value_is_not_taken_for_the_default(project, flag):
+    with pytest.raises(NormcheckError, match=f"--{flag} is empty"):
+        ids("specs", **{flag: ""})
 
 
 @pytest.mark.parametrize("mark", ["normcheck.toml", "pyproject.toml", "golden/.keep"])

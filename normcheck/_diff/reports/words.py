@@ -72,6 +72,8 @@ def outcome(report: DiffReport) -> tuple[str, Tone, str]:
         counts += (
             f"; {count(len(report.attributes), 'unequal attribute')}, which --attrs would count"
         )
+    if report.is_with_itself:
+        counts += "; but A and B are one and the same file"
     return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], counts
 
 
