@@ -7,40 +7,52 @@ Exits with 1 if a sound kernel does not pass, or under 95% of the faults are cau
 import argparse
 import json
 import os
+import re
+import shlex
 import subprocess
 import sys
 import tempfile
 import tomllib
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 CAUGHT_SHARE = 0.95
+NAMINGS = ("right", "unexplained", "wrong")
 
 
-def verify(job: tuple[Path, str, int]) -> tuple[int, str]:
-    """The exit status, and the first finding."""
+class Outcome(NamedTuple):
+    status: int
+    findings: list[dict[str, Any]]
+    reruns: list[int]  # the status of each command that was printed
+
+
+def verify(rerun: bool, job: tuple[Path, str, int]) -> Outcome:
     source, op, fault = job
-    command = [sys.executable, "-m", "normcheck", "verify", "--suite", "standard", "--op", op]
     with tempfile.TemporaryDirectory() as folder:
-        done = subprocess.run(
-            [*command, "--impl", str(source.resolve()), "--json", "report.json"],
-            cwd=folder,
-            env={**os.environ, "CFLAGS": f"-DFAULT={fault}"},
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            text=True,
-        )
-        if not (report := Path(folder, "report.json")).exists():
-            raise SystemExit(done.stderr)
-        findings = json.loads(report.read_text())["findings"]
-    return done.returncode, findings[0]["code"] if findings else "none"
+
+        def run(*words: str) -> subprocess.CompletedProcess[str]:
+            env = {**os.environ, "CFLAGS": f"-DFAULT={fault}", "COLUMNS": "1000"}
+            command = [sys.executable, "-m", *words]
+            return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
+
+        flags = ["--suite", "standard", "--op", op, "--jobs", "1", "--json", "report.json"]
+        done = run("normcheck", "verify", *flags, "--impl", str(source.resolve()))
+        if done.returncode == 2:
+            print(done.stderr, end="", file=sys.stderr)
+        findings = json.loads(Path(folder, "report.json").read_text())["findings"]
+        printed = re.findall(r"normcheck verify .*", done.stdout) if rerun else []
+        reruns = [run(*shlex.split(command)).returncode for command in printed]
+    return Outcome(done.returncode, findings, reruns)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser("python -m benchmarks.blind", description=__doc__)
     parser.add_argument("names", nargs="*", help="of kernels (default: all)")
     parser.add_argument("--folder", type=Path, default=Path(__file__).with_name("kernels"))
+    parser.add_argument("--reruns", action="store_true", help="also run each printed command")
     options = parser.parse_args()
     kernels = tomllib.loads((options.folder / "faults.toml").read_text())
     trials: list[tuple[str, int, Any]] = [
@@ -49,30 +61,38 @@ def main() -> int:
         for number, fault in enumerate([None, *kernels[name]["faults"]])
     ]
     jobs = [(options.folder / f"{name}.c", kernels[name]["op"], n) for name, n, _ in trials]
-    sound = alarms = faults = caught = named = 0
+    counts: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        for (name, number, fault), (status, code) in zip(
-            trials, pool.map(verify, jobs), strict=True
-        ):
-            if fault is None:
-                sound += 1
-                if status != 0:
-                    alarms += 1
-                    print(f"false alarm: {name} ends with status {status} ({code})", flush=True)
-                continue
-            faults += 1
-            if status != 1:
-                print(f"missed: {name} {number}: {fault['what']}", flush=True)
-                continue
-            caught += 1
-            if code in fault["codes"]:
-                named += 1
-            else:
-                print(f"called {code}: {name} {number}: {fault['what']}", flush=True)
-    print(f"Faults caught:    {caught} of {faults}")
-    print(f"Right code first: {named} of {caught}")
-    print(f"False alarms:     {alarms} of {sound} sound kernels")
-    return 0 if caught >= CAUGHT_SHARE * faults and not alarms else 1
+        outcomes = pool.map(partial(verify, options.reruns), jobs)
+        for (name, number, fault), outcome in zip(trials, outcomes, strict=True):
+            counts["faults" if fault else "sound"] += 1
+            counts["reruns"] += len(outcome.reruns)
+            for event in events(fault, outcome):
+                counts[event.partition(" as ")[0]] += 1
+                if event not in ("caught", "right"):
+                    what = fault["what"] if fault else f"status {outcome.status}"
+                    print(f"{event}: {name} {number}: {what}", flush=True)
+    print(f"Faults caught:    {counts['caught']} of {counts['faults']}")
+    print(f"First finding:    {', '.join(f'{counts[word]} {word}' for word in NAMINGS)}")
+    print(f"Offered --allow:  {counts['offered --allow']} logic bugs")
+    print(f"False alarms:     {counts['false alarm']} of {counts['sound']} sound kernels")
+    if options.reruns:
+        print(f"Reruns not failed: {counts['rerun did not fail']} of {counts['reruns']}")
+    enough = counts["caught"] >= CAUGHT_SHARE * counts["faults"]
+    return 0 if enough and not counts["false alarm"] else 1
+
+
+def events(fault: dict[str, Any] | None, outcome: Outcome) -> list[str]:
+    if fault is None:
+        return ["false alarm"] if outcome.status else []
+    if outcome.status != 1:
+        return ["missed"]
+    code = outcome.findings[0]["code"] if outcome.findings else "unexplained"
+    naming = "right" if code in fault["codes"] else code
+    found = ["caught", naming if naming in NAMINGS else f"wrong as {code}"]
+    if fault.get("logic") and any("--allow" in finding["fix"] for finding in outcome.findings):
+        found.append("offered --allow")
+    return found + ["rerun did not fail" for status in outcome.reruns if status != 1]
 
 
 if __name__ == "__main__":
