@@ -1,8 +1,9 @@
-"""The arrays in .npy, .npz and .safetensors files, read box by box."""
+"""The arrays in .npy, .npz, .safetensors and raw files, read box by box."""
 
 import json
 import math
 import os
+import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -14,9 +15,12 @@ from typing import IO, Any, Literal, TypeAlias
 import numpy as np
 
 from normcheck._core.boxes import Box, Shape
-from normcheck._core.dtypes import BFLOAT16, Array
+from normcheck._core.dtypes import BFLOAT16, Array, DType
 from normcheck._core.errors import NormcheckError
 
+RAW_SUFFIXES = (".bin", ".raw")
+ARCHIVE_SUFFIXES = (".npz", ".safetensors")
+_WITH_PART = re.compile(r"(.+?\.(?:bin|raw|npz|safetensors)):(.+)", re.IGNORECASE)
 _HELD_BYTES = 1 << 20  # a larger member of an archive is unpacked to a temporary file
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
@@ -41,18 +45,23 @@ class MappedArray:
     order: Literal["C", "F"] = "C"
 
     def __getitem__(self, box: Box, /) -> Array:
-        return np.array(self._map("r")[box], self.dtype)
+        return np.array(self.map()[box], self.dtype)
 
     def __setitem__(self, box: Box, values: Array, /) -> None:
-        self._map("r+")[box] = values
+        self.map("r+")[box] = values
 
-    def _map(self, mode: Literal["r", "r+"]) -> Array:
+    def map(self, mode: Literal["r", "r+"] = "r") -> Array:
         if not math.prod(self.shape):
             return np.empty(self.shape, self.dtype)
         return np.memmap(self.file, self.dtype, mode, self.offset, self.shape, self.order)
 
 
 FileArray: TypeAlias = MappedArray | Array
+
+
+def as_numpy(array: FileArray) -> Array:
+    """All of it, though no part is read before it is used."""
+    return array.map() if isinstance(array, MappedArray) else array
 
 
 @dataclass(frozen=True)
@@ -66,8 +75,39 @@ def is_array_file(path: Path) -> bool:
 
 
 def open_array_file(path: Path) -> ArrayFile:
+    """A file with another suffix is read as a .npy file."""
     with _reading(path):
-        return _READERS[path.suffix.lower()](path)
+        return _READERS.get(path.suffix.lower(), _npy)(path)
+
+
+def split_part(text: str) -> tuple[str, str]:
+    """An archive or a raw file, and what follows it after a colon."""
+    found = _WITH_PART.fullmatch(text)
+    return (found[1], found[2]) if found else (text, "")
+
+
+def is_raw_file(path: Path) -> bool:
+    """numpy.save writes to a file of any name, and its header is no data."""
+    if path.suffix.lower() not in RAW_SUFFIXES:
+        return False
+    with _reading(path), path.open("rb") as file:
+        return file.read(np.lib.format.MAGIC_LEN)[:-2] != np.lib.format.MAGIC_PREFIX
+
+
+def raw_array(path: Path, shape: Shape, dtype: DType) -> MappedArray:
+    """A file of nothing but little-endian elements."""
+    count = math.prod(shape)
+    with _reading(path):
+        held, wanted = path.stat().st_size, count * dtype.itemsize
+    if held == wanted:
+        return MappedArray(path, 0, shape, dtype.numpy)
+    _refuse_pointer(path)
+    advice = "Check the shape, and that the file is whole."
+    if held in (count, 2 * count, 4 * count, 8 * count):
+        advice = f"That would fit a dtype of {8 * held // count} bits: check the dtype."
+    raise NormcheckError(
+        f"{path} has {held:,} bytes, but {list(shape)} in {dtype} takes {wanted:,}. {advice}"
+    )
 
 
 def scratch_array(
@@ -94,13 +134,17 @@ def _reading(path: Path) -> Iterator[None]:
     except Exception as error:  # these parsers have no error type in common
         if isinstance(error, OSError) and error.strerror:
             raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
-        with path.open("rb") as file:
-            if file.read(64).startswith(b"version https://git-lfs"):
-                message = f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`."
-                raise NormcheckError(message) from None
+        _refuse_pointer(path)
         raise NormcheckError(
             f"{path} is damaged, or is no {path.suffix} file ({error}). Fetch it or write it again."
         ) from error
+
+
+def _refuse_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(64).startswith(b"version https://git-lfs"):
+            message = f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`."
+            raise NormcheckError(message) from None
 
 
 def _npy(path: Path) -> ArrayFile:

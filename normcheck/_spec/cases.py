@@ -14,12 +14,13 @@ from normcheck._core.lazy import lazy
 from normcheck._core.limits import Limits
 from normcheck._spec import formats, scalars
 from normcheck._spec.attributes import attribute_label, read_attributes
+from normcheck._spec.data_files import Folder
 from normcheck._spec.families import JOIN, VALUE_KEYS, Family, Rung
 from normcheck._spec.fills import Fill, Recipe, hard
 from normcheck._spec.fills.kinds import KINDS
 from normcheck._spec.nodes import Node, once
 from normcheck._spec.plan import CasePlan, Recipes
-from normcheck._spec.recipes import Folder, recipe_label
+from normcheck._spec.recipes import recipe_label
 from normcheck._spec.tensors import input_fill, literal_fill
 from normcheck._spec.tolerances import read_tolerance
 

@@ -8,10 +8,10 @@ from typing import Any
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._spec.cases import CaseBuilder, Context, axis_size
+from normcheck._spec.data_files import Folder
 from normcheck._spec.families import Family, Rung, read_families
 from normcheck._spec.nodes import Node, SpecError, from_value, parse_documents
 from normcheck._spec.plan import CasePlan, Spec
-from normcheck._spec.recipes import Folder
 from normcheck._spec.suites import file_hash, spec_text, text_hash, unreadable
 
 _DEFAULT_LIMITS = Limits()

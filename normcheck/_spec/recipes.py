@@ -3,15 +3,14 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._core.errors import suggest
 from normcheck._spec import scalars
+from normcheck._spec.data_files import SUFFIXES, Folder, read_file, written_path
 from normcheck._spec.fills import Overwrite, Recipe, sources
 from normcheck._spec.fills.fill import AxisPattern
 from normcheck._spec.nodes import Node, once
@@ -25,14 +24,6 @@ from normcheck._spec.schema_parts import (
     number,
     ref,
 )
-
-
-@dataclass(eq=False)
-class Folder:
-    """Where a spec lies, and the files that it reads from there."""
-
-    path: Path
-    files: dict[str, sources.NpyFile] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,8 +74,8 @@ def recipe_label(node: Node, folder: Folder) -> str:
     match draft.source:
         case sources.Values(values):
             rest += values.astype("<f8").tobytes()
-        case sources.NpyFile():
-            label += ":" + _relative_path(draft.parts["file"])
+        case sources.File():
+            label += ":" + written_path(draft.parts["file"])
         case sources.Choice(options):
             label += ":" + scalars.joined(options)
         case sources.Normal(a, b) | sources.Uniform(a, b) | sources.Ramp(a, b):
@@ -99,7 +90,7 @@ def recipe_label(node: Node, folder: Folder) -> str:
 def _recipe_advice(node: Node) -> str:
     if node.items is not None:
         return "For literal numbers write {values: [...]}."
-    if (node.text or "").lower().endswith(".npy"):
+    if (node.text or "").lower().endswith(SUFFIXES):
         return f"Write {{file: {node}}}."
     return "Write random, or a mapping such as {normal: [0, 1]}, {constant: 3} or {values: [...]}."
 
@@ -179,24 +170,6 @@ def _values(node: Node) -> Array:
     return np.stack(rows)
 
 
-def _relative_path(node: Node) -> str:
-    return scalars.text(node, "the path of a .npy file").replace("\\", "/")
-
-
-def _file(node: Node, folder: Folder) -> sources.NpyFile:
-    relative = _relative_path(node)
-    path = folder.path / relative
-    try:
-        found = path.is_file()
-        nearby = [] if found else sorted(other.name for other in path.parent.glob("*.npy"))
-    except (OSError, ValueError):
-        found, nearby = False, []
-    if not found:
-        advice = suggest(path.name, nearby[:20]) if nearby else ""
-        raise node.error(f"there is no file {path}. The path is relative to the spec. {advice}")
-    return folder.files.setdefault(relative, sources.NpyFile(path.absolute()))
-
-
 def _by_axis(node: Node, example: str) -> list[tuple[str, Node]]:
     """In logical order, so that the order of the keys changes no rounding and no id."""
 
@@ -236,13 +209,14 @@ _PATTERN = mapping(dict.fromkeys(scalars.AXIS_LETTERS, either(list_of(number()),
 _PLACE = mapping(dict.fromkeys(scalars.AXIS_LETTERS, integer()))
 _OVERWRITE = mapping({"at": _PLACE, "value": number()}) | {"required": ["at", "value"]}
 _OVERWRITES = either(list_of(_OVERWRITE), _OVERWRITE)
+_FILE_HELP = "Relative to the spec: x.npy, x.bin[:DTYPE], a.npz[:NAME] or a.safetensors[:NAME]."
 
 BASES = {
     "normal": RecipeKey(_normal, _PAIR, "[mean, std]"),
     "uniform": RecipeKey(_uniform, _PAIR, "[low, high]"),
     "constant": RecipeKey(_constant, number(), "One value everywhere."),
     "values": RecipeKey(_literal, ref("values"), "Flat or nested, in the order of `layout`."),
-    "file": RecipeKey(_file, {"type": "string"}, "A .npy file, relative to the spec."),
+    "file": RecipeKey(read_file, {"type": "string"}, _FILE_HELP),
     "ramp": RecipeKey(_ramp, _PAIR, "[first, last], evenly over the tensor in logical order."),
     "choice": RecipeKey(_choice, list_of(number()), "Each entry is equally likely."),
     "integers": RecipeKey(_integers, list_of(integer(), 2, 2), "[low, high], both included."),

@@ -1,6 +1,7 @@
 """Recipes put to their tensors, and refused where they do not fit."""
 
 import math
+from dataclasses import replace
 from functools import lru_cache
 
 from normcheck._core.boxes import Shape
@@ -9,9 +10,10 @@ from normcheck._core.dtypes import FLOAT64, DType
 from normcheck._core.layouts import Layout
 from normcheck._ops.base.op import TensorSpec
 from normcheck._spec import scalars
+from normcheck._spec.data_files import Folder, values_for
 from normcheck._spec.fills import Fill, Recipe, sources
 from normcheck._spec.nodes import Node, once
-from normcheck._spec.recipes import Draft, Folder, read_draft
+from normcheck._spec.recipes import Draft, read_draft
 
 LITERAL_BASES = ("values", "file", "constant")
 
@@ -24,7 +26,8 @@ def input_fill(
     least = zero if tensor.non_negative else None
     recipe = _default_recipe(tensor.default_fill, slot.dtype, least)
     if node is not None:
-        recipe = _fitted(node, folder, recipe.source, slot.shape, written, slot.dtype, least)
+        listed = _as_written(slot, outer)
+        recipe, written = _fitted(node, folder, recipe.source, listed, outer, slot.dtype, least)
     placement = sources.Placement(slot.shape, written, f"{stream} {slot.name} {slot.shape}")
     return Fill(recipe, placement, slot.dtype)
 
@@ -33,12 +36,17 @@ def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
     draft = read_draft(node, folder)
     if draft.source is None or draft.base not in LITERAL_BASES:
         raise node.error(f"a literal answer needs one of: {', '.join(LITERAL_BASES)}.")
-    written = _written(outer, slot.layout.axes)
-    recipe = _fitted(node, folder, draft.source, slot.shape, written, FLOAT64, None)
+    listed = _as_written(slot, outer)
+    recipe, written = _fitted(node, folder, draft.source, listed, outer, FLOAT64, None)
     return Fill(recipe, sources.Placement(slot.shape, written, ""), FLOAT64)
 
 
 _written = lru_cache(maxsize=256)(Layout.restricted_to)
+
+
+def _as_written(slot: Slot, outer: Layout) -> Slot:
+    """The same for cases that differ only in their layouts, so that they share one recipe."""
+    return Slot(slot.name, slot.shape, slot.dtype, _written(outer, slot.layout.axes))
 
 
 @lru_cache(maxsize=256)
@@ -55,14 +63,19 @@ def _fitted(
     node: Node,
     folder: Folder,
     default: sources.Source,
-    shape: Shape,
-    written: Layout,
+    slot: Slot,
+    outer: Layout,
     dtype: DType,
     least: int | None,
-) -> Recipe:
-    draft = read_draft(node, folder)
+) -> tuple[Recipe, Layout]:
+    """With the layout in which its values are listed."""
+    draft, shape, written = read_draft(node, folder), slot.shape, slot.layout
     recipe = draft.recipe(default)
     base = draft.parts[draft.base] if draft.base else node
+    if isinstance(recipe.source, sources.File):
+        with base.blamed():
+            source, written = values_for(slot, recipe.source, outer, folder)
+        recipe = replace(recipe, source=source)
     if isinstance(recipe.source, sources.Listed):
         with base.blamed():
             _check_shape(base, recipe.source.shape, shape, written)
@@ -79,7 +92,7 @@ def _fitted(
             f"this input must not be {what}, but the recipe reaches {lowest:g}. "
             f"Change it, or add clip: [{least}, inf]."
         )
-    return recipe
+    return recipe, written
 
 
 def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> None:

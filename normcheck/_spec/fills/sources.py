@@ -3,14 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
 
+from normcheck._core.array_files import FileArray, as_numpy, open_array_file, raw_array
 from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions, split
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import Array, DType
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
 from normcheck._spec.fills.bits import WORD_VALUES, random_words
@@ -226,22 +227,34 @@ class Values(Listed):
         return self.values
 
 
-@dataclass(frozen=True)
-class NpyFile(Listed):
+@dataclass(frozen=True, eq=False)
+class File(Listed):
+    """A .npy file, or an array in an archive."""
+
     path: Path
+    part: str = ""  # what follows a colon: the name of an archive's array, or a raw file's dtype
 
     def array(self) -> Array:
         """Mapped anew each time, so that the pages of a large file do not pile up in memory."""
-        try:
-            with np.errstate(over="ignore"):
-                array: Array = np.lib.format.open_memmap(self.path, mode="r")
-        except Exception as error:  # the header's parser has no error type of its own
-            raise NormcheckError(
-                f"{self.path} is damaged, or is no .npy file of numbers ({error}). "
-                "Write it with numpy.save; pickles and .npz archives are not read."
-            ) from None
-        if array.dtype.kind not in "fiu":
+        array = as_numpy(_opened(self))
+        if array.dtype.kind not in "fiu" and not array.dtype.name.startswith(("bfloat", "float8")):
             raise NormcheckError(
                 f"{self.path} holds {array.dtype}, not real numbers. Save it as float32 or float64."
             )
         return np.atleast_1d(array)
+
+
+@lru_cache(maxsize=8)  # an array of an .npz file has to be unpacked
+def _opened(file: File) -> FileArray:
+    arrays = open_array_file(file.path).arrays
+    return arrays[file.part or next(iter(arrays))]()
+
+
+@dataclass(frozen=True, eq=False)
+class RawFile(Listed):
+    path: Path
+    sizes: Shape
+    dtype: DType
+
+    def array(self) -> Array:
+        return raw_array(self.path, self.sizes, self.dtype).map()
