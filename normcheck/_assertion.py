@@ -9,6 +9,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import Inconclusive, NormcheckError, suggest
 from normcheck._core.layouts import Layout, default_layout, parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
+from normcheck._judge.saved import with_saved
 from normcheck._objects.arrays import as_array, dtype_name, share_memory
 from normcheck._objects.cases import case_of, examine, is_needed
 from normcheck._ops import get_op
@@ -70,6 +71,7 @@ def assert_correct(
         quantization=quantization,
     )
     left_out = [tensor.name for tensor in definition.outputs if tensor.name not in returned]
+    data = with_saved(data, outputs, promised=returned)[0]
     result = examine(data, outputs, model, left_out)
     if result.status == "pass":
         return
@@ -97,13 +99,13 @@ def _by_proper_name(given: Mapping[str, Any], known: list[str], lacks: str) -> d
 
 def _by_output(op: Op, actual: Any, arrays: Mapping[str, Array]) -> dict[str, Any]:
     """A None that is left in the result is a missing output, such as a `grad` that was not set."""
-    names = [tensor.name for tensor in op.outputs]
+    names = list(op.possible_outputs)
     if isinstance(actual, Mapping):
         return _by_proper_name(actual, names, f"{op.name} has no output")
     if not isinstance(actual, tuple | list) or not actual:
         return {names[0]: actual}
     are_rows = "x" in arrays and getattr(actual[0], "ndim", 0) < arrays["x"].ndim
-    if len(names) == 1 and are_rows:
+    if len(op.outputs) == 1 and are_rows:
         return {names[0]: actual}
     if any(value is not None for value in actual[len(names) :]):
         raise NormcheckError(

@@ -22,6 +22,7 @@ from normcheck._jobs.verify import Run, prepare, remembering
 from normcheck._judge.results import CaseResult
 from normcheck._reports.failure_text import explain_failure
 from normcheck._reports.text import printable
+from normcheck._reports.unjudged import not_judged
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
@@ -123,6 +124,8 @@ class _Runner:
             pytest.fail("\n".join([result.reason, *problems]), pytrace=False)
         if result.status != "pass":
             pytest.skip(f"{result.status}: {result.reason}")
+        for text in not_judged([result]):
+            warnings.warn(f"Not judged: {text}", stacklevel=1)
         for note in self._run.known[self._target.impl].notes([result]):
             warnings.warn(note, stacklevel=1)
 

@@ -1,5 +1,7 @@
 """normcheck explain"""
 
+from dataclasses import replace
+
 from normcheck._cli import options
 from normcheck._jobs.settings import CASES, ERROR_MODEL, KERNEL, REQUEST, Settings
 
@@ -43,5 +45,7 @@ def command(flags: Settings, name: options.CaseName) -> None:
                 )
             if number > 0:
                 console.line()
-            found = explain(data, model, result.worst.output, result.worst.index)
+            found = explain(
+                replace(data, case=result.case), model, result.worst.output, result.worst.index
+            )
             print_explanation(console, found, result)

@@ -105,6 +105,8 @@ class Case:
     ] = 0
     in_place: Annotated[bool, Key("switch", "The first output shares x's memory.")] = False
     define: Definition | None = None
+    # Only once a kernel has answered: the statistics that it saves, each with its dtype's name.
+    saved: tuple[tuple[str, str], ...] = ()
 
     def __hash__(self) -> int:
         return hash((self.id, self.shape))

@@ -24,13 +24,18 @@ def with_clues(
     result: CaseResult,
     model: ErrorModel,
     prefilled: bool = False,
+    shares: Mapping[str, str] | None = None,
 ) -> CaseResult:
-    """In outputs that were `prefilled`, only a guard can say that an element was not written."""
+    """In outputs that were `prefilled`, only a guard can say that an element was not written.
+
+    `shares` has, for an output that was written in place, the input.
+    """
     if result.status != "fail":
         return result
     clues = _examine(data, outputs, result, model)
     sound = (clue for clue in clues if not (prefilled and clue.code == Code.UNWRITTEN))
-    return replace(result, clues=(*result.clues, *sound))
+    stale = symptoms.of_overwritten(data, outputs, shares, model) if shares and result.worst else ()
+    return replace(result, clues=(*result.clues, *stale, *sound))
 
 
 def _examine(

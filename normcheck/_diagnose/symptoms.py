@@ -5,13 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from normcheck._core.case import Case
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import FLOAT16, Array, DType
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.precision import OVERFLOW_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
 from normcheck._diagnose.sample import Sample
+from normcheck._judge.comparison import check_pieces
 from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
 
@@ -43,6 +45,23 @@ def of_misfit(case: Case, outputs: Mapping[str, Array], reason: str) -> tuple[Cl
     return (Clue(Code.INTERFACE, reason, fix, Strength.OBSERVED, "misfit"),)
 
 
+def of_overwritten(
+    data: CaseData, outputs: Mapping[str, Array], shares: Mapping[str, str], model: ErrorModel
+) -> Iterator[Clue]:
+    """An output in place has no fill to show what was not written, but the input's values do."""
+    stale: dict[str, bool] = {}
+    for checked in check_pieces(data, {n: outputs[n] for n in shares if n in outputs}, model):
+        name, wrong = checked.slot.name, checked.in_force.ratio > 1
+        if wrong.any():
+            before = data.inputs[shares[name]][checked.piece.box].astype(np.float64)
+            same = np.array_equal(before[wrong], checked.actual[wrong], equal_nan=True)
+            stale[name] = stale.get(name, True) and same
+    for name in filter(stale.get, stale):
+        message = f"the wrong elements of {name} still hold {shares[name]}, whose memory it has"
+        fix = f"Write every element of {name} over {shares[name]}, the last rows and lanes too."
+        yield Clue(Code.UNWRITTEN, message, fix, Strength.SIGN)
+
+
 def clues(sample: Sample) -> Iterator[Clue]:
     name, scene, op = sample.wrong_names[0], sample.scene, sample.scene.op
     output, slot = sample.outputs[name], scene.slots[name]
@@ -50,7 +69,7 @@ def clues(sample: Sample) -> Iterator[Clue]:
     yield from (clue for shows, clue in _SYMPTOMS.items() if shows(sample, output))
     if slot.quantization is not None and not op.exact:
         yield from _of_codes(output, slot.dtype)
-    code = next(tensor.fault_code for tensor in op.outputs if tensor.name == name)
+    code = op.possible_outputs[name].fault_code
     if code and (message := op.describe_fault(scene.tensors, output, sample.wrong_names)):
         yield Clue(code, message, f"Compute {op.formula}.", Strength.PLACE)
 

@@ -1,5 +1,6 @@
 """Whether a case would show a known mistake. No kernel is involved."""
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
@@ -14,7 +15,6 @@ from normcheck._diagnose.window import Window, first_window, is_vast
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around
-from normcheck._judge.reference import Piece
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Mistake, Outputs
 
@@ -32,61 +32,70 @@ class Trial:
     derived_ratio: float
 
 
-def trials(data: CaseData, settled: Collection[str], model: ErrorModel = STANDARD) -> list[Trial]:
-    """Try each mistake that is not settled yet."""
-    return _trials(data, lambda name: name not in settled, model)
+def trials(
+    data: CaseData,
+    settled: Collection[str],
+    model: ErrorModel = STANDARD,
+    unjudged: Collection[str] = (),
+) -> list[Trial]:
+    """Try each mistake that is not settled yet, but for those in `unjudged` outputs alone."""
+    return _trials(data, lambda name: name not in settled, model, unjudged)
 
 
-def _trials(data: CaseData, wanted: Callable[[str], bool], model: ErrorModel) -> list[Trial]:
+def _trials(
+    data: CaseData, wanted: Callable[[str], bool], model: ErrorModel, unjudged: Collection[str]
+) -> list[Trial]:
     """A large case is tried on its first box."""
     case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
-    if is_vast(case, box):
-        with np.errstate(all="ignore"):
-            window = first_window(data, model, box, _TRIED_ELEMENTS)
-            mistakes = (each for each in known_mistakes(window.scene) if wanted(each.name))
-            return [_try_in(window, mistake, data) for mistake in mistakes]
-    scene = Scene(
-        op_for(case).cut_down(case, box_shape(box)),
-        reference.real_values(case, data.inputs, box),
-    )
-    pieces = reference.evaluate(case, data.inputs, box, model)
     with np.errstate(all="ignore"):
-        return [
-            _try(mistake, scene, data, pieces)
-            for mistake in known_mistakes(scene)
-            if wanted(mistake.name)
-        ]
+        if is_vast(case, box):
+            window = first_window(data, model, box, _TRIED_ELEMENTS)
+        else:
+            tensors = reference.real_values(case, data.inputs, box)
+            scene = Scene(op_for(case).cut_down(case, box_shape(box)), tensors)
+            window = Window(scene, reference.evaluate(case, data.inputs, box, model), {}, True)
+        mistakes = (each for each in known_mistakes(window.scene) if wanted(each.name))
+        tried = (_try(window, mistake, data, unjudged) for mistake in mistakes)
+        return [trial for trial in tried if trial]
 
 
-def would_fail(data: CaseData, formula: str, model: ErrorModel) -> bool:
+def _lies_in(names: Collection[str], computed: Outputs, scene: Scene) -> bool:
+    changed = [
+        name
+        for name in scene.slots
+        if not np.array_equal(computed[name].value, scene.right[name].value, equal_nan=True)
+    ]
+    return bool(changed) and all(name in names for name in changed)
+
+
+def would_fail(
+    data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str] = ()
+) -> bool:
     """Whether every mistake of that name fails the case, by more than its own roundings could."""
-    found = _trials(data, lambda name: name == formula, model)
+    found = _trials(data, lambda name: name == formula, model, unjudged)
     return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
 
 
-def _try_in(window: Window, mistake: Mistake, data: CaseData) -> Trial:
+def _try(
+    window: Window, mistake: Mistake, data: CaseData, unjudged: Collection[str]
+) -> Trial | None:
     """A part of a group would show a wrong sum, such as a lost tail, that the whole may hide."""
     if not (window.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
         return Trial(mistake, 0.0, 0.0)
-
-    def compute() -> Outputs:
-        own = mistake.compute()
-        return own | {n: replace(own[n], value=own[n].value + r) for n, r in window.rest.items()}
-
-    trial = _try(replace(mistake, compute=compute), window.scene, data, window.pieces)
-    return replace(trial, mistake=mistake)
-
-
-def _try(mistake: Mistake, scene: Scene, data: CaseData, pieces: list[Piece]) -> Trial:
-    computed, checks = mistake.compute(), []
+    scene, own, checks = window.scene, mistake.compute(), []
+    if unjudged and _lies_in(unjudged, own, scene):
+        return None
+    computed = own | {n: replace(own[n], value=own[n].value + r) for n, r in window.rest.items()}
+    pieces = [piece for piece in window.pieces if piece.output not in unjudged]
     # Statistics over other axes have another shape than the output that would hold them.
     for piece in (p for p in pieces if computed[p.output].value.size == p.expected.size):
         slot = scene.slots[piece.output]
         returned = slot.dtype.round(scene.stored(slot.name, computed[slot.name]).value)
         actual = returned.astype(np.float64).reshape(piece.expected.shape)
         checks.append(Checked(data, slot, piece, actual))
+    unseen = math.inf if pieces else 0.0
     return Trial(
         mistake,
-        ratio=max(checked.in_force.largest_ratio for checked in checks),
-        derived_ratio=max(checked.derived.largest_ratio for checked in checks),
+        ratio=max((checked.in_force.largest_ratio for checked in checks), default=unseen),
+        derived_ratio=max((checked.derived.largest_ratio for checked in checks), default=unseen),
     )

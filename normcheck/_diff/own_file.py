@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from normcheck._bounds.error_model import REVISION
+from normcheck._bounds.error_model import REVISION, STANDARD
 from normcheck._core.array_files import FileArray, scratch_array
 from normcheck._core.boxes import Shape
+from normcheck._core.case import Case
 from normcheck._store.reader import CaseFile, Output
 from normcheck._store.table import Row
 from normcheck._store.tensors import LARGE_TENSOR
@@ -22,6 +23,21 @@ class OwnFile(CaseFile):
         if self.header.get("bound") != REVISION:
             outputs, conclusive = self._with_fresh_bound(row, outputs)
         return outputs, conclusive or row.case.tolerance is not None
+
+    def saved(self, row: Row, answered: Case) -> dict[str, Output]:
+        """The right values of the statistics that a kernel saved, from a golden file's inputs."""
+        from normcheck._judge import reference
+        from normcheck._ops import op_for
+
+        data = replace(self.data(row), case=replace(row.case, saved=answered.saved))
+        slots = [op_for(data.case).output_slots(data.case)[name] for name, _ in answered.saved]
+        values = {slot.name: _room_for(slot.shape) for slot in slots}
+        for piece in reference.saved_pieces(data, STANDARD):
+            values[piece.output][piece.box] = piece.expected
+        return {
+            slot.name: Output(values[slot.name], slot.dtype.name, slot.layout.axes, None, None)
+            for slot in slots
+        }
 
     def _with_fresh_bound(
         self, row: Row, outputs: dict[str, Output]

@@ -17,7 +17,9 @@ from normcheck._jobs.recording import Recording, record
 from normcheck._jobs.watch import OnSlow, watching
 from normcheck._judge.advice import Search
 from normcheck._judge.results import CaseResult
+from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
+from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.guards import WRONG_IN_PLACE
 from normcheck._runners.launch import open_adapter
@@ -74,9 +76,15 @@ class Checker:
     def _conclude(self, entry: CaseEntry, data: CaseData, answer: Answer, time: float) -> Outcome:
         outputs = answer.outputs if answer.status == "ok" else {}
         if answer.status == "ok":
-            result = judge(data, outputs, self.model, self.search)
+            result = judge_answer(data, answer, self.model, self.search)
+            data = replace(data, case=result.case)
             if self.diagnose and not self.known.reason_for(entry.id):
-                result = with_clues(data, outputs, result, self.model, answer.prefilled)
+                shares = answer.contract.shares(data.case)
+                result = with_clues(data, outputs, result, self.model, answer.prefilled, shares)
+            lacking = [name for name in result.unjudged if name not in answer.withheld]
+            if self.require_all and result.status != "fail" and lacking:
+                reason = f"not given, with --require-all: {', '.join(lacking)}"
+                result = replace(result, status="fail", reason=reason)
         elif answer.status == "unsupported" and self.require_all:
             reason = f"unsupported, with --require-all: {answer.reason}"
             result = CaseResult(data.case, "fail", reason)
@@ -99,6 +107,17 @@ class Checker:
         return result, record(entry, data, outputs, self.model) if self.recording else None
 
 
+def judge_answer(
+    data: CaseData, answer: Answer, model: ErrorModel = STANDARD, search: Search | None = None
+) -> CaseResult:
+    """The result's case has the statistics that the kernel saves among its outputs."""
+    op, contract = op_for(data.case), answer.contract
+    data, outputs = with_saved(data, answer.outputs, promised=contract.gives)
+    result = judge(data, outputs, model, search, may_lack=contract.omitted(op))
+    unknown = tuple(name for name in outputs if name not in op.possible_outputs)
+    return replace(result, unjudged=(*result.unjudged, *answer.withheld), unknown=unknown)
+
+
 def ask(
     adapter: Adapter, data: CaseData, model: ErrorModel = STANDARD, shipped: bool = False
 ) -> Answer:
@@ -108,9 +127,9 @@ def ask(
     """
     answer = adapter.run(data, shipped)
     tried_in_place = data.case.in_place and answer.status == "ok" and not answer.clues
-    if tried_in_place and judge(data, answer.outputs, model).status == "fail":
+    if tried_in_place and judge_answer(data, answer, model).status == "fail":
         apart = adapter.run_apart(data, answer)
-        if apart is not None and judge(data, apart, model).status == "pass":
+        if apart and judge_answer(data, replace(answer, outputs=apart), model).status == "pass":
             return replace(answer, reason=WRONG_IN_PLACE.message, clues=(WRONG_IN_PLACE,))
     return answer
 

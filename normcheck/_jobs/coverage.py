@@ -34,7 +34,7 @@ class Coverage:
         self._result_of = result_of
         # Whether an op was checked does not depend on how its cases were dealt to shards.
         self._by_op = grouped([*selection.entries, *selection.other_shards], lambda e: e.op)
-        self._surveys: dict[str, Survey] = defaultdict(partial(Survey, model))
+        self._surveys: dict[str, Survey] = defaultdict(partial(Survey, model, result_of))
 
     def mistakes(self) -> Iterator[RuledOut]:
         """For each op of which some cases passed and none failed. This asks for every result."""

@@ -126,7 +126,8 @@ class Lab:
         result, entry = self.run(probe), self._entry(probe)
         if result is None or entry is None or result.status != "pass":
             return False
-        return would_fail(entry.load(), formula, self.checker.model)
+        data = replace(entry.load(), case=result.case)
+        return would_fail(data, formula, self.checker.model, result.unjudged)
 
     def _entry(self, call: Call) -> CaseEntry | None:
         return call.entry(self.shipped) if isinstance(call, Probe) else call

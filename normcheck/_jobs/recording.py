@@ -1,7 +1,7 @@
 """What a result file keeps of a case."""
 
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from normcheck._bounds.error_model import ErrorModel
@@ -47,7 +47,7 @@ def record(
 ) -> Recording:
     names = op_for(data.case).output_slots(data.case)
     kept = {name: array for name, array in outputs.items() if name in names and is_storable(array)}
-    allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model) if kept else ()
+    allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model, kept) if kept else ()
     if not is_large(entry):
         allowed = list(allowed)
     return Recording(entry.inputs_sha256(data), kept, allowed)
@@ -68,10 +68,14 @@ def write_recording(file: FileWriter, result: CaseResult, recording: Recording) 
     for name, box, allowed in recording.allowed:
         group.write(f"allowed.{name}", "float64", slots[name].shape, box, allowed)
     figures = {name: getattr(result, name) for name in _FIGURES}
+    figures |= {"unjudged": result.unjudged} if result.unjudged else {}
     group.finish(result.status, recording.inputs_sha256, slots.values(), result=figures)
 
 
-def _allowed(data: CaseData, model: ErrorModel) -> Iterator[tuple[str, Box, Array]]:
+def _allowed(
+    data: CaseData, model: ErrorModel, names: Collection[str]
+) -> Iterator[tuple[str, Box, Array]]:
     slots = op_for(data.case).output_slots(data.case)
     for piece in reference.pieces(data, model):
-        yield piece.output, piece.box, criterion(data, slots[piece.output], piece).allowed
+        if piece.output in names:
+            yield piece.output, piece.box, criterion(data, slots[piece.output], piece).allowed

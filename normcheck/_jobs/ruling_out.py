@@ -1,12 +1,13 @@
 """Which known mistakes the cases that a kernel passed would have shown."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._diagnose.trials import trials
 from normcheck._jobs.entries import CaseEntry
 from normcheck._judge.ranking import grouped, in_turn
-from normcheck._judge.results import RuledOut
+from normcheck._judge.results import CaseResult, RuledOut
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Mistake
 
@@ -18,8 +19,8 @@ _HANDY_ELEMENTS = 1000
 class Survey:
     """Of one op."""
 
-    def __init__(self, model: ErrorModel) -> None:
-        self._model = model
+    def __init__(self, model: ErrorModel, result_of: Callable[[CaseEntry], CaseResult]) -> None:
+        self._model, self._result_of = model, result_of
         self._shown: set[str] = set()
         self._arisen: dict[str, Mistake] = {}
         self._forms: dict[str, set[Hashable]] = {}  # in which each has arisen
@@ -63,7 +64,9 @@ class Survey:
 
     def try_on(self, entry: CaseEntry) -> None:
         self._tried.add(entry.id)
-        for trial in trials(entry.load(), self._shown, self._model):
+        result = self._result_of(entry)  # says which outputs were judged
+        data = replace(entry.load(), case=result.case)
+        for trial in trials(data, self._shown, self._model, result.unjudged):
             name = trial.mistake.name
             self._arisen[name] = trial.mistake
             self._forms.setdefault(name, set()).add(_form(entry))

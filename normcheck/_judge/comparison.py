@@ -75,6 +75,8 @@ def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:
         return piece
     literal = data.literals[slot.name][piece.box] if slot.name in data.literals else None
     allowed = tolerance.in_place_of(piece.allowed, piece.expected, literal, slot.dtype)
+    if slot.name in dict(data.case.saved):  # a tolerance that was chosen for y may only widen these
+        allowed = np.maximum(allowed, piece.allowed)
     expected = piece.expected if literal is None else literal
     judged = int(np.count_nonzero(np.isfinite(allowed)))
     return replace(piece, expected=expected, allowed=allowed, informative=judged)

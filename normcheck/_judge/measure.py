@@ -14,6 +14,7 @@ from normcheck._judge.bias import LEAST_TRUNCATED, is_truncated, misrounding
 from normcheck._judge.comparison import Checked, check_pieces
 from normcheck._judge.reference import Conclusiveness
 from normcheck._judge.results import Worst
+from normcheck._ops import op_for
 
 _LARGE = 1 / 64  # of the range of the answers
 
@@ -67,8 +68,11 @@ def measure(
     data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
 ) -> Measured:
     found, conclusiveness = Measured(), Conclusiveness()
+    # To give more must not undo a pass. A wide bound on a statistic widens that on y as well.
+    extras = dict(data.case.saved) if op_for(data.case).outputs[0].name in outputs else {}
     for checked in check_pieces(data, outputs, model, one_sided):
         found.add(checked)
-        conclusiveness.add(checked.criterion)
+        if checked.slot.name not in extras:
+            conclusiveness.add(checked.criterion)
     found.conclusive = conclusiveness.holds
     return found

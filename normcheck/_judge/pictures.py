@@ -34,6 +34,8 @@ class WorstPictures:
             return result
         slots = op_for(data.case).output_slots(data.case)
         name = self.output or result.worst.output
+        if name in result.unjudged:
+            raise NormcheckError(f"--output: the kernel does not give {name}.")
         if name not in slots:
             raise NormcheckError(f"--output: the case has no '{name}'. {suggest(name, slots)}")
         return replace(result, picture=self._take(data, outputs, model, slots[name]))

@@ -69,7 +69,7 @@ def slot_box(case: Case, slot: Slot, box: Box) -> Box:
 
 def with_rank_of_x(case: Case, slot: Slot, values: Array) -> Array:
     """`values`, a box of `slot`, with an axis of size 1 for each axis of x that it lacks."""
-    sizes = dict(zip(slot.layout.axes, values.shape, strict=True))
+    sizes = dict(zip(slot.layout.axes.replace("G", "C"), values.shape, strict=True))
     return values.reshape([sizes.get(letter, 1) for letter in case.layout.axes])
 
 
@@ -126,10 +126,16 @@ def estimates_by_box(
     return _over_outputs(data, op.evaluate, finish, arithmetic, block, names)
 
 
-def _derive(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
+def _derive(data: CaseData, model: ErrorModel, names: Collection[str] = ()) -> Iterator[Piece]:
     op = op_for(data.case)
     arithmetic = op.arithmetic(data.case, model)
-    return _over_outputs(data, op.evaluate, partial(_piece, data.case, arithmetic), arithmetic)
+    finish = partial(_piece, data.case, arithmetic)
+    return _over_outputs(data, op.evaluate, finish, arithmetic, names=names)
+
+
+def saved_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
+    """A golden file has no saved statistics, but it has the inputs."""
+    return _derive(data, model, dict(data.case.saved))
 
 
 def _over_outputs(
@@ -176,6 +182,8 @@ def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
             values = expected[box]
             informative = values.size if data.stored.conclusive else 0
             yield Piece(name, box, values, data.stored.allowed[name][box], informative)
+    if data.case.saved:
+        yield from _computed(data, model, saved_pieces)
 
 
 def enclosed_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
@@ -188,7 +196,7 @@ def _computed(
 ) -> Iterator[Piece]:
     if data.memo is None:
         return work(data, model)
-    key = (work, model, data.case.layout if model.tight else None)
+    key = (work, model, data.case.saved, data.case.layout if model.tight else None)
     if key not in data.memo:
         data.memo[key] = list(work(data, model))
     kept: list[Piece] = data.memo[key]

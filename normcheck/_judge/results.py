@@ -51,6 +51,7 @@ class CaseResult:
     wrong_elements: int = 0
     meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
     unjudged: tuple[str, ...] = ()  # outputs of the case that the kernel did not give
+    unknown: tuple[str, ...] = ()  # what it gave that is no output of the op
     clues: tuple[Clue, ...] = ()
     picture: Picture | None = None  # only where a report asks for one
     retried: bool = False  # after a lost link

@@ -13,6 +13,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._diagnose import with_clues
 from normcheck._judge.results import CaseResult
+from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec.loader import plan_case
@@ -57,6 +58,7 @@ def examine(
     data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, may_lack: Collection[str]
 ) -> CaseResult:
     """The verdict, with the clues to a failure."""
+    data, outputs = with_saved(data, outputs)
     return with_clues(data, outputs, judge(data, outputs, model, may_lack=may_lack), model)
 
 

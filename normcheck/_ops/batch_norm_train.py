@@ -16,7 +16,10 @@ from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._ops.base.common import EPSILON, X, Y, beta, channel_mean, channel_variance, gamma
 from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors, TensorSpec
+from normcheck._ops.base.saved import saved_estimates, saved_statistics
 from normcheck._ops.batch_norm import PerChannel
+
+_RUNNING = ("new_running_mean", "new_running_var")
 
 
 class BatchNormTrain(PerChannel):
@@ -34,8 +37,7 @@ class BatchNormTrain(PerChannel):
     )
     outputs = (
         Y,
-        TensorSpec("mean", "C", "statistic", fault_code=Code.WRONG_STATISTICS),
-        TensorSpec("rstd", "C", "statistic", fault_code=Code.WRONG_STATISTICS),
+        *saved_statistics("C"),
         TensorSpec("new_running_mean", "C", "parameter", fault_code=Code.RUNNING_STATISTICS),
         TensorSpec("new_running_var", "C", "parameter", fault_code=Code.RUNNING_STATISTICS),
     )
@@ -47,6 +49,7 @@ class BatchNormTrain(PerChannel):
             0.9,
             "a weight in the running statistics",
             minimum=0,
+            only_for=_RUNNING,
             trials=({"momentum": 0.25}, {"momentum": 0}, {"momentum": 1}),
             fault_code=Code.RUNNING_STATISTICS,
         ),
@@ -56,6 +59,7 @@ class BatchNormTrain(PerChannel):
             "old",
             "the running value (ONNX, Paddle, Keras) or the batch's (torch)",
             ("old", "new"),
+            only_for=_RUNNING,
             trials=(
                 {"momentum_weighs": "new"},
                 {"momentum": 0.1, "momentum_weighs": "new", "running_variance": "unbiased"},
@@ -67,6 +71,7 @@ class BatchNormTrain(PerChannel):
             "biased",
             "divided by n (ONNX, Paddle, Keras) or by n - 1 (torch)",
             ("biased", "unbiased"),
+            only_for=("new_running_var",),
             trials=({"running_variance": "unbiased"},),
         ),
     )
@@ -76,21 +81,15 @@ class BatchNormTrain(PerChannel):
         self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
     ) -> Outputs:
         moments, rstd, count = normalized.moments, normalized.rstd, self.group(case).count
-        finite = np.isfinite(moments.variance)
-        mean_terms = (Term("mean", moments.mean_error),)
-        mean = Estimate(np.asarray(moments.mean), mean_terms, 1 / rstd, judged=finite)
+        saved = saved_estimates(normalized, self.group(case))
         variance_error = moments.variance_error + arithmetic.statistics_unit * moments.variance
         variance = Estimate(moments.variance, (Term("variance", variance_error),), rstd**-2)
         if case.attrs["running_variance"] == "unbiased":
             variance = variance.mapped(variance.value * count / (count - 1), count / (count - 1))
-        rstd_terms = tuple(
-            Term(name, error, rstd) for name, error in normalized.rstd_errors.items()
-        )
         return {
             **super().finish(case, tensors, normalized, arithmetic),
-            "mean": mean,
-            "rstd": Estimate(rstd, rstd_terms, rstd, judged=finite & np.isfinite(rstd)),
-            "new_running_mean": _update(tensors["running_mean"], mean, case, arithmetic),
+            **saved,
+            "new_running_mean": _update(tensors["running_mean"], saved["mean"], case, arithmetic),
             "new_running_var": _update(tensors["running_var"], variance, case, arithmetic),
         }
 

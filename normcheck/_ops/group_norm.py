@@ -2,6 +2,7 @@ from normcheck._bounds.reduction import Reduction
 from normcheck._core.case import Case
 from normcheck._ops.base.common import ACTIVATION, EPSILON, GROUPS, X, beta, gamma
 from normcheck._ops.base.normalization import Normalization
+from normcheck._ops.base.saved import saved_statistics
 
 
 class PerGroup(Normalization):
@@ -15,4 +16,5 @@ class GroupNorm(PerGroup):
     name = "group_norm"
     formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, over a group of channels"
     inputs = (X, gamma("C"), beta("C"))
+    saved = saved_statistics("NG")
     attributes = (GROUPS, EPSILON, *ACTIVATION)

@@ -10,6 +10,7 @@ from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._reports.sections import describe
 from normcheck._reports.text import position, printable
+from normcheck._reports.unjudged import not_judged
 
 _MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=-]+(?: --\1 [\w=-]+)*")
 
@@ -21,8 +22,7 @@ def explain_failure(result: CaseResult, indexed: bool = False) -> str:
     lines += describe(result, subscript(result) if indexed else "")
     for finding in found:
         lines += [f"{finding.code}: {finding.message}", f"Fix: {finding.fix}"]
-    if result.unjudged:
-        lines.append(f"not given, and so not judged: {', '.join(result.unjudged)}")
+    lines += [f"not judged: {text}" for text in not_judged([result])]
     return "\n  ".join(map(printable, lines))
 
 

@@ -13,7 +13,8 @@ from normcheck._judge.results import CaseResult, Implementation, Report, RuledOu
 from normcheck._reports.cells import cause
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
-from normcheck._reports.text import count, figure, pair, position, printable_lines, share
+from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
+from normcheck._reports.unjudged import not_judged
 
 _OUTPUT_LINES = 8
 VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
@@ -73,8 +74,9 @@ def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
 
 
 def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
-    """The advice, the notes and then the problems, each with a title, a tone and its lines."""
+    """What was not judged, advice, notes and problems, each with a title, a tone and its lines."""
     return [
+        *(("Not judged", "doubtful", [printable(text)]) for text in not_judged(report.cases)),
         *(("Sharper", "", lines) for lines in [advice(report)] if lines),
         *(("Note", "", printable_lines(note)) for note in report.notes),
         *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),

@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge.results import Implementation
+from normcheck._judge.saved import with_saved
+from normcheck._ops.base.op import Op
 from normcheck._runners import fetches, guards
 from normcheck._runners.channels import Channel
+from normcheck._runners.contract import Contract, read_contract
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request, Variant
 from normcheck._runners.signatures import Signature, check_placement, read_signatures, takes_options
@@ -35,6 +39,7 @@ class Adapter:
                 check_placement(hello, self._signatures, target.options)
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
+        self._runner = hello.text("runner")
         stated = (unescape(line).partition("=") for line in hello.all("version"))
         versions = {library: version for library, _, version in stated}
         self.implementation = Implementation(name, versions, hello.text("device"))
@@ -60,16 +65,36 @@ class Adapter:
 
     def _answer(self, request: Request, prefilled: bool) -> Answer:
         reply = self._exchange(request, Variant())
-        if answer := self._refusal(request, reply):
-            return answer
         try:
-            clues = guards.inspect(
-                request, reply, lambda call: self._rerun(request, call), prefilled, self._repeat
-            )
+            contract = self._contract(request.op, reply)
+            fetches.check_spelling(request.op, *map(reply.message.text, ("fetched", "compared")))
+        except NormcheckError as error:
+            raise NormcheckError(f"{self.implementation.name}: {error}") from None
+        if answer := self._refusal(request, reply, contract):
+            return answer
+        terms = guards.Terms(contract, prefilled, self._repeat, self._runner)
+        try:
+            clues = guards.inspect(request, reply, partial(self._rerun, request), terms)
         except guards.Interrupted as error:
             return Answer("error", reason=str(error))
+        reason = "; ".join(clue.message for clue in clues)
+        withheld = tuple(reply.message.text("withheld").split())
         return Answer(
-            "ok", reply.outputs, "; ".join(clue.message for clue in clues), tuple(clues), prefilled
+            "ok",
+            reply.outputs,
+            reason,
+            tuple(clues),
+            prefilled,
+            contract=contract,
+            withheld=withheld,
+        )
+
+    def _contract(self, op: Op, reply: Reply) -> Contract:
+        """A Python function declares it once, and any other kernel in each answer."""
+        if self._signatures is not None:
+            return self._signatures[op.name].contract
+        return read_contract(
+            op, *(reply.message.text(key).split() for key in ("gives", "in_place"))
         )
 
     def lacks(self, op: str) -> bool:
@@ -84,31 +109,30 @@ class Adapter:
     def run_apart(self, data: CaseData, shared: Answer) -> Mapping[str, Array] | None:
         """An in-place case's outputs in memory of their own, if they differ from `shared`."""
         request = Request(data)
-        reply = self._channel.exchange(request, guards.APART)
+        reply = self._exchange(request, guards.APART)
         if reply.status == "ok" and guards.differs_apart(request, shared.outputs, reply.outputs):
             return reply.outputs
         return None
 
-    def _refusal(self, request: Request, reply: Reply) -> Answer | None:
+    def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:
         """The answer, if there are no outputs to judge."""
-        fetched, compared = reply.message.text("fetched"), reply.message.text("compared")
-        if fetched or compared:
-            try:
-                fetches.check_spelling(request.op, fetched, compared)
-            except NormcheckError as error:
-                raise NormcheckError(f"{self.implementation.name}: {error}") from None
+        if reason := contract.refusal(request.case):
+            return Answer("unsupported", reason=reason)
+        fetched = reply.message.text("fetched")
         if reply.status != "ok":
             answer = Answer("error" if reply.status == "error" else "unsupported", {}, reply.reason)
             # Having looked at nothing but the op, it would say the same to the op's other cases.
             if answer.status == "unsupported" and "fetched" in reply.message.lines and not fetched:
                 self._refused_ops[request.op.name] = answer
             return answer
-        return fetches.unfetched(request, fetched) if "fetched" in reply.message.lines else None
+        if "fetched" not in reply.message.lines:
+            return None
+        return fetches.unfetched(request, fetched, contract)
 
     def _exchange(self, request: Request, variant: Variant) -> Reply:
         reply = self._channel.exchange(request, variant)
         self._retried |= reply.retried
-        return reply
+        return replace(reply, outputs=dict(with_saved(request.data, reply.outputs)[1]))
 
     def _rerun(self, request: Request, variant: Variant) -> Reply:
         reply = self._exchange(request, variant)

@@ -81,7 +81,7 @@ def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tu
     """What a call is, and a hash of all that the kernel is given for it."""
     label = hashlib.sha256(ascii((request.case.id, *variant)).encode())
     digest = hashlib.sha256(ascii(sorted(options.items())).encode())
-    for chunk in request.chunks(variant, ()):
+    for chunk in request.question(variant):
         digest.update(chunk)
     return label.hexdigest()[:16], digest.hexdigest()[:32]
 

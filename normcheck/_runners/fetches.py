@@ -7,6 +7,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import parse_layout
 from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
+from normcheck._runners.contract import Contract
 from normcheck._runners.needs import CONTEXT, known_names, needs
 from normcheck._runners.request import Request
 from normcheck._runners.signatures import intended_name
@@ -33,7 +34,7 @@ def check_spelling(op: Op, fetched: str, compared: str) -> None:
 
 
 def _names(op: Op) -> list[str]:
-    return [*known_names(op), *(tensor.name for tensor in op.outputs)]
+    return [*known_names(op), *op.possible_outputs]
 
 
 @cache
@@ -58,9 +59,9 @@ def _is_partial(layout: str) -> bool:
     return set(layout) <= set("NCDHWGI") and len(set(layout)) == len(layout)
 
 
-def unfetched(request: Request, fetched: str) -> Answer | None:
+def unfetched(request: Request, fetched: str, contract: Contract) -> Answer | None:
     """The answer for a kernel that did not look at something that the result depends on."""
-    seen = _ALWAYS_AT_HAND.union(fetched.split())
+    seen = _ALWAYS_AT_HAND.union(fetched.split(), contract.words(request.op))
     missed = [need for need in needs(request.op, request.case) if seen.isdisjoint(need.names)]
     if not missed:
         return None
@@ -68,7 +69,7 @@ def unfetched(request: Request, fetched: str) -> Answer | None:
     required = [tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)]
     required += [a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"]
     for name in required:
-        if name not in seen:
+        if any(name in need.names for need in missed):
             return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
     name, why = missed[0].names[0], missed[0].why
     return Answer("unsupported", reason=f"the kernel never fetched `{name}`, {why}")

@@ -1,6 +1,7 @@
 """Faults that the values of one output cannot show, each with its finding."""
 
 from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from normcheck._core.case import Slot
 from normcheck._core.compare import unequal_bits
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, observation
+from normcheck._judge.saved import with_saved
+from normcheck._runners.contract import Contract, how_to_declare
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request, Variant, fill_bits
 
@@ -27,6 +30,15 @@ WRONG_IN_PLACE = observation(
 )
 
 
+class Terms(NamedTuple):
+    """On which a kernel answered a case."""
+
+    contract: Contract
+    prefilled: bool  # it was handed its outputs
+    repeat: int
+    runner: str  # as its hello says
+
+
 class Interrupted(Exception):
     """A further run of a case ended otherwise than the first."""
 
@@ -43,17 +55,18 @@ def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
 
 
 def inspect(
-    request: Request, reply: Reply, rerun: Callable[[Variant], Reply], prefilled: bool, repeat: int
+    request: Request, reply: Reply, rerun: Callable[[Variant], Reply], terms: Terms
 ) -> list[Clue]:
-    clues = [*_memory_clues(reply)]
+    clues = [*_memory_clues(request, reply, terms)]
     slots = _well_formed(request, reply.outputs)
-    if prefilled:
-        clues += _unwritten(request, slots, reply, rerun)
+    if terms.prefilled:
+        shares = terms.contract.shares(request.case)
+        clues += _unwritten({n: slot for n, slot in slots.items() if n not in shares}, reply, rerun)
     if request.has_poison:
         clues += _padding(slots, reply, rerun(CLEAN_PADDING))
-    for number in range(1, repeat):
+    for number in range(1, terms.repeat):
         again = rerun(Variant(repetition=number))
-        clues += _memory_clues(again)
+        clues += _memory_clues(request, again, terms)
         if differing := [*_nondeterministic(slots, reply, again)]:
             clues += differing
             break
@@ -62,7 +75,8 @@ def inspect(
 
 def _well_formed(request: Request, outputs: Mapping[str, Array]) -> dict[str, Slot]:
     """The outputs that have their shape and dtype. The others fail for that."""
-    return {name: slot for name, slot in request.outputs.items() if _fits(slot, outputs)}
+    slots = request.op.output_slots(with_saved(request.data, outputs)[0].case)
+    return {name: slot for name, slot in slots.items() if _fits(slot, outputs)}
 
 
 def _fits(slot: Slot, outputs: Mapping[str, Array]) -> bool:
@@ -85,13 +99,13 @@ def _anywhere(slot: Slot, test: Callable[..., Array], *arrays: Array) -> bool:
     )
 
 
-def _memory_clues(reply: Reply) -> Iterator[Clue]:
-    for name in reply.message.all("modified"):
-        yield observation(
-            Code.INPUT_MODIFIED,
-            f"the kernel changed its input {name}",
-            "Leave the inputs as they are: use the output or your own memory for scratch values.",
-        )
+def _memory_clues(request: Request, reply: Reply, terms: Terms) -> Iterator[Clue]:
+    modified = reply.message.all("modified")
+    for name in modified:
+        fix = "Leave the inputs as they are: use the output or your own memory for scratch values."
+        if declaration := how_to_declare(request.case, terms.contract, modified, terms.runner):
+            fix += f" If it works in place, declare that: {declaration}"
+        yield observation(Code.INPUT_MODIFIED, f"the kernel changed its input {name}", fix)
     for line in reply.message.all("overrun"):
         name, _, side = line.partition(" ")
         yield observation(
@@ -102,12 +116,11 @@ def _memory_clues(reply: Reply) -> Iterator[Clue]:
 
 
 def _unwritten(
-    request: Request, slots: Mapping[str, Slot], reply: Reply, rerun: Callable[[Variant], Reply]
+    slots: Mapping[str, Slot], reply: Reply, rerun: Callable[[Variant], Reply]
 ) -> Iterator[Clue]:
     second: Reply | None = None
-    shares_input = next(iter(request.outputs)) if request.case.in_place else None
     for name, slot in slots.items():
-        if name == shares_input or not _holds_fill(slot, reply):
+        if not _holds_fill(slot, reply):
             continue
         if slot.dtype.is_quantized:
             second = second or rerun(SECOND_FILL)

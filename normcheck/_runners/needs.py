@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._ops.base.op import Op
+from normcheck._runners.contract import asked_in_place
 
 # What any function may name, beside its op's inputs and attributes.
 CONTEXT = (
@@ -23,14 +24,15 @@ FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice"
 
 
 class Need(NamedTuple):
-    names: tuple[str, ...]  # any one of them will do
+    # Any one will do: a keyword, OUTPUT=INPUT if so declared, or -OUTPUT if that is not given.
+    names: tuple[str, ...]
     why: str  # holds no value of the case, so that equal reasons can be counted together
 
 
 def needs(op: Op, case: Case) -> Iterator[Need]:
     for tensor in op.inputs:
         if tensor.name in case.inputs and not tensor.offered:
-            yield Need((tensor.name,), "which these cases have")
+            yield from _for_outputs(tensor.name, tensor.only_for, "which these cases have")
     has_axes = "axes" in case.attrs
     if case.layout.block:
         yield Need(("layout",), "so it gets no blocked one")
@@ -42,8 +44,9 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("axes", "axis_names"), "so it reduces only the array's last")
         if not case.layout.is_default:
             yield Need(("axes", "layout"), "which says where the reduced axes lie")
-    for name in op.decisive_attributes(case):
-        yield Need((name,), "which these cases set")
+    decisive = op.decisive_attributes(case)
+    for attribute in (attribute for attribute in op.attributes if attribute.name in decisive):
+        yield from _for_outputs(attribute.name, attribute.only_for, "which these cases set")
     if case.output_layout != case.layout:
         yield Need(("output_layout",), "which differs from x's here")
     if case.output_dtype != case.dtype:
@@ -52,8 +55,12 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("quantization",), "which has the scales and zero points")
     if case.row_padding:
         yield Need(("row_padding",), "so it gets no rows with gaps between them")
-    if case.in_place:
-        yield Need(("out",), "so it cannot run in place")
+    for output, name in asked_in_place(case).items():
+        yield Need(("out", f"{output}={name}"), "so it cannot run in place")
+
+
+def _for_outputs(name: str, only_for: tuple[str, ...], why: str) -> list[Need]:
+    return [Need((name, f"-{output}"), why) for output in only_for] or [Need((name,), why)]
 
 
 def known_names(op: Op) -> list[str]:

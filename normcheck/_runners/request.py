@@ -13,6 +13,7 @@ from normcheck._core.dtypes import DType
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._runners import worker
+from normcheck._runners.contract import asked_in_place
 from normcheck._runners.target import Target
 
 # NaNs with payloads that no arithmetic produces by itself, by dtype. 8-bit formats have no value
@@ -74,6 +75,10 @@ class Request:
 
     def chunks(self, variant: Variant, extra_lines: Sequence[str]) -> Iterator[Any]:
         """The message, piece by piece. A small one is one piece."""
+        return self.question(variant, [*extra_lines, *self._optional_lines(variant)])
+
+    def question(self, variant: Variant, extra_lines: Sequence[str] = ()) -> Iterator[Any]:
+        """The part of the message that a bundle's tokens hash, and that so has to stay as it is."""
         pieces = [worker.encode_head("case", [*extra_lines, *self._lines(variant)])]
         for name, slot in self.inputs.items():
             logical = self.data.inputs[name]
@@ -99,13 +104,15 @@ class Request:
             *_absent("output", self.op.outputs, self.outputs),
             *(f"input {self._tensor_words(slot)}" for slot in self.inputs.values()),
         ]
-        shares = next(iter(self.inputs)) if case.in_place and not variant.apart else ""
-        for slot in self.outputs.values():
-            bits = fill_bits(slot.dtype, variant.second_fill)
-            start = f"shares={shares}" if shares else f"fill={bits:0{2 * slot.dtype.itemsize}x}"
+        shares = {} if variant.apart else asked_in_place(case)
+        for name, slot in self.outputs.items():
+            start = f"shares={shares[name]}" if name in shares else _fill(slot, variant)
             lines.append(f"output {self._tensor_words(slot)} {start}")
-            shares = ""
         return lines
+
+    def _optional_lines(self, variant: Variant) -> list[str]:
+        slots = self.op.saved_slots(self.case)
+        return [f"optional_output {self._tensor_words(s)} {_fill(s, variant)}" for s in slots]
 
     def _gap(self, slot: Slot) -> int:
         return self.case.row_padding if slot.name in self.gapped else 0
@@ -144,6 +151,10 @@ def _geometry(shape: Shape, sizes: Shape, itemsize: int, gap: int) -> str:
         f"shape={','.join(map(str, shape))} bytes={math.prod(shape[:-1]) * stride * itemsize} "
         f"sizes={','.join(map(str, sizes))}" + (f" row_stride={stride}" if gap else "")
     )
+
+
+def _fill(slot: Slot, variant: Variant) -> str:
+    return f"fill={fill_bits(slot.dtype, variant.second_fill):0{2 * slot.dtype.itemsize}x}"
 
 
 def _absent(role: str, tensors: Sequence[TensorSpec], present: Mapping[str, Slot]) -> list[str]:

@@ -12,6 +12,7 @@ from normcheck._core.layouts import AXES_BY_RANK, parse_layout
 from normcheck._core.spellings import meant_name
 from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
+from normcheck._runners.contract import Contract, read_contract
 from normcheck._runners.needs import FACTS, fact, fact_names, known_names, needs
 from normcheck._runners.worker import Message, support_word
 
@@ -24,13 +25,17 @@ class Signature:
     op: Op
     names: frozenset[str]  # the keywords that it takes
     supports: Mapping[str, Mapping[str, list[str]]]  # what each declared value stands for
+    contract: Contract
 
     def refusal(self, case: Case, shipped: bool = False) -> str:
         """Why this function cannot do the case; empty if it can."""
         if key := self._left_out(case):
             return f"`supports` leaves out {key} {fact(case, key)}"
+        if reason := self.contract.refusal(case):
+            return reason
+        stated = self.names | self.contract.words(self.op)
         for need in needs(self.op, case):
-            if self.names.isdisjoint(need.names):
+            if stated.isdisjoint(need.names):
                 return f"the function does not name `{need.names[0]}`, {need.why}"
         # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
         slots = self.op.input_slots(case) if shipped and case.quantization else {}
@@ -80,9 +85,15 @@ def read_signatures(
             key: _checked_support(op, key, words, own_spelling_only)
             for key, words in supports.get(name, {}).items()
         }
-        signatures[op.name] = Signature(op, _checked_names(op, parameters), checked)
+        contract = read_contract(op, _words(hello, "gives", name), _words(hello, "in_place", name))
+        signatures[op.name] = Signature(op, _checked_names(op, parameters), checked, contract)
     _check_function_names(hello.all("helper"), signatures, ops)
     return signatures
+
+
+def _words(hello: Message, key: str, op: str) -> list[str]:
+    lines = (line.split(" ") for line in hello.all(key))
+    return next((words for name, *words in lines if name == op), [])
 
 
 def takes_options(hello: Message, signatures: Mapping[str, Signature]) -> bool:

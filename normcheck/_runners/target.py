@@ -11,6 +11,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.findings import Clue
 from normcheck._ops import all_ops, defined_op
 from normcheck._ops.base.op import Op
+from normcheck._runners.contract import Contract
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,5 @@ class Answer:
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case
     prefilled: bool = False  # so that a guard would have seen an element that was not written
     retried: bool = False  # after a lost link
+    contract: Contract = field(default_factory=Contract)
+    withheld: tuple[str, ...] = ()  # saved statistics that a C kernel asked for, undeclared

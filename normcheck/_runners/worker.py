@@ -205,6 +205,12 @@ class Buffer:
         self.checksum: int | None = None  # of an input that has to stay as it is
         self.gaps = b""  # what lay between the rows of an output
 
+    def release(self) -> None:
+        """Turn an input into memory that an output may be written to."""
+        self.canary, self.checksum = _OUTPUT_CANARY, None
+        self.memory[self.start - _GUARD : self.start] = self.canary
+        self.memory[self.stop : self.stop + _GUARD] = self.canary
+
     def array(self, line: TensorLine) -> Any:
         array: Any = np.ndarray(line.padded_shape, numpy_dtype(line.dtype), self.memory, self.start)
         return array if line.padded_shape == line.shape else array[..., : line.shape[-1]]
@@ -245,17 +251,36 @@ class Call:
         self.outputs = {line.name: line for line in map(parse_tensor, message.all("output"))}
         self.attributes = dict(map(_parse_attribute, message.all("attr")))
         self.buffers: dict[str, Buffer] = {}
-        shared = [line.fields.get("shares") for line in self.outputs.values()]
         for name, line in self.inputs.items():
-            buffer = Buffer(line, _OUTPUT_CANARY if name in shared else _INPUT_CANARY)
+            buffer = self.buffers[name] = Buffer(line, _INPUT_CANARY)
             read_into(stream, buffer.data)
-            buffer.checksum = None if name in shared else zlib.crc32(buffer.data)
-            self.buffers[name] = buffer
+            buffer.checksum = zlib.crc32(buffer.data)
         read_end(stream)
+        self.shares: dict[str, str] = {}  # for an output, the input whose memory it is
+        for name, line in self.outputs.items():
+            if "shares" in line.fields:
+                self.share(name, line.fields["shares"])
+
+    def share(self, output: str, name: str) -> None:
+        if output not in self.outputs or name not in self.inputs or self.shares.get(output) == name:
+            return
+        one, other = self.outputs[output].fields, self.inputs[name].fields
+        fits = all(one[key] == other[key] for key in ("dtype", "shape", "bytes"))
+        if not fits or output in self.shares or name in self.shares.values():
+            raise NotImplementedError(f"{output} cannot have the memory of {name}")
+        self.shares[output] = name
+        self.buffers[name].release()
+
+    def given(self, names: list[str]) -> dict[str, TensorLine]:
+        """The outputs of a kernel that declares these; or else the required ones."""
+        if not names:
+            return self.outputs
+        optional = map(parse_tensor, self.message.all("optional_output"))
+        return {t.name: t for t in (*self.outputs.values(), *optional) if t.name in names}
 
     def output_buffer(self, line: TensorLine) -> Buffer:
-        if "shares" in line.fields:
-            buffer = self.buffers[line.fields["shares"]]
+        if line.name in self.shares:
+            buffer = self.buffers[self.shares[line.name]]
         else:
             buffer = self.buffers[line.name] = Buffer(line, _OUTPUT_CANARY)
             fill = line.fields["fill"]
@@ -436,9 +461,26 @@ class Function:
             support_word(key): [support_word(value) for value in _listed(values)]
             for key, values in supports.items()
         }
+        gives = getattr(function, "gives", None)
+        if gives is not None and (isinstance(gives, Mapping) or not gives):
+            raise TypeError(f"{name}.gives must be a list of outputs, such as ['dx']")
+        self.gives = [support_word(output) for output in _listed(gives or [])]
+        in_place = getattr(function, "in_place", False)
+        if isinstance(in_place, bool):  # an object's own switch
+            in_place = {}
+        if not isinstance(in_place, Mapping):
+            raise TypeError(f"{name}.in_place must be a dict by output, such as {{'y': 'x'}}")
+        self.in_place = {support_word(out): support_word(over) for out, over in in_place.items()}
+        self.pairs = [f"{output}={over}" for output, over in self.in_place.items()]
 
     def takes(self, name: str) -> bool:
         return name in self.names or (self.takes_all and name != "out")
+
+    def meets(self, word: str) -> bool:
+        """A word of a `needs` line."""
+        if word.startswith("-"):
+            return bool(self.gives) and word[1:] not in self.gives
+        return word in self.pairs if "=" in word else self.takes(word)
 
     def declaration(self) -> Iterator[str]:
         words = [_parameter_word(p) for p in self.parameters if p.name in self.names]
@@ -447,11 +489,14 @@ class Function:
         yield " ".join(("function", self.name, *words))
         for key, values in self.supports.items():
             yield " ".join(("supports", self.name, key, *values))
+        for key, values in (("gives", self.gives), ("in_place", self.pairs)):
+            if values:
+                yield " ".join((key, self.name, *values))
 
     def declines(self, call: Call) -> bool:
         """normcheck sends only what a function supports, but a bundle holds every case."""
         facts = dict(line.split(" ", 1) for line in call.message.all("fact"))
-        if not all(any(map(self.takes, need.split())) for need in call.message.all("needs")):
+        if not all(any(map(self.meets, need.split())) for need in call.message.all("needs")):
             return True
         return any(facts[key] not in self.supports[key] for key in self.supports if key in facts)
 
@@ -571,15 +616,24 @@ class Worker:
 
     def _run(self, function: Function, call: Call) -> list[tuple[str, str, Any]]:
         tensors = TorchTensors(self.device) if function.tensors == "torch" else NumpyTensors()
-        keywords = self._keywords(function, call, tensors)
-        out = {}
+        for output, name in function.in_place.items():
+            call.share(output, name)
+        keywords, given = self._keywords(function, call, tensors), call.given(function.gives)
+        overwritten = [name for name in function.in_place if name in call.shares]
+        handed = given if function.takes("out") else overwritten
+        out = {name: tensors.wrap(call.output_buffer(given[name]), given[name]) for name in handed}
         if function.takes("out"):
-            out = {n: tensors.wrap(call.output_buffer(t), t) for n, t in call.outputs.items()}
-            several = len(out) > 1 or "absent_output" in call.message.lines
+            # The same for every case, even one that has fewer outputs.
+            several = len(function.gives or [*given, *call.message.all("absent_output")]) > 1
             keywords["out"] = dict(out) if several else next(iter(out.values()))
-        returned = {**out, **_by_name(function.function(**keywords), list(call.outputs), bool(out))}
+        returned = _by_name(function.function(**keywords), list(given), bool(out))
         tensors.collect()
-        return [(name, *_as_array(value, name)) for name, value in returned.items()]
+        for name in overwritten:
+            if name in returned and not _same_bits(returned.pop(name), out[name], name):
+                raise BadReturn(
+                    f"another {name} than it left in {call.shares[name]}, which `in_place` declares"
+                )
+        return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
 
     def _keywords(self, function: Function, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
         takes = function.takes
@@ -618,6 +672,10 @@ def _by_name(returned: Any, names: list[str], has_out: bool) -> dict[str, Any]:
         return {names[0]: returned}
     named = returned if isinstance(returned, Mapping) else {names[0]: returned}
     return {support_word(name): value for name, value in named.items() if value is not None}
+
+
+def _same_bits(one: Any, other: Any, name: str) -> bool:
+    return bool(_as_array(one, name)[1].tobytes() == _as_array(other, name)[1].tobytes())
 
 
 def _describes(callables: dict[str, Any]) -> bool:

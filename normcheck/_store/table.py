@@ -49,8 +49,9 @@ class Row:
 
 def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, Any]) -> Row:
     stored = {field.name: _stored(getattr(case, field.name)) for field in fields(Case)}
-    if case.define is None:
-        del stored["define"]
+    for name in ("define", "saved"):
+        if not stored[name]:
+            del stored[name]
     columns = {name: stored.pop(name) for name in _CASE_COLUMNS}
     return Row(
         **columns,

@@ -121,8 +121,8 @@ def test_a_tuple_is_in_the_order_of_the_op():
             assert_correct("add_rms_norm", outputs, x=x, residual=residual, epsilon=0)
     assert_correct("rms_norm", (y,), x=summed, epsilon=0)
     assert_correct("rms_norm", list(y), x=summed, epsilon=0)  # the rows of one output
-    with pytest.raises(NormcheckError, match="2 outputs are given, and rms_norm has only y"):
-        assert_correct("rms_norm", (y, y), x=summed)
+    with pytest.raises(NormcheckError, match="3 outputs are given, and rms_norm has only y, rstd"):
+        assert_correct("rms_norm", (y, y, y), x=summed)
 
 
 def test_only_the_outputs_that_are_given_are_judged():

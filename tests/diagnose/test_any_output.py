@@ -9,6 +9,7 @@ import pytest
 from normcheck._bounds.error_model import LADDER
 from normcheck._diagnose import conclude, with_clues
 from normcheck._judge import reference
+from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
 from normcheck._spec.loader import load_spec
@@ -34,6 +35,8 @@ def test_spoilt_outputs(repository, op):
     choose, rng, failures = random.Random(0), np.random.default_rng(0), 0
     for plan in choose.sample(small, SAMPLES):
         data, model = plan.data(), choose.choice(LADDER)
+        if all_ops()[op].saved and choose.random() < 0.5:
+            data, _ = with_saved(data, {}, [tensor.name for tensor in all_ops()[op].saved])
         slots = all_ops()[op].output_slots(data.case)
         values = dict(reference.whole_bound(data).expected)
         spoilt = choose.choice(list(slots))

@@ -147,7 +147,7 @@ def test_generate_takes_no_more_memory_for_a_longer_sum(folder, op, shape):
         finally:
             tracemalloc.stop()
 
-    reference._keep_freed_memory()
+    reference.keep_freed_memory()
     short = peak(1100)
     assert peak(2200) < 1.1 * short
 

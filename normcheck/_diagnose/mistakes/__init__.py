@@ -9,6 +9,7 @@ from normcheck._diagnose.mistakes import (
     parameters,
     precision,
     quantization,
+    saved,
     statistics,
     tails,
 )
@@ -30,3 +31,4 @@ def known_mistakes(scene: Scene) -> Iterator[Mistake]:
         yield from parameters.mistakes(scene, scene.steps)
         for family in (integers, statistics, tails, precision):
             yield from family.mistakes(scene.steps)
+        yield from saved.mistakes(scene, scene.steps)

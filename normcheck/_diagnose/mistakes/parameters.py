@@ -56,11 +56,11 @@ def _activation(scene: Scene, steps: Steps) -> Iterator[Mistake]:
     own = (scene.case.attrs["activation"], scene.case.attrs["activation_args"])
 
     def applied_early() -> Outputs:
-        [(name, activated)] = steps.with_parameters(None, None).items()
+        activated = steps.with_parameters(None, None)["y"]
         moved = activated.value * (1.0 if steps.gamma is None else steps.gamma)
         moved += 0.0 if steps.beta is None else steps.beta
-        unfused = scene.with_attrs(activation=None)()[name]
-        return {name: replace(unfused, value=moved, judged=scene.right[name].judged)}
+        unfused = scene.with_attrs(activation=None)()["y"]
+        return scene.right | {"y": replace(unfused, value=moved, judged=scene.right["y"].judged)}
 
     for name, other in {
         "the activation is not applied": (None, None),

@@ -22,7 +22,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     given = scene.op.input_slots(scene.case)["x"].quantization
     steps = scene.steps
     # A measured mean takes a zero point away with it.
-    cancels = steps and steps.measures and steps.op.centred and len(scene.slots) == 1
+    cancels = steps and steps.measures and steps.op.centred and scene.slots.keys() <= {"y", "rstd"}
     if given and given.zero_point and not cancels:
         for name, times in {"x's zero point is ignored": 1, "x's zero point is added": 2}.items():
             x = scene.tensors["x"] + times * given.scale * given.zero_point

@@ -100,12 +100,17 @@ class CasePairing:
         if trouble := _trouble(a, b, bool(first), bool(second)):
             yield replace(trouble, paired_with=other)
             return
+        if judged:
+            first |= _saved(self._a, a, b)
+            second |= _saved(self._b, b, a)
         for name in self._names(a, b):
             label = f"{a.id}/{name}"
             if name in first and name in second:
                 yield self._pair(label, first[name], second[name], other)
             elif name in first or name in second:
                 yield only_in("A" if name in first else "B", label)
+            elif all(name in row.details["result"].get("unjudged", ()) for row in (a, b)):
+                yield TensorDiff(label, "unsupported", f"neither kernel gives {name}")
             else:
                 yield TensorDiff(label, "missing", "returned in neither run")
 
@@ -152,6 +157,15 @@ def read_outputs(file: OwnFile, row: Row, judged: bool, judges: bool) -> dict[st
         tensor, allowed = _stored(file, row, name, output, judged)
         found[name] = Stored(tensor, allowed if judges else None, not output.axes, conclusive)
     return found
+
+
+def _saved(file: OwnFile, row: Row, other: Row) -> dict[str, Stored]:
+    if not (file.kind == "golden" and other.case.saved):
+        return {}
+    return {
+        name: Stored(_stored(file, row, name, output, True)[0], None, False, True)
+        for name, output in file.saved(row, other.case).items()
+    }
 
 
 def _stored(

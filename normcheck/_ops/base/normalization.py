@@ -20,6 +20,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
 from normcheck._ops.base.op import Op, Outputs, Scales, Tensors
+from normcheck._ops.base.saved import saved_estimates
 
 
 class Normalization(Op):
@@ -62,7 +63,9 @@ class Normalization(Op):
         offset = attrs.get("gamma_offset", 0.0)
         y = affine(normalized, arithmetic, tensors.get("gamma"), tensors.get("beta"), offset)
         args = attrs.get("activation_args") or ()
-        return {"y": activate(y, attrs.get("activation"), args, arithmetic)}
+        saved = saved_estimates(normalized, self.group(case)) if case.saved else {}
+        y = activate(y, attrs.get("activation"), args, arithmetic)
+        return {"y": y, **{name: saved[name] for name, _ in case.saved}}
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)

@@ -16,7 +16,7 @@ from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case, Definition, Quantization, Slot
-from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
+from normcheck._core.dtypes import DTYPES, FLOAT32, FLOAT64, Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
@@ -59,6 +59,7 @@ class Attribute:
     choices: tuple[str, ...] = ()
     minimum: float | None = None  # for each number in the value
     inert: bool = False  # has no effect on the result
+    only_for: tuple[str, ...] = ()  # the only outputs that depend on it
     usual: Any = None  # in the standard suite's ladder; None for the default
     trials: tuple[Mapping[str, Any], ...] = ()  # other settings, each of which the ladder tries
     fault_code: Code | None = None  # the finding if a kernel misreads it
@@ -110,6 +111,7 @@ class Op(ABC):
     formula: str
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...] = (TensorSpec("y", role="output"),)
+    saved: tuple[TensorSpec, ...] = ()  # further outputs, of a case whose kernel gives them
     attributes: tuple[Attribute, ...]
     forward: ClassVar[str | None] = None  # for a backward op, the op whose gradients it gives
     definition: Definition | None = None  # for an op that a spec defines
@@ -240,18 +242,27 @@ class Op(ABC):
         """The inputs and outputs that have all of x's axes."""
         return frozenset(t.name for t in (*self.inputs, *self.outputs) if t.over == "all")
 
+    @cached_property
+    def possible_outputs(self) -> dict[str, TensorSpec]:
+        return {tensor.name: tensor for tensor in (*self.outputs, *self.saved)}
+
     def input_slots(self, case: Case) -> Mapping[str, Slot]:
         return _slots(self, case)[0]
 
     def output_slots(self, case: Case) -> Mapping[str, Slot]:
         return _slots(self, case)[1]
 
+    def saved_slots(self, case: Case) -> list[Slot]:
+        """Those that a kernel may add to its outputs."""
+        return [_slot(self, tensor, case, case.shape, case.layout) for tensor in self.saved]
+
 
 @lru_cache(maxsize=64)
 def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
     """Every step of a case asks for these, so they are remembered."""
     inputs = (t for t in op.inputs if t.name in case.inputs)
-    outputs = (t for t in op.outputs if t.only_with is None or t.only_with in case.inputs)
+    outputs = [t for t in op.outputs if t.only_with is None or t.only_with in case.inputs]
+    outputs += [op.possible_outputs[name] for name, _ in case.saved]
     shape = op.output_shape(case)
     return (
         {t.name: _slot(op, t, case, case.shape, case.layout) for t in inputs},
@@ -261,7 +272,8 @@ def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
 
 def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
     if tensor.role == "statistic":
-        dtype = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+        usual = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+        dtype = DTYPES.get(dict(case.saved).get(tensor.name, ""), usual)
     elif tensor.role == "parameter":
         dtype = case.param_dtype
     else:

@@ -89,6 +89,8 @@ def _case(result: CaseResult, report: Report) -> dict[str, Any]:
         "max_ratio": result.max_ratio,
         "derived_ratio": result.derived_ratio,
         "meets": [name for name in _model_names(report.model) if name in result.meets],
+        "saved": [name for name, _ in case.saved],
+        "unjudged": [*result.unjudged, *result.unknown],
         "elements": result.elements,
         "wrong_elements": result.wrong_elements,
         "worst": vars(result.worst) if result.worst else None,

@@ -11,6 +11,7 @@ from normcheck._reports.cells import cause
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.sections import advice, describe, disagreement, finding_lines
 from normcheck._reports.text import printable, printable_lines, shell_command
+from normcheck._reports.unjudged import not_judged
 from normcheck._version import __version__
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -38,6 +39,8 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
     for result in report.listed_cases:
         test = _test(suite, f"{prefix}.{result.case.op}", result.case.id, result.seconds)
         _add_outcome(test, result, findings[result.case.id], rerun)
+        if left_out := _not_judged([result]):
+            SubElement(test, "system-out").text = _text(left_out)
     if report.lacking_ops:
         message = f"unsupported: {', '.join(report.lacking_ops)}"
         SubElement(_test(suite, prefix, "ops that it lacks"), "skipped", message=message)
@@ -46,13 +49,17 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
         test = _test(suite, prefix, "the run is complete")
         _add_detail(test, "error", "incomplete", _text(report.problems).split("\n"))
     for tag, remarks in (
-        ("system-out", (*advice(report), *report.notes)),
+        ("system-out", (*_not_judged(report.cases), *advice(report), *report.notes)),
         ("system-err", report.problems),
     ):
         if remarks:
             SubElement(suite, tag).text = _text(remarks)
     _add_totals(suite, [report])
     return suite
+
+
+def _not_judged(results: Iterable[CaseResult]) -> list[str]:
+    return [f"Not judged: {text}" for text in not_judged(results)]
 
 
 def _test(suite: Element, group: str, name: str, seconds: float = 0) -> Element:

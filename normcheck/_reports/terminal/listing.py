@@ -29,7 +29,7 @@ def print_op(console: Console, op: Op) -> None:
     print_wrapped(console, op.formula, indent=2)
     offered = [f"{t.name} (offered)" for t in op.inputs if t.offered]
     inputs = ", ".join([*_input_names(op), *offered])
-    outputs = ", ".join(tensor.name for tensor in op.outputs)
+    outputs = ", ".join([*(t.name for t in op.outputs), *(f"{t.name}?" for t in op.saved)])
     attributes = [(a.name, f"{_default(a)}; {_help(a)}") for a in op.attributes]
     _print_entries(console, [("inputs", inputs), ("outputs", outputs), *attributes])
 

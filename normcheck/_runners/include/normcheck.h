@@ -74,10 +74,11 @@ typedef struct nc_tensor {
     int zero_point;
 
     nc_call *nci_call;
-    unsigned char *nci_memory; /* NULL if the data are another tensor's */
+    unsigned char *nci_memory;          /* what is to be freed */
+    const struct nc_tensor *nci_shares; /* for an output, the input whose memory it has */
     size_t nci_bytes, nci_row_stride, nci_strides[5];
-    uint64_t nci_sealed;
-    int nci_format, nci_is_output, nci_is_shared, nci_is_compact;
+    uint64_t nci_sealed_data, nci_sealed_gaps;
+    int nci_format, nci_is_output, nci_is_shared, nci_is_compact, nci_is_left_out;
 } nc_tensor;
 
 /* Answers cases until normcheck is done, and gives the exit status. */
@@ -94,6 +95,14 @@ static inline int nc_is_op(nc_call *call, const char *op);
 /* Tensors by name; NULL for one that this case does not have. */
 static inline const nc_tensor *nc_input(nc_call *call, const char *name);
 static inline const nc_tensor *nc_output(nc_call *call, const char *name);
+
+/* Declares the outputs that the kernel gives, between spaces: "dx" for fewer than the op has, or
+ * "y mean rstd" to add the saved statistics. Call it first: nc_output is NULL for any other. */
+static inline void nc_gives(nc_call *call, const char *outputs);
+
+/* Declares that the kernel writes an output over an input, whose memory becomes the output's.
+ * Gives 0 if the two differ in this case, as in dtype; then return NC_UNSUPPORTED. */
+static inline int nc_in_place(nc_call *call, const char *output, const char *input);
 
 /* Whether a tensor has this dtype and layout. NULL stands for any, and an absent tensor fits. */
 static inline int nc_is(const nc_tensor *tensor, const char *dtype, const char *layout);
@@ -245,6 +254,7 @@ struct nc_call {
     int nci_count, nci_gaps_unseen, nci_on_files;
     unsigned long nci_begun; /* cases that an earlier run on the same files began, to be skipped */
     char nci_reason[1024], nci_fetched[1024], nci_compared[1024];
+    char nci_gives[1024], nci_in_place[1024], nci_withheld[1024];
 };
 
 /* The rest of the next line that starts with `key` and a space, after the line `previous`. */
@@ -389,8 +399,25 @@ static inline const nc_tensor *nc_input(nc_call *call, const char *name) {
 }
 
 static inline const nc_tensor *nc_output(nc_call *call, const char *name) {
+    const nc_tensor *tensor = nci_find(call, name, 1);
     nci_note(call->nci_fetched, "", name);
-    return nci_find(call, name, 1);
+    if (!tensor || !tensor->nci_is_left_out) return tensor;
+    if (!call->nci_gives[0]) nci_note(call->nci_withheld, "", name);
+    return NULL;
+}
+
+static inline void nc_gives(nc_call *call, const char *outputs) {
+    char word[80], *at;
+    int i;
+    snprintf(call->nci_gives, sizeof call->nci_gives, " %.1000s ", outputs);
+    for (at = call->nci_gives; *at; at++)
+        if (*at == ',') *at = ' ';
+    call->nci_withheld[0] = '\0';
+    for (i = 0; i < call->nci_count; i++) {
+        nc_tensor *tensor = &call->nci_tensors[i];
+        snprintf(word, sizeof word, " %.70s ", tensor->name);
+        tensor->nci_is_left_out = tensor->nci_is_output && !strstr(call->nci_gives, word);
+    }
 }
 
 static inline const char *nc_text(nc_call *call, const char *name) {
@@ -580,16 +607,12 @@ static inline int nci_canary(const nc_tensor *t) {
     return t->nci_is_output || t->nci_is_shared ? 0xA5 : 0xFF;
 }
 
-static inline void nci_set_canaries(nc_tensor *t) {
-    memset((unsigned char *)t->data - NCI_GUARD, nci_canary(t), NCI_GUARD);
-    memset((unsigned char *)t->data + t->nci_bytes, nci_canary(t), NCI_GUARD);
-}
-
 static inline int nci_allocate(nc_tensor *t) {
     t->nci_memory = (unsigned char *)malloc(t->nci_bytes + 2 * NCI_GUARD + NCI_ALIGNMENT);
     if (!t->nci_memory) return 0;
     t->data = t->nci_memory + NCI_GUARD + (0 - (uintptr_t)t->nci_memory) % NCI_ALIGNMENT;
-    nci_set_canaries(t);
+    memset((unsigned char *)t->data - NCI_GUARD, nci_canary(t), NCI_GUARD);
+    memset((unsigned char *)t->data + t->nci_bytes, nci_canary(t), NCI_GUARD);
     return 1;
 }
 
@@ -605,16 +628,52 @@ static inline uint64_t nci_hash(uint64_t hash, const unsigned char *data, size_t
     return hash;
 }
 
-/* A hash of what the kernel has to leave alone: an input, or the gaps between an output's rows. */
-static inline uint64_t nci_seal(const nc_tensor *t) {
+/* The kernel has to leave alone all of an input, and the gaps between the rows of an output. */
+static inline uint64_t nci_hash_data(const nc_tensor *t) {
+    if (t->nci_is_output || t->nci_is_shared) return 0;
+    return nci_hash(0, (const unsigned char *)t->data, t->nci_bytes);
+}
+
+static inline uint64_t nci_hash_gaps(const nc_tensor *t) {
     const unsigned char *data = (const unsigned char *)t->data;
     const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
     uint64_t hash = 0;
     size_t at;
-    if (!t->nci_is_output) return t->nci_is_shared ? 0 : nci_hash(0, data, t->nci_bytes);
     for (at = 0; row < step && at < t->nci_bytes; at += step)
         hash = nci_hash(hash, data + at + row, step - row);
     return hash;
+}
+
+/* Gives an output the memory of an input. Whatever was done to the guards before still shows. */
+static inline void nci_share(nc_tensor *output, nc_tensor *input) {
+    unsigned char *data = (unsigned char *)input->data;
+    const int change = nci_canary(input) ^ nci_canary(output);
+    size_t at;
+    for (at = 0; at < NCI_GUARD; at++) {
+        *(data - 1 - at) ^= (unsigned char)change;
+        data[input->nci_bytes + at] ^= (unsigned char)change;
+    }
+    input->nci_is_shared = 1;
+    input->nci_sealed_data = 0;
+    output->nci_sealed_gaps = input->nci_sealed_gaps;
+    output->nci_shares = input;
+    output->data = data;
+}
+
+static inline int nc_in_place(nc_call *call, const char *output, const char *input) {
+    nc_tensor *written = nci_find(call, output, 1), *read = nci_find(call, input, 0);
+    char pair[80];
+    snprintf(pair, sizeof pair, "%.30s=%.30s", output, input);
+    nci_note(call->nci_in_place, "", pair);
+    nci_note(call->nci_fetched, "", "in_place"); /* so that only this case is refused */
+    if (!written || !read || written->nci_shares == read) return 1;
+    if (written->nci_shares || read->nci_is_shared || written->nci_bytes != read->nci_bytes ||
+        written->nci_format != read->nci_format || strcmp(written->layout, read->layout))
+        return 0;
+    nci_fence_all(call, 0);
+    nci_share(written, read);
+    nci_fence_all(call, 1);
+    return 1;
 }
 
 /* Reads an input, or skips it if the case is already lost. */
@@ -659,9 +718,7 @@ static inline const char *nci_add_tensor(nc_call *call, FILE *in, char *words, c
     if (is_output && *shares && *status == NC_OK) {
         shared = nci_find(call, shares, 0);
         if (!shared || shared->nci_bytes != t->nci_bytes) return "an output shares no fit input";
-        shared->nci_is_shared = 1;
-        t->data = shared->data;
-        nci_set_canaries(shared);
+        nci_share(t, shared);
         return NULL;
     }
     if (*status == NC_OK && !nci_allocate(t))
@@ -676,10 +733,12 @@ static inline const char *nci_read_tensors(nc_call *call, FILE *in, int *status)
     size_t at = 0;
     while (at < head->size && !problem) {
         char *line = head->text + at, *end = line + strlen(line);
-        const int is_output = !strncmp(line, "output ", 7);
+        const int is_optional = !strncmp(line, "optional_output ", 16);
+        const int is_output = is_optional || !strncmp(line, "output ", 7);
         at += (size_t)(end - line) + 1;
         if (is_output || !strncmp(line, "input ", 6))
-            problem = nci_add_tensor(call, in, line + 6 + is_output, end, is_output, status);
+            problem = nci_add_tensor(call, in, strchr(line, ' ') + 1, end, is_output, status);
+        if (is_optional && !problem) call->nci_tensors[call->nci_count - 1].nci_is_left_out = 1;
     }
     return problem ? problem : nci_read_end(in);
 }
@@ -687,9 +746,10 @@ static inline const char *nci_read_tensors(nc_call *call, FILE *in, int *status)
 static inline void nci_write_damage(FILE *out, const nc_tensor *t) {
     const unsigned char *data = (const unsigned char *)t->data;
     int before = NCI_GUARD, after = NCI_GUARD;
-    if (nci_seal(t) != t->nci_sealed)
-        fprintf(out, t->nci_is_output ? "overrun %s between\n" : "modified %s\n", t->name);
-    if (!t->nci_memory) return;
+    if (nci_hash_data(t) != t->nci_sealed_data) fprintf(out, "modified %s\n", t->name);
+    if (t->nci_is_output && nci_hash_gaps(t) != t->nci_sealed_gaps)
+        fprintf(out, "overrun %s between\n", t->name);
+    if (t->nci_shares) return;
     while (before && *(data - before) == nci_canary(t)) before--;
     while (after && data[t->nci_bytes + (size_t)after - 1] == nci_canary(t)) after--;
     if (before) fprintf(out, "overrun %s before\n", t->name);
@@ -698,6 +758,10 @@ static inline void nci_write_damage(FILE *out, const nc_tensor *t) {
 }
 
 /* ---- The runner --------------------------------------------------------------------------- */
+
+static inline int nci_is_sent(const nc_tensor *t) {
+    return t->nci_is_output && !t->nci_is_left_out;
+}
 
 static inline void nci_write_output_line(FILE *out, const nc_tensor *t) {
     int i;
@@ -730,7 +794,7 @@ static inline void nci_write_checksum(const nc_call *call, FILE *out) {
     uint32_t sums[2] = {1, 0};
     int i;
     for (i = 0; i < call->nci_count; i++)
-        if (call->nci_tensors[i].nci_is_output) nci_add_rows(sums, &call->nci_tensors[i]);
+        if (nci_is_sent(&call->nci_tensors[i])) nci_add_rows(sums, &call->nci_tensors[i]);
     fprintf(out, "adler32 %08lx\n", (unsigned long)(sums[1] << 16 | sums[0]));
 }
 
@@ -749,9 +813,12 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
     nci_write_line(out, "reason", call->nci_reason);
     nci_write_line(out, "fetched", call->nci_fetched);
     nci_write_line(out, "compared", call->nci_compared);
+    if (call->nci_gives[0]) nci_write_line(out, "gives", call->nci_gives);
+    if (call->nci_in_place[0]) nci_write_line(out, "in_place", call->nci_in_place);
+    if (call->nci_withheld[0]) nci_write_line(out, "withheld", call->nci_withheld);
     for (i = 0; i < count; i++) {
         nci_write_damage(out, &call->nci_tensors[i]);
-        if (call->nci_tensors[i].nci_is_output) nci_write_output_line(out, &call->nci_tensors[i]);
+        if (nci_is_sent(&call->nci_tensors[i])) nci_write_output_line(out, &call->nci_tensors[i]);
     }
     if (count && call->nci_on_files) nci_write_checksum(call, out);
     putc('\n', out);
@@ -761,7 +828,7 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
             call->nci_tensors[i].nci_memory = NULL;
         }
     for (i = 0; i < count; i++)
-        if (call->nci_tensors[i].nci_is_output) nci_write_rows(out, &call->nci_tensors[i]);
+        if (nci_is_sent(&call->nci_tensors[i])) nci_write_rows(out, &call->nci_tensors[i]);
     fputs("end\n", out);
 }
 
@@ -774,8 +841,10 @@ static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
     const unsigned seconds = (unsigned)strtoul(nci_text_of(&call->nci_start, "alarm"), NULL, 10);
     if (seconds) alarm(seconds);
 #endif
-    for (i = 0; i < call->nci_count; i++)
-        call->nci_tensors[i].nci_sealed = nci_seal(&call->nci_tensors[i]);
+    for (i = 0; i < call->nci_count; i++) {
+        call->nci_tensors[i].nci_sealed_data = nci_hash_data(&call->nci_tensors[i]);
+        call->nci_tensors[i].nci_sealed_gaps = nci_hash_gaps(&call->nci_tensors[i]);
+    }
     call->nci_gaps_unseen = has_gaps;
     nci_fence_all(call, 1);
     status = kernel(call);
@@ -794,6 +863,7 @@ static inline const char *nci_serve_case(nc_call *call, FILE *in, FILE *out, nc_
     const char *problem;
     call->nci_count = 0;
     call->nci_reason[0] = call->nci_fetched[0] = call->nci_compared[0] = '\0';
+    call->nci_gives[0] = call->nci_in_place[0] = call->nci_withheld[0] = '\0';
     problem = nci_read_tensors(call, in, &status);
     if (call->nci_begun) {
         call->nci_begun--;

@@ -1,0 +1,29 @@
+"""The outputs that a verdict says nothing about, in words."""
+
+from collections.abc import Iterable, Iterator
+
+from normcheck._judge.ranking import grouped
+from normcheck._judge.results import CaseResult
+from normcheck._ops import op_for
+from normcheck._runners.signatures import intended_name
+
+
+def not_judged(results: Iterable[CaseResult]) -> Iterator[str]:
+    """Sentences that follow "Not judged:"."""
+    partial = (result for result in results if result.unjudged or result.unknown)
+    for own in grouped(partial, lambda result: result.case.op).values():
+        op = op_for(own[0].case)
+        lacking = {name for result in own for name in result.unjudged}
+        if names := [tensor.name for tensor in op.outputs if tensor.name in lacking]:
+            yield f"{', '.join(names)} of {op.name}, which the kernel does not give."
+        if names := [tensor.name for tensor in op.saved if tensor.name in lacking]:
+            yield (
+                f"{', '.join(names)} of {op.name}, for which nc_output gives NULL until "
+                f'nc_gives(call, "{" ".join([*(t.name for t in op.outputs), *names])}").'
+            )
+        for name in dict.fromkeys(name for result in own for name in result.unknown):
+            meant = intended_name(name, op.possible_outputs)
+            hint = (
+                f"Did you mean '{meant}'?" if meant else f"It has {', '.join(op.possible_outputs)}."
+            )
+            yield f"'{name}', which the kernel gives, is no output of {op.name}. {hint}"
