@@ -79,8 +79,8 @@ class Gradients:
         both = Reduction(batch.case, "".join(a for a in batch.letters if a in group.letters))
         shift = normalized.moments.mean_error * normalized.largest_rstd
         groups = Reduction(batch.case, "".join(a for a in batch.letters if a not in group.letters))
-        by_mean = groups.sum(np.abs(both.sum(self._dy)), shift)
-        by_rstd = groups.sum(np.abs(both.sum(addends)), normalized.rstd_error)
+        by_mean = groups.sum(np.abs(both.sum(self._dy)), _common(shift, both))
+        by_rstd = groups.sum(np.abs(both.sum(addends)), _common(normalized.rstd_error, both))
         own = total(normalized.rounding_terms(arithmetic, 1.0, self._size), self._xhat)
         offsets = batch.sum(dy_size, self._offset)
         signed = batch.sum(self._dy, np.copysign(self._offset, normalized.moments.mean))
@@ -122,6 +122,11 @@ class Gradients:
         by_depth = self._arithmetic.growth(self._arithmetic.depth(batch)) * sizes
         error: Array = np.minimum(by_depth, growths(additions) * (sizes + np.abs(value)) / 2)
         return error
+
+
+def _common(error: Amount, within: Reduction) -> Amount:
+    """Only the statistics of a wrong formula, taken over other axes, differ within a group."""
+    return error if isinstance(error, float) else np.max(error, within.positions, keepdims=True)
 
 
 def _summed(value: Array, squares: Array, terms: list[Term], at_zero: Amount) -> Estimate:
