@@ -4,7 +4,9 @@ import subprocess
 import sys
 import textwrap
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import numpy as np
 import pytest
@@ -52,6 +54,37 @@ nothing = variant(lambda x: True, refuse)
 """
 
 
+PYTHONPATH = os.environ.get("PYTHONPATH")
+
+
+def spawned(folder, arguments, env):
+    return subprocess.run(
+        [sys.executable, "-m", "normcheck", *arguments],
+        cwd=folder,
+        env=env,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+@cache
+def command_server():
+    command = [sys.executable, Path(__file__).with_name("command_server.py")]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def forked(folder, arguments, env):
+    server = command_server()
+    with NamedTemporaryFile("r") as out, NamedTemporaryFile("r") as err:
+        streams = [os.devnull, out.name, err.name]
+        command = {"folder": str(folder), "arguments": arguments, "env": env, "streams": streams}
+        print(json.dumps(command), file=server.stdin, flush=True)
+        status = int(server.stdout.readline())
+        return subprocess.CompletedProcess(arguments, status, out.read(), err.read())
+
+
 @dataclass
 class Folder:
     """An empty folder in which the real command line runs."""
@@ -70,15 +103,10 @@ class Folder:
 
     def run(self, *arguments, status=None, env=None):
         """Run normcheck. The result's `text` is all that it printed, on one line."""
-        done = subprocess.run(
-            [sys.executable, "-m", "normcheck", *map(str, arguments)],
-            cwd=self.path,
-            env={**os.environ, "COLUMNS": "80", "NORMCHECK_DEBUG": "1", **(env or {})},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=600,
-        )
+        variables = {**os.environ, "COLUMNS": "80", "NORMCHECK_DEBUG": "1", **(env or {})}
+        # Variables of a test's own may bear on the start of the interpreter.
+        start = forked if not env and os.environ.get("PYTHONPATH") == PYTHONPATH else spawned
+        done = start(self.path, [*map(str, arguments)], variables)
         done.text = " ".join((done.stdout + done.stderr).split())
         assert "Traceback (most recent call last)" not in done.stderr, done.stderr
         assert status in (None, done.returncode), done.stdout + done.stderr
