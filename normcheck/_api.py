@@ -3,35 +3,39 @@
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from normcheck._core.errors import NormcheckError
+from normcheck._core.keywords import flattened, one_value
 from normcheck._core.limits import Limits
 from normcheck._jobs.generate import plan_tasks, write_golden_files
 from normcheck._jobs.settings import from_flags
 from normcheck._jobs.verify import prepare, verify_target
 from normcheck._judge.results import Report
+from normcheck._objects.arrays import dtype_name
 
 PathLike: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 Names: TypeAlias = str | Iterable[str]
 
 
 def generate(
-    *specs: PathLike, out: PathLike = "golden", suite: Names = (), jobs: int = 1, limit: Names = ()
+    *specs: Paths, out: PathLike = "golden", suite: Names = (), jobs: int = 1, limit: Names = ()
 ) -> list[Path]:
     """Write a golden file for each spec, as `normcheck generate` does. Returns their paths."""
-    settings = from_flags({"targets": specs, "suite": suite, "limit": limit})
-    folder = None if out == "golden" else Path(out)
+    settings = from_flags({"targets": specs, "suite": suite, "limit": limit, "jobs": jobs})
+    folder = None if out == "golden" else one_value("out", out, Path)
     tasks = plan_tasks(settings.targets, settings.suite, folder, Limits.parse(settings.limit))
-    return [written.path for written in write_golden_files(tasks, jobs)]
+    return [written.path for written in write_golden_files(tasks, settings.jobs)]
 
 
 def verify(
-    *targets: PathLike,
+    *targets: Paths,
     suite: Names = (),
     impl: PathLike | None = None,
     impl_options: Mapping[str, str] | None = None,
     op: Names = (),
-    dtype: Names = (),
+    dtype: Any = (),
     layout: Names = (),
     k: Names = (),
     skip: Names = (),
@@ -58,6 +62,15 @@ def verify(
     """
     keywords = locals().copy()  # each is the setting of its name, so this has to come first
     options = keywords.pop("impl_options") or {}
+    if not isinstance(options, Mapping):
+        raise NormcheckError('`impl_options` takes a dict, such as {"variance": "one-pass"}.')
+    keywords["dtype"] = [dtype_name(each) for each in flattened(dtype)]
     keywords["impl_option"] = [f"{key}={value}" for key, value in options.items()]
-    with prepare(from_flags(keywords)) as run:
+    settings = from_flags(keywords)
+    if len(settings.impl) > 1:
+        raise NormcheckError(
+            f"`impl` is {len(settings.impl)} implementations, and a report is of one. "
+            "Call `verify` once for each."
+        )
+    with prepare(settings) as run:
         return verify_target(run, run.targets[0])

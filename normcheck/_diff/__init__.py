@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from os import PathLike
+from pathlib import Path
 
+from normcheck._core.keywords import many_values, one_value
 from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
 from normcheck._diff.results import DiffReport
@@ -32,16 +34,20 @@ def diff(
     """
     from normcheck._diff.files import compare_files
 
+    terms = {"atol": atol, "rtol": rtol, "ulp": ulp}
+    switches = {
+        "exact": exact,
+        "as_stored": as_stored,
+        "allow_unwritten": allow_unwritten,
+        "attrs": attrs,
+        "follow_links": follow_links,
+    }
     options = Options(
-        atol=atol,
-        rtol=rtol,
-        ulp=ulp,
-        exact=exact,
-        include=(include,) if isinstance(include, str) else tuple(include),
-        exclude=(exclude,) if isinstance(exclude, str) else tuple(exclude),
-        as_stored=as_stored,
-        allow_unwritten=allow_unwritten,
-        attrs=attrs,
-        follow_links=follow_links,
+        include=many_values("include", include, str),
+        exclude=many_values("exclude", exclude, str),
+        **{name: one_value(name, term, float) for name, term in terms.items() if term is not None},
+        **{name: one_value(name, switch, bool) for name, switch in switches.items()},
     )
+    one_value("a", a, Path)
+    one_value("b", b, Path)
     return compare_files(Operand.parse(a), Operand.parse(b), options)
