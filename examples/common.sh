@@ -65,9 +65,10 @@ cross_compile() {
 }
 
 # verify SPEC ARGUMENT...: check the example's `implementation` (an array of options) on
-# specs/SPEC.yaml, unless the arguments start with a target or name a suite.
+# specs/SPEC.yaml, or the path SPEC, unless the arguments start with a target or name a suite.
 verify() {
     local argument spec=("$repository/specs/$1.yaml")
+    [[ $1 != */* ]] || spec=("$1")
     shift
     [[ ${1:--} == -* ]] || spec=()
     for argument; do

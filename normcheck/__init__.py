@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from normcheck._assertion import assert_correct
     from normcheck._core.errors import Inconclusive, NormcheckError
     from normcheck._diff import DiffReport, diff
-    from normcheck._judge.results import Report
+    from normcheck._model_api import capture, check_model
+    from normcheck._reports.python_report import Report
 
 __all__ = [
     "DiffReport",
@@ -19,6 +20,8 @@ __all__ = [
     "Report",
     "__version__",
     "assert_correct",
+    "capture",
+    "check_model",
     "diff",
     "generate",
     "verify",
@@ -29,8 +32,10 @@ _MODULES = {
     "DiffReport": "_diff",
     "Inconclusive": "_core.errors",
     "NormcheckError": "_core.errors",
-    "Report": "_judge.results",
+    "Report": "_reports.python_report",
     "assert_correct": "_assertion",
+    "capture": "_model_api",
+    "check_model": "_model_api",
     "diff": "_diff",
     "generate": "_api",
     "verify": "_api",

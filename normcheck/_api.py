@@ -1,8 +1,9 @@
 """`generate` and `verify` as functions. They print nothing and read no TOML file."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from normcheck._core.errors import NormcheckError
@@ -11,12 +12,14 @@ from normcheck._core.limits import Limits
 from normcheck._jobs.generate import plan_tasks, write_golden_files
 from normcheck._jobs.settings import from_flags
 from normcheck._jobs.verify import prepare, verify_target
-from normcheck._judge.results import Report
+from normcheck._object_runs import verify_object
 from normcheck._objects.arrays import dtype_name
+from normcheck._reports.python_report import Report
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = PathLike | Iterable[PathLike]
 Names: TypeAlias = str | Iterable[str]
+Kernels: TypeAlias = Callable[..., Any] | Mapping[str, Callable[..., Any]] | ModuleType
 
 
 def generate(
@@ -32,7 +35,7 @@ def generate(
 def verify(
     *targets: Paths,
     suite: Names = (),
-    impl: PathLike | None = None,
+    impl: PathLike | Kernels | None = None,
     impl_options: Mapping[str, str] | None = None,
     op: Names = (),
     dtype: Any = (),
@@ -58,6 +61,7 @@ def verify(
 ) -> Report:
     """Run one implementation over cases, as `normcheck verify` does with the flags of these names.
 
+    `impl` may also be a function, a dict of functions by op, or a torch module.
     The verdict is the report's `exit_status`. Wrong use and unreadable input raise NormcheckError.
     """
     keywords = locals().copy()  # each is the setting of its name, so this has to come first
@@ -66,6 +70,8 @@ def verify(
         raise NormcheckError('`impl_options` takes a dict, such as {"variance": "one-pass"}.')
     keywords["dtype"] = [dtype_name(each) for each in flattened(dtype)]
     keywords["impl_option"] = [f"{key}={value}" for key, value in options.items()]
+    if not isinstance(impl, str | os.PathLike | list | tuple | None):
+        return Report.of(verify_object(keywords.pop("impl"), from_flags(keywords)))
     settings = from_flags(keywords)
     if len(settings.impl) > 1:
         raise NormcheckError(
@@ -73,4 +79,4 @@ def verify(
             "Call `verify` once for each."
         )
     with prepare(settings) as run:
-        return verify_target(run, run.targets[0])
+        return Report.of(verify_target(run, run.targets[0]))

@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 import sysconfig
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -67,7 +68,10 @@ def follow(page, folder):
 def example(name):
     code = [text for kind, text in BLOCK.findall(PAGES[name]) if kind in ("python", "console")]
     needs_runtimes = re.search(r"import torch|--impl (torch|litert)", "".join(code))
-    return pytest.param(name, marks=pytest.mark.runtimes if needs_runtimes else ())
+    marks = [pytest.mark.runtimes] if needs_runtimes else []
+    if "import triton" in "".join(code):
+        marks.append(pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed"))
+    return pytest.param(name, marks=marks)
 
 
 @pytest.mark.parametrize("name", [example(name) for name in PAGES])

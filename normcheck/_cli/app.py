@@ -24,6 +24,7 @@ COMMANDS: tuple[str, ...] = (
     "diff",
     "fuzz",
     "init",
+    "capture",
     "export",
     "schema",
     "show",

@@ -63,7 +63,7 @@ def _filled(flags: Settings, defaults: dict[str, Any]) -> Settings:
 def _kernel(impl: str) -> tuple[str, str]:
     """Equal for two ways to name one implementation."""
     file = impl_file(impl)
-    return (os.path.realpath(file), impl.removeprefix(file)) if file else (impl, "")
+    return (os.path.realpath(file), impl.replace(file, "", 1)) if file else (impl, "")
 
 
 def _for_stranger(flags: Settings, defaults: dict[str, Any]) -> Settings:
@@ -187,8 +187,11 @@ def _read_value(path: Path, key: str, kind: type, value: Any) -> Any:
         raise NormcheckError(f"{path}: {key} must be {wanted}, not {given}.")
     if kind is Path:
         return path.parent / value
-    is_path = (key == "impl" and impl_file(value)) or (key == "python" and "/" in value)
-    return str(path.parent / value) if is_path and path.parent != Path() else value
+    file = impl_file(value) if key == "impl" else key == "python" and "/" in value and value
+    if not file or path.parent == Path():
+        return value
+    before, _, after = value.rpartition(file)
+    return f"{before}{path.parent / file}{after}"
 
 
 def _as_text(value: Any) -> str:

@@ -8,9 +8,9 @@ from pathlib import Path
 from normcheck._core.case import Definition
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.entries import CaseEntry
-from normcheck._jobs.settings import Settings, impl_file
+from normcheck._jobs.settings import FLAGS, Settings, impl_file
 from normcheck._ops import all_ops
-from normcheck._runners.launch import BUILT_IN
+from normcheck._runners.launch import is_built_in
 from normcheck._runners.target import Target
 
 OWN_KERNELS = "numpy"
@@ -50,10 +50,8 @@ def _definitions(entries: Sequence[CaseEntry]) -> dict[str, Definition]:
 
 
 def _target(impl: str, settings: Settings, defined: dict[str, Definition]) -> Target:
-    # A target's other fields are the settings of their names.
-    names = [
-        field.name for field in fields(Target) if field.name not in ("impl", "options", "defined")
-    ]
+    # A target's other fields are the settings of their names, where there are such.
+    names = [field.name for field in fields(Target) if field.name in FLAGS.keys() - {"impl"}]
     values = {name: getattr(settings, name) for name in names}
     given = {name: value for name, value in values.items() if value is not None}
     return Target(impl, _options(settings), defined=defined, **given)
@@ -62,7 +60,7 @@ def _target(impl: str, settings: Settings, defined: dict[str, Definition]) -> Ta
 def runs_anywhere(target: Target) -> bool:
     """Whether several copies may run unasked: not on one board or GPU, nor of a large library."""
     on_a_device = "provider" in target.options or target.options.get("device", "cpu") != "cpu"
-    is_library = target.impl in BUILT_IN and target.impl != OWN_KERNELS
+    is_library = is_built_in(target.impl) and target.impl != OWN_KERNELS
     return not (target.impl.startswith("cmd:") or on_a_device or is_library)
 
 

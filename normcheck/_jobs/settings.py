@@ -2,7 +2,6 @@
 
 # ruff: noqa: RUF009 (the calls in Settings make fields, not shared defaults)
 
-import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from normcheck._bounds.error_model import ALLOWANCES, ASSUMPTIONS
 from normcheck._core.errors import NormcheckError
+from normcheck._core.keywords import many_values, one_value
 
 # The groups. Commands take whole groups of settings, and a rerun repeats whole groups.
 CASES = "cases"  # where they come from
@@ -46,8 +46,8 @@ def _setting(default: object, *flag: Any, **details: Any) -> Any:
 _one, _many, _switch = partial(_setting, None), partial(_setting, ()), partial(_setting, False)
 
 _IMPL_HELP = (
-    "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp or "
-    "cmd:COMMAND. Repeat it to compare."
+    "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp, "
+    "cmd:COMMAND, onnx:FILE.py or dump:PATH. Repeat it to compare."
 )
 
 
@@ -199,15 +199,11 @@ def flag_of(name: str) -> str:
 def from_flags(values: Mapping[str, Any]) -> Settings:
     """Settings from values by name. None means unset, and one name may stand for a list of one."""
     given = {name: value for name, value in values.items() if value is not None}
-    return Settings(**{name: _converted(FLAGS[name], value) for name, value in given.items()})
+    return Settings(**{name: _converted(name, value) for name, value in given.items()})
 
 
-def _converted(flag: Flag, value: Any) -> Any:
-    alone = not flag.repeats or isinstance(value, str | os.PathLike)
-    values = [value] if alone else list(value)
-    if flag.kind in (str, Path):
-        values = [flag.kind(os.fspath(item)) for item in values]
-    return tuple(values) if flag.repeats else values[0]
+def _converted(name: str, value: Any) -> Any:
+    return (many_values if FLAGS[name].repeats else one_value)(name, value, FLAGS[name].kind)
 
 
 def as_words(settings: Settings, names: Iterable[str]) -> list[str]:
@@ -226,6 +222,6 @@ def as_words(settings: Settings, names: Iterable[str]) -> list[str]:
 
 
 def impl_file(impl: str) -> str | None:
-    """The source file in an implementation's name, if it has one."""
-    named = re.fullmatch(r"(?!cmd:)(.+\.(?:py|c|cc|cpp|cxx))(?::[\w.]+)?", impl)
-    return named[1] if named else None
+    """The file or folder in an implementation's name, if it has one."""
+    named = re.fullmatch(r"dump:(.+)|(?!cmd:)(?:onnx:)?(.+\.(?:py|c|cc|cpp|cxx))(?::[\w.]+)?", impl)
+    return named and (named[1] or named[2])

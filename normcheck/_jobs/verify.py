@@ -198,7 +198,7 @@ def remembering(
 
 def _count_processes(settings: Settings, target: Target, sizes: Sequence[int]) -> int:
     processes = count_processes(settings.jobs, sizes)
-    alone = target.in_process or target.answers_from is not None
+    alone = target.in_process or target.has_answered
     must_be_asked = settings.jobs is None and not runs_anywhere(target)
     return 1 if alone or must_be_asked else processes
 

@@ -1,5 +1,6 @@
 """NumPy arrays and torch tensors, read without a cast."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,11 @@ def dtype_name(dtype: Any) -> str:
     """Of `torch.float32`, `np.float32`, an array's `dtype`, or a string."""
     name: str = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     return name.removeprefix("torch.")
+
+
+def is_torch_module(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)
 
 
 def share_memory(one: Any, other: Any) -> bool:

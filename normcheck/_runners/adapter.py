@@ -24,7 +24,9 @@ class Adapter:
     def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
         self._channel, self._repeat = channel, target.repeat
         # A bundle has no other answers, and a kernel in this process cannot be started afresh.
-        self.can_be_asked = not target.in_process and target.answers_from is None
+        # An object of the caller's is asked all the same, as it has no other way to be run.
+        on_its_own = not target.in_process and target.answers_from is None
+        self.can_be_asked = on_its_own or target.kernels is not None
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
         self._refused_ops: dict[str, Answer] = {}
         self._retried = False  # any call of the present case

@@ -5,7 +5,7 @@ import io
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from normcheck._core.errors import NormcheckError
@@ -142,7 +142,7 @@ class ProcessChannel:
 class InProcessChannel:
     """The same worker, called directly, so that a debugger can reach the kernel."""
 
-    def __init__(self, source: str, target: Target) -> None:
+    def __init__(self, source: str | Mapping[str, Any], target: Target) -> None:
         self._worker, self._target = Worker(source), target
         self._path = list(sys.path)
 

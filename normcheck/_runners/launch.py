@@ -22,12 +22,15 @@ from normcheck._runners.target import Target
 BUILT_IN = {
     "numpy": "normcheck._runners.numpy_kernels",
     "torch": "normcheck._runners.libraries.torch",
-    "onnxruntime": "normcheck._runners.libraries.onnxruntime",
+    "onnxruntime": "normcheck._runners.libraries.onnxruntime:KERNELS",
     "litert": "normcheck._runners.libraries.litert",
 }
 _MODULE = re.compile(r"\w+(\.\w+)*(:\w+(\.\w+)*)?")
-_PYTHON_FILE = re.compile(r"(?P<file>.+\.py)(:\w+(\.\w+)*)?", re.S)
-_FORMS = "kernels.py, kernels.py:object, package.module:object, kernel.c, kernel.cpp or cmd:COMMAND"
+_PYTHON_FILE = re.compile(r"(onnx:)?(?P<file>.+\.py)(:\w+(\.\w+)*)?", re.S)
+_FORMS = (
+    "kernels.py, kernels.py:object, package.module:object, kernel.c, kernel.cpp, cmd:COMMAND, "
+    "onnx:FILE.py or dump:PATH"
+)
 _BY_BUNDLE = (
     "write the cases with `normcheck export`, run the kernel on that bundle yourself, and judge "
     "its answers with `verify --from`"
@@ -48,15 +51,20 @@ def open_adapter(target: Target) -> Iterator[Adapter]:
         yield adapter
 
 
+def is_built_in(impl: str) -> bool:
+    """Whether its functions are normcheck's own."""
+    return impl in BUILT_IN or (impl.startswith("onnx:") and impl.endswith(".py"))
+
+
 def _start(name: str, channel: Channel, target: Target) -> Adapter:
     try:
-        return Adapter(name, channel, target, built_in=name in BUILT_IN)
+        return Adapter(name, channel, target, built_in=is_built_in(name))
     except NormcheckError as error:
         missing = re.search(r"No module named '([\w.]+)'", str(error))
         module = name.partition(":")[0]
-        if missing and f"{module}.".startswith(f"{missing[1]}.") and name not in BUILT_IN:
+        if missing and f"{module}.".startswith(f"{missing[1]}.") and not is_built_in(name):
             raise _unknown(name) from None
-        if "No module named 'normcheck'" in str(error) and name in BUILT_IN and target.python:
+        if "No module named 'normcheck'" in str(error) and is_built_in(name) and target.python:
             raise NormcheckError(
                 f"--impl {name} is part of normcheck, which {target.python} does not have. "
                 "Install it there, or leave out --python."
@@ -85,10 +93,17 @@ def _unknown(impl: str) -> NormcheckError:
 
 def _channel(target: Target, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
     impl = target.impl
+    if target.kernels is not None:
+        return InProcessChannel(target.kernels, target), {}
     if target.answers_from is not None:
         from normcheck._runners.bundle import BundleChannel
 
         return BundleChannel(Path(target.answers_from), target.options), {}
+    if impl.startswith("dump:"):
+        from normcheck._runners.dump import DumpChannel
+
+        _refuse_python_flags(target, "a dump")
+        return DumpChannel(Path(impl.removeprefix("dump:"))), {}
     if not impl.removeprefix("cmd:").strip():
         raise NormcheckError(f"the implementation is empty. Give --impl {_FORMS}.")
     if impl.startswith("cmd:"):

@@ -1,9 +1,9 @@
 """Which implementation to run, and what it says to a case."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from normcheck._core.case import Definition
 from normcheck._core.dtypes import Array
@@ -24,6 +24,7 @@ class Target:
     repeat: int = 1  # runs of each case, which must agree bit for bit
     answers_from: str | Path | None = None  # a bundle's folder, or its file of answers
     defined: Mapping[str, Definition] = field(default_factory=dict)  # the ops of the user's own
+    kernels: Mapping[str, Callable[..., Any]] | None = None  # by op; `impl` then only names them
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not self.timeout >= 0:
@@ -32,6 +33,11 @@ class Target:
             )
         if self.repeat < 1:
             raise NormcheckError(f"--repeat takes 1 run or more, not {self.repeat}.")
+
+    @property
+    def has_answered(self) -> bool:
+        """Whether its outputs exist already, so that it cannot be asked anything else."""
+        return self.answers_from is not None or self.impl.startswith("dump:")
 
     @property
     def ops(self) -> dict[str, Op]:

@@ -370,13 +370,16 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy works this out anew each time, slowly
 
 
+_PLUMBING = re.compile(r"importlib|normcheck._(objects|models).|torch.nn.modules.module\.py")
+
+
 def describe_error(error: BaseException) -> str:
     """The exception in one sentence, with the innermost line of the kernel's own file."""
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if frame.filename != __file__ and "importlib" not in frame.filename
+        if frame.filename != __file__ and not _PLUMBING.search(frame.filename)
     ]
     own = [frame for frame in frames if frame.filename == frames[0].filename]
     place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
@@ -391,6 +394,9 @@ _LIBRARIES = ("numpy", "torch", "triton", "jax", "tensorflow", "onnxruntime", "c
 
 def load(source: str) -> Any:
     """The module or object that holds the kernels."""
+    if source.startswith("onnx:") and source.endswith(".py"):
+        graphs = importlib.import_module("normcheck._runners.libraries.onnx_file")
+        return graphs.kernels(load(source[len("onnx:") :]))
     where, _colon, path = source.rpartition(":")
     if not where or source.endswith(".py"):
         where, path = source, ""
@@ -512,7 +518,9 @@ def _listed(values: Any) -> Iterable[Any]:
 
 
 class Worker:
-    def __init__(self, source: str, on_files: bool = False, begun: int = 0) -> None:
+    def __init__(
+        self, source: str | Mapping[str, Any], on_files: bool = False, begun: int = 0
+    ) -> None:
         self.source, self.on_files = source, on_files
         self.begun = begun  # cases that an earlier run on the same files began, to be skipped
         self.functions: dict[str, Function] = {}
@@ -571,7 +579,7 @@ class Worker:
             return _ending("error", self.refusal)
 
     def _introduce(self, ops: list[str]) -> Iterator[str]:
-        holder = load(self.source)
+        holder = load(self.source) if isinstance(self.source, str) else self.source
         callables = _callables(holder, ops)
         self.functions = {op: Function(op, callables[op]) for op in ops if op in callables}
         for function in self.functions.values():

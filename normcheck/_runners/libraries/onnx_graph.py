@@ -1,46 +1,23 @@
-"""Building a small ONNX graph, and running it on one execution provider and no other."""
+"""Building a small ONNX graph, which a subclass runs."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._core.errors import NormcheckError
 from normcheck._runners.libraries.calling import require
-from normcheck._runners.libraries.loading import choose, import_library, only_option
+from normcheck._runners.libraries.loading import import_library
 
-ort = import_library("onnxruntime", "onnxruntime")
-onnx = import_library("onnx", "onnxruntime")
+onnx = import_library("onnx", "onnx")
 
-CPU = "CPUExecutionProvider"
 CONTRIB = "com.microsoft"
 # An op's oldest opset with today's meaning, where that is later than FIRST_OPSET.
 OPSETS = {"LayerNormalization": 17, "GroupNormalization": 21, "RMSNormalization": 23}
 FIRST_OPSET = 13  # and the last in which batch norm gives its saved statistics
 IR_VERSION = 10
-FATAL_ONLY = 4
-
-
-class Provider(NamedTuple):
-    name: str
-    options: dict[str, str]
-
-    def __str__(self) -> str:
-        settings = ", ".join(f"{key}={value}" for key, value in self.options.items())
-        return f"{self.name} ({settings})" if settings else self.name
-
-
-def provider_of(options: Mapping[str, str]) -> Provider:
-    """Every other option is the provider's own."""
-    available = {
-        name.removesuffix("ExecutionProvider"): name for name in ort.get_available_providers()
-    }
-    name = choose("provider", options.get("provider", CPU), available)
-    if name == CPU or "device" in options:
-        only_option("onnxruntime", "provider", options, CPU)
-    return Provider(name, {key: value for key, value in options.items() if key != "provider"})
 
 
 @cache
@@ -57,12 +34,11 @@ def element_type(array: Array) -> int:
     return int(onnx.helper.np_dtype_to_tensor_dtype(array.dtype))
 
 
-class Graph:
+class Graph(ABC):
     """Parameters are constants, as in a real model: CoreML takes no others."""
 
-    def __init__(self, provider: Provider, exact_attributes: bool = False) -> None:
-        self.provider = provider
-        self.exact_attributes = exact_attributes
+    def __init__(self) -> None:
+        self.exact_attributes = False
         self.activation: tuple[str | None, Any] = (None, None)  # with its arguments
         self.nodes: list[Any] = []
         self.inputs: dict[str, Array] = {}
@@ -90,30 +66,9 @@ class Graph:
         )
         return name
 
-    def check_provider(self) -> None:
-        """ONNX Runtime drops a provider whose libraries are missing, and only logs why."""
-        probe = np.ones((1, 1, 2, 2), np.float32)
-        outputs = {self.add("Relu", probe): probe}
-        started = self._start(self._model(outputs), ort.SessionOptions()).get_providers()
-        if self.provider.name not in started:
-            raise NormcheckError(
-                f"{self.provider.name} is in this build of ONNX Runtime, but cannot start. Check "
-                "that its driver and libraries are installed, and on the library path. "
-                "NORMCHECK_KERNEL_OUTPUT=1 shows ONNX Runtime's own reason."
-            )
-        self.run(outputs)
-
+    @abstractmethod
     def run(self, templates: Mapping[str, Array]) -> dict[str, Array]:
         """Compute the named tensors, each with the shape and dtype of its template."""
-        outputs = {name: np.empty(like.shape, like.dtype) for name, like in templates.items()}
-        session = self._session(outputs)
-        # Binding by address is the one way in and out that also serves bfloat16.
-        binding = session.io_binding()
-        for bind, arrays in ((binding.bind_input, self.inputs), (binding.bind_output, outputs)):
-            for name, array in arrays.items():
-                bind(name, "cpu", 0, element_type(array), array.shape, array.ctypes.data)
-        session.run_with_iobinding(binding)
-        return outputs
 
     def compute(self, op: str, x: Array, *parameters: Array, **attributes: Any) -> Array:
         """The only output of `op`, which is like x, after the activation."""
@@ -137,7 +92,7 @@ class Graph:
         self.inputs[name] = np.asarray(value, order="C")
         return name
 
-    def _model(self, outputs: Mapping[str, Array]) -> bytes:
+    def model(self, outputs: Mapping[str, Array]) -> bytes:
         helper = onnx.helper
         ends = [
             [helper.make_tensor_value_info(name, element_type(a), a.shape) for name, a in arrays]
@@ -146,43 +101,11 @@ class Graph:
         x = next(iter(self.inputs.values()))
         tensor_type = f"tensor({onnx.TensorProto.DataType.Name(element_type(x)).lower()})"
         needed = [oldest_opset(node.op_type, tensor_type) for node in self.nodes if not node.domain]
-        opset = max(needed, default=FIRST_OPSET)
+        opsets = {"": max(needed, default=FIRST_OPSET)}
+        opsets |= {node.domain: 1 for node in self.nodes if node.domain}
         model = helper.make_model(
             helper.make_graph(self.nodes, "normcheck", *ends, initializer=self.constants),
-            opset_imports=[helper.make_opsetid("", opset), helper.make_opsetid(CONTRIB, 1)],
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
             ir_version=IR_VERSION,
         )
         return bytes(model.SerializeToString())
-
-    def _session(self, outputs: Mapping[str, Array]) -> Any:
-        errors = ort.capi.onnxruntime_pybind11_state
-        settings = ort.SessionOptions()
-        settings.log_severity_level = FATAL_ONLY
-        # A pool for each of thousands of sessions would cost more than their work.
-        settings.intra_op_num_threads = 1
-        if self.provider.name != CPU:
-            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
-        try:
-            session = self._start(self._model(outputs), settings)
-        except (errors.NotImplemented, errors.InvalidGraph) as error:
-            if isinstance(error, errors.InvalidGraph) and "Type Error" not in str(error):
-                raise
-            dtype = next(iter(self.inputs.values())).dtype
-            raise NotImplementedError(f"{self.provider} has no such kernel for {dtype}") from error
-        except errors.Fail as error:
-            if "fallback to CPU" in str(error):
-                raise self._fallback_error() from error
-            raise
-        if session.get_providers()[0] != self.provider.name:
-            raise self._fallback_error()
-        return session
-
-    def _start(self, model: bytes, settings: Any) -> Any:
-        return ort.InferenceSession(model, settings, providers=[self.provider], enable_fallback=0)
-
-    def _fallback_error(self) -> NormcheckError:
-        return NormcheckError(
-            f"{self.provider} does not run {self.nodes[0].op_type}: ONNX Runtime would fall back "
-            f"to {CPU}, and the wrong kernel would be checked. Choose another --provider, or give "
-            "this one its options with --impl-option."
-        )

@@ -1,89 +1,118 @@
 """ONNX Runtime's kernels: `--impl onnxruntime [--provider NAME]`."""
 
-import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._runners.libraries.calling import (
-    Kernel,
-    arranged,
-    as_rows,
-    least_norm,
-    require,
-    require_same_floor,
-)
-from normcheck._runners.libraries.onnx_graph import (
-    CONTRIB,
-    Graph,
-    element_type,
-    onnx,
-    ort,
-    provider_of,
-)
+from normcheck._core.errors import NormcheckError
+from normcheck._runners.libraries.calling import require
+from normcheck._runners.libraries.loading import choose, import_library, only_option
 
-Shape = tuple[int, ...]
+# Before the graphs need it, so that its absence names this extra.
+onnx = import_library("onnx", "onnxruntime")
+ort = import_library("onnxruntime", "onnxruntime")
+
+from normcheck._runners.libraries import onnx_ops  # noqa: E402
+from normcheck._runners.libraries.onnx_graph import Graph, element_type  # noqa: E402
+
+CPU = "CPUExecutionProvider"
+FATAL_ONLY = 4
+
+
+class Provider(NamedTuple):
+    name: str
+    options: dict[str, str]
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{key}={value}" for key, value in self.options.items())
+        return f"{self.name} ({settings})" if settings else self.name
+
+
+def provider_of(options: Mapping[str, str]) -> Provider:
+    """Every other option is the provider's own."""
+    available = {
+        name.removesuffix("ExecutionProvider"): name for name in ort.get_available_providers()
+    }
+    name = choose("provider", options.get("provider", CPU), available)
+    if name == CPU or "device" in options:
+        only_option("onnxruntime", "provider", options, CPU)
+    return Provider(name, {key: value for key, value in options.items() if key != "provider"})
+
+
+class SessionGraph(Graph):
+    """Runs on one execution provider and no other."""
+
+    def __init__(self, options: Mapping[str, str]) -> None:
+        super().__init__()
+        self.provider = provider_of(options)
+
+    def check_provider(self) -> None:
+        """ONNX Runtime drops a provider whose libraries are missing, and only logs why."""
+        probe = np.ones((1, 1, 2, 2), np.float32)
+        outputs = {self.add("Relu", probe): probe}
+        started = self._start(self.model(outputs), ort.SessionOptions()).get_providers()
+        if self.provider.name not in started:
+            raise NormcheckError(
+                f"{self.provider.name} is in this build of ONNX Runtime, but cannot start. Check "
+                "that its driver and libraries are installed, and on the library path. "
+                "NORMCHECK_KERNEL_OUTPUT=1 shows ONNX Runtime's own reason."
+            )
+        self.run(outputs)
+
+    def run(self, templates: Mapping[str, Array]) -> dict[str, Array]:
+        outputs = {name: np.empty(like.shape, like.dtype) for name, like in templates.items()}
+        session = self._session(outputs)
+        # Binding by address is the one way in and out that also serves bfloat16.
+        binding = session.io_binding()
+        for bind, arrays in ((binding.bind_input, self.inputs), (binding.bind_output, outputs)):
+            for name, array in arrays.items():
+                bind(name, "cpu", 0, element_type(array), array.shape, array.ctypes.data)
+        session.run_with_iobinding(binding)
+        return outputs
+
+    def _session(self, outputs: Mapping[str, Array]) -> Any:
+        errors = ort.capi.onnxruntime_pybind11_state
+        settings = ort.SessionOptions()
+        settings.log_severity_level = FATAL_ONLY
+        # A pool for each of thousands of sessions would cost more than their work.
+        settings.intra_op_num_threads = 1
+        if self.provider.name != CPU:
+            settings.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        try:
+            session = self._start(self.model(outputs), settings)
+        except (errors.NotImplemented, errors.InvalidGraph) as error:
+            if isinstance(error, errors.InvalidGraph) and "Type Error" not in str(error):
+                raise
+            dtype = next(iter(self.inputs.values())).dtype
+            raise NotImplementedError(f"{self.provider} has no such kernel for {dtype}") from error
+        except errors.Fail as error:
+            if "fallback to CPU" in str(error):
+                raise self._fallback_error() from error
+            raise
+        if session.get_providers()[0] != self.provider.name:
+            raise self._fallback_error()
+        return session
+
+    def _start(self, model: bytes, settings: Any) -> Any:
+        return ort.InferenceSession(model, settings, providers=[self.provider], enable_fallback=0)
+
+    def _fallback_error(self) -> NormcheckError:
+        return NormcheckError(
+            f"{self.provider} does not run {self.nodes[0].op_type}: ONNX Runtime would fall back "
+            f"to {CPU}, and the wrong kernel would be checked. Choose another --provider, or give "
+            "this one its options with --impl-option."
+        )
 
 
 def describe(options: Mapping[str, str]) -> dict[str, Any]:
-    graph = Graph(provider_of(options))
+    graph = SessionGraph(options)
     graph.check_provider()
     versions = {"onnxruntime": ort.__version__, "onnx": onnx.__version__}
     return {"versions": versions, "device": str(graph.provider)}
 
 
-def _kernel(function: Kernel) -> Kernel:
-    """Give `function` a `graph` to build on, once the case is one that ONNX can state."""
-
-    def run(**case: Any) -> dict[str, Array]:
-        x = case["x"]
-        require(x.itemsize > 1, "ONNX Runtime has no quantized normalization")
-        require(
-            all(value.dtype == x.dtype for value in case.values() if isinstance(value, np.ndarray)),
-            "ONNX Runtime takes parameters in x's dtype",
-        )
-        require(not case.get("gamma_offset") or case["gamma"] is None, "ONNX has no gamma_offset")
-        graph = Graph(provider_of(case["options"]), exact_attributes=x.dtype == np.float64)
-        graph.activation = case.get("activation"), case.get("activation_args")
-        return arranged(function, case | {"graph": graph})
-
-    return run
-
-
-def _affine(x: Array, gamma: Array | None, beta: Array | None, size: int) -> tuple[Array, Array]:
-    """ONNX requires the parameters, so neutral ones stand in for those that are absent."""
-    return (
-        np.ones(size, x.dtype) if gamma is None else gamma.ravel(),
-        np.zeros(size, x.dtype) if beta is None else beta.ravel(),
-    )
-
-
-def _stash_type(x: Array) -> int:
-    return element_type(x) if x.dtype == np.float64 else int(onnx.TensorProto.FLOAT)
-
-
-def _require_rank(x: Array, least: int) -> None:
-    require(x.ndim >= least, f"ONNX Runtime takes at least {least} axes for this op")
-
-
-@_kernel
-def batch_norm(
-    graph: Graph,
-    x: Array,
-    mean: Array,
-    var: Array,
-    gamma: Array | None,
-    beta: Array | None,
-    epsilon: float,
-) -> Array:
-    _require_rank(x, 2)
-    parameters = _affine(x, gamma, beta, x.shape[1])
-    return graph.compute("BatchNormalization", x, *parameters, mean, var, epsilon=epsilon)
-
-
-@_kernel
 def batch_norm_train(
     graph: Graph,
     x: Array,
@@ -96,7 +125,8 @@ def batch_norm_train(
     momentum_weighs: str,
     running_variance: str,
 ) -> dict[str, Array]:
-    _require_rank(x, 2)
+    """What ONNX calls saved_var is rstd here, so this graph suits no other runtime."""
+    onnx_ops.require_rank(x, 2)
     require(running_variance == "biased", "ONNX keeps a biased running variance")
     require(x.itemsize >= 4, "ONNX Runtime would give the saved statistics in half precision")
     # No constants: equal ones would be merged, and the running statistics are updated in place.
@@ -104,7 +134,7 @@ def batch_norm_train(
     graph.add(
         "BatchNormalization",
         x,
-        *_affine(x, gamma, beta, x.shape[1]),
+        *onnx_ops.affine(x, gamma, beta, x.shape[1]),
         running_mean.copy(),
         running_var.copy(),
         outputs=names,
@@ -114,124 +144,12 @@ def batch_norm_train(
     return graph.run(dict.fromkeys(names, running_mean) | {"y": x})
 
 
-@_kernel
-def instance_norm(
-    graph: Graph, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
-) -> Array:
-    _require_rank(x, 3)
-    parameters = _affine(x, gamma, beta, x.shape[1])
-    return graph.compute("InstanceNormalization", x, *parameters, epsilon=epsilon)
-
-
-@_kernel
-def group_norm(
-    graph: Graph, x: Array, gamma: Array | None, beta: Array | None, groups: int, epsilon: float
-) -> Array:
-    _require_rank(x, 2)
-    parameters = _affine(x, gamma, beta, x.shape[1])
-    attributes = {"num_groups": groups, "epsilon": epsilon, "stash_type": _stash_type(x)}
-    return graph.compute("GroupNormalization", x, *parameters, **attributes)
-
-
-def _layer_norm(
-    graph: Graph,
-    x: Array,
-    gamma: Array | None,
-    beta: Array | None,
-    normalized_shape: Shape,
-    epsilon: float,
-) -> Array:
-    rows = as_rows(x, normalized_shape)
-    scale, _ = _affine(x, gamma, None, rows.shape[1])
-    bias = [] if beta is None else [beta.ravel()]
-    return graph.compute("LayerNormalization", rows, scale, *bias, epsilon=epsilon).reshape(x.shape)
-
-
-layer_norm = _kernel(_layer_norm)
-
-
-@_kernel
-def mean_stddev_norm(graph: Graph, x: Array, normalized_shape: Shape, epsilon: float) -> Array:
-    # MeanVarianceNormalization has no epsilon to set.
-    return _layer_norm(graph, x, None, None, normalized_shape, epsilon)
-
-
-@_kernel
-def rms_norm(
-    graph: Graph, x: Array, gamma: Array | None, normalized_shape: Shape, epsilon: float
-) -> Array:
-    rows = as_rows(x, normalized_shape)
-    scale, _ = _affine(x, gamma, None, rows.shape[1])
-    y = graph.compute("RMSNormalization", rows, scale, epsilon=epsilon, stash_type=_stash_type(x))
-    return y.reshape(x.shape)
-
-
-def _skip_norm(
-    graph: Graph, op: str, x: Array, residual: Array, shape: Shape, epsilon: float, *affine: Array
-) -> dict[str, Array]:
-    rows, skip = as_rows(x, shape), as_rows(residual, shape)
-    names = ["y", "", "", "residual_out"]
-    constants = map(graph.constant, affine)
-    graph.add(op, rows, skip, *constants, outputs=names, domain=CONTRIB, epsilon=epsilon)
-    outputs = graph.run({"y": rows, "residual_out": rows})
-    return {name: array.reshape(x.shape) for name, array in outputs.items()}
-
-
-@_kernel
-def add_layer_norm(
-    graph: Graph,
-    x: Array,
-    residual: Array,
-    gamma: Array | None,
-    beta: Array | None,
-    normalized_shape: Shape,
-    epsilon: float,
-) -> dict[str, Array]:
-    affine = _affine(x, gamma, beta, math.prod(normalized_shape))
-    op = "SkipLayerNormalization"
-    return _skip_norm(graph, op, x, residual, normalized_shape, epsilon, *affine)
-
-
-@_kernel
-def add_rms_norm(
-    graph: Graph,
-    x: Array,
-    residual: Array,
-    gamma: Array | None,
-    normalized_shape: Shape,
-    epsilon: float,
-) -> dict[str, Array]:
-    scale, _ = _affine(x, gamma, None, math.prod(normalized_shape))
-    op = "SkipSimplifiedLayerNormalization"
-    return _skip_norm(graph, op, x, residual, normalized_shape, epsilon, scale)
-
-
-@_kernel
-def l2_norm(
-    graph: Graph, x: Array, normalized_shape: Shape, epsilon: float, epsilon_mode: str
-) -> Array:
-    rows = as_rows(x, normalized_shape)
-    require_same_floor(rows, least_norm(epsilon, epsilon_mode), 0)
-    return graph.compute("LpNormalization", rows, p=2).reshape(x.shape)
-
-
-@_kernel
 def lrn(
     graph: Graph, x: Array, size: int, alpha: float, beta: float, bias: float, before: int
 ) -> Array:
-    _require_rank(x, 2)
     require(size % 2 and before == size // 2, "ONNX Runtime takes only odd, centred windows")
     require(alpha > 0 and beta > 0, "ONNX Runtime takes only positive alpha and beta")
-    planes = x if x.ndim == 4 else x.reshape(*x.shape[:2], -1, 1)
-    y = graph.compute("LRN", planes, size=size, alpha=alpha, beta=beta, bias=bias)
-    return y.reshape(x.shape)
+    return onnx_ops.lrn(graph, x, size, alpha, beta, bias, before)
 
 
-@_kernel
-def softmax(graph: Graph, x: Array, normalized_shape: Shape) -> Array:
-    return graph.compute("Softmax", as_rows(x, normalized_shape)).reshape(x.shape)
-
-
-@_kernel
-def log_softmax(graph: Graph, x: Array, normalized_shape: Shape) -> Array:
-    return graph.compute("LogSoftmax", as_rows(x, normalized_shape)).reshape(x.shape)
+KERNELS = {"describe": describe} | onnx_ops.kernels(SessionGraph, batch_norm_train, lrn)

@@ -1,0 +1,59 @@
+"""normcheck capture"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from normcheck._core.errors import NormcheckError
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The model to run.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option("--input", metavar="NAME=FILE.npy", help="One of the model's inputs. Repeat it."),
+]
+Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the specs.")]
+
+
+def command(model: Model, inputs: Inputs = None, out: Folder = Path("captured")) -> None:
+    """Write a spec for each norm layer of an ONNX model, with the data that it really sees.
+
+    Whatever looks like a norm and gets no spec is listed. For a torch module, call
+    normcheck.capture from Python.
+
+    Example:
+
+        normcheck capture model.onnx --input input_ids=ids.npy --out captured
+    """
+    from collections import Counter
+
+    from normcheck._models.layers import Layer, in_words
+    from normcheck._models.specs import spec_folder
+    from normcheck._reports.terminal.console import make_console, print_line, print_wrapped
+    from normcheck._reports.text import count, shell_command
+
+    try:
+        from normcheck._models.onnx_run import layers_of
+    except ImportError as error:
+        raise NormcheckError(
+            f"capture needs onnx and onnxruntime ({error}). Install the extra, from normcheck's "
+            "source folder: pip install '.[onnxruntime]'"
+        ) from None
+
+    found = list(layers_of(model, inputs or ()))
+    layers = [each for each in found if isinstance(each, Layer)]
+    console = make_console()
+    for sentence in in_words([each for each in found if not isinstance(each, Layer)]):
+        print_wrapped(console, f"Not captured: {sentence}")
+    if not layers:
+        raise NormcheckError(
+            f"{model}: no norm layer was captured. An exporter may have folded its batch norms "
+            "into the convolutions."
+        )
+    with spec_folder(out) as folder:
+        for layer in layers:
+            folder.add(layer)
+        folder.move_to(out)
+    ops = ", ".join(f"{n} {op}" for op, n in Counter(x.data.case.op for x in layers).items())
+    print_wrapped(console, f"Wrote {count(len(layers), 'spec')} to {out}/: {ops}. Check a kernel:")
+    print_line(console, "  ", shell_command(["normcheck", "verify", str(out), "--impl", "IMPL"]))

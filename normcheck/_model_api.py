@@ -1,0 +1,72 @@
+"""`check_model` and `capture`, for torch modules."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+from normcheck._api import Names, PathLike
+from normcheck._bounds.error_model import parse_model
+from normcheck._core.errors import NormcheckError
+from normcheck._models.layers import in_words
+from normcheck._objects.arrays import is_torch_module
+from normcheck._reports.python_report import Report
+
+
+def check_model(
+    model: Any,
+    /,
+    *inputs: Any,
+    skip: Names = (),
+    allow: Names = (),
+    assume: Names = (),
+    tight: bool = False,
+    allow_unsupported: bool = False,
+    **keywords: Any,
+) -> Report:
+    """Run `model(*inputs, **keywords)` once, and judge each norm layer on what it saw.
+
+    A case's id is its layer's name. A layer that looks like a norm and cannot be judged is among
+    the report's `problems`. The model and the inputs are left as they were.
+    """
+    _require_module(model, "check_model")
+    from normcheck._models.checking import check
+    from normcheck._models.holdings import Call
+
+    error_model = parse_model(allow, tight, assume)
+    call = Call(inputs, keywords)
+    return Report.of(check(model, call, error_model, _listed(skip), allow_unsupported))
+
+
+def capture(
+    model: Any, /, *inputs: Any, out: PathLike = "captured", skip: Names = (), **keywords: Any
+) -> list[Path]:
+    """Run the model as `check_model` does, and write a spec of each norm layer, with its data.
+
+    Returns their paths. A layer that looks like a norm and gets no spec is named in a warning.
+    """
+    _require_module(model, "capture")
+    from normcheck._models.holdings import Call
+    from normcheck._models.specs import spec_folder
+    from normcheck._models.watching import watch
+
+    with spec_folder(Path(out)) as folder:
+        watched = watch(model, Call(inputs, keywords), _listed(skip), folder.add)
+        specs = folder.move_to(Path(out))
+    missed = [f"Not captured: {sentence}" for sentence in in_words(watched.missed)]
+    if not specs:
+        raise NormcheckError(" ".join(["no norm layer was captured.", *missed]))
+    for sentence in missed:
+        warnings.warn(sentence, stacklevel=2)
+    return specs
+
+
+def _require_module(model: Any, function: str) -> None:
+    if not is_torch_module(model):
+        raise NormcheckError(
+            f"{function} takes a torch.nn.Module, not {type(model).__name__}. For an ONNX file, "
+            "run `normcheck capture MODEL.onnx`; for a function, call `verify`."
+        )
+
+
+def _listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)

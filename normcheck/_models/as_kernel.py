@@ -1,0 +1,127 @@
+"""A torch module as a kernel, with hard cases at its own width and epsilon."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from normcheck._core.boxes import Shape
+from normcheck._core.dtypes import parse_dtype
+from normcheck._core.errors import NormcheckError
+from normcheck._models import holdings
+from normcheck._models.forms import normalized_sizes
+from normcheck._models.holdings import Call, Holdings
+from normcheck._models.recognition import UnrecognisedError, recognise, returned_tensors
+from normcheck._models.state import Module, Tensor, borrowed, require_plain
+from normcheck._objects.arrays import dtype_name
+from normcheck._runners.libraries.calling import require
+from normcheck._spec.writing import as_yaml, case_keys
+
+_ANY_WIDTH = 768  # for a module that has none of its own
+_BATCHES = (1, 9, 67)
+_LENGTHS = (7, 130)
+_INSTEAD = "Give a function that calls it, with op=; or for a whole model, call `check_model`."
+
+
+class ModuleKernel:
+    """Calls the module with a case's parameters in place of its own, which hide most faults."""
+
+    tensors = "torch"
+
+    def __init__(self, module: Module) -> None:
+        require_plain(module)
+        self._module, self._held = module, holdings.of_module(module)
+        try:
+            self._x = _example(module, self._held)
+            self._form = form = recognise(module, Call((self._x,)))
+            if form.then:
+                raise UnrecognisedError(f"it is {form.op.name} and then {form.then}")
+        except UnrecognisedError as error:
+            raise NormcheckError(f"{self._held.kind} is not one op: {error}. {_INSTEAD}") from None
+        self._case = form.case(self._held, [self._x], self._x).case
+        self.op, self.device = form.op, str(self._x.device)
+        self.gives = list(form.outputs(self._held, [self._x]))
+
+    def spec(self, dtypes: Sequence[str]) -> str:
+        case, form = self._case, self._form
+        keys = {key: value for key, value in case_keys(case).items() if "dtype" not in key}
+        inputs: dict[str, Any] = {t.name: None for t in form.op.inputs if t.name not in case.inputs}
+        if form.added_to_gamma:
+            inputs["gamma"] = {"uniform": [0.5, 2]}  # from which 1 is subtracted without rounding
+        matrix: dict[str, Any] = {
+            "dtype": list(
+                dict.fromkeys(parse_dtype(name).name for name in dtypes or [case.dtype.name])
+            ),
+            "N": list(_BATCHES),
+        }
+        if "W" in case.sizes and "W" not in case.attrs.get("axes", ""):
+            matrix["W"] = list(_LENGTHS)
+        return as_yaml({**keys, "data": "hard", "inputs": inputs, "matrix": matrix})
+
+    def __call__(self, **case: Any) -> dict[str, Tensor]:
+        form, x = self._form, case["x"]
+        self._require_own(case)
+        tensors = {
+            name: (case[key] - form.added_to_gamma * (key == "gamma")).reshape(own.shape)
+            for key, name in form.sources.items()
+            if isinstance(name, str) and (own := self._held.tensors[name]) is not None
+        }
+        viewed = form.shape != self._x.shape
+        with borrowed(self._module, tensors):
+            result = self._module(x.reshape(-1, *self._x.shape[1:]) if viewed else x)
+            outputs = form.outputs(holdings.of_module(self._module), returned_tensors(result))
+        return {
+            n: y.reshape(x.shape) if viewed and n in form.op.like_x else y
+            for n, y in outputs.items()
+        }
+
+    def _require_own(self, case: dict[str, Any]) -> None:
+        own, form, x = self._case, self._form, case["x"]
+        require(x.is_floating_point(), "the module takes floats")
+        require(
+            (case["output_dtype"], case["output_layout"]) == (dtype_name(x.dtype), case["layout"]),
+            "the module's output is like its x",
+        )
+        if "axes" in form.attrs:
+            axes = tuple(axis - x.ndim for axis in case["axes"] or ())
+            same_rank = x.ndim == len(own.shape) or axes[-1:] == (-1,)
+            require(axes == form.attrs["axes"] and same_rank, "the module reduces other axes")
+        else:
+            require(case["layout"] == own.layout.name, f"the module takes {own.layout}")
+        for attribute in form.op.attributes:
+            name = attribute.name
+            same = attribute.kind == "axes" or attribute.inert or case[name] == own.attrs[name]
+            require(same, f"the module's {name} is {own.attrs[name]}")
+        slots = form.op.input_slots(own)
+        for spec in (spec for spec in form.op.inputs if spec.over != "all"):
+            shape = slots[spec.name].physical_shape if spec.name in slots else None
+            given = case[spec.name] if case[spec.name] is None else tuple(case[spec.name].shape)
+            require(given == shape, f"the module has no such {spec.name}")
+        sizes = normalized_sizes(self._held)
+        reduced = math.prod(x.shape[axis] for axis in form.attrs.get("axes", ()))
+        require(not sizes or reduced in (1, math.prod(sizes)), "the module has another width")
+
+
+def _example(module: Module, held: Holdings) -> Tensor:
+    """An x that the module takes."""
+    if any(True for child in module.children() for _ in child.parameters()):
+        raise UnrecognisedError("it has layers of its own")
+    like = next(iter(held.tensors.values()), torch.zeros(()))
+    for shape in (shape for shape in _shapes(held) if len(shape) != held.rank_without_batch):
+        x = like.new_ones(shape)
+        with suppress(Exception), borrowed(module):
+            if returned_tensors(type(module).forward(module, x.clone()))[0].shape == shape:
+                return x
+    raise UnrecognisedError("it takes no x of the usual shapes as its only argument")
+
+
+def _shapes(held: Holdings) -> Iterator[Shape]:
+    counts = (held.settings.get(name) for name in ("num_features", "num_channels"))
+    sizes = normalized_sizes(held) or (next(filter(None, counts), _ANY_WIDTH),)
+    rows = [(9, *sizes)]
+    planes = [(2, *sizes, *spatial) for spatial in ((3, 5), (5,), (2, 3, 5))]
+    on_rows = held.declared in ("", "layer_norm", "rms_norm", "l2_norm")
+    yield from rows + planes if on_rows else planes + rows
+    yield from ((2, 5, *sizes), (2, 3, 5, *sizes))

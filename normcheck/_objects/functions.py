@@ -1,0 +1,180 @@
+"""Functions that the caller holds, as kernels."""
+
+import inspect
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from inspect import Parameter
+from typing import Any, TypeAlias
+
+from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.spellings import accepted_name, meant_name
+from normcheck._jobs.verify import Run
+from normcheck._ops import find_op, get_op
+from normcheck._ops.base.op import Op
+from normcheck._runners.launch import open_adapter
+from normcheck._runners.needs import known_names
+from normcheck._runners.target import Target
+
+Function: TypeAlias = Callable[..., Any]
+
+_SIZES = "normalized_shape"  # torch's way of saying which axes are reduced
+_DECLARATIONS = ("tensors", "supports", "gives", "in_place")
+_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+
+
+def functions_of(impl: Any) -> dict[str, Function]:
+    """By name: those of a dict or of a Python module, or the one that `impl` is."""
+    if isinstance(impl, type):
+        raise NormcheckError(f"impl is the class {impl.__name__}. Give an instance of it.")
+    if callable(impl):
+        return {getattr(getattr(impl, "func", impl), "__name__", type(impl).__name__): impl}
+    if isinstance(impl, Mapping):
+        found = dict(impl)
+    else:
+        found = {name: value for name, value in inspect.getmembers(impl, callable) if find_op(name)}
+    if not found or not all(isinstance(name, str) and callable(f) for name, f in found.items()):
+        raise NormcheckError(
+            "impl takes a function, a dict of functions by op, a torch module, or a name as "
+            f"--impl does. This {type(impl).__name__} is none of those."
+        )
+    return found
+
+
+def ops_named(functions: Mapping[str, Function], impl: Any) -> list[str]:
+    """The ops that the functions are named for, where no spec and no `op` says."""
+    if callable(impl) and not any(map(find_op, functions)):
+        raise NormcheckError(
+            f"`{next(iter(functions))}` is not the name of an op. Say which it computes, as in "
+            'op="rms_norm".'
+        )
+    return [get_op(name).name for name in functions]
+
+
+def with_functions(run: Run, impl: Any, functions: Mapping[str, Function]) -> Target:
+    """The run's target, with a kernel for each function."""
+    ops = list(dict.fromkeys(entry.op for entry in run.selection.entries))
+    if callable(impl) and not any(map(find_op, functions)):
+        if len(ops) > 1:
+            raise NormcheckError(
+                f"the cases are of {', '.join(ops)}. Say with op= which one "
+                f"`{next(iter(functions))}` computes, or give a dict of functions by op."
+            )
+        functions = {ops[0]: impl}
+    elif callable(impl) and len(ops) == 1 and run.settings.op:
+        functions = {ops[0]: impl}  # what the caller says outranks the name
+    kernels = {get_op(name).name: _kernel(get_op(name), f) for name, f in functions.items()}
+    target = replace(run.targets[0], kernels=kernels)
+    for op, kernel in kernels.items():
+        if not hasattr(kernel, "tensors") and "torch" in sys.modules:
+            _choose_tensors(run, replace(target, kernels={op: kernel}), op, kernel)
+    return target
+
+
+def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None:
+    """A lambda has no place for `tensors = "torch"`, so one case shows what it takes."""
+
+    def first_error(tensors: str) -> str | None:
+        vars(kernel)["tensors"] = tensors
+        entries = sorted((e for e in run.selection.entries if e.op == op), key=_plainest_first)
+        with open_adapter(target) as adapter:
+            answers = (adapter.run(entry.load(), entry.shipped) for entry in entries)
+            answer = next((answer for answer in answers if answer.status != "unsupported"), None)
+        if answer is None:
+            return "it takes no numpy array"
+        return answer.reason if answer.status == "error" else None
+
+    on_a_device = target.options.get("device", "cpu") != "cpu"
+    on_arrays = "numpy is not on the device" if on_a_device else first_error("numpy")
+    if on_arrays is None:
+        return
+    blames_arrays = any(word in on_arrays for word in ("numpy", "ndarray"))
+    works = blames_arrays or first_error("torch") is None
+    vars(kernel)["tensors"] = "torch" if works else "numpy"
+
+
+def _plainest_first(entry: Any) -> tuple[bool, bool]:
+    return entry.dtype != "float32", len(entry.case.inputs) < len(get_op(entry.op).inputs)
+
+
+def _kernel(op: Op, function: Function) -> Function:
+    """`function` under normcheck's names for its parameters, and with its tuple as a dict."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        raise NormcheckError(
+            f"{op.name}: {function!r} has no signature to read. Wrap it in a lambda."
+        ) from None
+    named = [parameter for parameter in parameters if parameter.kind not in _VARIADIC]
+    proper = _proper_names(op, named)
+    takes_all = any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters)
+    gives = getattr(function, "gives", None) or op.possible_outputs
+    outputs = [gives] if isinstance(gives, str) else list(gives)
+
+    def kernel(**case: Any) -> Any:
+        keywords = {key: case[key] for key in case if takes_all and key not in proper.values()}
+        keywords |= {own: case[name] for own, name in proper.items()}
+        if _SIZES in proper:
+            keywords[_SIZES] = _normalized_shape(case["x"], case["axes"])
+        ordered = [p for p in named if p.kind == p.POSITIONAL_ONLY]
+        try:
+            result = function(*[keywords.pop(p.name, p.default) for p in ordered], **keywords)
+        except (TypeError, AttributeError) as error:
+            required = (p.name for p in named if p.default is p.empty)
+            absent = [name for name in required if keywords.get(name, ...) is None]
+            if absent and "None" in str(error):
+                raise NotImplementedError(f"the function needs `{absent[0]}`") from None
+            raise
+        if isinstance(result, tuple) and all(value is None for value in result[len(outputs) :]):
+            result = dict(zip(outputs, result, strict=False))
+        if "output_dtype" not in case:
+            _decline_if_promoted(op, case, result)
+        return result
+
+    signature = [Parameter(name, Parameter.KEYWORD_ONLY) for name in dict.fromkeys(proper.values())]
+    signature += [Parameter("others", Parameter.VAR_KEYWORD)] * takes_all
+    stated = {key: getattr(function, key) for key in _DECLARATIONS if hasattr(function, key)}
+    vars(kernel).update(stated, __signature__=inspect.Signature(signature))
+    return kernel
+
+
+def _proper_names(op: Op, parameters: Collection[Parameter]) -> dict[str, str]:
+    """For each parameter that gets a value, the keyword that it stands for."""
+    known, inputs = known_names(op), [spec.name for spec in op.inputs]
+    proper = {p.name: p.name for p in parameters if p.name in known}
+    for place, parameter in enumerate(parameters):
+        name = parameter.name
+        # An attribute under a name that only resembles ours may mean something else.
+        meant = accepted_name(name, known) or meant_name(name, inputs)
+        if name == _SIZES and "axes" in known:
+            meant = "axes"
+        elif meant is None and place == 0:
+            meant = "x"
+        if meant is not None and meant not in proper.values():
+            proper[name] = meant
+        elif (
+            name not in proper and (near := meant_name(name, known)) and near not in proper.values()
+        ):
+            raise NormcheckError(f"{op.name}: rename the parameter `{name}` to `{near}`.")
+        elif name not in proper and parameter.default is parameter.empty:
+            raise NormcheckError(
+                f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
+                f"it a default. {suggest(name, known)}"
+            )
+    return proper
+
+
+def _decline_if_promoted(op: Op, case: Mapping[str, Any], result: Any) -> None:
+    """`gamma * y` is as wide as gamma. That is no fault, but it is not this case's call either."""
+    x, y = case.get("x"), result.get(op.outputs[0].name) if isinstance(result, dict) else result
+    parameters = (case.get(spec.name) for spec in op.inputs if spec.role == "parameter")
+    if x is None or getattr(y, "itemsize", 0) <= x.itemsize:
+        return
+    if any(tensor is not None and tensor.dtype != x.dtype for tensor in parameters):
+        raise NotImplementedError("beside parameters of another dtype, it gives a wider output")
+
+
+def _normalized_shape(x: Any, axes: tuple[int, ...]) -> tuple[int, ...]:
+    if axes != tuple(range(x.ndim - len(axes), x.ndim)):
+        raise NotImplementedError(f"`{_SIZES}` names only the last axes")
+    return tuple(x.shape[axes[0] :])
