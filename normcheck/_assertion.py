@@ -58,13 +58,13 @@ def assert_correct(
     _check_tensors(definition, inputs, given)
 
     memory = parse_layout(layout) if layout else None
-    if layout and memory and not memory.block:
+    if layout and memory and not memory.blocks:
         memory = parse_layout(layout, arrays["x"].ndim)  # channels_last depends on the rank
     data = case_of(
         definition,
         arrays,
         attrs={name: value for name, value in named.items() if name not in input_names},
-        layout=memory.name if memory else None,
+        layout=layout if memory and memory.blocks else memory and memory.name,
         shape=_written_shape(arrays["x"], memory, shape),
         output_layout=output_layout,
         output_dtype=None if output_dtype is None else dtype_name(output_dtype),
@@ -137,9 +137,9 @@ def _check_tensors(op: Op, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
 
 
 def _written_shape(x: Array, layout: Layout | None, shape: Sequence[int] | None) -> Shape:
-    if layout and layout.block and not shape:
+    if layout and layout.blocks and not shape:
         raise NormcheckError(f"layout {layout} hides x's sizes. Add shape=(N, C, ...).")
     if not shape:
         return x.shape
     layout = layout or default_layout(len(shape))
-    return tuple(shape) if layout.block else layout.physical_shape(tuple(shape))
+    return layout.restricted_to(layout.axes).physical_shape(tuple(shape))

@@ -62,7 +62,8 @@ class Ladder:
             for attribute in op.attributes
             for number, attrs in enumerate(attribute.trials, start=1)
         }
-        self.optional = {tensor.name: tensor.meaning for tensor in op.inputs if tensor.optional}
+        inputs = (tensor for tensor in op.inputs if not tensor.late)
+        self.optional = {tensor.name: tensor.meaning for tensor in inputs if tensor.optional}
         self.variants: dict[str, Any] = {name: {"attrs": a} for name, a in self.trials.items()}
         for count in range(1, len(self.optional) + 1):
             for names in itertools.combinations(self.optional, count):

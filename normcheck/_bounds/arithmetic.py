@@ -159,7 +159,7 @@ class Arithmetic:
         errors = []
         if dtype.is_quantized:
             scaled = self.case.quantization.get(name)
-            origin = abs(scaled.scale * scaled.zero_point) if scaled else 0.0
+            origin = scaled.origin if scaled else 0.0
             errors.append(3 * self.unit * (np.abs(values) + 2 * origin))
         elif dtype.precision > self.accumulator.precision:
             errors.append(self.unit * np.abs(values) + self.underflow(self.accumulator))

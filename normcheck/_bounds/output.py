@@ -38,7 +38,8 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
 
 def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     assert slot.quantization is not None
-    dtype, scale, zero_point = slot.dtype, slot.quantization.scale, slot.quantization.zero_point
+    dtype = slot.dtype
+    scale, zero_point = slot.quantization.over(arithmetic.case.layout.axes, computed.value.shape)
     steps = computed.value / scale
     size = np.abs(steps)
     scaling = arithmetic.growth(5 + arithmetic.division_excess) + arithmetic.storage_unit

@@ -55,7 +55,7 @@ class Reduction:
         strided = set(layout.axes) - set(self.letters) | set("C" if self.group_width else "")
         sizes = {a: max(size, 2) if a in strided else size for a, size in self.case.sizes.items()}
         run = layout.contiguous_run(self.letters, sizes, self.group_width)
-        lanes = min(_LANES, layout.block or _LANES)
+        lanes = min(_LANES, layout.blocks[-1][1] if layout.blocks else _LANES)
         return min(self.count, self.count / run * (run / lanes + _TAIL_ADDITIONS + math.log2(run)))
 
     def locate(self, box: Box) -> tuple[Array, Array]:

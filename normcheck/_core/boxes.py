@@ -44,6 +44,10 @@ def box_shape(box: Box) -> Shape:
     return tuple(part.stop - part.start for part in box)
 
 
+def starts_of(axes: str, box: Box) -> dict[str, int]:
+    return {letter: part.start for letter, part in zip(axes, box, strict=True)}
+
+
 def within(outer: Box, inner: Box) -> Box:
     """A box of the box `outer`, as one of the whole tensor."""
     return tuple(

@@ -12,14 +12,8 @@ from normcheck._core.boxes import Shape, Sliceable
 from normcheck._core.dtypes import Array, DType
 from normcheck._core.layouts import Layout
 from normcheck._core.lazy import lazy
-
-
-@dataclass(frozen=True)
-class Quantization:
-    """real = scale * (code - zero_point)"""
-
-    scale: float = 1.0
-    zero_point: int = 0
+from normcheck._core.memory import Memory, Spread
+from normcheck._core.quantization import Quantization
 
 
 @dataclass(frozen=True)
@@ -75,7 +69,7 @@ class Key:
 
 
 _LAYOUT_HELP = "x's memory layout; outside the matrix, also the order that the spec is written in."
-_PARAM_HELP = "Of gamma, beta, mean and var. Default: x's, or float32 beside an 8-bit x."
+_PARAM_HELP = "Of gamma, beta, mean and var. Default: x's, or float32 beside an integer x."
 
 
 @dataclass(frozen=True)
@@ -90,7 +84,7 @@ class Case:
     output_dtype: Annotated[DType, Key("dtype", "Default: x's.", like="dtype")]
     output_layout: Annotated[Layout, Key("layout", "Default: x's.", like="layout")]
     param_dtype: Annotated[DType, Key("dtype", _PARAM_HELP, like="dtype")]
-    attrs: Mapping[str, Any]  # all of the op's; `axes` is a string of letters in logical order
+    attrs: Mapping[str, Any]  # all but the late ones at their defaults; `axes` is letters, in order
     inputs: tuple[str, ...]  # those that are present, offered ones included
     quantization: Mapping[str, Quantization] = field(default_factory=dict)  # by tensor name
     tolerance: Tolerance | None = None  # the spec's, already chosen for this layout and dtype
@@ -105,6 +99,8 @@ class Case:
     ] = 0
     in_place: Annotated[bool, Key("switch", "The first output shares x's memory.")] = False
     define: Definition | None = None
+    dtypes: Mapping[str, DType] = field(default_factory=dict)  # by tensor, in place of the above
+    memory: Mapping[str, Memory] = field(default_factory=dict)  # by tensor
     # Only once a kernel has answered: the statistics that it saves, each with its dtype's name.
     saved: tuple[tuple[str, str], ...] = ()
 
@@ -137,6 +133,7 @@ class Slot:
     dtype: DType
     layout: Layout  # `layout.axes` names the axes of `shape`
     quantization: Quantization | None = None  # set exactly when the dtype is quantized
+    spread: Spread | None = None  # unless the array is dense and aligned
 
     @property
     def physical_shape(self) -> Shape:

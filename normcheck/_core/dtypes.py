@@ -34,11 +34,11 @@ class DType:
     @property
     def is_quantized(self) -> bool:
         """Whether values are codes that come with a scale and saturate."""
-        return self.itemsize == 1
+        return self.itemsize == 1 or self.is_integer
 
     @property
     def is_half(self) -> bool:
-        return self.itemsize == 2
+        return self.itemsize == 2 and not self.is_integer
 
     @property
     def roundoff(self) -> float:
@@ -96,8 +96,11 @@ FLOAT16 = DType("float16", 2, -65504.0, 65504.0, 11, -14)
 BFLOAT16 = DType("bfloat16", 2, -3.3895313892515355e38, 3.3895313892515355e38, 8, -126)
 FLOAT8_E4M3FN = DType("float8_e4m3fn", 1, -448.0, 448.0, 4, -6)
 FLOAT8_E5M2 = DType("float8_e5m2", 1, -57344.0, 57344.0, 3, -14)
+FLOAT8_E4M3FNUZ = DType("float8_e4m3fnuz", 1, -240.0, 240.0, 4, -7)
 UINT8 = DType("uint8", 1, 0, 255)
 INT8 = DType("int8", 1, -128, 127)
+INT16 = DType("int16", 2, -(2**15), 2**15 - 1)
+INT32 = DType("int32", 4, -(2**31), 2**31 - 1)
 
 _SPELLINGS = {
     FLOAT64: "fp64 f64 double",
@@ -106,8 +109,11 @@ _SPELLINGS = {
     BFLOAT16: "bf16",
     FLOAT8_E4M3FN: "fp8e4m3 f8e4m3 e4m3 e4m3fn",
     FLOAT8_E5M2: "fp8e5m2 f8e5m2 e5m2",
+    FLOAT8_E4M3FNUZ: "e4m3fnuz",
     UINT8: "u8 qasymm8 quint8",
     INT8: "i8 s8 qint8",
+    INT16: "i16 s16 qint16 qsymm16 q15",
+    INT32: "i32 s32 qint32 q31",
 }
 DTYPES = {dtype.name: dtype for dtype in _SPELLINGS}
 _BY_SPELLING = {

@@ -3,8 +3,10 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,107 +14,185 @@ from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, split, whole
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, squash, suggest
 
-AXES_BY_RANK = {1: "C", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}
-COMMON_LAYOUTS = ("NC", "NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC", "NC4HW4", "NC4HW4-compact")
+Blocks: TypeAlias = tuple[tuple[str, int], ...]  # each an axis and a size, the innermost last
 
-_BLOCKED = (
-    re.compile(r"NC(?P<block>[1-9]\d{0,3})(?P<spatial>DHW|HW|W|)(?P=block)(?P<compact>COMPACT)?"),
-    re.compile(r"NC(?P<spatial>DHW|HW|W|)(?P<block>[1-9]\d{0,3})C(?P<compact>COMPACT)?"),
+AXES_BY_RANK = {1: "C", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}
+COMMON_LAYOUTS = (
+    *("NC", "NCW", "NWC", "NCHW", "NHWC", "NCDHW", "NDHWC"),
+    *("NC4HW4", "NC4HW4-compact", "NC1HWC0", "NHWC4", "NCHW32h32w"),
 )
+_MOST_DIMENSIONS = 8  # NC_MAX_RANK in normcheck.h
+
+_SIZE = r"[1-9]\d{0,3}"
+# Each form as the general one, which is oneDNN's: the order of the axes, then the blocks.
+_FORMS = {
+    rf"NC({_SIZE})(DHW|HW|W|)\1": r"NC\g<2>\g<1>C",
+    rf"([NDHW]{{2,4}}C{_SIZE})": r"\1C",
+    r"N(D?)C1HWC0": r"N\1CHW{C0}C",
+    r"FRACTALNZ": "CN16N{C0}C",
+    r"PHWC4": "NCHW4C",
+}
+_GENERAL = re.compile(rf"([NCDHW]+)((?:{_SIZE}[NCDHW])*)")
+
+
+class Dimension(NamedTuple):
+    """Of the array in memory. An element's position along it is `index // divisor % size`."""
+
+    letter: str
+    divisor: int
+    size: int
 
 
 @dataclass(frozen=True)
 class Layout:
     axes: str  # in logical order
-    order: str  # in memory order; equal to `axes` if blocked
-    block: int = 0  # channels in a block; 0 for a plain layout
-    compact: bool = False
+    order: str  # in memory order, of the blocks for an axis that has them
+    blocks: Blocks = ()
+    compact: bool = False  # the last block of channels is narrower, not padded
 
     def __str__(self) -> str:
         return self.name
 
     @cached_property
     def name(self) -> str:
-        if not self.block:
-            return self.order
-        return f"NC{self.block}{self.axes[2:]}{self.block}" + ("-compact" if self.compact else "")
+        if self.is_channel_blocks:
+            suffix = "-compact" if self.compact else ""
+            return f"NC{self.block}{self.axes[2:]}{self.block}{suffix}"
+        if self.blocks and not self.is_split:
+            return f"{self.order}{self.block}"
+        return self.order + "".join(f"{size}{letter.lower()}" for letter, size in self.blocks)
 
     @property
     def is_default(self) -> bool:
-        return not self.block and self.order == self.axes
+        return not self.blocks and self.order == self.axes
+
+    @cached_property
+    def steps(self) -> Shape:
+        """For each logical axis, how many of its positions one block holds."""
+        return tuple(math.prod(n for letter, n in self.blocks if letter == a) for a in self.axes)
+
+    @cached_property
+    def block(self) -> int:
+        """The channels in a block; 0 if C has none."""
+        return self.steps[self.axes.index("C")] if "C" in dict(self.blocks) else 0
+
+    @cached_property
+    def is_channel_blocks(self) -> bool:
+        """NC4HW4 and its like."""
+        return self.order == self.axes and self.blocks == (("C", self.block),)
+
+    @cached_property
+    def is_split(self) -> bool:
+        """Whether the blocks are dimensions of the array. In NHWC4 they only pad the last one."""
+        only_pads = self.order[-1] == "C" and self.blocks == (("C", self.block),)
+        return self.is_channel_blocks or bool(self.blocks and not only_pads)
+
+    @property
+    def stored(self) -> tuple[Any, ...]:
+        """As files hold it."""
+        blocks = self.block if self.is_channel_blocks or not self.blocks else self.blocks
+        return self.axes, self.order, blocks, self.compact
+
+    @classmethod
+    def restore(cls, axes: str, order: str, blocks: Any, compact: bool) -> "Layout":
+        if isinstance(blocks, int):
+            blocks = [("C", blocks)] if blocks else []
+        return cls(axes, order, tuple(map(tuple, blocks)), compact)
 
     def restricted_to(self, axes: str) -> "Layout":
         """The layout of a tensor that has only some of these axes. Groups (G) stand for C."""
         return _restricted(axes, self.order)
 
-    def physical_shape(self, shape: Shape) -> Shape:
-        if not self.block:
-            return tuple(shape[axis] for axis in self.to_memory)
+    def dimensions(self, shape: Shape) -> list[Dimension]:
         if self.compact:
-            return (shape[0], math.prod(shape[1:]))
-        return (shape[0], -(-shape[1] // self.block), *shape[2:], self.block)
+            return [Dimension("N", 1, shape[0]), Dimension("C", 1, math.prod(shape[1:]))]
+        steps = dict(zip(self.axes, self.steps, strict=True))
+        counts = {a: -(-size // steps[a]) for a, size in zip(self.axes, shape, strict=True)}
+        if not self.is_split:
+            return [Dimension(letter, 1, counts[letter] * steps[letter]) for letter in self.order]
+        found = [Dimension(letter, steps[letter], counts[letter]) for letter in self.order]
+        for letter, size in self.blocks:
+            steps[letter] //= size
+            found.append(Dimension(letter, steps[letter], size))
+        return found
+
+    def physical_shape(self, shape: Shape) -> Shape:
+        if not self.blocks:
+            return tuple(shape[axis] for axis in self.to_memory)
+        return tuple(dimension.size for dimension in self.dimensions(shape))
+
+    def has_padding(self, shape: Shape) -> bool:
+        return bool(self.blocks) and math.prod(self.physical_shape(shape)) > math.prod(shape)
+
+    def padding(self, shape: Shape) -> Array:
+        """True for the elements of the array that no logical index leads to."""
+        return self.pack(np.broadcast_to(False, shape), padding=True)
 
     def offset(self, index: Shape, shape: Shape) -> int:
-        """The position in memory, in elements, of the element at a logical index."""
-        if not self.block:
-            return int(np.ravel_multi_index(self.physical_shape(index), self.physical_shape(shape)))
-        number, lane = divmod(index[1], self.block)
-        if not self.compact:
-            physical = (index[0], number, *index[2:], lane)
-            return int(np.ravel_multi_index(physical, self.physical_shape(shape)))
-        first = number * self.block
-        width = min(self.block, shape[1] - first)
-        start = (index[0] * shape[1] + first) * math.prod(shape[2:])
-        return start + int(np.ravel_multi_index((*index[2:], lane), (*shape[2:], width)))
+        """The row-major position in the array of the element at a logical index."""
+        if self.compact:
+            first = index[1] - index[1] % self.block
+            within = (*index[2:], index[1] - first), (*shape[2:], min(self.block, shape[1] - first))
+            start = (index[0] * shape[1] + first) * math.prod(shape[2:])
+            return start + int(np.ravel_multi_index(*within))
+        offset = 0
+        for letter, divisor, size in self.dimensions(shape):
+            offset = offset * size + index[self.axes.index(letter)] // divisor % size
+        return offset
 
     def pack(self, logical: Sliceable, padding: float = 0, out: Array | None = None) -> Array:
         """The array that a kernel sees: a new one, or `out`. `logical` is read box by box."""
         shape = logical.shape
-        for box in split(shape, limit=1 << 20):
+        for number, box in enumerate(split(shape, self.steps, limit=1 << 20)):
             values = logical[box]
             if out is None:
                 out = np.empty(self.physical_shape(shape), values.dtype)
-            if not self.block:
+            if not number and self.has_padding(shape):
+                out[...] = padding
+            if self.compact:
+                for channels, stored in self._compact_blocks(out, shape, box):
+                    stored[...] = values[:, channels].reshape(stored.shape)
+            elif self.is_split:
+                stored, covered, inside = self._blocks_around(out, box)
+                padded = np.full(covered, padding, values.dtype)
+                padded[inside] = values
+                stored[...] = padded.reshape(stored.shape)
+            else:
                 out[self._memory_box(box)] = values.transpose(self.to_memory)
-                continue
-            for channels, stored in self._channel_blocks(out, shape, box):
-                stored[...] = values[:, channels].reshape(stored.shape)
         assert out is not None
-        self.padding(out, shape)[...] = padding
         return out
 
     def unpack(self, physical: Sliceable, shape: Shape, box: Box | None = None) -> Array:
         """A box of the logical tensor (all of it by default). May be a view of `physical`."""
         box = box or whole(shape)
-        if not self.block:
+        if not self.is_split:
             values: Array = physical[self._memory_box(box)]
             return values.transpose(self._to_logical)
-        parts = list(self._channel_blocks(physical, shape, box))
+        if not self.compact:
+            stored, covered, inside = self._blocks_around(physical, box)
+            return stored.reshape(covered)[inside]
+        parts = list(self._compact_blocks(physical, shape, box))
         values = np.empty(box_shape(box), parts[0][1].dtype)
         for channels, stored in parts:
             values[:, channels].reshape(stored.shape)[...] = stored
         return values
 
-    def padding(self, physical: Array, shape: Shape) -> Array:
-        """A view of the elements that belong to no channel; empty if there are none."""
-        if not self.block or self.compact or shape[1] % self.block == 0:
-            return physical[:0]
-        return physical[:, -1, ..., shape[1] % self.block :]
-
     def contiguous_run(self, reduced: str, sizes: dict[str, int], group_width: int = 0) -> int:
         """How many elements of one reduction, or of one group of channels, lie side by side."""
         width = group_width or sizes["C"]
-        if self.block and "C" not in reduced:
+        letter, lanes = self.blocks[-1] if self.blocks else ("", 0)
+        if lanes and letter not in reduced:
             return 1
-        if self.block and width % self.block:
-            return math.gcd(width, self.block)
+        extent = width if letter == "C" else sizes.get(letter, 0)
+        if lanes and (extent % lanes or (self.is_split and not self.is_channel_blocks)):
+            return math.gcd(extent, lanes)
         run = 1
         for letter in reversed(self.order):
             extent = (width if letter == "C" else sizes[letter]) if letter in reduced else 1
             run *= extent
             if extent < sizes[letter]:
                 break
-        return max(run, self.block)
+        return max(run, lanes)
 
     @cached_property
     def to_memory(self) -> Shape:
@@ -120,12 +200,23 @@ class Layout:
 
     @cached_property
     def _to_logical(self) -> Shape:
-        return tuple(self.order.index(letter) for letter in self.axes)
+        """The array's dimensions, by logical axis and from coarse to fine."""
+        letters = self.order + "".join(letter for letter, _ in self.blocks if self.is_split)
+        return tuple(sorted(range(len(letters)), key=lambda at: self.axes.index(letters[at])))
 
     def _memory_box(self, box: Box) -> Box:
         return tuple(box[axis] for axis in self.to_memory)
 
-    def _channel_blocks(
+    def _blocks_around(self, physical: Sliceable, box: Box) -> tuple[Array, Shape, Box]:
+        """A view of the blocks that meet `box`, the logical shape that they cover, and its part."""
+        cuts = list(zip(box, self.steps, strict=True))
+        numbers = tuple(slice(cut.start // step, -(-cut.stop // step)) for cut, step in cuts)
+        stored = physical[(*self._memory_box(numbers), *(slice(0, n) for _, n in self.blocks))]
+        covered = tuple(n * step for n, step in zip(box_shape(numbers), self.steps, strict=True))
+        inside = tuple(slice(c.start % n, c.start % n + c.stop - c.start) for c, n in cuts)
+        return stored.transpose(self._to_logical), covered, inside
+
+    def _compact_blocks(
         self, physical: Sliceable, shape: Shape, box: Box
     ) -> Iterator[tuple[slice, Array]]:
         """Runs of like blocks that meet `box`: their channels within it, and a view of them.
@@ -135,16 +226,13 @@ class Layout:
         batch, channels, *spatial = box
         plane, start = math.prod(shape[2:]), channels.start
         while start < channels.stop:
-            number, lane = divmod(start, self.block)
+            lane = start % self.block
             count = 1 if lane else max(1, (channels.stop - start) // self.block)
             lanes = slice(lane, min(self.block, lane + channels.stop - start))
-            if self.compact:
-                first = number * self.block
-                width = min(self.block, shape[1] - first)
-                flat = physical[batch, slice(first * plane, (first + count * width) * plane)]
-                stored = flat.reshape(-1, count, *shape[2:], width)[:, :, *spatial, lanes]
-            else:
-                stored = physical[batch, slice(number, number + count), *spatial, lanes]
+            first = start - lane
+            width = min(self.block, shape[1] - first)
+            flat = physical[batch, slice(first * plane, (first + count * width) * plane)]
+            stored = flat.reshape(-1, count, *shape[2:], width)[:, :, *spatial, lanes]
             stop = start + count * (lanes.stop - lane)
             lanes_first = (0, 1, len(shape), *range(2, len(shape)))
             within_box = slice(start - channels.start, stop - channels.start)
@@ -164,7 +252,7 @@ def default_layout(rank: int) -> Layout:
 
 
 @lru_cache(maxsize=256)
-def parse_layout(text: str, rank: int | None = None) -> Layout:
+def parse_layout(text: str, rank: int | None = None, itemsize: int = 2) -> Layout:
     """Read any spelling of a layout, for a tensor of `rank` logical axes if that is known."""
     spelling = squash(text).upper()
     if spelling in ("CHANNELSFIRST", "CHANNELSLAST", "CHANNELSLAST3D"):
@@ -172,7 +260,7 @@ def parse_layout(text: str, rank: int | None = None) -> Layout:
         if spelling == "CHANNELSFIRST":
             return layout
         return Layout(layout.axes, layout.axes.replace("C", "") + "C")
-    layout = _from_letters(spelling.replace("B", "N").replace("L", "W"), text)
+    layout = _from_letters(spelling, text, lanes=32 if itemsize == 1 else 16)
     if rank is not None and len(layout.axes) != rank:
         raise NormcheckError(
             f"layout {layout} has {len(layout.axes)} axes, but the shape has {rank}. "
@@ -182,15 +270,35 @@ def parse_layout(text: str, rank: int | None = None) -> Layout:
     return layout
 
 
-def _from_letters(letters: str, text: str) -> Layout:
-    for pattern in _BLOCKED:
-        if match := pattern.fullmatch(letters):
-            axes = "NC" + match["spatial"]
-            return Layout(axes, axes, int(match["block"]), bool(match["compact"]))
-    axes = AXES_BY_RANK.get(len(letters), "?")
-    if sorted(letters) != sorted(axes):
-        raise NormcheckError(
-            f"unknown layout '{text}': a layout is an order of the letters of "
-            f"{', '.join(AXES_BY_RANK.values())}, or a blocked one. {suggest(text, COMMON_LAYOUTS)}"
-        )
-    return Layout(axes, letters)
+@lru_cache(maxsize=256)
+def meanings(spelling: str) -> tuple[str, ...]:
+    """The layouts that it may stand for: channels_last by the rank, NC1HWC0 by the dtype."""
+    names = [parse_layout(spelling, None, itemsize).name for itemsize in (2, 1)]
+    for rank in AXES_BY_RANK:
+        with suppress(NormcheckError):
+            names.append(parse_layout(spelling, rank).name)
+    return tuple(dict.fromkeys(names))
+
+
+def _from_letters(spelling: str, text: str, lanes: int) -> Layout:
+    """`lanes` is what Ascend calls C0."""
+    letters, compact = spelling.removesuffix("COMPACT"), spelling.endswith("COMPACT")
+    letters = letters if letters in _FORMS else letters.replace("B", "N").replace("L", "W")
+    for form, general in _FORMS.items():
+        if found := re.fullmatch(form, letters):
+            letters = found.expand(general).format(C0=lanes)
+            break
+    if found := _GENERAL.fullmatch(letters):
+        order, axes = found[1], AXES_BY_RANK.get(len(found[1]), "?")
+        blocks = tuple((letter, int(size)) for size, letter in re.findall(r"(\d+)(.)", found[2]))
+        layout = Layout(axes, order, blocks, compact)
+        fits = sorted(order) == sorted(axes) and set(dict(blocks)) <= set(axes)
+        if fits and not (blocks and len(axes) == 1) and (layout.is_channel_blocks or not compact):
+            if len(order) + len(blocks) > _MOST_DIMENSIONS:
+                raise NormcheckError(f"layout '{text}' has over {_MOST_DIMENSIONS} dimensions.")
+            return layout
+    raise NormcheckError(
+        f"unknown layout '{text}': a layout is an order of the letters of "
+        f"{', '.join(AXES_BY_RANK.values())}, with any blocks after it, as in NCHW8c. "
+        f"{suggest(text, COMMON_LAYOUTS)}"
+    )

@@ -71,8 +71,8 @@ def _real_output(sample: Sample) -> tuple[Array, Array]:
         return y, 2 * slack + 6 * rounding * np.abs(np.nan_to_num(y, posinf=0, neginf=0))
     saturated = (y <= slot.dtype.lowest) | (y >= slot.dtype.highest)
     slack = np.where(saturated, np.inf, 2 * np.maximum(slack, slot.dtype.spacing(y) / 2))
-    scale = slot.quantization.scale
-    return (y - slot.quantization.zero_point) * scale, slack * scale
+    scale, zero_point = slot.quantization.over(sample.scene.case.layout.axes, y.shape)
+    return (y - zero_point) * scale, slack * scale
 
 
 def _fit(

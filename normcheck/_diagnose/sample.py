@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._diagnose.mistakes import Scene
@@ -46,7 +45,7 @@ def take_sample(
         scene, pieces = window.scene, window.pieces
     else:
         tensors = reference.real_values(case, data.inputs, block)
-        scene = Scene(op.cut_down(case, box_shape(block)), tensors, model)
+        scene = Scene(op.cut_down(case, block), tensors, model)
         pieces = [
             reference.as_piece(case, scene.arithmetic, block, slot, scene.stored(n, scene.right[n]))
             for n, slot in op.output_slots(case).items()

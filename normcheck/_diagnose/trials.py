@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._core.boxes import box_shape
 from normcheck._core.case import CaseData
 from normcheck._core.findings import Code
 from normcheck._diagnose.mistakes import Scene, known_mistakes
@@ -52,7 +51,7 @@ def _trials(
             window = first_window(data, model, box, _TRIED_ELEMENTS)
         else:
             tensors = reference.real_values(case, data.inputs, box)
-            scene = Scene(op_for(case).cut_down(case, box_shape(box)), tensors)
+            scene = Scene(op_for(case).cut_down(case, box), tensors)
             window = Window(scene, reference.evaluate(case, data.inputs, box, model), {}, True)
         mistakes = (each for each in known_mistakes(window.scene) if wanted(each.name))
         tried = (_try(window, mistake, data, unjudged) for mistake in mistakes)

@@ -90,7 +90,7 @@ def _window(
     gathered = _gather(parts, ((p.output, p.box, (p.expected, p.allowed)) for p, _ in found))
     pieces = [Piece(name, parts[name], *gathered[name]) for name in names]
     tensors = reference.real_values(case, data.inputs, box)
-    scene = Scene(op.cut_down(case, box_shape(box)), tensors, model)
+    scene = Scene(op.cut_down(case, box), tensors, model)
     if groups == box and not summed:
         return Window(scene, pieces, {}, True)
     if scene.steps is None:

@@ -33,7 +33,7 @@ class Comparand:
     @property
     def order(self) -> Shape:
         """The logical axes, from the slowest in the file to the fastest."""
-        if self.layout is None or self.layout.block:
+        if self.layout is None:
             return tuple(range(len(self.values.shape))[:: -1 if self.column_major else 1])
         return self.layout.to_memory
 

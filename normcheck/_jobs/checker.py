@@ -16,11 +16,12 @@ from normcheck._jobs.parallel import Work
 from normcheck._jobs.recording import Recording, record
 from normcheck._jobs.watch import OnSlow, watching
 from normcheck._judge.advice import Search
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import FAILING, CaseResult
 from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
 from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
+from normcheck._runners.fetches import IGNORES_SCALES
 from normcheck._runners.guards import WRONG_IN_PLACE
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Answer, Target
@@ -91,7 +92,7 @@ class Checker:
         else:
             result = CaseResult(data.case, answer.status, answer.reason)
         if answer.clues:
-            own_reason = result.reason if result.status in ("fail", "error") else ""
+            own_reason = result.reason if result.status in FAILING else ""
             result = replace(
                 result,
                 status="error" if result.status == "error" else "fail",
@@ -100,7 +101,7 @@ class Checker:
             )
         result = replace(result, seconds=time, retried=answer.retried)
         result = self.known.mark(self.known.excuse(result))
-        if self.search and result.status in ("fail", "error"):
+        if self.search and result.status in FAILING:
             self.search.give_up()
         if self.observe and outputs:
             result = self.observe(data, outputs, result, self.model)
@@ -126,8 +127,13 @@ def ask(
     A sound kernel may have another path in place, or only that one.
     """
     answer = adapter.run(data, shipped)
-    tried_in_place = data.case.in_place and answer.status == "ok" and not answer.clues
-    if tried_in_place and judge_answer(data, answer, model).status == "fail":
+    if answer.status != "ok" or answer.clues:
+        return answer
+    in_doubt = data.case.in_place or answer.may_ignore_scales
+    failed = in_doubt and judge_answer(data, answer, model).status == "fail"
+    if answer.may_ignore_scales and adapter.ignores_scales(data, answer, failed):
+        return Answer("unsupported", reason=IGNORES_SCALES)
+    if failed and data.case.in_place:
         apart = adapter.run_apart(data, answer)
         if apart and judge_answer(data, replace(answer, outputs=apart), model).status == "pass":
             return replace(answer, reason=WRONG_IN_PLACE.message, clues=(WRONG_IN_PLACE,))

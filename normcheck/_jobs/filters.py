@@ -3,11 +3,10 @@
 import re
 import zlib
 from collections.abc import Iterable, Sequence
-from functools import cache
 
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
-from normcheck._core.layouts import parse_layout
+from normcheck._core.layouts import meanings
 from normcheck._core.patterns import Pattern
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.settings import Settings
@@ -24,8 +23,7 @@ def filter_entries(entries: Sequence[CaseEntry], by: Settings) -> list[CaseEntry
     """The entries that fit one value of each filter that is given, and no --skip."""
     ops = named_ops(by, entries)
     dtypes = {parse_dtype(dtype).name for dtype in by.dtype}
-    for layout in by.layout:
-        parse_layout(layout)
+    layouts = {name for spelling in by.layout for name in meanings(spelling)}
     wanted, skipped = ([Pattern.containing(text) for text in texts] for texts in (by.k, by.skip))
     ids = set(by.case)
     if by.max_elements is not None and by.max_elements < 1:
@@ -35,7 +33,7 @@ def filter_entries(entries: Sequence[CaseEntry], by: Settings) -> list[CaseEntry
         for entry in entries
         if (not ops or entry.op in ops)
         and (not dtypes or entry.dtype in dtypes)
-        and (not by.layout or any(_is_layout(entry.layout, layout) for layout in by.layout))
+        and (not layouts or entry.layout in layouts)
         and (not wanted or any(pattern.matches(entry.id) for pattern in wanted))
         and (not ids or entry.id in ids)
         and (by.max_elements is None or entry.elements <= by.max_elements)
@@ -56,13 +54,3 @@ def take_shard(entries: Sequence[CaseEntry], shard: str) -> list[CaseEntry]:
 
 def _scramble(case_id: str) -> int:
     return zlib.crc32(case_id.encode(errors="replace"))
-
-
-@cache
-def _is_layout(name: str, spelling: str) -> bool:
-    """`channels_last` is NHWC for one case and NDHWC for another."""
-    layout = parse_layout(name)
-    try:
-        return parse_layout(spelling, len(layout.axes)) == layout
-    except NormcheckError:
-        return False

@@ -18,7 +18,7 @@ from normcheck._runners.adapter import Adapter
 from normcheck._spec.fills import hard
 from normcheck._spec.loader import plan_case
 from normcheck._spec.nodes import SpecError
-from normcheck._spec.writing import case_keys
+from normcheck._spec.writing import case_keys, presence
 
 _CALL_ELEMENTS = 8192  # a call takes about as long as judging so many elements
 
@@ -35,9 +35,8 @@ class Probe:
     @property
     def document(self) -> dict[str, Any]:
         """The keys of a spec that gives just this case. Its name is part of its data's seed."""
-        own = [t.name for t in op_for(self.case).inputs if t.optional]
-        absent = dict.fromkeys(name for name in own if name not in self.case.inputs)
-        rest = {"inputs": absent, "data": self.data, "seed": self.seed}
+        inputs = presence(op_for(self.case), self.case.inputs)
+        rest = {"inputs": inputs, "data": self.data, "seed": self.seed}
         return {"name": self.name, **case_keys(self.case), **{k: v for k, v in rest.items() if v}}
 
     def entry(self, shipped: bool) -> SpecEntry | None:

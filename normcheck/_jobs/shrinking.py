@@ -186,6 +186,9 @@ def _simplifications(case: Case) -> Iterator[tuple[Trigger, Callable[[Case], Cas
     for name in keys_of("choice", "count", "switch"):
         if getattr(case, name) != (default := getattr(Case, name)):
             yield Trigger("feature", f"only with {name}"), setting(**{name: default})
+    for name in ("memory", "dtypes"):
+        if getattr(case, name):
+            yield Trigger("feature", f"only with its `{name}`"), setting(**{name: {}})
     for name in ("output_dtype", "param_dtype"):
         if getattr(case, name) != case.dtype and not case.dtype.is_quantized:
             text = f"only with {name} {getattr(case, name)}"

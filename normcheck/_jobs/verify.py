@@ -79,6 +79,12 @@ class Run:
                 f"--impl-option {', '.join(idle)} had no effect, as no function of "
                 f"{adapter.implementation.name} names the parameter `options`."
             )
+        # With --op, the other ops' specs are not read at all.
+        if not self.settings.op and (
+            left := sorted(set(adapter.answered) - {e.id for e in self.selection.available} - {""})
+        ):
+            more = f" and {len(left) - 1:,} more" if left[1:] else ""
+            notes.append(f"Not judged, as no target has them: the answers to {left[0]}{more}.")
         return notes
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from normcheck._bounds.ledger import Ledger, Visit
 from normcheck._bounds.pending import NotYet
 from normcheck._bounds.reduction import Reduction
-from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, within
+from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, starts_of, within
 from normcheck._core.case import Case, Slot
 from normcheck._core.threads import map_in_threads
 from normcheck._ops import op_for
@@ -130,7 +130,7 @@ def _computing() -> Iterator[None]:
 
 def _leads(case: Case, box: Box, slot: Slot) -> bool:
     """Whether this is the first of the boxes that have the same part of the tensor."""
-    starts = {a: cut.start for a, cut in zip(case.sizes, box, strict=True)}
+    starts = starts_of(case.layout.axes, box)
     if "G" in slot.layout.axes:
         starts["C"] %= op_for(case).group_width(case)
     return not any(start for letter, start in starts.items() if letter not in slot.layout.axes)

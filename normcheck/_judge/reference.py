@@ -11,7 +11,7 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import allowed_dtype, allowed_error, count_informative, stored
 from normcheck._core.allocation import keep_freed_memory
-from normcheck._core.boxes import Box, Sliceable, box_shape, split
+from normcheck._core.boxes import Box, Sliceable, box_shape, split, starts_of
 from normcheck._core.case import Case, CaseData, Slot, StoredBound
 from normcheck._core.dtypes import Array
 from normcheck._judge.passes import Computed, Result, over_boxes
@@ -73,6 +73,14 @@ def with_rank_of_x(case: Case, slot: Slot, values: Array) -> Array:
     return values.reshape([sizes.get(letter, 1) for letter in case.layout.axes])
 
 
+def _in_box(case: Case, slot: Slot, box: Box) -> Slot:
+    """With the scales of its part that belongs to a box of x."""
+    if not (slot.quantization and slot.quantization.axis):
+        return slot
+    scaled = slot.quantization.starting_at(starts_of(case.layout.axes, box))
+    return replace(slot, quantization=scaled)
+
+
 def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[str, Array]:
     """The given inputs that belong to a box of x, as an op's `evaluate` takes them."""
     op = op_for(case)
@@ -82,8 +90,9 @@ def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[s
         if name in offered:
             continue
         values = inputs[name][slot_box(case, slot, box)].astype(np.float64, order="C")
-        if slot.quantization is not None and not op.exact:
-            values = (values - slot.quantization.zero_point) * slot.quantization.scale
+        if (scaled := _in_box(case, slot, box).quantization) and not op.exact:
+            scale, zero_point = scaled.over(slot.layout.axes, values.shape)
+            values = (values - zero_point) * scale
         tensors[name] = with_rank_of_x(case, slot, values)
     return tensors
 
@@ -120,7 +129,7 @@ def estimates_by_box(
     arithmetic = op.arithmetic(case, model)
 
     def finish(box: Box, slot: Slot, computed: Estimate) -> tuple[Piece, Estimate]:
-        estimate = computed if op.exact else stored(computed, slot, arithmetic)
+        estimate = computed if op.exact else stored(computed, _in_box(case, slot, box), arithmetic)
         return as_piece(case, arithmetic, box, slot, estimate), estimate
 
     return _over_outputs(data, op.evaluate, finish, arithmetic, block, names)
@@ -159,7 +168,8 @@ def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: E
     if op_for(case).exact:
         return as_piece(case, arithmetic, box, slot, computed, computed.value.size)
     informative = count_informative(computed, slot, arithmetic)
-    return as_piece(case, arithmetic, box, slot, stored(computed, slot, arithmetic), informative)
+    found = stored(computed, _in_box(case, slot, box), arithmetic)
+    return as_piece(case, arithmetic, box, slot, found, informative)
 
 
 def as_piece(
@@ -214,7 +224,8 @@ def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
     def finish(box: Box, slot: Slot, found: list[Estimate]) -> Piece:
         piece = _piece(data.case, arithmetic, box, slot, found[0])
         for extreme in found[1:]:
-            end = as_piece(data.case, arithmetic, box, slot, stored(extreme, slot, arithmetic))
+            at_end = stored(extreme, _in_box(data.case, slot, box), arithmetic)
+            end = as_piece(data.case, arithmetic, box, slot, at_end)
             value, allowed = end.expected, end.allowed
             low, high = piece.limits or (piece.expected, piece.expected)
             limits = np.minimum(low, value - allowed), np.maximum(high, value + allowed)

@@ -100,11 +100,12 @@ def _padding_clues(
 ) -> list[Clue]:
     if case.output_padding != "zero":
         return []
-    fix = "Write zeros to the lanes of the last block that lie beyond C."
+    fix = "Write zeros to the lanes of the last block that lie beyond the tensor."
     return [
         observation(Code.PADDING, f"the padding of {name} is not zero", fix)
         for name, slot in slots.items()
-        if np.any(slot.layout.padding(outputs[name], slot.shape) != 0)
+        if slot.layout.has_padding(slot.shape)
+        and np.any(outputs[name][slot.layout.padding(slot.shape)] != 0)
     ]
 
 

@@ -17,7 +17,7 @@ from normcheck._models.recognition import UnrecognisedError, recognise, returned
 from normcheck._models.state import Module, Tensor, borrowed, require_plain
 from normcheck._objects.arrays import dtype_name
 from normcheck._runners.libraries.calling import require
-from normcheck._spec.writing import as_yaml, case_keys
+from normcheck._spec.writing import as_yaml, case_keys, presence
 
 _ANY_WIDTH = 768  # for a module that has none of its own
 _BATCHES = (1, 9, 67)
@@ -47,7 +47,7 @@ class ModuleKernel:
     def spec(self, dtypes: Sequence[str]) -> str:
         case, form = self._case, self._form
         keys = {key: value for key, value in case_keys(case).items() if "dtype" not in key}
-        inputs: dict[str, Any] = {t.name: None for t in form.op.inputs if t.name not in case.inputs}
+        inputs: dict[str, Any] = presence(form.op, case.inputs)
         if form.added_to_gamma:
             inputs["gamma"] = {"uniform": [0.5, 2]}  # from which 1 is subtracted without rounding
         matrix: dict[str, Any] = {
@@ -60,7 +60,8 @@ class ModuleKernel:
             matrix["W"] = list(_LENGTHS)
         return as_yaml({**keys, "data": "hard", "inputs": inputs, "matrix": matrix})
 
-    def __call__(self, **case: Any) -> dict[str, Tensor]:
+    def __call__(self, beta: Any = None, gamma_offset: float = 0, **case: Any) -> dict[str, Tensor]:
+        case |= {"beta": beta, "gamma_offset": gamma_offset}  # some ops give these only by name
         form, x = self._form, case["x"]
         self._require_own(case)
         tensors = {
@@ -92,12 +93,13 @@ class ModuleKernel:
             require(case["layout"] == own.layout.name, f"the module takes {own.layout}")
         for attribute in form.op.attributes:
             name = attribute.name
-            same = attribute.kind == "axes" or attribute.inert or case[name] == own.attrs[name]
-            require(same, f"the module's {name} is {own.attrs[name]}")
+            value, asked = (each.get(name, attribute.default) for each in (own.attrs, case))
+            same = attribute.kind == "axes" or attribute.inert or asked == value
+            require(same, f"the module's {name} is {value}")
         slots = form.op.input_slots(own)
         for spec in (spec for spec in form.op.inputs if spec.over != "all"):
             shape = slots[spec.name].physical_shape if spec.name in slots else None
-            given = case[spec.name] if case[spec.name] is None else tuple(case[spec.name].shape)
+            given = None if case.get(spec.name) is None else tuple(case[spec.name].shape)
             require(given == shape, f"the module has no such {spec.name}")
         sizes = normalized_sizes(self._held)
         reduced = math.prod(x.shape[axis] for axis in form.attrs.get("axes", ()))

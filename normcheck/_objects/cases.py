@@ -17,6 +17,7 @@ from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec.loader import plan_case
+from normcheck._spec.writing import presence
 
 _LIMITS = Limits(tensor_bytes=1 << 62)  # the arrays exist already
 
@@ -41,7 +42,7 @@ def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) ->
         "param_dtype": arrays[parameters[0]].dtype.name if parameters else None,
     } | keys
     document = {key: value for key, value in keys.items() if value is not None}
-    document["inputs"] = {t.name: None for t in op.inputs if t.optional and t.name not in arrays}
+    document["inputs"] = presence(op, arrays)
     try:
         case = plan_case(document, _LIMITS).case
     except NormcheckError as error:

@@ -152,8 +152,9 @@ def _proper_names(op: Op, parameters: Collection[Parameter]) -> dict[str, str]:
             meant = "x"
         if meant is not None and meant not in proper.values():
             proper[name] = meant
-        elif (
-            name not in proper and (near := meant_name(name, known)) and near not in proper.values()
+        elif name not in proper and (near := meant_name(name, known)) not in (
+            None,
+            *proper.values(),
         ):
             raise NormcheckError(f"{op.name}: rename the parameter `{name}` to `{near}`.")
         elif name not in proper and parameter.default is parameter.empty:

@@ -1,4 +1,4 @@
-from normcheck._ops.base.common import AXES, EPSILON
+from normcheck._ops.base.common import AXES, EPSILON, LATE_GAMMA_OFFSET, PARAM_AXES
 from normcheck._ops.base.residual_backward import BackwardToResidual, fused_tensors
 
 
@@ -10,4 +10,4 @@ class AddLayerNormBackward(BackwardToResidual):
         "dresidual = dx; dgamma = sum(dy * xhat); dbeta = sum(dy)"
     )
     inputs, outputs = fused_tensors(centred=True)
-    attributes = (AXES, EPSILON)
+    attributes = (AXES, EPSILON, LATE_GAMMA_OFFSET, PARAM_AXES)

@@ -1,4 +1,4 @@
-from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET
+from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES
 from normcheck._ops.base.residual_backward import BackwardToResidual, fused_tensors
 
 
@@ -10,5 +10,5 @@ class AddRmsNormBackward(BackwardToResidual):
         "dresidual = dx; dgamma = sum(dy * xhat)"
     )
     inputs, outputs = fused_tensors(centred=False)
-    attributes = (AXES, EPSILON, GAMMA_OFFSET)
+    attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)
     centred = False

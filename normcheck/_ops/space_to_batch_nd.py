@@ -9,10 +9,11 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Estimate
 from normcheck._core.boxes import Shape
-from normcheck._core.case import Case, Quantization
+from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
+from normcheck._core.quantization import Quantization
 from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,

@@ -1,10 +1,10 @@
 """One implementation, ready to answer cases."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 
-from normcheck._core.case import CaseData
+from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge.results import Implementation
@@ -19,13 +19,15 @@ from normcheck._runners.signatures import Signature, check_placement, read_signa
 from normcheck._runners.target import Answer, Target
 from normcheck._runners.worker import unescape
 
+_TOO_OLD = "the runner knows only the first revision of the wire format; build it anew"
+
 
 class Adapter:
     def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
         self._channel, self._repeat = channel, target.repeat
         # A bundle has no other answers, and a kernel in this process cannot be started afresh.
         # An object of the caller's is asked all the same, as it has no other way to be run.
-        on_its_own = not target.in_process and target.answers_from is None
+        on_its_own = not (target.in_process or target.has_answered)
         self.can_be_asked = on_its_own or target.kernels is not None
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
         self._refused_ops: dict[str, Answer] = {}
@@ -42,6 +44,10 @@ class Adapter:
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
         self._runner = hello.text("runner")
+        self._is_current = hello.text("revision") not in ("", "1")
+        self._reads_scales: set[Hashable] = set()  # the paths on which it has shown that it does
+        # For a file of answers, the ids of all its cases.
+        self.answered: Collection[str] = getattr(channel, "ids", ())
         stated = (unescape(line).partition("=") for line in hello.all("version"))
         versions = {library: version for library, _, version in stated}
         self.implementation = Implementation(name, versions, hello.text("device"))
@@ -61,8 +67,11 @@ class Adapter:
             prefilled = "out" in signature.names
         if case.op in self._refused_ops:
             return self._refused_ops[case.op]
+        request = Request(data)
+        if request.revision > 1 and not self._is_current:
+            return Answer("unsupported", reason=_TOO_OLD)
         self._retried = False
-        answer = self._answer(Request(data), prefilled)
+        answer = self._answer(request, prefilled)
         return replace(answer, retried=True) if self._retried else answer
 
     def _answer(self, request: Request, prefilled: bool) -> Answer:
@@ -89,6 +98,8 @@ class Adapter:
             prefilled,
             contract=contract,
             withheld=withheld,
+            may_ignore_scales=fetches.may_ignore_scales(request, reply)
+            and _path(request.case) not in self._reads_scales,
         )
 
     def _contract(self, op: Op, reply: Reply) -> Contract:
@@ -116,6 +127,20 @@ class Adapter:
             return reply.outputs
         return None
 
+    def ignores_scales(self, data: CaseData, answer: Answer, failed: bool) -> bool:
+        """Whether a failure comes of not reading them. A C kernel reads its fields unseen.
+
+        One that has ever got them right reads them, though it may then keep them for too long.
+        """
+        request = Request(data)
+        if failed:
+            reply = self._exchange(request, guards.OTHER_SCALES)
+            if reply.status == "ok" and guards.same_bits(answer.outputs, reply.outputs):
+                return True
+        if failed or guards.varies(request, answer.outputs):
+            self._reads_scales.add(_path(data.case))
+        return False
+
     def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:
         """The answer, if there are no outputs to judge."""
         if reason := contract.refusal(request.case):
@@ -141,3 +166,7 @@ class Adapter:
         if reply.status != "ok":
             raise guards.Interrupted(f"on a further run of the same case: {reply.reason}")
         return reply
+
+
+def _path(case: Case) -> Hashable:
+    return case.op, case.dtype, case.output_dtype

@@ -79,7 +79,9 @@ def _set_answers_aside(folder: Path) -> Path | None:
 
 def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tuple[str, str]:
     """What a call is, and a hash of all that the kernel is given for it."""
-    label = hashlib.sha256(ascii((request.case.id, *variant)).encode())
+    # Released bundles have labels without the last field.
+    told = variant if variant.other_scales else variant[:-1]
+    label = hashlib.sha256(ascii((request.case.id, *told)).encode())
     digest = hashlib.sha256(ascii(sorted(options.items())).encode())
     for chunk in request.question(variant):
         digest.update(chunk)
@@ -93,7 +95,9 @@ def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
         op, case = request.op, request.case
         # What normcheck would hold against a Python signature, for the worker to do so itself.
         lines = [f"needs {' '.join(need.names)}" for need in needs(op, case)]
-        lines += [f"fact {key} {worker.support_word(fact(case, key))}" for key in fact_names(op)]
+        lines += [
+            f"fact {key} {worker.support_word(fact(op, case, key))}" for key in fact_names(op)
+        ]
         for variant in possible_variants(request, target.repeat):
             token = "-".join(_token(request, variant, target.options))
             yield from request.chunks(variant, (f"token {token}", *lines))
@@ -107,6 +111,7 @@ class BundleChannel:
         self._path, self._options = path / ANSWERS_FILE if path.is_dir() else path, options
         # By label: the token, and where the answer lies, unless the runner died before giving it.
         self._places: dict[str, tuple[str, int | None]] = {}
+        self.ids: set[str] = set()
         self._file: IO[bytes] = io.BytesIO()
         self._last = Message("hello", {})  # the last message that was read whole
 
@@ -150,6 +155,7 @@ class BundleChannel:
             token = message.text("token")
             label = token.partition("-")[0]
             self._places[label] = token, None if message.kind == "begun" else position
+            self.ids.add(message.text("id"))
             self._last = message
         try:
             worker.read_head(self._file)
@@ -160,6 +166,8 @@ class BundleChannel:
     def exchange(self, request: Request, variant: Variant) -> Reply:
         case = request.case
         label, digest = _token(request, variant, self._options)
+        if label not in self._places and variant.other_scales:
+            return failure("the bundle has no such call")
         if label not in self._places:
             run = f"run {variant.repetition + 1} of " if variant.repetition else ""
             raise NormcheckError(f"{self._path} has no answer for {run}{case.id}. {_AGAIN}")

@@ -58,8 +58,8 @@ def asked_in_place(case: Case) -> dict[str, str]:
 
 
 def _difference(output: Slot, source: Slot) -> str:
-    kinds = ("shape", "dtype", "layout")
-    return next((what for what in kinds if getattr(output, what) != getattr(source, what)), "")
+    kinds = {"shape": "shape", "dtype": "dtype", "layout": "layout", "spread": "stride or offset"}
+    return next((kinds[k] for k in kinds if getattr(output, k) != getattr(source, k)), "")
 
 
 def read_contract(op: Op, gives: Sequence[str], in_place: Sequence[str]) -> Contract:

@@ -8,13 +8,15 @@ from normcheck._core.layouts import parse_layout
 from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._runners.contract import Contract
-from normcheck._runners.needs import CONTEXT, known_names, needs
+from normcheck._runners.needs import CONTEXT, known_names, late_names, needs
+from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request
 from normcheck._runners.signatures import intended_name
 from normcheck._runners.target import Answer
 
 # These come with every tensor, so there is no telling whether they were read.
 _ALWAYS_AT_HAND = frozenset(CONTEXT) - {"row_padding"}
+IGNORES_SCALES = "the kernel never reads the scales and zero points: others give the same output"
 
 
 @lru_cache(maxsize=256)
@@ -34,12 +36,12 @@ def check_spelling(op: Op, fetched: str, compared: str) -> None:
 
 
 def _names(op: Op) -> list[str]:
-    return [*known_names(op), *op.possible_outputs]
+    return [*known_names(op, late=False), *op.possible_outputs]
 
 
 @cache
 def _names_of_any_op() -> frozenset[str]:
-    return frozenset(name for op in all_ops().values() for name in _names(op))
+    return frozenset(name for op in all_ops().values() for name in (*_names(op), *late_names(op)))
 
 
 def _proper_spelling(kind: str, word: str) -> str:
@@ -59,6 +61,12 @@ def _is_partial(layout: str) -> bool:
     return set(layout) <= set("NCDHWGI") and len(set(layout)) == len(layout)
 
 
+def may_ignore_scales(request: Request, reply: Reply) -> bool:
+    if "fetched" not in reply.message.lines or not request.needs_scales:
+        return False
+    return "scale_axes" not in reply.message.text("fetched").split()
+
+
 def unfetched(request: Request, fetched: str, contract: Contract) -> Answer | None:
     """The answer for a kernel that did not look at something that the result depends on."""
     seen = _ALWAYS_AT_HAND.union(fetched.split(), contract.words(request.op))
@@ -72,4 +80,12 @@ def unfetched(request: Request, fetched: str, contract: Contract) -> Answer | No
         if any(name in need.names for need in missed):
             return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
     name, why = missed[0].names[0], missed[0].why
-    return Answer("unsupported", reason=f"the kernel never fetched `{name}`, {why}")
+    return Answer("unsupported", reason=f"the kernel never {_lapse(name)}, {why}")
+
+
+def _lapse(name: str) -> str:
+    return {
+        "dtypes": "asked each tensor's dtype, by nc_is, nc_get or nc_set",
+        "strides": "called nc_offset or nc_stride",
+        "scale_axes": "called nc_scale",
+    }.get(name, f"fetched `{name}`")

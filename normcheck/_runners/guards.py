@@ -1,6 +1,7 @@
 """Faults that the values of one output cannot show, each with its finding."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ _SIDES = {"before": "before the start", "after": "past the end", "between": "bet
 
 SECOND_FILL = Variant(second_fill=True)
 CLEAN_PADDING = Variant(clean_padding=True)
+OTHER_SCALES = Variant(other_scales=True)
 APART = Variant(apart=True)
 WRONG_IN_PLACE = observation(
     Code.INPUT_MODIFIED,
@@ -52,6 +54,8 @@ def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
         yield CLEAN_PADDING
     if request.case.in_place:
         yield APART
+    if request.needs_scales:
+        yield OTHER_SCALES
 
 
 def inspect(
@@ -91,7 +95,7 @@ def _bits(array: Array) -> Array:
 
 def _anywhere(slot: Slot, test: Callable[..., Array], *arrays: Array) -> bool:
     """Whether `test` holds for any element, the padding of blocks aside."""
-    if not slot.layout.block and arrays[0].size <= BOX_ELEMENTS:
+    if not slot.layout.blocks and arrays[0].size <= BOX_ELEMENTS:
         return bool(test(*arrays).any())
     return any(
         test(*(slot.layout.unpack(array, slot.shape, box) for array in arrays)).any()
@@ -111,7 +115,7 @@ def _memory_clues(request: Request, reply: Reply, terms: Terms) -> Iterator[Clue
         yield observation(
             Code.OUT_OF_BOUNDS,
             f"the kernel wrote {_SIDES.get(side, 'outside the memory')} of {name}",
-            "Check the loop limits and the row stride, and mask the last vector or block.",
+            "Check the loop limits and the strides, and mask the last vector or block.",
         )
 
 
@@ -161,13 +165,25 @@ def differs_apart(
     return any(_far_apart(slot, shared, apart) for slot in _well_formed(request, shared).values())
 
 
+def same_bits(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
+    return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
+
+
+def varies(request: Request, outputs: Mapping[str, Array]) -> bool:
+    """Whether the first output has two elements that differ."""
+    for name, slot in _well_formed(request, outputs).items():
+        bits = _bits(outputs[name])
+        return _anywhere(slot, partial(np.not_equal, bits.flat[0]), bits)
+    return False
+
+
 def _far_apart(slot: Slot, one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
     test = _differs_by_steps if slot.dtype.is_integer else _differs_materially
     return _fits(slot, other) and _anywhere(slot, test, one[slot.name], other[slot.name])
 
 
 def _differs_by_steps(poisoned: Array, clean: Array) -> Array:
-    return np.asarray(np.abs(poisoned.astype(np.int16) - clean) > 1)
+    return np.asarray(np.abs(poisoned.astype(np.int32) - clean) > 1)
 
 
 def _differs_materially(poisoned: Array, clean: Array) -> Array:

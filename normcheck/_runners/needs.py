@@ -19,6 +19,7 @@ CONTEXT = (
     "row_padding",
     "out",
 )
+_LATE_CONTEXT = ("dtypes", "strides", "scale_axes")  # as `Op.late` has it
 # What `supports` can restrict, beside attributes. A bundle lists them in this order.
 FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice", "switch")))
 
@@ -34,11 +35,11 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         if tensor.name in case.inputs and not tensor.offered:
             yield from _for_outputs(tensor.name, tensor.only_for, "which these cases have")
     has_axes = "axes" in case.attrs
-    if case.layout.block:
+    if case.layout.blocks:
         yield Need(("layout",), "so it gets no blocked one")
     elif not (has_axes or case.layout.is_default):
         yield Need(("layout",), "so it gets only the default one")
-    if has_axes and case.layout.block:
+    if has_axes and case.layout.blocks:
         yield Need(("axis_names",), "which says what is reduced in a blocked layout")
     elif has_axes and case.attrs["axes"] != case.layout.order[-1]:
         yield Need(("axes", "axis_names"), "so it reduces only the array's last")
@@ -55,18 +56,38 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("quantization",), "which has the scales and zero points")
     if case.row_padding:
         yield Need(("row_padding",), "so it gets no rows with gaps between them")
+    yield from _late_needs(case)
     for output, name in asked_in_place(case).items():
         yield Need(("out", f"{output}={name}"), "so it cannot run in place")
+
+
+def _late_needs(case: Case) -> Iterator[Need]:
+    if case.dtypes:
+        yield Need(("dtypes",), "and these cases mix them")
+    if any(memory.stride or memory.gap or memory.align for memory in case.memory.values()):
+        yield Need(("strides",), "so it gets only dense tensors")
+    if any(scaled.axis for scaled in case.quantization.values()):
+        yield Need(("scale_axes",), "so it gets only one scale for each tensor")
+
+
+def late_names(op: Op) -> list[str]:
+    return [*sorted(op.late), *_LATE_CONTEXT]
+
+
+def late_names_used(op: Op, case: Case) -> list[str]:
+    own = (name for name in sorted(op.late) if name in case.inputs or name in case.attrs)
+    return [*own, *(need.names[0] for need in _late_needs(case))]
 
 
 def _for_outputs(name: str, only_for: tuple[str, ...], why: str) -> list[Need]:
     return [Need((name, f"-{output}"), why) for output in only_for] or [Need((name,), why)]
 
 
-def known_names(op: Op) -> list[str]:
+def known_names(op: Op, late: bool = True) -> list[str]:
     """Every keyword that a kernel of this op can be given."""
     names = [*(tensor.name for tensor in op.inputs), *(a.name for a in op.attributes), *CONTEXT]
-    return [*names, "axis_names"] if "axes" in names else names
+    names = [*names, "axis_names"] if "axes" in names else names
+    return [*names, *_LATE_CONTEXT] if late else [name for name in names if name not in op.late]
 
 
 def fact_names(op: Op) -> list[str]:
@@ -74,10 +95,10 @@ def fact_names(op: Op) -> list[str]:
     return [*FACTS, *(a.name for a in op.attributes if a.kind != "axes")]
 
 
-def fact(case: Case, name: str) -> Any:
+def fact(op: Op, case: Case, name: str) -> Any:
     if name == "rank":
         return len(case.shape)
     if name not in FACTS:
-        return case.attrs[name]
+        return case.attrs.get(name, next(a.default for a in op.attributes if a.name == name))
     value = getattr(case, name)
     return value.name if KEYS[name].kind in ("dtype", "layout") else value

@@ -1,7 +1,7 @@
 """Cases, written in the wire format."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,14 +9,17 @@ import numpy as np
 
 from normcheck._core.boxes import Shape, Sliceable, split, whole
 from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.dtypes import DType
+from normcheck._core.dtypes import FLOAT8_E4M3FNUZ, FLOAT64, INT16, INT32, Array, DType
+from normcheck._core.memory import Spread
+from normcheck._core.quantization import Quantization
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Op, TensorSpec
+from normcheck._ops.base.op import Attribute, TensorSpec
 from normcheck._runners import worker
 from normcheck._runners.contract import asked_in_place
+from normcheck._runners.needs import late_names, late_names_used
 from normcheck._runners.target import Target
 
-# NaNs with payloads that no arithmetic produces by itself, by dtype. 8-bit formats have no value
+# NaNs with payloads that no arithmetic produces by itself, by dtype. Codes have no value
 # to spare, so there it takes two runs with different fills to tell that an element is unwritten.
 _FILLS = {
     "float64": 0x7FFDA5A5A5A5A5A5,
@@ -27,11 +30,14 @@ _FILLS = {
 _BYTE_FILL, _SECOND_BYTE_FILL = 0x65, 0x9A
 _POISON_BYTE = 0x7F  # the largest int8, NaN in float8, and far from uint8's ends
 _BOX_ELEMENTS = 1 << 18
+_LATER_DTYPES = frozenset({INT16, INT32, FLOAT8_E4M3FNUZ})
+_SCALE_PARTS = {"scale": FLOAT64, "zero_point": INT32}
 
 
 def fill_bits(dtype: DType, second: bool = False) -> int:
     """What an output holds before the kernel runs."""
-    return _FILLS.get(dtype.name, _SECOND_BYTE_FILL if second else _BYTE_FILL)
+    byte = _SECOND_BYTE_FILL if second else _BYTE_FILL
+    return _FILLS.get(dtype.name) or int.from_bytes(bytes([byte]) * dtype.itemsize)
 
 
 def poison(dtype: DType) -> Any:
@@ -57,6 +63,7 @@ class Variant(NamedTuple):
     clean_padding: bool = False
     repetition: int = 0
     apart: bool = False  # an in-place case, with memory of its own for the output
+    other_scales: bool = False
 
 
 class Request:
@@ -65,13 +72,30 @@ class Request:
         self.op = op_for(self.case)
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
-        self.gapped = self.op.like_x if self.case.row_padding else frozenset()
+        self.late = late_names_used(self.op, self.case)
+
+    @property
+    def revision(self) -> int:
+        """The first of the wire format that can state this case."""
+        case = self.case
+        layouts = (case.layout, case.output_layout)
+        is_later = (
+            self.late
+            or case.memory
+            or any(layout.blocks and not layout.is_channel_blocks for layout in layouts)
+            or not _LATER_DTYPES.isdisjoint((case.dtype, case.output_dtype, case.param_dtype))
+        )
+        return 2 if is_later else 1
+
+    @property
+    def needs_scales(self) -> bool:
+        return bool(self.case.quantization) and self.op.needs_quantization(self.case)
 
     @property
     def has_poison(self) -> bool:
-        case, layout = self.case, self.case.layout
-        padded = bool(layout.block and not layout.compact and case.shape[1] % layout.block)
-        return bool(case.row_padding) or (padded and case.input_padding == "poison")
+        case = self.case
+        padded = case.input_padding == "poison" and case.layout.has_padding(case.shape)
+        return padded or any(slot.spread for slot in self.inputs.values())
 
     def chunks(self, variant: Variant, extra_lines: Sequence[str]) -> Iterator[Any]:
         """The message, piece by piece. A small one is one piece."""
@@ -80,9 +104,8 @@ class Request:
     def question(self, variant: Variant, extra_lines: Sequence[str] = ()) -> Iterator[Any]:
         """The part of the message that a bundle's tokens hash, and that so has to stay as it is."""
         pieces = [worker.encode_head("case", [*extra_lines, *self._lines(variant)])]
-        for name, slot in self.inputs.items():
-            logical = self.data.inputs[name]
-            if slot.layout.block or name in self.gapped or math.prod(slot.shape) > _BOX_ELEMENTS:
+        for slot, logical in self._sent(variant):
+            if slot.layout.blocks or slot.spread or math.prod(slot.shape) > _BOX_ELEMENTS:
                 yield b"".join(pieces)
                 pieces.clear()
                 yield from self._stream(slot, logical, variant)
@@ -91,66 +114,114 @@ class Request:
                 pieces.append(values.transpose(slot.layout.to_memory).tobytes())
         yield b"".join((*pieces, worker.END))
 
+    def lines(self, variant: Variant) -> list[str]:
+        return [*self._optional_lines(variant), *self._lines(variant)]
+
+    def payloads(self, variant: Variant) -> list[bytes]:
+        """The memory of each input, in the order of their lines."""
+        return [b"".join(self._stream(*sent, variant)) for sent in self._sent(variant)]
+
+    def _sent(self, variant: Variant) -> Iterator[tuple[Slot, Sliceable]]:
+        yield from ((slot, self.data.inputs[name]) for name, slot in self.inputs.items())
+        yield from self._scale_lists(variant)
+
+    def _scale_lists(self, variant: Variant) -> Iterator[tuple[Slot, Array]]:
+        """Scales that vary along an axis are inputs, as a line has no room for them."""
+        for slot in (*self.inputs.values(), *self.outputs.values()) if self.late else ():
+            if (scaled := self._scales(slot, variant)) and scaled.axis:
+                shape = (slot.shape[slot.layout.axes.index(scaled.axis)],)
+                lists = zip(_SCALE_PARTS.items(), scaled.over(scaled.axis, shape), strict=True)
+                for (part, dtype), values in lists:
+                    own = Slot(
+                        f"{slot.name}.{part}", shape, dtype, slot.layout.restricted_to(scaled.axis)
+                    )
+                    yield own, np.asarray(values, dtype.numpy)
+
+    def _scales(self, slot: Slot, variant: Variant) -> Quantization | None:
+        scaled = slot.quantization
+        if scaled is None or not variant.other_scales:
+            return scaled
+        # An input's scale mostly cancels, unless epsilon then outweighs the variance.
+        factor = 2.0**-16 if slot.name in self.inputs else 0.375
+        moved = 21 if slot.dtype.is_integer else 0
+        return Quantization(scaled.scale * factor, scaled.zero_point ^ moved)
+
     def _lines(self, variant: Variant) -> list[str]:
-        case = self.case
+        case, op = self.case, self.op
         formats = ("layout", "output_layout", "output_dtype", "param_dtype")
+        inputs = [*self.inputs.values(), *(slot for slot, _ in self._scale_lists(variant))]
         lines = [
             f"id {worker.escape(case.id)}",
             f"op {case.op}",
-            *_attribute_lines(self.op, case),
+            *_attribute_lines((a for a in op.attributes if a.name in case.attrs), case),
             *(f"attr {name} text {getattr(case, name)}" for name in formats),
             f"attr row_padding int {case.row_padding}",
-            *_absent("input", self.op.inputs, self.inputs),
-            *_absent("output", self.op.outputs, self.outputs),
-            *(f"input {self._tensor_words(slot)}" for slot in self.inputs.values()),
+            *_absent("input", [tensor for tensor in op.inputs if not tensor.late], self.inputs),
+            *_absent("output", op.outputs, self.outputs),
+            *(f"input {self._tensor_words(slot, variant)}" for slot in inputs),
         ]
         shares = {} if variant.apart else asked_in_place(case)
         for name, slot in self.outputs.items():
             start = f"shares={shares[name]}" if name in shares else _fill(slot, variant)
-            lines.append(f"output {self._tensor_words(slot)} {start}")
+            lines.append(f"output {self._tensor_words(slot, variant)} {start}")
         return lines
 
     def _optional_lines(self, variant: Variant) -> list[str]:
-        slots = self.op.saved_slots(self.case)
-        return [f"optional_output {self._tensor_words(s)} {_fill(s, variant)}" for s in slots]
+        """What releases have added to the messages of their cases."""
+        case, op = self.case, self.op
+        saved = ((self._tensor_words(s, variant), _fill(s, variant)) for s in op.saved_slots(case))
+        return [
+            *(f"optional_output {words} {fill}" for words, fill in saved),
+            *_attribute_lines((a for a in op.attributes if a.name not in case.attrs), case),
+            *_absent("input", [tensor for tensor in op.inputs if tensor.late], self.inputs),
+            " ".join(["late", *(name + "=" * (name not in self.late) for name in late_names(op))]),
+        ]
 
-    def _gap(self, slot: Slot) -> int:
-        return self.case.row_padding if slot.name in self.gapped else 0
-
-    def _tensor_words(self, slot: Slot) -> str:
-        layout, gap = slot.layout, self._gap(slot)
+    def _tensor_words(self, slot: Slot, variant: Variant) -> str:
+        layout = slot.layout
         shape = slot.shape if layout.is_default else slot.physical_shape
-        geometry = _geometry(shape, slot.shape, slot.dtype.itemsize, gap)
+        as_rows = slot.name not in self.case.memory
+        geometry = _geometry(shape, slot.shape, slot.dtype.itemsize, slot.spread, as_rows)
         words = f"{slot.name} dtype={slot.dtype} {geometry} layout={layout} axes={layout.axes}"
         if layout.block:
             words += f" block={layout.block}"
-        if scaled := slot.quantization:
+        if layout.blocks and not layout.is_channel_blocks:
+            letters, divisors, _ = zip(*layout.dimensions(slot.shape), strict=True)
+            words += f" order={''.join(letters)} divisors={_listed(divisors)}"
+        if scaled := self._scales(slot, variant):
             words += f" scale={float(scaled.scale)!r} zero_point={scaled.zero_point}"
-        return words
+        return words + " own_dtype=1" * (slot.name in self.case.dtypes)
 
     def _stream(self, slot: Slot, logical: Sliceable, variant: Variant) -> Iterator[Any]:
         """The bytes of the tensor as the kernel sees it."""
-        if slot.layout.is_default and not self._gap(slot):
+        if slot.layout.is_default and not slot.spread:
             for box in split(slot.shape, limit=_BOX_ELEMENTS):
                 yield from worker.chunks(logical[box])
             return
         # Packed whole, but gone again before an output of its size arrives.
         unused = 0 if variant.clean_padding else poison(slot.dtype)
-        *outer, row = slot.physical_shape
-        memory = np.empty((*outer, row + self._gap(slot)), slot.dtype.numpy)
-        memory[..., row:] = unused
         lanes = unused if self.case.input_padding == "poison" else 0
-        slot.layout.pack(logical, lanes, memory[..., :row])
+        if slot.spread is None:
+            yield from worker.chunks(slot.layout.pack(logical, lanes))
+            return
+        memory = np.full(slot.spread.size, unused, slot.dtype.numpy)
+        slot.layout.pack(logical, lanes, slot.spread.view(memory, slot.physical_shape))
         yield from worker.chunks(memory)
 
 
 @lru_cache(maxsize=1024)
-def _geometry(shape: Shape, sizes: Shape, itemsize: int, gap: int) -> str:
-    stride = shape[-1] + gap
-    return (
-        f"shape={','.join(map(str, shape))} bytes={math.prod(shape[:-1]) * stride * itemsize} "
-        f"sizes={','.join(map(str, sizes))}" + (f" row_stride={stride}" if gap else "")
-    )
+def _geometry(
+    shape: Shape, sizes: Shape, itemsize: int, spread: Spread | None, as_rows: bool
+) -> str:
+    elements = spread.size if spread else math.prod(shape)
+    words = f"shape={_listed(shape)} bytes={elements * itemsize} sizes={_listed(sizes)}"
+    if spread and as_rows:
+        return f"{words} row_stride={elements // math.prod(shape[:-1])}"
+    return f"{words} strides={_listed(spread.strides)} offset={spread.offset}" if spread else words
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return ",".join(map(str, numbers))
 
 
 def _fill(slot: Slot, variant: Variant) -> str:
@@ -161,13 +232,13 @@ def _absent(role: str, tensors: Sequence[TensorSpec], present: Mapping[str, Slot
     return [f"absent_{role} {tensor.name}" for tensor in tensors if tensor.name not in present]
 
 
-def _attribute_lines(op: Op, case: Case) -> Iterator[str]:
-    for attribute in op.attributes:
-        value = case.attrs[attribute.name]
+def _attribute_lines(attributes: Iterable[Attribute], case: Case) -> Iterator[str]:
+    for attribute in attributes:
+        value = case.attrs.get(attribute.name, attribute.default)
         if attribute.kind != "axes":
             yield _attribute_line(attribute.name, attribute.kind, value)
             continue
-        positions = None if case.layout.block else sorted(map(case.layout.order.index, value))
+        positions = None if case.layout.blocks else sorted(map(case.layout.order.index, value))
         yield _attribute_line(attribute.name, "ints", positions)
         yield f"attr axis_names text {value}"
 
@@ -175,7 +246,7 @@ def _attribute_lines(op: Op, case: Case) -> Iterator[str]:
 def _attribute_line(name: str, kind: str, value: Any) -> str:
     if value is None:
         return f"attr {name} none"
-    if kind == "choice":
+    if kind in ("choice", "letters"):
         return f"attr {name} text {value}"
     if kind == "pairs":
         value = [number for pair in value for number in pair]

@@ -2,13 +2,12 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError, squash, suggest
-from normcheck._core.layouts import AXES_BY_RANK, parse_layout
+from normcheck._core.layouts import AXES_BY_RANK, meanings
 from normcheck._core.spellings import meant_name
 from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
@@ -30,7 +29,7 @@ class Signature:
     def refusal(self, case: Case, shipped: bool = False) -> str:
         """Why this function cannot do the case; empty if it can."""
         if key := self._left_out(case):
-            return f"`supports` leaves out {key} {fact(case, key)}"
+            return f"`supports` leaves out {key} {fact(self.op, case, key)}"
         if reason := self.contract.refusal(case):
             return reason
         stated = self.names | self.contract.words(self.op)
@@ -45,7 +44,7 @@ class Signature:
             if t.role == "parameter" and t.name in slots
         )
         if coded and "param_dtype" not in {*self.names, *self.supports}:
-            return "the function does not name `param_dtype`, which is an 8-bit type here"
+            return "the function does not name `param_dtype`, which is an integer type here"
         return ""
 
     def promises(self, case: Case) -> list[str]:
@@ -56,12 +55,12 @@ class Signature:
             f"{key} {word}"
             for key in keys_of("dtype", "layout")
             for word, meant in self.supports.get(key, {}).items()
-            if fact(case, key) in meant
+            if fact(self.op, case, key) in meant
         ]
 
     def _left_out(self, case: Case) -> str | None:
         for key, declared in self.supports.items():
-            word = support_word(fact(case, key))
+            word = support_word(fact(self.op, case, key))
             if not any(word in meant for meant in declared.values()):
                 return key
         return None
@@ -162,7 +161,7 @@ def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:
         if name in known or name == "**":
             continue
         has_default = parameter.endswith("=")
-        meant = intended_name(name, known)
+        meant = intended_name(name, known_names(op, late=not has_default))
         if meant and not (has_default and meant in named):
             raise NormcheckError(f"{op.name}: rename the parameter `{name}` to `{meant}`.")
         if not has_default:
@@ -170,7 +169,8 @@ def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:
                 f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
                 f"it a default. {suggest(name, known)}"
             )
-    return frozenset(name for name in known if name in named or ("**" in named and name != "out"))
+    unnamed = known_names(op, late=False) if "**" in named else []
+    return frozenset({*unnamed} - {"out"} | named.intersection(known))
 
 
 def _checked_support(
@@ -194,22 +194,13 @@ def _checked_support(
     return checked
 
 
-def _layouts(spelling: str) -> list[str]:
-    """A spelling such as channels_last stands for a layout of each rank."""
-    names = [parse_layout(spelling).name]
-    for rank in AXES_BY_RANK:
-        with suppress(NormcheckError):
-            names.append(parse_layout(spelling, rank).name)
-    return list(dict.fromkeys(names))
-
-
 def _checked_value(op: Op, key: str, word: str) -> list[str]:
     """What a value of `supports` stands for, in normcheck's spelling."""
     choices: Sequence[object]
     if key in keys_of("dtype"):
         return [parse_dtype(word).name]
     if key in keys_of("layout"):
-        return _layouts(word)
+        return list(meanings(word))
     if key == "rank":
         choices = sorted(AXES_BY_RANK)
     elif key in FACTS:

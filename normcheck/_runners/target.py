@@ -55,3 +55,4 @@ class Answer:
     retried: bool = False  # after a lost link
     contract: Contract = field(default_factory=Contract)
     withheld: tuple[str, ...] = ()  # saved statistics that a C kernel asked for, undeclared
+    may_ignore_scales: bool = False  # the result depends on them, and nothing shows a reading

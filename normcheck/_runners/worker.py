@@ -22,9 +22,9 @@ import sys
 import traceback
 import types
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache, reduce
+from functools import lru_cache, partial, reduce
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -125,7 +125,9 @@ class TensorLine(NamedTuple):
     name: str
     dtype: str
     shape: tuple[int, ...]  # of the array
-    padded_shape: tuple[int, ...]  # with the gap that follows each row
+    strides: tuple[int, ...]  # in elements, as are the next two
+    offset: int
+    extent: int  # with the offset and every gap
     size: int  # in bytes
     fields: Mapping[str, str]
 
@@ -135,15 +137,23 @@ def parse_tensor(line: str) -> TensorLine:
     name, *words = line.split(" ")
     try:
         fields = dict([word.split("=", 1) for word in words])
-        shape = tuple(map(int, fields["shape"].split(","))) if fields["shape"] else ()
+        shape, offset = _numbers(fields["shape"]), int(fields.get("offset", 0))
         padded = (*shape[:-1], int(fields["row_stride"])) if "row_stride" in fields else shape
-        tensor = TensorLine(name, fields["dtype"], shape, padded, int(fields["bytes"]), fields)
-    except (KeyError, ValueError):
+        strides = tuple(reduce(operator.mul, padded[at + 1 :], 1) for at in range(len(shape)))
+        strides = _numbers(fields["strides"]) if "strides" in fields else strides
+        extent = offset + (padded[0] * strides[0] if shape else 1)
+        size = int(fields["bytes"])
+        tensor = TensorLine(name, fields["dtype"], shape, strides, offset, extent, size, fields)
+    except (KeyError, ValueError, IndexError):
         raise WireError(f"cannot read the tensor line {line[:200]!r}") from None
-    most = reduce(operator.mul, padded, _WIDEST_ELEMENT)
-    if min((tensor.size, *shape)) < 0 or tensor.size > most or padded[-1:] < shape[-1:]:
+    too_large = size > extent * _WIDEST_ELEMENT
+    if min((size, offset, *shape, *strides)) < 0 or too_large or padded[-1:] < shape[-1:]:
         raise WireError(f"impossible sizes in the tensor line {line[:200]!r}")
     return tensor
+
+
+def _numbers(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.split(","))) if text else ()
 
 
 @lru_cache(maxsize=64)
@@ -192,6 +202,11 @@ _ALIGNMENT = 64
 _INPUT_CANARY, _OUTPUT_CANARY = b"\xff" * _GUARD, b"\xa5" * _GUARD
 
 
+def _view(memory: Any, line: TensorLine, dtype: np.dtype[Any]) -> Any:
+    strides = [stride * dtype.itemsize for stride in line.strides]
+    return np.ndarray(line.shape, dtype, memory, line.offset * dtype.itemsize, strides)
+
+
 class Buffer:
     """The memory of one tensor, between two canaries."""
 
@@ -203,7 +218,7 @@ class Buffer:
         self.stop = self.start + line.size
         self.data = memoryview(self.memory)[self.start : self.stop]
         self.checksum: int | None = None  # of an input that has to stay as it is
-        self.gaps = b""  # what lay between the rows of an output
+        self.gaps: int | None = None  # of what lay between the elements of an output
 
     def release(self) -> None:
         """Turn an input into memory that an output may be written to."""
@@ -212,15 +227,16 @@ class Buffer:
         self.memory[self.stop : self.stop + _GUARD] = self.canary
 
     def array(self, line: TensorLine) -> Any:
-        array: Any = np.ndarray(line.padded_shape, numpy_dtype(line.dtype), self.memory, self.start)
-        return array if line.padded_shape == line.shape else array[..., : line.shape[-1]]
+        return _view(self.data, line, numpy_dtype(line.dtype))
 
-    def read_gaps(self) -> bytes:
-        shape, padded_shape = self.line.shape, self.line.padded_shape
-        if shape == padded_shape:
-            return b""
-        elements = np.frombuffer(self.data, np.uint8).reshape((*padded_shape, -1))
-        return elements[..., shape[-1] :, :].tobytes()
+    def read_gaps(self) -> int | None:
+        """A checksum of the memory with the elements blanked; None if they fill it."""
+        line = self.line
+        if line.extent == reduce(operator.mul, line.shape, 1):
+            return None
+        copy = bytearray(self.data)
+        _view(copy, line, np.dtype(f"u{line.size // line.extent}")).fill(0)
+        return zlib.crc32(copy)
 
     def damage(self) -> list[str]:
         """The lines of an answer that report what the kernel should not have written."""
@@ -228,7 +244,7 @@ class Buffer:
         lines = []
         if self.checksum is not None and self.checksum != zlib.crc32(self.data):
             lines.append(f"modified {name}")
-        if self.gaps and self.gaps != self.read_gaps():
+        if self.gaps is not None and self.gaps != self.read_gaps():
             lines.append(f"overrun {name} between")
         # What reaches a canary's far edge may have gone on into the interpreter's own memory.
         if not holds(canary, self.start - _GUARD):
@@ -250,6 +266,8 @@ class Call:
         self.inputs = {line.name: line for line in map(parse_tensor, message.all("input"))}
         self.outputs = {line.name: line for line in map(parse_tensor, message.all("output"))}
         self.attributes = dict(map(_parse_attribute, message.all("attr")))
+        # Keywords for those functions alone that name them. One with = is idle in this case.
+        self.late = message.text("late").split()
         self.buffers: dict[str, Buffer] = {}
         for name, line in self.inputs.items():
             buffer = self.buffers[name] = Buffer(line, _INPUT_CANARY)
@@ -259,13 +277,15 @@ class Call:
         self.shares: dict[str, str] = {}  # for an output, the input whose memory it is
         for name, line in self.outputs.items():
             if "shares" in line.fields:
-                self.share(name, line.fields["shares"])
+                try:
+                    self.share(name, line.fields["shares"])
+                except NotImplementedError as error:
+                    raise WireError(str(error)) from None
 
     def share(self, output: str, name: str) -> None:
         if output not in self.outputs or name not in self.inputs or self.shares.get(output) == name:
             return
-        one, other = self.outputs[output].fields, self.inputs[name].fields
-        fits = all(one[key] == other[key] for key in ("dtype", "shape", "bytes"))
+        fits = self.outputs[output][1:-1] == self.inputs[name][1:-1]
         if not fits or output in self.shares or name in self.shares.values():
             raise NotImplementedError(f"{output} cannot have the memory of {name}")
         self.shares[output] = name
@@ -292,12 +312,23 @@ class Call:
         fields = next(iter(self.inputs.values())).fields
         return dict(zip(fields["axes"], map(int, fields["sizes"].split(","))))
 
-    def quantization(self) -> dict[str, dict[str, float]] | None:
+    def tensors(self) -> dict[str, TensorLine]:
+        return {name: t for name, t in {**self.inputs, **self.outputs}.items() if "." not in name}
+
+    def quantization(self) -> dict[str, dict[str, Any]] | None:
+        def read(tensor: TensorLine, part: str, kind: type) -> Any:
+            line = self.inputs.get(f"{tensor.name}.{part}")
+            return self.buffers[line.name].array(line) if line else kind(tensor.fields[part])
+
         return {
-            name: {"scale": float(t.fields["scale"]), "zero_point": int(t.fields["zero_point"])}
-            for name, t in {**self.inputs, **self.outputs}.items()
+            name: {"scale": read(t, "scale", float), "zero_point": read(t, "zero_point", int)}
+            for name, t in self.tensors().items()
             if "scale" in t.fields
         } or None
+
+    def scale_axes(self) -> dict[str, str]:
+        lists = ((name, self.inputs.get(f"{name}.scale")) for name in self.tensors())
+        return {name: line.fields["axes"] for name, line in lists if line}
 
 
 class NumpyTensors:
@@ -333,7 +364,7 @@ class TorchTensors(NumpyTensors):
             here = self.torch.from_numpy(zone[: line.size + 2 * _GUARD])
             self.moved[buffer] = here, here.to(self.device)
         data = self.moved[buffer][1][_GUARD:-_GUARD].view(dtype)
-        return data.view(line.padded_shape)[..., : line.shape[-1]]
+        return data.as_strided(line.shape, line.strides, data.storage_offset() + line.offset)
 
     def collect(self) -> None:
         # A copy waits only for the current stream, and the kernel may have used another.
@@ -456,6 +487,7 @@ class Function:
         self.names = {
             p.name for p in self.parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
         }
+        self.required = {p.name for p in self.parameters if p.default is p.empty} & self.names
         self.takes_all = any(p.kind == p.VAR_KEYWORD for p in self.parameters)
         self.tensors = getattr(function, "tensors", "numpy")
         if self.tensors not in ("numpy", "torch"):
@@ -479,14 +511,16 @@ class Function:
         self.in_place = {support_word(out): support_word(over) for out, over in in_place.items()}
         self.pairs = [f"{output}={over}" for output, over in self.in_place.items()]
 
-    def takes(self, name: str) -> bool:
+    def takes(self, name: str, late: Container[str] = ()) -> bool:
+        if name in late or f"{name}=" in late:
+            return name in (self.names if name in late else self.required)
         return name in self.names or (self.takes_all and name != "out")
 
-    def meets(self, word: str) -> bool:
+    def meets(self, word: str, late: Container[str]) -> bool:
         """A word of a `needs` line."""
         if word.startswith("-"):
             return bool(self.gives) and word[1:] not in self.gives
-        return word in self.pairs if "=" in word else self.takes(word)
+        return word in self.pairs if "=" in word else self.takes(word, late)
 
     def declaration(self) -> Iterator[str]:
         words = [_parameter_word(p) for p in self.parameters if p.name in self.names]
@@ -502,7 +536,8 @@ class Function:
     def declines(self, call: Call) -> bool:
         """normcheck sends only what a function supports, but a bundle holds every case."""
         facts = dict(line.split(" ", 1) for line in call.message.all("fact"))
-        if not all(any(map(self.meets, need.split())) for need in call.message.all("needs")):
+        needs = (need.split() for need in call.message.all("needs"))
+        if not all(any(self.meets(word, call.late) for word in need) for need in needs):
             return True
         return any(facts[key] not in self.supports[key] for key in self.supports if key in facts)
 
@@ -572,7 +607,7 @@ class Worker:
         self.alarm = int(message.text("alarm") or 0) if hasattr(signal, "alarm") else 0
         try:
             introduction = self._introduce(message.text("ops").split())
-            return ["status ok", "runner python", "last_words", *introduction]
+            return ["status ok", "runner python", "revision 2", "last_words", *introduction]
         except (Exception, SystemExit) as error:
             meant_for_users = type(error).__name__ == "NormcheckError"
             self.refusal = str(error) if meant_for_users else describe_error(error)
@@ -644,19 +679,22 @@ class Worker:
         return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
 
     def _keywords(self, function: Function, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
-        takes = function.takes
+        takes = partial(function.takes, late=call.late)
         keywords = {name: value for name, value in call.attributes.items() if takes(name)}
         keywords.update((name, None) for name in call.message.all("absent_input") if takes(name))
         for name, line in call.inputs.items():
-            if takes(name):
+            if takes(name) and "." not in name:
                 keywords[name] = tensors.wrap(call.buffers[name], line)
-        if takes("shape"):
-            keywords["shape"] = call.shape()
-        if takes("quantization"):
-            keywords["quantization"] = call.quantization()
-        if takes("options"):
-            keywords["options"] = dict(self.options)
-        return keywords
+        context: dict[str, Callable[[], Any]] = {
+            "shape": call.shape,
+            "quantization": call.quantization,
+            "options": self.options.copy,
+            "dtypes": lambda: {name: line.dtype for name, line in call.tensors().items()},
+            "strides": lambda: {name: line.strides for name, line in call.tensors().items()},
+            "scale_axes": call.scale_axes,
+        }
+        # An op of the user's own may have an input or an attribute of such a name.
+        return {**{name: make() for name, make in context.items() if takes(name)}, **keywords}
 
 
 def _ending(status: str, reason: str) -> list[str]:

@@ -59,7 +59,7 @@ def _read(node: Node, attribute: Attribute, outer: Layout) -> Any:
             return scalars.integer(node, least)
         case "choice":
             return scalars.choice(node, attribute.choices)
-        case "axes":
+        case "axes" | "letters":
             return _axes(node, outer)
         case "floats":
             return _floats(node, least)

@@ -7,17 +7,20 @@ from functools import partial
 from typing import Any
 
 from normcheck._core.boxes import Shape
-from normcheck._core.case import KEYS, Case, Key, Quantization, Slot, keys_of
+from normcheck._core.case import KEYS, Case, Key, Slot, keys_of
+from normcheck._core.dtypes import DType
 from normcheck._core.errors import CaseError
 from normcheck._core.layouts import Layout, default_layout
 from normcheck._core.lazy import lazy
 from normcheck._core.limits import Limits
+from normcheck._core.quantization import Quantization
 from normcheck._spec import formats, scalars
 from normcheck._spec.attributes import attribute_label, read_attributes
 from normcheck._spec.data_files import Folder
 from normcheck._spec.families import JOIN, VALUE_KEYS, Family, Rung
 from normcheck._spec.fills import Fill, Recipe, hard
 from normcheck._spec.fills.kinds import KINDS
+from normcheck._spec.memory import read_memory
 from normcheck._spec.nodes import Node, once
 from normcheck._spec.plan import CasePlan, Recipes
 from normcheck._spec.recipes import recipe_label
@@ -38,7 +41,7 @@ class Context:
     limits: Limits
     seed: int | None  # replaces the spec's
     trusted: bool = False  # a tested spec, whose recipes need not be read until they are used
-    # For each entry of a `quantization`, whether some case has that tensor in 8 bits.
+    # For each entry of a `quantization`, whether some case has that tensor as codes.
     scales_used: dict[Node, bool] = field(default_factory=dict)
 
 
@@ -57,9 +60,17 @@ class CaseBuilder:
         """One, unless `data: hard` needs several."""
         try:
             case = self.case()
+            if "dtypes" in self.values:
+                case = replace(
+                    case, dtypes=formats.own_dtypes(self.values["dtypes"], self.op, case)
+                )
             formats_used = (case.dtype, case.output_dtype, case.param_dtype)
             if "quantization" in self.values or any(d.is_quantized for d in formats_used):
                 case = replace(case, quantization=self.quantization(self.slots(case)))
+            if "memory" in self.values:
+                memory = read_memory(self.values["memory"], self.op, self.slots(case))
+                case = replace(case, memory=memory)
+                self.slots(case)  # for its errors
         except CaseError as error:
             raise self.blame(error) from None
         file, layouts = self.context.file, keys_of("layout")
@@ -81,7 +92,7 @@ class CaseBuilder:
 
     def recipes(self, case: Case, part: str | None) -> Recipes:
         inputs, outputs = self.op.input_slots(case), self.op.output_slots(case)
-        self.check_sizes(case, self.slots(case))
+        self.check_sizes(self.slots(case))
         if case.in_place:
             self.check_in_place(inputs["x"], next(iter(outputs.values())))
         return Recipes(self.fills(case, inputs, part), self.expected(outputs))
@@ -110,8 +121,8 @@ class CaseBuilder:
     def case(self) -> Case:
         values, outer = self.values, self.outer
         shape = self.shape()
-        layout = self.layout("layout", default_layout(len(shape)))
         dtypes = formats.read_dtypes(self.op, values)
+        layout = self.layout("layout", default_layout(len(shape)), dtypes["dtype"])
         attrs = read_attributes(self.op, values, outer, self.family.node)
         keys: dict[str, Any] = {
             name: _plain_value(values[name], KEYS[name])
@@ -120,12 +131,14 @@ class CaseBuilder:
         }
         if "tolerance" in values:
             keys["tolerance"] = read_tolerance(values["tolerance"], dtypes["dtype"], layout)
-        keys |= {**dtypes, "layout": layout, "output_layout": self.layout("output_layout", layout)}
+        output_layout = self.layout("output_layout", layout, dtypes["output_dtype"])
+        keys |= {**dtypes, "layout": layout, "output_layout": output_layout}
+        unused = [a.name for a in self.op.attributes if a.late and attrs[a.name] == a.default]
         return Case(
             id=self.id(shape, keys, attrs),
             op=self.op.name,
             shape=shape,
-            attrs=self.op.complete(attrs, shape),
+            attrs=self.op.complete({n: v for n, v in attrs.items() if n not in unused}, shape),
             inputs=self.present_inputs(),
             define=self.op.definition,
             **keys,
@@ -153,7 +166,8 @@ class CaseBuilder:
         rank = len(self.written_shape)
         node = self.family.values.get("layout")
         if node is not None and not node.is_null:
-            return scalars.layout(node, rank)
+            dtype = formats.read_dtypes(self.op, self.values)["dtype"]
+            return scalars.layout(node, rank, dtype.itemsize)
         default = default_layout(rank)
         entries = self.family.matrix.get("layout", [])
         if entries and not any(e.is_null or scalars.layout(e, rank) == default for e in entries):
@@ -181,14 +195,16 @@ class CaseBuilder:
         nearest = dict(zip(self.outer.axes, self.op.nearest_shape(attrs, shape), strict=True))
         return tuple((nearest if letter in rungs else sizes)[letter] for letter in self.outer.axes)
 
-    def layout(self, key: str, default: Layout) -> Layout:
+    def layout(self, key: str, default: Layout, dtype: DType) -> Layout:
         node = self.values.get(key)
-        return default if node is None else scalars.layout(node, len(default.axes))
+        return default if node is None else scalars.layout(node, len(default.axes), dtype.itemsize)
 
     def present_inputs(self) -> tuple[str, ...]:
         present = []
         for tensor in self.op.inputs:
             node = self.values.get(tensor.name)
+            if node is None and tensor.late:
+                continue
             if node is None or not node.is_null:
                 present.append(tensor.name)
             elif not tensor.optional:
@@ -221,13 +237,13 @@ class CaseBuilder:
         suffix = f"[{','.join(labels)}]" if labels else ""
         return f"{self.context.stem}/{self.family.name}{suffix}"
 
-    def check_sizes(self, case: Case, slots: list[Slot]) -> None:
+    def check_sizes(self, slots: list[Slot]) -> None:
         limits = self.context.limits
         for slot in slots:
             size = math.prod(slot.shape) * slot.dtype.itemsize
-            if slot.layout.block or case.row_padding:
-                *rows, row = slot.physical_shape
-                size = math.prod(rows) * (row + case.row_padding) * slot.dtype.itemsize
+            if slot.layout.blocks or slot.spread:
+                elements = slot.spread.size if slot.spread else math.prod(slot.physical_shape)
+                size = elements * slot.dtype.itemsize
             if size > limits.tensor_bytes:
                 with self.values["shape"].blamed():
                     limits.check("tensor_bytes", size, f"{slot.name} {list(slot.shape)} takes")
@@ -247,6 +263,10 @@ class CaseBuilder:
                     f"{output.name} cannot share x's memory: its {what} is "
                     f"{getattr(output, what)}, and x's is {getattr(x, what)}. Make them equal."
                 )
+        if x.spread != output.spread:
+            raise self.values["in_place"].error(
+                f"{output.name} cannot share x's memory, as `memory` sets them apart."
+            )
 
     def fills(self, case: Case, slots: Mapping[str, Slot], part: str | None) -> dict[str, Fill]:
         seed = str(_seed(self.values["seed"]) if "seed" in self.values else 0)

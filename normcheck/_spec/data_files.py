@@ -57,7 +57,7 @@ def values_for(slot: Slot, file: File, outer: Layout, folder: Folder) -> tuple[L
     """With the layout that they are in: a raw file is a copy of memory, so it has the blocks."""
     written = slot.layout
     if is_raw_file(file.path):
-        layout = outer if outer.block and outer.axes == written.axes else written
+        layout = outer if outer.blocks and outer.axes == written.axes else written
         dtype = parse_dtype(file.part) if file.part else _unstated(file.path, slot.dtype, folder)
         return RawFile(file.path, layout.physical_shape(slot.shape), dtype), layout
     if file.path.suffix.lower() not in ARCHIVE_SUFFIXES:

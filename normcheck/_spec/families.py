@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator
+from copy import copy
 from dataclasses import dataclass
 
 from normcheck._core.case import KEYS
@@ -29,7 +30,9 @@ VALUE_KEYS = {name: key.help for name, key in KEYS.items()} | {
     "seed": "Of the random data. Default: 0.",
     "tolerance": "atol + rtol * |expected| + ulp * spacing, in place of the derived bound.",
     "expected": "Literal answers, by output.",
-    "quantization": "real = scale * (code - zero_point), for each 8-bit tensor.",
+    "quantization": "real = scale * (code - zero_point), for each tensor of codes.",
+    "dtypes": "By tensor: float32 beside a narrower type, or an integer type for a parameter.",
+    "memory": "Strides, gaps, alignments and an offset: of x and its like, or by tensor.",
 }
 MATRIX_KEYS = (*KEYS, "data", "seed")
 CASE_KEYS = _HEAD | VALUE_KEYS
@@ -85,14 +88,25 @@ def read_families(document: Node) -> list[Family]:
     families = []
     for (node, case), op in zip(entries, ops, strict=True):
         _check_sections(case, [op])
-        own = _values(case, op)
+        own, seen = _values(case, op), _as_seen_from_the_top(op, ops)
         own_matrix = _matrix(case, op)
-        matrix = _merged_matrix(_matrix(top, op), own_matrix, own)
+        matrix = _merged_matrix(_matrix(top, seen), own_matrix, own)
         has_shape = "shape" in own and "shape" not in matrix
         axes = (matrix.keys() - own_matrix.keys()) & set(scalars.AXIS_LETTERS) if has_shape else ()
         name = _name(node, top if node is document else case, op, node is document)
-        families.append(Family(node, name, op, _values(top, op) | own, matrix, axes))
+        families.append(Family(node, name, op, _values(top, seen) | own, matrix, axes))
     return families
+
+
+def _as_seen_from_the_top(op: Op, ops: list[Op]) -> Op:
+    """A top-level key that another op has had all along is not meant for a late keyword."""
+    taken = {name for name in op.late for other in ops if name in other.keywords - other.late}
+    if not taken:
+        return op
+    seen = copy(op)
+    seen.inputs = tuple(tensor for tensor in op.inputs if tensor.name not in taken)
+    seen.attributes = tuple(each for each in op.attributes if each.name not in taken)
+    return seen
 
 
 def _merged_matrix(

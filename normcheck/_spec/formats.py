@@ -1,12 +1,15 @@
-"""The dtypes of a case's tensors, and the scales of the 8-bit ones."""
+"""The dtypes of a case's tensors, and the scales of those that hold codes."""
 
 from collections.abc import Iterable, Mapping
 
-from normcheck._core.case import Quantization, Slot
-from normcheck._core.dtypes import FLOAT32, DType
+from normcheck._core.case import Case, Slot
+from normcheck._core.dtypes import FLOAT32, INT32, DType
+from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
 from normcheck._spec.nodes import Node, once
+
+_PARTS = ("scale", "zero_point")
 
 
 def read_dtypes(op: Op, values: Mapping[str, Node]) -> dict[str, DType]:
@@ -30,10 +33,37 @@ def _dtype(op: Op, values: Mapping[str, Node], key: str, default: DType) -> DTyp
         return default
     dtype = scalars.dtype(node)
     if dtype.is_quantized and not op.quantizable:
-        raise node.error(f"{op.name} takes no 8-bit tensors. Use float32, float16 or bfloat16.")
+        raise node.error(f"{op.name} takes no quantized tensors. Use float32, float16 or bfloat16.")
     if dtype.is_quantized and not dtype.is_integer and key != "output_dtype":
         raise node.error(f"{dtype} is for outputs only. Write it as output_dtype.")
+    if dtype == INT32 and key != "param_dtype":
+        raise node.error(f"{dtype} is for parameters only. Write it as param_dtype.")
     return dtype
+
+
+def own_dtypes(node: Node, op: Op, case: Case) -> dict[str, DType]:
+    """The key `dtypes`. It narrows no float, so the bound for the case's dtypes still holds."""
+    slots, found = {**op.input_slots(case), **op.output_slots(case)}, {}
+    parameters = [tensor.name for tensor in op.inputs if tensor.role == "parameter"]
+    for name, entry in _described(node, op).items():
+        dtype = scalars.dtype(entry)
+        if name not in slots or dtype == slots[name].dtype:
+            continue
+        if name in parameters:
+            if not (case.param_dtype.is_integer and (dtype.is_integer or dtype == FLOAT32)):
+                raise entry.error(
+                    "only integer parameters may differ, as an int32 beta does beside an int16 "
+                    "gamma. Give them one type with param_dtype."
+                )
+        elif name == op.outputs[0].name:
+            raise entry.error("write this one as output_dtype.")
+        elif op.exact or dtype != FLOAT32 or not slots[name].dtype.is_half:
+            raise entry.error(
+                f"{name} would be {slots[name].dtype}. Only a half type can be replaced here, "
+                "and only by float32."
+            )
+        found[name] = dtype
+    return found
 
 
 def described_tensors(op: Op, values: Mapping[str, Node]) -> dict[str, Node]:
@@ -49,7 +79,7 @@ def _described(node: Node, op: Op) -> dict[str, Node]:
 def read_quantization(
     op: Op, described: Mapping[str, Node], slots: Iterable[Slot]
 ) -> dict[str, Quantization]:
-    """An entry for each 8-bit tensor. Other tensors may be 8-bit in the matrix's other cases."""
+    """An entry for each tensor of codes. Others may be such in the matrix's other cases."""
     found: dict[str, Quantization] = {}
     for slot in slots:
         if not slot.dtype.is_quantized:
@@ -60,6 +90,7 @@ def read_quantization(
             found[slot.name] = of_x or Quantization()
             continue
         found[slot.name] = _read(node, slot.dtype)
+        _check_axis(node, found[slot.name], slot, op)
         if of_x and found[slot.name] != of_x:
             raise node.error(
                 f"{op.name} copies codes, so {slot.name} has the scale and zero point of x. "
@@ -68,17 +99,64 @@ def read_quantization(
     return found
 
 
+def _check_axis(node: Node, scaled: Quantization, slot: Slot, op: Op) -> None:
+    if scaled.axis and op.exact:
+        raise node.error(f"{op.name} copies codes, so it takes one scale and one zero point.")
+    if scaled.axis not in slot.layout.axes:
+        raise node.error(
+            f"{slot.name} has no axis {scaled.axis}. Write the list under one of "
+            f"{', '.join(slot.layout.axes)}, as in scale: {{{slot.layout.axes[0]}: [...]}}."
+        )
+    for part in scalars.fields(node, _PARTS).values():
+        if part.items and len(part.items) != (size := slot.shape[slot.layout.axes.index("C")]):
+            raise part.error(
+                f"{len(part.items):,} values do not fit {size:,} channels. Give one for each, or "
+                "write {C: [...]} for a list that repeats."
+            )
+
+
 @once
 def _read(node: Node, dtype: DType) -> Quantization:
-    parts = scalars.fields(node, ("scale", "zero_point"))
-    scale = scalars.finite(parts["scale"]) if "scale" in parts else 1.0
+    parts = {key: _along(part) for key, part in scalars.fields(node, _PARTS).items()}
+    scales = tuple(map(_scale, parts["scale"][1])) if "scale" in parts else (1.0,)
+    zeros = [_zero_point(each, dtype) for each in parts.get("zero_point", ("", []))[1]] or [0]
+    axes = {axis for axis, _ in parts.values() if axis}
+    if len(axes) > 1:
+        raise node.error("the scales and the zero points vary along different axes. Use one.")
+    if not axes:
+        return Quantization(scales[0], zeros[0])
+    return Quantization(min(scales), max(zeros), axes.pop(), scales, tuple(zeros))
+
+
+def _along(node: Node) -> tuple[str, list[Node]]:
+    """One number; or a list, which is along C unless it stands under an axis."""
+    if node.items is None and node.entries is None:
+        return "", [node]
+    lists = (
+        {"C": node}
+        if node.entries is None
+        else scalars.fields(node, [*scalars.AXIS_LETTERS], "axis")
+    )
+    if len(lists) != 1:
+        raise node.error("expected one axis with a list, such as {C: [0.5, 0.25]}.")
+    [(axis, listed)] = lists.items()
+    scalars.refuse_decimal_commas(listed)
+    return axis, scalars.items(listed, "[0.5, 0.25]")
+
+
+def _scale(node: Node) -> float:
+    scale = scalars.finite(node)
     if not FLOAT32.smallest_normal <= scale <= FLOAT32.highest:
-        raise parts["scale"].error(f"must be positive and within float32's range, not {scale:g}.")
-    zero_point = scalars.integer(parts["zero_point"]) if "zero_point" in parts else 0
-    if not dtype.is_integer and zero_point:
-        raise parts["zero_point"].error(f"{dtype} has no zero point. Remove it.")
+        raise node.error(f"must be positive and within float32's range, not {scale:g}.")
+    return scale
+
+
+def _zero_point(node: Node, dtype: DType) -> int:
+    zero_point = scalars.integer(node)
+    if zero_point and (not dtype.is_integer or dtype == INT32):
+        raise node.error(f"{dtype} has no zero point. Remove it.")
     if not dtype.lowest <= zero_point <= dtype.highest:
-        raise parts["zero_point"].error(
+        raise node.error(
             f"{zero_point} does not fit {dtype}. Use {dtype.lowest} to {dtype.highest}."
         )
-    return Quantization(scale, zero_point)
+    return zero_point

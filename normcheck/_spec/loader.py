@@ -101,8 +101,8 @@ def _plans(families: list[Family], context: Context) -> tuple[CasePlan, ...]:
     for node, used in context.scales_used.items():
         if not used:
             raise node.error(
-                "no case has this tensor in 8 bits, so its scale would be ignored. Set dtype, "
-                "output_dtype or param_dtype to int8 or uint8, or remove the entry."
+                "no case has this tensor as codes, so its scale would be ignored. Set dtype, "
+                "output_dtype or param_dtype to an integer type, or remove the entry."
             )
     return tuple(plans)
 

@@ -127,9 +127,9 @@ def dtype(node: Node) -> DType:
 
 
 @once
-def layout(node: Node, rank: int | None) -> Layout:
+def layout(node: Node, rank: int | None, itemsize: int = 2) -> Layout:
     with node.blamed():
-        return parse_layout(text(node, "a layout such as NHWC"), rank)
+        return parse_layout(text(node, "a layout such as NHWC"), rank, itemsize)
 
 
 def axis_letter(spelling: str) -> str | None:

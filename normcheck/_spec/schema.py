@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from normcheck._core.case import KEYS
-from normcheck._core.dtypes import DTYPES
+from normcheck._core.dtypes import DTYPES, INT32
 from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
@@ -11,6 +11,7 @@ from normcheck._spec.definitions import OVER, SECTIONS
 from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
 from normcheck._spec.fills.hard import DATA
 from normcheck._spec.matrix import COMBINATIONS
+from normcheck._spec.memory import BY_AXIS
 from normcheck._spec.recipes import BASES, RECIPE_KEYS
 from normcheck._spec.scalars import AXIS_LETTERS
 from normcheck._spec.schema_parts import (
@@ -30,7 +31,8 @@ from normcheck._spec.tensors import LITERAL_BASES
 from normcheck._spec.tolerances import TERMS
 
 _LAYOUT = (
-    r"^([NBCDHWL]{1,5}|NC\d+(DHW|HW|W)?\d+(-compact)?|nC(dhw|hw|w)?\d+c|channels_(first|last))$"
+    r"^([NBCDHWL]{1,5}(\d+[ncdhw]?)*|NC\d+(DHW|HW|W)?\d+(-compact)?|nC(dhw|hw|w)?\d+c"
+    r"|ND?C1HWC0|FRACTAL_NZ|channels_(first|last))$"
 )
 
 
@@ -116,7 +118,18 @@ def _value_keys() -> dict[str, Schema]:
         "tolerance": ref("tolerance"),
         "expected": {"type": "object", "additionalProperties": ref("literal")},
         "quantization": {"type": "object", "additionalProperties": ref("quantization")},
+        "dtypes": {"type": "object", "additionalProperties": {"enum": list(DTYPES)}},
+        "memory": _memory() | {"additionalProperties": _memory()},
     }
+
+
+def _memory() -> Schema:
+    by_axis = mapping(dict.fromkeys(AXIS_LETTERS, integer(0)))
+    return mapping(dict.fromkeys(BY_AXIS, by_axis) | {"offset": integer(0)})
+
+
+def _along_an_axis(one: Schema) -> Schema:
+    return either(one, list_of(one), mapping(dict.fromkeys(AXIS_LETTERS, list_of(one))))
 
 
 def _by_name(ops: list[Op]) -> dict[str, Schema]:
@@ -169,12 +182,13 @@ def _united(pairs: Iterable[tuple[str, Schema]]) -> dict[str, Schema]:
 
 
 def _attribute(attribute: Attribute) -> Schema:
-    least = attribute.minimum
+    least, axes = attribute.minimum, [_LETTERS, integer(), list_of(either(_LETTERS, integer()))]
     by_kind = {
         "float": [number(least)],
         "int": [integer(least)],
         "choice": [{"enum": list(attribute.choices)}],
-        "axes": [_LETTERS, integer(), list_of(either(_LETTERS, integer()))],
+        "axes": axes,
+        "letters": axes,
         "floats": [list_of(number(least)), number(least)],
         "ints": [factors(least)],
         "pairs": [list_of(list_of(integer(least), 2, 2))],
@@ -198,7 +212,9 @@ def _common_definitions() -> dict[str, Schema]:
         **{f"{name}_entries": _entries(ref(name)) for name in MATRIX_KEYS},
         "tolerance": mapping(terms | dict.fromkeys([*DTYPES, *COMMON_LAYOUTS], rule))
         | {"patternProperties": {_LAYOUT: rule}},
-        "quantization": mapping({"scale": number(0), "zero_point": integer()}),
+        "quantization": mapping(
+            {"scale": _along_an_axis(number(0)), "zero_point": _along_an_axis(integer())}
+        ),
         "values": list_of(either(number(), ref("values"))),
         "recipe": _recipe(),
         "input": either(ref("recipe"), {"const": "random"}),
@@ -214,7 +230,8 @@ def _key(name: str) -> Schema:
     dtypes = [
         dtype.name
         for dtype in DTYPES.values()
-        if name == "output_dtype" or dtype.is_integer or not dtype.is_quantized
+        if (name == "output_dtype" or dtype.is_integer or not dtype.is_quantized)
+        and (name == "param_dtype" or dtype != INT32)
     ]
     by_kind: dict[str, Schema] = {
         "dtype": {"enum": dtypes},

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Slot
-from normcheck._core.dtypes import FLOAT64, DType
+from normcheck._core.dtypes import FLOAT64, INT32, DType
 from normcheck._core.layouts import Layout
 from normcheck._ops.base.op import TensorSpec
 from normcheck._spec import scalars
@@ -24,7 +24,8 @@ def input_fill(
     written = _written(outer, slot.layout.axes)
     zero = slot.quantization.zero_point if slot.quantization else 0
     least = zero if tensor.non_negative else None
-    recipe = _default_recipe(tensor.default_fill, slot.dtype, least)
+    scale = slot.quantization.scale if slot.quantization else 1.0
+    recipe = _default_recipe(tensor.default_fill, slot.dtype, least, scale)
     if node is not None:
         listed = _as_written(slot, outer)
         recipe, written = _fitted(node, folder, recipe.source, listed, outer, slot.dtype, least)
@@ -50,7 +51,12 @@ def _as_written(slot: Slot, outer: Layout) -> Slot:
 
 
 @lru_cache(maxsize=256)
-def _default_recipe(fill: tuple[str, float, float], dtype: DType, least: int | None) -> Recipe:
+def _default_recipe(
+    fill: tuple[str, float, float], dtype: DType, least: int | None, scale: float
+) -> Recipe:
+    if dtype == INT32:  # its whole range would drown x
+        reach = min(max(max(fill[1:]) / scale, 1), dtype.highest // 2)
+        return Recipe(sources.Integers(-int(reach) if least is None else least, int(reach)))
     if dtype.is_integer:
         lowest = dtype.lowest if least is None else least
         return Recipe(sources.Integers(int(lowest), int(dtype.highest)))

@@ -18,7 +18,7 @@ _Rule = tuple[frozenset[str], dict[str, float] | None]
 @once
 def read_tolerance(node: Node, dtype: DType, layout: Layout) -> Tolerance | None:
     """Term by term, a layout's rule overrides the general one, a dtype's that, and both's all."""
-    rules = _rules(node, frozenset(), len(layout.axes))
+    rules = _rules(node, frozenset(), len(layout.axes), dtype.itemsize)
     fitting = [rule for rule in rules if rule[0] <= {dtype.name, layout.name}]
     terms: dict[str, float] = {}
     for _, given in sorted(fitting, key=lambda rule: (dtype.name in rule[0], len(rule[0]))):
@@ -26,10 +26,12 @@ def read_tolerance(node: Node, dtype: DType, layout: Layout) -> Tolerance | None
     return Tolerance(**terms) if terms else None
 
 
-def _rules(node: Node, scope: frozenset[str], rank: int) -> list[_Rule]:
+def _rules(node: Node, scope: frozenset[str], rank: int, itemsize: int) -> list[_Rule]:
     if node.is_null:
         return [(scope, None)]
-    parts = scalars.named(node, lambda key: _resolve(key, rank), "{atol: 1e-5, rtol: 1e-3}")
+    parts = scalars.named(
+        node, lambda key: _resolve(key, rank, itemsize), "{atol: 1e-5, rtol: 1e-3}"
+    )
     terms = {name: scalars.finite(part, 0) for name, part in parts.items() if name in TERMS}
     rules: list[_Rule] = [(scope, terms)]
     for name, part in parts.items():
@@ -37,16 +39,16 @@ def _rules(node: Node, scope: frozenset[str], rank: int) -> list[_Rule]:
             continue
         if any((name in DTYPES) == (other in DTYPES) for other in scope):
             raise part.error("no case can match this. Nest only a dtype and a layout.")
-        rules += _rules(part, scope | {name}, rank)
+        rules += _rules(part, scope | {name}, rank, itemsize)
     return rules
 
 
-def _resolve(key: Node, rank: int) -> str:
+def _resolve(key: Node, rank: int, itemsize: int) -> str:
     spelling = key.text or ""
     if term := accepted_name(spelling, TERMS):
         return term
     # The rank gives channels_last its meaning; a layout of another rank is for other cases.
-    for parse in (parse_dtype, lambda text: parse_layout(text, rank), parse_layout):
+    for parse in (parse_dtype, lambda text: parse_layout(text, rank, itemsize), parse_layout):
         try:
             return str(parse(spelling))
         except NormcheckError:

@@ -1,20 +1,25 @@
 """A case written out as a spec of its own."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import asdict, astuple
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import astuple
 from typing import Any
 
 import yaml
 
 from normcheck._core.case import KEYS, Case
+from normcheck._core.memory import Memory
+from normcheck._core.quantization import Quantization
 from normcheck._ops import op_for
+from normcheck._ops.base.op import Op
 from normcheck._spec.fills import Recipe, sources
 from normcheck._spec.plan import CasePlan
 
 
 def as_document(plan: CasePlan, name: str) -> str:
     """A YAML document for a case whose inputs are all generated, none literal or from a file."""
-    inputs = [tensor.name for tensor in op_for(plan.case).inputs if not tensor.offered]
+    op = op_for(plan.case)
+    unused = op.late - set(plan.case.inputs)
+    inputs = [tensor.name for tensor in op.inputs if not (tensor.offered or tensor.name in unused)]
     entries = {"name": name, **case_keys(plan.case)}
     recipes = {key: _recipe(fill.recipe) for key, fill in plan.fills.items()}
     lines = (f"  {_entry(key, recipes.get(key))}" for key in inputs)
@@ -32,10 +37,32 @@ def case_keys(case: Case) -> dict[str, object]:
         entries["define"] = {key: dict(pairs) for key, pairs in vars(case.define).items() if pairs}
     entries |= dict(_keys(case))
     if case.quantization:
-        entries["quantization"] = {key: asdict(value) for key, value in case.quantization.items()}
+        entries["quantization"] = {name: _scales(each) for name, each in case.quantization.items()}
+    if case.dtypes:
+        entries["dtypes"] = {name: dtype.name for name, dtype in case.dtypes.items()}
+    if case.memory:
+        entries["memory"] = {name: _memory(memory) for name, memory in case.memory.items()}
     if shown:
         entries["attrs"] = {key: case.attrs[key] for key in shown}
     return entries
+
+
+def presence(op: Op, present: Collection[str]) -> dict[str, str | None]:
+    """What `inputs` has to say for a case to have just these."""
+    differing = (t for t in op.inputs if t.optional and (t.name in present) == t.late)
+    return {tensor.name: "random" if tensor.late else None for tensor in differing}
+
+
+def _scales(scaled: Quantization) -> dict[str, object]:
+    if not scaled.axis:
+        return {"scale": scaled.scale, "zero_point": scaled.zero_point}
+    lists = {"scale": scaled.scales, "zero_point": scaled.zero_points}
+    return {key: {scaled.axis: list(values)} for key, values in lists.items()}
+
+
+def _memory(memory: Memory) -> dict[str, object]:
+    parts = {key: part for key, part in vars(memory).items() if part}
+    return {key: dict(part) if isinstance(part, tuple) else part for key, part in parts.items()}
 
 
 def as_yaml(document: Mapping[str, object]) -> str:

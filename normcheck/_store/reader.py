@@ -112,7 +112,7 @@ class CaseFile:
             values = tensors.get(f"expected.{name}" if self.kind == "golden" else name)
             if values is None:
                 continue
-            layout, shape = Layout(*slot["layout"]), tuple(slot["shape"])
+            layout, shape = Layout.restore(*slot["layout"]), tuple(slot["shape"])
             dtype, axes = slot["dtype"], layout.axes
             if self.kind == "results":
                 dtype = row.details["tensors"][name]["dtype"]

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from normcheck._core.case import KEYS, Case, Definition, Quantization, Tolerance
+from normcheck._core.case import KEYS, Case, Definition, Tolerance
 from normcheck._core.dtypes import DTYPES, Array, DType
 from normcheck._core.layouts import Layout, parse_layout
+from normcheck._core.memory import Memory
+from normcheck._core.quantization import Quantization
 
 _CASE_COLUMNS = ("id", "op", "dtype", "layout")  # the other fields of a case are details
 _TEXT_COLUMNS = (*_CASE_COLUMNS, "status", "inputs_sha256")
@@ -49,7 +51,7 @@ class Row:
 
 def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, Any]) -> Row:
     stored = {field.name: _stored(getattr(case, field.name)) for field in fields(Case)}
-    for name in ("define", "saved"):
+    for name in ("define", "saved", "dtypes", "memory"):
         if not stored[name]:
             del stored[name]
     columns = {name: stored.pop(name) for name in _CASE_COLUMNS}
@@ -66,7 +68,9 @@ def _stored(value: Any) -> Any:
     """A field of a case, as JSON can hold it."""
     if isinstance(value, DType | Layout):
         return value.name
-    if isinstance(value, Quantization | Tolerance | Definition):
+    if isinstance(value, Quantization):
+        return {name: entry for name, entry in vars(value).items() if entry not in ("", ())}
+    if isinstance(value, Tolerance | Definition | Memory):
         return vars(value)
     if isinstance(value, Mapping):
         return {name: _stored(entry) for name, entry in value.items()}
@@ -79,12 +83,14 @@ def _restored(name: str, value: Any) -> Any:
             return DTYPES[value]
         case "layout":
             return parse_layout(value)
-        case "attrs":
-            return {attribute: _with_tuples(entry) for attribute, entry in value.items()}
         case "quantization":
-            return {tensor: Quantization(**entry) for tensor, entry in value.items()}
+            return {tensor: Quantization(**_with_tuples(entry)) for tensor, entry in value.items()}
+        case "memory":
+            return {tensor: Memory(**_with_tuples(entry)) for tensor, entry in value.items()}
+        case "dtypes":
+            return {tensor: DTYPES[entry] for tensor, entry in value.items()}
         case "define":
-            return Definition(**{key: _with_tuples(entries) for key, entries in value.items()})
+            return Definition(**_with_tuples(value))
         case "tolerance" if value is not None:
             return Tolerance(**value)
     return _with_tuples(value)
@@ -137,4 +143,6 @@ def decode(text: bytes) -> str:
 
 
 def _with_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _with_tuples(entry) for name, entry in value.items()}
     return tuple(map(_with_tuples, value)) if isinstance(value, list) else value

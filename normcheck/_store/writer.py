@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -137,4 +136,4 @@ def _create(path: Path) -> Any:
 
 
 def _describe(slot: Slot) -> dict[str, Any]:
-    return {"dtype": slot.dtype.name, "shape": slot.shape, "layout": astuple(slot.layout)}
+    return {"dtype": slot.dtype.name, "shape": slot.shape, "layout": slot.layout.stored}

@@ -1,4 +1,4 @@
-"""Statistics of 8-bit codes, summed in integers that are too narrow."""
+"""Statistics of codes, summed in integers that are too narrow."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +19,7 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
     """Only those that the case's sums are large enough for."""
     given = steps.case.quantization.get("x")
     is_summed = steps.measures and steps.op.averages and steps.x is steps.tensors["x"]
-    if given is None or not steps.case.dtype.is_integer or not is_summed:
+    if given is None or given.axis or not steps.case.dtype.is_integer or not is_summed:
         return
     count, scale = steps.group.count, given.scale
 

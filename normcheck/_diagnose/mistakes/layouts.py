@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -40,7 +41,7 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         name = f"the output is right if read as {other}, but {wanted} is asked for"
         yield Mistake(Code.LAYOUT, name, LAYOUT_FIX, partial(_confused, scene, given, other, []))
     steps = scene.steps
-    if steps and steps.measures and not given.block and not given.is_default:
+    if steps and steps.measures and not given.blocks and not given.is_default:
         letters = {given.order[position] for position in steps.group.positions}
         misplaced = Reduction(scene.case, "".join(a for a in given.axes if a in letters))
         if misplaced.letters != steps.group.letters:
@@ -52,11 +53,13 @@ def _rivals(own: Layout, shape: Shape) -> list[Layout]:
     """The usual layouts that put this tensor's elements elsewhere than `own` does."""
     axes = own.axes
     rivals = [Layout(axes, axes), Layout(axes, axes.replace("C", "") + "C")]
-    if own.block:
-        rivals += [Layout(axes, axes, width, own.compact) for width in (4, 8, 16)]
-        rivals.append(Layout(axes, axes, own.block, not own.compact))
+    if own.is_channel_blocks:
+        rivals += [replace(own, blocks=(("C", width),)) for width in (4, 8, 16)]
+        rivals.append(replace(own, compact=not own.compact))
+    elif own.blocks:
+        return [*dict.fromkeys([replace(own, blocks=()), *rivals])]
     if math.prod(shape[2:]) == 1 or shape[1] == 1:
-        return [] if not own.block else [r for r in dict.fromkeys(rivals) if r != own][:1]
+        return [] if not own.blocks else [r for r in dict.fromkeys(rivals) if r != own][:1]
     return [rival for rival in dict.fromkeys(rivals) if rival != own]
 
 

@@ -28,6 +28,12 @@ def mistakes(scene: Scene, steps: Steps) -> Iterator[Mistake]:
     if steps.gamma is not None and not scene.op.forward:
         name = "gamma is applied before normalizing"
         yield Mistake(Code.AFFINE, name, AFFINE_FIX, steps.with_gamma_first)
+    if steps.gamma is not None and scene.case.attrs.get("param_axes"):
+        reduced = steps.group.positions
+        first = tuple(slice(None if at in reduced else 1) for at in range(steps.gamma.ndim))
+        shared = np.broadcast_to(steps.gamma[first], steps.gamma.shape)
+        compute = partial(steps.with_parameters, shared, steps.beta)
+        yield Mistake(Code.AFFINE, "the first head's gamma is used for all", AFFINE_FIX, compute)
     if Code.ACTIVATION in scene.op.features(scene.case):
         yield from _activation(scene, steps)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
+from normcheck._core.quantization import Quantization
 from normcheck._diagnose.mistakes.scene import Scene
 from normcheck._ops.base.op import Mistake, Outputs
 
@@ -23,9 +24,12 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     steps = scene.steps
     # A measured mean takes a zero point away with it.
     cancels = steps and steps.measures and steps.op.centred and scene.slots.keys() <= {"y", "rstd"}
-    if given and given.zero_point and not cancels:
+    axes = scene.case.layout.axes
+    yield from _with_one_scale(scene)
+    if given and given.origin and (given.axis or not cancels):
+        scale, zero_point = given.over(axes, scene.case.shape)
         for name, times in {"x's zero point is ignored": 1, "x's zero point is added": 2}.items():
-            x = scene.tensors["x"] + times * given.scale * given.zero_point
+            x = scene.tensors["x"] + times * scale * zero_point
             compute = partial(
                 scene.op.evaluate, scene.case, {**scene.tensors, "x": x}, scene.arithmetic
             )
@@ -33,14 +37,14 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     slot = scene.slots[scene.op.outputs[0].name]
     if slot.quantization is None:
         return
-    scale, zero_point = slot.quantization.scale, slot.quantization.zero_point
     y = scene.right[slot.name]
+    scale, zero_point = slot.quantization.over(axes, y.value.shape)
 
     def giving(value: Array) -> Outputs:
         return {**scene.right, slot.name: replace(y, value=value)}
 
     wrong = {"y is multiplied by its scale, not divided": y.value * scale**2}
-    if zero_point:
+    if np.any(zero_point):
         wrong["y's zero point is not added"] = y.value - scale * zero_point
         wrong["y's zero point is subtracted"] = y.value - 2 * scale * zero_point
         clipped = np.clip(y.value, scale * slot.dtype.lowest, scale * slot.dtype.highest)
@@ -53,3 +57,23 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
         wrong["y is rounded towards zero"] = y.value - np.sign(y.value) * scale / 2
     for name, value in wrong.items():
         yield Mistake(Code.QUANTIZATION, name, QUANTIZATION_FIX, partial(giving, value))
+
+
+def _with_one_scale(scene: Scene) -> Iterator[Mistake]:
+    """Where scales vary along an axis."""
+
+    def computed(name: str, scaled: Quantization, one: float) -> Outputs:
+        values = scene.tensors[name] if name in scene.tensors else scene.right[name].value
+        share = one / scaled.over(scene.case.layout.axes, values.shape)[0]
+        if name in scene.right:
+            return {**scene.right, name: scene.right[name].mapped(values / share, 1 / share)}
+        tensors = {**scene.tensors, name: values * share}
+        return scene.op.evaluate(scene.case, tensors, scene.arithmetic)
+
+    for name, scaled in scene.case.quantization.items():
+        if len(set(scaled.scales)) > 1:
+            what = f"one scale of {name} is used all along {scaled.axis}"
+            fix = f"Take the scale of {name} at each element's own {scaled.axis}."
+            yield Mistake(
+                Code.QUANTIZATION, what, fix, partial(computed, name, scaled, scaled.scales[0])
+            )

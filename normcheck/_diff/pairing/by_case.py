@@ -183,9 +183,8 @@ def _stored(
         return Comparand(values, element), None
     if file.kind == "golden":
         return Comparand(values, element, axes=output.axes), allowed
-    layout = Layout(*row.details["outputs"][name]["layout"])
-    grain = tuple(layout.block if layout.block and axis == "C" else 1 for axis in layout.axes)
-    return Comparand(values, element, layout, grain), allowed
+    layout = Layout.restore(*row.details["outputs"][name]["layout"])
+    return Comparand(values, element, layout, layout.steps), allowed
 
 
 def _under_tolerance(row: Row, output: Output, box: Box) -> Array:

@@ -54,7 +54,7 @@ class PathPairing:
         for step in self._values(name, (a, first), (b, second)) if included else ():
             yield step
             if isinstance(step, Pair) and (step.a.layout or step.b.layout):
-                blocked = any(t.layout and t.layout.block for t in (step.a, step.b))
+                blocked = any(t.layout and t.layout.blocks for t in (step.a, step.b))
                 used = ("layout", "channels") if blocked else ("layout",)
         if first.attributes or second.attributes:
             yield from self._attributes(name, first, second, used)

@@ -35,7 +35,7 @@ def _unpacked(node: Node, stored: Comparand, name: object, channels: object) -> 
         return stored
     try:
         # A blocked layout has other axes than the dataset that holds it.
-        layout = parse_layout(name, None if parse_layout(name).block else len(field.shape))
+        layout = parse_layout(name, None if parse_layout(name).blocks else len(field.shape))
         shape = _logical_shape(layout, field.shape, channels)
     except NormcheckError as error:
         raise NormcheckError(
@@ -48,14 +48,19 @@ def _unpacked(node: Node, stored: Comparand, name: object, channels: object) -> 
 
 
 def _logical_shape(layout: Layout, physical: Shape, channels: object) -> Shape:
-    if not layout.block:
-        return tuple(physical[layout.order.index(letter)] for letter in layout.axes)
-    if not isinstance(channels, int) or isinstance(channels, bool) or channels < 1:
-        raise NormcheckError(f"layout {layout} needs an attribute `channels`, a positive integer.")
-    shape = (*physical[:1], channels, *physical[2:-1])
-    if layout.compact and len(physical) == 2 and len(layout.axes) > 2:
-        # Nothing says how the spatial elements divide among the axes: the last takes them all.
-        shape = (physical[0], channels, *[1] * (len(layout.axes) - 3), physical[1] // channels)
+    """Nothing says how much of another axis than C is padding, so none of it is taken to be."""
+    shape = _covered(layout, physical) if len(physical) >= len(layout.axes) else ()
+    if not layout.blocks:
+        return shape
+    if layout.block:
+        if not isinstance(channels, int) or isinstance(channels, bool) or channels < 1:
+            raise NormcheckError(
+                f"layout {layout} needs an attribute `channels`, a positive integer."
+            )
+        shape = (*physical[:1], channels) if layout.compact else (*shape[:1], channels, *shape[2:])
+        if layout.compact and len(physical) == 2 and len(layout.axes) > 2:
+            # Nothing says how the spatial elements divide among the axes: the last takes them all.
+            shape += (*[1] * (len(layout.axes) - 3), physical[1] // channels)
     if len(shape) != len(layout.axes) or layout.physical_shape(shape) != physical:
         raise NormcheckError(
             f"the shape {list(physical)} does not fit layout {layout} with {channels} channels."
@@ -64,11 +69,14 @@ def _logical_shape(layout: Layout, physical: Shape, channels: object) -> Shape:
 
 
 def _grain(layout: Layout, shape: Shape, stored: Shape) -> Shape:
-    if layout.compact:
-        return (stored[0], layout.block, *shape[2:])
-    if layout.block:
-        return (stored[0], stored[1] * layout.block, *stored[2:-1])
-    return tuple(stored[layout.order.index(letter)] for letter in layout.axes)
+    return (stored[0], layout.block, *shape[2:]) if layout.compact else _covered(layout, stored)
+
+
+def _covered(layout: Layout, physical: Shape) -> Shape:
+    """The logical sizes of an array of whole blocks."""
+    steps = layout.steps if layout.is_split else [1] * len(layout.axes)
+    sizes = (physical[layout.order.index(letter)] for letter in layout.axes)
+    return tuple(size * step for size, step in zip(sizes, steps, strict=True))
 
 
 def _unflattened(tensor: Comparand, other: Shape) -> Comparand:

@@ -1,6 +1,7 @@
 """Inputs and attributes that several ops share."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,14 @@ GROUPS = Attribute(
 GAMMA_OFFSET = Attribute(
     "gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma", trials=({"gamma_offset": 1},)
 )
+LATE_GAMMA_OFFSET = replace(GAMMA_OFFSET, late=True, trials=())
+PARAM_AXES = Attribute(
+    "param_axes",
+    "letters",
+    None,
+    "those of gamma and beta, if more than `axes`, as for a gamma for each head",
+    late=True,
+)
 ACTIVATION = (
     Attribute(
         "activation",
@@ -63,10 +72,9 @@ def gamma(over: str) -> TensorSpec:
     )
 
 
-def beta(over: str) -> TensorSpec:
-    return TensorSpec(
-        "beta", over, "parameter", "shift", optional=True, default_fill=("uniform", -1.0, 1.0)
-    )
+def beta(over: str, late: bool = False) -> TensorSpec:
+    fill: Any = ("uniform", -1.0, 1.0)
+    return TensorSpec("beta", over, "parameter", "shift", True, late, default_fill=fill)
 
 
 def channel_mean(name: str) -> TensorSpec:

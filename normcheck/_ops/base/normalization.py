@@ -17,6 +17,7 @@ from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
+from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
 from normcheck._ops.base.op import Op, Outputs, Scales, Tensors
@@ -115,6 +116,8 @@ class Normalization(Op):
             completed["activation_args"] = activation_arguments(attrs)
         if "groups" in attrs:
             check_groups(attrs["groups"], shape[1])
+        if attrs.get("param_axes") and not set(attrs["axes"]) <= set(attrs["param_axes"]):
+            raise CaseError("param_axes", f"it must include the reduced axes, {attrs['axes']}.")
         return completed
 
 

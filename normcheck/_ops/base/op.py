@@ -14,12 +14,14 @@ from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.reduction import Reduction
-from normcheck._core.boxes import Shape
-from normcheck._core.case import Case, Definition, Quantization, Slot
+from normcheck._core.boxes import Box, Shape, box_shape, starts_of
+from normcheck._core.case import Case, Definition, Slot
 from normcheck._core.dtypes import DTYPES, FLOAT32, FLOAT64, Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
+from normcheck._core.memory import Memory, spread_out
+from normcheck._core.quantization import Quantization
 
 # Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
 Tensors: TypeAlias = Mapping[str, Array]
@@ -41,6 +43,7 @@ class TensorSpec:
         "data", "gradient", "gate", "gain", "shift", "positive", "mean", "variance"
     ] = "data"
     optional: bool = False
+    late: bool = False  # absent unless a spec gives it; see `Op.late`
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     only_with: str | None = None  # an output that exists only beside this input
     only_for: tuple[str, ...] = ()  # for an input, the only outputs that depend on it
@@ -52,12 +55,13 @@ class TensorSpec:
 @dataclass(frozen=True, eq=False)
 class Attribute:
     name: str
-    # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), `axes` a string of letters.
-    kind: Literal["float", "int", "choice", "axes", "floats", "ints", "pairs"]
+    # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), the last two strings.
+    kind: Literal["float", "int", "choice", "floats", "ints", "pairs", "axes", "letters"]
     default: Any  # REQUIRED, or None where `Op.complete` decides
     help: str
     choices: tuple[str, ...] = ()
     minimum: float | None = None  # for each number in the value
+    late: bool = False  # in a case's `attrs` only if it is not the default; see `Op.late`
     inert: bool = False  # has no effect on the result
     only_for: tuple[str, ...] = ()  # the only outputs that depend on it
     usual: Any = None  # in the standard suite's ladder; None for the default
@@ -117,7 +121,7 @@ class Op(ABC):
     definition: Definition | None = None  # for an op that a spec defines
     min_rank: ClassVar[int] = 1
     exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
-    quantizable: ClassVar[bool] = True  # takes and gives 8-bit tensors
+    quantizable: ClassVar[bool] = True  # takes and gives codes
 
     @abstractmethod
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
@@ -149,12 +153,16 @@ class Op(ABC):
         """How many channels form a group; all of them, for an op without groups."""
         return int(case.sizes["C"] // case.attrs.get("groups", 1))
 
-    def cut_down(self, case: Case, shape: Shape) -> Case:
+    def cut_down(self, case: Case, box: Box) -> Case:
         """The case whose x is one box of this case's."""
-        attrs = dict(case.attrs)
+        attrs, shape = dict(case.attrs), box_shape(box)
         if "groups" in attrs:
             attrs["groups"] = max(shape[1] // self.group_width(case), 1)
-        return case if shape == case.shape else replace(case, shape=shape, attrs=attrs)
+        if shape == case.shape:
+            return case
+        starts = starts_of(case.layout.axes, box)
+        scales = {name: each.starting_at(starts) for name, each in case.quantization.items()}
+        return replace(case, shape=shape, attrs=attrs, quantization=scales)
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         """Fill in the defaults that depend on other values; raise CaseError for a misfit.
@@ -178,6 +186,8 @@ class Op(ABC):
         """The letters of a tensor that is not over all of x's axes."""
         if tensor.over == "rest":
             return "".join(a for a in case.layout.axes if a not in case.attrs["axes"])
+        if tensor.role == "parameter" and case.attrs.get("param_axes"):
+            return str(case.attrs["param_axes"])
         return str({"axes": case.attrs.get("axes"), "none": ""}.get(tensor.over, tensor.over))
 
     def output_shape(self, case: Case) -> Shape:
@@ -216,7 +226,7 @@ class Op(ABC):
 
     def decisive_attributes(self, case: Case) -> list[str]:
         """The attributes, `axes` aside, that a kernel must read to get this case right."""
-        read = [a for a in self.attributes if a.kind != "axes" and not a.inert]
+        read = [a for a in self.attributes if a.name in case.attrs.keys() - {"axes"}]
 
         def is_default(attribute: Attribute) -> bool:
             default = attribute.default
@@ -226,7 +236,9 @@ class Op(ABC):
                     default = self.complete(unset, case.shape)[attribute.name]
             return bool(case.attrs[attribute.name] == default)
 
-        return [attribute.name for attribute in read if not is_default(attribute)]
+        return [
+            attribute.name for attribute in read if not (attribute.inert or is_default(attribute))
+        ]
 
     def needs_quantization(self, case: Case) -> bool:
         """Whether the result depends on the scales and zero points."""
@@ -236,6 +248,15 @@ class Op(ABC):
     def keywords(self) -> frozenset[str]:
         """The names of the inputs and attributes."""
         return frozenset(t.name for t in self.inputs) | {a.name for a in self.attributes}
+
+    @cached_property
+    def late(self) -> frozenset[str]:
+        """The keywords that came after the op's release.
+
+        Cases that do not use them, and kernels that do not name them, are as they were without.
+        """
+        entries: list[TensorSpec | Attribute] = [*self.inputs, *self.attributes]
+        return frozenset(entry.name for entry in entries if entry.late)
 
     @cached_property
     def like_x(self) -> frozenset[str]:
@@ -278,9 +299,14 @@ def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) 
         dtype = case.param_dtype
     else:
         dtype = case.dtype if tensor.role == "input" else case.output_dtype
+    dtype = case.dtypes.get(tensor.name, dtype)
     if tensor.over != "all":
-        sizes = {**case.sizes, "G": case.attrs.get("groups", 1), SCALAR_AXIS: 1}
+        sizes = {**case.sizes, "G": case.sizes["C"] // op.group_width(case), SCALAR_AXIS: 1}
         layout = case.layout.restricted_to(op.axes_of(case, tensor) or SCALAR_AXIS)
         shape = tuple(sizes[letter] for letter in layout.axes)
     scaled = case.quantization.get(tensor.name, Quantization()) if dtype.is_quantized else None
-    return Slot(tensor.name, shape, dtype, layout, scaled)
+    gap, spread = case.row_padding if tensor.over == "all" else 0, None
+    if gap or tensor.name in case.memory:
+        memory = case.memory.get(tensor.name, Memory())
+        spread = spread_out(layout.dimensions(shape), dtype.itemsize, memory, gap)
+    return Slot(tensor.name, shape, dtype, layout, scaled, spread)

@@ -53,8 +53,9 @@ def _assumptions(found: Explanation) -> Iterator[str]:
     yield f"arithmetic in {accumulator}, u = 2^-{accumulator.precision}"
     for axes, length, depth in found.sums:
         yield f"a sum over {axes}: {length:,} terms, at most {math.ceil(depth):,} additions deep"
-    if found.slot.quantization:
-        yield f"errors in codes, which are scaled by {found.slot.quantization.scale:g}"
+    if scaled := found.slot.quantization:
+        scales = scaled.starting_at(found.index).scales or (scaled.scale,)
+        yield f"errors in codes, which are scaled by {scales[0]:g}"
 
 
 def _print_terms(console: Console, found: Explanation) -> None:

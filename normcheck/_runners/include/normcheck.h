@@ -21,6 +21,9 @@
  *     NORMCHECK_DEVICE     a string expression: the device, for the report
  *     NORMCHECK_LIBRARY    a string expression, "name=version": the library under test
  *     NORMCHECK_NO_POSIX   use only the C library, on a system that looks like POSIX but is not
+ *     NORMCHECK_GUARD      the bytes that are watched on each side of a tensor: by default 4096,
+ *                          or 64 without an operating system
+ *     NORMCHECK_EMBEDDED   judge the cases of `normcheck export --format c`, with no heap or wire
  *
  * Names that start with nci_ or NCI_ are internal.
  */
@@ -43,6 +46,15 @@ extern FILE *fdopen(int, const char *); /* -std=c99 hides it */
 #endif
 #endif
 
+#if defined(NCI_POSIX) || defined(_WIN32)
+#define NCI_HOSTED 1
+#else
+#define NCI_HOSTED 0
+#endif
+#ifndef NORMCHECK_GUARD
+#define NORMCHECK_GUARD (NCI_HOSTED ? 4096 : 64)
+#endif
+
 #if defined(__GNUC__)
 #define NCI_PRINTF __attribute__((format(printf, 2, 3)))
 #else
@@ -52,7 +64,7 @@ extern FILE *fdopen(int, const char *); /* -std=c99 hides it */
 /* ---- The interface ------------------------------------------------------------------------ */
 
 #define NC_WIRE_VERSION 1
-#define NC_MAX_RANK 6
+#define NC_MAX_RANK 8
 
 enum { NC_OK = 0, NC_UNSUPPORTED = 1001, NC_ERROR = 1002 };
 
@@ -60,7 +72,7 @@ typedef struct nc_call nc_call;
 typedef int (*nc_kernel)(nc_call *call);
 
 typedef struct nc_tensor {
-    void *data;         /* aligned to 64 bytes; in a case that runs in place, y's is x's */
+    void *data;         /* aligned to 64 bytes, unless the case has an offset; in place, y's is x's */
     const char *name;
     const char *dtype;  /* "float32", "bfloat16", "int8", ... */
     const char *layout; /* "NC", "NHWC", "NC4HW4", "NC4HW4-compact", ... */
@@ -69,16 +81,22 @@ typedef struct nc_tensor {
     int rank;                  /* of the array in memory */
     size_t shape[NC_MAX_RANK]; /* of the array in memory, outermost first */
     size_t count;              /* the product of shape */
-    size_t block;              /* channels in a block; 0 in a plain layout */
-    double scale;              /* real = scale * (code - zero_point); 1 and 0 if not 8-bit */
+    size_t block;              /* channels in a block; 0 if C has no blocks */
+    double scale;              /* real = scale * (code - zero_point); 1 and 0 for a plain float */
     int zero_point;
 
     nc_call *nci_call;
     unsigned char *nci_memory;          /* what is to be freed */
+    unsigned char *nci_base;            /* the first of nci_bytes, gaps included */
     const struct nc_tensor *nci_shares; /* for an output, the input whose memory it has */
-    size_t nci_bytes, nci_row_stride, nci_strides[5];
-    uint64_t nci_sealed_data, nci_sealed_gaps;
-    int nci_format, nci_is_output, nci_is_shared, nci_is_compact, nci_is_left_out;
+    const struct nc_tensor *nci_scales, *nci_zero_points;
+    const char *nci_axes, *nci_order, *nci_divisors;
+    size_t nci_bytes, nci_offset, nci_row_stride;
+    size_t nci_steps[NC_MAX_RANK]; /* the strides of `shape` */
+    size_t nci_strides[5];         /* those of N, C, D, H and W */
+    uint64_t nci_sealed_data, nci_sealed_gaps, nci_fill;
+    unsigned char nci_format, nci_is_output, nci_is_shared, nci_is_compact, nci_is_left_out;
+    unsigned char nci_dtype_unseen;
 } nc_tensor;
 
 /* Answers cases until normcheck is done, and gives the exit status. */
@@ -127,8 +145,19 @@ static inline size_t nc_offset(const nc_tensor *tensor, size_t n, size_t c, size
  * is not judged on cases with gaps between the rows. */
 static inline size_t nc_row_stride(const nc_tensor *tensor);
 
-/* One element of any dtype; an 8-bit one as its code. nc_set rounds to nearest, ties to even, and
- * saturates 8-bit codes. */
+/* Elements from one position to the next along a dimension of `shape`. A kernel that calls
+ * neither this nor nc_offset is not judged on cases with strides. */
+static inline size_t nc_stride(const nc_tensor *tensor, int dimension);
+
+/* The scale and the zero point at a position along the axis that they vary along, such as a
+ * channel; nc_scale_axis gives its letter, or 0 if there is one of each. A kernel that never calls
+ * nc_scale is not judged on cases where they vary. */
+static inline double nc_scale(const nc_tensor *tensor, size_t position);
+static inline int nc_zero_point(const nc_tensor *tensor, size_t position);
+static inline char nc_scale_axis(const nc_tensor *tensor);
+
+/* One element of any dtype; a quantized one as its code. nc_set rounds to nearest, ties to even,
+ * and saturates codes. */
 static inline double nc_get(const nc_tensor *tensor, size_t offset);
 static inline void nc_set(const nc_tensor *tensor, size_t offset, double value);
 
@@ -139,7 +168,10 @@ static inline uint16_t nc_to_bfloat16(double value);
 
 /* ---- Number formats ----------------------------------------------------------------------- */
 
-enum { NCI_F64, NCI_F32, NCI_F16, NCI_BF16, NCI_E4M3, NCI_E5M2, NCI_U8, NCI_I8, NCI_FORMATS };
+enum {
+    NCI_F64, NCI_F32, NCI_F16, NCI_BF16, NCI_E4M3, NCI_E5M2, NCI_FNUZ,
+    NCI_U8, NCI_I8, NCI_I16, NCI_I32, NCI_FORMATS
+};
 
 static inline double nci_from_bits(uint64_t bits) {
     double value;
@@ -191,12 +223,23 @@ static inline unsigned nci_encode(double value, int exponent_bits, int fraction_
     return sign | (code > highest ? highest : (unsigned)code);
 }
 
-static inline int nci_round(double value, int lowest, int highest) {
-    int below;
+/* e4m3fnuz is e4m3fn halved, but for the code of -0, which is its only NaN. */
+static inline double nci_from_fnuz(unsigned bits) {
+    if (bits == 0x80) return nci_nan();
+    return (bits & 0x7F) == 0x7F ? (bits & 0x80 ? -240 : 240) : nci_decode(bits, 4, 3, 1) / 2;
+}
+
+static inline unsigned nci_to_fnuz(double value) {
+    const unsigned bits = nci_encode(2 * value, 4, 3, 0x7F);
+    return nci_is_nan(value) ? 0x80 : bits == 0x80 ? 0 : bits;
+}
+
+static inline int32_t nci_round(double value, int32_t lowest, int32_t highest) {
+    int32_t below;
     double rest;
     if (nci_is_nan(value)) return 0;
     if (value <= lowest || value >= highest) return value <= lowest ? lowest : highest;
-    below = (int)value - (value < (int)value);
+    below = (int32_t)value - (value < (int32_t)value);
     rest = value - below;
     return below + (rest > 0.5 || (rest >= 0.5 && below % 2 != 0));
 }
@@ -210,22 +253,35 @@ static inline uint16_t nc_to_bfloat16(double value) {
     return (uint16_t)nci_encode(value, 8, 7, 0x7F80);
 }
 
-static inline double nc_get(const nc_tensor *tensor, size_t offset) {
-    const void *data = tensor->data;
-    switch (tensor->nci_format) {
+/* Written only in a case that mixes dtypes, and once, as a kernel's threads may all come here. */
+static inline void nci_see_dtype(const nc_tensor *tensor) {
+    if (tensor->nci_dtype_unseen) ((nc_tensor *)(uintptr_t)tensor)->nci_dtype_unseen = 0;
+}
+
+static inline double nci_load(int format, const void *data, size_t offset) {
+    switch (format) {
     case NCI_F64: return ((const double *)data)[offset];
     case NCI_F32: return (double)((const float *)data)[offset];
     case NCI_F16: return nci_decode(((const uint16_t *)data)[offset], 5, 10, 0);
     case NCI_BF16: return nci_decode(((const uint16_t *)data)[offset], 8, 7, 0);
     case NCI_E4M3: return nci_decode(((const uint8_t *)data)[offset], 4, 3, 1);
     case NCI_E5M2: return nci_decode(((const uint8_t *)data)[offset], 5, 2, 0);
+    case NCI_FNUZ: return nci_from_fnuz(((const uint8_t *)data)[offset]);
     case NCI_U8: return ((const uint8_t *)data)[offset];
+    case NCI_I16: return ((const int16_t *)data)[offset];
+    case NCI_I32: return ((const int32_t *)data)[offset];
     default: return ((const int8_t *)data)[offset];
     }
 }
 
+static inline double nc_get(const nc_tensor *tensor, size_t offset) {
+    nci_see_dtype(tensor);
+    return nci_load(tensor->nci_format, tensor->data, offset);
+}
+
 static inline void nc_set(const nc_tensor *tensor, size_t offset, double value) {
     void *data = tensor->data;
+    nci_see_dtype(tensor);
     switch (tensor->nci_format) {
     case NCI_F64: ((double *)data)[offset] = value; break;
     case NCI_F32: ((float *)data)[offset] = (float)value; break;
@@ -233,14 +289,18 @@ static inline void nc_set(const nc_tensor *tensor, size_t offset, double value) 
     case NCI_BF16: ((uint16_t *)data)[offset] = nc_to_bfloat16(value); break;
     case NCI_E4M3: ((uint8_t *)data)[offset] = (uint8_t)nci_encode(value, 4, 3, 0x7E); break;
     case NCI_E5M2: ((uint8_t *)data)[offset] = (uint8_t)nci_encode(value, 5, 2, 0x7B); break;
+    case NCI_FNUZ: ((uint8_t *)data)[offset] = (uint8_t)nci_to_fnuz(value); break;
     case NCI_U8: ((uint8_t *)data)[offset] = (uint8_t)nci_round(value, 0, 255); break;
+    case NCI_I16: ((int16_t *)data)[offset] = (int16_t)nci_round(value, -32768, 32767); break;
+    case NCI_I32: ((int32_t *)data)[offset] = nci_round(value, INT32_MIN, INT32_MAX); break;
     default: ((int8_t *)data)[offset] = (int8_t)nci_round(value, -128, 127); break;
     }
 }
 
 /* ---- Messages ----------------------------------------------------------------------------- */
 
-enum { NCI_MAX_TENSORS = 32, NCI_MAX_HEAD = 1 << 20, NCI_GUARD = 4096, NCI_ALIGNMENT = 64 };
+enum { NCI_MAX_TENSORS = 256, NCI_ALIGNMENT = 64, NCI_LIST = NCI_HOSTED ? 1024 : 256 };
+enum { NCI_ROWS = 1, NCI_STRIDES = 2, NCI_SCALES = 4 }; /* what a kernel may have to look at */
 
 /* A message's lines, one after another, each ended by a NUL. */
 typedef struct nci_head {
@@ -250,11 +310,11 @@ typedef struct nci_head {
 
 struct nc_call {
     nci_head nci_start, nci_case;
-    nc_tensor nci_tensors[NCI_MAX_TENSORS];
-    int nci_count, nci_gaps_unseen, nci_on_files;
+    nc_tensor *nci_tensors;
+    int nci_count, nci_unseen, nci_cannot_share, nci_on_files;
     unsigned long nci_begun; /* cases that an earlier run on the same files began, to be skipped */
-    char nci_reason[1024], nci_fetched[1024], nci_compared[1024];
-    char nci_gives[1024], nci_in_place[1024], nci_withheld[1024];
+    char nci_reason[NCI_LIST], nci_fetched[NCI_LIST], nci_compared[NCI_LIST];
+    char nci_gives[NCI_LIST / 2], nci_in_place[NCI_LIST / 2], nci_withheld[16];
 };
 
 /* The rest of the next line that starts with `key` and a space, after the line `previous`. */
@@ -278,9 +338,595 @@ static inline const char *nci_named(const nci_head *head, const char *key, const
     return NULL;
 }
 
+/* These three differ in an embedded build, which has no heap and no stdio. */
+static inline void *nci_allocate(size_t bytes);
+static inline double nci_number(const char *text, char **end);
+static inline void nci_print_to(char *text, size_t room, const char *format, va_list arguments);
+
+/* ---- Fetching by name --------------------------------------------------------------------- */
+
+/* Whether a list of words, with a space on each side of each, has the two parts as one word. */
+static inline int nci_lists(const char *list, const char *prefix, const char *word) {
+    const size_t first = strlen(prefix), second = strlen(word);
+    for (; (list = strchr(list, ' ')) != NULL; list++)
+        if (!strncmp(list + 1, prefix, first) && !strncmp(list + 1 + first, word, second) &&
+            list[1 + first + second] == ' ')
+            return 1;
+    return 0;
+}
+
+/* Keeps a word in a list, for normcheck to tell a slip from a lack of support. */
+static inline void nci_add_word(char *list, size_t room, const char *prefix, const char *word) {
+    if (!list[0]) memcpy(list, " ", 2);
+    if (nci_lists(list, prefix, word) || strlen(list) + strlen(prefix) + strlen(word) + 2 > room)
+        return;
+    list += strlen(list);
+    while (*prefix) *list++ = *prefix++;
+    while (*word) *list++ = *word++;
+    memcpy(list, " ", 2);
+}
+
+#define NCI_NOTE(list, prefix, word) nci_add_word(list, sizeof list, prefix, word)
+
+static inline int nc_unsupported(nc_call *call, const char *reason, ...) {
+    va_list arguments;
+    va_start(arguments, reason);
+    nci_print_to(call->nci_reason, sizeof call->nci_reason, reason, arguments);
+    va_end(arguments);
+    return NC_UNSUPPORTED;
+}
+
+static inline int nc_error(nc_call *call, const char *reason, ...) {
+    va_list arguments;
+    va_start(arguments, reason);
+    nci_print_to(call->nci_reason, sizeof call->nci_reason, reason, arguments);
+    va_end(arguments);
+    return NC_ERROR;
+}
+
+static inline const char *nci_text_of(const nci_head *head, const char *key) {
+    const char *text = nci_line(head, key, NULL);
+    return text ? text : "";
+}
+
+static inline const char *nc_op(nc_call *call) { return nci_text_of(&call->nci_case, "op"); }
+
+static inline const char *nc_case_id(nc_call *call) {
+    NCI_NOTE(call->nci_fetched, "", "id");
+    return nci_text_of(&call->nci_case, "id");
+}
+
+static inline int nci_equal(nc_call *call, const char *what, const char *is, const char *wanted) {
+    if (!wanted || !strcmp(is, wanted)) return 1;
+    NCI_NOTE(call->nci_compared, what, wanted);
+    return 0;
+}
+
+static inline int nc_is_op(nc_call *call, const char *op) {
+    return nci_equal(call, "op=", nc_op(call), op);
+}
+
+static inline int nc_is(const nc_tensor *tensor, const char *dtype, const char *layout) {
+    if (tensor && dtype) nci_see_dtype(tensor);
+    return !tensor || (nci_equal(tensor->nci_call, "dtype=", tensor->dtype, dtype) &&
+                       nci_equal(tensor->nci_call, "layout=", tensor->layout, layout));
+}
+
+static inline nc_tensor *nci_find(nc_call *call, const char *name, int is_output) {
+    int i;
+    for (i = 0; i < call->nci_count; i++) {
+        nc_tensor *tensor = &call->nci_tensors[i];
+        if (tensor->nci_is_output == is_output && !strcmp(tensor->name, name)) return tensor;
+    }
+    return NULL;
+}
+
+static inline const nc_tensor *nc_input(nc_call *call, const char *name) {
+    NCI_NOTE(call->nci_fetched, "", name);
+    return nci_find(call, name, 0);
+}
+
+static inline const nc_tensor *nc_output(nc_call *call, const char *name) {
+    const nc_tensor *tensor = nci_find(call, name, 1);
+    NCI_NOTE(call->nci_fetched, "", name);
+    if (!tensor || !tensor->nci_is_left_out) return tensor;
+    if (!call->nci_gives[0]) NCI_NOTE(call->nci_withheld, "", name);
+    return NULL;
+}
+
+static inline void nc_gives(nc_call *call, const char *outputs) {
+    char *at;
+    int i;
+    call->nci_gives[0] = call->nci_withheld[0] = '\0';
+    NCI_NOTE(call->nci_gives, "", outputs);
+    for (at = call->nci_gives; *at; at++)
+        if (*at == ',') *at = ' ';
+    for (i = 0; i < call->nci_count; i++) {
+        nc_tensor *t = &call->nci_tensors[i];
+        t->nci_is_left_out = t->nci_is_output && !nci_lists(call->nci_gives, "", t->name);
+    }
+}
+
+static inline const char *nc_text(nc_call *call, const char *name) {
+    const char *kind = nci_named(&call->nci_case, "attr", name, ' ');
+    const char *space = kind ? strchr(kind, ' ') : NULL;
+    NCI_NOTE(call->nci_fetched, "", name);
+    return space ? space + 1 : NULL;
+}
+
+/* Stores the numbers of an attribute in whichever array is given. */
+static inline int nci_numbers(const char *text, double *floats, long *ints, int room) {
+    int count = 0;
+    for (; text; count++) {
+        char *end;
+        const double value = nci_number(text, &end);
+        if (end == text) break;
+        if (floats && count < room) floats[count] = value;
+        if (ints && count < room) ints[count] = nci_round(value, INT32_MIN, INT32_MAX);
+        text = end;
+    }
+    return count;
+}
+
+static inline int nc_floats(nc_call *call, const char *name, double *values, int room) {
+    return nci_numbers(nc_text(call, name), values, NULL, room);
+}
+
+static inline int nc_ints(nc_call *call, const char *name, long *values, int room) {
+    return nci_numbers(nc_text(call, name), NULL, values, room);
+}
+
+static inline double nc_float(nc_call *call, const char *name) {
+    double value = nci_nan();
+    nc_floats(call, name, &value, 1);
+    return value;
+}
+
+static inline long nc_int(nc_call *call, const char *name) {
+    long value = 0;
+    nc_ints(call, name, &value, 1);
+    return value;
+}
+
+static inline const char *nc_option(nc_call *call, const char *key) {
+    return nci_named(&call->nci_start, "option", key, '=');
+}
+
+/* As with nci_see_dtype, this writes at most once. */
+static inline void nci_see(const nc_tensor *tensor, int what) {
+    if (tensor->nci_call->nci_unseen & what) tensor->nci_call->nci_unseen &= ~what;
+}
+
+static inline double nc_scale(const nc_tensor *tensor, size_t position) {
+    nci_see(tensor, NCI_SCALES);
+    return tensor->nci_scales ? nc_get(tensor->nci_scales, position) : tensor->scale;
+}
+
+static inline int nc_zero_point(const nc_tensor *tensor, size_t position) {
+    const nc_tensor *list = tensor->nci_zero_points;
+    return list ? (int)nc_get(list, position) : tensor->zero_point;
+}
+
+static inline char nc_scale_axis(const nc_tensor *tensor) {
+    return tensor->nci_scales ? tensor->nci_scales->layout[0] : '\0';
+}
+
+/* ---- Layouts ------------------------------------------------------------------------------ */
+
+static inline size_t nc_row_stride(const nc_tensor *tensor) {
+    nci_see(tensor, NCI_ROWS);
+    return tensor->nci_row_stride;
+}
+
+static inline size_t nc_stride(const nc_tensor *tensor, int dimension) {
+    nci_see(tensor, NCI_ROWS | NCI_STRIDES);
+    return tensor->nci_steps[dimension];
+}
+
+/* 0 to 4 for N, C, D, H and W. Groups stand where C does. Any other axis has size 1, and is -1. */
+static inline int nci_axis(char letter) {
+    const char *letters = "NCDHW", *found = strchr(letters, letter == 'G' ? 'C' : letter);
+    return found && letter ? (int)(found - letters) : -1;
+}
+
+/* Reads "2,3,4". Gives the count, or 0 if a size is not positive or there are too many. */
+static inline int nci_sizes(const char *text, size_t sizes[NC_MAX_RANK]) {
+    int count = 0;
+    do {
+        size_t size = 0;
+        for (; *text >= '0' && *text <= '9'; text++) {
+            if (size > SIZE_MAX / 32) return 0;
+            size = size * 10 + (size_t)(*text - '0');
+        }
+        if (!size || count == NC_MAX_RANK) return 0;
+        sizes[count++] = size;
+    } while (*text++ == ',');
+    return count;
+}
+
+/* In any layout with blocks, each dimension holds one digit of an axis. */
+static inline size_t nci_offset_by_digits(const nc_tensor *t, const size_t index[5]) {
+    size_t divisors[NC_MAX_RANK], offset = 0;
+    int i = nci_sizes(t->nci_divisors, divisors);
+    while (i--)
+        offset += index[nci_axis(t->nci_order[i])] / divisors[i] % t->shape[i] * t->nci_steps[i];
+    return offset;
+}
+
+static inline size_t nc_offset(const nc_tensor *tensor, size_t n, size_t c, size_t d, size_t h,
+                               size_t w) {
+    const size_t *strides = tensor->nci_strides, block = tensor->block;
+    nci_see(tensor, NCI_ROWS | NCI_STRIDES);
+    if (tensor->nci_is_compact) {
+        const size_t first = c - c % block, left = tensor->c - first;
+        const size_t position = (d * tensor->h + h) * tensor->w + w;
+        return n * tensor->nci_steps[0] + first * tensor->d * tensor->h * tensor->w +
+               position * (left < block ? left : block) + c % block;
+    }
+    if (*tensor->nci_order) {
+        const size_t index[5] = {n, c, d, h, w};
+        return nci_offset_by_digits(tensor, index);
+    }
+    return n * strides[0] + (block ? c / block * strides[1] + c % block : c * strides[1]) +
+           d * strides[2] + h * strides[3] + w * strides[4];
+}
+
+/* Works out the axes' strides. Gives 0 unless the logical sizes fit the shape in memory. */
+static inline int nci_lay_out(nc_tensor *t, const size_t *sizes, int count) {
+    size_t logical[5] = {1, 1, 1, 1, 1}, divisors[NC_MAX_RANK];
+    const char *axes = t->nci_axes, *order = t->block ? axes : t->layout;
+    int i;
+    if (strlen(axes) != (size_t)count) return 0;
+    for (i = 0; i < count; i++)
+        if (nci_axis(axes[i]) >= 0) logical[nci_axis(axes[i])] = sizes[i];
+    t->n = logical[0], t->c = logical[1], t->d = logical[2], t->h = logical[3], t->w = logical[4];
+    t->nci_is_compact = t->block && strstr(t->layout, "-compact");
+    if (t->nci_is_compact) {
+        size_t left = t->shape[t->rank - 1];
+        for (i = 1; i < 5; i++) left = left % logical[i] ? 0 : left / logical[i];
+        return t->rank == 2 && t->shape[0] == t->n && left == 1 && t->nci_steps[1] == 1;
+    }
+    if (*t->nci_order)
+        return nci_sizes(t->nci_divisors, divisors) == t->rank &&
+               strspn(t->nci_order, "NCDHW") == (size_t)t->rank;
+    if (strlen(order) != (size_t)count || t->rank != count + (t->block != 0)) return 0;
+    if (t->block && (t->shape[count] != t->block || strncmp(axes, "NC", 2))) return 0;
+    for (i = 0; i < count; i++) {
+        const int axis = nci_axis(order[i]);
+        const size_t size = axis < 0 ? 1 : logical[axis];
+        if (t->shape[i] != (t->block && axis == 1 ? (size - 1) / t->block + 1 : size)) return 0;
+        if (axis >= 0) t->nci_strides[axis] = t->nci_steps[i];
+    }
+    return 1;
+}
+
+/* The array is runs of elements without a gap, of this many bytes each. */
+static inline size_t nci_run_bytes(const nc_tensor *t) {
+    size_t run = 1;
+    int i;
+    for (i = t->rank - 1; i >= 0 && t->nci_steps[i] == run; i--) run *= t->shape[i];
+    return run * t->itemsize;
+}
+
+/* Where the byte of the dense array at `at`, which starts an element, really lies. */
+static inline const unsigned char *nci_run(const nc_tensor *t, size_t at) {
+    size_t offset = 0;
+    int i;
+    for (at /= t->itemsize, i = t->rank - 1; i >= 0; at /= t->shape[i--])
+        offset += at % t->shape[i] * t->nci_steps[i];
+    return (const unsigned char *)t->data + offset * t->itemsize;
+}
+
+/* ---- Tensors and their guards ------------------------------------------------------------- */
+
+/* Under AddressSanitizer the canaries are off limits, so that it reports stray reads too. */
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define NCI_SANITIZED 1
+#endif
+#endif
+#if defined(__SANITIZE_ADDRESS__) || defined(NCI_SANITIZED)
+#include <sanitizer/asan_interface.h>
+#define NCI_FENCE(zone, on) \
+    ((on) ? __asan_poison_memory_region : __asan_unpoison_memory_region)(zone, NORMCHECK_GUARD)
+#else
+#define NCI_FENCE(zone, on) ((void)(zone), (void)(on))
+#endif
+
+static inline void nci_fence_all(nc_call *call, int on) {
+    int i;
+    for (i = 0; i < call->nci_count; i++) {
+        const nc_tensor *t = &call->nci_tensors[i];
+        NCI_FENCE(t->nci_base - NORMCHECK_GUARD, on);
+        NCI_FENCE(t->nci_base + t->nci_bytes, on);
+    }
+}
+
+/* The value of `key=` among a tensor's words, each of which is ended by a NUL. */
+static inline const char *nci_field(const char *words, const char *end, const char *key) {
+    const size_t length = strlen(key);
+    for (; words < end; words += strlen(words) + 1)
+        if (!strncmp(words, key, length) && words[length] == '=') return words + length + 1;
+    return "";
+}
+
+/* Sets the strides. Gives 0 unless no two elements meet, and they fill the tensor's bytes. */
+static inline int nci_set_steps(nc_tensor *t, const char *strides, const char *row_stride) {
+    const size_t room = t->nci_bytes / t->itemsize;
+    size_t extent = 1, row[NC_MAX_RANK];
+    int i;
+    if (*strides && nci_sizes(strides, t->nci_steps) != t->rank) return 0;
+    for (t->count = 1, i = t->rank - 1; i >= 0; t->count *= t->shape[i--]) {
+        if (!*strides) t->nci_steps[i] = extent;
+        if (t->nci_steps[i] < extent || t->nci_steps[i] > room / t->shape[i]) return 0;
+        extent = t->nci_steps[i] * t->shape[i];
+        if (i == t->rank - 1 && nci_sizes(row_stride, row) && row[0] > extent) extent = row[0];
+        if (i == t->rank - 1) t->nci_row_stride = extent;
+        if (i == t->rank - 2) t->nci_row_stride = t->nci_steps[i];
+    }
+    return t->nci_bytes % t->itemsize == 0 && extent <= room && t->nci_offset == room - extent;
+}
+
+static inline uint64_t nci_hexadecimal(const char **text) {
+    const char *digits = "0123456789abcdef", *found;
+    uint64_t value = 0;
+    for (; **text && (found = strchr(digits, **text)) != NULL; ++*text)
+        value = value << 4 | (uint64_t)(found - digits);
+    return value;
+}
+
+/* Fills in `t` from its words. Gives 0 unless they agree with one another. */
+static inline int nci_describe(nc_tensor *t, const char *words, const char *end) {
+    static const char *const names[NCI_FORMATS] = {
+        "float64",         "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
+        "float8_e4m3fnuz", "uint8",   "int8",    "int16",    "int32"};
+    static const unsigned char itemsizes[NCI_FORMATS] = {8, 4, 2, 2, 1, 1, 1, 1, 1, 2, 4};
+    const char *scale = nci_field(words, end, "scale"), *fill = nci_field(words, end, "fill");
+    size_t sizes[NC_MAX_RANK];
+    int count;
+    t->name = words;
+    t->dtype = nci_field(words, end, "dtype");
+    t->layout = nci_field(words, end, "layout");
+    t->nci_axes = nci_field(words, end, "axes");
+    t->nci_order = nci_field(words, end, "order");
+    t->nci_divisors = nci_field(words, end, "divisors");
+    t->nci_dtype_unseen = *nci_field(words, end, "own_dtype") != '\0';
+    t->nci_fill = nci_hexadecimal(&fill);
+    t->scale = *scale ? nci_number(scale, NULL) : 1;
+    t->zero_point = (int)nci_round(nci_number(nci_field(words, end, "zero_point"), NULL),
+                                   INT32_MIN, INT32_MAX);
+    if (nci_sizes(nci_field(words, end, "bytes"), sizes) != 1) return 0;
+    t->nci_bytes = sizes[0];
+    while (t->nci_format < NCI_FORMATS && strcmp(t->dtype, names[t->nci_format])) t->nci_format++;
+    if (t->nci_format == NCI_FORMATS) return 1; /* of a later normcheck; to be skipped */
+    t->itemsize = itemsizes[t->nci_format];
+    if (nci_sizes(nci_field(words, end, "offset"), sizes)) t->nci_offset = sizes[0];
+    if (nci_sizes(nci_field(words, end, "block"), sizes)) t->block = sizes[0];
+    t->rank = nci_sizes(nci_field(words, end, "shape"), t->shape);
+    count = nci_sizes(nci_field(words, end, "sizes"), sizes);
+    return t->rank && count &&
+           nci_set_steps(t, nci_field(words, end, "strides"), nci_field(words, end, "row_stride")) &&
+           nci_lay_out(t, sizes, count);
+}
+
+/* NaN round inputs makes a stray read show. Outputs get a number, which such a NaN overwrites. */
+static inline int nci_canary(const nc_tensor *t) {
+    return t->nci_is_output || t->nci_is_shared ? 0xA5 : 0xFF;
+}
+
+#define NCI_MARGIN (2 * (size_t)NORMCHECK_GUARD + NCI_ALIGNMENT)
+
+static inline int nci_give_memory(nc_tensor *t) {
+    t->nci_memory = (unsigned char *)nci_allocate(t->nci_bytes + NCI_MARGIN);
+    if (!t->nci_memory) return 0;
+    t->nci_base = t->nci_memory + NORMCHECK_GUARD;
+    t->nci_base += (0 - (uintptr_t)t->nci_base) % NCI_ALIGNMENT;
+    t->data = t->nci_base + t->nci_offset * t->itemsize;
+    memset(t->nci_base - NORMCHECK_GUARD, nci_canary(t), NORMCHECK_GUARD);
+    memset(t->nci_base + t->nci_bytes, nci_canary(t), NORMCHECK_GUARD);
+    return 1;
+}
+
+static inline uint64_t nci_hash(uint64_t hash, const unsigned char *data, size_t size) {
+    size_t at;
+    for (at = 0; at < size; at += 8) {
+        uint64_t word = 0;
+        if (size - at >= 8) memcpy(&word, data + at, 8);
+        else memcpy(&word, data + at, size - at);
+        hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
+        hash ^= hash >> 32;
+    }
+    return hash;
+}
+
+/* The kernel has to leave alone all of an input, and the gaps of an output. */
+static inline uint64_t nci_hash_data(const nc_tensor *t) {
+    return t->nci_is_output || t->nci_is_shared ? 0 : nci_hash(0, t->nci_base, t->nci_bytes);
+}
+
+static inline uint64_t nci_hash_gaps(const nc_tensor *t) {
+    const size_t run = nci_run_bytes(t);
+    const unsigned char *gap = t->nci_base;
+    uint64_t hash = 0;
+    size_t at;
+    for (at = 0; at < t->count * t->itemsize; at += run) {
+        const unsigned char *next = nci_run(t, at);
+        hash = nci_hash(hash, gap, (size_t)(next - gap));
+        gap = next + run;
+    }
+    return nci_hash(hash, gap, (size_t)(t->nci_base + t->nci_bytes - gap));
+}
+
+/* Gives an output the memory of an input. Whatever was done to the guards before still shows. */
+static inline void nci_share(nc_tensor *output, nc_tensor *input) {
+    const int change = nci_canary(input) ^ nci_canary(output);
+    size_t at;
+    for (at = 0; at < NORMCHECK_GUARD; at++) {
+        *(input->nci_base - 1 - at) ^= (unsigned char)change;
+        input->nci_base[input->nci_bytes + at] ^= (unsigned char)change;
+    }
+    input->nci_is_shared = 1;
+    input->nci_sealed_data = 0;
+    output->nci_sealed_gaps = input->nci_sealed_gaps;
+    output->nci_shares = input;
+    output->nci_base = input->nci_base;
+    output->data = input->data;
+}
+
+static inline int nci_can_share(const nc_tensor *output, const nc_tensor *input) {
+    return !output->nci_shares && !input->nci_is_shared && output->nci_bytes == input->nci_bytes &&
+           output->nci_format == input->nci_format && !strcmp(output->layout, input->layout) &&
+           output->nci_offset == input->nci_offset &&
+           !memcmp(output->nci_steps, input->nci_steps, sizeof input->nci_steps);
+}
+
+static inline int nc_in_place(nc_call *call, const char *output, const char *input) {
+    nc_tensor *written = nci_find(call, output, 1), *read = nci_find(call, input, 0);
+    char prefix[64] = "";
+    strncat(prefix, output, sizeof prefix - 2);
+    NCI_NOTE(call->nci_in_place, strcat(prefix, "="), input);
+    NCI_NOTE(call->nci_fetched, "", "in_place"); /* so that only this case is refused */
+    if (!written || !read || written->nci_shares == read) return 1;
+    if (!nci_can_share(written, read)) return !(call->nci_cannot_share = 1);
+    nci_fence_all(call, 0);
+    nci_share(written, read);
+    nci_fence_all(call, 1);
+    return 1;
+}
+
+static inline void nci_prefill(nc_tensor *t) {
+    size_t done = t->itemsize;
+    memcpy(t->nci_base, &t->nci_fill, done);
+    for (; done < t->nci_bytes; done *= 2)
+        memcpy(t->nci_base + done, t->nci_base,
+               done < t->nci_bytes - done ? done : t->nci_bytes - done);
+}
+
+/* The input x.scale or x.zero_point belongs to the tensor x. */
+static inline void nci_link_scales(nc_call *call, const nc_tensor *list) {
+    const char *dot = strchr(list->name, '.');
+    int i;
+    for (i = 0; dot && i < call->nci_count; i++) {
+        nc_tensor *t = &call->nci_tensors[i];
+        const size_t length = (size_t)(dot - list->name);
+        if (strlen(t->name) == length && !strncmp(t->name, list->name, length))
+            *(strcmp(dot, ".scale") ? &t->nci_zero_points : &t->nci_scales) = list;
+    }
+}
+
+/* Sets up the tensor of one line. `status` says if the case cannot be run. */
+static inline const char *nci_add_tensor(nc_call *call, char *line, char *end, int *status) {
+    nc_tensor *t = &call->nci_tensors[call->nci_count++], *shared;
+    char *words = strchr(line, ' ') + 1, *at;
+    for (at = words; at < end; at++)
+        if (*at == ' ') *at = '\0';
+    memset(t, 0, sizeof *t);
+    t->nci_call = call;
+    t->nci_is_output = *line == 'o';
+    t->nci_is_left_out = !strncmp(line, "optional", 8);
+    if (!nci_describe(t, words, end)) return "a tensor's sizes do not agree";
+    if (*status != NC_OK) return NULL;
+    if (t->nci_format == NCI_FORMATS) {
+        *status = nc_unsupported(call, "this normcheck.h does not know %s", t->dtype);
+    } else if (t->nci_is_output && *nci_field(words, end, "shares")) {
+        shared = nci_find(call, nci_field(words, end, "shares"), 0);
+        if (!shared || !nci_can_share(t, shared)) return "an output shares no fit input";
+        nci_share(t, shared);
+    } else if (!nci_give_memory(t)) {
+        *status = NC_UNSUPPORTED;
+    } else if (t->nci_is_output) {
+        nci_prefill(t);
+    }
+    return NULL;
+}
+
+static inline int nci_is_tensor_line(const char *line) {
+    return !strncmp(line, "input ", 6) || !strncmp(line, "output ", 7) ||
+           !strncmp(line, "optional_output ", 16);
+}
+
+/* Makes the tensors of the case whose lines have been read, all but the inputs' values. */
+static inline const char *nci_set_up(nc_call *call, int *status) {
+    const nci_head *head = &call->nci_case;
+    const char *problem = NULL;
+    size_t at, count = 0, needed = 0;
+    int i;
+    call->nci_count = call->nci_cannot_share = 0;
+    call->nci_reason[0] = call->nci_fetched[0] = call->nci_compared[0] = '\0';
+    call->nci_gives[0] = call->nci_in_place[0] = call->nci_withheld[0] = '\0';
+    for (at = 0; at < head->size; at += strlen(head->text + at) + 1)
+        count += (size_t)nci_is_tensor_line(head->text + at);
+    call->nci_tensors =
+        count > NCI_MAX_TENSORS ? NULL : (nc_tensor *)nci_allocate(count * sizeof(nc_tensor) + 1);
+    if (!call->nci_tensors) return "there is no room for the tensors of a case";
+    for (at = 0; at < head->size && !problem;) {
+        char *line = head->text + at, *end = line + strlen(line);
+        at += (size_t)(end - line) + 1;
+        if (nci_is_tensor_line(line)) problem = nci_add_tensor(call, line, end, status);
+    }
+    for (i = 0; i < call->nci_count && !problem; i++) {
+        nci_link_scales(call, &call->nci_tensors[i]);
+        needed += call->nci_tensors[i].nci_bytes + NCI_MARGIN;
+    }
+    if (*status != NC_OK) NCI_NOTE(call->nci_fetched, "", "x"); /* only this case is refused */
+    if (*status != NC_OK && !call->nci_reason[0])
+        nc_unsupported(call, "out of memory: its tensors need %lu KiB",
+                       (unsigned long)(needed / 1024 + 1));
+    return problem;
+}
+
+static inline int nci_is_sent(const nc_tensor *t) {
+    return t->nci_is_output && !t->nci_is_left_out;
+}
+
+/* How many bytes of a guard lie up to the farthest one that was changed. */
+static inline size_t nci_overrun(const nc_tensor *t, int after) {
+    size_t reach = t->nci_shares ? 0 : NORMCHECK_GUARD;
+    while (reach &&
+           (after ? t->nci_base[t->nci_bytes + reach - 1] : *(t->nci_base - reach)) == nci_canary(t))
+        reach--;
+    return reach;
+}
+
+static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
+    int status, dtypes_seen = 1, i;
+    for (i = 0; i < call->nci_count; i++) {
+        call->nci_tensors[i].nci_sealed_data = nci_hash_data(&call->nci_tensors[i]);
+        call->nci_tensors[i].nci_sealed_gaps = nci_hash_gaps(&call->nci_tensors[i]);
+    }
+    call->nci_unseen = NCI_ROWS | NCI_STRIDES | NCI_SCALES;
+    nci_fence_all(call, 1);
+    status = kernel(call);
+    nci_fence_all(call, 0);
+    for (i = 0; i < call->nci_count; i++)
+        if (call->nci_tensors[i].nci_dtype_unseen && !call->nci_tensors[i].nci_is_left_out)
+            dtypes_seen = 0;
+    if (dtypes_seen && status == NC_OK) NCI_NOTE(call->nci_fetched, "", "dtypes");
+    if (!(call->nci_unseen & NCI_ROWS)) NCI_NOTE(call->nci_fetched, "", "row_padding");
+    if (!(call->nci_unseen & NCI_STRIDES)) NCI_NOTE(call->nci_fetched, "", "strides");
+    if (!(call->nci_unseen & NCI_SCALES)) NCI_NOTE(call->nci_fetched, "", "scale_axes");
+    if (status != NC_OK && status != NC_UNSUPPORTED && !call->nci_reason[0])
+        return nc_error(call, "the kernel returned %d, not NC_OK", status);
+    return status;
+}
+
+#ifdef NORMCHECK_EMBEDDED
+#include "normcheck_embedded.h"
+#else
+
+/* ---- The runner --------------------------------------------------------------------------- */
+
+enum { NCI_MAX_HEAD = 1 << 20 };
+
+static inline void *nci_allocate(size_t bytes) { return malloc(bytes); }
+static inline double nci_number(const char *text, char **end) { return strtod(text, end); }
+static inline void nci_print_to(char *text, size_t room, const char *format, va_list arguments) {
+    vsnprintf(text, room, format, arguments);
+}
+
 static inline int nci_append(nci_head *head, char letter) {
     if (head->size == head->room) {
-        const size_t room = head->room ? 2 * head->room : 4096;
+        const size_t room = head->room + head->room / 4 + 256;
         char *text = room <= NCI_MAX_HEAD ? (char *)realloc(head->text, room) : NULL;
         if (!text) return 0;
         head->text = text;
@@ -330,464 +976,65 @@ static inline void nci_write_line(FILE *out, const char *key, const char *text) 
     putc('\n', out);
 }
 
-/* ---- Fetching by name --------------------------------------------------------------------- */
-
-/* Keeps a word in a list, for normcheck to tell a slip from a lack of support. */
-static inline void nci_note(char list[1024], const char *prefix, const char *word) {
-    char entry[80];
-    snprintf(entry, sizeof entry, " %.8s%.60s ", prefix, word);
-    if (!list[0]) memcpy(list, " ", 2);
-    if (!strstr(list, entry) && strlen(list) + strlen(entry) < 1024)
-        memcpy(list + strlen(list), entry + 1, strlen(entry));
+/* newlib-nano has no %llu, and a long may be narrower than a size. */
+static inline void nci_write_size(FILE *out, const char *before, size_t size) {
+    if (size > 9) nci_write_size(out, before, size / 10);
+    else fputs(before, out);
+    putc('0' + (int)(size % 10), out);
 }
 
-static inline int nc_unsupported(nc_call *call, const char *reason, ...) {
-    va_list arguments;
-    va_start(arguments, reason);
-    vsnprintf(call->nci_reason, sizeof call->nci_reason, reason, arguments);
-    va_end(arguments);
-    return NC_UNSUPPORTED;
-}
-
-static inline int nc_error(nc_call *call, const char *reason, ...) {
-    va_list arguments;
-    va_start(arguments, reason);
-    vsnprintf(call->nci_reason, sizeof call->nci_reason, reason, arguments);
-    va_end(arguments);
-    return NC_ERROR;
-}
-
-static inline const char *nci_text_of(const nci_head *head, const char *key) {
-    const char *text = nci_line(head, key, NULL);
-    return text ? text : "";
-}
-
-static inline const char *nc_op(nc_call *call) { return nci_text_of(&call->nci_case, "op"); }
-
-static inline const char *nc_case_id(nc_call *call) {
-    nci_note(call->nci_fetched, "", "id");
-    return nci_text_of(&call->nci_case, "id");
-}
-
-static inline int nci_equal(nc_call *call, const char *what, const char *is, const char *wanted) {
-    if (!wanted || !strcmp(is, wanted)) return 1;
-    nci_note(call->nci_compared, what, wanted);
-    return 0;
-}
-
-static inline int nc_is_op(nc_call *call, const char *op) {
-    return nci_equal(call, "op=", nc_op(call), op);
-}
-
-static inline int nc_is(const nc_tensor *tensor, const char *dtype, const char *layout) {
-    return !tensor || (nci_equal(tensor->nci_call, "dtype=", tensor->dtype, dtype) &&
-                       nci_equal(tensor->nci_call, "layout=", tensor->layout, layout));
-}
-
-static inline nc_tensor *nci_find(nc_call *call, const char *name, int is_output) {
+/* Reads the inputs, or skips those that have no memory. */
+static inline const char *nci_read_inputs(nc_call *call, FILE *in) {
+    size_t at;
     int i;
     for (i = 0; i < call->nci_count; i++) {
-        nc_tensor *tensor = &call->nci_tensors[i];
-        if (tensor->nci_is_output == is_output && !strcmp(tensor->name, name)) return tensor;
+        const nc_tensor *t = &call->nci_tensors[i];
+        if (t->nci_is_output) continue;
+        at = t->nci_base ? fread(t->nci_base, 1, t->nci_bytes, in) : 0;
+        while (!t->nci_base && at < t->nci_bytes && getc(in) != EOF) at++;
+        if (at < t->nci_bytes) return "they end early";
     }
-    return NULL;
-}
-
-static inline const nc_tensor *nc_input(nc_call *call, const char *name) {
-    nci_note(call->nci_fetched, "", name);
-    return nci_find(call, name, 0);
-}
-
-static inline const nc_tensor *nc_output(nc_call *call, const char *name) {
-    const nc_tensor *tensor = nci_find(call, name, 1);
-    nci_note(call->nci_fetched, "", name);
-    if (!tensor || !tensor->nci_is_left_out) return tensor;
-    if (!call->nci_gives[0]) nci_note(call->nci_withheld, "", name);
-    return NULL;
-}
-
-static inline void nc_gives(nc_call *call, const char *outputs) {
-    char word[80], *at;
-    int i;
-    snprintf(call->nci_gives, sizeof call->nci_gives, " %.1000s ", outputs);
-    for (at = call->nci_gives; *at; at++)
-        if (*at == ',') *at = ' ';
-    call->nci_withheld[0] = '\0';
-    for (i = 0; i < call->nci_count; i++) {
-        nc_tensor *tensor = &call->nci_tensors[i];
-        snprintf(word, sizeof word, " %.70s ", tensor->name);
-        tensor->nci_is_left_out = tensor->nci_is_output && !strstr(call->nci_gives, word);
-    }
-}
-
-static inline const char *nc_text(nc_call *call, const char *name) {
-    const char *kind = nci_named(&call->nci_case, "attr", name, ' ');
-    const char *space = kind ? strchr(kind, ' ') : NULL;
-    nci_note(call->nci_fetched, "", name);
-    return space ? space + 1 : NULL;
-}
-
-/* Stores the numbers of an attribute in whichever array is given. */
-static inline int nci_numbers(const char *text, double *floats, long *ints, int room) {
-    int count = 0;
-    for (; text; count++) {
-        char *end;
-        const double value = strtod(text, &end);
-        if (end == text) break;
-        if (floats && count < room) floats[count] = value;
-        if (ints && count < room) ints[count] = strtol(text, NULL, 10);
-        text = end;
-    }
-    return count;
-}
-
-static inline int nc_floats(nc_call *call, const char *name, double *values, int room) {
-    return nci_numbers(nc_text(call, name), values, NULL, room);
-}
-
-static inline int nc_ints(nc_call *call, const char *name, long *values, int room) {
-    return nci_numbers(nc_text(call, name), NULL, values, room);
-}
-
-static inline double nc_float(nc_call *call, const char *name) {
-    double value = nci_nan();
-    nc_floats(call, name, &value, 1);
-    return value;
-}
-
-static inline long nc_int(nc_call *call, const char *name) {
-    long value = 0;
-    nc_ints(call, name, &value, 1);
-    return value;
-}
-
-static inline const char *nc_option(nc_call *call, const char *key) {
-    return nci_named(&call->nci_start, "option", key, '=');
-}
-
-/* ---- Layouts ------------------------------------------------------------------------------ */
-
-static inline size_t nc_row_stride(const nc_tensor *tensor) {
-    /* Written only where there are gaps, and once, as a kernel's threads may all come here. */
-    if (tensor->nci_call->nci_gaps_unseen) tensor->nci_call->nci_gaps_unseen = 0;
-    return tensor->nci_row_stride;
-}
-
-static inline size_t nc_offset(const nc_tensor *tensor, size_t n, size_t c, size_t d, size_t h,
-                               size_t w) {
-    const size_t *strides = tensor->nci_strides, block = tensor->block;
-    const size_t row_stride = nc_row_stride(tensor);
-    if (tensor->nci_is_compact) {
-        const size_t first = c - c % block, left = tensor->c - first;
-        const size_t position = (d * tensor->h + h) * tensor->w + w;
-        return n * row_stride + first * tensor->d * tensor->h * tensor->w +
-               position * (left < block ? left : block) + c % block;
-    }
-    return n * strides[0] + (block ? c / block * strides[1] + c % block : c * strides[1]) +
-           d * strides[2] + h * strides[3] + w * strides[4];
-}
-
-/* 0 to 4 for N, C, D, H and W. Groups stand where C does. Any other axis has size 1, and is -1. */
-static inline int nci_axis(char letter) {
-    const char *letters = "NCDHW", *found = strchr(letters, letter == 'G' ? 'C' : letter);
-    return found && letter ? (int)(found - letters) : -1;
-}
-
-/* Works out the strides. Gives 0 unless the logical sizes fit the shape in memory. */
-static inline int nci_lay_out(nc_tensor *t, const char *axes, const size_t *sizes, int count) {
-    size_t logical[5] = {1, 1, 1, 1, 1}, stride = 1;
-    const char *order = t->block ? axes : t->layout;
-    int i;
-    if (strlen(axes) != (size_t)count) return 0;
-    for (i = 0; i < count; i++)
-        if (nci_axis(axes[i]) >= 0) logical[nci_axis(axes[i])] = sizes[i];
-    t->n = logical[0], t->c = logical[1], t->d = logical[2], t->h = logical[3], t->w = logical[4];
-    t->nci_is_compact = t->block && strstr(t->layout, "-compact");
-    if (t->nci_is_compact) {
-        size_t left = t->shape[t->rank - 1];
-        for (i = 1; i < 5; i++) left = left % logical[i] ? 0 : left / logical[i];
-        return t->rank == 2 && t->shape[0] == t->n && left == 1;
-    }
-    if (strlen(order) != (size_t)count || t->rank != count + (t->block != 0)) return 0;
-    if (t->block && (t->shape[count] != t->block || strncmp(axes, "NC", 2))) return 0;
-    if (t->block) stride = t->nci_row_stride;
-    for (i = count - 1; i >= 0; i--) {
-        const int axis = nci_axis(order[i]);
-        const size_t size = axis < 0 ? 1 : logical[axis];
-        if (t->shape[i] != (t->block && axis == 1 ? (size - 1) / t->block + 1 : size)) return 0;
-        if (axis >= 0) t->nci_strides[axis] = stride;
-        stride *= i == t->rank - 1 ? t->nci_row_stride : t->shape[i];
-    }
-    return 1;
-}
-
-/* ---- Tensors and their guards ------------------------------------------------------------- */
-
-/* Under AddressSanitizer the canaries are off limits, so that it reports stray reads too. */
-#if defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define NCI_SANITIZED 1
-#endif
-#endif
-#if defined(__SANITIZE_ADDRESS__) || defined(NCI_SANITIZED)
-#include <sanitizer/asan_interface.h>
-#define NCI_FENCE(zone, on) \
-    ((on) ? __asan_poison_memory_region : __asan_unpoison_memory_region)(zone, NCI_GUARD)
-#else
-#define NCI_FENCE(zone, on) ((void)(zone), (void)(on))
-#endif
-
-static inline void nci_fence_all(nc_call *call, int on) {
-    int i;
-    for (i = 0; i < call->nci_count; i++) {
-        unsigned char *data = (unsigned char *)call->nci_tensors[i].data;
-        NCI_FENCE(data - NCI_GUARD, on);
-        NCI_FENCE(data + call->nci_tensors[i].nci_bytes, on);
-    }
-}
-
-/* The value of `key=` among a tensor's words, each of which is ended by a NUL. */
-static inline const char *nci_field(const char *words, const char *end, const char *key) {
-    const size_t length = strlen(key);
-    for (; words < end; words += strlen(words) + 1)
-        if (!strncmp(words, key, length) && words[length] == '=') return words + length + 1;
-    return "";
-}
-
-/* Reads "2,3,4". Gives the count, or 0 if a size is not positive or there are too many. */
-static inline int nci_sizes(const char *text, size_t sizes[NC_MAX_RANK]) {
-    int count = 0;
-    do {
-        size_t size = 0;
-        for (; *text >= '0' && *text <= '9'; text++) {
-            if (size > SIZE_MAX / 32) return 0;
-            size = size * 10 + (size_t)(*text - '0');
-        }
-        if (!size || count == NC_MAX_RANK) return 0;
-        sizes[count++] = size;
-    } while (*text++ == ',');
-    return count;
-}
-
-/* Fills in `t` from its words. Gives 0 unless they agree with one another. */
-static inline int nci_describe(nc_tensor *t, const char *words, const char *end) {
-    static const char *const names[NCI_FORMATS] = {
-        "float64",       "float32",     "float16", "bfloat16",
-        "float8_e4m3fn", "float8_e5m2", "uint8",   "int8"};
-    static const size_t itemsizes[NCI_FORMATS] = {8, 4, 2, 2, 1, 1, 1, 1};
-    const char *scale = nci_field(words, end, "scale");
-    size_t sizes[NC_MAX_RANK], left;
-    int i;
-    t->name = words;
-    t->dtype = nci_field(words, end, "dtype");
-    t->layout = nci_field(words, end, "layout");
-    t->scale = *scale ? strtod(scale, NULL) : 1;
-    t->zero_point = (int)strtol(nci_field(words, end, "zero_point"), NULL, 10);
-    if (nci_sizes(nci_field(words, end, "bytes"), sizes) != 1) return 0;
-    t->nci_bytes = sizes[0];
-    while (t->nci_format < NCI_FORMATS && strcmp(t->dtype, names[t->nci_format])) t->nci_format++;
-    if (t->nci_format == NCI_FORMATS) return 1; /* of a later normcheck; to be skipped */
-    t->itemsize = itemsizes[t->nci_format];
-    if ((t->rank = nci_sizes(nci_field(words, end, "shape"), t->shape)) == 0) return 0;
-    t->count = t->nci_row_stride = t->shape[t->rank - 1];
-    if (nci_sizes(nci_field(words, end, "row_stride"), sizes)) t->nci_row_stride = sizes[0];
-    left = t->nci_bytes % t->itemsize ? 0 : t->nci_bytes / t->itemsize;
-    for (i = 0; i < t->rank - 1; i++) {
-        left = left % t->shape[i] ? 0 : left / t->shape[i];
-        t->count *= t->shape[i];
-    }
-    if (left != t->nci_row_stride || left < t->shape[t->rank - 1]) return 0;
-    if (nci_sizes(nci_field(words, end, "block"), sizes)) t->block = sizes[0];
-    i = nci_sizes(nci_field(words, end, "sizes"), sizes);
-    return i && nci_lay_out(t, nci_field(words, end, "axes"), sizes, i);
-}
-
-/* NaN round inputs makes a stray read show. Outputs get a number, which such a NaN overwrites. */
-static inline int nci_canary(const nc_tensor *t) {
-    return t->nci_is_output || t->nci_is_shared ? 0xA5 : 0xFF;
-}
-
-static inline int nci_allocate(nc_tensor *t) {
-    t->nci_memory = (unsigned char *)malloc(t->nci_bytes + 2 * NCI_GUARD + NCI_ALIGNMENT);
-    if (!t->nci_memory) return 0;
-    t->data = t->nci_memory + NCI_GUARD + (0 - (uintptr_t)t->nci_memory) % NCI_ALIGNMENT;
-    memset((unsigned char *)t->data - NCI_GUARD, nci_canary(t), NCI_GUARD);
-    memset((unsigned char *)t->data + t->nci_bytes, nci_canary(t), NCI_GUARD);
-    return 1;
-}
-
-static inline uint64_t nci_hash(uint64_t hash, const unsigned char *data, size_t size) {
-    size_t at;
-    for (at = 0; at < size; at += 8) {
-        uint64_t word = 0;
-        if (size - at >= 8) memcpy(&word, data + at, 8);
-        else memcpy(&word, data + at, size - at);
-        hash = (hash ^ word) * UINT64_C(0x9E3779B97F4A7C15);
-        hash ^= hash >> 32;
-    }
-    return hash;
-}
-
-/* The kernel has to leave alone all of an input, and the gaps between the rows of an output. */
-static inline uint64_t nci_hash_data(const nc_tensor *t) {
-    if (t->nci_is_output || t->nci_is_shared) return 0;
-    return nci_hash(0, (const unsigned char *)t->data, t->nci_bytes);
-}
-
-static inline uint64_t nci_hash_gaps(const nc_tensor *t) {
-    const unsigned char *data = (const unsigned char *)t->data;
-    const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
-    uint64_t hash = 0;
-    size_t at;
-    for (at = 0; row < step && at < t->nci_bytes; at += step)
-        hash = nci_hash(hash, data + at + row, step - row);
-    return hash;
-}
-
-/* Gives an output the memory of an input. Whatever was done to the guards before still shows. */
-static inline void nci_share(nc_tensor *output, nc_tensor *input) {
-    unsigned char *data = (unsigned char *)input->data;
-    const int change = nci_canary(input) ^ nci_canary(output);
-    size_t at;
-    for (at = 0; at < NCI_GUARD; at++) {
-        *(data - 1 - at) ^= (unsigned char)change;
-        data[input->nci_bytes + at] ^= (unsigned char)change;
-    }
-    input->nci_is_shared = 1;
-    input->nci_sealed_data = 0;
-    output->nci_sealed_gaps = input->nci_sealed_gaps;
-    output->nci_shares = input;
-    output->data = data;
-}
-
-static inline int nc_in_place(nc_call *call, const char *output, const char *input) {
-    nc_tensor *written = nci_find(call, output, 1), *read = nci_find(call, input, 0);
-    char pair[80];
-    snprintf(pair, sizeof pair, "%.30s=%.30s", output, input);
-    nci_note(call->nci_in_place, "", pair);
-    nci_note(call->nci_fetched, "", "in_place"); /* so that only this case is refused */
-    if (!written || !read || written->nci_shares == read) return 1;
-    if (written->nci_shares || read->nci_is_shared || written->nci_bytes != read->nci_bytes ||
-        written->nci_format != read->nci_format || strcmp(written->layout, read->layout))
-        return 0;
-    nci_fence_all(call, 0);
-    nci_share(written, read);
-    nci_fence_all(call, 1);
-    return 1;
-}
-
-/* Reads an input, or skips it if the case is already lost. */
-static inline const char *nci_read_input(FILE *in, nc_tensor *t) {
-    size_t at;
-    if (!t->data) {
-        for (at = 0; at < t->nci_bytes; at++)
-            if (getc(in) == EOF) return "they end early";
-        return NULL;
-    }
-    return fread(t->data, 1, t->nci_bytes, in) == t->nci_bytes ? NULL : "they end early";
-}
-
-static inline void nci_prefill(nc_tensor *t, const char *hexadecimal) {
-    const uint64_t fill = strtoull(hexadecimal, NULL, 16);
-    unsigned char *data = (unsigned char *)t->data;
-    size_t done = t->itemsize;
-    memcpy(data, &fill, done);
-    for (; done < t->nci_bytes; done *= 2)
-        memcpy(data + done, data, done < t->nci_bytes - done ? done : t->nci_bytes - done);
-}
-
-/* Sets up the tensor of one line. `status` says if the case cannot be run. */
-static inline const char *nci_add_tensor(nc_call *call, FILE *in, char *words, char *end,
-                                         int is_output, int *status) {
-    nc_tensor *t, *shared;
-    const char *shares;
-    char *at;
-    if (call->nci_count == NCI_MAX_TENSORS) return "a case has too many tensors";
-    for (at = words; at < end; at++)
-        if (*at == ' ') *at = '\0';
-    t = &call->nci_tensors[call->nci_count++];
-    memset(t, 0, sizeof *t);
-    t->nci_call = call;
-    t->nci_is_output = is_output;
-    if (!nci_describe(t, words, end)) return "a tensor's sizes do not agree";
-    if (t->nci_format == NCI_FORMATS) {
-        nci_note(call->nci_fetched, "", t->name); /* so that only this case is refused */
-        *status = nc_unsupported(call, "this normcheck.h does not know %s", t->dtype);
-    }
-    shares = nci_field(words, end, "shares");
-    if (is_output && *shares && *status == NC_OK) {
-        shared = nci_find(call, shares, 0);
-        if (!shared || shared->nci_bytes != t->nci_bytes) return "an output shares no fit input";
-        nci_share(t, shared);
-        return NULL;
-    }
-    if (*status == NC_OK && !nci_allocate(t))
-        *status = nc_error(call, "out of memory for %s", t->name);
-    if (is_output && t->data) nci_prefill(t, nci_field(words, end, "fill"));
-    return is_output ? NULL : nci_read_input(in, t);
-}
-
-static inline const char *nci_read_tensors(nc_call *call, FILE *in, int *status) {
-    const nci_head *head = &call->nci_case;
-    const char *problem = NULL;
-    size_t at = 0;
-    while (at < head->size && !problem) {
-        char *line = head->text + at, *end = line + strlen(line);
-        const int is_optional = !strncmp(line, "optional_output ", 16);
-        const int is_output = is_optional || !strncmp(line, "output ", 7);
-        at += (size_t)(end - line) + 1;
-        if (is_output || !strncmp(line, "input ", 6))
-            problem = nci_add_tensor(call, in, strchr(line, ' ') + 1, end, is_output, status);
-        if (is_optional && !problem) call->nci_tensors[call->nci_count - 1].nci_is_left_out = 1;
-    }
-    return problem ? problem : nci_read_end(in);
+    return nci_read_end(in);
 }
 
 static inline void nci_write_damage(FILE *out, const nc_tensor *t) {
-    const unsigned char *data = (const unsigned char *)t->data;
-    int before = NCI_GUARD, after = NCI_GUARD;
+    const size_t before = nci_overrun(t, 0), after = nci_overrun(t, 1);
     if (nci_hash_data(t) != t->nci_sealed_data) fprintf(out, "modified %s\n", t->name);
     if (t->nci_is_output && nci_hash_gaps(t) != t->nci_sealed_gaps)
         fprintf(out, "overrun %s between\n", t->name);
-    if (t->nci_shares) return;
-    while (before && *(data - before) == nci_canary(t)) before--;
-    while (after && data[t->nci_bytes + (size_t)after - 1] == nci_canary(t)) after--;
     if (before) fprintf(out, "overrun %s before\n", t->name);
     if (after) fprintf(out, "overrun %s after\n", t->name);
-    if ((before > after ? before : after) > NCI_GUARD - NCI_ALIGNMENT) fputs("restart\n", out);
-}
-
-/* ---- The runner --------------------------------------------------------------------------- */
-
-static inline int nci_is_sent(const nc_tensor *t) {
-    return t->nci_is_output && !t->nci_is_left_out;
+    /* Without an operating system there may be no way to start again. */
+    if (NCI_HOSTED && (before > after ? before : after) + NCI_ALIGNMENT > NORMCHECK_GUARD &&
+        before + after)
+        fputs("restart\n", out);
 }
 
 static inline void nci_write_output_line(FILE *out, const nc_tensor *t) {
     int i;
-    fprintf(out, "output %s dtype=%s shape=", t->name, t->dtype);
-    for (i = 0; i < t->rank; i++)
-        fprintf(out, "%s%llu", i ? "," : "", (unsigned long long)t->shape[i]);
-    fprintf(out, " bytes=%llu\n", (unsigned long long)t->count * t->itemsize);
+    fprintf(out, "output %s dtype=%s", t->name, t->dtype);
+    for (i = 0; i < t->rank; i++) nci_write_size(out, i ? "," : " shape=", t->shape[i]);
+    nci_write_size(out, " bytes=", t->count * t->itemsize);
+    putc('\n', out);
 }
 
 static inline void nci_write_rows(FILE *out, const nc_tensor *t) {
-    const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
+    const size_t run = nci_run_bytes(t);
     size_t at;
-    if (row == step) fwrite(t->data, 1, t->nci_bytes, out);
-    for (at = 0; row < step && at < t->nci_bytes; at += step)
-        fwrite((const unsigned char *)t->data + at, 1, row, out);
+    for (at = 0; at < t->count * t->itemsize; at += run) fwrite(nci_run(t, at), 1, run, out);
 }
 
-/* Adler-32 over the rows of an output, so that damage to a file is not blamed on the kernel. */
+/* Adler-32 over an output, so that damage to a file is not blamed on the kernel. */
 static inline void nci_add_rows(uint32_t sums[2], const nc_tensor *t) {
-    const size_t row = t->shape[t->rank - 1] * t->itemsize, step = t->nci_row_stride * t->itemsize;
+    const size_t run = nci_run_bytes(t);
     size_t at, i;
-    for (at = 0; at < t->nci_bytes; at += step)
-        for (i = 0; i < row; i++) {
-            if ((sums[0] += ((const unsigned char *)t->data)[at + i]) >= 65521) sums[0] -= 65521;
+    for (at = 0; at < t->count * t->itemsize; at += run) {
+        const unsigned char *bytes = nci_run(t, at);
+        for (i = 0; i < run; i++) {
+            if ((sums[0] += bytes[i]) >= 65521) sums[0] -= 65521;
             if ((sums[1] += sums[0]) >= 65521) sums[1] -= 65521;
         }
+    }
 }
 
 static inline void nci_write_checksum(const nc_call *call, FILE *out) {
@@ -832,39 +1079,24 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
     fputs("end\n", out);
 }
 
-static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
-    const char *gap = nci_named(&call->nci_case, "attr", "row_padding", ' ');
-    const int has_gaps = gap && strcmp(gap, "int 0");
-    int status, i;
+static inline int nci_call_in_time(nc_call *call, nc_kernel kernel) {
 #ifdef NCI_POSIX
     /* On another machine, normcheck cannot end a kernel that hangs. */
     const unsigned seconds = (unsigned)strtoul(nci_text_of(&call->nci_start, "alarm"), NULL, 10);
+    int status;
     if (seconds) alarm(seconds);
-#endif
-    for (i = 0; i < call->nci_count; i++) {
-        call->nci_tensors[i].nci_sealed_data = nci_hash_data(&call->nci_tensors[i]);
-        call->nci_tensors[i].nci_sealed_gaps = nci_hash_gaps(&call->nci_tensors[i]);
-    }
-    call->nci_gaps_unseen = has_gaps;
-    nci_fence_all(call, 1);
-    status = kernel(call);
-    nci_fence_all(call, 0);
-#ifdef NCI_POSIX
+    status = nci_call_kernel(call, kernel);
     if (seconds) alarm(0);
-#endif
-    if (has_gaps && !call->nci_gaps_unseen) nci_note(call->nci_fetched, "", "row_padding");
-    if (status != NC_OK && status != NC_UNSUPPORTED && !call->nci_reason[0])
-        return nc_error(call, "the kernel returned %d, not NC_OK", status);
     return status;
+#else
+    return nci_call_kernel(call, kernel);
+#endif
 }
 
 static inline const char *nci_serve_case(nc_call *call, FILE *in, FILE *out, nc_kernel kernel) {
     int status = NC_OK, i;
-    const char *problem;
-    call->nci_count = 0;
-    call->nci_reason[0] = call->nci_fetched[0] = call->nci_compared[0] = '\0';
-    call->nci_gives[0] = call->nci_in_place[0] = call->nci_withheld[0] = '\0';
-    problem = nci_read_tensors(call, in, &status);
+    const char *problem = nci_set_up(call, &status);
+    if (!problem) problem = nci_read_inputs(call, in);
     if (call->nci_begun) {
         call->nci_begun--;
     } else if (!problem) {
@@ -873,9 +1105,10 @@ static inline const char *nci_serve_case(nc_call *call, FILE *in, FILE *out, nc_
             fputs("\nend\n", out);
             fflush(out);
         }
-        nci_write_answer(call, out, status == NC_OK ? nci_call_kernel(call, kernel) : status);
+        nci_write_answer(call, out, status == NC_OK ? nci_call_in_time(call, kernel) : status);
     }
     for (i = 0; i < call->nci_count; i++) free(call->nci_tensors[i].nci_memory);
+    free(call->nci_tensors);
     return problem;
 }
 
@@ -936,7 +1169,7 @@ static inline int nci_prepare_last_words(FILE *out) {
 
 static inline void nci_write_hello(const nc_call *call, FILE *out) {
     const uint16_t one = 1;
-    fprintf(out, "\nnormcheck-wire %d hello\nrunner c\n", NC_WIRE_VERSION);
+    fprintf(out, "\nnormcheck-wire %d hello\nrunner c\nrevision 2\n", NC_WIRE_VERSION);
     if (!call->nci_on_files && nci_prepare_last_words(out)) fputs("last_words\n", out);
     fputs(*(const unsigned char *)&one ? "status ok\n"
                                        : "status error\nreason the target is big-endian\n", out);
@@ -1051,4 +1284,5 @@ static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
     return problem ? 2 : 0;
 }
 
+#endif /* NORMCHECK_EMBEDDED */
 #endif /* NORMCHECK_H */

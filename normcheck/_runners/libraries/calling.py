@@ -35,7 +35,7 @@ def arranged(
     all of them as `case`.
     """
     layout = parse_layout(keywords["layout"])
-    require(not layout.block, "the library has no blocked layouts")
+    require(not layout.blocks, "the library has no blocked layouts")
     require(keywords["output_layout"] == layout.name, "the library's output is in x's layout")
     x, axes = keywords["x"], keywords.get("axes") or ()
     require(keywords["output_dtype"] == dtype_name(x), "the library's output is in x's dtype")

@@ -31,7 +31,7 @@ def _kernel(function: Kernel, new_graph: NewGraph) -> Kernel:
 
     def run(**case: Any) -> dict[str, Array]:
         x = case["x"]
-        require(x.itemsize > 1, "ONNX has no quantized normalization")
+        require(not case["quantization"], "ONNX has no quantized normalization")
         require(
             all(value.dtype == x.dtype for value in case.values() if isinstance(value, np.ndarray)),
             "the graph takes parameters in x's dtype",

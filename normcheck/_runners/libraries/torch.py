@@ -40,6 +40,7 @@ def _kernel(function: Kernel) -> Kernel:
         require(not case.get("gamma_offset") or case["gamma"] is None, "torch has no gamma_offset")
         require(x.ndim > 1 or case.get("axes"), "torch takes at least 2 axes for this op")
         if not x.is_floating_point():
+            require(x.itemsize == 1, "torch's quantized kernels take 8 bits")
             quantized = partial(run_quantized, function.__name__)
             return arranged(quantized, case, torch.permute)
         mixed = case["param_dtype"] == "float32" and x.itemsize == 2

@@ -6,10 +6,10 @@ from normcheck._runners.numpy_kernels.steps import divide_by_rms, offset, standa
 
 
 def _standardized_backward(
-    rows: Rows, x: Array, dy: Array, gamma: Array | None, epsilon: float
+    rows: Rows, x: Array, dy: Array, gamma: Array | None, epsilon: float, gamma_offset: float
 ) -> dict[str, Array]:
     deviation = standardize(rows, x, epsilon)
-    scaled = dy if gamma is None else dy * gamma
+    scaled = dy if gamma is None else dy * (gamma + gamma_offset)
     dx = (scaled - rows.mean(scaled) - x * rows.mean(scaled * x)) / deviation
     return {"dx": dx, "dgamma": dy * x, "dbeta": dy}
 
@@ -22,9 +22,16 @@ batch_norm_backward = by_rows("NDHW", "batch_norm_backward")(_standardized_backw
 
 @by_rows()
 def add_layer_norm_backward(
-    rows: Rows, x: Array, dy: Array, dresidual_out: Array, gamma: Array | None, epsilon: float
+    rows: Rows,
+    x: Array,
+    dy: Array,
+    dresidual_out: Array,
+    gamma: Array | None,
+    epsilon: float,
+    gamma_offset: float,
 ) -> dict[str, Array]:
-    return _with_stream(_standardized_backward(rows, x, dy, gamma, epsilon), dresidual_out)
+    own = _standardized_backward(rows, x, dy, gamma, epsilon, gamma_offset)
+    return _with_stream(own, dresidual_out)
 
 
 def _rms_backward(

@@ -39,7 +39,7 @@ class Call:
         self.outputs = out if isinstance(out, dict) else {"y": out}
         self.sizes: dict[str, int] = keywords["shape"]
         self.layout = parse_layout(keywords["layout"])
-        self.parameter_axes = self.named_axes or "C"
+        self.parameter_axes = keywords["param_axes"] or self.named_axes or "C"
 
     @property
     def named_axes(self) -> str:
@@ -66,13 +66,26 @@ class Call:
         return Layout(axes, "".join(letter for letter in self.layout.order if letter in axes))
 
     def _quantization(self, name: str) -> Mapping[str, Any] | None:
-        return (self.keywords["quantization"] or {}).get(name)
+        given = (self.keywords["quantization"] or {}).get(name)
+        return given and {**given, "axis": self.keywords["scale_axes"].get(name)}
 
 
 def kernel(function: Callable[[Call], None], name: str | None = None) -> Kernel:
     """Register a function of a `Call` as a Python kernel that supports every case."""
 
-    def run(out: Array | dict[str, Array], **keywords: Any) -> None:
+    def run(
+        out: Array | dict[str, Array],
+        *,
+        scale_axes: Mapping[str, str],
+        beta: Any = None,
+        gamma_offset: float = 0.0,
+        param_axes: str | None = None,
+        dtypes: object = None,  # the arrays tell these two
+        strides: object = None,
+        **keywords: Any,
+    ) -> None:
+        keywords |= {"beta": beta, "gamma_offset": gamma_offset}
+        keywords |= {"scale_axes": scale_axes, "param_axes": param_axes}
         with np.errstate(all="ignore"):
             function(Call(run.__name__, out, keywords))
 

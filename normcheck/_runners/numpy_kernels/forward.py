@@ -1,10 +1,12 @@
 """The kernels of the forward ops."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from normcheck._core.dtypes import Array
 from normcheck._runners.numpy_kernels.call import Call
-from normcheck._runners.numpy_kernels.rows import Rows, activate, by_rows
+from normcheck._runners.numpy_kernels.rows import Formula, Rows, activate, by_rows
 from normcheck._runners.numpy_kernels.steps import (
     affine,
     center,
@@ -58,10 +60,15 @@ def batch_norm_train(
 
 
 def _standardize_rows(
-    rows: Rows, x: Array, gamma: Array | None, beta: Array | None, epsilon: float
+    rows: Rows,
+    x: Array,
+    gamma: Array | None,
+    beta: Array | None,
+    epsilon: float,
+    gamma_offset: float,
 ) -> Array:
     standardize(rows, x, epsilon)
-    return affine(x, gamma, beta)
+    return affine(x, offset(gamma, gamma_offset), beta)
 
 
 layer_norm = by_rows(None, "layer_norm")(_standardize_rows)
@@ -69,32 +76,38 @@ instance_norm = by_rows("DHW", "instance_norm")(_standardize_rows)
 group_norm = by_rows("DHW", "group_norm")(_standardize_rows)
 
 
-@by_rows()
-def add_layer_norm(
-    rows: Rows, x: Array, residual: Array, gamma: Array | None, beta: Array | None, epsilon: float
-) -> dict[str, Array]:
-    residual += x
-    x[...] = residual
-    standardize(rows, x, epsilon)
-    return {"y": affine(x, gamma, beta), "residual_out": residual}
-
-
-@by_rows()
-def rms_norm(
-    rows: Rows, x: Array, gamma: Array | None, epsilon: float, gamma_offset: float
+def _rms_rows(
+    rows: Rows,
+    x: Array,
+    gamma: Array | None,
+    beta: Array | None,
+    epsilon: float,
+    gamma_offset: float,
 ) -> Array:
     divide_by_rms(rows, x, epsilon)
-    return affine(x, offset(gamma, gamma_offset))
+    return affine(x, offset(gamma, gamma_offset), beta)
 
 
-@by_rows()
-def add_rms_norm(
-    rows: Rows, x: Array, residual: Array, gamma: Array | None, epsilon: float, gamma_offset: float
-) -> dict[str, Array]:
-    residual += x
-    x[...] = residual
-    divide_by_rms(rows, x, epsilon)
-    return {"y": affine(x, offset(gamma, gamma_offset)), "residual_out": residual}
+def _after_add(norm: Callable[..., Array]) -> Formula:
+    def formula(
+        rows: Rows,
+        x: Array,
+        residual: Array,
+        gamma: Array | None,
+        beta: Array | None,
+        epsilon: float,
+        gamma_offset: float,
+    ) -> dict[str, Array]:
+        residual += x
+        x[...] = residual
+        return {"y": norm(rows, x, gamma, beta, epsilon, gamma_offset), "residual_out": residual}
+
+    return formula
+
+
+rms_norm = by_rows(None, "rms_norm")(_rms_rows)
+add_layer_norm = by_rows(None, "add_layer_norm")(_after_add(_standardize_rows))
+add_rms_norm = by_rows(None, "add_rms_norm")(_after_add(_rms_rows))
 
 
 @by_rows()

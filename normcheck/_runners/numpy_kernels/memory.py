@@ -28,13 +28,15 @@ class StoredArray:
         self.array = array
         self.layout = layout
         self.sizes = sizes
-        self.scale = quantization["scale"] if quantization else 1.0
+        self.quantization = quantization
         self.zero_point = quantization["zero_point"] if quantization else 0
 
     def read(self, region: Region) -> Array:
         """The stored values, in logical order. May be a view of the array."""
-        if not self.layout.block:
+        if not self.layout.blocks:
             return self._plain_view(region)
+        if not self.layout.is_channel_blocks:
+            return np.asarray(self.array[self._tiled_index(region)])
         shape = [
             len(range(self.sizes[letter])[region.get(letter, ALL)]) for letter in self.layout.axes
         ]
@@ -44,34 +46,58 @@ class StoredArray:
         return values
 
     def write(self, region: Region, values: Array) -> None:
-        if not self.layout.block:
+        if not self.layout.blocks:
             self._plain_view(region)[...] = values
-            return
-        for channels, view in self._blocked_views(region):
-            view[...] = values[:, channels]
+        elif not self.layout.is_channel_blocks:
+            self.array[self._tiled_index(region)] = values
+        else:
+            for channels, view in self._blocked_views(region):
+                view[...] = values[:, channels]
 
     def zero_padding(self) -> None:
-        if self.layout.block and not self.layout.compact:
+        if self.layout.blocks and not self.layout.is_channel_blocks:
+            values = self.read({})
+            self.array[...] = 0
+            self.write({}, values)
+        elif self.layout.blocks and not self.layout.compact:
             used = self.sizes["C"] % self.layout.block or self.layout.block
             self.array[:, -1, ..., used:] = 0
 
-    def decode(self, stored: Array, real: np.dtype[Any]) -> Array:
-        """The real values that stored ones stand for, as a new contiguous array."""
+    def decode(self, stored: Array, real: np.dtype[Any], region: Region, order: str) -> Array:
+        """The real values that a region's stored ones stand for, as a new contiguous array."""
         values = stored.astype(real, order="C")
-        if stored.itemsize == 1:
-            values -= self.zero_point
-            values *= self.scale
+        if self.quantization:
+            values -= self._given("zero_point", region, order)
+            values *= self._given("scale", region, order)
         return values
 
-    def encode(self, values: Array) -> Array:
-        """Real values as they are stored: 8-bit codes are scaled, rounded and saturated."""
-        if self.array.itemsize > 1:
+    def encode(self, values: Array, region: Region, order: str) -> Array:
+        """Real values as they are stored: codes are scaled, rounded and saturated."""
+        if not self.quantization:
             return values.astype(self.array.dtype, copy=False)
         dtype = parse_dtype(self.array.dtype.name)
-        codes = values / self.scale
+        codes = values / self._given("scale", region, order)
         if dtype.is_integer:
-            codes = np.rint(np.nan_to_num(codes)) + self.zero_point
+            codes = np.rint(np.nan_to_num(codes)) + self._given("zero_point", region, order)
         return np.asarray(np.clip(codes, dtype.lowest, dtype.highest), self.array.dtype)
+
+    def _given(self, part: str, region: Region, order: str) -> Any:
+        assert self.quantization is not None
+        value, axis = self.quantization[part], self.quantization["axis"]
+        if axis is None:
+            return value
+        along = value[region.get(axis, ALL)].astype(np.float32)
+        return along.reshape([-1 if letter == axis else 1 for letter in order])
+
+    def _tiled_index(self, region: Region) -> tuple[Array, ...]:
+        """Each block takes the last digit of its axis, from the innermost outwards."""
+        axes = self.layout.axes
+        grids = np.ix_(*(np.arange(self.sizes[a])[region.get(a, ALL)] for a in axes))
+        rest, digits = dict(zip(axes, grids, strict=True)), list[Array]()
+        for letter, size in reversed(self.layout.blocks if self.layout.is_split else ()):
+            rest[letter], digit = np.divmod(rest[letter], size)
+            digits.insert(0, digit)
+        return (*(rest[letter] for letter in self.layout.order), *digits)
 
     def _plain_view(self, region: Region) -> Array:
         order = self.layout.order

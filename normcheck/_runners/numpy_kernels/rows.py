@@ -55,10 +55,11 @@ class Rows:
         stored = tensor.read(region)
         axes = tensor.layout.axes + self._lacking(tensor)
         stored = stored.reshape(stored.shape + (1,) * (len(axes) - stored.ndim))
-        return tensor.decode(_reorder(stored, axes, self.order), self.real)
+        return tensor.decode(_reorder(stored, axes, self.order), self.real, region, self.order)
 
     def store(self, tensor: StoredArray, region: Region, values: Array) -> None:
-        tensor.write(region, _reorder(tensor.encode(values), self.order, tensor.layout.axes))
+        stored = tensor.encode(values, region, self.order)
+        tensor.write(region, _reorder(stored, self.order, tensor.layout.axes))
 
     def accumulate(self, tensor: StoredArray, region: Region, values: Array) -> None:
         """Add a tile to a parameter's total, summed over the axes that the parameter lacks."""
@@ -123,7 +124,7 @@ def _run(formula: Formula, names: Sequence[str], call: Call, reduced: str | None
     for name, tensor in outputs.items():
         tensor.zero_padding()
         if name in totals:
-            tensor.array[...] = tensor.encode(totals[name].array)
+            tensor.array[...] = totals[name].array
 
 
 def activate(x: Array, activation: str | None, arguments: Any) -> Array:

@@ -3,13 +3,13 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from normcheck._bounds.reduction import Reduction
-from normcheck._core.boxes import Box, row_major_positions
+from normcheck._core.boxes import Box, row_major_positions, starts_of
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
@@ -75,7 +75,9 @@ class _Computed(Source):
     def read(self, tensor: Placement, box: Box) -> Array:
         values = self.real(tensor, box)
         if scaled := self.slot.quantization:
-            return values / scaled.scale + scaled.zero_point
+            axes = self.slot.layout.axes
+            scale, zero_point = scaled.starting_at(starts_of(axes, box)).over(axes, values.shape)
+            return values / scale + zero_point
         return np.clip(values, self.slot.dtype.lowest, self.slot.dtype.highest, out=values)
 
     @property
@@ -155,7 +157,9 @@ class HardData:
         longest = max(count, 4 * self._batch.count) if self._batch else count
         scales, tables = self.op.data_scales(self.case), {}
         for name in names:
-            by_kind = blends(slots[name], count, longest, scales, added=len(names) > 1)
+            # A wider tensor meets the others in their dtype.
+            like = replace(slots[name], dtype=self.case.dtype)
+            by_kind = blends(like, count, longest, scales, added=len(names) > 1)
             in_turn = (by_kind[kind] for kind in self._cycle)
             tables[name] = np.array([(*blend, blend.spread(count)) for blend in in_turn]).T
         return tables
@@ -192,7 +196,7 @@ class HardData:
         values = self._profile(blend, _NORMAL.read(x, box), positions)
         values *= 0.5 / np.where(spread > 0, spread, 1)
         values += _NORMAL.read(tensor, box) + 0.5
-        if self._x.dtype == FLOAT16:
+        if self.case.dtype == FLOAT16:
             values *= np.clip(16 * spread, 1 / 64, 1)  # or dx of a faint group would overflow
         return values
 
@@ -207,7 +211,7 @@ class HardData:
 
     @lazy
     def _output_unit(self) -> float:
-        """A gain that fills an 8-bit output's range, and saturates some of it."""
+        """A gain that fills a quantized output's range, and saturates some of it."""
         slot = next(iter(self.op.output_slots(self.case).values()))
         if slot.quantization is None:
             return 1.0

@@ -84,17 +84,19 @@ def _in_codes(slot: Slot, count: int, faint: float) -> dict[str, Blend]:
     )
     middle, inward = (low + high) / 2, 1 if high > -low else -1
 
+    unit = 256 ** (slot.dtype.itemsize - 1)
+
     def far_out(mean: float, noise: float) -> Blend:
-        return Blend(mean, max(noise, abs(mean) * count / _REACH))
+        return Blend(mean, max(noise * unit, abs(mean) * count / _REACH))
 
     return {
-        "negative": far_out(low + 40, 9),
-        "faint": Blend(0, min(max(faint, 0.7), 24)),
-        "ramp": Blend(middle, 8, ramp=110),
-        "outlier": Blend(high - 1, last=-3),
-        "spike": Blend(3 * inward, 1.5, last=120 * inward),
-        "seams": Blend(-4 * inward, 4, seams=4 * inward),
-        "offset": far_out(high - 15, 4),
-        "huge": Blend(middle, 600),
+        "negative": far_out(low + 40 * unit, 9),
+        "faint": Blend(0, min(max(faint, 0.7), 24 * unit)),
+        "ramp": Blend(middle, 8 * unit, ramp=110 * unit),
+        "outlier": Blend(high - unit, last=-3 * unit),
+        "spike": Blend(3 * inward, 1.5, last=120 * unit * inward),
+        "seams": Blend(-4 * unit * inward, 4 * unit, seams=4 * unit * inward),
+        "offset": far_out(high - 15 * unit, 4),
+        "huge": Blend(middle, 600 * unit),
         "flat": Blend(9 * inward),
     }
