@@ -288,6 +288,8 @@ def _flow(value: Any) -> str:
 
 def specs() -> Iterator[tuple[Path, str]]:
     for name, op in all_ops().items():
+        if op.outputs[0].scaled_by:  # its own spec climbs the sizes
+            continue
         ladder = Ladder(op)
         skipped = NOT_FOR_TOKENS if "dresidual" in op.like_x else ()
         families = (f for f in ladder.families() if not f["name"].startswith(skipped))

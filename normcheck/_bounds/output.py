@@ -20,13 +20,13 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     """`computed` as it lands in `slot`. A quantized output's values and errors are in codes."""
     if slot.quantization is not None:
         return _quantized(computed, slot, arithmetic)
-    dtype, size = slot.dtype, np.abs(computed.value)
+    dtype, size = slot.judged.dtype, np.abs(computed.value)
     computed = computed.plus(Term("last operation", arithmetic.unit, size))
     narrower = dtype.precision < arithmetic.accumulator.precision
     if narrower and arithmetic.model.one_rounding:
         reach = size + computed.error * _second_order_margin(arithmetic)
         return computed.plus(
-            Term("rounding of the output", _rounding_at(reach, dtype, arithmetic), unbiased=True)
+            Term("rounding of the output", rounding_at(reach, dtype, arithmetic), unbiased=True)
         )
     converted = narrower or (dtype.is_half and arithmetic.model.truncates)
     rounding = arithmetic.store_unit(dtype) if converted else 0.0
@@ -52,7 +52,7 @@ def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estima
         codes = codes.plus(Term("fixed-point scaling", _MULTIPLIER_ERROR * size + _SECOND_ROUNDING))
     clipped = np.clip(codes.value, dtype.lowest, dtype.highest)
     saturated = np.abs(codes.value - clipped) > 2 * codes.error
-    rounding = _rounding_at(np.abs(clipped) + codes.error, dtype, arithmetic)
+    rounding = rounding_at(np.abs(clipped) + codes.error, dtype, arithmetic)
     rounded = codes.plus(Term("rounding of the output", rounding))
     result = rounded.mapped(clipped, np.where(saturated, 0.0, 1.0))
     if allowed_steps:
@@ -61,7 +61,7 @@ def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estima
     return Estimate(clipped, result.terms, judged=result.judged & ~np.isnan(clipped))
 
 
-def _rounding_at(size: Array, dtype: DType, arithmetic: Arithmetic) -> Array:
+def rounding_at(size: Array, dtype: DType, arithmetic: Arithmetic) -> Array:
     """The most that a store moves a value of up to this size."""
     step = dtype.spacing(size)
     rounding = step if arithmetic.model.truncates else step / 2

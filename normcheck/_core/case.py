@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import numpy as np
 
 from normcheck._core.boxes import Shape, Sliceable
-from normcheck._core.dtypes import Array, DType
+from normcheck._core.dtypes import FLOAT32, Array, DType
 from normcheck._core.layouts import Layout
 from normcheck._core.lazy import lazy
 from normcheck._core.memory import Memory, Spread
@@ -132,8 +132,14 @@ class Slot:
     shape: Shape  # in logical order
     dtype: DType
     layout: Layout  # `layout.axes` names the axes of `shape`
-    quantization: Quantization | None = None  # set exactly when the dtype is quantized
+    quantization: Quantization | None = None  # for a quantized dtype, unless it is `scaled_by`
     spread: Spread | None = None  # unless the array is dense and aligned
+    scaled_by: str = ""  # for codes whose scales the kernel chooses, the output that has them
+
+    @property
+    def judged(self) -> "Slot":
+        """Codes with scales of the kernel's own are judged as their real values."""
+        return replace(self, dtype=FLOAT32, scaled_by="") if self.scaled_by else self
 
     @property
     def physical_shape(self) -> Shape:

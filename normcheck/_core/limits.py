@@ -16,7 +16,7 @@ _UNITS = {"": 1} | {
     for binary, base in (("", 1000), ("i", 1024))
 }
 _LONGEST_TIMER = 1e8  # seconds
-_SPEC_LIMITS = ("spec_bytes", "spec_values", "cases", "tensor_bytes")
+_SPEC_LIMITS = ("spec_bytes", "spec_values", "cases", "tensor_bytes", "flash_bytes")
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Limits:
     spec_values: int = 5_000_000  # YAML nodes in one spec, with its aliases expanded
     cases: int = 100_000  # in one spec
     tensor_bytes: int = 8 << 30  # of one tensor, as a spec or a file declares it
+    flash_bytes: int = 32 << 20  # of the data that `export --format c` writes
     unwritten_bytes: int = 1 << 30  # that the datasets of one file declare, and do not hold
     repeated_paths: int = 5_000  # through groups that other links lead to as well
     stall_seconds: float = 10  # of processor time in one call of HDF5; a slow disk takes none

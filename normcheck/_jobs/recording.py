@@ -2,10 +2,14 @@
 
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._core.boxes import Box, split
+from normcheck._core.boxes import Box, Lazy, split
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._jobs.entries import CaseEntry, is_large
@@ -20,7 +24,7 @@ from normcheck._jobs.settings import (
     names_of,
 )
 from normcheck._judge import reference
-from normcheck._judge.comparison import criterion
+from normcheck._judge.comparison import criterion, judged_values
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._store.tensors import is_storable
@@ -47,6 +51,11 @@ def record(
 ) -> Recording:
     names = op_for(data.case).output_slots(data.case)
     kept = {name: array for name, array in outputs.items() if name in names and is_storable(array)}
+    for slot in (slot for slot in names.values() if slot.scaled_by and slot.name in kept):
+        # Kept as it is judged, so that it compares with a golden file and with other runs.
+        with suppress(KeyError, IndexError, ValueError):  # a misfit stays as it is
+            real = partial(judged_values, data.case, outputs, slot)
+            kept[slot.name] = slot.layout.pack(Lazy(slot.shape, real)).astype(np.float32)
     allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model, kept) if kept else ()
     if not is_large(entry):
         allowed = list(allowed)

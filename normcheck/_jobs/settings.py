@@ -60,7 +60,7 @@ class Settings:
     )
     suite: tuple[str, ...] = _many(
         CASES,
-        "A shipped suite: upstream, standard, large or guards.",
+        "A shipped suite: upstream, standard, large, guards, serving or edge.",
         "NAME",
         "_spec.suites:SUITES",
     )

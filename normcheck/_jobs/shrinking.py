@@ -196,7 +196,9 @@ def _simplifications(case: Case) -> Iterator[tuple[Trigger, Callable[[Case], Cas
             yield Trigger("dtype", text, step), setting(**{name: case.dtype})
     if case.dtype != FLOAT32:
         text = f"in {case.dtype}, not in float32"
-        yield Trigger("dtype", text), setting(**dict.fromkeys(keys_of("dtype"), FLOAT32))
+        kept = ["output_dtype"] if op.outputs[0].scaled_by else []
+        widened = {name: FLOAT32 for name in keys_of("dtype") if name not in kept}
+        yield Trigger("dtype", text), setting(**widened)
     plain = default_layout(len(case.shape))
     if layouts := sorted({case.layout.name, case.output_layout.name} - {plain.name}):
         text = f"in {' and '.join(layouts)}, not in {plain}"
@@ -206,5 +208,5 @@ def _simplifications(case: Case) -> Iterator[tuple[Trigger, Callable[[Case], Cas
 def _with_scales_fitted(case: Case) -> Case:
     op = op_for(case)
     slots = {**op.input_slots(case), **op.output_slots(case)}
-    coded = [name for name, slot in slots.items() if slot.dtype.is_quantized]
+    coded = [name for name, slot in slots.items() if slot.quantization]
     return replace(case, quantization={n: q for n, q in case.quantization.items() if n in coded})

@@ -23,8 +23,8 @@ _SCATTERED_ULPS = 5
 _ENOUGH_SAMPLES = 100_000
 # At its likeliest, a rounded scale gives the truncated value for 92% of such elements.
 LEAST_TRUNCATED = 256
-_NEARLY_ALL = 0.99
-_MOSTLY = 0.8
+NEARLY_ALL = 0.99
+MOSTLY = 0.8
 
 
 def is_truncated(actual: Array, expected: Array, dtype: DType) -> bool:
@@ -33,21 +33,32 @@ def is_truncated(actual: Array, expected: Array, dtype: DType) -> bool:
     A scale or a shift that was rounded down leans too. But it mimics truncation only over a
     narrow range of significands, or within one binade.
     """
+    cut, inexact = cut_toward_zero(expected, dtype)
+    matches = actual == cut
+    if np.count_nonzero(matches & inexact) < max(LEAST_TRUNCATED, MOSTLY * inexact.sum()):
+        return False
+    telling = telling_elements(expected, inexact)
+    return telling is not None and bool(matches.flat[telling].mean() >= NEARLY_ALL)
+
+
+def cut_toward_zero(expected: Array, dtype: DType) -> tuple[Array, Array]:
+    """With the elements that it changes."""
     size = np.abs(expected)
     with np.errstate(all="ignore"):
         cut = truncated(expected, dtype)
-        inexact = (cut != expected) & (size >= dtype.smallest_normal) & (size < dtype.highest)
-    matches = (actual == cut)[inexact]
-    if np.count_nonzero(matches) < max(LEAST_TRUNCATED, _MOSTLY * matches.size):
-        return False
+        return cut, (cut != expected) & (size >= dtype.smallest_normal) & (size < dtype.highest)
+
+
+def telling_elements(expected: Array, inexact: Array) -> Array | None:
+    """The flat position of one element of each size; None if they are too few, or too alike."""
     # Equal values round alike, so each counts once.
-    sizes, distinct = np.unique(size[inexact], return_index=True)
-    if sizes.size < LEAST_TRUNCATED or matches[distinct].mean() < _NEARLY_ALL:
-        return False
+    sizes, distinct = np.unique(np.abs(expected[inexact]), return_index=True)
+    if sizes.size < LEAST_TRUNCATED:
+        return None
     halved, exponents = np.frexp(sizes)
     ends = min(np.mean(2 * halved < 1.25), np.mean(2 * halved > 1.55))
     fullest_binade = np.bincount(exponents - exponents.min()).max() / sizes.size
-    return bool(ends >= 0.2 and fullest_binade <= 0.75)
+    return np.flatnonzero(inexact)[distinct] if ends >= 0.2 and fullest_binade <= 0.75 else None
 
 
 def misrounding(ulps: Array) -> float:

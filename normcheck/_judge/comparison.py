@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._core.case import CaseData, Slot
+from normcheck._core.boxes import Box
+from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.compare import Comparison, compare
 from normcheck._core.dtypes import Array
 from normcheck._core.lazy import lazy
@@ -14,6 +15,7 @@ from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
+from normcheck._ops.base.op import SCALAR_AXIS
 
 
 @dataclass(frozen=True)
@@ -62,10 +64,22 @@ def check_pieces(
 
 
 def checked(data: CaseData, outputs: Mapping[str, Array], slot: Slot, piece: Piece) -> Checked:
-    values = slot.layout.unpack(outputs[slot.name], slot.shape, piece.box)
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        actual = values.astype(np.float64)
-    return Checked(data, slot, piece.toward(actual), actual)
+    actual = judged_values(data.case, outputs, slot, piece.box)
+    return Checked(data, slot.judged, piece.toward(actual), actual)
+
+
+def judged_values(case: Case, outputs: Mapping[str, Array], slot: Slot, box: Box) -> Array:
+    """A box of an output in float64. Codes with scales of the kernel's own become real values."""
+    values = slot.layout.unpack(outputs[slot.name], slot.shape, box)
+    with np.errstate(all="ignore"):  # a signalling NaN
+        if not slot.scaled_by:
+            return values.astype(np.float64)
+        op = op_for(case)
+        scales = op.output_slots(case)[slot.scaled_by]
+        at = dict(zip(slot.layout.axes, np.ogrid[box], strict=True))
+        at |= {"G": at["C"] // op.group_width(case), SCALAR_AXIS: 0 * at["C"]}
+        own = outputs[scales.name][tuple(at[letter] for letter in scales.layout.order)]
+        return np.asarray(values.astype(np.float32) * own, np.float64)
 
 
 def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:
@@ -74,7 +88,7 @@ def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:
     if tolerance is None:
         return piece
     literal = data.literals[slot.name][piece.box] if slot.name in data.literals else None
-    allowed = tolerance.in_place_of(piece.allowed, piece.expected, literal, slot.dtype)
+    allowed = tolerance.in_place_of(piece.allowed, piece.expected, literal, slot.judged.dtype)
     if slot.name in dict(data.case.saved):  # a tolerance that was chosen for y may only widen these
         allowed = np.maximum(allowed, piece.allowed)
     expected = piece.expected if literal is None else literal

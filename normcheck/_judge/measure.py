@@ -16,8 +16,6 @@ from normcheck._judge.reference import Conclusiveness
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
 
-_LARGE = 1 / 64  # of the range of the answers
-
 
 @dataclass
 class Measured:
@@ -28,21 +26,11 @@ class Measured:
     all_rounded: bool = True  # every element is the rounded answer, which any model admits
     misrounded: float = 0.0  # in the half types, as `misrounding` counts
     truncated: bool = False
-    gross: bool = False  # a large error lies where the bound is wide
-
-    @property
-    def calls_for_limits(self) -> bool:
-        """Whether one-sided limits may fail what the symmetric bound cannot."""
-        return self.gross and not self.conclusive
 
     def add(self, checked: Checked) -> None:
         found, dtype = checked.derived, checked.slot.dtype
         self.tally.add(checked.in_force, checked.element_at)
         self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
-        if 2 * checked.piece.informative < found.error.size:
-            highest, lowest = (float(f.reduce(found.expected, None)) for f in (np.fmax, np.fmin))
-            spread = highest - lowest
-            self.gross |= not found.largest_error <= _LARGE * spread
         if not (dtype.is_half or dtype.is_quantized):
             self.excess_ratio = max(self.excess_ratio, found.largest_ratio)
             self.all_rounded &= found.largest_error == 0

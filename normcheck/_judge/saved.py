@@ -20,11 +20,12 @@ def with_saved(
     case, op = data.case, op_for(data.case)
     due = {*outputs, *promised, *dict(case.saved)}
     names = [tensor.name for tensor in op.saved if tensor.name in due]
-    if not names:
+    scales = [tensor.scaled_by for tensor in op.outputs if tensor.scaled_by]
+    if not names and not scales:
         return data, outputs
     case = replace(case, saved=tuple((name, _dtype(case, outputs.get(name))) for name in names))
     slots, shaped = op.output_slots(case), dict(outputs)
-    for name in names:
+    for name in (*names, *scales):
         if name in outputs and outputs[name].size == math.prod(slots[name].shape):
             shaped[name] = outputs[name].reshape(slots[name].physical_shape)
     return replace(data, case=case), shaped

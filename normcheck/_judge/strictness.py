@@ -76,7 +76,7 @@ class Strictness:
 
     def _derive(self, model: ErrorModel) -> bool:
         # Half arithmetic leaves no limit on the rows that call for one.
-        one_sided = self._found.calls_for_limits
+        one_sided = not self._found.conclusive
         if "half-arithmetic" in model.allow - self.model.allow:
             one_sided = False
         for checked in check_pieces(self._data, self._outputs, model, one_sided):

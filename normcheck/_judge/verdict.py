@@ -42,7 +42,8 @@ def judge(
     op = op_for(case)
     slots = op.output_slots(case)
     rule: Rule = "spec" if case.tolerance else "exact" if op.exact else "derived"
-    lacking = tuple(name for name in slots if name in may_lack and name not in outputs)
+    due = {*outputs, *(slot.scaled_by for slot in slots.values() if slot.name in outputs)}
+    lacking = tuple(name for name in slots if name in may_lack and name not in due)
     unjudged = lacking if len(lacking) < len(slots) else ()
     slots = {name: slot for name, slot in slots.items() if name not in unjudged}
     if misfit := _misfit(outputs, slots):
@@ -51,7 +52,8 @@ def judge(
         data = replace(data, stored=None)  # the file does not say which output's bound is too wide
 
     found = measure(data, outputs, model)
-    if found.tally.ratio <= 1 and found.calls_for_limits and not case.tolerance:
+    # One-sided limits may fail what a wide symmetric bound cannot.
+    if found.tally.ratio <= 1 and not (found.conclusive or case.tolerance):
         one_sided = measure(data, outputs, model, one_sided=True)
         found = one_sided if one_sided.tally.ratio > 1 else found
     tally, strictness = found.tally, Strictness(data, outputs, model, found)

@@ -45,25 +45,31 @@ def write_bundle(
         HEADER.name: HEADER.read_bytes(),
         "worker.py": Path(worker.__file__).read_bytes(),
     }
-    openings = {CASES_FILE: _WIRE_OPENING} | {name: text[:14] for name, text in tools.items()}
-    check_outputs(
-        Output("--out", folder / name, _part_of_a_bundle(opening))
-        for name, opening in openings.items()
-    )
+    _check_places(folder, {CASES_FILE: _WIRE_OPENING, **tools})
     path = folder / CASES_FILE
     # The cases take their place last, so that a failed export leaves no bundle that seems whole.
     with replacing(path) as pending:
         with writing(path), pending.open("wb") as file:
             file.writelines(_chunks(cases, target))
-        for name, contents in tools.items():
-            with replacing(folder / name) as temporary, writing(folder / name):
-                temporary.write_bytes(contents)
+        write_tools(folder, tools)
         set_aside = _set_answers_aside(folder)
     return Written(path.stat().st_size, set_aside)
 
 
-def _part_of_a_bundle(opening: bytes) -> FileKind:
-    return FileKind.opening_with("part of a bundle", re.escape(opening))
+def write_tools(folder: Path, files: Mapping[str, bytes]) -> None:
+    _check_places(folder, files)
+    for name, contents in files.items():
+        with replacing(folder / name) as temporary, writing(folder / name):
+            temporary.write_bytes(contents)
+
+
+def _check_places(folder: Path, files: Mapping[str, bytes]) -> None:
+    """Only a file that starts as the new one does is replaced."""
+    kinds = {
+        name: FileKind.opening_with("part of a bundle", re.escape(contents[:14]))
+        for name, contents in files.items()
+    }
+    check_outputs(Output("--out", folder / name, kind) for name, kind in kinds.items())
 
 
 def _set_answers_aside(folder: Path) -> Path | None:

@@ -8,7 +8,7 @@ from normcheck._core.layouts import parse_layout
 from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._runners.contract import Contract
-from normcheck._runners.needs import CONTEXT, known_names, late_names, needs
+from normcheck._runners.needs import CONTEXT, Need, known_names, late_names, needs
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request
 from normcheck._runners.signatures import intended_name
@@ -67,19 +67,24 @@ def may_ignore_scales(request: Request, reply: Reply) -> bool:
     return "scale_axes" not in reply.message.text("fetched").split()
 
 
+def open_needs(request: Request) -> list[tuple[Need, bool]]:
+    """Those that a kernel has to fetch something for, each with whether to miss it is an error."""
+    op = request.op
+    required = {tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)}
+    required |= {a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"}
+    own = (need for need in needs(op, request.case) if _ALWAYS_AT_HAND.isdisjoint(need.names))
+    return [(need, need.names[0] in required) for need in own]
+
+
 def unfetched(request: Request, fetched: str, contract: Contract) -> Answer | None:
     """The answer for a kernel that did not look at something that the result depends on."""
-    seen = _ALWAYS_AT_HAND.union(fetched.split(), contract.words(request.op))
-    missed = [need for need in needs(request.op, request.case) if seen.isdisjoint(need.names)]
+    seen = contract.words(request.op).union(fetched.split())
+    missed = [pair for pair in open_needs(request) if seen.isdisjoint(pair[0].names)]
     if not missed:
         return None
-    op = request.op
-    required = [tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)]
-    required += [a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"]
-    for name in required:
-        if any(name in need.names for need in missed):
-            return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
-    name, why = missed[0].names[0], missed[0].why
+    ((name, *_), why), is_error = max(missed, key=lambda pair: pair[1])
+    if is_error:
+        return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
     return Answer("unsupported", reason=f"the kernel never {_lapse(name)}, {why}")
 
 

@@ -17,7 +17,7 @@ from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request, Variant, fill_bits
 
 # Two runs of a sound kernel may differ by rounding, but not by this share of the largest output.
-_MATERIAL_SHARE = 1 / 16
+MATERIAL_SHARE = 1 / 16
 
 _SIDES = {"before": "before the start", "after": "past the end", "between": "between the rows"}
 
@@ -190,7 +190,7 @@ def _differs_materially(poisoned: Array, clean: Array) -> Array:
     with np.errstate(all="ignore"):
         poisoned, clean = poisoned.astype(np.float64), clean.astype(np.float64)
         finite = np.isfinite(clean)
-        limit = _MATERIAL_SHARE * np.abs(clean).max(where=finite, initial=0.0)
+        limit = MATERIAL_SHARE * np.abs(clean).max(where=finite, initial=0.0)
         return np.asarray(finite & ~(np.abs(poisoned - clean) <= limit))
 
 

@@ -30,6 +30,8 @@ _FILLS = {
 _BYTE_FILL, _SECOND_BYTE_FILL = 0x65, 0x9A
 _POISON_BYTE = 0x7F  # the largest int8, NaN in float8, and far from uint8's ends
 _BOX_ELEMENTS = 1 << 18
+# Two factors, and bits to flip. An input's scale mostly cancels, until epsilon outweighs the data.
+OTHER_INPUT_SCALE, OTHER_OUTPUT_SCALE, OTHER_ZERO_POINT = 2.0**-16, 0.375, 21
 _LATER_DTYPES = frozenset({INT16, INT32, FLOAT8_E4M3FNUZ})
 _SCALE_PARTS = {"scale": FLOAT64, "zero_point": INT32}
 
@@ -141,9 +143,8 @@ class Request:
         scaled = slot.quantization
         if scaled is None or not variant.other_scales:
             return scaled
-        # An input's scale mostly cancels, unless epsilon then outweighs the variance.
-        factor = 2.0**-16 if slot.name in self.inputs else 0.375
-        moved = 21 if slot.dtype.is_integer else 0
+        factor = OTHER_INPUT_SCALE if slot.name in self.inputs else OTHER_OUTPUT_SCALE
+        moved = OTHER_ZERO_POINT if slot.dtype.is_integer else 0
         return Quantization(scaled.scale * factor, scaled.zero_point ^ moved)
 
     def _lines(self, variant: Variant) -> list[str]:

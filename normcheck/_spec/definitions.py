@@ -21,7 +21,7 @@ SECTIONS = {
 OVER = ("all", "axes", "rest", "none")
 _NAME = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 # A kernel gets these beside its op's own.
-_KEYWORDS = ("axes", "axis_names", "options", "out", "rank")
+_KEYWORDS = ("axes", "axis_names", "options", "out", "rank", "strides", "scale_axes", "param_axes")
 _MOST_ENTRIES = 16
 
 

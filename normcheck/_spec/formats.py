@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from normcheck._core.case import Case, Slot
-from normcheck._core.dtypes import FLOAT32, INT32, DType
+from normcheck._core.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
@@ -15,7 +15,13 @@ _PARTS = ("scale", "zero_point")
 def read_dtypes(op: Op, values: Mapping[str, Node]) -> dict[str, DType]:
     """Those of x, of the output and of the parameters, by key."""
     dtype = _dtype(op, values, "dtype", FLOAT32)
-    output_dtype = _dtype(op, values, "output_dtype", dtype)
+    if op.outputs[0].scaled_by:
+        node = values.get("output_dtype")
+        output_dtype = INT8 if node is None else scalars.dtype(node)
+        if node and (output_dtype.itemsize > 1 or output_dtype == UINT8):
+            raise node.error(f"{op.name} gives codes of int8 or of a float8 type.")
+    else:
+        output_dtype = _dtype(op, values, "output_dtype", dtype)
     if op.exact and output_dtype != dtype:
         raise values["output_dtype"].error(
             f"{op.name} only moves data, so its output is {dtype}, like x. Remove this key."
@@ -82,7 +88,7 @@ def read_quantization(
     """An entry for each tensor of codes. Others may be such in the matrix's other cases."""
     found: dict[str, Quantization] = {}
     for slot in slots:
-        if not slot.dtype.is_quantized:
+        if slot.quantization is None:
             continue
         of_x = found.get("x") if op.exact else None
         node = described.get(slot.name)

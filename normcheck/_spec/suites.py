@@ -13,6 +13,8 @@ SUITES = {
     "standard": "every kind of fault, for every op",
     "large": "real model shapes, and size limits",
     "guards": "in-place runs, padding, row strides and float64, for kernels that promise them",
+    "serving": "a float32 residual stream or dgamma, and the variants of gamma and beta",
+    "edge": "int16, int32 parameters, scales for each channel, tiles, strides and odd addresses",
 }
 SPEC_SUFFIXES = (".yaml", ".yml")
 

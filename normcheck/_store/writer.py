@@ -136,4 +136,4 @@ def _create(path: Path) -> Any:
 
 
 def _describe(slot: Slot) -> dict[str, Any]:
-    return {"dtype": slot.dtype.name, "shape": slot.shape, "layout": slot.layout.stored}
+    return {"dtype": slot.judged.dtype.name, "shape": slot.shape, "layout": slot.layout.stored}

@@ -36,7 +36,7 @@ class Scene:
 
     @cached_property
     def slots(self) -> Mapping[str, Slot]:
-        return self.op.output_slots(self.case)
+        return {name: slot.judged for name, slot in self.op.output_slots(self.case).items()}
 
     @cached_property
     def right(self) -> Outputs:

@@ -47,6 +47,7 @@ class TensorSpec:
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     only_with: str | None = None  # an output that exists only beside this input
     only_for: tuple[str, ...] = ()  # for an input, the only outputs that depend on it
+    scaled_by: str = ""  # as in `Slot`
     non_negative: bool = False
     default_fill: tuple[Literal["normal", "uniform"], float, float] = ("normal", 0.0, 1.0)
     fault_code: Code | None = None  # the finding for an output that goes wrong in a way of its own
@@ -304,9 +305,10 @@ def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) 
         sizes = {**case.sizes, "G": case.sizes["C"] // op.group_width(case), SCALAR_AXIS: 1}
         layout = case.layout.restricted_to(op.axes_of(case, tensor) or SCALAR_AXIS)
         shape = tuple(sizes[letter] for letter in layout.axes)
-    scaled = case.quantization.get(tensor.name, Quantization()) if dtype.is_quantized else None
+    has_scale = dtype.is_quantized and not tensor.scaled_by
+    scaled = case.quantization.get(tensor.name, Quantization()) if has_scale else None
     gap, spread = case.row_padding if tensor.over == "all" else 0, None
     if gap or tensor.name in case.memory:
         memory = case.memory.get(tensor.name, Memory())
         spread = spread_out(layout.dimensions(shape), dtype.itemsize, memory, gap)
-    return Slot(tensor.name, shape, dtype, layout, scaled, spread)
+    return Slot(tensor.name, shape, dtype, layout, scaled, spread, tensor.scaled_by)

@@ -18,13 +18,11 @@ from normcheck._ops.base.normalization import OverAxes
 from normcheck._ops.base.op import Mistake, Outputs, Tensors, TensorSpec
 
 RESIDUAL = TensorSpec("residual")
+RESIDUAL_OUT = TensorSpec("residual_out", fault_code=Code.RESIDUAL)
 
 
 class AfterResidual(OverAxes):
-    outputs = (
-        replace(Y, fault_code=Code.RESIDUAL),
-        TensorSpec("residual_out", fault_code=Code.RESIDUAL),
-    )
+    outputs: tuple[TensorSpec, ...] = (replace(Y, fault_code=Code.RESIDUAL), RESIDUAL_OUT)
 
     def operand(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> tuple[Array, Array]:
         summed = _sum(tensors, arithmetic)

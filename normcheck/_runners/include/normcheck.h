@@ -72,7 +72,7 @@ typedef struct nc_call nc_call;
 typedef int (*nc_kernel)(nc_call *call);
 
 typedef struct nc_tensor {
-    void *data;         /* aligned to 64 bytes, unless the case has an offset; in place, y's is x's */
+    void *data;         /* aligned to 64 bytes but for a case's offset; in place, y's is x's */
     const char *name;
     const char *dtype;  /* "float32", "bfloat16", "int8", ... */
     const char *layout; /* "NC", "NHWC", "NC4HW4", "NC4HW4-compact", ... */
@@ -705,7 +705,8 @@ static inline int nci_describe(nc_tensor *t, const char *words, const char *end)
     t->rank = nci_sizes(nci_field(words, end, "shape"), t->shape);
     count = nci_sizes(nci_field(words, end, "sizes"), sizes);
     return t->rank && count &&
-           nci_set_steps(t, nci_field(words, end, "strides"), nci_field(words, end, "row_stride")) &&
+           nci_set_steps(t, nci_field(words, end, "strides"),
+                         nci_field(words, end, "row_stride")) &&
            nci_lay_out(t, sizes, count);
 }
 
@@ -882,9 +883,8 @@ static inline int nci_is_sent(const nc_tensor *t) {
 /* How many bytes of a guard lie up to the farthest one that was changed. */
 static inline size_t nci_overrun(const nc_tensor *t, int after) {
     size_t reach = t->nci_shares ? 0 : NORMCHECK_GUARD;
-    while (reach &&
-           (after ? t->nci_base[t->nci_bytes + reach - 1] : *(t->nci_base - reach)) == nci_canary(t))
-        reach--;
+    const unsigned char *first = t->nci_base, *last = first + t->nci_bytes - 1;
+    while (reach && *(after ? last + reach : first - reach) == nci_canary(t)) reach--;
     return reach;
 }
 

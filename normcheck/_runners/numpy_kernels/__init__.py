@@ -2,7 +2,7 @@
 
 They are written apart from the reference and share neither its arithmetic nor its packing, so
 that each checks the other. To add one, write a function named for the op, under `@by_rows` or
-`@kernel`, in one of the three files of kernels.
+`@kernel`, in one of the files of kernels.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from normcheck._runners.numpy_kernels import backward, forward, movement  # noqa: F401
+from normcheck._runners.numpy_kernels import backward, dynamic, forward, movement  # noqa: F401
 from normcheck._runners.numpy_kernels.call import KERNELS, variance_form
 
 globals().update(KERNELS)

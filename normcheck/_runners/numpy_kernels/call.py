@@ -50,6 +50,10 @@ class Call:
         letters = {self.layout.order[position] for position in positions}
         return "".join(letter for letter in self.layout.axes if letter in letters)
 
+    @property
+    def scales_in_a_row(self) -> int:
+        return int(self.sizes["C"] // (self.keywords["block"] or self.sizes["C"]))
+
     def input(self, name: str) -> StoredArray:
         layout = self._layout_of(name, self.layout)
         return StoredArray(self.keywords[name], layout, self.sizes, self._quantization(name))
@@ -57,6 +61,11 @@ class Call:
     def output(self, name: str, sizes: Mapping[str, int] | None = None) -> StoredArray:
         layout = self._layout_of(name, parse_layout(self.keywords["output_layout"]))
         sizes = sizes or self.sizes
+        if name == "scale":  # with an axis of size 1 for each that one scale spans
+            shape = [1 if a in self.named_axes else self.sizes[a] for a in self.layout.order]
+            shape[self.layout.order.index("C")] *= self.scales_in_a_row
+            scales = self.outputs[name].reshape(shape)
+            return StoredArray(scales, self.layout.restricted_to(self.layout.axes), sizes)
         return StoredArray(self.outputs[name], layout, sizes, self._quantization(name))
 
     def _layout_of(self, name: str, if_like_x: Layout) -> Layout:

@@ -25,6 +25,7 @@ class Rows:
         self.kept = "".join(letter for letter in call.layout.order if letter not in reduced)
         along_rows = "".join(letter for letter in call.layout.order if letter in reduced)
         self.order = self.kept + along_rows
+        self.keywords = call.keywords
         groups = call.keywords.get("groups")
         self.group_width = call.sizes["C"] // groups if groups else 1
         if self.group_width > 1:
@@ -108,7 +109,7 @@ def _run(formula: Formula, names: Sequence[str], call: Call, reduced: str | None
     totals = {
         name: StoredArray(np.zeros(tensor.array.shape, rows.real), tensor.layout, tensor.sizes)
         for name, tensor in outputs.items()
-        if name not in call.like_x
+        if name not in call.like_x and name != "scale"
     }
     for region in tiles(call.sizes, rows.kept, rows.group_width):
         arguments |= {name: rows.load(tensor, region) for name, tensor in inputs.items()}

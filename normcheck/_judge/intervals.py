@@ -1,0 +1,101 @@
+"""The least and the most that each element of an output may be, in the output's own dtype."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import CaseData, Slot
+from normcheck._core.dtypes import Array, DType
+from normcheck._judge import reference
+from normcheck._judge.comparison import Checked, criterion
+from normcheck._judge.reference import Conclusiveness, Piece
+from normcheck._ops import op_for
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """In logical order. Two NaNs ask for a NaN, and a NaN as `low` alone admits anything."""
+
+    slot: Slot
+    expected: Array
+    low: Array
+    high: Array
+    is_conclusive: bool
+
+
+def intervals(data: CaseData, model: ErrorModel) -> Iterator[Intervals]:
+    """They are searched for with the verdict's own comparison, so the two cannot disagree."""
+    slots = op_for(data.case).output_slots(data.case)
+    pieces = list(reference.pieces(data, model))
+    decided = {name: Conclusiveness() for name in slots}
+    for piece in pieces:
+        decided[piece.output].add(criterion(data, slots[piece.output], piece))
+    required = decided.keys() - dict(data.case.saved)
+    if not (data.case.tolerance or all(decided[name].holds for name in required)):
+        pieces = list(reference.enclosed_pieces(data, model))
+    for name, slot in slots.items():
+        dtype = slot.judged.dtype.numpy
+        expected, low, high = (np.empty(slot.shape, kind) for kind in (np.float64, dtype, dtype))
+        for piece in (piece for piece in pieces if piece.output == name):
+            expected[piece.box] = piece.expected
+            low[piece.box], high[piece.box] = _ends(data, slot.judged, piece)
+        yield Intervals(slot, expected, low, high, decided[name].holds)
+
+
+def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
+    dtype, in_force = slot.dtype, criterion(data, slot, piece)
+
+    def passes(ranks: Array) -> Array:
+        actual = _value_of(ranks, dtype).astype(np.float64)
+        return np.asarray(Checked(data, slot, piece.toward(actual), actual).in_force.ratio <= 1)
+
+    ends = (dtype.lowest, dtype.highest) if dtype.is_quantized else (-np.inf, np.inf)
+    least, most = (_rank_of(np.full(1, end, dtype.numpy), dtype)[0] for end in ends)
+    is_nan = np.isnan(in_force.expected)
+    nearest = _rank_of(dtype.round(np.where(is_nan, 0.0, in_force.expected)), dtype)
+    # A one-sided limit may admit only the value on the answer's other side.
+    for step in (1, -2):
+        nearest = np.where(passes(nearest), nearest, np.clip(nearest + step, least, most))
+    is_empty = ~passes(nearest)
+    low, high = (
+        _value_of(np.where(is_empty, other, _last(passes, nearest, end)), dtype)
+        for end, other in ((least, most), (most, least))
+    )
+    if not dtype.is_integer:
+        is_free = np.isnan(in_force.allowed) & (not op_for(data.case).exact)
+        low[is_nan | is_free], high[is_nan], high[is_free] = np.nan, np.nan, 0
+    return low, high
+
+
+def _last(passes: Callable[[Array], Array], start: Array, end: int) -> Array:
+    """The rank nearest to `end` that still passes, by bisection."""
+    step = 1 if end > 0 else -1
+    good, bad = start, np.full_like(start, end + step)
+    while (unsettled := good + step != bad).any():
+        middle = np.where(unsettled, (good >> 1) + (bad >> 1) + (good & bad & 1), good)
+        passed = passes(middle)
+        good, bad = np.where(passed, middle, good), np.where(passed | ~unsettled, bad, middle)
+    return good
+
+
+def _rank_of(values: Array, dtype: DType) -> Array:
+    """Whole numbers in the order of the values, one for each."""
+    if dtype.is_integer:
+        return values.astype(np.int64)
+    bits = values.view(f"i{dtype.itemsize}").astype(np.int64)
+    return np.asarray(np.where(bits < 0, ~(bits & _magnitude_bits(dtype)), bits))
+
+
+def _value_of(ranks: Array, dtype: DType) -> Array:
+    if dtype.is_integer:
+        return ranks.astype(dtype.numpy)
+    bits = np.where(ranks < 0, ~ranks | ~_magnitude_bits(dtype), ranks)
+    values = bits.astype(f"i{dtype.itemsize}").view(dtype.numpy)
+    # e4m3fnuz has its NaN in place of -0.
+    return np.asarray(np.where(np.isnan(values), np.zeros_like(values), values))
+
+
+def _magnitude_bits(dtype: DType) -> int:
+    return (1 << 8 * dtype.itemsize - 1) - 1

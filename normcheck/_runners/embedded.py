@@ -1,0 +1,179 @@
+"""Cases and their right answers as C, for normcheck_embedded.h to judge a kernel by."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import CaseData
+from normcheck._core.dtypes import INT8
+from normcheck._judge import bias
+from normcheck._judge.intervals import Intervals, intervals
+from normcheck._judge.saved import with_saved
+from normcheck._runners import request as wire
+from normcheck._runners import worker
+from normcheck._runners.fetches import open_needs
+from normcheck._runners.guards import CLEAN_PADDING, MATERIAL_SHARE
+from normcheck._runners.request import Request, Variant
+
+_RULES = {
+    "SECOND_FILL_BYTE": wire.fill_bits(INT8, second=True),
+    "OTHER_INPUT_SCALE": wire.OTHER_INPUT_SCALE,
+    "OTHER_OUTPUT_SCALE": wire.OTHER_OUTPUT_SCALE,
+    "OTHER_ZERO_POINT": wire.OTHER_ZERO_POINT,
+    "MATERIAL_SHARE": MATERIAL_SHARE,
+    "LEAST_TRUNCATED": bias.LEAST_TRUNCATED,
+    "NEARLY_ALL": bias.NEARLY_ALL,
+    "MOSTLY": bias.MOSTLY,
+}
+_FLOATS = re.compile(r"^(attr \S+ floats? )(.*)|^((?:in|out)put .* scale=)(\S+)", re.M)
+_TABLE_BYTES = 32  # of an entry of a table, at most, on a 32-bit target
+_TENSOR_BYTES = 400  # of an nc_tensor with the default guards, there
+_FIXED_RAM = 1600
+
+
+@dataclass
+class Image:
+    """The text of normcheck_cases.h, case by case. Equal data are held once."""
+
+    model: ErrorModel
+    flash: int = 0  # bytes of constant data
+    _arrays: dict[bytes, str] = field(default_factory=dict)
+    _tables: list[str] = field(default_factory=list)
+    _cases: dict[str, str] = field(default_factory=dict)  # by id
+    _ops: dict[str, int] = field(default_factory=dict)
+    _paths: dict[object, int] = field(default_factory=dict)
+    _room: dict[str, int] = field(default_factory=dict)  # the most that a case needs
+
+    @property
+    def ram(self) -> int:
+        room = self._room
+        tensors = room["TENSOR_BYTES"] + room["TENSORS"] * _TENSOR_BYTES
+        return tensors + room["KEPT_BYTES"] + room["LINE_BYTES"] + _FIXED_RAM
+
+    def add(self, data: CaseData, is_required: bool) -> None:
+        request, case, number = Request(data), data.case, len(self._cases)
+        lines = [*request.lines(Variant()), *_needs(request)]
+        lines = [line for line in lines if not line.startswith(("late ", "absent_"))]
+        text = _FLOATS.sub(_in_hexadecimal, "".join(f"{line}\n" for line in lines))
+        inputs = self._inputs(f"nci_inputs_{number}", request, Variant())
+        clean = request.has_poison and self._inputs(f"nci_clean_{number}", request, CLEAN_PADDING)
+        whole = with_saved(data, {}, [tensor.name for tensor in request.op.saved])[0]
+        found = list(intervals(whole, self.model))
+        answers = [self._answer(request, each) for each in found]
+        self._table(f"const nci_answer nci_answers_{number}", answers)
+        op = self._ops.setdefault(case.op, len(self._ops))
+        path = self._paths.setdefault((op, case.dtype, case.output_dtype), len(self._paths))
+        self._cases[case.id] = _struct(
+            "\n     ".join(map(_string, text.splitlines(keepends=True))),
+            *(inputs, clean or "NULL", f"nci_answers_{number}", len(answers), op, path),
+            *(request.needs_scales, is_required),
+        )
+        self.flash += len(text) + len(case.id) + _TABLE_BYTES
+        sizes = [int(size) for size in re.findall(r"^\w*put .* bytes=(\d+)", text, re.M)]
+        is_rerun = request.has_poison or request.needs_scales or case.output_dtype.is_quantized
+        kept = sum(each.expected.size * each.slot.dtype.itemsize + 8 for each in found)
+        for name, size in {
+            "TENSORS": len(sizes),
+            "TENSOR_BYTES": sum(sizes),
+            "KEPT_BYTES": kept if is_rerun or case.dtype.is_quantized else 0,
+            "LINE_BYTES": len(text.encode(errors="replace")),
+        }.items():
+            self._room[name] = max(size, self._room.get(name, 0))
+
+    def text(self, summary: str, options: Mapping[str, str], rules: Mapping[str, int]) -> str:
+        lines = "".join(f"option {worker.escape(f'{k}={v}')}\n" for k, v in options.items())
+        counts = {"OPS": len(self._ops), "PATHS": len(self._paths), "OPTIONS": _string(lines)}
+        constants = {**self._room, **counts, **rules, **_RULES}
+        parts = [
+            f"/* Written by `normcheck export --format c`: {summary.replace('*', '_')}. */",
+            *(f"#define NCI_{name} {value}" for name, value in constants.items()),
+            *(_array(name, content) for content, name in self._arrays.items()),
+            *self._tables,
+            _table("const char *const nci_op_names", map(_string, self._ops)),
+            _table("const char *const nci_case_ids", map(_string, self._cases)),
+            _table("const nci_case nci_cases", self._cases.values()),
+        ]
+        return "".join(f"{part}\n" for part in parts)
+
+    def _inputs(self, name: str, request: Request, variant: Variant) -> str:
+        self._table(f"const void *const {name}", [*map(self._array, request.payloads(variant))])
+        return name
+
+    def _answer(self, request: Request, found: Intervals) -> str:
+        case, slot = request.case, found.slot
+        scale_width = request.op.group_width(case) if slot.scaled_by else 0
+        if slot.scaled_by and not case.attrs["block"]:
+            scale_width = 1  # the scales have C, or else ignore it
+        return _struct(
+            _string(slot.name),
+            *(self._array(end.tobytes()) for end in (found.low, found.high)),
+            *self._truncation(request, found),
+            scale_width,
+            slot.name not in request.outputs,
+            found.is_conclusive,
+            case.output_padding == "zero",
+        )
+
+    def _truncation(self, request: Request, found: Intervals) -> tuple[str, str]:
+        dtype = found.slot.dtype
+        if dtype.is_half and not (self.model.truncates or request.case.tolerance):
+            cut, inexact = bias.cut_toward_zero(found.expected, dtype)
+            if (telling := bias.telling_elements(found.expected, inexact)) is not None:
+                kinds = inexact.astype(np.uint8)
+                kinds.flat[telling] = 2
+                return self._array(dtype.round(cut).tobytes()), self._array(kinds.tobytes())
+        return "NULL", "NULL"
+
+    def _array(self, content: bytes) -> str:
+        content += bytes(-len(content) % 8)
+        if content not in self._arrays:
+            self._arrays[content] = f"nci_data_{len(self._arrays)}"
+            self.flash += len(content)
+        return self._arrays[content]
+
+    def _table(self, declaration: str, entries: list[str]) -> None:
+        self._tables.append(_table(declaration, entries))
+        self.flash += _TABLE_BYTES * len(entries)
+
+
+def _needs(request: Request) -> Iterator[str]:
+    for need, is_error in open_needs(request):
+        yield " ".join(("must" if is_error else "needs", *need.names))
+
+
+def _in_hexadecimal(found: re.Match[str]) -> str:
+    """The C library's strtod takes memory from the heap, so the header reads a simpler form."""
+
+    def one(value: float) -> str:
+        if math.isinf(value):
+            return repr(value)
+        fraction, power = math.frexp(value)
+        return f"{int(fraction * 2**53):#x}p{power - 53}"
+
+    numbers = (found[2] or found[4]).split()
+    return (found[1] or found[3]) + " ".join(one(float(number)) for number in numbers)
+
+
+def _string(text: str) -> str:
+    plain = re.compile(rb"[^\w =,.:/+\[\]-]")
+    escaped = plain.sub(lambda byte: b"\\%03o" % byte[0][0], text.encode(errors="replace"))
+    return '"' + escaped.decode().replace("\\012", "\\n") + '"'
+
+
+def _struct(*fields: object) -> str:
+    return "{" + ", ".join(str(int(f) if isinstance(f, bool) else f) for f in fields) + "}"
+
+
+def _table(declaration: str, entries: Iterable[str]) -> str:
+    return f"static {declaration}[] = {{\n" + "".join(f"    {e},\n" for e in entries) + "};"
+
+
+def _array(name: str, content: bytes) -> str:
+    """In the widest type, which is aligned for any other."""
+    words = [f"{word:#x}u" for word in np.frombuffer(content, "<u8").tolist()]
+    rows = (", ".join(words[at : at + 4]) for at in range(0, len(words), 4))
+    return _table(f"const uint64_t {name}", rows)
