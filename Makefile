@@ -13,7 +13,7 @@ test: .venv/installed
 
 test-runtimes: .venv/runtimes-installed  ## torch, LiteRT, Arm NN, qemu and ssh; a missing one fails
 	tools/debian-packages python3-numpy python3-pyarmnn libarmnn-cpuref-backend22 g++-aarch64-linux-gnu qemu-user \
-		openssh-client openssh-server
+		openssh-client openssh-server gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 	$(BIN)/pytest -n auto --dist worksteal -m runtimes
 
 # Together these use every dependency. The faults that other tests expect of a library are those of

@@ -55,6 +55,17 @@ python_environment() {
     "$runtime/env/bin/python" -m pip install --quiet --no-cache-dir $2
 }
 
+# beside_normcheck MODULE EXTRA PACKAGE...: put packages, without their dependencies, on the path of
+# normcheck's own Python. That must have MODULE, from the extra EXTRA.
+beside_normcheck() {
+    local python
+    python=$(dirname "$(realpath "$normcheck")")/python
+    "$python" -c "import $1" 2>/dev/null ||
+        fail "this example needs $1 beside normcheck. Install it: pip install '${repository}[$2]'"
+    once "$python" -m pip install --quiet --no-deps --target "$runtime" "${@:3}"
+    export PYTHONPATH=$runtime${PYTHONPATH:+:$PYTHONPATH}
+}
+
 # cross_compile COMPILER ARGUMENT...: build a runner for AArch64, and have `verify` emulate it.
 cross_compile() {
     mkdir -p "$runtime"

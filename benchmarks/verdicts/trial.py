@@ -10,10 +10,11 @@ import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.case import CaseData
+from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.settings import Settings
 from normcheck._jobs.verify import Run, prepare, verify_target
 from normcheck._judge.results import CaseResult
-from normcheck._ops import get_op
+from normcheck._ops import all_ops, get_op
 from normcheck._runners.target import Target
 from normcheck._spec.suites import op_of, suite_paths
 
@@ -69,7 +70,7 @@ def run_trial(trial: Trial) -> list[Verdict]:
 
 def _specs(suite: str, op: str) -> tuple[Path, ...]:
     """A suite, less the specs that are named for other ops."""
-    others = {kernel.op for kernel in KERNELS.values()} - {op}
+    others = all_ops().keys() - {op}
     return tuple(path for path in suite_paths(suite) if op_of(path) not in others)
 
 
@@ -85,7 +86,8 @@ def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:
 
     in_process = not isinstance(kernel.source, Path)
     target = Target(implementation(kernel), in_process=in_process, repeat=kernel.repeat)
-    run = replace(run, model=parse_model((), kernel.tight))
+    known = {target.impl: KnownFailures()}
+    run = replace(run, model=parse_model((), kernel.tight), known=known)
     report = verify_target(run, target, observe=observe)
     verdict.codes = [finding.code for finding in report.findings]
     for result in report.cases:

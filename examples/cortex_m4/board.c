@@ -41,6 +41,7 @@ void reset(void) {
     memcpy(data_start, data_source, (size_t)(data_end - data_start));
     memset(data_end, 0, (size_t)(bss_end - data_end));
     UART[CONTROL] = 3;
+    (void)UART[DATA]; /* or qemu may not notice that the UART now receives */
     _exit(main(0, NULL));
 }
 

@@ -8,3 +8,7 @@ def run(model, inputs):
         net.setInput(array, name)
     names = net.getUnconnectedOutLayersNames()
     return dict(zip(names, net.forward(names), strict=True))
+
+
+run.supports = {"dtype": ["float32"]}
+run.refusals = ["cannot be loaded by the DNN engine", "input dimension >= 3 is required"]

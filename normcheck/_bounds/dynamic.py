@@ -45,7 +45,8 @@ def dynamic_codes(
 
     limit, reach = scaling.qmax * scale, size + error
     end = np.where(real.value < 0, -dtype.lowest, dtype.highest)
-    may_saturate = (highest > scaling.upper) & (reach > scaling.qmax * least)
+    top = np.minimum(end, scaling.qmax)
+    may_saturate = ((highest > scaling.upper) | (end < scaling.qmax)) & (reach > top * least)
     saturation = np.abs(end - scaling.qmax) * most + scaling.qmax * scale_error
     step = rounding_at(np.minimum(reach / least, dtype.highest), dtype, arithmetic)
     step += arithmetic.model.steps if dtype.is_integer else 0
@@ -55,7 +56,7 @@ def dynamic_codes(
         Term("saturation", np.where(may_saturate, saturation, 0.0)),
         Term("rounding to a code", step * most),
     )
-    codes = Estimate(np.clip(real.value, -limit, limit), terms, limit, judged=judged)
+    codes = Estimate(np.clip(real.value, -top * scale, top * scale), terms, limit, judged=judged)
     once = blocks.per_group
     return codes, Estimate(
         once(scale), (Term("the maximum", once(scale_error)),), once(scale), judged=once(judged)

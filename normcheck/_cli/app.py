@@ -5,8 +5,10 @@ One that writes reports also has `reports_of`, from the values of its flags to `
 
 import importlib
 import inspect
-from collections.abc import Iterable
-from contextlib import suppress
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from types import ModuleType
 from typing import Annotated, Any
 
@@ -47,9 +49,14 @@ Example:
 class _Group(TyperGroup):
     """Catches failures before typer does, which would give some of them a verdict's status."""
 
-    def make_context(self, *args: Any, **kwargs: Any) -> Any:
-        with exit_on_failure():
-            return super().make_context(*args, **kwargs)
+    def make_context(self, info_name: Any, args: Any, parent: Any = None, **extra: Any) -> Any:
+        with exit_on_failure(), ExitStack() as stack:
+            # A flag may stand before its command by mistake.
+            if name := next((word for word in args if word in self.commands), None):
+                command, rest = self.commands[name], [word for word in args if word != name]
+                assert isinstance(command, _Command)
+                stack.enter_context(command.leaving_no_reports(rest))
+            return super().make_context(info_name, list(args), parent, **extra)
 
     def invoke(self, ctx: Any) -> Any:
         with exit_on_failure():
@@ -57,17 +64,26 @@ class _Group(TyperGroup):
 
 
 class _Command(TyperCommand):
-    """A command line that cannot be parsed must not leave an earlier run's reports either."""
-
     def make_context(self, info_name: Any, args: Any, parent: Any = None, **extra: Any) -> Any:
+        with self.leaving_no_reports(args):
+            context = super().make_context(info_name, list(args), parent, **extra)
+        given = Counter(self.make_parser(context).parse_args(list(args))[2])
+        for flag in (flag for flag, times in given.items() if times > 1):
+            if not (flag.multiple or getattr(flag, "is_flag", False)):
+                print(f"Note: {flag.opts[0]} is given twice; the last counts.", file=sys.stderr)
+        return context
+
+    @contextmanager
+    def leaving_no_reports(self, args: list[str]) -> Iterator[None]:
+        """A command line that cannot be parsed must not leave an earlier run's reports either."""
         try:
-            return super().make_context(info_name, list(args), parent, **extra)
+            yield
         except Exception as error:
-            reports_of = getattr(_module(info_name), "reports_of", None)
+            reports_of = getattr(_module(str(self.name)), "reports_of", None)
             if reports_of is None or not is_usage_error(error):
                 raise
-            lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
-            understood = super().make_context(info_name, list(args), parent, **lenient).params
+            lenient: Any = {"resilient_parsing": True, "ignore_unknown_options": True}
+            understood = super().make_context(self.name, list(args), **lenient).params
             with suppress(NormcheckError), reports_of(understood):
                 raise
             raise

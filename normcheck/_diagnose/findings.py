@@ -11,6 +11,7 @@ from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose import contrasts
 from normcheck._judge.results import FAILING, CaseResult
 
+_SEVERAL = 2  # failures, for a second formula to be no coincidence
 _MOSTLY = 0.8  # with this share unexplained, that is said first
 # Coarse arithmetic is in doubt if this share of the failures is beyond every relaxation.
 _BEYOND_ROUNDING = 0.15
@@ -73,11 +74,10 @@ def _findings(
     remaining = [r for r in results if r.clues and r.status in FAILING]
     passed = [r.case for r in results if r.status == "pass"]
     failures, found = len(remaining), list[Finding]()
-    share = partial(_share, failures, kind)
+    share, closed = partial(_share, failures, kind), {Code.UNEXPLAINED}
     while remaining:
         differences = contrasts.clues([r.case for r in remaining if r.worst], passed)
         shared = {clue.code: clue for clue in differences if clue.code not in aside}
-        closed = {Code.UNEXPLAINED.value, *(finding.code for finding in found)}
         cause = _likeliest([c for c in _causes(remaining, shared) if c.code not in closed])
         if cause is None:
             break
@@ -86,12 +86,27 @@ def _findings(
             for result, strength in zip(remaining, cause.strengths, strict=True)
             if strength or (cause.contrast and result.worst)
         ]
+        if apart := _of_another_formula(cause.code, explained):
+            explained = [result for result in explained if result.case.id not in apart]
+        else:
+            closed.add(cause.code)
         found.append(_finding(op, cause.code, explained, share, cause.contrast))
         remaining = [r for r in remaining if r.case.id not in found[-1].cases]
     if remaining:
         place = 0 if len(remaining) > _MOSTLY * failures else len(found)
         found.insert(place, _finding(op, Code.UNEXPLAINED, remaining, share, None))
     return found
+
+
+def _of_another_formula(code: Code, failed: list[CaseResult]) -> set[str]:
+    """Two faults may have one code. Then no failure fits both of their formulas."""
+    proved = defaultdict(set)
+    for result in failed:
+        for clue in result.clues:
+            if clue.code == code and clue.formula and clue.strength >= Strength.PROOF:
+                proved[clue.formula].add(result.case.id)
+    first, *others = sorted(proved.values(), key=len, reverse=True) or [set()]
+    return next((ids for ids in others if len(ids) >= _SEVERAL and ids.isdisjoint(first)), set())
 
 
 def _causes(failed: list[CaseResult], shared: Mapping[Code, Clue]) -> list[_Cause]:

@@ -11,7 +11,7 @@ from normcheck._jobs.ruling_out import Survey
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._judge.ranking import grouped
-from normcheck._judge.results import CaseResult, RuledOut
+from normcheck._judge.results import FAILING, CaseResult, RuledOut
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.suites import spec_hash, suite_paths
 
@@ -127,6 +127,6 @@ def met_only_upstream(entries: Sequence[CaseEntry], result_of: ResultOf) -> bool
     """Whether nothing failed, and all that passed came from the upstream tests."""
     statuses = [(entry, result_of(entry).status) for entry in entries]
     passed = {entry.spec_sha256 for entry, status in statuses if status == "pass"}
-    if not passed or any(status in ("fail", "error") for _, status in statuses):
+    if not passed or any(status in FAILING for _, status in statuses):
         return False
     return passed <= {spec_hash(path) for path in suite_paths("upstream")}

@@ -30,6 +30,7 @@ class _Outcome:
 
     passes_alone: bool = False
     needs_own_data: bool = False
+    is_in_vain: bool = False  # they were made, and brought the failure back on no other data
     shrunk: Shrunk | None = None
 
 
@@ -100,7 +101,7 @@ class Investigation:
             return _Outcome()  # a statistical test, which any small case passes
         start = lab.try_every_data(Probe(witness.case))
         if not isinstance(start, Probe):
-            return _Outcome(needs_own_data=start)
+            return _Outcome(needs_own_data=start, is_in_vain=True)
         shrunk = shrink(lab, start)
         return _Outcome(shrunk=shrunk if lab.fails_alone(shrunk.probe) else None)
 
@@ -116,8 +117,10 @@ class Investigation:
             return finding
         # A flag that is offered for a logic bug would hide it. Truncation is proved only on enough
         # values, which is no trigger of the kernel's.
-        on_one_path = shrunk and finding.evidence != "proof" and is_on_one_path(shrunk.triggers)
-        if on_one_path or not self._pass_with(allowance, finding.cases):
+        may_be_logic = is_on_one_path(shrunk.triggers) if shrunk else outcome.is_in_vain
+        if (may_be_logic and finding.evidence != "proof") or not self._pass_with(
+            allowance, finding.cases
+        ):
             return replace(finding, allowance="")
         return replace(finding, fix=f"{finding.fix} If it is meant, pass --allow {allowance}.")
 

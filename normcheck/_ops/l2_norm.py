@@ -18,6 +18,7 @@ _DIVISORS: dict[str, Callable[[Array, float], Array]] = {
     "max_square": lambda squares, epsilon: np.sqrt(np.maximum(squares, epsilon)),
     "add": lambda squares, epsilon: np.sqrt(squares + epsilon),
 }
+_FIXED_EPSILONS = (1e-6, 1e-7, 1e-10)  # of runtimes whose op has no such attribute
 
 
 class L2Norm(OverAxes):
@@ -76,3 +77,7 @@ class L2Norm(OverAxes):
                     fix,
                     self.with_attrs(case, tensors, arithmetic, epsilon_mode=mode),
                 )
+        for fixed in _FIXED_EPSILONS if own != "add" else ():
+            added = self.with_attrs(case, tensors, arithmetic, epsilon_mode="add", epsilon=fixed)
+            name = f"a fixed epsilon of {fixed:g} is added under the root"
+            yield Mistake(Code.EPSILON, name, "Use the case's epsilon and epsilon_mode.", added)

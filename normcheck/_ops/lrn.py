@@ -14,7 +14,7 @@ from normcheck._bounds.normalized import Normalized, affine
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import FLOAT32, Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._ops.base.common import X, finite_squares
@@ -128,6 +128,10 @@ class LocalResponseNorm(Op):
             "Use alpha / size.",
             changed(alpha=alpha * size),
         )
+        if attrs["beta"] == 0.75:
+            name = "the power is taken as the fourth root of a cube, which overflows"
+            cube = partial(_with_overflowing_cube, x, window(size, before), case, arithmetic)
+            yield Mistake(Code.OVERFLOW, name, "Use sqrt(t) * sqrt(sqrt(t)).", cube)
 
     def data_group(self, case: Case) -> Reduction:
         return Reduction(case, "C")
@@ -216,3 +220,10 @@ def _window_sums(values: Array, size: int, before: int) -> Array:
         first, last = max(0, -shift), min(channels, channels - shift)
         sums[:, first:last] += values[:, first + shift : last + shift]
     return sums
+
+
+def _with_overflowing_cube(
+    x: Array, sums: Callable[[], Array], case: Case, arithmetic: Arithmetic
+) -> Outputs:
+    base = case.attrs["bias"] + case.attrs["alpha"] / case.attrs["size"] * sums()
+    return _divide(np.where(base**3 > FLOAT32.highest, 0.0, x), sums(), case, arithmetic)

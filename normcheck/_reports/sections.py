@@ -9,7 +9,7 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.findings import Finding
 from normcheck._core.picture import Picture
 from normcheck._judge.ranking import grouped, in_turn, magnitude, worst_first
-from normcheck._judge.results import CaseResult, Implementation, Report, RuledOut, Status
+from normcheck._judge.results import FAILING, CaseResult, Implementation, Report, RuledOut, Status
 from normcheck._reports.cells import cause
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
@@ -88,9 +88,15 @@ def advice(report: Report) -> list[str]:
     if not report.assume or list(report.assume) == report.model.assumptions:
         return []
     return [
-        "the kernel met a narrower bound. To hold it to that, put in normcheck.toml:",
+        f"its errors are as small as if {' and '.join(map(_assumed, report.assume))}. "
+        "To hold it to that narrower bound, put in normcheck.toml:",
         f"assume = {json.dumps(report.assume)}",
     ]
+
+
+def _assumed(assumption: str) -> str:
+    depth = assumption.partition("=")[2]
+    return f"no sum were over {depth} additions deep" if depth else "it rounded only once"
 
 
 def describe(result: CaseResult, where: str = "") -> list[str]:
@@ -175,7 +181,12 @@ def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
         if limit is None:
             details.append(f"Ruled out: {'; '.join(found.ruled_out)}")
         entries.append(Paragraph(found.op, f"({text})" if details else text, details))
-    return Section("Known mistakes", "faint", entries, len(surveys) - len(entries))
+    return Section(
+        "Common mistakes that the passing cases would have shown",
+        "faint",
+        entries,
+        len(surveys) - len(entries),
+    )
 
 
 def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
@@ -192,7 +203,7 @@ def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int 
 def _failing_ops(results: Sequence[CaseResult]) -> Section:
     """For a table so long that its failing rows have scrolled away."""
     ran = Counter(r.case.op for r in results if r.status != "unsupported")
-    failed = Counter(r.case.op for r in results if r.status in ("fail", "error"))
+    failed = Counter(r.case.op for r in results if r.status in FAILING)
     counts = ", ".join(f"{op} ({failed[op]:,}/{ran[op]:,})" for op in failed)
     entry = Paragraph(f"{len(failed)} of {count(len(ran), 'op')}", counts)
     return Section("Failing ops", "bad", [entry] if failed and len(ran) > 2 else [])

@@ -156,3 +156,22 @@ def test_a_new_bundle_has_no_answers_and_loses_none(project):
     assert status_of(*export) == 0
     kept = [path.read_bytes() for path in sorted(Path("b").glob("answers*"))]
     assert kept == [answers, answers[:-1]]
+
+
+def test_a_flag_before_its_command_leaves_no_green_report(project):
+    project.run("verify", "specs", "--impl=kernels.py", "--junit=old.xml", status=0)
+    project.run("--junit=old.xml", "verify", "specs", "--impl=kernels.py", status=2)
+    assert "<error" in (project.path / "old.xml").read_text()
+
+
+def test_a_flag_that_is_given_twice_is_noted(project):
+    done = project.run("verify", "specs", "--impl=kernels.py", "--seed=1", "--seed=2", "-v", "-v")
+    assert done.stderr == "Note: --seed is given twice; the last counts.\n"
+
+
+def test_answers_that_no_target_asks_for_are_noted(project):
+    project.write("more.yaml", "{op: rms_norm, shape: [2, 5]}")
+    project.run("export", "specs", "more.yaml", status=0)
+    files = ["bundle/worker.py", "kernels.py", "bundle/cases.wire", "bundle/answers.wire"]
+    subprocess.run([sys.executable, *files], check=True)
+    assert "the answers to more/rms_norm." in project.run("verify", "specs", "--from=bundle").text

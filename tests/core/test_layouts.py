@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -13,9 +15,12 @@ def tensors(draw):
     axes = AXES_BY_RANK[draw(st.integers(1, 5))]
     shape = tuple(draw(st.integers(1, 19 if axis == "C" else 3)) for axis in axes)
     if len(axes) > 1 and draw(st.booleans()):
-        layout = Layout(axes, axes, draw(st.sampled_from([1, 3, 4, 8, 16])), draw(st.booleans()))
+        blocks = (("C", draw(st.sampled_from([1, 3, 4, 8, 16]))),)
+        layout = Layout(axes, axes, blocks, draw(st.booleans()))
     else:
-        layout = Layout(axes, "".join(draw(st.permutations(axes))))
+        block = st.tuples(st.sampled_from(axes), st.integers(1, 4))
+        blocks = draw(st.lists(block, max_size=3 if len(axes) > 1 else 0))
+        layout = Layout(axes, "".join(draw(st.permutations(axes))), tuple(blocks))
     return layout, np.arange(1, np.prod(shape) + 1).reshape(shape)
 
 
@@ -26,7 +31,7 @@ def test_every_element_lies_at_its_offset_and_the_rest_is_padding(tensor):
     assert physical.shape == layout.physical_shape(logical.shape)
     offsets = [layout.offset(index, logical.shape) for index in np.ndindex(logical.shape)]
     assert physical.ravel()[offsets].tolist() == logical.ravel().tolist()
-    padding = layout.padding(physical, logical.shape)
+    padding = physical[layout.padding(logical.shape)]
     assert (padding == -1).all()
     assert padding.size == physical.size - logical.size
 
@@ -44,10 +49,15 @@ def test_any_box_unpacks(tensor, data):
 
 @given(tensors())
 def test_a_name_reads_back(tensor):
-    assert parse_layout(tensor[0].name) == tensor[0]
+    layout = tensor[0]
+    assert (
+        parse_layout(layout.name)
+        == layout
+        == Layout.restore(*json.loads(json.dumps(layout.stored)))
+    )
 
 
-@pytest.mark.parametrize("name", ["NHWC", "NC8HW8", "NC8HW8-compact"])
+@pytest.mark.parametrize("name", ["NHWC", "NC8HW8", "NC8HW8-compact", "NHWC4", "NCHW32h32w"])
 def test_a_tensor_of_many_boxes_packs(name):
     layout, logical = parse_layout(name), np.arange(19 * 300 * 301).reshape(1, 19, 300, 301)
     physical = layout.pack(logical)
@@ -67,6 +77,9 @@ def test_a_tensor_of_many_boxes_packs(name):
         ("NC8HW8", (1, 5, 1, 0), 48 + 3 * 8 + 5),
         ("NC4HW4-compact", (1, 3, 1, 0), 36 + 3 * 4 + 3),
         ("NC4HW4-compact", (1, 5, 1, 0), 36 + 24 + 3 * 2 + 1),
+        ("NHWC4", (1, 5, 1, 0), 48 + 3 * 8 + 5),
+        ("NCHW2h2w", (1, 5, 1, 2), (6 + 5) * 8 + 4 + 2),
+        ("NHWC2c2n2c", (1, 5, 0, 1), 1 * 16 + 8 + 0 + 2 + 1),
     ],
 )
 def test_offsets_worked_out_on_paper(name, index, offset):
@@ -86,13 +99,20 @@ def test_offsets_worked_out_on_paper(name, index, offset):
         ("nChw8c", 4, "NC8HW8"),
         ("nCdhw16c", 5, "NC16DHW16"),
         ("nc4hw4_compact", 4, "NC4HW4-compact"),
+        ("NC1HWC0", 4, "NC16HW16"),
+        ("NDC1HWC0", 5, "NDCHW16c"),
+        ("FRACTAL_NZ", 2, "CN16n16c"),
+        ("nhwc4", 4, "NHWC4"),
+        ("NChw16n16c", 4, "NCHW16n16c"),
     ],
 )
 def test_other_spellings(text, rank, name):
     assert parse_layout(text, rank).name == name
 
 
-@pytest.mark.parametrize("text", ["NHHC", "NC4HW8", "NC0HW0", "NCH", "NCHW-compact", ""])
+@pytest.mark.parametrize(
+    "text", ["NHHC", "NC4HW8", "NC0HW0", "NCH", "NCHW-compact", "", "NCHW4", "NC4h"]
+)
 def test_what_is_no_layout_is_refused(text):
     with pytest.raises(NormcheckError, match="unknown layout"):
         parse_layout(text)

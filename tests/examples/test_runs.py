@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from normcheck._runners.compiler import HEADER
 
 pytestmark = pytest.mark.runtimes
 
@@ -79,3 +82,64 @@ def test_neon_kernel_with_a_one_pass_variance_is_caught_under_qemu(run, tmp_path
     assert status == 1
     assert {case["op"] for case in with_status(report, "fail", "error")} == {"instance_norm"}
     assert report["findings"][0]["code"] == "one-pass-variance"
+
+
+@pytest.fixture
+def board(tmp_path):
+    def run(*changes):
+        source = (REPOSITORY / "examples/cortex_m4/kernel.c").read_text()
+        assert all(old in source for old in changes[:1])
+        (tmp_path / "kernel.c").write_text(source.replace(*changes) if changes else source)
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+        env = {"PATH": path, "NORMCHECK_RUNTIMES": str(tmp_path), "KERNEL": "kernel.c"}
+        command = REPOSITORY / "examples/cortex_m4/run"
+        return subprocess.run(
+            command, cwd=tmp_path, env=os.environ | env, capture_output=True, text=True
+        )
+
+    return run
+
+
+def test_an_int8_kernel_judges_itself_on_a_cortex_m4_without_a_heap(board, tmp_path):
+    done = board()
+    assert (done.returncode, done.stdout[:17]) == (0, "PASSED: 23 passed"), done.stderr
+    symbols = subprocess.check_output(["arm-none-eabi-nm", tmp_path / "cortex_m4/image.elf"])
+    assert b"layer_norm" in symbols or b" kernel" in symbols
+    assert not re.search(rb"malloc|sbrk", symbols)
+
+
+def test_a_faulty_one_fails_there_in_the_same_cases_as_on_the_host(board, folder):
+    done = board("int64_t sum = 0, squares = 0", "int16_t sum = 0;\n int64_t squares = 0")
+    cases = "--suite=standard", "--op=layer_norm", "--dtype=int8", "--max-elements=2000"
+    failed = with_status(folder.verify(*cases, "--impl=kernel.c", status=1), "fail")
+    assert done.returncode == 1 and "y at N=" in done.stdout
+    assert re.findall(r"(.*)\n  fail", done.stdout) == [case["id"] for case in failed]
+
+
+SMALL_AND_LARGE = """
+    op: layer_norm
+    dtype: int8
+    quantization: {x: {scale: 0.05}, y: {scale: 0.03}}
+    matrix: {shape: [4x64, 90x64, 2x16]}
+"""
+HEAP = """
+    #include <stddef.h>
+    void *_sbrk(ptrdiff_t more) {
+        static char heap[8192] __attribute__((aligned(8))), *end = heap;
+        return end + more > heap + sizeof heap ? (void *)-1 : (end += more) - more;
+    }
+"""
+
+
+def test_the_wire_works_with_newlib_nano_and_8_kib_of_heap(folder):
+    example = REPOSITORY / "examples/cortex_m4"
+    flags = ["-mcpu=cortex-m4", "-Os", "--specs=nano.specs", "--specs=nosys.specs", "-nostartfiles"]
+    sources = [example / "kernel.c", example / "board.c", folder.write("heap.c", HEAP)]
+    build = ["arm-none-eabi-gcc", *flags, "-I", HEADER.parent, "-T", example / "board.ld"]
+    subprocess.run([*build, *sources, "-lm", "-o", folder.path / "image.elf"], check=True)
+    folder.write("spec.yaml", SMALL_AND_LARGE)
+    qemu = "qemu-system-arm -M mps2-an386 -display none -monitor none -serial stdio -semihosting"
+    report = folder.verify("spec.yaml", f"--impl=cmd:{qemu} -kernel image.elf", "--timeout=30")
+    small, large, after = report["cases"]
+    assert [case["status"] for case in (small, large, after)] == ["pass", "unsupported", "pass"]
+    assert re.fullmatch(r"out of memory: its tensors need 1[34] KiB", large["reason"])

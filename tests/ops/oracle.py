@@ -18,6 +18,8 @@ def forward(op, tensors, attrs):
     """All outputs, from arrays of mpf in logical order."""
     if op in ("batch_to_space_nd", "space_to_batch_nd", "lrn"):
         return {"y": globals()[op](tensors["x"], attrs)}
+    if op.endswith("_quant"):
+        return _quantized(forward(op.removesuffix("_quant"), tensors, attrs), attrs)
     if op in ("softmax", "log_softmax", "gated_rms_norm", "modulated_layer_norm"):
         return {"y": globals()[op](tensors, attrs)}
     x = tensors["x"] + tensors["residual"] if "residual" in tensors else tensors["x"]
@@ -67,9 +69,10 @@ def _indexing(op, shape, attrs):
     """An element's group, and the index of its gamma."""
     if "axes" in attrs:
         inside = [letter in attrs["axes"] for letter in LETTERS[len(shape)]]
+        own = [a in attrs.get("param_axes", attrs["axes"]) for a in LETTERS[len(shape)]]
         return (
             lambda index: tuple(i for i, a in zip(index, inside, strict=True) if not a),
-            lambda index: tuple(itertools.compress(index, inside)),
+            lambda index: tuple(itertools.compress(index, own)),
         )
     width = shape[1] // attrs.get("groups", shape[1])
     if op.startswith("batch"):
@@ -117,6 +120,20 @@ def _training(statistics, count, tensors, attrs):
         "new_running_mean": tensors["running_mean"] * old + mean * (1 - old),
         "new_running_var": tensors["running_var"] * old + tracked * (1 - old),
     }
+
+
+def _quantized(outputs, attrs):
+    """For int8 rows. y stays real."""
+    y = outputs["y"]
+    blocks = y.reshape(len(y), -1, attrs["block"] or y.shape[1])
+    scale = np.empty(blocks.shape[:2], object)
+    for index in np.ndindex(scale.shape):
+        largest = min(max(map(abs, blocks[index])), attrs["upper"] or mpmath.inf)
+        scale[index] = max(largest / mpmath.mpf(127), attrs["least"])
+        blocks[index] = [
+            min(max(v, -127 * scale[index]), 127 * scale[index]) for v in blocks[index]
+        ]
+    return outputs | {"scale": scale if attrs["block"] else scale[:, 0]}
 
 
 def softmax(tensors, attrs):

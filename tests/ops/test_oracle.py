@@ -16,11 +16,17 @@ cases:
 IMAGE = "layout: NCHW\nshape: [2, 4, 2, 3]\n"
 AXES = IMAGE + "matrix: {axes: [C, W, HW, CHW, NH, NCHW]}\n"
 FEW_AXES = "layout: NCW\nshape: [2, 3, 3]\nmatrix: {axes: [C, CW], gamma: [random, null]}\n"
+QUANT = "shape: [3, 8]\nmatrix: {block: [0, 4], upper: [null, 1.25], least: [0, 0.0125]}"
+VARIANTS = """
+cases:
+  - {name: plain}
+  - {name: heads, attrs: {gamma_offset: 1}, matrix: {axes: [W], param_axes: [CW]}}"""
 SPECS = {
+    **dict.fromkeys(["rms_norm_quant", "add_rms_norm_quant", "layer_norm_quant"], QUANT),
     "batch_norm": IMAGE + ACTIVATIONS,
     "instance_norm": "shape: [2, 3, 2, 1, 3]" + ACTIVATIONS,
     "group_norm": IMAGE + "matrix: {groups: [1, 2, 4]}" + ACTIVATIONS,
-    "layer_norm": AXES,
+    "layer_norm": AXES + VARIANTS,
     "rms_norm": AXES + "attrs: {gamma_offset: 1}",
     "mean_stddev_norm": AXES,
     "l2_norm": IMAGE
@@ -43,9 +49,9 @@ cases:
     "log_softmax": AXES,
     "gated_rms_norm": FEW_AXES + "cases: [{name: a, matrix: {gate: [last, first]}}]",
     "modulated_layer_norm": AXES + "cases: [{name: a, matrix: {modulation: [sample, token]}}]",
-    "add_rms_norm": AXES,
+    "add_rms_norm": AXES + "cases: [{name: a, matrix: {beta: [null, random]}}]",
     "add_layer_norm": AXES,
-    "layer_norm_backward": FEW_AXES,
+    "layer_norm_backward": FEW_AXES + VARIANTS,
     "rms_norm_backward": FEW_AXES + "attrs: {gamma_offset: 1}",
     "add_layer_norm_backward": "shape: [2, 3]\nmatrix: {gamma: [random, null]}",
     "add_rms_norm_backward": "shape: [2, 3]\nattrs: {gamma_offset: 1}",

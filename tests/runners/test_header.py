@@ -150,7 +150,10 @@ def test_a_name_that_can_never_match_is_wrong_use(probe, case, right):
         probe(named(case))
 
 
-@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "int8"])
+@pytest.mark.parametrize(
+    "name",
+    ["float16", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "int8", "int16"],
+)
 def test_conversions_agree_with_numpy_on_every_code_and_every_tie(bench, build, name):
     dtype = DTYPES[name]
     codes = np.arange(256**dtype.itemsize).astype(f"u{dtype.itemsize}").view(dtype.numpy)
@@ -161,7 +164,7 @@ def test_conversions_agree_with_numpy_on_every_code_and_every_tie(bench, build, 
         # Each is a float32, so that ml_dtypes, which goes through that, rounds only once.
         near = [ties, np.nextafter(ties, np.float32("inf")), np.nextafter(ties, -np.float32("inf"))]
         probes = np.concatenate([values, *near, [1e300, -1e300, 1e-300, np.inf]])
-        limited = probes.clip(dtype.lowest, dtype.highest) if dtype.itemsize == 1 else probes
+        limited = probes.clip(dtype.lowest, dtype.highest) if dtype.is_quantized else probes
         rounded = (np.rint(limited) if dtype.is_integer else limited).astype(dtype.numpy)
     (data,) = bench.cases("{op: rms_norm, shape: [1], inputs: {gamma: null}}").values()
     with open_adapter(Target(f"cmd:{build('convert.c', sanitized=True)}")) as adapter:

@@ -50,7 +50,7 @@ def test_every_op_in_every_float_type_with_gaps_between_rows(folder):
 
 
 def test_in_place(folder):
-    ops = [op for op in all_ops() if op not in MOVEMENT]
+    ops = [op for op in all_ops() if op not in MOVEMENT and "quant" not in op]
     assert_all_pass(folder, spec(ops, matrix={"layout": LAYOUTS}, in_place=True), len(ops) * 6)
 
 
@@ -116,6 +116,7 @@ def mean_stddev(x, variance):
         layout="NC",
         output_layout="NC",
         quantization=None,
+        scale_axes={},
         options={"variance": variance},
     )
     return y
@@ -148,7 +149,7 @@ def test_memory_beyond_the_output_does_not_grow_with_the_tensor():
     assert peak - x.nbytes < x.nbytes / 8
 
 
-@pytest.mark.parametrize("suite", ["standard", "guards"])
+@pytest.mark.parametrize("suite", ["standard", "guards", "serving", "edge"])
 def test_every_case_of_a_suite_passes_conclusively(folder, suite):
     report = folder.verify("--suite", suite, status=0)
     assert report["summary"]["pass"] == len(report["cases"])

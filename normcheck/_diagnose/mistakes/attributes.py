@@ -23,6 +23,9 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
                 scene.with_attrs(**{name: default}),
                 f"behaves as {name} = {default:g} where the case says {attrs[name]:g}",
             )
+        if attribute.kind == "float" and attrs[name] % 1 and attribute.default % 1 == 0:
+            cut, fix = scene.with_attrs(**{name: attrs[name] // 1}), f"Keep {name} in a float."
+            yield Mistake(code, f"{name} is cut to an integer", fix, cut)
     reals = (name for name, (attribute, _) in known.items() if attribute.kind == "float")
     for first, second in combinations(reals, 2):
         if attrs[first] != attrs[second]:

@@ -88,6 +88,9 @@ class DynamicallyQuantized(OverAxes):
 
         def scaled(scaling: Scaling, over: Reduction = blocks) -> Outputs:
             codes, own = dynamic_codes(real["y"], over, scaling, arithmetic)
+            step = codes.magnitude / scaling.qmax
+            rounded = case.output_dtype.round(codes.value / step).astype(np.float64) * step
+            codes = replace(codes, value=rounded)
             # Every block then has a copy of its row's scale.
             return {**outputs, "y": codes, "scale": own.mapped(own.value + 0 * scale.value, 1.0)}
 

@@ -305,7 +305,7 @@ enum { NCI_ROWS = 1, NCI_STRIDES = 2, NCI_SCALES = 4 }; /* what a kernel may hav
 /* A message's lines, one after another, each ended by a NUL. */
 typedef struct nci_head {
     char *text;
-    size_t size, room;
+    size_t size, room, first_room;
 } nci_head;
 
 struct nc_call {
@@ -926,7 +926,7 @@ static inline void nci_print_to(char *text, size_t room, const char *format, va_
 
 static inline int nci_append(nci_head *head, char letter) {
     if (head->size == head->room) {
-        const size_t room = head->room + head->room / 4 + 256;
+        const size_t room = head->room ? head->room + head->room / 2 : head->first_room;
         char *text = room <= NCI_MAX_HEAD ? (char *)realloc(head->text, room) : NULL;
         if (!text) return 0;
         head->text = text;
@@ -936,17 +936,28 @@ static inline int nci_append(nci_head *head, char letter) {
     return 1;
 }
 
+/* Whether a line starts as one for the Python worker does. A board has no room for those. */
+static inline int nci_is_for_python(const char *start, size_t length) {
+    return (length == 4 && !memcmp(start, "ops ", 4)) ||
+           (length == 5 && (!memcmp(start, "fact ", 5) || !memcmp(start, "late ", 5))) ||
+           (length == 6 && !memcmp(start, "needs ", 6));
+}
+
 /* Reads up to the blank line, undoing the escapes. Gives what is wrong, or NULL. */
 static inline const char *nci_read_lines(FILE *in, nci_head *head) {
-    head->size = 0;
+    size_t start = head->size = 0;
     for (;;) {
         int letter = getc(in);
         const int ends_line = letter == '\n';
-        if (ends_line && (!head->size || !head->text[head->size - 1])) return NULL;
+        if (ends_line && head->size == start) return NULL;
         if (letter == '\\' && (letter = getc(in)) == 'n') letter = '\n';
         if (letter == EOF) return "they end early";
         if (!nci_append(head, ends_line ? '\0' : letter ? (char)letter : '?'))
-            return "a message has too many lines";
+            return "there is no room for the lines of a message";
+        if (ends_line) start = head->size;
+        if (!nci_is_for_python(head->text + start, head->size - start)) continue;
+        while (letter != '\n' && letter != EOF) letter = getc(in);
+        head->size = start;
     }
 }
 
@@ -1216,6 +1227,10 @@ static inline int nci_private_streams(FILE **in, FILE **out) {
     fflush(stdout);
     setvbuf(stdout, NULL, _IONBF, 0); /* or the last output would be lost in a crash */
 #else
+#ifdef __NEWLIB__ /* Its own buffers would take 2 KiB. And its streams move at their first use. */
+    setvbuf(stdin, NULL, _IOFBF, 128);
+    setvbuf(stdout, NULL, _IOFBF, 128);
+#endif
     *in = stdin;
     *out = stdout;
 #endif
@@ -1273,6 +1288,8 @@ static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
     if ((call = (nc_call *)calloc(1, sizeof *call)) != NULL) {
         call->nci_on_files = argc > 1;
         call->nci_begun = begun;
+        call->nci_start.first_room = 64;
+        call->nci_case.first_room = 1280; /* mostly enough, as growing leaves holes in a heap */
         problem = nci_serve(call, in, out, kernel);
         free(call->nci_start.text);
         free(call->nci_case.text);

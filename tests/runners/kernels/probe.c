@@ -14,19 +14,24 @@ static size_t at(const nc_tensor *t, size_t position, size_t c) {
                      within % t->w);
 }
 
-static double real(const nc_tensor *t, size_t offset) {
-    return t->scale * (nc_get(t, offset) - t->zero_point);
+/* Scales for each channel are read by a function, and others as fields. */
+static double scale(const nc_tensor *t, size_t c) {
+    return nc_scale_axis(t) ? nc_scale(t, c) : t->scale;
+}
+
+static double real(const nc_tensor *t, size_t offset, size_t c) {
+    return scale(t, c) * (nc_get(t, offset) - nc_zero_point(t, c));
 }
 
 static void rms_norm(const nc_tensor *x, const nc_tensor *gamma, const nc_tensor *y,
                      double epsilon, size_t read, size_t written) {
     for (size_t position = 0; position < x->n * x->d * x->h * x->w; position++) {
         double sum = 0;
-        for (size_t c = 0; c < read; c++) sum += pow(real(x, at(x, position, c)), 2);
+        for (size_t c = 0; c < read; c++) sum += pow(real(x, at(x, position, c), c), 2);
         for (size_t c = 0; c < written; c++) {
-            double value = real(x, at(x, position, c)) / sqrt(sum / (double)x->c + epsilon);
-            if (gamma) value *= nc_get(gamma, nc_offset(gamma, position, c, 0, 0, 0));
-            nc_set(y, at(y, position, c), value / y->scale + y->zero_point);
+            double value = real(x, at(x, position, c), c) / sqrt(sum / (double)x->c + epsilon);
+            if (gamma) value *= real(gamma, nc_offset(gamma, position, c, 0, 0, 0), c);
+            nc_set(y, at(y, position, c), value / scale(y, c) + nc_zero_point(y, c));
         }
     }
 }
@@ -69,7 +74,8 @@ static int kernel(nc_call *call) {
     const nc_tensor *gamma = named(call, "no-gamma") ? NULL : nc_input(call, "gamma");
     const char *axes = nc_text(call, "axis_names");
     if (!x || !y || !axes || strcmp(axes, "C")) return nc_unsupported(call, "only over C");
-    if (((uintptr_t)x->data | (uintptr_t)y->data) % 64) return nc_error(call, "misaligned");
+    if ((((uintptr_t)x->data | (uintptr_t)y->data) % 64 != 0) != named(call, "offset"))
+        return nc_error(call, "another alignment than the case's");
     if (named(call, "dense")) return NC_OK;
     rms_norm(x, gamma, y, named(call, "fixed") ? 1e-5 : nc_float(call, "epsilon"),
              x->c + (size_t)named(call, "lanes"), x->c - (size_t)named(call, "unwritten"));
