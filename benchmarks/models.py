@@ -46,10 +46,9 @@ def statistics_lose_their_tail(layer: nn.Module, x: torch.Tensor) -> torch.Tenso
     return (y * layer.weight + (layer.bias if centred else 0)).to(layer.weight.dtype)
 
 
-def another_epsilon(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
-    """A batch norm with Keras's default in place of the layer's."""
-    tensors = layer.running_mean, layer.running_var, layer.weight, layer.bias
-    return nn.functional.batch_norm(x, *tensors, eps=1e-3)
+def beta_before_gamma(layer: nn.Module, x: torch.Tensor) -> torch.Tensor:
+    tensors = layer.running_mean, layer.running_var, layer.weight, layer.bias * layer.weight
+    return nn.functional.batch_norm(x, *tensors, eps=layer.eps)
 
 
 MODELS = {
@@ -66,7 +65,7 @@ MODELS = {
     "microsoft/resnet-50": (
         picture,
         "encoder.stages.2.layers.1.layer.1.normalization",
-        another_epsilon,
+        beta_before_gamma,
     ),
 }
 

@@ -11,7 +11,6 @@ from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose import contrasts
 from normcheck._judge.results import FAILING, CaseResult
 
-_SEVERAL = 2  # failures, for a second formula to be no coincidence
 _MOSTLY = 0.8  # with this share unexplained, that is said first
 # Coarse arithmetic is in doubt if this share of the failures is beyond every relaxation.
 _BEYOND_ROUNDING = 0.15
@@ -86,9 +85,9 @@ def _findings(
             for result, strength in zip(remaining, cause.strengths, strict=True)
             if strength or (cause.contrast and result.worst)
         ]
-        if apart := _of_another_formula(cause.code, explained):
-            explained = [result for result in explained if result.case.id not in apart]
-        else:
+        others = _other_formulas(cause.code, explained)
+        explained = [r for r in explained if not any(r.case.id in ids for ids in others.values())]
+        if not any(code == cause.code for code, _ in others):
             closed.add(cause.code)
         found.append(_finding(op, cause.code, explained, share, cause.contrast))
         remaining = [r for r in remaining if r.case.id not in found[-1].cases]
@@ -98,15 +97,15 @@ def _findings(
     return found
 
 
-def _of_another_formula(code: Code, failed: list[CaseResult]) -> set[str]:
-    """Two faults may have one code. Then no failure fits both of their formulas."""
+def _other_formulas(code: Code, failed: list[CaseResult]) -> dict[tuple[Code, str], set[str]]:
+    """Of further faults, with their failures: none of those fits the code's likeliest formula."""
     proved = defaultdict(set)
     for result in failed:
         for clue in result.clues:
-            if clue.code == code and clue.formula and clue.strength >= Strength.PROOF:
-                proved[clue.formula].add(result.case.id)
-    first, *others = sorted(proved.values(), key=len, reverse=True) or [set()]
-    return next((ids for ids in others if len(ids) >= _SEVERAL and ids.isdisjoint(first)), set())
+            if clue.formula and clue.strength >= Strength.PROOF:
+                proved[clue.code, clue.formula].add(result.case.id)
+    own = max((ids for key, ids in proved.items() if key[0] == code), key=len, default=None)
+    return {key: ids for key, ids in proved.items() if own and len(ids) > 1 and not ids & own}
 
 
 def _causes(failed: list[CaseResult], shared: Mapping[Code, Clue]) -> list[_Cause]:

@@ -88,6 +88,7 @@ def clues(sample: Sample) -> list[Clue]:
             continue
         limits = _HALF_ARITHMETIC_LIMITS if name == "half-arithmetic" else (1.0, 1.0)
         typical = _LEAST_SHARE < share <= limits[0] and width < limits[1]
+        typical |= name == "flush-to-zero"  # all of a flushed value is error
         # Half precision leaves few float32 elements right, in any output.
         if name.startswith("half") and sample.scene.case.dtype.itemsize > 2:
             typical = typical and sample.outputs[sample.main].wrong.mean() > 0.1
@@ -145,7 +146,8 @@ def _leans_toward_zero(sample: Sample) -> bool:
 
 def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
     output = sample.outputs[name]
-    if not 0 < dtype.precision < sample.scene.slots[name].dtype.precision:
+    is_narrower = 0 < dtype.precision < sample.scene.slots[name].dtype.precision
+    if not (is_narrower and output.actual[output.wrong].any()):  # zero lies on every grid
         return False
     near = (
         np.abs(output.actual - output.expected) <= dtype.spacing(output.expected) + output.allowed

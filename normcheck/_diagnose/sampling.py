@@ -10,7 +10,7 @@ from normcheck._diagnose.findings import conclude
 from normcheck._judge.ranking import grouped, in_turn
 from normcheck._judge.results import CaseResult
 
-_SAMPLE = 32
+_SAMPLE, _FOR_RARE_ATTRIBUTES = 32, 8
 _CLEAR_RATIO = 4
 _ROOMY = 200  # elements
 _SMALL = 1 << 17  # elements
@@ -48,7 +48,14 @@ def _sample(failed: list[CaseResult]) -> list[CaseResult]:
     )
     spread = sorted(in_turn(shuffled, _family), key=lambda result: _elements(result) > _SMALL)
     guarded = {clue.code: result for result in spread[::-1] for clue in result.clues}
-    return [*spread[:_SAMPLE], *guarded.values()]
+    # A fault in an attribute may lie in few families, and hide behind a common one.
+    met = set(map(_attributes, spread[:_SAMPLE]))
+    rare = in_turn([result for result in spread if _attributes(result) not in met], _attributes)
+    return [*spread[:_SAMPLE], *rare[:_FOR_RARE_ATTRIBUTES], *guarded.values()]
+
+
+def _attributes(result: CaseResult) -> str:
+    return repr(result.case.attrs)
 
 
 def _elements(result: CaseResult) -> int:
@@ -68,5 +75,5 @@ def _family(result: CaseResult) -> str:
 def _traits(result: CaseResult) -> frozenset[Hashable]:
     case, output = result.case, result.worst.output if result.worst else None
     guards = tuple(clue.code for clue in result.clues)
-    named = (_family(result), case.dtype, case.layout, case.inputs, repr(case.attrs))
+    named = (_family(result), case.dtype, case.layout, case.inputs, _attributes(result))
     return frozenset(enumerate((*named, output, guards)))

@@ -7,7 +7,7 @@ import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import Case, CaseData
-from normcheck._core.dtypes import FLOAT16, Array, DType
+from normcheck._core.dtypes import FLOAT16, FLOAT32, Array, DType
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
 from normcheck._diagnose.mistakes.precision import OVERFLOW_FIX
@@ -98,7 +98,8 @@ def _only_large_groups_fail(sample: Sample, output: WrongOutput) -> bool:
 
 
 def _is_zero(sample: Sample, output: WrongOutput) -> bool:
-    lost = not output.actual[output.wrong].any() and output.expected[output.wrong].any()
+    normal = np.abs(output.expected[output.wrong]) >= FLOAT32.smallest_normal
+    lost = not output.actual[output.wrong].any() and normal.any()
     return bool(lost) and Code.ACTIVATION not in sample.scene.op.features(sample.scene.case)
 
 

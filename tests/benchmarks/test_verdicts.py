@@ -56,7 +56,8 @@ def test_sound_kernels_pass(op, cases):
 
 def test_every_finding_code_has_a_fault():
     first_codes = {kernel.codes[0] for kernel in KERNELS.values() if kernel.codes}
-    assert first_codes == set(Code) - {Code.STATE}  # which needs a process; benchmarks.blind has it
+    # The first needs a process, and the others an op or a return value that no kernel here has.
+    assert first_codes == set(Code) - {Code.STATE, Code.FORMULA, Code.INTERFACE}
 
 
 def test_the_command_prints_the_figures(repository):

@@ -162,7 +162,7 @@ def test_a_terminal_that_is_not_utf8(failing):
     [
         ("ver", ["verify"]),
         ("verify --ti", ["--timeout", "--tight"]),
-        ("verify --op add_", ["add_layer_norm", "add_rms_norm"]),
+        ("verify --op add_l", ["add_layer_norm", "add_layer_norm_backward"]),
         ("verify --suite up", ["upstream"]),
         ("verify --dtype bf", ["bfloat16"]),
         ("verify --layout NH", ["NHWC"]),

@@ -86,3 +86,37 @@ def test_faults_that_look_like_others(folder):
     for finding in findings:
         assert EXPECTED[finding["op"]][1] in finding["message"]
         assert "--allow" not in finding["fix"] and not finding["allowance"]
+
+
+def test_two_faults_with_one_code_are_two_findings(folder):
+    source = """
+        import numpy as np
+
+        def lrn(x, size, alpha, beta, bias):
+            before, wide = (size - 1) // 2, x.astype(np.float64)
+            windows = (wide[:, max(c - before, 0) : c + before + 1] for c in range(x.shape[1]))
+            sums = np.stack([(window**2).sum(1) for window in windows], 1)
+            return (wide / (int(bias) + alpha / size * sums) ** beta).astype(x.dtype)
+    """
+    folder.write("k.py", source)
+    flags = "--suite=standard --op=lrn --dtype=float32 --max-elements=3000 --impl=k.py"
+    found = folder.verify(*flags.split(), status=1)["findings"]
+    assert {finding["message"].partition(":")[0] for finding in found} == {
+        "the window ends one channel short",
+        "bias is cut to an integer",
+    }
+
+
+def test_a_softmax_that_flushes_subnormals_is_told_so(folder):
+    source = """
+        import numpy as np
+
+        def softmax(x):
+            powers = np.exp(x - x.max(-1, keepdims=True))
+            y = powers / powers.sum(-1, keepdims=True)
+            return np.where(y < np.finfo(y.dtype).tiny, 0 * y, y)
+    """
+    folder.write("k.py", source)
+    folder.write("s.yaml", "{op: softmax, shape: [2, 64], inputs: {x: {ramp: [0, 200]}}}")
+    [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
+    assert "flushed to zero" in finding["message"]

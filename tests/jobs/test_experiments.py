@@ -34,7 +34,7 @@ def diagnose(folder):
     ("when", "matrix", "trigger", "shape"),
     [
         ("width > 8192", "C: [64, 12000]", "fails for C above 8,192; 8,192 passes", [1, 8193]),
-        ("600 <= width <= 630", "C: [617]", "fails for C=600; 599 and 1,024 pass", [1, 600]),
+        ("600 <= width <= 630", "C: [617]", "fails for C=600; C=599 and 1,024 pass", [1, 600]),
         ("len(x) > 33", "N: [70]", "fails for N above 33; 33 passes", [34, 1]),
         (
             "len(x) == 1 and gamma_offset",

@@ -98,7 +98,7 @@ def test_where_no_argument_fails_an_error_the_reason_names_the_assumption():
     outputs = backward(x, dy)
     outputs["dgamma"] *= F32(0.5)
     inputs = {"x": x, "dy": dy, "gamma": np.ones(4, F32)}
-    wanted = r"inconclusive\s.*--assume depth=(\d+) would decide it, and the output would fail"
+    wanted = r'inconclusive\s.*assume="depth=\d+" would decide it, and the output would fail'
     with pytest.raises(AssertionError, match=wanted):
         assert_correct("layer_norm_backward", outputs, **inputs)
     with pytest.raises(AssertionError, match=": fail"):

@@ -6,13 +6,13 @@ from normcheck._judge import reference
 
 
 def test_another_releases_bound_fails_no_sound_kernel(project, monkeypatch):
-    right = reference.evaluate
+    right = reference.pieces
 
     def narrower(*arguments, **keywords):
         pieces = right(*arguments, **keywords)
         return [replace(piece, allowed=piece.allowed / 1000) for piece in pieces]
 
-    monkeypatch.setattr(reference, "evaluate", narrower)
+    monkeypatch.setattr(reference, "pieces", narrower)
     normcheck.generate(out="current")
     monkeypatch.setattr(generate, "REVISION", 1)
     normcheck.generate(out="older")

@@ -82,7 +82,7 @@ def test_the_longest_names_and_figures_fit_uncut(width):
         report(
             result("s/a", "fail", **long, ratio=1.234e12, max_abs_error=5.678e20, meets=met),
             result("s/b", "inconclusive", **long | {"dtype": "float16"}, rule="spec"),
-            findings=(Finding(long["op"], "rsqrt", "", "--allow approximate-rsqrt", ("s/a",)),),
+            findings=(Finding(long["op"], "rsqrt", "", "", ("s/a",), allowance=min(met)),),
         ),
         width=width,
     )

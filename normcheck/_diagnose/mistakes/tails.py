@@ -6,7 +6,7 @@ from functools import cache, partial
 import numpy as np
 
 from normcheck._core.findings import Code
-from normcheck._ops.base.lanes import TAIL_FIX, idle_lanes, places, tails
+from normcheck._ops.base.lanes import TAIL_FIX, idle_lanes, last_vectors, places, tails
 from normcheck._ops.base.op import Mistake, Outputs
 from normcheck._ops.base.steps import Steps
 
@@ -32,7 +32,7 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
         squares = steps.group.sum(np.square(steps.x - mean)) + lanes * mean**2
         return steps.with_statistics(mean, squares / (count + lanes))
 
-    for tail in tails(count):
+    for tail in last_vectors(count) or tails(count):
         name = "the statistics leave out the tail"
         detail = f"the statistics leave out the last {tail} of {count} elements"
         for divisor in {count, count - tail} - {0}:

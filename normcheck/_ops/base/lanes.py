@@ -16,6 +16,12 @@ def tails(count: int) -> list[int]:
     return sorted(found - {0}) or [0]
 
 
+def last_vectors(count: int) -> list[int]:
+    """The tails too, and a whole last vector, which a loop to `i + width < n` leaves out."""
+    whole = (width for width in _WIDTHS if width < count and count % width == 0)
+    return sorted({*whole, *tails(count)} - {0})
+
+
 def idle_lanes(count: int) -> list[int]:
     widths = (*_WIDTHS, *(tile for tile in _TILES if tile < count), 1 << (count - 1).bit_length())
     return sorted({-count % width for width in widths} - {0})
