@@ -94,7 +94,7 @@ def _traits(failed: Sequence[Case]) -> Iterator[_Trait]:
     yield _Trait(
         Clue(
             Code.QUANTIZATION,
-            "only cases with 8-bit tensors fail",
+            "only cases with quantized tensors fail",
             QUANTIZATION_FIX,
             Strength.SIGN,
         ),

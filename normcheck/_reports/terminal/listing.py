@@ -20,6 +20,9 @@ _LAYOUTS = {
     "NCHW, NHWC, CHWN, ...": "any order of C, NC, NCW, NCHW or NCDHW",
     "NC4HW4, NC16DHW16, ...": "blocks of channels of any width, the last padded with zeros",
     "NC4HW4-compact, ...": "the same, with a narrower last block and no padding",
+    "NHWC4, ...": "channels last, padded to a multiple",
+    "NCHW32h32w, ...": "any order, then blocks on any axes",
+    "NC1HWC0": "blocks of 16 channels, or of 32 for an 8-bit tensor",
 }
 _LIBRARIES = {"torch": "torch", "onnxruntime": "onnxruntime", "litert": "ai-edge-litert"}
 
