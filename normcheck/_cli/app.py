@@ -17,6 +17,7 @@ from typer.core import TyperCommand, TyperGroup
 
 from normcheck._cli.failures import exit_on_failure, is_usage_error
 from normcheck._core.errors import NormcheckError
+from normcheck._jobs.settings import HEADINGS, RUN
 from normcheck._version import __version__
 
 # In the order of the help.
@@ -72,6 +73,19 @@ class _Command(TyperCommand):
             if not (flag.multiple or getattr(flag, "is_flag", False)):
                 print(f"Note: {flag.opts[0]} is given twice; the last counts.", file=sys.stderr)
         return context
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Under headings, which typer gives only with Rich."""
+        parts: dict[str, list[Any]] = {h: [] for h in ("Arguments", "Options", *HEADINGS.values())}
+        for flag in self.get_params(ctx):
+            usual = "Arguments" if flag.param_type_name == "argument" else "Options"
+            heading = HEADINGS[RUN] if flag.name == "help" and parts[HEADINGS[RUN]] else usual
+            parts[getattr(flag, "rich_help_panel", None) or heading].append(
+                flag.get_help_record(ctx)
+            )
+        for heading in filter(parts.get, parts):
+            with formatter.section(heading):
+                formatter.write_dl(parts[heading])
 
     @contextmanager
     def leaving_no_reports(self, args: list[str]) -> Iterator[None]:

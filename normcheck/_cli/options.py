@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from normcheck._jobs.settings import FLAGS, from_flags, names_of
+from normcheck._jobs.settings import FLAGS, HEADINGS, from_flags, names_of
 from normcheck._reports.terminal.progress import name_the_slow
 
 Command: TypeAlias = Callable[..., None]
@@ -57,6 +57,7 @@ def _option(name: str) -> Any:
 
     check = None if flag.pairs else _not_a_flag  # an option's key may be anything
     offered = offer if flag.values else None
+    shown["rich_help_panel"] = HEADINGS[flag.group]
     return typer.Option(*flag.spellings, callback=check, autocompletion=offered, **shown)
 
 

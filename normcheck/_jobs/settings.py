@@ -23,6 +23,18 @@ VERDICT = "verdict"  # what counts as a failure
 REPORTS = "reports"
 RUN = "run"  # how normcheck goes about its work
 
+# The parts of a command's help, in order. Its own flags come before them.
+HEADINGS = {
+    CASES: "Which cases",
+    FILTERS: "Which cases",
+    KERNEL: "Which kernel, and how it is called",
+    REQUEST: "Which kernel, and how it is called",
+    ERROR_MODEL: "The allowed error",
+    VERDICT: "What fails the run",
+    REPORTS: "Reports",
+    RUN: "The run itself",
+}
+
 
 class Flag(NamedTuple):
     group: str

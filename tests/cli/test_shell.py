@@ -54,6 +54,16 @@ def test_help_lists_every_command_and_loads_nothing_heavy(folder):
     assert "typer" in loaded and not loaded & {"numpy", "h5py", "yaml", "rich"}
 
 
+def test_the_flags_of_verify_stand_in_short_groups(folder):
+    text = folder.run("verify", "--help", status=0).stdout
+    groups = {
+        heading: re.findall(r"^  (?:-\w, )?(-[\w-]+)", lines, re.M)
+        for heading, lines in re.findall(r"^(\w.*):\n((?:  .*\n)+)", text, re.M)
+    }
+    assert groups["The allowed error"] == ["--allow", "--assume", "--tight"]
+    assert "Options" not in groups and max(map(len, groups.values())) <= 10
+
+
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_help_of_each_command_has_an_example_that_parses(name):
     command = typer.main.get_command(build_app()).commands[name]
