@@ -130,10 +130,10 @@ def ask(
     if answer.status != "ok" or answer.clues:
         return answer
     in_doubt = data.case.in_place or answer.may_ignore_scales
-    failed = in_doubt and judge_answer(data, answer, model).status == "fail"
-    if answer.may_ignore_scales and adapter.ignores_scales(data, answer, failed):
+    status = judge_answer(data, answer, model).status if in_doubt else None
+    if answer.may_ignore_scales and adapter.ignores_scales(data, answer, status):
         return Answer("unsupported", reason=IGNORES_SCALES)
-    if failed and data.case.in_place:
+    if status == "fail" and data.case.in_place:
         apart = adapter.run_apart(data, answer)
         if apart and judge_answer(data, replace(answer, outputs=apart), model).status == "pass":
             return replace(answer, reason=WRONG_IN_PLACE.message, clues=(WRONG_IN_PLACE,))

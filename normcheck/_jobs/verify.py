@@ -15,6 +15,7 @@ from normcheck._jobs import coverage
 from normcheck._jobs.checker import Checker, Observer, Outcome, notes_on_lost_links
 from normcheck._jobs.entries import CaseEntry, is_large
 from normcheck._jobs.experiments import Investigation
+from normcheck._jobs.filters import filter_entries
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
     is_self_test,
@@ -28,6 +29,7 @@ from normcheck._jobs.project import find_project
 from normcheck._jobs.recording import telling_flags, write_recording
 from normcheck._jobs.selection import Selection, select
 from normcheck._jobs.settings import Settings, flag_of
+from normcheck._jobs.unread_scales import settled
 from normcheck._jobs.watch import watching
 from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import CaseResult, Report
@@ -146,10 +148,11 @@ def verify_target(
             adapter = stack.enter_context(open_adapter(target))
         stack.enter_context(using_threads(cores // processes if share_large else cores))
         keep = _keeper(run, adapter, stack)
-        for result in map(keep, team.results(partial(checker.check, adapter))):
+        outcomes = team.results(partial(checker.check, adapter))
+        for result in map(keep, settled(outcomes, checker, adapter, _kin(run, adapter))):
             results[result.case.id] = result
             advance()
-        cases = tuple(results.values())
+        cases = tuple(results[entry.id] for entry in entries)
         plain = replace(checker, recording=False, observe=None, search=None)
         result_of = remembering(plain, adapter, results)
         covered = coverage.Coverage(settings, run.selection, adapter, run.model, result_of)
@@ -200,6 +203,13 @@ def remembering(
         return results[entry.id]
 
     return result_of
+
+
+def _kin(run: Run, adapter: Adapter) -> Sequence[CaseEntry]:
+    """Also those of other shards and ids, so that a case gets the same verdict when run alone."""
+    if not adapter.can_be_asked:
+        return run.selection.entries
+    return filter_entries(run.selection.available, run.settings.without("k", "case"))
 
 
 def _count_processes(settings: Settings, target: Target, sizes: Sequence[int]) -> int:

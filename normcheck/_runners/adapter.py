@@ -1,10 +1,10 @@
 """One implementation, ready to answer cases."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 
-from normcheck._core.case import Case, CaseData
+from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge.results import Implementation
@@ -45,7 +45,7 @@ class Adapter:
             raise NormcheckError(f"{name}: {error}") from None
         self._runner = hello.text("runner")
         self._is_current = hello.text("revision") not in ("", "1")
-        self._reads_scales: set[Hashable] = set()  # the paths on which it has shown that it does
+        self.reads_scales: set[str] = set()  # the ops for which it has shown that it does
         # For a file of answers, the ids of all its cases.
         self.answered: Collection[str] = getattr(channel, "ids", ())
         stated = (unescape(line).partition("=") for line in hello.all("version"))
@@ -99,7 +99,7 @@ class Adapter:
             contract=contract,
             withheld=withheld,
             may_ignore_scales=fetches.may_ignore_scales(request, reply)
-            and _path(request.case) not in self._reads_scales,
+            and request.op.name not in self.reads_scales,
         )
 
     def _contract(self, op: Op, reply: Reply) -> Contract:
@@ -127,18 +127,19 @@ class Adapter:
             return reply.outputs
         return None
 
-    def ignores_scales(self, data: CaseData, answer: Answer, failed: bool) -> bool:
+    def ignores_scales(self, data: CaseData, answer: Answer, status: str | None) -> bool:
         """Whether a failure comes of not reading them. A C kernel reads its fields unseen.
 
         One that has ever got them right reads them, though it may then keep them for too long.
         """
         request = Request(data)
-        if failed:
+        if status == "fail":
             reply = self._exchange(request, guards.OTHER_SCALES)
             if reply.status == "ok" and guards.same_bits(answer.outputs, reply.outputs):
                 return True
-        if failed or guards.varies(request, answer.outputs):
-            self._reads_scales.add(_path(data.case))
+        is_proof = status == "pass" and request.scales_its_output
+        if status == "fail" or (is_proof and guards.varies(request, answer.outputs)):
+            self.reads_scales.add(data.case.op)
         return False
 
     def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:
@@ -166,7 +167,3 @@ class Adapter:
         if reply.status != "ok":
             raise guards.Interrupted(f"on a further run of the same case: {reply.reason}")
         return reply
-
-
-def _path(case: Case) -> Hashable:
-    return case.op, case.dtype, case.output_dtype

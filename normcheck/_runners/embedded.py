@@ -45,7 +45,6 @@ class Image:
     _tables: list[str] = field(default_factory=list)
     _cases: dict[str, str] = field(default_factory=dict)  # by id
     _ops: dict[str, int] = field(default_factory=dict)
-    _paths: dict[object, int] = field(default_factory=dict)
     _room: dict[str, int] = field(default_factory=dict)  # the most that a case needs
 
     @property
@@ -66,11 +65,10 @@ class Image:
         answers = [self._answer(request, each) for each in found]
         self._table(f"const nci_answer nci_answers_{number}", answers)
         op = self._ops.setdefault(case.op, len(self._ops))
-        path = self._paths.setdefault((op, case.dtype, case.output_dtype), len(self._paths))
         self._cases[case.id] = _struct(
             "\n     ".join(map(_string, text.splitlines(keepends=True))),
-            *(inputs, clean or "NULL", f"nci_answers_{number}", len(answers), op, path),
-            *(request.needs_scales, is_required),
+            *(inputs, clean or "NULL", f"nci_answers_{number}", len(answers), op),
+            *(request.needs_scales, request.scales_its_output, is_required),
         )
         self.flash += len(text) + len(case.id) + _TABLE_BYTES
         sizes = [int(size) for size in re.findall(r"^\w*put .* bytes=(\d+)", text, re.M)]
@@ -86,7 +84,7 @@ class Image:
 
     def text(self, summary: str, options: Mapping[str, str], rules: Mapping[str, int]) -> str:
         lines = "".join(f"option {worker.escape(f'{k}={v}')}\n" for k, v in options.items())
-        counts = {"OPS": len(self._ops), "PATHS": len(self._paths), "OPTIONS": _string(lines)}
+        counts = {"OPS": len(self._ops), "OPTIONS": _string(lines)}
         constants = {**self._room, **counts, **rules, **_RULES}
         parts = [
             f"/* Written by `normcheck export --format c`: {summary.replace('*', '_')}. */",

@@ -94,6 +94,12 @@ class Request:
         return bool(self.case.quantization) and self.op.needs_quantization(self.case)
 
     @property
+    def scales_its_output(self) -> bool:
+        """An input's scale may cancel out, but nobody gets this one right without reading it."""
+        scaled = (self.case.quantization.get(name, Quantization()) for name in self.outputs)
+        return any(each != Quantization() for each in scaled)
+
+    @property
     def has_poison(self) -> bool:
         case = self.case
         padded = case.input_padding == "poison" and case.layout.has_padding(case.shape)

@@ -16,6 +16,18 @@ SCALED = """
       - {name: two, quantization: {x: {scale: 0.002}, y: {scale: 0.0003}}}
       - {name: channels, quantization: {x: {scale: 0.002}, y: {scale: {C: [0.0003, 0.0005]}}}}
 """
+SCALED_WIDTHS = """
+op: rms_norm
+shape: [2, 8]
+dtype: int8
+inputs: {gamma: null}
+quantization: {x: {scale: 0.05}, y: {scale: 0.02}}
+matrix: {C: [7, 8, 9]}
+"""
+CANCELLING = """
+{op: rms_norm, name: cancels, shape: [2, 8], dtype: int8, output_dtype: float32,
+ attrs: {epsilon: 0}, inputs: {gamma: null}, quantization: {x: {scale: 0.5}}}
+"""
 INTEGER_LAYER_NORM = """
     import numpy as np
 
@@ -94,6 +106,22 @@ def test_a_c_kernel_is_judged_if_it_reads_the_scales_in_any_way(
     assert [case["status"] for case in report["cases"]] == statuses.split()
     if fault == "TAKES_FIRST_CHANNEL":
         assert "one scale of y is used all along C" in report["findings"][0]["message"]
+
+
+def test_scales_that_only_one_path_ignores_fail_there_in_any_order_and_alone(folder, repository):
+    folder.write("spec.yaml", SCALED_WIDTHS)
+    kernel = repository / "tests/runners/kernels/codes.c"
+    env = {"CFLAGS": "-DFAULT=SKIPS_THEM_ON_ONE_PATH"}
+    report = folder.verify("spec.yaml", "--impl", kernel, "--results=r.h5", env=env, status=1)
+    assert [case["status"] for case in report["cases"]] == ["fail", "pass", "fail"]
+    folder.verify("spec.yaml", "--impl", kernel, "-k", "C=7", env=env, status=1)
+
+
+def test_a_pass_in_which_the_scale_cancels_out_shows_no_reading(folder, repository):
+    folder.write("spec.yaml", f"{SCALED_WIDTHS}---{CANCELLING}")
+    kernel = repository / "tests/runners/kernels/codes.c"
+    report = folder.verify("spec.yaml", "--impl", kernel, env={"CFLAGS": "-DFAULT=NEVER_READS"})
+    assert [case["status"] for case in report["cases"]] == ["unsupported"] * 3 + ["pass"]
 
 
 def test_a_function_gets_scales_for_each_channel_only_if_it_names_their_axes(folder):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.ops.test_fixed_point import SCALED
+from tests.ops.test_fixed_point import SCALED, SCALED_WIDTHS
 from tests.runners.conftest import SANITIZERS, STRICT
 from tests.runners.test_memory import IMAGES
 
@@ -121,6 +121,12 @@ def test_layouts_agree_under_the_sanitizers(folder):
 @pytest.mark.parametrize("fault", ["NEVER_READS", "FORGETS_OUTPUT_SCALE", "KEEPS_FIRST_SCALE"])
 def test_unread_scales_agree(folder, fault):
     assert_agreement(folder, KERNELS / "codes.c", SCALED, f"-DFAULT={fault}")
+
+
+def test_scales_that_one_path_ignores_agree(folder):
+    fault = "-DFAULT=SKIPS_THEM_ON_ONE_PATH"
+    verdicts = assert_agreement(folder, KERNELS / "codes.c", SCALED_WIDTHS, fault)
+    assert list(verdicts.values()) == ["fail", "pass", "fail"]
 
 
 def test_saved_statistics_truncation_and_dynamic_scales_agree(folder):

@@ -32,8 +32,8 @@ typedef struct nci_case {
     const char *lines; /* as on the wire, but with floats in hexadecimal */
     const void *const *inputs, *const *clean_inputs; /* the second without poison, or NULL */
     const nci_answer *answers;
-    int answer_count, op, path; /* cases of one op and the same dtypes have the same path */
-    unsigned char needs_scales, is_required;
+    int answer_count, op;
+    unsigned char needs_scales, scales_its_output, is_required;
 } nci_case;
 
 #include "normcheck_cases.h"
@@ -425,15 +425,18 @@ static inline nci_findings nci_examine(nc_call *call, const nci_case *own) {
     return found;
 }
 
+/* What is known of each op. A kernel reads the scales as fields, unseen. */
+enum { NCI_IN_DOUBT, NCI_IGNORED_SCALES, NCI_NEVER_READS, NCI_READS };
+static unsigned char nci_scales[NCI_OPS];
+
 /* As `normcheck verify` would. `reason` gets the cause of any verdict but a pass. */
 static inline int nci_judge(nc_call *call, const nci_case *own, nc_kernel kernel, char *reason) {
-    static unsigned char reads_scales[NCI_PATHS];
     int status = nci_run_case(call, own, kernel, NCI_AS_IT_IS), tripped, in_doubt, variant;
     nci_findings found;
     if (status == NC_OK) status = nci_check_use(call);
     strcpy(reason, call->nci_reason);
     if (status != NC_OK) return status == NC_UNSUPPORTED ? NCI_DECLINED : NCI_ERRED;
-    in_doubt = own->needs_scales && !reads_scales[own->path] &&
+    in_doubt = own->needs_scales && nci_scales[own->op] != NCI_READS &&
                !nci_lists(call->nci_fetched, "", "scale_axes");
     found = nci_examine(call, own);
     tripped = nci_check_memory(call) != NC_OK;
@@ -454,12 +457,26 @@ static inline int nci_judge(nc_call *call, const nci_case *own, nc_kernel kernel
     }
     if (tripped) return NCI_FAIL;
     if (in_doubt && found.fails && nci_run_case(call, own, kernel, NCI_OTHER_SCALES) == NC_OK &&
-        !nci_hold_against_first(call, NCI_OTHER_SCALES))
+        !nci_hold_against_first(call, NCI_OTHER_SCALES)) {
+        if (nci_scales[own->op] == NCI_IN_DOUBT) nci_scales[own->op] = NCI_IGNORED_SCALES;
         return strcpy(reason, "the kernel never reads the scales and zero points"), NCI_DECLINED;
-    if (in_doubt && (found.fails || found.varies)) reads_scales[own->path] = 1;
+    }
+    if (in_doubt && (found.fails || (own->scales_its_output && found.varies && !found.is_undecided)))
+        nci_scales[own->op] = NCI_READS;
     if (found.fails) return NCI_FAIL;
     strcpy(reason, found.is_undecided ? "the allowed error is too wide to mean anything" : "");
     return found.is_undecided ? NCI_UNDECIDED : NCI_PASS;
+}
+
+/* To ignore the scales is a fault if any later case shows that the kernel reads them. */
+static inline int nci_settle(nc_call *call, const nci_case *own, nc_kernel kernel, char *reason) {
+    const nci_case *other, *end = nci_cases + sizeof nci_cases / sizeof *nci_cases;
+    const int verdict = nci_judge(call, own, kernel, reason);
+    if (nci_scales[own->op] != NCI_IGNORED_SCALES) return verdict;
+    nci_scales[own->op] = NCI_NEVER_READS;
+    for (other = own + 1; other < end && nci_scales[own->op] != NCI_READS; other++)
+        if (other->op == own->op && other->needs_scales) nci_judge(call, other, kernel, reason);
+    return nci_judge(call, own, kernel, reason);
 }
 
 /* ---- The run ------------------------------------------------------------------------------- */
@@ -499,7 +516,7 @@ static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
         nci_say("%s\n", nci_case_ids[i]);
         is_shown = 1;
 #endif
-        verdict = nci_judge(&call, own, kernel, reason);
+        verdict = nci_settle(&call, own, kernel, reason);
         counts[verdict]++, ops[own->op] |= (unsigned char)(1 << verdict);
         missed += verdict == NCI_DECLINED && own->is_required;
         if (!is_shown && verdict != NCI_PASS && (verdict != NCI_DECLINED || own->is_required))

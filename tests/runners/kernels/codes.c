@@ -3,7 +3,8 @@
 
 #include "normcheck.h"
 
-enum { SOUND, NEVER_READS, FORGETS_OUTPUT_SCALE, KEEPS_FIRST_SCALE, TAKES_FIRST_CHANNEL };
+enum { SOUND, NEVER_READS, FORGETS_OUTPUT_SCALE, KEEPS_FIRST_SCALE, TAKES_FIRST_CHANNEL,
+       SKIPS_THEM_ON_ONE_PATH };
 
 static int kernel(nc_call *call) {
     static double kept;
@@ -12,6 +13,7 @@ static int kernel(nc_call *call) {
     const double epsilon = nc_float(call, "epsilon");
     double in = x->scale, out = y->scale;
     if (FAULT == NEVER_READS) in = out = 1;
+    if (FAULT == SKIPS_THEM_ON_ONE_PATH && x->c % 8) in = out = 1;
     if (FAULT == FORGETS_OUTPUT_SCALE) out = 1;
     if (FAULT == KEEPS_FIRST_SCALE) out = kept > 0 ? kept : (kept = out);
     if (FAULT == TAKES_FIRST_CHANNEL) out = nc_scale(y, 0);
