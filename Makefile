@@ -1,19 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-runtimes test-lowest lint golden benchmark
+PACKAGES := gcc g++ hdf5-tools chromium
+RUNTIME_PACKAGES := python3-numpy python3-pyarmnn libarmnn-cpuref-backend22 g++-aarch64-linux-gnu \
+	qemu-user openssh-client openssh-server gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+
+.PHONY: demo test test-runtimes test-lowest lint packages golden benchmark
 
 demo: .venv/installed  ## Generate the upstream tests' golden files, and verify the built-in kernels
 	$(BIN)/normcheck generate --out build/golden
 	$(BIN)/normcheck verify build/golden
 
 test: .venv/installed
-	tools/debian-packages gcc g++ hdf5-tools chromium
+	tools/debian-packages $(PACKAGES)
 	$(BIN)/pytest -n auto --dist worksteal
 
 test-runtimes: .venv/runtimes-installed  ## torch, LiteRT, Arm NN, qemu and ssh; a missing one fails
-	tools/debian-packages python3-numpy python3-pyarmnn libarmnn-cpuref-backend22 g++-aarch64-linux-gnu qemu-user \
-		openssh-client openssh-server gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+	tools/debian-packages $(RUNTIME_PACKAGES)
 	$(BIN)/pytest -n auto --dist worksteal -m runtimes
 
 # Together these use every dependency. The faults that other tests expect of a library are those of
@@ -37,6 +40,9 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+packages:  ## All of Debian's at once
+	tools/debian-packages $(PACKAGES) $(RUNTIME_PACKAGES)
 
 golden: .venv/installed  ## Refresh the ladder specs and the committed golden files
 	$(BIN)/python tools/ladder_specs.py

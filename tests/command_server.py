@@ -1,21 +1,21 @@
 """Runs `python -m normcheck` once for each line of its input, and prints the exit status.
 
-Each run is a fork, which spares it the imports of the dependencies: most of a short command's time.
+Each run is a fork, which spares it the imports: most of a short command's time. A test that sets
+variables of its own starts an interpreter, so cold starts are tested too.
 """
 
+import gc
 import json
 import os
 import runpy
 import signal
 import sys
+from importlib import import_module
 
-import h5py  # noqa: F401
-import numpy.random  # noqa: F401
-import rich.table  # noqa: F401
-import typer  # noqa: F401
-import yaml  # noqa: F401
+from normcheck._ops import all_ops
 
 SECONDS = 600
+LOADED = "_cli.app _cli.diff _jobs.generate _jobs.verify _reports.terminal.verify _spec.loader"
 
 
 def become(command):
@@ -31,6 +31,10 @@ def become(command):
     runpy.run_module("normcheck", run_name="__main__", alter_sys=True)
 
 
+for module in ["numpy.random", *(f"normcheck.{name}" for name in LOADED.split())]:
+    import_module(module)
+all_ops()
+gc.freeze()
 for line in sys.stdin:
     child = os.fork()
     if not child:

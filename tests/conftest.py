@@ -17,6 +17,9 @@ from normcheck._judge import reference
 from normcheck._ops import op_for
 from normcheck._spec.loader import load_spec
 
+# Idle threads of these libraries spin, on cores that other tests need.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

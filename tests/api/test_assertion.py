@@ -195,8 +195,8 @@ def test_torch_tensors():
         assert_correct("rms_norm", (wide / scale).to(dtype), x=x, **keys)
         with pytest.raises(AssertionError, match="quantization"):
             assert_correct("rms_norm", wide.to(dtype), x=x, **keys)
-    with pytest.raises(NormcheckError, match=r"y cannot be read.*float8_e4m3fnuz"):
-        assert_correct("rms_norm", wide.to(torch.float8_e4m3fnuz), x=x, axes=-1)
+    with pytest.raises(NormcheckError, match=r"y cannot be read.*float8_e5m2fnuz"):
+        assert_correct("rms_norm", wide.to(torch.float8_e5m2fnuz), x=x, axes=-1)
 
     with pytest.raises(NormcheckError, match="y shares its memory with x"):
         assert_correct("rms_norm", x.detach().view(x.shape), x=x, axes=-1)

@@ -21,7 +21,7 @@ def small_windows(monkeypatch):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("op", SUMMING)
+@pytest.mark.parametrize("op", [op for op in SUMMING if not op.endswith("_quant")])
 def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op):
     attrs = {"groups": 2} if "groups" in all_ops()[op].keywords else {}
     if "axes" in all_ops()[op].keywords:
@@ -41,6 +41,21 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
         wrong = found.outputs[name]
         assert wrong.actual[wrong.wrong].tolist() == [1e6]
         assert wrong.expected[wrong.wrong] == pytest.approx([right[name].flat[-2]], rel=1e-12)
+    assert conclude([with_clues(data, outputs, result, STANDARD)])
+
+
+@pytest.mark.parametrize("op", [op for op in SUMMING if op.endswith("_quant")])
+@pytest.mark.parametrize("block", [0, 100])
+def test_a_wrong_code_among_those_of_a_dynamic_scale(op, block):
+    data = load(op, [2, 600], attrs={"block": block}, output_dtype="int8")
+    right = reference.whole_bound(data).expected
+    outputs = {name: values.astype(np.float32) for name, values in right.items()}
+    scales = outputs["scale"].reshape(2, -1).repeat(block or 600, 1)
+    outputs["y"] = np.rint(right["y"] / scales).astype(np.int8)
+    assert judge(data, outputs).status == "pass"
+    outputs["y"][1, 598] ^= 16
+    result = judge(data, outputs)
+    assert result.worst.index == {"N": 1, "C": 598}
     assert conclude([with_clues(data, outputs, result, STANDARD)])
 
 

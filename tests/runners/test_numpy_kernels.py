@@ -54,11 +54,10 @@ def test_in_place(folder):
     assert_all_pass(folder, spec(ops, matrix={"layout": LAYOUTS}, in_place=True), len(ops) * 6)
 
 
-def test_tensors_of_several_tiles(folder):
+def test_tensors_of_several_tiles(bench):
     matrix = {"layout": ["NHWC", "NC4HW4-compact"]}
-    assert_all_pass(
-        folder, spec(all_ops(), shape=[12, 130, 9, 11], matrix=matrix), len(all_ops()) * 2
-    )
+    outcomes = bench.run("numpy", spec(all_ops(), shape=[12, 130, 9, 11], matrix=matrix))
+    assert [outcome.status for outcome in outcomes.values()] == ["pass"] * len(all_ops()) * 2
 
 
 def test_quantized_inputs_and_outputs(folder):

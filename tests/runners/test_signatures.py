@@ -165,7 +165,7 @@ SOUND = "def rms_norm(x, gamma): ...\n"
         ("def rms_norm(x, weight=None, **rest): ...", "`weight` to `gamma`"),
         ("def rms_norm(x, gamma, epsilom=1e-5): ...", "`epsilom` to `epsilon`"),
         ("def rms_norm(x, gamma, axis=-1): ...", "`axis` to `axes`"),
-        ("def rms_norm(x, gamma, beta): ...", "nothing can be passed for the parameter `beta`"),
+        ("def rms_norm(x, gamma, var): ...", "nothing can be passed for the parameter `var`"),
         ("def rms_norm(x, /, gamma): ...", "positional-only"),
         ("def rmsnorm(x, gamma): ...", "name it `rms_norm`"),
         (SOUND + "def LayerNorm(x): ...", "name it `layer_norm`"),

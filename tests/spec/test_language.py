@@ -45,7 +45,9 @@ def test_every_op_gets_its_inputs(load, name):
     attrs = ", ".join(f"{a.name}: {needed[a.name]}" for a in op.attributes if a.name in needed)
     (plan,) = load(f"op: {name}\nshape: [2, 4, 6]\ndtype: bfloat16\nattrs: {{{attrs}}}")
     inputs = pickle.loads(pickle.dumps(plan)).data().inputs
-    assert set(plan.fills) == {tensor.name for tensor in op.inputs if not tensor.offered}
+    assert set(plan.fills) == {
+        tensor.name for tensor in op.inputs if not (tensor.offered or tensor.late)
+    }
     assert {key: (array.shape, array.dtype) for key, array in inputs.items()} == {
         key: (slot.shape, slot.dtype.numpy) for key, slot in op.input_slots(plan.case).items()
     }

@@ -161,7 +161,7 @@ FORMATS = [
     (NORM + "quantization: {y: {zero_point: 1}}\noutput_dtype: e4m3", 3, "no zero point"),
     (BLOCK + "output_dtype: half", 4, "only moves data"),
     (BLOCK + "quantization: {y: {scale: 2}}\ndtype: int8", 4, "copies codes"),
-    ("op: rms_norm_backward\nshape: [2]\ndtype: int8", 3, "no 8-bit"),
+    ("op: rms_norm_backward\nshape: [2]\ndtype: int8", 3, "no quantized tensors"),
 ]
 
 

@@ -67,7 +67,7 @@ def test_what_loads_validates(load, text):
         "tolerance: {atoll: 1}",
         "cases: [{seed: 1}]",
         "cases: [{name: a, attrs: {size: 3}}]",
-        "cases: [{name: a, op: rms_norm, inputs: {beta: null}}]",
+        "cases: [{name: a, op: rms_norm, inputs: {var: null}}]",
     ],
 )
 def test_slips_neither_validate_nor_load(refusal, text):

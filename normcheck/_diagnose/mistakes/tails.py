@@ -32,8 +32,9 @@ def mistakes(steps: Steps) -> Iterator[Mistake]:
         squares = steps.group.sum(np.square(steps.x - mean)) + lanes * mean**2
         return steps.with_statistics(mean, squares / (count + lanes))
 
-    for tail in last_vectors(count) or tails(count):
-        name = "the statistics leave out the tail"
+    lost = dict.fromkeys(last_vectors(count), "the last whole vector")
+    for tail, part in (lost | dict.fromkeys(tails(count), "the tail")).items():
+        name = f"the statistics leave out {part}"
         detail = f"the statistics leave out the last {tail} of {count} elements"
         for divisor in {count, count - tail} - {0}:
             yield Mistake(Code.TAIL, name, TAIL_FIX, partial(dropping, tail, divisor), detail)

@@ -17,9 +17,8 @@ def tails(count: int) -> list[int]:
 
 
 def last_vectors(count: int) -> list[int]:
-    """The tails too, and a whole last vector, which a loop to `i + width < n` leaves out."""
-    whole = (width for width in _WIDTHS if width < count and count % width == 0)
-    return sorted({*whole, *tails(count)} - {0})
+    """Whole ones, which a loop to `i + width < n` leaves out."""
+    return [width for width in _WIDTHS if width < count and count % width == 0]
 
 
 def idle_lanes(count: int) -> list[int]:

@@ -432,6 +432,7 @@ static unsigned char nci_scales[NCI_OPS];
 /* As `normcheck verify` would. `reason` gets the cause of any verdict but a pass. */
 static inline int nci_judge(nc_call *call, const nci_case *own, nc_kernel kernel, char *reason) {
     int status = nci_run_case(call, own, kernel, NCI_AS_IT_IS), tripped, in_doubt, variant;
+    int shows_reading;
     nci_findings found;
     if (status == NC_OK) status = nci_check_use(call);
     strcpy(reason, call->nci_reason);
@@ -461,8 +462,8 @@ static inline int nci_judge(nc_call *call, const nci_case *own, nc_kernel kernel
         if (nci_scales[own->op] == NCI_IN_DOUBT) nci_scales[own->op] = NCI_IGNORED_SCALES;
         return strcpy(reason, "the kernel never reads the scales and zero points"), NCI_DECLINED;
     }
-    if (in_doubt && (found.fails || (own->scales_its_output && found.varies && !found.is_undecided)))
-        nci_scales[own->op] = NCI_READS;
+    shows_reading = found.fails || (own->scales_its_output && found.varies && !found.is_undecided);
+    if (in_doubt && shows_reading) nci_scales[own->op] = NCI_READS;
     if (found.fails) return NCI_FAIL;
     strcpy(reason, found.is_undecided ? "the allowed error is too wide to mean anything" : "");
     return found.is_undecided ? NCI_UNDECIDED : NCI_PASS;
