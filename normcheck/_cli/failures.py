@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,8 +26,23 @@ class _Stopped(KeyboardInterrupt):
         self.number = number
 
 
+def _signal_of(stop: KeyboardInterrupt) -> int:
+    return stop.number if isinstance(stop, _Stopped) else signal.SIGINT
+
+
+def _repeat_lost_stop(lost: "sys.UnraisableHookArgs") -> None:
+    """Python drops what is raised in a finalizer, and h5py runs them all the time."""
+    if not isinstance(lost.exc_value, KeyboardInterrupt):
+        sys.__unraisablehook__(lost)
+        return
+    later = threading.Timer(0.01, signal.raise_signal, [_signal_of(lost.exc_value)])
+    later.daemon = True
+    later.start()
+
+
 def unwind_on_signals() -> None:
     main_process = os.getpid()
+    sys.unraisablehook = _repeat_lost_stop
 
     def stop(number: int, _: object) -> None:
         if os.getpid() != main_process:
@@ -77,7 +93,7 @@ def exit_on_failure() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt as stop:
-        sys.exit(128 + (stop.number if isinstance(stop, _Stopped) else signal.SIGINT))
+        sys.exit(128 + _signal_of(stop))
     except BaseException as error:
         if _is_for_typer(error):
             raise

@@ -113,6 +113,27 @@ def test_a_killed_run_leaves_no_earlier_report(project):
     assert not list(Path().glob("r.*"))
 
 
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_strikes_in_a_finalizer_still_stops_the_run(project, stop):
+    project.write(
+        "k.py",
+        f"""
+        import signal, time, weakref
+        def rms_norm(x, gamma, epsilon):
+            weakref.finalize(set(), signal.raise_signal, {stop.value})
+            for _ in range(300):
+                time.sleep(0.01)
+        """,
+    )
+    done = subprocess.run(
+        [sys.executable, "-m", "normcheck", "verify", "specs", "--impl=k.py", "--in-process"],
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 128 + stop and "Traceback" not in done.stderr
+
+
 def test_a_report_that_cannot_be_written_takes_the_verdict_out_of_the_others(project):
     done = subprocess.run(
         [sys.executable, "-m", "normcheck", *VERIFY, *FLAGS],
