@@ -44,6 +44,7 @@ def command(flags: Settings, out: Out = Path("bundle"), form: Format = "wire") -
 
     The kernel answers a bundle there, and `verify --from` judges what comes back. With --format c
     the allowed errors go along, and a C kernel built with -DNORMCHECK_EMBEDDED judges itself.
+    The default targets are those of verify.
 
     Example:
 

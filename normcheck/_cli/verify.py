@@ -42,7 +42,8 @@ _REPEATED = names_of(CASES, KERNEL, REQUEST, ERROR_MODEL, "require_all", but=["i
 def command(flags: Settings) -> None:
     """Run an implementation over cases, and judge each element against its allowed error.
 
-    Defaults come from normcheck.toml, or from [tool.normcheck] in pyproject.toml.
+    Defaults come from normcheck.toml, or from [tool.normcheck] in pyproject.toml. Without a
+    target or a suite, the cases are those in golden/, or else the standard suite.
 
     Example:
 

@@ -66,9 +66,7 @@ _IMPL_HELP = (
 @dataclass(frozen=True)
 class Settings:
     targets: tuple[Path, ...] = _many(
-        CASES,
-        "Golden files, specs, or folders of either. Default: golden/, or the standard suite.",
-        "[TARGET]...",
+        CASES, "Golden files, specs, or folders of either.", "[TARGET]..."
     )
     suite: tuple[str, ...] = _many(
         CASES,
