@@ -96,7 +96,9 @@ class Coverage:
         by = self._settings
         if not self._selection.is_standard or by.k or by.case or by.skip or by.max_elements:
             return []
-        if not any(self._with_status(cases, "unsupported")):
+        # To look for a declined case in other shards would run them all, where there is none.
+        own = (entry for entry in self._selection.entries if entry.op == op)
+        if not any(self._with_status(own, "unsupported")):
             return []
         passed = self._with_status(cases, "pass")
         if (first := next(passed, None)) is None:

@@ -91,6 +91,23 @@ def test_filters_shards_and_one_useful_width_are_not(verify, name, flags):
     assert verify(name, *STANDARD, *flags, status=0)["summary"]["pass"]
 
 
+def test_a_shard_leaves_the_others_cases_alone_if_the_kernel_declines_none(folder):
+    folder.write(
+        "k.py",
+        """
+        import numpy as np
+        def softmax(x, axes):
+            print("call", file=open("calls", "a"))
+            powers = np.exp(x - x.max(axes, keepdims=True))
+            return powers / powers.sum(axes, keepdims=True)
+        """,
+    )
+    flags = "--suite standard --op softmax --dtype float32 --layout NC --shard 1/4"
+    report = folder.verify("--impl", "k.py", *flags.split(), status=0)
+    calls = (folder.path / "calls").read_text().split()
+    assert report["summary"]["pass"] == len(report["cases"]) == len(calls) > 5
+
+
 def test_a_declared_dtype_has_to_run(verify):
     [problem] = verify("broken_half", *STANDARD, "-k", "everyday", status=2)["problems"]
     assert "declares the dtype half, but every selected case of it was declined" in problem
