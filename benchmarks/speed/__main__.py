@@ -30,7 +30,7 @@ def small_cases(rounds: int) -> Iterator[Line]:
     ours = (*NORMCHECK, "verify", "golden/many.h5", "--impl", PEERS)
     peer = (*BY_HAND, "verify_by_hand", "golden/many.h5", "many")
     every, one, theirs = race(ours, (*ours, "--jobs", "1"), peer, rounds=rounds)
-    yield ratio("verify 5,000 cases, time / a hand-written loop's", [every, theirs], 0.75)
+    yield ratio("verify 5,000 cases, time / a hand-written loop's", [every, theirs], 0.7)
     yield ratio("the same on one core", [one, theirs])
     [single] = race((*ours, "-k", "N=3,C=7,H=5,W=9"), rounds=2 * rounds)
     yield "verify one of them, seconds", single, 1, ""

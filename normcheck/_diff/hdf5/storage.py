@@ -15,7 +15,6 @@ from normcheck._diff.hdf5.links import Place, resolve
 from normcheck._diff.nodes import Holes
 from normcheck._store.safety import damaged, link_cycle, require_filters
 
-_MANY_CHUNKS = 4096
 RAW_FILES = "a dataset with external storage"
 _MAX_NESTING = 16  # of virtual datasets
 
@@ -64,8 +63,6 @@ def storage_of(place: Place, name: str, dataset: Any, shape: Shape, depth: int =
     if len(chunk) != len(shape) or 0 in chunk:
         raise damaged(file.path, f"the chunks of '{name}' do not fit its shape")
     needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
-    if needed > _MANY_CHUNKS:
-        file.shrink_index_cache()
     held, chunk_bytes = dataset.get_num_chunks(), math.prod(chunk) * stored.get_size()
 
     def written_chunks() -> object:
