@@ -72,7 +72,7 @@ def assert_correct(
     )
     left_out = [tensor.name for tensor in definition.outputs if tensor.name not in returned]
     data = with_saved(data, outputs, promised=returned)[0]
-    result = examine(data, outputs, model, left_out)
+    result = examine(data, outputs, model, left_out, ranks_a_pass=False)
     if result.status == "pass":
         return
     message = f"{definition.name}: {with_keywords(explain_failure(result, indexed=True))}"

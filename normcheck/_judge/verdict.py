@@ -32,11 +32,12 @@ def judge(
     model: ErrorModel = STANDARD,
     search: Search | None = None,
     may_lack: Collection[str] = (),
+    ranks_a_pass: bool = True,
 ) -> CaseResult:
     """`outputs` are the arrays that the kernel returned, in their physical layout.
 
     A missing one fails, unless `may_lack` names it and some other is there. All code below this
-    function works on the outputs that are there.
+    function works on the outputs that are there. Unless it `ranks_a_pass`, a pass has no `meets`.
     """
     case = data.case
     op = op_for(case)
@@ -78,7 +79,7 @@ def judge(
         worst=tally.worst,
         elements=tally.elements,
         wrong_elements=tally.over,
-        meets=strictness.names_met(),
+        meets=strictness.names_met() if ranks_a_pass or status != "pass" else frozenset(),
         clues=tuple(faults),
         unjudged=unjudged,
         met_so_far=met,

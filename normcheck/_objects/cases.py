@@ -56,11 +56,16 @@ def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) ->
 
 
 def examine(
-    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, may_lack: Collection[str]
+    data: CaseData,
+    outputs: Mapping[str, Array],
+    model: ErrorModel,
+    may_lack: Collection[str],
+    ranks_a_pass: bool = True,
 ) -> CaseResult:
     """The verdict, with the clues to a failure."""
     data, outputs = with_saved(data, outputs)
-    return with_clues(data, outputs, judge(data, outputs, model, may_lack=may_lack), model)
+    result = judge(data, outputs, model, may_lack=may_lack, ranks_a_pass=ranks_a_pass)
+    return with_clues(data, outputs, result, model)
 
 
 def _logical(array: Array, slot: Slot) -> Array:
