@@ -64,6 +64,12 @@ def _open(path: Path) -> Any:
     access = h5p.create(h5p.FILE_ACCESS)
     # HDF5 reads this much for each run of a box, however short; its default is 64 KiB.
     access.set_sieve_buf_size(2048)
+    # It counts a header or a chunk index by its size on disk, a tenth of that in memory. The cache
+    # now grows only to hold one large entry, such as the names of a crowded group.
+    cache = access.get_mdc_config()
+    cache.set_initial_size, cache.incr_mode = True, 0
+    cache.initial_size = cache.min_size = 128 << 10
+    access.set_mdc_config(cache)
     try:
         return h5f.open(os.fsencode(path), h5f.ACC_RDONLY, access)
     except OSError as error:

@@ -13,8 +13,6 @@ from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.hdf5.element_types import Member, members
 from normcheck._store.safety import HDF5_ERRORS, as_text, open_hdf5, reading
 
-_METADATA_CACHE_BYTES = 128 << 10
-
 
 class Hdf5File:
     def __init__(self, path: Path, stack: ExitStack, follows: bool) -> None:
@@ -23,7 +21,6 @@ class Hdf5File:
         self.path, self.follows, self._stack = path, follows, stack
         self.file = stack.enter_context(open_hdf5(path))
         self.id = self.file.id
-        self._shrink_metadata_cache()
         self._members: dict[bytes, list[Member]] = {}
         self._others: dict[Path, Hdf5File] = {}
 
@@ -37,16 +34,6 @@ class Hdf5File:
         if self.file.driver != "sec2":
             return False
         return os.lseek(self.id.get_vfd_handle(), 0, os.SEEK_CUR) == 0
-
-    def _shrink_metadata_cache(self) -> None:
-        """HDF5 counts a header or a chunk index by its size on disk, but it takes ten times that.
-
-        The cache still grows to hold one large entry, such as the names of a crowded group.
-        """
-        config = self.id.get_mdc_config()
-        config.set_initial_size, config.incr_mode = True, 0  # not for a low share of hits
-        config.initial_size = config.min_size = _METADATA_CACHE_BYTES
-        self.id.set_mdc_config(config)
 
     def unreadable(self, name: str, why: str) -> NormcheckError:
         return NormcheckError(f"{self.path}: '{name}' {why}. Leave it out with --exclude.")
