@@ -61,8 +61,9 @@ class Arithmetic:
     @property
     def has_narrow_types(self) -> bool:
         """Whether the assumption of one rounding can change the bound."""
-        dtypes = (self.case.dtype, self.case.output_dtype, self.case.param_dtype)
-        return any(dtype.precision < self.accumulator.precision for dtype in dtypes)
+        case = self.case
+        least = min(case.dtype.precision, case.output_dtype.precision, case.param_dtype.precision)
+        return least < self.accumulator.precision
 
     @lazy
     def storage_types(self) -> tuple[DType, ...]:

@@ -92,6 +92,8 @@ def split(
     An axis is cut only at multiples of its granule, which may leave a box above the limit.
     Without granules the boxes follow one another in row-major order.
     """
+    if 0 < math.prod(shape) <= limit:
+        return iter([whole(shape)])
     steps = list(shape)
     for axis, granule in enumerate(granules or [1] * len(shape)):
         elements = math.prod(steps)

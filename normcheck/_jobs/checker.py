@@ -78,7 +78,8 @@ class Checker:
         outputs = answer.outputs if answer.status == "ok" else {}
         if answer.status == "ok":
             result = judge_answer(data, answer, self.model, self.search)
-            data = replace(data, case=result.case)
+            if result.case is not data.case:
+                data = replace(data, case=result.case)
             if self.diagnose and not self.known.reason_for(entry.id):
                 shares = answer.contract.shares(data.case)
                 result = with_clues(data, outputs, result, self.model, answer.prefilled, shares)
@@ -116,6 +117,8 @@ def judge_answer(
     data, outputs = with_saved(data, answer.outputs, promised=contract.gives)
     result = judge(data, outputs, model, search, may_lack=contract.omitted(op))
     unknown = tuple(name for name in outputs if name not in op.possible_outputs)
+    if not (unknown or answer.withheld):
+        return result
     return replace(result, unjudged=(*result.unjudged, *answer.withheld), unknown=unknown)
 
 

@@ -4,9 +4,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.dtypes import DTYPES
 from normcheck._diagnose.trials import trials
 from normcheck._jobs.entries import CaseEntry
-from normcheck._judge.ranking import grouped, in_turn
+from normcheck._judge.ranking import grouped, in_turn, interleaved
 from normcheck._judge.results import CaseResult, RuledOut
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Mistake
@@ -32,19 +33,19 @@ class Survey:
 
     def of(self, passed: Sequence[CaseEntry]) -> RuledOut:
         """Each form brings up mistakes of its own. Those left open get more cases of theirs."""
-        by_form = grouped(sorted(passed, key=_handiness), _form)
+        by_form = grouped(sorted(passed, key=_handiness), self._form)
         firsts = [entries[0] for entries in by_form.values()]
-        for entry in in_turn(firsts, _features)[:_FORMS]:
+        for entry in in_turn(firsts, self._features)[:_FORMS]:
             self.try_on(entry)
-        others = in_turn(in_turn(sorted(passed, key=_handiness), _form), _name)
+        others = in_turn(interleaved(by_form.values()), _name)
         useful = (
             entry for entry in others if entry.id not in self._tried and self._may_help(entry)
         )
         for entry, _ in zip(useful, range(_SECOND_TRIES), strict=False):
             self.try_on(entry)
         self.settle_basics(others)
-        op = op_for(passed[0].case)
-        lengths = [group.count for entry in passed if (group := op.data_group(entry.case))]
+        op, cases = op_for(passed[0].case), (self._result_of(entry).case for entry in passed)
+        lengths = [group.count for case in cases if (group := op.data_group(case))]
         return RuledOut(
             op.name,
             ruled_out=tuple(sorted(self._shown)),
@@ -69,21 +70,19 @@ class Survey:
         for trial in trials(data, self._shown, self._model, result.unjudged):
             name = trial.mistake.name
             self._arisen[name] = trial.mistake
-            self._forms.setdefault(name, set()).add(_form(entry))
+            self._forms.setdefault(name, set()).add(self._form(entry))
             if trial.ratio > 1:
                 self._shown.add(name)
 
     def _may_help(self, entry: CaseEntry) -> bool:
-        return any(_form(entry) in self._forms[mistake.name] for mistake in self.open)
+        return any(self._form(entry) in self._forms[mistake.name] for mistake in self.open)
 
+    def _features(self, entry: CaseEntry) -> Hashable:
+        case = self._result_of(entry).case  # the entry may yet have to parse its own
+        return case.inputs, tuple(op_for(case).decisive_attributes(case)), bool(case.quantization)
 
-def _features(entry: CaseEntry) -> Hashable:
-    case = entry.case
-    return case.inputs, tuple(op_for(case).decisive_attributes(case)), bool(case.quantization)
-
-
-def _form(entry: CaseEntry) -> Hashable:
-    return _features(entry), entry.layout, entry.case.output_layout
+    def _form(self, entry: CaseEntry) -> Hashable:
+        return self._features(entry), entry.layout, self._result_of(entry).case.output_layout
 
 
 def _name(entry: CaseEntry) -> str:
@@ -93,4 +92,4 @@ def _name(entry: CaseEntry) -> str:
 def _handiness(entry: CaseEntry) -> tuple[float, int]:
     """Cases of a middling size and a wide dtype show the most for the least work."""
     size = entry.elements / _HANDY_ELEMENTS
-    return max(size, 1 / size), -entry.case.dtype.precision
+    return max(size, 1 / size), -DTYPES[entry.dtype].precision

@@ -14,7 +14,6 @@ from normcheck._core.threads import using_threads
 from normcheck._jobs import coverage
 from normcheck._jobs.checker import Checker, Observer, Outcome, notes_on_lost_links
 from normcheck._jobs.entries import CaseEntry, is_large
-from normcheck._jobs.experiments import Investigation
 from normcheck._jobs.filters import filter_entries
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
@@ -164,7 +163,7 @@ def verify_target(
         )
         findings: tuple[Finding, ...] = ()
         try:
-            findings = tuple(Investigation(plain, adapter, entries, results).findings())
+            findings = _findings(plain, adapter, entries, results)
         except OutOfReachError as error:
             problems += (f"Every case has its verdict, but the search for causes ended: {error}",)
         implementation = adapter.implementation
@@ -190,6 +189,16 @@ def verify_target(
         notes=tuple(notes),
     )
     return with_advice(report) if search else report
+
+
+def _findings(
+    checker: Checker, adapter: Adapter, entries: Sequence[CaseEntry], results: dict[str, CaseResult]
+) -> tuple[Finding, ...]:
+    if all(results[entry.id].status in ("pass", "unsupported") for entry in entries):
+        return ()
+    from normcheck._jobs.experiments import Investigation  # slow to import
+
+    return tuple(Investigation(checker, adapter, entries, results).findings())
 
 
 def remembering(

@@ -5,6 +5,7 @@ all cases' needs comes out in any order, and however the cases are dealt to proc
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 from normcheck._bounds.error_model import ROUNDING_EARLY, ErrorModel
 from normcheck._judge.results import CaseResult, Met, Report
@@ -28,7 +29,7 @@ class Search:
             return None
         model, depth, once = strictness.model, self._met.depth, self._met.depth_rounding_once
         if once is not None and not model.allow & ROUNDING_EARLY:
-            once = _least_depth(strictness, replace(model, one_rounding=True), once)
+            once = _least_depth(strictness, _rounding_once(model), once)
         else:
             once = None
         least = _least_depth(strictness, model, depth)
@@ -40,11 +41,21 @@ class Search:
         self._met = None
 
 
+@lru_cache
+def _rounding_once(model: ErrorModel) -> ErrorModel:
+    return replace(model, one_rounding=True)
+
+
+@lru_cache
+def _no_deeper_than(model: ErrorModel, depth: int) -> ErrorModel:
+    return replace(model, depth=min(depth, model.depth or depth))
+
+
 def _least_depth(strictness: Strictness, model: ErrorModel, start: int) -> int | None:
     """The first of `start` and its doubles at which the case passes, if it does at any."""
 
     def passes(depth: int) -> bool:
-        return strictness.meets(replace(model, depth=min(depth, model.depth or depth)))
+        return strictness.meets(_no_deeper_than(model, depth))
 
     if passes(start):
         return start

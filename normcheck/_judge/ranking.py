@@ -40,6 +40,9 @@ def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list
 
 
 def in_turn(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[Item]:
+    return interleaved(grouped(items, key).values())
+
+
+def interleaved(groups: Iterable[list[Item]]) -> list[Item]:
     """The first item of each group, then the second of each, and so on."""
-    rounds = zip_longest(*grouped(items, key).values())
-    return [item for item in chain.from_iterable(rounds) if item is not None]
+    return [item for item in chain.from_iterable(zip_longest(*groups)) if item is not None]

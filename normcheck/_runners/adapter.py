@@ -160,7 +160,8 @@ class Adapter:
     def _exchange(self, request: Request, variant: Variant) -> Reply:
         reply = self._channel.exchange(request, variant)
         self._retried |= reply.retried
-        return replace(reply, outputs=dict(with_saved(request.data, reply.outputs)[1]))
+        reply.outputs = dict(with_saved(request.data, reply.outputs)[1])
+        return reply
 
     def _rerun(self, request: Request, variant: Variant) -> Reply:
         reply = self._exchange(request, variant)

@@ -18,6 +18,7 @@ from normcheck._core.memory import Memory
 from normcheck._core.quantization import Quantization
 
 _CASE_COLUMNS = ("id", "op", "dtype", "layout")  # the other fields of a case are details
+_FIELDS = tuple(field.name for field in fields(Case))
 _TEXT_COLUMNS = (*_CASE_COLUMNS, "status", "inputs_sha256")
 _UNSAFE = re.compile(r"^\.|[%/\x00-\x1f\x7f]")
 _parse = lru_cache(maxsize=8)(json.loads)  # kept for every row, they would fill the memory
@@ -45,12 +46,11 @@ class Row:
     def case(self) -> Case:
         stored = {name: getattr(self, name) for name in _CASE_COLUMNS} | self.details["case"]
         # A field that is younger than the file has its default.
-        names = [field.name for field in fields(Case) if field.name in stored]
-        return Case(**{name: _restored(name, stored[name]) for name in names})
+        return Case(**{name: _restored(name, stored[name]) for name in _FIELDS if name in stored})
 
 
 def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, Any]) -> Row:
-    stored = {field.name: _stored(getattr(case, field.name)) for field in fields(Case)}
+    stored = {name: _stored(getattr(case, name)) for name in _FIELDS}
     for name in ("define", "saved", "dtypes", "memory"):
         if not stored[name]:
             del stored[name]

@@ -227,7 +227,7 @@ class Op(ABC):
 
     def decisive_attributes(self, case: Case) -> list[str]:
         """The attributes, `axes` aside, that a kernel must read to get this case right."""
-        read = [a for a in self.attributes if a.name in case.attrs.keys() - {"axes"}]
+        read = [a for a in self.attributes if a.name in case.attrs and a.name != "axes"]
 
         def is_default(attribute: Attribute) -> bool:
             default = attribute.default
