@@ -242,6 +242,18 @@ def test_types_that_numpy_lacks(files, kind, in_a_record):
     assert files.write(one, other).only().figures.over == 1
 
 
+def one_bit():
+    """A boolean of PyTables 3.12. h5py cannot set a bitfield's precision, which is encoded last."""
+    return h5t.decode(h5t.STD_B8LE.encode()[:-2] + b"\1\0")
+
+
+def test_bitfields_compare_by_the_bits_that_they_use(files):
+    flags = raw(one_bit(), bytes([1, 0, 0b11, 0b10]))
+    assert files.write(flags, raw(h5t.STD_B8LE, bytes([1, 0, 1, 0]))).only().verdict == "equal"
+    assert files.write(flags, raw(one_bit(), bytes([1, 1, 1, 0]))).only().figures.over == 1
+    assert files.write(raw(h5t.STD_B16BE, b"\1\2"), np.uint16([258])).only().verdict == "equal"
+
+
 def test_another_tag_is_another_type(files):
     entry = files.write(*(raw(opaque(tag), bytes(4)) for tag in (b"jpeg", b"png"))).only()
     assert entry.reason == "A holds opaque32 'jpeg', B holds opaque32 'png'"
@@ -279,9 +291,10 @@ def test_records_in_arrays_in_records(files):
     }
 
 
-def test_a_type_that_cannot_be_read_is_not_called_damaged(files):
+@pytest.mark.parametrize("kind", [h5t.UNIX_D32LE, one_bit()])
+def test_a_type_that_cannot_be_read_is_not_called_damaged(files, kind):
     def write(file):
-        h5d.create(file.id, b"x", h5t.vlen_create(h5t.UNIX_D32LE), h5s.create_simple((1,)))
+        h5d.create(file.id, b"x", h5t.vlen_create(kind), h5s.create_simple((1,)))
 
     with pytest.raises(NormcheckError, match=r"a\.h5: '/x' has a type.*--exclude"):
         files.write(write, write).diff()

@@ -101,6 +101,9 @@ def _leaf(stored: Any, describe: Describe) -> Member:
         as_bytes = stored.copy() if kind == h5t.TIME else _little_endian(stored)
         return Member(Element(f"{_PLAIN_BYTES[kind]}{8 * size}", "other"), raw, as_bytes)
     element = _element(dtype, describe)
+    if kind == h5t.BITFIELD:
+        # h5py converts only those that use all their bits, and PyTables' booleans use one.
+        return Member(element, dtype.newbyteorder("<"), getattr(h5t, f"STD_B{8 * size}LE"))
     if kind != h5t.OPAQUE:
         return Member(element, dtype, h5t.py_create(dtype))
     if dtype.kind == "V" and (tag := stored.get_tag()):

@@ -104,7 +104,7 @@ class _Watch:
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if not isinstance(error, HDF5_ERRORS):
             return
-        if "conversion path" in str(error):
+        if "conversion path" in str(error) or "not defined for data type class" in str(error):
             raise self._file.unreadable(self._name, "has a type that h5py cannot read") from error
         with reading(self._file.path, self._name or "/"):
             raise error
