@@ -28,6 +28,7 @@ from normcheck._spec.writing import as_yaml
 _SHRINK_SECONDS = 30  # beyond the time limit, for a fault that is found at its end
 _SHRINK_ELEMENTS = 1 << 24
 _SHRINKS_OF_A_KIND = 3
+_OTHER_DATA = 7  # on which a shrunk case is diagnosed too
 _LARGEST = 1 << 18  # elements
 _LONGEST = 20_000
 _COMMON_SIZES = 2048
@@ -178,12 +179,23 @@ class Fuzzer:
     def _finding(self, probe: Probe, first: CaseResult, shrunk: Shrunk) -> Finding:
         diagnosing = Lab(replace(self._checker, diagnose=True), self._adapter, math.inf)
         result = diagnosing.run_again(probe) or first
+        others = map(
+            diagnosing.run_again, (replace(probe, name=f"n{n}") for n in range(_OTHER_DATA))
+        )
+        failed = [result, *(other for other in others if other and other.status == result.status)]
+
+        def contradicted(finding: Finding) -> bool:
+            # One small row may fit a wrong formula by chance. The true one fits other data too.
+            fits = sum(any(c.formula == finding.formula for c in each.clues) for each in failed)
+            is_chance = bool(finding.formula) and 4 * fits < 3 * len(failed)
+            return is_chance or diagnosing.contradicts(finding, result.case)
+
         reason = (result.reason or first.reason).partition("\n")[0]
         plain = Finding(result.case.op, Code.UNEXPLAINED.value, reason, "", ())
         found = surviving(
-            lambda aside: conclude([result], aside=aside),
+            lambda aside: conclude(failed, aside=aside),
             lambda _: shrunk.learnt,
-            lambda finding: diagnosing.contradicts(finding, result.case),
+            contradicted,
             self._checker.model,
         )
         return found[0] if found else plain

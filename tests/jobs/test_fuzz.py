@@ -40,6 +40,13 @@ def test_a_fault_between_the_suites_widths_is_found_and_shrunk(folder, fuzz):
     assert all(sorted(case["shape"])[-2:] == [1, 700] for [case] in specs(folder))
 
 
+def test_a_formula_that_fits_one_shrunk_row_by_chance_is_not_named(fuzz):
+    unlucky = ("--dtype", "float32", "--seed", "6")  # the fourth last element is near 0
+    text = fuzz("if width >= 600: wide = wide[..., :-3]", 1, 1, *unlucky)
+    assert "leave out the last" not in text  # no known formula drops 3 of 600
+    assert "wrong-statistics" in text
+
+
 def test_a_crash_is_a_fault_too(folder, fuzz):
     assert "ValueError: too wide" in fuzz("if width > 99: raise ValueError('too wide')", 2, 1)
     assert [max(case["shape"]) for [case] in specs(folder)] == [100]
