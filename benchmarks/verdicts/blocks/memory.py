@@ -103,8 +103,13 @@ class Rows:
             self.parameter_axes = self.reduced = tuple(positions)
         self.x = decode(self._fold(self._arrange(x)), self.codings.get("x"))
 
-    def load(self, array):
-        return widen(self._fold(self._arrange(array)))
+    def load(self, array, name):
+        return decode(self._fold(self._arrange(array)), self.codings.get(name))
+
+    def real(self, parameter, name):
+        """gamma or beta, which may be codes too."""
+        coding = self.codings.get(name)
+        return parameter if coding is None or parameter is None else decode(parameter, coding)
 
     def spread(self, parameter, absent):
         """gamma or beta, with an entry for each element."""

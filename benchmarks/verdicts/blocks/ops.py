@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from .memory import Rows, decode, pack, through, unpack, widen
+from .memory import Rows, decode, encode, pack, through, unpack, widen
 from .steps import SOUND
 
 
@@ -16,12 +16,13 @@ def _finish(rows, mean, rstd, gamma, beta, steps, case):
 
 def _standardize(rows, gamma, beta, epsilon, steps, case):
     mean, var = steps.moments(rows.x)
+    gamma, beta = rows.real(gamma, "gamma"), rows.real(beta, "beta")
     return _finish(rows, mean, steps.invert(var, epsilon), gamma, beta, steps, case)
 
 
 def _root_mean_square(rows, gamma, epsilon, gamma_offset, steps):
     rstd = steps.invert(steps.squares(rows.x) / rows.x.shape[1], epsilon)
-    gamma = None if gamma is None else gamma.astype(rows.x.dtype) + gamma_offset
+    gamma = None if gamma is None else rows.real(gamma, "gamma").astype(rows.x.dtype) + gamma_offset
     return _finish(rows, np.zeros_like(rstd), rstd, gamma, None, steps, {})
 
 
@@ -126,8 +127,9 @@ def batch_norm_train(
 
 def _add(x, residual, round_sum, case):
     rows = Rows("axes", x, **case)
-    rows.x = rows.x + rows.load(residual)
-    residual_out = rows.store(rows.x, lambda total, *_: total.astype(x.dtype))
+    rows.x = rows.x + rows.load(residual, "residual")
+    coding = rows.codings.get("residual_out")
+    residual_out = rows.store(rows.x, lambda total, *_: encode(total, x.dtype, coding))
     if round_sum:
         rows.x = through(x.dtype, rows.x)
     return rows, residual_out
@@ -150,7 +152,7 @@ def add_layer_norm(
 
 
 def _gradients(rows, dy, gamma, mean, rstd, steps, gamma_offset=0):
-    dy = rows.load(dy)
+    dy = rows.load(dy, "dy")
     factor = 1 if gamma is None else rows.spread(gamma, 1) + gamma_offset
     results = {"dx": rows.store(steps.gradient(dy * factor, rows.x, mean, rstd), steps.cast)}
     if gamma is None:
