@@ -88,6 +88,24 @@ def test_faults_that_look_like_others(folder):
         assert "--allow" not in finding["fix"] and not finding["allowance"]
 
 
+def test_an_error_that_fades_with_the_groups_size_is_not_taken_for_rounding(folder):
+    source = """
+        import numpy as np
+
+        def layer_norm_backward(x, dy, epsilon):
+            rstd = 1 / np.sqrt(x.var(-1, keepdims=True) + np.float32(epsilon))
+            xhat = (x - x.mean(-1, keepdims=True)) * rstd
+            slope = (dy * xhat).sum(-1, keepdims=True) / (x.shape[-1] - 1)
+            return {"dx": rstd * (dy - dy.mean(-1, keepdims=True) - xhat * slope)}
+    """
+    folder.write("k.py", source)
+    spec = "{op: layer_norm_backward, inputs: {gamma: null}, matrix: {shape: [4x64, 4x96, 4x128]}}"
+    folder.write("s.yaml", spec)
+    [finding] = folder.verify("s.yaml", "--impl", "k.py", status=1)["findings"]
+    assert finding["code"] == "gradient"
+    assert "the variance's term in dx is divided by n - 1" in finding["message"]
+
+
 def test_two_faults_with_one_code_are_two_findings(folder):
     source = """
         import numpy as np

@@ -96,6 +96,7 @@ class Backward(Normalization):
             "dx lacks the term xhat * mean(dy * gamma * xhat)": dx + slope,
             "dx treats the statistics as constants": rstd * g,
             "the means in dx are divided by n - 1": dx + (dx - rstd * g) / max(group.count - 1, 1),
+            "the variance's term in dx is divided by n - 1": dx - slope / max(group.count - 1, 1),
             "dx lacks the factor rstd": dx / rstd,
         }
         fix = f"Use {self.formula.partition(';')[0]}."
