@@ -79,7 +79,7 @@ class _Command(TyperCommand):
         parts: dict[str, list[Any]] = {h: [] for h in ("Arguments", "Options", *HEADINGS.values())}
         for flag in self.get_params(ctx):
             usual = "Arguments" if flag.param_type_name == "argument" else "Options"
-            heading = HEADINGS[RUN] if flag.name == "help" and parts[HEADINGS[RUN]] else usual
+            heading = HEADINGS[RUN] if "--help" in flag.opts and parts[HEADINGS[RUN]] else usual
             parts[getattr(flag, "rich_help_panel", None) or heading].append(
                 flag.get_help_record(ctx)
             )
