@@ -179,10 +179,12 @@ class Fuzzer:
     def _finding(self, probe: Probe, first: CaseResult, shrunk: Shrunk) -> Finding:
         diagnosing = Lab(replace(self._checker, diagnose=True), self._adapter, math.inf)
         result = diagnosing.run_again(probe) or first
-        others = map(
-            diagnosing.run_again, (replace(probe, name=f"n{n}") for n in range(_OTHER_DATA))
-        )
-        failed = [result, *(other for other in others if other and other.status == result.status)]
+        failed = [result]
+        if result.status == "fail":  # a crash or a hang has no values to fit
+            others = (
+                diagnosing.run_again(replace(probe, name=f"n{n}")) for n in range(_OTHER_DATA)
+            )
+            failed += [other for other in others if other and other.status == "fail"]
 
         def contradicted(finding: Finding) -> bool:
             # One small row may fit a wrong formula by chance. The true one fits other data too.

@@ -31,7 +31,7 @@ from normcheck._jobs.settings import Settings, flag_of
 from normcheck._jobs.unread_scales import settled
 from normcheck._jobs.watch import watching
 from normcheck._judge.advice import Search, with_advice
-from normcheck._judge.results import CaseResult, Report
+from normcheck._judge.results import FAILING, CaseResult, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.recovery import OutOfReachError
@@ -194,7 +194,7 @@ def verify_target(
 def _findings(
     checker: Checker, adapter: Adapter, entries: Sequence[CaseEntry], results: dict[str, CaseResult]
 ) -> tuple[Finding, ...]:
-    if all(results[entry.id].status in ("pass", "unsupported") for entry in entries):
+    if not any(results[entry.id].status in FAILING for entry in entries):
         return ()
     from normcheck._jobs.experiments import Investigation  # slow to import
 
