@@ -2,15 +2,18 @@
 
 import atexit
 import gc
+import os
 import sys
 
 from normcheck._cli.failures import exit_on_failure, prepare_streams, unwind_on_signals
 
 
 def main() -> None:
-    # Going through the imported modules, as they load and again at exit, takes a tenth of a second.
-    gc.set_threshold(20_000)
+    # Cases leave no cycles, and the search for them among modules and results takes a twentieth.
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # In every process that imports NumPy, idle threads would spin on each core for 2^28 cycles.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     prepare_streams()
     unwind_on_signals()
     with exit_on_failure():

@@ -1,6 +1,5 @@
 """normcheck diff"""
 
-import os
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
@@ -97,8 +96,6 @@ def _render(report: DiffReport, name: str) -> str:
 
 
 def _compare(a: str, b: str, wanted: Options, pictures: bool) -> DiffReport:
-    # Nothing here multiplies matrices, and OpenBLAS's idle threads would spin on every core.
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     from normcheck._diff.files import compare_files
     from normcheck._reports.terminal.progress import progress
 
