@@ -42,6 +42,9 @@ class ErrorModel:
     one_rounding: bool = False
     depth: int | None = None
 
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     @property
     def allowances(self) -> list[str]:
         """As `--allow` takes them."""

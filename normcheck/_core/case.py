@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 import numpy as np
 
@@ -124,8 +124,7 @@ def keys_of(*kinds: str) -> tuple[str, ...]:
     return tuple(name for name, key in KEYS.items() if key.kind in kinds)
 
 
-@dataclass(frozen=True)
-class Slot:
+class Slot(NamedTuple):
     """One input or output of a case."""
 
     name: str
@@ -139,7 +138,7 @@ class Slot:
     @property
     def judged(self) -> "Slot":
         """Codes with scales of the kernel's own are judged as their real values."""
-        return replace(self, dtype=FLOAT32, scaled_by="") if self.scaled_by else self
+        return self._replace(dtype=FLOAT32, scaled_by="") if self.scaled_by else self
 
     @property
     def physical_shape(self) -> Shape:

@@ -24,6 +24,7 @@ from normcheck._runners.adapter import Adapter
 from normcheck._runners.fetches import IGNORES_SCALES
 from normcheck._runners.guards import WRONG_IN_PLACE
 from normcheck._runners.launch import open_adapter
+from normcheck._runners.request import Request
 from normcheck._runners.target import Answer, Target
 
 # Sees each result while its tensors are at hand, and may add to it.
@@ -55,7 +56,7 @@ class Checker:
 
     def check(self, adapter: Adapter, entries: Sequence[CaseEntry]) -> list[Outcome]:
         """Cases that differ only in their layouts share their inputs and their references."""
-        # One step at a time for all: for small cases, warm caches save a seventh of the time.
+        # One step at a time for all: for small cases, warm caches save a fifth of the time.
         loaded = []
         first_of: dict[Hashable, CaseData] = {}
         for entry in entries:
@@ -66,11 +67,12 @@ class Checker:
             loaded.append(
                 data if data is first else replace(data, inputs=first.inputs, memo=first.memo)
             )
+        requests = list(map(adapter.request, loaded, (entry.shipped for entry in entries)))
         answers, times = [], []
         with watching(self.on_slow) as watch:
-            for entry, data in zip(entries, loaded, strict=True):
+            for entry, request in zip(entries, requests, strict=True):
                 watch.start(entry.id)
-                answers.append(ask(adapter, data, self.model, entry.shipped))
+                answers.append(ask(adapter, request, self.model))
                 times.append(watch.seconds)
         return list(map(self._conclude, entries, loaded, answers, times))
 
@@ -122,14 +124,14 @@ def judge_answer(
     return replace(result, unjudged=(*result.unjudged, *answer.withheld), unknown=unknown)
 
 
-def ask(
-    adapter: Adapter, data: CaseData, model: ErrorModel = STANDARD, shipped: bool = False
-) -> Answer:
+def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel = STANDARD) -> Answer:
     """A case that fails in place is run apart too, but only to explain the failure.
 
     A sound kernel may have another path in place, or only that one.
     """
-    answer = adapter.run(data, shipped)
+    if isinstance(request, Answer):
+        return request
+    data, answer = request.data, adapter.answer(request)
     if answer.status != "ok" or answer.clues:
         return answer
     in_doubt = data.case.in_place or answer.may_ignore_scales

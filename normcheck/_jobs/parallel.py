@@ -22,7 +22,7 @@ _SECONDS_PER_ELEMENT = 1.2e-7
 # A process must have this much to do, to make up for starting its own copy of the kernel.
 _SECONDS_PER_PROCESS = 1.0
 # Neighbouring cases go together, as they share their random data and a message.
-_BATCH_CASES = 48
+_BATCH_CASES = 128
 _BATCH_ELEMENTS = 1 << 19
 _THIS_PROCESS = 0  # among the members of a team
 

@@ -30,7 +30,7 @@ def settled(
             and not is_large(entry)
             and entry.case.quantization
         ):
-            ask(adapter, entry.load(), checker.model, entry.shipped)
+            ask(adapter, adapter.request(entry.load(), entry.shipped), checker.model)
     for entry in kin:
         if entry.id in excused and entry.op in adapter.reads_scales:
             yield from checker.check(adapter, [entry])

@@ -7,7 +7,8 @@ all cases' needs comes out in any order, and however the cases are dealt to proc
 from dataclasses import replace
 from functools import lru_cache
 
-from normcheck._bounds.error_model import ROUNDING_EARLY, ErrorModel
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.error_model import ROUNDING_EARLY, STANDARD, ErrorModel
 from normcheck._judge.results import CaseResult, Met, Report
 from normcheck._judge.strictness import Strictness
 from normcheck._ops import op_for
@@ -84,7 +85,7 @@ def with_advice(report: Report) -> Report:
 
 
 def _has_narrow_types(result: CaseResult) -> bool:
-    return op_for(result.case).arithmetic(result.case, ErrorModel()).has_narrow_types
+    return Arithmetic(result.case, STANDARD).has_narrow_types
 
 
 def _longest_sum(result: CaseResult) -> int:

@@ -78,7 +78,7 @@ def _in_box(case: Case, slot: Slot, box: Box) -> Slot:
     if not (slot.quantization and slot.quantization.axis):
         return slot
     scaled = slot.quantization.starting_at(starts_of(case.layout.axes, box))
-    return replace(slot, quantization=scaled)
+    return slot._replace(quantization=scaled)
 
 
 def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[str, Array]:

@@ -103,7 +103,10 @@ class Strictness:
 
     def _least_share(self, model: ErrorModel, other: ErrorModel) -> float:
         """How much of the other's bound a model surely keeps, up to 1: it is quadratic in depth."""
-        own, others = self._op.arithmetic(self.case, model), self._op.arithmetic(self.case, other)
+        own = self._op.arithmetic(self.case, model)
+        if not (own.has_narrow_types or self.deepest):
+            return 1.0
+        others = self._op.arithmetic(self.case, other)
         if own.has_narrow_types and _early_roundings(own) < _early_roundings(others):
             return 0.0
         shares = (own.depth(r) / others.depth(r) for r in self._reductions if r.count > 1)

@@ -14,7 +14,7 @@ from normcheck._runners import fetches, guards
 from normcheck._runners.channels import Channel
 from normcheck._runners.contract import Contract, read_contract
 from normcheck._runners.reply import Reply
-from normcheck._runners.request import Request, Variant
+from normcheck._runners.request import FIRST, Request, Variant
 from normcheck._runners.signatures import Signature, check_placement, read_signatures, takes_options
 from normcheck._runners.target import Answer, Target
 from normcheck._runners.worker import unescape
@@ -56,26 +56,37 @@ class Adapter:
         # The ops for which the user wrote a Python function.
         self.functions = {} if built_in else self._signatures or {}
 
-    def run(self, data: CaseData, shipped: bool = False) -> Answer:
-        case, prefilled = data.case, True
+    def request(self, data: CaseData, shipped: bool = False) -> Request | Answer:
+        """What to ask the kernel; or its answer, if it is known to decline the case."""
+        case = data.case
         if self._signatures is not None:
             signature = self._signatures.get(case.op)
             if signature is None:
                 return Answer("unsupported", reason=f"there is no function for {case.op}")
             if reason := signature.refusal(case, shipped and bool(self.functions)):
                 return Answer("unsupported", reason=reason)
-            prefilled = "out" in signature.names
         if case.op in self._refused_ops:
             return self._refused_ops[case.op]
         request = Request(data)
         if request.revision > 1 and not self._is_current:
             return Answer("unsupported", reason=_TOO_OLD)
+        return request
+
+    def run(self, data: CaseData, shipped: bool = False) -> Answer:
+        request = self.request(data, shipped)
+        return request if isinstance(request, Answer) else self.answer(request)
+
+    def answer(self, request: Request) -> Answer:
+        op = request.op.name
+        if op in self._refused_ops:  # since the request was made
+            return self._refused_ops[op]
+        prefilled = self._signatures is None or "out" in self._signatures[op].names
         self._retried = False
         answer = self._answer(request, prefilled)
         return replace(answer, retried=True) if self._retried else answer
 
     def _answer(self, request: Request, prefilled: bool) -> Answer:
-        reply = self._exchange(request, Variant())
+        reply = self._exchange(request, FIRST)
         try:
             contract = self._contract(request.op, reply)
             fetches.check_spelling(request.op, *map(reply.message.text, ("fetched", "compared")))

@@ -17,7 +17,7 @@ from normcheck._runners import request as wire
 from normcheck._runners import worker
 from normcheck._runners.fetches import open_needs
 from normcheck._runners.guards import CLEAN_PADDING, MATERIAL_SHARE
-from normcheck._runners.request import Request, Variant
+from normcheck._runners.request import FIRST, Request, Variant
 
 _RULES = {
     "SECOND_FILL_BYTE": wire.fill_bits(INT8, second=True),
@@ -55,10 +55,10 @@ class Image:
 
     def add(self, data: CaseData, is_required: bool) -> None:
         request, case, number = Request(data), data.case, len(self._cases)
-        lines = [*request.lines(Variant()), *_needs(request)]
+        lines = [*request.lines(FIRST), *_needs(request)]
         lines = [line for line in lines if not line.startswith(("late ", "absent_"))]
         text = _FLOATS.sub(_in_hexadecimal, "".join(f"{line}\n" for line in lines))
-        inputs = self._inputs(f"nci_inputs_{number}", request, Variant())
+        inputs = self._inputs(f"nci_inputs_{number}", request, FIRST)
         clean = request.has_poison and self._inputs(f"nci_clean_{number}", request, CLEAN_PADDING)
         whole = with_saved(data, {}, [tensor.name for tensor in request.op.saved])[0]
         found = list(intervals(whole, self.model))

@@ -1,6 +1,7 @@
 """What a kernel has to know to get a case right, and what `supports` can say about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 from normcheck._core.case import KEYS, Case, keys_of
@@ -79,7 +80,8 @@ def late_names_used(op: Op, case: Case) -> list[str]:
     return [*own, *(need.names[0] for need in _late_needs(case))]
 
 
-def _for_outputs(name: str, only_for: tuple[str, ...], why: str) -> list[Need]:
+@cache
+def _for_outputs(name: str, only_for: tuple[str, ...], why: str) -> Sequence[Need]:
     return [Need((name, f"-{output}"), why) for output in only_for] or [Need((name,), why)]
 
 

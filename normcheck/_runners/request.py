@@ -68,6 +68,9 @@ class Variant(NamedTuple):
     other_scales: bool = False
 
 
+FIRST = Variant()
+
+
 class Request:
     def __init__(self, data: CaseData) -> None:
         self.data, self.case = data, data.case
@@ -75,6 +78,8 @@ class Request:
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
         self.late = late_names_used(self.op, self.case)
+        # Now, as between two calls of a kernel the caches are cold.
+        self._first_lines = self._all_lines(FIRST)
 
     @property
     def revision(self) -> int:
@@ -107,11 +112,14 @@ class Request:
 
     def chunks(self, variant: Variant, extra_lines: Sequence[str]) -> Iterator[Any]:
         """The message, piece by piece. A small one is one piece."""
-        return self.question(variant, [*extra_lines, *self._optional_lines(variant)])
+        return self._message(variant, [*extra_lines, *self.lines(variant)])
 
-    def question(self, variant: Variant, extra_lines: Sequence[str] = ()) -> Iterator[Any]:
+    def question(self, variant: Variant) -> Iterator[Any]:
         """The part of the message that a bundle's tokens hash, and that so has to stay as it is."""
-        pieces = [worker.encode_head("case", [*extra_lines, *self._lines(variant)])]
+        return self._message(variant, self._lines(variant))
+
+    def _message(self, variant: Variant, lines: Sequence[str]) -> Iterator[Any]:
+        pieces = [worker.encode_head("case", lines)]
         for slot, logical in self._sent(variant):
             if slot.layout.blocks or slot.spread or math.prod(slot.shape) > _BOX_ELEMENTS:
                 yield b"".join(pieces)
@@ -123,6 +131,9 @@ class Request:
         yield b"".join((*pieces, worker.END))
 
     def lines(self, variant: Variant) -> list[str]:
+        return self._first_lines if variant == FIRST else self._all_lines(variant)
+
+    def _all_lines(self, variant: Variant) -> list[str]:
         return [*self._optional_lines(variant), *self._lines(variant)]
 
     def payloads(self, variant: Variant) -> list[bytes]:

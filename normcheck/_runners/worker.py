@@ -10,8 +10,10 @@ it can be copied to where the kernels run: it needs NumPy and Python 3.7, and no
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import faulthandler
+import gc
 import importlib
 import inspect
 import operator
@@ -22,9 +24,10 @@ import sys
 import traceback
 import types
 import zlib
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial, reduce
+from itertools import accumulate
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -91,7 +94,7 @@ def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = discard) -> 
 
 
 def _find_marker(stream: IO[bytes], noise: Callable[[bytes], object]) -> re.Match[bytes]:
-    for line in iter(lambda: stream.readline(_LONGEST_LINE), b""):
+    for line in iter(partial(stream.readline, _LONGEST_LINE), b""):
         marker = _MARKER.fullmatch(line)
         if marker:
             return marker
@@ -101,7 +104,7 @@ def _find_marker(stream: IO[bytes], noise: Callable[[bytes], object]) -> re.Matc
 
 def _read_lines(stream: IO[bytes]) -> bytes:
     text = bytearray()
-    for line in iter(lambda: stream.readline(_LONGEST_LINE), b"\n"):
+    for line in iter(partial(stream.readline, _LONGEST_LINE), b"\n"):
         text += line
         if len(line) == _LONGEST_LINE or len(text) > _LONGEST_HEAD:
             raise WireError("a line, or the head of a message, is too long")
@@ -139,8 +142,8 @@ def parse_tensor(line: str) -> TensorLine:
         fields = dict([word.split("=", 1) for word in words])
         shape, offset = _numbers(fields["shape"]), int(fields.get("offset", 0))
         padded = (*shape[:-1], int(fields["row_stride"])) if "row_stride" in fields else shape
-        strides = tuple(reduce(operator.mul, padded[at + 1 :], 1) for at in range(len(shape)))
-        strides = _numbers(fields["strides"]) if "strides" in fields else strides
+        spans = tuple(accumulate((1, *padded[::-1]), operator.mul))[::-1]
+        strides = _numbers(fields["strides"]) if "strides" in fields else spans[1 : len(shape) + 1]
         extent = offset + (padded[0] * strides[0] if shape else 1)
         size = int(fields["bytes"])
         tensor = TensorLine(name, fields["dtype"], shape, strides, offset, extent, size, fields)
@@ -267,7 +270,7 @@ class Call:
         self.outputs = {line.name: line for line in map(parse_tensor, message.all("output"))}
         self.attributes = dict(map(_parse_attribute, message.all("attr")))
         # Keywords for those functions alone that name them. One with = is idle in this case.
-        self.late = message.text("late").split()
+        self.late = {word.rstrip("="): word[-1] != "=" for word in message.text("late").split()}
         self.buffers: dict[str, Buffer] = {}
         for name, line in self.inputs.items():
             buffer = self.buffers[name] = Buffer(line, _INPUT_CANARY)
@@ -511,12 +514,12 @@ class Function:
         self.in_place = {support_word(out): support_word(over) for out, over in in_place.items()}
         self.pairs = [f"{output}={over}" for output, over in self.in_place.items()]
 
-    def takes(self, name: str, late: Container[str] = ()) -> bool:
-        if name in late or f"{name}=" in late:
-            return name in (self.names if name in late else self.required)
+    def takes(self, name: str, late: Mapping[str, bool]) -> bool:
+        if name in late:
+            return name in (self.names if late[name] else self.required)
         return name in self.names or (self.takes_all and name != "out")
 
-    def meets(self, word: str, late: Container[str]) -> bool:
+    def meets(self, word: str, late: Mapping[str, bool]) -> bool:
         """A word of a `needs` line."""
         if word.startswith("-"):
             return bool(self.gives) and word[1:] not in self.gives
@@ -663,9 +666,9 @@ class Worker:
             call.share(output, name)
         keywords, given = self._keywords(function, call, tensors), call.given(function.gives)
         overwritten = [name for name in function.in_place if name in call.shares]
-        handed = given if function.takes("out") else overwritten
+        handed = given if "out" in function.names else overwritten
         out = {name: tensors.wrap(call.output_buffer(given[name]), given[name]) for name in handed}
-        if function.takes("out"):
+        if "out" in function.names:
             # The same for every case, even one that has fewer outputs.
             several = len(function.gives or [*given, *call.message.all("absent_output")]) > 1
             keywords["out"] = dict(out) if several else next(iter(out.values()))
@@ -679,11 +682,11 @@ class Worker:
         return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
 
     def _keywords(self, function: Function, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
-        takes = partial(function.takes, late=call.late)
-        keywords = {name: value for name, value in call.attributes.items() if takes(name)}
-        keywords.update((name, None) for name in call.message.all("absent_input") if takes(name))
+        takes, late = function.takes, call.late
+        values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
+        keywords = {name: value for name, value in values.items() if takes(name, late)}
         for name, line in call.inputs.items():
-            if takes(name) and "." not in name:
+            if takes(name, late) and "." not in name:
                 keywords[name] = tensors.wrap(call.buffers[name], line)
         context: dict[str, Callable[[], Any]] = {
             "shape": call.shape,
@@ -694,7 +697,7 @@ class Worker:
             "scale_axes": call.scale_axes,
         }
         # An op of the user's own may have an input or an attribute of such a name.
-        return {**{name: make() for name, make in context.items() if takes(name)}, **keywords}
+        return {**{name: make() for name, make in context.items() if takes(name, late)}, **keywords}
 
 
 def _ending(status: str, reason: str) -> list[str]:
@@ -801,4 +804,5 @@ if __name__ == "__main__":
     # This folder's files must not shadow a kernel's imports, nor its arguments look like its own.
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
     given, sys.argv[1:] = sys.argv[1:], []
+    atexit.register(gc.freeze)  # normcheck waits for the exit, most of which is a last collection
     sys.exit(main(given))

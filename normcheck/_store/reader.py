@@ -17,7 +17,7 @@ from normcheck._store import table
 from normcheck._store.kinds import INDEX, Kind, kind_of, root_attribute
 from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
 from normcheck._store.table import Row
-from normcheck._store.tensors import checksums, open_tensor
+from normcheck._store.tensors import checksums, descriptor_of, open_tensor, read_directly
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,7 @@ class CaseFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = open_hdf5(path)
+        self._descriptor = descriptor_of(self._file)
         self._parents: dict[str, Any] = {}
         try:
             kind = kind_of(path, self._file)
@@ -76,13 +77,18 @@ class CaseFile:
                 follow(self.path, row.id, parent, link)
             group = h5g.open(parent, link)
             has_other_links = group.links.iterate(_unless_hard, info=True)[0]
-            tensors = {}
+            tensors: dict[str, Sliceable] = {}
+            unchecked = {}
             for name, record in records.items():
                 where, link = f"{row.id}/{name}", name.encode()
                 if has_other_links:
                     follow(self.path, where, group, link)
-                tensors[name] = open_tensor(self.path, where, h5d.open(group, link), record)
-        for name, sha256 in zip(tensors, checksums([*tensors.values()]), strict=True):
+                dataset = h5d.open(group, link)
+                if (values := read_directly(self._descriptor, dataset, record)) is not None:
+                    tensors[name] = values
+                else:
+                    tensors[name] = unchecked[name] = open_tensor(self.path, where, dataset, record)
+        for name, sha256 in zip(unchecked, checksums([*unchecked.values()]), strict=True):
             if sha256 != records[name]["sha256"]:
                 raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
         return tensors

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -71,6 +72,23 @@ class StoredTensor:
     def __getitem__(self, box: Box, /) -> Array:
         with reading(self.path, self.name):
             return _read(self.dataset, self.dtype, box_shape(box), _selection(self.shape, box))
+
+
+def descriptor_of(file: Any) -> int | None:
+    """Of an `h5py.File`, if it can be read without moving the position that forks share."""
+    return file.id.get_vfd_handle() if file.driver == "sec2" and hasattr(os, "preadv") else None
+
+
+def read_directly(descriptor: int | None, dataset: Any, record: dict[str, Any]) -> Array | None:
+    """A small tensor from its bytes in the file, if their checksum holds. HDF5 is much slower."""
+    dtype, shape, offset = record["dtype"], record["shape"], dataset.get_offset()
+    if descriptor is None or offset is None or math.prod(shape) > LARGE_TENSOR:
+        return None
+    bits: Any = np.empty(shape, _encoding(dtype).carrier)
+    if not dataset.get_storage_size() == bits.nbytes == os.preadv(descriptor, [bits], offset):
+        return None
+    is_right = hashlib.sha256(bits).hexdigest() == record["sha256"]
+    return _values(bits, dtype) if is_right else None
 
 
 def open_tensor(path: Path, name: str, dataset: Any, record: dict[str, Any]) -> Sliceable:
@@ -150,7 +168,11 @@ def _read(dataset: Any, dtype: str, shape: Shape, selection: Any) -> Array:
     bits = np.empty(shape, encoding.carrier)
     if bits.size:
         dataset.read(_space(shape), selection, bits, encoding.hdf5)
-    return bits if encoding.is_native else bits.view(DTYPES[dtype].numpy)
+    return _values(bits, dtype)
+
+
+def _values(bits: Array, dtype: str) -> Array:
+    return bits if _encoding(dtype).is_native else bits.view(DTYPES[dtype].numpy)
 
 
 def _bits(values: Array) -> Any:

@@ -154,8 +154,20 @@ def test_a_dataset_that_is_not_all_here(golden, replace, cause):
 
 @pytest.mark.parametrize("shape", [(2, 4), (1, 3)])
 def test_a_dataset_of_another_size(golden, shape):
+    """Though it starts with the right values."""
     with h5py.File(golden, "r+") as file:
+        values = np.resize(file[X][()], shape)
         del file[X]
-        file[X] = np.zeros(shape, "f4")
+        file[X] = values
     with pytest.raises(NormcheckError, match="damaged"):
         contents(golden)
+
+
+@pytest.mark.parametrize("dtype", [">f4", "<f8"])
+def test_the_same_values_in_other_bytes_are_no_damage(golden, dtype):
+    sound = contents(golden)
+    with h5py.File(golden, "r+") as file:
+        values = file[X][()]
+        del file[X]
+        file[X] = values.astype(dtype)
+    assert contents(golden) == sound

@@ -279,9 +279,9 @@ class Op(ABC):
         return [_slot(self, tensor, case, case.shape, case.layout) for tensor in self.saved]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=256)
 def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
-    """Every step of a case asks for these, so they are remembered."""
+    """Every step of a case asks for these, so they are remembered for a whole batch."""
     inputs = (t for t in op.inputs if t.name in case.inputs)
     outputs = [t for t in op.outputs if t.only_with is None or t.only_with in case.inputs]
     outputs += [op.possible_outputs[name] for name, _ in case.saved]

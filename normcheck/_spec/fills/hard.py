@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -158,7 +158,7 @@ class HardData:
         scales, tables = self.op.data_scales(self.case), {}
         for name in names:
             # A wider tensor meets the others in their dtype.
-            like = replace(slots[name], dtype=self.case.dtype)
+            like = slots[name]._replace(dtype=self.case.dtype)
             by_kind = blends(like, count, longest, scales, added=len(names) > 1)
             in_turn = (by_kind[kind] for kind in self._cycle)
             tables[name] = np.array([(*blend, blend.spread(count)) for blend in in_turn]).T
