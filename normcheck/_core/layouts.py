@@ -104,8 +104,6 @@ class Layout:
         return _restricted(axes, self.order)
 
     def dimensions(self, shape: Shape) -> list[Dimension]:
-        if not self.blocks:
-            return [Dimension(self.axes[axis], 1, shape[axis]) for axis in self.to_memory]
         if self.compact:
             return [Dimension("N", 1, shape[0]), Dimension("C", 1, math.prod(shape[1:]))]
         steps = dict(zip(self.axes, self.steps, strict=True))

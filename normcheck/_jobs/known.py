@@ -37,8 +37,6 @@ class KnownFailures:
         return cls(reasons, path)
 
     def reason_for(self, case_id: str) -> str | None:
-        if not self._patterns:
-            return None
         wild = (self._patterns[pattern] for pattern in self._wild if pattern.matches(case_id))
         return self._patterns.get(Pattern((case_id,))) or next(wild, None)
 
