@@ -1,4 +1,4 @@
-# Four ops that normcheck does not have. defined_ops.py holds a kernel for each.
+# Four ops that are written as formulas. defined_ops.py holds a kernel for each.
 op: weight_norm
 define:
   inputs: {x: all, g: rest}

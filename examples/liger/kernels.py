@@ -24,7 +24,5 @@ for kernel in rms_norm, group_norm:
 
 rms_norm_backward = backward_of(rms_norm)
 group_norm_backward = backward_of(group_norm)
-group_norm_backward.supports["dtype"] = [
-    "float32",
-    "float16",
-]  # no bfloat16 atomics are interpreted
+# The interpreter has no bfloat16 atomics.
+group_norm_backward.supports["dtype"] = ["float32", "float16"]
