@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias, TypeVar
 
+from normcheck._core.cores import usable_cores
 from normcheck._diff.hdf5.crash_guard import guarded
 
 T = TypeVar("T")
@@ -41,5 +42,4 @@ ALONE = Share()
 
 
 def has_second_core() -> bool:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return hasattr(os, "fork") and (len(affinity(0)) if affinity else os.cpu_count() or 1) > 1
+    return hasattr(os, "fork") and usable_cores() > 1
