@@ -10,7 +10,7 @@ import numpy as np
 from normcheck._core.boxes import Shape, Sliceable, whole
 from normcheck._core.compare import Comparison
 from normcheck._core.dtypes import Array
-from normcheck._diff.measure import MEASURED_ELEMENTS, measure
+from normcheck._diff.measure import MEASURED_ELEMENTS, measure, relative_errors
 from normcheck._diff.options import Options
 from normcheck._diff.results import Figures, TensorDiff, Worst
 from normcheck._diff.tensors import Pair
@@ -87,12 +87,11 @@ def _measure(reads: list[_Read], options: Options) -> Iterator[Figures | None]:
     starts = np.cumsum(sizes) - sizes
     largest = partial(np.maximum.reduceat, indices=starts)
     ordinary = np.isfinite(a) & np.isfinite(b) & np.isfinite(found.error) & ~np.isnan(found.allowed)
-    relative = np.where(found.error > 0, found.error_over(found.size), 0.0)
     at = _worst(found, starts, sizes)
     columns = (
         np.logical_and.reduceat(ordinary, starts),
         np.add.reduceat(found.ratio > 1, starts, dtype=np.intp),
-        *map(largest, (found.error, relative, found.ulps)),
+        *map(largest, (found.error, relative_errors(found), found.ulps)),
         found.ratio[at],
         at - starts,
         *(values[at] for values in (a, b, found.error, found.allowed)),

@@ -6,10 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._diff.measure import Criterion
+from normcheck._diff.measure import LARGEST_EXACT_INTEGER, Criterion
 from normcheck._diff.tally import Locate, PairTally
-
-_EXACT = 1 << 53  # float64 holds every integer up to this
 
 
 class IntegerScreen:
@@ -26,7 +24,8 @@ class IntegerScreen:
         # This may wrap round, to the right value without a sign.
         gaps = np.subtract(gaps, np.minimum(a, b), out=gaps).view(f"u{common.itemsize}")
         if top := int(gaps.max()):
-            if self._criterion.tolerance.rtol or top > _EXACT or math.isinf(self._allowed):
+            rtol = self._criterion.tolerance.rtol
+            if rtol or top > LARGEST_EXACT_INTEGER or math.isinf(self._allowed):
                 return False
             suspects = _relative_record(b, gaps, top, tally.relative)
             if top > tally.absolute:
@@ -45,7 +44,7 @@ def _relative_record(b: Array, gaps: Array, top: int, record: float) -> Array:
         return np.empty(0, np.intp)
     small = gaps > 0
     # Only a value below this bound can.
-    if record and (bound := math.ceil(top / Fraction(record))) < _EXACT:
+    if record and (bound := math.ceil(top / Fraction(record))) < LARGEST_EXACT_INTEGER:
         small &= (b < bound) & (b > -bound)
     at = np.flatnonzero(small)
     with np.errstate(divide="ignore"):

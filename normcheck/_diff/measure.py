@@ -11,8 +11,7 @@ from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
 from normcheck._diff.quadruple import parts, rounded
 
 MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
-
-_LARGEST_EXACT_INTEGER = 2**53
+LARGEST_EXACT_INTEGER = 2**53  # float64 holds every integer up to this
 
 
 @dataclass(frozen=True)
@@ -41,6 +40,10 @@ def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = Non
         if criterion.exact:
             found.ratio[_unequal_zeros(a, b) & (found.error == 0)] = np.inf
     return found
+
+
+def relative_errors(found: Comparison) -> Array:
+    return np.where(found.error > 0, found.error_over(found.size), 0.0)
 
 
 def mismatches(unequal: Array) -> Comparison:
@@ -81,7 +84,7 @@ def _split(values: Array) -> tuple[Array, Array | float]:
     wide = values.astype(np.float64)
     if not _is_long_integer(values):
         return wide, 0.0
-    low = np.where(np.abs(wide) >= _LARGEST_EXACT_INTEGER, values & 2047, 0)
+    low = np.where(np.abs(wide) >= LARGEST_EXACT_INTEGER, values & 2047, 0)
     return (values - low).astype(np.float64), low.astype(np.float64)
 
 

@@ -24,7 +24,7 @@ _NAMES_IN_A_HINT = 3
 class OpenFile:
     def __init__(self, operand: Operand, stack: ExitStack, follows: bool) -> None:
         self.path, self.root = operand.path, operand.inside
-        self.kind: FileKind = "plain"
+        kind: FileKind = "plain"
         self.own: OwnFile | None = None
         self.survives_fork = True
         self.is_nameless = self.path.suffix.lower() == ".npy"  # its one array, that is
@@ -34,8 +34,8 @@ class OpenFile:
         else:
             file = Hdf5File(self.path, stack, follows)
             self._source, self.survives_fork = Hdf5Source(file), file.survives_fork
-            self.kind = kind_of(self.path, file.file) or "plain"
-        if self.kind != "plain":
+            kind = kind_of(self.path, file.file) or "plain"
+        if kind != "plain":
             from normcheck._diff import own_file
 
             self.own = stack.enter_context(own_file.OwnFile(self.path))
@@ -44,7 +44,7 @@ class OpenFile:
         if self.root and not self._source.kind_at(self.root):
             raise NormcheckError(f"{self.path} has no '{self.root}'. {self._offer(self.root)}")
         origin = self.own.header.get("implementation", "") if self.own else ""
-        self.described = File(str(operand), self.kind, origin)
+        self.described = File(str(operand), kind, origin)
 
     @property
     def root_kind(self) -> str | None:

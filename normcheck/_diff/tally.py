@@ -8,7 +8,7 @@ import numpy as np
 
 from normcheck._core.compare import Comparison, Tally
 from normcheck._core.dtypes import Array
-from normcheck._diff.measure import Criterion, measure
+from normcheck._diff.measure import Criterion, measure, relative_errors
 from normcheck._diff.quadruple import PARTS, rounded
 from normcheck._diff.results import Figures, Value, Worst
 
@@ -34,8 +34,7 @@ class PairTally(Tally[Worst]):
         self.add(found, self.describer(a, b, found, locate))
 
     def add_extremes(self, found: Comparison, element_at: Callable[[int], Worst]) -> None:
-        relative = np.where(found.error > 0, found.error_over(found.size), 0.0)
-        self.relative = max(self.relative, found.largest_matched(relative))
+        self.relative = max(self.relative, found.largest_matched(relative_errors(found)))
         earlier = self.worst
         super().add_extremes(found, element_at)
         if self.worst is not earlier:

@@ -21,7 +21,7 @@ HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowE
 
 LFS_POINTER = b"version https://git-lfs"
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_MAX_SOFT_LINKS = 16  # as in HDF5 itself
+MAX_LINKS = 16  # that one path may lead through, as in HDF5 itself
 
 
 class DamagedError(NormcheckError):
@@ -139,7 +139,7 @@ def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
         if kind != h5l.TYPE_SOFT:
             raise _elsewhere(path, name, "an external link")
         soft_links += 1
-        if soft_links > _MAX_SOFT_LINKS:
+        if soft_links > MAX_LINKS:
             raise link_cycle(path, name)
         value = group.links.get_val(step)
         steps[:0] = value.split(b"/")

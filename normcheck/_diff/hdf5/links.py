@@ -1,19 +1,20 @@
 """Following a path one link at a time, since HDF5 would follow any of them into another file."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from h5py import h5g, h5l
 
 from normcheck._diff.hdf5.file import Hdf5File
-from normcheck._store.safety import as_text, link_cycle
-
-_MAX_LINKS = 16  # as in HDF5 itself
+from normcheck._store.safety import MAX_LINKS, as_text, link_cycle
 
 
 class Place(NamedTuple):
     file: Hdf5File
     path: bytes  # of hard links only; empty for the root
+
+    def status(self) -> Any:
+        return h5g.get_objinfo(self.file.id, self.path or b"/")
 
 
 class External(NamedTuple):
@@ -24,7 +25,7 @@ class External(NamedTuple):
 
 def resolve(start: Place, name: str, target: bytes, links: int = 0) -> Place | External | None:
     """Where `target` leads from the group `start`, for the object `name`. None if to nothing."""
-    if links > _MAX_LINKS:
+    if links > MAX_LINKS:
         raise link_cycle(start.file.path, name)
     found: Place | External | None = Place(start.file, b"") if target[:1] == b"/" else start
     for step in target.split(b"/"):
@@ -36,8 +37,7 @@ def resolve(start: Place, name: str, target: bytes, links: int = 0) -> Place | E
 def _step(group: Place, name: str, step: bytes, links: int) -> Place | External | None:
     file, path = group.file, group.path + b"/" + step
     with file.watched(name):
-        is_group = h5g.get_objinfo(file.id, group.path or b"/").type == h5g.GROUP
-        if not (is_group and file.id.links.exists(path)):
+        if not (group.status().type == h5g.GROUP and file.id.links.exists(path)):
             return None
         kind = file.id.links.get_info(path).type
         if kind == h5l.TYPE_HARD:

@@ -38,7 +38,7 @@ def storage_of(place: Place, name: str, dataset: Any, shape: Shape, depth: int =
     file, properties, stored = place.file, dataset.get_create_plist(), dataset.get_type()
     declared = math.prod(shape) * stored.get_size()
 
-    def holes(written: int, pattern: Callable[[], object] = tuple) -> Holes | None:
+    def holes(written: int, pattern: Callable[[], object] = tuple) -> Holes:
         filled = (
             properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
             and properties.get_fill_time() != h5d.FILL_TIME_NEVER
@@ -116,7 +116,7 @@ def _source(
     found = resolve(root, name, inside.encode())
     if isinstance(found, Place):
         with found.file.watched(inside):
-            if h5g.get_objinfo(found.file.id, found.path or b"/").type == h5g.DATASET:
+            if found.status().type == h5g.DATASET:
                 source = h5d.open(found.file.id, found.path)
                 shape = source.shape or ()
                 storage = storage_of(found, inside, source, shape, depth + 1)

@@ -25,7 +25,7 @@ class Hdf5Source:
         if not isinstance(found, Place):
             return "external link" if found else None
         with found.file.watched(name):
-            return "dataset" if _status(found).type == h5g.DATASET else "group"
+            return "dataset" if found.status().type == h5g.DATASET else "group"
 
     def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, Node]:
         """Soft links count as what they point to. Nothing is opened at or below an exclusion."""
@@ -51,7 +51,7 @@ class _Walk:
     def add(self, name: str, found: Place | External | None, above: tuple[object, ...]) -> None:
         if isinstance(found, Place):
             with found.file.watched(name):
-                self._add_object(name, found, _status(found), above)
+                self._add_object(name, found, found.status(), above)
         elif found:
             self.nodes[name] = Node(self._path, name, "external link", target=found.target)
 
@@ -90,7 +90,3 @@ class _Walk:
                 else:
                     target = as_text(group.links.get_val(link))
                     self.nodes[name] = Node(self._path, name, "link to nothing", target=target)
-
-
-def _status(place: Place) -> Any:
-    return h5g.get_objinfo(place.file.id, place.path or b"/")
