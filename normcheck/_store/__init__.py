@@ -1,1 +1,1 @@
-"""Files: safe reading of any HDF5, golden and result files, and atomic writes."""
+"""Golden and result files, and the safe reading of any HDF5 file."""

@@ -48,7 +48,7 @@ class CaseFile:
                 )
             self.kind: Kind = kind
             with reading(path, INDEX):
-                self.header, self.spec_text, self.rows = self._read_index()
+                self.header, self.rows = self._read_index()
                 self.version = table.decode(root_attribute(self._file, "normcheck_version"))
         except BaseException:
             self.close()
@@ -130,13 +130,13 @@ class CaseFile:
             outputs[name] = Output(values, dtype, axes, allowed, literal)
         return outputs
 
-    def _read_index(self) -> tuple[dict[str, Any], str, list[Row]]:
+    def _read_index(self) -> tuple[dict[str, Any], list[Row]]:
         header, spec, cases = (self._read_whole(name) for name in ("header", "spec", "cases"))
         names = ("normcheck", "normcheck_version")
         texts = [*(root_attribute(self._file, name) for name in names), bytes(header), bytes(spec)]
         if table.index_checksum(texts, cases).encode() != root_attribute(self._file, "checksum"):
             raise damaged(self.path, "its table of cases does not match its checksum")
-        return json.loads(bytes(header)), table.decode(bytes(spec)), table.decode_table(cases)
+        return json.loads(bytes(header)), table.decode_table(cases)
 
     def _read_whole(self, name: str) -> Any:
         where = f"{INDEX}/{name}"

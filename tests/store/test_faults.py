@@ -16,7 +16,9 @@ X = "tiny/layer_norm[dtype=float32]/x"
 def contents(path):
     with CaseFile(path) as file:
         tensors = [{n: t.tobytes() for n, t in file.tensors(row).items()} for row in file.rows]
-        return file.kind, file.version, file.header, file.spec_text, file.rows, tensors
+    with h5py.File(path) as plain:
+        spec = plain[".normcheck/spec"][()]
+    return file.kind, file.version, file.header, spec, file.rows, tensors
 
 
 def test_no_flipped_byte_changes_what_is_read(golden):

@@ -21,8 +21,8 @@ needs_hdf5_tools = pytest.mark.skipif(not shutil.which("h5repack"), reason="need
 
 @pytest.fixture
 def spec(folder):
-    with CaseFile(KEPT / "golden.h5") as file:
-        return folder.write("kept.yaml", file.spec_text)
+    with h5py.File(KEPT / "golden.h5") as file:
+        return folder.write("kept.yaml", file[".normcheck/spec"][()].decode())
 
 
 @pytest.fixture
