@@ -23,7 +23,7 @@ from normcheck._spec.fills.kinds import KINDS
 from normcheck._spec.memory import read_memory
 from normcheck._spec.nodes import Node, once
 from normcheck._spec.plan import CasePlan, Recipes
-from normcheck._spec.recipes import recipe_label
+from normcheck._spec.recipes import asks_for_default, recipe_label
 from normcheck._spec.tensors import input_fill, literal_fill
 from normcheck._spec.tolerances import read_tolerance
 
@@ -110,7 +110,7 @@ class CaseBuilder:
 
     def is_left_out(self, name: str) -> bool:
         node = self.values.get(name)
-        return node is None or (node.text or "").lower() in ("random", "default")
+        return node is None or asks_for_default(node)
 
     def blame(self, error: CaseError) -> Exception:
         key = error.key.rpartition(".")[2]
@@ -278,7 +278,8 @@ class CaseBuilder:
         stream = f"{seed} {self.family.name}"
         if part in KINDS:
             stream += f" {part}"
-        data = hard.HardData(self.op, case, part, stream) if part else None
+        group = self.op.data_group(case) if part else None
+        data = hard.HardData(self.op, case, group, part, stream) if part and group else None
         fills = {}
         for tensor in self.op.inputs:
             name = tensor.name

@@ -114,4 +114,4 @@ def _over(node: Node) -> str:
         raise node.error(
             f"'{node}' names no axes. {suggest(text, OVER)} Or give letters, as in NW."
         )
-    return "".join(letter for letter in "NCDHW" if letter in letters)
+    return "".join(letter for letter in scalars.AXIS_LETTERS if letter in letters)

@@ -38,12 +38,10 @@ def load_spec(
     return Spec(path, path.stem, text, text_hash(text), files, plans, notes)
 
 
-def plan_case(
-    document: Mapping[str, Any], limits: Limits = _DEFAULT_LIMITS, stem: str = ""
-) -> CasePlan:
-    """One case from the keys of a spec, given as Python values. `stem` starts its id."""
+def plan_case(document: Mapping[str, Any], limits: Limits = _DEFAULT_LIMITS) -> CasePlan:
+    """One case from the keys of a spec, given as Python values."""
     family, *others = read_families(from_value(document))
-    context = Context(stem, stem, Folder(Path()), limits, seed=None)
+    context = Context("", "", Folder(Path()), limits, seed=None)
     plans = [] if others or family.matrix else CaseBuilder(family, {}, context).plans()
     if len(plans) != 1:
         raise NormcheckError(

@@ -45,9 +45,13 @@ class RecipeKey(NamedTuple):
     help: str
 
 
+def asks_for_default(node: Node) -> bool:
+    return (node.text or "").lower() in ("random", "default")
+
+
 @once
 def read_draft(node: Node, folder: Folder) -> Draft:
-    if node.entries is None and (node.text or "").lower() not in ("random", "default"):
+    if node.entries is None and not asks_for_default(node):
         raise node.error(f"'{node}' is no recipe. {_recipe_advice(node)}")
     parts = {} if node.entries is None else scalars.fields(node, RECIPE_KEYS)
     bases = [key for key in parts if key in BASES]

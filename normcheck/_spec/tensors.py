@@ -21,7 +21,7 @@ LITERAL_BASES = ("values", "file", "constant")
 def input_fill(
     node: Node | None, tensor: TensorSpec, slot: Slot, outer: Layout, stream: str, folder: Folder
 ) -> Fill:
-    written = _written(outer, slot.layout.axes)
+    written = outer.restricted_to(slot.layout.axes)
     zero = slot.quantization.zero_point if slot.quantization else 0
     least = zero if tensor.non_negative else None
     scale = slot.quantization.scale if slot.quantization else 1.0
@@ -42,12 +42,9 @@ def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
     return Fill(recipe, sources.Placement(slot.shape, written, ""), FLOAT64)
 
 
-_written = lru_cache(maxsize=256)(Layout.restricted_to)
-
-
 def _as_written(slot: Slot, outer: Layout) -> Slot:
     """The same for cases that differ only in their layouts, so that they share one recipe."""
-    return Slot(slot.name, slot.shape, slot.dtype, _written(outer, slot.layout.axes))
+    return Slot(slot.name, slot.shape, slot.dtype, outer.restricted_to(slot.layout.axes))
 
 
 @lru_cache(maxsize=256)

@@ -9,7 +9,7 @@ import normcheck
 from normcheck import NormcheckError
 from normcheck._core.boxes import split
 from normcheck._ops import all_ops
-from normcheck._spec.loader import load_spec, plan_case
+from normcheck._spec.loader import plan_case
 
 REQUIRED = {"groups": 2, "size": 3, "block_shape": [2], "axes": "W"}
 
@@ -149,6 +149,6 @@ def test_golden_files_and_other_processes_see_the_same_data(folder):
         ("data: sparse", "s.yaml:3: data: sparse data are for a backward op with gamma"),
     ],
 )
-def test_a_slip_is_refused(folder, line, message):
+def test_a_slip_is_refused(load, line, message):
     with pytest.raises(NormcheckError, match=message):
-        load_spec(folder.write("s.yaml", f"op: rms_norm\nshape: [2, 8]\n{line}"))
+        load(f"op: rms_norm\nshape: [2, 8]\n{line}")

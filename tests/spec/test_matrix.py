@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normcheck import NormcheckError
-from normcheck._spec.loader import load_spec
 from normcheck._spec.matrix import choices
 
 
-def cases(folder, spec):
-    return [plan.case for plan in load_spec(folder.write("s.yaml", spec)).cases]
+@pytest.fixture
+def cases(load):
+    return lambda spec: [plan.case for plan in load(spec)]
 
 
 @given(st.lists(st.integers(1, 7), min_size=1, max_size=7))
@@ -24,21 +24,19 @@ def test_every_pair_of_values_occurs(lengths):
     assert len(rows) <= 3 * math.prod(sorted(lengths)[-2:])
 
 
-def test_pairwise_keeps_a_part_of_the_matrix_with_its_ids(folder):
+def test_pairwise_keeps_a_part_of_the_matrix_with_its_ids(cases):
     spec = """
     op: rms_norm
     shape: [9, 8]
     matrix: {C: ladder, dtype: [float32, bfloat16], gamma_offset: [0, 1], gamma: [random, null]}
     """
-    every, some = cases(folder, spec), cases(folder, spec + "combine: pairwise")
+    every, some = cases(spec), cases(spec + "combine: pairwise")
     assert {case.id for case in some} < {case.id for case in every}
     assert len(some) * 4 == len(every)
 
 
-def test_the_ladder_has_an_odd_size_and_round_ones_on_every_path(folder):
-    sizes = [
-        case.shape[1] for case in cases(folder, "{op: l2_norm, shape: [1, 1], matrix: {C: ladder}}")
-    ]
+def test_the_ladder_has_an_odd_size_and_round_ones_on_every_path(cases):
+    sizes = [case.shape[1] for case in cases("{op: l2_norm, shape: [1, 1], matrix: {C: ladder}}")]
     assert sizes[:4] == [1, 2, 3, 4] and {768, 4096, 5120, 14336} < set(sizes)
     for power in range(8, 15):
         between = [size for size in sizes if 2**power < size <= 2 ** (power + 1)]
@@ -54,16 +52,16 @@ def test_the_ladder_has_an_odd_size_and_round_ones_on_every_path(folder):
         ("op: space_to_batch_nd, attrs: {block_shape: [5], paddings: [[2, 3]]}", "W", 5),
     ],
 )
-def test_a_rung_is_raised_to_a_size_that_the_op_takes(folder, spec, axis, step):
-    found = cases(folder, f"{{{spec}, shape: [3, 32, 5], matrix: {{{axis}: [ladder, 960]}}}}")
+def test_a_rung_is_raised_to_a_size_that_the_op_takes(cases, spec, axis, step):
+    found = cases(f"{{{spec}, shape: [3, 32, 5], matrix: {{{axis}: [ladder, 960]}}}}")
     sizes = [case.sizes[axis] for case in found]
     assert len(set(sizes)) == len(sizes) > 30 and 960 in sizes
     assert min(sizes) == step and all(size % step == 0 for size in sizes)
 
 
-def test_the_seeds_of_a_matrix_stay_apart_under_another_seed(folder):
-    spec = folder.write("s.yaml", "{op: l2_norm, shape: [4], matrix: {seed: [0, 1]}}")
-    plans = [plan for seed in (None, 7) for plan in load_spec(spec, seed=seed).cases]
+def test_the_seeds_of_a_matrix_stay_apart_under_another_seed(load):
+    spec = "{op: l2_norm, shape: [4], matrix: {seed: [0, 1]}}"
+    plans = [plan for seed in (None, 7) for plan in load(spec, seed=seed)]
     assert [plan.case.id for plan in plans[:2]] == ["s/l2_norm[seed=0]", "s/l2_norm[seed=1]"]
     assert len({plan.fills["x"].array().tobytes() for plan in plans}) == 4
 
@@ -77,6 +75,6 @@ def test_the_seeds_of_a_matrix_stay_apart_under_another_seed(folder):
         ("matrix: {C: [5, 5]}", "duplicate value"),
     ],
 )
-def test_a_slip_is_refused(folder, line, message):
+def test_a_slip_is_refused(cases, line, message):
     with pytest.raises(NormcheckError, match=message):
-        cases(folder, f"op: rms_norm\nshape: [2, 8]\n{line}")
+        cases(f"op: rms_norm\nshape: [2, 8]\n{line}")

@@ -1,5 +1,7 @@
 """A case from Python values is the case that the same keys give in a spec."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import yaml
@@ -9,6 +11,11 @@ from normcheck._spec.loader import plan_case
 from normcheck._spec.writing import as_document
 
 BASE = {"op": "layer_norm", "shape": [2, 3]}
+
+
+def as_in_a_spec(plan):
+    """Its case and fills. The id of a case in s.yaml starts with that file's stem."""
+    return replace(plan.case, id=f"s{plan.case.id}"), plan.fills
 
 
 @pytest.mark.parametrize(
@@ -21,8 +28,8 @@ BASE = {"op": "layer_norm", "shape": [2, 3]}
     ],
 )
 def test_values_give_what_their_text_gives(load, keys):
-    [written], given = load(yaml.safe_dump(BASE | keys)), plan_case(BASE | keys, stem="s")
-    assert (given.case, given.fills) == (written.case, written.fills)
+    [written], given = load(yaml.safe_dump(BASE | keys)), plan_case(BASE | keys)
+    assert as_in_a_spec(given) == (written.case, written.fills)
 
 
 def test_arrays_and_tuples_are_lists():
@@ -47,6 +54,6 @@ def test_a_matrix_is_refused():
 
 def test_a_case_written_out_reads_back(load):
     keys = {"layout": "CN", "row_padding": 3, "output_padding": "zero", "output_dtype": "f16"}
-    plan = plan_case(BASE | keys, stem="s")
+    plan = plan_case(BASE | keys)
     [again] = load(as_document(plan, "layer_norm"))
-    assert (again.case, again.fills) == (plan.case, plan.fills)
+    assert (again.case, again.fills) == as_in_a_spec(plan)

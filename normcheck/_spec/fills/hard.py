@@ -91,12 +91,13 @@ class HardData:
 
     op: Op
     case: Case
+    group: Reduction  # the op's `data_group`
     part: str  # MIXED, SPARSE, or the kind of the first group
     stream: str
 
     def source(self, tensor: TensorSpec, slot: Slot) -> Source | None:
         """None where plain random data are as hard as any."""
-        if self.group is None or (slot.quantization and tensor.role == "parameter"):
+        if slot.quantization and tensor.role == "parameter":
             return None
         by_meaning: dict[str, Callable[[Placement, Box], Array]] = {
             "data": partial(self._data, slot),
@@ -109,10 +110,6 @@ class HardData:
             "variance": self._variance,
         }
         return _Computed(by_meaning[tensor.meaning], slot)
-
-    @lazy
-    def group(self) -> Reduction | None:
-        return self.op.data_group(self.case)
 
     @lazy
     def _batch(self) -> Reduction | None:
@@ -130,7 +127,6 @@ class HardData:
     @lazy
     def _cycle(self) -> list[str]:
         """The kinds of the groups, in turn. A fault in the last rows meets another in each case."""
-        assert self.group is not None
         kinds = _kinds(self.op, self.case, self.group)
         if self.part in KINDS and self.part not in kinds:
             kinds = list(KINDS)
@@ -150,7 +146,6 @@ class HardData:
     @lazy
     def _tables(self) -> dict[str, Array]:
         """For each input that is data, a column for each kind in turn: blend, then spread."""
-        assert self.group is not None
         count, slots = self.group.count, self.op.input_slots(self.case)
         names = [t.name for t in self.op.inputs if t.meaning == "data" and not t.offered]
         # A parameter's gradient adds up the errors that the means of all its groups bring.
@@ -166,7 +161,6 @@ class HardData:
 
     def _profile(self, blend: Blend, noise: Array, positions: Array) -> Array:
         """A group's distances from its blend's mean, in place of `noise`."""
-        assert self.group is not None
         count = self.group.count
         edge = np.where(positions == 0, 1 << (count.bit_length() - 1), positions + positions % 2)
         noise *= blend.noise
@@ -176,7 +170,6 @@ class HardData:
         return noise
 
     def _data(self, slot: Slot, tensor: Placement, box: Box) -> Array:
-        assert self.group is not None
         if self.part.startswith(SPARSE):
             return _either_sign(tensor, box, negative=0.5)
         groups, positions = self.group.locate(box)
@@ -187,7 +180,6 @@ class HardData:
 
     def _gradient(self, tensor: Placement, box: Box) -> Array:
         """It has a mean and follows x, so that no term of dx and no sum cancels."""
-        assert self.group is not None
         if self.part.startswith(SPARSE):
             return np.where(self._is_addend(box), _either_sign(tensor, box, negative=0.5), 0.0)
         groups, positions = self.group.locate(box)
