@@ -103,10 +103,14 @@ def planned(formula, shape, **keys):
     return plan_case({"op": "composed", "define": define, "shape": list(shape), **keys}).data()
 
 
+def inputs_of(data):
+    shapes = {"all": data.case.shape, "axes": (1, -1), "rest": (-1, 1), "none": (1, 1)}
+    return {name: values.reshape(shapes[OVER[name]]) for name, values in data.inputs.items()}
+
+
 def evaluate(formula, data, real=np.float32, running=False):
     shape = data.case.shape
-    shapes = {"all": shape, "axes": (1, -1), "rest": (-1, 1), "none": (1, 1)}
-    names = {n: values.astype(real).reshape(shapes[OVER[n]]) for n, values in data.inputs.items()}
+    names = {name: values.astype(real) for name, values in inputs_of(data).items()}
     typed = re.sub(r"(?<![\w.])\d[\d.]*(e-\d)?", r"real(\g<0>)", formula)
     with np.errstate(all="ignore"):
         y = eval(typed, {**functions(shape, real, running), **names, "a": real(0.3), "real": real})
@@ -179,8 +183,7 @@ for operator in ("add", "sub", "mul", "truediv", "radd", "rsub", "rmul", "rtrued
 )
 def test_every_step_may_be_stored_in_the_half_type_unless_one_rounding_is_assumed(formula, dtype):
     data = planned(formula, (16, 300), dtype=np.dtype(dtype).name)
-    shapes = {"all": (16, 300), "axes": (1, -1), "rest": (-1, 1), "none": (1, 1)}
-    names = {n: Eager(values.reshape(shapes[OVER[n]]), dtype) for n, values in data.inputs.items()}
+    names = {name: Eager(values, dtype) for name, values in inputs_of(data).items()}
     for name, function in functions((16, 300), np.float32, False).items():
         names[name] = lambda v, *more, f=function: v.apply(f, *more)
     y = {"y": eval(formula, names).values.astype(dtype)}

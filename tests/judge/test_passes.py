@@ -15,7 +15,6 @@ from normcheck._bounds.error_model import LADDER, ErrorModel
 from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.errors import NormcheckError
-from normcheck._core.limits import Limits
 from normcheck._core.threads import using_threads
 from normcheck._jobs.explain import explain
 from normcheck._judge import passes, reference
@@ -38,7 +37,7 @@ def boxes_of(elements):
 
 
 def load(op, shape, **keys):
-    return plan_case({"op": op, "shape": shape, **keys}, Limits()).data()
+    return plan_case({"op": op, "shape": shape, **keys}).data()
 
 
 def assembled(data, pieces):

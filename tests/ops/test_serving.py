@@ -125,9 +125,7 @@ def test_a_float32_residual_stream(folder, change, outcome):
 def test_the_variants_worked_out_on_paper(folder, keys, y):
     inputs = "&in {x: {values: [-3, 3, -5, 5]}, gamma: {values: [1, 2]}, beta: null}"
     [data] = folder.cases(
-        f"{{shape: [2, 2], inputs: {inputs}, cases: [{{name: a, {keys}}}]}}".replace(
-            "{shape", "{op: rms_norm, shape"
-        )
+        f"{{op: rms_norm, shape: [2, 2], inputs: {inputs}, cases: [{{name: a, {keys}}}]}}"
     )
     np.testing.assert_allclose(golden(data)[0]["y"], y)
 
