@@ -177,7 +177,7 @@ class Layout:
             values[:, channels].reshape(stored.shape)[...] = stored
         return values
 
-    def contiguous_run(self, reduced: str, sizes: dict[str, int], group_width: int = 0) -> int:
+    def contiguous_run(self, reduced: str, sizes: dict[str, int], group_width: int) -> int:
         """How many elements of one reduction, or of one group of channels, lie side by side."""
         width = group_width or sizes["C"]
         letter, lanes = self.blocks[-1] if self.blocks else ("", 0)

@@ -12,6 +12,7 @@ from normcheck._core.boxes import Box
 from normcheck._core.dtypes import Array
 from normcheck._core.picture import Bin, HeatMap, Histogram, Scale
 
+MOST_CELLS = (32, 96)  # rows and columns of a heat map, where no terminal limits them
 _EDGES = ("0", "0.5", "1", "2", "4", "8", "16", "100", "1000", "1e4", "1e6")
 _LABELS = ("0", *map(" to ".join, pairwise(_EDGES)), f"over {_EDGES[-1]}", "not finite")
 _UPPER_ENDS = (*map(float, _EDGES), sys.float_info.max)  # each belongs to the bin below it
@@ -21,11 +22,7 @@ class HeatMapBuilder:
     """Pools by the maximum, so that a single wrong element stays visible."""
 
     def __init__(
-        self,
-        axes: Sequence[Scale],
-        down: int | None,
-        across: int,
-        limits: tuple[int, int] = (32, 96),
+        self, axes: Sequence[Scale], down: int | None, across: int, limits: tuple[int, int]
     ) -> None:
         """`down` and `across` are positions in `axes`; `limits` are the most rows and columns."""
         self.axes, self.down, self.across = axes, down, across
@@ -59,7 +56,7 @@ class HeatMapBuilder:
         )
 
 
-def candidates(axes: Sequence[Scale], limits: tuple[int, int] = (32, 96)) -> list[HeatMapBuilder]:
+def candidates(axes: Sequence[Scale], limits: tuple[int, int] = MOST_CELLS) -> list[HeatMapBuilder]:
     """C across, or else the longest axis; and each other axis in turn downwards."""
     longest_first = sorted(range(len(axes)), key=lambda n: -axes[n].size)
     varying = [n for n in longest_first if axes[n].size > 1] or longest_first[:1]
@@ -82,7 +79,7 @@ def _pooled(scale: Scale, limit: int) -> Scale:
 
 
 class HistogramBuilder:
-    def __init__(self, unit: str = "ulps") -> None:
+    def __init__(self, unit: str) -> None:
         self.unit = unit
         self.elements = np.zeros(len(_LABELS), np.int64)
         self.wrong = np.zeros(len(_LABELS), np.int64)

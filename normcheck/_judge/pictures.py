@@ -16,15 +16,16 @@ from normcheck._judge.ranking import worst_first
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 
+_WORST_FEW = 6
+
 
 @dataclass
 class WorstPictures:
     """Pictures a case only if it is among the worst few of its op so far, which few cases are."""
 
-    keep: int = 6
     output: str | None = None  # by default, the one with the worst element
     axes: str | None = None  # the letters down and across; by default, the most telling
-    limits: tuple[int, int] = (32, 96)  # the most rows and columns
+    limits: tuple[int, int] = picture_builder.MOST_CELLS
     _worst: dict[str, list[CaseResult]] = field(default_factory=dict, init=False)
 
     def __call__(
@@ -42,7 +43,7 @@ class WorstPictures:
 
     def _is_among_worst(self, result: CaseResult) -> bool:
         worst = self._worst.setdefault(result.case.op, [])
-        worst[:] = worst_first([*worst, result])[: self.keep]
+        worst[:] = worst_first([*worst, result])[:_WORST_FEW]
         return any(kept is result for kept in worst)
 
     def _take(

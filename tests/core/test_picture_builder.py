@@ -40,7 +40,7 @@ def test_cells_do_not_straddle_blocks():
 
 
 def test_an_element_that_is_not_judged_hides_no_other():
-    builder = picture_builder.HeatMapBuilder([Scale("N", 2), Scale("C", 2)], None, 1)
+    builder = picture_builder.HeatMapBuilder([Scale("N", 2), Scale("C", 2)], None, 1, (2, 2))
     builder.add(whole((2, 2)), np.array([[np.nan, np.nan], [7.0, np.nan]]))
     ((first, second),) = builder.build().ratios
     assert first == 7 and math.isnan(second)
@@ -58,7 +58,7 @@ def test_the_axis_that_confines_the_fault_is_drawn():
 
 
 def test_histogram():
-    builder = picture_builder.HistogramBuilder()
+    builder = picture_builder.HistogramBuilder("ulps")
     builder.add(np.array([0.5, 0.51, 1.0, 3.0]), np.array([0.1, 0.1, 1.0, 1.5]))
     builder.add(np.array([np.inf, 0.0]), np.array([np.inf, np.nan]))
     assert builder.build().bins == (

@@ -19,7 +19,7 @@ def on_a_part(
     whole: Case,
     statistics: tuple[Amount, Array],
     rest: Mapping[str, Array],
-    measures: bool = False,
+    measures: bool,
 ) -> Normalization:
     """`op` with the whole groups' mean and variance. `rest` is added to the outputs that it names.
 
