@@ -24,8 +24,7 @@ _RELAXED_ROOT = _ROOT + 2 * _RELAXED_DIVISION
 class Arithmetic:
     case: Case
     model: ErrorModel
-    scales: bool = False  # the op multiplies its result by a parameter
-    shifts: bool = False  # or adds one
+    affine: bool = False  # the op multiplies its result by a parameter, or adds one
 
     @lazy
     def accumulator(self) -> DType:
@@ -54,8 +53,7 @@ class Arithmetic:
         """Those that a value may pass through, unless the kernel is assumed to round once."""
         output = self.case.output_dtype
         # Llama casts to x's type before gamma, whatever the type of the product.
-        casts = output.is_quantized or self.scales or self.shifts
-        dtypes = (output, self.case.dtype) if casts else (output,)
+        dtypes = (output, self.case.dtype) if output.is_quantized or self.affine else (output,)
         return tuple(dict.fromkeys(dtype for dtype in dtypes if dtype.is_half))
 
     @property
@@ -88,7 +86,7 @@ class Arithmetic:
         """How many a value may meet in the storage type before the output's own."""
         if self.storage_type is None:
             return 0
-        has_cause = self.case.output_dtype.is_quantized or self.scales or self.shifts
+        has_cause = self.case.output_dtype.is_quantized or self.affine
         return 2 if has_cause or not self.model.tight else 0
 
     @lazy

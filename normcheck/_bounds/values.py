@@ -112,7 +112,7 @@ class Value:
 def given(values: Array, error: Amount | None, arithmetic: Arithmetic, whole: bool) -> Value:
     """An input, which may move by `error` as it is loaded. A `whole` one has x's shape."""
     errors = {} if error is None else {"rounding of the input": error}
-    is_rounded = not (whole and arithmetic.case.dtype not in arithmetic.storage_types)
+    is_rounded = not whole or arithmetic.case.dtype in arithmetic.storage_types
     return Value(values, errors, np.abs(values), arithmetic, is_rounded, whole)
 
 

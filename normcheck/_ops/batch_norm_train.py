@@ -127,7 +127,7 @@ class BatchNormTrain(PerChannel):
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         if attrs["momentum"] > 1:
             raise CaseError("momentum", "a weight lies between 0 and 1.")
-        if attrs["running_variance"] == "unbiased" and math.prod(shape) == shape[1]:
+        if shape != self.nearest_shape(attrs, shape):
             raise CaseError(
                 "running_variance", "one value has no unbiased variance. Use a larger batch."
             )

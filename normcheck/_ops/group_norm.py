@@ -9,7 +9,7 @@ class PerGroup(Normalization):
     min_rank = 2
 
     def group(self, case: Case) -> Reduction:
-        return Reduction(case, case.layout.axes[1:], case.sizes["C"] // case.attrs["groups"])
+        return Reduction(case, case.layout.axes[1:], self.group_width(case))
 
 
 class GroupNorm(PerGroup):

@@ -74,14 +74,11 @@ class Backward(Normalization):
         return set()  # without gamma it is another formula, with fewer outputs
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
-        normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
+        normalized = self.normalized(case, tensors, arithmetic)
         right = self.finish(case, tensors, normalized, arithmetic)
         dy, xhat, rstd, group = tensors["dy"], normalized.value, normalized.rstd, self.group(case)
-        g = (
-            dy * (tensors["gamma"] + case.attrs.get("gamma_offset", 0))
-            if "gamma" in tensors
-            else dy
-        )
+        offset = case.attrs.get("gamma_offset", 0.0)
+        g = dy * (tensors["gamma"] + offset) if "gamma" in tensors else dy
 
         def giving(**values: Array) -> Outputs:
             return {name: replace(r, value=values.get(name, r.value)) for name, r in right.items()}

@@ -33,7 +33,8 @@ class DefinedOp(FormulaOp):
         self.attributes = (AXES, *(self._attribute(*entry) for entry in definition.attrs))
         whole = {name for name, axes in over.items() if axes == "all"}
         for output, formula in self._formulas.items():
-            whole |= {output} if whole & set(_outside_sums(formula)) else set()
+            if whole.intersection(_outside_sums(formula)):
+                whole.add(output)
         self.outputs = tuple(
             TensorSpec(name, role="output", fault_code=Code.FORMULA)
             if name in whole
@@ -47,10 +48,9 @@ class DefinedOp(FormulaOp):
     def axes_of(self, case: Case, tensor: TensorSpec) -> str:
         if tensor.over != "formula":
             return super().axes_of(case, tensor)
-        inputs = {t.name: t for t in self.inputs}
         known = {
-            n: set(case.layout.axes) if t.over == "all" else set(self.axes_of(case, t))
-            for n, t in inputs.items()
+            t.name: set(case.layout.axes if t.over == "all" else self.axes_of(case, t))
+            for t in self.inputs
         }
 
         def letters(part: Expression) -> set[str]:
@@ -58,13 +58,9 @@ class DefinedOp(FormulaOp):
                 return known.get(str(part.head), set())
             found = set[str]().union(*map(letters, part.operands))
             own = set(part.axes or case.attrs["axes"])
-            return (
-                found - own
-                if part.head in TO_ONE
-                else found | own
-                if part.is_over_groups
-                else found
-            )
+            if part.head in TO_ONE:
+                return found - own
+            return found | own if part.is_over_groups else found
 
         for name, formula in self._formulas.items():
             known[name] = letters(formula)

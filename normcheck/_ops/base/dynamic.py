@@ -80,7 +80,7 @@ class DynamicallyQuantized(OverAxes):
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         yield from super().mistakes(case, tensors, arithmetic)
-        normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
+        normalized = self.normalized(case, tensors, arithmetic)
         real = super().finish(case, tensors, normalized, arithmetic)
         right, blocks = _scaling(case), self.blocks(case)
         outputs = self.finish(case, tensors, normalized, arithmetic)

@@ -39,7 +39,7 @@ class FormulaOp(Op):
         return Evaluation(self, case, tensors, arithmetic).outputs(self.formulas(case))
 
     def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
-        return Arithmetic(case, model, scales=True)
+        return Arithmetic(case, model, affine=True)
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         formulas, epsilons = self.formulas(case), self.epsilons(case)

@@ -35,7 +35,7 @@ class Normalization(Op):
         """The elements that share their statistics."""
 
     def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
-        return Arithmetic(case, model, scales="gamma" in case.inputs, shifts="beta" in case.inputs)
+        return Arithmetic(case, model, affine="gamma" in case.inputs or "beta" in case.inputs)
 
     def batch(self, case: Case) -> Reduction:
         """The elements that share one value of gamma, or of beta. The case must have one."""
@@ -57,6 +57,9 @@ class Normalization(Op):
     def normalize(self, case: Case, moments: Moments, arithmetic: Arithmetic) -> Normalized:
         return normalize(moments, case.attrs["epsilon"], arithmetic)
 
+    def normalized(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Normalized:
+        return self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
+
     def finish(
         self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
     ) -> Outputs:
@@ -69,8 +72,7 @@ class Normalization(Op):
         return {"y": y, **{name: saved[name] for name, _ in case.saved}}
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
-        normalized = self.normalize(case, self.moments(case, tensors, arithmetic), arithmetic)
-        return self.finish(case, tensors, normalized, arithmetic)
+        return self.finish(case, tensors, self.normalized(case, tensors, arithmetic), arithmetic)
 
     def extremes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Outputs]:
         """A forward pass is monotonic in (x - mean) * rstd, if its activation is."""

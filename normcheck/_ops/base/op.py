@@ -157,10 +157,10 @@ class Op(ABC):
     def cut_down(self, case: Case, box: Box) -> Case:
         """The case whose x is one box of this case's."""
         attrs, shape = dict(case.attrs), box_shape(box)
-        if "groups" in attrs:
-            attrs["groups"] = max(shape[1] // self.group_width(case), 1)
         if shape == case.shape:
             return case
+        if "groups" in attrs:
+            attrs["groups"] = max(shape[1] // self.group_width(case), 1)
         starts = starts_of(case.layout.axes, box)
         scales = {name: each.starting_at(starts) for name, each in case.quantization.items()}
         return replace(case, shape=shape, attrs=attrs, quantization=scales)

@@ -44,7 +44,7 @@ class BackwardToResidual(Backward, OverAxes):
         for mistake in super().mistakes(case, alone, arithmetic):
             yield replace(mistake, compute=partial(joining, mistake.compute, stream))
 
-        normalized = self.normalize(case, self.moments(case, alone, arithmetic), arithmetic)
+        normalized = self.normalized(case, alone, arithmetic)
         own = self.finish(case, alone, normalized, arithmetic)
         right = _joined(own, stream, arithmetic)
         early = {**alone, "dy": tensors["dy"] + stream}
