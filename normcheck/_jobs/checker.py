@@ -15,6 +15,7 @@ from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import Work
 from normcheck._jobs.recording import Recording, record
 from normcheck._jobs.watch import OnSlow, watching
+from normcheck._jobs.words import some_of
 from normcheck._judge.advice import Search
 from normcheck._judge.results import FAILING, CaseResult
 from normcheck._judge.saved import with_saved
@@ -112,7 +113,7 @@ class Checker:
 
 
 def judge_answer(
-    data: CaseData, answer: Answer, model: ErrorModel = STANDARD, search: Search | None = None
+    data: CaseData, answer: Answer, model: ErrorModel, search: Search | None = None
 ) -> CaseResult:
     """The result's case has the statistics that the kernel saves among its outputs."""
     op, contract = op_for(data.case), answer.contract
@@ -147,5 +148,5 @@ def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel = STANDAR
 
 def notes_on_lost_links(results: Sequence[CaseResult]) -> Iterator[str]:
     if ids := [result.case.id for result in results if result.retried]:
-        more = f" and {len(ids) - 1:,} more, which were" if len(ids) > 1 else ", which was"
-        yield f"The link to the kernel was lost in {ids[0]}{more} run again."
+        verb = "were" if len(ids) > 1 else "was"
+        yield f"The link to the kernel was lost in {some_of(ids)}, which {verb} run again."

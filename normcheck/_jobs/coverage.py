@@ -10,6 +10,7 @@ from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.ruling_out import Survey
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
+from normcheck._jobs.words import some_of
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import FAILING, CaseResult, RuledOut
 from normcheck._runners.adapter import Adapter
@@ -118,9 +119,9 @@ def own_cases_unsupported(
     own = (entry for entry in entries if not entry.shipped)
     ids = [entry.id for entry in own if result_of(entry).status == "unsupported"]
     if ids and not settings.allow_unsupported:
-        which = f"{ids[0]} is" if len(ids) == 1 else f"{ids[0]} and {len(ids) - 1:,} more are"
+        verb = "are" if len(ids) > 1 else "is"
         yield (
-            f"Of your own cases, {which} unsupported, and so not checked. "
+            f"Of your own cases, {some_of(ids)} {verb} unsupported, and so not checked. "
             "Support them, filter them out, or pass --allow-unsupported."
         )
 

@@ -10,6 +10,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import FileKind
 from normcheck._core.patterns import Pattern
 from normcheck._jobs.config import read_toml
+from normcheck._jobs.words import cause, some_of
 from normcheck._judge.results import FAILING, CaseResult, Report
 
 _PREAMBLE = """\
@@ -43,7 +44,7 @@ class KnownFailures:
     def excuse(self, result: CaseResult) -> CaseResult:
         if result.status in FAILING and (reason := self.reason_for(result.case.id)):
             # What was listed as a wrong value may have become a crash since.
-            if (now := _stated(result)) and now not in reason:
+            if (now := cause(result)) and now not in reason:
                 reason = f"{reason}; now: {now}"
             return replace(result, status="known", reason=reason, clues=())
         return result
@@ -52,12 +53,9 @@ class KnownFailures:
         ids = [r.case.id for r in results if r.status == "pass" and self.reason_for(r.case.id)]
         if not ids:
             return []
-        named = ", ".join(ids[:_NAMED_IN_A_NOTE])
-        more = f" and {len(ids) - _NAMED_IN_A_NOTE:,} more" if len(ids) > _NAMED_IN_A_NOTE else ""
+        named = some_of(ids, _NAMED_IN_A_NOTE)
         verb = "now pass" if len(ids) > 1 else "now passes"
-        return [
-            f"Listed in {self.path}, but {verb}: {named}{more}. Take what is fixed off the list."
-        ]
+        return [f"Listed in {self.path}, but {verb}: {named}. Take what is fixed off the list."]
 
     def mark(self, result: CaseResult) -> CaseResult:
         """Say on a passing case that it is listed, so that the JSON report names each one."""
@@ -77,19 +75,15 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
     new: dict[str, str] = {}
     for report in reports:
         # Findings come likeliest first, so the likeliest is written last.
-        causes = {id: finding.code for finding in report.findings[::-1] for id in finding.cases}
+        codes = {id: finding.code for finding in report.findings[::-1] for id in finding.cases}
         for result in report.cases:
             id = result.case.id
             if result.status in (*FAILING, "known") and not listed.reason_for(id):
-                new.setdefault(id, _stated(result) or causes.get(id) or "outside the allowed error")
+                new.setdefault(id, cause(result) or codes.get(id) or "outside the allowed error")
     text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
     lines = [_quote(id.replace("*", "\\*")) + f" = {_quote(reason)}" for id, reason in new.items()]
     write_text(path, "\n".join([text.rstrip("\n"), *lines, ""]))
     return len(new)
-
-
-def _stated(result: CaseResult) -> str:
-    return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
 
 
 def _quote(text: str) -> str:

@@ -22,6 +22,7 @@ from normcheck._jobs.targets import (
     target_files,
     without_golden_files,
 )
+from normcheck._jobs.words import some_of
 from normcheck._ops import all_ops
 from normcheck._spec.suites import (
     is_shipped,
@@ -208,9 +209,8 @@ def _filtered_out_by_the_file(selection: Selection, settings: Settings) -> Itera
     kept = {entry.id for entry in (*selection.entries, *selection.other_shards)}
     asked_for = filter_entries(selection.available, settings.without(*names))
     if left := [entry.id for entry in asked_for if not entry.shipped and entry.id not in kept]:
-        more = f" and {len(left) - 1:,} more" if left[1:] else ""
         filters = " ".join(as_words(settings, names))
-        yield f"{settings.config} has {filters}, which leaves out your case {left[0]}{more}."
+        yield f"{settings.config} has {filters}, which leaves out your case {some_of(left)}."
 
 
 def _narrow(selection: Selection, settings: Settings) -> None:

@@ -30,6 +30,7 @@ from normcheck._jobs.selection import Selection, select
 from normcheck._jobs.settings import Settings, flag_of
 from normcheck._jobs.unread_scales import settled
 from normcheck._jobs.watch import watching
+from normcheck._jobs.words import some_of
 from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import FAILING, CaseResult, Report
 from normcheck._runners.adapter import Adapter
@@ -84,8 +85,7 @@ class Run:
         if not self.settings.op and (
             left := sorted(set(adapter.answered) - {e.id for e in self.selection.available} - {""})
         ):
-            more = f" and {len(left) - 1:,} more" if left[1:] else ""
-            notes.append(f"Not judged, as no target has them: the answers to {left[0]}{more}.")
+            notes.append(f"Not judged, as no target has them: the answers to {some_of(left)}.")
         return notes
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from normcheck._bounds.error_model import LADDER, RELAXATIONS, STANDARD, TIGHT
+from normcheck._jobs.words import cause
 from normcheck._judge.ranking import magnitude
 from normcheck._judge.results import FAILING, CaseResult, Report, Status
 from normcheck._reports.table import Cell, Tone
@@ -80,11 +81,6 @@ class Summarizer:
             return _EMPTY
         tone: Tone = "" if met in (TIGHT, STANDARD) else "doubtful"
         return Cell(met.name, tone, short=_SHORT_MODELS.get(met.name, "asked"))
-
-
-def cause(result: CaseResult) -> str:
-    """The first line of a case's reason. An error's later lines are the kernel's last output."""
-    return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
 
 
 def unseen_cause(results: Sequence[CaseResult]) -> str:

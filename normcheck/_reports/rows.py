@@ -6,8 +6,9 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import TypeAlias
 
+from normcheck._jobs.words import cause
 from normcheck._judge.results import FAILING, CaseResult, Report
-from normcheck._reports.cells import Summarizer, cause, unseen_cause
+from normcheck._reports.cells import Summarizer, unseen_cause
 from normcheck._reports.table import Cell, Column, Table, TableRow
 
 RowKey: TypeAlias = tuple[str, str, str]
