@@ -130,7 +130,7 @@ def _keep_examples(text: str) -> str:
     return "\n\n".join(f"\b\n{part}" if "\n " in f"\n{part}" else part for part in paragraphs)
 
 
-def build_app(names: Iterable[str] = COMMANDS) -> typer.Typer:
+def build_app(names: Iterable[str]) -> typer.Typer:
     app = typer.Typer(
         cls=_Group,
         no_args_is_help=True,

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import pytest
 import typer.main
-from typer.testing import CliRunner
 
 from normcheck._cli.app import COMMANDS, build_app
 
@@ -66,7 +65,7 @@ def test_the_flags_of_verify_stand_in_short_groups(folder):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_help_of_each_command_has_an_example_that_parses(name):
-    command = typer.main.get_command(build_app()).commands[name]
+    command = typer.main.get_command(build_app(COMMANDS)).commands[name]
     text = command.get_help(typer.Context(command, info_name=name))
     examples = re.findall(rf"^ +normcheck {name}\b([^>#\n]*)", text, re.MULTILINE)
     assert examples
@@ -177,30 +176,12 @@ def test_a_terminal_that_is_not_utf8(failing):
         ("verify --dtype bf", ["bfloat16"]),
         ("verify --layout NH", ["NHWC", "NHWC4"]),
         ("verify --allow one", ["one-pass-variance"]),
+        ("verify --impl to", ["torch"]),
+        ("verify --impl k", ["k.py"]),
         ("show --impl k", ["k.py"]),
     ],
 )
-def test_shell_completion(failing, monkeypatch, typed, offered):
+def test_shell_completion(failing, typed, offered):
     words = {"COMP_WORDS": f"normcheck {typed}", "COMP_CWORD": str(len(typed.split()))}
-    monkeypatch.chdir(failing.path)
-    env = {"_NORMCHECK_COMPLETE": "complete_bash", **words}
-    done = CliRunner().invoke(build_app(), env=env, prog_name="normcheck")
-    assert sorted(done.stdout.split()) == sorted(offered)
-
-
-@pytest.mark.parametrize(
-    ("typed", "offered"),
-    [
-        ("--suite g", "guards"),
-        ("--op lr", "lrn"),
-        ("--dtype bf", "bfloat16"),
-        ("--layout NHW", "NHWC NHWC4"),
-        ("--allow fl", "flush-to-zero"),
-        ("--impl to", "torch"),
-        ("--impl k", "k.py"),
-    ],
-)
-def test_a_shell_completes_values(failing, typed, offered):
-    words = {"COMP_WORDS": f"normcheck verify {typed}", "COMP_CWORD": "3"}
     done = failing.run(status=0, env={"_NORMCHECK_COMPLETE": "complete_bash", **words})
-    assert done.text == offered
+    assert done.stdout.split() == offered
