@@ -5,20 +5,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.estimate import Amount
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.hypotheses import explains
 from normcheck._diagnose.mistakes.parameters import AFFINE_FIX
-from normcheck._diagnose.mistakes.precision import ONE_PASS_FIX
+from normcheck._diagnose.mistakes.precision import ONE_PASS, ONE_PASS_FIX
 from normcheck._diagnose.mistakes.statistics import other_epsilon
 from normcheck._diagnose.sample import Sample
 from normcheck._ops.base.op import Mistake
 from normcheck._ops.base.steps import Steps
 
-_ONE_PASS = ErrorModel(frozenset({"one-pass-variance"}))
 _STATISTICS_FIX = "Check which elements enter the sums, and what the sums are divided by."
 
 
@@ -103,7 +101,7 @@ def _one_pass(
     if not (steps.measures and steps.op.centred) or output.wrong.shape != steps.x.shape:
         return
     moments, wrong = steps.moments, steps.group.max(output.wrong)
-    relaxed = steps.moments_under(_ONE_PASS)
+    relaxed = steps.moments_under(ONE_PASS)
     reach, total = relaxed.variance_error, moments.variance + steps.epsilon
     rounding = steps.arithmetic.storage_unit
     consistent = (reach > 8 * moments.variance_error) & (reach > rounding * total)

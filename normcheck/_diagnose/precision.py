@@ -9,7 +9,7 @@ from normcheck._bounds.rounding import truncated
 from normcheck._core.compare import error_ratio
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, DType
 from normcheck._core.findings import Clue, Code, Strength, observation
-from normcheck._diagnose.mistakes.precision import HALF_FIX, ONE_PASS_FIX
+from normcheck._diagnose.mistakes.precision import HALF_FIX, ONE_PASS, ONE_PASS_FIX
 from normcheck._diagnose.sample import Sample
 from normcheck._judge import reference
 from normcheck._judge.verdict import TRUNCATED
@@ -60,7 +60,6 @@ _CAUSES = (
 _LEAST_SHARE = 1e-3
 _HALF_ARITHMETIC_LIMITS = (0.3, 0.25)  # the most share of the bound, and its most width
 _MOSTLY_SMALLER = 0.8
-_ONE_PASS = ErrorModel(frozenset({"one-pass-variance"}))
 _SHALLOW = 256  # a depth at which a gross error stands out, however long the sum
 
 
@@ -75,7 +74,7 @@ def clues(sample: Sample) -> list[Clue]:
         return [TRUNCATED]
     output = sample.outputs[sample.wrong_names[0]]
     # A normalization's steps give better evidence for this, in `fits`.
-    if not sample.scene.steps and _under(_ONE_PASS, sample)[0] <= 1:
+    if not sample.scene.steps and _under(ONE_PASS, sample)[0] <= 1:
         message = "the errors are those of a variance that is taken as E[x^2] - E[x]^2"
         return [Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, Strength.HINT)]
     for name, message, fix, strength in _CAUSES:

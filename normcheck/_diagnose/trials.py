@@ -67,9 +67,7 @@ def _lies_in(names: Collection[str], computed: Outputs, scene: Scene) -> bool:
     return bool(changed) and all(name in names for name in changed)
 
 
-def would_fail(
-    data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str] = ()
-) -> bool:
+def would_fail(data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str]) -> bool:
     """Whether every mistake of that name fails the case, by more than its own roundings could."""
     found = _trials(data, lambda name: name == formula, model, unjudged)
     return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)

@@ -1,1 +1,1 @@
-"""What the commands do, without their printing: choosing cases, generate and verify."""
+"""What the commands do, without their printing."""

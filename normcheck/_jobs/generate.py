@@ -73,7 +73,7 @@ def plan_tasks(
 
 
 def write_golden_files(
-    tasks: Sequence[Task], jobs: int | None = None, advance: Callable[[], None] = lambda: None
+    tasks: Sequence[Task], jobs: int | None, advance: Callable[[], None] = lambda: None
 ) -> Iterator[GoldenSummary]:
     inputs = [
         path

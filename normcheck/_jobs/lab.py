@@ -17,7 +17,6 @@ from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
 from normcheck._spec.fills import hard
 from normcheck._spec.loader import plan_case
-from normcheck._spec.nodes import SpecError
 from normcheck._spec.writing import case_keys, presence
 
 _CALL_ELEMENTS = 8192  # a call takes about as long as judging so many elements
@@ -43,7 +42,7 @@ class Probe:
         """None if the parts do not fit together."""
         try:
             return SpecEntry(plan_case(self.document), "", shipped)
-        except (SpecError, NormcheckError):
+        except NormcheckError:
             return None
 
 

@@ -14,8 +14,8 @@ OnSlow: TypeAlias = Callable[[str, float], None]  # what is waited for, and for 
 class Watch:
     """Times one thing after another."""
 
-    def __init__(self) -> None:
-        self.current = "", monotonic()
+    def __init__(self, what: str) -> None:
+        self.start(what)
 
     def start(self, what: str) -> None:
         self.current = what, monotonic()
@@ -28,8 +28,7 @@ class Watch:
 @contextmanager
 def watching(on_slow: OnSlow | None, what: str = "") -> Iterator[Watch]:
     """Its thread ends with the block, so that a later fork is safe."""
-    watch, done = Watch(), threading.Event()
-    watch.start(what)
+    watch, done = Watch(what), threading.Event()
     if on_slow is None:
         yield watch
         return

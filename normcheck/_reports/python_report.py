@@ -58,8 +58,7 @@ class Report(results.Report):
     def __str__(self) -> str:
         written = io.StringIO()
         console = make_console(file=written)
-        if (table := main_table([self], _ROWS)).rows:
-            print_table(console, table)
+        print_table(console, main_table([self], _ROWS))
         failed = {result.case.id: result for result in self.cases if result.status == "fail"}
         for section in sections(self, _NoRerun((), ()), _ENTRIES):
             entries = [_entry(entry, failed.get(entry.title)) for entry in section.entries]

@@ -5,11 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.dtypes import FLOAT16, FLOAT32, Array, DType
 from normcheck._core.findings import Code
 from normcheck._ops.base.op import Mistake, Outputs
 from normcheck._ops.base.steps import Steps
 
+ONE_PASS = ErrorModel(frozenset({"one-pass-variance"}))
 ONE_PASS_FIX = "Subtract the mean before squaring (two passes), or use Welford's update."
 HALF_FIX = "Keep sums, mean, variance and rstd in float32."
 OVERFLOW_FIX = "Convert to float32 before squaring, summing or counting."
