@@ -108,7 +108,7 @@ class ModuleKernel:
 
 def _example(module: Module, held: Holdings) -> Tensor:
     """An x that the module takes."""
-    if any(True for child in module.children() for _ in child.parameters()):
+    if holdings.has_trained_children(module):
         raise UnrecognisedError("it has layers of its own")
     like = next(iter(held.tensors.values()), torch.zeros(()))
     for shape in (shape for shape in _shapes(held) if len(shape) != held.rank_without_batch):

@@ -89,7 +89,7 @@ def forms(held: Holdings, given: Sequence[Tensor]) -> Iterator[Form]:
     bound = filter(None, (_bind(op, held, given) for op in _family(held)))
     for form in sorted(bound, key=lambda form: len(form.unexplained)):
         for view in _views(form, held):
-            yield from _variants(view, held)
+            yield from _variants(view)
 
 
 def _family(held: Holdings) -> list[Op]:
@@ -185,7 +185,7 @@ def normalized_sizes(held: Holdings) -> Shape:
     return tuple(stated or ())
 
 
-def _variants(form: Form, held: Holdings) -> Iterator[Form]:
+def _variants(form: Form) -> Iterator[Form]:
     """Each choice that the op offers, and gamma as it is or as 1 + gamma."""
     open_choices = {
         attribute.name: dict.fromkeys([attribute.default, *attribute.choices])

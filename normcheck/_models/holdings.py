@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from normcheck._core.errors import squash
-from normcheck._models.state import Module, Tensor
+from normcheck._models.state import Module, Tensor, copied
 from normcheck._ops import all_ops, find_op
 
 
@@ -44,6 +44,10 @@ class Holdings:
         held = (value for name, value in self.settings.items() if is_epsilon(name))
         return next((float(value) for value in held if isinstance(value, int | float)), None)
 
+    def frozen(self) -> "Holdings":
+        """With copies of the tensors, which the layer may go on to change."""
+        return replace(self, tensors=copied(dict(self.tensors)))
+
 
 def is_epsilon(name: str) -> bool:
     return not {"eps", "epsilon"}.isdisjoint(name.lower().split("_"))
@@ -63,6 +67,10 @@ def is_torchs(thing: Any) -> bool:
 
 def is_torch_norm(module: Module) -> bool:
     return any(is_torchs(base) and declared_op(base.__name__) for base in type(module).__mro__)
+
+
+def has_trained_children(module: Module) -> bool:
+    return any(True for child in module.children() for _ in child.parameters())
 
 
 def of_module(module: Module) -> Holdings:

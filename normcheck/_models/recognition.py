@@ -122,8 +122,7 @@ class _Probe:
         made_up = {n: _like(t, self._parameter(n, t.shape, scale)) for n, t in held.items()}
         try:
             with borrowed(module, made_up):
-                self.held = holdings.of_module(module)
-                self.held = replace(self.held, tensors=copied(dict(self.held.tensors)))
+                self.held = holdings.of_module(module).frozen()
                 result = type(module).forward(
                     module, *copied(call.args), **copied(dict(call.kwargs))
                 )

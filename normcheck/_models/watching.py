@@ -72,15 +72,17 @@ def _is_norm(module: Module) -> bool:
     """By its class, its name and what it holds. A block is often named for a norm that it has."""
     if holdings.is_torch_norm(module):
         return True
-    if holdings.is_torchs(type(module)) or any(map(_is_norm, list(module.modules())[1:])):
+    if holdings.is_torchs(type(module)) or _contains_a_norm(module):
         return False
     named = any(_NORM_IN_NAME.search(base.__name__) for base in type(module).__mro__)
     held = holdings.of_module(module)
-    if named and held.epsilon is not None:
-        return True
     if named:
-        return not any(True for child in module.children() for _ in child.parameters())
+        return held.epsilon is not None or not holdings.has_trained_children(module)
     return _is_small(module) and held.epsilon is not None and bool(held.tensors)
+
+
+def _contains_a_norm(module: Module) -> bool:
+    return any(map(_is_norm, list(module.modules())[1:]))
 
 
 def _is_small(module: Module) -> bool:
@@ -90,7 +92,7 @@ def _is_small(module: Module) -> bool:
         not holdings.is_torchs(type(module))
         and len(own) == len(list(module.parameters()))
         and all(tensor.numel() == max(tensor.shape, default=1) for tensor in own)
-        and not any(map(_is_norm, list(module.modules())[1:]))
+        and not _contains_a_norm(module)
     )
 
 
@@ -129,7 +131,7 @@ class _Watcher:
             self.ran.add(module)
             before = None
             if _is_norm(module) or _is_small(module):
-                before = _frozen(holdings.of_module(module)), Call(copied(args), copied(kwargs))
+                before = holdings.of_module(module).frozen(), Call(copied(args), copied(kwargs))
             self._frames.append(_Frame(name, module, before))
 
     def run(self, function: Any, call: Call) -> Any:
@@ -142,12 +144,12 @@ class _Watcher:
             frame.functions.add(name.removesuffix("_"))
             return function(*call.args, **call.kwargs)
         held, x = holdings.of_function(function, call)
-        before, x = _frozen(held), copied(x)
+        before, x = held.frozen(), copied(x)
         y = function(*call.args, **call.kwargs)
         if x.numel():
             place, kept = f"{frame.name}:{name}", copied(y)
             find = partial(stock_form, held, [x])
-            frame.inner.append((_layer(place, find, before, _frozen(held), [x], [kept]), kept))
+            frame.inner.append((_layer(place, find, before, held.frozen(), [x], [kept]), kept))
         return y
 
     def leave(self, module: Module, args: Any, result: Any) -> None:
@@ -218,10 +220,6 @@ class _Watcher:
             yield
         finally:
             self._paused = False
-
-
-def _frozen(held: Holdings) -> Holdings:
-    return replace(held, tensors=copied(dict(held.tensors)))
 
 
 def _layer(
