@@ -7,13 +7,14 @@ from dataclasses import replace
 from inspect import Parameter
 from typing import Any, TypeAlias
 
-from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.errors import NormcheckError
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.verify import Run
 from normcheck._ops import find_op, get_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.needs import known_names
+from normcheck._runners.signatures import misnamed_parameter, unknown_parameter
 from normcheck._runners.target import Target
 
 Function: TypeAlias = Callable[..., Any]
@@ -152,16 +153,11 @@ def _proper_names(op: Op, parameters: Collection[Parameter]) -> dict[str, str]:
             meant = "x"
         if meant is not None and meant not in proper.values():
             proper[name] = meant
-        elif name not in proper and (near := meant_name(name, known)) not in (
-            None,
-            *proper.values(),
-        ):
-            raise NormcheckError(f"{op.name}: rename the parameter `{name}` to `{near}`.")
-        elif name not in proper and parameter.default is parameter.empty:
-            raise NormcheckError(
-                f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
-                f"it a default. {suggest(name, known)}"
-            )
+        elif name not in proper:
+            if (near := meant_name(name, known)) and near not in proper.values():
+                raise misnamed_parameter(op, name, near)
+            if parameter.default is parameter.empty:
+                raise unknown_parameter(op, name)
     return proper
 
 

@@ -26,7 +26,7 @@ class Signature:
     supports: Mapping[str, Mapping[str, list[str]]]  # what each declared value stands for
     contract: Contract
 
-    def refusal(self, case: Case, shipped: bool = False) -> str:
+    def refusal(self, case: Case, shipped: bool) -> str:
         """Why this function cannot do the case; empty if it can."""
         if key := self._left_out(case):
             return f"`supports` leaves out {key} {fact(self.op, case, key)}"
@@ -67,7 +67,7 @@ class Signature:
 
 
 def read_signatures(
-    hello: Message, ops: Mapping[str, Op], own_spelling_only: bool = False
+    hello: Message, ops: Mapping[str, Op], own_spelling_only: bool
 ) -> dict[str, Signature]:
     """The functions that a Python worker declares. Raises NormcheckError for a slip."""
     supports: dict[str, dict[str, list[str]]] = {}
@@ -163,14 +163,22 @@ def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:
         has_default = parameter.endswith("=")
         meant = intended_name(name, known_names(op, late=not has_default))
         if meant and not (has_default and meant in named):
-            raise NormcheckError(f"{op.name}: rename the parameter `{name}` to `{meant}`.")
+            raise misnamed_parameter(op, name, meant)
         if not has_default:
-            raise NormcheckError(
-                f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
-                f"it a default. {suggest(name, known)}"
-            )
+            raise unknown_parameter(op, name)
     unnamed = known_names(op, late=False) if "**" in named else []
     return frozenset({*unnamed} - {"out"} | named.intersection(known))
+
+
+def misnamed_parameter(op: Op, name: str, meant: str) -> NormcheckError:
+    return NormcheckError(f"{op.name}: rename the parameter `{name}` to `{meant}`.")
+
+
+def unknown_parameter(op: Op, name: str) -> NormcheckError:
+    return NormcheckError(
+        f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
+        f"it a default. {suggest(name, known_names(op))}"
+    )
 
 
 def _checked_support(
