@@ -99,16 +99,13 @@ class Adapter:
             clues = guards.inspect(request, reply, partial(self._rerun, request), terms)
         except guards.Interrupted as error:
             return Answer("error", reason=str(error))
-        reason = "; ".join(clue.message for clue in clues)
-        withheld = tuple(reply.message.text("withheld").split())
         return Answer(
             "ok",
             reply.outputs,
-            reason,
-            tuple(clues),
-            prefilled,
+            clues=tuple(clues),
+            prefilled=prefilled,
             contract=contract,
-            withheld=withheld,
+            withheld=tuple(reply.message.text("withheld").split()),
             may_ignore_scales=fetches.may_ignore_scales(request, reply)
             and request.op.name not in self.reads_scales,
         )

@@ -46,7 +46,7 @@ class Channel(Protocol):
 class ProcessChannel:
     """A runner in a process, which may be started again once it has ended."""
 
-    def __init__(self, command: Sequence[str], target: Target, maybe_remote: bool = False) -> None:
+    def __init__(self, command: Sequence[str], target: Target, maybe_remote: bool) -> None:
         self._command, self._timeout, self._maybe_remote = command, target.timeout, maybe_remote
         # A runner on another machine is out of reach once it hangs, so it sets itself an alarm.
         alarm = 0

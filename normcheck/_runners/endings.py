@@ -49,7 +49,7 @@ class Blame(Enum):
 
 class Ending(NamedTuple):
     cause: str
-    blame: Blame = Blame.KERNEL
+    blame: Blame
 
 
 def describe_exit(status: int | None, printed: str) -> str:

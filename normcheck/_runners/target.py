@@ -49,7 +49,7 @@ class Target:
 class Answer:
     status: Literal["ok", "unsupported", "error"]
     outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
-    reason: str = ""
+    reason: str = ""  # why the status is not "ok"
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case
     prefilled: bool = False  # so that a guard would have seen an element that was not written
     retried: bool = False  # after a lost link
