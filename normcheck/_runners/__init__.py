@@ -1,1 +1,1 @@
-"""The ways to reach a kernel, which all carry one wire format, and the built-in kernels."""
+"""The ways to reach a kernel or its outputs, the wire format, and the built-in kernels."""

@@ -72,12 +72,13 @@ class Image:
         )
         self.flash += len(text) + len(case.id) + _TABLE_BYTES
         sizes = [int(size) for size in re.findall(r"^\w*put .* bytes=(\d+)", text, re.M)]
-        is_rerun = request.has_poison or request.needs_scales or case.output_dtype.is_quantized
+        has_codes = case.dtype.is_quantized or case.output_dtype.is_quantized
+        is_rerun = request.has_poison or request.needs_scales or has_codes
         kept = sum(each.expected.size * each.slot.dtype.itemsize + 8 for each in found)
         for name, size in {
             "TENSORS": len(sizes),
             "TENSOR_BYTES": sum(sizes),
-            "KEPT_BYTES": kept if is_rerun or case.dtype.is_quantized else 0,
+            "KEPT_BYTES": kept if is_rerun else 0,
             "LINE_BYTES": len(text.encode(errors="replace")),
         }.items():
             self._room[name] = max(size, self._room.get(name, 0))

@@ -182,16 +182,16 @@ def _far_apart(slot: Slot, one: Mapping[str, Array], other: Mapping[str, Array])
     return _fits(slot, other) and _anywhere(slot, test, one[slot.name], other[slot.name])
 
 
-def _differs_by_steps(poisoned: Array, clean: Array) -> Array:
-    return np.asarray(np.abs(poisoned.astype(np.int32) - clean) > 1)
+def _differs_by_steps(suspect: Array, clean: Array) -> Array:
+    return np.asarray(np.abs(suspect.astype(np.int32) - clean) > 1)
 
 
-def _differs_materially(poisoned: Array, clean: Array) -> Array:
+def _differs_materially(suspect: Array, clean: Array) -> Array:
     with np.errstate(all="ignore"):
-        poisoned, clean = poisoned.astype(np.float64), clean.astype(np.float64)
+        suspect, clean = suspect.astype(np.float64), clean.astype(np.float64)
         finite = np.isfinite(clean)
         limit = MATERIAL_SHARE * np.abs(clean).max(where=finite, initial=0.0)
-        return np.asarray(finite & ~(np.abs(poisoned - clean) <= limit))
+        return np.asarray(finite & ~(np.abs(suspect - clean) <= limit))
 
 
 def _nondeterministic(slots: Mapping[str, Slot], first: Reply, again: Reply) -> Iterator[Clue]:

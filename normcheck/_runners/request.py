@@ -42,7 +42,7 @@ def fill_bits(dtype: DType, second: bool = False) -> int:
     return _FILLS.get(dtype.name) or int.from_bytes(bytes([byte]) * dtype.itemsize)
 
 
-def poison(dtype: DType) -> Any:
+def _poison(dtype: DType) -> Any:
     if dtype.is_integer:
         return dtype.highest
     return np.array(_POISON_BYTE, np.uint8).view(dtype.numpy) if dtype.is_quantized else np.nan
@@ -116,7 +116,7 @@ class Request:
 
     def question(self, variant: Variant) -> Iterator[Any]:
         """The part of the message that a bundle's tokens hash, and that so has to stay as it is."""
-        return self._message(variant, self._lines(variant))
+        return self._message(variant, self._hashed_lines(variant))
 
     def _message(self, variant: Variant, lines: Sequence[str]) -> Iterator[Any]:
         pieces = [worker.encode_head("case", lines)]
@@ -134,7 +134,7 @@ class Request:
         return self._first_lines if variant == FIRST else self._all_lines(variant)
 
     def _all_lines(self, variant: Variant) -> list[str]:
-        return [*self._optional_lines(variant), *self._lines(variant)]
+        return [*self._unhashed_lines(variant), *self._hashed_lines(variant)]
 
     def payloads(self, variant: Variant) -> list[bytes]:
         """The memory of each input, in the order of their lines."""
@@ -164,7 +164,7 @@ class Request:
         moved = OTHER_ZERO_POINT if slot.dtype.is_integer else 0
         return Quantization(scaled.scale * factor, scaled.zero_point ^ moved)
 
-    def _lines(self, variant: Variant) -> list[str]:
+    def _hashed_lines(self, variant: Variant) -> list[str]:
         case, op = self.case, self.op
         formats = ("layout", "output_layout", "output_dtype", "param_dtype")
         inputs = [*self.inputs.values(), *(slot for slot, _ in self._scale_lists(variant))]
@@ -184,8 +184,8 @@ class Request:
             lines.append(f"output {self._tensor_words(slot, variant)} {start}")
         return lines
 
-    def _optional_lines(self, variant: Variant) -> list[str]:
-        """What releases have added to the messages of their cases."""
+    def _unhashed_lines(self, variant: Variant) -> list[str]:
+        """Those that are no part of the `question`, so that released bundles keep their tokens."""
         case, op = self.case, self.op
         saved = ((self._tensor_words(s, variant), _fill(s, variant)) for s in op.saved_slots(case))
         return [
@@ -217,7 +217,7 @@ class Request:
                 yield from worker.chunks(logical[box])
             return
         # Packed whole, but gone again before an output of its size arrives.
-        unused = 0 if variant.clean_padding else poison(slot.dtype)
+        unused = 0 if variant.clean_padding else _poison(slot.dtype)
         lanes = unused if self.case.input_padding == "poison" else 0
         if slot.spread is None:
             yield from worker.chunks(slot.layout.pack(logical, lanes))

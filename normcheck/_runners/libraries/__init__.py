@@ -1,1 +1,1 @@
-"""Other libraries' own kernels, as Python kernels: `--impl torch`, `onnxruntime` and `litert`."""
+"""Other libraries as Python kernels: `--impl torch`, `onnxruntime`, `litert` and `onnx:FILE.py`."""

@@ -2,7 +2,7 @@
 
 from normcheck._core.dtypes import Array
 from normcheck._runners.numpy_kernels.rows import Rows, by_rows
-from normcheck._runners.numpy_kernels.steps import divide_by_rms, offset, standardize
+from normcheck._runners.numpy_kernels.steps import divide_by_rms, standardize
 
 
 def _standardized_backward(
@@ -38,8 +38,7 @@ def _rms_backward(
     rows: Rows, x: Array, dy: Array, gamma: Array | None, epsilon: float, gamma_offset: float
 ) -> dict[str, Array]:
     rms = divide_by_rms(rows, x, epsilon)
-    factor = offset(gamma, gamma_offset)
-    scaled = dy if factor is None else dy * factor
+    scaled = dy if gamma is None else dy * (gamma + gamma_offset)
     return {"dx": (scaled - x * rows.mean(scaled * x)) / rms, "dgamma": dy * x}
 
 
