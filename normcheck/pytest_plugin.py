@@ -8,7 +8,7 @@ import pytest
 
 _FLAGS = {
     "target": "a golden file, a spec or a folder of either",
-    "suite": "a shipped suite: upstream, standard or large",
+    "suite": "a shipped suite: upstream, standard, large, guards, serving or edge",
     "k": "only ids that contain this; * is the only wildcard",
     "impl": "the implementation, as for `normcheck verify --impl`",
     "impl-option": "KEY=VALUE for the implementation",

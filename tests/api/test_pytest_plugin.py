@@ -2,6 +2,8 @@ import subprocess
 import sys
 from xml.etree import ElementTree
 
+from normcheck._spec.suites import SUITES
+
 
 def run_pytest(*arguments):
     """The finished process, with each test's outcome by name."""
@@ -71,6 +73,12 @@ def test_wrong_use_is_an_error_with_its_message(project):
     project.write("test_own.py", "def test_own(): pass")
     done = run_pytest("--normcheck")
     assert done.returncode == 2 and "no golden file for specs/rms.yaml" in done.stdout
+
+
+def test_the_help_names_every_suite(project):
+    printed = subprocess.check_output([sys.executable, "-m", "pytest", "--help"], text=True)
+    text = printed.partition("--normcheck-suite")[2].partition("--normcheck-k")[0]
+    assert [name for name in SUITES if name not in text] == []
 
 
 def test_unused_it_imports_nothing_heavy(project):
