@@ -37,8 +37,8 @@ def answer(folder, *runner):
     return folder / "answers.wire"
 
 
-def export(bench, **settings):
-    bundle.write_bundle(Path("bundle"), bench.cases(SPEC).values(), Target(**settings), "", "")
+def export(bench, spec=SPEC):
+    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
     return bench.path / "bundle"
 
 
@@ -126,7 +126,7 @@ def test_a_runner_that_died_is_resumed_after_that_case(bench, build, language):
           - {name: abort-again, shape: [3, 7, 2], attrs: {axes: C}}
           - {name: last}
     """
-    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
+    export(bench, spec)
     bench.write("kernels.py", KERNELS.replace("(x, gamma)", "(x, gamma, axes)"))
     worker = [sys.executable, "bundle/worker.py", "kernels.py"]
     command = [build("probe.c")] if language == "c" else worker
@@ -203,8 +203,7 @@ def test_a_flipped_bit_in_an_output_is_damage_and_no_verdict(bench, runner):
 
 def test_the_checksum_leaves_out_row_gaps_and_holds_for_long_outputs(bench, build):
     spec = "{op: rms_norm, shape: [3, 4099], name: plain, matrix: {row_padding: [0, 5]}}"
-    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
-    path = answer(bench.path / "bundle", build("probe.c"))
+    path = answer(export(bench, spec), build("probe.c"))
     assert path.read_bytes().count(b"\nadler32 ") >= 2
     outcomes = bench.run("", spec, answers_from=path)
     assert [outcome.status for outcome in outcomes.values()] == ["pass", "pass"]
@@ -213,9 +212,8 @@ def test_the_checksum_leaves_out_row_gaps_and_holds_for_long_outputs(bench, buil
 def test_a_bundle_can_tell_a_fault_that_shows_only_in_place(bench):
     spec = "{op: l2_norm, shape: [3, 8], in_place: true}"
     source = "def l2_norm(x, out): out[...] = x * x; out[...] = x / out.sum(1)[:, None] ** 0.5"
-    bundle.write_bundle(Path("bundle"), bench.cases(spec).values(), Target(), "", "")
     kernels = bench.path / bench.write("kernels.py", source)
-    path = answer(bench.path / "bundle", sys.executable, "worker.py", kernels)
+    path = answer(export(bench, spec), sys.executable, "worker.py", kernels)
     assert bench.run("", spec, answers_from=path)["l2_norm"].codes == ["input-modified"]
 
 

@@ -14,6 +14,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
+from tests.runners.conftest import STRICT
 
 PROBE = Path(__file__).parent / "kernels" / "probe.c"
 
@@ -182,8 +183,7 @@ def test_conversions_agree_with_numpy_on_every_code_and_every_tie(bench, build, 
     "flags", [["-x", "c++", "-std=c++11"], ["-x", "c", "-std=c99", "-DNORMCHECK_NO_POSIX"]]
 )
 def test_the_header_alone_is_clean(flags):
-    strict = ["-Wall", "-Wextra", "-pedantic", "-Wshadow", "-Wconversion", "-Werror"]
-    command = ["cc", *flags, *strict, "-fsyntax-only", "-I", HEADER.parent, "-"]
+    command = ["cc", *flags, *STRICT, "-fsyntax-only", "-I", HEADER.parent, "-"]
     done = subprocess.run(command, input=b'#include "normcheck.h"\n', capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
 
