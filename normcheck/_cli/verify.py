@@ -82,7 +82,7 @@ def _verify(run: "Run") -> "list[Report]":
     from normcheck._reports.terminal.console import make_console, print_line
     from normcheck._reports.terminal.progress import progress
 
-    names = [target.impl or f"answers in {target.answers_from}" for target in run.targets]
+    names = [target.name for target in run.targets]
     source, cases = run.selection.source, len(run.selection.entries)
     print_line(make_console(), f"Verifying {headline(source, names, cases, run.model)}")
     with progress("verify", cases * len(names)) as advance:

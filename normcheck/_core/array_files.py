@@ -16,7 +16,7 @@ import numpy as np
 
 from normcheck._core.boxes import Box, Shape
 from normcheck._core.dtypes import BFLOAT16, Array, DType
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import LFS_POINTER, NormcheckError, lfs_pointer
 
 RAW_SUFFIXES = (".bin", ".raw")
 ARCHIVE_SUFFIXES = (".npz", ".safetensors")
@@ -143,9 +143,8 @@ def _reading(path: Path) -> Iterator[None]:
 
 def _refuse_pointer(path: Path) -> None:
     with path.open("rb") as file:
-        if file.read(64).startswith(b"version https://git-lfs"):
-            message = f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`."
-            raise NormcheckError(message) from None
+        if file.read(64).startswith(LFS_POINTER):
+            raise lfs_pointer(path) from None
 
 
 def _npy(path: Path) -> ArrayFile:

@@ -1,7 +1,9 @@
-"""The errors that users see."""
+"""The errors that users see, and phrases for their messages."""
 
 import difflib
 from collections.abc import Iterable
+
+LFS_POINTER = b"version https://git-lfs"  # how a file starts that Git LFS has not fetched
 
 
 class NormcheckError(Exception):
@@ -22,6 +24,17 @@ class CaseError(NormcheckError):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.message}"
+
+
+def lfs_pointer(path: object) -> NormcheckError:
+    return NormcheckError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+
+
+def some_of(names: Iterable[str], shown: int = 1) -> str:
+    """a, b and 1,022 more"""
+    listed = list(names)
+    hidden = len(listed) - shown
+    return ", ".join(listed[:shown]) + (f" and {hidden:,} more" if hidden > 0 else "")
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:

@@ -9,13 +9,13 @@ from typing import TypeAlias
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
+from normcheck._core.errors import some_of
 from normcheck._diagnose import with_clues
 from normcheck._jobs.entries import CaseEntry, is_large
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import Work
 from normcheck._jobs.recording import Recording, record
 from normcheck._jobs.watch import OnSlow, watching
-from normcheck._jobs.words import some_of
 from normcheck._judge.advice import Search
 from normcheck._judge.results import FAILING, CaseResult
 from normcheck._judge.saved import with_saved
@@ -125,7 +125,7 @@ def judge_answer(
     return replace(result, unjudged=(*result.unjudged, *answer.withheld), unknown=unknown)
 
 
-def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel = STANDARD) -> Answer:
+def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel) -> Answer:
     """A case that fails in place is run apart too, but only to explain the failure.
 
     A sound kernel may have another path in place, or only that one.
@@ -142,7 +142,7 @@ def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel = STANDAR
     if status == "fail" and data.case.in_place:
         apart = adapter.run_apart(data, answer)
         if apart and judge_answer(data, replace(answer, outputs=apart), model).status == "pass":
-            return replace(answer, reason=WRONG_IN_PLACE.message, clues=(WRONG_IN_PLACE,))
+            return replace(answer, clues=(WRONG_IN_PLACE,))
     return answer
 
 

@@ -6,11 +6,11 @@ from functools import partial
 from itertools import islice
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.errors import some_of
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.ruling_out import Survey
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
-from normcheck._jobs.words import some_of
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import FAILING, CaseResult, RuledOut
 from normcheck._runners.adapter import Adapter

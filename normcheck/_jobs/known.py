@@ -6,12 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from normcheck._core.atomic import is_stream, write_text
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.outputs import FileKind
 from normcheck._core.patterns import Pattern
 from normcheck._jobs.config import read_toml
-from normcheck._jobs.words import cause, some_of
-from normcheck._judge.results import FAILING, CaseResult, Report
+from normcheck._judge.results import FAILING, CaseResult, Report, cause
 
 _PREAMBLE = """\
 # Cases that are known to fail, as "pattern" = "reason".

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from heapq import nlargest
 from pathlib import Path
 
-from normcheck._core.errors import NormcheckError, suggest
+from normcheck._core.errors import NormcheckError, some_of, suggest
 from normcheck._core.limits import Limits
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
@@ -22,7 +22,6 @@ from normcheck._jobs.targets import (
     target_files,
     without_golden_files,
 )
-from normcheck._jobs.words import some_of
 from normcheck._ops import all_ops
 from normcheck._spec.suites import (
     is_shipped,

@@ -59,7 +59,7 @@ _one, _many, _switch = partial(_setting, None), partial(_setting, ()), partial(_
 
 _IMPL_HELP = (
     "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp, "
-    "cmd:COMMAND, onnx:FILE.py or dump:PATH. Repeat it to compare."
+    "cmd:COMMAND, onnx:FILE.py or dump:PATH. Repeat it in verify to compare."
 )
 
 
@@ -74,7 +74,9 @@ class Settings:
         "NAME",
         "_spec.suites:SUITES",
     )
-    op: tuple[str, ...] = _many(FILTERS, "Only this op. Filters repeat.", "OP", "_ops:all_ops")
+    op: tuple[str, ...] = _many(
+        FILTERS, "Only this op. Repeat a filter for several values.", "OP", "_ops:all_ops"
+    )
     dtype: tuple[str, ...] = _many(FILTERS, "Only this dtype of x.", "DTYPE", "_core.dtypes:DTYPES")
     layout: tuple[str, ...] = _many(
         FILTERS, "Only this layout of x.", "LAYOUT", "_core.layouts:COMMON_LAYOUTS"
@@ -96,7 +98,7 @@ class Settings:
     )
     impl_option: tuple[str, ...] = _many(
         REQUEST,
-        "Passed to the implementation in `options`.",
+        "A setting of the kernel's own, such as tile=64.",
         "KEY=VALUE",
         pairs=True,
         describes="kernel",
@@ -121,7 +123,10 @@ class Settings:
         in_file=False,
     )
     jobs: int | None = _one(
-        RUN, "Use N cores, or all for 0. Default: as many as pay.", "N", spellings=("--jobs", "-j")
+        RUN,
+        "Use N cores, or all for 0. Default: by the amount of work.",
+        "N",
+        spellings=("--jobs", "-j"),
     )
 
     allow: tuple[str, ...] = _many(

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from normcheck._bounds.error_model import REVISION, ErrorModel, parse_model
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.findings import Finding
 from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._core.threads import using_threads
@@ -30,7 +30,6 @@ from normcheck._jobs.selection import Selection, select
 from normcheck._jobs.settings import Settings, flag_of
 from normcheck._jobs.unread_scales import settled
 from normcheck._jobs.watch import watching
-from normcheck._jobs.words import some_of
 from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import FAILING, CaseResult, Report
 from normcheck._runners.adapter import Adapter
@@ -143,7 +142,7 @@ def verify_target(
     with ExitStack() as stack:
         # Helpers come first, so that they inherit neither the kernel's pipes nor an open output.
         team = stack.enter_context(form_team(entries, sizes, processes, checker.start))
-        with watching(settings.on_slow, f"the start of {target.impl or target.answers_from}"):
+        with watching(settings.on_slow, f"the start of {target.name}"):
             adapter = stack.enter_context(open_adapter(target))
         stack.enter_context(using_threads(cores // processes if share_large else cores))
         keep = _keeper(run, adapter, stack)

@@ -9,10 +9,10 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
-from normcheck._bounds.output import allowed_dtype, allowed_error, count_informative, stored
+from normcheck._bounds.output import allowed_error, count_informative, stored
 from normcheck._core.allocation import keep_freed_memory
 from normcheck._core.boxes import Box, Sliceable, box_shape, split, starts_of
-from normcheck._core.case import Case, CaseData, Slot, StoredBound
+from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._judge.passes import Computed, Result, over_boxes
 from normcheck._ops import op_for
@@ -233,19 +233,6 @@ def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
         return piece
 
     return _over_outputs(data, step, finish, arithmetic)
-
-
-def whole_bound(data: CaseData) -> StoredBound:
-    """What a golden file would hold for this case, in memory."""
-    slots = op_for(data.case).output_slots(data.case)
-    expected = {name: np.empty(slot.shape) for name, slot in slots.items()}
-    allowed = {n: np.empty(s.shape, allowed_dtype(s).numpy) for n, s in slots.items()}
-    conclusiveness = Conclusiveness()
-    for piece in pieces(data):
-        expected[piece.output][piece.box] = piece.expected
-        allowed[piece.output][piece.box] = piece.allowed
-        conclusiveness.add(piece)
-    return StoredBound(expected, allowed, conclusiveness.holds)
 
 
 def offered_inputs(case: Case, inputs: Mapping[str, Sliceable]) -> dict[str, Array]:

@@ -67,6 +67,11 @@ class CaseResult:
         return (self.max_ratio > 1) != (self.derived_ratio > 1)
 
 
+def cause(result: CaseResult) -> str:
+    """The first line of a case's reason. An error's later lines are the kernel's last output."""
+    return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
+
+
 @dataclass(frozen=True)
 class RuledOut:
     """The known mistakes of one op, by whether a case that passed would have shown them."""

@@ -6,16 +6,19 @@ from collections.abc import Iterator, Sequence
 import torch
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.errors import some_of
 from normcheck._diagnose import conclude
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import CaseResult, Implementation, Report
 from normcheck._models.holdings import Call
-from normcheck._models.layers import Layer, in_words, some_of
+from normcheck._models.layers import Layer, in_words
 from normcheck._models.state import Module
 from normcheck._models.watching import watch
 from normcheck._objects.cases import examine
 from normcheck._ops import get_op
 from normcheck._reports.text import count
+
+_NAMED = 8  # layers, in one sentence
 
 
 def check(
@@ -37,7 +40,7 @@ def check(
         f"{kind} was read as {form} ({count(n, 'call')})." for (kind, form), n in readings.items()
     ]
     if watched.skipped:
-        notes.append(f"Skipped: {some_of(dict.fromkeys(watched.skipped))}.")
+        notes.append(f"Skipped: {some_of(dict.fromkeys(watched.skipped), _NAMED)}.")
     if allow_unsupported:
         notes += missed
     elif missed:
@@ -63,4 +66,4 @@ def check(
 def _too_wide(results: Sequence[CaseResult]) -> Iterator[str]:
     undecided = [result for result in results if result.status == "inconclusive"]
     for reason, alike in grouped(undecided, lambda result: result.reason).items():
-        yield f"Not decided: {some_of(result.case.id for result in alike)}: {reason}."
+        yield f"Not decided: {some_of((result.case.id for result in alike), _NAMED)}: {reason}."

@@ -1,14 +1,12 @@
 """What a run of a model yields, whether it is torch's or ONNX's."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._judge.ranking import grouped
-
-_NAMED = 8  # layers, in one sentence
 
 
 @dataclass(frozen=True)
@@ -33,9 +31,3 @@ def in_words(missed: Sequence[Missed]) -> Iterator[str]:
     """A sentence for each kind and reason. Every name is in it."""
     for (kind, reason), alike in grouped(missed, lambda each: (each.kind, each.reason)).items():
         yield f"{', '.join(dict.fromkeys(each.name for each in alike))} ({kind}): {reason}."
-
-
-def some_of(names: Iterable[str]) -> str:
-    listed = list(names)
-    more = f" and {len(listed) - _NAMED:,} more" if len(listed) > _NAMED else ""
-    return ", ".join(listed[:_NAMED]) + more

@@ -39,7 +39,6 @@ def find_op(text: str) -> Op | None:
     return ops.get(names.get(spelling, ""))
 
 
-@cache
 def get_op(text: str) -> Op:
     op = find_op(text)
     if op is None:

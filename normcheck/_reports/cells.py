@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from normcheck._bounds.error_model import LADDER, RELAXATIONS, STANDARD, TIGHT
-from normcheck._jobs.words import cause
 from normcheck._judge.ranking import magnitude
-from normcheck._judge.results import FAILING, CaseResult, Report, Status
+from normcheck._judge.results import FAILING, CaseResult, Report, Status, cause
 from normcheck._reports.table import Cell, Tone
 from normcheck._reports.text import MISSING, error_and_limit, figure, share
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from string import ascii_uppercase
 from typing import TypeAlias
 
-from normcheck._jobs.words import cause
-from normcheck._judge.results import FAILING, CaseResult, Report
+from normcheck._judge.results import FAILING, CaseResult, Report, cause
 from normcheck._reports.cells import Summarizer, unseen_cause
 from normcheck._reports.table import Cell, Column, Table, TableRow
 

@@ -8,9 +8,16 @@ from dataclasses import dataclass, replace
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.findings import Finding
 from normcheck._core.picture import Picture
-from normcheck._jobs.words import cause
 from normcheck._judge.ranking import grouped, in_turn, magnitude, worst_first
-from normcheck._judge.results import FAILING, CaseResult, Implementation, Report, RuledOut, Status
+from normcheck._judge.results import (
+    FAILING,
+    CaseResult,
+    Implementation,
+    Report,
+    RuledOut,
+    Status,
+    cause,
+)
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share

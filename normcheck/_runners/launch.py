@@ -40,12 +40,11 @@ _BY_BUNDLE = (
 @contextmanager
 def open_adapter(target: Target) -> Iterator[Adapter]:
     """Start the implementation. Raises NormcheckError if it cannot run any case."""
-    name = target.impl if target.answers_from is None else f"answers in {target.answers_from}"
     with ExitStack() as cleanup:
         channel, built_with = _channel(target, cleanup)
         # After Ctrl-C or an error, there is no waiting for the kernel to end by itself.
         cleanup.push(lambda kind, *_: channel.close(patient=kind is None))
-        adapter = _start(name, channel, target)
+        adapter = _start(channel, target)
         versions = {**adapter.implementation.versions, **built_with}
         adapter.implementation = dataclasses.replace(adapter.implementation, versions=versions)
         yield adapter
@@ -56,7 +55,8 @@ def is_built_in(impl: str) -> bool:
     return impl in BUILT_IN or (impl.startswith("onnx:") and impl.endswith(".py"))
 
 
-def _start(name: str, channel: Channel, target: Target) -> Adapter:
+def _start(channel: Channel, target: Target) -> Adapter:
+    name = target.name
     try:
         return Adapter(name, channel, target, built_in=is_built_in(name))
     except NormcheckError as error:

@@ -35,6 +35,10 @@ class Target:
             raise NormcheckError(f"--repeat takes 1 run or more, not {self.repeat}.")
 
     @property
+    def name(self) -> str:
+        return self.impl if self.answers_from is None else f"answers in {self.answers_from}"
+
+    @property
     def has_answered(self) -> bool:
         """Whether its outputs exist already, so that it cannot be asked anything else."""
         return self.answers_from is not None or self.impl.startswith("dump:")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import LFS_POINTER, NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._spec.cases import CaseBuilder, Context, axis_size
 from normcheck._spec.data_files import Folder
@@ -68,7 +68,7 @@ def _read(path: Path, limits: Limits) -> str:
 
 
 def _families(text: str, limits: Limits) -> list[Family]:
-    if text.startswith("version https://git-lfs"):
+    if text.startswith(LFS_POINTER.decode()):
         raise SpecError(1, "this is a Git LFS pointer, not the spec. Run `git lfs pull`.")
     documents = parse_documents(text, limits)
     families = [family for document in documents for family in read_families(document)]

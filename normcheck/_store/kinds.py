@@ -6,10 +6,9 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import LFS_POINTER, NormcheckError
 from normcheck._core.outputs import FileKind
 from normcheck._store.safety import (
-    LFS_POINTER,
     SIGNATURE,
     DamagedError,
     damaged,

@@ -13,13 +13,12 @@ from typing import Any
 import h5py
 from h5py import h5d, h5f, h5g, h5l, h5o, h5p, h5z
 
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import LFS_POINTER, NormcheckError, lfs_pointer
 from normcheck._core.limits import over_limit, read_limit
 
 # h5py maps HDF5's errors to all of these.
 HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
 
-LFS_POINTER = b"version https://git-lfs"
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 MAX_LINKS = 16  # that one path may lead through, as in HDF5 itself
 
@@ -172,7 +171,7 @@ def link_cycle(path: Path, name: str) -> NormcheckError:
 
 def _why_not_open(path: Path, start: bytes, cause: str) -> NormcheckError:
     if start.startswith(LFS_POINTER):
-        return NormcheckError(f"{path} is a Git LFS pointer, not the file. Run `git lfs pull`.")
+        return lfs_pointer(path)
     if not start:
         return damaged(path, "it is empty")
     if "truncated" in cause or (SIGNATURE.startswith(start[:8]) and len(start) < 64):

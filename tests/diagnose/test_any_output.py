@@ -8,11 +8,11 @@ import pytest
 
 from normcheck._bounds.error_model import LADDER
 from normcheck._diagnose import conclude, with_clues
-from normcheck._judge import reference
 from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
 from normcheck._spec.loader import load_spec
+from tests.conftest import golden
 
 SPOILS = [
     lambda y, rng: np.zeros_like(y),
@@ -38,7 +38,7 @@ def test_spoilt_outputs(repository, op):
         if all_ops()[op].saved and choose.random() < 0.5:
             data, _ = with_saved(data, {}, [tensor.name for tensor in all_ops()[op].saved])
         slots = all_ops()[op].output_slots(data.case)
-        values = dict(reference.whole_bound(data).expected)
+        values = golden(data)[0]
         spoilt = choose.choice(list(slots))
         with np.errstate(all="ignore"):
             values[spoilt] = choose.choice(SPOILS)(values[spoilt], rng)

@@ -5,9 +5,9 @@ import pytest
 
 from normcheck._bounds.error_model import STANDARD
 from normcheck._diagnose import conclude, sample, trials, window, with_clues
-from normcheck._judge import reference
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
+from tests.conftest import golden
 from tests.judge.test_passes import SUMMING, boxes_of, load
 
 
@@ -27,7 +27,7 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
     if "axes" in all_ops()[op].keywords:
         attrs["axes"] = "CW"
     data = load(op, [2, 4, 150], layout="NCW", attrs=attrs, data="ramp")
-    right = reference.whole_bound(data).expected
+    right = golden(data)[0]
     for name in right:
         outputs = {n: values.astype(np.float32) for n, values in right.items()}
         outputs[name].flat[-2] = 1e6
@@ -48,7 +48,7 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
 @pytest.mark.parametrize("block", [0, 100])
 def test_a_wrong_code_among_those_of_a_dynamic_scale(op, block):
     data = load(op, [2, 600], attrs={"block": block}, output_dtype="int8")
-    right = reference.whole_bound(data).expected
+    right = golden(data)[0]
     outputs = {name: values.astype(np.float32) for name, values in right.items()}
     scales = outputs["scale"].reshape(2, -1).repeat(block or 600, 1)
     outputs["y"] = np.rint(right["y"] / scales).astype(np.int8)

@@ -195,8 +195,6 @@ def test_an_op_that_knows_nothing_of_boxes_is_cut_too(monkeypatch):
 
 def test_an_op_whose_boxes_take_different_sums_is_refused(monkeypatch):
     class Moody(Softmax):
-        name = "moody"  # get_op remembers the op of each name
-
         def evaluate(self, case, tensors, arithmetic):
             x = tensors["x"]
             return {"y": Estimate(x - self.reductions(case)[0].sum(x) if x.all() else x)}

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.verdicts.golden import whole_bound
 from normcheck._bounds.error_model import TIGHT
-from normcheck._judge import reference
 from normcheck._judge.verdict import judge
 from tests.conftest import golden
 
@@ -142,7 +142,7 @@ def test_only_tight_sees_an_rstd_in_half_precision(folder):
 
 def test_an_output_that_is_not_given_cannot_make_a_stored_case_inconclusive(folder):
     [data] = folder.cases("{op: rms_norm_backward, shape: [60000, 4]}")
-    data = replace(data, stored=reference.whole_bound(data))
+    data = replace(data, stored=whole_bound(data))
     x, dy, gamma = (data.inputs[name].astype(np.float64) for name in ("x", "dy", "gamma"))
     rstd = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5)
     dx = rstd * (dy * gamma - x * rstd**2 * (dy * gamma * x).mean(-1, keepdims=True))

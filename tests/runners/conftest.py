@@ -50,7 +50,7 @@ class Bench:
 
 
 def _outcome(adapter, data):
-    answer = ask(adapter, adapter.request(data))
+    answer = ask(adapter, adapter.request(data), STANDARD)
     status, reason = answer.status, answer.reason
     if status == "ok":
         result = judge(data, answer.outputs, STANDARD)

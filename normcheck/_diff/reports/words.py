@@ -4,6 +4,7 @@ import decimal
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
+from normcheck._core.errors import some_of
 from normcheck._diff.results import (
     Change,
     DiffReport,
@@ -42,8 +43,7 @@ Group = tuple[str, list[str]]  # what is to be said, and the names of the entrie
 
 
 def listing(names: Sequence[str]) -> str:
-    hidden = len(names) - _NAMES_IN_A_LINE
-    return ", ".join(names[:_NAMES_IN_A_LINE]) + (f" and {hidden:,} more" if hidden > 0 else "")
+    return some_of(names, _NAMES_IN_A_LINE)
 
 
 def describe_file(file: File) -> str:

@@ -6,8 +6,7 @@ from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from normcheck._core.findings import Finding
-from normcheck._jobs.words import cause
-from normcheck._judge.results import CaseResult, Report
+from normcheck._judge.results import CaseResult, Report, cause
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.sections import advice, describe, disagreement, finding_lines
 from normcheck._reports.text import printable, printable_lines, shell_command

@@ -88,11 +88,14 @@ def _implementations() -> Iterable[tuple[str, str]]:
         except metadata.PackageNotFoundError:
             yield name, f"not installed: it is the extra [{name}]"
     yield "kernels.py[:obj]", "Python functions named for the ops"
+    yield "package.module:obj", "the same, imported"
     for file, variable, default in (("kernel.c", "CC", "cc"), ("kernel.cpp", "CXX", "c++")):
         compiler = (os.environ.get(variable, "").split() or [default])[0]
         missing = "" if shutil.which(compiler) else ", which is not installed"
         yield file, f"compiled with {compiler}{missing}"
     yield "cmd:COMMAND", "any program that speaks the wire format"
+    yield "onnx:FILE.py", "any runtime that runs an ONNX model"
+    yield "dump:PATH", "outputs that were saved earlier"
 
 
 TOPICS: dict[str, Callable[[], Iterable[tuple[str, str]]]] = {
