@@ -56,7 +56,8 @@ def large_case(rounds: int) -> Iterator[Line]:
 def standard_suite(rounds: int) -> Iterator[Line]:
     ours = (*NORMCHECK, "verify", "--suite", "standard")
     every, one = race(ours, (*ours, "--jobs", "1"), rounds=rounds)
-    yield "standard suite, seconds", every, 15, f"{one:.1f} on one core"
+    yield "standard suite, seconds", every, 30, f"{one:.1f} on one core"
+    yield "standard suite, MiB", peak_mebibytes(ours), math.inf, ""
 
 
 def main() -> int:

@@ -38,12 +38,14 @@ class Value:
     def error(self) -> Amount:
         return sum(self.errors.values(), 0.0)
 
-    @lazy
+    @property  # remembering itself, it would hold its arrays until the next collection of cycles
     def stored(self) -> "Value":
         """As the next step gets it: a kernel may keep it in a half type in between."""
+        return self if self.is_rounded or not self.arithmetic.storage_type else self._in_half_type
+
+    @lazy
+    def _in_half_type(self) -> "Value":
         arithmetic = self.arithmetic
-        if self.is_rounded or not arithmetic.storage_type:
-            return self
         errors = {STORED: arithmetic.storage_unit * (np.abs(self.exact) + self.error)}
         if self.per_element:
             errors[STORED_UNDERFLOW] = np.asarray(arithmetic.storage_underflow)

@@ -1,5 +1,8 @@
 """`data: hard` exposes faults at any shape, and gives every sound kernel a conclusive pass."""
 
+import gc
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -65,12 +68,37 @@ def test_a_one_pass_variance_shows_at_real_widths(folder, dtype):
 
 
 @pytest.mark.parametrize("op", all_ops())
+def test_no_tensor_waits_for_the_collector_of_cycles(folder, op):
+    """The command line runs it so rarely that thousands of cases would pile up."""
+    matrix = {"dtype": ["float32", "bfloat16"], "shape": [[64, 4, 128]]}
+    spec = {"op": op, "data": "hard", "attrs": required(op), "matrix": matrix}
+    gc.disable()
+    tracemalloc.start()
+    try:
+        normcheck.verify(folder.write("s.yaml", str(spec)), impl="numpy", in_process=True)
+        before = bytes_in_arrays()
+        gc.collect()
+        assert bytes_in_arrays() == before
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def bytes_in_arrays():
+    of_numpy = tracemalloc.DomainFilter(True, np.lib.tracemalloc_domain)
+    return sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([of_numpy]).traces)
+
+
+def required(op):
+    return {a.name: REQUIRED[a.name] for a in all_ops()[op].attributes if a.name in REQUIRED}
+
+
+@pytest.mark.parametrize("op", all_ops())
 def test_the_built_in_kernels_pass_conclusively(folder, op):
-    attrs = {a.name: REQUIRED[a.name] for a in all_ops()[op].attributes if a.name in REQUIRED}
     dtypes = ["float64", "float32", "float16", "bfloat16"]
     dtypes += ["int8", "uint8"] if all_ops()[op].quantizable else []
-    shapes = [[2, 2, 2], [2, 2, 778], [6, 10, 34]]
-    spec = {"op": op, "data": "hard", "attrs": attrs, "matrix": {"dtype": dtypes, "shape": shapes}}
+    matrix = {"dtype": dtypes, "shape": [[2, 2, 2], [2, 2, 778], [6, 10, 34]]}
+    spec = {"op": op, "data": "hard", "attrs": required(op), "matrix": matrix}
     report = normcheck.verify(folder.write("s.yaml", str(spec)), impl="numpy", in_process=True)
     assert [(r.case.id, r.status) for r in report.cases if r.status != "pass"] == []
 
