@@ -11,7 +11,7 @@ from normcheck._cli.failures import exit_on_failure, prepare_streams, unwind_on_
 def main() -> None:
     # Cases leave no cycles, and the search for them among modules and results takes a twentieth.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(gc.freeze)  # and would be made once more at exit
     # In every process that imports NumPy, idle threads would spin on each core for 2^28 cycles.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     prepare_streams()

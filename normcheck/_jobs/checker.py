@@ -137,10 +137,10 @@ def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel) -> Answe
         return answer
     in_doubt = data.case.in_place or answer.may_ignore_scales
     status = judge_answer(data, answer, model).status if in_doubt else None
-    if answer.may_ignore_scales and adapter.ignores_scales(data, answer, status):
+    if answer.may_ignore_scales and adapter.ignores_scales(request, answer, status):
         return Answer("unsupported", reason=IGNORES_SCALES)
     if status == "fail" and data.case.in_place:
-        apart = adapter.run_apart(data, answer)
+        apart = adapter.run_apart(request, answer)
         if apart and judge_answer(data, replace(answer, outputs=apart), model).status == "pass":
             return replace(answer, clues=(WRONG_IN_PLACE,))
     return answer

@@ -127,27 +127,25 @@ class Adapter:
         """Have the next case run in a new process."""
         self._channel.close(patient=True)
 
-    def run_apart(self, data: CaseData, shared: Answer) -> Mapping[str, Array] | None:
+    def run_apart(self, request: Request, shared: Answer) -> Mapping[str, Array] | None:
         """An in-place case's outputs in memory of their own, if they differ from `shared`."""
-        request = Request(data)
         reply = self._exchange(request, guards.APART)
         if reply.status == "ok" and guards.differs_apart(request, shared.outputs, reply.outputs):
             return reply.outputs
         return None
 
-    def ignores_scales(self, data: CaseData, answer: Answer, status: str | None) -> bool:
+    def ignores_scales(self, request: Request, answer: Answer, status: str | None) -> bool:
         """Whether a failure comes of not reading them. A C kernel reads its fields unseen.
 
         One that has ever got them right reads them, though it may then keep them for too long.
         """
-        request = Request(data)
         if status == "fail":
             reply = self._exchange(request, guards.OTHER_SCALES)
             if reply.status == "ok" and guards.same_bits(answer.outputs, reply.outputs):
                 return True
         is_proof = status == "pass" and request.scales_its_output
         if status == "fail" or (is_proof and guards.varies(request, answer.outputs)):
-            self.reads_scales.add(data.case.op)
+            self.reads_scales.add(request.case.op)
         return False
 
     def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:

@@ -12,7 +12,7 @@ import numpy as np
 from normcheck._core.boxes import Box, Lazy, Sliceable
 from normcheck._core.compare import overflows
 from normcheck._core.dtypes import DTYPES, Array
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.layouts import Layout
 from normcheck._diff.elements import Element
 from normcheck._diff.hdf5.crash_guard import now_reading
@@ -78,10 +78,9 @@ class CasePairing:
     def _refuse_unequal_inputs(self) -> None:
         unequal = [a.id for a, b in self.matches if a and b and a.inputs_sha256 != b.inputs_sha256]
         if unequal:
-            more = f" and {len(unequal) - 1:,} more" if len(unequal) > 1 else ""
             raise NormcheckError(
                 f"{self._a.path} and {self._b.path} have unequal inputs or attributes for "
-                f"{unequal[0]}{more}, so their outputs cannot be compared. Write both from the "
+                f"{some_of(unequal)}, so their outputs cannot be compared. Write both from the "
                 "same spec and seed, or leave those cases out with --exclude."
             )
 
