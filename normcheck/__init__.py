@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from normcheck._version import __version__
 
 if TYPE_CHECKING:
-    from normcheck._api import generate, verify
-    from normcheck._assertion import assert_correct
+    from normcheck._api.assertion import assert_correct
+    from normcheck._api.models import capture, check_model
+    from normcheck._api.runs import generate, verify
     from normcheck._core.errors import Inconclusive, NormcheckError
     from normcheck._diff import DiffReport, diff
-    from normcheck._model_api import capture, check_model
     from normcheck._reports.python_report import Report
 
 __all__ = [
@@ -33,12 +33,12 @@ _MODULES = {
     "Inconclusive": "_core.errors",
     "NormcheckError": "_core.errors",
     "Report": "_reports.python_report",
-    "assert_correct": "_assertion",
-    "capture": "_model_api",
-    "check_model": "_model_api",
+    "assert_correct": "_api.assertion",
+    "capture": "_api.models",
+    "check_model": "_api.models",
     "diff": "_diff",
-    "generate": "_api",
-    "verify": "_api",
+    "generate": "_api.runs",
+    "verify": "_api.runs",
 }
 
 

@@ -35,6 +35,6 @@ def pytest_configure(config: pytest.Config) -> None:
     node_ids = [found[1] for arg in config.args if (found := _NODE_ID.fullmatch(str(arg)))]
     config.args[:] = [arg for arg in config.args if not _NODE_ID.fullmatch(str(arg))]
     if config.getoption("--normcheck") or any(flags.values()) or node_ids:
-        from normcheck._pytest_cases import CaseCollection
+        from normcheck._api.pytest_cases import CaseCollection
 
         config.pluginmanager.register(CaseCollection(flags, node_ids))

@@ -1,4 +1,4 @@
-"""Which assumption would decide a case whose bound is too wide."""
+"""Why a case is inconclusive, and which assumption would decide it."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -6,23 +6,32 @@ from dataclasses import replace
 from normcheck._bounds.error_model import ROUNDING_EARLY, ErrorModel
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
-from normcheck._judge.measure import measure
+from normcheck._judge.measure import Measured, measure
+from normcheck._judge.results import Indecision
 from normcheck._ops import op_for
 
-_TOO_WIDE = "the allowed error is too wide to mean anything"
+_NOT_FINITE = "no element has a finite answer, as happens with NaN or infinite inputs"
 _DEPTHS = (65536, 4096, 256, 16)
 
 
-def why_inconclusive(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> str:
+def why_inconclusive(
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Measured
+) -> Indecision:
+    """`found` is what was measured under `model`."""
+    names = tuple(found.undecided)
+    if empty := tuple(name for name in names if name not in found.compared):
+        return Indecision(empty, has_nothing_to_compare=True, remedy=_NOT_FINITE)
     if data.case.tolerance:
-        return _TOO_WIDE
+        return Indecision(names)
     for stricter in _stricter_models(data.case, model):
-        found = measure(data, outputs, stricter)
-        if found.conclusive or found.derived_ratio > 1:
+        narrowed = measure(data, outputs, stricter)
+        would_fail = narrowed.derived_ratio > 1
+        if narrowed.conclusive or would_fail:
             flags = " ".join(f"--assume {name}" for name in stricter.assumptions)
-            outcome = "fail" if found.derived_ratio > 1 else "pass"
-            return f"{_TOO_WIDE}; {flags} would decide it, and the output would {outcome}"
-    return f"{_TOO_WIDE}; no assumption would decide it"
+            outcome = "fail" if would_fail else "pass"
+            remedy = f"{flags} would decide it, and the output would {outcome}"
+            return Indecision(names, remedy=remedy, would_fail=would_fail)
+    return Indecision(names, remedy="no assumption would decide it")
 
 
 def _stricter_models(case: Case, model: ErrorModel) -> Iterator[ErrorModel]:

@@ -12,7 +12,7 @@ from normcheck._core.compare import Tally
 from normcheck._core.dtypes import Array
 from normcheck._judge.bias import LEAST_TRUNCATED, is_truncated, misrounding
 from normcheck._judge.comparison import Checked, check_pieces
-from normcheck._judge.reference import Conclusiveness
+from normcheck._judge.reference import Conclusiveness, Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
 
@@ -20,14 +20,31 @@ from normcheck._ops import op_for
 @dataclass
 class Measured:
     tally: Tally[Worst] = field(default_factory=Tally)
-    conclusive: bool = True
+    undecided: list[str] = field(default_factory=list)  # the outputs that make it inconclusive
+    # For an output with too few meaningful bounds in some piece, an element that is typical of it.
+    typical: dict[str, Worst] = field(default_factory=dict)
+    compared: set[str] = field(default_factory=set)  # outputs with a finite answer that is judged
+    left_out: int = 0  # elements for which any value, or any finite one, passes
     derived_ratio: float = 0.0
     excess_ratio: float = 0.0  # the same, with the output's own rounding taken off both sides
     all_rounded: bool = True  # every element is the rounded answer, which any model admits
     misrounded: float = 0.0  # in the half types, as `misrounding` counts
     truncated: bool = False
 
+    @property
+    def conclusive(self) -> bool:
+        return not self.undecided
+
     def add(self, checked: Checked) -> None:
+        self._add_errors(checked)
+        piece, name = checked.criterion, checked.slot.name
+        self.left_out += piece.allowed.size - int(np.count_nonzero(np.isfinite(piece.allowed)))
+        if piece.decisive or (np.isfinite(piece.expected) & ~np.isnan(piece.allowed)).any():
+            self.compared.add(name)
+        if 2 * piece.decisive < max(piece.comparable, 1) and name not in self.typical:
+            self.typical[name] = checked.element_at(_median_width(piece))
+
+    def _add_errors(self, checked: Checked) -> None:
         found, dtype = checked.derived, checked.slot.dtype
         self.tally.add(checked.in_force, checked.element_at)
         self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
@@ -52,6 +69,13 @@ class Measured:
                 self.truncated = is_truncated(found.actual, found.expected, dtype)
 
 
+def _median_width(piece: Piece) -> int:
+    """The flat position of the element whose bound, relative to its value, is the median one."""
+    with np.errstate(all="ignore"):
+        widths = (piece.allowed / np.abs(piece.expected)).ravel()
+    return int(np.argpartition(widths, widths.size // 2)[widths.size // 2])
+
+
 def measure(
     data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
 ) -> Measured:
@@ -62,5 +86,5 @@ def measure(
         found.add(checked)
         if checked.slot.name not in extras:
             conclusiveness.add(checked.criterion)
-    found.conclusive = conclusiveness.holds
+    found.undecided = conclusiveness.undecided
     return found

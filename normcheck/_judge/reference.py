@@ -1,8 +1,9 @@
 """Run an op's reference and bound over a case, box by box."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -31,6 +32,19 @@ class Piece:
     # The least and the most that a sound kernel gives. A wide bound is far from symmetric.
     limits: tuple[Array, Array] | None = None
 
+    @cached_property
+    def comparable(self) -> int:
+        """How many elements are not simply required to be NaN or infinite."""
+        finite = np.isfinite(self.expected)
+        if finite.all():
+            return finite.size
+        return int(np.count_nonzero(finite | np.isnan(self.allowed)))
+
+    @property
+    def decisive(self) -> int:
+        """How many of the comparable elements have a meaningful bound."""
+        return max(self.informative - (self.expected.size - self.comparable), 0)
+
     def toward(self, actual: Array) -> "Piece":
         """With each allowed error cut to the limit on the side where `actual` lies."""
         if self.limits is None:
@@ -41,18 +55,30 @@ class Piece:
 
 
 class Conclusiveness:
-    """A case is conclusive if at least half of each output's elements have a meaningful bound."""
+    """Whether it means anything that a kernel's outputs lie within their bounds.
+
+    It does if, in each output, at least half of the elements have a meaningful bound. Elements
+    that must be NaN or infinite count neither way, since almost any formula gets them right. So
+    an output that has no other elements decides nothing.
+    """
 
     def __init__(self) -> None:
-        self._surplus: dict[str, int] = {}
+        self._comparable: Counter[str] = Counter()
+        self._decisive: Counter[str] = Counter()
 
     def add(self, piece: Piece) -> None:
-        surplus = 2 * piece.informative - piece.expected.size
-        self._surplus[piece.output] = self._surplus.get(piece.output, 0) + surplus
+        self._comparable[piece.output] += piece.comparable
+        self._decisive[piece.output] += piece.decisive
+
+    @property
+    def undecided(self) -> list[str]:
+        """The names of the outputs that make the case inconclusive."""
+        totals = self._comparable.items()
+        return [name for name, total in totals if 2 * self._decisive[name] < max(total, 1)]
 
     @property
     def holds(self) -> bool:
-        return all(surplus >= 0 for surplus in self._surplus.values())
+        return not self.undecided
 
 
 def slot_box(case: Case, slot: Slot, box: Box) -> Box:

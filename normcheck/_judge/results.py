@@ -18,7 +18,10 @@ FAILING = ("fail", "error")
 
 @dataclass(frozen=True)
 class Worst:
-    """The element that uses the largest share of its allowed error."""
+    """The element that uses the largest share of its allowed error.
+
+    An inconclusive case has, in its place, a typical element of the output that makes it so.
+    """
 
     output: str
     index: Mapping[str, int]  # logical
@@ -37,6 +40,23 @@ class Met:
 
 
 @dataclass(frozen=True)
+class Indecision:
+    """Why a case is inconclusive."""
+
+    outputs: tuple[str, ...]  # those that make it so
+    has_nothing_to_compare: bool = False  # or else their bounds are too wide
+    remedy: str = ""  # the assumption that would decide the case, and with which outcome
+    would_fail: bool = False
+
+    def __str__(self) -> str:
+        names = " and ".join(self.outputs)
+        if self.has_nothing_to_compare:
+            return f"there is nothing to compare in {names}; {self.remedy}"
+        reason = f"the allowed error of {names} is too wide to mean anything"
+        return f"{reason}; {self.remedy}" if self.remedy else reason
+
+
+@dataclass(frozen=True)
 class CaseResult:
     case: Case
     status: Status
@@ -49,6 +69,8 @@ class CaseResult:
     worst: Worst | None = None
     elements: int = 0
     wrong_elements: int = 0
+    left_out_elements: int = 0  # for which any value, or any finite one, passes
+    indecision: Indecision | None = None  # only with the status "inconclusive"
     meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
     unjudged: tuple[str, ...] = ()  # outputs of the case that the kernel did not give
     unknown: tuple[str, ...] = ()  # what it gave that is no output of the op

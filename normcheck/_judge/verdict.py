@@ -49,7 +49,7 @@ def judge(
     slots = {name: slot for name, slot in slots.items() if name not in unjudged}
     if misfit := _misfit(outputs, slots):
         return CaseResult(case, "fail", misfit, rule, unjudged=unjudged)
-    if unjudged and data.stored and not data.stored.conclusive:
+    if data.stored and not data.stored.conclusive and len(data.stored.expected) > 1:
         data = replace(data, stored=None)  # the file does not say which output's bound is too wide
 
     found = measure(data, outputs, model)
@@ -63,8 +63,14 @@ def judge(
     faults += _padding_clues(case, outputs, slots)
     status: Status = "fail" if tally.ratio > 1 or faults else "pass"
     reason = "; ".join(clue.message for clue in faults)
+    worst, indecision = tally.worst, None
     if status == "pass" and not found.conclusive:
-        status, reason = "inconclusive", why_inconclusive(data, outputs, model)
+        indecision = why_inconclusive(data, outputs, model, found)
+        status, reason, worst = (
+            "inconclusive",
+            str(indecision),
+            found.typical[indecision.outputs[0]],
+        )
     # The search comes first, as what it learns mostly settles the other models too.
     met = search.after(strictness) if search and status != "fail" and rule == "derived" else None
     return CaseResult(
@@ -76,9 +82,11 @@ def judge(
         max_ulp_error=tally.max_ulp_error,
         max_ratio=tally.ratio,
         derived_ratio=found.derived_ratio,
-        worst=tally.worst,
+        worst=worst,
         elements=tally.elements,
         wrong_elements=tally.over,
+        left_out_elements=found.left_out,
+        indecision=indecision,
         meets=strictness.names_met() if ranks_a_pass or status != "pass" else frozenset(),
         clues=tuple(faults),
         unjudged=unjudged,

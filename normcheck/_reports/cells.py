@@ -112,7 +112,8 @@ def _figures(result: CaseResult) -> tuple[Cell, Cell, Cell]:
     if worst is None or ratio is None or _lacks_element(result):
         return _EMPTY, _EMPTY, _EMPTY
     if result.status == "inconclusive":
-        return _EMPTY, Cell("too wide", "doubtful", math.inf), _EMPTY
+        is_empty = result.indecision and result.indecision.has_nothing_to_compare
+        return _EMPTY, Cell("no answer" if is_empty else "too wide", "doubtful", math.inf), _EMPTY
     error, allowed = abs(worst.actual - worst.expected), worst.allowed
     if ratio == 0 and not (math.isfinite(error) and math.isinf(allowed)):
         error = 0.0  # also for NaNs on both sides, and for an overflow that is excused

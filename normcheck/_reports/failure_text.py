@@ -10,7 +10,7 @@ from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._reports.sections import describe
 from normcheck._reports.text import position, printable
-from normcheck._reports.unjudged import not_judged
+from normcheck._reports.unjudged import left_out, not_judged
 
 _MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=-]+(?: --\1 [\w=-]+)*")
 
@@ -22,7 +22,7 @@ def explain_failure(result: CaseResult, indexed: bool = False) -> str:
     lines += describe(result, subscript(result) if indexed else "")
     for finding in found:
         lines += [f"{finding.code}: {finding.message}", f"Fix: {finding.fix}"]
-    lines += [f"not judged: {text}" for text in not_judged([result])]
+    lines += [f"not judged: {text}" for text in (*not_judged([result]), *left_out([result]))]
     return "\n  ".join(map(printable, lines))
 
 

@@ -21,7 +21,7 @@ from normcheck._judge.results import (
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
-from normcheck._reports.unjudged import not_judged
+from normcheck._reports.unjudged import left_out, not_judged
 
 _OUTPUT_LINES = 8
 VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
@@ -82,8 +82,9 @@ def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
 
 def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
     """What was not judged, advice, notes and problems, each with a title, a tone and its lines."""
+    unjudged = (*not_judged(report.cases), *left_out(report.cases))
     return [
-        *(("Not judged", "doubtful", [printable(text)]) for text in not_judged(report.cases)),
+        *(("Not judged", "doubtful", [printable(text)]) for text in unjudged),
         *(("Sharper", "", lines) for lines in [advice(report)] if lines),
         *(("Note", "", printable_lines(note)) for note in report.notes),
         *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
@@ -117,7 +118,9 @@ def describe(result: CaseResult, where: str = "") -> list[str]:
         where += f"; {result.wrong_elements:,} of {count(result.elements, 'element')} wrong"
     actual, expected = pair(worst.actual, worst.expected)
     limit = f"allowed {figure(worst.allowed)}, used {share(result.max_ratio)}"
-    if result.rule == "exact":
+    if result.status == "inconclusive":
+        limit = f"allowed {figure(worst.allowed)}"
+    elif result.rule == "exact":
         limit = "allowed 0: bits must be equal"
     elif result.rule == "spec":
         limit += f" (spec: {result.case.tolerance})"
@@ -217,15 +220,18 @@ def _failing_ops(results: Sequence[CaseResult]) -> Section:
 
 
 def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
-    counts = Counter(result.case.op for result in results).most_common()
-    shown = ", ".join(f"{op} ({number})" for op, number in counts[:limit])
+    """The number of cases by op and output, and then by what would decide them."""
+    indecisions = [(r.case.op, r.indecision) for r in results if r.indecision]
+    counts = Counter(
+        f"{' and '.join(why.outputs)} of {op}" for op, why in indecisions
+    ).most_common()
+    shown = ", ".join(f"{outputs} ({number})" for outputs, number in counts[:limit])
     rest = sum(number for _, number in counts[limit:]) if limit else 0
-    others = f", other ops ({rest})" if rest else ""
+    others = f", others ({rest})" if rest else ""
     entries = [Paragraph(count(len(results), "case"), shown + others)]
-    remedies = Counter(result.reason.partition("; ")[2] for result in results)
-    # Those under which the output would fail come first.
-    for remedy in sorted(filter(None, remedies), key=lambda r: not r.endswith("fail"))[:limit]:
-        entries.append(Paragraph(f"{remedies[remedy]:,} of them", remedy))
+    failing_first = sorted((why for _, why in indecisions), key=lambda why: not why.would_fail)
+    remedies = Counter(why.remedy for why in failing_first if why.remedy)
+    entries += [Paragraph(f"{n:,} of them", remedy) for remedy, n in list(remedies.items())[:limit]]
     title = "Inconclusive: within a bound too wide to mean anything"
     return Section(title, "doubtful", entries if results else [])
 

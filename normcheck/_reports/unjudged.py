@@ -1,11 +1,23 @@
-"""The outputs that a verdict says nothing about, in words."""
+"""The outputs and elements that a verdict says nothing about, in words."""
 
 from collections.abc import Iterable, Iterator
 
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
+from normcheck._reports.text import count
 from normcheck._runners.signatures import intended_name
+
+
+def left_out(results: Iterable[CaseResult]) -> Iterator[str]:
+    """A sentence to follow "Not judged:", if any element of these cases has no finite bound."""
+    if affected := [result for result in results if result.left_out_elements]:
+        number = sum(result.left_out_elements for result in affected)
+        elements = count(sum(result.elements for result in affected), "element")
+        yield (
+            f"{number:,} of the {elements} in {count(len(affected), 'case')}, where sound kernels "
+            "differ: beside a NaN or an infinity, or after 0 / 0 or an overflow."
+        )
 
 
 def not_judged(results: Iterable[CaseResult]) -> Iterator[str]:

@@ -93,5 +93,6 @@ def _case(result: CaseResult, report: Report) -> dict[str, Any]:
         "unjudged": [*result.unjudged, *result.unknown],
         "elements": result.elements,
         "wrong_elements": result.wrong_elements,
+        "left_out_elements": result.left_out_elements,
         "worst": vars(result.worst) if result.worst else None,
     }

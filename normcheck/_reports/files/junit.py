@@ -10,7 +10,7 @@ from normcheck._judge.results import CaseResult, Report, cause
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.sections import advice, describe, disagreement, finding_lines
 from normcheck._reports.text import printable, printable_lines, shell_command
-from normcheck._reports.unjudged import not_judged
+from normcheck._reports.unjudged import left_out, not_judged
 from normcheck._version import __version__
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -38,8 +38,8 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
     for result in report.listed_cases:
         test = _test(suite, f"{prefix}.{result.case.op}", result.case.id, result.seconds)
         _add_outcome(test, result, findings[result.case.id], rerun)
-        if left_out := _not_judged([result]):
-            SubElement(test, "system-out").text = _text(left_out)
+        if unjudged := _not_judged([result]):
+            SubElement(test, "system-out").text = _text(unjudged)
     if report.lacking_ops:
         message = f"unsupported: {', '.join(report.lacking_ops)}"
         SubElement(_test(suite, prefix, "ops that it lacks"), "skipped", message=message)
@@ -57,8 +57,8 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
     return suite
 
 
-def _not_judged(results: Iterable[CaseResult]) -> list[str]:
-    return [f"Not judged: {text}" for text in not_judged(results)]
+def _not_judged(results: Sequence[CaseResult]) -> list[str]:
+    return [f"Not judged: {text}" for text in (*not_judged(results), *left_out(results))]
 
 
 def _test(suite: Element, group: str, name: str, seconds: float = 0) -> Element:

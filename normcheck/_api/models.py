@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from normcheck._api import Names, PathLike
+from normcheck._api.runs import Names, PathLike
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._models.layers import in_words

@@ -1,7 +1,9 @@
 """`generate` and `verify` as functions. They print nothing and read no TOML file."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
@@ -10,10 +12,11 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.keywords import flattened, one_value
 from normcheck._core.limits import Limits
 from normcheck._jobs.generate import plan_tasks, write_golden_files
-from normcheck._jobs.settings import from_flags
+from normcheck._jobs.settings import Settings, from_flags
 from normcheck._jobs.verify import prepare, verify_target
-from normcheck._object_runs import verify_object
-from normcheck._objects.arrays import dtype_name
+from normcheck._judge.results import Report as PlainReport
+from normcheck._objects.arrays import dtype_name, is_torch_module
+from normcheck._objects.functions import functions_of, ops_named, with_functions
 from normcheck._reports.python_report import Report
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -71,7 +74,7 @@ def verify(
     keywords["dtype"] = [dtype_name(each) for each in flattened(dtype)]
     keywords["impl_option"] = [f"{key}={value}" for key, value in options.items()]
     if not isinstance(impl, str | os.PathLike | list | tuple | None):
-        return Report.of(verify_object(keywords.pop("impl"), from_flags(keywords)))
+        return Report.of(_verify_object(keywords.pop("impl"), from_flags(keywords)))
     settings = from_flags(keywords)
     if len(settings.impl) > 1:
         raise NormcheckError(
@@ -80,3 +83,47 @@ def verify(
         )
     with prepare(settings) as run:
         return Report.of(verify_target(run, run.targets[0]))
+
+
+def _verify_object(impl: Any, settings: Settings) -> PlainReport:
+    """Verify an implementation that is an object of the caller's, and so runs in this process."""
+    for name in ("python", "timeout"):
+        if getattr(settings, name):
+            raise NormcheckError(
+                f"`{name}` needs a kernel in a process of its own, and an object runs in this "
+                'one. Name its file instead, as in impl="kernels.py".'
+            )
+    run = _verify_module if is_torch_module(impl) else _verify_functions
+    return run(impl, replace(settings, in_process=True))
+
+
+def _verify_functions(impl: Any, settings: Settings) -> PlainReport:
+    functions = functions_of(impl)
+    settings = replace(settings, impl=(", ".join(f"{name}()" for name in functions),))
+    if not settings.targets:
+        ops = settings.op or tuple(ops_named(functions, impl))
+        settings = replace(settings, op=ops, suite=settings.suite or ("standard",))
+    with prepare(settings) as run:
+        return verify_target(run, with_functions(run, impl, functions))
+
+
+def _verify_module(module: Any, settings: Settings) -> PlainReport:
+    from normcheck._models.as_kernel import ModuleKernel
+
+    kernel, name = ModuleKernel(module), type(module).__name__
+    settings = replace(
+        settings,
+        impl=(f"{name}()",),
+        op=settings.op or (kernel.op.name,),
+        device=None if kernel.device == "cpu" else kernel.device,
+    )
+    with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
+        has_cases = settings.targets or settings.suite
+        if not has_cases:
+            spec = Path(folder) / f"{name}.yaml"
+            spec.write_text(kernel.spec(settings.dtype), encoding="utf-8")
+            settings = replace(settings, targets=(spec,))
+        with prepare(settings) as run:
+            target = replace(run.targets[0], kernels={kernel.op.name: kernel})
+            report = verify_target(run, target)
+    return report if has_cases else replace(report, source="hard data")

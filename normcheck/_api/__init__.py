@@ -1,0 +1,5 @@
+"""The Python front ends: the functions that `normcheck` exports, and the pytest plugin's tests."""
+
+from normcheck._api.runs import generate
+
+__all__ = ["generate"]
