@@ -40,8 +40,9 @@ def dynamic_codes(
     scale = scaling.scale(largest)
     least, most = scaling.scale(lowest) * (1 - roundings), scaling.scale(highest) * (1 + roundings)
     scale_error = np.maximum(most - scale, scale - least)
-    # Kernels keep a scale of zero from the division in ways of their own.
-    judged = least > 0
+    # Kernels keep a scale of zero from the division in ways of their own. So any finite scale is
+    # right there, and the values, which are then next to nothing, may become zero. NaN is wrong.
+    judged, may_vanish = ~np.isnan(least), least <= 0
 
     limit, reach = scaling.qmax * scale, size + error
     end = np.where(real.value < 0, -dtype.lowest, dtype.highest)
@@ -54,10 +55,10 @@ def dynamic_codes(
         *real.terms,
         Term("scaling", roundings, size),
         Term("saturation", np.where(may_saturate, saturation, 0.0)),
-        Term("rounding to a code", step * most),
+        Term("rounding to a code", np.where(may_vanish, reach, step * most)),
     )
     codes = Estimate(np.clip(real.value, -top * scale, top * scale), terms, limit, judged=judged)
-    once = blocks.per_group
+    once, scale_error = blocks.per_group, np.where(may_vanish, np.inf, scale_error)
     return codes, Estimate(
         once(scale), (Term("the maximum", once(scale_error)),), once(scale), judged=once(judged)
     )

@@ -1,5 +1,8 @@
 """Dynamic quantization, mixed types, and the variants of gamma and beta."""
 
+from contextlib import nullcontext
+
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -168,3 +171,25 @@ def test_one_gamma_for_all_heads_is_named(folder):
     folder.write("k.py", source)
     report = folder.verify("--suite=serving", "-k", "/rms_norm_heads", "--dtype=f32", "--impl=k.py")
     assert "the first head's gamma" in report["findings"][0]["message"]
+
+
+@pytest.mark.parametrize(
+    ("codes", "scale", "is_sound"),
+    [
+        (0, 0, True),
+        (0, 1, True),
+        (0, 1e-10, True),
+        (np.nan, 0, False),
+        (0, np.nan, False),
+        (0, np.inf, False),
+        (2, 1, False),
+    ],
+)
+def test_a_row_of_zeros_may_have_any_finite_scale_but_must_stand_for_zero(codes, scale, is_sound):
+    x = np.float32([[1, -1], [-2, 2], [0, 0]])
+    y = np.array([[448, -448], [-448, 448], [codes, codes]]).astype(ml_dtypes.float8_e4m3fn)
+    outputs = {"y": y, "scale": np.float32([1 / 448, 1 / 448, scale])}
+    with nullcontext() if is_sound else pytest.raises(AssertionError, match="N=2"):
+        normcheck.assert_correct(
+            "rms_norm_quant", outputs, x=x, epsilon=1e-12, output_dtype="float8_e4m3fn"
+        )
