@@ -79,13 +79,12 @@ class Checker:
 
     def _conclude(self, entry: CaseEntry, data: CaseData, answer: Answer, time: float) -> Outcome:
         outputs = answer.outputs if answer.status == "ok" else {}
+        is_wrong = False  # by its outputs, and not only by a guard or a flag
         if answer.status == "ok":
             result = judge_answer(data, answer, self.model, self.search)
+            is_wrong = result.status == "fail"
             if result.case is not data.case:
                 data = replace(data, case=result.case)
-            if self.diagnose and not self.known.reason_for(entry.id):
-                shares = answer.contract.shares(data.case)
-                result = with_clues(data, outputs, result, self.model, answer.prefilled, shares)
             lacking = [name for name in result.unjudged if name not in answer.withheld]
             if self.require_all and result.status != "fail" and lacking:
                 reason = f"not given, with --require-all: {', '.join(lacking)}"
@@ -104,7 +103,10 @@ class Checker:
                 clues=(*answer.clues, *result.clues),
             )
         result = replace(result, seconds=time, retried=answer.retried)
-        result = self.known.mark(self.known.excuse(result))
+        result = self.known.apply(result, data, outputs, self.model, entry.shipped)
+        if self.diagnose and is_wrong:
+            shares = answer.contract.shares(data.case)
+            result = with_clues(data, outputs, result, self.model, answer.prefilled, shares)
         if self.search and result.status in FAILING:
             self.search.give_up()
         if self.observe and outputs:

@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias, get_args
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case
+from normcheck._core.failure import Failure
 from normcheck._core.findings import Clue, Finding
 from normcheck._core.picture import Picture
 
@@ -76,6 +77,7 @@ class CaseResult:
     unknown: tuple[str, ...] = ()  # what it gave that is no output of the op
     clues: tuple[Clue, ...] = ()
     picture: Picture | None = None  # only where a report asks for one
+    failure: Failure | None = None  # how it fails, where a list of known failures asks
     retried: bool = False  # after a lost link
     # What this case and those before it in its process have met; None if no advice is sought.
     met_so_far: Met | None = field(default=None, compare=False)

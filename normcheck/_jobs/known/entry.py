@@ -1,0 +1,169 @@
+"""One line of a list of known failures: which cases it is about, and how they may fail."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from normcheck._core.errors import suggest
+from normcheck._core.failure import DATA_KINDS, Failure
+from normcheck._core.patterns import Pattern
+from normcheck._jobs.known.conditions import Condition, traits_of
+from normcheck._judge.results import CaseResult
+
+# How far a failure may outgrow its record before it is clearly worse. A case of the user's own
+# keeps its data, so only another compiler or machine moves its figures. A shipped suite may get
+# other data, and the largest error of an unchanged fault then moves further.
+_GROWTH_ON_THE_SAME_DATA, _GROWTH_ON_OTHER_DATA = 2, 4
+# A few elements that lie at their bound may cross it either way.
+_MARGINAL_ELEMENTS = 4
+# Errors up to this many times the allowed error come and go with the data, so are never "worse".
+_MARGINAL_RATIO = 3
+
+_TEXT, _TEXTS, _NUMBER = "text in quotes", "a list of texts in quotes", "a number, 0 or more"
+_TABLE = "a table of numbers by output and kind of data, as in {y.everyday = 0.001, y.offset = inf}"
+_KEYS = {
+    "reason": _TEXT,
+    "case": _TEXT,
+    "op": _TEXT,
+    "when": _TEXTS,
+    "symptoms": _TEXTS,
+    "formulas": _TEXTS,
+    "errors": _TABLE,
+    "share": _NUMBER,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An entry is about the shipped cases of `op`, or else about the ids that fit `case`.
+
+    One without any limit excuses every failure. With a limit, it excuses only what it names.
+    """
+
+    reason: str
+    case: str = ""
+    op: str = ""
+    when: tuple[Condition, ...] = ()
+    # The limits, in the terms of `Failure`:
+    symptoms: tuple[str, ...] = ()
+    formulas: tuple[str, ...] = ()  # what one of these reproduces is excused at any error
+    errors: Mapping[str, Mapping[str, float]] | None = None  # by output and kind of data
+    share: float | None = None
+
+    @classmethod
+    def parse(cls, title: str, value: Any) -> "Entry":
+        """Read a key and its value. A ValueError has a sentence that follows the title."""
+        keys = dict(value) if isinstance(value, dict) else {"reason": value}
+        if not isinstance(keys.get("reason"), str) or not keys["reason"].strip():
+            raise ValueError(
+                'needs a reason. Each line of a known-failures file is "pattern" = "reason", '
+                'both in quotes, or "pattern" = {reason = "...", ...}.'
+            )
+        for key, given in keys.items():
+            if key not in _KEYS:
+                raise ValueError(f"has the unknown key '{key}'. {suggest(key, _KEYS)}")
+            if _kind_of(given) != _KEYS[key]:
+                raise ValueError(f"needs {_KEYS[key]} for {key}.")
+            keys[key] = tuple(given) if isinstance(given, list) else given
+        try:
+            keys["when"] = tuple(map(Condition.parse, keys.get("when", ())))
+        except ValueError as error:
+            raise ValueError(
+                f"has the condition '{error}'. Write it as in dtype=float16|bfloat16, "
+                "gamma!=absent, length>1024, rows<8 or length%8!=0."
+            ) from None
+        return cls(**{"case": "" if "op" in keys else title, **keys})
+
+    def line(self, title: str) -> str:
+        """The entry as one line of TOML, which `parse` reads back."""
+        keys = {
+            key: getattr(self, key) for key in _KEYS if getattr(self, key) not in ("", (), None)
+        }
+        if self.case == title:
+            del keys["case"]
+        members = ", ".join(f"{key} = {_as_toml(value)}" for key, value in keys.items())
+        return f"{_as_toml(title)} = {{{members}}}"
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        return Pattern.parse(self.case or "*")
+
+    @property
+    def has_limits(self) -> bool:
+        return bool(self.symptoms or self.formulas) or (self.errors, self.share) != (None, None)
+
+    def is_about(self, result: CaseResult, shipped: bool) -> bool:
+        case = result.case
+        if (self.op and not (shipped and case.op == self.op)) or not self.pattern.matches(case.id):
+            return False
+        traits = traits_of(case) if self.when else {}
+        return all(condition.holds(traits) for condition in self.when)
+
+    def objection(self, result: CaseResult, failure: Failure) -> str:
+        """Why the entry does not excuse a failure that it is about; empty if it does."""
+        if not self.has_limits:
+            return ""
+        if new := failure.symptoms.difference(self.symptoms):
+            return f"now fails in another way: {', '.join(sorted(new))}"
+        if not set(self.formulas).isdisjoint(failure.formulas):
+            return ""
+        growth = _GROWTH_ON_OTHER_DATA if self.op else _GROWTH_ON_THE_SAME_DATA
+        # Where no wrong values are on record, even the slightest is new.
+        least = _MARGINAL_RATIO if self.errors or self.formulas else 1
+        clear = {
+            key: excess.error for key, excess in failure.values.items() if excess.ratio > least
+        }
+        for (output, kind), error in clear.items():
+            recorded = (self.errors or {}).get(output, {}).get(kind)
+            if recorded is None:
+                return f"now fails in another way: {output} is {_off(error)} on {kind} data"
+            if error > growth * recorded:
+                return f"got worse: {output} is {_off(error)}, and was {_off(recorded)}"
+        may_spread = any(kind == "everyday" for _, kind in clear) or not self.op
+        if self.share is not None and may_spread:
+            allowed = growth * self.share + _MARGINAL_ELEMENTS / max(result.elements, 1)
+            if failure.share > allowed:
+                now, before = _percent(failure.share), _percent(self.share)
+                return f"got worse: {now} of the elements are wrong, and {before} were"
+        return ""
+
+
+def _off(error: float) -> str:
+    if error < 1:
+        return f"{_percent(error)} off"
+    return "NaN or infinite" if math.isinf(error) else "far off"
+
+
+def _percent(share: float) -> str:
+    return f"{100 * share:.3g}%"
+
+
+def _kind_of(value: Any) -> str | None:
+    if isinstance(value, list):
+        return _TEXTS if all(isinstance(item, str) for item in value) else None
+    if isinstance(value, dict):
+        rows = value.values()
+        fits = all(isinstance(row, dict) and row.keys() <= set(DATA_KINDS) for row in rows)
+        figures = (figure for row in rows for figure in row.values())
+        return _TABLE if fits and all(_kind_of(each) == _NUMBER for each in figures) else None
+    if type(value) in (int, float):
+        return _NUMBER if value >= 0 else None
+    return _TEXT if isinstance(value, str) else None
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(_as_toml(str(item)) for item in value)}]"
+    if isinstance(value, dict):
+        figures = (
+            f"{output if output.isascii() else _as_toml(output)}.{kind} = {_as_toml(error)}"
+            for output, row in value.items()
+            for kind, error in row.items()
+        )
+        return f"{{{', '.join(figures)}}}"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
