@@ -12,7 +12,7 @@ from normcheck._diff.options import Options
 from normcheck._diff.pairing.by_path import PathPairing
 from normcheck._diff.pairing.tasks import Task
 from normcheck._diff.path_filter import PathFilter
-from normcheck._diff.problems import Cases, find_problems
+from normcheck._diff.problems import Cases, find_problems, notes_on_patterns
 from normcheck._diff.results import DIFFERENCES, Change, DiffReport, Rule, TensorDiff
 from normcheck._diff.running import run_tasks
 from normcheck._diff.sharing import ALONE, Advance, Share
@@ -74,6 +74,7 @@ def compare_files(
         {name: picture for _, name, picture in found.pictures if picture},
         tuple(entry for _, entry in found.entries if entry.is_attribute and entry.is_difference),
         a.inside == b.inside and a.path.samefile(b.path),
+        tuple(notes_on_patterns(found, options)),
     )
 
 

@@ -5,12 +5,16 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
+from normcheck._core.errors import some_of
 from normcheck._diff.options import Options
 from normcheck._diff.results import TensorDiff, Verdict
 from normcheck._diff.running import Found
 from normcheck._reports.text import count
 
 Cases: TypeAlias = dict[str, dict[str, set[Verdict]]]  # the verdicts of outputs, by op and case
+
+_WHOLE_NAMES = "It must match whole names; * is a wildcard."
+_NAMED_PATHS = 3
 
 
 def find_problems(
@@ -23,14 +27,29 @@ def find_problems(
             f"the values of {count(skipped, 'object')} are in other files, and were not compared. "
             "Pass --follow-links, or leave them out with --exclude."
         )
-    for pattern in found.idle_includes:
-        yield f"--include '{pattern}' matches nothing. It must match whole names; * is a wildcard."
+    for text in options.include:
+        if ("--include", text) not in found.filter_use.matched:
+            yield f"--include '{text}' matches nothing. {_WHOLE_NAMES}"
     if not entries:
         cause = "the patterns leave" if options.include or options.exclude else "the files hold"
         yield f"nothing was compared: {cause} no dataset."
     elif all(entry.verdict == "unsupported" for entry in entries):
         yield "nothing was compared: every case is unsupported on both sides."
     yield from _undecided(cases)
+
+
+def notes_on_patterns(found: Found, options: Options) -> Iterator[str]:
+    """Where a pattern took less than its user may think."""
+    use = found.filter_use
+    for flag, texts in (("--include", options.include), ("--exclude", options.exclude)):
+        for text in texts:
+            if paths := use.nearly.get((flag, text)):
+                yield (
+                    f"{flag} '{text}' does not take {some_of(sorted(paths), _NAMED_PATHS)}, as a "
+                    f"dot does not end a name. Use * for the rest, as in '*.bias' or 'conv1.*'."
+                )
+            elif flag == "--exclude" and (flag, text) not in use.matched:
+                yield f"--exclude '{text}' left nothing out. {_WHOLE_NAMES}"
 
 
 def _unwritten(found: Found) -> Iterator[str]:

@@ -139,6 +139,7 @@ class DiffReport:
     pictures: Mapping[str, Picture] = field(default_factory=dict)  # by the entry's name
     attributes: tuple[TensorDiff, ...] = ()  # that differ; among the entries too, if they count
     is_with_itself: bool = False  # A and B name one and the same
+    notes: tuple[str, ...] = ()  # on patterns that took less than it would seem
 
     @property
     def summary(self) -> dict[Verdict, int]:

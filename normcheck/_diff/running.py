@@ -13,7 +13,7 @@ from normcheck._core.picture import Picture
 from normcheck._diff.batch import Batch, fits_a_batch
 from normcheck._diff.options import Options
 from normcheck._diff.pairing.tasks import Task, Unwritten
-from normcheck._diff.path_filter import PathFilter
+from normcheck._diff.path_filter import FilterUse, PathFilter
 from normcheck._diff.results import TensorDiff
 from normcheck._diff.sharing import Share
 from normcheck._diff.tensors import Pair
@@ -34,7 +34,7 @@ class Found:
     unwritten: list[tuple[Place, Unwritten]] = field(default_factory=list)
     pictures: list[tuple[Rank, str, Picture | None]] = field(default_factory=list)  # by name
     stored: bool = False  # whether allowed errors that the files hold were used
-    idle_includes: list[str] = field(default_factory=list)
+    filter_use: FilterUse = field(default_factory=FilterUse)
 
 
 def run_tasks(
@@ -44,7 +44,7 @@ def run_tasks(
 
     def work(own: Share) -> Found:
         found = _Runner(options, own, pictures).run(tasks)
-        found.idle_includes = paths.idle_includes
+        found.filter_use = paths.use
         return found
 
     read_limit("unwritten_bytes")  # a slip in it is an error whatever the files hold
@@ -55,8 +55,9 @@ def run_tasks(
         sorted(holed for part in parts for holed in part.unwritten),
         heapq.nlargest(PICTURES, (drawn for part in parts for drawn in part.pictures)),
         any(part.stored for part in parts),
-        [text for text in parts[0].idle_includes if text in parts[-1].idle_includes],
     )
+    for part in parts:
+        whole.filter_use.add(part.filter_use)
     totals: Counter[Path] = Counter()
     for _, holed in whole.unwritten:
         _count(holed, totals)

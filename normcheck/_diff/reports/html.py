@@ -23,6 +23,7 @@ def render(report: DiffReport) -> str:
     ]
     body += [page.element("p", fact.rstrip()) for fact in facts if fact]
     body += [page.element("p", f"Problem: {problem}", "doubtful") for problem in report.problems]
+    body += [page.element("p", f"Note: {note}") for note in report.notes]
     if report.entries:
         body += [page.element("h2", "Results"), page.table(words.table(report, report.entries))]
     return page.page(f"{report.a.path} against {report.b.path}", [*body, *_sections(report)])

@@ -26,6 +26,7 @@ def render(report: DiffReport) -> str:
             "attributes": [_entry(entry) for entry in report.attributes],
             "changes": [asdict(change) for change in report.changes],
             "problems": report.problems,
+            "notes": report.notes,
         }
     )
 

@@ -41,6 +41,8 @@ def print_report(report: DiffReport, verbose: bool) -> None:
         print_wrapped(console, hint)
     for problem in report.problems:
         print_wrapped(console, plain("Problem:", "bold yellow"), " ", problem)
+    for note in report.notes:
+        print_wrapped(console, plain("Note:", "bold"), " ", note)
 
 
 def _print_figures(console: Console, report: DiffReport, verbose: bool) -> None:
