@@ -1,6 +1,7 @@
 """`check_model` and `capture`, for torch modules."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ def check_model(
     model: Any,
     /,
     *inputs: Any,
-    skip: Names = (),
+    skip: Any = (),
     allow: Names = (),
     assume: Names = (),
     tight: bool = False,
@@ -38,7 +39,7 @@ def check_model(
 
 
 def capture(
-    model: Any, /, *inputs: Any, out: PathLike = "captured", skip: Names = (), **keywords: Any
+    model: Any, /, *inputs: Any, out: PathLike = "captured", skip: Any = (), **keywords: Any
 ) -> list[Path]:
     """Run the model as `check_model` does, and write a spec of each norm layer, with its data.
 
@@ -51,11 +52,11 @@ def capture(
 
     with spec_folder(Path(out)) as folder:
         watched = watch(model, Call(inputs, keywords), _listed(skip), folder.add)
-        specs = folder.move_to(Path(out))
+        specs = folder.finish()
     missed = [f"Not captured: {sentence}" for sentence in in_words(watched.missed)]
     if not specs:
         raise NormcheckError(" ".join(["no norm layer was captured.", *missed]))
-    for sentence in missed:
+    for sentence in (*missed, *watched.notes):
         warnings.warn(sentence, stacklevel=2)
     return specs
 
@@ -68,5 +69,7 @@ def _require_module(model: Any, function: str) -> None:
         )
 
 
-def _listed(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
+def _listed(skip: Any) -> list[object]:
+    """A module that holds others can be iterated over, and is one value all the same."""
+    is_one = isinstance(skip, str) or is_torch_module(skip) or not isinstance(skip, Iterable)
+    return [skip] if is_one else list(skip)

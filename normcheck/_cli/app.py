@@ -8,7 +8,8 @@ import inspect
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from difflib import get_close_matches
 from types import ModuleType
 from typing import Annotated, Any
 
@@ -54,10 +55,22 @@ class _Group(TyperGroup):
         with exit_on_failure(), ExitStack() as stack:
             # A flag may stand before its command by mistake.
             if name := next((word for word in args if word in self.commands), None):
-                command, rest = self.commands[name], [word for word in args if word != name]
-                assert isinstance(command, _Command)
-                stack.enter_context(command.leaving_no_reports(rest))
+                stack.enter_context(self._leaving_no_reports(name, args, name))
             return super().make_context(info_name, list(args), parent, **extra)
+
+    def resolve_command(self, ctx: Any, args: Any) -> Any:
+        """A mistyped command is taken for the nearest, so that its reports do not outlive it."""
+        with ExitStack() as stack:
+            for name in get_close_matches(args[0], list(self.commands), n=1):
+                stack.enter_context(self._leaving_no_reports(name, args, args[0]))
+            return super().resolve_command(ctx, args)
+
+    def _leaving_no_reports(
+        self, name: str, args: list[str], as_typed: str
+    ) -> AbstractContextManager[None]:
+        command = self.commands[name]
+        assert isinstance(command, _Command)
+        return command.leaving_no_reports([word for word in args if word != as_typed])
 
     def invoke(self, ctx: Any) -> Any:
         with exit_on_failure():
@@ -98,7 +111,14 @@ class _Command(TyperCommand):
                 raise
             lenient: Any = {"resilient_parsing": True, "ignore_unknown_options": True}
             understood = super().make_context(self.name, list(args), **lenient).params
-            with suppress(NormcheckError), reports_of(understood):
+            # The mistyped flag may be the very one that names a report.
+            from normcheck._cli.report_files import earlier_reports
+
+            named = earlier_reports(
+                word.split("=", 1)[-1] if word[:1] == "-" else word for word in args
+            )
+            named_by_flags = {name: value for name, value in understood.items() if value}
+            with suppress(NormcheckError), reports_of(named | named_by_flags):
                 raise
             raise
 

@@ -53,7 +53,7 @@ def command(model: Model, inputs: Inputs = None, out: Folder = Path("captured"))
     with spec_folder(out) as folder:
         for layer in layers:
             folder.add(layer)
-        folder.move_to(out)
+        folder.finish()
     ops = ", ".join(f"{n} {op}" for op, n in Counter(x.data.case.op for x in layers).items())
     print_wrapped(console, f"Wrote {count(len(layers), 'spec')} to {out}/: {ops}. Check a kernel:")
     print_line(console, "  ", shell_command(["normcheck", "verify", str(out), "--impl", "IMPL"]))

@@ -49,8 +49,8 @@ def command(
         bool, typer.Option("--allow-unwritten", help="Take what was never written for zeros.")
     ] = False,
     verbose: options.Verbose = False,
-    json_file: options.JsonFile = None,
-    html_file: options.HtmlFile = None,
+    json: options.JsonFile = None,
+    html: options.HtmlFile = None,
 ) -> None:
     """Compare two runs, or any two HDF5, .npy, .npz or .safetensors files.
 
@@ -63,7 +63,7 @@ def command(
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
         normcheck diff y.npy model.h5:/block1/y --rtol 1e-3
     """
-    with reporting({"json": json_file, "html": html_file}) as publish:
+    with reporting({"json": json, "html": html}) as publish:
         wanted = Options(
             atol=atol,
             rtol=rtol,
@@ -76,7 +76,7 @@ def command(
             attrs=attrs,
             follow_links=follow_links,
         )
-        with guarded(partial(_compare, a, b, wanted, pictures=html_file is not None)) as result:
+        with guarded(partial(_compare, a, b, wanted, pictures=html is not None)) as result:
             # Here, so that Rich loads while the other process works.
             from normcheck._diff.reports.terminal import print_report
 
@@ -87,7 +87,7 @@ def command(
 
 
 def reports_of(flags: Mapping[str, Any]) -> Reporting:
-    return reporting({"json": flags.get("json_file"), "html": flags.get("html_file")})
+    return reporting({"json": flags.get("json"), "html": flags.get("html")})
 
 
 def _render(report: DiffReport, name: str) -> str:

@@ -69,7 +69,8 @@ def _write(tasks: "list[Task]", jobs: int | None) -> None:
         for file in written:
             weak = f", {file.inconclusive:,} inconclusive" if file.inconclusive else ""
             size = f"{file.path.stat().st_size / 1e6:,.2f} MB"
-            print(printable(f"Wrote {file.path}: {count(file.cases, 'case')}{weak}, {size}"))
+            done = "Wrote" if file.is_new else "Unchanged"
+            print(printable(f"{done} {file.path}: {count(file.cases, 'case')}{weak}, {size}"))
 
 
 def _check(tasks: "list[Task]") -> None:

@@ -1,15 +1,23 @@
 """The report files of a run. Each is this run's and agrees with its status, or is not there."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from normcheck._cli.failures import describe
-from normcheck._core.atomic import is_stream, write_text, writing
+from normcheck._core.atomic import encoded, is_stream, mode_of, write_text, writing
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import Output, OverlapError, check_outputs, report_outputs
+from normcheck._core.outputs import (
+    REPORT_KINDS,
+    Output,
+    OverlapError,
+    check_outputs,
+    report_outputs,
+)
+from normcheck._jobs.settings import Settings
 
 Render = Callable[[str], str]  # the text of the report that is named: json, junit and so on
 Reporting = AbstractContextManager[Callable[[Render], None]]
@@ -21,14 +29,15 @@ def reporting(
 ) -> Iterator[Callable[[Render], None]]:
     """Gives the function that writes the reports, which has to be the last thing in the block.
 
-    Earlier reports go first, as a run that is killed cannot remove them. If the block fails,
-    `refusal` turns the message into reports.
+    Earlier reports go first, as a run that is killed cannot remove them. Their successors get
+    their file modes. If the block fails, `refusal` turns the message into reports.
     """
     outputs = report_outputs(paths)
+    modes = {output.path: mode_of(output.path) for output in outputs}
     try:
         _discard(outputs)
         check_outputs(outputs)
-        yield lambda render: _write(outputs, render)
+        yield lambda render: _write(outputs, render, modes)
     except BaseException as error:
         with suppress(NormcheckError):
             _discard(outputs)
@@ -36,19 +45,70 @@ def reporting(
         if refusal and isinstance(error, Exception) and not isinstance(error, OverlapError):
             for output in outputs:
                 with suppress(NormcheckError):
-                    check_outputs([output])
-                    _write([output], refusal(describe(error)))
+                    _write([output], refusal(describe(error)), modes)
         raise
+
+
+def earlier_reports(words: Iterable[str], folder: Path = Path()) -> dict[str, Path]:
+    """The untouched reports that any of the words name, by their kinds.
+
+    Where a command line or a settings file cannot be understood, nothing else tells which
+    reports the run was meant to replace.
+    """
+    found = {}
+    for word in words:
+        for output in report_outputs(dict.fromkeys(REPORT_KINDS, folder / word)):
+            with suppress(OSError, ValueError):  # the word need not be a possible path
+                if output.has_contents() and output.kind.is_untouched(output.path):
+                    found[output.flag.removeprefix("--")] = output.path
+    return found
+
+
+def with_reports_of_broken_settings(given: Settings) -> dict[str, Any]:
+    """The settings by name, and the earlier reports that a refused settings file mentions."""
+    from normcheck._jobs.config import with_defaults  # too slow to import for `diff`
+
+    paths = dict(vars(given))
+    try:
+        with_defaults(Settings(no_config=given.no_config))
+    except NormcheckError:
+        for file in _settings_files():
+            with suppress(OSError):
+                words = _values_in(file.read_text(encoding="utf-8", errors="replace"))
+                found = earlier_reports(words, file.parent)
+                return paths | {name: path for name, path in found.items() if not paths[name]}
+    return paths
+
+
+def _settings_files() -> Iterator[Path]:
+    from normcheck._jobs.project import OWN_FILE, SHARED_FILE, folders_above, has_our_table
+
+    for folder in folders_above():
+        if (folder / OWN_FILE).is_file():
+            yield folder / OWN_FILE
+        if (folder / SHARED_FILE).is_file() and has_our_table(folder / SHARED_FILE):
+            yield folder / SHARED_FILE
+
+
+def _values_in(toml: str) -> list[str]:
+    """What follows `=` or `:` in each line, even with a quote missing."""
+    values = re.findall(r"""^[^#\n=:]*[=:][ \t]*["']?([^"'#\n]+)""", toml, re.MULTILINE)
+    return [value.strip() for value in values]
 
 
 def _discard(outputs: list[Output]) -> None:
     for output in outputs:
         with writing(output.path):
-            if output.has_contents() and output.kind.fits(output.path):
+            if output.has_contents() and output.kind.is_untouched(output.path):
                 Path(os.path.realpath(output.path)).unlink(missing_ok=True)
 
 
-def _write(outputs: list[Output], render: Render) -> None:
+def _write(outputs: list[Output], render: Render, modes: Mapping[Path, int | None]) -> None:
+    texts = {output: render(output.flag.removeprefix("--")) for output in outputs}
+    streams = [output for output in outputs if is_stream(output.path)]
+    with ExitStack() as all_written:
+        for output in (output for output in outputs if output not in streams):
+            output.stage(encoded(texts[output]), all_written, modes[output.path])
     # What has gone into a stream cannot be taken back, so streams come last.
-    for output in sorted(outputs, key=lambda output: is_stream(output.path)):
-        write_text(output.path, render(output.flag.removeprefix("--")))
+    for output in streams:
+        write_text(output.path, texts[output])

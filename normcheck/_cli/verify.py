@@ -10,7 +10,12 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from normcheck._cli import options
-from normcheck._cli.report_files import Render, Reporting, reporting
+from normcheck._cli.report_files import (
+    Render,
+    Reporting,
+    reporting,
+    with_reports_of_broken_settings,
+)
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import REPORT_KINDS
 from normcheck._jobs.config import with_defaults
@@ -72,7 +77,7 @@ def reports_of(flags: Mapping[str, Any]) -> Reporting:
     for names in (REPORT_KINDS, ["impl"]):
         with suppress(NormcheckError):
             given = with_defaults(given, only=names)
-    return reporting(vars(given), partial(_refusal, given.impl))
+    return reporting(with_reports_of_broken_settings(given), partial(_refusal, given.impl))
 
 
 def _verify(run: "Run") -> "list[Report]":

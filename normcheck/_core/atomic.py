@@ -3,8 +3,8 @@
 import errno
 import os
 import re
-import shutil
-from collections.abc import Iterator
+import stat
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -14,28 +14,46 @@ _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """An empty file beside `path`, which takes its place if the block ends well."""
+def replacing(
+    path: Path, may_replace: Callable[[Path], bool] = lambda new: True, mode: int | None = None
+) -> Iterator[Path]:
+    """An empty file beside `path`, which takes its place if the block ends well.
+
+    `may_replace` sees the finished file, and has the last word. The new file gets `mode`, or else
+    the mode of the old one. To write an output of a command, go through `outputs.Output`.
+    """
     target = Path(os.path.realpath(path))
     temporary = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    mode = mode_of(target) if mode is None else mode
     try:
         with writing(path):
             if target.exists() and not target.is_file():
                 raise NormcheckError(f"cannot write {path}: it is not a file. Give a file's name.")
             target.parent.mkdir(parents=True, exist_ok=True)
-            temporary.touch(exist_ok=False)
+            temporary.touch(0o666 if mode is None else 0o600, exist_ok=False)
         yield temporary
         with writing(path):
+            if not may_replace(temporary):
+                return
             if target.exists():
                 # Else a power cut could leave neither the old contents nor the new.
                 with temporary.open("rb+") as written:
                     os.fsync(written.fileno())
-                with suppress(OSError):
-                    shutil.copymode(target, temporary)
+            if mode is not None:
+                with suppress(OSError):  # some file systems have no modes
+                    temporary.chmod(mode)
             temporary.replace(target)
     finally:
         with suppress(OSError):
             temporary.unlink()
+
+
+def mode_of(path: Path) -> int | None:
+    """The permissions of a file; None if there is none."""
+    try:
+        return stat.S_IMODE(path.stat().st_mode)
+    except OSError:
+        return None
 
 
 @contextmanager
@@ -54,8 +72,14 @@ def writing(path: Path, errors: tuple[type[Exception], ...] = (OSError,)) -> Ite
         ) from error
 
 
+def encoded(text: str) -> bytes:
+    """UTF-8, with escapes for what it cannot hold, such as a stray byte of a file's name."""
+    return text.encode("utf-8", errors="backslashreplace")
+
+
 def write_text(path: Path, text: str) -> None:
-    contents = text.encode("utf-8", errors="backslashreplace")
+    """For a stream, a free name, or a user's file whose own text is carried over into `text`."""
+    contents = encoded(text)
     if is_stream(path):
         with writing(path), path.open("ab") as stream:
             apart = _is_step_summary(path) and stream.tell()

@@ -1,5 +1,6 @@
 """From specs to golden files."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -28,8 +29,8 @@ from normcheck._ops import op_for
 from normcheck._spec.loader import load_spec
 from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, spec_files, spec_hash, suite_paths
-from normcheck._store.kinds import GOLDEN_FILE
 from normcheck._store.reader import CaseFile
+from normcheck._store.replacing import GOLDEN_FILE
 from normcheck._store.table import hash_inputs, make_row
 from normcheck._store.tensors import LARGE_TENSOR
 from normcheck._store.writer import CaseWriter, FileWriter, create
@@ -51,6 +52,7 @@ class GoldenSummary:
     path: Path
     cases: int
     inconclusive: int  # cases that no kernel can pass
+    is_new: bool  # or else the file held all this already, and was left alone
 
 
 def plan_tasks(
@@ -94,6 +96,7 @@ def write_golden_files(
             header = staleness.describe_origin(task.spec, task.golden, task.in_package)
             header["bound"] = REVISION
             cases, inconclusive = task.spec.cases, 0
+            before = task.golden.stat() if task.golden.exists() else None
             with (
                 create(task.golden, "golden", header, task.spec.text) as file,
                 using_threads(count_cores(jobs)),
@@ -103,7 +106,8 @@ def write_golden_files(
                     if not conclusive and plan.case.tolerance is None:
                         inconclusive += 1
                     advance()
-            yield GoldenSummary(task.golden, len(cases), inconclusive)
+            is_new = before is None or not os.path.samestat(before, task.golden.stat())
+            yield GoldenSummary(task.golden, len(cases), inconclusive, is_new)
 
 
 def _refuse_another_specs_file(task: Task) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._jobs.project import Project
 from normcheck._spec.suites import is_shipped, spec_files, spec_hash, spec_text
-from normcheck._store.kinds import GOLDEN_FILE
+from normcheck._store.kinds import looks_golden
 
 GOLDEN_SUFFIXES = (".h5", ".hdf5")
 _DEPTH = 3  # of the search for what is left out, as a target may be a whole checkout
@@ -95,7 +95,7 @@ def _is_own(path: Path) -> bool:
     """Whether this is a golden file or a spec of the user's, and not any HDF5 or YAML."""
     with suppress(OSError, NormcheckError, UnicodeDecodeError):
         if path.suffix.lower() in GOLDEN_SUFFIXES:
-            return GOLDEN_FILE.fits(path)
+            return looks_golden(path)
         return bool(_OP_KEY.search(spec_text(path.read_bytes()))) and not is_shipped(
             spec_hash(path)
         )

@@ -37,7 +37,7 @@ from normcheck._runners.launch import open_adapter
 from normcheck._runners.recovery import OutOfReachError
 from normcheck._runners.signatures import PLACEMENT
 from normcheck._runners.target import Target
-from normcheck._store.kinds import RESULT_FILE
+from normcheck._store.replacing import RESULT_FILE
 from normcheck._store.writer import create
 
 _SELF_TEST = (
@@ -162,7 +162,8 @@ def verify_target(
         )
         findings: tuple[Finding, ...] = ()
         try:
-            findings = _findings(plain, adapter, entries, results)
+            unexcused = replace(plain, known=KnownFailures())
+            findings = _findings(unexcused, adapter, entries, results)
         except OutOfReachError as error:
             problems += (f"Every case has its verdict, but the search for causes ended: {error}",)
         implementation = adapter.implementation
@@ -257,7 +258,4 @@ def _adds_to_its_list(settings: Settings) -> bool:
 
 
 def _known_failures(settings: Settings) -> KnownFailures:
-    path = settings.known_failures
-    if path is None or (_adds_to_its_list(settings) and not path.exists()):
-        return KnownFailures()
-    return KnownFailures.read(path)
+    return KnownFailures.for_run(settings.known_failures, settings.write_known_failures)

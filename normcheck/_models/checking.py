@@ -22,7 +22,11 @@ _NAMED = 8  # layers, in one sentence
 
 
 def check(
-    model: Module, call: Call, error_model: ErrorModel, skip: Sequence[str], allow_unsupported: bool
+    model: Module,
+    call: Call,
+    error_model: ErrorModel,
+    skip: Sequence[object],
+    allow_unsupported: bool,
 ) -> Report:
     results: list[CaseResult] = []
     readings = Counter[tuple[str, str]]()
@@ -39,6 +43,7 @@ def check(
     notes = [
         f"{kind} was read as {form} ({count(n, 'call')})." for (kind, form), n in readings.items()
     ]
+    notes += watched.notes
     if watched.skipped:
         notes.append(f"Skipped: {some_of(dict.fromkeys(watched.skipped), _NAMED)}.")
     if allow_unsupported:

@@ -100,8 +100,8 @@ def _family(held: Holdings) -> list[Op]:
     elif held.declared == "batch_norm":
         names = ["batch_norm_train", "batch_norm"]  # a frozen one ignores the mode
     else:
-        # T5 and its heirs call their RMS norm a layer norm.
-        loosely = held.declared == "layer_norm" and not held.from_torch
+        # T5 and its heirs call their RMS norm a layer norm. They hold a gain, and nothing else.
+        loosely = held.declared == "layer_norm" and not held.from_torch and len(held.tensors) == 1
         words = [held.declared or "norm", *["rms_norm"] * loosely]
         names = [name for word in words for name in sorted(all_ops(), key=len) if word in name]
     return [op for op in map(get_op, names) if not op.forward]

@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from normcheck._core.errors import NormcheckError
-from normcheck._core.patterns import Pattern
 from normcheck._models import holdings
 from normcheck._models.forms import Form
 from normcheck._models.holdings import Call, Holdings
@@ -24,6 +23,7 @@ from normcheck._models.recognition import (
     returned_tensors,
     stock_form,
 )
+from normcheck._models.skipping import Skip
 from normcheck._models.state import Module, Tensor, borrowed, copied, require_plain
 
 _NORM_IN_NAME = re.compile(r"[Nn]orm(?!al(?!i[sz]))|(GRN|LN|LRN|BN|RMS)(\dd)?$")
@@ -35,6 +35,7 @@ _LENGTHS = {"norm", "normalize", "linalg_norm", "linalg_vector_norm"}
 class Watched:
     missed: list[Missed] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # on values of `skip` that took no layer
 
 
 @dataclass
@@ -49,12 +50,13 @@ class _Frame:
 
 
 def watch(
-    model: Module, call: Call, skip: Sequence[str], take: Callable[[Layer], object]
+    model: Module, call: Call, skip: Sequence[object], take: Callable[[Layer], object]
 ) -> Watched:
     """`take` gets each layer as it returns, while its output is as the layer left it."""
     require_plain(model)
-    watcher = _Watcher(skip, take)
     names = {module: name or type(module).__name__ for name, module in model.named_modules()}
+    skipping = Skip(skip, names)
+    watcher = _Watcher(skipping, take)
     with borrowed(model), ExitStack() as hooks:
         for module, name in names.items():
             enter = partial(watcher.enter, name)
@@ -65,7 +67,7 @@ def watch(
     for module, name in names.items():
         if module not in watcher.ran and _is_norm(module):
             watcher.deliver(Missed(name, type(module).__name__, "these inputs did not reach it"))
-    return watcher.watched
+    return replace(watcher.watched, notes=list(skipping.notes()))
 
 
 def _is_norm(module: Module) -> bool:
@@ -116,9 +118,9 @@ class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 
 class _Watcher:
-    def __init__(self, skip: Sequence[str], take: Callable[[Layer], object]) -> None:
+    def __init__(self, skip: Skip, take: Callable[[Layer], object]) -> None:
         self.watched, self.ran = Watched(), set[Module]()
-        self._skip, self._take = [Pattern.containing(text) for text in skip], take
+        self._skip, self._take = skip, take
         self._frames: list[_Frame] = []
         self._calls = Counter[str]()
         self._forms: dict[tuple[Any, ...], Form] = {}
@@ -164,13 +166,14 @@ class _Watcher:
 
     def deliver(self, found: Layer | Missed) -> None:
         name = found.name if isinstance(found, Missed) else found.data.case.id
-        if any(pattern.matches(text) for pattern in self._skip for text in (name, found.kind)):
+        if isinstance(found, Layer):
+            self._calls[name] += 1
+            name += f"#{self._calls[name]}" if self._calls[name] > 1 else ""
+        if self._skip.takes(name, found.kind):
             self.watched.skipped.append(name)
         elif isinstance(found, Missed):
             self.watched.missed.append(found)
         else:
-            self._calls[name] += 1
-            name += f"#{self._calls[name]}" if self._calls[name] > 1 else ""
             self._take(
                 replace(found, data=replace(found.data, case=replace(found.data.case, id=name)))
             )

@@ -5,15 +5,15 @@ import hashlib
 import io
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from normcheck._core.atomic import replacing, writing
+from normcheck._core.atomic import writing
 from normcheck._core.case import CaseData
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import FileKind, Output, check_outputs
+from normcheck._core.outputs import Output, Seal, check_outputs
 from normcheck._runners import worker
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.guards import possible_variants
@@ -25,7 +25,8 @@ from normcheck._runners.target import Target
 from normcheck._runners.worker import Message, WireError
 
 CASES_FILE, ANSWERS_FILE, GUIDE_FILE = "cases.wire", "answers.wire", "README.txt"
-_WIRE_OPENING = b"\nnormcheck-wire"
+_SEAL = Seal("part of a bundle", "export", "\n# {}\n")
+_SEAL_IN_C = Seal("part of a bundle", "export", "\n/* {} */\n")
 _AGAIN = (
     "Give the cases and flags that were exported, or else export again and answer the new bundle."
 )
@@ -45,31 +46,28 @@ def write_bundle(
         HEADER.name: HEADER.read_bytes(),
         "worker.py": Path(worker.__file__).read_bytes(),
     }
-    _check_places(folder, {CASES_FILE: _WIRE_OPENING, **tools})
-    path = folder / CASES_FILE
+    questions = _part(folder / CASES_FILE)
+    check_outputs([questions, *(_part(folder / name) for name in tools)])
     # The cases take their place last, so that a failed export leaves no bundle that seems whole.
-    with replacing(path) as pending:
-        with writing(path), pending.open("wb") as file:
-            file.writelines(_chunks(cases, target))
+    with questions.replacing() as pending:
+        with writing(questions.path), pending.open("wb") as file:
+            file.writelines(_SEAL.after(_chunks(cases, target)))
         write_tools(folder, tools)
         set_aside = _set_answers_aside(folder)
-    return Written(path.stat().st_size, set_aside)
+    return Written(questions.path.stat().st_size, set_aside)
 
 
 def write_tools(folder: Path, files: Mapping[str, bytes]) -> None:
-    _check_places(folder, files)
-    for name, contents in files.items():
-        with replacing(folder / name) as temporary, writing(folder / name):
-            temporary.write_bytes(contents)
+    """Write all of the files, or none."""
+    parts = {_part(folder / name): contents for name, contents in files.items()}
+    check_outputs(parts)
+    with ExitStack() as all_written:
+        for part, contents in parts.items():
+            part.stage(contents, all_written)
 
 
-def _check_places(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Only a file that starts as the new one does is replaced."""
-    kinds = {
-        name: FileKind.opening_with("part of a bundle", re.escape(contents[:14]))
-        for name, contents in files.items()
-    }
-    check_outputs(Output("--out", folder / name, kind) for name, kind in kinds.items())
+def _part(path: Path) -> Output:
+    return Output("--out", path, _SEAL_IN_C if path.suffix == ".h" else _SEAL)
 
 
 def _set_answers_aside(folder: Path) -> Path | None:

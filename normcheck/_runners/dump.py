@@ -11,14 +11,15 @@ from normcheck._core import array_files
 from normcheck._core.array_files import ARCHIVE_SUFFIXES, RAW_SUFFIXES, as_numpy
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import Array
-from normcheck._core.errors import NormcheckError
-from normcheck._core.spellings import accepted_name
+from normcheck._core.errors import NormcheckError, some_of
+from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request, Variant
 from normcheck._runners.worker import Message
 
 _Reader = Callable[[Slot], Array]
 _SUFFIXES = (".npy", *RAW_SUFFIXES)
+_NAMED_FILES = 4
 
 
 class DumpChannel:
@@ -41,17 +42,23 @@ class DumpChannel:
                 f"Choose one with --case, or give each its own: {self._path}/{_names(case.id)[0]}/."
             )
         slots = {**request.outputs, **{s.name: s for s in request.op.saved_slots(case)}}
-        readers = _readers(place, list(slots))
+        readers, others = _readers(place, list(slots))
+        # A dump may well hold the inputs too.
+        others = [name for name in others if not accepted_name(name, case.inputs)]
         if readers.keys().isdisjoint(request.outputs):
             name = next(iter(slots))
             raise NormcheckError(
                 f"{place} has no output of {case.id}. Name them {', '.join(request.outputs)}, "
                 f"as in {name}.npy or {name}.bin."
             )
+        lacking = [name for name in request.outputs if name not in readers]
+        _refuse_misnamed(place, others, lacking, [name for name in slots if name not in readers])
         outputs = {name: read(slots[name]) for name, read in readers.items()}
         # The first is due in any case, so that a dump of a side product alone cannot pass.
         gives = " ".join({next(iter(slots)), *outputs})
-        return Reply(Message("answer", {"gives": [gives]}), "ok", "", outputs)
+        # The report names what a kernel gives that is no output of the op.
+        unknown = dict.fromkeys(others, np.empty(0))
+        return Reply(Message("answer", {"gives": [gives]}), "ok", "", outputs | unknown)
 
     def close(self, patient: bool) -> None:
         pass
@@ -59,7 +66,13 @@ class DumpChannel:
     def _place(self, request: Request) -> Path:
         named = (name + end for name in _names(request.case.id) for end in ("", *ARCHIVE_SUFFIXES))
         own = (self._path / name for name in named if len(name) < 256)
-        return next((path for path in own if path.exists()), self._path)
+        places = [path for path in own if path.exists()]
+        if len(places) > 1 and _entry_name(places[0]) == _entry_name(places[1]):
+            raise NormcheckError(
+                f"both {places[0]} and {places[1]} are named for {request.case.id}. "
+                "Keep the one that is to be judged."
+            )
+        return places[0] if places else self._path
 
 
 def _names(case_id: str) -> list[str]:
@@ -68,23 +81,53 @@ def _names(case_id: str) -> list[str]:
     return [name, stem]
 
 
-def _readers(place: Path, outputs: list[str]) -> dict[str, _Reader]:
+def _entry_name(path: Path) -> str:
+    return path.stem if path.suffix.lower() in ARCHIVE_SUFFIXES else path.name
+
+
+def _readers(place: Path, outputs: list[str]) -> tuple[dict[str, _Reader], list[str]]:
+    """A reader for each output that is there, and the names of the other arrays."""
     found: list[tuple[str, _Reader]]
+    unread: list[Path] = []
     if place.is_dir():
-        files = (path for path in sorted(place.iterdir()) if path.suffix.lower() in _SUFFIXES)
-        found = [(path.stem, partial(_from_file, path)) for path in files]
+        files = sorted(path for path in place.iterdir() if path.is_file())
+        found = [(p.stem, partial(_from_file, p)) for p in files if p.suffix.lower() in _SUFFIXES]
+        unread = [path for path in files if path.suffix.lower() not in _SUFFIXES]
     elif place.suffix.lower() in ARCHIVE_SUFFIXES:
         arrays = array_files.open_array_file(place).arrays
         found = [(name, partial(_fitted, array)) for name, array in arrays.items()]
     else:
         found = [(accepted_name(place.stem, outputs) or outputs[0], partial(_from_file, place))]
     readers: dict[str, _Reader] = {}
+    others = []
     for spelling, reader in found:
         if (name := accepted_name(spelling, outputs)) in readers:
             raise NormcheckError(f"{place} has {name} twice. Keep the one that is to be judged.")
         if name:
             readers[name] = reader
-    return readers
+        else:
+            others.append(spelling)
+    for path in unread:
+        if meant_name(path.name.partition(".")[0], set(outputs) - readers.keys()):
+            raise NormcheckError(
+                f"{path} is named for an output, but cannot be read as one. "
+                f"Save it as one of {', '.join(_SUFFIXES)}."
+            )
+    return readers, others
+
+
+def _refuse_misnamed(place: Path, others: list[str], lacking: list[str], absent: list[str]) -> None:
+    """An array of an unknown name may be an output that is `lacking`, and would go unjudged.
+
+    `absent` also has the saved statistics that are not there. Those are seldom dumped, so an array
+    is taken for one only if its name says so.
+    """
+    suspects = [name for name in others if lacking or meant_name(name, absent)]
+    if suspects:
+        raise NormcheckError(
+            f"{place} has {some_of(suspects, _NAMED_FILES)}, which is no output's name, and lacks "
+            f"{', '.join(lacking or absent)}. Rename what is an output, and take the rest out."
+        )
 
 
 def _from_file(path: Path, slot: Slot) -> Array:

@@ -3,19 +3,29 @@
 import io
 import json
 import os
+import re
 import shlex
 import zipfile
+from contextlib import ExitStack
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
+from normcheck._core.atomic import encoded, replacing, writing
 from normcheck._core.errors import NormcheckError
+from normcheck._core.outputs import FileKind, Output
 
 TEMPLATES = Path(__file__).parent / "templates"
 KERNELS = {"python": "kernels.py", "c": "kernel.c"}
 SPEC, GITIGNORE = "specs/my_layer_norm.yaml", ".gitignore"
 WORKFLOW = ".github/workflows/normcheck.yml"
+# A step that installs one thing, whose name may be in the shell's quotes.
+_INSTALL_STEP = re.compile(
+    rb"""^[ \t-]*run:[ \t]*(?P<command>("?)pip install (?:'[^'\n]*'|[^\s"']+)\2)"""
+    rb"""[ \t]*(?:#.*)?\r?$""",
+    re.MULTILINE,
+)
 _MADE_BY_THE_INSTALLER = ("RECORD", "INSTALLER", "REQUESTED", "direct_url.json")
 
 
@@ -36,16 +46,47 @@ def fill_template(name: str, **values: str) -> bytes:
 
 def starter_files(language: str, source: InstallSource) -> dict[str, bytes]:
     kernel = KERNELS[language]
-    # A JSON string is a YAML string, whatever the path holds.
-    install = json.dumps(shlex.join(["pip", "install", source.requirement]), ensure_ascii=False)
     files = {
         kernel: fill_template(kernel),
         SPEC: fill_template("spec.yaml"),
         "normcheck.toml": fill_template("normcheck.toml", kernel=kernel),
-        WORKFLOW: fill_template("workflow.yml", install=install),
+        WORKFLOW: fill_template("workflow.yml", install=_install_command(source)),
         GITIGNORE: fill_template("gitignore"),
     }
     return files | ({source.requirement: source.wheel} if source.wheel else {})
+
+
+def _install_command(source: InstallSource) -> str:
+    # A JSON string is a YAML string, whatever the path holds.
+    return json.dumps(shlex.join(["pip", "install", source.requirement]), ensure_ascii=False)
+
+
+def upgrade(folder: Path, source: InstallSource) -> str:
+    """Make a project's workflow install `source`, and return the command that it had instead.
+
+    The workflow is the user's by now, so nothing but that command changes.
+    """
+    workflow, command = folder / WORKFLOW, _install_command(source)
+    text = workflow.read_bytes() if workflow.is_file() else b""
+    installs = list(_INSTALL_STEP.finditer(text))
+    # `init --source` may have been given a place that does not have our name.
+    ours = [step for step in installs if b"normcheck" in step["command"]] or [
+        step for step in installs if step["command"].startswith(b'"') and len(installs) == 1
+    ]
+    if not ours:
+        raise NormcheckError(
+            f"{workflow} has no step that installs normcheck alone, as `init` wrote it, so nothing "
+            f"was changed. Name the project's folder, or put this in your CI: {command}"
+        )
+    for step in reversed(ours):
+        text = text[: step.start("command")] + encoded(command) + text[step.end("command") :]
+    with replacing(workflow) as pending, ExitStack() as first:
+        with writing(workflow):
+            pending.write_bytes(text)
+        if source.wheel:
+            same = FileKind("this wheel", lambda path: path.read_bytes() == source.wheel)
+            Output("--upgrade", folder / source.requirement, same).stage(source.wheel, first)
+    return ours[0]["command"].decode(errors="replace").strip('"')
 
 
 def write_new_files(folder: Path, files: dict[str, bytes]) -> None:
@@ -95,14 +136,21 @@ def source_of(distribution: metadata.Distribution) -> InstallSource:
     return InstallSource(url + inner)
 
 
+def _undated(name: str) -> zipfile.ZipInfo:
+    """So that one installation always gives the same wheel."""
+    member = zipfile.ZipInfo(name)
+    member.compress_type, member.external_attr = zipfile.ZIP_DEFLATED, 0o644 << 16
+    return member
+
+
 def _repack(distribution: metadata.Distribution) -> bytes:
     """A wheel of the installed files, as the wheel or folder that they came from may be gone."""
     contents, record = io.BytesIO(), []
     with zipfile.ZipFile(contents, "w", zipfile.ZIP_DEFLATED) as wheel:
         for file in distribution.files or ():
             if file.hash and file.parts[0] != ".." and file.name not in _MADE_BY_THE_INSTALLER:
-                wheel.writestr(str(file), file.read_binary())
+                wheel.writestr(_undated(str(file)), file.read_binary())
                 record.append(f"{file},{file.hash.mode}={file.hash.value},{file.size}\n")
         name = f"normcheck-{distribution.version}.dist-info/RECORD"
-        wheel.writestr(name, "".join([*record, f"{name},,\n"]))
+        wheel.writestr(_undated(name), "".join([*record, f"{name},,\n"]))
     return contents.getvalue()

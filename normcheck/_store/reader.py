@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import h5py
-from h5py import h5d, h5g, h5l
+from h5py import h5a, h5d, h5g, h5l, h5o
 
 from normcheck._core.boxes import Lazy, Sliceable, whole
 from normcheck._core.case import CaseData, StoredBound
@@ -18,6 +18,9 @@ from normcheck._store.kinds import INDEX, Kind, kind_of, root_attribute
 from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
 from normcheck._store.table import Row
 from normcheck._store.tensors import checksums, descriptor_of, open_tensor, read_directly
+
+_ROOT_ATTRIBUTES = {b"normcheck", b"normcheck_version", b"checksum", b"format_version"}
+_TENSOR_ATTRIBUTES = {b"dtype", b"layout", b"channels"}
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,28 @@ class CaseFile:
             allowed, literal = tensors.get(f"allowed.{name}"), tensors.get(f"literal.{name}")
             outputs[name] = Output(values, dtype, axes, allowed, literal)
         return outputs
+
+    def has_additions(self) -> bool:
+        """Whether the file has an object or an attribute that normcheck does not write."""
+        attributes = {b".": _ROOT_ATTRIBUTES}  # that each object may have, by its path
+        for name in ("", "/header", "/spec", "/cases"):
+            attributes[table.encode(INDEX + name)] = set()
+        with reading(self.path):
+            for row in self.rows:
+                groups = list(map(table.encode, table.group_names(row.id)))
+                case = b"/".join(groups)
+                attributes |= {groups[0]: set(), case: set()}
+                for name in row.details["tensors"]:
+                    attributes[b"/".join([case, name.encode()])] = _TENSOR_ATTRIBUTES
+
+            def addition(path: bytes, link: Any = None) -> bool | None:
+                if path not in attributes or (link and link.type != h5l.TYPE_HARD):
+                    return True
+                found: set[bytes] = set()
+                h5a.iterate(h5o.open(self._file.id, path), found.add)
+                return None if found <= attributes[path] else True
+
+            return bool(addition(b".") or self._file.id.links.visit(addition, info=True))
 
     def _read_index(self) -> tuple[dict[str, Any], list[Row]]:
         header, spec, cases = (self._read_whole(name) for name in ("header", "spec", "cases"))

@@ -28,7 +28,9 @@ class DamagedError(NormcheckError):
 
 
 def damaged(path: Path, cause: str) -> NormcheckError:
-    return DamagedError(f"{path} is damaged: {cause}. Fetch it or write it again.")
+    return DamagedError(
+        f"{path} is damaged: {cause}. Fetch it again, or delete it and write it anew."
+    )
 
 
 @contextmanager

@@ -3,19 +3,22 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from h5py import h5f, h5g, h5p, h5t
 
-from normcheck._core.atomic import replacing, writing
+from normcheck._core.atomic import writing
 from normcheck._core.boxes import Box, Shape, Sliceable
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.layouts import Layout
+from normcheck._core.outputs import Output
 from normcheck._store import table
 from normcheck._store.kinds import FORMAT, INDEX, Kind
+from normcheck._store.replacing import GOLDEN_FILE, RESULT_FILE, differ
 from normcheck._store.safety import HDF5_ERRORS
 from normcheck._store.table import Row
 from normcheck._store.tensors import TensorWriter, set_attribute, write_plain
@@ -101,8 +104,15 @@ class FileWriter:
 def create(
     path: Path, kind: Kind, header: Mapping[str, Any], spec_text: str = ""
 ) -> Iterator[FileWriter]:
-    """A new file of one case or more, which replaces `path` if the block ends well."""
-    with replacing(path) as temporary:
+    """A new file of one case or more, which replaces `path` if the block ends well.
+
+    A golden file that holds the same already is left alone, so that a checkout shows no change.
+    """
+    if kind == "golden":
+        replacing = Output("--out", path, GOLDEN_FILE).replacing(partial(differ, path))
+    else:
+        replacing = Output("--results", path, RESULT_FILE).replacing()
+    with replacing as temporary:
         with writing(path, HDF5_ERRORS):
             file = _create(temporary)
         try:

@@ -79,12 +79,14 @@ def test_hdf5_files_replace_only_their_own_kind(project):
     verify("results/rms.h5")
 
 
-def test_generate_mends_a_golden_file_of_its_own(project):
+def test_a_damaged_golden_file_cannot_be_proved_ours_and_stays(project):
     [golden] = normcheck.generate()
     whole = golden.read_bytes()
     for broken in (whole[:5], whole[:100], whole[:-1], b"version https://git-lfs.github.com/"):
         golden.write_bytes(broken)
-        assert normcheck.generate()[0].read_bytes() == whole
+        with pytest.raises(NormcheckError, match="delete the file"):
+            normcheck.generate()
+        assert golden.read_bytes() == broken
 
 
 @pytest.mark.parametrize(
@@ -148,7 +150,7 @@ def test_a_report_that_cannot_be_written_takes_the_verdict_out_of_the_others(pro
 def test_a_refused_diff_leaves_no_earlier_report(project):
     [golden] = map(str, normcheck.generate())
     for wrong in (["missing.h5"], [golden, "--atol", "much"]):
-        project.write("d.json", '{"exit_status": 0}')
+        assert status_of("diff", golden, golden, "--json", "d.json") == 0
         assert status_of("diff", golden, *wrong, "--json", "d.json") == 2
         assert not Path("d.json").exists()
 
@@ -162,7 +164,7 @@ def test_the_summary_of_a_github_step_is_added_to(project, monkeypatch):
 
 def test_known_failures_can_go_to_a_pipe(project):
     flags = ["--impl", "kernels.py:wrong_tail", "--write-known-failures", "/dev/stdout"]
-    assert '[dtype=float16,C=9]" = "' in project.run(*VERIFY, *flags, status=1).stdout
+    assert '[dtype=float16,C=9]" = {' in project.run(*VERIFY, *flags, status=1).stdout
 
 
 def test_a_new_bundle_has_no_answers_and_loses_none(project):
