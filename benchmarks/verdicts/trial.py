@@ -12,7 +12,8 @@ from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.case import CaseData
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.settings import Settings
-from normcheck._jobs.verify import Run, prepare, verify_target
+from normcheck._jobs.verification import Run
+from normcheck._jobs.verify import prepare, verify_target
 from normcheck._judge.results import CaseResult
 from normcheck._ops import all_ops, get_op
 from normcheck._runners.target import Target

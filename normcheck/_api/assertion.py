@@ -9,9 +9,12 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import Inconclusive, NormcheckError, suggest
 from normcheck._core.layouts import Layout, default_layout, parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
-from normcheck._judge.saved import with_saved
+from normcheck._jobs.checker import Checker
+from normcheck._jobs.selection import Selection
+from normcheck._jobs.settings import BLANK
+from normcheck._jobs.verification import Verification
 from normcheck._objects.arrays import as_array, dtype_name, share_memory
-from normcheck._objects.cases import case_of, examine, is_needed
+from normcheck._objects.cases import case_of, is_needed
 from normcheck._ops import get_op
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import explain_failure, with_keywords
@@ -70,9 +73,8 @@ def assert_correct(
         output_dtype=None if output_dtype is None else dtype_name(output_dtype),
         quantization=quantization,
     )
-    left_out = [tensor.name for tensor in definition.outputs if tensor.name not in returned]
-    data = with_saved(data, outputs, promised=returned)[0]
-    result = examine(data, outputs, model, left_out, ranks_a_pass=False)
+    checker = Checker(model, ranks_a_pass=False)
+    result = Verification(BLANK, Selection("your arrays"), checker).add(data, outputs, returned)
     if result.status == "pass":
         return
     message = f"{definition.name}: {with_keywords(explain_failure(result, indexed=True))}"

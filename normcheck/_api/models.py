@@ -8,6 +8,7 @@ from typing import Any
 from normcheck._api.runs import Names, PathLike
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError
+from normcheck._jobs.settings import Settings
 from normcheck._models.layers import in_words
 from normcheck._objects.arrays import is_torch_module
 from normcheck._reports.python_report import Report
@@ -22,6 +23,7 @@ def check_model(
     assume: Names = (),
     tight: bool = False,
     allow_unsupported: bool = False,
+    allow_inconclusive: bool = False,
     **keywords: Any,
 ) -> Report:
     """Run `model(*inputs, **keywords)` once, and judge each norm layer on what it saw.
@@ -35,7 +37,8 @@ def check_model(
 
     error_model = parse_model(allow, tight, assume)
     call = Call(inputs, keywords)
-    return Report.of(check(model, call, error_model, _listed(skip), allow_unsupported))
+    settings = Settings(allow_unsupported=allow_unsupported, allow_inconclusive=allow_inconclusive)
+    return Report.of(check(model, call, error_model, _listed(skip), settings))
 
 
 def capture(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -12,22 +12,21 @@ from typing import Any, NamedTuple
 import pytest
 
 from normcheck._core.errors import NormcheckError
-from normcheck._jobs import coverage
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.implementations import is_self_test
-from normcheck._jobs.selection import Selection
-from normcheck._jobs.settings import REPORTS, Settings, from_flags
-from normcheck._jobs.verify import Run, prepare, remembering
-from normcheck._judge.results import CaseResult
+from normcheck._jobs.settings import REPORTS, from_flags
+from normcheck._jobs.verification import KernelVerification, Run
+from normcheck._jobs.verify import prepare
+from normcheck._judge.results import FAILING
 from normcheck._reports.failure_text import explain_failure
-from normcheck._reports.text import printable
+from normcheck._reports.text import count, printable
 from normcheck._reports.unjudged import not_judged
-from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
 
 _COLLECTOR = "normcheck"
+_LEFT_OUT = "left_out_elements"
 _GUARD = "enough was checked"
 
 
@@ -57,13 +56,21 @@ class CaseCollection:
         for runner, cases, guard in self._suites:
             chosen = [entry for test, entry in cases.items() if test in selected]
             if 0 < len(chosen) < len(cases):
-                guard.check = partial(runner.check_part, chosen, and_all=guard in selected)
+                guard.check = partial(runner.check_part, chosen, guard in selected)
                 if guard not in selected:
                     session.items.append(guard)
 
     def pytest_report_collectionfinish(self, config: pytest.Config) -> list[str]:
         passed_over = self._only_other_tests(config)
         return ["normcheck: no case runs, as the node ids name other tests"] if passed_over else []
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        """Count the elements that passing cases left out, also in the workers of xdist."""
+        reports = terminalreporter.getreports("passed")
+        counts = [n for each in reports for name, n in each.user_properties if name == _LEFT_OUT]
+        if counts:
+            elements, cases = count(sum(counts), "element"), count(len(counts), "passing case")
+            terminalreporter.write_line(f"normcheck: not judged: {elements} in {cases}")
 
     def pytest_unconfigure(self) -> None:
         self._stack.close()
@@ -106,60 +113,64 @@ def _named(tests: list[_Test], node_ids: Sequence[str]) -> list[_Test]:
 
 
 class _Runner:
-    """One implementation, started by the first test that this process runs of it."""
+    """The tests of one implementation, which the first of them that this process runs starts."""
 
     def __init__(self, run: Run, target: Target, stack: ExitStack) -> None:
         self._run, self._target, self._stack = run, target, stack
-        self._results: dict[str, CaseResult] = {}
-        self._started: Adapter | NormcheckError | None = None
+        self._started: KernelVerification | NormcheckError | None = None
 
-    def check(self, entry: CaseEntry) -> None:
-        result = self._result_of(entry)
+    def check(self, entry: CaseEntry, test: _Test) -> None:
+        verification = self._verification()
+        result = verification.result_of(entry)
         if result.status == "known":
             pytest.xfail(result.reason)
-        if result.status in ("fail", "error"):
+        if result.status in FAILING:
             pytest.fail(explain_failure(result), pytrace=False)
-        problems = [*coverage.own_cases_unsupported(self._run.settings, [entry], self._result_of)]
-        if problems:
-            pytest.fail("\n".join([result.reason, *problems]), pytrace=False)
+        if problems := verification.problems_of_own([entry]):
+            _fail_on([result.reason, *problems])
         if result.status != "pass":
             pytest.skip(f"{result.status}: {result.reason}")
-        for text in not_judged([result]):
-            warnings.warn(f"Not judged: {text}", stacklevel=1)
-        for note in self._run.known[self._target.impl].notes([result]):
-            warnings.warn(note, stacklevel=1)
+        if result.left_out_elements:
+            test.user_properties.append((_LEFT_OUT, result.left_out_elements))
+        _warn(f"Not judged: {text}" for text in not_judged([result]))
+        _warn(verification.checker.known.notes([result]))
 
-    def check_all(self) -> None:
+    def check_all(self, test: _Test) -> None:
         """Skips are green, so one test runs cases until it has seen that not all are skipped."""
-        self._check_coverage(self._run.settings, self._run.selection)
+        verification = self._verification()
+        _warn(verification.notes_on_settings())
+        _warn(verification.unread_options(verification.selection.entries).notes)
+        _fail_on(verification.problems_of_whole())
 
-    def check_part(self, entries: list[CaseEntry], and_all: bool) -> None:
+    def check_part(self, entries: list[CaseEntry], and_all: bool, test: _Test) -> None:
+        verification = self._verification()
         if and_all:
-            self.check_all()
-        # These two speak of the whole run.
-        settings = self._run.settings.without("op", "min_passed")
-        self._check_coverage(settings, Selection(self._run.selection.source, entries))
+            self.check_all(test)
+        else:
+            _warn(verification.notes_on_settings())
+        problems = verification.problems_of_part(entries)
+        _fail_on([*problems, *verification.unread_options(entries).problems])
 
-    def _check_coverage(self, settings: Settings, selection: Selection) -> None:
-        adapter, model = self._adapter(), self._run.model
-        covered = coverage.Coverage(settings, selection, adapter, model, self._result_of)
-        for note in self._run.notes(self._target, adapter):
-            warnings.warn(note, stacklevel=1)
-        if problems := list(covered.problems()):
-            pytest.fail("\n".join(problems), pytrace=False)
-
-    def _result_of(self, entry: CaseEntry) -> CaseResult:
-        return remembering(self._run.checker(self._target), self._adapter(), self._results)(entry)
-
-    def _adapter(self) -> Adapter:
+    def _verification(self) -> KernelVerification:
         if self._started is None:
             try:
-                self._started = self._stack.enter_context(open_adapter(self._target))
+                adapter = self._stack.enter_context(open_adapter(self._target))
+                self._started = KernelVerification(self._run, self._target, adapter)
             except NormcheckError as error:
                 self._started = error
         if isinstance(self._started, NormcheckError):
             raise NormcheckError(str(self._started))
         return self._started
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(note, stacklevel=1)
+
+
+def _fail_on(problems: Sequence[str]) -> None:
+    if problems:
+        pytest.fail("\n".join(problems), pytrace=False)
 
 
 class _Cases(pytest.Collector):
@@ -173,10 +184,10 @@ class _Cases(pytest.Collector):
 
 
 class _Test(pytest.Item):
-    check: Callable[[], None]
+    check: Callable[[_Test], None]
 
     @classmethod
-    def of(cls, parent: pytest.Collector, name: str, check: Callable[[], None]) -> _Test:
+    def of(cls, parent: pytest.Collector, name: str, check: Callable[[_Test], None]) -> _Test:
         name = printable(name)
         # Left to derive the id, pytest does not know it again in its cache, which --lf reads.
         test = cls.from_parent(parent, name=name, nodeid=f"{_COLLECTOR}::{name}")
@@ -185,7 +196,7 @@ class _Test(pytest.Item):
         return test
 
     def runtest(self) -> None:
-        self.check()
+        self.check(self)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, NormcheckError):

@@ -36,7 +36,7 @@ def command(flags: Settings, name: options.CaseName) -> None:
             print_explanation(console, explain(data, model, *widest_element(data, model)), None)
             return
         for number, target in enumerate(make_targets(settings, [entry])):
-            with Checker(target, model, on_slow=settings.on_slow).start() as check:
+            with Checker(model, on_slow=settings.on_slow).start(target) as check:
                 [(result, _)] = check([entry])
             if result.worst is None:
                 raise NormcheckError(

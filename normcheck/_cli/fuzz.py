@@ -30,7 +30,7 @@ Seed = Annotated[int, typer.Option("--seed", metavar="N", help="Another seed tri
 Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the specs.")]
 
 
-@options.takes("targets", FILTERS, *_REPEATED)
+@options.takes("targets", FILTERS, *_REPEATED, "allow_unsupported", "allow_inconclusive")
 def command(
     flags: Settings, time: Seconds = 60, seed: Seed = 0, out: Folder = Path("fuzz")
 ) -> None:
@@ -38,7 +38,8 @@ def command(
 
     The exit status is 1 if a fault is found, and 2 if too little ran. The search starts from
     the cases of the targets that the filters choose. Without a target, those are the standard
-    suite's, and the project's own if it defines an op.
+    suite's, and the project's own if it defines an op. Your own cases are first checked as they
+    are, as in verify.
 
     Example:
 
@@ -46,6 +47,7 @@ def command(
     """
     from normcheck._jobs.fuzz import Fuzzer, defining_specs
     from normcheck._jobs.project import find_project
+    from normcheck._jobs.verification import KernelVerification
     from normcheck._jobs.verify import prepare
     from normcheck._reports.terminal.console import make_console, print_line
     from normcheck._reports.terminal.fuzz import print_fault, print_outcome
@@ -61,21 +63,27 @@ def command(
     settings = replace(given, targets=targets, suite=suites, results=None, in_process=False)
     if len(settings.impl) != 1:
         raise NormcheckError("fuzz takes one implementation. Name it with --impl.")
-    console, faults = make_console(), 0
+    console = make_console()
     with prepare(settings) as run, open_adapter(run.targets[0]) as adapter:
         print_line(console, f"Fuzzing {settings.impl[0]} for {time:g} s, with seed {seed}")
-        print_notes(run.notes(run.targets[0], adapter))
-        models = [entry.case for entry in run.selection.entries]
-        fuzzer = Fuzzer(run.checker(run.targets[0]), adapter, models, seed, settings.max_elements)
+        verification = KernelVerification(run, run.targets[0], adapter)
+        print_notes(list(verification.notes_on_settings()))
+        fuzzer = Fuzzer(verification, seed)
         for fault in fuzzer.faults(time):
-            path = _write(fault, out)
-            rerun = ["normcheck", "verify", str(path), *as_words(settings, _REPEATED)]
-            print_fault(console, fault.finding, rerun)
-            faults += 1
-        problems = list(fuzzer.problems(run.selection.named_ops))
-    status = 1 if faults else 2 if problems else 0
-    print_outcome(console, fuzzer.statuses, faults, problems, status)
-    raise typer.Exit(status)
+            print_fault(console, fault, _rerun(fault, settings, out))
+        report = fuzzer.report()
+    print_outcome(console, fuzzer.statuses, report)
+    raise typer.Exit(report.exit_status)
+
+
+def _rerun(fault: "Fault", settings: Settings, folder: Path) -> list[str]:
+    """The command that shows the fault: on a spec that this writes, or on the user's own case."""
+    if fault.calls:
+        cases = [str(_write(fault, folder))]
+    else:
+        cases = [*as_words(settings, ["targets"]), "--case", fault.result.case.id]
+    settings = replace(settings, timeout=fault.timeout or settings.timeout)
+    return ["normcheck", "verify", *cases, *as_words(settings, _REPEATED)]
 
 
 def _write(fault: "Fault", folder: Path) -> Path:

@@ -35,7 +35,7 @@ from normcheck._reports.rerun import Rerun
 from normcheck._reports.text import count, printable
 
 if TYPE_CHECKING:
-    from normcheck._jobs.verify import Run
+    from normcheck._jobs.verification import Run
     from normcheck._judge.results import Report
 
 

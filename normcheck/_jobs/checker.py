@@ -9,7 +9,7 @@ from typing import TypeAlias
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._core.errors import some_of
+from normcheck._core.findings import Clue
 from normcheck._diagnose import with_clues
 from normcheck._jobs.entries import CaseEntry, is_large
 from normcheck._jobs.known import KnownFailures
@@ -22,7 +22,6 @@ from normcheck._judge.saved import with_saved
 from normcheck._judge.verdict import judge
 from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
-from normcheck._runners.fetches import IGNORES_SCALES
 from normcheck._runners.guards import WRONG_IN_PLACE
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.request import Request
@@ -37,13 +36,13 @@ Outcome: TypeAlias = tuple[CaseResult, Recording | None]
 class Checker:
     """How cases are checked. It pickles, so that every process checks them alike."""
 
-    target: Target
     model: ErrorModel = STANDARD
     require_all: bool = False
     known: KnownFailures = field(default_factory=KnownFailures)
     recording: bool = False
     observe: Observer | None = None
     diagnose: bool = True  # gather the clues of each failure
+    ranks_a_pass: bool = True  # find the strictest error models that a passing case meets
     search: Search | None = None  # each process carries on with its own copy
     on_slow: OnSlow | None = None
 
@@ -51,8 +50,8 @@ class Checker:
         return replace(self, model=replace(self.model, allow=self.model.allow | {relaxation}))
 
     @contextmanager
-    def start(self) -> Iterator[Work[CaseEntry, Outcome]]:
-        with open_adapter(self.target) as adapter:
+    def start(self, target: Target) -> Iterator[Work[CaseEntry, Outcome]]:
+        with open_adapter(target) as adapter:
             yield partial(self.check, adapter)
 
     def check(self, adapter: Adapter, entries: Sequence[CaseEntry]) -> list[Outcome]:
@@ -75,52 +74,84 @@ class Checker:
                 watch.start(entry.id)
                 answers.append(ask(adapter, request, self.model))
                 times.append(watch.seconds)
-        return list(map(self._conclude, entries, loaded, answers, times))
+        outcomes = []
+        for entry, data, answer, seconds in zip(entries, loaded, answers, times, strict=True):
+            result = self.verdict(data, answer, entry.shipped)
+            result = replace(
+                result, seconds=seconds, retried=answer.retried, options_asked=adapter.options_asked
+            )
+            outcomes.append(self._hand_over(entry, data, answer.outputs, result))
+        return outcomes
 
-    def _conclude(self, entry: CaseEntry, data: CaseData, answer: Answer, time: float) -> Outcome:
-        outputs = answer.outputs if answer.status == "ok" else {}
-        is_wrong = False  # by its outputs, and not only by a guard or a flag
+    def verdict(self, data: CaseData, answer: Answer, shipped: bool) -> CaseResult:
+        """The status of one case, from the kernel's answer. No status is decided anywhere else."""
         if answer.status == "ok":
-            result = judge_answer(data, answer, self.model, self.search)
-            is_wrong = result.status == "fail"
-            if result.case is not data.case:
-                data = replace(data, case=result.case)
-            lacking = [name for name in result.unjudged if name not in answer.withheld]
-            if self.require_all and result.status != "fail" and lacking:
-                reason = f"not given, with --require-all: {', '.join(lacking)}"
-                result = replace(result, status="fail", reason=reason)
-        elif answer.status == "unsupported" and self.require_all:
-            reason = f"unsupported, with --require-all: {answer.reason}"
-            result = CaseResult(data.case, "fail", reason)
+            result = judge_answer(data, answer, self.model, self.search, self.ranks_a_pass)
         else:
             result = CaseResult(data.case, answer.status, answer.reason)
+        has_wrong_outputs = result.status == "fail"
+        if has_wrong_outputs:
+            result = replace(result, unfetched=answer.unfetched)
+        if self.require_all:
+            result = _requiring_all(result, answer)
         if answer.clues:
-            own_reason = result.reason if result.status in FAILING else ""
-            result = replace(
-                result,
-                status="error" if result.status == "error" else "fail",
-                reason=own_reason or answer.clues[0].message,
-                clues=(*answer.clues, *result.clues),
-            )
-        result = replace(result, seconds=time, retried=answer.retried)
-        result = self.known.apply(result, data, outputs, self.model, entry.shipped)
-        if self.diagnose and is_wrong:
+            result = _with_tripped_guards(result, answer.clues)
+        data, outputs = with_saved(data, answer.outputs, promised=answer.contract.gives)
+        result = self.known.apply(result, data, outputs, self.model, shipped)
+        if self.diagnose and has_wrong_outputs:
             shares = answer.contract.shares(data.case)
             result = with_clues(data, outputs, result, self.model, answer.prefilled, shares)
         if self.search and result.status in FAILING:
             self.search.give_up()
+        return result
+
+    def _hand_over(
+        self, entry: CaseEntry, data: CaseData, outputs: Mapping[str, Array], result: CaseResult
+    ) -> Outcome:
+        """Show the tensors to whoever needs them, before they are let go."""
+        if result.case is not data.case:
+            data = replace(data, case=result.case)
         if self.observe and outputs:
             result = self.observe(data, outputs, result, self.model)
         return result, record(entry, data, outputs, self.model) if self.recording else None
 
 
+def _requiring_all(result: CaseResult, answer: Answer) -> CaseResult:
+    """Under --require-all, an unsupported case fails, and so does an output that is not given."""
+    if result.status == "unsupported":
+        return replace(
+            result, status="fail", reason=f"unsupported, with --require-all: {result.reason}"
+        )
+    lacking = [name for name in result.unjudged if name not in answer.withheld]
+    if lacking and result.status != "fail":
+        return replace(
+            result, status="fail", reason=f"not given, with --require-all: {', '.join(lacking)}"
+        )
+    return result
+
+
+def _with_tripped_guards(result: CaseResult, clues: Sequence[Clue]) -> CaseResult:
+    """A guard fails a case whatever its values are."""
+    own_reason = result.reason if result.status in FAILING else ""
+    return replace(
+        result,
+        status="error" if result.status == "error" else "fail",
+        reason=own_reason or clues[0].message,
+        clues=(*clues, *result.clues),
+    )
+
+
 def judge_answer(
-    data: CaseData, answer: Answer, model: ErrorModel, search: Search | None = None
+    data: CaseData,
+    answer: Answer,
+    model: ErrorModel,
+    search: Search | None = None,
+    ranks_a_pass: bool = True,
 ) -> CaseResult:
     """The result's case has the statistics that the kernel saves among its outputs."""
     op, contract = op_for(data.case), answer.contract
     data, outputs = with_saved(data, answer.outputs, promised=contract.gives)
-    result = judge(data, outputs, model, search, may_lack=contract.omitted(op))
+    result = judge(data, outputs, model, search, contract.omitted(op), ranks_a_pass)
     unknown = tuple(name for name in outputs if name not in op.possible_outputs)
     if not (unknown or answer.withheld):
         return result
@@ -135,20 +166,10 @@ def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel) -> Answe
     if isinstance(request, Answer):
         return request
     data, answer = request.data, adapter.answer(request)
-    if answer.status != "ok" or answer.clues:
+    if answer.status != "ok" or answer.clues or not data.case.in_place:
         return answer
-    in_doubt = data.case.in_place or answer.may_ignore_scales
-    status = judge_answer(data, answer, model).status if in_doubt else None
-    if answer.may_ignore_scales and adapter.ignores_scales(request, answer, status):
-        return Answer("unsupported", reason=IGNORES_SCALES)
-    if status == "fail" and data.case.in_place:
+    if judge_answer(data, answer, model).status == "fail":
         apart = adapter.run_apart(request, answer)
         if apart and judge_answer(data, replace(answer, outputs=apart), model).status == "pass":
             return replace(answer, clues=(WRONG_IN_PLACE,))
     return answer
-
-
-def notes_on_lost_links(results: Sequence[CaseResult]) -> Iterator[str]:
-    if ids := [result.case.id for result in results if result.retried]:
-        verb = "were" if len(ids) > 1 else "was"
-        yield f"The link to the kernel was lost in {some_of(ids)}, which {verb} run again."

@@ -1,19 +1,19 @@
 """Whether a run checked as much as it would seem to have."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from itertools import islice
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.errors import some_of
-from normcheck._jobs.entries import CaseEntry
+from normcheck._jobs.entries import CaseEntry, family_of
 from normcheck._jobs.ruling_out import Survey
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import FAILING, CaseResult, RuledOut
-from normcheck._runners.adapter import Adapter
+from normcheck._runners.signatures import Signature
 from normcheck._spec.suites import spec_hash, suite_paths
 
 ResultOf = Callable[[CaseEntry], CaseResult]
@@ -27,15 +27,25 @@ class Coverage:
         self,
         settings: Settings,
         selection: Selection,
-        adapter: Adapter,
         model: ErrorModel,
         result_of: ResultOf,
     ) -> None:
-        self._settings, self._selection, self._adapter = settings, selection, adapter
-        self._result_of = result_of
-        # Whether an op was checked does not depend on how its cases were dealt to shards.
-        self._by_op = grouped([*selection.entries, *selection.other_shards], lambda e: e.op)
+        self._settings, self._selection, self._result_of = settings, selection, result_of
+        self.functions: Mapping[str, Signature] = {}  # by op, those that the user wrote in Python
         self._surveys: dict[str, Survey] = defaultdict(partial(Survey, model, result_of))
+
+    @cached_property
+    def _of_all_shards(self) -> list[CaseEntry]:
+        """What was checked does not depend on how the cases were dealt to shards."""
+        return [*self._selection.entries, *self._selection.other_shards]
+
+    @cached_property
+    def _by_op(self) -> dict[str, list[CaseEntry]]:
+        return grouped(self._of_all_shards, lambda entry: entry.op)
+
+    @cached_property
+    def _by_family(self) -> dict[str, list[CaseEntry]]:
+        return grouped(self._of_all_shards, family_of)
 
     def mistakes(self) -> Iterator[RuledOut]:
         """For each op of which some cases passed and none failed. This asks for every result."""
@@ -46,7 +56,7 @@ class Coverage:
 
     def problems(self) -> Iterator[str]:
         entries, least = self._selection.entries, self._settings.min_passed or 0
-        if not any(self._with_status(entries, "pass", "fail", "error")):
+        if entries and not any(self._with_status(entries, "pass", "fail", "error")):
             statuses = sorted({self._result_of(entry).status for entry in entries})
             yield f"No case passed: every selected case is {' or '.join(statuses)}."
         elif (passed := len(list(islice(self._with_status(entries, "pass"), least)))) < least:
@@ -57,12 +67,39 @@ class Coverage:
         for op, cases in sorted(self._by_op.items()):
             if any(self._with_status(cases, *_RAN)):
                 yield from self._inconclusive(op, cases) or self._declined(op, cases)
-            elif op in named or op in self._adapter.functions:
+            elif op in named or op in self.functions:
                 why = "was named by --op" if op in named else "has a function"
                 yield (
                     f"{op} {why}, but every selected case of it is unsupported, "
                     f"the first because: {self._result_of(cases[0]).reason}"
                 )
+
+    def own_unsupported(self, entries: Iterable[CaseEntry]) -> Iterator[str]:
+        own = (entry for entry in entries if not entry.shipped)
+        ids = [entry.id for entry in self._with_status(own, "unsupported")]
+        if ids and not self._settings.allow_unsupported:
+            yield (
+                f"Of your own cases, {_are(ids)} unsupported, and so not checked. "
+                "Support them, filter them out, or pass --allow-unsupported."
+            )
+
+    def own_undecided(self, entries: Iterable[CaseEntry]) -> Iterator[str]:
+        if self._settings.allow_inconclusive:
+            return
+        own = self._with_status((e for e in entries if not e.shipped), "inconclusive")
+        undecided = [self._result_of(entry) for entry in own if not self._most_decide(entry)]
+        if undecided:
+            # One whose output would fail under an assumption is the one to name.
+            undecided.sort(key=lambda r: not (r.indecision and r.indecision.would_fail))
+            yield (
+                f"Of your own cases, {_are([r.case.id for r in undecided])} inconclusive, and so "
+                f"not checked: {undecided[0].reason}. To accept that, pass --allow-inconclusive."
+            )
+
+    def _most_decide(self, entry: CaseEntry) -> bool:
+        """Of the cases that `data: hard` made of one, a few may have data with a wide bound."""
+        ran = list(self._with_status(self._by_family[family_of(entry)], *_RAN))
+        return 2 * len(list(self._with_status(ran, "inconclusive"))) < len(ran)
 
     def _with_status(self, entries: Iterable[CaseEntry], *wanted: str) -> Iterator[CaseEntry]:
         return (entry for entry in entries if self._result_of(entry).status in wanted)
@@ -75,7 +112,7 @@ class Coverage:
 
     def _declined(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
         by_promise = defaultdict(list)
-        if (signature := self._adapter.functions.get(op)) and signature.supports:
+        if (signature := self.functions.get(op)) and signature.supports:
             for entry in cases:
                 for promise in signature.promises(entry.case):
                     by_promise[promise].append(entry)
@@ -113,17 +150,8 @@ def lacking_ops(entries: Sequence[CaseEntry], result_of: ResultOf) -> tuple[str,
     return tuple(op for op in dict.fromkeys(entry.op for entry in entries) if op not in listed)
 
 
-def own_cases_unsupported(
-    settings: Settings, entries: Sequence[CaseEntry], result_of: ResultOf
-) -> Iterator[str]:
-    own = (entry for entry in entries if not entry.shipped)
-    ids = [entry.id for entry in own if result_of(entry).status == "unsupported"]
-    if ids and not settings.allow_unsupported:
-        verb = "are" if len(ids) > 1 else "is"
-        yield (
-            f"Of your own cases, {some_of(ids)} {verb} unsupported, and so not checked. "
-            "Support them, filter them out, or pass --allow-unsupported."
-        )
+def _are(ids: Sequence[str]) -> str:
+    return f"{some_of(ids)} {'are' if len(ids) > 1 else 'is'}"
 
 
 def met_only_upstream(entries: Sequence[CaseEntry], result_of: ResultOf) -> bool:

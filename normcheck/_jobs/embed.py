@@ -6,6 +6,7 @@ from pathlib import Path
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
+from normcheck._jobs.entries import family_of
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._judge.ranking import grouped
@@ -34,7 +35,9 @@ def embed(
     for entry in selection.entries:
         # No case fits that has more elements than the budget has bytes.
         if entry.elements <= budget:
-            image.add(entry.load(), not (entry.shipped or settings.allow_unsupported))
+            is_required = not (entry.shipped or settings.allow_unsupported)
+            family = "" if entry.shipped or settings.allow_inconclusive else family_of(entry)
+            image.add(entry.load(), is_required, family)
         if max(image.flash, entry.elements) > budget:
             fitting = _largest_that_fits(selection, Image(model), budget)
             narrower = f"--max-elements {fitting} fits" if fitting else "Select fewer cases"

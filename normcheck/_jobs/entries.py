@@ -1,6 +1,7 @@
 """Cases that are known by name, and loaded only when their turn comes."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -43,6 +44,30 @@ class CaseEntry(ABC):
 
     @abstractmethod
     def inputs_sha256(self, data: CaseData) -> str: ...
+
+
+class GivenEntry(CaseEntry):
+    """A case that came with its outputs, and was checked at once. Its tensors are not kept."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        names = (case.id, case.op, case.dtype.name, case.layout.name)
+        super().__init__(*names, math.prod(case.shape), "", shipped=False, tensors_key=case.id)
+
+    @property
+    def case(self) -> Case:
+        return self._case
+
+    def load(self) -> CaseData:
+        return CaseData(self._case, inputs={})
+
+    def inputs_sha256(self, data: CaseData) -> str:
+        return hash_tensors(self._case, data.inputs)
+
+
+def family_of(entry: CaseEntry) -> str:
+    """The id without the kind of its data: equal for the cases that `data: hard` made of one."""
+    return re.sub(r"(?<=[\[,])data=\w+", "data", entry.id)
 
 
 def is_large(entry: CaseEntry) -> bool:

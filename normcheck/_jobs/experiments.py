@@ -1,22 +1,27 @@
 """From failed cases to findings, by asking the kernel again where it can be asked."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from normcheck._core.findings import STATE_FIX, Code, Finding, observation
 from normcheck._diagnose import from_sample
 from normcheck._diagnose.rules import Learnt, is_on_one_path, surviving
-from normcheck._jobs.checker import Checker
 from normcheck._jobs.entries import CaseEntry
-from normcheck._jobs.lab import Lab, OutOfBudgetError, Probe
+from normcheck._jobs.known import KnownFailures
+from normcheck._jobs.lab import GRACE_SECONDS, Lab, Probe, pinned_by
 from normcheck._jobs.shrinking import Shrunk, shrink
 from normcheck._judge.ranking import grouped, worst_first
 from normcheck._judge.results import CaseResult
-from normcheck._runners.adapter import Adapter
+from normcheck._runners.budget import OutOfBudgetError
+from normcheck._runners.fetches import with_unfetched
 from normcheck._spec.writing import on_one_line
+
+if TYPE_CHECKING:
+    from normcheck._jobs.verification import KernelVerification
 
 _SECONDS = 30  # for all the experiments of a run
 _ELEMENTS = 1 << 23  # for those of one finding
@@ -31,24 +36,27 @@ class _Outcome:
     passes_alone: bool = False
     needs_own_data: bool = False
     is_in_vain: bool = False  # they were made, and brought the failure back on no other data
+    was_cut_short: bool = False
     shrunk: Shrunk | None = None
 
 
 class Investigation:
-    def __init__(
-        self,
-        checker: Checker,
-        adapter: Adapter,
-        entries: Sequence[CaseEntry],
-        results: Mapping[str, CaseResult],
-    ) -> None:
-        self._checker, self._adapter, self._results = checker, adapter, results
+    def __init__(self, verification: "KernelVerification") -> None:
+        entries = verification.selection.entries
+        checker = replace(verification.checker, diagnose=False, known=KnownFailures())
+        self._checker, self._adapter = checker, verification.adapter
+        self._pinned = pinned_by(verification.settings)
         self._entries = {entry.id: entry for entry in entries}
+        self._results = {entry.id: verification.result_of(entry) for entry in entries}
+        self._has_stopped_answering = False
         self._again: dict[str, CaseResult] = {}
         self._outcomes: dict[str, _Outcome] = {}
-        self._deadline = time.monotonic() + _SECONDS
+        self._deadline = time.monotonic() + _SECONDS - GRACE_SECONDS
 
-    def findings(self) -> Iterator[Finding]:
+    def findings(self) -> list[Finding]:
+        return with_unfetched(self._findings(), self._results.values())
+
+    def _findings(self) -> Iterator[Finding]:
         results = (self._results[case_id] for case_id in self._entries)
         for of_op in grouped(results, lambda result: result.case.op).values():
             self._outcomes.clear()
@@ -60,11 +68,20 @@ class Investigation:
             yield from (self._completed(finding) for finding in found if finding not in states)
 
     def _examined(self, failed: CaseResult) -> CaseResult:
-        """Outputs are not kept, so the case runs again."""
-        if failed.case.id not in self._again:
-            checker, entry = replace(self._checker, diagnose=True), self._entries[failed.case.id]
-            [(self._again[entry.id], _)] = checker.check(self._adapter, [entry])
-        result = self._again[failed.case.id]
+        """The case with its clues. Outputs are not kept, so it runs again.
+
+        That is no experiment, and goes on past their deadline, until a call gives no answer.
+        """
+        entry = self._entries[failed.case.id]
+        if entry.id not in self._again and not self._has_stopped_answering:
+            deadline = time.monotonic() + _SECONDS + 2 * failed.seconds
+            lab = Lab(replace(self._checker, diagnose=True), self._adapter, deadline)
+            with suppress(OutOfBudgetError):
+                if (again := lab.run_again(entry)) and again.status != "error":
+                    self._again[entry.id] = again
+            is_late = time.monotonic() > self._deadline
+            self._has_stopped_answering = is_late and entry.id not in self._again
+        result = self._again.get(entry.id, failed)
         if result.status == "fail":
             return result
         return failed if failed.clues else replace(failed, clues=(_PASSES_LATER,))
@@ -77,29 +94,37 @@ class Investigation:
         witness = self._entries[finding.cases[0]]
         lab = Lab(self._checker, self._adapter, self._deadline, _ELEMENTS, None, witness.shipped)
         with suppress(OutOfBudgetError):
-            return self._adapter.can_be_asked and lab.contradicts(finding, witness.case)
+            return self._adapter.can_be_asked and lab.contradicts(finding, Probe.like(witness).case)
         return False
 
     def _outcome(self, finding: Finding) -> _Outcome:
         witness = self._entries[finding.cases[0]]
         can_ask = self._adapter.can_be_asked and finding.code != Code.NONDETERMINISTIC
         if can_ask and witness.id not in self._outcomes and len(self._outcomes) < _WITNESSES:
-            self._outcomes[witness.id] = _Outcome()
+            self._outcomes[witness.id] = _Outcome(was_cut_short=True)
             with suppress(OutOfBudgetError):
                 self._outcomes[witness.id] = self._experiment(witness)
         return self._outcomes.get(witness.id, _Outcome())
 
     def _experiment(self, witness: CaseEntry) -> _Outcome:
         failure = self._results[witness.id]
-        lab = Lab(self._checker, self._adapter, self._deadline, _ELEMENTS, failure, witness.shipped)
+        lab = Lab(
+            self._checker,
+            self._adapter,
+            self._deadline,
+            _ELEMENTS,
+            failure,
+            witness.shipped,
+            self._pinned,
+        )
         if not lab.fails_alone(witness):
             return _Outcome(passes_alone=True)
         if failure.verdicts_disagree:
-            return _Outcome()  # only the spec's tolerance objects, and a probe has none
+            return _Outcome()  # only the spec's tolerance objects, which suits no other data
         leans = any(clue.code == Code.LOW_PRECISION for clue in failure.clues)
         if leans and failure.wrong_elements == 0:
             return _Outcome()  # a statistical test, which any small case passes
-        start = lab.try_every_data(Probe(witness.case))
+        start = lab.try_every_data(Probe.like(witness))
         if not isinstance(start, Probe):
             return _Outcome(needs_own_data=start, is_in_vain=True)
         shrunk = shrink(lab, start)
@@ -113,6 +138,8 @@ class Investigation:
         elif outcome.needs_own_data:
             trigger = f"on the data of {finding.cases[0]}, but not on others of that shape"
             finding = replace(finding, trigger=trigger)
+        elif outcome.was_cut_short:
+            finding = replace(finding, trigger="the search was cut short")
         if not (allowance := finding.allowance):
             return finding
         # A flag that is offered for a logic bug would hide it. Truncation is proved only on enough
@@ -151,9 +178,9 @@ class Investigation:
         )
 
     def _pass_with(self, allowance: str, case_ids: Sequence[str]) -> bool:
-        relaxed = self._checker.allowing(allowance)
-        for case_id in case_ids:
-            [(result, _)] = relaxed.check(self._adapter, [self._entries[case_id]])
-            if result.status != "pass" or time.monotonic() > self._deadline:
-                return False
-        return True
+        """Whether all these cases were seen to pass with it, before the time ran out."""
+        lab = Lab(self._checker.allowing(allowance), self._adapter, self._deadline)
+        results = (lab.run_again(self._entries[case_id]) for case_id in case_ids)
+        with suppress(OutOfBudgetError):
+            return all(result and result.status == "pass" for result in results)
+        return False

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 
 from normcheck._core.case import Definition
@@ -32,8 +32,8 @@ def make_targets(settings: Settings, entries: Sequence[CaseEntry]) -> list[Targe
     if settings.impl and settings.answers_from:
         raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
     impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
-    defined = _definitions(entries)
-    return [_target(impl, settings.for_impl(impl), defined) for impl in dict.fromkeys(impls)]
+    common = Target(defined=_definitions(entries), selected_ops=frozenset(e.op for e in entries))
+    return [_target(impl, settings.for_impl(impl), common) for impl in dict.fromkeys(impls)]
 
 
 def _definitions(entries: Sequence[CaseEntry]) -> dict[str, Definition]:
@@ -49,12 +49,12 @@ def _definitions(entries: Sequence[CaseEntry]) -> dict[str, Definition]:
     return {op: entry.case.define for op, entry in firsts.items() if entry.case.define}
 
 
-def _target(impl: str, settings: Settings, defined: dict[str, Definition]) -> Target:
+def _target(impl: str, settings: Settings, common: Target) -> Target:
     # A target's other fields are the settings of their names, where there are such.
     names = [field.name for field in fields(Target) if field.name in FLAGS.keys() - {"impl"}]
     values = {name: getattr(settings, name) for name in names}
     given = {name: value for name, value in values.items() if value is not None}
-    return Target(impl, _options(settings), defined=defined, **given)
+    return replace(common, impl=impl, options=_options(settings), **given)
 
 
 def runs_anywhere(target: Target) -> bool:

@@ -12,14 +12,18 @@ from normcheck._core.findings import Finding
 from normcheck._diagnose.trials import would_fail
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.entries import CaseEntry, SpecEntry
+from normcheck._jobs.settings import Settings
 from normcheck._judge.results import FAILING, CaseResult
 from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
+from normcheck._runners.budget import OutOfBudgetError
 from normcheck._spec.fills import hard
 from normcheck._spec.loader import plan_case
-from normcheck._spec.writing import case_keys, presence
+from normcheck._spec.writing import case_keys, on_one_line, presence
 
 _CALL_ELEMENTS = 8192  # a call takes about as long as judging so many elements
+# After a lab's deadline, the calls that confirm what it found have this long.
+GRACE_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,18 @@ class Probe:
     seed: int = 0
     name: str = "found"
 
+    @classmethod
+    def like(cls, entry: CaseEntry) -> "Probe":
+        """The entry's case on plain data. The tolerance of an own case is kept."""
+        return cls(replace(entry.case, tolerance=None) if entry.shipped else entry.case)
+
     @property
     def document(self) -> dict[str, Any]:
         """The keys of a spec that gives just this case. Its name is part of its data's seed."""
         inputs = presence(op_for(self.case), self.case.inputs)
-        rest = {"inputs": inputs, "data": self.data, "seed": self.seed}
+        rest: dict[str, Any] = {"inputs": inputs, "data": self.data, "seed": self.seed}
+        if tolerance := self.case.tolerance:
+            rest["tolerance"] = {k: v for k, v in vars(tolerance).items() if v} or {"atol": 0}
         return {"name": self.name, **case_keys(self.case), **{k: v for k, v in rest.items() if v}}
 
     def entry(self, shipped: bool) -> SpecEntry | None:
@@ -50,8 +61,9 @@ Call: TypeAlias = Probe | CaseEntry
 Earlier = TypeVar("Earlier", bound=Call)
 
 
-class OutOfBudgetError(Exception):
-    pass
+def pinned_by(settings: Settings) -> frozenset[str]:
+    """The kinds of trigger that the user's filters keep a search from changing."""
+    return frozenset(name for name in ("dtype", "layout") if getattr(settings, name))
 
 
 @dataclass
@@ -64,6 +76,7 @@ class Lab:
     elements: float = math.inf
     like: CaseResult | None = None  # the failure under study
     shipped: bool = True  # the cases descend from a suite's, not from the user's own
+    pinned: frozenset[str] = frozenset()  # as `pinned_by` gives
     _known: dict[str, CaseResult | None] = field(default_factory=dict)
 
     def spend(self, elements: int) -> None:
@@ -79,8 +92,20 @@ class Lab:
         return self._known[key]
 
     def run_again(self, call: Call) -> CaseResult | None:
-        entry = self._entry(call)
-        return None if entry is None else self.checker.check(self.adapter, [entry])[0][0]
+        """None if the parts of a probe do not fit together. Raises OutOfBudgetError."""
+        entry, checker = self._entry(call), self.checker
+        if entry is None:
+            return None
+        if isinstance(call, Probe) and (on_slow := checker.on_slow):
+            # A probe's id says nothing of it.
+            checker = replace(checker, on_slow=lambda _, s: on_slow(on_one_line(call.document), s))
+        with self.adapter.budget.until(self.deadline + GRACE_SECONDS):
+            [(result, _)] = checker.check(self.adapter, [entry])
+        # A tolerance was chosen for its case's own data. On others, a kernel may need the bound.
+        breaks_only_tolerance = result.status == "fail" and result.verdicts_disagree
+        if isinstance(call, Probe) and breaks_only_tolerance and not result.reason:
+            return replace(result, status="pass", clues=())
+        return result
 
     def fails(self, result: CaseResult | None) -> bool:
         """In the same way: a kernel that crashes without gamma tells nothing of a wrong value."""
@@ -92,7 +117,8 @@ class Lab:
         for other in earlier:
             if entry := self._entry(other):
                 self.spend(entry.elements)
-                self.adapter.run(entry.load(), entry.shipped)
+                with self.adapter.budget.until(self.deadline + GRACE_SECONDS):
+                    self.adapter.run(entry.load(), entry.shipped)
         result = self.run_again(call)
         return result is not None and result.status in FAILING
 

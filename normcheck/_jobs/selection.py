@@ -180,13 +180,18 @@ def _is_hdf5(path: Path) -> bool:
         return file.read(4) == b"\x89HDF"
 
 
-def _idle_filters(chosen: Sequence[CaseEntry], settings: Settings) -> Iterator[str]:
+def _idle_filters(
+    chosen: Sequence[CaseEntry], available: Sequence[CaseEntry], settings: Settings
+) -> Iterator[str]:
     """Beside a value that selects cases, a mistyped one would go unnoticed."""
     for name in ("dtype", "layout", "k", "case"):  # an idle op is worse, and `coverage` reports it
         values = getattr(settings, name)
         for value in values:
             if len(values) > 1 and not filter_entries(chosen, from_flags({name: value})):
                 yield f"{flag_of(name)} {value} selects no case."
+    for value in () if settings.op else settings.skip:  # with --op, other ops' ids are not known
+        if not filter_entries(available, from_flags({"k": value})):
+            yield f"--skip {value} leaves out no case."
 
 
 def _require_ids(available: Sequence[CaseEntry], settings: Settings) -> None:
@@ -223,7 +228,7 @@ def _narrow(selection: Selection, settings: Settings) -> None:
             f"{selection.source} fits. Loosen the filters; ids look like {example}."
         )
     selection.entries = chosen
-    selection.notes += _idle_filters(chosen, settings)
+    selection.notes += _idle_filters(chosen, selection.available, settings)
     if settings.shard is not None:
         selection.entries = take_shard(chosen, settings.shard)
         selection.source += f", shard {settings.shard}"

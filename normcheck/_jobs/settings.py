@@ -143,6 +143,7 @@ class Settings:
     )
     tight: bool = _switch(ERROR_MODEL, "Use the tighter, layout-aware bound.")
     allow_unsupported: bool = _switch(VERDICT, "Accept unsupported cases in your own specs.")
+    allow_inconclusive: bool = _switch(VERDICT, "Accept inconclusive cases in your own specs.")
     require_all: bool = _switch(VERDICT, "Fail every unsupported case.")
     min_passed: int | None = _one(VERDICT, "End with status 2 if fewer cases pass.", "N")
     known_failures: Path | None = _one(

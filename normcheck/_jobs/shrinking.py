@@ -11,9 +11,10 @@ from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code, Trigger
 from normcheck._core.layouts import default_layout
 from normcheck._diagnose.rules import Learnt
-from normcheck._jobs.lab import Lab, OutOfBudgetError, Probe
+from normcheck._jobs.lab import Lab, Probe
 from normcheck._ops import op_for
 from normcheck._ops.base.op import REQUIRED
+from normcheck._runners.budget import OutOfBudgetError
 
 STEPS = (1, 8, 32, 128)  # a kernel may take only the multiples of one of these
 _FEW = 4
@@ -142,8 +143,11 @@ def _simplify(lab: Lab, found: Shrunk) -> None:
         with suppress(CaseError):
             outcome = lab.try_every_data(replace(found.probe, case=change(found.probe.case)))
             # A kernel for a spec of the user's own need not decline the other types and layouts.
-            is_promised = lab.shipped or trigger.kind == "feature"
-            if isinstance(outcome, Probe) and is_promised:
+            # And under a filter, another type may fail for a cause that was not asked about.
+            may_change = trigger.kind == "feature" or (
+                lab.shipped and trigger.kind not in lab.pinned
+            )
+            if isinstance(outcome, Probe) and may_change:
                 found.probe = outcome
             elif outcome is True:
                 found.triggers.append(trigger)

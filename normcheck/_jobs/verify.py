@@ -1,23 +1,19 @@
 """Running implementations over cases."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from normcheck._bounds.error_model import REVISION, ErrorModel, parse_model
-from normcheck._core.errors import NormcheckError, some_of
-from normcheck._core.findings import Finding
+from normcheck._bounds.error_model import REVISION, parse_model
+from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._core.threads import using_threads
-from normcheck._jobs import coverage
-from normcheck._jobs.checker import Checker, Observer, Outcome, notes_on_lost_links
-from normcheck._jobs.entries import CaseEntry, is_large
-from normcheck._jobs.filters import filter_entries
+from normcheck._jobs.checker import Observer, Outcome
+from normcheck._jobs.entries import is_large
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
-    is_self_test,
     make_targets,
     runs_anywhere,
     source_files,
@@ -26,66 +22,17 @@ from normcheck._jobs.known import KNOWN_FAILURES_FILE, KnownFailures
 from normcheck._jobs.parallel import count_cores, count_processes, form_team
 from normcheck._jobs.project import find_project
 from normcheck._jobs.recording import telling_flags, write_recording
-from normcheck._jobs.selection import Selection, select
+from normcheck._jobs.selection import select
 from normcheck._jobs.settings import Settings, flag_of
-from normcheck._jobs.unread_scales import settled
+from normcheck._jobs.verification import KernelVerification, Run
 from normcheck._jobs.watch import watching
 from normcheck._judge.advice import Search, with_advice
-from normcheck._judge.results import FAILING, CaseResult, Report
+from normcheck._judge.results import CaseResult, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
-from normcheck._runners.recovery import OutOfReachError
-from normcheck._runners.signatures import PLACEMENT
 from normcheck._runners.target import Target
 from normcheck._store.replacing import RESULT_FILE
 from normcheck._store.writer import create
-
-_SELF_TEST = (
-    "This was a self-test: normcheck checked its own built-in kernels, not yours. "
-    "Name yours with --impl."
-)
-_ONLY_UPSTREAM = (
-    "Only the upstream tests were met, whose data and tolerances let common faults through. "
-    "For a verdict to trust, run with --suite standard."
-)
-_NO_GUARDS = (
-    "The standard suite tries nothing in place or with padded rows. "
-    "If your kernel promises those, add --suite guards."
-)
-
-
-@dataclass(frozen=True)
-class Run:
-    """Settings that have been checked, with the cases and the implementations that they name."""
-
-    settings: Settings
-    selection: Selection
-    targets: list[Target]
-    model: ErrorModel
-    known: Mapping[str, KnownFailures]  # by implementation
-
-    def checker(self, target: Target, observe: Observer | None = None) -> Checker:
-        by, known = self.settings, self.known[target.impl]
-        recording = by.results is not None
-        return Checker(
-            target, self.model, by.require_all, known, recording, observe, on_slow=by.on_slow
-        )
-
-    def notes(self, target: Target, adapter: Adapter) -> list[str]:
-        """What the user gave, and this implementation's run leaves aside."""
-        notes = [*self.settings.for_impl(target.impl).notes, *self.selection.notes]
-        idle = [f"{key}={value}" for key, value in target.options.items() if key not in PLACEMENT]
-        if idle and not adapter.takes_options:
-            notes.append(
-                f"--impl-option {', '.join(idle)} had no effect, as no function of "
-                f"{adapter.implementation.name} names the parameter `options`."
-            )
-        # With --op, the other ops' specs are not read at all.
-        if not self.settings.op and (
-            left := sorted(set(adapter.answered) - {e.id for e in self.selection.available} - {""})
-        ):
-            notes.append(f"Not judged, as no target has them: the answers to {some_of(left)}.")
-        return notes
 
 
 @contextmanager
@@ -129,96 +76,35 @@ def verify_target(
     advance: Callable[[], None] = lambda: None,
     observe: Observer | None = None,
 ) -> Report:
+    """Check every selected case, on as many cores as pay, and close the run."""
     settings, entries = run.settings, run.selection.entries
     # There is no advice for normcheck's own kernels.
     search = None if target.impl == OWN_KERNELS else Search()
-    checker = replace(run.checker(target, observe), search=search, diagnose=False)
+    recording = settings.results is not None
+    checker = replace(
+        run.checker(target), recording=recording, observe=observe, search=search, diagnose=False
+    )
     # Several large cases at once would multiply the memory, so that has to be asked for.
     share_large = settings.jobs is not None and settings.results is None
     sizes = [e.elements if share_large or not is_large(e) else None for e in entries]
     processes = _count_processes(settings, target, [size for size in sizes if size])
     cores = count_cores(settings.jobs)
-    results: dict[str, CaseResult] = {}
     with ExitStack() as stack:
         # Helpers come first, so that they inherit neither the kernel's pipes nor an open output.
-        team = stack.enter_context(form_team(entries, sizes, processes, checker.start))
+        team = stack.enter_context(
+            form_team(entries, sizes, processes, partial(checker.start, target))
+        )
         with watching(settings.on_slow, f"the start of {target.name}"):
             adapter = stack.enter_context(open_adapter(target))
         stack.enter_context(using_threads(cores // processes if share_large else cores))
         keep = _keeper(run, adapter, stack)
+        verification = KernelVerification(run, target, adapter)
         outcomes = team.results(partial(checker.check, adapter))
-        for result in map(keep, settled(outcomes, checker, adapter, _kin(run, adapter))):
-            results[result.case.id] = result
+        for entry, outcome in zip(entries, outcomes, strict=True):
+            verification.results[entry] = keep(outcome)
             advance()
-        cases = tuple(results[entry.id] for entry in entries)
-        plain = replace(checker, recording=False, observe=None, search=None)
-        result_of = remembering(plain, adapter, results)
-        covered = coverage.Coverage(settings, run.selection, adapter, run.model, result_of)
-        own_test = target.impl == OWN_KERNELS and all(entry.shipped for entry in entries)
-        mistakes = () if own_test else tuple(covered.mistakes())
-        problems = (
-            *covered.problems(),
-            *coverage.own_cases_unsupported(settings, entries, result_of),
-        )
-        findings: tuple[Finding, ...] = ()
-        try:
-            unexcused = replace(plain, known=KnownFailures())
-            findings = _findings(unexcused, adapter, entries, results)
-        except OutOfReachError as error:
-            problems += (f"Every case has its verdict, but the search for causes ended: {error}",)
-        implementation = adapter.implementation
-    notes = [*run.notes(target, adapter), *checker.known.notes(cases), *notes_on_lost_links(cases)]
-    if is_self_test(settings):
-        notes.append(_SELF_TEST)
-    elif target.impl != OWN_KERNELS and coverage.met_only_upstream(entries, result_of):
-        notes.append(_ONLY_UPSTREAM)
-    elif (
-        mistakes and run.selection.is_standard and "guards" not in map(str.casefold, settings.suite)
-    ):
-        notes.append(_NO_GUARDS)
-    source = run.selection.source
-    report = Report(
-        implementation,
-        source,
-        cases,
-        run.model,
-        findings=findings,
-        mistakes=mistakes,
-        lacking_ops=coverage.lacking_ops(entries, result_of),
-        problems=problems,
-        notes=tuple(notes),
-    )
+        report = verification.report()
     return with_advice(report) if search else report
-
-
-def _findings(
-    checker: Checker, adapter: Adapter, entries: Sequence[CaseEntry], results: dict[str, CaseResult]
-) -> tuple[Finding, ...]:
-    if not any(results[entry.id].status in FAILING for entry in entries):
-        return ()
-    from normcheck._jobs.experiments import Investigation  # slow to import
-
-    return tuple(Investigation(checker, adapter, entries, results).findings())
-
-
-def remembering(
-    checker: Checker, adapter: Adapter, results: dict[str, CaseResult]
-) -> coverage.ResultOf:
-    """Look a case up in `results`, and check it if it is not there yet."""
-
-    def result_of(entry: CaseEntry) -> CaseResult:
-        if entry.id not in results:
-            [(results[entry.id], _)] = checker.check(adapter, [entry])
-        return results[entry.id]
-
-    return result_of
-
-
-def _kin(run: Run, adapter: Adapter) -> Sequence[CaseEntry]:
-    """Also those of other shards and ids, so that a case gets the same verdict when run alone."""
-    if not adapter.can_be_asked:
-        return run.selection.entries
-    return filter_entries(run.selection.available, run.settings.without("k", "case"))
 
 
 def _count_processes(settings: Settings, target: Target, sizes: Sequence[int]) -> int:

@@ -1,5 +1,6 @@
 """What a run of `verify` found."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +9,7 @@ from typing import Literal, TypeAlias, get_args
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case
 from normcheck._core.failure import Failure
-from normcheck._core.findings import Clue, Finding
+from normcheck._core.findings import Clue, Code, Finding
 from normcheck._core.picture import Picture
 
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
@@ -58,6 +59,16 @@ class Indecision:
 
 
 @dataclass(frozen=True)
+class Unfetched:
+    """A part of an op's core that a C kernel answered a case without fetching."""
+
+    code: Code  # of the finding that to ignore it leads to
+    lapse: str  # the fact, in words
+    decline: str  # the line of C that declines such cases
+    is_suspect: bool  # the answer surely depends on it, and the kernel surely did not read it
+
+
+@dataclass(frozen=True)
 class CaseResult:
     case: Case
     status: Status
@@ -71,16 +82,19 @@ class CaseResult:
     elements: int = 0
     wrong_elements: int = 0
     left_out_elements: int = 0  # for which any value, or any finite one, passes
-    indecision: Indecision | None = None  # only with the status "inconclusive"
+    indecision: Indecision | None = None  # why its outputs decide nothing
     meets: frozenset[str] = frozenset()  # names of the models that this output satisfies
     unjudged: tuple[str, ...] = ()  # outputs of the case that the kernel did not give
     unknown: tuple[str, ...] = ()  # what it gave that is no output of the op
     clues: tuple[Clue, ...] = ()
+    unfetched: tuple[Unfetched, ...] = ()  # only in a case with wrong outputs
     picture: Picture | None = None  # only where a report asks for one
     failure: Failure | None = None  # how it fails, where a list of known failures asks
     retried: bool = False  # after a lost link
     # What this case and those before it in its process have met; None if no advice is sought.
     met_so_far: Met | None = field(default=None, compare=False)
+    # The keys of --impl-option that its process has asked for so far; None if it does not tell.
+    options_asked: frozenset[str] | None = field(default=None, compare=False)
     seconds: float = field(default=0.0, compare=False)  # until the kernel had answered
 
     @property
@@ -94,6 +108,11 @@ class CaseResult:
 def cause(result: CaseResult) -> str:
     """The first line of a case's reason. An error's later lines are the kernel's last output."""
     return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
+
+
+def without_numbers(message: str) -> str:
+    """A message less the sizes, dtypes and addresses in which the cases of one error differ."""
+    return re.sub(r"\w*\d\w*(, ?\d+)*,?", "", message)
 
 
 @dataclass(frozen=True)

@@ -1,20 +1,22 @@
 """Each norm layer of a torch model, judged on what it really saw."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.errors import some_of
-from normcheck._diagnose import conclude
-from normcheck._judge.ranking import grouped
-from normcheck._judge.results import CaseResult, Implementation, Report
+from normcheck._jobs.checker import Checker
+from normcheck._jobs.selection import Selection
+from normcheck._jobs.settings import Settings
+from normcheck._jobs.verification import Verification
+from normcheck._judge.results import Implementation, Report
 from normcheck._models.holdings import Call
 from normcheck._models.layers import Layer, in_words
 from normcheck._models.state import Module
 from normcheck._models.watching import watch
-from normcheck._objects.cases import examine
 from normcheck._ops import get_op
 from normcheck._reports.text import count
 
@@ -22,53 +24,37 @@ _NAMED = 8  # layers, in one sentence
 
 
 def check(
-    model: Module,
-    call: Call,
-    error_model: ErrorModel,
-    skip: Sequence[object],
-    allow_unsupported: bool,
+    model: Module, call: Call, error_model: ErrorModel, skip: Sequence[object], settings: Settings
 ) -> Report:
-    results: list[CaseResult] = []
+    verification = Verification(settings, Selection("its norm layers"), Checker(error_model))
     readings = Counter[tuple[str, str]]()
 
     def take(layer: Layer) -> None:
-        further = [spec.name for spec in get_op(layer.data.case.op).outputs[1:]]
-        results.append(examine(layer.data, layer.outputs, error_model, further))
+        first = get_op(layer.data.case.op).outputs[0].name
+        verification.add(layer.data, layer.outputs, gives=dict.fromkeys([first, *layer.outputs]))
         if layer.reading:
             readings[layer.kind, layer.reading] += 1
 
     watched = watch(model, call, skip, take)
     missed = [f"Not judged: {sentence}" for sentence in in_words(watched.missed)]
-    problems = [*_too_wide(results)]
+    problems = []
     notes = [
         f"{kind} was read as {form} ({count(n, 'call')})." for (kind, form), n in readings.items()
     ]
     notes += watched.notes
     if watched.skipped:
         notes.append(f"Skipped: {some_of(dict.fromkeys(watched.skipped), _NAMED)}.")
-    if allow_unsupported:
+    if settings.allow_unsupported:
         notes += missed
     elif missed:
         problems += [
             *missed,
             "To accept that, name them in `skip`, or pass allow_unsupported=True.",
         ]
-    if not results:
+    if not verification.results:
         problems.append("No norm layer was judged.")
     devices = dict.fromkeys(str(tensor.device) for tensor in (*model.parameters(), *call.tensors))
-    return Report(
-        Implementation(type(model).__name__, {"torch": torch.__version__}, ", ".join(devices)),
-        "its norm layers",
-        tuple(results),
-        error_model,
-        # Layers need not share their code, so one that passes says nothing of one that fails.
-        findings=conclude([result for result in results if result.status == "fail"]),
-        problems=tuple(problems),
-        notes=tuple(notes),
+    report = verification.close(
+        Implementation(type(model).__name__, {"torch": torch.__version__}, ", ".join(devices))
     )
-
-
-def _too_wide(results: Sequence[CaseResult]) -> Iterator[str]:
-    undecided = [result for result in results if result.status == "inconclusive"]
-    for reason, alike in grouped(undecided, lambda result: result.reason).items():
-        yield f"Not decided: {some_of((result.case.id for result in alike), _NAMED)}: {reason}."
+    return replace(report, problems=(*report.problems, *problems), notes=tuple(notes))

@@ -6,15 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
-from normcheck._diagnose import with_clues
-from normcheck._judge.results import CaseResult
-from normcheck._judge.saved import with_saved
-from normcheck._judge.verdict import judge
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec.loader import plan_case
 from normcheck._spec.writing import presence
@@ -53,19 +48,6 @@ def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) ->
     inputs = {slot.name: np.ones(slot.shape, slot.dtype.numpy) for slot in idle}
     inputs |= {name: _logical(array, slots[name]) for name, array in arrays.items()}
     return CaseData(replace(case, id=name or case.id), inputs)
-
-
-def examine(
-    data: CaseData,
-    outputs: Mapping[str, Array],
-    model: ErrorModel,
-    may_lack: Collection[str],
-    ranks_a_pass: bool = True,
-) -> CaseResult:
-    """The verdict, with the clues to a failure."""
-    data, outputs = with_saved(data, outputs)
-    result = judge(data, outputs, model, may_lack=may_lack, ranks_a_pass=ranks_a_pass)
-    return with_clues(data, outputs, result, model)
 
 
 def _logical(array: Array, slot: Slot) -> Array:

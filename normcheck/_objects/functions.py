@@ -4,14 +4,14 @@ import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
-from inspect import Parameter
 from typing import Any, TypeAlias
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.spellings import accepted_name, meant_name
-from normcheck._jobs.verify import Run
+from normcheck._jobs.verification import Run
 from normcheck._ops import find_op, get_op
 from normcheck._ops.base.op import Op
+from normcheck._runners import worker
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.needs import known_names
 from normcheck._runners.signatures import misnamed_parameter, unknown_parameter
@@ -20,8 +20,6 @@ from normcheck._runners.target import Target
 Function: TypeAlias = Callable[..., Any]
 
 _SIZES = "normalized_shape"  # torch's way of saying which axes are reduced
-_DECLARATIONS = ("tensors", "supports", "gives", "in_place")
-_VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
 def functions_of(impl: Any) -> dict[str, Function]:
@@ -66,17 +64,19 @@ def with_functions(run: Run, impl: Any, functions: Mapping[str, Function]) -> Ta
         functions = {ops[0]: impl}  # what the caller says outranks the name
     kernels = {get_op(name).name: _kernel(get_op(name), f) for name, f in functions.items()}
     target = replace(run.targets[0], kernels=kernels)
-    for op, kernel in kernels.items():
-        if not hasattr(kernel, "tensors") and "torch" in sys.modules:
+    for name, function in functions.items():
+        op = get_op(name).name
+        kernel = kernels[op]
+        if not hasattr(function, "tensors") and "torch" in sys.modules:
             _choose_tensors(run, replace(target, kernels={op: kernel}), op, kernel)
     return target
 
 
-def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None:
+def _choose_tensors(run: Run, target: Target, op: str, kernel: worker.Function) -> None:
     """A lambda has no place for `tensors = "torch"`, so one case shows what it takes."""
 
     def first_error(tensors: str) -> str | None:
-        vars(kernel)["tensors"] = tensors
+        kernel.tensors = tensors
         entries = sorted((e for e in run.selection.entries if e.op == op), key=_plainest_first)
         with open_adapter(target) as adapter:
             answers = (adapter.run(entry.load(), entry.shipped) for entry in entries)
@@ -91,55 +91,43 @@ def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None
         return
     blames_arrays = any(word in on_arrays for word in ("numpy", "ndarray"))
     works = blames_arrays or first_error("torch") is None
-    vars(kernel)["tensors"] = "torch" if works else "numpy"
+    kernel.tensors = "torch" if works else "numpy"
 
 
 def _plainest_first(entry: Any) -> tuple[bool, bool]:
     return entry.dtype != "float32", len(entry.case.inputs) < len(get_op(entry.op).inputs)
 
 
-def _kernel(op: Op, function: Function) -> Function:
+def _kernel(op: Op, function: Function) -> worker.Function:
     """`function` under normcheck's names for its parameters, and with its tuple as a dict."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
-    except (TypeError, ValueError):
-        raise NormcheckError(
-            f"{op.name}: {function!r} has no signature to read. Wrap it in a lambda."
-        ) from None
-    named = [parameter for parameter in parameters if parameter.kind not in _VARIADIC]
-    proper = _proper_names(op, named)
-    takes_all = any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters)
-    gives = getattr(function, "gives", None) or op.possible_outputs
-    outputs = [gives] if isinstance(gives, str) else list(gives)
+        original = worker.Function.of(op.name, function)
+    except TypeError as error:
+        raise NormcheckError(f"{error}.") from None
+    declared = original.declared
+    proper = _proper_names(op, declared.parameters)
+    outputs = declared.gives or list(op.possible_outputs)
+    positional = [each.name for each in declared.parameters if each.is_positional]
+    while positional and positional[-1] not in proper:
+        positional.pop()  # it keeps its default
+    if skipped := [name for name in positional if name not in proper]:
+        raise unknown_parameter(op, skipped[0])
 
-    def kernel(**case: Any) -> Any:
-        keywords = {key: case[key] for key in case if takes_all and key not in proper.values()}
+    def call(**case: Any) -> Any:
+        keywords = {key: case[key] for key in case if key not in proper.values()}
         keywords |= {own: case[name] for own, name in proper.items()}
         if _SIZES in proper:
             keywords[_SIZES] = _normalized_shape(case["x"], case["axes"])
-        ordered = [p for p in named if p.kind == p.POSITIONAL_ONLY]
-        try:
-            result = function(*[keywords.pop(p.name, p.default) for p in ordered], **keywords)
-        except (TypeError, AttributeError) as error:
-            required = (p.name for p in named if p.default is p.empty)
-            absent = [name for name in required if keywords.get(name, ...) is None]
-            if absent and "None" in str(error):
-                raise NotImplementedError(f"the function needs `{absent[0]}`") from None
-            raise
+        result = function(*[keywords.pop(name) for name in positional], **keywords)
         if isinstance(result, tuple) and all(value is None for value in result[len(outputs) :]):
-            result = dict(zip(outputs, result, strict=False))
-        if "output_dtype" not in case:
-            _decline_if_promoted(op, case, result)
+            return dict(zip(outputs, result, strict=False))
         return result
 
-    signature = [Parameter(name, Parameter.KEYWORD_ONLY) for name in dict.fromkeys(proper.values())]
-    signature += [Parameter("others", Parameter.VAR_KEYWORD)] * takes_all
-    stated = {key: getattr(function, key) for key in _DECLARATIONS if hasattr(function, key)}
-    vars(kernel).update(stated, __signature__=inspect.Signature(signature))
-    return kernel
+    renamed = [worker.Parameter(name) for name in dict.fromkeys(proper.values())]
+    return worker.Function(replace(declared, parameters=renamed), call, original.tensors)
 
 
-def _proper_names(op: Op, parameters: Collection[Parameter]) -> dict[str, str]:
+def _proper_names(op: Op, parameters: Collection[worker.Parameter]) -> dict[str, str]:
     """For each parameter that gets a value, the keyword that it stands for."""
     known, inputs = known_names(op), [spec.name for spec in op.inputs]
     proper = {p.name: p.name for p in parameters if p.name in known}
@@ -156,19 +144,9 @@ def _proper_names(op: Op, parameters: Collection[Parameter]) -> dict[str, str]:
         elif name not in proper:
             if (near := meant_name(name, known)) and near not in proper.values():
                 raise misnamed_parameter(op, name, near)
-            if parameter.default is parameter.empty:
+            if not parameter.has_default:
                 raise unknown_parameter(op, name)
     return proper
-
-
-def _decline_if_promoted(op: Op, case: Mapping[str, Any], result: Any) -> None:
-    """`gamma * y` is as wide as gamma. That is no fault, but it is not this case's call either."""
-    x, y = case.get("x"), result.get(op.outputs[0].name) if isinstance(result, dict) else result
-    parameters = (case.get(spec.name) for spec in op.inputs if spec.role == "parameter")
-    if x is None or getattr(y, "itemsize", 0) <= x.itemsize:
-        return
-    if any(tensor is not None and tensor.dtype != x.dtype for tensor in parameters):
-        raise NotImplementedError("beside parameters of another dtype, it gives a wider output")
 
 
 def _normalized_shape(x: Any, axes: tuple[int, ...]) -> tuple[int, ...]:

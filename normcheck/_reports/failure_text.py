@@ -11,13 +11,14 @@ from normcheck._ops import op_for
 from normcheck._reports.sections import describe
 from normcheck._reports.text import position, printable
 from normcheck._reports.unjudged import left_out, not_judged
+from normcheck._runners.fetches import with_unfetched
 
 _MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=-]+(?: --\1 [\w=-]+)*")
 
 
 def explain_failure(result: CaseResult, indexed: bool = False) -> str:
     """`indexed` is for a reader who holds the output as an array."""
-    found = conclude([result])
+    found = with_unfetched(conclude([result]), [result])
     lines = [result.status + "".join(f" ({f.code})" for f in found[:1])]
     lines += describe(result, subscript(result) if indexed else "")
     for finding in found:
@@ -45,4 +46,4 @@ def with_keywords(text: str) -> str:
         return f"{flags[1]}={json.dumps(values if len(values) > 1 else values[0])}"
 
     text = _MODEL_FLAGS.sub(keyword, text).replace("--tight", "tight=True")
-    return text.replace("--allow-unsupported", "allow_unsupported=True")
+    return re.sub(r"--allow-(unsupported|inconclusive)", r"allow_\1=True", text)

@@ -1,6 +1,7 @@
 """What a report says below its table, in words that every format shares."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,13 +18,14 @@ from normcheck._judge.results import (
     RuledOut,
     Status,
     cause,
+    without_numbers,
 )
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
 from normcheck._reports.unjudged import left_out, not_judged
 
-_OUTPUT_LINES = 8
+_OUTPUT_LINES = 18  # a traceback, and then the kernel's last output
 VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
 _STATUS_WORDS: dict[Status, str] = {
     "fail": "failed",
@@ -57,7 +59,7 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     """From what matters least to what matters most, each with about `limit` entries at most."""
     by_status = grouped(report.cases, lambda result: result.status)
     brief = 2 * limit if limit else None  # for entries of a line or two
-    errors = list(grouped(by_status.get("error", []), cause).values())
+    errors = list(grouped(by_status.get("error", []), _kind_of_error).values())
     failures = worst_first(by_status.get("fail", []))
     first_errors = [_error(results, rerun, limit) for results in errors[:limit]]
     worst = [case_entry(result, rerun) for result in failures[:limit]]
@@ -243,6 +245,12 @@ def _disagreements(results: Sequence[CaseResult], limit: int | None) -> Section:
     entries = [Paragraph(result.case.id, details=[disagreement(result)]) for result in shown]
     title = "The spec's tolerance and the derived bound disagree"
     return Section(title, "doubtful", entries, len(disputed) - len(entries))
+
+
+def _kind_of_error(result: CaseResult) -> tuple[str, str]:
+    """An exception from one line of a kernel is one error, whatever sizes its message names."""
+    raised = re.fullmatch(r"(.*) \((\S+:\d+)\)", cause(result))
+    return (without_numbers(raised[1]), raised[2]) if raised else (cause(result), "")
 
 
 def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Paragraph:

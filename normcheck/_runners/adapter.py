@@ -11,8 +11,10 @@ from normcheck._judge.results import Implementation
 from normcheck._judge.saved import with_saved
 from normcheck._ops.base.op import Op
 from normcheck._runners import fetches, guards
+from normcheck._runners.budget import Budget
 from normcheck._runners.channels import Channel
 from normcheck._runners.contract import Contract, read_contract
+from normcheck._runners.in_process import can_interrupt
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import FIRST, Request, Variant
 from normcheck._runners.signatures import Signature, check_placement, read_signatures, takes_options
@@ -23,12 +25,16 @@ _TOO_OLD = "the runner knows only the first revision of the wire format; build i
 
 
 class Adapter:
-    def __init__(self, name: str, channel: Channel, target: Target, built_in: bool) -> None:
+    def __init__(
+        self, name: str, channel: Channel, target: Target, budget: Budget, built_in: bool
+    ) -> None:
+        self.budget = budget
         self._channel, self._repeat = channel, target.repeat
         # A bundle has no other answers, and a kernel in this process cannot be started afresh.
-        # An object of the caller's is asked all the same, as it has no other way to be run.
+        # An object of the caller's has no other way to be run, so it is asked all the same,
+        # provided that a call which hangs can be cut off.
         on_its_own = not (target.in_process or target.has_answered)
-        self.can_be_asked = on_its_own or target.kernels is not None
+        self.can_be_asked = on_its_own or (target.kernels is not None and can_interrupt())
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
         self._refused_ops: dict[str, Answer] = {}
         self._retried = False  # any call of the present case
@@ -37,15 +43,14 @@ class Adapter:
             if hello.text("status") != "ok":
                 raise NormcheckError(hello.text("reason") or "it refuses to start.")
             if hello.text("runner") == "python":
-                self._signatures = read_signatures(
-                    hello, target.ops, target.answers_from is not None
-                )
+                self._signatures = read_signatures(hello, target)
                 check_placement(hello, self._signatures, target.options)
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
         self._runner = hello.text("runner")
         self._is_current = hello.text("revision") not in ("", "1")
-        self.reads_scales: set[str] = set()  # the ops for which it has shown that it does
+        # The keys of --impl-option that the kernel has asked for; None if its runner does not tell.
+        self.options_asked: frozenset[str] | None = None
         # For a file of answers, the ids of all its cases.
         self.answered: Collection[str] = getattr(channel, "ids", ())
         stated = (unescape(line).partition("=") for line in hello.all("version"))
@@ -80,7 +85,7 @@ class Adapter:
         op = request.op.name
         if op in self._refused_ops:  # since the request was made
             return self._refused_ops[op]
-        prefilled = self._signatures is None or "out" in self._signatures[op].names
+        prefilled = self._signatures is None or self._signatures[op].takes("out")
         self._retried = False
         answer = self._answer(request, prefilled)
         return replace(answer, retried=True) if self._retried else answer
@@ -99,6 +104,7 @@ class Adapter:
             clues = guards.inspect(request, reply, partial(self._rerun, request), terms)
         except guards.Interrupted as error:
             return Answer("error", reason=str(error))
+        fetched = reply.message.lines.get("fetched")
         return Answer(
             "ok",
             reply.outputs,
@@ -106,8 +112,9 @@ class Adapter:
             prefilled=prefilled,
             contract=contract,
             withheld=tuple(reply.message.text("withheld").split()),
-            may_ignore_scales=fetches.may_ignore_scales(request, reply)
-            and request.op.name not in self.reads_scales,
+            unfetched=tuple(
+                fetches.unfetched_core(request, fetched[0], contract) if fetched else ()
+            ),
         )
 
     def _contract(self, op: Op, reply: Reply) -> Contract:
@@ -134,20 +141,6 @@ class Adapter:
             return reply.outputs
         return None
 
-    def ignores_scales(self, request: Request, answer: Answer, status: str | None) -> bool:
-        """Whether a failure comes of not reading them. A C kernel reads its fields unseen.
-
-        One that has ever got them right reads them, though it may then keep them for too long.
-        """
-        if status == "fail":
-            reply = self._exchange(request, guards.OTHER_SCALES)
-            if reply.status == "ok" and guards.same_bits(answer.outputs, reply.outputs):
-                return True
-        is_proof = status == "pass" and request.scales_its_output
-        if status == "fail" or (is_proof and guards.varies(request, answer.outputs)):
-            self.reads_scales.add(request.case.op)
-        return False
-
     def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:
         """The answer, if there are no outputs to judge."""
         if reason := contract.refusal(request.case):
@@ -161,11 +154,14 @@ class Adapter:
             return answer
         if "fetched" not in reply.message.lines:
             return None
-        return fetches.unfetched(request, fetched, contract)
+        return fetches.refusal(request, fetched, contract)
 
     def _exchange(self, request: Request, variant: Variant) -> Reply:
         reply = self._channel.exchange(request, variant)
         self._retried |= reply.retried
+        if "options_asked" in reply.message.lines:
+            asked = frozenset(reply.message.text("options_asked").split())
+            self.options_asked = asked.union(self.options_asked or ())
         reply.outputs = dict(with_saved(request.data, reply.outputs)[1])
         return reply
 

@@ -83,9 +83,7 @@ def _set_answers_aside(folder: Path) -> Path | None:
 
 def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tuple[str, str]:
     """What a call is, and a hash of all that the kernel is given for it."""
-    # Released bundles have labels without the last field.
-    told = variant if variant.other_scales else variant[:-1]
-    label = hashlib.sha256(ascii((request.case.id, *told)).encode())
+    label = hashlib.sha256(ascii((request.case.id, *variant)).encode())
     digest = hashlib.sha256(ascii(sorted(options.items())).encode())
     for chunk in request.question(variant):
         digest.update(chunk)
@@ -170,8 +168,6 @@ class BundleChannel:
     def exchange(self, request: Request, variant: Variant) -> Reply:
         case = request.case
         label, digest = _token(request, variant, self._options)
-        if label not in self._places and variant.other_scales:
-            return failure("the bundle has no such call")
         if label not in self._places:
             run = f"run {variant.repetition + 1} of " if variant.repetition else ""
             raise NormcheckError(f"{self._path} has no answer for {run}{case.id}. {_AGAIN}")

@@ -1,14 +1,13 @@
-"""Carrying requests to a live kernel: in another process, or in this one."""
+"""Carrying requests to a live kernel in another process."""
 
 import contextlib
-import io
 import itertools
 import math
-import sys
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
 from normcheck._core.errors import NormcheckError
+from normcheck._runners.budget import Budget
 from normcheck._runners.endings import (
     Blame,
     Ending,
@@ -18,7 +17,7 @@ from normcheck._runners.endings import (
     last_output,
 )
 from normcheck._runners.process import Process
-from normcheck._runners.reply import Reply, failure, read_hello, read_reply
+from normcheck._runners.reply import Reply, read_hello, read_reply
 from normcheck._runners.request import (
     PREPARE_MESSAGE,
     STOP_MESSAGE,
@@ -27,7 +26,7 @@ from normcheck._runners.request import (
     start_message,
 )
 from normcheck._runners.target import Target
-from normcheck._runners.worker import Message, WireError, Worker
+from normcheck._runners.worker import Message, WireError
 
 # Importing a framework or reaching a board takes longer than the cases that --timeout is set for.
 _START_SECONDS, _SHORTEST_START_SECONDS = 600.0, 60.0
@@ -46,7 +45,10 @@ class Channel(Protocol):
 class ProcessChannel:
     """A runner in a process, which may be started again once it has ended."""
 
-    def __init__(self, command: Sequence[str], target: Target, maybe_remote: bool) -> None:
+    def __init__(
+        self, command: Sequence[str], target: Target, budget: Budget, maybe_remote: bool
+    ) -> None:
+        self._budget = budget
         self._command, self._timeout, self._maybe_remote = command, target.timeout, maybe_remote
         # A runner on another machine is out of reach once it hangs, so it sets itself an alarm.
         alarm = 0
@@ -63,11 +65,12 @@ class ProcessChannel:
         return self._process is not None
 
     def start(self) -> Message:
+        seconds = max(self._timeout or _START_SECONDS, _SHORTEST_START_SECONDS)
+        seconds = min(seconds, self._budget.seconds_left())
         try:
             process = self._process = Process(self._command)
         except OSError as error:
             raise NormcheckError(f"cannot run '{self._command[0]}': {error.strerror}.") from None
-        seconds = max(self._timeout or _START_SECONDS, _SHORTEST_START_SECONDS)
         process.allow(seconds)
         try:
             with contextlib.suppress(EOFError):  # what it printed says more than a broken pipe
@@ -84,14 +87,17 @@ class ProcessChannel:
         process, token = self._process, str(next(self._tokens))
         assert process is not None
         process.printed.clear()
+        budget, elements = self._budget, math.prod(request.case.shape)
+        seconds = budget.patience(elements) if self._timeout is None else self._timeout or math.inf
         try:
             if self._timeout and self._unprepared:
                 self._prepare(process, request)
-            process.allow(self._timeout)
-            process.send(request.chunks(variant, (f"token {token}",)))
-            reply = read_reply(process.stream, request, token, process.hear)
+            process.allow(min(seconds, budget.seconds_left()))
+            with budget.timing(elements):
+                process.send(request.chunks(variant, (f"token {token}",)))
+                reply = read_reply(process.stream, request, token, process.hear)
         except (EOFError, TimeoutError, WireError) as error:
-            return self._end(process, error, self._timeout)
+            return self._end(process, error, seconds)
         except BaseException:
             self.close(patient=False)  # half a message is on the wire
             raise
@@ -117,19 +123,18 @@ class ProcessChannel:
         """Importing ml_dtypes can take a second, which must not count as the kernel's time."""
         slots = (*request.inputs.values(), *request.outputs.values())
         if not all(slot.dtype.is_native for slot in slots):
-            process.allow(_START_SECONDS)
+            process.allow(min(_START_SECONDS, self._budget.seconds_left()))
             process.send([PREPARE_MESSAGE])
             read_hello(process.stream, process.hear)
             self._unprepared = False
 
-    def _end(
-        self, process: Process, error: Exception, seconds: float | None, when: str = ""
-    ) -> Ending:
+    def _end(self, process: Process, error: Exception, seconds: float, when: str = "") -> Ending:
         """Clear away a process that failed, and say what became of it."""
         self._process = None
         status = process.finish(patient=isinstance(error, EOFError))
         printed = process.printed.decode(errors="replace")
         if isinstance(error, TimeoutError):
+            self._budget.seconds_left()  # raises if it was the deadline that cut the call off
             cause, blame = f"timed out after {seconds:g} s{when}", Blame.EITHER
         elif isinstance(error, WireError):
             cause, blame = f"broke the wire format{when}: {error}", Blame.KERNEL
@@ -137,30 +142,3 @@ class ProcessChannel:
             cause = describe_exit(status, printed) + when
             blame = blame_for_exit(status, printed, self._has_last_words)
         return Ending(cause + last_output(printed), blame if self._maybe_remote else Blame.KERNEL)
-
-
-class InProcessChannel:
-    """The same worker, called directly, so that a debugger can reach the kernel."""
-
-    def __init__(self, source: str | Mapping[str, Any], target: Target) -> None:
-        self._worker, self._target = Worker(source), target
-        self._path = list(sys.path)
-
-    def start(self) -> Message:
-        return read_hello(self._serve([start_message(self._target)]))
-
-    def exchange(self, request: Request, variant: Variant) -> Reply:
-        try:
-            return read_reply(self._serve(request.chunks(variant, ("token 0",))), request, "0")
-        except WireError as error:
-            return failure(str(error))
-
-    def close(self, patient: bool) -> None:
-        sys.path[:] = self._path
-
-    def _serve(self, chunks: Iterable[Any]) -> io.BytesIO:
-        answers = io.BytesIO()
-        with contextlib.redirect_stdout(sys.stderr):  # standard output is the report's
-            self._worker.serve_one(io.BytesIO(b"".join(chunks)), answers)
-        answers.seek(0)
-        return answers

@@ -15,15 +15,12 @@ from normcheck._judge.intervals import Intervals, intervals
 from normcheck._judge.saved import with_saved
 from normcheck._runners import request as wire
 from normcheck._runners import worker
-from normcheck._runners.fetches import open_needs
+from normcheck._runners.fetches import core_names, open_needs
 from normcheck._runners.guards import CLEAN_PADDING, MATERIAL_SHARE
 from normcheck._runners.request import FIRST, Request, Variant
 
 _RULES = {
     "SECOND_FILL_BYTE": wire.fill_bits(INT8, second=True),
-    "OTHER_INPUT_SCALE": wire.OTHER_INPUT_SCALE,
-    "OTHER_OUTPUT_SCALE": wire.OTHER_OUTPUT_SCALE,
-    "OTHER_ZERO_POINT": wire.OTHER_ZERO_POINT,
     "MATERIAL_SHARE": MATERIAL_SHARE,
     "LEAST_TRUNCATED": bias.LEAST_TRUNCATED,
     "NEARLY_ALL": bias.NEARLY_ALL,
@@ -45,6 +42,7 @@ class Image:
     _tables: list[str] = field(default_factory=list)
     _cases: dict[str, str] = field(default_factory=dict)  # by id
     _ops: dict[str, int] = field(default_factory=dict)
+    _families: dict[str, int] = field(default_factory=lambda: {"": 0})
     _room: dict[str, int] = field(default_factory=dict)  # the most that a case needs
 
     @property
@@ -53,7 +51,8 @@ class Image:
         tensors = room["TENSOR_BYTES"] + room["TENSORS"] * _TENSOR_BYTES
         return tensors + room["KEPT_BYTES"] + room["LINE_BYTES"] + _FIXED_RAM
 
-    def add(self, data: CaseData, is_required: bool) -> None:
+    def add(self, data: CaseData, is_required: bool, family: str = "") -> None:
+        """A case that `is_required` must be supported. Most cases of a `family` must be decided."""
         request, case, number = Request(data), data.case, len(self._cases)
         lines = [*request.lines(FIRST), *_needs(request)]
         lines = [line for line in lines if not line.startswith(("late ", "absent_"))]
@@ -68,12 +67,13 @@ class Image:
         self._cases[case.id] = _struct(
             "\n     ".join(map(_string, text.splitlines(keepends=True))),
             *(inputs, clean or "NULL", f"nci_answers_{number}", len(answers), op),
-            *(request.needs_scales, request.scales_its_output, is_required),
+            self._families.setdefault(family, len(self._families)),
+            is_required,
         )
         self.flash += len(text) + len(case.id) + _TABLE_BYTES
         sizes = [int(size) for size in re.findall(r"^\w*put .* bytes=(\d+)", text, re.M)]
         has_codes = case.dtype.is_quantized or case.output_dtype.is_quantized
-        is_rerun = request.has_poison or request.needs_scales or has_codes
+        is_rerun = request.has_poison or has_codes
         kept = sum(each.expected.size * each.slot.dtype.itemsize + 8 for each in found)
         for name, size in {
             "TENSORS": len(sizes),
@@ -85,7 +85,7 @@ class Image:
 
     def text(self, summary: str, options: Mapping[str, str], rules: Mapping[str, int]) -> str:
         lines = "".join(f"option {worker.escape(f'{k}={v}')}\n" for k, v in options.items())
-        counts = {"OPS": len(self._ops), "OPTIONS": _string(lines)}
+        counts = {"OPS": len(self._ops), "FAMILIES": len(self._families), "OPTIONS": _string(lines)}
         constants = {**self._room, **counts, **rules, **_RULES}
         parts = [
             f"/* Written by `normcheck export --format c`: {summary.replace('*', '_')}. */",
@@ -142,6 +142,10 @@ class Image:
 def _needs(request: Request) -> Iterator[str]:
     for need, is_error in open_needs(request):
         yield " ".join(("must" if is_error else "needs", *need.names))
+    # A backward kernel may have no use for epsilon, so it is not named for ignoring that.
+    op, case = request.op, request.case
+    present = (*case.inputs, *(() if op.forward else op.decisive_attributes(case)))
+    yield from (f"core {name}" for name in core_names(op) if name in present)
 
 
 def _in_hexadecimal(found: re.Match[str]) -> str:

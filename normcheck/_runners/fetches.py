@@ -1,22 +1,32 @@
-"""A C kernel has no signature. What it fetched during the call stands in for one."""
+"""What follows from the names that a C kernel fetched, which stand in for a signature.
 
+A kernel opts into a feature, such as other axes or an activation, by fetching it, and cases with
+a feature that it never fetched are unsupported. The core of an op is no such feature: a kernel
+that returns NC_OK is judged with gamma, beta, epsilon and the scales, whether it read them or not.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, lru_cache
 
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
+from normcheck._core.findings import Code, Finding
 from normcheck._core.layouts import parse_layout
+from normcheck._judge.results import CaseResult, Unfetched
 from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._runners.contract import Contract
 from normcheck._runners.needs import CONTEXT, Need, known_names, late_names, needs
-from normcheck._runners.reply import Reply
 from normcheck._runners.request import Request
 from normcheck._runners.signatures import intended_name
 from normcheck._runners.target import Answer
 
 # These come with every tensor, so there is no telling whether they were read.
 _ALWAYS_AT_HAND = frozenset(CONTEXT) - {"row_padding"}
-IGNORES_SCALES = "the kernel never reads the scales and zero points: others give the same output"
+# The findings that an ignored scale or epsilon gets where no formula proves it.
+_VAGUE = (Code.UNEXPLAINED, Code.WRONG_STATISTICS, Code.AFFINE)
 
 
 @lru_cache(maxsize=256)
@@ -61,23 +71,25 @@ def _is_partial(layout: str) -> bool:
     return set(layout) <= set("NCDHWGI") and len(set(layout)) == len(layout)
 
 
-def may_ignore_scales(request: Request, reply: Reply) -> bool:
-    if "fetched" not in reply.message.lines or not request.needs_scales:
-        return False
-    return "scale_axes" not in reply.message.text("fetched").split()
+def core_names(op: Op) -> list[str]:
+    """The optional inputs and the attributes that a kernel cannot opt out of by ignoring them."""
+    inputs = (t.name for t in op.inputs if t.name in ("gamma", "beta") and t.optional)
+    attributes = (a.name for a in op.attributes if a.name == "epsilon")
+    return [name for name in (*inputs, *attributes) if name not in op.late]
 
 
 def open_needs(request: Request) -> list[tuple[Need, bool]]:
-    """Those that a kernel has to fetch something for, each with whether to miss it is an error."""
+    """The needs that a kernel has to fetch something for, each with whether it is required."""
     op = request.op
     required = {tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)}
     required |= {a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"}
-    own = (need for need in needs(op, request.case) if _ALWAYS_AT_HAND.isdisjoint(need.names))
+    judged_anyway = _ALWAYS_AT_HAND.union(core_names(op))
+    own = (need for need in needs(op, request.case) if judged_anyway.isdisjoint(need.names))
     return [(need, need.names[0] in required) for need in own]
 
 
-def unfetched(request: Request, fetched: str, contract: Contract) -> Answer | None:
-    """The answer for a kernel that did not look at something that the result depends on."""
+def refusal(request: Request, fetched: str, contract: Contract) -> Answer | None:
+    """The answer for a kernel that missed a required input, or did not opt into a feature."""
     seen = contract.words(request.op).union(fetched.split())
     missed = [pair for pair in open_needs(request) if seen.isdisjoint(pair[0].names)]
     if not missed:
@@ -94,3 +106,52 @@ def _lapse(name: str) -> str:
         "strides": "called nc_offset or nc_stride",
         "scale_axes": "called nc_scale",
     }.get(name, f"fetched `{name}`")
+
+
+def unfetched_core(request: Request, fetched: str, contract: Contract) -> Iterator[Unfetched]:
+    """The parts of the op's core that this case has, and that the kernel was not seen to read."""
+    op, case, seen = request.op, request.case, set(fetched.split())
+    unseen = [name for name in core_names(op) if name not in seen]
+    omitted = set(contract.omitted(op))
+    for tensor in op.inputs:
+        is_idle = bool(tensor.only_for) and omitted.issuperset(tensor.only_for)
+        if (name := tensor.name) in unseen and name in case.inputs and not is_idle:
+            decline = _declining(f'nc_input(call, "{name}")', f"no {name}")
+            yield Unfetched(Code.AFFINE, f"never fetched `{name}`", decline, is_suspect=True)
+    # A backward kernel that takes the saved rstd has no use for epsilon.
+    if "epsilon" in unseen and not any(t.offered and t.name in seen for t in op.inputs):
+        default = next(a.default for a in op.attributes if a.name == "epsilon")
+        decline = _declining(f'nc_float(call, "epsilon") != {default!r}', "fixed epsilon")
+        is_set = case.attrs["epsilon"] != default
+        yield Unfetched(Code.EPSILON, "never fetched `epsilon`", decline, is_suspect=is_set)
+    # The fields `scale` and `zero_point` are read unseen.
+    if request.needs_scales and "scale_axes" not in seen:
+        tensors = (op.inputs[0].name, op.outputs[0].name)
+        scaled = " || ".join(f"{name}->scale != 1 || {name}->zero_point" for name in tensors)
+        lapse = "may not apply the scales and zero points of the quantized tensors that it took"
+        yield Unfetched(Code.QUANTIZATION, lapse, _declining(scaled, "no scales"), is_suspect=False)
+
+
+def _declining(condition: str, reason: str) -> str:
+    return f'if ({condition}) return nc_unsupported(call, "{reason}");'
+
+
+def with_unfetched(findings: Iterable[Finding], results: Iterable[CaseResult]) -> list[Finding]:
+    """Let each finding say what the kernel did not fetch in its cases, and how to decline them."""
+    unfetched = {result.case.id: result.unfetched for result in results}
+    return [_with_lapses(f, [unfetched.get(id, ()) for id in f.cases]) for f in findings]
+
+
+def _with_lapses(finding: Finding, by_case: Sequence[Sequence[Unfetched]]) -> Finding:
+    """A lapse belongs to a finding of its own kind, and to any other whose cases mostly have it."""
+    counts = Counter(lapse for lapses in by_case for lapse in lapses)
+    declines = {}
+    for each, number in counts.items():
+        may_explain = each.is_suspect or (finding.code in _VAGUE and finding.evidence != "proof")
+        if each.code == finding.code or (may_explain and 2 * number > len(by_case)):
+            declines[each.lapse] = each.decline
+    if not declines:
+        return finding
+    message = f"{finding.message}; the kernel returned NC_OK, but {' and '.join(declines)}"
+    fix = f"{finding.fix} To decline such cases instead: {' '.join(declines.values())}"
+    return replace(finding, message=message, fix=fix.strip())

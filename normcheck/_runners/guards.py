@@ -1,7 +1,6 @@
 """Faults that the values of one output cannot show, each with its finding."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,6 @@ _SIDES = {"before": "before the start", "after": "past the end", "between": "bet
 
 SECOND_FILL = Variant(second_fill=True)
 CLEAN_PADDING = Variant(clean_padding=True)
-OTHER_SCALES = Variant(other_scales=True)
 APART = Variant(apart=True)
 WRONG_IN_PLACE = observation(
     Code.INPUT_MODIFIED,
@@ -54,8 +52,6 @@ def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
         yield CLEAN_PADDING
     if request.case.in_place:
         yield APART
-    if request.needs_scales:
-        yield OTHER_SCALES
 
 
 def inspect(
@@ -163,18 +159,6 @@ def differs_apart(
 ) -> bool:
     """Whether an in-place case has another result when its output has memory of its own."""
     return any(_far_apart(slot, shared, apart) for slot in _well_formed(request, shared).values())
-
-
-def same_bits(one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
-    return one.keys() == other.keys() and all(one[n].tobytes() == other[n].tobytes() for n in one)
-
-
-def varies(request: Request, outputs: Mapping[str, Array]) -> bool:
-    """Whether the first output has two elements that differ."""
-    for name, slot in _well_formed(request, outputs).items():
-        bits = _bits(outputs[name])
-        return _anywhere(slot, partial(np.not_equal, bits.flat[0]), bits)
-    return False
 
 
 def _far_apart(slot: Slot, one: Mapping[str, Array], other: Mapping[str, Array]) -> bool:

@@ -15,7 +15,9 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.processes import has_posix
 from normcheck._runners import compiler, worker
 from normcheck._runners.adapter import Adapter
-from normcheck._runners.channels import Channel, InProcessChannel, ProcessChannel
+from normcheck._runners.budget import Budget
+from normcheck._runners.channels import Channel, ProcessChannel
+from normcheck._runners.in_process import InProcessChannel
 from normcheck._runners.recovery import RecoveringChannel
 from normcheck._runners.target import Target
 
@@ -41,10 +43,11 @@ _BY_BUNDLE = (
 def open_adapter(target: Target) -> Iterator[Adapter]:
     """Start the implementation. Raises NormcheckError if it cannot run any case."""
     with ExitStack() as cleanup:
-        channel, built_with = _channel(target, cleanup)
+        budget = Budget()
+        channel, built_with = _channel(target, budget, cleanup)
         # After Ctrl-C or an error, there is no waiting for the kernel to end by itself.
         cleanup.push(lambda kind, *_: channel.close(patient=kind is None))
-        adapter = _start(channel, target)
+        adapter = _start(channel, target, budget)
         versions = {**adapter.implementation.versions, **built_with}
         adapter.implementation = dataclasses.replace(adapter.implementation, versions=versions)
         yield adapter
@@ -55,10 +58,10 @@ def is_built_in(impl: str) -> bool:
     return impl in BUILT_IN or (impl.startswith("onnx:") and impl.endswith(".py"))
 
 
-def _start(channel: Channel, target: Target) -> Adapter:
+def _start(channel: Channel, target: Target, budget: Budget) -> Adapter:
     name = target.name
     try:
-        return Adapter(name, channel, target, built_in=is_built_in(name))
+        return Adapter(name, channel, target, budget, built_in=is_built_in(name))
     except NormcheckError as error:
         missing = re.search(r"No module named '([\w.]+)'", str(error))
         module = name.partition(":")[0]
@@ -91,10 +94,10 @@ def _unknown(impl: str) -> NormcheckError:
     )
 
 
-def _channel(target: Target, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
+def _channel(target: Target, budget: Budget, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
     impl = target.impl
     if target.kernels is not None:
-        return InProcessChannel(target.kernels, target), {}
+        return InProcessChannel(target.kernels, target, budget), {}
     if target.answers_from is not None:
         from normcheck._runners.bundle import BundleChannel
 
@@ -110,17 +113,17 @@ def _channel(target: Target, cleanup: ExitStack) -> tuple[Channel, dict[str, str
         _refuse_python_flags(target, "a command")
         _require_posix("running a command as the kernel", _BY_BUNDLE)
         command = ["/bin/sh", "-c", impl.removeprefix("cmd:")]
-        return _in_a_process(command, target, maybe_remote=True), {}
+        return _in_a_process(command, target, budget, maybe_remote=True), {}
     if impl.endswith(compiler.SUFFIXES):
         _refuse_python_flags(target, "a compiled kernel")
         _require_posix(f"building and running {impl}", _BY_BUNDLE)
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="normcheck-"))
         program, built_with = compiler.build(_existing(impl), Path(folder))
-        return _in_a_process([str(program)], target), built_with
-    return _python_channel(target), {}
+        return _in_a_process([str(program)], target, budget), built_with
+    return _python_channel(target, budget), {}
 
 
-def _python_channel(target: Target) -> Channel:
+def _python_channel(target: Target, budget: Budget) -> Channel:
     source = BUILT_IN.get(target.impl, target.impl)
     if found := _PYTHON_FILE.fullmatch(source):
         _existing(found["file"])
@@ -139,17 +142,19 @@ def _python_channel(target: Target) -> Channel:
     if target.in_process:
         if target.python:
             raise NormcheckError("--in-process runs in this Python; leave out --python.")
-        return InProcessChannel(source, target)
+        return InProcessChannel(source, target, budget)
     if target.python:
         _require_posix("--python", _BY_BUNDLE)
     _require_posix("running a kernel in a process of its own", "use `verify --in-process`")
     python = _interpreter(target.python) if target.python else sys.executable
     command = [python, "-u", worker.__file__, source]  # unbuffered, for the last output of a crash
-    return _in_a_process(command, target)
+    return _in_a_process(command, target, budget)
 
 
-def _in_a_process(command: list[str], target: Target, maybe_remote: bool = False) -> Channel:
-    return RecoveringChannel(target.impl, ProcessChannel(command, target, maybe_remote))
+def _in_a_process(
+    command: list[str], target: Target, budget: Budget, maybe_remote: bool = False
+) -> Channel:
+    return RecoveringChannel(target.impl, ProcessChannel(command, target, budget, maybe_remote))
 
 
 def _require_posix(what: str, instead: str) -> None:

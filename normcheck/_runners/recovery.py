@@ -1,11 +1,11 @@
 """Keeping a lost link, or a process that an error has spoilt, from being blamed on a case."""
 
 import math
-import re
 import time
 from collections import Counter
 
 from normcheck._core.errors import NormcheckError
+from normcheck._judge.results import without_numbers
 from normcheck._runners.channels import ProcessChannel
 from normcheck._runners.endings import Blame, Ending
 from normcheck._runners.reply import Reply, failure
@@ -50,16 +50,19 @@ class RecoveringChannel:
             if math.prod(request.case.shape) <= _CONTROL_ELEMENTS:
                 self._control = request, variant
         elif self._is_raised(reply):
-            self._check_process()
+            self._check_process(reply)
         return reply
 
     def _is_raised(self, reply: Reply) -> bool:
         return reply.status == "error" and self._channel.is_running
 
-    def _check_process(self) -> None:
-        """A fault on a device may fail every later call. A call that worked before tells."""
+    def _check_process(self, error: Reply) -> None:
+        """A fault on a device may fail every later call. A call that worked before tells.
+
+        Until there is one, the process is suspect, unless its runner calls the error harmless.
+        """
         if self._control is None:
-            self._suspect = True
+            self._suspect |= "harmless" not in error.message.lines
             return
         again = self._channel.exchange(*self._control)
         if not (isinstance(again, Reply) and again.status == "ok"):
@@ -126,4 +129,4 @@ class RecoveringChannel:
 
 def _kind(request: Request, reply: Reply) -> tuple[str, str]:
     """An error, without the sizes and addresses in which its cases differ."""
-    return request.op.name, re.sub(r"\w*\d\w*", "", reply.reason.partition("\n")[0])
+    return request.op.name, without_numbers(reply.reason.partition("\n")[0])

@@ -11,7 +11,6 @@ from normcheck._core.boxes import Shape, Sliceable, split, whole
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import FLOAT8_E4M3FNUZ, FLOAT64, INT16, INT32, Array, DType
 from normcheck._core.memory import Spread
-from normcheck._core.quantization import Quantization
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Attribute, TensorSpec
 from normcheck._runners import worker
@@ -30,8 +29,6 @@ _FILLS = {
 _BYTE_FILL, _SECOND_BYTE_FILL = 0x65, 0x9A
 _POISON_BYTE = 0x7F  # the largest int8, NaN in float8, and far from uint8's ends
 _BOX_ELEMENTS = 1 << 18
-# Two factors, and bits to flip. An input's scale mostly cancels, until epsilon outweighs the data.
-OTHER_INPUT_SCALE, OTHER_OUTPUT_SCALE, OTHER_ZERO_POINT = 2.0**-16, 0.375, 21
 _LATER_DTYPES = frozenset({INT16, INT32, FLOAT8_E4M3FNUZ})
 _SCALE_PARTS = {"scale": FLOAT64, "zero_point": INT32}
 
@@ -65,7 +62,6 @@ class Variant(NamedTuple):
     clean_padding: bool = False
     repetition: int = 0
     apart: bool = False  # an in-place case, with memory of its own for the output
-    other_scales: bool = False
 
 
 FIRST = Variant()
@@ -99,12 +95,6 @@ class Request:
         return bool(self.case.quantization) and self.op.needs_quantization(self.case)
 
     @property
-    def scales_its_output(self) -> bool:
-        """An input's scale may cancel out, but nobody gets this one right without reading it."""
-        scaled = (self.case.quantization.get(name, Quantization()) for name in self.outputs)
-        return any(each != Quantization() for each in scaled)
-
-    @property
     def has_poison(self) -> bool:
         case = self.case
         padded = case.input_padding == "poison" and case.layout.has_padding(case.shape)
@@ -120,7 +110,7 @@ class Request:
 
     def _message(self, variant: Variant, lines: Sequence[str]) -> Iterator[Any]:
         pieces = [worker.encode_head("case", lines)]
-        for slot, logical in self._sent(variant):
+        for slot, logical in self._sent():
             if slot.layout.blocks or slot.spread or math.prod(slot.shape) > _BOX_ELEMENTS:
                 yield b"".join(pieces)
                 pieces.clear()
@@ -138,16 +128,16 @@ class Request:
 
     def payloads(self, variant: Variant) -> list[bytes]:
         """The memory of each input, in the order of their lines."""
-        return [b"".join(self._stream(*sent, variant)) for sent in self._sent(variant)]
+        return [b"".join(self._stream(*sent, variant)) for sent in self._sent()]
 
-    def _sent(self, variant: Variant) -> Iterator[tuple[Slot, Sliceable]]:
+    def _sent(self) -> Iterator[tuple[Slot, Sliceable]]:
         yield from ((slot, self.data.inputs[name]) for name, slot in self.inputs.items())
-        yield from self._scale_lists(variant)
+        yield from self._scale_lists()
 
-    def _scale_lists(self, variant: Variant) -> Iterator[tuple[Slot, Array]]:
+    def _scale_lists(self) -> Iterator[tuple[Slot, Array]]:
         """Scales that vary along an axis are inputs, as a line has no room for them."""
         for slot in (*self.inputs.values(), *self.outputs.values()) if self.late else ():
-            if (scaled := self._scales(slot, variant)) and scaled.axis:
+            if (scaled := slot.quantization) and scaled.axis:
                 shape = (slot.shape[slot.layout.axes.index(scaled.axis)],)
                 lists = zip(_SCALE_PARTS.items(), scaled.over(scaled.axis, shape), strict=True)
                 for (part, dtype), values in lists:
@@ -156,18 +146,10 @@ class Request:
                     )
                     yield own, np.asarray(values, dtype.numpy)
 
-    def _scales(self, slot: Slot, variant: Variant) -> Quantization | None:
-        scaled = slot.quantization
-        if scaled is None or not variant.other_scales:
-            return scaled
-        factor = OTHER_INPUT_SCALE if slot.name in self.inputs else OTHER_OUTPUT_SCALE
-        moved = OTHER_ZERO_POINT if slot.dtype.is_integer else 0
-        return Quantization(scaled.scale * factor, scaled.zero_point ^ moved)
-
     def _hashed_lines(self, variant: Variant) -> list[str]:
         case, op = self.case, self.op
         formats = ("layout", "output_layout", "output_dtype", "param_dtype")
-        inputs = [*self.inputs.values(), *(slot for slot, _ in self._scale_lists(variant))]
+        inputs = [*self.inputs.values(), *(slot for slot, _ in self._scale_lists())]
         lines = [
             f"id {worker.escape(case.id)}",
             f"op {case.op}",
@@ -176,18 +158,18 @@ class Request:
             f"attr row_padding int {case.row_padding}",
             *_absent("input", [tensor for tensor in op.inputs if not tensor.late], self.inputs),
             *_absent("output", op.outputs, self.outputs),
-            *(f"input {self._tensor_words(slot, variant)}" for slot in inputs),
+            *(f"input {self._tensor_words(slot)}" for slot in inputs),
         ]
         shares = {} if variant.apart else asked_in_place(case)
         for name, slot in self.outputs.items():
             start = f"shares={shares[name]}" if name in shares else _fill(slot, variant)
-            lines.append(f"output {self._tensor_words(slot, variant)} {start}")
+            lines.append(f"output {self._tensor_words(slot)} {start}")
         return lines
 
     def _unhashed_lines(self, variant: Variant) -> list[str]:
         """Those that are no part of the `question`, so that released bundles keep their tokens."""
         case, op = self.case, self.op
-        saved = ((self._tensor_words(s, variant), _fill(s, variant)) for s in op.saved_slots(case))
+        saved = ((self._tensor_words(s), _fill(s, variant)) for s in op.saved_slots(case))
         return [
             *(f"optional_output {words} {fill}" for words, fill in saved),
             *_attribute_lines((a for a in op.attributes if a.name not in case.attrs), case),
@@ -195,7 +177,7 @@ class Request:
             " ".join(["late", *(name + "=" * (name not in self.late) for name in late_names(op))]),
         ]
 
-    def _tensor_words(self, slot: Slot, variant: Variant) -> str:
+    def _tensor_words(self, slot: Slot) -> str:
         layout = slot.layout
         shape = slot.shape if layout.is_default else slot.physical_shape
         as_rows = slot.name not in self.case.memory
@@ -206,7 +188,7 @@ class Request:
         if layout.blocks and not layout.is_channel_blocks:
             letters, divisors, _ = zip(*layout.dimensions(slot.shape), strict=True)
             words += f" order={''.join(letters)} divisors={_listed(divisors)}"
-        if scaled := self._scales(slot, variant):
+        if scaled := slot.quantization:
             words += f" scale={float(scaled.scale)!r} zero_point={scaled.zero_point}"
         return words + " own_dtype=1" * (slot.name in self.case.dtypes)
 

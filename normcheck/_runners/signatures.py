@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._core.dtypes import parse_dtype
@@ -12,8 +13,9 @@ from normcheck._core.spellings import meant_name
 from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import Contract, read_contract
-from normcheck._runners.needs import FACTS, fact, fact_names, known_names, needs
-from normcheck._runners.worker import Message, support_word
+from normcheck._runners.needs import FACTS, fact, fact_names, known_names, late_names, needs
+from normcheck._runners.target import Target
+from normcheck._runners.worker import Declaration, Message, support_word, unescape
 
 PLACEMENT = ("device", "provider")  # the options that have flags of their own
 _TYPO_SIMILARITY = 0.85
@@ -21,10 +23,20 @@ _TYPO_SIMILARITY = 0.85
 
 @dataclass(frozen=True)
 class Signature:
+    """A function's declaration, checked against its op."""
+
     op: Op
-    names: frozenset[str]  # the keywords that it takes
+    declared: Declaration
     supports: Mapping[str, Mapping[str, list[str]]]  # what each declared value stands for
     contract: Contract
+
+    @cached_property
+    def _late(self) -> dict[str, bool]:
+        """The keywords that **kwargs does not take, each as if a case used it."""
+        return dict.fromkeys(late_names(self.op), True)
+
+    def takes(self, keyword: str) -> bool:
+        return self.declared.takes(keyword, self._late)
 
     def refusal(self, case: Case, shipped: bool) -> str:
         """Why this function cannot do the case; empty if it can."""
@@ -32,9 +44,8 @@ class Signature:
             return f"`supports` leaves out {key} {fact(self.op, case, key)}"
         if reason := self.contract.refusal(case):
             return reason
-        stated = self.names | self.contract.words(self.op)
         for need in needs(self.op, case):
-            if stated.isdisjoint(need.names):
+            if not any(self.declared.meets(word, self._late) for word in need.names):
                 return f"the function does not name `{need.names[0]}`, {need.why}"
         # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
         slots = self.op.input_slots(case) if shipped and case.quantization else {}
@@ -43,7 +54,7 @@ class Signature:
             for t in self.op.inputs
             if t.role == "parameter" and t.name in slots
         )
-        if coded and "param_dtype" not in {*self.names, *self.supports}:
+        if coded and not (self.takes("param_dtype") or "param_dtype" in self.supports):
             return "the function does not name `param_dtype`, which is an integer type here"
         return ""
 
@@ -66,37 +77,42 @@ class Signature:
         return None
 
 
-def read_signatures(
-    hello: Message, ops: Mapping[str, Op], own_spelling_only: bool
-) -> dict[str, Signature]:
-    """The functions that a Python worker declares. Raises NormcheckError for a slip."""
-    supports: dict[str, dict[str, list[str]]] = {}
-    for line in hello.all("supports"):
-        name, _, rest = line.partition(" ")
-        key, *words = rest.split(" ")
-        supports.setdefault(name, {})[key] = words
-    signatures = {}
-    for line in hello.all("function"):
-        name, *parameters = line.split(" ")
-        if (op := ops.get(name)) is None:
-            continue  # in a bundle that has an op of the user's own, whose cases are left out now
-        checked = {
-            key: _checked_support(op, key, words, own_spelling_only)
-            for key, words in supports.get(name, {}).items()
-        }
-        contract = read_contract(op, _words(hello, "gives", name), _words(hello, "in_place", name))
-        signatures[op.name] = Signature(op, _checked_names(op, parameters), checked, contract)
-    _check_function_names(hello.all("helper"), signatures, ops)
+def read_signatures(hello: Message, target: Target) -> dict[str, Signature]:
+    """The functions that a Python worker declares. Raises NormcheckError for a slip.
+
+    Only the ops that the run has cases of count. A function named for any other may be a helper.
+    """
+    ops = target.ops
+    selected = [name for name in ops if name in (target.selected_ops or ops)]
+    for line in hello.all("unreadable"):
+        name, _, problem = line.partition(" ")
+        if name in selected:
+            raise NormcheckError(f"{unescape(problem)}.")
+    declarations = list(Declaration.all_of_hello(hello))
+    own_spelling_only = target.answers_from is not None
+    signatures = {
+        declared.name: _checked(ops[declared.name], declared, own_spelling_only)
+        for declared in declarations
+        if declared.name in selected
+    }
+    _check_function_names(hello.all("helper"), set(selected) - signatures.keys(), ops)
+    if not declarations:
+        raise NormcheckError(f"no function is named for an op. The ops are: {', '.join(ops)}.")
     return signatures
 
 
-def _words(hello: Message, key: str, op: str) -> list[str]:
-    lines = (line.split(" ") for line in hello.all(key))
-    return next((words for name, *words in lines if name == op), [])
+def _checked(op: Op, declared: Declaration, own_spelling_only: bool) -> Signature:
+    supports = {
+        key: _checked_support(op, key, words, own_spelling_only)
+        for key, words in declared.supports.items()
+    }
+    contract = read_contract(op, declared.gives, declared.pairs)
+    _check_parameters(op, declared)
+    return Signature(op, declared, supports, contract)
 
 
 def takes_options(hello: Message, signatures: Mapping[str, Signature]) -> bool:
-    listens = any("options" in signature.names for signature in signatures.values())
+    listens = any(signature.takes("options") for signature in signatures.values())
     return listens or "describe" in hello.all("helper")
 
 
@@ -133,41 +149,33 @@ def _mistyped(name: str, known: Iterable[str]) -> str | None:
     return None
 
 
-def _check_function_names(
-    helpers: list[str], signatures: Mapping[str, Signature], ops: Collection[str]
-) -> None:
+def _check_function_names(helpers: list[str], lacking: set[str], ops: Collection[str]) -> None:
+    """Refuse a function whose name is another spelling of an op that is `lacking` one."""
     for helper in helpers:
         op = find_op(helper)
         meant = op.name if op else _mistyped(helper, ops)
-        if meant and meant not in signatures:
+        if meant in lacking:
             raise NormcheckError(
                 f"the function `{helper}` would never be called: name it `{meant}`, "
                 "or start its name with an underscore if it is no kernel."
             )
-    if not signatures:
-        raise NormcheckError(f"no function is named for an op. The ops are: {', '.join(ops)}.")
 
 
-def _checked_names(op: Op, parameters: list[str]) -> frozenset[str]:
+def _check_parameters(op: Op, declared: Declaration) -> None:
     known = known_names(op)
-    named = {parameter.rstrip("/=") for parameter in parameters}
-    for parameter in parameters:
-        name = parameter.rstrip("/=")
-        if name in known and "/" in parameter:
+    for name, has_default, is_positional in declared.parameters:
+        if name in known and is_positional:
             raise NormcheckError(
                 f"{op.name}: `{name}` is positional-only, but kernels are called with keywords. "
                 "Remove the `/`, or wrap the function."
             )
-        if name in known or name == "**":
+        if name in known:
             continue
-        has_default = parameter.endswith("=")
         meant = intended_name(name, known_names(op, late=not has_default))
-        if meant and not (has_default and meant in named):
+        if meant and not (has_default and meant in declared.names):
             raise misnamed_parameter(op, name, meant)
         if not has_default:
             raise unknown_parameter(op, name)
-    unnamed = known_names(op, late=False) if "**" in named else []
-    return frozenset({*unnamed} - {"out"} | named.intersection(known))
 
 
 def misnamed_parameter(op: Op, name: str, meant: str) -> NormcheckError:

@@ -9,6 +9,7 @@ from normcheck._core.case import Definition
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.findings import Clue
+from normcheck._judge.results import Unfetched
 from normcheck._ops import all_ops, defined_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import Contract
@@ -25,6 +26,7 @@ class Target:
     answers_from: str | Path | None = None  # a bundle's folder, or its file of answers
     defined: Mapping[str, Definition] = field(default_factory=dict)  # the ops of the user's own
     kernels: Mapping[str, Callable[..., Any]] | None = None  # by op; `impl` then only names them
+    selected_ops: frozenset[str] | None = None  # those that the run has cases of; None for any
 
     def __post_init__(self) -> None:
         if self.timeout is not None and not self.timeout >= 0:
@@ -59,4 +61,4 @@ class Answer:
     retried: bool = False  # after a lost link
     contract: Contract = field(default_factory=Contract)
     withheld: tuple[str, ...] = ()  # saved statistics that a C kernel asked for, undeclared
-    may_ignore_scales: bool = False  # the result depends on them, and nothing shows a reading
+    unfetched: tuple[Unfetched, ...] = ()

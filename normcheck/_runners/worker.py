@@ -21,11 +21,13 @@ import os
 import re
 import signal
 import sys
+import sysconfig
 import traceback
 import types
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache, partial, reduce
 from itertools import accumulate
 from pathlib import Path
@@ -405,20 +407,45 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
 
 
 _PLUMBING = re.compile(r"importlib|normcheck._(objects|models).|torch.nn.modules.module\.py")
+_TRACEBACK_LINES = 8
+# Mistakes in the text of a program. Unlike a fault on a device, they do not spoil the process.
+_HARMLESS = (
+    *(ArithmeticError, AssertionError, AttributeError, ImportError, LookupError),
+    *(NameError, SyntaxError, TypeError, ValueError, BadReturn),
+)
 
 
 def describe_error(error: BaseException) -> str:
-    """The exception in one sentence, with the innermost line of the kernel's own file."""
+    """The exception with the innermost line of the kernel's own code, and then its traceback."""
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
         if frame.filename != __file__ and not _PLUMBING.search(frame.filename)
     ]
-    own = [frame for frame in frames if frame.filename == frames[0].filename]
-    place = f" ({Path(own[-1].filename).name}:{own[-1].lineno})" if own else ""
-    first, line_end, rest = text.partition("\n")
-    return first + place + line_end + rest
+    if not frames:
+        return text
+    # A kernel may be installed itself, and its own code is then the file that was called.
+    own = [frame for frame in frames if not _is_installed(frame.filename)]
+    own = own or [frame for frame in frames if frame.filename == frames[0].filename]
+    shown = [frame for frame in frames if frame in own or frame is frames[-1]][-_TRACEBACK_LINES:]
+    lines = [f"{_place(frame)} in {frame.name}: {frame.line or '?'}"[:200] for frame in shown]
+    first, *rest = text[:2000].split("\n")
+    return "\n".join([f"{first} ({_place(own[-1])})", *rest, *lines])
+
+
+def _place(frame: traceback.FrameSummary) -> str:
+    return f"{Path(frame.filename).name}:{frame.lineno}"
+
+
+def _is_installed(file: str) -> bool:
+    in_a_package = re.search(r"(site|dist)-packages", file)
+    return bool(in_a_package) or file.startswith(sysconfig.get_path("stdlib"))
+
+
+def _is_harmless(error: BaseException) -> bool:
+    """A compiler such as Triton's wraps the NameError of a typo in an exception of its own."""
+    return isinstance(error, _HARMLESS) or isinstance(error.__cause__, _HARMLESS)
 
 
 # Kernels.
@@ -478,41 +505,88 @@ def support_word(value: Any) -> str:
     return "".join(name.replace("torch.", "").split())
 
 
-class Function:
-    """A kernel, with what its signature says."""
+class Parameter(NamedTuple):
+    name: str
+    has_default: bool = False
+    is_positional: bool = False  # it cannot be passed as a keyword
 
-    def __init__(self, name: str, function: Any) -> None:
-        self.name, self.function = name, function
+    @classmethod
+    def of_word(cls, word: str) -> Parameter:
+        return cls(word.rstrip("/="), word.endswith("="), "/" in word)
+
+    @property
+    def word(self) -> str:
+        return self.name + ("/" if self.is_positional else "") + ("=" if self.has_default else "")
+
+
+@dataclass
+class Declaration:
+    """What a function's signature and attributes say that it takes and gives.
+
+    This is the one reader of signatures. The worker reads a function with `of_function` and sends
+    the `lines`, from which normcheck has the same declaration again with `all_of_hello`.
+    """
+
+    name: str
+    parameters: list[Parameter]  # without *args and **kwargs
+    takes_all: bool  # it has **kwargs
+    supports: dict[str, list[str]]
+    gives: list[str]
+    pairs: list[str]  # OUTPUT=INPUT, for each output that it writes over an input
+
+    def __post_init__(self) -> None:
+        self.names = {parameter.name for parameter in self.parameters}
+        self.required = {each.name for each in self.parameters if not each.has_default}
+        self.in_place = dict(pair.partition("=")[::2] for pair in self.pairs)
+
+    @classmethod
+    def of_function(cls, name: str, function: Any) -> Declaration:
+        """Raises TypeError for a function that cannot be read."""
         try:
-            self.parameters = list(inspect.signature(function).parameters.values())
+            found = inspect.signature(function).parameters.values()
         except (TypeError, ValueError):
             raise TypeError(f"{name} has no signature to read; wrap it in a `def`") from None
-        self.names = {
-            p.name for p in self.parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        }
-        self.required = {p.name for p in self.parameters if p.default is p.empty} & self.names
-        self.takes_all = any(p.kind == p.VAR_KEYWORD for p in self.parameters)
-        self.tensors = getattr(function, "tensors", "numpy")
-        if self.tensors not in ("numpy", "torch"):
-            raise ValueError(f"{name}.tensors is {self.tensors!r}; choose 'numpy' or 'torch'")
+        parameters = [
+            Parameter(each.name, each.default is not each.empty, each.kind == each.POSITIONAL_ONLY)
+            for each in found
+            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+        ]
         supports = getattr(function, "supports", {})
         if not isinstance(supports, Mapping):
             raise TypeError(f"{name}.supports must be a dict, such as {{'dtype': ['float32']}}")
-        self.supports = {
-            support_word(key): [support_word(value) for value in _listed(values)]
-            for key, values in supports.items()
-        }
         gives = getattr(function, "gives", None)
         if gives is not None and (isinstance(gives, Mapping) or not gives):
             raise TypeError(f"{name}.gives must be a list of outputs, such as ['dx']")
-        self.gives = [support_word(output) for output in _listed(gives or [])]
         in_place = getattr(function, "in_place", False)
         if isinstance(in_place, bool):  # an object's own switch
             in_place = {}
         if not isinstance(in_place, Mapping):
             raise TypeError(f"{name}.in_place must be a dict by output, such as {{'y': 'x'}}")
-        self.in_place = {support_word(out): support_word(over) for out, over in in_place.items()}
-        self.pairs = [f"{output}={over}" for output, over in self.in_place.items()]
+        return cls(
+            name,
+            parameters,
+            any(each.kind == each.VAR_KEYWORD for each in found),
+            {support_word(key): _words(values) for key, values in supports.items()},
+            _words(gives or []),
+            ["=".join(_words(pair)) for pair in in_place.items()],
+        )
+
+    @classmethod
+    def all_of_hello(cls, hello: Message) -> Iterator[Declaration]:
+        def lines_of(key: str, name: str) -> list[list[str]]:
+            lines = (line.split(" ") for line in hello.all(key))
+            return [words[1:] for words in lines if words[0] == name]
+
+        for line in hello.all("function"):
+            name, *words = line.split(" ")
+            yield cls(
+                name,
+                [Parameter.of_word(word) for word in words if word != "**"],
+                "**" in words,
+                {key: values for key, *values in lines_of("supports", name)},
+                next(iter(lines_of("gives", name)), []),
+                next(iter(lines_of("in_place", name)), []),
+            )
 
     def takes(self, name: str, late: Mapping[str, bool]) -> bool:
         if name in late:
@@ -525,8 +599,8 @@ class Function:
             return bool(self.gives) and word[1:] not in self.gives
         return word in self.pairs if "=" in word else self.takes(word, late)
 
-    def declaration(self) -> Iterator[str]:
-        words = [_parameter_word(p) for p in self.parameters if p.name in self.names]
+    def lines(self) -> Iterator[str]:
+        words = [parameter.word for parameter in self.parameters]
         if self.takes_all:
             words.append("**")
         yield " ".join(("function", self.name, *words))
@@ -545,14 +619,59 @@ class Function:
         return any(facts[key] not in self.supports[key] for key in self.supports if key in facts)
 
 
-def _parameter_word(parameter: inspect.Parameter) -> str:
-    word = parameter.name + ("/" if parameter.kind == parameter.POSITIONAL_ONLY else "")
-    return word if parameter.default is parameter.empty else word + "="
-
-
-def _listed(values: Any) -> Iterable[Any]:
+def _words(values: Any) -> list[str]:
     several = isinstance(values, Iterable) and not isinstance(values, str)
-    return values if several else [values]
+    return [support_word(value) for value in (values if several else [values])]
+
+
+@dataclass
+class Function:
+    """A kernel, with what it declares."""
+
+    declared: Declaration
+    call: Callable[..., Any]
+    tensors: str  # "numpy" or "torch"
+
+    @classmethod
+    def of(cls, name: str, function: Any) -> Function:
+        """Raises TypeError for a function that cannot be read."""
+        if isinstance(function, cls):
+            return function
+        tensors = getattr(function, "tensors", "numpy")
+        if tensors not in ("numpy", "torch"):
+            raise TypeError(f"{name}.tensors is {tensors!r}; choose 'numpy' or 'torch'")
+        return cls(Declaration.of_function(name, function), function, tensors)
+
+    def __call__(self, **keywords: Any) -> Any:
+        return self.call(**keywords)
+
+
+EVERY_OPTION = "*"
+
+
+class Options(dict):  # type: ignore[type-arg]  # Python 3.7 cannot subscript it
+    """The options of a kernel. It notes the keys that are asked for, so that a typo shows."""
+
+    def __init__(self, values: Mapping[str, str], asked: set[str]) -> None:
+        super().__init__(values)
+        self.asked = asked
+
+    def __reduce__(self) -> Any:
+        return dict, (self.copy(),)
+
+
+def _noting(method: str, by_key: bool) -> Callable[..., Any]:
+    def noted(options: Options, *arguments: Any) -> Any:
+        options.asked.add(str(arguments[0]) if by_key else EVERY_OPTION)
+        return getattr(dict, method)(options, *arguments)
+
+    return noted
+
+
+for _method in ("__getitem__", "__contains__", "get", "pop", "setdefault"):
+    setattr(Options, _method, _noting(_method, by_key=True))
+for _method in ("__iter__", "keys", "values", "items", "copy"):
+    setattr(Options, _method, _noting(_method, by_key=False))
 
 
 class Worker:
@@ -563,6 +682,7 @@ class Worker:
         self.begun = begun  # cases that an earlier run on the same files began, to be skipped
         self.functions: dict[str, Function] = {}
         self.options: dict[str, str] = {}
+        self.options_asked: set[str] = set()
         self.device = "cpu"
         self.alarm = 0  # seconds after which a kernel ends itself, being out of normcheck's reach
         self.refusal = ""  # why the kernels could not be loaded
@@ -600,6 +720,8 @@ class Worker:
         arrays: list[Any] = []
         lines = self._answer(call, arrays)
         del call  # the inputs go before normcheck needs room for the outputs
+        if self.options:
+            lines.append(f"options_asked {escape(' '.join(sorted(self.options_asked)))}")
         if self.on_files:
             lines.append(f"adler32 {checksum(arrays)}")
         _send(answers, "answer", labels + lines, arrays)
@@ -619,13 +741,16 @@ class Worker:
     def _introduce(self, ops: list[str]) -> Iterator[str]:
         holder = load(self.source) if isinstance(self.source, str) else self.source
         callables = _callables(holder, ops)
-        self.functions = {op: Function(op, callables[op]) for op in ops if op in callables}
-        for function in self.functions.values():
-            yield from function.declaration()
+        for op in (op for op in ops if op in callables):
+            try:
+                self.functions[op] = Function.of(op, callables[op])
+                yield from self.functions[op].declared.lines()
+            except TypeError as error:  # it may be a helper, in a run that has no case of this op
+                yield f"unreadable {op} {escape(str(error))}"
         yield from (f"helper {name}" for name in sorted(callables) if name not in ops)
         on_torch = any(function.tensors == "torch" for function in self.functions.values())
         device = _torch_device(self.device) if on_torch else ""
-        extra = callables["describe"](dict(self.options)) if _describes(callables) else {}
+        extra = callables["describe"](self._options()) if _describes(callables) else {}
         versions = {"python": sys.version.split()[0]}
         for name in _LIBRARIES:
             if hasattr(sys.modules.get(name), "__version__"):
@@ -634,20 +759,23 @@ class Worker:
             yield f"version {escape(f'{name}={version}')}"
         yield f"device {escape(str(extra.get('device') or device))}"
 
+    def _options(self) -> Options:
+        return Options(self.options, self.options_asked)
+
     def _answer(self, call: Call, arrays: list[Any]) -> list[str]:
         function = self.functions.get(call.message.text("op"))
-        if function is None or ("fact" in call.message.lines and function.declines(call)):
+        if function is None or ("fact" in call.message.lines and function.declared.declines(call)):
             return _ending("unsupported", "the signature leaves this case out")
         if self.alarm:
             signal.alarm(self.alarm)
         try:
             outputs = self._run(function, call)
         except NotImplementedError as error:
-            return _ending("unsupported", str(error) or f"{function.name} raises {error!r}")
-        except BadReturn as error:
-            return _ending("error", f"{function.name} returned {error}")
+            name = function.declared.name
+            return _ending("unsupported", str(error) or f"{name} raises {error!r}")
         except (Exception, SystemExit) as error:
-            return _ending("error", describe_error(error))
+            lines = _ending("error", _describe_failure(function.declared, call, error))
+            return [*lines, "harmless"] if _is_harmless(error) else lines
         finally:
             if self.alarm:
                 signal.alarm(0)
@@ -662,17 +790,18 @@ class Worker:
 
     def _run(self, function: Function, call: Call) -> list[tuple[str, str, Any]]:
         tensors = TorchTensors(self.device) if function.tensors == "torch" else NumpyTensors()
-        for output, name in function.in_place.items():
+        declared = function.declared
+        for output, name in declared.in_place.items():
             call.share(output, name)
-        keywords, given = self._keywords(function, call, tensors), call.given(function.gives)
-        overwritten = [name for name in function.in_place if name in call.shares]
-        handed = given if "out" in function.names else overwritten
+        keywords, given = self._keywords(declared, call, tensors), call.given(declared.gives)
+        overwritten = [name for name in declared.in_place if name in call.shares]
+        handed = given if "out" in declared.names else overwritten
         out = {name: tensors.wrap(call.output_buffer(given[name]), given[name]) for name in handed}
-        if "out" in function.names:
+        if "out" in declared.names:
             # The same for every case, even one that has fewer outputs.
-            several = len(function.gives or [*given, *call.message.all("absent_output")]) > 1
+            several = len(declared.gives or [*given, *call.message.all("absent_output")]) > 1
             keywords["out"] = dict(out) if several else next(iter(out.values()))
-        returned = _by_name(function.function(**keywords), list(given), bool(out))
+        returned = _by_name(function.call(**keywords), list(given), bool(out))
         tensors.collect()
         for name in overwritten:
             if name in returned and not _same_bits(returned.pop(name), out[name], name):
@@ -681,8 +810,8 @@ class Worker:
                 )
         return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
 
-    def _keywords(self, function: Function, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
-        takes, late = function.takes, call.late
+    def _keywords(self, declared: Declaration, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
+        takes, late = declared.takes, call.late
         values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
         keywords = {name: value for name, value in values.items() if takes(name, late)}
         for name, line in call.inputs.items():
@@ -691,13 +820,24 @@ class Worker:
         context: dict[str, Callable[[], Any]] = {
             "shape": call.shape,
             "quantization": call.quantization,
-            "options": self.options.copy,
+            "options": self._options,
             "dtypes": lambda: {name: line.dtype for name, line in call.tensors().items()},
             "strides": lambda: {name: line.strides for name, line in call.tensors().items()},
             "scale_axes": call.scale_axes,
         }
         # An op of the user's own may have an input or an attribute of such a name.
         return {**{name: make() for name, make in context.items() if takes(name, late)}, **keywords}
+
+
+def _describe_failure(declared: Declaration, call: Call, error: BaseException) -> str:
+    if isinstance(error, BadReturn):
+        return f"{declared.name} returned {error}"
+    text = describe_error(error)
+    absent = [name for name in call.message.all("absent_input") if name in declared.required]
+    if absent and "None" in str(error):
+        given = ", ".join(f"{name}=None" for name in absent)
+        text += f"\nThe case has {given}. To decline a case, raise NotImplementedError."
+    return text
 
 
 def _ending(status: str, reason: str) -> list[str]:

@@ -117,7 +117,9 @@ def test_a_declared_dtype_has_to_run(verify):
 def test_an_op_that_is_inconclusive_throughout_is_incomplete(folder):
     folder.write("a.yaml", "op: rms_norm\nshape: [4, 64]")
     folder.write("b.yaml", "op: layer_norm\nshape: [2, 4096]\ninputs: {x: {normal: [30000, 1]}}")
-    report = folder.verify("a.yaml", "b.yaml", "--impl", "numpy", "--results", "r.h5", status=2)
+    report = folder.verify(
+        "a.yaml", "b.yaml", "--impl=numpy", "--allow-inconclusive", "--results=r.h5", status=2
+    )
     [problem] = report["problems"]
     assert problem.startswith("Every case of layer_norm that ran is inconclusive")
 

@@ -119,7 +119,7 @@ def test_the_address_sanitizer_sees_through_the_canaries(probe):
     assert "AddressSanitizer" in outcome.reason
 
 
-def test_what_the_kernel_never_fetched_is_named(probe):
+def test_a_kernel_opts_into_features_but_not_out_of_the_core(probe):
     spec = named(
         "fixed",
         "{name: fixed-wrongly, attrs: {epsilon: 0.1}}",
@@ -130,8 +130,8 @@ def test_what_the_kernel_never_fetched_is_named(probe):
     )
     assert [(outcome.status, outcome.reason[:50]) for outcome in probe(spec).values()] == [
         ("pass", ""),
-        ("unsupported", "the kernel never fetched `epsilon`, which these ca"),
-        ("unsupported", "the kernel never fetched `gamma`, which these case"),
+        ("fail", ""),
+        ("fail", ""),
         ("unsupported", "the kernel never fetched `row_padding`, so it gets"),
         ("unsupported", "not l2_norm"),
         ("error", "the kernel returned NC_OK, but never fetched `x`"),

@@ -2,32 +2,33 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from rich.console import Console
 
-from normcheck._core.findings import Finding
+from normcheck._jobs.fuzz import Fault
+from normcheck._judge.results import Report
 from normcheck._reports.sections import VERDICTS, Paragraph, Section, counted, finding_lines
 from normcheck._reports.terminal.console import print_line
-from normcheck._reports.terminal.verify import print_section
-from normcheck._reports.text import count
+from normcheck._reports.terminal.verify import print_remarks, print_section
+from normcheck._reports.text import count, printable_lines
 
 
-def print_fault(console: Console, finding: Finding, command: Sequence[str]) -> None:
-    entry = Paragraph(f"{finding.op}: {finding.code}", "", finding_lines(finding), (), command)
+def print_fault(console: Console, fault: Fault, command: Sequence[str]) -> None:
+    finding, result = fault.finding, fault.result
+    traceback = printable_lines(result.reason)[1:] if result.status == "error" else ()
+    title = f"{finding.op}: {finding.code}"
+    entry = Paragraph(title, "", finding_lines(finding), traceback, command)
     print_section(console, Section("Found", "bad", [entry]))
 
 
-def print_outcome(
-    console: Console,
-    statuses: Mapping[str, Counter[str]],
-    faults: int,
-    problems: Sequence[str],
-    status: int,
-) -> None:
+def print_outcome(console: Console, statuses: Mapping[str, Counter[str]], report: Report) -> None:
+    """The report has a case for each fault."""
     entries = [Paragraph(op, counted(counts)) for op, counts in statuses.items()]
     if entries:
         print_section(console, Section("Cases tried", "faint", entries))
     print_line(console, "")
-    print_line(console, f"{VERDICTS[status]}: {count(faults, 'fault')} found")
-    for problem in problems:
-        print_line(console, f"Problem: {problem}")
+    print_line(
+        console, f"{VERDICTS[report.exit_status]}: {count(len(report.cases), 'fault')} found"
+    )
+    print_remarks(console, replace(report, cases=()))

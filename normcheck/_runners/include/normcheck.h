@@ -315,6 +315,9 @@ struct nc_call {
     unsigned long nci_begun; /* cases that an earlier run on the same files began, to be skipped */
     char nci_reason[NCI_LIST], nci_fetched[NCI_LIST], nci_compared[NCI_LIST];
     char nci_gives[NCI_LIST / 2], nci_in_place[NCI_LIST / 2], nci_withheld[16];
+#ifndef NORMCHECK_EMBEDDED
+    char nci_options_asked[NCI_LIST]; /* in all cases so far, so that a mistyped key shows */
+#endif
 };
 
 /* The rest of the next line that starts with `key` and a space, after the line `previous`. */
@@ -489,6 +492,9 @@ static inline long nc_int(nc_call *call, const char *name) {
 }
 
 static inline const char *nc_option(nc_call *call, const char *key) {
+#ifndef NORMCHECK_EMBEDDED
+    NCI_NOTE(call->nci_options_asked, "", key);
+#endif
     return nci_named(&call->nci_start, "option", key, '=');
 }
 
@@ -1071,6 +1077,8 @@ static inline void nci_write_answer(nc_call *call, FILE *out, int status) {
     nci_write_line(out, "reason", call->nci_reason);
     nci_write_line(out, "fetched", call->nci_fetched);
     nci_write_line(out, "compared", call->nci_compared);
+    if (nci_line(&call->nci_start, "option", NULL))
+        nci_write_line(out, "options_asked", call->nci_options_asked);
     if (call->nci_gives[0]) nci_write_line(out, "gives", call->nci_gives);
     if (call->nci_in_place[0]) nci_write_line(out, "in_place", call->nci_in_place);
     if (call->nci_withheld[0]) nci_write_line(out, "withheld", call->nci_withheld);

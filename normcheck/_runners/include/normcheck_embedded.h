@@ -33,13 +33,15 @@ typedef struct nci_case {
     const void *const *inputs, *const *clean_inputs; /* the second without poison, or NULL */
     const nci_answer *answers;
     int answer_count, op;
-    unsigned char needs_scales, scales_its_output, is_required;
+    /* Of the cases with one number, most have to be decided. With 0, none has to. */
+    int family;
+    unsigned char is_required; /* it must not be unsupported */
 } nci_case;
 
 #include "normcheck_cases.h"
 
 enum { NCI_PASS, NCI_FAIL, NCI_ERRED, NCI_DECLINED, NCI_UNDECIDED, NCI_VERDICTS };
-enum { NCI_AS_IT_IS, NCI_SECOND_FILL, NCI_CLEAN_PADDING, NCI_OTHER_SCALES };
+enum { NCI_AS_IT_IS, NCI_SECOND_FILL, NCI_CLEAN_PADDING };
 
 /* ---- In place of the C library ------------------------------------------------------------- */
 
@@ -174,10 +176,6 @@ static inline int nci_run_case(nc_call *call, const nci_case *own, nc_kernel ker
         if (!t->nci_is_output) memcpy(t->nci_base, *inputs++, t->nci_bytes);
         else if (variant == NCI_SECOND_FILL && has_codes && !t->nci_shares)
             memset(t->nci_base, NCI_SECOND_FILL_BYTE, t->nci_bytes);
-        if (variant == NCI_OTHER_SCALES && has_codes) {
-            t->scale *= t->nci_is_output ? NCI_OTHER_OUTPUT_SCALE : NCI_OTHER_INPUT_SCALE;
-            if (t->nci_format >= NCI_U8) t->zero_point ^= NCI_OTHER_ZERO_POINT;
-        }
     }
     return status == NC_OK ? nci_call_kernel(call, kernel) : status;
 }
@@ -343,7 +341,6 @@ static inline int nci_shows(int variant, const nc_tensor *t, const void *kept, s
     const double before = nci_load(t->nci_format, kept, 0), now = nc_get(t, offset);
     const double gap = before > now ? before - now : now - before;
     const uint64_t first = nci_bits_at(t, kept, 0), second = nci_bits_at(t, t->data, offset);
-    if (variant == NCI_OTHER_SCALES) return first != second;
     if (variant == NCI_SECOND_FILL)
         return !t->nci_shares && first == t->nci_fill && (second & 0xFF) == NCI_SECOND_FILL_BYTE;
     if (t->nci_format >= NCI_U8) return gap > 1;
@@ -385,29 +382,21 @@ static inline int nci_holds_fill(const nc_tensor *t) {
     return 0;
 }
 
-static inline int nci_varies(const nc_tensor *t) {
-    size_t at, index[5];
-    for (at = 0; at < nci_elements(t); at++)
-        if (nci_bits_at(t, t->data, nci_place(t, at, index)) != nci_bits_at(t, t->data, 0))
-            return 1;
-    return 0;
-}
-
 typedef struct nci_findings {
     double worst;
-    int fails, holds_fill, is_undecided, varies;
+    int fails, holds_fill, is_undecided;
 } nci_findings;
 
 /* All that the first call's outputs show by themselves. The reason is left in `call`. */
 static inline nci_findings nci_examine(nc_call *call, const nci_case *own) {
-    nci_findings found = {0, 0, 0, 0, 0};
+    nci_findings found = {0, 0, 0, 0};
     int i, has_main = 0, seen = 0;
     for (i = 0; i < own->answer_count; i++) {
         const nci_answer *answer = &own->answers[i];
         const nc_tensor *t = nci_find(call, answer->name, 1);
         double worst;
         if (t->nci_is_left_out) continue;
-        if (!seen++) has_main = i == 0, found.varies = nci_varies(t);
+        if (!seen++) has_main = i == 0;
         if (answer->scale_width && nci_find(call, "scale", 1)->nci_is_left_out) {
             found.fails = nc_error(call, "output scale is missing");
             continue;
@@ -425,26 +414,28 @@ static inline nci_findings nci_examine(nc_call *call, const nci_case *own) {
     return found;
 }
 
-/* What is known of each op. A kernel reads the scales as fields, unseen. */
-enum { NCI_IN_DOUBT, NCI_IGNORED_SCALES, NCI_NEVER_READS, NCI_READS };
-static unsigned char nci_scales[NCI_OPS];
+/* Adds to the reason of a failure each part of the op's core that the kernel did not fetch. */
+static inline void nci_name_unfetched(nc_call *call, char *reason) {
+    const char *line = NULL;
+    while ((line = nci_line(&call->nci_case, "core", line)) != NULL) {
+        if (nci_meets(call, line)) continue;
+        nc_error(call, "%s; the kernel never fetched %s", reason, line);
+        strcpy(reason, call->nci_reason);
+    }
+}
 
 /* As `normcheck verify` would. `reason` gets the cause of any verdict but a pass. */
 static inline int nci_judge(nc_call *call, const nci_case *own, nc_kernel kernel, char *reason) {
-    int status = nci_run_case(call, own, kernel, NCI_AS_IT_IS), tripped, in_doubt, variant;
-    int shows_reading;
+    int status = nci_run_case(call, own, kernel, NCI_AS_IT_IS), tripped, variant;
     nci_findings found;
     if (status == NC_OK) status = nci_check_use(call);
     strcpy(reason, call->nci_reason);
     if (status != NC_OK) return status == NC_UNSUPPORTED ? NCI_DECLINED : NCI_ERRED;
-    in_doubt = own->needs_scales && nci_scales[own->op] != NCI_READS &&
-               !nci_lists(call->nci_fetched, "", "scale_axes");
     found = nci_examine(call, own);
     tripped = nci_check_memory(call) != NC_OK;
     if (found.holds_fill & 1) tripped = nc_error(call, "elements of an output were not written");
     strcpy(reason, call->nci_reason);
-    if (found.holds_fill & 2 || own->clean_inputs || in_doubt)
-        nci_hold_against_first(call, NCI_AS_IT_IS);
+    if (found.holds_fill & 2 || own->clean_inputs) nci_hold_against_first(call, NCI_AS_IT_IS);
     for (variant = NCI_SECOND_FILL; variant <= NCI_CLEAN_PADDING; variant++) {
         const char *name;
         if (variant == NCI_SECOND_FILL ? !(found.holds_fill & 2) : !own->clean_inputs) continue;
@@ -457,27 +448,9 @@ static inline int nci_judge(nc_call *call, const nci_case *own, nc_kernel kernel
         strcpy(reason, call->nci_reason);
     }
     if (tripped) return NCI_FAIL;
-    if (in_doubt && found.fails && nci_run_case(call, own, kernel, NCI_OTHER_SCALES) == NC_OK &&
-        !nci_hold_against_first(call, NCI_OTHER_SCALES)) {
-        if (nci_scales[own->op] == NCI_IN_DOUBT) nci_scales[own->op] = NCI_IGNORED_SCALES;
-        return strcpy(reason, "the kernel never reads the scales and zero points"), NCI_DECLINED;
-    }
-    shows_reading = found.fails || (own->scales_its_output && found.varies && !found.is_undecided);
-    if (in_doubt && shows_reading) nci_scales[own->op] = NCI_READS;
-    if (found.fails) return NCI_FAIL;
-    strcpy(reason, found.is_undecided ? "the allowed error is too wide to mean anything" : "");
+    if (found.fails) return nci_name_unfetched(call, reason), NCI_FAIL;
+    strcpy(reason, found.is_undecided ? "too few elements have a meaningful bound" : "");
     return found.is_undecided ? NCI_UNDECIDED : NCI_PASS;
-}
-
-/* To ignore the scales is a fault if any later case shows that the kernel reads them. */
-static inline int nci_settle(nc_call *call, const nci_case *own, nc_kernel kernel, char *reason) {
-    const nci_case *other, *end = nci_cases + sizeof nci_cases / sizeof *nci_cases;
-    const int verdict = nci_judge(call, own, kernel, reason);
-    if (nci_scales[own->op] != NCI_IGNORED_SCALES) return verdict;
-    nci_scales[own->op] = NCI_NEVER_READS;
-    for (other = own + 1; other < end && nci_scales[own->op] != NCI_READS; other++)
-        if (other->op == own->op && other->needs_scales) nci_judge(call, other, kernel, reason);
-    return nci_judge(call, own, kernel, reason);
 }
 
 /* ---- The run ------------------------------------------------------------------------------- */
@@ -503,7 +476,8 @@ static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
     static nc_call call;
     static char options[sizeof NCI_OPTIONS], reason[NCI_LIST];
     const uint16_t one = 1;
-    unsigned long counts[NCI_VERDICTS] = {0, 0, 0, 0, 0}, missed = 0;
+    unsigned long counts[NCI_VERDICTS] = {0, 0, 0, 0, 0}, missed = 0, undecided = 0;
+    unsigned char ran[NCI_FAMILIES] = {0}, decided[NCI_FAMILIES] = {0};
     unsigned char ops[NCI_OPS] = {0};
     size_t i;
     int status;
@@ -517,16 +491,22 @@ static inline int nc_main(int argc, char **argv, nc_kernel kernel) {
         nci_say("%s\n", nci_case_ids[i]);
         is_shown = 1;
 #endif
-        verdict = nci_settle(&call, own, kernel, reason);
+        verdict = nci_judge(&call, own, kernel, reason);
         counts[verdict]++, ops[own->op] |= (unsigned char)(1 << verdict);
         missed += verdict == NCI_DECLINED && own->is_required;
+        if (own->family && verdict != NCI_DECLINED) {
+            ran[own->family]++;
+            if (verdict != NCI_UNDECIDED) decided[own->family]++;
+        }
         if (!is_shown && verdict != NCI_PASS && (verdict != NCI_DECLINED || own->is_required))
             is_shown = (nci_say("%s\n", nci_case_ids[i]), 1);
         if (is_shown) nci_say("  %s%s%s\n", words[verdict], *reason ? ": " : "", reason);
     }
     if (missed) nci_say("%lu of your own cases are unsupported, and so not checked.\n", missed);
+    for (i = 0; i < NCI_FAMILIES; i++) undecided += ran[i] && 2 * decided[i] <= ran[i];
+    if (undecided) nci_say("%lu of your own cases are inconclusive.\n", undecided);
     status = counts[NCI_FAIL] || counts[NCI_ERRED] ? 1
-             : nci_is_incomplete(counts, ops) || missed ? 2 : 0;
+             : nci_is_incomplete(counts, ops) || missed || undecided ? 2 : 0;
     nci_say("%s: %lu passed, %lu failed, %lu errors, %lu unsupported, %lu inconclusive\n",
             status == 1 ? "FAILED" : status ? "INCOMPLETE" : "PASSED", counts[NCI_PASS],
             counts[NCI_FAIL], counts[NCI_ERRED], counts[NCI_DECLINED], counts[NCI_UNDECIDED]);

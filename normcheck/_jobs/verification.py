@@ -1,0 +1,188 @@
+"""The one path to a verdict: an object that checks an implementation's cases and closes its run.
+
+Every front end goes through it. The command line, `verify`, pytest and `fuzz` have a kernel to
+call, and use a `KernelVerification`. `check_model` and `assert_correct` hold the outputs already,
+and hand them to a plain `Verification`.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._core.case import CaseData
+from normcheck._core.dtypes import Array
+from normcheck._core.errors import some_of
+from normcheck._core.findings import Finding
+from normcheck._diagnose import conclude
+from normcheck._jobs import coverage, impl_options
+from normcheck._jobs.checker import Checker
+from normcheck._jobs.entries import CaseEntry, GivenEntry
+from normcheck._jobs.implementations import OWN_KERNELS, is_self_test
+from normcheck._jobs.known import KnownFailures
+from normcheck._jobs.selection import Selection
+from normcheck._jobs.settings import Settings
+from normcheck._judge.results import FAILING, CaseResult, Implementation, Report
+from normcheck._runners.adapter import Adapter
+from normcheck._runners.contract import Contract
+from normcheck._runners.recovery import OutOfReachError
+from normcheck._runners.target import Answer, Target
+
+_SELF_TEST = (
+    "This was a self-test: normcheck checked its own built-in kernels, not yours. "
+    "Name yours with --impl."
+)
+_ONLY_UPSTREAM = (
+    "Only the upstream tests were met, whose data and tolerances let common faults through. "
+    "For a verdict to trust, run with --suite standard."
+)
+_NO_GUARDS = (
+    "The standard suite tries nothing in place or with padded rows. "
+    "If your kernel promises those, add --suite guards."
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Settings that have been checked, with the cases and the implementations that they name."""
+
+    settings: Settings
+    selection: Selection
+    targets: list[Target]
+    model: ErrorModel
+    known: Mapping[str, KnownFailures]  # by implementation
+
+    def checker(self, target: Target) -> Checker:
+        by = self.settings
+        return Checker(self.model, by.require_all, self.known[target.impl], on_slow=by.on_slow)
+
+
+class Verification:
+    """The results of one implementation, and the rules by which they become a verdict.
+
+    A run has failed if a case has. Otherwise it is incomplete if it has a problem, of its own
+    cases or as a whole. pytest asks for the two kinds in separate tests, and `close` for both.
+    """
+
+    def __init__(self, settings: Settings, selection: Selection, checker: Checker) -> None:
+        self.settings, self.selection, self.checker = settings, selection, checker
+        self.results: dict[CaseEntry, CaseResult] = {}
+        self._coverage = coverage.Coverage(settings, selection, checker.model, self.result_of)
+
+    def add(
+        self, data: CaseData, outputs: Mapping[str, Array], gives: Collection[str]
+    ) -> CaseResult:
+        """Check a case whose outputs exist already. Outputs that `gives` leaves out may lack."""
+        entry = GivenEntry(data.case)
+        answer = Answer("ok", outputs, contract=Contract(tuple(gives)))
+        self.selection.entries.append(entry)
+        self.results[entry] = self.checker.verdict(data, answer, entry.shipped)
+        return self.results[entry]
+
+    def result_of(self, entry: CaseEntry) -> CaseResult:
+        return self.results[entry]
+
+    def problems_of_own(self, entries: Sequence[CaseEntry]) -> list[str]:
+        """Why those of these cases that the user wrote were not checked."""
+        return [*self._coverage.own_unsupported(entries), *self._coverage.own_undecided(entries)]
+
+    def problems_of_whole(self) -> list[str]:
+        """Why the run as a whole checked less than it would seem to."""
+        return list(self._coverage.problems())
+
+    def close(self, implementation: Implementation) -> Report:
+        entries = self.selection.entries
+        cases = tuple(map(self.result_of, entries))
+        problems = [*self.problems_of_whole(), *self.problems_of_own(entries)]
+        findings: Sequence[Finding] = ()
+        try:
+            if any(result.status in FAILING for result in cases):
+                findings = self._findings()
+        except OutOfReachError as error:
+            problems.append(f"Every case has its verdict, but the search for causes ended: {error}")
+        return Report(
+            implementation,
+            self.selection.source,
+            cases,
+            self.checker.model,
+            findings=tuple(findings),
+            lacking_ops=coverage.lacking_ops(entries, self.result_of),
+            problems=tuple(problems),
+        )
+
+    def _findings(self) -> Sequence[Finding]:
+        # The cases need not share their code, so one that passes says nothing of one that fails.
+        return conclude([result for result in self.results.values() if result.status == "fail"])
+
+
+class KernelVerification(Verification):
+    """A verification that calls the kernel for any result that it does not have yet."""
+
+    def __init__(self, run: Run, target: Target, adapter: Adapter) -> None:
+        super().__init__(run.settings, run.selection, run.checker(target))
+        self.target, self.adapter = target, adapter
+        self._coverage.functions = adapter.functions
+
+    def result_of(self, entry: CaseEntry) -> CaseResult:
+        if entry not in self.results:
+            [(self.results[entry], _)] = self.checker.check(self.adapter, [entry])
+        return self.results[entry]
+
+    def problems_of_whole(self) -> list[str]:
+        return [*super().problems_of_whole(), *self.unread_options(self.selection.entries).problems]
+
+    def problems_of_part(self, entries: list[CaseEntry]) -> list[str]:
+        """As `problems_of_whole`, for some of the cases. --op and --min-passed speak of all."""
+        settings = self.settings.without("op", "min_passed")
+        part = Selection(self.selection.source, entries)
+        covered = coverage.Coverage(settings, part, self.checker.model, self.result_of)
+        covered.functions = self.adapter.functions
+        return list(covered.problems())
+
+    def unread_options(self, entries: Iterable[CaseEntry]) -> impl_options.Unread:
+        """The keys of --impl-option that the kernel has not asked for, so far or in these cases."""
+        return impl_options.unread(self.target, self.adapter, map(self.result_of, entries))
+
+    def notes_on_settings(self) -> Iterator[str]:
+        """What the user gave, and this implementation's run leaves aside."""
+        target, answered = self.target, set(self.adapter.answered)
+        yield from self.settings.for_impl(target.impl).notes
+        yield from self.selection.notes
+        if target.timeout and target.in_process:
+            yield "--timeout had no effect, as a kernel under --in-process has no time limit."
+        # With --op, the other ops' specs are not read at all.
+        if answered and not self.settings.op:
+            # A dump names a case by the two parts of its id: the spec's stem, or the rest.
+            ids = (entry.id for entry in self.selection.available)
+            names = {"", *(name for id in ids for name in (id, *id.split("/", 1)))}
+            if left := sorted(answered - names):
+                yield f"Not judged, as no target has them: the answers to {some_of(left)}."
+
+    def report(self) -> Report:
+        """Close the run, and say also what a pass rules out and what else is worth knowing."""
+        entries, is_ours = self.selection.entries, self.target.impl == OWN_KERNELS
+        is_own_test = is_ours and all(entry.shipped for entry in entries)
+        mistakes = () if is_own_test else tuple(self._coverage.mistakes())
+        report = self.close(self.adapter.implementation)
+        notes = [
+            *self.notes_on_settings(),
+            *self.unread_options(entries).notes,
+            *self.checker.known.notes(report.cases),
+        ]
+        if retried := [result.case.id for result in report.cases if result.retried]:
+            verb = "were" if len(retried) > 1 else "was"
+            notes.append(
+                f"The link to the kernel was lost in {some_of(retried)}, which {verb} run again."
+            )
+        has_guards = "guards" in map(str.casefold, self.settings.suite)
+        if is_self_test(self.settings):
+            notes.append(_SELF_TEST)
+        elif not is_ours and coverage.met_only_upstream(entries, self.result_of):
+            notes.append(_ONLY_UPSTREAM)
+        elif mistakes and self.selection.is_standard and not has_guards:
+            notes.append(_NO_GUARDS)
+        return replace(report, mistakes=mistakes, notes=tuple(notes))
+
+    def _findings(self) -> Sequence[Finding]:
+        from normcheck._jobs.experiments import Investigation  # slow to import
+
+        return Investigation(self).findings()
