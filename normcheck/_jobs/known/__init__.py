@@ -4,6 +4,7 @@ Each case is judged against the list by itself, so that a shard, a single case a
 pytest get the same verdict as the whole run.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -27,6 +28,7 @@ _PREAMBLE = """\
 # A line stops excusing a case that gets clearly worse, or fails in another way.
 """
 _NAMED_IN_A_NOTE = 3
+_PASSES_OF_A_FIX = 20  # with fewer, a filter has most likely left out the cases that fail
 
 
 class KnownFailures:
@@ -98,7 +100,7 @@ class KnownFailures:
         remark = f"listed as known ({entries[0].reason}), but {objection}"
         return replace(result, reason="\n".join(filter(None, [result.reason, remark])))
 
-    def notes(self, results: Iterable[CaseResult]) -> list[str]:
+    def notes(self, results: Sequence[CaseResult]) -> list[str]:
         """What the list and these results disagree on."""
         fixed, changed = [], []
         for result in results:
@@ -116,11 +118,25 @@ class KnownFailures:
             notes.append(
                 f"Listed in {self.path}, but {verb}: {named}. Take what is fixed off the list."
             )
+        if idle := [title for title, entry in self.entries.items() if _is_idle(entry, results)]:
+            notes.append(
+                f"Listed in {self.path}, but no case of this run fails so: "
+                f"{some_of(idle, _NAMED_IN_A_NOTE)}. If no other case does, it is fixed."
+            )
         return notes
 
     def _listed_by_id(self, result: CaseResult) -> Entry | None:
         """An entry for an op and a cause does not say that all of the op's cases fail."""
         return next(iter(self.about(result, shipped=False)), None)
+
+
+def _is_idle(entry: Entry, results: Sequence[CaseResult]) -> bool:
+    """Whether an entry for an op and a cause met many cases that pass, and excused none."""
+    if not entry.op:
+        return False
+    met = [result for result in results if entry.is_about(result, shipped=True)]
+    is_needed = any(r.status == "known" and _excuse_among([entry], r) for r in met)
+    return not is_needed and sum(r.status == "pass" for r in met) >= _PASSES_OF_A_FIX
 
 
 def _excuse_among(entries: Iterable[Entry], result: CaseResult) -> Entry | None:
@@ -141,7 +157,10 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
     """Add entries for the failures that `path` does not excuse, and return their number."""
     has_list = path.exists() and not is_stream(path)
     listed = KnownFailures.read(path) if has_list else KnownFailures()
-    lines = [(path.read_text(encoding="utf-8") if has_list else _PREAMBLE).rstrip("\n")]
+    text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
+    # An entry may have been written as a [table], and lines after its heading would belong to it.
+    top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", text, maxsplit=1)
+    lines = [top.rstrip("\n")]
     added = 0
     for report in reports:
         unlisted = [
@@ -158,5 +177,5 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
             lines.append(entry.line(free))
         listed = KnownFailures(entries)
         added += len(unlisted)
-    write_text(path, "\n".join([*lines, ""]))
+    write_text(path, "\n".join([*lines, "", *tables]))
     return added

@@ -31,17 +31,13 @@ def describe_failure(
     model: ErrorModel,
     shipped: bool,
 ) -> Failure:
-    """Describe a failed case whose only clues so far are those of the guards.
-
-    A case of the user's own keeps its id and its data, so its symptoms and its error say enough.
-    One of a shipped suite may change, so it is diagnosed too.
-    """
+    """Describe a failed case whose only clues so far are those of the guards."""
     symptoms = {clue.code.value for clue in result.clues}
     if not result.wrong_elements:
         if result.status == "error" or not symptoms:
             symptoms.add(_opening_words(cause(result)))
         return Failure(shipped, frozenset(symptoms))
-    clues = with_clues(data, outputs, replace(result, clues=()), model).clues if shipped else ()
+    clues = with_clues(data, outputs, replace(result, clues=()), model).clues
     formulas = (clue.formula for clue in clues if clue.formula and clue.strength >= Strength.SIGN)
     values, share = _wrong_values(check_pieces(data, outputs, model))
     if not values:  # as in the verdict, one-sided limits are for what the symmetric bound passes

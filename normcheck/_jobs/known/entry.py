@@ -21,6 +21,7 @@ _GROWTH_ON_THE_SAME_DATA, _GROWTH_ON_OTHER_DATA = 2, 4
 _MARGINAL_ELEMENTS = 4
 # Errors up to this many times the allowed error come and go with the data, so are never "worse".
 _MARGINAL_RATIO = 3
+_SAME_ERROR = 0.05  # errors are written with three digits, and roundings move them a little
 
 _TEXT, _TEXTS, _NUMBER = "text in quotes", "a list of texts in quotes", "a number, 0 or more"
 _TABLE = "a table of numbers by output and kind of data, as in {y.everyday = 0.001, y.offset = inf}"
@@ -49,7 +50,7 @@ class Entry:
     when: tuple[Condition, ...] = ()
     # The limits, in the terms of `Failure`:
     symptoms: tuple[str, ...] = ()
-    formulas: tuple[str, ...] = ()  # what one of these reproduces is excused at any error
+    formulas: tuple[str, ...] = ()  # with `op`, what one of these reproduces may have any error
     errors: Mapping[str, Mapping[str, float]] | None = None  # by output and kind of data
     share: float | None = None
 
@@ -108,27 +109,46 @@ class Entry:
             return ""
         if new := failure.symptoms.difference(self.symptoms):
             return f"now fails in another way: {', '.join(sorted(new))}"
-        if not set(self.formulas).isdisjoint(failure.formulas):
+        is_reproduced = not set(self.formulas).isdisjoint(failure.formulas)
+        if is_reproduced and (self.op or self.errors is None):
             return ""
-        growth = _GROWTH_ON_OTHER_DATA if self.op else _GROWTH_ON_THE_SAME_DATA
+        if growth := self._growth(result, failure):
+            return growth
+        # On the same data the diagnosis is the same, unless a release has other formulas. So it
+        # counts only where the errors have moved too.
+        is_otherwise = (self.formulas or failure.formulas) and not is_reproduced
+        if is_otherwise and not self.op and self._has_moved(failure):
+            now = next(iter(failure.formulas), "no listed formula reproduces it")
+            return f"now fails in another way: {now}"
+        return ""
+
+    def _growth(self, result: CaseResult, failure: Failure) -> str:
+        """How the wrong values exceed the recorded ones; empty if they do not."""
+        factor = _GROWTH_ON_OTHER_DATA if self.op else _GROWTH_ON_THE_SAME_DATA
         # Where no wrong values are on record, even the slightest is new.
         least = _MARGINAL_RATIO if self.errors or self.formulas else 1
-        clear = {
-            key: excess.error for key, excess in failure.values.items() if excess.ratio > least
-        }
+        clear = {key: each.error for key, each in failure.values.items() if each.ratio > least}
         for (output, kind), error in clear.items():
-            recorded = (self.errors or {}).get(output, {}).get(kind)
+            recorded = self._recorded(output, kind)
             if recorded is None:
                 return f"now fails in another way: {output} is {_off(error)} on {kind} data"
-            if error > growth * recorded:
+            if error > factor * recorded:
                 return f"got worse: {output} is {_off(error)}, and was {_off(recorded)}"
-        may_spread = any(kind == "everyday" for _, kind in clear) or not self.op
-        if self.share is not None and may_spread:
-            allowed = growth * self.share + _MARGINAL_ELEMENTS / max(result.elements, 1)
-            if failure.share > allowed:
-                now, before = _percent(failure.share), _percent(self.share)
-                return f"got worse: {now} of the elements are wrong, and {before} were"
+        share_counts = not self.op or any(kind == "everyday" for _, kind in clear)
+        slack = _MARGINAL_ELEMENTS / max(result.elements, 1)
+        if share_counts and self.share is not None and failure.share > factor * self.share + slack:
+            now, before = _percent(failure.share), _percent(self.share)
+            return f"got worse: {now} of the elements are wrong, and {before} were"
         return ""
+
+    def _has_moved(self, failure: Failure) -> bool:
+        return not all(
+            math.isclose(excess.error, self._recorded(*key) or 0, rel_tol=_SAME_ERROR)
+            for key, excess in failure.values.items()
+        )
+
+    def _recorded(self, output: str, kind: str) -> float | None:
+        return (self.errors or {}).get(output, {}).get(kind)
 
 
 def _off(error: float) -> str:

@@ -35,6 +35,7 @@ def _entry_by_id(result: CaseResult, failure: Failure, reason: str) -> Entry:
         cause(result) if result.status == "error" and cause(result) else reason,
         case=result.case.id.replace("*", "\\*"),
         symptoms=tuple(sorted(failure.symptoms)),
+        formulas=failure.formulas[:1],
         errors=_largest_errors([failure]) or None,
         share=failure.share or None,
     )
