@@ -35,7 +35,7 @@ Format = Annotated[
 
 # `verify --from` has to be told all of these again, in order to ask the same questions.
 _QUESTIONS = (CASES, FILTERS, REQUEST, "no_config")
-_VERDICT = (ERROR_MODEL, "allow_unsupported", "min_passed")
+_VERDICT = (ERROR_MODEL, "allow_unsupported", "allow_inconclusive", "min_passed")
 
 
 @options.takes(*_QUESTIONS, *_VERDICT)

@@ -28,10 +28,13 @@ class DumpChannel:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._users: dict[Path, str] = {}  # the case that each place has answered
+        self.ids: set[str] = set()  # the names of the entries, so that an unused one is reported
 
     def start(self) -> Message:
         if not self._path.exists():
             raise NormcheckError(f"there is no such file or folder. It is read from {Path.cwd()}.")
+        if self._path.is_dir():
+            self.ids.update(map(_entry_name, filter(_is_entry, self._path.iterdir())))
         return Message("hello", {"status": ["ok"], "runner": ["dump"], "revision": ["2"]})
 
     def exchange(self, request: Request, variant: Variant) -> Reply:
@@ -43,6 +46,8 @@ class DumpChannel:
             )
         slots = {**request.outputs, **{s.name: s for s in request.op.saved_slots(case)}}
         readers, others = _readers(place, list(slots))
+        if place != self._path and place.is_dir():
+            others += [path.name for path in sorted(place.iterdir()) if _is_entry(path)]
         # A dump may well hold the inputs too.
         others = [name for name in others if not accepted_name(name, case.inputs)]
         if readers.keys().isdisjoint(request.outputs):
@@ -79,6 +84,13 @@ def _names(case_id: str) -> list[str]:
     """What a case's own entry may be called: its id without the spec's stem, or else that stem."""
     stem, _, name = case_id.partition("/")
     return [name, stem]
+
+
+def _is_entry(path: Path) -> bool:
+    """Whether this is an archive or a folder of arrays, and so could be the outputs of a case."""
+    if path.is_dir():
+        return any(file.suffix.lower() in _SUFFIXES for file in path.glob("*"))
+    return path.suffix.lower() in ARCHIVE_SUFFIXES
 
 
 def _entry_name(path: Path) -> str:

@@ -198,3 +198,96 @@ def test_answers_that_no_target_asks_for_are_noted(project):
     files = ["bundle/worker.py", "kernels.py", "bundle/cases.wire", "bundle/answers.wire"]
     subprocess.run([sys.executable, *files], check=True)
     assert "the answers to more/rms_norm." in project.run("verify", "specs", "--from=bundle").text
+
+
+@pytest.mark.parametrize("name", REPORTS)
+def test_an_edited_report_stays(project, name):
+    assert status_of(*VERIFY, *FLAGS) == 0
+    path = Path(REPORTS[name])
+    whole = path.read_bytes()
+    for edited in (whole + b"mine", whole.replace(b"rms_norm", b"RMS_NORM", 1), whole[:-1]):
+        path.write_bytes(edited)
+        assert status_of(*VERIFY, *FLAGS) == 2 and path.read_bytes() == edited
+
+
+def test_a_foreign_file_stays_however_like_ours_it_is(project):
+    alike = {
+        "json": '{"job": "nightly", "steps": [{"exit_status": 0}]}',
+        "junit": '<?xml version="1.0"?>\n<testsuites name="pytest"/>',
+        "markdown": "## normcheck: what we learnt",
+        "html": "<!DOCTYPE html><title>normcheck: our notes</title>",
+    }
+    for name, text in alike.items():
+        theirs = project.write("theirs", text)
+        assert status_of(*VERIFY, f"--{name}=theirs") == 2 and theirs.read_text() == text
+
+
+def test_a_file_that_appears_during_the_run_stays(project):
+    project.write("k.py", "def rms_norm(x, gamma, epsilon):\n  open('r', 'w').write('mine')")
+    for flag in ("--json=r", "--results=r"):
+        project.run("verify", "specs", "--impl=k.py", flag, status=2)
+        assert Path("r").read_text() == "mine"
+        Path("r").unlink()
+
+
+CASE = "rms/rms_norm[dtype=float32,C=4]"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda file: file[CASE]["allowed.y"].write_direct(file[CASE]["allowed.y"][()] * 2),
+        lambda file: file[CASE].create_dataset("mine", data=[1]),
+        lambda file: file[CASE]["allowed.y"].attrs.create("note", "mine"),
+        lambda file: file.attrs.create("note", "mine"),
+        lambda file: file.update(alias=h5py.SoftLink(CASE)),
+    ],
+)
+def test_an_edited_golden_or_result_file_stays(project, edit):
+    commands = {"golden/rms.h5": ["generate"], "r.h5": [*VERIFY, "--results=r.h5"]}
+    for name, command in commands.items():
+        assert status_of(*command) == 0
+        with h5py.File(name, "r+") as file:
+            edit(file)
+        edited = Path(name).read_bytes()
+        assert status_of(*command) == 2 and Path(name).read_bytes() == edited
+
+
+@pytest.mark.parametrize("form", ["wire", "c"])
+def test_an_edited_file_of_an_export_stays_with_all_the_others(project, form):
+    export = ["export", "specs", f"--format={form}"]
+    assert status_of(*export) == status_of(*export) == 0
+    for path in list(Path("bundle").iterdir()):
+        whole = path.read_bytes()
+        path.write_bytes(whole[:20] + b"mine" + whole[20:])
+        before = {file: file.read_bytes() for file in Path("bundle").iterdir()}
+        assert status_of(*export, "--dtype=float16") == 2
+        assert {file: file.read_bytes() for file in Path("bundle").iterdir()} == before
+        path.write_bytes(whole)
+
+
+@pytest.mark.parametrize(
+    ("words", "config"),
+    [
+        (VERIFY, 'json = "r.json"\ntimeout = = 5'),
+        (VERIFY, 'json = "r.json'),
+        (VERIFY, 'jsno = "r.json"'),
+        ([*VERIFY, "--jsno", "r.json"], ""),
+        ([*VERIFY, "--jsno=r.json"], ""),
+        (["verfy", "--json", "r.json"], ""),
+        (["verfy"], 'json = "r.json"'),
+    ],
+)
+def test_a_slip_in_the_place_that_names_a_report_leaves_no_green_one(project, words, config):
+    assert status_of(*VERIFY, "--json=r.json") == 0
+    project.write("normcheck.toml", config)
+    project.run(*words, status=2)
+    assert json.loads(Path("r.json").read_text())["exit_status"] == 2
+
+
+def test_a_rewritten_report_keeps_its_mode(project):
+    assert status_of(*VERIFY, "--json=r.json") == 0
+    Path("r.json").chmod(0o640)
+    for flags, status in (([], 0), (["--op=lrn"], 2), (["--tigth"], 2)):
+        assert status_of(*VERIFY, "--json=r.json", *flags) == status
+        assert Path("r.json").stat().st_mode & 0o777 == 0o640

@@ -232,3 +232,14 @@ def test_nothing_is_needed_from_posix(files):
     command = [sys.executable, files.folder.write("run.py", script), "diff", files.a, files.b]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, "200 over tolerance" in done.stdout) == (1, True), done.stderr
+
+
+def test_a_pattern_that_takes_less_than_it_seems_gets_a_note(files):
+    weights = {"bias": [1], "conv1.bias": [1], "conv1.weight": [1], "unbiased": [1]}
+    files.write(weights, weights)
+    for flag in ("--exclude", "--include"):
+        assert f"{flag} 'bias' does not take /conv1.bias," in files.run(flag, "bias", status=0).text
+    assert "/conv1.bias, /conv1.weight" in files.diff(exclude="conv1").notes[0]
+    assert "'bais' left nothing out" in files.json("--exclude", "bais", status=0)["notes"][0]
+    assert files.diff(exclude=["*.bias", "unbiased"]).notes == ()
+    assert files.diff(exclude=["*.bias", "bias"]).notes == ()

@@ -131,3 +131,16 @@ def test_no_kernel_of_any_job_outlives_normcheck(folder, stop, status):
         run.send_signal(stop)
         assert (run.communicate(timeout=20)[1], run.returncode) == (b"", status)
         assert select.select([alive], [], [], 20)[0], "a kernel still holds the pipe"
+
+
+def test_a_golden_file_is_left_alone_unless_its_contents_change(project, monkeypatch):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("normcheck._store.writer.__version__", "0.0.1")
+        [golden] = normcheck.generate()
+    before = golden.read_bytes(), golden.stat().st_mtime_ns
+    assert "Unchanged golden/rms.h5" in project.run("generate", status=0).text
+    assert (golden.read_bytes(), golden.stat().st_mtime_ns) == before
+    assert list(golden.parent.iterdir()) == [golden]
+    project.write("specs/rms.yaml", Path("specs/rms.yaml").read_text() + "seed: 5\n")
+    assert "Wrote golden/rms.h5" in project.run("generate", status=0).text
+    project.run("generate", "--check", status=0)

@@ -1,5 +1,6 @@
 """`check_model`, `capture` and `verify` on torch modules."""
 
+import resource
 from functools import partial
 
 import pytest
@@ -134,3 +135,69 @@ def test_torchs_own_function_is_a_kernel(torch):
     function = torch.nn.functional.layer_norm
     report = normcheck.verify(impl=function, dtype="float32", max_elements=600)
     assert report and report.summary["pass"] > 20
+
+
+def test_skip_takes_whole_names_classes_and_modules(torch):
+    nn = torch.nn
+    blocks = [nn.Sequential(nn.LayerNorm(8)) for _ in range(11)]
+    model, x = nn.Sequential(*blocks, nn.RMSNorm(8)), torch.randn(4, 8)
+    every = {*(f"{number}.0" for number in range(11)), "11"}
+
+    def skipped(skip):
+        report = normcheck.check_model(model, x, skip=skip)
+        return every - {result.case.id for result in report.cases}
+
+    assert skipped("1") == skipped("1.0") == skipped(blocks[1]) == {"1.0"}
+    assert skipped(nn.RMSNorm) == skipped("RMSNorm") == skipped(["*RMS*"]) == {"11"}
+    assert skipped("1*") == {"1.0", "10.0", "11"}
+    assert (
+        "skip='Norm' names no norm layer" in normcheck.check_model(model, x, skip="Norm").notes[0]
+    )
+    for wrong in (3, "", nn.LayerNorm(8)):
+        with pytest.raises(normcheck.NormcheckError, match="`skip` takes names"):
+            skipped(wrong)
+
+
+@pytest.mark.parametrize(("held", "status"), [("weight", 0), ("weight bias", 1), ("", 1)])
+def test_only_a_layer_norm_with_a_gain_alone_may_be_an_rms_norm(torch, held, status):
+    class UncentredLayerNorm(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.eps = 1e-5
+            for name in held.split():
+                setattr(self, name, torch.nn.Parameter(torch.rand(64) + 0.5))
+
+        def forward(self, x):
+            y = x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps)
+            return y * getattr(self, "weight", 1) + getattr(self, "bias", 0)
+
+    assert normcheck.check_model(UncentredLayerNorm(), torch.randn(8, 64) + 1).exit_status == status
+    assert normcheck.verify(impl=UncentredLayerNorm()).exit_status == status
+
+
+def test_a_capture_replaces_only_an_untouched_one(torch, tmp_path):
+    model = torch.nn.Sequential(torch.nn.LayerNorm(16), torch.nn.RMSNorm(16))
+    for _ in range(2):
+        normcheck.capture(model, torch.randn(4, 16), out=tmp_path)
+    for name in ("1.yaml", "1.x.npy"):
+        whole = (tmp_path / name).read_bytes()
+        (tmp_path / name).write_bytes(whole + b"# mine\n")
+        before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+        with pytest.raises(normcheck.NormcheckError, match=f"{name} is not a captured"):
+            normcheck.capture(model, torch.randn(4, 16), out=tmp_path)
+        assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+        (tmp_path / name).write_bytes(whole)
+
+
+def test_a_capture_that_cannot_be_written_whole_replaces_nothing(torch, tmp_path):
+    model = torch.nn.Sequential(torch.nn.LayerNorm(16))
+    normcheck.capture(model, torch.randn(32, 16), out=tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1024, limits[1]))
+    try:
+        with pytest.raises(normcheck.NormcheckError, match="File too large"):
+            normcheck.capture(model, torch.randn(32, 16), out=tmp_path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before

@@ -78,3 +78,36 @@ def test_a_path_in_the_settings_is_read_from_their_folder(device):
 def test_what_does_not_fit(device, write, status, message):
     write(device.path / "out")
     assert message in device.run("verify", "spec.yaml", "--impl=dump:out", status=status).text
+
+
+@pytest.mark.parametrize(
+    ("name", "status", "message"),
+    [
+        ("debug.npy", 0, "'debug', which the kernel gives, is no output"),
+        ("rrms.npy", 2, "has rrms, which is no output's name, and lacks rstd"),
+        ("rstd.pt", 2, "is named for an output, but cannot be read"),
+        ("rest.npz", 0, "the answers to rest"),
+        ("typo/y.npy", 0, "the answers to typo"),
+    ],
+)
+def test_no_file_of_a_dump_is_passed_over_in_silence(device, name, status, message):
+    Y.tofile(device.path / "out/y.bin")
+    with device.write(f"out/{name}", "").open("wb") as file:
+        np.save(file, RSTD)
+    assert message in device.run("verify", "spec.yaml", "--impl=dump:out", status=status).text
+
+
+def test_an_unknown_array_beside_a_missing_output_is_refused(device):
+    device.write("spec.yaml", "op: rms_norm_backward\nshape: [3, 8]")
+    np.savez(device.path / "out.npz", dx=WIDE, dw=WIDE[0], dy=WIDE)
+    printed = device.run("verify", "spec.yaml", "--impl=dump:out.npz", status=2).text
+    assert "has dw, which is no output's name, and lacks dgamma" in printed
+
+
+def test_a_case_with_two_entries_is_refused_and_one_that_is_filtered_out_is_no_stray(device):
+    device.write("spec.yaml", SPEC + "cases: [{name: one}, {name: two}]")
+    for name in ("one", "two"):
+        np.savez(device.path / f"out/{name}.npz", y=Y)
+    assert device.verify("spec.yaml", "--impl=dump:out", "-k", "one", status=0)["notes"] == []
+    Y.tofile(device.write("out/one/y.bin", ""))
+    assert "both out/one and" in device.run("verify", "spec.yaml", "--impl=dump:out", status=2).text

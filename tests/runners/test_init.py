@@ -113,3 +113,29 @@ def test_a_local_installation_is_kept_as_a_wheel(folder):
         "normcheck-9.dist-info/METADATA",
         "normcheck-9.dist-info/RECORD",
     ]
+
+
+def test_an_upgrade_changes_only_the_step_that_installs_normcheck(folder):
+    folder.run("init", "--source", "wheels/a #b.whl", status=0)
+    workflow = folder.path / scaffold.WORKFLOW
+    mine = workflow.read_text().replace("ubuntu-latest", "our-runner")
+    workflow.write_text(mine)
+    folder.run("init", "--upgrade", "--source", "git+https://example.org/normcheck@b2", status=0)
+    mine = mine.replace("'wheels/a #b.whl'", "git+https://example.org/normcheck@b2")
+    assert workflow.read_text() == mine
+
+    mine += "      - run: pip install torch\n"
+    workflow.write_text(mine)
+    new = scaffold.InstallSource(".github/normcheck-9-py3-none-any.whl", b"a wheel")
+    for _ in range(2):
+        scaffold.upgrade(folder.path, new)
+    mine = mine.replace("git+https://example.org/normcheck@b2", new.requirement)
+    assert (workflow.read_text(), (folder.path / new.requirement).read_text()) == (mine, "a wheel")
+
+
+def test_an_upgrade_does_not_guess_at_a_workflow_of_another_form(folder):
+    assert "has no step" in folder.run("init", "--upgrade", status=2).text
+    mine = "steps:\n  - run: pip install torch\n  - run: pip install -r requirements.txt\n"
+    workflow = folder.write(scaffold.WORKFLOW, mine)
+    assert "pip install a.whl" in folder.run("init", "--upgrade", "--source=a.whl", status=2).text
+    assert workflow.read_text() == mine
