@@ -128,4 +128,6 @@ def _verify_module(module: Any, settings: Settings) -> PlainReport:
         with prepare(settings) as run:
             target = replace(run.targets[0], kernels={kernel.op.name: kernel})
             report = verify_target(run, target)
+    if kernel.reading:
+        report = replace(report, notes=(f"{name} was read as {kernel.reading}.", *report.notes))
     return report if has_cases else replace(report, source="hard data")

@@ -15,6 +15,7 @@ from normcheck._models.forms import normalized_sizes
 from normcheck._models.holdings import Call, Holdings
 from normcheck._models.recognition import UnrecognisedError, recognise, returned_tensors
 from normcheck._models.state import Module, Tensor, borrowed, require_plain
+from normcheck._models.watching import reading_of
 from normcheck._objects.arrays import dtype_name
 from normcheck._runners.libraries.calling import require
 from normcheck._spec.writing import as_yaml, case_keys, presence
@@ -42,6 +43,8 @@ class ModuleKernel:
             raise NormcheckError(f"{self._held.kind} is not one op: {error}. {_INSTEAD}") from None
         self._case = form.case(self._held, [self._x], self._x).case
         self.op, self.device = form.op, str(self._x.device)
+        # What a class of the user's own was taken to compute, in words.
+        self.reading = "" if self._held.stock else reading_of(form, self._case.attrs)
         self.gives = list(form.outputs(self._held, [self._x]))
 
     def spec(self, dtypes: Sequence[str]) -> str:

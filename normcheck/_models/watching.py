@@ -242,11 +242,11 @@ def _layer(
     except (UnrecognisedError, NormcheckError) as error:
         return Missed(name, before.kind, str(error).rstrip("."))
     return Layer(
-        before.kind, data, outputs, "" if before.stock else _reading(form, data.case.attrs)
+        before.kind, data, outputs, "" if before.stock else reading_of(form, data.case.attrs)
     )
 
 
-def _reading(form: Form, attrs: Mapping[str, Any]) -> str:
+def reading_of(form: Form, attrs: Mapping[str, Any]) -> str:
     axes = form.attrs.get("axes", (-1,))
     parts = [
         form.op.name,

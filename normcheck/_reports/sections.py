@@ -65,6 +65,7 @@ def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
     worst = [case_entry(result, rerun) for result in failures[:limit]]
     found = [
         _unsupported(report, brief),
+        left_out_section(report.cases),
         _mistakes(report.mistakes, limit),
         _inconclusive(by_status.get("inconclusive", []), limit),
         _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
@@ -84,9 +85,8 @@ def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
 
 def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
     """What was not judged, advice, notes and problems, each with a title, a tone and its lines."""
-    unjudged = (*not_judged(report.cases), *left_out(report.cases))
     return [
-        *(("Not judged", "doubtful", [printable(text)]) for text in unjudged),
+        *(("Not judged", "doubtful", [printable(text)]) for text in not_judged(report.cases)),
         *(("Sharper", "", lines) for lines in [advice(report)] if lines),
         *(("Note", "", printable_lines(note)) for note in report.notes),
         *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
@@ -178,6 +178,11 @@ def _unsupported(report: Report, limit: int | None) -> Section:
     return replace(section, entries=[lacking, *section.entries])
 
 
+def left_out_section(results: Sequence[CaseResult]) -> Section:
+    entries = [Paragraph(how_many, why) for how_many, why in left_out(results)]
+    return Section("Not judged", "faint", entries)
+
+
 def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
     """What a pass means. Ops with gaps come first, and -v names all."""
     entries = []
@@ -234,7 +239,7 @@ def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
     failing_first = sorted((why for _, why in indecisions), key=lambda why: not why.would_fail)
     remedies = Counter(why.remedy for why in failing_first if why.remedy)
     entries += [Paragraph(f"{n:,} of them", remedy) for remedy, n in list(remedies.items())[:limit]]
-    title = "Inconclusive: within a bound too wide to mean anything"
+    title = "Inconclusive: too wide a bound, or nothing to compare"
     return Section(title, "doubtful", entries if results else [])
 
 

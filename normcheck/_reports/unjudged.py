@@ -1,6 +1,7 @@
 """The outputs and elements that a verdict says nothing about, in words."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import CaseResult
@@ -9,15 +10,20 @@ from normcheck._reports.text import count
 from normcheck._runners.signatures import intended_name
 
 
-def left_out(results: Iterable[CaseResult]) -> Iterator[str]:
-    """A sentence to follow "Not judged:", if any element of these cases has no finite bound."""
+class LeftOut(NamedTuple):
+    how_many: str
+    why: str = "sound kernels differ beside a NaN or an infinity, and after 0 / 0 or an overflow"
+
+    def __str__(self) -> str:
+        return f"{self.how_many}: {self.why}."
+
+
+def left_out(results: Iterable[CaseResult]) -> Iterator[LeftOut]:
+    """The elements of these cases that have no finite bound, if there are any."""
     if affected := [result for result in results if result.left_out_elements]:
         number = sum(result.left_out_elements for result in affected)
         elements = count(sum(result.elements for result in affected), "element")
-        yield (
-            f"{number:,} of the {elements} in {count(len(affected), 'case')}, where sound kernels "
-            "differ: beside a NaN or an infinity, or after 0 / 0 or an overflow."
-        )
+        yield LeftOut(f"{number:,} of the {elements} in {count(len(affected), 'case')}")
 
 
 def not_judged(results: Iterable[CaseResult]) -> Iterator[str]:

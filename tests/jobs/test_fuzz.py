@@ -85,3 +85,46 @@ def test_no_file_is_replaced(folder, fuzz):
 def test_wrong_use(folder, flags, message):
     folder.write("file", "")
     assert message in folder.run("fuzz", *flags, status=2).text
+
+
+def own_spec(folder, fault, spec, seconds, status):
+    folder.write("k.py", KERNEL.format(fault=fault))
+    folder.write("s.yaml", spec)
+    return folder.run("fuzz", "s.yaml", "--impl=k.py", "--time", seconds, status=status)
+
+
+def test_a_large_case_of_your_own_is_not_dropped(folder):
+    cases = "[{name: small, shape: [4, 64]}, {name: large, shape: [80, 4096], dtype: float16}]"
+    fault = "if x.dtype == np.float16 and x.size > 300_000: gain = -gain"
+    own_spec(folder, fault, f"{{op: rms_norm, cases: {cases}}}", 2, status=1)
+    assert [case["dtype"] for [case] in specs(folder)] == ["float16"]
+
+
+def test_a_fault_that_needs_your_own_data_is_rerun_on_them(folder):
+    spec = "{op: rms_norm, shape: [2, 8], inputs: {x: {set: [{at: {N: 0, C: 0}, value: 1234}]}}}"
+    done = own_spec(folder, "if (x == 1234).any(): gain = -gain", spec, 0.2, status=1)
+    assert "normcheck verify s.yaml --case s/rms_norm --impl k.py" in done.text
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1.001, 0), (1.1, 1)])
+def test_your_tolerance_is_kept(folder, factor, status):
+    spec = "{op: rms_norm, shape: [4, 64], tolerance: {atol: 0.01, rtol: 0.01}}"
+    own_spec(folder, f"gain = gain * np.float32({factor})", spec, 2, status)
+    kept = [case["tolerance"] for [case] in specs(folder)]
+    assert {str(each) for each in kept} == ({"{'atol': 0.01, 'rtol': 0.01}"} if status else set())
+
+
+def test_a_narrow_tolerance_fails_no_sound_kernel_on_other_data(folder):
+    spec = """
+        op: rms_norm
+        shape: [1, 4]
+        attrs: {epsilon: 0}
+        inputs: {x: {constant: 2}, gamma: null}
+        tolerance: {atol: 0}
+    """
+    own_spec(folder, "", spec, 2, status=0)
+
+
+def test_shrinking_stays_within_the_filters(folder, fuzz):
+    fuzz("if x.dtype == np.float32 or width > 20: gain = -gain", 1, 1, "--dtype=float16")
+    assert {case["dtype"] for [case] in specs(folder)} == {"float16"}

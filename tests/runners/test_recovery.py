@@ -106,3 +106,19 @@ def test_fuzz_takes_no_lost_link_for_a_fault(folder, build):
 def test_an_old_adb_device_gets_advice(bench):
     with pytest.raises(NormcheckError, match="Push a bundle"):
         bench.run("cmd:echo 'error: device only supports allocating a pty' >&2; exit 1", named("a"))
+
+
+def test_a_typo_is_reported_once_with_its_traceback_and_costs_no_restart(folder):
+    folder.write("helper.py", "def root(x):\n    return x.reshape(1000)")
+    source = """
+        import helper
+        open("starts", "a").write("x")
+        def l2_norm(x):
+            return x / helper.root(x)
+    """
+    folder.write("k.py", source)
+    folder.write("s.yaml", by_width(*range(2, 11)))
+    text = folder.run("verify", "s.yaml", "--impl=k.py", "--jobs=1", status=1).text
+    assert (folder.path / "starts").read_text() == "x"
+    assert text.count("ValueError") == 1 and "(helper.py:2)" in text and "and 8 more" in text
+    assert "k.py:4 in l2_norm: return x / helper.root(x)" in text

@@ -304,3 +304,40 @@ def test_a_senseless_number_is_wrong_use(folder, flag):
     folder.write("s.yaml", ROWS)
     done = folder.run("verify", "s.yaml", "--impl", "numpy", flag, status=2)
     assert flag[2:].partition("=")[0] in done.text
+
+
+@pytest.mark.parametrize(
+    "helper",
+    ["def softmax(scores): ...", "def logsoftmax(x): ...", "softmax = max", "def lrn(x, /): ..."],
+)
+def test_a_helper_may_have_the_name_of_an_op_that_is_not_selected(folder, helper):
+    folder.write(
+        "k.py", f"import numpy as np\ndef rms_norm(x, gamma): return gamma * {RMS}\n{helper}"
+    )
+    folder.write("spec.yaml", ROWS)
+    folder.verify("spec.yaml", "--impl=k.py", status=0)
+    others = "{name: a, op: softmax}, {name: b, op: log_softmax},"
+    others += "{name: c, op: lrn, attrs: {size: 3}}"
+    folder.write("others.yaml", f"{{shape: [3, 8], cases: [{others}]}}")
+    assert "error: k.py" in folder.run("verify", "others.yaml", "--impl=k.py", status=2).text
+
+
+@pytest.mark.parametrize(
+    ("reading", "key", "status", "remark"),
+    [
+        ('options.get("tile")', "tile", 0, ""),
+        ('options.get("tile")', "tiel", 2, "Write tile."),
+        ('print(options.items(), "tile" in options)', "tiles", 2, "Write tile."),
+        ('options.get("tile")', "threads", 0, "never asked for --impl-option threads"),
+        ("dict(options)", "threads", 0, ""),
+        ('x.shape[1] == 9 and options["tile"]', "tile", 0, ""),
+    ],
+)
+def test_an_option_that_the_kernel_never_asks_for_is_named(folder, reading, key, status, remark):
+    source = f"def rms_norm(x, gamma, options):\n    {reading}\n    return gamma * {RMS}"
+    folder.write("k.py", f"import numpy as np\n{source}")
+    folder.write("spec.yaml", "{op: rms_norm, shape: [3, 8], matrix: {C: [8, 9]}}")
+    flags = ["--impl=k.py", f"--impl-option={key}=4", "--jobs=2"]
+    report = folder.verify("spec.yaml", *flags, status=status)
+    remarks = " ".join(report["problems"] + report["notes"])
+    assert remark in remarks and bool(remarks) == bool(remark)

@@ -31,12 +31,16 @@ static Moments group_moments(const nc_tensor *x, size_t n, size_t first, size_t 
     return m;
 }
 
+static int is_float32_or_half(const nc_tensor *t) {
+    return !strcmp(t->dtype, "float32") || strstr(t->dtype, "float16") != NULL;
+}
+
 static int kernel(nc_call *call) {
     if (!nc_is_op(call, "group_norm")) return nc_unsupported(call, "only group_norm");
     const nc_tensor *x = nc_input(call, "x"), *y = nc_output(call, "y");
     const nc_tensor *gamma = nc_input(call, "gamma"), *beta = nc_input(call, "beta");
     if (nc_text(call, "activation")) return nc_unsupported(call, "no activation");
-    if (x->itemsize == 1 || y->itemsize == 1 || x->itemsize == 8 || y->itemsize == 8)
+    if (!is_float32_or_half(x) || !is_float32_or_half(y))
         return nc_unsupported(call, "only float32 and the half types");
 
     const size_t width = x->c / (size_t)nc_int(call, "groups");

@@ -7,7 +7,7 @@ from normcheck._core.case import Case
 from normcheck._judge.results import Report
 from normcheck._reports.heatmap.drawing import print_picture
 from normcheck._reports.rows import case_table
-from normcheck._reports.sections import describe, disagreement, findings_section
+from normcheck._reports.sections import describe, disagreement, findings_section, left_out_section
 from normcheck._reports.table import Table, TableRow, print_table
 from normcheck._reports.terminal.console import plain, print_line, print_wrapped
 from normcheck._reports.terminal.verify import print_remarks, print_section
@@ -29,6 +29,8 @@ def print_case(console: Console, report: Report) -> None:
         print_wrapped(console, line)
     if result.verdicts_disagree:
         print_wrapped(console, f"It {disagreement(result)}.")
+    if result.left_out_elements:
+        print_section(console, left_out_section([result]))
     if report.findings:
         print_section(console, findings_section(report.findings, None))
     if report.notes or report.problems:
