@@ -24,10 +24,6 @@ inputs: {gamma: null}
 quantization: {x: {scale: 0.05}, y: {scale: 0.02}}
 matrix: {C: [7, 8, 9]}
 """
-CANCELLING = """
-{op: rms_norm, name: cancels, shape: [2, 8], dtype: int8, output_dtype: float32,
- attrs: {epsilon: 0}, inputs: {gamma: null}, quantization: {x: {scale: 0.5}}}
-"""
 INTEGER_LAYER_NORM = """
     import numpy as np
 
@@ -91,15 +87,13 @@ def test_an_integer_kernel_on_the_edge_suite(folder, sums, beta, code):
     ("fault", "statuses"),
     [
         ("SOUND", "pass pass unsupported"),
-        ("NEVER_READS", "unsupported unsupported unsupported"),
+        ("NEVER_READS", "fail fail unsupported"),
         ("FORGETS_OUTPUT_SCALE", "fail fail unsupported"),
         ("KEEPS_FIRST_SCALE", "pass fail unsupported"),
         ("TAKES_FIRST_CHANNEL", "pass pass fail"),
     ],
 )
-def test_a_c_kernel_is_judged_if_it_reads_the_scales_in_any_way(
-    folder, repository, fault, statuses
-):
+def test_a_c_kernel_is_judged_with_the_scales_that_it_accepted(folder, repository, fault, statuses):
     folder.write("spec.yaml", SCALED)
     kernel, env = repository / "tests/runners/kernels/codes.c", {"CFLAGS": f"-DFAULT={fault}"}
     report = folder.verify("spec.yaml", "--impl", kernel, env=env)
@@ -115,13 +109,6 @@ def test_scales_that_only_one_path_ignores_fail_there_in_any_order_and_alone(fol
     report = folder.verify("spec.yaml", "--impl", kernel, "--results=r.h5", env=env, status=1)
     assert [case["status"] for case in report["cases"]] == ["fail", "pass", "fail"]
     folder.verify("spec.yaml", "--impl", kernel, "-k", "C=7", env=env, status=1)
-
-
-def test_a_pass_in_which_the_scale_cancels_out_shows_no_reading(folder, repository):
-    folder.write("spec.yaml", f"{SCALED_WIDTHS}---{CANCELLING}")
-    kernel = repository / "tests/runners/kernels/codes.c"
-    report = folder.verify("spec.yaml", "--impl", kernel, env={"CFLAGS": "-DFAULT=NEVER_READS"})
-    assert [case["status"] for case in report["cases"]] == ["unsupported"] * 3 + ["pass"]
 
 
 def test_a_function_gets_scales_for_each_channel_only_if_it_names_their_axes(folder):
