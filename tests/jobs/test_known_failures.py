@@ -82,7 +82,7 @@ def listed(project):
 @pytest.mark.parametrize(
     ("before", "now", "remark"),
     [
-        ("gain", "nan", "got worse: y is NaN or infinite, and was 0.1% off"),
+        ("gain", "nan", "got worse: y is off by a NaN or an infinity, and was 0.1% off"),
         ("gain", "more_gain", "got worse: y is 2% off, and was 0.1% off"),
         ("tail", "garbage", "got worse: 100% of the elements are wrong, and 1.49% were"),
         ("no_beta", "gain", "fails in another way: no listed formula reproduces it"),

@@ -154,7 +154,7 @@ class Entry:
 def _off(error: float) -> str:
     if error < 1:
         return f"{_percent(error)} off"
-    return "NaN or infinite" if math.isinf(error) else "far off"
+    return "off by a NaN or an infinity" if math.isinf(error) else "far off"
 
 
 def _percent(share: float) -> str:
