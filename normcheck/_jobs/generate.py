@@ -34,6 +34,7 @@ from normcheck._store.replacing import GOLDEN_FILE
 from normcheck._store.table import hash_inputs, make_row
 from normcheck._store.tensors import LARGE_TENSOR
 from normcheck._store.writer import CaseWriter, FileWriter, create
+from normcheck._version import __version__
 
 _FILL_ELEMENTS = 1 << 17
 
@@ -125,14 +126,24 @@ def _refuse_another_specs_file(task: Task) -> None:
 
 
 def why_stale(task: Task) -> str | None:
-    """Why `generate` has to run again for this spec, if it has to. Damage is an error."""
+    """Why `generate` has to run again for this spec, if it has to. Damage is an error.
+
+    Another release may make other cases and data of the same spec, and may ship other specs. Its
+    file holds its own inputs, so it is stale only if a spec of the user's has changed.
+    """
     if not task.golden.exists():
         return "it is missing"
     with CaseFile(task.golden) as golden:
         if golden.kind != "golden":
             return "it is a result file"
-        if change := staleness.what_changed(golden, task.spec.path):
+        is_of_this_release = golden.version == __version__
+        change = staleness.what_changed(golden, task.spec.path)
+        if change and (is_of_this_release or not task.in_package):
             return change
+        if not is_of_this_release:
+            for row in golden.rows:
+                golden.tensors(row)
+            return None
         if [row.id for row in golden.rows] != [plan.case.id for plan in task.spec.cases]:
             return f"{task.spec.path} now gives other cases"
         for row, plan in zip(golden.rows, task.spec.cases, strict=True):

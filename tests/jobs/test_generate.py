@@ -3,6 +3,7 @@ import select
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -12,7 +13,7 @@ import pytest
 import normcheck
 from normcheck import NormcheckError
 from normcheck._core.limits import Limits
-from normcheck._jobs.generate import plan_tasks, why_stale
+from normcheck._jobs.generate import plan_tasks, why_stale, write_golden_files
 
 # Just above the size at which tensors are streamed. The boxes of batch_norm_backward cut across
 # the rows of x, and it has offered inputs and outputs of other shapes.
@@ -144,3 +145,15 @@ def test_a_golden_file_is_left_alone_unless_its_contents_change(project, monkeyp
     project.write("specs/rms.yaml", Path("specs/rms.yaml").read_text() + "seed: 5\n")
     assert "Wrote golden/rms.h5" in project.run("generate", status=0).text
     project.run("generate", "--check", status=0)
+
+
+@pytest.mark.parametrize(("version", "status"), [("0.0.1", 0), (normcheck.__version__, 2)])
+def test_only_another_release_may_have_made_other_data(project, monkeypatch, version, status):
+    with monkeypatch.context() as earlier:
+        earlier.setattr("normcheck._store.writer.__version__", version)
+        [task] = plan_tasks([], [], None, Limits())
+        fewer = replace(task.spec, cases=task.spec.cases[:2])
+        list(write_golden_files([replace(task, spec=fewer)], jobs=1))
+    project.run("generate", "--check", status=status)
+    project.write("specs/rms.yaml", "op: rms_norm\nshape: [2]")
+    project.run("generate", "--check", status=2)
