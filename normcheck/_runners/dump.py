@@ -62,7 +62,7 @@ class DumpChannel:
         # The first is due in any case, so that a dump of a side product alone cannot pass.
         gives = " ".join({next(iter(slots)), *outputs})
         # The report names what a kernel gives that is no output of the op.
-        unknown = dict.fromkeys(others, np.empty(0))
+        unknown = dict.fromkeys([*others, *_other_files(place)], np.empty(0))
         return Reply(Message("answer", {"gives": [gives]}), "ok", "", outputs | unknown)
 
     def close(self, patient: bool) -> None:
@@ -93,6 +93,13 @@ def _is_entry(path: Path) -> bool:
     return path.suffix.lower() in ARCHIVE_SUFFIXES
 
 
+def _other_files(place: Path) -> list[str]:
+    """The files of a folder that are in no format of arrays, but for specs and hidden ones."""
+    read = (*_SUFFIXES, *ARCHIVE_SUFFIXES, ".yaml", ".yml")
+    files = sorted(filter(Path.is_file, place.iterdir())) if place.is_dir() else []
+    return [path.name for path in files if path.suffix.lower() not in read and path.name[0] != "."]
+
+
 def _entry_name(path: Path) -> str:
     return path.stem if path.suffix.lower() in ARCHIVE_SUFFIXES else path.name
 
@@ -100,11 +107,9 @@ def _entry_name(path: Path) -> str:
 def _readers(place: Path, outputs: list[str]) -> tuple[dict[str, _Reader], list[str]]:
     """A reader for each output that is there, and the names of the other arrays."""
     found: list[tuple[str, _Reader]]
-    unread: list[Path] = []
     if place.is_dir():
-        files = sorted(path for path in place.iterdir() if path.is_file())
-        found = [(p.stem, partial(_from_file, p)) for p in files if p.suffix.lower() in _SUFFIXES]
-        unread = [path for path in files if path.suffix.lower() not in _SUFFIXES]
+        files = (path for path in sorted(place.iterdir()) if path.suffix.lower() in _SUFFIXES)
+        found = [(path.stem, partial(_from_file, path)) for path in files]
     elif place.suffix.lower() in ARCHIVE_SUFFIXES:
         arrays = array_files.open_array_file(place).arrays
         found = [(name, partial(_fitted, array)) for name, array in arrays.items()]
@@ -119,10 +124,10 @@ def _readers(place: Path, outputs: list[str]) -> tuple[dict[str, _Reader], list[
             readers[name] = reader
         else:
             others.append(spelling)
-    for path in unread:
-        if meant_name(path.name.partition(".")[0], set(outputs) - readers.keys()):
+    for file in _other_files(place):
+        if meant_name(file.partition(".")[0], set(outputs) - readers.keys()):
             raise NormcheckError(
-                f"{path} is named for an output, but cannot be read as one. "
+                f"{place / file} is named for an output, but cannot be read as one. "
                 f"Save it as one of {', '.join(_SUFFIXES)}."
             )
     return readers, others

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -42,8 +41,9 @@ def on_a_terminal(folder, arguments, **env):
     return written.decode()
 
 
-def test_version(folder):
-    assert folder.run("--version", status=0).stdout == f"normcheck {version('normcheck')}\n"
+def test_the_version_is_the_changelogs_newest(folder, repository):
+    newest = re.findall(r"^## (\S+)", (repository / "CHANGELOG.md").read_text(), re.M)[0]
+    assert folder.run("--version", status=0).stdout == f"normcheck {newest}\n"
 
 
 def test_help_lists_every_command_and_loads_nothing_heavy(folder):

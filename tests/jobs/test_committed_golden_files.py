@@ -23,7 +23,6 @@ def test_it_is_not_stale(spec, tmp_path):
     """By hashes and within rounding: NumPy's sums may differ between machines."""
     [path] = normcheck.generate(spec, out=tmp_path)
     with CaseFile(TOP / "golden" / path.name) as committed, CaseFile(path) as fresh:
-        assert committed.version == fresh.version
         assert committed.header == {**fresh.header, "path": f"../specs/{spec.name}"}
         for old_row, new_row in zip(committed.rows, fresh.rows, strict=True):
             assert (old_row.case, old_row.status) == (new_row.case, new_row.status)

@@ -84,6 +84,7 @@ def test_what_does_not_fit(device, write, status, message):
     ("name", "status", "message"),
     [
         ("debug.npy", 0, "'debug', which the kernel gives, is no output"),
+        ("dw.csv", 0, "'dw.csv', which the kernel gives, is no output"),
         ("rrms.npy", 2, "has rrms, which is no output's name, and lacks rstd"),
         ("rstd.pt", 2, "is named for an output, but cannot be read"),
         ("rest.npz", 0, "the answers to rest"),

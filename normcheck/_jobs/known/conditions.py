@@ -31,7 +31,7 @@ def traits_of(case: Case) -> Traits:
     length = math.prod(case.sizes[axis] for axis in group_axes(case))
     inputs = (tensor.name for tensor in op_for(case).inputs if tensor.optional)
     return {
-        **{name: re.sub(r"[\s|]", "", str(value)) for name, value in case.attrs.items()},
+        **{name: re.sub(r"[\s|]", "", str(value)) or "none" for name, value in case.attrs.items()},
         **{name: "given" if name in case.inputs else "absent" for name in inputs},
         "dtype": case.dtype.name,
         "layout": case.layout.name,
