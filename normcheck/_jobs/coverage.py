@@ -27,11 +27,12 @@ class Coverage:
         self,
         settings: Settings,
         selection: Selection,
+        functions: Mapping[str, Signature],
         model: ErrorModel,
         result_of: ResultOf,
     ) -> None:
         self._settings, self._selection, self._result_of = settings, selection, result_of
-        self.functions: Mapping[str, Signature] = {}  # by op, those that the user wrote in Python
+        self._functions = functions  # by op, those that the user wrote in Python
         self._surveys: dict[str, Survey] = defaultdict(partial(Survey, model, result_of))
 
     @cached_property
@@ -67,7 +68,7 @@ class Coverage:
         for op, cases in sorted(self._by_op.items()):
             if any(self._with_status(cases, *_RAN)):
                 yield from self._inconclusive(op, cases) or self._declined(op, cases)
-            elif op in named or op in self.functions:
+            elif op in named or op in self._functions:
                 why = "was named by --op" if op in named else "has a function"
                 yield (
                     f"{op} {why}, but every selected case of it is unsupported, "
@@ -112,7 +113,7 @@ class Coverage:
 
     def _declined(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
         by_promise = defaultdict(list)
-        if (signature := self.functions.get(op)) and signature.supports:
+        if (signature := self._functions.get(op)) and signature.supports:
             for entry in cases:
                 for promise in signature.promises(entry.case):
                     by_promise[promise].append(entry)

@@ -1,5 +1,6 @@
 """From failed cases to findings, by asking the kernel again where it can be asked."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -75,6 +76,8 @@ class Investigation:
         entry = self._entries[failed.case.id]
         if entry.id not in self._again and not self._has_stopped_answering:
             deadline = time.monotonic() + _SECONDS + 2 * failed.seconds
+            if not self._adapter.can_be_asked:
+                deadline = math.inf  # under --in-process, it may be stopped in a debugger
             lab = Lab(replace(self._checker, diagnose=True), self._adapter, deadline)
             with suppress(OutOfBudgetError):
                 if (again := lab.run_again(entry)) and again.status != "error":

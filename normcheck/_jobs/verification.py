@@ -7,6 +7,7 @@ and hand them to a plain `Verification`.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
@@ -25,6 +26,7 @@ from normcheck._judge.results import FAILING, CaseResult, Implementation, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.contract import Contract
 from normcheck._runners.recovery import OutOfReachError
+from normcheck._runners.signatures import Signature
 from normcheck._runners.target import Answer, Target
 
 _SELF_TEST = (
@@ -56,6 +58,17 @@ class Run:
         return Checker(self.model, by.require_all, self.known[target.impl], on_slow=by.on_slow)
 
 
+class _ResultsOnDemand(dict[CaseEntry, CaseResult]):
+    """Results by case, which calls the kernel for one that it does not have yet."""
+
+    def __init__(self, checker: Checker, adapter: Adapter) -> None:
+        self._checker, self._adapter = checker, adapter
+
+    def __missing__(self, entry: CaseEntry) -> CaseResult:
+        [(self[entry], _)] = self._checker.check(self._adapter, [entry])
+        return self[entry]
+
+
 class Verification:
     """The results of one implementation, and the rules by which they become a verdict.
 
@@ -66,7 +79,18 @@ class Verification:
     def __init__(self, settings: Settings, selection: Selection, checker: Checker) -> None:
         self.settings, self.selection, self.checker = settings, selection, checker
         self.results: dict[CaseEntry, CaseResult] = {}
-        self._coverage = coverage.Coverage(settings, selection, checker.model, self.result_of)
+        self._functions: Mapping[str, Signature] = {}
+
+    @cached_property
+    def _coverage(self) -> coverage.Coverage:
+        return self._coverage_of(self.settings, self.selection)
+
+    def _coverage_of(self, settings: Settings, selection: Selection) -> coverage.Coverage:
+        # With a method of this object, a cycle would keep the cases' tensors until a collection.
+        result_of = self.results.__getitem__
+        return coverage.Coverage(
+            settings, selection, self._functions, self.checker.model, result_of
+        )
 
     def add(
         self, data: CaseData, outputs: Mapping[str, Array], gives: Collection[str]
@@ -120,12 +144,8 @@ class KernelVerification(Verification):
     def __init__(self, run: Run, target: Target, adapter: Adapter) -> None:
         super().__init__(run.settings, run.selection, run.checker(target))
         self.target, self.adapter = target, adapter
-        self._coverage.functions = adapter.functions
-
-    def result_of(self, entry: CaseEntry) -> CaseResult:
-        if entry not in self.results:
-            [(self.results[entry], _)] = self.checker.check(self.adapter, [entry])
-        return self.results[entry]
+        self.results = _ResultsOnDemand(self.checker, adapter)
+        self._functions = adapter.functions
 
     def problems_of_whole(self) -> list[str]:
         return [*super().problems_of_whole(), *self.unread_options(self.selection.entries).problems]
@@ -134,9 +154,7 @@ class KernelVerification(Verification):
         """As `problems_of_whole`, for some of the cases. --op and --min-passed speak of all."""
         settings = self.settings.without("op", "min_passed")
         part = Selection(self.selection.source, entries)
-        covered = coverage.Coverage(settings, part, self.checker.model, self.result_of)
-        covered.functions = self.adapter.functions
-        return list(covered.problems())
+        return list(self._coverage_of(settings, part).problems())
 
     def unread_options(self, entries: Iterable[CaseEntry]) -> impl_options.Unread:
         """The keys of --impl-option that the kernel has not asked for, so far or in these cases."""

@@ -83,7 +83,7 @@ def _choose_tensors(run: Run, target: Target, op: str, kernel: worker.Function) 
             answer = next((answer for answer in answers if answer.status != "unsupported"), None)
         if answer is None:
             return "it takes no numpy array"
-        return answer.reason if answer.status == "error" else None
+        return answer.reason.partition("\n")[0] if answer.status == "error" else None
 
     on_a_device = target.options.get("device", "cpu") != "cpu"
     on_arrays = "numpy is not on the device" if on_a_device else first_error("numpy")

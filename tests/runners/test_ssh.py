@@ -5,6 +5,7 @@ import pty
 import socket
 import subprocess
 import sys
+import tomllib
 from types import SimpleNamespace
 
 import pytest
@@ -86,13 +87,13 @@ def test_only_the_kernels_own_faults_are_listed_as_known(folder, board):
     _, *arguments = board.verify("drop_once", "segfault", "segfault_once", "killed", "exit", "last")
     report = folder.verify(*arguments, "--write-known-failures", "known.toml", status=1)
     assert [*statuses(report).values()] == ["pass", *["error"] * 4, "pass"]
-    listed = (folder.path / "known.toml").read_text().splitlines()[2:]
-    assert listed == [
-        '"spec/segfault" = "crashed (Segmentation fault)"',
-        '"spec/segfault_once" = "crashed (Segmentation fault)"',
-        '"spec/killed" = "exited with status 255, as ssh does after a signal on the far side"',
-        '"spec/exit" = "exited with status 3"',
-    ]
+    listed = tomllib.loads((folder.path / "known.toml").read_text())
+    assert {id: entry["reason"] for id, entry in listed.items()} == {
+        "spec/segfault": "crashed (Segmentation fault)",
+        "spec/segfault_once": "crashed (Segmentation fault)",
+        "spec/killed": "exited with status 255, as ssh does after a signal on the far side",
+        "spec/exit": "exited with status 3",
+    }
     assert not any("spec/drop_once" in finding["cases"] for finding in report["findings"])
 
 
