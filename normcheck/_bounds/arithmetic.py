@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.estimate import Amount
 from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.rounding import Rounding, ways_to_round
 from normcheck._core.case import Case
 from normcheck._core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
 from normcheck._core.lazy import lazy
@@ -18,13 +20,16 @@ _ESTIMATED_ROOT_BITS = 8
 _ROOT = 4
 _RELAXED_DIVISION = 5
 _RELAXED_ROOT = _ROOT + 2 * _RELAXED_DIVISION
+# How many merges of partial means may follow the elements: one for each lane of the widest vector
+# unit, or of a wavefront. Kernels with more parts than that merge them in a tree.
+_MERGES = 64
 
 
 @dataclass(frozen=True)
 class Arithmetic:
     case: Case
     model: ErrorModel
-    affine: bool = False  # the op multiplies its result by a parameter, or adds one
+    is_bare_norm: bool = False  # the op's result is that of a norm, with no further step
 
     @lazy
     def accumulator(self) -> DType:
@@ -51,9 +56,8 @@ class Arithmetic:
     @lazy
     def half_types(self) -> tuple[DType, ...]:
         """Those that a value may pass through, unless the kernel is assumed to round once."""
-        output = self.case.output_dtype
         # Llama casts to x's type before gamma, whatever the type of the product.
-        dtypes = (output, self.case.dtype) if output.is_quantized or self.affine else (output,)
+        dtypes = (self.case.output_dtype, self.case.dtype)
         return tuple(dict.fromkeys(dtype for dtype in dtypes if dtype.is_half))
 
     @property
@@ -65,7 +69,7 @@ class Arithmetic:
 
     @lazy
     def storage_types(self) -> tuple[DType, ...]:
-        """The half types in which gamma and beta may be applied."""
+        """The half types in which a kernel may keep the result of a step."""
         return () if self.model.one_rounding else self.half_types
 
     @lazy
@@ -81,22 +85,28 @@ class Arithmetic:
     def storage_underflow(self) -> float:
         return max(map(self.underflow, (self.accumulator, *self.storage_types)))
 
+    @lazy
+    def stores(self) -> tuple[Rounding, ...]:
+        """Each way in which a step's result may be rounded to a storage type."""
+        return ways_to_round(self.storage_types, self.model.truncates)
+
     @property
-    def storage_roundings(self) -> int:
-        """How many a value may meet in the storage type before the output's own."""
+    def stores_within_a_norm(self) -> int:
+        """How many roundings to the storage type a norm may make before it has its result.
+
+        A norm and its next step have two together. Without a next step the norm has both, unless
+        the kernel has no cause to leave float32, or `--tight` denies it.
+        """
         if self.storage_type is None:
             return 0
-        has_cause = self.case.output_dtype.is_quantized or self.affine
-        return 2 if has_cause or not self.model.tight else 0
+        if not self.is_bare_norm or self.case.output_dtype.is_quantized:
+            return 1 + self.is_bare_norm
+        return 2 if self.case.output_dtype.is_half and not self.model.tight else 0
 
-    @lazy
-    def parameter_unit(self) -> float:
-        """The error of converting gamma or beta to the type in which it is applied."""
-        given, applied = self.case.param_dtype, self.storage_type or self.accumulator
-        rounding = self.storage_unit or applied.roundoff
-        if given.is_quantized:
-            return rounding + 2 * self.unit
-        return rounding if given.precision > applied.precision else 0.0
+    @property
+    def highest(self) -> float:
+        """Above this a step may overflow. An overflow of a half type is always a fault."""
+        return FLOAT64.highest if self.case.dtype == FLOAT64 else FLOAT32.highest
 
     @lazy
     def root_error(self) -> float:
@@ -132,12 +142,15 @@ class Arithmetic:
         """The absolute error of a result below the normal range of `dtype`."""
         return dtype.smallest_normal if self.flushes else dtype.smallest_subnormal
 
-    def growth(self, roundings: float) -> float:
-        """The relative error after so many roundings: (1 + unit)^roundings - 1."""
-        return math.expm1(min(roundings * math.log1p(self.unit), 100.0))
+    def growth(self, roundings: Amount) -> Amount:
+        """The relative error after so many roundings: (1 + unit)^roundings - 1.
 
-    def growths(self, roundings: Array) -> Array:
-        grown: Array = np.expm1(np.minimum(roundings * math.log1p(self.unit), 100.0))
+        It stops at e^100, which admits anything and still leaves room for products.
+        """
+        exponent = roundings * math.log1p(self.unit)
+        if isinstance(exponent, float):
+            return math.expm1(min(exponent, 100.0))
+        grown: Array = np.expm1(np.minimum(exponent, 100.0))
         return grown
 
     def depth(self, reduction: Reduction) -> float:
@@ -148,8 +161,25 @@ class Arithmetic:
         # Half of a float64 case's unit is the reference's, which may use a running sum.
         return (depth + reduction.count - 1) / 2 if self.accumulator == FLOAT64 else depth
 
-    def mean_depth(self, reduction: Reduction) -> float:
-        """The same on average over the addends; no tree exceeds a running sum's (n + 1) / 2."""
+    def depth_of_sum(self, reduction: Reduction, nonzero: Array) -> Amount:
+        """The depth of each plain sum. Adding a zero is exact, so only `nonzero` addends count."""
+        depth: Array = np.minimum(self.depth(reduction), reduction.additions(nonzero))
+        return depth
+
+    def depth_of_mean(self, reduction: Reduction, nonzero: Array) -> Amount:
+        """The depth of each mean, which may be a running one.
+
+        A running mean rounds at a zero too, unless all before it were zeros. So the zeros at the
+        start of a group are free, if the kernel goes through each part of the group forward.
+        """
+        depth = self.depth(reduction)
+        if depth <= _MERGES:
+            return depth
+        shallower: Array = np.minimum(depth, reduction.after_leading_zeros(nonzero) + _MERGES)
+        return shallower
+
+    def average_depth(self, reduction: Reduction) -> float:
+        """The depth on average over the addends. No tree exceeds a running sum's (n + 1) / 2."""
         return min(self.depth(reduction), (reduction.count + 1) / 2)
 
     def load_error(self, values: Array, name: str = "x") -> Array | None:

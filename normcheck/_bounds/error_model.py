@@ -7,7 +7,7 @@ from normcheck._core.errors import NormcheckError, squash, suggest
 from normcheck._core.lazy import lazy
 
 # Golden files record this. Raise it when the standard bound changes, so that theirs is not used.
-REVISION = 3
+REVISION = 4
 
 # From the mildest to the widest.
 RELAXATIONS = {

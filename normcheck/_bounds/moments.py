@@ -1,40 +1,54 @@
 """Mean and variance, and how far a sound kernel's may be from them."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Amount
+from normcheck._bounds.pending import may_hold
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import FLOAT64, Array
 
 
+class Operand(NamedTuple):
+    """The values whose statistics are taken."""
+
+    x: Array
+    noise: Array | None  # how far each may be off before anything is computed
+    nonzero: Array  # false where every kernel has an exact zero
+
+
 @dataclass(frozen=True)
 class Moments:
-    """Without centring, `mean` is zero and `variance` is the mean square."""
+    """Without centring, `mean` is zero and `variance` is the mean or the sum of the squares."""
 
+    operand: Operand
     mean: Amount
     variance: Array
     deviation: Array  # x - mean
     mean_error: Amount = 0.0
     variance_error: Amount = 0.0
-    noise: Array | None = None  # how far each x may be off before anything is computed
     judged: Array | bool = True
     variance_loss: Amount | None = None  # how far it may fall, if less far than it may rise
 
-    def replaced(self, x: Array, mean: Amount | None, variance: Array | None) -> "Moments":
-        """With other statistics of `x`. A larger variance has a larger error."""
-        moments = self if mean is None else replace(self, mean=mean, deviation=x - mean)
+    def replaced(self, mean: Amount | None, variance: Array | None) -> "Moments":
+        """With other statistics, as a wrong formula has. A larger variance has a larger error."""
+        # Statistics over other axes get the groups' axes too, which their errors have.
+        moments, zeros = self, np.zeros(self.variance.shape)
+        if mean is not None:
+            moments = replace(self, mean=mean + zeros, deviation=self.operand.x - mean)
         if variance is None:
             return moments
+        variance = variance + zeros
         growth = np.fmax(np.nan_to_num(variance / self.variance, posinf=1.0), 1.0)
         return replace(moments, variance=variance, variance_error=self.variance_error * growth)
 
 
-def centred_moments(
-    x: Array, reduction: Reduction, arithmetic: Arithmetic, noise: Array | None
-) -> Moments:
+def centred_moments(operand: Operand, reduction: Reduction, arithmetic: Arithmetic) -> Moments:
+    x, noise, nonzero = operand
+    depth_without_zeros = arithmetic.depth_of_mean(reduction, nonzero)
     mean = reduction.mean(x)
     deviation = x - mean
     if arithmetic.case.dtype == FLOAT64:
@@ -45,50 +59,64 @@ def centred_moments(
     spread = reduction.mean(distance)
     variance = reduction.mean(np.square(distance, out=distance))
     offset, std = np.abs(mean), np.sqrt(variance)
-    depth, mean_depth = arithmetic.depth(reduction), arithmetic.mean_depth(reduction)
+    depth, average_depth = arithmetic.depth(reduction), arithmetic.average_depth(reduction)
     growth, division = arithmetic.growth, arithmetic.division_excess
 
     # A partial sum of k elements is at most k |mean| plus half the total of all distances.
-    mean_error = growth(mean_depth + 3 + division) * (offset + spread)
+    mean_error = growth(average_depth + 3 + division) * (offset + spread)
     mean_error += growth(4.25 + 1.42 * division) * std
     # The sum of squares; then Welford's update, where each rounding of the running mean acts
     # as a shift of the elements seen so far.
     steps = 5 + division + min(2 * reduction.count, 17) * (1 + division / 3)
-    rise = growth(depth + mean_depth + steps) * variance
+    rise = growth(depth + average_depth + steps) * variance
     # Roundings that lose do not compound.
-    fall = ((depth + steps) * arithmetic.unit + growth(mean_depth)) * variance
-    variance_error = 2 * offset * (growth(mean_depth) * spread + growth(1) * std)
+    fall = ((depth + steps) * arithmetic.unit + growth(average_depth)) * variance
+    variance_error = 2 * offset * (growth(average_depth) * spread + growth(1) * std)
     largest_sum = variance
     if arithmetic.one_pass:
         # The squares are taken about zero or about one of the elements.
         origin = np.maximum(offset, np.sqrt(reduction.max(distance)))
         largest_sum = variance + origin**2
         variance_error += growth(depth + 5 + division) * largest_sum
-        averaging = growth(mean_depth + 4 + division)
+        averaging = growth(average_depth + 4 + division)
         mean_error += averaging * (origin - offset)
         variance_error += 2 * origin * averaging * (origin + spread)
     mean_error += arithmetic.statistics_unit * offset
     mean_error += arithmetic.underflow(arithmetic.statistics_type)
-    mean_error += mean_depth * arithmetic.underflow(arithmetic.accumulator)  # Welford's steps
+    mean_error += average_depth * arithmetic.underflow(arithmetic.accumulator)  # Welford's steps
     if noise is not None:
         mean_error += reduction.mean(noise)
+    if may_hold(np.less(depth_without_zeros, depth)):
+        # Each leading zero adds the square of the mean. An addition errs by no more than its
+        # smaller operand, so all of those together cost at most their total.
+        zeros = (offset + mean_error) ** 2 * (1 + 2 * growth(depth + average_depth))
+        sparse = growth(2 * depth_without_zeros + steps) * variance + zeros
+        rise, fall = np.minimum(rise, sparse), np.minimum(fall, sparse)
     variance_error += mean_error**2
     variance_error += _outside_sums(variance, largest_sum, reduction, arithmetic, noise)
-    judged = _judged(x, variance, reduction, nan_spreads=True)
+    # Where the squares overflow, Welford's update takes one infinity from another.
+    overflows = variance * reduction.count > arithmetic.highest
+    judged = _judged(x, np.where(overflows, np.inf, variance), reduction, nan_spreads=True)
     error, loss = variance_error + rise, variance_error + fall
-    return Moments(mean, variance, deviation, mean_error, error, noise, judged, loss)
+    return Moments(operand, mean, variance, deviation, mean_error, error, judged, loss)
 
 
 def square_moments(
-    x: Array, reduction: Reduction, arithmetic: Arithmetic, noise: Array | None
+    operand: Operand, reduction: Reduction, arithmetic: Arithmetic, averages: bool
 ) -> Moments:
-    mean_square = reduction.mean(np.square(x))
-    growth = arithmetic.growth(arithmetic.depth(reduction) + 4 + arithmetic.division_excess)
-    outside = _outside_sums(mean_square, mean_square, reduction, arithmetic, noise)
+    """The mean of the squares if it `averages`, and otherwise their sum."""
+    x, noise, nonzero = operand
+    depth = (arithmetic.depth_of_mean if averages else arithmetic.depth_of_sum)(reduction, nonzero)
+    squares = reduction.mean(np.square(x))
+    growth = arithmetic.growth(depth + 4 + arithmetic.division_excess)
+    outside = _outside_sums(squares, squares, reduction, arithmetic, noise)
+    if not averages:
+        squares, outside = squares * reduction.count, outside * reduction.count
+        outside += arithmetic.underflow(arithmetic.statistics_type)
     # A rounding to nearest divides by at most 1 + unit.
-    error, loss = growth * mean_square + outside, growth / (1 + growth) * mean_square + outside
-    judged = _judged(x, mean_square, reduction, nan_spreads=False)
-    return Moments(0.0, mean_square, x, 0.0, error, noise, judged, loss)
+    error, loss = growth * squares + outside, growth / (1 + growth) * squares + outside
+    judged = _judged(x, squares, reduction, nan_spreads=False)
+    return Moments(operand, 0.0, squares, x, 0.0, error, judged, loss)
 
 
 def _outside_sums(

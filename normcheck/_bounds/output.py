@@ -1,9 +1,12 @@
 """The last step of every op: rounding or quantizing to the output's dtype."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Estimate, Term
+from normcheck._bounds.reduction import Reduction
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array, DType
 
@@ -11,8 +14,9 @@ from normcheck._core.dtypes import FLOAT32, FLOAT64, Array, DType
 # the product, and round again in the final shift.
 _MULTIPLIER_ERROR = 2.0**-15
 _SECOND_ROUNDING = 0.25
-WIDE_SHARE = 1 / 16
+WIDE_SHARE = 1 / 16  # an error above this share of a value would let gross faults pass
 _FEW_ROUNDINGS = 4
+_NEXT_TO_NOTHING = 1e-30  # room for what multiplies an underflow, and far below any real value
 _PLAINLY_INFORMATIVE = 0.75  # with this share, the exceptions are not worth counting
 
 
@@ -21,19 +25,18 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     if slot.quantization is not None:
         return _quantized(computed, slot, arithmetic)
     dtype, size = slot.judged.dtype, np.abs(computed.value)
-    computed = computed.plus(Term("last operation", arithmetic.unit, size))
     narrower = dtype.precision < arithmetic.accumulator.precision
-    if narrower and arithmetic.model.one_rounding:
-        reach = size + computed.error * _second_order_margin(arithmetic)
-        return computed.plus(
-            Term("rounding of the output", rounding_at(reach, dtype, arithmetic), unbiased=True)
-        )
-    converted = narrower or (dtype.is_half and arithmetic.model.truncates)
-    rounding = arithmetic.store_unit(dtype) if converted else 0.0
-    return computed.plus(
-        Term("rounding of the output", rounding, size, unbiased=True),
-        Term("underflow", arithmetic.underflow(dtype)),
-    )
+    if not (narrower or (dtype.is_half and arithmetic.model.truncates)):
+        last = Term("last operation", arithmetic.unit, size)
+        return computed.plus(last, Term("underflow", arithmetic.underflow(dtype)))
+    size += computed.error * _second_order_margin(arithmetic)
+    # A store moves a value by at most its roundoff times the power of two below that value.
+    binade = dtype.binade(size)
+    terms = [
+        Term("last operation", 2 * arithmetic.unit, binade),
+        Term("rounding of the output", arithmetic.store_unit(dtype), binade, unbiased=True),
+    ]
+    return computed.plus(*terms, *[Term("underflow", dtype.smallest_normal)] * arithmetic.flushes)
 
 
 def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
@@ -77,10 +80,15 @@ def allowed_dtype(slot: Slot) -> DType:
 def allowed_error(estimate: Estimate, slot: Slot, arithmetic: Arithmetic) -> Array:
     with np.errstate(all="ignore"):
         allowed = estimate.error * _second_order_margin(arithmetic)
-        if not np.isfinite(allowed.max()):
-            # An unbounded factor times zero is unbounded; a non-finite value must be matched.
+        highest = slot.judged.dtype.highest
+        if not allowed.max() < highest / 2:
+            # An unbounded factor times zero is unbounded.
             allowed[np.isnan(allowed)] = np.inf
-            allowed[~np.isfinite(estimate.value)] = 0
+            # An error that is larger than the value may overflow the output, to either side.
+            size = np.abs(estimate.value)
+            may_overflow = np.isfinite(allowed) & (allowed >= np.maximum(size, highest - size))
+            allowed[may_overflow & (slot.quantization is None)] = np.nan
+            allowed[~np.isfinite(estimate.value)] = 0  # a non-finite value must be matched
         if estimate.judged is not True and not np.all(estimate.judged):
             allowed = np.where(estimate.judged, allowed, np.nan)
         return allowed.astype(allowed_dtype(slot).numpy, copy=False)
@@ -91,27 +99,44 @@ def _second_order_margin(arithmetic: Arithmetic) -> float:
     return 1 + 4 * max(arithmetic.storage_unit, arithmetic.unit) + 2.0**-10
 
 
-def count_informative(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> int:
-    """How many elements have a bound narrow enough that meeting it means something."""
+def count_informative(
+    computed: Estimate, slot: Slot, arithmetic: Arithmetic, group: Reduction | None
+) -> int:
+    """How many elements have a bound narrow enough that meeting it means something.
+
+    `group` is given for an output of x's shape, and says which elements belong together.
+    """
     dtype = slot.dtype
     if dtype.is_integer and arithmetic.model.steps > (dtype.highest - dtype.lowest) * WIDE_SHARE:
         return 0
-    error = computed.error
-    narrow = error <= computed.magnitude * WIDE_SHARE
-    if computed.judged is not True and not np.all(computed.judged):
-        narrow = narrow & computed.judged
-    count = int(np.count_nonzero(narrow))
-    if count >= _PLAINLY_INFORMATIVE * error.size:
-        return count
-    doubtful = np.flatnonzero(~narrow)
+    narrow = np.zeros(computed.value.shape, bool)
+    for also in _narrow_bounds(computed, arithmetic, group):
+        narrow |= also
+        count = int(
+            np.count_nonzero(narrow if computed.judged is True else narrow & computed.judged)
+        )
+        if count >= _PLAINLY_INFORMATIVE * narrow.size:
+            break
+    return count
 
-    def there(values: Array | float) -> Array:
-        return np.asarray(np.broadcast_to(values, error.shape).flat[doubtful])
 
+def _narrow_bounds(
+    computed: Estimate, arithmetic: Arithmetic, group: Reduction | None
+) -> Iterator[Array]:
+    """The elements whose bound is narrow, for one reason after another. The usual one is first."""
+    error, magnitude = computed.error, computed.magnitude
+    yield error <= magnitude * WIDE_SHARE
+    # Where nothing is computed, as in a flat group, an error is measured against a small number.
+    yield (magnitude == 0) & (error <= WIDE_SHARE * WIDE_SHARE)
+    size = np.abs(computed.value)
     units = (arithmetic.unit, *map(arithmetic.store_unit, arithmetic.half_types))
-    rounding = _FEW_ROUNDINGS * max(units)
-    at_zero = np.where(there(computed.magnitude) == 0, there(computed.magnitude_at_zero), 0.0)
-    limit = np.maximum(at_zero * WIDE_SHARE, rounding * np.abs(there(computed.value)))
-    must_be_non_finite = ~np.isfinite(there(computed.value))
-    excused = ((there(error) <= limit) | must_be_non_finite) & there(computed.judged)
-    return count + int(np.count_nonzero(excused))
+    yield (error <= _FEW_ROUNDINGS * max(units) * size) | ~np.isfinite(size)
+    if group:
+        # In the tail of a softmax or an activation, an error is wide only against the whole group.
+        # That holds as long as the group's large values are known well.
+        counted = computed.judged & np.isfinite(size)
+        sizes = group.sum_in_box(np.where(counted, np.minimum(size, magnitude), 0))
+        is_known = group.sum_in_box(np.where(counted, error, 0)) < sizes * WIDE_SHARE
+        yield is_known & (error <= sizes / group.count / 4 * WIDE_SHARE)
+    # An element that underflows, as a masked one does, is held to being next to nothing.
+    yield (size < arithmetic.accumulator.smallest_normal) & (error <= _NEXT_TO_NOTHING)

@@ -42,3 +42,8 @@ class _Pending(NDArrayOperatorsMixin):
 
 
 PENDING: Any = _Pending()
+
+
+def may_hold(mask: Any) -> bool:
+    """Whether any element of `mask` is true, or may turn out to be. It never ends a turn."""
+    return mask is PENDING or bool(mask.any())

@@ -72,6 +72,24 @@ class Reduction:
                 places = places * size + index
         return sums, places
 
+    def rivals(self) -> list["Reduction"]:
+        """The sums over other axes that a kernel may take by mistake."""
+        axes = self.case.layout.axes
+        toggled = ("".join(a for a in axes if (a in self.letters) != (a == b)) for b in axes)
+        others = dict.fromkeys([*toggled, *axes, axes[1:], axes])
+        found = (Reduction(self.case, letters) for letters in others if letters)
+        return [other for other in found if other.letters != self.letters or self.group_width]
+
+    def places(self) -> Array:
+        """Each element's place within its group, in memory order."""
+        case = self.case
+        indices = dict(zip(case.layout.axes, np.indices(case.shape, sparse=True), strict=True))
+        place = np.zeros([1] * len(case.shape), int)
+        for letter in case.layout.order:
+            if letter in self.letters:
+                place = place * self.sizes[letter] + indices[letter] % self.sizes[letter]
+        return place
+
     def sum(self, values: Array, weights: Amount | None = None) -> Array:
         """Of `values`, or of their products with `weights`."""
         if visit := current_visit.get():
@@ -99,10 +117,37 @@ class Reduction:
     def mean(self, values: Array, weights: Amount | None = None) -> Array:
         return self.sum(values, weights) / self.count
 
-    def count_nonzero(self, values: Array) -> Array:
-        if not current_visit.get() and values.all():
-            return np.asarray(float(self.count))
-        return self.sum(np.not_equal(values, 0).astype(np.float64))
+    def additions(self, nonzero: Array) -> Amount:
+        """How many additions of each sum can round, if only the `nonzero` addends are not zero."""
+        if not current_visit.get() and nonzero.all():
+            return float(self.count - 1)
+        additions: Array = np.maximum(self.sum(np.where(nonzero, 1.0, 0.0)) - 1, 0)
+        return additions
+
+    def after_leading_zeros(self, nonzero: Array) -> Amount:
+        """How many elements can follow a group's first `nonzero` one, in any order of the axes."""
+        visit = current_visit.get()
+        if not visit and nonzero.all():
+            return float(self.count - 1)
+        following = self._following(nonzero.shape, visit.box if visit else None)
+        return np.float64(1) * self.max(following * nonzero)
+
+    def _following(self, shape: Shape, box: Box | None) -> Array:
+        """For each element, the most elements of its group that can come after it."""
+        following = np.zeros([1] * len(shape), np.float32)
+        for axis, size in zip(self.positions, self.sizes.values(), strict=True):
+            places = np.arange(shape[axis]) + (box[axis].start if box else 0)
+            # If this is the outermost axis, each step along it skips count / size elements.
+            skipped = (size - 1 - places % size) * (self.count / size)
+            along = [-1 if other == axis else 1 for other in range(len(shape))]
+            following = following + skipped.astype(np.float32).reshape(along)
+        return following
+
+    def everywhere(self, mask: Array | bool, shape: Shape) -> Array | bool:
+        """For each group, whether `mask` holds for all of its elements in an array of `shape`."""
+        if mask is True and not current_visit.get():
+            return True
+        return ~self.max(~(mask & np.ones(shape, bool)))
 
     def max(self, values: Array) -> Array:
         if visit := current_visit.get():

@@ -1,145 +1,173 @@
-"""Values with error terms, and their arithmetic. docs/internals/formulas.md derives each rule."""
+"""What a step of a formula gives: an exact value, and how far a sound kernel may be from it.
 
-from collections.abc import Mapping
+docs/internals/formulas.md derives the rules that work on these values.
+"""
+
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Amount
-from normcheck._core.dtypes import Array
+from normcheck._bounds.estimate import Amount, Estimate, Term, total
+from normcheck._bounds.normalized import Normalized
+from normcheck._bounds.pending import may_hold
+from normcheck._bounds.rounding import stored_error
+from normcheck._core.dtypes import Array, DType
 from normcheck._core.lazy import lazy
 
-Errors: TypeAlias = Mapping[str, Amount]  # absolute, by their origin
-
+# The names of terms that rules tell apart from the others.
+ROUNDED = "sums and products"
 STORED = "steps in the storage type"
-STORED_UNDERFLOW = "underflow in the storage type"
-_DIVISION = 4  # roundings: 2 ulp, or a reciprocal and a product
+STORED_WITHIN = "a factor in the storage type"  # one inside a function, such as rstd
+UNDERFLOW = "underflow"
+
+_MANY_PARAMETERS = 64  # with fewer different values, their roundings do not average out
 
 
-@dataclass(frozen=True)
-class Value:
-    """What a step of a formula gives, and how far from that a sound kernel may be.
+@dataclass(frozen=True, kw_only=True)
+class Value(Estimate):
+    """A step's result before it is rounded. The step that uses it charges that rounding.
 
-    Where the error is not finite, sound kernels differ without limit. A NaN is one that must show.
+    An infinity that comes from an input, such as a mask's, is exact. It counts as zero in
+    `absolute` and `size`, so that no error term becomes infinite through it.
     """
 
-    exact: Array
-    errors: Errors
-    # The formula on absolute values. Roundings are charged to it, which admits any regrouping.
-    size: Array
     arithmetic: Arithmetic
+    absolute: Array
+    size: Array  # the formula on absolute values, which no regrouped partial result exceeds
+    addends: int = 1  # how many it has if it is multiplied out
     is_rounded: bool = False  # it is in its storage type already, as an input is
-    per_element: bool = False  # it depends on a tensor of x's shape other than through a sum
-    non_negative: bool = False  # so is whatever a kernel computes for it
+    is_data: bool = True  # it depends on a tensor of x's shape, not on parameters alone
+    per_element: bool = False  # it has x's shape
+    non_negative: bool = False  # whatever a kernel computes for it
+    has_infinity: bool = False
+    # What it is made of, for the rules that can do better with that knowledge.
+    factors: tuple["Value", ...] = ()
+    summands: tuple["Value", ...] = ()
+    normalized: Normalized | None = None
+    inner_factor: tuple[Array, Amount] | None = None  # that of STORED_WITHIN, with relative error
+    scale: "Value | None" = None  # of the codes that it stands for
 
     @lazy
-    def error(self) -> Amount:
-        return sum(self.errors.values(), 0.0)
+    def nonzero(self) -> Array:
+        """False where every kernel has an exact zero."""
+        if self.factors:
+            return reduce(np.logical_and, (factor.nonzero for factor in self.factors))
+        nonzero: Array = self.value != 0
+        return nonzero | (self.error != 0) if self.terms else nonzero
 
-    @property  # remembering itself, it would hold its arrays until the next collection of cycles
-    def stored(self) -> "Value":
-        """As the next step gets it: a kernel may keep it in a half type in between."""
-        return self if self.is_rounded or not self.arithmetic.storage_type else self._in_half_type
-
-    @lazy
-    def _in_half_type(self) -> "Value":
+    def roundings(self, count: int, stores: int, size: Array) -> list[Term]:
+        """So many roundings in the accumulator and `stores` to a half type, of up to `size`."""
         arithmetic = self.arithmetic
-        errors = {STORED: arithmetic.storage_unit * (np.abs(self.exact) + self.error)}
-        if self.per_element:
-            errors[STORED_UNDERFLOW] = np.asarray(arithmetic.storage_underflow)
-        return replace(self, errors=added(self.errors, errors), is_rounded=True)
+        terms = [Term(ROUNDED, count * arithmetic.unit, size)] if count else []
+        if stores and arithmetic.storage_type:
+            terms.append(Term(STORED, stores * arithmetic.storage_unit, size, unbiased=True))
+        return terms
 
-    def __neg__(self) -> "Value":
-        return replace(self, exact=-self.exact, non_negative=False)
+    @property
+    def underflow(self) -> Term:
+        """That of a step that gives this value.
 
-    def __add__(self, other: "Value") -> "Value":
-        a, b = self.stored, other.stored
-        total = _of_two(a, b, a.exact + b.exact, added(a.errors, b.errors), a.size + b.size)
-        return total.rounded("sums and products", 2)
+        A statistic such as a variance has to be kept in a type that holds it.
+        """
+        arithmetic = self.arithmetic
+        narrow, wide = arithmetic.storage_underflow, arithmetic.underflow(arithmetic.accumulator)
+        return Term(UNDERFLOW, wide if self.non_negative and not self.per_element else narrow)
 
-    def __sub__(self, other: "Value") -> "Value":
-        return self + -other
+    def error_without(self, *names: str) -> Array:
+        return total([term for term in self.terms if term.name not in names], self.value)
 
-    def __mul__(self, other: "Value") -> "Value":
-        a, b = self.stored, other.stored
-        first, second = np.abs(a.exact), np.abs(b.exact)
-        errors = added(scaled(a.errors, second + b.error), scaled(b.errors, first))
-        # Only one factor is multiplied out: (x - m) * (x - m) may not become a one-pass variance.
-        size = np.maximum(a.size * second, first * b.size)
-        product = _of_two(a, b, a.exact * b.exact, errors, size)
-        if self is other:
-            product = replace(product, non_negative=True)
-        return product.rounded("sums and products", 2)
+    def giving(self, value: Array, terms: tuple[Term, ...] = (), **facts: Any) -> "Value":
+        """The result of a function of this value. `facts` are fields that differ from the usual."""
+        absolute = facts.pop("absolute") if "absolute" in facts else np.abs(value)
+        usual = {"size": absolute, "magnitude": absolute, "per_element": self.per_element}
+        facts = {**usual, "is_data": self.is_data, **facts}
+        return Value(value, terms, arithmetic=self.arithmetic, absolute=absolute, **facts)
 
-    def __truediv__(self, other: "Value") -> "Value":
-        a, b = self.stored, other.stored
-        exact, arithmetic = a.exact / b.exact, self.arithmetic
-        gain = 1 / np.maximum(np.abs(b.exact) - b.error, 0)
-        errors = added(scaled(a.errors, gain), scaled(b.errors, np.abs(exact) * gain))
-        # The reciprocal may be taken first, and leave the range.
-        gain = np.where(gain > arithmetic.accumulator.highest, np.inf, gain)
-        tiny = {"underflow": arithmetic.underflow(arithmetic.accumulator) * a.size}
-        quotient = _of_two(a, b, exact, added(errors, tiny), a.size * gain)
-        undefined = (a.exact == 0) & (b.exact == 0) | np.isinf(a.exact)
-        return quotient.unbounded(undefined).rounded(
-            "division", _DIVISION + arithmetic.division_excess
-        )
-
-    def rounded(self, origin: str, roundings: Amount, absolute: Amount = 0.0) -> "Value":
-        """After so many roundings relative to its size, and `absolute` ones relative to 1."""
-        arithmetic, kept = self.arithmetic, self.arithmetic.accumulator
-        reach = self.size + self.error
-        own = arithmetic.unit * (roundings * reach + absolute) + arithmetic.underflow(kept)
-        result = replace(self, errors=added(self.errors, {origin: own}))
-        return result.unbounded(reach + own > kept.highest)
+    def mistaken_for(self, value: Array) -> "Value":
+        """With a wrong formula's value in place of this one, and the same errors."""
+        return self.giving(value, self.terms, judged=self.judged, is_rounded=self.is_rounded)
 
     def spread(self, shape: tuple[int, ...]) -> "Value":
-        if shape == self.exact.shape:
+        """Broadcast to `shape`."""
+        if shape == self.value.shape:
             return self
-        exact, size = (np.broadcast_to(part, shape) for part in (self.exact, self.size))
-        return replace(self, exact=exact, size=size)
-
-    def unbounded(self, where: Array | bool) -> "Value":
-        if self.errors and not np.any(where):
-            return self
-        # No new origin: which ones a value has must not depend on the box.
-        origin = next(reversed(list(self.errors)), "range")
-        errors = added(self.errors, {origin: np.where(where, np.inf, 0.0)})
-        exact, size = (np.where(where, 0.0, part) for part in (self.exact, self.size))
-        return replace(self, exact=exact, errors=errors, size=size)
+        value, absolute, size = (
+            np.broadcast_to(part, shape) for part in (self.value, self.absolute, self.size)
+        )
+        return replace(self, value=value, absolute=absolute, size=size, factors=(), summands=())
 
 
-def given(values: Array, error: Amount | None, arithmetic: Arithmetic, whole: bool) -> Value:
-    """An input, which may move by `error` as it is loaded. A `whole` one has x's shape."""
-    errors = {} if error is None else {"rounding of the input": error}
-    is_rounded = not whole or arithmetic.case.dtype in arithmetic.storage_types
-    return Value(values, errors, np.abs(values), arithmetic, is_rounded, whole)
+def finite_size(values: Array) -> dict[str, Any]:
+    """The fields `absolute` and `has_infinity` of a value whose infinities are exact."""
+    absolute = np.abs(values)
+    if not may_hold(np.logical_not(np.max(absolute) < np.inf)):
+        return {"absolute": absolute, "has_infinity": False}
+    return {"absolute": np.where(absolute == np.inf, 0.0, absolute), "has_infinity": True}
+
+
+def data_input(name: str, values: Array, arithmetic: Arithmetic) -> Value:
+    """An input of x's shape."""
+    given = _given(values, arithmetic, is_data=True, per_element=True)
+    error = arithmetic.load_error(given.absolute, name)
+    return given if error is None else given.plus(Term("rounding of the input", 1.0, error))
+
+
+def parameter(values: Array, dtype: DType, arithmetic: Arithmetic) -> Value:
+    """Any other input. A kernel may convert it to the type in which it is applied."""
+    given = _given(values, arithmetic)
+    applied = arithmetic.storage_type or arithmetic.accumulator
+    is_converted = dtype.is_quantized or dtype.precision > applied.precision
+    if not (is_converted or arithmetic.flushes):
+        return given
+    roundings = 3 if dtype.is_quantized else dtype.precision > arithmetic.accumulator.precision
+    error = stored_error(
+        given.absolute, roundings * arithmetic.unit * given.absolute, arithmetic.stores
+    )
+    error += arithmetic.storage_underflow
+    unbiased = bool(arithmetic.storage_type) and np.unique(values).size >= _MANY_PARAMETERS
+    return given.plus(Term("rounding of a parameter", error, unbiased=unbiased))
 
 
 def constant(number: float, arithmetic: Arithmetic) -> Value:
-    exact, kept = np.asarray(float(number)), arithmetic.accumulator
-    moved = float(abs(kept.round(exact).astype(np.float64) - exact))
+    """A number or an attribute. Beside half tensors it is often of their type too."""
+    given, kept = _given(np.asarray(float(number)), arithmetic), arithmetic.accumulator
+    moved = abs(float(kept.round(given.value)) - number)
     if arithmetic.flushes and abs(number) < kept.smallest_normal:
         moved = max(moved, abs(number))
-    errors = {"rounding of constants": moved} if moved else {}
-    # Beside half tensors, a constant is often of their type too.
-    is_rounded = all(dtype.round(exact) == exact for dtype in arithmetic.storage_types)
-    return Value(exact, errors, np.abs(exact), arithmetic, is_rounded, non_negative=number >= 0)
+    error = float(stored_error(given.value, moved, arithmetic.stores))
+    terms = (Term("rounding of constants", error),) if error else ()
+    return replace(given, terms=terms, non_negative=number >= 0)
 
 
-def added(first: Errors, second: Errors) -> Errors:
-    return {
-        **first,
-        **{n: first[n] + error if n in first else error for n, error in second.items()},
-    }
+def normalized_value(normalized: Normalized, operand: Value) -> Value:
+    """The result of a norm of `operand`."""
+    arithmetic, size = operand.arithmetic, np.abs(normalized.value)
+    terms = [*normalized.common_terms(size), *normalized.own_terms(size), operand.underflow]
+    if stores := arithmetic.stores_within_a_norm:
+        terms.append(Term(STORED_WITHIN, stores * arithmetic.storage_unit, size, unbiased=True))
+    return operand.giving(
+        normalized.value,
+        tuple(terms),
+        absolute=size,
+        judged=normalized.judged,
+        normalized=normalized,
+        inner_factor=(normalized.rstd, normalized.rstd_error),
+    )
 
 
-def scaled(errors: Errors, gain: Amount) -> Errors:
-    return {origin: error * gain for origin, error in errors.items()}
-
-
-def _of_two(a: Value, b: Value, exact: Array, errors: Errors, size: Array) -> Value:
-    per_element, non_negative = a.per_element or b.per_element, a.non_negative and b.non_negative
-    return Value(exact, errors, size, a.arithmetic, False, per_element, non_negative)
+def _given(values: Array, arithmetic: Arithmetic, is_data: bool = False, **facts: Any) -> Value:
+    facts |= finite_size(values)
+    size = facts["absolute"]
+    return Value(
+        values,
+        (),
+        size,
+        arithmetic=arithmetic,
+        size=size,
+        is_rounded=True,
+        is_data=is_data,
+        **facts,
+    )

@@ -53,6 +53,7 @@ class Definition:
     inputs: tuple[tuple[str, str], ...]  # with the axes that it is over; x is the first
     attrs: tuple[tuple[str, float], ...]  # with its default
     outputs: tuple[tuple[str, str], ...]  # with its formula
+    backward: bool = False  # the op is the backward pass of these formulas
 
 
 @dataclass(frozen=True)

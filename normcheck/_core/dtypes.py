@@ -72,10 +72,16 @@ class DType:
         wide = np.asarray(values, dtype=np.float64)
         if self.is_integer:
             return np.ones_like(wide)
-        binade = np.asarray(wide.view(np.int64) & _EXPONENT_BITS).view(np.float64)
-        binade.clip(self.smallest_normal, 2.0 ** (math.frexp(self.highest)[1] - 1), out=binade)
+        binade = self.binade(wide)
         binade *= 2 * self.roundoff
         return binade
+
+    def binade(self, values: Array) -> Array:
+        """The power of two at or below each float64 value's size, within this format's range."""
+        binade = np.asarray(values.view(np.int64) & _EXPONENT_BITS).view(np.float64)
+        highest = 2.0 ** (math.frexp(self.highest)[1] - 1)
+        clipped: Array = binade.clip(self.smallest_normal, highest, out=binade)
+        return clipped
 
     def round(self, values: ArrayLike) -> Array:
         """The nearest values of this format, ties to even. Quantized formats saturate."""

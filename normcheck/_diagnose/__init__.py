@@ -8,7 +8,7 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue, Code
+from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose import fits, hypotheses, places, precision, symptoms
 from normcheck._diagnose.findings import conclude
 from normcheck._diagnose.sample import take_sample
@@ -16,6 +16,13 @@ from normcheck._diagnose.sampling import from_sample
 from normcheck._judge.results import CaseResult, Worst
 
 __all__ = ["conclude", "from_sample", "with_clues"]
+
+_BEYOND_OVERFLOW = Clue(
+    Code.OVERFLOW,
+    "where a step of the formula may overflow, the output is one that no evaluation of it gives",
+    "Let that step become infinite, or use a form of the formula that stays in range.",
+    Strength.SIGN,
+)
 
 
 def with_clues(
@@ -52,9 +59,16 @@ def _examine(
             return (*hypotheses.clues_within_bound(sample), symptoms.NARROW_TOLERANCE)
         if not sample.wrong_names:
             return _within_standard(data, outputs, result.worst, model)
+        coarse = precision.clues(sample)
+        # Outputs that are seen to be the right ones, rounded badly, come from no other formula.
+        is_seen = any(
+            clue.strength == Strength.OBSERVED
+            for clue in (*result.clues, *coarse)
+            if clue.code == Code.LOW_PRECISION
+        )
         return (
-            *hypotheses.clues(sample),
-            *precision.clues(sample),
+            *(() if is_seen else hypotheses.clues(sample)),
+            *coarse,
             *fits.clues(sample),
             *symptoms.clues(sample),
             *places.clues(data, outputs, result.worst.output, model),
@@ -70,5 +84,6 @@ def _within_standard(
         proof = hypotheses.closest_clue(sample) if sample.wrong_names else ()
         return proof or (precision.beyond_assumptions(sample, model),)
     if not sample.wrong_names:
-        return ()
+        is_unbounded = any(np.isnan(output.allowed).any() for output in sample.outputs.values())
+        return (_BEYOND_OVERFLOW,) if is_unbounded else ()
     return (*hypotheses.clues(sample), *symptoms.clues(sample))

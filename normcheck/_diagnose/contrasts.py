@@ -9,8 +9,8 @@ from functools import partial
 from normcheck._core.case import Case
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
-from normcheck._diagnose.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
+from normcheck._diagnose.rules import ACTIVATION_FIX, AFFINE_FIX
 from normcheck._ops import op_for
 
 _ENOUGH_PASSES = 2

@@ -1,7 +1,7 @@
 """Fit the mean, the scale and the parameters that an output implies, and see which are off."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,12 +10,11 @@ from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.hypotheses import explains
-from normcheck._diagnose.mistakes.parameters import AFFINE_FIX
-from normcheck._diagnose.mistakes.precision import ONE_PASS, ONE_PASS_FIX
-from normcheck._diagnose.mistakes.statistics import other_epsilon
+from normcheck._diagnose.precision import ONE_PASS
+from normcheck._diagnose.rules import AFFINE_FIX
 from normcheck._diagnose.sample import Sample
-from normcheck._ops.base.op import Mistake
-from normcheck._ops.base.steps import Steps
+from normcheck._formula.evaluation import Mistake
+from normcheck._formula.primitives.norm_mistakes import ONE_PASS_FIX, NormSite
 
 _STATISTICS_FIX = "Check which elements enter the sums, and what the sums are divided by."
 
@@ -30,26 +29,23 @@ class Line:
 
 
 def clues(sample: Sample) -> Iterator[Clue]:
-    scene, steps = sample.scene, sample.scene.steps
-    if steps is None:
+    at = sample.scene.norm
+    if at is None:
         return
-    activated = Code.ACTIVATION in scene.op.features(scene.case)
-    if activated or scene.op.forward or scene.op.outputs[0].name not in sample.wrong_names:
-        yield from _one_pass(sample, steps, None, None)
+    line = _as_a_line(sample, at) if sample.main in sample.wrong_names else None
+    if line is None:
+        yield from _one_pass(sample, at, None, None)
         return
-    y, slack = _real_output(sample)
-    gamma: Amount = 1.0 if steps.gamma is None else steps.gamma + steps.gamma_offset
-    beta: Amount = 0.0 if steps.beta is None else steps.beta
+    (y, slack), (gamma, beta) = _real_output(sample), line
     implied, implied_slack = (y - beta) / gamma, slack / np.abs(gamma)
-    xhat, group = steps.normalized.value, steps.group
+    xhat, group = at.right.value, at.norm.group
     scaled = _fit(xhat, implied, implied_slack, group, with_intercept=False)
     shifted = _fit(xhat, implied, implied_slack, group)
-    yield from _one_pass(sample, steps, shifted, group.max(np.isnan(y)))
-    if scaled.holds.all() and (constant := _constant_error(sample, steps, scaled)):
+    yield from _one_pass(sample, at, shifted, group.max(np.isnan(y)))
+    if scaled.holds.all() and (constant := _constant_error(sample, at, scaled)):
         yield constant
     by_group = shifted.holds.all() and group.count > 3 and np.all(shifted.slope >= 0)
-    if Code.AFFINE in scene.op.features(scene.case):
-        others = steps.op.batch(scene.case)
+    if others := _sharing_parameters(sample):
         # Where both fits hold, the one over more elements says more.
         is_longer = others.count > (group.count if by_group else 2)
         if is_longer and _fit(xhat, y, slack, others).holds.all():
@@ -57,7 +53,36 @@ def clues(sample: Sample) -> Iterator[Clue]:
             yield Clue(Code.AFFINE, message, AFFINE_FIX, Strength.LOOSE)
             return
     if by_group:
-        yield from _other_statistics(sample, steps, scaled if scaled.holds.all() else shifted)
+        yield from _other_statistics(sample, at, scaled if scaled.holds.all() else shifted)
+
+
+def _as_a_line(sample: Sample, at: NormSite) -> tuple[Array, Array] | None:
+    """The gain and the shift that make the main output of xhat, if that is all the formula does."""
+    scene, xhat = sample.scene, at.right.value
+    if scene.op.forward or scene.right[sample.main].value.shape != xhat.shape:
+        return None
+    shift, at_one, at_minus_one = (
+        _before_codes(at, sample.main, np.full_like(xhat, probe)) for probe in (0.0, 1.0, -1.0)
+    )
+    is_odd = np.allclose(at_one - shift, shift - at_minus_one, rtol=1e-6, atol=0, equal_nan=True)
+    is_activated = Code.ACTIVATION in scene.op.features(scene.case)
+    return (at_one - shift, shift) if is_odd and not is_activated else None
+
+
+def _before_codes(at: NormSite, output: str, xhat: Array) -> Array:
+    """An output's real value if the norm gives `xhat`."""
+    evaluation = at.site.evaluation.changed(values={at.site.part: at.site.value.mistaken_for(xhat)})
+    formula = evaluation.formulas[output]
+    return evaluation.value(formula.operands[0] if formula.applies("quantize") else formula).value
+
+
+def _sharing_parameters(sample: Sample) -> Reduction | None:
+    """The elements that have the same gain and the same shift, if the case has either."""
+    op, case = sample.scene.op, sample.scene.case
+    slots = op.input_slots(case)
+    names = [t.name for t in op.inputs if t.meaning in ("gain", "shift") and t.name in slots]
+    own = {letter for name in names for letter in slots[name].layout.axes}
+    return Reduction(case, "".join(a for a in case.layout.axes if a not in own)) if names else None
 
 
 def _real_output(sample: Sample) -> tuple[Array, Array]:
@@ -94,16 +119,17 @@ def _fit(
 
 
 def _one_pass(
-    sample: Sample, steps: Steps, line: Line | None, has_nan: Array | None
+    sample: Sample, at: NormSite, line: Line | None, has_nan: Array | None
 ) -> Iterator[Clue]:
     """Groups go wrong only where a one-pass variance cancels, and only by as much as it would."""
     output = sample.outputs[sample.wrong_names[0]]
-    if not (steps.measures and steps.op.centred) or output.wrong.shape != steps.x.shape:
+    if not (at.norm.measures and at.norm.centred) or output.wrong.shape != at.x.shape:
         return
-    moments, wrong = steps.moments, steps.group.max(output.wrong)
-    relaxed = steps.moments_under(ONE_PASS)
-    reach, total = relaxed.variance_error, moments.variance + steps.epsilon
-    rounding = steps.arithmetic.storage_unit
+    moments, wrong = at.moments, at.norm.group.max(output.wrong)
+    arithmetic = sample.scene.op.arithmetic(sample.scene.case, ONE_PASS)
+    relaxed = replace(at.norm, arithmetic=arithmetic).moments(moments.operand)
+    reach, total = relaxed.variance_error, moments.variance + at.norm.epsilon
+    rounding = at.norm.arithmetic.storage_unit
     consistent = (reach > 8 * moments.variance_error) & (reach > rounding * total)
     if line is not None and has_nan is not None:
         scale_fits = np.abs(line.slope**-2 - 1) * total <= reach + 8 * rounding * total
@@ -130,26 +156,26 @@ def _worst_group(sample: Sample, statistic: Amount) -> float:
     return float(np.broadcast_to(statistic, ratio.shape).flat[ratio.argmax()])
 
 
-def _constant_error(sample: Sample, steps: Steps, scaled: Line) -> Clue | None:
+def _constant_error(sample: Sample, at: NormSite, scaled: Line) -> Clue | None:
     """One other epsilon, or one factor on the variance, that accounts for every group."""
-    variance = steps.moments.variance
+    variance = at.moments.variance
     # Errors that barely pass the bound fit any constant.
     if np.unique(variance).size < 2 or sample.outputs[sample.main].ratio.max() < 4:
         return None
     slope = _worst_group(sample, scaled.slope)
-    total = _worst_group(sample, steps.normalized.rstd**-2) / slope**2 if slope > 0 else np.nan
+    total = _worst_group(sample, at.right.rstd**-2) / slope**2 if slope > 0 else np.nan
     epsilon = total - _worst_group(sample, variance)
     for digits in (1, 2, 3, 6):
-        guess = other_epsilon(steps, float(f"{epsilon:.{digits}g}"))
+        guess = at.other_epsilon(float(f"{epsilon:.{digits}g}"))
         if 0 < epsilon < np.inf and explains(guess, sample):
             return Clue(guess.code, guess.detail, guess.fix, Strength.SIGN, "another epsilon")
-    factor = np.divide(total - steps.epsilon, _worst_group(sample, variance))
+    factor = np.divide(total - at.norm.epsilon, _worst_group(sample, variance))
     guess = Mistake(
         Code.WRONG_STATISTICS,
         "the variance is off by a constant factor",
         _STATISTICS_FIX,
-        lambda: steps.with_statistics(variance=variance * factor),
-        f"the variance is {factor:.4g} times what it should be, for {steps.group.count} elements",
+        at.outputs(at.with_statistics, None, variance * factor),
+        f"the variance is {factor:.4g} times what it should be, for {at.norm.group.count} elements",
     )
     return (
         Clue(guess.code, guess.detail, guess.fix, Strength.HINT, guess.name)
@@ -158,8 +184,8 @@ def _constant_error(sample: Sample, steps: Steps, scaled: Line) -> Clue | None:
     )
 
 
-def _other_statistics(sample: Sample, steps: Steps, line: Line) -> Iterator[Clue]:
-    rstd, mean = steps.normalized.rstd, steps.moments.mean
+def _other_statistics(sample: Sample, at: NormSite, line: Line) -> Iterator[Clue]:
+    rstd, mean = at.right.rstd, at.moments.mean
     implied_mean = _worst_group(sample, mean - line.intercept / (line.slope * rstd))
     implied_rstd = _worst_group(sample, line.slope * rstd)
     right_mean, right_rstd = _worst_group(sample, mean), _worst_group(sample, rstd)

@@ -11,7 +11,8 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Strength
 from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._diagnose.sample import Sample
-from normcheck._ops.base.op import Mistake, WrongOutput
+from normcheck._formula.evaluation import Mistake
+from normcheck._ops.base.op import WrongOutput
 
 # A wrong formula's own roundings are known only roughly.
 _SLACK = 2.0

@@ -9,11 +9,12 @@ from normcheck._bounds.rounding import truncated
 from normcheck._core.compare import error_ratio
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, DType
 from normcheck._core.findings import Clue, Code, Strength, observation
-from normcheck._diagnose.mistakes.precision import HALF_FIX, ONE_PASS, ONE_PASS_FIX
 from normcheck._diagnose.sample import Sample
+from normcheck._formula.primitives.norm_mistakes import HALF_FIX, ONE_PASS_FIX
 from normcheck._judge import reference
 from normcheck._judge.verdict import TRUNCATED
 
+ONE_PASS = ErrorModel(frozenset({"one-pass-variance"}))
 _ONLY_TIGHT = Clue(
     Code.LOW_PRECISION,
     "the errors are within the standard bound but beyond the tight one, as are those of a long "
@@ -73,8 +74,8 @@ def clues(sample: Sample) -> list[Clue]:
     if all(_is_truncated(sample, name) for name in sample.wrong_names):
         return [TRUNCATED]
     output = sample.outputs[sample.wrong_names[0]]
-    # A normalization's steps give better evidence for this, in `fits`.
-    if not sample.scene.steps and _under(ONE_PASS, sample)[0] <= 1:
+    # A formula's one norm gives better evidence for this, in `fits`.
+    if not sample.scene.norm and _under(ONE_PASS, sample)[0] <= 1:
         message = "the errors are those of a variance that is taken as E[x^2] - E[x]^2"
         return [Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, Strength.HINT)]
     for name, message, fix, strength in _CAUSES:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.findings import Code, Finding, Trigger
-from normcheck._diagnose.mistakes.parameters import ACTIVATION_FIX, AFFINE_FIX
 
+AFFINE_FIX = "Multiply by gamma, then add beta, each at the element's own position."
+ACTIVATION_FIX = "Apply the case's activation, with its activation_args, after gamma and beta."
 _BEFORE_AFFINE = (Code.RESIDUAL, Code.EPSILON, Code.WRONG_STATISTICS, Code.ONE_PASS_VARIANCE)
 _STEP_FIXES = {Code.AFFINE: AFFINE_FIX, Code.ACTIVATION: ACTIVATION_FIX}
 

@@ -10,9 +10,9 @@ from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import FLOAT16, FLOAT32, Array, DType
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.mistakes.layouts import LAYOUT_FIX
-from normcheck._diagnose.mistakes.precision import OVERFLOW_FIX
 from normcheck._diagnose.mistakes.quantization import QUANTIZATION_FIX
 from normcheck._diagnose.sample import Sample
+from normcheck._formula.primitives.norm_mistakes import OVERFLOW_FIX
 from normcheck._judge.comparison import check_pieces
 from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
@@ -75,24 +75,26 @@ def clues(sample: Sample) -> Iterator[Clue]:
 
 
 def _overflowed(sample: Sample, output: WrongOutput) -> bool:
-    scene, steps = sample.scene, sample.scene.steps
+    scene, at = sample.scene, sample.scene.norm
     size = scene.op.sum_of_squares(scene.case, scene.tensors)
     if size is None or output.wrong.shape != scene.case.shape:
         return False
     at_rest = np.zeros(1)
-    if steps:
-        without_rstd = steps.with_rstd(0 * steps.normalized.rstd)[sample.main]
+    if at:
+        without_rstd = at.outputs(at.with_rstd, 0 * at.right.rstd)()[sample.main]
         at_rest = scene.stored(sample.main, without_rstd).value
     collapsed = ~np.isfinite(output.actual) | (np.abs(output.actual - at_rest) <= output.allowed)
     return bool(np.all((collapsed & (size > FLOAT16.highest)) | ~output.wrong))
 
 
 def _only_large_groups_fail(sample: Sample, output: WrongOutput) -> bool:
-    case, steps = sample.scene.case, sample.scene.steps
-    if not steps or not steps.measures or output.wrong.shape != case.shape:
+    case, at = sample.scene.case, sample.scene.norm
+    if not at or not at.norm.measures or output.wrong.shape != case.shape:
         return False
-    count = steps.group.count
-    largest = np.maximum(steps.moments.variance * count, steps.group.max(np.abs(steps.x)))
+    count = at.norm.group.count
+    largest = np.maximum(
+        at.moments.variance * (count if at.norm.averages else 1), at.norm.group.max(np.abs(at.x))
+    )
     large = (largest > FLOAT16.highest) | (case.dtype.is_half and count > FLOAT16.highest)
     return output.is_gross and bool(np.all(large | ~output.wrong))
 
@@ -104,10 +106,10 @@ def _is_zero(sample: Sample, output: WrongOutput) -> bool:
 
 
 def _only_flat_groups_fail(sample: Sample, output: WrongOutput) -> bool:
-    steps = sample.scene.steps
-    if not steps or output.wrong.shape != steps.case.shape:
+    at = sample.scene.norm
+    if not at or output.wrong.shape != sample.scene.case.shape:
         return False
-    moments, epsilon = steps.moments, steps.epsilon
+    moments, epsilon = at.moments, at.norm.epsilon
     # A flat group far from zero is hard for other reasons.
     flat = (moments.variance < 100 * epsilon) & (np.square(moments.mean) < 1e6 * epsilon)
     return output.is_gross and not flat.all() and bool(np.all(flat | ~output.wrong))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,11 +11,11 @@ from normcheck._core.case import CaseData
 from normcheck._core.findings import Code
 from normcheck._diagnose.mistakes import Scene, known_mistakes
 from normcheck._diagnose.window import Window, first_window, is_vast
+from normcheck._formula.evaluation import Mistake, Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Mistake, Outputs
 
 _TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any rung
 _AFTER_THE_SUMS = (Code.EPSILON, Code.AFFINE, Code.ACTIVATION, Code.QUANTIZATION)
@@ -52,17 +52,18 @@ def _trials(
         else:
             tensors = reference.real_values(case, data.inputs, box)
             scene = Scene(op_for(case).cut_down(case, box), tensors)
-            window = Window(scene, reference.evaluate(case, data.inputs, box, model), {}, True)
+            window = Window(scene, reference.evaluate(case, data.inputs, box, model), True)
         mistakes = (each for each in known_mistakes(window.scene) if wanted(each.name))
         tried = (_try(window, mistake, data, unjudged) for mistake in mistakes)
         return [trial for trial in tried if trial]
 
 
 def _lies_in(names: Collection[str], computed: Outputs, scene: Scene) -> bool:
+    right = scene.with_rest(lambda: scene.right)
     changed = [
         name
         for name in scene.slots
-        if not np.array_equal(computed[name].value, scene.right[name].value, equal_nan=True)
+        if not np.array_equal(computed[name].value, right[name].value, equal_nan=True)
     ]
     return bool(changed) and all(name in names for name in changed)
 
@@ -79,10 +80,9 @@ def _try(
     """A part of a group would show a wrong sum, such as a lost tail, that the whole may hide."""
     if not (window.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
         return Trial(mistake, 0.0, 0.0)
-    scene, own, checks = window.scene, mistake.compute(), []
-    if unjudged and _lies_in(unjudged, own, scene):
+    scene, computed, checks = window.scene, mistake.compute(), []
+    if unjudged and _lies_in(unjudged, computed, scene):
         return None
-    computed = own | {n: replace(own[n], value=own[n].value + r) for n, r in window.rest.items()}
     pieces = [piece for piece in window.pieces if piece.output not in unjudged]
     # Statistics over other axes have another shape than the output that would hold them.
     for piece in (p for p in pieces if computed[p.output].value.size == p.expected.size):

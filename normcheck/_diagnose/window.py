@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,33 +14,22 @@ from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.compare import Tally
 from normcheck._core.dtypes import Array
 from normcheck._diagnose.mistakes import Scene
+from normcheck._formula.evaluation import WHOLE_MEAN, WHOLE_VARIANCE
 from normcheck._judge import reference
 from normcheck._judge.comparison import checked
 from normcheck._judge.passes import boxes_of, over_boxes
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Op
-from normcheck._ops.base.part import on_a_part
 
 _MOST_ELEMENTS = 600_000  # room for every block of the standard suite, at about 450 bytes each
 _LONGEST_KEPT_SUM = 1 << 18
-
-
-@dataclass(frozen=True, kw_only=True)
-class _PartScene(Scene):
-    part: Op
-
-    @cached_property
-    def op(self) -> Op:
-        return self.part
 
 
 @dataclass(frozen=True)
 class Window:
     scene: Scene
     pieces: list[Piece]
-    rest: dict[str, Array]  # what the scene's own outputs still lack of the true ones
     has_whole_groups: bool
 
 
@@ -52,7 +40,10 @@ def is_vast(case: Case, block: Box) -> bool:
 def window_on_error(
     data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel, block: Box
 ) -> Window:
-    """It lies where the first output is wrong, if that is wrong, and then has no summed outputs."""
+    """A box around a wrong element: of the first output if that has one, or else around `worst`.
+
+    Summed outputs, such as dgamma, are in the window only if it is on one of them.
+    """
     case, op = data.case, op_for(data.case)
     slots = {name: slot for name, slot in op.output_slots(case).items() if name in outputs}
     main = next(iter(slots.values()))
@@ -71,7 +62,7 @@ def first_window(data: CaseData, model: ErrorModel, block: Box, limit: int) -> W
     """It has no summed outputs. Its scene offers wrong sums too, which may cover only the box."""
     op, box = op_for(data.case), boxes_of(data.case, block, limit=limit)[0]
     names = [name for name in op.output_slots(data.case) if name in op.like_x]
-    return _window(data, model, block, box, names, measures=True)
+    return _window(data, model, block, box, names, tries_sums=True)
 
 
 def _window(
@@ -80,7 +71,7 @@ def _window(
     block: Box,
     box: Box,
     names: list[str],
-    measures: bool = False,
+    tries_sums: bool = False,
 ) -> Window:
     case, op = data.case, op_for(data.case)
     slots, sums = op.output_slots(case), op.reductions(case)
@@ -92,15 +83,16 @@ def _window(
     tensors = reference.real_values(case, data.inputs, box)
     scene = Scene(op.cut_down(case, box), tensors, model)
     if groups == box and not summed:
-        return Window(scene, pieces, {}, True)
-    if scene.steps is None:
-        rest = _rest(scene, pieces)
-        return Window(replace(scene, faithful=measures), pieces, rest, groups == box)
-    statistics = _statistics(data, box, groups, scene.steps.group)
-    as_part = partial(on_a_part, scene.steps.op, case, statistics, measures=measures)
-    rest = _rest(_PartScene(scene.case, tensors, model, part=as_part({})), pieces)
-    scene = _PartScene(scene.case, tensors, model, part=as_part(rest))
-    return Window(scene, pieces, {}, groups == box)
+        return Window(scene, pieces, True)
+    if norm := scene.norm:
+        mean, variance = _statistics(data, box, groups, norm.norm.group)
+        whole = {WHOLE_VARIANCE: variance} | ({WHOLE_MEAN: mean} if norm.norm.centred else {})
+        scene = replace(scene, tensors=tensors | whole)
+    # Without a norm, the box has no stand-in for the sums that it holds only a part of.
+    is_right = bool(norm) or tries_sums or groups == box
+    rest = _rest(scene, pieces)
+    scene = replace(scene, rest=rest, tries_sums=tries_sums, has_right_formula=is_right)
+    return Window(scene, pieces, groups == box)
 
 
 def _rest(scene: Scene, pieces: list[Piece]) -> dict[str, Array]:
@@ -133,14 +125,14 @@ def _widened(window: Box, sums: Iterable[Reduction]) -> Box:
 
 def _statistics(
     data: CaseData, window: Box, groups: Box, in_window: Reduction
-) -> tuple[Amount, Array]:
+) -> tuple[Array, Array]:
     """The mean and the variance of the groups that the window has a part of."""
     case = data.case
 
     def compute(box: Box) -> dict[str, tuple[Amount, Array]]:
-        steps = Scene(case, reference.real_values(case, data.inputs, box)).steps
-        assert steps is not None
-        return {"x": (steps.moments.mean, steps.moments.variance)}
+        norm = Scene(case, reference.real_values(case, data.inputs, box)).norm
+        assert norm is not None
+        return {"x": (norm.moments.mean, norm.moments.variance)}
 
     def finish(box: Box, x: Slot, found: Iterable[Amount]) -> tuple[str, Box, list[Array]]:
         return x.name, box, [np.broadcast_to(values, box_shape(box)) for values in found]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from normcheck._core.case import Case
 from normcheck._diagnose.trials import trials
+from normcheck._formula.evaluation import Mistake
 from normcheck._jobs.entries import CaseEntry, SpecEntry
 from normcheck._jobs.lab import Probe
 from normcheck._judge.ranking import grouped
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Mistake
 from normcheck._spec.fills.hard import MIXED
 from normcheck._spec.fills.kinds import KINDS
 from normcheck._spec.loader import load_spec

@@ -6,11 +6,11 @@ from dataclasses import replace
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.dtypes import DTYPES
 from normcheck._diagnose.trials import trials
+from normcheck._formula.evaluation import Mistake
 from normcheck._jobs.entries import CaseEntry
 from normcheck._judge.ranking import grouped, in_turn, interleaved
 from normcheck._judge.results import CaseResult, RuledOut
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Mistake
 
 # Trying a case costs about as much as checking ten, so only so many are.
 _FORMS, _SECOND_TRIES = 16, 40

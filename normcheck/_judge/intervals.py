@@ -33,7 +33,8 @@ def intervals(data: CaseData, model: ErrorModel) -> Iterator[Intervals]:
     for piece in pieces:
         decided[piece.output].add(criterion(data, slots[piece.output], piece))
     required = decided.keys() - dict(data.case.saved)
-    if not (data.case.tolerance or all(decided[name].holds for name in required)):
+    has_unbounded = any(np.isnan(piece.allowed).any() for piece in pieces)
+    if has_unbounded or not all(decided[name].holds for name in required):
         pieces = list(reference.enclosed_pieces(data, model))
     for name, slot in slots.items():
         dtype = slot.judged.dtype.numpy
@@ -65,6 +66,10 @@ def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
     )
     if not dtype.is_integer:
         is_free = np.isnan(in_force.allowed) & (not op_for(data.case).exact)
+        if limits := piece.limits:
+            # An interval that admits an overflow has to admit the values on the way there too.
+            low[is_free & limits.may_fall], high[is_free & limits.may_rise] = -np.inf, np.inf
+            is_free &= is_nan | np.isnan(limits.low) | np.isnan(limits.high)
         low[is_nan | is_free], high[is_nan], high[is_free] = np.nan, np.nan, 0
     return low, high
 

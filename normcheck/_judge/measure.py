@@ -25,6 +25,7 @@ class Measured:
     typical: dict[str, Worst] = field(default_factory=dict)
     compared: set[str] = field(default_factory=set)  # outputs with a finite answer that is judged
     left_out: int = 0  # elements for which any value, or any finite one, passes
+    has_unbounded: bool = False  # some element has nothing but its one-sided limits
     derived_ratio: float = 0.0
     excess_ratio: float = 0.0  # the same, with the output's own rounding taken off both sides
     all_rounded: bool = True  # every element is the rounded answer, which any model admits
@@ -35,10 +36,17 @@ class Measured:
     def conclusive(self) -> bool:
         return not self.undecided
 
+    @property
+    def needs_limits(self) -> bool:
+        """Whether one-sided limits may fail what a wide bound, or the lack of one, cannot."""
+        return self.has_unbounded or not self.conclusive
+
     def add(self, checked: Checked) -> None:
         self._add_errors(checked)
         piece, name = checked.criterion, checked.slot.name
-        self.left_out += piece.allowed.size - int(np.count_nonzero(np.isfinite(piece.allowed)))
+        if left_out := piece.allowed.size - int(np.count_nonzero(np.isfinite(piece.allowed))):
+            self.left_out += left_out
+            self.has_unbounded |= bool(np.isnan(piece.allowed).any())
         if piece.decisive or (np.isfinite(piece.expected) & ~np.isnan(piece.allowed)).any():
             self.compared.add(name)
         if 2 * piece.decisive < max(piece.comparable, 1) and name not in self.typical:
@@ -79,7 +87,7 @@ def _median_width(piece: Piece) -> int:
 def measure(
     data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
 ) -> Measured:
-    found, conclusiveness = Measured(), Conclusiveness()
+    found, conclusiveness = Measured(has_unbounded=one_sided), Conclusiveness()
     # To give more must not undo a pass. A wide bound on a statistic widens that on y as well.
     extras = dict(data.case.saved) if op_for(data.case).outputs[0].name in outputs else {}
     for checked in check_pieces(data, outputs, model, one_sided):

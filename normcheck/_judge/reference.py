@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,9 +16,18 @@ from normcheck._core.allocation import keep_freed_memory
 from normcheck._core.boxes import Box, Sliceable, box_shape, split, starts_of
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
+from normcheck._formula.evaluation import Tensors
 from normcheck._judge.passes import Computed, Result, over_boxes
 from normcheck._ops import op_for
-from normcheck._ops.base.op import Tensors
+
+
+class Limits(NamedTuple):
+    """The least and the most finite value that a sound kernel gives. NaN admits anything."""
+
+    low: Array
+    high: Array
+    may_fall: Array  # to -inf, by an overflow
+    may_rise: Array
 
 
 @dataclass(frozen=True)
@@ -29,8 +39,7 @@ class Piece:
     expected: Array  # float64; codes for a quantized output
     allowed: Array  # NaN where nothing is judged; infinite where any finite value passes
     informative: int = 0  # how many of its elements have a meaningful bound
-    # The least and the most that a sound kernel gives. A wide bound is far from symmetric.
-    limits: tuple[Array, Array] | None = None
+    limits: Limits | None = None
 
     @cached_property
     def comparable(self) -> int:
@@ -46,12 +55,23 @@ class Piece:
         return max(self.informative - (self.expected.size - self.comparable), 0)
 
     def toward(self, actual: Array) -> "Piece":
-        """With each allowed error cut to the limit on the side where `actual` lies."""
+        """With each allowed error cut to the limit on the side where `actual` lies.
+
+        An element that has no bound gets one only if `actual` lies beyond its limits.
+        """
         if self.limits is None:
             return self
+        low, high, may_fall, may_rise = self.limits
+        is_within = (low <= actual) & (actual <= high)
+        is_within |= may_fall & (actual == -np.inf) | may_rise & (actual == np.inf)
+        is_caught = np.isnan(self.allowed) & ~(is_within | np.isnan(low) | np.isnan(high))
         with np.errstate(invalid="ignore"):
-            room = np.abs(np.where(actual < self.expected, *self.limits) - self.expected)
-        return replace(self, allowed=np.where(room < self.allowed, room, self.allowed))
+            expected = np.where(
+                is_caught, np.fmin(np.fmax(self.expected, low), high), self.expected
+            )
+            room = np.abs(np.where(actual < expected, low, high) - expected)
+        allowed = np.where(is_caught | (room < self.allowed), room, self.allowed)
+        return replace(self, expected=expected, allowed=allowed)
 
 
 class Conclusiveness:
@@ -193,7 +213,9 @@ def _over_outputs(
 def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: Estimate) -> Piece:
     if op_for(case).exact:
         return as_piece(case, arithmetic, box, slot, computed, computed.value.size)
-    informative = count_informative(computed, slot, arithmetic)
+    op, computed = op_for(case), computed.summed()
+    group = op.data_group(case) if slot.name in op.like_x else None
+    informative = count_informative(computed, slot, arithmetic, group)
     found = stored(computed, _in_box(case, slot, box), arithmetic)
     return as_piece(case, arithmetic, box, slot, found, informative)
 
@@ -223,7 +245,7 @@ def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
 
 
 def enclosed_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    """The same with `limits`, where the op has them. They take five times as long."""
+    """The same with `limits`, where the op has them. They take several times as long."""
     return _computed(data, model, _enclose)
 
 
@@ -249,16 +271,28 @@ def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
 
     def finish(box: Box, slot: Slot, found: list[Estimate]) -> Piece:
         piece = _piece(data.case, arithmetic, box, slot, found[0])
-        for extreme in found[1:]:
-            at_end = stored(extreme, _in_box(data.case, slot, box), arithmetic)
-            end = as_piece(data.case, arithmetic, box, slot, at_end)
-            value, allowed = end.expected, end.allowed
-            low, high = piece.limits or (piece.expected, piece.expected)
-            limits = np.minimum(low, value - allowed), np.maximum(high, value + allowed)
-            piece = replace(piece, limits=limits)
-        return piece
+        if not found[1:]:
+            return piece
+        in_box = _in_box(data.case, slot, box)
+        ends = [stored(extreme, in_box, arithmetic) for extreme in found[1:]]
+        pieces = [as_piece(data.case, arithmetic, box, slot, end) for end in ends]
+        return replace(piece, limits=_limits(pieces, slot))
 
     return _over_outputs(data, step, finish, arithmetic)
+
+
+def _limits(extremes: list[Piece], slot: Slot) -> Limits:
+    """The range of all the finite `extremes`. The others say which overflows there may be."""
+    lows = (np.where(np.isinf(e.expected), np.inf, e.expected - e.allowed) for e in extremes)
+    highs = (np.where(np.isinf(e.expected), -np.inf, e.expected + e.allowed) for e in extremes)
+    low, high, dtype = reduce(np.minimum, lows), reduce(np.maximum, highs), slot.judged.dtype
+    values = np.stack([extreme.expected for extreme in extremes])
+    may_fall = (values == -np.inf).any(0) | (low < dtype.lowest)
+    may_rise = (values == np.inf).any(0) | (high > dtype.highest)
+    # Beyond the dtype's range, its last finite value is right too.
+    return Limits(
+        np.minimum(low, dtype.highest), np.maximum(high, dtype.lowest), may_fall, may_rise
+    )
 
 
 def offered_inputs(case: Case, inputs: Mapping[str, Sliceable]) -> dict[str, Array]:

@@ -76,7 +76,7 @@ class Strictness:
 
     def _derive(self, model: ErrorModel) -> bool:
         # Half arithmetic leaves no limit on the rows that call for one.
-        one_sided = not self._found.conclusive
+        one_sided = self._found.needs_limits
         if "half-arithmetic" in model.allow - self.model.allow:
             one_sided = False
         for checked in check_pieces(self._data, self._outputs, model, one_sided):
@@ -119,7 +119,7 @@ class Strictness:
 
 def _early_roundings(arithmetic: Arithmetic) -> int:
     """A rank that grows with what is granted before the output's own rounding."""
-    return -1 if arithmetic.model.one_rounding else arithmetic.storage_roundings
+    return -1 if arithmetic.model.one_rounding else arithmetic.stores_within_a_norm
 
 
 def _allows_no_more(strict: ErrorModel, wide: ErrorModel) -> bool:

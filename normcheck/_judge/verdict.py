@@ -53,8 +53,7 @@ def judge(
         data = replace(data, stored=None)  # the file does not say which output's bound is too wide
 
     found = measure(data, outputs, model)
-    # One-sided limits may fail what a wide symmetric bound cannot.
-    if found.tally.ratio <= 1 and not (found.conclusive or case.tolerance):
+    if found.tally.ratio <= 1 and found.needs_limits:
         one_sided = measure(data, outputs, model, one_sided=True)
         found = one_sided if one_sided.tally.ratio > 1 else found
     tally, strictness = found.tally, Strictness(data, outputs, model, found)

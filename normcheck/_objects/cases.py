@@ -21,7 +21,7 @@ def is_needed(tensor: TensorSpec, outputs: Collection[str]) -> bool:
     """Whether these outputs cannot be judged without this input."""
     if tensor.only_for:
         return any(name in outputs for name in tensor.only_for)
-    return not (tensor.optional or tensor.offered)
+    return not (tensor.optional or tensor.offered or tensor.inert)
 
 
 def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) -> CaseData:
@@ -44,7 +44,7 @@ def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) ->
         raise NormcheckError(f"{op.name}: {error}") from None
     slots = op.input_slots(case)
     # Any values will do for an input that bears on no output that is given.
-    idle = (slots[t.name] for t in op.inputs if t.only_for and t.name not in arrays)
+    idle = (slots[t.name] for t in op.inputs if (t.only_for or t.inert) and t.name not in arrays)
     inputs = {slot.name: np.ones(slot.shape, slot.dtype.numpy) for slot in idle}
     inputs |= {name: _logical(array, slots[name]) for name, array in arrays.items()}
     return CaseData(replace(case, id=name or case.id), inputs)

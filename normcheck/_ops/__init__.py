@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 
 from normcheck._core.case import Case, Definition
 from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._ops.base.backward import Backward
 from normcheck._ops.base.defined import DefinedOp
 from normcheck._ops.base.op import Op
 
@@ -24,8 +25,8 @@ def all_ops() -> dict[str, Op]:
     for found in pkgutil.iter_modules(__path__):
         module = importlib.import_module(f"{__name__}.{found.name}")
         for defined in vars(module).values():
-            if isinstance(defined, type) and getattr(defined, "name", "") == found.name:
-                ops[found.name] = defined()
+            if getattr(defined, "name", "") == found.name:
+                ops[found.name] = defined() if isinstance(defined, type) else defined
     return ops
 
 
@@ -52,4 +53,5 @@ def op_for(case: Case) -> Op:
 
 @lru_cache(maxsize=256)
 def defined_op(name: str, definition: Definition) -> Op:
-    return DefinedOp(name, definition)
+    forward = DefinedOp(name, definition)
+    return Backward(forward, name) if definition.backward else forward

@@ -1,12 +1,29 @@
-from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES, X, beta, gamma
-from normcheck._ops.base.residual import RESIDUAL, AfterResidual
-from normcheck._ops.base.saved import saved_statistics
+from dataclasses import replace
+
+from normcheck._core.findings import Code
+from normcheck._ops.base.common import (
+    AXES,
+    EPSILON,
+    GAMMA_OFFSET,
+    PARAM_AXES,
+    RESIDUAL,
+    RESIDUAL_OUT,
+    X,
+    Y,
+    beta,
+    gamma,
+    saved_statistics,
+)
+from normcheck._ops.base.formula import FormulaOp
 
 
-class AddRmsNorm(AfterResidual):
+class AddRmsNorm(FormulaOp):
     name = "add_rms_norm"
-    formula = "residual_out = x + residual; y = rms_norm(residual_out)"
+    formula = (
+        "residual_out = x + residual; "
+        "y = rms(residual_out, epsilon) * (gamma_offset + gamma) + beta"
+    )
     inputs = (X, RESIDUAL, gamma("axes"), beta("axes", late=True))
+    outputs = (replace(Y, fault_code=Code.RESIDUAL), RESIDUAL_OUT)
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)
-    centred = False

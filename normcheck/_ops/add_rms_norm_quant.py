@@ -1,12 +1,15 @@
-from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, X, gamma
-from normcheck._ops.base.dynamic import CODES, FORMULA, SCALE, SCALING, DynamicallyQuantized
-from normcheck._ops.base.residual import RESIDUAL, RESIDUAL_OUT, AfterResidual
+from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, RESIDUAL, RESIDUAL_OUT, X, gamma
+from normcheck._ops.base.quantizing import CODES, SCALE, SCALING, QuantizingOp
 
 
-class AddRmsNormQuant(DynamicallyQuantized, AfterResidual):
+class AddRmsNormQuant(QuantizingOp):
     name = "add_rms_norm_quant"
-    formula = f"v = rms_norm(x + residual); {FORMULA}"
+    formula = (
+        "residual_out = x + residual; "
+        "v = rms(residual_out, epsilon) * (gamma_offset + gamma); "
+        "y = quantize(v, qmax, upper, least, G); "
+        "scale = scale_of(y)"
+    )
     inputs = (X, RESIDUAL, gamma("axes"))
     outputs = (CODES, SCALE, RESIDUAL_OUT)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, *SCALING)
-    centred = False

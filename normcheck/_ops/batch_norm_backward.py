@@ -1,10 +1,4 @@
-from normcheck._ops.base.backward import Backward, backward_tensors
-from normcheck._ops.base.common import EPSILON
-from normcheck._ops.batch_norm import PerChannel
+from normcheck._ops.base.backward import backward
+from normcheck._ops.batch_norm_train import BatchNormTrain
 
-
-class BatchNormBackward(Backward, PerChannel):
-    name = "batch_norm_backward"
-    forward = "batch_norm_train"
-    inputs, outputs = backward_tensors(parameters="C", statistics="C")
-    attributes = (EPSILON,)
+OP = backward(BatchNormTrain, name="batch_norm_backward")

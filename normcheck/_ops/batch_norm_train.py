@@ -4,30 +4,37 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Amount, Estimate, Term
-from normcheck._bounds.normalized import Normalized
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
-from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
-from normcheck._ops.base.common import EPSILON, X, Y, beta, channel_mean, channel_variance, gamma
-from normcheck._ops.base.op import Attribute, Mistake, Outputs, Tensors, TensorSpec
-from normcheck._ops.base.saved import saved_estimates, saved_statistics
-from normcheck._ops.batch_norm import PerChannel
+from normcheck._formula.evaluation import Mistake, Tensors
+from normcheck._ops.base.common import (
+    EPSILON,
+    X,
+    Y,
+    beta,
+    channel_mean,
+    channel_variance,
+    gamma,
+    saved_statistics,
+)
+from normcheck._ops.base.formula import PER_CHANNEL, FormulaOp
+from normcheck._ops.base.op import Attribute, TensorSpec
 
 _RUNNING = ("new_running_mean", "new_running_var")
 
 
-class BatchNormTrain(PerChannel):
+class BatchNormTrain(FormulaOp):
     name = "batch_norm_train"
     formula = (
-        "batch_norm with the batch's own statistics; "
-        "new_running = momentum * running + (1 - momentum) * statistic"
+        "xhat = standardize(x, epsilon); y = xhat * gamma + beta; "
+        "mean = mean_of(xhat); rstd = rstd_of(xhat); var = variance_of(xhat, running_variance); "
+        "new_running_mean = moving_average(running_mean, mean, momentum, momentum_weighs); "
+        "new_running_var = moving_average(running_var, var, momentum, momentum_weighs)"
     )
+    grouping = PER_CHANNEL
     inputs = (
         X,
         replace(channel_mean("running_mean"), only_for=("new_running_mean",)),
@@ -75,23 +82,8 @@ class BatchNormTrain(PerChannel):
             trials=({"running_variance": "unbiased"},),
         ),
     )
+    min_rank = 2
     quantizable = False
-
-    def finish(
-        self, case: Case, tensors: Tensors, normalized: Normalized, arithmetic: Arithmetic
-    ) -> Outputs:
-        moments, rstd, count = normalized.moments, normalized.rstd, self.group(case).count
-        saved = saved_estimates(normalized, self.group(case))
-        variance_error = moments.variance_error + arithmetic.statistics_unit * moments.variance
-        variance = Estimate(moments.variance, (Term("variance", variance_error),), rstd**-2)
-        if case.attrs["running_variance"] == "unbiased":
-            variance = variance.mapped(variance.value * count / (count - 1), count / (count - 1))
-        return {
-            **super().finish(case, tensors, normalized, arithmetic),
-            **saved,
-            "new_running_mean": _update(tensors["running_mean"], saved["mean"], case, arithmetic),
-            "new_running_var": _update(tensors["running_var"], variance, case, arithmetic),
-        }
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         changed = partial(self.with_attrs, case, tensors, arithmetic)
@@ -102,7 +94,8 @@ class BatchNormTrain(PerChannel):
             fix.format("momentum_weighs"),
             changed(momentum=1 - case.attrs["momentum"]),
         )
-        weight = _batch_weight(case)
+        momentum = case.attrs["momentum"]
+        weight = momentum if case.attrs["momentum_weighs"] == "new" else 1 - momentum
         if weight < 1:
             raised = tensors["running_var"] + case.attrs["epsilon"] * weight / (1 - weight)
             yield Mistake(
@@ -119,6 +112,7 @@ class BatchNormTrain(PerChannel):
                 fix.format("running_variance"),
                 changed(running_variance=other),
             )
+        yield from super().mistakes(case, tensors, arithmetic)
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
         too_few = attrs["running_variance"] == "unbiased" and math.prod(shape) == shape[1]
@@ -132,25 +126,3 @@ class BatchNormTrain(PerChannel):
                 "running_variance", "one value has no unbiased variance. Use a larger batch."
             )
         return super().complete(attrs, shape)
-
-
-def _batch_weight(case: Case) -> float:
-    momentum: float = case.attrs["momentum"]
-    return momentum if case.attrs["momentum_weighs"] == "new" else 1 - momentum
-
-
-def _update(old: Array, new: Estimate, case: Case, arithmetic: Arithmetic) -> Estimate:
-    weight = _batch_weight(case)
-    kept, added = (1 - weight) * old, weight * new.value
-    parts: Amount = np.abs(kept) + np.abs(added)
-    in_half = case.param_dtype.is_half and not arithmetic.model.one_rounding
-    storage = arithmetic.store_unit(case.param_dtype) if in_half else 0.0
-    roundings = 5 + arithmetic.division_excess
-    terms = (
-        *new.mapped(added, weight).terms,
-        # 1 - momentum inherits momentum's absolute error, so the weights do not scale this.
-        Term("update", arithmetic.growth(roundings), np.abs(old) + np.abs(new.value)),
-        Term("update in the storage type", storage, parts, unbiased=True),
-    )
-    magnitude = np.maximum(parts, weight * new.magnitude)
-    return Estimate(kept + added, terms, magnitude, judged=np.isfinite(new.value))

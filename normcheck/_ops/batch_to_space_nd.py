@@ -12,6 +12,7 @@ from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
+from normcheck._formula.evaluation import Mistake, Outputs, Tensors
 from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
@@ -20,7 +21,6 @@ from normcheck._ops.base.movement import (
     margins,
     wrong_batch_orders,
 )
-from normcheck._ops.base.op import Mistake, Outputs, Tensors
 
 
 class BatchToSpace(BlockMovement):

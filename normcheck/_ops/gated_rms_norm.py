@@ -1,4 +1,6 @@
-from normcheck._core.case import Case
+from collections.abc import Mapping
+from typing import Any
+
 from normcheck._core.findings import Code
 from normcheck._ops.base.common import AXES, EPSILON, X, gamma
 from normcheck._ops.base.formula import FormulaOp
@@ -7,7 +9,7 @@ from normcheck._ops.base.op import Attribute, TensorSpec
 
 class GatedRmsNorm(FormulaOp):
     name = "gated_rms_norm"
-    formula = "y = rms_norm(x) * gamma * silu(z), or rms_norm(x * silu(z)) * gamma"
+    formula = "y = rms(x, epsilon) * gamma * silu(z)"
     inputs = (X, TensorSpec("z", meaning="gate"), gamma("axes"))
     attributes = (
         AXES,
@@ -16,15 +18,12 @@ class GatedRmsNorm(FormulaOp):
             "gate",
             "choice",
             "last",
-            "after the norm (Qwen3-Next), or before it (Mamba 2)",
+            "after the norm (Qwen3-Next), or before it (Mamba 2), as rms(x * silu(z))",
             ("last", "first"),
             trials=({"gate": "first"},),
             fault_code=Code.ACTIVATION,
         ),
     )
 
-    def written(self, case: Case) -> dict[str, str]:
-        gain = " * gamma" if "gamma" in case.inputs else ""
-        if case.attrs["gate"] == "first":
-            return {"y": f"rms(x * silu(z), epsilon){gain}"}
-        return {"y": f"rms(x, epsilon){gain} * silu(z)"}
+    def written(self, attrs: Mapping[str, Any]) -> str:
+        return "y = rms(x * silu(z), epsilon) * gamma" if attrs["gate"] == "first" else self.formula

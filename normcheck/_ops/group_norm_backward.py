@@ -1,10 +1,4 @@
-from normcheck._ops.base.backward import Backward, backward_tensors
-from normcheck._ops.base.common import EPSILON, GROUPS
-from normcheck._ops.group_norm import PerGroup
+from normcheck._ops.base.backward import backward
+from normcheck._ops.group_norm import GroupNorm
 
-
-class GroupNormBackward(Backward, PerGroup):
-    name = "group_norm_backward"
-    forward = "group_norm"
-    inputs, outputs = backward_tensors(parameters="C", statistics="NG")
-    attributes = (GROUPS, EPSILON)
+OP = backward(GroupNorm)

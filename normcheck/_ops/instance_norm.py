@@ -1,20 +1,12 @@
-from normcheck._bounds.reduction import Reduction
-from normcheck._core.case import Case
-from normcheck._ops.base.common import ACTIVATION, EPSILON, X, beta, gamma
-from normcheck._ops.base.normalization import Normalization
-from normcheck._ops.base.saved import saved_statistics
+from normcheck._ops.base.common import ACTIVATION, EPSILON, X, beta, gamma, saved_statistics
+from normcheck._ops.base.formula import PER_PLANE, FormulaOp
 
 
-class PerPlane(Normalization):
-    min_rank = 3
-
-    def group(self, case: Case) -> Reduction:
-        return Reduction(case, case.layout.axes[2:])
-
-
-class InstanceNorm(PerPlane):
+class InstanceNorm(FormulaOp):
     name = "instance_norm"
-    formula = "y = (x - mean) / sqrt(var + epsilon) * gamma + beta, over the spatial axes"
+    formula = "y = standardize(x, epsilon) * gamma + beta"
+    grouping = PER_PLANE
     inputs = (X, gamma("C"), beta("C"))
     saved = saved_statistics("NC")
     attributes = (EPSILON, *ACTIVATION)
+    min_rank = 3

@@ -1,13 +1,9 @@
-from normcheck._core.case import Case
 from normcheck._ops.base.common import AXES, X
 from normcheck._ops.base.formula import FormulaOp
 
 
 class LogSoftmax(FormulaOp):
     name = "log_softmax"
-    formula = "y = x - log(sum(exp(x)))"
+    formula = "y = log_softmax(x)"
     inputs = (X,)
     attributes = (AXES,)
-
-    def written(self, case: Case) -> dict[str, str]:
-        return {"y": "log_softmax(x)"}

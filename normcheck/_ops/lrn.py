@@ -1,39 +1,25 @@
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD
-from normcheck._bounds.estimate import Amount
-from normcheck._bounds.moments import Moments
-from normcheck._bounds.normalized import Normalized, affine
-from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
-from normcheck._core.dtypes import FLOAT32, Array
+from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code, Strength
+from normcheck._formula.evaluation import Tensors
 from normcheck._ops.base.common import X, finite_squares
-from normcheck._ops.base.op import (
-    REQUIRED,
-    Attribute,
-    Mistake,
-    Op,
-    Outputs,
-    Scales,
-    Tensors,
-    TensorSpec,
-    WrongOutput,
-)
+from normcheck._ops.base.formula import FormulaOp, Grouping
+from normcheck._ops.base.op import REQUIRED, Attribute, Scales, TensorSpec, WrongOutput
 
 
-class LocalResponseNorm(Op):
+class LocalResponseNorm(FormulaOp):
     name = "lrn"
-    formula = "y = x / (bias + alpha / size * sum(x^2 over a window of channels))^beta"
+    formula = "y = window_norm(x, size, before, alpha, beta, bias)"
+    grouping = Grouping(lambda case: "C", statistics="")
     inputs = (X,)
     outputs = (TensorSpec("y", role="output", fault_code=Code.WINDOW),)
     attributes = (
@@ -41,7 +27,7 @@ class LocalResponseNorm(Op):
             "size",
             "int",
             REQUIRED,
-            "channels in the window",
+            "channels in the window: y = x / (bias + alpha / size * its sum of x^2)^beta",
             minimum=1,
             usual=5,
             trials=tuple({"size": size} for size in (1, 2, 3, 4, 9, 17)),
@@ -84,57 +70,6 @@ class LocalResponseNorm(Op):
         ),
     )
     min_rank = 2
-
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
-        x, attrs = tensors["x"], case.attrs
-        return _divide(
-            x, _window_sums(np.square(x), attrs["size"], attrs["before"]), case, arithmetic
-        )
-
-    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
-        x, attrs = tensors["x"], case.attrs
-        size, before, alpha = attrs["size"], attrs["before"], attrs["alpha"]
-        squares, channels = np.square(x), x.shape[1]
-        fix = "Sum the squares of channels c - before to c - before + size - 1 that exist."
-
-        def summing(name: str, sums: Callable[[], Array], fix: str = fix) -> Mistake:
-            return Mistake(Code.WINDOW, name, fix, lambda: _divide(x, sums(), case, arithmetic))
-
-        def window(size: int, before: int) -> Callable[[], Array]:
-            return lambda: _window_sums(squares, size, before)
-
-        yield summing("the window ends one channel short", window(size - 1, before))
-        yield summing("the window starts one channel late", window(size - 1, before - 1))
-        too_long = summing("the window is one channel too long", window(size + 1, before))
-        yield replace(too_long, basic=True)
-        yield summing("the window lies one channel early", window(size, before + 1))
-        yield summing("the window lies one channel late", window(size, before - 1))
-        yield summing("the window starts at its own channel", window(size, 0))
-        yield summing("size is taken as a radius", window(2 * size + 1, size))
-        shifts = range(before, before - size, -1)
-        yield summing(
-            "the window wraps round", lambda: np.sum([np.roll(squares, s, 1) for s in shifts], 0)
-        )
-        inside = _window_sums(np.ones((1, channels, *[1] * (x.ndim - 2))), size, before)
-        yield summing(
-            "alpha is divided by the channels in the window, not by size",
-            lambda: window(size, before)() * size / inside,
-            "Divide by size at the edges too.",
-        )
-        changed = partial(self.with_attrs, case, tensors, arithmetic)
-        yield Mistake(
-            Code.WINDOW,
-            "alpha is not divided by size",
-            "Use alpha / size.",
-            changed(alpha=alpha * size),
-        )
-        if attrs["beta"] == 0.75:
-            name = "the power is taken as the fourth root of a cube, which overflows"
-            cube = partial(_with_overflowing_cube, x, window(size, before), case, arithmetic)
-            yield Mistake(Code.OVERFLOW, name, "Use sqrt(t) * sqrt(sqrt(t)).", cube)
-
-    def data_group(self, case: Case) -> Reduction:
-        return Reduction(case, "C")
 
     def data_scales(self, case: Case) -> Scales:
         """The squares matter once they outweigh the bias."""
@@ -180,50 +115,3 @@ class LocalResponseNorm(Op):
                 f"a window of {size} leaves at most {size - 1} channels before the centre.",
             )
         return {**attrs, "before": (size - 1) // 2 if before is None else before}
-
-
-def _divide(x: Array, squares: Array, case: Case, arithmetic: Arithmetic) -> Outputs:
-    attrs = case.attrs
-    size, before, beta = attrs["size"], attrs["before"], attrs["beta"]
-    weight = attrs["alpha"] / size
-    base = attrs["bias"] + weight * squares
-
-    kept, noise = arithmetic.statistics_type, arithmetic.load_error(x)
-    roundings = size + 6 + arithmetic.division_excess
-    error = (arithmetic.growth(roundings) + 2 * arithmetic.statistics_unit) * base
-    error += arithmetic.underflow(kept) * (1 + attrs["alpha"] + squares)
-    error[np.maximum(squares, base) >= kept.highest] = np.inf
-    if noise is not None:
-        error += weight * _window_sums(noise * (2 * np.abs(x) + noise), size, before)
-    drift = np.maximum(1 - error / base, 0) ** -abs(beta) - 1
-    # As exp(-beta * log(base)), or as two roots and a product.
-    logarithm = np.abs(beta * np.log(base))
-    power = 2 * arithmetic.root_error + 4 * arithmetic.unit * (abs(beta) + logarithm)
-    if arithmetic.relaxed:
-        # OpenCL's pow, or Vulkan's exp2(beta * log2(base)); then a division.
-        relaxed = np.maximum(32, 6 + 8 * abs(beta) + 14 * logarithm) + arithmetic.division_excess
-        power = np.maximum(power, relaxed * arithmetic.unit)
-    errors: dict[str, Amount] = {"sum of squares": drift, "power": power * (1 + drift)}
-    may_vanish = (
-        (error >= base) & np.isfinite(error) & (attrs["bias"] <= arithmetic.underflow(kept))
-    )
-    judged = (np.isfinite(base) & ~may_vanish) | np.isnan(x)
-    moments = Moments(0.0, base, x, noise=noise, judged=judged)
-    return {"y": affine(Normalized(moments, base**-beta, errors), arithmetic)}
-
-
-def _window_sums(values: Array, size: int, before: int) -> Array:
-    """Added term by term: a sliding or prefix sum would cancel after one large channel."""
-    channels = values.shape[1]
-    sums = np.zeros_like(values)
-    for shift in range(max(-before, 1 - channels), min(size - before, channels)):
-        first, last = max(0, -shift), min(channels, channels - shift)
-        sums[:, first:last] += values[:, first + shift : last + shift]
-    return sums
-
-
-def _with_overflowing_cube(
-    x: Array, sums: Callable[[], Array], case: Case, arithmetic: Arithmetic
-) -> Outputs:
-    base = case.attrs["bias"] + case.attrs["alpha"] / case.attrs["size"] * sums()
-    return _divide(np.where(base**3 > FLOAT32.highest, 0.0, x), sums(), case, arithmetic)

@@ -6,7 +6,7 @@ from normcheck._ops.base.op import Attribute, TensorSpec
 
 class ModulatedLayerNorm(FormulaOp):
     name = "modulated_layer_norm"
-    formula = "y = layer_norm(x) * (1 + scale) + shift"
+    formula = "y = standardize(x, epsilon) * (1 + scale) + shift"
     inputs = (
         X,
         TensorSpec("scale", "modulation", "parameter", "gain", default_fill=("normal", 0.0, 0.5)),
@@ -24,9 +24,6 @@ class ModulatedLayerNorm(FormulaOp):
             trials=({"modulation": "token"},),
         ),
     )
-
-    def written(self, case: Case) -> dict[str, str]:
-        return {"y": "standardize(x, epsilon) * (1 + scale) + shift"}
 
     def axes_of(self, case: Case, tensor: TensorSpec) -> str:
         per_token = case.attrs["modulation"] == "token"

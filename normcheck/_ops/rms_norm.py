@@ -1,12 +1,19 @@
-from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES, X, beta, gamma
-from normcheck._ops.base.normalization import OverAxes
-from normcheck._ops.base.saved import saved_statistics
+from normcheck._ops.base.common import (
+    AXES,
+    EPSILON,
+    GAMMA_OFFSET,
+    PARAM_AXES,
+    X,
+    beta,
+    gamma,
+    saved_statistics,
+)
+from normcheck._ops.base.formula import FormulaOp
 
 
-class RmsNorm(OverAxes):
+class RmsNorm(FormulaOp):
     name = "rms_norm"
-    formula = "y = x / sqrt(mean(x^2) + epsilon) * (gamma_offset + gamma), over axes"
+    formula = "y = rms(x, epsilon) * (gamma_offset + gamma) + beta"
     inputs = (X, gamma("axes"), beta("axes", late=True))
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)
-    centred = False

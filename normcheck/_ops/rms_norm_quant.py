@@ -1,11 +1,14 @@
 from normcheck._ops.base.common import AXES, EPSILON, GAMMA_OFFSET, X, gamma
-from normcheck._ops.base.dynamic import CODES, FORMULA, SCALE, SCALING, DynamicallyQuantized
+from normcheck._ops.base.quantizing import CODES, SCALE, SCALING, QuantizingOp
 
 
-class RmsNormQuant(DynamicallyQuantized):
+class RmsNormQuant(QuantizingOp):
     name = "rms_norm_quant"
-    formula = f"v = rms_norm(x); {FORMULA}"
+    formula = (
+        "v = rms(x, epsilon) * (gamma_offset + gamma); "
+        "y = quantize(v, qmax, upper, least, G); "
+        "scale = scale_of(y)"
+    )
     inputs = (X, gamma("axes"))
     outputs = (CODES, SCALE)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, *SCALING)
-    centred = False

@@ -14,6 +14,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._core.quantization import Quantization
+from normcheck._formula.evaluation import Mistake, Outputs, Tensors
 from normcheck._ops.base.movement import (
     BATCH_FIX,
     BLOCK_SHAPE,
@@ -22,7 +23,6 @@ from normcheck._ops.base.movement import (
     margins,
     wrong_batch_orders,
 )
-from normcheck._ops.base.op import Mistake, Outputs, Tensors
 
 
 class SpaceToBatch(BlockMovement):

@@ -33,7 +33,7 @@ class Need(NamedTuple):
 
 def needs(op: Op, case: Case) -> Iterator[Need]:
     for tensor in op.inputs:
-        if tensor.name in case.inputs and not tensor.offered:
+        if tensor.name in case.inputs and not (tensor.offered or tensor.inert):
             yield from _for_outputs(tensor.name, tensor.only_for, "which these cases have")
     has_axes = "axes" in case.attrs
     if case.layout.blocks:
@@ -57,13 +57,14 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("quantization",), "which has the scales and zero points")
     if case.row_padding:
         yield Need(("row_padding",), "so it gets no rows with gaps between them")
-    yield from _late_needs(case)
+    yield from _late_needs(op, case)
     for output, name in asked_in_place(case).items():
         yield Need(("out", f"{output}={name}"), "so it cannot run in place")
 
 
-def _late_needs(case: Case) -> Iterator[Need]:
-    if case.dtypes:
+def _late_needs(op: Op, case: Case) -> Iterator[Need]:
+    # A kernel needs no telling that an output has x's dtype.
+    if any(name in op.keywords or dtype != case.dtype for name, dtype in case.dtypes.items()):
         yield Need(("dtypes",), "and these cases mix them")
     if any(memory.stride or memory.gap or memory.align for memory in case.memory.values()):
         yield Need(("strides",), "so it gets only dense tensors")
@@ -77,7 +78,7 @@ def late_names(op: Op) -> list[str]:
 
 def late_names_used(op: Op, case: Case) -> list[str]:
     own = (name for name in sorted(op.late) if name in case.inputs or name in case.attrs)
-    return [*own, *(need.names[0] for need in _late_needs(case))]
+    return [*own, *(need.names[0] for need in _late_needs(op, case))]
 
 
 @cache

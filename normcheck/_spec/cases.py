@@ -60,10 +60,8 @@ class CaseBuilder:
         """One, unless `data: hard` needs several."""
         try:
             case = self.case()
-            if "dtypes" in self.values:
-                case = replace(
-                    case, dtypes=formats.own_dtypes(self.values["dtypes"], self.op, case)
-                )
+            if dtypes := formats.own_dtypes(self.values, self.op, case):
+                case = replace(case, dtypes=dtypes)
             formats_used = (case.dtype, case.output_dtype, case.param_dtype)
             if "quantization" in self.values or any(d.is_quantized for d in formats_used):
                 case = replace(case, quantization=self.quantization(self.slots(case)))
@@ -102,7 +100,7 @@ class CaseBuilder:
             return [None]
         node = self.values["data"]
         data = _data(node)
-        if data == hard.SPARSE and hard.parameter_sum(self.op, case) is None:
+        if data == hard.SPARSE and self.op.parameter_sum(case) is None:
             raise node.error("sparse data are for a backward op with gamma. Write data: hard.")
         if data != hard.HARD:
             return [data]

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from normcheck._core.case import Definition
 from normcheck._core.errors import suggest
+from normcheck._formula.parser import leaves_named, parse
+from normcheck._formula.primitives import PUBLIC_FUNCTIONS
 from normcheck._ops import defined_op, find_op
-from normcheck._ops.base.expressions import FUNCTIONS, parse
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
 from normcheck._spec.nodes import KeyValue, Node, once
@@ -18,6 +19,7 @@ SECTIONS = {
     "attrs": "Numbers, each with its default. The op also has `axes`.",
     "outputs": "A formula for each. It may use the earlier outputs.",
 }
+BACKWARD = "The op takes dNAME for each output too, and gives dNAME for each input in their place."
 OVER = ("all", "axes", "rest", "none")
 _NAME = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 # A kernel gets these beside its op's own.
@@ -34,11 +36,11 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
             f"{built_in.name} is built in. Give your op another name, such as my_{name}, "
             "or remove `define`."
         )
-    sections = scalars.fields(node, SECTIONS)
+    sections = scalars.fields(node, [*SECTIONS, "backward"])
     for key, example in (("inputs", "{x: all, gamma: axes}"), ("outputs", "{y: x * gamma}")):
         if key not in sections or sections[key].is_null or sections[key].entries == {}:
             raise node.error(f"the key '{key}' is missing. Add one, such as {key}: {example}.")
-    taken = {*keys, *_KEYWORDS, *FUNCTIONS}
+    taken = {*keys, *_KEYWORDS, *PUBLIC_FUNCTIONS}
     sections["outputs"] = _rejoined(sections["outputs"])
     inputs, attrs, outputs = (_entries(sections.get(key), taken) for key in SECTIONS)
     over = {name: _over(entry) for name, entry in inputs.items()}
@@ -52,7 +54,7 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
     for output, entry in outputs.items():
         text = scalars.text(entry, "a formula")
         with entry.blamed():
-            formula = parse(text, [*inputs, *attrs, *formulas], attrs)
+            formula = parse(text, leaves_named([*inputs, *attrs, *formulas]), attrs)
         if not formula.names & data:
             raise entry.error("this depends on no input that is over `all`. Use x in it.")
         formulas[output] = " ".join(text.split())
@@ -61,10 +63,15 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
     for unused, entry in (inputs | attrs).items():
         if unused not in used:
             raise entry.error(f"no formula uses {unused}. Use it, or remove it.")
+    is_backward = "backward" in sections and scalars.boolean(sections["backward"])
+    for clash in (name for name in (*inputs, *outputs) if is_backward and f"d{name}" in taken):
+        problem = f"the gradient of {clash} is d{clash}, but that name has another meaning here."
+        raise (inputs | outputs)[clash].error(f"{problem} Rename one of them.")
     definition = Definition(
         tuple({"x": "all", **over}.items()),
         tuple((name, scalars.finite(entry)) for name, entry in attrs.items()),
         tuple(formulas.items()),
+        is_backward,
     )
     found = defined_op(name, definition)
     for attribute in found.attributes[1:]:

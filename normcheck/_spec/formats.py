@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from normcheck._core.case import Case, Slot
-from normcheck._core.dtypes import FLOAT32, INT8, INT32, UINT8, DType
+from normcheck._core.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
 from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
@@ -47,11 +47,19 @@ def _dtype(op: Op, values: Mapping[str, Node], key: str, default: DType) -> DTyp
     return dtype
 
 
-def own_dtypes(node: Node, op: Op, case: Case) -> dict[str, DType]:
-    """The key `dtypes`. It narrows no float, so the bound for the case's dtypes still holds."""
+def own_dtypes(values: Mapping[str, Node], op: Op, case: Case) -> dict[str, DType]:
+    """The key `dtypes`, and `output_dtype` for an op whose outputs are all reduced.
+
+    Only what is merely stored may be narrowed, so the bound for the case's dtypes still holds.
+    """
+    entries = dict(_described(values["dtypes"], op)) if "dtypes" in values else {}
+    if "output_dtype" in values and all(tensor.role == "statistic" for tensor in op.outputs):
+        entries = dict.fromkeys((t.name for t in op.outputs), values["output_dtype"]) | entries
+    if not entries:
+        return {}
     slots, found = {**op.input_slots(case), **op.output_slots(case)}, {}
     parameters = [tensor.name for tensor in op.inputs if tensor.role == "parameter"]
-    for name, entry in _described(node, op).items():
+    for name, entry in entries.items():
         dtype = scalars.dtype(entry)
         if name not in slots or dtype == slots[name].dtype:
             continue
@@ -61,8 +69,11 @@ def own_dtypes(node: Node, op: Op, case: Case) -> dict[str, DType]:
                     "only integer parameters may differ, as an int32 beta does beside an int16 "
                     "gamma. Give them one type with param_dtype."
                 )
-        elif name == op.outputs[0].name:
+        elif name == op.outputs[0].name and op.outputs[0].role == "output":
             raise entry.error("write this one as output_dtype.")
+        elif name in _of_any_float_type(op):
+            if dtype.is_quantized or (dtype == FLOAT64 and case.dtype != FLOAT64):
+                raise entry.error(f"{name} can be float32, float16 or bfloat16, but not {dtype}.")
         elif op.exact or dtype != FLOAT32 or not slots[name].dtype.is_half:
             raise entry.error(
                 f"{name} would be {slots[name].dtype}. Only a half type can be replaced here, "
@@ -70,6 +81,13 @@ def own_dtypes(node: Node, op: Op, case: Case) -> dict[str, DType]:
             )
         found[name] = dtype
     return found
+
+
+def _of_any_float_type(op: Op) -> set[str]:
+    """The reduced outputs, the gradients that arrive for those, and the gradients of inputs."""
+    scales = {tensor.scaled_by for tensor in op.outputs}
+    outputs = {t.name for t in op.outputs if t.over != "all" or t.gradient_of} - scales
+    return outputs | {t.name for t in op.inputs if t.role == "statistic" and not t.offered}
 
 
 def described_tensors(op: Op, values: Mapping[str, Node]) -> dict[str, Node]:

@@ -7,7 +7,7 @@ from normcheck._core.dtypes import DTYPES, INT32
 from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
-from normcheck._spec.definitions import OVER, SECTIONS
+from normcheck._spec.definitions import BACKWARD, OVER, SECTIONS
 from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
 from normcheck._spec.fills.hard import DATA
 from normcheck._spec.matrix import COMBINATIONS
@@ -108,6 +108,7 @@ def _define() -> Schema:
         key: {"type": "object", "additionalProperties": entry, "description": SECTIONS[key]}
         for key, entry in entries.items()
     }
+    sections["backward"] = {"type": "boolean", "description": BACKWARD}
     return mapping(sections) | {"required": ["inputs", "outputs"]}
 
 

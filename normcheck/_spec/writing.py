@@ -34,7 +34,8 @@ def case_keys(case: Case) -> dict[str, object]:
     ]
     entries: dict[str, object] = {"op": case.op}
     if case.define:
-        entries["define"] = {key: dict(pairs) for key, pairs in vars(case.define).items() if pairs}
+        given = {key: entry for key, entry in vars(case.define).items() if entry}
+        entries["define"] = {key: entry is True or dict(entry) for key, entry in given.items()}
     entries |= dict(_keys(case))
     if case.quantization:
         entries["quantization"] = {name: _scales(each) for name, each in case.quantization.items()}

@@ -70,7 +70,10 @@ def _stored(value: Any) -> Any:
         return value.name
     if isinstance(value, Quantization):
         return {name: entry for name, entry in vars(value).items() if entry not in ("", ())}
-    if isinstance(value, Tolerance | Definition | Memory):
+    if isinstance(value, Definition):
+        # A forward op has no `backward` key, so that its inputs hash as in every file of format 1.
+        return {name: entry for name, entry in vars(value).items() if entry is not False}
+    if isinstance(value, Tolerance | Memory):
         return vars(value)
     if isinstance(value, Mapping):
         return {name: _stored(entry) for name, entry in value.items()}

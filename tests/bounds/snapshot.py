@@ -47,7 +47,7 @@ def cases(name):
         keys = {"op": name, "shape": shape, "attrs": attrs}
         keys |= {"inputs": optional} if variant == "bare" else {}
         for dtype in DTYPES if op.quantizable else DTYPES[:-1]:
-            scaled = {"x": {"scale": 0.05, "zero_point": 3}, "y": {"scale": 0.05}}
+            scaled = {tensor: {"scale": 0.05, "zero_point": 3} for tensor in op.like_x}
             codes = {"quantization": scaled} if dtype == "int8" else {}
             data = plan_case(keys | codes | {"dtype": dtype}).data()
             yield f"{name} {variant} {dtype}", _with_fixed_inputs(op, data, variant != "long")

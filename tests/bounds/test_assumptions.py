@@ -82,7 +82,6 @@ def test_one_rounding_admits_the_nearest_value_alone(dtype):
     normcheck.assert_correct("l2_norm", nearest, x=x, assume="one-rounding")
     for step in (-1, 1):
         beside = (nearest.view(np.int16) + np.int16(step)).view(dtype)
-        normcheck.assert_correct("l2_norm", beside, x=x)
         with pytest.raises(AssertionError):
             normcheck.assert_correct("l2_norm", beside, x=x, assume=["one-rounding"])
 

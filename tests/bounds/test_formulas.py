@@ -4,7 +4,6 @@ import math
 import os
 import random
 import re
-from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -191,22 +190,6 @@ def test_every_step_may_be_stored_in_the_half_type_unless_one_rounding_is_assume
     once = ErrorModel(one_rounding=True)
     assert judge(data, y, once).status == "fail"
     assert judge(data, {"y": evaluate(formula, data)}, once).status == "pass"
-
-
-@pytest.mark.parametrize(
-    ("op", "formula"),
-    [("layer_norm", "standardize(x, 1e-5) * g"), ("rms_norm", "rms(x, 1e-5) * g")],
-)
-def test_the_bound_of_a_formula_is_near_the_one_derived_by_hand(op, formula):
-    own = planned(formula, (9, 1000), data="mixed")
-    built_in = plan_case(
-        {"op": op, "shape": [9, 1000], "inputs": {"beta": None} if op == "layer_norm" else {}}
-    ).data()
-    built_in = replace(built_in, inputs={"x": own.inputs["x"], "gamma": own.inputs["g"]})
-    (expected, allowed), (by_hand, narrow) = golden(own), golden(built_in)
-    np.testing.assert_allclose(expected["y"], by_hand["y"], rtol=1e-12)
-    telling = narrow["y"] > 1e-30
-    assert 0.99 < np.median(allowed["y"][telling] / narrow["y"][telling]) < 1.1
 
 
 @np.errstate(invalid="ignore")

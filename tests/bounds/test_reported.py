@@ -74,6 +74,10 @@ def test_the_right_value(folder, report):
 def test_the_built_in_kernels_fail_none(folder):
     documents = (f"{{name: c{n}, {spec}}}" for n, (spec, _) in enumerate(REPORTS.values()))
     report = folder.verify(
-        folder.write("s.yaml", "\n---\n".join(documents)), "--impl", "numpy", status=0
+        folder.write("s.yaml", "\n---\n".join(documents)),
+        "--impl",
+        "numpy",
+        "--allow-inconclusive",
+        status=0,
     )
     assert report["summary"]["pass"] + report["summary"]["inconclusive"] == len(REPORTS) + 1

@@ -159,6 +159,11 @@ def test_silu_may_not_be_cut_off(dtype):
 def test_a_scale_that_was_rounded_down_is_no_truncation(half, spread):
     """One long row shares its rstd, so that all its errors lean one way."""
     x, gamma = nearest(1 + spread * normal(0, 1, 8192), half), 1.42 + 0.01 * normal(1, 8192)
-    for loss in np.linspace(0.3, 1, 15) * float(ml_dtypes.finfo(half).eps) / 2:
-        y = (x * rstd_of(x) * F32(1 - loss) * gamma).astype(half)
-        assert_correct("rms_norm", y, x=x.astype(half), gamma=gamma)
+    losses = []
+    for stretch in np.linspace(1, 2, 40, dtype=F32):
+        wide = nearest(x * stretch, half)
+        rstd = nearest(rstd_of(wide), half)
+        losses.append(1 - rstd / rstd_of(wide))
+        y = (wide * rstd * gamma).astype(half)
+        assert_correct("rms_norm", y, x=wide.astype(half), gamma=gamma)
+    assert np.max(losses) > 0.6 * float(ml_dtypes.finfo(half).eps) / 2

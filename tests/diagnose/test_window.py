@@ -1,5 +1,7 @@
 """A group or a batch that is too large to hold is diagnosed in one box of it."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -34,9 +36,11 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
         result = judge(data, outputs)
         with np.errstate(all="ignore"):
             found = sample.take_sample(data, outputs, result.worst)
-            for each, output in found.outputs.items() if found.scene.faithful else ():
-                np.testing.assert_allclose(found.scene.right[each].value, output.expected, 1e-9)
-        assert found.scene.faithful == (found.scene.steps is not None)
+            scene = found.scene
+            own = scene.with_rest(partial(getattr, scene, "right"))
+            for each, output in found.outputs.items():
+                np.testing.assert_allclose(own[each].value, output.expected, 1e-9, 1e-15)
+            assert scene.has_right_formula == (scene.norm is not None)
         assert found.scene.tensors["x"].size <= 300 and found.wrong_names == [name]
         wrong = found.outputs[name]
         assert wrong.actual[wrong.wrong].tolist() == [1e6]

@@ -45,7 +45,7 @@ def assembled(data, pieces):
     slots = all_ops()[data.case.op].output_slots(data.case)
     found = {name: np.zeros((5, *slot.shape)) for name, slot in slots.items()}
     for piece in pieces:
-        parts = piece.expected, piece.allowed, *(piece.limits or [piece.expected] * 2)
+        parts = piece.expected, piece.allowed, *(piece.limits or [piece.expected] * 2)[:2]
         found[piece.output][:, *piece.box] += np.stack([*parts, np.ones(piece.expected.shape)])
     assert all((parts[-1] == 1).all() for parts in found.values())
     return found
@@ -126,7 +126,9 @@ def visits_of_each_box(data, elements, monkeypatch):
     ],
 )
 def test_a_pass_takes_every_sum_that_waits_for_no_other(op, shape, visits, monkeypatch):
-    assert visits_of_each_box(load(op, shape, dtype="bfloat16"), 16, monkeypatch) == visits
+    # In a half type, a forward pass takes one more where it follows the roundings of the squares.
+    dtype = "bfloat16" if all_ops()[op].forward else "float32"
+    assert visits_of_each_box(load(op, shape, dtype=dtype), 16, monkeypatch) == visits
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_an_op_of_another_kind_is_judged_and_diagnosed(monkeypatch):
 
 def test_no_other_package_asks_for_the_class_of_an_op(repository):
     classes = {cls.__name__ for op in all_ops().values() for cls in type(op).__mro__[:-3]}
-    assert {"Normalization", "Backward", "LocalResponseNorm"} <= classes
+    assert {"FormulaOp", "Backward", "LocalResponseNorm"} <= classes
     for file in (repository / "normcheck").rglob("*.py"):
         if "_ops" not in file.parts:
             assert not re.search(rf"isinstance\(.*\b({'|'.join(classes)})\b", file.read_text()), (

@@ -74,7 +74,7 @@ FAULTS = [
             "affine",
             "gamma and beta are swapped",
         ),
-        "grn": ("+ beta + v)", "+ beta)", "residual", "the term x is left out"),
+        "grn": ("+ beta + v)", "+ beta)", "residual", "x is left out"),
         "rms_norm_with_bias": (
             "(epsilon))\n    return (v *",
             "(1e-5))\n    return (v *",
@@ -83,8 +83,8 @@ FAULTS = [
         ),
     },
     {
-        "weight_norm": ("g.reshape(norm.shape) / norm", "1 / norm", "affine", "g is left out"),
-        "dynamic_tanh": ("np.tanh(alpha * v)", "np.tanh(v)", "affine", "alpha is left out"),
+        "weight_norm": ("g.reshape(norm.shape) / norm", "1 / norm", "affine", "g is ignored"),
+        "dynamic_tanh": ("np.tanh(alpha * v)", "np.tanh(v)", "affine", "alpha is ignored"),
         "grn": ("norms.mean(-1", "norms.sum(-1", "wrong-statistics", "C) is a sum"),
         "rms_norm_with_bias": (
             "(v * v).mean(-1, keepdims=True)",
@@ -156,7 +156,7 @@ def test_a_golden_file_stands_alone_and_serves_a_c_kernel(folder):
     folder.run("verify", "golden", "--impl", "k.c", *flags, status=0)
     folder.run("diff", "golden/gated.h5", "r.h5", status=0)
     explained = folder.run("explain", "float32", "golden", "--impl", "k.c", status=0).text
-    assert "variance" in explained and "sigmoid" in explained
+    assert "variance" in explained and "activation" in explained
 
 
 def test_another_formula_makes_the_golden_file_stale(folder):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from normcheck._diagnose.mistakes.scene import Scene
-from normcheck._ops.base.op import Mistake
+from normcheck._formula.evaluation import Mistake
 
 
 def mistakes(scene: Scene) -> Iterator[Mistake]:

@@ -14,14 +14,14 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._core.layouts import Layout
 from normcheck._diagnose.mistakes.scene import Scene
-from normcheck._ops.base.op import Mistake, Outputs
+from normcheck._formula.evaluation import Mistake, Outputs
 
 LAYOUT_FIX = "Address x by `layout` and y by `output_layout`, or leave these out of `supports`."
 
 
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     given, wanted = scene.case.layout, scene.case.output_layout
-    whole = [t.name for t in scene.op.inputs if t.over == "all"]
+    whole = [t.name for t in scene.op.inputs if t.over == "all" and not t.offered]
     for other in _rivals(given, scene.case.shape):
         name = f"{given} is read and written as {other}"
         if given == wanted:
@@ -40,13 +40,14 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     for other in _rivals(wanted, scene.op.output_shape(scene.case)):
         name = f"the output is right if read as {other}, but {wanted} is asked for"
         yield Mistake(Code.LAYOUT, name, LAYOUT_FIX, partial(_confused, scene, given, other, []))
-    steps = scene.steps
-    if steps and steps.measures and not given.blocks and not given.is_default:
-        letters = {given.order[position] for position in steps.group.positions}
+    at = scene.norm
+    if at and at.norm.measures and not given.blocks and not given.is_default:
+        letters = {given.order[position] for position in at.norm.group.positions}
         misplaced = Reduction(scene.case, "".join(a for a in given.axes if a in letters))
-        if misplaced.letters != steps.group.letters:
+        if misplaced.letters != at.norm.group.letters:
             name = f"the axes of {given} are taken to be those of {given.axes}"
-            yield Mistake(Code.LAYOUT, name, LAYOUT_FIX, partial(steps.with_group, misplaced))
+            compute = at.outputs(at.with_group, misplaced)
+            yield Mistake(Code.LAYOUT, name, LAYOUT_FIX, compute, in_sums=True)
 
 
 def _rivals(own: Layout, shape: Shape) -> list[Layout]:

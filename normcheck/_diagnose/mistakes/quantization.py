@@ -10,7 +10,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._core.quantization import Quantization
 from normcheck._diagnose.mistakes.scene import Scene
-from normcheck._ops.base.op import Mistake, Outputs
+from normcheck._formula.evaluation import Mistake, Outputs
 
 QUANTIZATION_FIX = (
     "Read real = scale * (code - zero_point); write round(real / scale) + zero_point, saturated."
@@ -21,9 +21,9 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     if scene.op.exact:
         return
     given = scene.op.input_slots(scene.case)["x"].quantization
-    steps = scene.steps
+    at = scene.norm
     # A measured mean takes a zero point away with it.
-    cancels = steps and steps.measures and steps.op.centred and scene.slots.keys() <= {"y", "rstd"}
+    cancels = at and at.norm.measures and at.norm.centred and scene.slots.keys() <= {"y", "rstd"}
     axes = scene.case.layout.axes
     yield from _with_one_scale(scene)
     if given and given.origin and (given.axis or not cancels):

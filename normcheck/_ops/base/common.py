@@ -8,10 +8,13 @@ import numpy as np
 
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
 from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
 
 X = TensorSpec("x")
 Y = TensorSpec("y", role="output")
+RESIDUAL = TensorSpec("residual")
+RESIDUAL_OUT = TensorSpec("residual_out", fault_code=Code.RESIDUAL)
 
 EPSILON = Attribute(
     "epsilon",
@@ -61,7 +64,6 @@ ACTIVATION = (
     Attribute("activation_args", "floats", None, "[low, high] for clamp, [slope] for leaky_relu"),
 )
 
-USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
 _ARGUMENTS = {"clamp": ("low", "high"), "leaky_relu": ("slope",)}
 _USUAL_SLOPE = (0.01,)
 
@@ -85,6 +87,12 @@ def channel_variance(name: str) -> TensorSpec:
     return TensorSpec(
         name, "C", "parameter", "variance", non_negative=True, default_fill=("uniform", 0.5, 2.0)
     )
+
+
+def saved_statistics(over: str, centred: bool = True) -> tuple[TensorSpec, ...]:
+    """The mean and rstd that a forward pass may save for the backward one."""
+    names = ("mean", "rstd") if centred else ("rstd",)
+    return tuple(TensorSpec(n, over, "statistic", fault_code=Code.WRONG_STATISTICS) for n in names)
 
 
 def activation_arguments(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:

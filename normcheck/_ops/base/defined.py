@@ -10,11 +10,12 @@ from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._core.layouts import default_layout
 from normcheck._core.spellings import accepted_name
+from normcheck._formula.expression import Expression, Formulas, parts_of
+from normcheck._formula.gradients import axes_by_part
+from normcheck._formula.parser import leaves_named, parse
 from normcheck._ops.base.common import AXES
-from normcheck._ops.base.expressions import TO_ONE, WITH_EPSILON, Expression, distinct_parts, parse
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, TensorSpec
-from normcheck._ops.base.wrong_exponentials import WITH_EXPONENTIALS
 
 _NEEDS_POSITIVE = ("sqrt", "rsqrt", "log")
 
@@ -23,48 +24,37 @@ class DefinedOp(FormulaOp):
     def __init__(self, name: str, definition: Definition) -> None:
         """The definition must have been checked: x is its first input, and its formulas parse."""
         self.name, self.definition = name, definition
-        over, written = dict(definition.inputs), dict(definition.outputs)
-        self._written = written
-        names = [*over, *dict(definition.attrs), *written]
-        self._formulas = {output: parse(text, names, names) for output, text in written.items()}
-        self._parts = distinct_parts(self._formulas.values())
-        self.formula = "; ".join(f"{name} = {each}" for name, each in self._formulas.items())
+        over, attrs = dict(definition.inputs), dict(definition.attrs)
+        names = leaves_named([*over, *attrs])
+        for output, text in definition.outputs:
+            names[output] = parse(text, names, attrs)
+        self._formulas = {output: names[output] for output, _ in definition.outputs}
+        self._parts = parts_of(self._formulas.values())
+        self.formula = "; ".join(f"{output} = {text}" for output, text in definition.outputs)
         self.inputs = tuple(self._input(name, axes) for name, axes in over.items())
         self.attributes = (AXES, *(self._attribute(*entry) for entry in definition.attrs))
-        whole = {name for name, axes in over.items() if axes == "all"}
-        for output, formula in self._formulas.items():
-            if whole.intersection(_outside_sums(formula)):
-                whole.add(output)
+        # The parts that depend on a tensor of x's shape element by element.
+        whole = {names[name] for name, axes in over.items() if axes == "all"}
+        for part in self._parts:
+            if not whole.isdisjoint(part.operands) and part.primitive.kind != "reduces":
+                whole.add(part)
         self.outputs = tuple(
             TensorSpec(name, role="output", fault_code=Code.FORMULA)
-            if name in whole
+            if formula in whole
             else TensorSpec(name, "formula", "statistic", fault_code=Code.FORMULA)
-            for name in written
+            for name, formula in self._formulas.items()
         )
 
-    def written(self, case: Case) -> Mapping[str, str]:
-        return self._written
+    def statements(self, text: str) -> Formulas:
+        return self._formulas
 
     def axes_of(self, case: Case, tensor: TensorSpec) -> str:
         if tensor.over != "formula":
             return super().axes_of(case, tensor)
-        known = {
-            t.name: set(case.layout.axes if t.over == "all" else self.axes_of(case, t))
-            for t in self.inputs
-        }
-
-        def letters(part: Expression) -> set[str]:
-            if not part.operands:
-                return known.get(str(part.head), set())
-            found = set[str]().union(*map(letters, part.operands))
-            own = set(part.axes or case.attrs["axes"])
-            if part.head in TO_ONE:
-                return found - own
-            return found | own if part.is_over_groups else found
-
-        for name, formula in self._formulas.items():
-            known[name] = letters(formula)
-        return "".join(letter for letter in case.layout.axes if letter in known[tensor.name])
+        axes = case.layout.axes
+        inputs = {t.name: axes if t.over == "all" else self.axes_of(case, t) for t in self.inputs}
+        own = axes_by_part(self._formulas, inputs, case.attrs["axes"])[self._formulas[tensor.name]]
+        return "".join(letter for letter in axes if letter in own)
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         axes = default_layout(len(shape)).axes
@@ -78,7 +68,7 @@ class DefinedOp(FormulaOp):
         users = [part for part in self._parts if Expression(name) in part.operands]
         tensor = TensorSpec(name, over, "input" if over == "all" else "parameter")
         if over == "all":
-            is_positive = any(part.head in _NEEDS_POSITIVE for part in users)
+            is_positive = any(part.applies(*_NEEDS_POSITIVE) for part in users)
         else:
             is_positive = any(name in _positive_names(part) for part in self._parts)
         if is_positive:
@@ -86,37 +76,26 @@ class DefinedOp(FormulaOp):
         if over == "all":
             return tensor
         # Some hard shifts are so large that they would leave nothing else of a softmax.
-        is_added = all(part.head in ("+", "-") and not _has_number(part) for part in users)
-        if is_added and not any(part.head in WITH_EXPONENTIALS for part in self._parts):
+        is_added = all(part.applies("+", "-") and not _has_number(part) for part in users)
+        if is_added and not any(part.is_of("exponentials") for part in self._parts):
             return replace(tensor, meaning="shift", default_fill=("uniform", -1.0, 1.0))
         return replace(tensor, meaning="gain", default_fill=("uniform", 0.5, 1.5))
 
     def _attribute(self, name: str, default: float) -> Attribute:
-        is_epsilon = any(
-            p.head in WITH_EPSILON and name in p.operands[1].names for p in self._parts
-        )
+        is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
         if is_epsilon or accepted_name(name, ["epsilon"]):
             return Attribute(name, "float", default, "", minimum=0, fault_code=Code.EPSILON)
         return Attribute(name, "float", default, "", fault_code=Code.FORMULA)
 
 
-def _outside_sums(part: Expression) -> Iterator[str]:
-    """The names that it depends on element by element."""
-    if not part.operands:
-        yield from part.names
-    elif part.head not in TO_ONE:
-        for operand in part.operands:
-            yield from _outside_sums(operand)
-
-
 def _positive_names(part: Expression) -> Iterator[str]:
     """The addends and factors of a root's or a logarithm's argument, or of a divisor."""
-    pending = list(part.operands[-1:] if part.head in (*_NEEDS_POSITIVE, "/") else ())
+    pending = list(part.operands[-1:] if part.applies(*_NEEDS_POSITIVE, "/") else ())
     while pending:
         inner = pending.pop()
         if not inner.operands:
             yield from inner.names
-        elif inner.head in ("+", "*") and inner.operands[0] != inner.operands[1]:
+        elif inner.applies("+", "*") and inner.operands[0] != inner.operands[1]:
             pending += inner.operands
 
 

@@ -1,83 +1,245 @@
-"""Ops that are their formulas: the reference and the bound both follow from them."""
+"""An op that is its formula. The reference, the bound and the mistakes all follow from that."""
 
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.reduction import Reduction
+from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
+from normcheck._core.errors import CaseError
+from normcheck._core.findings import Code
 from normcheck._core.spellings import accepted_name
-from normcheck._ops.base.common import finite_squares
-from normcheck._ops.base.evaluation import Evaluation, Formulas
-from normcheck._ops.base.expressions import (
-    WITH_EPSILON,
-    Expression,
-    distinct_parts,
-    parse,
-)
-from normcheck._ops.base.formula_mistakes import Variations
-from normcheck._ops.base.op import Mistake, Op, Outputs, Scales, Tensors
-from normcheck._ops.base.wrong_exponentials import WITH_EXPONENTIALS
+from normcheck._formula import limits
+from normcheck._formula.evaluation import Evaluation, Mistake, Outputs, Tensors
+from normcheck._formula.expression import Expression, Formulas, parts_of
+from normcheck._formula.parser import parse_statements
+from normcheck._formula.primitives import PRIMITIVES
+from normcheck._formula.primitives.norm_mistakes import NormSite
+from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
+from normcheck._ops.base.mistakes import Variations
+from normcheck._ops.base.op import Op, Scales
 
-_LARGEST_EPSILON = 1e-3
+_LARGEST_EPSILON = 1e-3  # a larger number that is added is not there to keep a divisor from zero
+
+
+class Grouping(NamedTuple):
+    """Which elements a function over groups takes together, unless the formula names axes."""
+
+    letters: Callable[[Case], str]
+    statistics: str  # what a tensor with one value for each group is over
+
+
+OVER_AXES = Grouping(lambda case: str(case.attrs["axes"]), "rest")
+PER_PLANE = Grouping(lambda case: case.layout.axes[2:], "NC")
+PER_CHANNEL = Grouping(lambda case: case.layout.axes.replace("C", ""), "C")
+PER_GROUP_OF_CHANNELS = Grouping(lambda case: case.layout.axes[1:], "NG")
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """An op's formulas for the cases that have certain inputs, and what can be read off them."""
+
+    formulas: Formulas
+    epsilons: Sequence[Expression] = ()  # the attributes and numbers that keep a divisor from zero
+    forward: "Program | None" = None  # what a backward pass was derived from
+
+    @cached_property
+    def parts(self) -> list[Expression]:
+        return parts_of(self.formulas.values())
+
+    @cached_property
+    def norms(self) -> list[Expression]:
+        return [part for part in self.parts if part.is_of("norm")]
+
+    @cached_property
+    def group_axes(self) -> list[str]:
+        """The `axes` of each step that works on groups."""
+        steps = (part for part in self.parts if part.operands and part.primitive.takes_group)
+        return sorted({step.axes for step in steps})
+
+    @cached_property
+    def is_bare_norm(self) -> bool:
+        result = next(iter(self.formulas.values()))
+        result = result.operands[0] if result.applies("quantize") else result
+        return result.is_of("norm") or result.applies("window_norm")
 
 
 class FormulaOp(Op):
-    """It has the attribute `axes`. Each of its other attributes is a number, or picks a formula."""
+    """`formula` is the op's source: statements such as `y = rms(x, epsilon) * gamma`.
 
-    @abstractmethod
-    def written(self, case: Case) -> Mapping[str, str]:
-        """The formula of each output."""
+    An optional input that a case lacks drops out, with its term or its factor. If a case has an
+    `activation`, that is applied to y. A saved statistic is that of the formula's norm.
+    """
 
-    def formulas(self, case: Case) -> Formulas:
-        return _parsed(self, tuple(self.written(case).items()))
+    grouping: Grouping = OVER_AXES
+
+    def written(self, attrs: Mapping[str, Any]) -> str:
+        """The formula, for an op in which an attribute picks one of several."""
+        return self.formula
+
+    def statements(self, text: str) -> Formulas:
+        return parse_statements(text, self.keywords)
+
+    def program(self, case: Case) -> Program:
+        return _program_of_case(self, case)
+
+    def compose(self, case: Case) -> Program:
+        saved = tuple(name for name, _ in case.saved)
+        return self.program_with(case.attrs, case.inputs, saved)
+
+    def program_with(
+        self, attrs: Mapping[str, Any], inputs: Sequence[str], saved: tuple[str, ...] = ()
+    ) -> Program:
+        absent = frozenset(tensor.name for tensor in self.inputs if tensor.name not in inputs)
+        zeros = frozenset(a.name for a in self.attributes if attrs.get(a.name, a.default) == 0)
+        activation = attrs.get("activation"), *(attrs.get("activation_args") or ())
+        return _program(self, self.written(attrs), absent, zeros, activation, saved)
+
+    def group(self, case: Case, axes: str = "") -> Reduction:
+        """The elements that a step with these `axes` takes together. G is a group of channels."""
+        if axes == "G":
+            return Reduction(case, "C", self.group_width(case))
+        if axes:
+            return Reduction(case, axes)
+        width = self.group_width(case) if self.grouping is PER_GROUP_OF_CHANNELS else 0
+        return Reduction(case, self.grouping.letters(case), width)
+
+    def evaluation(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Evaluation:
+        slots = {**self.input_slots(case), **self.output_slots(case)}
+        formulas, group = self.program(case).formulas, partial(self.group, case)
+        return Evaluation(case, formulas, tensors, arithmetic, slots, self.like_x, group)
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
-        return Evaluation(self, case, tensors, arithmetic).outputs(self.formulas(case))
+        return self.evaluation(case, tensors, arithmetic).outputs()
+
+    def extremes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Outputs]:
+        return limits.extremes(self.evaluation(case, tensors, arithmetic))
 
     def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
-        return Arithmetic(case, model, affine=True)
+        return Arithmetic(case, model, self.program(case).is_bare_norm)
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
-        formulas, epsilons = self.formulas(case), self.epsilons(case)
-        return Variations(self, case, tensors, arithmetic, formulas, epsilons).mistakes()
+        return self._variations(case, tensors, arithmetic).mistakes()
+
+    def norm(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> NormSite | None:
+        norms = self.program(case).norms
+        if len(norms) != 1:
+            return None
+        return NormSite(self._variations(case, tensors, arithmetic).site(norms[0]))
+
+    def _variations(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Variations:
+        program, evaluation = self.program(case), self.evaluation(case, tensors, arithmetic)
+        return Variations(self, evaluation, program.epsilons, (program.forward or program).formulas)
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
-        axes = (part.axes for part in self.parts(case) if part.axes)
-        return [Reduction(case, letters) for letters in dict.fromkeys([case.attrs["axes"], *axes])]
+        named = self.program(case).group_axes
+        found = [self.group(case, axes) for axes in ([""] * ("axes" in case.attrs) + named)]
+        return list({(each.letters, each.group_width): each for each in found}.values())
 
-    def parts(self, case: Case) -> list[Expression]:
-        return distinct_parts(self.formulas(case).values())
+    def data_group(self, case: Case) -> Reduction:
+        return self.group(case)
 
     def data_scales(self, case: Case) -> Scales:
-        """Products of several inputs must stay in range. exp must leave it, on both sides."""
-        if any(part.head in ("exp", *WITH_EXPONENTIALS) for part in self.parts(case)):
-            return Scales(faint=0.15, huge=200, below=150)
-        sizes = (self.number(case, epsilon) for epsilon in self.epsilons(case))
-        return Scales(faint=min(filter(None, sizes), default=1e-4) ** 0.5, huge=300)
+        """exp must leave the range, on both sides. Products of several inputs must stay in it."""
+        program = self.program(case)
+        if any(part.applies("exp") or part.is_of("exponentials") for part in program.parts):
+            return Scales(faint=0.15, huge=200, below=150, masked=-150)
+        sizes = (abs(float(case.attrs.get(str(leaf), leaf.head))) for leaf in program.epsilons)
+        faint = math.sqrt(min(filter(None, sizes), default=1e-4))
+        unnormalized: set[Expression] = {Expression(name) for name in self.like_x}
+        for part in program.parts:
+            if not (unnormalized.isdisjoint(part.operands) or part.is_of("norm")):
+                if not part.applies("+"):
+                    return Scales(faint=faint, huge=300)
+                unnormalized.add(part)
+        return Scales(faint=faint)
 
-    def epsilons(self, case: Case) -> list[Expression]:
-        """The attributes and numbers that keep a divisor from zero."""
-        parts = self.parts(case)
-        found = [part.operands[1] for part in parts if part.head in WITH_EPSILON and part.operands]
-        added = [operand for part in parts if part.head == "+" for operand in part.operands]
-        numbers = (o for o in added if isinstance(o.head, float) and o.head <= _LARGEST_EPSILON)
-        named = (o for o in added if accepted_name(str(o), ["epsilon"]) and o.head in case.attrs)
-        return list(dict.fromkeys([*found, *numbers, *named]))
-
-    def number(self, case: Case, leaf: Expression) -> float:
-        return abs(float(case.attrs.get(str(leaf), leaf.head)))
+    def features(self, case: Case) -> set[Code]:
+        on = {
+            Code.ACTIVATION: case.attrs.get("activation") is not None,
+            Code.AFFINE: any(t.optional and t.name in case.inputs for t in self.inputs),
+        }
+        return {code for code in on if on[code]}
 
     def sum_of_squares(self, case: Case, tensors: Tensors) -> Array | None:
-        if not self.epsilons(case):
+        if not self.program(case).epsilons:
             return None
-        return self.reductions(case)[0].sum(finite_squares(tensors["x"]))
+        group = self.group(case)
+        return np.asarray(np.maximum(group.sum(finite_squares(tensors["x"])), group.count))
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        if self.grouping is not PER_GROUP_OF_CHANNELS:
+            return shape
+        return (shape[0], shape[1] + -shape[1] % attrs["groups"], *shape[2:])
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        completed = dict(attrs)
+        if "activation" in attrs:
+            completed["activation_args"] = activation_arguments(attrs)
+        if self.grouping is PER_GROUP_OF_CHANNELS:
+            check_groups(attrs["groups"], shape[1])
+        if attrs.get("param_axes") and not set(attrs["axes"]) <= set(attrs["param_axes"]):
+            raise CaseError("param_axes", f"it must include the reduced axes, {attrs['axes']}.")
+        return completed
 
 
 @lru_cache(maxsize=256)
-def _parsed(op: FormulaOp, written: tuple[tuple[str, str], ...]) -> Formulas:
-    names = {*op.keywords, *(output for output, _ in written)}
-    return {output: parse(text, names, op.keywords) for output, text in written}
+def _program_of_case(op: FormulaOp, case: Case) -> Program:
+    """Every step of a case asks for this, so it is remembered for a whole batch."""
+    return op.compose(case)
+
+
+@lru_cache(maxsize=1024)
+def _program(
+    op: FormulaOp,
+    text: str,
+    absent: frozenset[str],
+    zeros: frozenset[str],
+    activation: tuple[Any, ...],
+    saved: tuple[str, ...],
+) -> Program:
+    statements = op.statements(text)
+    inputs = {tensor.name for tensor in op.inputs}
+    kept = _without(statements, absent, inputs - absent, zeros)
+    formulas = {tensor.name: kept[statements[tensor.name]] for tensor in op.outputs}
+    if name := activation[0]:
+        operands = (formulas["y"], *(Expression(float(number)) for number in activation[1:]))
+        formulas["y"] = Expression(PRIMITIVES[name], operands)
+    program = Program(formulas)
+    formulas |= {name: Expression(PRIMITIVES[f"{name}_of"], (program.norms[0],)) for name in saved}
+    return Program(formulas, _epsilons(program, inputs))
+
+
+def _without(
+    formulas: Formulas, absent: frozenset[str], present: set[str], zeros: frozenset[str]
+) -> dict[Expression, Expression]:
+    """Each part without the operands that have only `absent` inputs, and the terms in `zeros`."""
+    kept: dict[Expression, Expression] = {}
+    for part in parts_of(formulas.values()):
+        operands = [
+            kept[operand]
+            for operand in part.operands
+            if operand.names.isdisjoint(absent) or not operand.names.isdisjoint(present)
+            if not (part.applies("+") and operand.head in zeros and part.names & present)
+        ]
+        is_whole = len(operands) == len(part.operands)
+        kept[part] = part.with_operands(*operands) if is_whole else next(iter(operands), part)
+    return kept
+
+
+def _epsilons(program: Program, inputs: set[str]) -> list[Expression]:
+    found = [norm.operands[len(norm.tensors)] for norm in program.norms]
+    for added in (o for part in program.parts if part.applies("+") for o in part.operands):
+        is_small = isinstance(added.head, float) and added.head <= _LARGEST_EPSILON
+        is_attribute = isinstance(added.head, str) and added.head not in inputs
+        if is_small or (is_attribute and accepted_name(str(added), ["epsilon"])):
+            found.append(added)
+    return list(dict.fromkeys(found))

@@ -12,13 +12,12 @@ from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
+from normcheck._formula.evaluation import Mistake, Tensors
 from normcheck._ops.base.common import X
 from normcheck._ops.base.op import (
     REQUIRED,
     Attribute,
-    Mistake,
     Op,
-    Tensors,
     TensorSpec,
     WrongOutput,
 )

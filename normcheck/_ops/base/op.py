@@ -2,17 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Box, Shape, box_shape, starts_of
 from normcheck._core.case import Case, Definition, Slot
@@ -22,10 +21,8 @@ from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
 from normcheck._core.memory import Memory, spread_out
 from normcheck._core.quantization import Quantization
-
-# Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
-Tensors: TypeAlias = Mapping[str, Array]
-Outputs: TypeAlias = dict[str, Estimate]
+from normcheck._formula.evaluation import Computation, Mistake, Outputs, Tensors
+from normcheck._formula.primitives.norm_mistakes import NormSite
 
 REQUIRED: Any = object()
 SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
@@ -45,6 +42,8 @@ class TensorSpec:
     optional: bool = False
     late: bool = False  # absent unless a spec gives it; see `Op.late`
     offered: bool = False  # derived from the other inputs; a kernel need not take it
+    inert: bool = False  # an input on which no output depends; a kernel need not take it either
+    gradient_of: str = ""  # an output that has this input's dtype
     only_with: str | None = None  # an output that exists only beside this input
     only_for: tuple[str, ...] = ()  # for an input, the only outputs that depend on it
     scaled_by: str = ""  # as in `Slot`
@@ -68,19 +67,6 @@ class Attribute:
     usual: Any = None  # in the standard suite's ladder; None for the default
     trials: tuple[Mapping[str, Any], ...] = ()  # other settings, each of which the ladder tries
     fault_code: Code | None = None  # the finding if a kernel misreads it
-
-
-@dataclass(frozen=True)
-class Mistake:
-    """A wrong formula that people write. Diagnosis and `audit` both try it."""
-
-    code: Code
-    name: str
-    fix: str
-    compute: Callable[[], Outputs]  # what a kernel with this mistake would give
-    detail: str = ""  # the name again, with this case's figures
-    basic: bool = False  # any kernel of the op can make it, and any useful shape shows it
-    allowance: str = ""  # the relaxation under which it is no mistake
 
 
 @dataclass(frozen=True)
@@ -109,6 +95,7 @@ class Scales(NamedTuple):
     faint: float = 0.01  # one at which the op's constants matter
     huge: float = math.inf  # the largest that the op can take, where the dtype can too
     below: float = 4.5  # how many everyday spreads a negative group lies below zero
+    masked: float = 0.0  # a value that adds nothing to the op's sums
 
 
 class Op(ABC):
@@ -118,11 +105,11 @@ class Op(ABC):
     outputs: tuple[TensorSpec, ...] = (TensorSpec("y", role="output"),)
     saved: tuple[TensorSpec, ...] = ()  # further outputs, of a case whose kernel gives them
     attributes: tuple[Attribute, ...]
-    forward: ClassVar[str | None] = None  # for a backward op, the op whose gradients it gives
+    forward: str | None = None  # for a backward op, the op whose gradients it gives
     definition: Definition | None = None  # for an op that a spec defines
-    min_rank: ClassVar[int] = 1
+    min_rank: int = 1
     exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
-    quantizable: ClassVar[bool] = True  # takes and gives codes
+    quantizable: bool = True  # takes and gives codes
 
     @abstractmethod
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
@@ -145,9 +132,10 @@ class Op(ABC):
         steps = dict.fromkeys(case.layout.axes, 1)
         for reduction in self.reductions(case):
             for letter in reduction.letters:
-                steps.pop(letter, None)
-            if reduction.group_width:
-                steps["C"] = reduction.group_width
+                if letter == "C" and reduction.group_width and "C" in steps:
+                    steps["C"] = reduction.group_width
+                else:
+                    steps.pop(letter, None)
         return steps
 
     def group_width(self, case: Case) -> int:
@@ -201,6 +189,14 @@ class Op(ABC):
         """Those that are this op's own. The diagnosis adds the ones that ops share."""
         return ()
 
+    def norm(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> NormSite | None:
+        """The op's norm, for the diagnosis to take apart, if it has exactly one."""
+        return None
+
+    def parameter_sum(self, case: Case) -> Reduction | None:
+        """The longest sum that gives a parameter's gradient, if the case has one."""
+        return None
+
     def features(self, case: Case) -> set[Code]:
         """The optional steps that the case switches on, each as the code of a fault in it."""
         return set()
@@ -219,7 +215,7 @@ class Op(ABC):
 
     def with_attrs(
         self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any
-    ) -> Callable[[], Outputs]:
+    ) -> Computation:
         """The computation of a kernel that acts on other attributes than the case's."""
         return lambda: self.evaluate(
             replace(case, attrs={**case.attrs, **changed}), tensors, arithmetic
@@ -300,7 +296,7 @@ def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) 
         dtype = case.param_dtype
     else:
         dtype = case.dtype if tensor.role == "input" else case.output_dtype
-    dtype = case.dtypes.get(tensor.name, dtype)
+    dtype = case.dtypes.get(tensor.name, case.dtypes.get(tensor.gradient_of, dtype))
     if tensor.over != "all":
         sizes = {**case.sizes, "G": case.sizes["C"] // op.group_width(case), SCALAR_AXIS: 1}
         layout = case.layout.restricted_to(op.axes_of(case, tensor) or SCALAR_AXIS)

@@ -15,7 +15,7 @@ from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec.fills.bits import WORD_VALUES, random_words
-from normcheck._spec.fills.kinds import BLUNT_KINDS, KINDS, Blend, blends
+from normcheck._spec.fills.kinds import BLUNT_KINDS, KINDS, Blend, blends, spikes
 from normcheck._spec.fills.sources import Extent, Normal, Placement, Source
 
 HARD = "hard"  # as many cases as it takes
@@ -39,16 +39,10 @@ def parts(op: Op, case: Case) -> list[str]:
         return [MIXED]
     groups, kinds = math.prod(case.shape) // group.count, _kinds(op, case, group)
     found = [MIXED] if groups >= len(kinds) else kinds[::groups]
-    batch = parameter_sum(op, case)
+    batch = op.parameter_sum(case)
     if batch is None or batch.count <= _DENSE_ADDENDS:
         return found
     return [*found, SPARSE, *(f"{SPARSE}_{turn}" for turn in range(2, _turns(batch) + 1))]
-
-
-def parameter_sum(op: Op, case: Case) -> Reduction | None:
-    """The sum that gives a parameter's gradient, if the case has one."""
-    sums = op.reductions(case)
-    return sums[1] if op.forward and len(sums) > 1 else None
 
 
 def _turns(batch: Reduction) -> int:
@@ -113,7 +107,7 @@ class HardData:
 
     @lazy
     def _batch(self) -> Reduction | None:
-        return parameter_sum(self.op, self.case)
+        return self.op.parameter_sum(self.case)
 
     @lazy
     def _x(self) -> Slot:
@@ -140,6 +134,10 @@ class HardData:
         chance = ((groups + self._salt) * _GOLDEN_RATIO).astype(np.uint32) / WORD_VALUES
         factor = 1 - chance / 16 if slot.quantization else 0.75 + 0.75 * chance
         factor[(table[-1] == 0)[kinds] & (chance < 0.5)] = 0  # half of the flat groups are zero
+        # Spikes have to stay exact.
+        factor = np.where(
+            table[Blend._fields.index("spikes"), kinds] != 0, 1.0 + (chance < 0.5), factor
+        )
         *parts, spread = table.take(kinds, axis=1) * factor
         return Blend(*parts), spread
 
@@ -151,7 +149,7 @@ class HardData:
         # A parameter's gradient adds up the errors that the means of all its groups bring.
         longest = max(count, 4 * self._batch.count) if self._batch else count
         scales, tables = self.op.data_scales(self.case), {}
-        for name in names:
+        for name in {"x", *names}:  # a gradient follows x, whatever that means
             # A wider tensor meets the others in their dtype.
             like = slots[name]._replace(dtype=self.case.dtype)
             by_kind = blends(like, count, longest, scales, added=len(names) > 1)
@@ -167,7 +165,13 @@ class HardData:
         noise += blend.ramp * ((2 * positions + 1) / count - 1)
         noise += blend.seams * (np.sqrt(edge & -edge) - 1)
         noise += blend.last * (positions == count - 1)
+        noise += blend.spikes * self._spikes(positions)
         return noise
+
+    def _spikes(self, positions: Array) -> Array:
+        ending = spikes(self.group.count)
+        places = positions - (self.group.count - len(ending))
+        return np.where(places >= 0, ending[np.maximum(places, 0)], 0.0)
 
     def _data(self, slot: Slot, tensor: Placement, box: Box) -> Array:
         if self.part.startswith(SPARSE):
@@ -176,6 +180,8 @@ class HardData:
         blend, _ = self._blends(slot, groups)
         values = self._profile(blend, _NORMAL.read(tensor, box), positions)
         values += blend.mean
+        if np.any(blend.between):
+            values += blend.between * (self._spikes(positions) == 0)
         return values
 
     def _gradient(self, tensor: Placement, box: Box) -> Array:

@@ -3,80 +3,74 @@
 import ast
 import math
 import warnings
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from functools import cache
 
 from normcheck._core.errors import NormcheckError, suggest
+from normcheck._formula.expression import NEGATIVE, Expression
+from normcheck._formula.primitives import PRIMITIVES, PUBLIC_FUNCTIONS
 
-ELEMENTWISE = (
-    *("abs", "sqrt", "rsqrt", "exp", "log", "tanh", "erf"),
-    *("sigmoid", "silu", "gelu", "relu"),
-)
-TO_ONE = ("sum", "mean", "max", "logsumexp")  # one value for each group
-WITH_EPSILON = ("standardize", "rms")
-OVER_GROUPS = (*TO_ONE, "softmax", "log_softmax", *WITH_EPSILON)
-FUNCTIONS = (*OVER_GROUPS, *ELEMENTWISE)
-NEGATIVE = "negative"
 MAX_LENGTH, MAX_DEPTH = 1000, 32
 
 _OPERATORS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _AXES = "NCDHW"
+_BLOCKS = "G"  # as axes, in a built-in op: the channels that share a scale
 _GRAMMAR = "A formula has + - * /, brackets, numbers, names and functions."
 
 
-class Expression(NamedTuple):
-    head: str | float  # a number, a name, an operator, or a function
-    operands: tuple["Expression", ...] = ()
-    axes: str = ""  # the letters that a function over groups reduces, if not the op's `axes`
-
-    def __str__(self) -> str:
-        if not self.operands:
-            return self.head if isinstance(self.head, str) else f"{self.head:g}"
-        if self.head in FUNCTIONS:
-            arguments = [*map(str, self.operands), *filter(None, [self.axes])]
-            return f"{self.head}({', '.join(arguments)})"
-        *left, right = self.operands
-        # Operators of equal rank group to the left.
-        words = [f"({o})" if o.rank < self.rank else str(o) for o in left]
-        last = f"({right})" if right.rank <= self.rank else str(right)
-        return f"{words[0]} {self.head} {last}" if words else f"-{last}"
-
-    @property
-    def rank(self) -> int:
-        """How tightly it binds."""
-        return {"+": 1, "-": 1, "*": 2, "/": 2}.get(str(self.head), 3)
-
-    @property
-    def is_over_groups(self) -> bool:
-        return self.head in OVER_GROUPS and bool(self.operands)
-
-    @property
-    def names(self) -> set[str]:
-        return {p.head for p in self.parts() if isinstance(p.head, str) and not p.operands}
-
-    def parts(self) -> Iterator["Expression"]:
-        yield self
-        for operand in self.operands:
-            yield from operand.parts()
-
-    def replacing(self, changes: Mapping["Expression", "Expression"]) -> "Expression":
-        if self in changes:
-            return changes[self]
-        return self._replace(operands=tuple(o.replacing(changes) for o in self.operands))
+def parse(text: str, names: Mapping[str, Expression], constants: Collection[str]) -> Expression:
+    """A user's formula. Those of its `names` that are `constants` may serve as an epsilon."""
+    return _Parser(" ".join(text.split()), names, constants, PUBLIC_FUNCTIONS).parse()
 
 
-def distinct_parts(formulas: Iterable[Expression]) -> list[Expression]:
-    return list(dict.fromkeys(part for formula in formulas for part in formula.parts()))
+def parse_statements(text: str, leaves: Collection[str]) -> dict[str, Expression]:
+    """A built-in op's `a = ...; b = ...`, in which each may use the earlier ones."""
+    names = leaves_named(leaves)
+    for statement in text.split(";"):
+        name, formula = map(str.strip, statement.split("="))
+        names[name] = _Parser(formula, names, leaves, PRIMITIVES).parse()
+    return {name: formula for name, formula in names.items() if name not in leaves}
 
 
-def parse(text: str, names: Collection[str], constants: Collection[str] = ()) -> Expression:
-    """`names` may occur in it. Those of them that are `constants` may serve as an epsilon."""
-    return _Parser(" ".join(text.split()), names, constants).parse()
+def leaves_named(names: Collection[str]) -> dict[str, Expression]:
+    return {name: Expression(name) for name in names}
+
+
+def filled(template: str, step: Expression, **more: Expression) -> Expression:
+    """A template that speaks of a step, as `Primitive.gradients` describes it, for this step."""
+    numbers = step.operands[len(step.tensors) :]
+    meanings = {
+        **dict(zip("vw", step.tensors, strict=False)),
+        **dict(zip(step.primitive.numbers, numbers, strict=True)),
+        "out": step,
+        "n": Expression(PRIMITIVES["count"], step.operands[:1], step.axes),
+        **more,
+    }
+
+    def fill(part: Expression) -> Expression:
+        if not part.operands:
+            return meanings.get(str(part), part)
+        axes = step.axes if part.primitive.takes_group else ""
+        return Expression(part.head, tuple(map(fill, part.operands)), axes)
+
+    return fill(_template(template, tuple(meanings)))
+
+
+@cache
+def _template(text: str, names: tuple[str, ...]) -> Expression:
+    return parse_statements(f"result = {text}", names)["result"]
 
 
 class _Parser:
-    def __init__(self, text: str, names: Collection[str], constants: Collection[str]) -> None:
-        self._text, self._names, self._constants = text, names, constants
+    def __init__(
+        self,
+        text: str,
+        names: Mapping[str, Expression],
+        constants: Collection[str],
+        functions: Collection[str],
+    ) -> None:
+        self._text, self._names = text, names
+        self._constants, self._functions = constants, functions
 
     def parse(self) -> Expression:
         text = self._text
@@ -110,10 +104,10 @@ class _Parser:
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self._read(operand, room - 1)
             case ast.UnaryOp(ast.USub(), operand):
-                return Expression(NEGATIVE, (self._read(operand, room - 1),))
+                return Expression(PRIMITIVES[NEGATIVE], (self._read(operand, room - 1),))
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 operands = self._read(left, room - 1), self._read(right, room - 1)
-                return Expression(_OPERATORS[type(operator)], operands)
+                return Expression(PRIMITIVES[_OPERATORS[type(operator)]], operands)
             case ast.BinOp(left, ast.Pow() | ast.BitXor()):
                 problem = "there are no powers. Write x * x, sqrt(x) or rsqrt(x)."
                 raise self._error(self._after(left), problem)
@@ -126,26 +120,31 @@ class _Parser:
 
     def _name(self, name: str, place: int) -> Expression:
         if name in self._names:
-            return Expression(name)
-        if name in FUNCTIONS:
+            return self._names[name]
+        if name in self._functions:
             raise self._error(place, f"{name} is a function. Write {_usage(name)}.")
         raise self._error(place, f"unknown name '{name}'. {suggest(name, self._names)}")
 
     def _call(self, name: str, arguments: list[ast.expr], place: int, room: int) -> Expression:
-        if name not in FUNCTIONS:
-            raise self._error(place, f"unknown function '{name}'. {suggest(name, FUNCTIONS)}")
-        count, axes = 2 if name in WITH_EPSILON else 1, ""
+        if name not in self._functions:
+            advice = suggest(name, self._functions)
+            raise self._error(place, f"unknown function '{name}'. {advice}")
+        primitive = PRIMITIVES[name]
+        count, axes = primitive.tensors + len(primitive.numbers), ""
         match arguments[count:]:
-            case [ast.Name(letters)] if name in OVER_GROUPS and _are_axes(letters):
+            case [ast.Name(letters)] if primitive.takes_group and _are_axes(letters):
                 axes = "".join(letter for letter in _AXES if letter in letters)
+            case [ast.Name(letters)] if letters == _BLOCKS and name not in PUBLIC_FUNCTIONS:
+                axes = _BLOCKS
         if len(arguments) != count + bool(axes):
-            other = f", or for other axes {_usage(name, 'HW')}" if name in OVER_GROUPS else ""
+            other = f", or for other axes {_usage(name, 'HW')}" if primitive.takes_group else ""
             raise self._error(place, f"wrong arguments. Write {_usage(name)}{other}.")
         operands = tuple(self._read(argument, room) for argument in arguments[:count])
-        if any(o.operands or not o.names <= set(self._constants) for o in operands[1:]):
+        numbers = operands[primitive.tensors :]
+        if any(each.operands or not each.names <= set(self._constants) for each in numbers):
             problem = "an epsilon is an attribute, or a number from 0 up."
-            raise self._error(arguments[1].col_offset, problem)
-        return Expression(name, operands, axes)
+            raise self._error(arguments[primitive.tensors].col_offset, problem)
+        return Expression(primitive, operands, axes)
 
     def _after(self, node: ast.expr) -> int:
         """The place of the operator that follows."""
@@ -161,7 +160,7 @@ class _Parser:
 
 
 def _usage(function: str, *axes: str) -> str:
-    return f"{function}({', '.join(['v', *['eps'] * (function in WITH_EPSILON), *axes])})"
+    return f"{function}({', '.join(['v', *PRIMITIVES[function].numbers, *axes])})"
 
 
 def _are_axes(letters: str) -> bool:

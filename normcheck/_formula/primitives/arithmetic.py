@@ -1,0 +1,130 @@
+"""The four operators. Their mistakes, such as a term that is left out, are in `mistakes`.
+
+A kernel may regroup sums and products, so a rounding is charged to a step's size, which is the
+most that any regrouped partial result can be.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from normcheck._bounds.estimate import Amount, Term, scaled
+from normcheck._bounds.real_roundings import argument
+from normcheck._bounds.values import UNDERFLOW, Value, finite_size
+from normcheck._core.dtypes import Array
+from normcheck._formula.expression import NEGATIVE, Primitive
+
+_DIVISION = 3  # roundings beside the result's own: 2 ulp, or a reciprocal and a product
+
+
+def negative(a: Value) -> Value:
+    parts = {"factors": (), "summands": (), "normalized": None, "inner_factor": None}
+    return replace(a, value=-a.value, non_negative=False, **parts)  # type: ignore[arg-type]
+
+
+def add(a: Value, b: Value) -> Value:
+    """In the worst order, each operand is rounded once with every addend of the other.
+
+    The last of those roundings is the sum's own, but an operand that was computed brings one with
+    it. In the accumulator it may also hide a further addend, as (x - m) * r does in x * r - m * r.
+    """
+    value, size = a.value + b.value, a.size + b.size
+    terms = [*a.terms, *b.terms]
+    for own, other in ((a, b), (b, a)):
+        is_factor = any(own is factor for factor in other.factors)  # a * b + b may be (a + 1) * b
+        stores = other.addends - (own.is_rounded and not is_factor)
+        terms += own.roundings(stores + (not other.is_rounded), stores, own.size)
+    # A parameter that is added makes the result larger, but not the part that a kernel computes.
+    magnitudes = [each.magnitude for each in (a, b) if each.is_data] or [size]
+    total = _of_two(a, b, value, size=size, addends=a.addends + b.addends, **finite_size(value))
+    case = a.arithmetic.case
+    # Below the normal range, the sum of two numbers of one type is exact.
+    if terms or a.arithmetic.flushes or case.dtypes:
+        terms.append(total.underflow)
+    return replace(
+        total,
+        terms=tuple(terms),
+        magnitude=sum(magnitudes[1:], magnitudes[0]),
+        summands=(a, b) if total.addends == 2 else (),
+    )
+
+
+def subtract(a: Value, b: Value) -> Value:
+    return add(a, negative(b))
+
+
+def multiply(a: Value, b: Value) -> Value:
+    absolute = a.absolute * b.absolute
+
+    def larger(of_a: Amount, of_b: Amount) -> Array:
+        """Only one factor is multiplied out. Otherwise (x - m) * (x - m) would admit one pass."""
+        pairs = ((of_a, a, b), (of_b, b, a))
+        found = [size * other.absolute for size, own, other in pairs if size is not own.absolute]
+        return np.maximum(found[0], found[1]) if found[1:] else found[0] if found else absolute
+
+    size = larger(a.size, b.size)
+    terms = [
+        *scaled(a.terms, b.absolute, (a.absolute, absolute)),
+        *scaled(b.terms, a.absolute, (b.absolute, absolute)),
+    ]
+    if a.terms and b.terms:
+        terms.append(Term("products of errors", b.error, a.error))
+    computed = 2 - a.is_rounded - b.is_rounded
+    terms += a.roundings(computed, computed, size)
+    judged: Array | bool = True
+    for infinite, other in ((a, b), (b, a)):
+        if infinite.has_infinity and other.terms:  # the other's sign must be beyond doubt
+            judged = judged & ~(np.isinf(infinite.value) & (other.absolute < other.error))
+    product = _of_two(
+        a,
+        b,
+        a.value * b.value,
+        absolute=absolute,
+        size=size,
+        magnitude=larger(*(each.magnitude if each.is_data else each.absolute for each in (a, b))),
+        judged=judged,
+        addends=max(a.addends, b.addends),
+        has_infinity=a.has_infinity or b.has_infinity,
+        factors=(*(a.factors or [a]), *(b.factors or [b])),
+    )
+    non_negative = product.non_negative or a is b
+    return replace(product, terms=(*terms, product.underflow), non_negative=non_negative)
+
+
+def divide(a: Value, divisor: Value) -> Value:
+    b, arithmetic = argument(divisor), a.arithmetic
+    value, least = a.value / b.value, np.abs(b.value) - b.error
+    gain, facts = 1 / np.maximum(least, 0), finite_size(value)
+    size = a.size * gain
+    terms = (
+        *scaled(a.terms, gain),
+        *scaled(b.terms, facts["absolute"] * gain),
+        *a.roundings(not a.is_rounded, not a.is_rounded, size),
+        Term("division", (_DIVISION + arithmetic.division_excess) * arithmetic.unit, size),
+        # The reciprocal may be taken first, and leave the range at either end.
+        Term(UNDERFLOW, arithmetic.underflow(arithmetic.accumulator), a.size),
+    )
+    judged = ~(gain > arithmetic.highest)
+    quotient = _of_two(a, b, value, size=size, addends=a.addends, judged=judged, **facts)
+    magnitude = a.magnitude / np.abs(b.value) if a.is_data else facts["absolute"]
+    return replace(quotient, terms=(*terms, quotient.underflow), magnitude=magnitude)
+
+
+def _of_two(a: Value, b: Value, value: Array, **facts: Any) -> Value:
+    return a.giving(
+        value,
+        is_data=a.is_data or b.is_data,
+        per_element=a.per_element or b.per_element,
+        non_negative=a.non_negative and b.non_negative,
+        **facts,
+    )
+
+
+PRIMITIVES = (
+    Primitive("+", add, ["g", "g"], tensors=2, extreme_at_ends=True),
+    Primitive("-", subtract, ["g", "-g"], tensors=2, extreme_at_ends=True),
+    Primitive("*", multiply, ["g * w", "g * v"], tensors=2, extreme_at_ends=True),
+    Primitive("/", divide, ["g / w", "-(g * out) / w"], tensors=2, extreme_at_ends=True),
+    Primitive(NEGATIVE, negative, ["-g"], extreme_at_ends=True),
+)

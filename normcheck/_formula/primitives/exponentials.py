@@ -1,0 +1,178 @@
+"""softmax, log_softmax and logsumexp, which share one sum of exponentials."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from normcheck._bounds.estimate import Amount, Term, scaled, total
+from normcheck._bounds.real_roundings import argument
+from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import STORED, UNDERFLOW, Value, finite_size
+from normcheck._core.dtypes import FLOAT32, Array
+from normcheck._core.findings import Code
+from normcheck._formula.evaluation import Computation, Mistake, Site
+from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.primitives.functions import exp_roundings
+from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
+
+# An online softmax may rescale its sum with each addition: an exp near zero, a product and a sum.
+_ONLINE_STEP = 6
+_LARGEST_EXPONENT = 700  # within float64's range, and far beyond any bound that tells
+_SHIFT_FIX = "Subtract each group's maximum before exp, and start that maximum at -inf."
+
+
+class _Exponentials:
+    """The sum of the exponentials in each group, with or without a running maximum."""
+
+    def __init__(self, value: Value, group: Reduction) -> None:
+        v, arithmetic = argument(value), value.arithmetic
+        unit, masked = arithmetic.unit, v.value == -np.inf
+        largest = group.max(v.value)
+        below = v.value - largest
+        exponentials = np.exp(below)
+        self.log_sum = log_sum = np.log(group.sum(exponentials))
+        self.logarithm = largest + log_sum
+        self.share = below - log_sum  # the logarithm of each element's share
+        self.distance = np.where(masked, 0, -self.share)
+        self.size = np.abs(largest) + log_sum
+        self.judged = ~np.isinf(largest)
+
+        # Charged to the size of x, which admits exp(x - lse) and exp2(x * c - m * c).
+        self.own_terms = [Term("subtraction of the maximum", 2 * unit, v.size + self.size)]
+        if v.terms:
+            self.own_terms.append(Term("error of the argument", 1.0, np.where(masked, 0, v.error)))
+        each = total(self.own_terms, below)
+        each += unit * exp_roundings(arithmetic, np.where(masked, 0, -below))
+        highest = np.exp(np.minimum(self.share + each, _LARGEST_EXPONENT))
+        # An addition errs by no more than its smaller operand, and where it leaves the maximum as
+        # it is, nothing is rescaled. So addends that together stay below one rounding, such as
+        # masked ones, cost that one rounding and no depth.
+        depth = arithmetic.depth_of_sum(group, highest > unit / group.count)
+        steps = _ONLINE_STEP * (2 if arithmetic.relaxed else 1) * (depth + 2)
+        kept = arithmetic.statistics_unit * (1 + np.abs(self.logarithm))
+        self.common_terms = [
+            Term("exponentials", np.log1p(group.sum(each, highest))),
+            Term("sum", arithmetic.growth(steps) + kept),
+            Term("log", 8 * unit * (1 + log_sum)),
+        ]
+
+    def with_stored_logarithm(self, like: Value) -> list[Term]:
+        """torch rounds the sum and its logarithm to the half type."""
+        return [*self.common_terms, Term(STORED, like.arithmetic.storage_unit * (1 + self.log_sum))]
+
+
+def logsumexp(value: Value, group: Reduction) -> Value:
+    found = _Exponentials(value, group)
+    terms = (*found.with_stored_logarithm(value), *value.roundings(1, 0, found.size))
+    facts = {"size": found.size, "judged": found.judged, "per_element": False}
+    return value.giving(found.logarithm, terms, **facts)
+
+
+def log_softmax(value: Value, group: Reduction) -> Value:
+    found = _Exponentials(value, group)
+    # The distance from the maximum may be stored before the logarithm is subtracted.
+    stored = value.roundings(0, 1, found.distance)
+    terms = (*found.with_stored_logarithm(value), *found.own_terms, *stored)
+    facts = finite_size(found.share) | {"magnitude": np.maximum(found.distance, found.log_sum)}
+    return value.giving(found.share, terms, judged=found.judged, **facts)
+
+
+def softmax(value: Value, group: Reduction) -> Value:
+    found, arithmetic = _Exponentials(value, group), value.arithmetic
+    roundings = exp_roundings(arithmetic, found.distance) + 4 + arithmetic.division_excess
+    relative = [
+        *found.common_terms,
+        *found.own_terms,
+        Term("exp", arithmetic.unit, roundings),
+        # The exponentials may be stored before they are summed, and the sum before it divides them.
+        Term(STORED, 3 * arithmetic.storage_unit, unbiased=True),
+    ]
+    result = np.exp(found.share)
+    highest = np.exp(np.minimum(found.share + total(relative, result), _LARGEST_EXPONENT))
+    terms = (*scaled(relative, highest), Term(UNDERFLOW, 2 * arithmetic.storage_underflow))
+    return value.giving(result, terms, absolute=result, judged=found.judged, non_negative=True)
+
+
+class _Sum(NamedTuple):
+    shift: Amount
+    exponentials: Array  # of x less the shift
+    total: Array
+
+
+def _mistakes(site: Site) -> Iterator[Mistake]:
+    x, group = site.operand().value, site.group
+
+    def shifted_by(shift: Amount) -> _Sum:
+        exponentials = FLOAT32.round(np.exp(x - shift)).astype(np.float64)
+        return _Sum(shift, exponentials, FLOAT32.round(group.sum(exponentials)).astype(np.float64))
+
+    def with_zeros(lanes: int) -> _Sum:
+        found = shifted_by(np.maximum(group.max(x), 0))
+        return found._replace(total=found.total + lanes * np.exp(-found.shift))
+
+    def with_ones(lanes: int) -> _Sum:
+        found = shifted_by(group.max(x))
+        return found._replace(total=found.total + lanes)
+
+    def first(kept: int) -> _Sum:
+        found = shifted_by(group.max(x))
+        return found._replace(total=group.sum(found.exponentials * (group.places() < kept)))
+
+    def using(summed: Callable[[int], _Sum], number: int) -> Computation:
+        return site.giving(lambda: _from_sum(site, summed(number)))
+
+    for name, compute in {
+        "the maximum is not subtracted before exp": using(shifted_by, 0),
+        "the maximum starts at zero": using(with_zeros, 0),
+    }.items():
+        yield Mistake(Code.OVERFLOW, name, _SHIFT_FIX, compute, in_sums=True)
+    for name, padded in {
+        "the tail is not masked: zeros enter the sum of exponentials": with_zeros,
+        "the tail is masked too early: each idle lane adds exp(0)": with_ones,
+    }.items():
+        yield from idle_lanes(name, group.count, partial(using, padded))
+    yield from lost_elements("the sum of exponentials", group.count, partial(using, first))
+
+
+def _from_sum(site: Site, found: _Sum) -> Value:
+    """What the step gives with a wrong sum of exponentials."""
+    right, logarithm = site.value, found.shift + np.log(found.total)
+    if site.part.applies("logsumexp"):
+        return right.mistaken_for(logarithm)
+    if site.part.applies("log_softmax"):
+        return right.mistaken_for(site.operand().value - logarithm)
+    value = found.exponentials / found.total
+    # Exponentials that are subnormal have few bits left.
+    coarse = np.nan_to_num(2 * FLOAT32.smallest_subnormal * site.group.count / found.total)
+    terms = scaled(right.terms, np.fmax(np.nan_to_num(value / right.value, posinf=1), 1))
+    return replace(right.mistaken_for(value), terms=(*terms, Term("subnormals", coarse)))
+
+
+_primitive = partial(Primitive, family="exponentials", mistakes=_mistakes)
+PRIMITIVES = (
+    _primitive(
+        "logsumexp",
+        logsumexp,
+        ["g * exp(v - out)"],
+        kind="reduces",
+        extreme_at_ends=True,
+        confusions=[Confusion(Code.FORMULA, "the maximum is not added back", "out - max(v)")],
+    ),
+    _primitive(
+        "softmax",
+        softmax,
+        ["out * (g - sum(g * out))"],
+        kind="group",
+        confusions=[Confusion(Code.FORMULA, "{step} is not divided by the sum", "exp(v - max(v))")],
+    ),
+    _primitive(
+        "log_softmax",
+        log_softmax,
+        ["g - exp(out) * sum(g)"],
+        kind="group",
+        confusions=[Confusion(Code.FORMULA, "{step} lacks the logarithm of the sum", "v - max(v)")],
+    ),
+)

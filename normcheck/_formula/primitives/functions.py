@@ -1,0 +1,265 @@
+"""Functions of one element. Each passes an error on by its steepest slope within that error."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.estimate import Amount, Term, scaled
+from normcheck._bounds.real_roundings import argument
+from normcheck._bounds.values import STORED_WITHIN, Value
+from normcheck._core.dtypes import Array
+from normcheck._core.findings import Code
+from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.primitives.arithmetic import multiply, negative
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+
+_STEEPEST_SILU = 1.1
+_SILU_CURVATURE = 0.5  # at 0; it falls off like (2 + |v|) exp(-|v|)
+_RELAXED_EXP = 3  # the roundings of the sigmoid that an exp good to 3 + 2|v| ulp adds
+
+
+def absolute(value: Value) -> Value:
+    return replace(negative(value), value=np.abs(value.value), non_negative=True)
+
+
+def sqrt(value: Value) -> Value:
+    v = argument(value)
+    root = np.sqrt(v.value)
+    reach = np.maximum(root + np.sqrt(_least(v)), np.sqrt(v.error))
+    slope = np.where(reach == 0, 0, 1 / reach)
+    return _mapped(v, root, slope, "root", _root_roundings(v), judged=_sign_is_known(v))
+
+
+def rsqrt(value: Value) -> Value:
+    v = argument(value)
+    slope, judged = _least(v) ** -1.5 / 2, _sign_is_known(v) & (_least(v) != 0)
+    return _mapped(v, v.value**-0.5, slope, "root", _root_roundings(v) - 1, judged=judged)
+
+
+def exp(value: Value) -> Value:
+    v = argument(value)
+    result, slope = np.exp(v.value), np.exp(v.value + v.error)
+    roundings = exp_roundings(v.arithmetic, np.minimum(v.absolute, 1000))
+    return _mapped(v, result, slope, "exp", roundings, judged=np.isinf(result) | (slope != np.inf))
+
+
+def exp_roundings(arithmetic: Arithmetic, size: Array) -> Array:
+    """As exp2(x * log2(e)), the roundings of the argument count too."""
+    return np.asarray(6 + (4 if arithmetic.relaxed else 2) * size)
+
+
+def log(value: Value) -> Value:
+    v = argument(value)
+    judged = _sign_is_known(v) & (_least(v) != 0)
+    return _mapped(
+        v, np.log(v.value), 1 / _least(v), "log", 7, 8, judged=judged, non_negative=False
+    )
+
+
+def tanh(value: Value) -> Value:
+    return _bounded(value, np.tanh, lambda x: np.cosh(x) ** -2, "tanh", 3, 8)
+
+
+def erf(value: Value) -> Value:
+    return _bounded(value, _erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x), "erf", 3, 10)
+
+
+def sigmoid(value: Value) -> Value:
+    return _bounded(value, _logistic, lambda x: np.cosh(x / 2) ** -2 / 4, "sigmoid", 7, 4)
+
+
+def gelu(value: Value) -> Value:
+    def normal(x: Array) -> Array:
+        return np.asarray((1 + _erf(x / math.sqrt(2))) / 2)
+
+    def density(x: Array) -> Array:
+        return np.asarray(np.exp(-x * x / 2) / math.sqrt(2 * math.pi))
+
+    return replace(multiply(value, _bounded(value, normal, density, "erf", 7, 8)), factors=())
+
+
+def silu(value: Value) -> Value:
+    v, arithmetic = argument(value), value.arithmetic
+    gate = _logistic(v.value)
+    result, slope = v.value * gate, np.zeros(())
+    if v.terms:
+        reach = 2 * v.error
+        nearest = np.maximum(v.absolute - reach, 0)
+        curvature = np.minimum((2 + nearest) * np.exp(-nearest), _SILU_CURVATURE)
+        slope = np.fmin(np.abs(result + (1 - result) * gate) + curvature * reach, _STEEPEST_SILU)
+    roundings = 8 + (arithmetic.division_excess + _RELAXED_EXP if arithmetic.relaxed else 0)
+    inner = None if v.terms else (gate, roundings * arithmetic.unit)
+    found = _activated(v, result, slope, inner_factor=inner)
+    return found.plus(
+        # This is absolute in the sigmoid, which admits the form (1 + tanh(v / 2)) / 2.
+        Term("activation", roundings * arithmetic.unit + arithmetic.storage_underflow, v.absolute),
+        # The sigmoid may be stored; or the exponential, and its sum with 1.
+        Term(STORED_WITHIN, 2 * arithmetic.storage_unit, found.absolute, unbiased=True),
+        found.underflow,
+    )
+
+
+def clamp(value: Value, low: float, high: float) -> Value:
+    """What is safely beyond a limit must be exact."""
+    v = argument(value)
+    reach = 2 * v.error  # generous, as it only picks the branches that a kernel may take
+    slope = np.where((v.value + reach < low) | (v.value - reach > high), 0.0, 1.0)
+    result = np.clip(v.value, low, high)
+    return _activated(v, result, slope, is_rounded=True, non_negative=low >= 0)
+
+
+def relu(value: Value) -> Value:
+    return clamp(value, 0.0, math.inf)
+
+
+def leaky_relu(value: Value, leak: float) -> Value:
+    v = argument(value)
+    slope = np.where(v.value + 2 * v.error < 0, abs(leak), max(1.0, abs(leak)))
+    found = _activated(v, np.where(v.value < 0, leak * v.value, v.value), slope)
+    rounding = 2 * v.arithmetic.unit + v.arithmetic.storage_unit
+    leaked = Term("activation", rounding * abs(leak), np.abs(np.minimum(v.value, 0)))
+    return found.plus(leaked, found.underflow)
+
+
+def step(value: Value) -> Value:
+    """The slope of relu. Where the argument may lie on either side of zero, both are right."""
+    v = argument(value)
+    doubt = Term("the side of a kink", 1.0, np.where(v.absolute > v.error, 0.0, 1.0))
+    return v.giving(np.heaviside(v.value, 0.0), (doubt,), is_rounded=True, magnitude=1.0)
+
+
+def _mapped(
+    v: Value,
+    result: Array,
+    slope: Amount,
+    origin: str,
+    relative: Amount,
+    absolute: float = 0.0,
+    **facts: Any,
+) -> Value:
+    """A function's result, which is off by so many roundings of itself and so many of 1."""
+    found = v.giving(result, scaled(v.terms, slope), **{"non_negative": True, **facts})
+    unit = v.arithmetic.unit
+    own = [Term(origin, unit * relative, found.absolute), Term(origin, unit * absolute)]
+    return found.plus(*own, found.underflow)
+
+
+def _bounded(
+    value: Value,
+    function: Callable[[Array], Array],
+    slope: Callable[[Array], Array],
+    origin: str,
+    relative: int,
+    absolute: int,
+) -> Value:
+    """For a function whose slope falls off to both sides of zero.
+
+    The absolute error admits forms such as (1 + tanh(x / 2)) / 2 for the sigmoid. A relaxed exp
+    and division about triple it.
+    """
+    v = argument(value)
+    steepest = slope(np.maximum(np.abs(v.value) - v.error, 0))
+    absolute *= 3 if v.arithmetic.relaxed else 1
+    return _mapped(v, function(v.value), steepest, origin, relative, absolute, non_negative=False)
+
+
+def _activated(v: Value, result: Array, slope: Amount, **facts: Any) -> Value:
+    """In an activation's flat tail, an error is wide only against what went in."""
+    # fmaxf drops a NaN where a comparison keeps it, and 0 * inf differs likewise.
+    finite = np.isfinite(v.value)
+    judged = True if finite.all() else finite
+    return v.giving(result, scaled(v.terms, slope), magnitude=v.magnitude, judged=judged, **facts)
+
+
+def _logistic(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _least(v: Value) -> Array:
+    return np.asarray(np.maximum(v.value - v.error, 0))
+
+
+def _sign_is_known(v: Value) -> Array | bool:
+    """Where the sign of a root's argument is in doubt, a NaN is as right as a number."""
+    return v.non_negative or ~(np.abs(v.value) < v.error)
+
+
+def _root_roundings(like: Value) -> float:
+    return like.arithmetic.root_error / like.arithmetic.unit
+
+
+_ACTIVATIONS = {
+    "a plain relu": "relu(v)",
+    "relu6": "clamp(v, 0, 6)",
+    "leaky_relu with a slope of 0.01": "leaky_relu(v, 0.01)",
+    **{name: f"{name}(v)" for name in ("silu", "gelu", "sigmoid", "tanh")},
+}
+
+
+def _function(
+    name: str, bound: Callable[..., Value], gradient: str, *confusions: tuple[str, str]
+) -> Primitive:
+    wrong = [*confusions, (f"the {name} of {{v}} is left out", "v")]
+    found = [Confusion(Code.FORMULA, *each) for each in wrong]
+    return Primitive(name, bound, [gradient], extreme_at_ends=True, confusions=found)
+
+
+def _activation(
+    name: str,
+    bound: Callable[..., Value],
+    gradients: Sequence[str],
+    *confusions: tuple[str, str],
+    numbers: Sequence[str] = (),
+) -> Primitive:
+    others = ((f"{{step}} acts as {other}", text) for other, text in _ACTIVATIONS.items())
+    wrong = [("{step} is not applied", "v"), *confusions, *others]
+    return Primitive(
+        name,
+        bound,
+        gradients,
+        numbers=numbers,
+        family="activation",
+        extreme_at_ends=name not in ("silu", "gelu"),  # these two have a dip below zero
+        confusions=[Confusion(Code.ACTIVATION, *each) for each in wrong],
+    )
+
+
+PRIMITIVES = (
+    _function("abs", absolute, "g * (step(v) - step(-v))"),
+    _function("sqrt", sqrt, "g / (2 * out)", ("{step} acts as rsqrt", "rsqrt(v)")),
+    _function(
+        "rsqrt",
+        rsqrt,
+        "-(g * 0.5 * (out * out * out))",
+        ("{step} acts as sqrt", "sqrt(v)"),
+        ("{step} lacks the root", "1 / v"),
+    ),
+    _function("exp", exp, "g * out", ("{step} has the base 2", f"exp(v * {math.log(2)})")),
+    _function("log", log, "g / v", ("{step} has the base 2", f"log(v) / {math.log(2)}")),
+    _function("erf", erf, f"g * {2 / math.sqrt(math.pi)} * exp(-(v * v))"),
+    _activation("tanh", tanh, ["g * (1 - out * out)"]),
+    _activation("sigmoid", sigmoid, ["g * (out * (1 - out))"]),
+    _activation("silu", silu, ["g * (sigmoid(v) + v * sigmoid(v) * (1 - sigmoid(v)))"]),
+    _activation(
+        "gelu",
+        gelu,
+        [
+            f"g * (0.5 + 0.5 * erf(v * {math.sqrt(0.5)})"
+            f" + v * {1 / math.sqrt(2 * math.pi)} * exp(-(0.5 * v * v)))"
+        ],
+        (
+            "{step} is the approximation by tanh",
+            f"v * (1 + tanh({math.sqrt(2 / math.pi)} * (v + 0.044715 * v * v * v))) / 2",
+        ),
+        ("{step} is the approximation by sigmoid", "v * sigmoid(1.702 * v)"),
+    ),
+    _activation("relu", relu, ["g * step(v)"]),
+    _activation("clamp", clamp, (), numbers=("low", "high")),
+    _activation("leaky_relu", leaky_relu, (), numbers=("slope",)),
+    Primitive("step", step),
+)

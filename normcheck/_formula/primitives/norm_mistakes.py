@@ -1,0 +1,292 @@
+"""The mistakes that people make in a norm: in its epsilon, its statistics, its sums and types."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from normcheck._bounds.estimate import Amount
+from normcheck._bounds.moments import Moments
+from normcheck._bounds.normalized import Norm, Normalized, root_of_sum
+from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import normalized_value
+from normcheck._core.dtypes import FLOAT16, FLOAT32, Array, DType
+from normcheck._core.findings import Code
+from normcheck._formula.evaluation import Computation, Mistake, Site
+from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
+
+USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
+EPSILON_FIX = "Use the case's epsilon, or state yours in the spec."
+ONE_PASS_FIX = "Subtract the mean before squaring (two passes), or use Welford's update."
+HALF_FIX = "Keep sums, mean, variance and rstd in float32."
+OVERFLOW_FIX = "Convert to float32 before squaring, summing or counting."
+_GROUP_FIX = "Take each group's statistics from exactly its own elements."
+_INTEGER_FIX = "Sum codes and their squares in 64 bits, or in blocks that cannot overflow."
+
+
+@dataclass(frozen=True)
+class NormSite:
+    """A norm in a formula. Each `with_` method gives the norm with one of its steps changed."""
+
+    site: Site
+
+    @cached_property
+    def right(self) -> Normalized:
+        assert self.site.value.normalized is not None
+        return self.site.value.normalized
+
+    @property
+    def norm(self) -> Norm:
+        return self.right.norm
+
+    @property
+    def moments(self) -> Moments:
+        return self.right.moments
+
+    @property
+    def x(self) -> Array:
+        return self.moments.operand.x
+
+    def outputs(self, wrong: Callable[..., Normalized], *arguments: Any) -> Computation:
+        """The op's outputs if the norm is `wrong(*arguments)`."""
+        return self.site.giving(lambda: normalized_value(wrong(*arguments), self.site.value))
+
+    def with_statistics(self, mean: Amount | None, variance: Array | None = None) -> Normalized:
+        return self.norm.normalize(self.moments.replaced(mean, variance))
+
+    def with_sums(self, add: Callable[[Array], Array], divisor: int) -> Normalized:
+        """If `add` takes the sums over a group, and they are divided by `divisor`."""
+        mean = add(self.x) / divisor if self.norm.centred else 0.0
+        squares = add(np.square(self.x - mean))
+        return self.with_statistics(mean, squares / divisor if self.norm.averages else squares)
+
+    def with_group(self, group: Reduction) -> Normalized:
+        return self.with_sums(group.sum, group.count)
+
+    def with_epsilon(self, epsilon: float) -> Normalized:
+        return replace(self.norm, epsilon=epsilon).normalize(self.moments)
+
+    def with_rstd(self, rstd: Array) -> Normalized:
+        return replace(self.right, rstd=rstd)
+
+    def other_epsilon(self, epsilon: float) -> Mistake:
+        return Mistake(
+            Code.EPSILON,
+            f"epsilon is fixed at {epsilon:g}",
+            EPSILON_FIX,
+            self.outputs(self.with_epsilon, epsilon),
+            f"behaves as epsilon = {epsilon:g} where the case says {self.norm.epsilon:g}",
+        )
+
+
+def mistakes(site: Site) -> Iterator[Mistake]:
+    """The more specific ones come first."""
+    at = NormSite(site)
+    if not at.norm.measures:
+        yield from _own_statistics(at)
+    else:
+        yield from _in_sums(_integer_overflows(at))
+    yield from _epsilon(at)
+    yield from _formula(at)
+    yield from _other_group(at)
+    if at.norm.measures:
+        for family in (_sums, _other_axes, _tails, _precision):
+            yield from _in_sums(family(at))
+
+
+def _in_sums(found: Iterator[Mistake]) -> Iterator[Mistake]:
+    return (replace(mistake, in_sums=True) for mistake in found)
+
+
+def _epsilon(at: NormSite) -> Iterator[Mistake]:
+    epsilon, variance, averages = at.norm.epsilon, at.moments.variance, at.norm.averages
+    fix = "Divide by sqrt(variance + epsilon)." if averages else "Apply epsilon as the case says."
+    without = at.outputs(at.with_epsilon, 0.0)
+    yield Mistake(Code.EPSILON, "epsilon is left out", fix, without, basic=True)
+    rstds = {"epsilon is added outside the square root": 1 / (np.sqrt(variance) + epsilon)}
+    if averages and at.norm.divisor is root_of_sum:
+        floored = np.maximum(variance, epsilon) ** -0.5
+        rstds["epsilon is a floor for the variance, not added to it"] = floored
+        cut = np.where(variance < epsilon, 0.0, at.right.rstd)
+        rstds["a group whose variance is below epsilon is taken as constant"] = cut
+    for name, rstd in rstds.items():
+        yield Mistake(Code.EPSILON, name, fix, at.outputs(at.with_rstd, rstd))
+    if averages and at.norm.measures:
+        early = at.outputs(at.with_epsilon, epsilon / at.norm.group.count)
+        name = "epsilon is added before the sum is divided by n"
+        yield Mistake(Code.EPSILON, name, fix, early, in_sums=True)
+    yield from (at.other_epsilon(usual) for usual in USUAL_EPSILONS if usual != epsilon)
+
+
+def _formula(at: NormSite) -> Iterator[Mistake]:
+    wrong = {"the square root is missing": at.outputs(at.with_rstd, at.right.rstd**2)}
+    if at.norm.centred:
+        wrong["the mean is not subtracted"] = at.outputs(at.with_statistics, 0 * at.moments.mean)
+        wrong["the mean is added"] = at.outputs(at.with_statistics, -at.moments.mean)
+    for name, compute in wrong.items():
+        yield Mistake(Code.WRONG_STATISTICS, name, at.site.fix, compute, basic=True)
+
+
+def _sums(at: NormSite) -> Iterator[Mistake]:
+    mean, variance, group = at.moments.mean, at.moments.variance, at.norm.group
+    count, using = group.count, partial(at.outputs, at.with_statistics)
+    if count > 1:
+        name, unbiased = "the sum of squares is divided by n - 1", variance * count / (count - 1)
+        fix = "Divide by n: the variance is the biased one."
+        yield Mistake(Code.BESSEL, name, fix, using(None, unbiased))
+    if at.norm.centred:
+        wrong = {
+            "the variance is taken about zero": using(None, variance + mean**2),
+            "nothing is centred, as in RMS norm": using(0 * mean, variance + mean**2),
+        }
+    else:
+        own = group.mean(at.x)
+        squares = group.sum((at.x - own) ** 2) / (count if at.norm.averages else 1)
+        wrong = {"the mean is subtracted": using(own, squares)}
+    wrong["the squares are summed where they should be averaged"] = using(None, variance * count)
+    wrong["the squares are averaged where they should be summed"] = using(None, variance / count)
+    for name, compute in wrong.items():
+        yield Mistake(Code.WRONG_STATISTICS, name, at.site.fix, compute, basic=True)
+
+
+def _own_statistics(at: NormSite) -> Iterator[Mistake]:
+    """For a norm whose statistics are given."""
+    name = "the batch's own statistics replace the given ones"
+    fix = "Normalize each channel with its given mean and var."
+    yield Mistake(Code.WRONG_STATISTICS, name, fix, at.outputs(at.with_group, at.norm.group))
+
+
+def _other_group(at: NormSite) -> Iterator[Mistake]:
+    def moved(move: Callable[[Array], Array]) -> Normalized:
+        mean = move(at.moments.mean) if isinstance(at.moments.mean, np.ndarray) else None
+        return at.with_statistics(mean, move(at.moments.variance))
+
+    def first(axis: int, statistic: Array) -> Array:
+        return np.broadcast_to(statistic.take([0], axis), statistic.shape)
+
+    group = at.norm.group
+    for axis, letter in enumerate(group.case.layout.axes):
+        if at.moments.variance.shape[axis] > 1:
+            lag = partial(np.roll, shift=(letter == "C" and group.group_width) or 1, axis=axis)
+            for name, move in {
+                f"the statistics at {letter}=0 are used all along {letter}": partial(first, axis),
+                f"the statistics lag by one along {letter}": lag,
+            }.items():
+                yield Mistake(Code.WRONG_STATISTICS, name, _GROUP_FIX, at.outputs(moved, move))
+
+
+def _other_axes(at: NormSite) -> Iterator[Mistake]:
+    own, case = at.norm.group, at.norm.group.case
+    if at.x.shape != at.site.evaluation.tensors["x"].shape:
+        return
+    for wrong in own.rivals():
+        name = f"the statistics are taken over {wrong.letters}"
+        yield Mistake(Code.WRONG_STATISTICS, name, _GROUP_FIX, at.outputs(at.with_group, wrong))
+    channels = case.sizes["C"]
+    if 1 < own.group_width < channels:
+        order = np.argsort(np.arange(channels) % (channels // own.group_width), kind="stable")
+
+        def interleaved(values: Array) -> Array:
+            return own.sum(values[:, order])[:, np.argsort(order)]
+
+        yield Mistake(
+            Code.WRONG_STATISTICS,
+            "channel c is put in group c % groups",
+            "A group is C / groups neighbouring channels.",
+            at.outputs(at.with_sums, interleaved, own.count),
+        )
+
+
+def _tails(at: NormSite) -> Iterator[Mistake]:
+    group, count, moments = at.norm.group, at.norm.group.count, at.moments
+
+    def first(divides_by_all: bool, kept: int) -> Normalized:
+        is_kept = group.places() < kept
+        divisor = count if divides_by_all else max(kept, 1)
+        return at.with_sums(lambda values: group.sum(np.where(is_kept, values, 0)), divisor)
+
+    def counting(lanes: int) -> Normalized:
+        mean = moments.mean * count / (count + lanes)
+        squares = group.sum(np.square(at.x - mean)) + lanes * mean**2
+        return at.with_statistics(mean, squares / (count + lanes) * (at.norm.averages or count))
+
+    def centring(lanes: int) -> Normalized:
+        return at.with_statistics(None, moments.variance + moments.mean**2 * lanes / count)
+
+    for divides_by_all in (True, False) if at.norm.averages else (True,):
+        keeping = partial(at.outputs, first, divides_by_all)
+        yield from lost_elements("the sum for the statistics", count, keeping)
+    name = "padding is counted in the statistics"
+    yield from idle_lanes(name, count, partial(at.outputs, counting))
+    if at.norm.centred:
+        name = "masked lanes add the squared mean to the variance"
+        yield from idle_lanes(name, count, partial(at.outputs, centring))
+
+
+def _precision(at: NormSite) -> Iterator[Mistake]:
+    """Right formulas in arithmetic that cannot carry them."""
+    moments, group, dtype = at.moments, at.norm.group, at.norm.group.case.dtype
+
+    def one_pass() -> Normalized:
+        square = _rounded(_rounded(moments.mean, FLOAT32) ** 2, FLOAT32)
+        variance = _rounded(group.mean(np.square(at.x)), FLOAT32) - square
+        return at.with_statistics(None, np.maximum(variance, 0))
+
+    def squared_in_half() -> Normalized:
+        squares = _rounded(np.square(moments.deviation), FLOAT16)
+        return at.with_rstd(np.where(np.isinf(group.max(squares)), 0, at.right.rstd))
+
+    if at.norm.centred:
+        name = "the variance is E[x^2] - E[x]^2"
+        yield Mistake(Code.ONE_PASS_VARIANCE, name, ONE_PASS_FIX, at.outputs(one_pass))
+    if at.norm.centred and dtype.is_half:
+        compute = at.outputs(at.with_statistics, _rounded(moments.mean, dtype))
+        yield Mistake(Code.LOW_PRECISION, "the mean is rounded to the half type", HALF_FIX, compute)
+    if dtype == FLOAT16:
+        compute = at.outputs(squared_in_half)
+        yield Mistake(Code.OVERFLOW, "squares overflow float16", OVERFLOW_FIX, compute)
+
+
+def _integer_overflows(at: NormSite) -> Iterator[Mistake]:
+    """Statistics of codes in integers that are too narrow, where the case's sums are that large."""
+    group, case = at.norm.group, at.norm.group.case
+    given = case.quantization.get(str(at.site.part.operands[0]))
+    if given is None or given.axis or not case.dtype.is_integer or not at.norm.averages:
+        return
+    count, scale = group.count, given.scale
+
+    def from_sums(origin: int, total: Array, spread: Array) -> Normalized:
+        mean = (total / count - origin) * scale
+        variance = np.maximum(spread, 0) * (scale / count) ** 2
+        # Integer sums have no rounding error.
+        exact = replace(at.moments.replaced(mean, variance), variance_error=0 * variance)
+        return at.norm.normalize(exact)
+
+    # A kernel that centres may sum the codes as they are, or less their zero point.
+    for origin in {0, given.zero_point} if at.norm.centred else {0}:
+        codes = np.rint(at.x / scale) + origin
+        total, squares = group.sum(codes) * int(at.norm.centred), group.sum(codes**2)
+        spread = count * squares - total**2
+        for bits in (16, 32):
+            wrapped = partial(_wrapped, bits)
+            for what, sums in {
+                "the sum of the codes": (wrapped(total), count * squares - wrapped(total) ** 2),
+                "the sum of the squares": (total, count * wrapped(squares) - total**2),
+                "n times the sum of squared deviations": (total, wrapped(spread)),
+            }.items():
+                if np.any(sums[0] != total) or np.any(sums[1] != spread):
+                    name, compute = f"{what} overflows a {bits}-bit integer", from_sums
+                    yield Mistake(
+                        Code.OVERFLOW, name, _INTEGER_FIX, at.outputs(compute, origin, *sums)
+                    )
+
+
+def _wrapped(bits: int, values: Array) -> Array:
+    half = 2.0 ** (bits - 1)
+    return np.asarray((values + half) % (2 * half) - half)
+
+
+def _rounded(values: Amount, dtype: DType) -> Array:
+    return dtype.round(values).astype(np.float64)

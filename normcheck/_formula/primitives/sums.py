@@ -1,0 +1,206 @@
+"""Sums, means and maxima over a group."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from normcheck._bounds.estimate import Amount, Term, total
+from normcheck._bounds.real_roundings import HALF_TERMS, argument, stored_addends_error
+from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import UNDERFLOW, Value, constant, finite_size
+from normcheck._core.dtypes import Array
+from normcheck._core.findings import Code
+from normcheck._formula.evaluation import Mistake, Site
+from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.primitives.arithmetic import multiply
+from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
+
+_MEAN_ROUNDINGS = 4  # for the division by n, or for the steps of a running mean
+
+
+def batch_sum(v: Value, group: Reduction) -> Value:
+    """A plain sum that is no statistic: the gradient of an input that is broadcast, like gamma."""
+    value, size, additions = group.sum(v.value), group.sum(v.size), group.additions(v.nonzero)
+    if sum(bool(factor.normalized) for factor in v.factors) == 1:
+        terms = _products_with_a_norm(v, size, additions, group)
+        reach = size
+    else:
+        terms = _addends(v, group)
+        reach = size + total(terms, size)
+    terms.append(Term("sum", _sum_error(v, value, reach, additions, group)))
+    return _reduced(v, value, terms, size, group.sum(v.value, v.value))
+
+
+def sum_over(v: Value, group: Reduction) -> Value:
+    return _as_statistic(batch_sum(v, group))
+
+
+def mean_over(v: Value, group: Reduction) -> Value:
+    arithmetic, count = v.arithmetic, group.count
+    depth = arithmetic.depth_of_mean(group, v.nonzero)
+    value, size = group.mean(v.value), group.mean(v.size)
+    terms = [term._replace(factor=term.factor / count) for term in _addends(v, group)]
+    reach = size + total(terms, size)
+    growth = arithmetic.growth(depth + _MEAN_ROUNDINGS + arithmetic.division_excess)
+    # Each addend may be divided, and underflow, by itself.
+    tiny = count * arithmetic.underflow(arithmetic.accumulator)
+    terms.append(Term("sum", growth * reach + tiny))
+    mean = _reduced(v, value, terms, size, group.sum(v.value, v.value) / count**2)
+    return _as_statistic(replace(mean, judged=~(reach * (1 + growth) * count > arithmetic.highest)))
+
+
+def max_over(value: Value, group: Reduction) -> Value:
+    v = argument(value)
+    largest = group.max(v.value)
+    # Only an element that can come within its error of the largest can be taken for it.
+    error = group.max(np.fmax(v.value + v.error - largest, 0))
+    return v.giving(
+        largest,
+        (Term("maximum", error),),
+        judged=~np.isnan(largest),  # fmaxf drops a NaN where a comparison keeps it
+        is_rounded=True,
+        per_element=False,
+        non_negative=v.non_negative,
+        **finite_size(largest),
+    )
+
+
+def share_of_max(value: Value, group: Reduction) -> Value:
+    """The slope of the maximum. If several elements may be the largest, any split is right."""
+    v = argument(value)
+    is_largest = np.where(v.value == group.max(v.value), 1.0, 0.0)
+    rivals = np.where(v.value + v.error >= group.max(v.value - v.error), 1.0, 0.0)
+    doubt = Term("the side of a kink", np.where(group.sum(rivals) > 1, 1.0, 0.0), rivals)
+    return v.giving(is_largest / group.sum(is_largest), (doubt,), is_rounded=True, magnitude=1.0)
+
+
+def _addends(v: Value, group: Reduction) -> list[Term]:
+    """The errors that the addends bring with them, each added up."""
+    computed = not v.is_rounded
+    terms = [*v.terms, *v.roundings(computed, computed, v.size)]
+    if v.factors and v.non_negative:
+        # Squares have to be kept in a type that holds them: in float16 they are a fault.
+        wide = v.arithmetic.underflow(v.arithmetic.accumulator)
+        terms = [*(term for term in terms if term.name != UNDERFLOW), Term(UNDERFLOW, wide)]
+    return [Term("addends", group.sum(total(terms, v.value), v.nonzero))] if terms else []
+
+
+def _sum_error(
+    like: Value, value: Array, size: Array, additions: Amount, group: Reduction
+) -> Array:
+    """No partial sum exceeds the larger of the positive and the negative addends' totals."""
+    arithmetic = like.arithmetic
+    by_depth = arithmetic.growth(arithmetic.depth(group)) * size
+    error: Array = np.fmin(by_depth, arithmetic.growth(additions) * (size + np.abs(value)) / 2)
+    return error
+
+
+def _products_with_a_norm(v: Value, size: Array, additions: Amount, batch: Reduction) -> list[Term]:
+    """The errors of the addends of sum(weights * xhat), which is the gradient of a norm's gain.
+
+    They are far smaller together than one by one. The errors of a group's statistics are common to
+    its addends, which cancel them as they cancel each other.
+    """
+    [xhat] = (factor for factor in v.factors if factor.normalized)
+    assert xhat.normalized is not None
+    normalized, arithmetic, shape = xhat.normalized, v.arithmetic, v.value.shape
+    weight = reduce(multiply, (factor for factor in v.factors if factor is not xhat))
+    weights, weight_sizes = (np.broadcast_to(part, shape) for part in (weight.value, weight.size))
+    letters = normalized.norm.group.letters
+    within = Reduction(batch.case, "".join(a for a in batch.letters if a in letters))
+    across = Reduction(batch.case, "".join(a for a in batch.letters if a not in letters))
+
+    def common(error: Amount, addends: Array) -> Array:
+        # Only the statistics of a wrong formula, taken over other axes, differ within a group.
+        most = error if isinstance(error, float) else np.max(error, within.positions, keepdims=True)
+        return across.sum(np.abs(within.sum(addends)), most)
+
+    shift = normalized.moments.mean_error * normalized.largest_rstd
+    # Kernels expand sum(w * xhat) to (sum(w * x) - mean * sum(w)) * rstd, which cancels.
+    offset = 2 * normalized.moments.mean * normalized.largest_rstd
+    offsets = batch.sum(weight_sizes, np.abs(offset))
+    own = total(normalized.own_terms(xhat.absolute), xhat.value)
+    # The roundings that really occur are followed as if the half type had no subnormals.
+    underflow = arithmetic.storage_underflow * (2 if arithmetic.storage_type else 1)
+    all_weights = batch.sum(weight_sizes)
+    terms = [
+        Term("mean and rstd", common(shift, weights) + common(normalized.rstd_error, v.value)),
+        Term("xhat", batch.sum(weight_sizes, own) + arithmetic.growth(4) * (size + offsets)),
+        Term("expanded form", _sum_error(v, batch.sum(weights, offset), offsets, additions, batch)),
+        Term(UNDERFLOW, underflow, all_weights + np.where(all_weights > 0, additions + 1, 0)),
+    ]
+    if weight.terms:
+        errors = weight.error_without(*HALF_TERMS) * v.nonzero
+        terms.append(Term("addends", batch.sum(errors, xhat.absolute + xhat.error)))
+    if arithmetic.storage_type:
+        stores = [*(t for t in v.terms if t.name in HALF_TERMS), *v.roundings(0, 1, v.size)]
+        error: Amount = batch.sum(total(stores, v.value))
+        if v.addends == 1:
+            error = np.fmin(error, stored_addends_error(v, batch))
+        terms.append(Term("addends in the storage type", error))
+    return terms
+
+
+def _reduced(v: Value, value: Array, terms: list[Term], size: Array, squares: Array) -> Value:
+    facts = finite_size(value)
+    # A sum that happens to cancel still has the size of a random walk over its addends.
+    magnitude = np.maximum(facts["absolute"], np.sqrt(squares))
+    facts |= {"size": size, "magnitude": magnitude, "non_negative": v.non_negative}
+    return v.giving(value, tuple(terms), per_element=False, **facts)
+
+
+def _as_statistic(v: Value) -> Value:
+    arithmetic = v.arithmetic
+    tiny = arithmetic.underflow(arithmetic.statistics_type)
+    return v.plus(
+        Term("sum", arithmetic.statistics_unit, v.size), Term(UNDERFLOW, tiny), v.underflow
+    )
+
+
+def _mistakes(site: Site) -> Iterator[Mistake]:
+    group, addends = site.group, site.operand().value
+    divisor = group.count if site.part.applies("mean") else 1
+
+    def first(kept: int) -> Array:
+        return group.sum(np.where(group.places() < kept, addends, 0)) / divisor
+
+    def padded(lanes: int) -> Array:
+        return group.sum(addends) / (group.count + lanes)
+
+    yield from lost_elements(site.text, group.count, partial(site.giving, first))
+    if site.part.applies("mean"):
+        name = "padding is counted in the statistics"
+        yield from idle_lanes(name, group.count, partial(site.giving, padded))
+
+
+_reduction = partial(Primitive, kind="reduces", extreme_at_ends=True)
+PRIMITIVES = (
+    _reduction(
+        "sum",
+        sum_over,
+        ["g"],
+        confusions=[Confusion(Code.WRONG_STATISTICS, "{step} is a mean", "mean(v)")],
+        mistakes=_mistakes,
+    ),
+    _reduction(
+        "mean",
+        mean_over,
+        ["g / n"],
+        confusions=[
+            Confusion(Code.BESSEL, "{step} is divided by n - 1", "sum(v) / (n - 1)"),
+            Confusion(Code.WRONG_STATISTICS, "{step} is a sum", "sum(v)"),
+        ],
+        mistakes=_mistakes,
+    ),
+    _reduction(
+        "max",
+        max_over,
+        ["g * share_of_max(v)"],
+        confusions=[Confusion(Code.WRONG_STATISTICS, "{step} starts at zero", "relu(max(v))")],
+    ),
+    Primitive("batch_sum", batch_sum, kind="reduces"),
+    Primitive("share_of_max", share_of_max, kind="group"),
+    Primitive("count", lambda v, group: constant(group.count, v.arithmetic), kind="reduces"),
+)
