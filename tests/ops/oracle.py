@@ -8,6 +8,7 @@ import numpy as np
 
 mpmath.mp.dps = 50
 LETTERS = {1: "C", 2: "NC", 3: "NCW", 4: "NCHW", 5: "NCDHW"}
+DIFFERENTIATED = ("x", "z", "gamma", "scale", "shift")
 
 
 def exact(array):
@@ -45,7 +46,7 @@ def forward(op, tensors, attrs):
 def backward(op, tensors, attrs):
     """Central differences of sum(dy * y), whose step of 1e-20 is harmless at 50 digits."""
     op, step = op.removesuffix("_backward"), mpmath.mpf("1e-20")
-    inputs = {name: tensors[name].copy() for name in ("x", "gamma") if name in tensors}
+    inputs = {name: tensors[name].copy() for name in DIFFERENTIATED if name in tensors}
     if "dresidual_out" in tensors:
         inputs["residual"] = exact(np.zeros(inputs["x"].shape))
     weights = {"y": tensors["dy"], "residual_out": tensors.get("dresidual_out")}

@@ -15,7 +15,8 @@ cases:
 """
 IMAGE = "layout: NCHW\nshape: [2, 4, 2, 3]\n"
 AXES = IMAGE + "matrix: {axes: [C, W, HW, CHW, NH, NCHW]}\n"
-FEW_AXES = "layout: NCW\nshape: [2, 3, 3]\nmatrix: {axes: [C, CW], gamma: [random, null]}\n"
+LINES = "layout: NCW\nshape: [2, 3, 3]\n"
+FEW_AXES = LINES + "matrix: {axes: [C, CW], gamma: [random, null]}\n"
 QUANT = "shape: [3, 8]\nmatrix: {block: [0, 4], upper: [null, 1.25], least: [0, 0.0125]}"
 VARIANTS = """
 cases:
@@ -58,6 +59,12 @@ cases:
     "group_norm_backward": "shape: [2, 4, 3]\nmatrix: {groups: [1, 2]}",
     "instance_norm_backward": "shape: [2, 2, 2, 3]",
     "batch_norm_backward": "shape: [3, 2, 3]",
+    "softmax_backward": LINES + "matrix: {axes: [C, CW]}",
+    "log_softmax_backward": LINES + "matrix: {axes: [C, CW]}",
+    "l2_norm_backward": LINES
+    + "matrix: {epsilon_mode: [max_norm, max_square, add], epsilon: [1e-12, 4, 16]}",
+    "gated_rms_norm_backward": FEW_AXES + "cases: [{name: a, matrix: {gate: [last, first]}}]",
+    "modulated_layer_norm_backward": LINES + "matrix: {axes: [W, CW], modulation: [sample, token]}",
 }
 
 

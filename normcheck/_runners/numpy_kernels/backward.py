@@ -1,8 +1,16 @@
-"""The kernels of the backward ops. They take the statistics afresh from x."""
+"""The kernels of the backward ops. They compute afresh from x what a forward pass would save."""
+
+import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._runners.numpy_kernels.rows import Rows, by_rows
-from normcheck._runners.numpy_kernels.steps import divide_by_rms, standardize
+from normcheck._runners.numpy_kernels.forward import modulation_axes
+from normcheck._runners.numpy_kernels.rows import Rows, by_rows, sigmoid
+from normcheck._runners.numpy_kernels.steps import (
+    divide_by_l2_norm,
+    divide_by_rms,
+    standardize,
+    to_probabilities,
+)
 
 
 def _standardized_backward(
@@ -61,3 +69,46 @@ def add_rms_norm_backward(
 def _with_stream(gradients: dict[str, Array], dresidual_out: Array) -> dict[str, Array]:
     gradients["dx"] += dresidual_out
     return {**gradients, "dresidual": gradients["dx"]}
+
+
+@by_rows(parameter_axes=modulation_axes)
+def modulated_layer_norm_backward(
+    rows: Rows, x: Array, dy: Array, scale: Array, epsilon: float
+) -> dict[str, Array]:
+    norm = _standardized_backward(rows, x, dy, scale, epsilon, gamma_offset=1)
+    return {"dx": norm["dx"], "dscale": norm["dgamma"], "dshift": norm["dbeta"]}
+
+
+@by_rows()
+def gated_rms_norm_backward(
+    rows: Rows, x: Array, z: Array, dy: Array, gamma: Array | None, epsilon: float, gate: str
+) -> dict[str, Array]:
+    opening = sigmoid(z)
+    silu, slope = z * opening, opening * (1 + z * sigmoid(-z))
+    if gate == "first":
+        norm = _rms_backward(rows, x * silu, dy, gamma, epsilon, gamma_offset=0)
+        return {**norm, "dx": norm["dx"] * silu, "dz": norm["dx"] * x * slope}
+    norm = _rms_backward(rows, x, dy * silu, gamma, epsilon, gamma_offset=0)
+    ungated = x if gamma is None else x * gamma  # x has been normalized in place
+    return {**norm, "dz": dy * ungated * slope}
+
+
+@by_rows()
+def l2_norm_backward(
+    rows: Rows, x: Array, dy: Array, epsilon: float, epsilon_mode: str
+) -> dict[str, Array]:
+    divisor, is_floored = divide_by_l2_norm(rows, x, epsilon, epsilon_mode)
+    # Under the floor the divisor is a constant, so no gradient flows through it.
+    along_x = np.where(is_floored, 0, rows.sum(dy * x))
+    return {"dx": (dy - x * along_x) / divisor}
+
+
+@by_rows()
+def softmax_backward(rows: Rows, x: Array, dy: Array) -> dict[str, Array]:
+    y = to_probabilities(rows, x)
+    return {"dx": y * (dy - rows.sum(dy * y))}
+
+
+@by_rows()
+def log_softmax_backward(rows: Rows, x: Array, dy: Array) -> dict[str, Array]:
+    return {"dx": dy - to_probabilities(rows, x) * rows.sum(dy)}

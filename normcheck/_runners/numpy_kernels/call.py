@@ -36,7 +36,7 @@ class Call:
     def __init__(self, op: str, out: Array | dict[str, Array], keywords: Mapping[str, Any]) -> None:
         self.like_x = get_op(op).like_x
         self.keywords = keywords
-        self.outputs = out if isinstance(out, dict) else {"y": out}
+        self.outputs = out if isinstance(out, dict) else {get_op(op).outputs[0].name: out}
         self.sizes: dict[str, int] = keywords["shape"]
         self.layout = parse_layout(keywords["layout"])
         self.parameter_axes = keywords["param_axes"] or self.named_axes or "C"

@@ -10,10 +10,12 @@ from normcheck._runners.numpy_kernels.rows import Formula, Rows, activate, by_ro
 from normcheck._runners.numpy_kernels.steps import (
     affine,
     center,
+    divide_by_l2_norm,
     divide_by_rms,
     divide_by_root,
     offset,
     standardize,
+    to_probabilities,
 )
 
 
@@ -118,13 +120,7 @@ def mean_stddev_norm(rows: Rows, x: Array, epsilon: float) -> Array:
 
 @by_rows()
 def l2_norm(rows: Rows, x: Array, epsilon: float, epsilon_mode: str) -> Array:
-    squares = rows.sum(x * x)
-    if epsilon_mode == "max_norm":
-        x /= np.maximum(np.sqrt(squares), epsilon)
-    elif epsilon_mode == "max_square":
-        x /= np.sqrt(np.maximum(squares, epsilon))
-    else:
-        x /= np.sqrt(squares + epsilon)
+    divide_by_l2_norm(rows, x, epsilon, epsilon_mode)
     return x
 
 
@@ -143,10 +139,7 @@ def lrn(
 
 @by_rows()
 def softmax(rows: Rows, x: Array) -> Array:
-    x -= rows.max(x)
-    np.exp(x, out=x)
-    x /= rows.sum(x)
-    return x
+    return to_probabilities(rows, x)
 
 
 @by_rows()
@@ -167,12 +160,13 @@ def gated_rms_norm(
     return affine(x, gamma) if gate == "first" else affine(affine(x, gamma), z)
 
 
-def _modulation_axes(call: Call) -> str:
+def modulation_axes(call: Call) -> str:
+    """The axes that scale and shift have."""
     per_token = call.keywords["modulation"] == "token"
     return "".join(a for a in call.layout.axes if per_token or a == "N" or a in call.named_axes)
 
 
-@by_rows(parameter_axes=_modulation_axes)
+@by_rows(parameter_axes=modulation_axes)
 def modulated_layer_norm(rows: Rows, x: Array, scale: Array, shift: Array, epsilon: float) -> Array:
     standardize(rows, x, epsilon)
     return affine(x, 1 + scale, shift)

@@ -136,9 +136,12 @@ def activate(x: Array, activation: str | None, arguments: Any) -> Array:
     elif activation == "leaky_relu":
         np.multiply(x, arguments[0], out=x, where=x < 0)
     elif activation == "silu":
-        # Taking exp of -|x| alone keeps it from overflowing.
-        small = np.exp(-np.abs(x))
-        x *= np.where(x < 0, small, 1) / (1 + small)
+        x *= sigmoid(x)
     elif activation is not None:
         raise ValueError(f"no activation {activation} with arguments {arguments}")
     return x
+
+
+def sigmoid(x: Array) -> Array:
+    small = np.exp(-np.abs(x))  # taking exp of -|x| alone keeps it from overflowing
+    return np.asarray(np.where(x < 0, small, 1) / (1 + small))

@@ -33,6 +33,24 @@ def divide_by_rms(rows: Rows, x: Array, epsilon: float) -> Array:
     return divide_by_root(x, rows.mean(x * x), epsilon)
 
 
+def divide_by_l2_norm(rows: Rows, x: Array, epsilon: float, mode: str) -> tuple[Array, Array]:
+    """Returns each row's divisor, and whether that is the floor which epsilon sets."""
+    squares = rows.sum(x * x)
+    norm = np.sqrt(squares + epsilon if mode == "add" else squares)
+    floor = {"max_norm": epsilon, "max_square": epsilon**0.5, "add": 0}[mode]
+    divisor = np.maximum(norm, floor)
+    x /= divisor
+    return divisor, norm < floor
+
+
+def to_probabilities(rows: Rows, x: Array) -> Array:
+    """Turn each row of x into its softmax."""
+    x -= rows.max(x)
+    np.exp(x, out=x)
+    x /= rows.sum(x)
+    return x
+
+
 def offset(gamma: Array | None, gamma_offset: float) -> Array | None:
     return None if gamma is None else gamma + gamma_offset
 
