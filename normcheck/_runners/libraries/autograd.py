@@ -1,17 +1,22 @@
 """A backward kernel from a forward torch function, through autograd."""
 
 import inspect
+from collections.abc import Collection, Sequence
 from inspect import Parameter
 from typing import Any
 
 from normcheck._core.errors import NormcheckError
-from normcheck._ops import all_ops, get_op
 from normcheck._runners.libraries.calling import Kernel, Keywords, dtype_name, require
 from normcheck._runners.libraries.loading import import_library
 
 torch = import_library("torch", "torch")
 
-# What a forward function may name and a backward op lacks. None of these changes a gradient.
+# The outputs for which a gradient arrives in the built-in backward ops.
+BUILT_IN_OUTPUTS = ("y", "residual_out")
+
+# A built-in backward op lacks these keywords of its forward op, since none changes a gradient.
+# The forward function may name them all the same, so `_stand_ins` makes up their values.
+FORWARD_TENSORS = ("beta", "residual", "running_mean", "running_var")
 FORWARD_ATTRIBUTES = {
     "activation": None,
     "activation_args": None,
@@ -19,24 +24,20 @@ FORWARD_ATTRIBUTES = {
     "momentum_weighs": "new",
     "running_variance": "unbiased",
 }
-FORWARD_ONLY = {
-    name
-    for op in all_ops().values()
-    if op.forward
-    for name in get_op(op.forward).keywords - op.keywords
-}
 
 
-def backward_of(forward: Kernel) -> Kernel:
+def backward_of(forward: Kernel, outputs: Sequence[str] = BUILT_IN_OUTPUTS) -> Kernel:
     """The kernel of an op's backward pass, from a differentiable torch kernel of the op.
 
         layer_norm_backward = backward_of(layer_norm)
 
     It supports what `forward` does. For batch_norm_backward, `forward` is batch_norm_train.
+    For a defined op that has other outputs than y, `outputs` lists the names of them all.
     """
-    parameters = _backward_parameters(forward)
+    if isinstance(outputs, str) or not outputs:
+        raise NormcheckError("backward_of: `outputs` must be a list of names, such as ['y'].")
 
-    def backward(out: Keywords, **keywords: Any) -> dict[str, Any]:
+    def backward(out: Any, **keywords: Any) -> dict[str, Any]:
         require(
             keywords.get("output_layout") in (None, keywords.get("layout")),
             "autograd gives dx in x's layout",
@@ -45,56 +46,75 @@ def backward_of(forward: Kernel) -> Kernel:
             keywords.get("output_dtype") in (None, dtype_name(keywords["x"])),
             "autograd gives dx in x's dtype",
         )
-        require(
-            "dbeta" not in out or _takes(forward, "beta"),
-            "the forward function does not name `beta`, so there is no dbeta",
-        )
-        return gradients(forward, keywords)
+        return gradients(forward, keywords, out if isinstance(out, dict) else ["dx"], outputs)
 
     supports = getattr(forward, "supports", {})
     vars(backward).update(
-        __signature__=inspect.Signature(parameters),
+        __signature__=_backward_signature(forward, outputs),
         tensors="torch",
-        supports={key: supports[key] for key in supports if key not in FORWARD_ONLY}
+        supports={key: supports[key] for key in supports if key not in FORWARD_ATTRIBUTES}
         | {"in_place": [False]},
     )
     return backward
 
 
-def gradients(forward: Kernel, keywords: Keywords) -> dict[str, Any]:
-    """dx, and with gamma also dgamma and dbeta, as far as `forward` takes those."""
-    x, gamma = keywords["x"], keywords.get("gamma")
-    leaves = {"x": x, "gamma": gamma, "beta": None if gamma is None else torch.zeros_like(gamma)}
-    if (stream := keywords.get("dresidual_out")) is not None:
-        leaves["residual"] = torch.zeros_like(x)  # x is the sum already
-    leaves = {
-        name: tensor.detach().requires_grad_()
-        for name, tensor in leaves.items()
-        if tensor is not None and _takes(forward, name)
-    }
-    offered = {**keywords, **FORWARD_ATTRIBUTES, **_running_statistics(keywords), "beta": None}
-    arguments = {name: value for name, value in (offered | leaves).items() if _takes(forward, name)}
+def gradients(
+    forward: Kernel,
+    keywords: Keywords,
+    wanted: Collection[str],
+    outputs: Sequence[str] = BUILT_IN_OUTPUTS,
+) -> dict[str, Any]:
+    """Run `forward` on the keywords of a backward case, and give each `wanted` gradient.
+
+    Names connect everything: dNAME in `wanted` is the gradient of the input NAME, and dNAME in
+    `keywords` is the gradient that arrives for the output NAME.
+    """
+    offered = {**_stand_ins(keywords), **keywords}
+    arguments = {name: value for name, value in offered.items() if _takes(forward, name)}
+    leaves = {}
+    for gradient in wanted:
+        name = gradient.removeprefix("d")
+        require(
+            name in arguments,
+            f"the forward function does not name `{name}`, so there is no {gradient}",
+        )
+        leaves[gradient] = arguments[name] = arguments[name].detach().requires_grad_()
     with torch.enable_grad():
         result = forward(**arguments)
-    y = result["y"] if isinstance(result, dict) else result
-    if not getattr(y, "requires_grad", False):
-        raise NormcheckError(
-            "autograd cannot follow the forward function from x to y. Build y from torch "
-            "operations, or wrap the kernel in a torch.autograd.Function."
-        )
-    ends, given = [y], [keywords["dy"]]
-    if stream is not None:
-        if not (isinstance(result, dict) and "residual_out" in result):
-            raise NormcheckError("the forward function must return a dict of y and residual_out.")
-        ends, given = [y, result["residual_out"]], [*given, stream]
-    found = torch.autograd.grad(ends, list(leaves.values()), given, materialize_grads=True)
-    return {f"d{name}": gradient for name, gradient in zip(leaves, found, strict=True)}
+
+    results = result if isinstance(result, dict) else {outputs[0]: result}
+    ends = [name for name in {**dict.fromkeys(outputs), **results} if f"d{name}" in keywords]
+    if not ends:
+        raise NormcheckError("the op has no output y. Give backward_of the names as `outputs`.")
+    if not results.keys() >= set(ends):
+        raise NormcheckError(f"the forward function must return a dict of {' and '.join(ends)}.")
+    for name in ends:
+        if not getattr(results[name], "requires_grad", False):
+            raise NormcheckError(
+                f"autograd cannot follow the forward function from its inputs to {name}. Build "
+                f"{name} from torch operations, or wrap the kernel in a torch.autograd.Function."
+            )
+    found = torch.autograd.grad(
+        [results[name] for name in ends],
+        list(leaves.values()),
+        [keywords[f"d{name}"] for name in ends],
+        materialize_grads=True,
+    )
+    return dict(zip(leaves, found, strict=True))
 
 
-def _running_statistics(keywords: Keywords) -> dict[str, Any]:
+def _stand_ins(keywords: Keywords) -> dict[str, Any]:
+    """Values for the keywords that only the forward op has."""
     x, gamma = keywords["x"], keywords.get("gamma")
     ones = (x if gamma is None else gamma).new_ones(keywords["shape"]["C"])
-    return {"running_mean": torch.zeros_like(ones), "running_var": ones}
+    tensors = {
+        "beta": None if gamma is None else torch.zeros_like(gamma),
+        "running_mean": torch.zeros_like(ones),
+        "running_var": ones,
+    }
+    if "dresidual_out" in keywords:
+        tensors["residual"] = torch.zeros_like(x)  # x is the sum already
+    return FORWARD_ATTRIBUTES | tensors
 
 
 def _takes(function: Kernel, name: str) -> bool:
@@ -102,23 +122,27 @@ def _takes(function: Kernel, name: str) -> bool:
     return name in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
 
 
-def _backward_parameters(forward: Kernel) -> list[Parameter]:
-    """The forward's own, so that what it does not name stays unsupported and a slip is seen."""
-    parameters = dict(inspect.signature(forward).parameters)
+def _backward_signature(forward: Kernel, outputs: Sequence[str]) -> inspect.Signature:
+    """The forward's parameters and the arriving gradients.
+
+    So what the forward function does not name stays unsupported, and a misspelling is still seen.
+    """
+    parameters = inspect.signature(forward).parameters
     if "out" in parameters and parameters["out"].default is Parameter.empty:
         raise NormcheckError(
             "backward_of needs a function that returns y: remove `out`, or give it a default."
         )
-    own = {name: Parameter(name, Parameter.KEYWORD_ONLY) for name in ("dy", "shape", "out")}
-    if "residual" in parameters:  # the same function may serve the norm without the add
-        own["dresidual_out"] = Parameter("dresidual_out", Parameter.KEYWORD_ONLY, default=None)
-    named = [
-        parameter.replace(kind=Parameter.KEYWORD_ONLY)
+    defaults = {
+        name: None if name in (*FORWARD_TENSORS, *FORWARD_ATTRIBUTES) else parameter.default
         for name, parameter in parameters.items()
-        if name not in FORWARD_ONLY | own.keys()
-        and parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
-    ]
+        if parameter.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    }
+    defaults |= {f"d{name}": None for name in outputs}
+    defaults |= dict.fromkeys(("shape", "out"), Parameter.empty)
+    if "running_mean" in defaults:
+        defaults["mean"] = None  # or it would be taken for a misspelling of the saved `mean`
+    named = [Parameter(name, Parameter.KEYWORD_ONLY, default=d) for name, d in defaults.items()]
     rest = [
         parameter for parameter in parameters.values() if parameter.kind == Parameter.VAR_KEYWORD
     ]
-    return [*named, *own.values(), *rest]
+    return inspect.Signature([*named, *rest])

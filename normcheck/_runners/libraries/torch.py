@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
+from normcheck._ops import get_op
 from normcheck._runners.libraries.autograd import gradients, torch
 from normcheck._runners.libraries.calling import (
     Kernel,
@@ -65,9 +66,13 @@ def _kernel(function: Kernel) -> Kernel:
     return run
 
 
-def _backward_kernel(kernel: Kernel) -> Kernel:
+def _backward_kernel(op: str, kernel: Kernel) -> Kernel:
+    """The kernel of the backward op that is named, from that of its forward op."""
+
     def backward(case: Keywords) -> dict[str, Tensor]:
-        return gradients(vars(kernel)["forward"], case)
+        outputs = get_op(op).outputs
+        wanted = [t.name for t in outputs if t.only_with is None or case[t.only_with] is not None]
+        return gradients(vars(kernel)["forward"], case, wanted)
 
     return _kernel(backward)
 
@@ -187,11 +192,18 @@ def modulated_layer_norm(
     return (y * (1 + scale.view(shape)) + shift.view(shape)).to(x.dtype)
 
 
-layer_norm_backward = _backward_kernel(layer_norm)
-rms_norm_backward = _backward_kernel(rms_norm)
-group_norm_backward = _backward_kernel(group_norm)
-instance_norm_backward = _backward_kernel(instance_norm)
-batch_norm_backward = _backward_kernel(batch_norm_train)
+layer_norm_backward = _backward_kernel("layer_norm_backward", layer_norm)
+rms_norm_backward = _backward_kernel("rms_norm_backward", rms_norm)
+group_norm_backward = _backward_kernel("group_norm_backward", group_norm)
+instance_norm_backward = _backward_kernel("instance_norm_backward", instance_norm)
+batch_norm_backward = _backward_kernel("batch_norm_backward", batch_norm_train)
+l2_norm_backward = _backward_kernel("l2_norm_backward", l2_norm)
+softmax_backward = _backward_kernel("softmax_backward", softmax)
+log_softmax_backward = _backward_kernel("log_softmax_backward", log_softmax)
+gated_rms_norm_backward = _backward_kernel("gated_rms_norm_backward", gated_rms_norm)
+modulated_layer_norm_backward = _backward_kernel(
+    "modulated_layer_norm_backward", modulated_layer_norm
+)
 
 
 def _after_residual(name: str) -> Kernel:
@@ -213,5 +225,5 @@ def _after_residual(name: str) -> Kernel:
     return _kernel(fused)
 
 
-add_rms_norm_backward = _backward_kernel(_after_residual("rms_norm"))
-add_layer_norm_backward = _backward_kernel(_after_residual("layer_norm"))
+add_rms_norm_backward = _backward_kernel("add_rms_norm_backward", _after_residual("rms_norm"))
+add_layer_norm_backward = _backward_kernel("add_layer_norm_backward", _after_residual("layer_norm"))

@@ -60,6 +60,61 @@ def test_one_line_gives_each_backward_kernel(run):
     run(kernels, spec, status=0).assert_sound(16)
 
 
+def test_every_input_of_a_fused_op_gets_its_gradient(run):
+    kernels = """
+        def softmax(x):
+            return x.softmax(-1)
+
+        def gated_rms_norm(x, z, gamma, epsilon):
+            return F.rms_norm(x, x.shape[-1:], gamma, epsilon) * F.silu(z)
+
+        def modulated_layer_norm(x, scale, shift, epsilon):
+            return F.layer_norm(x, x.shape[-1:], eps=epsilon) * (1 + scale) + shift
+
+        def add_rms_norm(x, residual, gamma, epsilon):
+            summed = x + residual
+            return {"y": F.rms_norm(summed, x.shape[-1:], gamma, epsilon), "residual_out": summed}
+
+        softmax_backward = backward_of(softmax)
+        gated_rms_norm_backward = backward_of(gated_rms_norm)
+        modulated_layer_norm_backward = backward_of(modulated_layer_norm)
+        add_rms_norm_backward = backward_of(add_rms_norm)
+    """
+    spec = """
+        shape: [5, 19]
+        cases:
+          - {name: softmax, op: softmax_backward}
+          - {name: gated, op: gated_rms_norm_backward, matrix: {gamma: [random, null]}}
+          - {name: modulated, op: modulated_layer_norm_backward}
+          - {name: add, op: add_rms_norm_backward}
+    """
+    run(kernels, spec, status=0).assert_sound(5)
+
+
+@pytest.mark.parametrize(("returned", "status"), [("size", 0), ("size.detach() + 0 * size", 1)])
+def test_a_defined_op_may_have_other_outputs_and_reuse_built_in_names(run, returned, status):
+    kernels = f"""
+        def _forward(x, residual, beta, running_mean, momentum):
+            v = (x - running_mean) * momentum + residual * beta
+            size = v.square().mean(-1)
+            return {{"shifted": v, "size": {returned}}}
+
+        mine = backward_of(_forward, outputs=["shifted", "size"])
+    """
+    spec = """
+        op: mine
+        define:
+          inputs: {x: all, residual: all, beta: axes, running_mean: none}
+          attrs: {momentum: 0.7}
+          outputs:
+            shifted: (x - running_mean) * momentum + residual * beta
+            size: mean(shifted * shifted)
+          backward: true
+        shape: [5, 19]
+    """
+    assert len(run(kernels, spec, status).cases("fail" if status else "pass")) == 1
+
+
 def test_a_fault_in_the_users_own_backward_is_caught(run):
     kernels = """
         def layer_norm(x, gamma, beta, epsilon):

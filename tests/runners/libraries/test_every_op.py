@@ -25,11 +25,16 @@ SPEC = """
       - {name: d_add_layer, op: add_layer_norm_backward, attrs: {axes: HW}}
       - {name: d_add_rms, op: add_rms_norm_backward, attrs: {axes: HW}}
       - {name: d_batch, op: batch_norm_backward}
+      - {name: d_l2, op: l2_norm_backward, attrs: {axes: C}}
+      - {name: d_softmax, op: softmax_backward, attrs: {axes: C}}
+      - {name: d_log_softmax, op: log_softmax_backward, attrs: {axes: HW}}
+      - {name: d_gated, op: gated_rms_norm_backward, attrs: {axes: HW}}
+      - {name: d_modulated, op: modulated_layer_norm_backward, attrs: {axes: HW}}
 """
 TAKEN = {
     "onnxruntime": "batch train instance group layer rms add_layer add_rms l2 lrn",
     "torch": "batch unbiased instance group layer rms l2 lrn d_layer d_rms d_add_layer "
-    "d_add_rms d_batch",
+    "d_add_rms d_batch d_l2 d_softmax d_log_softmax d_gated d_modulated",
     "litert": "l2 lrn spread gather",
 }
 

@@ -58,6 +58,8 @@ def test_the_standard_suite_finds_instance_norms_wrong_gradient(check):
 def test_the_other_float32_kernels_pass(check):
     ops = ["batch_norm", "instance_norm", "layer_norm", "rms_norm", "mean_stddev_norm", "l2_norm"]
     ops += ["lrn", "layer_norm_backward", "rms_norm_backward", "batch_norm_backward"]
+    ops += ["softmax_backward", "log_softmax_backward", "l2_norm_backward"]
+    ops += ["gated_rms_norm_backward", "modulated_layer_norm_backward"]
     selected = " --op ".join(["", "batch_norm_train", *ops])
     outcome = check(f"{STANDARD} --dtype float32 {selected}", status=0)
     outcome.assert_sound(4, op="batch_norm_train")
@@ -94,6 +96,11 @@ def test_the_reference_gradients_agree_with_float64_autograd(folder, check):
     assert max(case["max_abs_error"] for case in outcome.cases()) < 1e-12
     assert outcome.report["device"] == "cpu"
     assert "torch" in outcome.report["versions"]
+
+
+def test_a_gradient_that_the_op_lacks_is_not_returned(folder):
+    folder.write("spec.yaml", "{op: add_rms_norm_backward, shape: [3, 8]}")
+    assert "dbeta" not in folder.run("verify", "spec.yaml", "--impl", "torch", status=0).text
 
 
 def test_an_unusable_device_is_refused(folder):
