@@ -149,7 +149,12 @@ def test_memory_beyond_the_output_does_not_grow_with_the_tensor():
 
 
 # A log_softmax of one element is 0, and a half softmax of 139,264 is a long sum of tiny values.
+# A gated norm's dgamma sums terms of either sign, each of which may be rounded to bfloat16 often.
 TOO_WIDE = [
+    "gated_rms_norm_backward/hard[dtype=bfloat16,gate=first,C=19]",
+    "ladder_gated_rms_norm_backward/gate_1[dtype=bfloat16,shape=35x256]",
+    "ladder_gated_rms_norm_backward/tall[dtype=bfloat16,shape=1031x128,data=sparse]",
+    "ladder_gated_rms_norm_backward/tall[dtype=bfloat16,shape=4099x8,data=sparse]",
     "ladder_log_softmax/columns[dtype=bfloat16,C=1]",
     "log_softmax/everyday[dtype=bfloat16,C=1]",
     "ladder_softmax/limit_group[dtype=float16]",
