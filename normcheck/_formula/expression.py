@@ -42,6 +42,8 @@ class Primitive:
     family: Literal["", "norm", "exponentials", "activation"] = ""
     # Whether the result is extreme where each tensor is at an end of its range, or at zero.
     extreme_at_ends: bool = False
+    # Arguments at which kernels go wrong: past a bend, a saturation, an overflow or an underflow.
+    dangers: Sequence[float] = ()
     confusions: Sequence[Confusion] = ()
     mistakes: "Callable[[Site], Iterable[Mistake]] | None" = None  # those that need more than text
 

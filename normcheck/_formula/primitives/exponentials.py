@@ -21,6 +21,9 @@ from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
 # An online softmax may rescale its sum with each addition: an exp near zero, a product and a sum.
 _ONLINE_STEP = 6
 _LARGEST_EXPONENT = 700  # within float64's range, and far beyond any bound that tells
+# Far enough from the others for exp to lose an element, or to leave float32 without the maximum;
+# and the shifts that have to cancel, beyond the values at which people start a maximum.
+_DANGERS = (-20.0, 20.0, -96.0, 96.0, -116.0, -3e4, 3e4, -1e6)
 _SHIFT_FIX = "Subtract each group's maximum before exp, and start that maximum at -inf."
 
 
@@ -151,7 +154,7 @@ def _from_sum(site: Site, found: _Sum) -> Value:
     return replace(right.mistaken_for(value), terms=(*terms, Term("subnormals", coarse)))
 
 
-_primitive = partial(Primitive, family="exponentials", mistakes=_mistakes)
+_primitive = partial(Primitive, family="exponentials", dangers=_DANGERS, mistakes=_mistakes)
 PRIMITIVES = (
     _primitive(
         "logsumexp",

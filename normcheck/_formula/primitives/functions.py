@@ -18,6 +18,12 @@ from normcheck._formula.primitives.arithmetic import multiply, negative
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
 
+# exp overflows float16 at 11, float32 at 88.7 and float64 at 710, and exp(2 * v) in a tanh at half
+# of that. In float32 it is lost beside 1 from -17 on, and is zero from -104 on.
+_BEYOND_EXP = tuple(sign * size for size in (6, 12.5, 20, 50, 96, 116) for sign in (1, -1))
+_BEYOND_WIDE_EXP = (*_BEYOND_EXP, 800, -800)
+_POSITIVE = (1e-6, 1e-3, 1.0, 1e4)  # for a root or a logarithm: its steep end, 1, and its flat end
+_BEYOND_KINKS = (-30.0, 30.0)  # a clamp's own limits are added, doubled
 _STEEPEST_SILU = 1.1
 _SILU_CURVATURE = 0.5  # at 0; it falls off like (2 + |v|) exp(-|v|)
 _RELAXED_EXP = 3  # the roundings of the sigmoid that an exp good to 3 + 2|v| ulp adds
@@ -202,11 +208,17 @@ _ACTIVATIONS = {
 
 
 def _function(
-    name: str, bound: Callable[..., Value], gradient: str, *confusions: tuple[str, str]
+    name: str,
+    bound: Callable[..., Value],
+    gradient: str,
+    *confusions: tuple[str, str],
+    dangers: Sequence[float] = (),
 ) -> Primitive:
     wrong = [*confusions, (f"the {name} of {{v}} is left out", "v")]
     found = [Confusion(Code.FORMULA, *each) for each in wrong]
-    return Primitive(name, bound, [gradient], extreme_at_ends=True, confusions=found)
+    return Primitive(
+        name, bound, [gradient], extreme_at_ends=True, dangers=dangers, confusions=found
+    )
 
 
 def _activation(
@@ -215,6 +227,7 @@ def _activation(
     gradients: Sequence[str],
     *confusions: tuple[str, str],
     numbers: Sequence[str] = (),
+    dangers: Sequence[float] = _BEYOND_EXP,
 ) -> Primitive:
     others = ((f"{{step}} acts as {other}", text) for other, text in _ACTIVATIONS.items())
     wrong = [("{step} is not applied", "v"), *confusions, *others]
@@ -224,6 +237,7 @@ def _activation(
         gradients,
         numbers=numbers,
         family="activation",
+        dangers=dangers,
         extreme_at_ends=name not in ("silu", "gelu"),  # these two have a dip below zero
         confusions=[Confusion(Code.ACTIVATION, *each) for each in wrong],
     )
@@ -231,17 +245,28 @@ def _activation(
 
 PRIMITIVES = (
     _function("abs", absolute, "g * (step(v) - step(-v))"),
-    _function("sqrt", sqrt, "g / (2 * out)", ("{step} acts as rsqrt", "rsqrt(v)")),
+    _function(
+        "sqrt", sqrt, "g / (2 * out)", ("{step} acts as rsqrt", "rsqrt(v)"), dangers=_POSITIVE
+    ),
     _function(
         "rsqrt",
         rsqrt,
         "-(g * 0.5 * (out * out * out))",
         ("{step} acts as sqrt", "sqrt(v)"),
         ("{step} lacks the root", "1 / v"),
+        dangers=_POSITIVE,
     ),
-    _function("exp", exp, "g * out", ("{step} has the base 2", f"exp(v * {math.log(2)})")),
-    _function("log", log, "g / v", ("{step} has the base 2", f"log(v) / {math.log(2)}")),
-    _function("erf", erf, f"g * {2 / math.sqrt(math.pi)} * exp(-(v * v))"),
+    _function(
+        "exp",
+        exp,
+        "g * out",
+        ("{step} has the base 2", f"exp(v * {math.log(2)})"),
+        dangers=_BEYOND_WIDE_EXP,
+    ),
+    _function(
+        "log", log, "g / v", ("{step} has the base 2", f"log(v) / {math.log(2)}"), dangers=_POSITIVE
+    ),
+    _function("erf", erf, f"g * {2 / math.sqrt(math.pi)} * exp(-(v * v))", dangers=_BEYOND_EXP),
     _activation("tanh", tanh, ["g * (1 - out * out)"]),
     _activation("sigmoid", sigmoid, ["g * (out * (1 - out))"]),
     _activation("silu", silu, ["g * (sigmoid(v) + v * sigmoid(v) * (1 - sigmoid(v)))"]),
@@ -258,8 +283,8 @@ PRIMITIVES = (
         ),
         ("{step} is the approximation by sigmoid", "v * sigmoid(1.702 * v)"),
     ),
-    _activation("relu", relu, ["g * step(v)"]),
-    _activation("clamp", clamp, (), numbers=("low", "high")),
-    _activation("leaky_relu", leaky_relu, (), numbers=("slope",)),
+    _activation("relu", relu, ["g * step(v)"], dangers=_BEYOND_KINKS),
+    _activation("clamp", clamp, (), numbers=("low", "high"), dangers=_BEYOND_KINKS),
+    _activation("leaky_relu", leaky_relu, (), numbers=("slope",), dangers=_BEYOND_KINKS),
     Primitive("step", step),
 )

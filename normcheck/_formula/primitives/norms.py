@@ -32,7 +32,10 @@ def operand_of_norm(value: Value) -> Operand:
     """
     arithmetic = value.arithmetic
     v = argument(value, None if arithmetic.case.dtype.is_half else ())
-    return Operand(v.value, v.error if v.terms else None, value.nonzero)
+    x, dtype = v.value, arithmetic.case.dtype
+    if value.summands and dtype in arithmetic.storage_types and np.max(v.absolute) > dtype.highest:
+        x = np.where(v.absolute > dtype.highest, np.inf, x)  # as a stored residual sum then is
+    return Operand(x, v.error if v.terms else None, value.nonzero)
 
 
 def _measuring(centred: bool) -> Callable[[Value, float, Reduction], Value]:

@@ -7,6 +7,7 @@ from functools import partial, reduce
 import numpy as np
 
 from normcheck._bounds.estimate import Amount, Term, total
+from normcheck._bounds.output import WIDE_SHARE
 from normcheck._bounds.real_roundings import HALF_TERMS, argument, stored_addends_error
 from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.values import UNDERFLOW, Value, constant, finite_size
@@ -23,14 +24,20 @@ _MEAN_ROUNDINGS = 4  # for the division by n, or for the steps of a running mean
 def batch_sum(v: Value, group: Reduction) -> Value:
     """A plain sum that is no statistic: the gradient of an input that is broadcast, like gamma."""
     value, size, additions = group.sum(v.value), group.sum(v.size), group.additions(v.nonzero)
-    if sum(bool(factor.normalized) for factor in v.factors) == 1:
-        terms = _products_with_a_norm(v, size, additions, group)
-        reach = size
+    squares = group.sum(v.value, v.value)
+    if len(norms := [factor for factor in v.factors if factor.normalized]) == 1:
+        weight = reduce(multiply, (factor for factor in v.factors if factor is not norms[0]))
+        weight = weight if weight.per_element else weight.spread(v.value.shape)
+        terms, reach = _products_with_a_norm(v, weight, norms[0], size, additions, group), size
+        # Where every group is flat, the sum is measured against a small xhat.
+        squares = np.where(
+            squares == 0, group.sum(weight.value, weight.value) * WIDE_SHARE**2, squares
+        )
     else:
         terms = _addends(v, group)
         reach = size + total(terms, size)
     terms.append(Term("sum", _sum_error(v, value, reach, additions, group)))
-    return _reduced(v, value, terms, size, group.sum(v.value, v.value))
+    return _reduced(v, value, terms, size, squares)
 
 
 def sum_over(v: Value, group: Reduction) -> Value:
@@ -97,17 +104,17 @@ def _sum_error(
     return error
 
 
-def _products_with_a_norm(v: Value, size: Array, additions: Amount, batch: Reduction) -> list[Term]:
+def _products_with_a_norm(
+    v: Value, weight: Value, xhat: Value, size: Array, additions: Amount, batch: Reduction
+) -> list[Term]:
     """The errors of the addends of sum(weights * xhat), which is the gradient of a norm's gain.
 
     They are far smaller together than one by one. The errors of a group's statistics are common to
     its addends, which cancel them as they cancel each other.
     """
-    [xhat] = (factor for factor in v.factors if factor.normalized)
     assert xhat.normalized is not None
-    normalized, arithmetic, shape = xhat.normalized, v.arithmetic, v.value.shape
-    weight = reduce(multiply, (factor for factor in v.factors if factor is not xhat))
-    weights, weight_sizes = (np.broadcast_to(part, shape) for part in (weight.value, weight.size))
+    normalized, arithmetic = xhat.normalized, v.arithmetic
+    weights, weight_sizes = weight.value, weight.size
     letters = normalized.norm.group.letters
     within = Reduction(batch.case, "".join(a for a in batch.letters if a in letters))
     across = Reduction(batch.case, "".join(a for a in batch.letters if a not in letters))

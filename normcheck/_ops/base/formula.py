@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._core.spellings import accepted_name
 from normcheck._formula import limits
+from normcheck._formula.dangers import Dangers, dangers
 from normcheck._formula.evaluation import Evaluation, Mistake, Outputs, Tensors
 from normcheck._formula.expression import Expression, Formulas, parts_of
 from normcheck._formula.parser import parse_statements
@@ -50,6 +51,8 @@ class Program:
     formulas: Formulas
     epsilons: Sequence[Expression] = ()  # the attributes and numbers that keep a divisor from zero
     forward: "Program | None" = None  # what a backward pass was derived from
+    # What `FormulaOp.dangers` has found, by the values of the attributes.
+    dangers: dict[str, Mapping[str, Dangers]] = field(default_factory=dict)
 
     @cached_property
     def parts(self) -> list[Expression]:
@@ -147,11 +150,26 @@ class FormulaOp(Op):
     def data_group(self, case: Case) -> Reduction:
         return self.group(case)
 
+    def dangers(self, case: Case) -> Mapping[str, Dangers]:
+        program = self.program(case)
+        numbers = repr(case.attrs)
+        if numbers not in program.dangers:
+            written, outputs = (program.forward or program).formulas, program.formulas
+            names = {
+                name for formula in (*written.values(), *outputs.values()) for name in formula.names
+            }
+            inputs = sorted(names - {attribute.name for attribute in self.attributes} | {"x"})
+            positive = [t.name for t in self.inputs if t.meaning in ("positive", "variance")]
+            with np.errstate(all="ignore"):
+                program.dangers[numbers] = dangers(case, written, outputs, inputs, positive)
+        return program.dangers[numbers]
+
     def data_scales(self, case: Case) -> Scales:
         """exp must leave the range, on both sides. Products of several inputs must stay in it."""
         program = self.program(case)
         if any(part.applies("exp") or part.is_of("exponentials") for part in program.parts):
-            return Scales(faint=0.15, huge=200, below=150, masked=-150)
+            unit = self.dangers(case).get("x", Dangers()).stretch
+            return Scales(unit, faint=0.15 * unit, huge=200 * unit, below=150, masked=-150 * unit)
         sizes = (abs(float(case.attrs.get(str(leaf), leaf.head))) for leaf in program.epsilons)
         faint = math.sqrt(min(filter(None, sizes), default=1e-4))
         unnormalized: set[Expression] = {Expression(name) for name in self.like_x}

@@ -21,6 +21,7 @@ from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
 from normcheck._core.memory import Memory, spread_out
 from normcheck._core.quantization import Quantization
+from normcheck._formula.dangers import Dangers
 from normcheck._formula.evaluation import Computation, Mistake, Outputs, Tensors
 from normcheck._formula.primitives.norm_mistakes import NormSite
 
@@ -170,6 +171,10 @@ class Op(ABC):
 
     def data_scales(self, case: Case) -> Scales:
         return Scales()
+
+    def dangers(self, case: Case) -> Mapping[str, Dangers]:
+        """For `data: hard`: the values of each input at which some step is dangerous."""
+        return {}
 
     def axes_of(self, case: Case, tensor: TensorSpec) -> str:
         """The letters of a tensor that is not over all of x's axes."""

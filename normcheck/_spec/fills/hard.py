@@ -13,10 +13,12 @@ from normcheck._core.boxes import Box, row_major_positions, starts_of
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
+from normcheck._formula.dangers import Dangers
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec.fills.bits import WORD_VALUES, random_words
 from normcheck._spec.fills.kinds import BLUNT_KINDS, KINDS, Blend, blends, spikes
 from normcheck._spec.fills.sources import Extent, Normal, Placement, Source
+from normcheck._spec.fills.specials import Specials
 
 HARD = "hard"  # as many cases as it takes
 MIXED = "mixed"  # one case, whose groups go through the kinds
@@ -27,7 +29,6 @@ _DENSE_ADDENDS = 1024  # beyond this, one lost addend can hide in the bound of a
 _SPARSE_ADDENDS, _MOST_ADDENDS = 256, 2048
 _MOST_TURNS = 16
 _FEW = 8
-_BEYOND_EXP = 110
 _NORMAL = Normal(0.0, 1.0)
 _GOLDEN_RATIO = 2654435761  # times 2^-32: its multiples spread evenly
 
@@ -72,7 +73,8 @@ class _Computed(Source):
             axes = self.slot.layout.axes
             scale, zero_point = scaled.starting_at(starts_of(axes, box)).over(axes, values.shape)
             return values / scale + zero_point
-        return np.clip(values, self.slot.dtype.lowest, self.slot.dtype.highest, out=values)
+        dtype = self.slot.dtype
+        return np.clip(values, dtype.lowest, dtype.highest, out=values, where=values != -np.inf)
 
     @property
     def extent(self) -> Extent:
@@ -103,7 +105,33 @@ class HardData:
             "mean": self._mean,
             "variance": self._variance,
         }
-        return _Computed(by_meaning[tensor.meaning], slot)
+        ordinary, dangers = by_meaning[tensor.meaning], self.op.dangers(self.case)
+        is_sparse = self.part.startswith(SPARSE) and tensor.over == "all"
+        if is_sparse or tensor.meaning in ("mean", "variance"):
+            return _Computed(ordinary, slot)
+        own = dangers.get(tensor.name, Dangers())
+        specials = Specials(tensor, slot, self.case, own, self._salt)
+        return _Computed(partial(self._with_specials, specials, ordinary), slot)
+
+    def _with_specials(
+        self,
+        specials: Specials,
+        ordinary: Callable[[Placement, Box], Array],
+        tensor: Placement,
+        box: Box,
+    ) -> Array:
+        values = ordinary(tensor, box)
+        if specials.tensor.over == "all":
+            has_room = BLUNT_KINDS[0] in self._cycle or specials.tensor.meaning != "data"
+            specials.in_groups(
+                values, *self.group.locate(box), self.group.count, self._cycle, has_room
+            )
+        else:
+            # A single case of all the kinds has to show a parameter that is ignored.
+            specials.in_parameter(
+                values, row_major_positions(tensor.shape, box), self.part in KINDS
+            )
+        return values
 
     @lazy
     def _batch(self) -> Reduction | None:
@@ -225,18 +253,11 @@ class HardData:
         return np.where(places % 29 == 7, 0.0, gain * self._output_unit - offset)
 
     def _shift(self, tensor: Placement, box: Box) -> Array:
-        """A few are so far from zero that an activation's exp overflows float32."""
-        shift, size = _NORMAL.read(tensor, box) * (self._output_unit / 2), math.prod(tensor.shape)
-        if any(slot.quantization for slot in self.op.output_slots(self.case).values()):
-            return shift
-        places = row_major_positions(tensor.shape, box)
-        far = np.select([places % 37 == 4, places % 37 == 9], [_BEYOND_EXP, -_BEYOND_EXP])
-        return np.where(places < size - 1, shift + far, shift)
+        return _NORMAL.read(tensor, box) * (self._output_unit / 2)
 
     def _gate(self, tensor: Placement, box: Box) -> Array:
-        """Over the whole bend of an activation, and a few so low that its exp overflows."""
-        is_low = row_major_positions(tensor.shape, box) % 37 == 9
-        return np.where(is_low, -_BEYOND_EXP, 2 * _NORMAL.read(tensor, box))
+        """Over the whole bend of an activation."""
+        return 2 * _NORMAL.read(tensor, box)
 
     def _mean(self, tensor: Placement, box: Box) -> Array:
         blend, spread = self._blends(self._x, np.arange(box[0].start, box[0].stop))

@@ -91,7 +91,7 @@ def blends(slot: Slot, count: int, longest: int, scales: Scales, added: bool) ->
     offset = min(1000, 2.0 ** (slot.dtype.precision - (7 if added else 3)), reach)
     outlier = max(min(2000, 1e7 / count), 1)
     # Under an exponential the spikes must be near each other, or one would mask the others.
-    spike = 4 / root if scales.masked else 2.0 ** round(math.log2(unit))
+    spike = 4 * unit / root if scales.masked else 2.0 ** round(math.log2(unit))
     return {
         "negative": Blend(-min(scales.below, reach) * unit, unit),
         "faint": Blend(min(0.7, reach) * faint, faint),
