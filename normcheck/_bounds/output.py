@@ -88,7 +88,8 @@ def allowed_error(estimate: Estimate, slot: Slot, arithmetic: Arithmetic) -> Arr
             size = np.abs(estimate.value)
             may_overflow = np.isfinite(allowed) & (allowed >= np.maximum(size, highest - size))
             allowed[may_overflow & (slot.quantization is None)] = np.nan
-            allowed[~np.isfinite(estimate.value)] = 0  # a non-finite value must be matched
+        if not (is_finite := np.isfinite(estimate.value)).all():
+            allowed[~is_finite] = 0  # a non-finite value must be matched
         if estimate.judged is not True and not np.all(estimate.judged):
             allowed = np.where(estimate.judged, allowed, np.nan)
         return allowed.astype(allowed_dtype(slot).numpy, copy=False)

@@ -70,6 +70,8 @@ class Piece:
                 is_caught, np.fmin(np.fmax(self.expected, low), high), self.expected
             )
             room = np.abs(np.where(actual < expected, low, high) - expected)
+            # Beside a huge answer, the step from the limit to `actual` may be lost in rounding.
+            room = np.where(is_caught, np.fmin(room, 0.999 * np.abs(actual - expected)), room)
         allowed = np.where(is_caught | (room < self.allowed), room, self.allowed)
         return replace(self, expected=expected, allowed=allowed)
 

@@ -137,7 +137,7 @@ def test_only_the_outputs_that_are_given_are_judged():
     check({"grad_bias": dy.sum(0)})
     with pytest.raises(AssertionError, match=r"(?s)fail \(gradient.*not judged: dgamma, dbeta"):
         check(rstd * g)
-    with pytest.raises(AssertionError, match=r"(?s)dgamma\[\d\].*dgamma sums dy \* x"):
+    with pytest.raises(AssertionError, match=r"(?s)dgamma\[\d\].*gradients sum dy \* x"):
         check({"dgamma": (dy * x).sum(0)})
     with pytest.raises(AssertionError, match="dgamma is missing"):
         check({"dx": dx, "dgamma": None})

@@ -33,7 +33,7 @@ def test_spoilt_outputs(repository, op):
     plans = load_spec(repository / f"specs/standard/{op}.yaml").cases
     small = [plan for plan in plans if math.prod(plan.case.shape) < 20_000]
     choose, rng, failures = random.Random(0), np.random.default_rng(0), 0
-    for plan in choose.sample(small, SAMPLES):
+    for plan in choose.choices(small, k=SAMPLES):
         data, model = plan.data(), choose.choice(LADDER)
         if all_ops()[op].saved and choose.random() < 0.5:
             data, _ = with_saved(data, {}, [tensor.name for tensor in all_ops()[op].saved])

@@ -31,7 +31,7 @@ def test_tight_is_narrower_only_along_contiguous_memory(folder):
 
 def test_nan_fails_even_under_a_bound_that_admits_any_number(folder):
     [data] = folder.cases(
-        f"{{op: layer_norm, shape: [1, 3], inputs: {{x: {{values: [-1e30, 0, 1e30]}}, {BARE}}}}}"
+        "{op: rms_norm, shape: [1, 3], inputs: {x: {values: [-1e30, 0, 1e30]}, gamma: null}}"
     )
     assert status(data, [0, 0, 0]) == "inconclusive"
     assert status(data, [0, np.nan, 0]) == "fail"

@@ -187,7 +187,7 @@ def test_outputs_may_be_left_out_only_by_declaration(verify, names, unjudged):
 
 def test_what_is_given_is_still_diagnosed(verify):
     report = verify("backward(['dx'], slope=0, gives=['dx'])", BACKWARD)
-    assert first_finding(report).formula == "dx lacks the term xhat * mean(dy * gamma * xhat)"
+    assert first_finding(report).formula == "dx lacks the term xhat * mean(g * xhat)"
 
 
 def test_every_report_says_what_was_not_judged(folder):

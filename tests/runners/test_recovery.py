@@ -97,7 +97,7 @@ def test_verdicts_outlast_a_link_that_is_lost_during_the_experiments(folder, bui
 
 def test_fuzz_takes_no_lost_link_for_a_fault(folder, build):
     folder.write("link", f"{build('board.c')}; echo 'client_loop: send disconnect' >&2; exit 255")
-    impl = "cmd:dd bs=1 count=500 2>/dev/null | sh link"
+    impl = "cmd:dd bs=1 count=800 2>/dev/null | sh link"
     done = folder.run("fuzz", "--impl", impl, "--op", "l2_norm", "--time", "20", status=2)
     assert "the link was lost twice" in done.text
     assert not (folder.path / "fuzz").exists()

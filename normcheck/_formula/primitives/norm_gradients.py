@@ -51,7 +51,8 @@ def norm_gradient(g: Value, xhat: Value, group: Reduction) -> Value:
     products_error = summing * (group.sum(g.absolute, size) + expansion)
     products_error += group.sum(g.absolute, xhat_error) + group.sum(g_error, size)
     # In the expanded form, each g * x and a few later steps may underflow before rstd comes in.
-    products_error += 4 * group.count * arithmetic.underflow(arithmetic.accumulator) * largest
+    underflows = 4 * group.count * arithmetic.underflow(arithmetic.accumulator)
+    products_error = products_error + underflows * largest
     if not normalized.norm.averages:
         products_error += _SPELT_OUT * arithmetic.storage_unit * group.sum(g.absolute, size)
     weight, doubt = _slope(normalized)
