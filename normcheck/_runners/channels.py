@@ -140,5 +140,5 @@ class ProcessChannel:
             cause, blame = f"broke the wire format{when}: {error}", Blame.KERNEL
         else:
             cause = describe_exit(status, printed) + when
-            blame = blame_for_exit(status, printed, self._has_last_words)
+            blame = blame_for_exit(" ".join(self._command), status, printed, self._has_last_words)
         return Ending(cause + last_output(printed), blame if self._maybe_remote else Blame.KERNEL)

@@ -68,7 +68,7 @@ def describe_exit(status: int | None, printed: str) -> str:
     return f"exited with status {status}"
 
 
-def blame_for_exit(status: int | None, printed: str, has_last_words: bool) -> Blame:
+def blame_for_exit(command: str, status: int | None, printed: str, has_last_words: bool) -> Blame:
     """For a command, which may be a link to another machine."""
     known = _signal_of(status) if status else None
     crashed = known and known.name not in _SIGNALS_FROM_OUTSIDE
@@ -76,7 +76,9 @@ def blame_for_exit(status: int | None, printed: str, has_last_words: bool) -> Bl
         return Blame.KERNEL
     if _LINK_WORDS.search(printed):
         return Blame.LINK
-    if (known or status == _CARRIER_FAILED) and has_last_words and not printed.strip():
+    # An older adb ends with 0 when its device is gone.
+    carrier_failed = status == _CARRIER_FAILED or (status == 0 and re.search(r"\badb\b", command))
+    if (known or carrier_failed) and has_last_words and not printed.strip():
         return Blame.LIKELY_LINK
     return Blame.EITHER  # any other status may be the runner's, or that of the likes of nc
 

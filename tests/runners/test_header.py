@@ -203,3 +203,15 @@ def test_a_failed_build_says_why(bench, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler --flag")
     with pytest.raises(NormcheckError, match=r"'no-such-compiler'.*name it in CC"):
         bench.run("kernel.c", named("sound"))
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
+def test_nvcc_has_no_warning(tmp_path):
+    source = tmp_path / "kernel.cu"
+    source.write_text(
+        '#include "normcheck.h"\n'
+        'static int kernel(nc_call *call) { return nc_unsupported(call, "none"); }\n'
+        "int main(int argc, char **argv) { return nc_main(argc, argv, kernel); }\n"
+    )
+    command = ["nvcc", "-Werror", "all-warnings", "-I", HEADER.parent, "-c", source]
+    subprocess.run(command, cwd=tmp_path, check=True)

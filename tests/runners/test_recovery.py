@@ -87,6 +87,14 @@ def test_a_silent_end_is_a_lost_link_only_if_the_runner_would_tell_of_a_crash(be
         bench.run(quiet.format(older), named("killed_once_more"))
 
 
+def test_a_silent_status_of_0_is_a_lost_link_only_from_adb(bench, build):
+    bench.write("adb", f"exec 2>/dev/null; {build('board.c')}; exit 0")
+    assert statuses(bench.run("cmd:sh adb", named("killed_once"))) == ["pass"]
+    Path("adb").rename("other")
+    with pytest.raises(NormcheckError, match="answered only at the second attempt"):
+        bench.run("cmd:sh other", named("killed_once_more"))
+
+
 def test_verdicts_outlast_a_link_that_is_lost_during_the_experiments(folder, build):
     folder.write("spec.yaml", named("right", "wrong"))
     impl = f"cmd:mkdir started || exit 255; exec {build('board.c')}"

@@ -794,7 +794,10 @@ static inline int nc_in_place(nc_call *call, const char *output, const char *inp
     NCI_NOTE(call->nci_in_place, strcat(prefix, "="), input);
     NCI_NOTE(call->nci_fetched, "", "in_place"); /* so that only this case is refused */
     if (!written || !read || written->nci_shares == read) return 1;
-    if (!nci_can_share(written, read)) return !(call->nci_cannot_share = 1);
+    if (!nci_can_share(written, read)) {
+        call->nci_cannot_share = 1;
+        return 0;
+    }
     nci_fence_all(call, 0);
     nci_share(written, read);
     nci_fence_all(call, 1);

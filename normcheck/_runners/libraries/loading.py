@@ -1,10 +1,16 @@
 """Importing a library, and checking the options that it is given."""
 
 import importlib
+import os
 from collections.abc import Mapping
 from typing import Any
 
 from normcheck._core.errors import NormcheckError, squash
+
+
+def turn_off_telemetry() -> None:
+    """Call this before ONNX Runtime is imported, or it sends usage data. A user's setting stays."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 def import_library(module: str, extra: str) -> Any:

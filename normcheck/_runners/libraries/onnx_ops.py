@@ -54,6 +54,7 @@ def affine(x: Array, gamma: Array | None, beta: Array | None, size: int) -> tupl
 
 
 def _stash_type(x: Array) -> int:
+    """The type in which a node takes its statistics. ONNX's default is float32 for any x."""
     return element_type(x) if x.dtype == np.float64 else int(onnx.TensorProto.FLOAT)
 
 
@@ -103,7 +104,8 @@ def layer_norm(
     rows = as_rows(x, normalized_shape)
     scale, _ = affine(x, gamma, None, rows.shape[1])
     bias = [] if beta is None else [beta.ravel()]
-    return graph.compute("LayerNormalization", rows, scale, *bias, epsilon=epsilon).reshape(x.shape)
+    attributes = {"epsilon": epsilon, "stash_type": _stash_type(x)}
+    return graph.compute("LayerNormalization", rows, scale, *bias, **attributes).reshape(x.shape)
 
 
 def mean_stddev_norm(graph: Graph, x: Array, normalized_shape: Shape, epsilon: float) -> Array:

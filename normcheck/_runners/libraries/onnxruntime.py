@@ -8,8 +8,14 @@ import numpy as np
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._runners.libraries.calling import require
-from normcheck._runners.libraries.loading import choose, import_library, only_option
+from normcheck._runners.libraries.loading import (
+    choose,
+    import_library,
+    only_option,
+    turn_off_telemetry,
+)
 
+turn_off_telemetry()
 # Before the graphs need it, so that its absence names this extra.
 onnx = import_library("onnx", "onnxruntime")
 ort = import_library("onnxruntime", "onnxruntime")

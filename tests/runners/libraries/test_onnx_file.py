@@ -50,3 +50,21 @@ def test_a_wrong_runtime_fails(run):
 )
 def test_wrong_use(run, source, flags, message):
     assert message in run(source, *flags, status=2)["problems"][0]
+
+
+def test_float64_statistics_stay_float64_in_onnxs_own_function_body(folder):
+    source = """
+    import onnx.inliner
+    whole = run
+
+    def run(model, inputs):
+        model = onnx.load_from_string(model)
+        for held in model.graph.initializer:
+            described = onnx.helper.make_tensor_value_info(held.name, held.data_type, held.dims)
+            model.graph.value_info.append(described)
+        steps = onnx.inliner.inline_selected_functions(model, [], True, True)
+        return whole(steps.SerializeToString(), inputs)
+    """
+    folder.write("runtime.py", RUNTIME + source)
+    spec = "{op: layer_norm, shape: [2, 8], dtype: float64, attrs: {epsilon: 0x1p-16}}"
+    folder.verify(folder.write("spec.yaml", spec), "--impl=onnx:runtime.py", status=0)
