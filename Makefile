@@ -44,8 +44,7 @@ lint: .venv/installed
 packages:  ## All of Debian's at once
 	tools/debian-packages $(PACKAGES) $(RUNTIME_PACKAGES)
 
-golden: .venv/installed  ## Refresh the ladder specs and the committed golden files
-	$(BIN)/python tools/ladder_specs.py
+golden: .venv/installed  ## Refresh the committed golden files
 	$(BIN)/normcheck generate
 
 benchmark: .venv/runtimes-installed

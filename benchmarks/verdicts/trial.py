@@ -15,9 +15,8 @@ from normcheck._jobs.settings import Settings
 from normcheck._jobs.verification import Run
 from normcheck._jobs.verify import prepare, verify_target
 from normcheck._judge.results import CaseResult
-from normcheck._ops import all_ops, get_op
+from normcheck._ops import get_op
 from normcheck._runners.target import Target
-from normcheck._spec.suites import op_of, suite_paths
 
 from . import awkward, fixed
 from .golden import Golden
@@ -58,21 +57,17 @@ class Verdict:
 def run_trial(trial: Trial) -> list[Verdict]:
     with ExitStack() as stack:
         stack.enter_context(np.errstate(all="ignore"))
+        settings = Settings(op=(trial.op,), seed=trial.seed, impl=("numpy",), jobs=1)
         if trial.length is None:
-            specs = _specs(trial.suite, trial.op)
+            settings = replace(settings, suite=(trial.suite,))
         else:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            specs = (awkward.write_spec(trial.op, trial.length, folder),)
-        settings = Settings(specs, op=(trial.op,), seed=trial.seed, impl=("numpy",), jobs=1)
+            settings = replace(
+                settings, targets=(awkward.write_spec(trial.op, trial.length, folder),)
+            )
         run = stack.enter_context(prepare(settings))
         run.selection.entries = [Golden(entry) for entry in run.selection.entries]
         return [_verify(KERNELS[name], trial, run) for name in trial.kernels]
-
-
-def _specs(suite: str, op: str) -> tuple[Path, ...]:
-    """A suite, less the specs that are named for other ops."""
-    others = all_ops().keys() - {op}
-    return tuple(path for path in suite_paths(suite) if op_of(path) not in others)
 
 
 def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:

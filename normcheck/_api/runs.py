@@ -82,7 +82,7 @@ def verify(
             f"`impl` is {len(settings.impl)} implementations, and a report is of one. "
             "Call `verify` once for each."
         )
-    with prepare(settings) as run:
+    with prepare(settings, greet=True) as run:
         return Report.of(verify_target(run, run.targets[0]))
 
 

@@ -36,10 +36,10 @@ def command(
 ) -> None:
     """Search for cases that a kernel gets wrong, and write a small spec for each fault.
 
-    The exit status is 1 if a fault is found, and 2 if too little ran. The search starts from
-    the cases of the targets that the filters choose. Without a target, those are the standard
-    suite's, and the project's own if it defines an op. Your own cases are first checked as they
-    are, as in verify.
+    The exit status is 1 if a fault is found, and 2 if too little ran. The search draws cases
+    by the rule of the standard suite, with other seeds. For a target, and for an op that the
+    project defines, it varies the sizes, the data and epsilon of the cases that the filters
+    choose. Your own cases are first checked as they are, as in verify.
 
     Example:
 

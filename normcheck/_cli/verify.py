@@ -59,7 +59,7 @@ def command(flags: Settings) -> None:
         from normcheck._reports.files import json_report
 
         settings = with_defaults(flags)
-        with prepare(settings) as run:
+        with prepare(settings, greet=True) as run:
             reports = _verify(run)
             ids = [entry.id for entry in run.selection.available]
         reruns = [

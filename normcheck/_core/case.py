@@ -102,6 +102,7 @@ class Case:
     define: Definition | None = None
     dtypes: Mapping[str, DType] = field(default_factory=dict)  # by tensor, in place of the above
     memory: Mapping[str, Memory] = field(default_factory=dict)  # by tensor
+    suite: str = ""  # if the case was drawn by the rule and not written out, for which suite
     # Only once a kernel has answered: the statistics that it saves, each with its dtype's name.
     saved: tuple[tuple[str, str], ...] = ()
 

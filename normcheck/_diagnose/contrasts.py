@@ -48,7 +48,7 @@ def clues(failed: Sequence[Case], passed: Sequence[Case]) -> Iterator[Clue]:
 
 
 def _data(case: Case) -> Hashable:
-    """Cases of one name share their recipe."""
+    """Cases of one name share their recipe, or the rule that draws it."""
     return case.id.partition("[")[0], case.dtype
 
 

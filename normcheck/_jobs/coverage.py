@@ -14,7 +14,7 @@ from normcheck._jobs.settings import Settings
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import FAILING, CaseResult, RuledOut
 from normcheck._runners.signatures import Signature
-from normcheck._spec.suites import spec_hash, suite_paths
+from normcheck._spec.suites import shipped_specs, spec_hash
 
 ResultOf = Callable[[CaseEntry], CaseResult]
 _RAN = ("pass", "fail", "error", "known", "inconclusive")
@@ -161,4 +161,4 @@ def met_only_upstream(entries: Sequence[CaseEntry], result_of: ResultOf) -> bool
     passed = {entry.spec_sha256 for entry, status in statuses if status == "pass"}
     if not passed or any(status in FAILING for _, status in statuses):
         return False
-    return passed <= {spec_hash(path) for path in suite_paths("upstream")}
+    return passed <= {spec_hash(spec.path) for spec in shipped_specs("upstream")}

@@ -32,7 +32,7 @@ class CaseEntry(ABC):
     layout: str
     elements: int  # of x
     spec_sha256: str
-    shipped: bool
+    shipped: bool  # of a suite, or drawn by its rule: a kernel may decline it
     tensors_key: Hashable  # equal for cases that have the same logical tensors, in other layouts
 
     @property

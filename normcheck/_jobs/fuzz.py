@@ -1,31 +1,30 @@
-"""A seeded search for failing cases, by changing those that the kernel is known to take."""
+"""A search for failing cases: the rule of the standard suite, drawn again and again."""
 
 import math
-import random
 import time
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import count
 from pathlib import Path
 
 from normcheck._core.case import Case
 from normcheck._core.findings import STATE_FIX, Code, Finding
 from normcheck._diagnose import conclude
 from normcheck._diagnose.rules import surviving
-from normcheck._jobs.entries import CaseEntry
-from normcheck._jobs.lab import GRACE_SECONDS, Call, Lab, Probe, pinned_by
+from normcheck._jobs.entries import CaseEntry, SpecEntry
+from normcheck._jobs.filters import filter_entries
+from normcheck._jobs.lab import GRACE_SECONDS, Call, Lab, Probe, pinned_by, variations
 from normcheck._jobs.project import Project
-from normcheck._jobs.shrinking import STEPS, Shrunk, resized, shrink
+from normcheck._jobs.shrinking import Shrunk, shrink
 from normcheck._jobs.verification import KernelVerification
 from normcheck._judge.ranking import grouped, in_turn, interleaved
 from normcheck._judge.results import FAILING, CaseResult, Report, cause
 from normcheck._runners.budget import LEAST_PATIENCE_SECONDS, OutOfBudgetError
 from normcheck._runners.fetches import with_unfetched
-from normcheck._spec.fills.hard import MIXED
-from normcheck._spec.fills.kinds import KINDS
-from normcheck._spec.loader import load_spec
-from normcheck._spec.suites import spec_files
+from normcheck._spec.loader import load_shipped, load_spec
+from normcheck._spec.suites import shipped_specs, spec_files
 from normcheck._spec.writing import as_yaml, on_one_line
 
 _EXTRA_SECONDS = 30  # for the work on one fault, which may begin just before the time limit
@@ -33,11 +32,11 @@ _SHRINK_ELEMENTS = 1 << 24
 _SHRINKS_OF_A_KIND = 3
 _OTHER_DATA = 7  # on which a shrunk case is diagnosed too
 _LARGEST = 1 << 18  # elements
-_LONGEST = 20_000
-_COMMON_SIZES = 2048
+_DRAWS = 1 << 32  # that each --seed has to itself
+_FORMS_OF_A_DRAW = 8  # drawing takes some milliseconds for each
+_STRETCH = 16  # cases of one form, before the next has its turn
 _LEAST_PASSES = 10  # for each op
 _HISTORY = 64  # calls that may have left something behind for a later one
-_KEPT = 2000  # cases of one op to start from
 
 
 @dataclass(frozen=True)
@@ -56,33 +55,33 @@ class Fault:
 
 @dataclass
 class _Search:
-    """What has been learnt about the kernel's ways with one op."""
+    """The cases that are to come for one op, and how those before them ended."""
 
-    untried: list[Case]
+    probes: Iterator[Probe]
     shipped: bool  # none of its cases is the user's own
-    taken: list[Case] = field(default_factory=list)
     statuses: Counter[str] = field(default_factory=Counter)
-    # For each way to draw a size, how often it was tried and how often the kernel took the case.
-    tries: Counter[tuple[str, int]] = field(default_factory=Counter)
-    takes: Counter[tuple[str, int]] = field(default_factory=Counter)
+
+    @property
+    def has_taken_any(self) -> bool:
+        return self.statuses.total() > self.statuses["unsupported"]
 
 
 class Fuzzer:
-    """Checks the user's own cases as `verify` does, and then searches among variations of all."""
+    """Checks the user's own cases as `verify` does, and then searches among cases that it draws."""
 
     def __init__(self, verification: KernelVerification, seed: int) -> None:
         self._verification, self._adapter = verification, verification.adapter
         self._checker = replace(verification.checker, diagnose=False)
         self._largest = min(verification.settings.max_elements or _LARGEST, _LARGEST)
-        self._random = random.Random(seed)
+        self._seed = seed
         entries = verification.selection.entries
         own = (entry for entry in entries if not entry.shipped)
         self._unchecked = deque(in_turn(own, lambda entry: _form(entry.case)))
-        by_op = grouped(self._random.sample(entries, len(entries)), lambda entry: entry.op)
         self._searches = {
-            op: _Search(_each_form_first(of_op, self._largest), all(e.shipped for e in of_op))
-            for op, of_op in by_op.items()
+            op: _Search(self._probes(of_op), all(entry.shipped for entry in of_op))
+            for op, of_op in grouped(entries, lambda entry: entry.op).items()
         }
+        self._exhausted: set[str] = set()  # ops
         self._shrunk: Counter[object] = Counter()
         self._reported: set[object] = set()
         self._faults: list[Fault] = []
@@ -92,7 +91,11 @@ class Fuzzer:
     @property
     def statuses(self) -> dict[str, Counter[str]]:
         """For each op of which the kernel took a case, how the cases ended."""
-        return {op: found.statuses for op, found in sorted(self._searches.items()) if found.taken}
+        return {
+            op: found.statuses
+            for op, found in sorted(self._searches.items())
+            if found.has_taken_any
+        }
 
     def report(self) -> Report:
         """The verdict, with a case for each fault."""
@@ -124,7 +127,7 @@ class Fuzzer:
         wanted = {*self._verification.selection.named_ops, *self._adapter.functions}
         for op, search in sorted(self._searches.items()):
             judged = sum(search.statuses[status] for status in ("pass", *FAILING))
-            if judged < _LEAST_PASSES and (search.taken or op in wanted):
+            if judged < _LEAST_PASSES and (search.has_taken_any or op in wanted):
                 yield f"Too few cases of {op} were judged ({judged}) to say anything."
         if not self.statuses:
             yield "The kernel took no case."
@@ -134,11 +137,9 @@ class Fuzzer:
         deadline = time.monotonic() + seconds
         self._last_deadline = deadline + _EXTRA_SECONDS - GRACE_SECONDS
         earlier: deque[Probe] = deque(maxlen=_HISTORY)
-        for call, draw in self._calls():
+        for call in self._calls():
             if time.monotonic() > deadline:
                 return
-            if draw and math.prod(call.case.shape) > self._largest:
-                continue
             try:
                 result = self._lab(call.case).run_again(call)
             except OutOfBudgetError:
@@ -150,61 +151,58 @@ class Fuzzer:
                 continue
             if isinstance(call, CaseEntry):
                 self._verification.results[self._unchecked.popleft()] = result
-            self._learn(self._searches[call.case.op], result, draw)
+            self._searches[call.case.op].statuses[result.status] += 1
             if result.status in FAILING and (fault := self._new_fault(call, result, earlier)):
                 self._faults.append(fault)
                 yield fault
             if result.status != "unsupported":
                 earlier.append(call if isinstance(call, Probe) else Probe.like(call))
 
-    def _calls(self) -> Iterator[tuple[Call, tuple[str, int] | None]]:
-        """Each with the way in which its size was drawn, if it was."""
-        yield from ((entry, None) for entry in list(self._unchecked))
-        while searches := [s for s in self._searches.values() if s.untried or s.taken]:
-            yield from map(self._next, searches)
+    def _calls(self) -> Iterator[Call]:
+        """The user's own cases, and then the ops in turn, as long as the kernel has any."""
+        yield from list(self._unchecked)
+        while ops := [op for op in self._searches if self._goes_on(op)]:
+            yield from filter(None, (next(self._searches[op].probes, None) for op in ops))
+
+    def _goes_on(self, op: str) -> bool:
+        return not (self._adapter.lacks(op) or op in self._exhausted)
+
+    def _probes(self, entries: Sequence[CaseEntry]) -> Iterator[Probe]:
+        """One draw after another, until the filters and the limit on sizes leave nothing of one."""
+        for draw in count(self._seed * _DRAWS + 1):
+            probes = (
+                p for p in self._drawn(entries, draw) if math.prod(p.case.shape) <= self._largest
+            )
+            if (first := next(probes, None)) is None:
+                self._exhausted.add(entries[0].op)
+                return
+            yield first
+            yield from probes
+
+    def _drawn(self, entries: Sequence[CaseEntry], draw: int) -> Iterable[Probe]:
+        """The suite's cases anew; and for any other case, those that differ from it as they do."""
+        op, settings = entries[0].op, self._verification.settings
+        lists: list[Iterable[Probe]] = []
+        specs = [spec for name in settings.suite for spec in shipped_specs(name) if spec.op == op]
+        for spec in (load_shipped(spec, seed=draw, draw=draw) for spec in specs):
+            drawn = [SpecEntry(plan, spec.sha256, shipped=True) for plan in spec.cases]
+            lists.append(map(Probe.like, filter_entries(drawn, settings.without("case", "op"))))
+        others = (Probe.like(e).case for e in entries if not (specs and e.case.suite))
+        forms = list({_form(case): case for case in others}.values())
+        start = draw * _FORMS_OF_A_DRAW % max(len(forms), 1)
+        lists += (
+            variations(case, draw)
+            for case in (forms[start:] + forms)[: min(len(forms), _FORMS_OF_A_DRAW)]
+        )
+        # Calls that belong together stay so, within each stretch of a list.
+        stretches = ([*_stretches(list(probes))] for probes in lists)
+        return (probe for stretch in interleaved(stretches) for probe in stretch)
 
     def _lab(self, case: Case) -> Lab:
         shipped, pinned = self._searches[case.op].shipped, pinned_by(self._verification.settings)
         return Lab(
             self._checker, self._adapter, self._last_deadline, shipped=shipped, pinned=pinned
         )
-
-    def _next(self, search: _Search) -> tuple[Probe, tuple[str, int] | None]:
-        """A new form of the op, or more often a case that was taken, with one size changed."""
-        chance = self._random
-        data = chance.choice([None, MIXED, *KINDS])
-        seed = chance.randrange(100)
-        if search.untried and (not search.taken or chance.random() < 0.2):
-            return Probe(search.untried.pop(0), data, seed), None
-        case = chance.choice(search.taken)
-        if case.attrs.get("epsilon") is not None and chance.random() < 0.1:
-            epsilon = float(f"{10 ** chance.uniform(-7, -1):.1g}")
-            case = replace(case, attrs={**case.attrs, "epsilon": epsilon})
-        draws = [(letter, step) for letter in case.sizes for step in STEPS]
-        # A kernel that takes any size gains little from the coarse steps.
-        odds = [(search.takes[d] + 1) / (search.tries[d] + 2) / math.sqrt(d[1]) for d in draws]
-        [(letter, step)] = chance.choices(draws, odds)
-        size = self._size(self._largest * case.sizes[letter] // math.prod(case.shape))
-        return Probe(resized(case, letter, -(-size // step) * step), data, seed), (letter, step)
-
-    def _size(self, room: int) -> int:
-        """Half of them even over the common sizes, and half even in their logarithm."""
-        if room >= _COMMON_SIZES and self._random.random() < 0.5:
-            return self._random.randint(1, _COMMON_SIZES)
-        return round(math.pow(min(max(room, 1), _LONGEST), self._random.random()))
-
-    def _learn(self, search: _Search, result: CaseResult, draw: tuple[str, int] | None) -> None:
-        search.statuses[result.status] += 1
-        is_taken = result.status != "unsupported"
-        if draw:
-            search.tries[draw] += 1
-            search.takes[draw] += is_taken
-        # Only small cases are changed further, or all would grow to the limit.
-        is_small = draw is None or math.prod(result.case.shape) <= _LARGEST // 64
-        if is_taken and is_small and len(search.taken) < _KEPT:
-            search.taken.append(_cut_down(result.case, self._largest))
-        if self._adapter.lacks(result.case.op):
-            search.untried.clear()
 
     def _new_fault(self, call: Call, result: CaseResult, earlier: Sequence[Probe]) -> Fault | None:
         """None if it looks like one that is known already."""
@@ -303,22 +301,5 @@ def _form(case: Case) -> Hashable:
     return case.op, case.dtype, case.layout, case.inputs, repr(case.attrs)
 
 
-def _each_form_first(entries: Sequence[CaseEntry], largest: int) -> list[Case]:
-    """One size of each form, then a second, and so on. A kernel may take few sizes.
-
-    Large cases are slow, so they are used only for a form that has no others.
-    """
-    by_form = grouped((Probe.like(entry).case for entry in entries), _form).values()
-    return interleaved(
-        [case for case in cases if math.prod(case.shape) <= _LARGEST // 16]
-        or [_cut_down(case, largest) for case in cases]
-        for cases in by_form
-    )
-
-
-def _cut_down(case: Case, largest: int) -> Case:
-    """The case with at most so many elements. Inner sizes are the last to go."""
-    for letter in case.sizes:
-        if (elements := math.prod(case.shape)) > largest:
-            case = resized(case, letter, max(case.sizes[letter] * largest // elements, 1))
-    return case
+def _stretches(probes: list[Probe]) -> Iterator[list[Probe]]:
+    return (probes[start : start + _STRETCH] for start in range(0, len(probes), _STRETCH))

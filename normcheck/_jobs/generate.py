@@ -26,9 +26,9 @@ from normcheck._jobs.targets import GOLDEN_SUFFIXES, target_files
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._ops import op_for
-from normcheck._spec.loader import load_spec
+from normcheck._spec.loader import load_shipped, load_spec
 from normcheck._spec.plan import CasePlan, Spec
-from normcheck._spec.suites import require_unique_stems, spec_files, spec_hash, suite_paths
+from normcheck._spec.suites import require_unique_stems, shipped_specs, spec_files, spec_hash
 from normcheck._store.reader import CaseFile
 from normcheck._store.replacing import GOLDEN_FILE
 from normcheck._store.table import hash_inputs, make_row
@@ -67,12 +67,15 @@ def plan_tasks(
     if out is None:
         folders = {path.parent.resolve() for path in own}
         out = project.golden if bare or folders == {project.specs.resolve()} else Path("golden")
-    paths = [*own, *(path for name in suites for path in suite_paths(name))]
-    require_unique_stems(paths)
-    return [
-        Task(load_spec(path, limits), out / f"{stem}.h5", in_package=path not in own)
-        for stem, path in {path.stem: path for path in paths}.items()
-    ]
+    shipped = [spec for name in suites for spec in shipped_specs(name)]
+    require_unique_stems([*own, *(spec.path for spec in shipped)])
+    tasks = {
+        path.stem: Task(load_spec(path, limits), out / f"{path.stem}.h5", False) for path in own
+    }
+    for spec in (load_shipped(each, limits) for each in shipped):
+        tasks.setdefault(spec.stem, Task(spec, out / f"{spec.stem}.h5", in_package=True))
+    # An op may have none of the features that a suite is for.
+    return [task for task in tasks.values() if task.spec.cases]
 
 
 def write_golden_files(
@@ -118,7 +121,8 @@ def _refuse_another_specs_file(task: Task) -> None:
             owner = staleness.spec_of(golden)
     except NormcheckError:
         return  # there is none, or it is damaged
-    if owner and not owner.samefile(task.spec.path) and spec_hash(owner) != task.spec.sha256:
+    is_own = owner and not task.in_package and owner.samefile(task.spec.path)
+    if owner and not is_own and spec_hash(owner) != task.spec.sha256:
         raise NormcheckError(
             f"{task.golden} is the golden file of {owner}, and would be replaced by that of "
             f"{task.spec.path}. Rename a spec, choose another --out, or remove the golden file."
@@ -137,8 +141,10 @@ def why_stale(task: Task) -> str | None:
         if golden.kind != "golden":
             return "it is a result file"
         is_of_this_release = golden.version == __version__
-        change = staleness.what_changed(golden, task.spec.path)
-        if change and (is_of_this_release or not task.in_package):
+        if task.in_package:
+            if is_of_this_release and golden.header["sha256"] != task.spec.sha256:
+                return f"{task.spec.path} has changed"
+        elif change := staleness.what_changed(golden, task.spec.path):
             return change
         if not is_of_this_release:
             for row in golden.rows:

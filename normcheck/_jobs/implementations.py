@@ -24,15 +24,20 @@ def is_self_test(settings: Settings) -> bool:
     return not settings.impl and settings.answers_from is None
 
 
-def make_targets(settings: Settings, entries: Sequence[CaseEntry]) -> list[Target]:
+def make_targets(
+    settings: Settings, entries: Sequence[CaseEntry], also: Sequence[str] = ()
+) -> list[Target]:
+    """They will be asked for the ops of these cases, and `also` for those."""
     if any(not impl.strip() for impl in settings.impl):
         raise NormcheckError(f"--impl is empty, so no implementation is named. {_HOW_TO_NAME}")
-    if is_self_test(settings) and not all(entry.shipped for entry in entries):
+    if is_self_test(settings) and not all(e.shipped and e.op in all_ops() for e in entries):
         raise NormcheckError(f"no implementation is named. {_HOW_TO_NAME}")
     if settings.impl and settings.answers_from:
         raise NormcheckError("--from judges answers that were given already. Leave out --impl.")
     impls = settings.impl or ("" if settings.answers_from else OWN_KERNELS,)
-    common = Target(defined=_definitions(entries), selected_ops=frozenset(e.op for e in entries))
+    common = Target(
+        defined=_definitions(entries), selected_ops=frozenset(also).union(e.op for e in entries)
+    )
     return [_target(impl, settings.for_impl(impl), common) for impl in dict.fromkeys(impls)]
 
 

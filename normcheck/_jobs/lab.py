@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -19,6 +19,9 @@ from normcheck._runners.adapter import Adapter
 from normcheck._runners.budget import OutOfBudgetError
 from normcheck._spec.fills import hard
 from normcheck._spec.loader import plan_case
+from normcheck._spec.sampling.drawing import Given
+from normcheck._spec.sampling.rule import draw_cases
+from normcheck._spec.sampling.shapes import Frame
 from normcheck._spec.writing import case_keys, on_one_line, presence
 
 _CALL_ELEMENTS = 8192  # a call takes about as long as judging so many elements
@@ -37,7 +40,9 @@ class Probe:
 
     @classmethod
     def like(cls, entry: CaseEntry) -> "Probe":
-        """The entry's case on plain data. The tolerance of an own case is kept."""
+        """The entry's case on plain data, unless it was drawn. An own case keeps its tolerance."""
+        if isinstance(entry, SpecEntry) and (drawn := entry.plan.drawn):
+            return cls(entry.case, drawn.data, drawn.seed, drawn.name)
         return cls(replace(entry.case, tolerance=None) if entry.shipped else entry.case)
 
     @property
@@ -52,9 +57,23 @@ class Probe:
     def entry(self, shipped: bool) -> SpecEntry | None:
         """None if the parts do not fit together."""
         try:
-            return SpecEntry(plan_case(self.document), "", shipped)
+            plan = plan_case(self.document)
         except NormcheckError:
             return None
+        # What descends from a suite's case assumes no more promises than that.
+        return SpecEntry(replace(plan, case=replace(plan.case, suite=self.case.suite)), "", shipped)
+
+
+def variations(case: Case, draw: int) -> Iterator[Probe]:
+    """This case with the sizes, the data and the epsilons that the standard rule draws."""
+    op = op_for(case)
+    attrs = {name: value for name, value in case.attrs.items() if name not in ("axes", "epsilon")}
+    inputs = {tensor.name: "random" if tensor.name in case.inputs else None for tensor in op.inputs}
+    given = Given("float32", Frame(case.layout, case.attrs.get("axes", "")), attrs, inputs)
+    for draft in draw_cases(op, "standard", draw, given):
+        epsilon = {"epsilon": draft.keys["epsilon"]} if "epsilon" in draft.keys else {}
+        varied = replace(case, shape=draft.shape, attrs={**case.attrs, **epsilon})
+        yield Probe(varied, draft.keys["data"], draft.keys["seed"] + draw)
 
 
 Call: TypeAlias = Probe | CaseEntry

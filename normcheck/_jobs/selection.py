@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from heapq import nlargest
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from normcheck._core.errors import NormcheckError, some_of, suggest
 from normcheck._core.limits import Limits
@@ -24,15 +25,18 @@ from normcheck._jobs.targets import (
 )
 from normcheck._ops import all_ops
 from normcheck._spec.suites import (
+    Shipped,
     is_shipped,
-    op_of,
     require_unique_stems,
+    shipped_specs,
     spec_files,
     spec_hash,
-    suite_paths,
 )
 from normcheck._store.reader import CaseFile
 from normcheck._version import __version__
+
+if TYPE_CHECKING:
+    from normcheck._spec.plan import Spec
 
 
 @dataclass
@@ -45,10 +49,15 @@ class Selection:
     notes: list[str] = field(default_factory=list)
     named_ops: set[str] = field(default_factory=set)  # by --op
     is_standard: bool = False  # the standard suite is among the sources
+    lacking_ops: list[str] = field(default_factory=list)  # of the suites, whose cases are left out
+
+
+# Given the user's own cases and some ops, it says which of those no implementation has.
+FindLacking: TypeAlias = Callable[[Sequence[CaseEntry], Sequence[str]], Collection[str]]
 
 
 @contextmanager
-def select(settings: Settings) -> Iterator[Selection]:
+def select(settings: Settings, find_lacking: FindLacking | None = None) -> Iterator[Selection]:
     """The cases that the settings select, at least one. They can be loaded inside the block."""
     targets, suites, project = settings.targets, settings.suite, find_project()
     bare = not targets and not suites
@@ -71,15 +80,39 @@ def select(settings: Settings) -> Iterator[Selection]:
         selection.notes += left_in_subfolders(searched, selection.inputs)
         if bare and settings.config:
             selection.notes += left_above(project, settings.config)
-        shipped = _without_repeats(path for name in suites for path in suite_paths(name))
-        selection.named_ops = named_ops(settings, selection.available)
-        unwanted = all_ops().keys() - selection.named_ops if settings.op else ()
-        for path in [path for path in shipped if op_of(path) not in unwanted] or shipped:
-            loader.add_spec(path, in_suite=True)
         selection.is_standard = "standard" in map(str.casefold, suites)
+        if selection.is_standard:
+            loader.add_standard_cases_of_defined_ops()
+        shipped = list(dict.fromkeys(spec for name in suites for spec in shipped_specs(name)))
+        selection.named_ops = named_ops(settings, selection.available)
+        wanted = [spec for spec in shipped if _may_be_selected(spec, selection, settings)]
+        ops = list(dict.fromkeys(spec.op for spec in wanted if spec.op))
+        if find_lacking and ops:
+            lacking = find_lacking(selection.available, ops)
+            selection.lacking_ops = [op for op in ops if op in lacking and len(lacking) < len(ops)]
+        for spec in wanted:
+            if spec.op not in selection.lacking_ops:
+                loader.add_shipped(spec)
+        # The error for an empty selection gives an example of an id.
+        for spec in shipped:
+            if not selection.available:
+                loader.add_shipped(spec)
         _narrow(selection, settings)
         selection.notes += _filtered_out_by_the_file(selection, settings)
         yield selection
+
+
+def _may_be_selected(spec: Shipped, selection: Selection, settings: Settings) -> bool:
+    """Drawing an op's cases takes time, so it is spared where the filters show it to be vain."""
+    if not spec.op:
+        return True
+    if settings.op:
+        return spec.op in selection.named_ops
+    # As the commands that run one case again have it.
+    stems = [pattern.partition("/") for pattern in settings.k]
+    if settings.k and all(slash and "*" not in stem for stem, slash, _ in stems):
+        return any(spec.path.stem.endswith(stem) for stem, _, _ in stems)
+    return True
 
 
 def _without_repeats(paths: Iterable[Path]) -> list[Path]:
@@ -94,6 +127,7 @@ class _Loader:
         self.stems: dict[str, Path] = {}
         self.ids: dict[str, Path] = {}
         self.loaded: set[tuple[str, str]] = set()
+        self.specs: dict[str, Path] = {}  # by hash: those behind the user's own cases
 
     def add(self, path: Path, specs: Path | None, strict: bool) -> None:
         """Add a file of either kind. A golden file should also fit its namesake in `specs`."""
@@ -112,6 +146,7 @@ class _Loader:
         self.selection.inputs.append(path)
         for spec in sources:
             staleness.require_fresh(golden, spec)
+            self.specs[golden.header["sha256"]] = spec
             self.selection.inputs += [spec, *staleness.files_of(golden, spec)]
         for spec in namesakes:
             if spec_hash(spec) != golden.header["sha256"]:
@@ -126,20 +161,47 @@ class _Loader:
                 "Give the spec or the suite as the target."
             )
 
-    def add_spec(self, path: Path, in_suite: bool = False) -> None:
+    def add_spec(self, path: Path) -> None:
         from normcheck._spec.loader import load_spec
 
-        spec = load_spec(path, self.limits, self.seed, trusted=in_suite and self.limits == Limits())
+        spec = load_spec(path, self.limits, self.seed)
+        self.specs[spec.sha256] = path
+        self._add_read(spec, in_suite=False)
+
+    def add_standard_cases_of_defined_ops(self) -> None:
+        from normcheck._spec.loader import load_spec
+
+        available = self.selection.available
+        defining = dict.fromkeys(e.spec_sha256 for e in available if e.op not in all_ops())
+        for path in (self.specs[sha256] for sha256 in defining if sha256 in self.specs):
+            spec = load_spec(path, self.limits, self.seed, as_standard=True)
+            # Several specs may define one op.
+            done = {entry.op for entry in available if entry.shipped}
+            plans = (plan for plan in spec.cases if plan.case.op not in done)
+            available += [SpecEntry(plan, spec.sha256, shipped=True) for plan in plans]
+
+    def add_shipped(self, shipped: Shipped) -> None:
+        from normcheck._spec.loader import load_shipped
+
+        self._add_read(load_shipped(shipped, self.limits, self.seed), in_suite=True)
+
+    def _add_read(self, spec: "Spec", in_suite: bool) -> None:
+        path = spec.path
         self.selection.inputs += [path, *(path.parent / name for name in spec.files)]
         shipped = in_suite or is_shipped(spec.sha256)
         self.selection.notes += () if shipped else spec.notes
-        entries = [SpecEntry(plan, spec.sha256, shipped) for plan in spec.cases]
+        entries = [SpecEntry(p, spec.sha256, shipped or bool(p.drawn)) for p in spec.cases]
         self._extend(path, spec.stem, spec.sha256, entries, in_suite)
 
     def _add_golden(self, golden: CaseFile) -> None:
         stem, sha256 = golden.header["stem"], golden.header["sha256"]
-        shipped = is_shipped(sha256)
-        entries = [GoldenEntry(golden, row, shipped) for row in golden.rows]
+        # A suite's file has no path of a spec, whichever release wrote it.
+        shipped = golden.header["path"] is None or is_shipped(sha256)
+        has_drawn = golden.header.get("drawn", False)
+        entries = [
+            GoldenEntry(golden, row, shipped or bool(has_drawn and row.case.suite))
+            for row in golden.rows
+        ]
         self._extend(golden.path, stem, sha256, entries, in_suite=False)
         if golden.version != __version__:
             self.selection.notes.append(

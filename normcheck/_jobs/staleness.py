@@ -17,7 +17,8 @@ def describe_origin(spec: "Spec", golden: Path, in_package: bool) -> dict[str, A
     folder = os.path.realpath(golden.parent)
     real = Path(os.path.realpath(spec.path.parent), spec.path.name)
     path = None if in_package else _relative(real, folder).as_posix()
-    return {"stem": spec.stem, "path": path, "sha256": spec.sha256, "files": dict(spec.files)}
+    header = {"stem": spec.stem, "path": path, "sha256": spec.sha256, "files": dict(spec.files)}
+    return {**header, "drawn": True} if any(plan.drawn for plan in spec.cases) else header
 
 
 def spec_of(golden: CaseFile) -> Path | None:

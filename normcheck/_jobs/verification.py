@@ -5,8 +5,9 @@ call, and use a `KernelVerification`. `check_model` and `assert_correct` hold th
 and hand them to a plain `Verification`.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from normcheck._bounds.error_model import ErrorModel
@@ -25,6 +26,8 @@ from normcheck._jobs.settings import Settings
 from normcheck._judge.results import FAILING, CaseResult, Implementation, Report
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.contract import Contract
+from normcheck._runners.launch import is_built_in
+from normcheck._runners.promises import promises_needed
 from normcheck._runners.recovery import OutOfReachError
 from normcheck._runners.signatures import Signature
 from normcheck._runners.target import Answer, Target
@@ -37,9 +40,9 @@ _ONLY_UPSTREAM = (
     "Only the upstream tests were met, whose data and tolerances let common faults through. "
     "For a verdict to trust, run with --suite standard."
 )
-_NO_GUARDS = (
-    "The standard suite tries nothing in place or with padded rows. "
-    "If your kernel promises those, add --suite guards."
+_UNPROMISED = (
+    "Left out, as the kernel does not promise them: {}. Declare those that it can do, with "
+    "`promises` on a Python function, or NORMCHECK_PROMISES in C."
 )
 
 
@@ -52,6 +55,7 @@ class Run:
     targets: list[Target]
     model: ErrorModel
     known: Mapping[str, KnownFailures]  # by implementation
+    started: dict[str, Adapter] = field(default_factory=dict)  # those that were asked for their ops
 
     def checker(self, target: Target) -> Checker:
         by = self.settings
@@ -129,7 +133,10 @@ class Verification:
             cases,
             self.checker.model,
             findings=tuple(findings),
-            lacking_ops=coverage.lacking_ops(entries, self.result_of),
+            lacking_ops=(
+                *coverage.lacking_ops(entries, self.result_of),
+                *self.selection.lacking_ops,
+            ),
             problems=tuple(problems),
         )
 
@@ -191,14 +198,24 @@ class KernelVerification(Verification):
             notes.append(
                 f"The link to the kernel was lost in {some_of(retried)}, which {verb} run again."
             )
-        has_guards = "guards" in map(str.casefold, self.settings.suite)
         if is_self_test(self.settings):
             notes.append(_SELF_TEST)
         elif not is_ours and coverage.met_only_upstream(entries, self.result_of):
             notes.append(_ONLY_UPSTREAM)
-        elif mistakes and self.selection.is_standard and not has_guards:
-            notes.append(_NO_GUARDS)
+        elif mistakes and not is_built_in(self.target.impl) and (left := self._unpromised()):
+            notes.append(_UNPROMISED.format(", ".join(left)))
         return replace(report, mistakes=mistakes, notes=tuple(notes))
+
+    def _unpromised(self) -> list[str]:
+        """The promises that would bring a kernel which makes none more cases like those it took."""
+        taken: set[tuple[str, str, str]] = set()
+        wanted: dict[tuple[str, str, str], set[str]] = defaultdict(set)
+        for entry, result in self.results.items():
+            if result.status != "unsupported":
+                taken.add((entry.op, entry.dtype, entry.layout))
+            wanted[entry.op, entry.dtype, entry.layout].update(promises_needed(result.case))
+        made = self.adapter.promises
+        return [] if made else sorted({name for form in taken for name in wanted[form]})
 
     def _findings(self) -> Sequence[Finding]:
         from normcheck._jobs.experiments import Investigation  # slow to import

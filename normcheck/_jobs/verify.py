@@ -12,6 +12,7 @@ from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._core.threads import using_threads
 from normcheck._jobs.checker import Observer, Outcome
 from normcheck._jobs.entries import is_large
+from normcheck._jobs.greeting import Greeting
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
     make_targets,
@@ -36,10 +37,15 @@ from normcheck._store.writer import create
 
 
 @contextmanager
-def prepare(settings: Settings) -> Iterator[Run]:
-    """Find every wrong use before any kernel runs."""
+def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
+    """Find every wrong use before any case runs.
+
+    With `greet`, for a run that goes on to `verify_target`, the kernels may be asked for their ops.
+    """
     model = parse_model(settings.allow, settings.tight, settings.assume)
-    with select(settings) as selection:
+    with ExitStack() as stack:
+        greeting = Greeting(settings, stack)
+        selection = stack.enter_context(select(settings, greeting.lacking if greet else None))
         _check_files(settings, selection.inputs)
         targets = make_targets(settings, selection.entries)
         golden = find_project().golden
@@ -54,7 +60,7 @@ def prepare(settings: Settings) -> Iterator[Run]:
                 "then compare the files with `normcheck diff`."
             )
         known = {t.impl: _known_failures(settings.for_impl(t.impl)) for t in targets}
-        yield Run(settings, selection, targets, model, known)
+        yield Run(settings, selection, targets, model, known, greeting.adapters)
 
 
 def _check_files(settings: Settings, case_files: Iterable[Path]) -> None:
@@ -91,11 +97,14 @@ def verify_target(
     cores = count_cores(settings.jobs)
     with ExitStack() as stack:
         # Helpers come first, so that they inherit neither the kernel's pipes nor an open output.
+        started = run.started.get(target.impl)
+        if started and processes > 1:
+            started.restart()
         team = stack.enter_context(
             form_team(entries, sizes, processes, partial(checker.start, target))
         )
         with watching(settings.on_slow, f"the start of {target.name}"):
-            adapter = stack.enter_context(open_adapter(target))
+            adapter = started or stack.enter_context(open_adapter(target))
         stack.enter_context(using_threads(cores // processes if share_large else cores))
         keep = _keeper(run, adapter, stack)
         verification = KernelVerification(run, target, adapter)

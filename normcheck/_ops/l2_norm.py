@@ -19,6 +19,7 @@ class L2Norm(FormulaOp):
     name = "l2_norm"
     formula = "y = l2(x, epsilon, epsilon_mode)"
     inputs = (X,)
+    fixed_output = (-1, 1)
     attributes = (
         AXES,
         Attribute(
@@ -27,8 +28,7 @@ class L2Norm(FormulaOp):
             1e-12,
             "keeps the divisor above zero",
             minimum=0,
-            usual=3e-4,
-            trials=({"epsilon": None},),
+            trials=({"epsilon": 3e-4}, {"epsilon": 1e-6}),
         ),
         Attribute(
             "epsilon_mode",

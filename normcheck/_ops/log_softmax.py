@@ -6,4 +6,5 @@ class LogSoftmax(FormulaOp):
     name = "log_softmax"
     formula = "y = log_softmax(x)"
     inputs = (X,)
+    fixed_output = (-16, 0)
     attributes = (AXES,)

@@ -65,7 +65,7 @@ class LocalResponseNorm(FormulaOp):
             None,
             "channels before the centre: (size - 1) // 2",
             minimum=0,
-            trials=({"size": 4, "before": 2}, {"before": 0}),
+            trials=({"size": 4, "before": 2}, {"size": 5, "before": 0}),
             fault_code=Code.WINDOW,
         ),
     )

@@ -6,4 +6,5 @@ class Softmax(FormulaOp):
     name = "softmax"
     formula = "y = softmax(x)"
     inputs = (X,)
+    fixed_output = (0, 1)
     attributes = (AXES,)

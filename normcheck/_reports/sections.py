@@ -171,10 +171,9 @@ def _unsupported(report: Report, limit: int | None) -> Section:
     section = _by_cause("Unsupported", "faint", declined, limit)
     if not report.lacking_ops:
         return section
-    cases = count(len(report.cases) - len(report.listed_cases), "case")
     few = limit is None or len(report.lacking_ops) <= limit
     ops = ", ".join(report.lacking_ops) if few else count(len(report.lacking_ops), "op")
-    lacking = Paragraph(cases, f"of {ops}, which it does not implement")
+    lacking = Paragraph("the cases", f"of {ops}, which it does not implement")
     return replace(section, entries=[lacking, *section.entries])
 
 

@@ -15,6 +15,7 @@ from normcheck._runners.budget import Budget
 from normcheck._runners.channels import Channel
 from normcheck._runners.contract import Contract, read_contract
 from normcheck._runners.in_process import can_interrupt
+from normcheck._runners.promises import checked_promises, promises_needed, refusal_of
 from normcheck._runners.reply import Reply
 from normcheck._runners.request import FIRST, Request, Variant
 from normcheck._runners.signatures import Signature, check_placement, read_signatures, takes_options
@@ -45,6 +46,12 @@ class Adapter:
             if hello.text("runner") == "python":
                 self._signatures = read_signatures(hello, target)
                 check_placement(hello, self._signatures, target.options)
+                made = [
+                    name for each in self._signatures.values() for name in each.declared.promises
+                ]
+            else:
+                made = hello.text("promises").split()
+            self.promises = checked_promises(made, "its promises")  # for any op
         except NormcheckError as error:
             raise NormcheckError(f"{name}: {error}") from None
         self._runner = hello.text("runner")
@@ -72,6 +79,8 @@ class Adapter:
                 return Answer("unsupported", reason=reason)
         if case.op in self._refused_ops:
             return self._refused_ops[case.op]
+        if unmade := [name for name in promises_needed(case) if name not in self.promises]:
+            return Answer("unsupported", reason=refusal_of(unmade[0]))
         request = Request(data)
         if request.revision > 1 and not self._is_current:
             return Answer("unsupported", reason=_TOO_OLD)
@@ -125,6 +134,10 @@ class Adapter:
             op, *(reply.message.text(key).split() for key in ("gives", "in_place"))
         )
 
+    @property
+    def has_signatures(self) -> bool:
+        return self._signatures is not None
+
     def lacks(self, op: str) -> bool:
         """Whether it is known to decline every case of the op."""
         no_function = self._signatures is not None and op not in self._signatures
@@ -152,9 +165,10 @@ class Adapter:
             if answer.status == "unsupported" and "fetched" in reply.message.lines and not fetched:
                 self._refused_ops[request.op.name] = answer
             return answer
-        if "fetched" not in reply.message.lines:
+        if self._signatures is not None:
             return None
-        return fetches.refusal(request, fetched, contract)
+        told = fetched if "fetched" in reply.message.lines else None
+        return fetches.refusal(request, told, contract, self.promises)
 
     def _exchange(self, request: Request, variant: Variant) -> Reply:
         reply = self._channel.exchange(request, variant)

@@ -33,7 +33,7 @@ _VAGUE = (Code.UNEXPLAINED, Code.WRONG_STATISTICS, Code.AFFINE)
 def check_spelling(op: Op, fetched: str, compared: str) -> None:
     """Refuse a name that can never match, since it would pass for a lack of support."""
     names = fetched.split()
-    for name in names:
+    for name in (name for name in names if ":" not in name):
         meant = None if name in _names_of_any_op() else intended_name(name, _names(op))
         if meant and meant not in names and name not in _names(op):
             raise NormcheckError(f'the kernel fetches "{name}" for {op.name}; write "{meant}".')
@@ -88,13 +88,23 @@ def open_needs(request: Request) -> list[tuple[Need, bool]]:
     return [(need, need.names[0] in required) for need in own]
 
 
-def refusal(request: Request, fetched: str, contract: Contract) -> Answer | None:
-    """The answer for a kernel that missed a required input, or did not opt into a feature."""
-    seen = contract.words(request.op).union(fetched.split())
+def refusal(
+    request: Request, fetched: str | None, contract: Contract, promises: Iterable[str]
+) -> Answer | None:
+    """The answer for a kernel that missed a required input, or did not opt into a feature.
+
+    A runner that does not tell what was `fetched` is taken to have read all of its case.
+    """
+    words = (fetched or "").split()
+    seen = contract.words(request.op).union(words, (f"+{way}" for way in (*words, *promises)))
     missed = [pair for pair in open_needs(request) if seen.isdisjoint(pair[0].names)]
+    missed = [pair for pair in missed if fetched is not None or pair[0].is_opt_in]
     if not missed:
         return None
-    ((name, *_), why), is_error = max(missed, key=lambda pair: pair[1])
+    need, is_error = max(missed, key=lambda pair: pair[1])
+    (name, *_), why = need
+    if need.is_opt_in:
+        return Answer("unsupported", reason=why)
     if is_error:
         return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
     return Answer("unsupported", reason=f"the kernel never {_lapse(name)}, {why}")

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import asked_in_place
+from normcheck._runners.promises import opt_ins, refusal_of
 
 # What any function may name, beside its op's inputs and attributes.
 CONTEXT = (
@@ -26,9 +27,15 @@ FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice"
 
 
 class Need(NamedTuple):
-    # Any one will do: a keyword, OUTPUT=INPUT if so declared, or -OUTPUT if that is not given.
+    # Any one will do: a keyword, OUTPUT=INPUT if so declared, -OUTPUT if that is not given, or
+    # +WAY for one of the ways of `opt_ins`.
     names: tuple[str, ...]
     why: str  # holds no value of the case, so that equal reasons can be counted together
+
+    @property
+    def is_opt_in(self) -> bool:
+        """Then `why` is a whole reason."""
+        return self.names[0].startswith("+")
 
 
 def needs(op: Op, case: Case) -> Iterator[Need]:
@@ -60,6 +67,8 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
     yield from _late_needs(op, case)
     for output, name in asked_in_place(case).items():
         yield Need(("out", f"{output}={name}"), "so it cannot run in place")
+    for ways in opt_ins(case):
+        yield Need(tuple(f"+{way}" for way in ways), refusal_of(ways[0]))
 
 
 def _late_needs(op: Op, case: Case) -> Iterator[Need]:

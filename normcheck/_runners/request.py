@@ -16,6 +16,7 @@ from normcheck._ops.base.op import Attribute, TensorSpec
 from normcheck._runners import worker
 from normcheck._runners.contract import asked_in_place
 from normcheck._runners.needs import late_names, late_names_used
+from normcheck._runners.promises import promises_needed
 from normcheck._runners.target import Target
 
 # NaNs with payloads that no arithmetic produces by itself, by dtype. Codes have no value
@@ -174,6 +175,7 @@ class Request:
             *(f"optional_output {words} {fill}" for words, fill in saved),
             *_attribute_lines((a for a in op.attributes if a.name not in case.attrs), case),
             *_absent("input", [tensor for tensor in op.inputs if tensor.late], self.inputs),
+            *(f"promise {name}" for name in promises_needed(case)),
             " ".join(["late", *(name + "=" * (name not in self.late) for name in late_names(op))]),
         ]
 

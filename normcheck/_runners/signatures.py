@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from normcheck._core.case import KEYS, Case, keys_of
@@ -14,6 +14,7 @@ from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import Contract, read_contract
 from normcheck._runners.needs import FACTS, fact, fact_names, known_names, late_names, needs
+from normcheck._runners.promises import checked_promises
 from normcheck._runners.target import Target
 from normcheck._runners.worker import Declaration, Message, support_word, unescape
 
@@ -46,7 +47,8 @@ class Signature:
             return reason
         for need in needs(self.op, case):
             if not any(self.declared.meets(word, self._late) for word in need.names):
-                return f"the function does not name `{need.names[0]}`, {need.why}"
+                lapse = "" if need.is_opt_in else f"the function does not name `{need.names[0]}`, "
+                return lapse + need.why
         # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
         slots = self.op.input_slots(case) if shipped and case.quantization else {}
         coded = any(
@@ -108,7 +110,11 @@ def _checked(op: Op, declared: Declaration, own_spelling_only: bool) -> Signatur
     }
     contract = read_contract(op, declared.gives, declared.pairs)
     _check_parameters(op, declared)
-    return Signature(op, declared, supports, contract)
+    checked_promises(declared.promises, f"{op.name}.promises")
+    spelt = {
+        key: [name for meant in words.values() for name in meant] for key, words in supports.items()
+    }
+    return Signature(op, replace(declared, supports=spelt), supports, contract)
 
 
 def takes_options(hello: Message, signatures: Mapping[str, Signature]) -> bool:

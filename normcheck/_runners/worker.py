@@ -505,6 +505,14 @@ def support_word(value: Any) -> str:
     return "".join(name.replace("torch.", "").split())
 
 
+# To list such a value in `supports` is to make the promise.
+_PROMISED_BY_SUPPORTS = {
+    "in_place": ("in_place", True),
+    "poisoned_padding": ("input_padding", "poison"),
+    "zero_padding": ("output_padding", "zero"),
+}
+
+
 class Parameter(NamedTuple):
     name: str
     has_default: bool = False
@@ -533,6 +541,7 @@ class Declaration:
     supports: dict[str, list[str]]
     gives: list[str]
     pairs: list[str]  # OUTPUT=INPUT, for each output that it writes over an input
+    promises: list[str]
 
     def __post_init__(self) -> None:
         self.names = {parameter.name for parameter in self.parameters}
@@ -562,13 +571,20 @@ class Declaration:
             in_place = {}
         if not isinstance(in_place, Mapping):
             raise TypeError(f"{name}.in_place must be a dict by output, such as {{'y': 'x'}}")
+        supported = {support_word(key): _words(values) for key, values in supports.items()}
+        implied = [
+            promise
+            for promise, (key, value) in _PROMISED_BY_SUPPORTS.items()
+            if support_word(value) in supported.get(key, ())
+        ]
         return cls(
             name,
             parameters,
             any(each.kind == each.VAR_KEYWORD for each in found),
-            {support_word(key): _words(values) for key, values in supports.items()},
+            supported,
             _words(gives or []),
             ["=".join(_words(pair)) for pair in in_place.items()],
+            _words(getattr(function, "promises", [])) + implied,
         )
 
     @classmethod
@@ -586,6 +602,7 @@ class Declaration:
                 {key: values for key, *values in lines_of("supports", name)},
                 next(iter(lines_of("gives", name)), []),
                 next(iter(lines_of("in_place", name)), []),
+                next(iter(lines_of("promises", name)), []),
             )
 
     def takes(self, name: str, late: Mapping[str, bool]) -> bool:
@@ -595,6 +612,11 @@ class Declaration:
 
     def meets(self, word: str, late: Mapping[str, bool]) -> bool:
         """A word of a `needs` line."""
+        if word.startswith("+"):
+            key, _, value = word[1:].partition(":")
+            if value:
+                return value in self.supports.get(key, ())
+            return key in self.promises or key in self.names
         if word.startswith("-"):
             return bool(self.gives) and word[1:] not in self.gives
         return word in self.pairs if "=" in word else self.takes(word, late)
@@ -606,7 +628,8 @@ class Declaration:
         yield " ".join(("function", self.name, *words))
         for key, values in self.supports.items():
             yield " ".join(("supports", self.name, key, *values))
-        for key, values in (("gives", self.gives), ("in_place", self.pairs)):
+        lists = {"gives": self.gives, "in_place": self.pairs, "promises": self.promises}
+        for key, values in lists.items():
             if values:
                 yield " ".join((key, self.name, *values))
 

@@ -1,6 +1,6 @@
 """Attributes, typed as their op declares them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from normcheck._core.layouts import Layout
@@ -12,11 +12,15 @@ _MAX_RANK_WITH_DEFAULT_AXES = 3
 
 
 def read_attributes(
-    op: Op, values: Mapping[str, Node], outer: Layout, case: Node
+    op: Op,
+    values: Mapping[str, Node],
+    outer: Layout,
+    case: Node,
+    only: Sequence[Attribute] | None = None,
 ) -> dict[str, Any]:
-    """Every attribute of `op`. A null, like no value, stands for the default."""
+    """Every attribute of `op`, or `only` some. A null, like no value, stands for the default."""
     attrs = {}
-    for attribute in op.attributes:
+    for attribute in op.attributes if only is None else only:
         node = values.get(attribute.name)
         forgotten = node is not None and node.text == "" and attribute.default is not None
         if node is not None and (forgotten or not node.is_null):

@@ -139,6 +139,7 @@ class CaseBuilder:
             attrs=self.op.complete({n: v for n, v in attrs.items() if n not in unused}, shape),
             inputs=self.present_inputs(),
             define=self.op.definition,
+            suite=self.family.suite,
             **keys,
         )
 

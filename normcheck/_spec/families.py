@@ -13,6 +13,7 @@ from normcheck._spec import scalars
 from normcheck._spec.definitions import read_definition
 from normcheck._spec.matrix import COMBINATIONS, LADDER, choices
 from normcheck._spec.nodes import Node, SpecError, once
+from normcheck._spec.suites import DRAWN_SUITES
 from normcheck._spec.tolerances import TERMS
 
 # Each key with its help. Those that a matrix may vary are declared as fields of `Case`.
@@ -36,7 +37,9 @@ VALUE_KEYS = {name: key.help for name, key in KEYS.items()} | {
 }
 MATRIX_KEYS = (*KEYS, "data", "seed")
 CASE_KEYS = _HEAD | VALUE_KEYS
-TOP_KEYS = CASE_KEYS | {"cases": "Each entry has a name and overrides the keys above."}
+TOP_KEYS = CASE_KEYS | {
+    "cases": "Each entry has a name and overrides the keys above. `standard` draws them by rule."
+}
 FREE_PREFIX = "x-"  # of top-level keys that only hold anchors
 JOIN = "+"  # between inputs that share one key of the matrix
 _SECTIONS = {"attrs": "attribute", "inputs": "input", "matrix": "matrix key"}
@@ -52,6 +55,7 @@ class Family:
     values: dict[str, Node]
     matrix: dict[str, list[Node]]
     inherited_axes: Collection[str]  # that the top level's matrix sets in this case's own shape
+    suite: str = ""  # the one whose rule draws the cases, in place of a matrix
 
     @property
     def is_pairwise(self) -> bool:
@@ -77,7 +81,10 @@ class Rung(Node):
 def read_families(document: Node) -> list[Family]:
     top = _keys(document, TOP_KEYS)
     entries: list[tuple[Node, dict[str, Node]]] = [(document, {})]
-    if "cases" in top:
+    suite = ""
+    if "cases" in top and top["cases"].text and not top["cases"].is_null:
+        suite = scalars.choice(top["cases"], DRAWN_SUITES)
+    elif "cases" in top:
         listed = scalars.items(top["cases"], "[{name: plain}, {name: fused, ...}]")
         entries = [(node, _keys(node, CASE_KEYS)) for node in listed]
     ops = [_op(case, top, node) for node, case in entries]
@@ -94,7 +101,10 @@ def read_families(document: Node) -> list[Family]:
         has_shape = "shape" in own and "shape" not in matrix
         axes = (matrix.keys() - own_matrix.keys()) & set(scalars.AXIS_LETTERS) if has_shape else ()
         name = _name(node, top if node is document else case, op, node is document)
-        families.append(Family(node, name, op, _values(top, seen) | own, matrix, axes))
+        values = _values(top, seen) | own
+        says_no_size = "shape" not in values and not matrix
+        rule = "standard" if op.definition and says_no_size and not suite else suite
+        families.append(Family(node, name, op, values, matrix, axes, rule))
     return families
 
 

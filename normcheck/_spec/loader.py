@@ -12,7 +12,8 @@ from normcheck._spec.data_files import Folder
 from normcheck._spec.families import Family, Rung, read_families
 from normcheck._spec.nodes import Node, SpecError, from_value, parse_documents
 from normcheck._spec.plan import CasePlan, Spec
-from normcheck._spec.suites import file_hash, spec_text, text_hash, unreadable
+from normcheck._spec.sampling.plans import sampled_plans, standard_families
+from normcheck._spec.suites import Shipped, file_hash, spec_text, text_hash, unreadable
 
 _DEFAULT_LIMITS = Limits()
 
@@ -22,14 +23,22 @@ def load_spec(
     limits: Limits = _DEFAULT_LIMITS,
     seed: int | None = None,
     trusted: bool = False,
+    text: str = "",
+    draw: int = 0,
+    as_standard: bool = False,
 ) -> Spec:
-    """Read and check a spec, without making any tensor. `seed` replaces the spec's own."""
+    """Read and check a spec, without making any tensor.
+
+    `seed` replaces the spec's own. With a `text`, the path only names the spec. Another `draw`
+    gives other cases for `cases: standard`. With `as_standard`, the cases are not those written,
+    but the standard suite's for the ops that the spec defines.
+    """
     path = Path(path)
     context = Context(str(path), path.stem, Folder(path.parent), limits, seed, trusted)
     try:
-        text = _read(path, limits)
+        text = text or _read(path, limits)
         families = _families(text, limits)
-        plans = _plans(families, context)
+        plans = _plans(standard_families(families) if as_standard else families, context, draw)
     except SpecError as error:
         raise NormcheckError(f"{path}:{error.line}: {error.message.rstrip()}") from None
     files = {name: file_hash(file.path) for name, file in sorted(context.folder.files.items())}
@@ -38,11 +47,19 @@ def load_spec(
     return Spec(path, path.stem, text, text_hash(text), files, plans, notes)
 
 
+def load_shipped(
+    shipped: Shipped, limits: Limits = _DEFAULT_LIMITS, seed: int | None = None, draw: int = 0
+) -> Spec:
+    return load_spec(shipped.path, limits, seed, limits == Limits(), shipped.text, draw)
+
+
 def plan_case(document: Mapping[str, Any], limits: Limits = _DEFAULT_LIMITS) -> CasePlan:
     """One case from the keys of a spec, given as Python values."""
     family, *others = read_families(from_value(document))
     context = Context("", "", Folder(Path()), limits, seed=None)
-    plans = [] if others or family.matrix else CaseBuilder(family, {}, context).plans()
+    plans = (
+        [] if others or family.matrix or family.suite else CaseBuilder(family, {}, context).plans()
+    )
     if len(plans) != 1:
         raise NormcheckError(
             "these keys give several cases. Leave out matrix, cases and data: hard."
@@ -82,12 +99,16 @@ def _families(text: str, limits: Limits) -> list[Family]:
     return families
 
 
-def _plans(families: list[Family], context: Context) -> tuple[CasePlan, ...]:
+def _plans(families: list[Family], context: Context, draw: int) -> tuple[CasePlan, ...]:
     plans = []
     seen: dict[str, tuple[Family, dict[str, Node]]] = {}
     for family in families:
         for chosen in family.combinations():
-            for plan in _plan(family, chosen, context, alone=len(families) == 1):
+            if family.suite:
+                found = list(sampled_plans(family, context, draw))
+            else:
+                found = _plan(family, chosen, context, alone=len(families) == 1)
+            for plan in found:
                 if plan.case.id not in seen:
                     seen[plan.case.id] = family, chosen
                     plans.append(plan)

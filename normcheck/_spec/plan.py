@@ -19,6 +19,14 @@ class Recipes(NamedTuple):
     expected: Mapping[str, Fill]  # the literal answers, in float64
 
 
+class DrawnData(NamedTuple):
+    """The keys of a spec that give a drawn case's data again."""
+
+    name: str
+    data: str | None
+    seed: int
+
+
 @dataclass(frozen=True)
 class CasePlan:
     """A case whose tensors have not been made yet."""
@@ -28,6 +36,7 @@ class CasePlan:
     expected_where: str | None  # None without literal answers
     tensors_key: Hashable  # within a spec, equal for the cases that differ only in their layouts
     read_recipes: Callable[[], Recipes]  # takes longer than all the rest, and may raise SpecError
+    drawn: DrawnData | None = None  # None for a case that was written out
 
     @lazy
     def recipes(self) -> Recipes:

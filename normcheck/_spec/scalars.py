@@ -127,7 +127,7 @@ def dtype(node: Node) -> DType:
 
 
 @once
-def layout(node: Node, rank: int, itemsize: int = 2) -> Layout:
+def layout(node: Node, rank: int | None, itemsize: int = 2) -> Layout:
     with node.blamed():
         return parse_layout(text(node, "a layout such as NHWC"), rank, itemsize)
 

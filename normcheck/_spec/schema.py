@@ -27,6 +27,7 @@ from normcheck._spec.schema_parts import (
     number_from,
     ref,
 )
+from normcheck._spec.suites import DRAWN_SUITES
 from normcheck._spec.tensors import LITERAL_BASES
 from normcheck._spec.tolerances import TERMS
 
@@ -45,7 +46,7 @@ def spec_schema() -> Schema:
     shared = {"name": NAME, "op": either(_op_names(ops), NAME), "define": _define()}
     shared |= {key: either(value, NULL) for key, value in _value_keys().items()}
     shared |= {key: {"type": ["object", "null"]} for key in ("attrs", "inputs", "matrix")}
-    cases = list_of(ref("case"))
+    cases = either(list_of(ref("case")), {"enum": list(DRAWN_SUITES)})
     top = mapping(_described({**shared, "cases": cases}))
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -54,9 +55,7 @@ def spec_schema() -> Schema:
         "patternProperties": {f"^{FREE_PREFIX}": {"description": "A place for anchors."}},
         "anyOf": [{"required": ["op"]}, {"required": ["cases"]}],
         # The names of an op that a spec defines are the user's own.
-        "if": either(
-            _DEFINES, {"required": ["cases"], "properties": {"cases": {"contains": _DEFINES}}}
-        ),
+        "if": either(_DEFINES, _with_a_case(_DEFINES)),
         "else": {
             "allOf": [ref("any_op"), *map(_document_rule, ops)],
             "properties": {"cases": {"items": ref("built_in_case")}},
@@ -79,7 +78,7 @@ def spec_schema() -> Schema:
 def _document_rule(op: Op) -> Schema:
     """The top-level op governs the cases that name none, and the top level if all are such."""
     own_op = {"required": ["op"]}
-    mixed = {"required": ["cases"], "properties": {"cases": {"contains": own_op}}}
+    mixed = _with_a_case(own_op)
     return {
         "if": _names(op),
         "then": {
@@ -88,6 +87,10 @@ def _document_rule(op: Op) -> Schema:
             "else": ref(op.name),
         },
     }
+
+
+def _with_a_case(case: Schema) -> Schema:
+    return {"required": ["cases"], "properties": {"cases": {"type": "array", "contains": case}}}
 
 
 def _names(op: Op) -> Schema:

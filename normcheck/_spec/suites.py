@@ -5,34 +5,47 @@ import json
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from normcheck._core.errors import NormcheckError, suggest
 
 SUITES = {
     "upstream": "the five upstream tests, with their own tolerances",
-    "standard": "every kind of fault, for every op",
-    "large": "real model shapes, and size limits",
-    "guards": "in-place runs, padding, row strides and float64, for kernels that promise them",
+    "standard": "all that a kernel needs: every op, with each feature that the kernel opts into",
+    "large": "real model shapes, and a tensor of over 2^24 elements",
+    "guards": "in-place runs, padding, row strides and float64, promised or not",
     "serving": "a float32 residual stream or dgamma, and the variants of gamma and beta",
-    "edge": "int16, int32 parameters, scales for each channel, tiles, strides and odd addresses",
+    "edge": "int16, scales for each channel, tiles, strides and odd addresses, promised or not",
 }
+DRAWN_SUITES = ("standard", "guards", "serving", "edge")  # by rule; the others are files
 SPEC_SUFFIXES = (".yaml", ".yml")
 
 
-def suite_paths(name: str) -> list[Path]:
+class Shipped(NamedTuple):
+    """A spec of a suite. One whose cases are drawn has a text and an op, but no file."""
+
+    path: Path
+    text: str = ""
+    op: str = ""
+
+
+def shipped_specs(name: str) -> list[Shipped]:
     suite = name.casefold()
     if suite not in SUITES:
         raise NormcheckError(f"unknown suite '{name}'. {suggest(name, SUITES)}")
+    if suite in DRAWN_SUITES:
+        from normcheck._ops import all_ops  # slow to import
+
+        prefix = "" if suite == "standard" else f"{suite}_"
+        return [
+            Shipped(Path(f"suite {suite}", f"{prefix}{op}.yaml"), f"op: {op}\ncases: {suite}\n", op)
+            for op in all_ops()
+        ]
     package = Path(__file__).parent.parent
     top = package / "_shipped_specs"  # where a wheel has them
     if not top.is_dir():
         top = package.parent / "specs"
-    return spec_files(top if suite == "upstream" else top / suite)
-
-
-def op_of(shipped: Path) -> str:
-    """The op that a shipped spec is named for, if it is named for one."""
-    return shipped.stem.removeprefix("guard_").removeprefix("ladder_")
+    return [Shipped(path) for path in spec_files(top if suite == "upstream" else top / suite)]
 
 
 def spec_files(folder: Path) -> list[Path]:
@@ -96,9 +109,11 @@ def unreadable(path: Path, error: OSError) -> NormcheckError:
 
 
 def is_shipped(sha256: str) -> bool:
+    """Whether this is the hash of a shipped file."""
     return sha256 in _shipped_hashes()
 
 
 @cache
 def _shipped_hashes() -> frozenset[str]:
-    return frozenset(spec_hash(path) for suite in SUITES for path in suite_paths(suite))
+    files = (spec.path for name in SUITES.keys() - DRAWN_SUITES for spec in shipped_specs(name))
+    return frozenset(map(spec_hash, files))

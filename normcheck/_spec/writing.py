@@ -1,8 +1,6 @@
 """A case written out as a spec of its own."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import astuple
-from typing import Any
 
 import yaml
 
@@ -11,19 +9,6 @@ from normcheck._core.memory import Memory
 from normcheck._core.quantization import Quantization
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op
-from normcheck._spec.fills import Recipe, sources
-from normcheck._spec.plan import CasePlan
-
-
-def as_document(plan: CasePlan, name: str) -> str:
-    """A YAML document for a case whose inputs are all generated, none literal or from a file."""
-    op = op_for(plan.case)
-    unused = op.late - set(plan.case.inputs)
-    inputs = [tensor.name for tensor in op.inputs if not (tensor.offered or tensor.name in unused)]
-    entries = {"name": name, **case_keys(plan.case)}
-    recipes = {key: _recipe(fill.recipe) for key, fill in plan.fills.items()}
-    lines = (f"  {_entry(key, recipes.get(key))}" for key in inputs)
-    return as_yaml(entries) + "\n".join(["inputs:", *lines])
 
 
 def case_keys(case: Case) -> dict[str, object]:
@@ -87,17 +72,3 @@ def _keys(case: Case) -> Iterator[tuple[str, object]]:
 
 def _entry(key: str, value: object) -> str:
     return on_one_line({key: value}).removeprefix("{").removesuffix("}")
-
-
-def _recipe(recipe: Recipe) -> dict[str, Any]:
-    source = recipe.source
-    assert not isinstance(source, sources.Listed)
-    numbers = astuple(source)  # type: ignore[call-overload]
-    parts = {
-        "scale": dict(recipe.scale),
-        "shift": dict(recipe.shift),
-        "clip": recipe.clip,
-        "set": [{"at": dict(entry.at), "value": entry.value} for entry in recipe.overwrites],
-    }
-    base = {type(source).__name__.lower(): numbers if len(numbers) > 1 else numbers[0]}
-    return base | {key: value for key, value in parts.items() if value}

@@ -51,7 +51,7 @@ class Row:
 
 def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, Any]) -> Row:
     stored = {name: _stored(getattr(case, name)) for name in _FIELDS}
-    for name in ("define", "saved", "dtypes", "memory"):
+    for name in ("define", "saved", "dtypes", "memory", "suite"):
         if not stored[name]:
             del stored[name]
     columns = {name: stored.pop(name) for name in _CASE_COLUMNS}

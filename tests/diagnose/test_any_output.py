@@ -29,8 +29,8 @@ SAMPLES = 16
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("op", all_ops())
-def test_spoilt_outputs(repository, op):
-    plans = load_spec(repository / f"specs/standard/{op}.yaml").cases
+def test_spoilt_outputs(op):
+    plans = load_spec(f"{op}.yaml", text=f"op: {op}\ncases: standard").cases
     small = [plan for plan in plans if math.prod(plan.case.shape) < 20_000]
     choose, rng, failures = random.Random(0), np.random.default_rng(0), 0
     for plan in choose.choices(small, k=SAMPLES):

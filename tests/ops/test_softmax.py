@@ -54,10 +54,10 @@ def kernels(folder):
     return folder
 
 
-def test_online_and_base_two_forms_pass(kernels, repository):
-    specs = [repository / f"specs/standard/{op}.yaml" for op in ("softmax", "log_softmax")]
-    kernels.run("verify", "s.yaml", *specs, "--impl", "k.py:online", status=0)
-    kernels.run("verify", "s.yaml", specs[0], "--impl", "k.py:base_two", status=0)
+def test_online_and_base_two_forms_pass(kernels):
+    cases = ("s.yaml", "--suite=standard", "--max-elements=20000")
+    kernels.run("verify", *cases, "--impl", "k.py:online", status=0)
+    kernels.run("verify", *cases, "--impl", "k.py:base_two", status=0)
 
 
 def test_zeros_fail_although_every_answer_is_tiny(kernels):

@@ -117,7 +117,44 @@ def test_too_few_groups_make_several_cases(folder, shape, labels):
     rows = np.concatenate([data.inputs["x"] for data in cases]).astype(float)
     rms = np.sqrt(np.square(rows).mean(1))
     assert (rows < 0).all(1).any() and (rms > 1e9).any() and (abs(rms - 0.0045) < 0.0025).any()
-    assert (np.square(rows[:, -1]) > 32 * rms**2).any()
+    assert ((rows[:, :20] == 0).all(1) & (rows[:, -1] > 0)).any()
+
+
+def inputs_of(op, shape=(90, 256), **keys):
+    return plan_case({"op": op, "shape": shape, "data": "mixed", **keys}).data().inputs
+
+
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "softmax_backward"])
+def test_masks_lie_at_the_start_the_middle_and_the_end_but_never_over_a_whole_row(op):
+    masked = inputs_of(op, (300, 256))["x"] == -np.inf
+    first, last, some = masked[:, 0], masked[:, -1], masked.any(1)
+    assert (first & ~last).any() and (last & ~first).any() and (some & ~first & ~last).any()
+    assert masked.reshape(-1, 32).all(1).any() and not masked.all(1).any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_nine_rows_always_have_one_that_starts_with_a_mask(seed):
+    assert (inputs_of("softmax", (9, 64), seed=seed)["x"][:, 0] == -np.inf).any()
+
+
+@pytest.mark.parametrize("factor", [1, 8, 0.125])
+def test_dangers_are_reached_through_the_steps_before_them(factor):
+    """float32's exp overflows beyond 88.7, and underflows to zero below -104."""
+    define = {"inputs": {"x": "all", "z": "all"}, "outputs": {"y": f"x * silu({factor} * z)"}}
+    argument = factor * inputs_of("gate", (9, 256), define=define)["z"]
+    for low, high in ((10, 25), (45, 88), (88.8, 125), (-125, -104), (-25, -10)):
+        assert ((low < argument) & (argument < high)).any(), (low, high)
+    assert np.mean(abs(argument) < 10 * factor) > 0.5  # most of it stays ordinary
+
+
+def test_an_infinity_is_only_given_where_it_acts_as_a_mask():
+    for op in ("gated_rms_norm", "add_layer_norm", "layer_norm_backward"):
+        assert all(np.isfinite(values).all() for values in inputs_of(op).values())
+
+
+def test_every_input_has_zeros_and_tiny_values():
+    for name, values in inputs_of("add_layer_norm", (90, 512)).items():
+        assert (values == 0).any() and ((values != 0) & (abs(values) < 2e-4)).any(), name
 
 
 def test_a_given_input_stays_and_random_counts_as_left_out(folder):

@@ -7,7 +7,7 @@ from jsonschema import Draft7Validator
 from normcheck._spec.families import TOP_KEYS
 from normcheck._spec.recipes import BASES, CHANGES
 from normcheck._spec.schema import spec_schema
-from normcheck._spec.suites import SUITES, suite_paths
+from normcheck._spec.suites import SUITES, shipped_specs
 
 VALIDATOR = Draft7Validator(spec_schema())
 BASE = "op: layer_norm\nshape: [2, 3]\n"
@@ -20,12 +20,11 @@ def test_the_command_prints_a_valid_schema(folder):
     assert set(schema["definitions"]["recipe"]["properties"]) == {*BASES, *CHANGES, "name"}
 
 
-@pytest.mark.parametrize(
-    "path", [path for suite in SUITES for path in suite_paths(suite)], ids=lambda path: path.stem
-)
-def test_shipped_specs_validate(path):
-    for document in yaml.safe_load_all(path.read_text(encoding="utf-8")):
-        assert [error.message for error in VALIDATOR.iter_errors(document)] == []
+@pytest.mark.parametrize("suite", SUITES)
+def test_shipped_specs_validate(suite):
+    for spec in shipped_specs(suite):
+        for document in yaml.safe_load_all(spec.text or spec.path.read_text(encoding="utf-8")):
+            assert [error.message for error in VALIDATOR.iter_errors(document)] == []
 
 
 @pytest.mark.parametrize(

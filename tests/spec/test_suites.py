@@ -1,18 +1,15 @@
 import pytest
 
 from normcheck._core.errors import NormcheckError
-from normcheck._ops import all_ops
 from normcheck._spec.loader import load_spec
 from normcheck._spec.suites import (
     SUITES,
     is_shipped,
-    op_of,
     require_unique_stems,
+    shipped_specs,
     spec_files,
     spec_hash,
-    suite_paths,
 )
-from tools import ladder_specs
 
 
 def test_a_folder_is_not_searched_below_its_top(folder):
@@ -23,14 +20,14 @@ def test_a_folder_is_not_searched_below_its_top(folder):
 
 
 def test_a_spec_is_shipped_by_its_text(folder):
-    text = suite_paths("upstream")[0].read_text(encoding="utf-8")
+    text = shipped_specs("upstream")[0].path.read_text(encoding="utf-8")
     assert is_shipped(spec_hash(folder.write("copy.yaml", text)))
     assert not is_shipped(spec_hash(folder.write("edited.yaml", text + "seed: 1\n")))
 
 
 def test_unknown_suite():
     with pytest.raises(NormcheckError, match="Did you mean 'standard'"):
-        suite_paths("standart")
+        shipped_specs("standart")
 
 
 def test_two_specs_with_one_stem(folder):
@@ -40,13 +37,8 @@ def test_two_specs_with_one_stem(folder):
         require_unique_stems([first, second])
 
 
-def test_the_ladder_specs_are_what_their_rule_writes():
-    for path, text in ladder_specs.specs():
-        assert path.read_text(encoding="utf-8") == text, "Run `make golden`."
-
-
 @pytest.mark.parametrize("suite", SUITES)
 def test_shipped_specs_pass_the_checks_that_a_run_leaves_out(suite):
-    for path in suite_paths(suite):
-        ops = {plan.case.op for plan in load_spec(path).cases}
-        assert op_of(path) not in all_ops() or ops == {op_of(path)}
+    for spec in shipped_specs(suite):
+        ops = {plan.case.op for plan in load_spec(spec.path, text=spec.text).cases}
+        assert not spec.op or ops <= {spec.op}

@@ -8,9 +8,9 @@ import pytest
 
 from normcheck._core.case import Tolerance
 from normcheck._spec.loader import load_spec
-from normcheck._spec.suites import suite_paths
+from normcheck._spec.suites import shipped_specs
 
-SPECS = {path.stem: path for path in suite_paths("upstream")}
+SPECS = {spec.path.stem: spec.path for spec in shipped_specs("upstream")}
 # (mean, diff, tolerance) of TensorFlow Lite's separate-batches test
 ROWS = [
     *((0, 0, 0), (0, 0.01, 2.63e-4), (0, 100, 2.63e-4), (0.01, 0, 0), (0.01, 0.01, 3.57e-4)),

@@ -8,7 +8,7 @@ import yaml
 
 from normcheck import NormcheckError
 from normcheck._spec.loader import plan_case
-from normcheck._spec.writing import as_document
+from normcheck._spec.writing import as_yaml, case_keys
 
 BASE = {"op": "layer_norm", "shape": [2, 3]}
 
@@ -55,5 +55,5 @@ def test_a_matrix_is_refused():
 def test_a_case_written_out_reads_back(load):
     keys = {"layout": "CN", "row_padding": 3, "output_padding": "zero", "output_dtype": "f16"}
     plan = plan_case(BASE | keys)
-    [again] = load(as_document(plan, "layer_norm"))
+    [again] = load(as_yaml(case_keys(plan.case)))
     assert (again.case, again.fills) == as_in_a_spec(plan)

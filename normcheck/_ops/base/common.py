@@ -22,8 +22,7 @@ EPSILON = Attribute(
     1e-5,
     "added to the variance, inside the root",
     minimum=0,
-    usual=3e-4,
-    trials=({"epsilon": None}, {"epsilon": 1e-12}),
+    trials=tuple({"epsilon": value} for value in (3e-4, 1e-6, 1e-12, 1e-2)),
 )
 AXES = Attribute("axes", "axes", None, "the axes that are normalized together")
 GROUPS = Attribute(
@@ -33,12 +32,12 @@ GROUPS = Attribute(
     "how many groups the channels form",
     minimum=1,
     usual=8,
-    trials=({"groups": 1}, {"groups": 3}, {"groups": 32}, {"groups": 67}),
+    trials=tuple({"groups": groups} for groups in (1, 2, 3, 32, 32, 67)),
 )
 GAMMA_OFFSET = Attribute(
     "gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma", trials=({"gamma_offset": 1},)
 )
-LATE_GAMMA_OFFSET = replace(GAMMA_OFFSET, late=True, trials=())
+LATE_GAMMA_OFFSET = replace(GAMMA_OFFSET, late=True)
 PARAM_AXES = Attribute(
     "param_axes",
     "letters",

@@ -13,7 +13,7 @@ from normcheck._core.spellings import accepted_name
 from normcheck._formula.expression import Expression, Formulas, parts_of
 from normcheck._formula.gradients import axes_by_part
 from normcheck._formula.parser import leaves_named, parse
-from normcheck._ops.base.common import AXES
+from normcheck._ops.base.common import AXES, EPSILON
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, TensorSpec
 
@@ -84,8 +84,12 @@ class DefinedOp(FormulaOp):
     def _attribute(self, name: str, default: float) -> Attribute:
         is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
         if is_epsilon or accepted_name(name, ["epsilon"]):
-            return Attribute(name, "float", default, "", minimum=0, fault_code=Code.EPSILON)
-        return Attribute(name, "float", default, "", fault_code=Code.FORMULA)
+            trials = tuple({name: trial["epsilon"]} for trial in EPSILON.trials)
+            return Attribute(
+                name, "float", default, "", minimum=0, trials=trials, fault_code=Code.EPSILON
+            )
+        trials = ({name: 1.5 * default or 1.0}, {name: 0.75 * default or 0.5})
+        return Attribute(name, "float", default, "", trials=trials, fault_code=Code.FORMULA)
 
 
 def _positive_names(part: Expression) -> Iterator[str]:

@@ -65,8 +65,8 @@ class Attribute:
     late: bool = False  # in a case's `attrs` only if it is not the default; see `Op.late`
     inert: bool = False  # has no effect on the result
     only_for: tuple[str, ...] = ()  # the only outputs that depend on it
-    usual: Any = None  # in the standard suite's ladder; None for the default
-    trials: tuple[Mapping[str, Any], ...] = ()  # other settings, each of which the ladder tries
+    usual: Any = None  # in most drawn cases; None for the default
+    trials: tuple[Mapping[str, Any], ...] = ()  # other settings, which the other drawn cases try
     fault_code: Code | None = None  # the finding if a kernel misreads it
 
 
@@ -111,6 +111,7 @@ class Op(ABC):
     min_rank: int = 1
     exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
     quantizable: bool = True  # takes and gives codes
+    fixed_output: tuple[float, float] | None = None  # the range that runtimes give a y of codes
 
     @abstractmethod
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:

@@ -16,12 +16,26 @@ from normcheck._ops.base.op import Attribute, TensorSpec
 CODES = replace(Y, scaled_by="scale")
 SCALE = TensorSpec("scale", "scales", "statistic", fault_code=Code.QUANTIZATION)
 SCALING = (
-    Attribute("block", "int", 0, "channels that share a scale; 0 for all of `axes`", minimum=0),
     Attribute(
-        "qmax", "float", None, "the largest value's code; by default the dtype's highest", minimum=1
+        "block",
+        "int",
+        0,
+        "channels that share a scale; 0 for all of `axes`",
+        minimum=0,
+        trials=({"block": 128}, {"block": 128}, {"block": 64}, {"block": 32}),
     ),
-    Attribute("upper", "float", None, "a larger value saturates", minimum=0),
-    Attribute("least", "float", 0.0, "no scale is smaller", minimum=0),
+    Attribute(
+        "qmax",
+        "float",
+        None,
+        "the largest value's code; by default the dtype's highest",
+        minimum=1,
+        trials=({"qmax": 112},),
+    ),
+    Attribute(
+        "upper", "float", None, "a larger value saturates", minimum=0, trials=({"upper": 2.5},)
+    ),
+    Attribute("least", "float", 0.0, "no scale is smaller", minimum=0, trials=({"least": 0.02},)),
 )
 
 

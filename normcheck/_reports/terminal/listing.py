@@ -13,8 +13,7 @@ from normcheck._core.dtypes import DTYPES
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
 from normcheck._reports.terminal.console import print_wrapped
-from normcheck._reports.text import count
-from normcheck._spec.suites import SUITES, suite_paths
+from normcheck._spec.suites import SUITES
 
 _LAYOUTS = {
     "NCHW, NHWC, CHWN, ...": "any order of C, NC, NCW, NCHW or NCDHW",
@@ -76,8 +75,7 @@ def _dtypes() -> Iterable[tuple[str, str]]:
 
 
 def _suites() -> Iterable[tuple[str, str]]:
-    for name, purpose in SUITES.items():
-        yield name, f"{purpose} ({count(len(suite_paths(name)), 'spec')})"
+    return SUITES.items()
 
 
 def _implementations() -> Iterable[tuple[str, str]]:

@@ -20,6 +20,9 @@
  * Optional definitions, before the #include:
  *     NORMCHECK_DEVICE     a string expression: the device, for the report
  *     NORMCHECK_LIBRARY    a string expression, "name=version": the library under test
+ *     NORMCHECK_PROMISES   a string literal: what the standard suite may ask of the kernel, out of
+ *                          "in_place unaligned poisoned_padding zero_padding other_half float64
+ *                          int16 tiles"
  *     NORMCHECK_NO_POSIX   use only the C library, on a system that looks like POSIX but is not
  *     NORMCHECK_GUARD      the bytes that are watched on each side of a tensor: by default 4096,
  *                          or 64 without an operating system
@@ -50,6 +53,9 @@ extern FILE *fdopen(int, const char *); /* -std=c99 hides it */
 #define NCI_HOSTED 1
 #else
 #define NCI_HOSTED 0
+#endif
+#ifndef NORMCHECK_PROMISES
+#define NORMCHECK_PROMISES ""
 #endif
 #ifndef NORMCHECK_GUARD
 #define NORMCHECK_GUARD (NCI_HOSTED ? 4096 : 64)
@@ -409,10 +415,25 @@ static inline int nc_is_op(nc_call *call, const char *op) {
     return nci_equal(call, "op=", nc_op(call), op);
 }
 
+/* To ask for a rare dtype or layout by name is to opt into it. */
 static inline int nc_is(const nc_tensor *tensor, const char *dtype, const char *layout) {
-    if (tensor && dtype) nci_see_dtype(tensor);
-    return !tensor || (nci_equal(tensor->nci_call, "dtype=", tensor->dtype, dtype) &&
-                       nci_equal(tensor->nci_call, "layout=", tensor->layout, layout));
+    nc_call *call;
+    if (!tensor) return 1;
+    call = tensor->nci_call;
+    if (dtype) nci_see_dtype(tensor);
+    if (!nci_equal(call, "dtype=", tensor->dtype, dtype) ||
+        !nci_equal(call, "layout=", tensor->layout, layout))
+        return 0;
+    if (!strcmp(tensor->name, "x") || tensor->nci_is_output) {
+        const int is_x = !tensor->nci_is_output;
+        if (dtype) NCI_NOTE(call->nci_fetched, is_x ? "dtype:" : "output_dtype:", dtype);
+        if (layout) NCI_NOTE(call->nci_fetched, is_x ? "layout:" : "output_layout:", layout);
+    }
+    return 1;
+}
+
+static inline int nci_is_promised(const char *name) {
+    return nci_lists(" " NORMCHECK_PROMISES " ", "", name);
 }
 
 static inline nc_tensor *nci_find(nc_call *call, const char *name, int is_output) {
@@ -898,7 +919,13 @@ static inline size_t nci_overrun(const nc_tensor *t, int after) {
 }
 
 static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
+    const char *promise = NULL;
     int status, dtypes_seen = 1, i;
+    while ((promise = nci_line(&call->nci_case, "promise", promise)) != NULL)
+        if (!nci_is_promised(promise)) {
+            NCI_NOTE(call->nci_fetched, "", "x"); /* only this case is refused */
+            return nc_unsupported(call, "the kernel does not promise `%s`", promise);
+        }
     for (i = 0; i < call->nci_count; i++) {
         call->nci_tensors[i].nci_sealed_data = nci_hash_data(&call->nci_tensors[i]);
         call->nci_tensors[i].nci_sealed_gaps = nci_hash_gaps(&call->nci_tensors[i]);
@@ -1200,6 +1227,7 @@ static inline void nci_write_hello(const nc_call *call, FILE *out) {
 #elif defined(__GNUC__)
     nci_write_line(out, "version", "gcc=" __VERSION__);
 #endif
+    if (*NORMCHECK_PROMISES) nci_write_line(out, "promises", NORMCHECK_PROMISES);
 #ifdef NORMCHECK_LIBRARY
     nci_write_line(out, "version", NORMCHECK_LIBRARY);
 #endif

@@ -186,6 +186,9 @@ static inline int nci_meets(const nc_call *call, const char *words) {
         char word[96] = "";
         const size_t length = strcspn(words, " ");
         strncat(word, words, length < sizeof word ? length : sizeof word - 1);
+        if (*word == '+' &&
+            (nci_is_promised(word + 1) || nci_lists(call->nci_fetched, "", word + 1)))
+            return 1;
         if (*word == '-' ? call->nci_gives[0] && !nci_lists(call->nci_gives, "", word + 1)
                          : nci_lists(call->nci_fetched, "", word) ||
                                nci_lists(call->nci_in_place, "", word))

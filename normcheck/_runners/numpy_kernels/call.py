@@ -12,6 +12,7 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.layouts import Layout, parse_layout
 from normcheck._ops import get_op
 from normcheck._runners.numpy_kernels.memory import Region, StoredArray
+from normcheck._runners.promises import PROMISES
 
 Kernel = Callable[..., None]
 
@@ -86,19 +87,24 @@ def kernel(function: Callable[[Call], None], name: str | None = None) -> Kernel:
         out: Array | dict[str, Array],
         *,
         scale_axes: Mapping[str, str],
+        output_layout: str,
+        output_dtype: str,
         beta: Any = None,
         gamma_offset: float = 0.0,
         param_axes: str | None = None,
-        dtypes: object = None,  # the arrays tell these two
+        dtypes: object = None,  # the arrays tell these three
         strides: object = None,
+        row_padding: object = None,
         **keywords: Any,
     ) -> None:
         keywords |= {"beta": beta, "gamma_offset": gamma_offset}
+        keywords |= {"output_layout": output_layout, "output_dtype": output_dtype}
         keywords |= {"scale_axes": scale_axes, "param_axes": param_axes}
         with np.errstate(all="ignore"):
             function(Call(run.__name__, out, keywords))
 
     run.__name__ = run.__qualname__ = name or function.__name__
+    vars(run)["promises"] = PROMISES
     KERNELS[run.__name__] = run
     return run
 

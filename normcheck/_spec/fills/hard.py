@@ -139,7 +139,7 @@ class HardData:
 
     @lazy
     def _x(self) -> Slot:
-        return self.op.input_slots(self.case)["x"]
+        return self.op.input_slots(self.case)[self.op.inputs[0].name]
 
     @lazy
     def _salt(self) -> int:
@@ -177,7 +177,7 @@ class HardData:
         # A parameter's gradient adds up the errors that the means of all its groups bring.
         longest = max(count, 4 * self._batch.count) if self._batch else count
         scales, tables = self.op.data_scales(self.case), {}
-        for name in {"x", *names}:  # a gradient follows x, whatever that means
+        for name in {self._x.name, *names}:  # a gradient follows x, whatever that means
             # A wider tensor meets the others in their dtype.
             like = slots[name]._replace(dtype=self.case.dtype)
             by_kind = blends(like, count, longest, scales, added=len(names) > 1)
@@ -218,7 +218,7 @@ class HardData:
             return np.where(self._is_addend(box), _either_sign(tensor, box, negative=0.5), 0.0)
         groups, positions = self.group.locate(box)
         blend, spread = self._blends(self._x, groups)
-        x = Placement(tensor.shape, tensor.written, f"{self.stream} x {tensor.shape}")
+        x = Placement(tensor.shape, tensor.written, f"{self.stream} {self._x.name} {tensor.shape}")
         values = self._profile(blend, _NORMAL.read(x, box), positions)
         values *= 0.5 / np.where(spread > 0, spread, 1)
         values += _NORMAL.read(tensor, box) + 0.5

@@ -25,7 +25,8 @@ _TILES = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096])
 
 _TINY, _LARGE = 2.0**-13, 120.0  # beside everyday values; float16 holds both as normal numbers
 _FLOAT16_LIMIT = 130  # sound kernels multiply two inputs in float16, and x goes up to about 500
-_ROBUST_KINDS = ("ramp", "seams", "huge")  # these expose their faults with a special in them too
+_ROBUST_KINDS = ("ramp", "huge")  # these expose their faults with a special in them too
+_FRAGILE_KINDS = ("spike", "outlier")  # and these would lose all that they are for
 _NEUTRAL = {"gain": 1.0, "shift": 0.0}  # a kernel may have a path of its own for such a parameter
 _SPRINKLED = 19  # one entry of a parameter in so many is special; a prime, so all lanes get some
 _SHORTEST_PARAMETER = 8  # a shorter one needs all its entries to show the ordinary faults
@@ -55,26 +56,26 @@ class Specials:
         The groups take the `kinds` in turn. In the first turn only robust kinds get a special, so
         that one group of each kind still shows all that the kinds can. The first ramp always gets
         what matters most: a mask at its head, or else the dangers all along it. Only where there
-        are enough groups (`has_room`) may one of them become flat.
+        are enough groups (`has_room`) may one of them become flat, and in data only a later one.
         """
         if count < 2:
             return
         lot, place, entry, chance = self._draws(groups)
         own, is_first_turn = np.array(kinds)[groups % len(kinds)], groups < len(kinds)
-        is_robust = np.isin(own, _ROBUST_KINDS)
+        entry = entry % len(self._table)
+        is_mask = self.dangers.masks & (self._table[entry, 0] <= self.slot.dtype.lowest)
+        # A mask only shortens a group, which harms no kind but one that is about positions.
+        is_robust = np.isin(own, _ROBUST_KINDS) | (is_mask & (own != "seams"))
         is_special = np.where(is_first_turn, is_robust & (lot % 3 > 0), lot % 3 == 0)
-        is_special &= own != "spike"  # that has to stay exact
-        place, entry = (
-            place % (len(PLACES) if has_room else _SHARP_PLACES),
-            entry % len(self._table),
-        )
+        is_special &= ~np.isin(own, _FRAGILE_KINDS)
+        may_be_flat = has_room & ~(is_first_turn & (self.tensor.meaning == "data"))
+        place = place % np.where(may_be_flat, len(PLACES), _SHARP_PLACES)
         if not self.slot.quantization and (self.dangers.masks or self.dangers.of_elements):
             is_sure = is_first_turn & (own == "ramp")
             place = np.where(is_sure, _HEAD if self.dangers.masks else _EVERY_KTH, place)
             is_special, entry = is_special | is_sure, np.where(is_sure, 0, entry)
-        if self.dangers.masks:  # a group of nothing but masks has no answer
-            is_mask = self._table[entry, 0] <= self.slot.dtype.lowest
-            place = np.where(is_mask & (place == _ALL), _ALL_BUT_ONE, place)
+        # A group of nothing but masks has no answer.
+        place = np.where(is_mask & (place == _ALL), _ALL_BUT_ONE, place)
         if is_special.any():
             is_chosen = is_special & _is_at(place, chance, positions, count)
             np.copyto(values, self._in_turn(entry, positions // 2 + chance), where=is_chosen)

@@ -1,0 +1,240 @@
+"""One case of the rule: its attributes, inputs, sizes, types, scales and data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+from normcheck._core.case import Case
+from normcheck._core.dtypes import DTYPES, DType
+from normcheck._core.errors import CaseError
+from normcheck._ops.base.op import REQUIRED, Op
+from normcheck._spec.sampling import shapes
+from normcheck._spec.sampling.dealer import Dealer
+from normcheck._spec.sampling.features import Draft
+from normcheck._spec.sampling.shapes import Frame, Size
+
+_ALIGNED_LENGTH, _ALIGNED_CHANNELS = 128, (8, 32)  # the multiples that restricted kernels ask for
+_SHORT_SUM = 1024  # addends; in a longer sum of dense data, a lost one hides in the bound
+_ATTEMPTS = 20  # to draw attributes that fit a frame
+# `mixed` starts at any kind of group. `spike` has the narrowest bound, and `huge` overflows.
+_DATA = (*["mixed"] * 7, "spike", "spike", "seams", "offset", "faint", "ramp", "huge", None)
+_INPUT_SCALES = (0.05, 0.1, 0.0625, 0.02, 0.23)
+_OUTPUT_SCALES = (0.03, 0.02, 0.0625, 0.011, 0.047)
+
+
+class Style(Enum):
+    """All but FREE have at most one attribute that is off its default."""
+
+    USUAL = auto()  # with all optional inputs, and the output scale that runtimes fix
+    ALIGNED = (
+        auto()
+    )  # the same, in a common frame, and the length is a multiple of any vector or tile
+    BARE = auto()  # without any optional input
+    FREE = auto()  # every factor takes any level
+
+
+class Types(NamedTuple):
+    """The types that a kernel may be restricted to."""
+
+    dtypes: Sequence[str]  # of x
+    cases: int  # that vary in size
+    output: str = ""  # the codes of an output, beside an x of floats
+    name: str = ""  # of all its cases, for types that have only a few
+    suite: str = ""  # the one that has those, beside `standard`
+
+
+@dataclass(frozen=True)
+class Given:
+    """What a spec settles, so that the rule does not vary it."""
+
+    dtype: str = ""
+    frame: Frame | None = None
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    inputs: Mapping[str, str | None] = field(default_factory=dict)  # "random", or None if absent
+
+
+class Drawing:
+    """Draws cases of one op in one set of types, so that each factor's levels come evenly."""
+
+    def __init__(self, op: Op, types: Types, seed: int, given: Given) -> None:
+        self.op, self.types, self.given = op, types, given
+        self.dealer = Dealer(f"{seed} {op.name} {types.dtypes[0]} {types.output}")
+        self.by_rows = "axes" in op.keywords
+        self.frames = _frames_of(op, given)
+        self.classes = shapes.ROW_SIZES if self.by_rows else shapes.IMAGE_SIZES
+        self.can_be_bare = any(tensor.optional and not tensor.late for tensor in op.inputs)
+        # An op with several outputs of x's size, or with margins, gets less room for each.
+        self.weight = sum(tensor.over == "all" for tensor in op.outputs) + op.exact or 1
+
+    def draw(
+        self,
+        name: str,
+        frame: Frame,
+        size: Size,
+        style: Style,
+        multiple: int = 0,
+        is_usual: bool = False,
+        least: int = 1,
+    ) -> Draft:
+        """Draw one case.
+
+        `multiple` replaces the style's own. With `is_usual`, every attribute that has a default
+        keeps it. N and C have at least `least` positions.
+        """
+        dealer, letters = self.dealer, frame.layout.axes
+        if not multiple and style is Style.ALIGNED:
+            multiple = _ALIGNED_LENGTH if self.by_rows else dealer.deal("step", _ALIGNED_CHANNELS)
+        for attempt in range(_ATTEMPTS, -1, -1):
+            keys = self.attributes(style, is_usual or not attempt)
+            try:
+                smallest = self.fitted(keys, frame, dict.fromkeys(letters, 1))
+            except CaseError:
+                if not attempt:
+                    raise
+            else:
+                if shapes.is_affordable(frame, size, smallest):
+                    break
+        size = size._replace(room=size.room // self.weight)
+        sizes = shapes.draw_sizes(dealer, frame, size, smallest, multiple or 1)
+        sizes |= {letter: max(sizes[letter], least) for letter in letters[:2]}
+        sizes = self.fitted(keys, frame, sizes if size.focus else smallest)
+        dtype = DTYPES[dealer.deal("dtype", self.types.dtypes)]
+        draft = Draft(name, self.op, dtype, frame, sizes, keys)
+        keys |= self.inputs(style) | dict(self.given.inputs) | self.other_types(draft, style)
+        keys |= self.scales(draft, style)
+        keys["data"] = self.data(draft)
+        return draft
+
+    def fitted(
+        self, keys: Mapping[str, Any], frame: Frame, sizes: dict[str, int]
+    ) -> dict[str, int]:
+        """The nearest sizes that the op takes. Raises CaseError if the frame does not suit it."""
+        shape = self.op.nearest_shape(attrs := self.all_attributes(keys, frame), (*sizes.values(),))
+        self.op.complete(attrs, shape)
+        return dict(zip(sizes, shape, strict=True))
+
+    def all_attributes(self, keys: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
+        attrs = {each.name: each.default for each in self.op.attributes}
+        attrs |= {key: value for key, value in keys.items() if key in attrs and value is not None}
+        return attrs | {"axes": frame.axes} if frame.axes else attrs
+
+    def case_of(self, draft: Draft) -> Case:
+        """Enough of the case to ask the op about its shapes and its sums."""
+        op, dtype, layout, shape = self.op, draft.dtype, draft.frame.layout, draft.shape
+        attrs = op.complete(self.all_attributes(draft.keys, draft.frame), shape)
+        inputs = tuple(t.name for t in op.inputs if draft.keys.get(t.name, not t.late))
+        return Case("", op.name, dtype, layout, shape, dtype, layout, dtype, attrs, inputs)
+
+    def attributes(self, style: Style, is_usual: bool = False) -> dict[str, Any]:
+        """An attribute without a default varies in every case. Any other mostly has its default."""
+        given, dealer = self.given.attrs, self.dealer
+        settings = {each.name: each.usual for each in self.op.attributes if each.usual is not None}
+        optional: dict[str, list[Mapping[str, Any]]] = {}
+        for each in (each for each in self.op.attributes if not each.late):
+            trials = [trial for trial in each.trials if given.keys().isdisjoint(trial)]
+            if each.default is REQUIRED:
+                settings |= dealer.deal((each.name, style), [*trials, {}, {}])
+            elif trials:
+                optional[each.name] = trials
+        every = [trial for trials in optional.values() for trial in trials]
+        if is_usual or not every:
+            return settings | dict(given)
+        if style is Style.FREE:
+            for name, trials in optional.items():
+                settings |= dealer.deal(name, trials) if dealer.one_in(2, ("off", name)) else {}
+        elif dealer.one_in(4 if style is Style.BARE else 2, ("off", style)):
+            settings |= dealer.deal(("trial", style is Style.BARE), every)
+        return settings | dict(given)
+
+    def inputs(self, style: Style) -> dict[str, Any]:
+        """Which optional inputs are absent, or neutral."""
+        optional = [tensor for tensor in self.op.inputs if tensor.optional and not tensor.late]
+        if style is Style.BARE:
+            return dict.fromkeys(tensor.name for tensor in optional)
+        if style is not Style.FREE or not optional:
+            return {}
+        levels: list[dict[str, Any]] = [{tensor.name: None} for tensor in optional]
+        if not self.types.output:
+            levels.append({t.name: {"constant": int(t.meaning == "gain")} for t in optional})
+        return self.dealer.deal("inputs", [*levels, {}, {}])
+
+    def other_types(self, draft: Draft, style: Style) -> dict[str, Any]:
+        keys: dict[str, Any] = {}
+        if self.op.outputs[0].scaled_by:
+            codes = ["int8", "float8_e4m3fn"] * 3 + ["float8_e4m3fnuz"]
+            keys["output_dtype"] = self.dealer.deal(("codes", style), codes)
+        elif self.types.output:
+            keys["output_dtype"] = self.types.output
+        has_parameters = any(tensor.role == "parameter" for tensor in self.op.inputs)
+        if has_parameters and draft.dtype.is_half and self.dealer.one_in(3, ("wide", style)):
+            keys["param_dtype"] = "float32"
+        return keys
+
+    def scales(self, draft: Draft, style: Style) -> dict[str, Any]:
+        """A scale and a zero point for each tensor of codes."""
+        op, dealer, dtype = self.op, self.dealer, draft.dtype
+        if self.types.output:
+            output = self._scale(
+                "y", DTYPES[self.types.output], _OUTPUT_SCALES, style is not Style.FREE
+            )
+            return {"quantization": {op.outputs[0].name: output}}
+        if not dtype.is_quantized:
+            return {}
+        names = [op.inputs[0].name] if op.exact else draft.like_x
+        scales = {name: self._scale(name, dtype, _INPUT_SCALES, False) for name in names}
+        if not op.exact:
+            scales[op.outputs[0].name] = self._output_scale(dtype, style)
+        keys: dict[str, Any] = {"quantization": scales, "dtypes": None}
+        parameters = [t for t in op.inputs if t.role == "parameter" and not t.late]
+        present = [t for t in parameters if draft.keys.get(t.name, "random") == "random"]
+        are_optional = all(tensor.optional for tensor in parameters)
+        if present and present == parameters and are_optional and dealer.one_in(3, "coded"):
+            scales |= {
+                t.name: self._scale(t.name, dtype, (0.01, 0.02), style is not Style.FREE)
+                for t in present
+            }
+            if "beta" in scales and dealer.one_in(2, "wide beta"):
+                scales["beta"], keys["dtypes"] = {"scale": 1e-5}, {"beta": "int32"}
+        return keys
+
+    def _output_scale(self, dtype: DType, style: Style) -> dict[str, Any]:
+        if self.op.fixed_output is None:
+            return self._scale("y", dtype, _OUTPUT_SCALES, False)
+        low, high = self.op.fixed_output
+        if dtype.itemsize > 1:  # 16-bit codes are symmetric
+            return {"scale": max(-low, high) / (dtype.highest + 1)}
+        scale = (high - low) / 256
+        zero_point = min(dtype.lowest - round(low / scale), dtype.highest)
+        if style is not Style.FREE or self.dealer.one_in(3, "fixed output"):
+            return {"scale": scale, "zero_point": int(zero_point)}
+        return self._scale("y", dtype, (1.7 * scale, 3 * scale, scale / 4), False)
+
+    def _scale(
+        self, name: str, dtype: DType, scales: Sequence[float], is_symmetric: bool
+    ) -> dict[str, Any]:
+        scale = self.dealer.deal(("scale", name), scales)
+        if dtype.itemsize > 1 or not dtype.is_integer:
+            return {"scale": scale / 256 ** (dtype.itemsize - 1)}
+        shift = self.dealer.deal(("zero point", name), (0, -5, 9, 0, -37, 23, -11))
+        return {"scale": scale, "zero_point": int(dtype.lowest) + 128 + shift * (not is_symmetric)}
+
+    def data(self, draft: Draft) -> str | None:
+        """Sparse data are for the gradients of parameters, and most of all for their long sums."""
+        if self.op.forward and (draft.elements > _SHORT_SUM or self.dealer.one_in(6, "short sum")):
+            batch = self.op.parameter_sum(self.case_of(draft))
+            is_needed = batch and batch.count > 16 * _SHORT_SUM
+            is_of_use = batch and (batch.count > _SHORT_SUM or draft.elements <= _SHORT_SUM)
+            if is_needed or (is_of_use and self.dealer.one_in(2, "sparse")):
+                return "sparse"
+        return self.dealer.deal("data", _DATA)
+
+
+def _frames_of(op: Op, given: Given) -> shapes.Frames:
+    """The frames that the op takes. One whose definition names axes has a single rank."""
+    if given.frame:
+        return shapes.Frames([given.frame], [], [], [], [])
+    every = shapes.ROWS if "axes" in op.keywords else shapes.IMAGES
+    least = 4 if op.exact else op.min_rank
+    fitting = ([f for f in some if len(f.layout.axes) >= least] for some in every)
+    return shapes.Frames(*fitting)

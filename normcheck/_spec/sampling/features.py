@@ -1,0 +1,191 @@
+"""What a kernel need not support. Each function gives one such feature to a case.
+
+They write the keys of a spec, in which inputs and attributes stand beside the others.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from normcheck._ops.base.op import Op
+from normcheck._spec.sampling.dealer import Dealer
+from normcheck._spec.sampling.shapes import Frame
+
+_GAPS = (3, 16, 1, 64, 8, 37)  # elements: some keep the rows aligned, and some do not
+
+
+@dataclass
+class Draft:
+    """A case, as far as it has been drawn."""
+
+    name: str
+    op: Op
+    dtype: DType
+    frame: Frame
+    sizes: dict[str, int]
+    keys: dict[str, Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.sizes.values())
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.sizes.values())
+
+    @property
+    def like_x(self) -> list[str]:
+        return [t.name for t in (*self.op.inputs, *self.op.outputs) if t.over == "all"]
+
+
+def _in_place(dealer: Dealer, draft: Draft) -> None:
+    draft.keys["in_place"] = True
+
+
+def _padded_rows(dealer: Dealer, draft: Draft) -> None:
+    draft.keys["row_padding"] = dealer.deal("row padding", _GAPS)
+
+
+def _strides(dealer: Dealer, draft: Draft) -> None:
+    """Gaps in one tensor, the same ones in all, or other ones in each. Rows stay contiguous."""
+    outer = draft.frame.layout.order[:-1]
+
+    def gaps() -> dict[str, Any]:
+        letters = dealer.deal("strided axes", [outer, *outer])
+        if dealer.one_in(5, "aligned"):
+            return {"align": dict.fromkeys(letters, dealer.pick((16, 256)))}
+        return {"gap": {letter: dealer.deal("gap", _GAPS) for letter in letters}}
+
+    which = dealer.deal("strided", ["=all", "=each", *draft.like_x])
+    names = [which] if which in draft.like_x else draft.like_x
+    draft.keys["memory"] = gaps() if which == "=all" else {name: gaps() for name in names}
+
+
+def _unaligned(dealer: Dealer, draft: Draft) -> None:
+    every = [tensor.name for tensor in (*draft.op.inputs, *draft.op.outputs)]
+    names = every if dealer.one_in(2, "all unaligned") else [dealer.deal("unaligned", every)]
+    offset = {"offset": dealer.deal("offset", (1, 1, 2, 3))}
+    draft.keys["memory"] = dict.fromkeys(names, offset)
+
+
+def _poisoned_padding(dealer: Dealer, draft: Draft) -> None:
+    draft.keys["input_padding"] = "poison"
+
+
+def _zero_padding(dealer: Dealer, draft: Draft) -> None:
+    draft.keys["output_padding"] = "zero"
+
+
+def _other_half(dealer: Dealer, draft: Draft) -> None:
+    others = [half.name for half in (FLOAT16, BFLOAT16) if half != draft.dtype]
+    draft.keys["param_dtype"] = dealer.deal("other half", others)
+
+
+def _other_output(dealer: Dealer, draft: Draft) -> None:
+    others = (FLOAT16, BFLOAT16) if draft.dtype == FLOAT32 else (FLOAT32,)
+    draft.keys["output_dtype"] = dealer.deal("other output", others).name
+
+
+def _transposed(dealer: Dealer, draft: Draft) -> None:
+    layout = draft.frame.layout
+    draft.keys["output_layout"] = "channels_last" if layout.is_default else "channels_first"
+
+
+def _side_tensors(op: Op) -> list[list[str]]:
+    """The sets of tensors that a kernel may keep in float32 beside a half type."""
+    stream = [t.name for t in (*op.inputs, *op.outputs) if "residual" in t.name]
+    gradients = [t.name for t in op.outputs if t.gradient_of and t.over != "all"]
+    others = [t.name for t in (*op.inputs[1:], *op.outputs[1:]) if t.over == "all"]
+    others = [name for name in others if name not in ("dy", "y")]
+    sets = [[op.inputs[0].name, *stream] if op.forward and stream else stream, gradients]
+    # A backward pass gives each gradient in its input's type, so those do not vary alone.
+    sets += [] if op.forward else [[name] for name in others]
+    return [names for names in sets if names]
+
+
+def _mixed_types(dealer: Dealer, draft: Draft) -> None:
+    names = dealer.deal("side tensors", _side_tensors(draft.op))
+    draft.keys["dtypes"] = dict.fromkeys(names, "float32")
+
+
+def _variants_of(op: Op) -> list[dict[str, Any]]:
+    inputs = [{tensor.name: "random"} for tensor in op.inputs if tensor.late]
+    return inputs + [dict(trial) for each in op.attributes if each.late for trial in each.trials]
+
+
+def _variants(dealer: Dealer, draft: Draft) -> None:
+    draft.keys |= dealer.deal("variant", _variants_of(draft.op))
+
+
+def _heads(dealer: Dealer, draft: Draft) -> None:
+    """The parameters vary along the next axis outside the reduced one too."""
+    draft.keys["param_axes"] = draft.frame.layout.order[-2:]
+
+
+def _channel_scales(dealer: Dealer, draft: Draft) -> None:
+    """Lists of five and of three repeat at no power of two."""
+    scales = draft.keys["quantization"]
+    has_channels = "C" in (draft.frame.axes or "C")  # the parameters have
+    names = [name for name in scales if has_channels or name in draft.like_x]
+    which = dealer.deal("scaled by channel", ["=all", *names])
+    for name in names if which == "=all" else [which]:
+        scale, zero_point = scales[name]["scale"], scales[name].get("zero_point", 0)
+        scales[name] = {"scale": {"C": [scale * factor for factor in (1, 1.5, 0.75, 2, 1.25)]}}
+        if zero_point:
+            inward = 1 if zero_point < (draft.dtype.lowest + draft.dtype.highest) / 2 else -1
+            scales[name]["zero_point"] = {"C": [zero_point + inward * n for n in (0, 9, 4)]}
+
+
+def _non_finite(dealer: Dealer, draft: Draft) -> None:
+    """A NaN in the first group and an infinity in the last must leave the others right."""
+    places = {"nan": 0, "inf": -1}
+    spoilt = [{"at": dict.fromkeys(draft.sizes, at), "value": v} for v, at in places.items()]
+    draft.keys |= {draft.op.inputs[0].name: {"set": spoilt}, "data": None}
+    if draft.op.forward:  # every gradient of a parameter would be NaN
+        draft.keys |= {tensor.name: None for tensor in draft.op.inputs if tensor.optional}
+
+
+class Feature(NamedTuple):
+    name: str
+    suite: str  # the one that has its cases, beside `standard`
+    cases: int  # for each dtype
+    add: Callable[[Dealer, Draft], None]
+    frames: Literal["common", "padded", "tiled", "heads"] = "common"
+    also: Callable[[Dealer, Draft], None] | None = None  # added to one of its cases in four
+
+
+def features_of(op: Op, dtype: DType) -> Iterator[Feature]:
+    """Those that this op can have, with x in this dtype."""
+    first, is_float = op.outputs[0], not dtype.is_quantized
+    has_plain_output = first.over == "all" and not (op.exact or first.scaled_by)
+    has_parameters = any(tensor.role == "parameter" for tensor in op.inputs)
+    tensors = sum(tensor.over == "all" for tensor in (*op.inputs, *op.outputs))
+
+    yield Feature("strides", "edge", tensors + 2, _strides)
+    yield Feature("padded_rows", "guards", 3 if is_float else 1, _padded_rows)
+    yield Feature("unaligned", "edge", 3 if is_float else 1, _unaligned)
+    if has_plain_output:
+        yield Feature("in_place", "guards", 4 if is_float else 2, _in_place, also=_padded_rows)
+    if is_float and not (first.scaled_by or op.forward):
+        lanes = 1 if "axes" in op.keywords else 3
+        yield Feature("poisoned_padding", "guards", lanes, _poisoned_padding, "padded")
+        yield Feature("zero_padding", "guards", lanes, _zero_padding, "padded")
+        yield Feature("tiles", "edge", 1, lambda *_: None, "tiled")
+    if variants := _variants_of(op):
+        yield Feature("variants", "serving", 3 * len(variants), _variants, also=_strides)
+    if "param_axes" in op.keywords:
+        yield Feature("heads", "serving", 2, _heads, "heads")
+    if is_float and has_parameters:
+        yield Feature("other_half", "guards", 1, _other_half)
+    if is_float and has_plain_output and not op.forward:
+        yield Feature("other_output", "serving", 1, _other_output)
+    if is_float and has_plain_output and not op.forward and "axes" not in op.keywords:
+        yield Feature("transposed", "edge", 2, _transposed)
+    if is_float and not op.exact:
+        yield Feature("non_finite", "", 1, _non_finite)
+    if dtype.is_half and (sets := _side_tensors(op)):
+        yield Feature("mixed_types", "serving", 2 * len(sets), _mixed_types, also=_strides)
+    if not (is_float or op.exact):
+        yield Feature("channel_scales", "edge", 5, _channel_scales, also=_strides)

@@ -1,0 +1,169 @@
+"""The rule that draws the cases of any op: what every kernel meets, however restricted it is."""
+
+import math
+import subprocess
+import sys
+from collections import Counter
+from functools import cache
+from itertools import pairwise
+
+import pytest
+
+from normcheck import NormcheckError
+from normcheck._ops import all_ops, op_for
+from normcheck._spec.loader import load_spec
+from normcheck._spec.sampling.dealer import Dealer
+
+FLOATS = ("float32", "float16", "bfloat16")
+GATE = """
+op: my_gate
+define:
+  inputs: {x: all, z: all, gamma: axes}
+  outputs: {y: "rms(x, 1e-6) * gamma * silu(z)"}
+"""
+GATE_KERNELS = """
+import numpy as np
+
+def _gate(sigmoid, columns=None):
+    def my_gate(x, z, gamma):
+        v, z, gain = (each.astype(np.float32) for each in (x, z, gamma))
+        rstd = 1 / np.sqrt((v * v)[..., :columns].mean(-1, keepdims=True) + np.float32(1e-6))
+        with np.errstate(all="ignore"):
+            return (v * rstd * gain * (z * sigmoid(z))).astype(x.dtype)
+    return {"my_gate": my_gate}
+
+sound = _gate(lambda z: 1 / (1 + np.exp(-z)))
+overflows = _gate(lambda z: np.exp(z) / (1 + np.exp(z)))
+one_tile = _gate(lambda z: 1 / (1 + np.exp(-z)), columns=2048)
+"""
+
+
+@cache
+def standard(op, draw=0):
+    spec = load_spec(f"{op}.yaml", text=f"op: {op}\ncases: standard", draw=draw)
+    return [plan.case for plan in spec.cases]
+
+
+def name_of(case):
+    return case.id.partition("/")[2].partition("[")[0]
+
+
+def test_no_level_comes_again_before_all_have_come():
+    dealer = Dealer("seed")
+    rounds = [[dealer.deal("factor", "abcde") for _ in range(5)] for _ in range(4)]
+    assert all(sorted(each) == list("abcde") for each in rounds)
+    assert len({tuple(each) for each in rounds}) > 1
+
+
+def test_another_process_draws_the_same_ids_and_another_draw_does_not():
+    code = "from tests.spec.test_sampling import standard as s; print(*(c.id for c in s('lrn')))"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    ids = [case.id for case in standard("lrn")]
+    assert done.stdout.split() == ids
+    assert len(set(ids) & {case.id for case in standard("lrn", draw=1)}) < len(ids) / 10
+
+
+@pytest.mark.parametrize("op", all_ops())
+def test_every_op_meets_each_type_attribute_and_limit(op):
+    cases, declared = standard(op), all_ops()[op]
+    assert set(FLOATS) <= {case.dtype.name for case in cases}
+    for trial in (trial for each in declared.attributes for trial in each.trials):
+        numbers = {key: value for key, value in trial.items() if not isinstance(value, list | None)}
+        assert any(numbers.items() <= case.attrs.items() for case in cases), trial
+    for tensor in (tensor for tensor in declared.inputs if tensor.optional):
+        assert {tensor.name in case.inputs for case in cases} == {True, False}
+    assert any(case.sizes.get("N", 1) > 65_535 for case in cases)
+    assert any(math.prod(case.shape[1:]) > 65_535 for case in cases)
+
+
+@pytest.mark.parametrize("op", all_ops())
+def test_the_first_cases_are_small_and_varied(op):
+    first = standard(op)[:40]
+    assert max(math.prod(case.shape) for case in first) <= 2048
+    assert len({case.dtype for case in first}) > 1 and len({case.shape for case in first}) > 20
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_a_kernel_for_one_type_and_multiples_of_128_meets_every_other_factor(dtype):
+    cases = [
+        case
+        for case in standard("rms_norm")
+        if (case.dtype.name, case.output_dtype.name, case.layout.name) == (dtype, dtype, "NC")
+        if case.attrs["axes"] == "C" and case.sizes["C"] % 128 == 0
+        if "gamma" in case.inputs and case.attrs["epsilon"] == 1e-5
+    ]
+    assert {"sizes", "model", "limit", "strides", "in_place", "unaligned"} <= {*map(name_of, cases)}
+    assert len({case.sizes["C"].bit_length() for case in cases}) >= 6
+
+
+def test_each_float_type_meets_the_widths_of_models():
+    widths = {(case.dtype.name, case.sizes["C"]) for case in standard("layer_norm")}
+    assert {(dtype, width) for dtype in FLOATS for width in (768, 2560, 4096)} <= widths
+
+
+@pytest.mark.parametrize(
+    ("op", "scale", "zero_point"),
+    [("softmax", 1 / 256, -128), ("log_softmax", 1 / 16, 127), ("l2_norm", 1 / 128, 0)],
+)
+def test_tflites_fixed_output_scales_meet_short_and_long_rows(op, scale, zero_point):
+    lengths = [
+        case.shape[-1]
+        for case in standard(op)
+        if case.dtype.name == "int8"
+        if (case.quantization["y"].scale, case.quantization["y"].zero_point) == (scale, zero_point)
+    ]
+    assert len(lengths) > 25 and min(lengths) < 8 and sum(n >= 512 for n in lengths) > 5
+
+
+def test_each_tensor_has_strides_alone():
+    alone = {next(iter(c.memory)) for c in standard("add_rms_norm") if len(c.memory) == 1}
+    assert {"x", "residual", "y", "residual_out"} <= alone
+
+
+def test_consecutive_calls_share_a_shape_or_a_count():
+    pairs = [(a, b) for a, b in pairwise(standard("layer_norm")) if name_of(b) == "next_call"]
+    assert any(a.shape == b.shape and a.attrs != b.attrs for a, b in pairs)
+    assert any(a.shape != b.shape and math.prod(a.shape) == math.prod(b.shape) for a, b in pairs)
+
+
+def test_the_golden_files_of_the_standard_suite_hold_under_a_gigabyte():
+    """An element of an output is stored with a float64 answer and a float32 bound."""
+    size = 0
+    for case in (case for op in all_ops() for case in standard(op)):
+        op = op_for(case)
+        size += sum(math.prod(s.shape) * s.dtype.itemsize for s in op.input_slots(case).values())
+        size += sum(math.prod(slot.shape) * 12 for slot in op.output_slots(case).values())
+    assert size < 1.1e9  # cases that differ only in their layouts share their tensors
+
+
+def test_a_defined_op_without_a_shape_gets_the_cases_of_a_built_in_one(load):
+    own = Counter(name_of(plan.case).removeprefix("my_gate_") for plan in load(GATE))
+    assert own.keys() >= {*map(name_of, standard("gated_rms_norm"))} - {"heads", "variants"}
+    assert own.total() > 300
+
+
+@pytest.mark.parametrize(("kernel", "status"), [("sound", 0), ("overflows", 1), ("one_tile", 1)])
+def test_the_standard_suite_has_cases_for_the_ops_that_the_targets_define(folder, kernel, status):
+    folder.write("specs/s.yaml", GATE + "shape: [2, 8]")
+    folder.write("k.py", GATE_KERNELS)
+    folder.run("generate", status=0)
+    flags = ("--impl", f"k.py:{kernel}", "--dtype=float32", "--max-elements=9000")
+    assert folder.verify(*flags, status=0)["summary"]["pass"] == 1
+    folder.verify("golden", "--suite=standard", *flags, status=status)
+
+
+def test_a_spec_settles_what_it_names(load):
+    spec = "op: layer_norm\ncases: standard\ndtype: float16\nattrs: {epsilon: 0.25, axes: W}"
+    cases = [plan.case for plan in load(spec + "\ninputs: {gamma: random, beta: null}")]
+    found = {(c.dtype.name, c.attrs["epsilon"], c.attrs["axes"], c.inputs) for c in cases}
+    assert found == {("float16", 0.25, "W", ("x", "gamma"))}
+    assert len({case.shape for case in cases}) > 50
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("matrix: {C: [1, 2]}", "Remove the matrix"), ("in_place: true", "chooses this for each")],
+)
+def test_what_the_rule_varies_is_refused_beside_it(load, line, message):
+    with pytest.raises(NormcheckError, match=message):
+        load(f"op: rms_norm\ncases: standard\n{line}")
