@@ -15,7 +15,7 @@ from normcheck._jobs.settings import BLANK
 from normcheck._jobs.verification import Verification
 from normcheck._objects.arrays import as_array, dtype_name, share_memory
 from normcheck._objects.cases import case_of, is_needed
-from normcheck._ops import get_op
+from normcheck._ops import get_op, op_name
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import explain_failure, with_keywords
 
@@ -49,7 +49,7 @@ def assert_correct(
     """
     __tracebackhide__ = True
     definition = get_op(op)
-    model = parse_model(allow, tight, assume)
+    model = parse_model(allow, tight, assume, op_name)
     input_names = [tensor.name for tensor in definition.inputs]
     known = [*input_names, *(attribute.name for attribute in definition.attributes)]
     named = _by_proper_name(arguments, known, f"{definition.name} has no input or attribute")
@@ -73,7 +73,7 @@ def assert_correct(
         output_dtype=None if output_dtype is None else dtype_name(output_dtype),
         quantization=quantization,
     )
-    checker = Checker(model, ranks_a_pass=False)
+    checker = Checker(model)
     result = Verification(BLANK, Selection("your arrays"), checker).add(data, outputs, returned)
     if result.status == "pass":
         return

@@ -11,6 +11,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._jobs.settings import Settings
 from normcheck._models.layers import in_words
 from normcheck._objects.arrays import is_torch_module
+from normcheck._ops import op_name
 from normcheck._reports.python_report import Report
 
 
@@ -35,7 +36,7 @@ def check_model(
     from normcheck._models.checking import check
     from normcheck._models.holdings import Call
 
-    error_model = parse_model(allow, tight, assume)
+    error_model = parse_model(allow, tight, assume, op_name)
     call = Call(inputs, keywords)
     settings = Settings(allow_unsupported=allow_unsupported, allow_inconclusive=allow_inconclusive)
     return Report.of(check(model, call, error_model, _listed(skip), settings))

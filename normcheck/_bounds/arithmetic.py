@@ -118,6 +118,11 @@ class Arithmetic:
         return roundings * self.unit + 2.0**-bits + self.statistics_unit
 
     @property
+    def exp_error(self) -> float:
+        """The relative error of an exponential that is approximated on purpose."""
+        return 2.0**-self.model.exp_bits if self.model.exp_bits else 0.0
+
+    @property
     def relaxed(self) -> bool:
         return "relaxed-math" in self.model.allow
 

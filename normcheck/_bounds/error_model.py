@@ -1,8 +1,13 @@
 """Error models: which arithmetic a kernel may use. docs/internals/bound.md derives them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
+from normcheck._core.case import Case
+from normcheck._core.dtypes import find_dtype
 from normcheck._core.errors import NormcheckError, squash, suggest
 from normcheck._core.lazy import lazy
 
@@ -22,7 +27,9 @@ RELAXATIONS = {
 ALLOWANCES = {
     **RELAXATIONS,
     "rsqrt-bits=N": "a reciprocal square root that is good to N bits",
+    "exp-bits=N": "an exponential that is good to N bits",
     "steps=N": "an integer output up to N steps from the rounded answer",
+    "floor=X": "any error up to X, for a kernel that clamps or cuts off a tail",
 }
 ASSUMPTIONS = {
     "one-rounding": "the kernel computes in float32 and rounds once, at the output",
@@ -30,33 +37,83 @@ ASSUMPTIONS = {
 }
 # What needs a rounding to a half type before the output's.
 ROUNDING_EARLY = frozenset({"half-statistics", "half-arithmetic"})
-_RANGES = {"rsqrt-bits": (1, 52), "steps": (0, 255), "depth": (1, 10**18)}
+# The least and the most for each name that takes a whole number.
+_RANGES = {"rsqrt-bits": (1, 52), "exp-bits": (1, 52), "steps": (0, 65535), "depth": (1, 10**18)}
+
+
+class Entry(NamedTuple):
+    """One value of --allow or --assume, such as softmax:int16:steps=90."""
+
+    name: str
+    number: float | None = None
+    op: str = ""  # empty for every op
+    dtype: str = ""  # of x; empty for every dtype
+
+    def __str__(self) -> str:
+        setting = self.name if self.number is None else f"{self.name}={self.number}"
+        return ":".join(filter(None, [self.op, self.dtype, setting]))
+
+    def covers(self, op: str, dtype: str) -> bool:
+        return self.op in ("", op) and self.dtype in ("", dtype)
+
+    @property
+    def is_assumption(self) -> bool:
+        return _look_up(ASSUMPTIONS, self.name) is not None
 
 
 @dataclass(frozen=True)
 class ErrorModel:
+    """A run's model may have `scoped` entries. A bound is derived under `for_case` of it."""
+
     allow: frozenset[str] = frozenset()  # of the relaxations
     tight: bool = False
     rsqrt_bits: int | None = None
+    exp_bits: int | None = None
     steps: int = 0
+    floor: float = 0.0
     one_rounding: bool = False
     depth: int | None = None
+    scoped: tuple[Entry, ...] = ()  # those for one op or dtype, the narrowest last
 
     def __hash__(self) -> int:
         return hash(self.name)
 
+    def for_case(self, case: Case) -> "ErrorModel":
+        return _narrowed_to(self, case.op, case.dtype.name) if self.scoped else self
+
+    def adding(self, *entries: Entry) -> "ErrorModel":
+        """The model with these entries in force, whatever they are scoped to."""
+        model = self
+        for name, number, _, _ in entries:
+            change: dict[str, Any] = {name.replace("-", "_"): True if number is None else number}
+            if name in RELAXATIONS:
+                change = {"allow": model.allow | {name}}
+            model = replace(model, **change)
+        return model
+
     @property
     def allowances(self) -> list[str]:
         """As `--allow` takes them."""
-        numbers = {"rsqrt-bits": self.rsqrt_bits, "steps": self.steps}
-        named = [name for name in RELAXATIONS if name in self.allow]
-        return named + [f"{name}={number}" for name, number in numbers.items() if number]
+        numbers = {
+            "rsqrt-bits": self.rsqrt_bits,
+            "exp-bits": self.exp_bits,
+            "steps": self.steps,
+            "floor": self.floor,
+        }
+        return [
+            *(name for name in RELAXATIONS if name in self.allow),
+            *(f"{name}={number}" for name, number in numbers.items() if number),
+            *(str(entry) for entry in self.scoped if not entry.is_assumption),
+        ]
 
     @property
     def assumptions(self) -> list[str]:
         """As `--assume` takes them."""
-        rounding = ["one-rounding"] if self.one_rounding else []
-        return [*rounding, f"depth={self.depth}"] if self.depth else rounding
+        return [
+            *(["one-rounding"] if self.one_rounding else []),
+            *([f"depth={self.depth}"] if self.depth else []),
+            *(str(entry) for entry in self.scoped if entry.is_assumption),
+        ]
 
     @lazy
     def name(self) -> str:
@@ -74,40 +131,63 @@ TIGHT = ErrorModel(tight=True)
 LADDER = (TIGHT, STANDARD, *(ErrorModel(frozenset({name})) for name in RELAXATIONS))
 
 
+@lru_cache(maxsize=1024)
+def _narrowed_to(model: ErrorModel, op: str, dtype: str) -> ErrorModel:
+    return replace(model, scoped=()).adding(*(e for e in model.scoped if e.covers(op, dtype)))
+
+
 def parse_model(
-    allow: str | Iterable[str] = (), tight: bool = False, assume: str | Iterable[str] = ()
+    allow: str | Iterable[str] = (),
+    tight: bool = False,
+    assume: str | Iterable[str] = (),
+    op_name: Callable[[str], str] = str,
 ) -> ErrorModel:
-    allowed, assumed = _parse("--allow", allow), _parse("--assume", assume)
-    if "one-rounding" in assumed and (early := sorted(ROUNDING_EARLY & allowed.keys())):
+    """`op_name` gives the name of the op that an entry spells, or raises NormcheckError.
+
+    Where several entries give one case a number, the one for its op beats that for its dtype.
+    """
+    given = [*_entries("--allow", allow), *_entries("--assume", assume)]
+    entries = dict.fromkeys(entry._replace(op=entry.op and op_name(entry.op)) for entry in given)
+    for first in entries:
+        for second in entries:
+            _refuse_contradiction(first, second)
+    scoped = [entry for entry in entries if entry.op or entry.dtype]
+    scoped.sort(key=lambda entry: (bool(entry.op), bool(entry.dtype), str(entry)))
+    everywhere = (entry for entry in entries if entry not in scoped)
+    return ErrorModel(tight=tight, scoped=tuple(scoped)).adding(*everywhere)
+
+
+def _refuse_contradiction(first: Entry, second: Entry) -> None:
+    if first != second and first._replace(number=None) == second._replace(number=None):
+        flag = "--assume" if first.is_assumption else "--allow"
+        raise NormcheckError(f"{flag}: {first} contradicts {second}. Give one of them.")
+    op, dtype = first.op or second.op, first.dtype or second.dtype
+    share_a_case = first.covers(op, dtype) and second.covers(op, dtype)
+    if first.name == "one-rounding" and second.name in ROUNDING_EARLY and share_a_case:
         raise NormcheckError(
-            f"--assume one-rounding contradicts --allow {early[0]}, which rounds to a half type "
+            f"--assume {first} contradicts --allow {second}, which rounds to a half type "
             "before the output. Drop one of them."
         )
-    return ErrorModel(
-        frozenset(allowed.keys() & RELAXATIONS.keys()),
-        tight,
-        rsqrt_bits=allowed.get("rsqrt-bits"),
-        steps=allowed.get("steps") or 0,
-        one_rounding="one-rounding" in assumed,
-        depth=assumed.get("depth"),
-    )
 
 
-def _parse(flag: str, entries: str | Iterable[str]) -> dict[str, int | None]:
-    """Each name that was given, with its number if it takes one."""
-    listed = [entries] if isinstance(entries, str) else entries
-    found: dict[str, int | None] = {}
+def _entries(flag: str, given: str | Iterable[str]) -> Iterator[Entry]:
+    listed = [given] if isinstance(given, str) else given
     for text in (part for entry in listed for part in str(entry).split(",")):
-        spelling, equals, digits = text.partition("=")
+        scope_and_name, equals, digits = text.partition("=")
+        *scope, spelling = (word.strip() for word in scope_and_name.split(":"))
         name = _known_name(flag, spelling)
-        if equals and name not in _RANGES:
+        takes_number = name == "floor" or name in _RANGES
+        if equals and not takes_number:
             raise NormcheckError(f"{flag}: {name} takes no value. Write {flag} {name}.")
-        number = _number(flag, name, digits.strip()) if name in _RANGES else None
-        if found.setdefault(name, number) != number:
+        number = _number(flag, name, digits.strip()) if takes_number else None
+        dtypes = [dtype.name for dtype in map(find_dtype, scope) if dtype]
+        ops = [word for word in scope if not find_dtype(word)]
+        if len(ops) > 1 or len(dtypes) > 1 or "" in ops:
             raise NormcheckError(
-                f"{flag}: {name}={found[name]} contradicts {name}={number}. Give one of them."
+                f"{flag}: '{text}' may start with one op, one dtype or one of each, "
+                f"as in softmax:int16:{name}{equals}{digits}."
             )
-    return found
+        yield Entry(name, number, "".join(ops), "".join(dtypes))
 
 
 def _known_name(flag: str, spelling: str) -> str:
@@ -121,14 +201,22 @@ def _known_name(flag: str, spelling: str) -> str:
 
 
 def _look_up(table: Mapping[str, str], spelling: str) -> str | None:
-    names = (entry.removesuffix("=N") for entry in table)
+    names = (entry.partition("=")[0] for entry in table)
     return next((name for name in names if squash(name) == squash(spelling)), None)
 
 
-def _number(flag: str, name: str, digits: str) -> int:
+def _number(flag: str, name: str, digits: str) -> float:
+    given = f", not '{digits}'" if digits else ""
+    if name == "floor":
+        try:
+            floor = float(digits)
+        except ValueError:
+            floor = math.nan
+        if 0 <= floor < math.inf:
+            return floor
+        raise NormcheckError(f"{flag}: floor=X takes a number from 0 up, such as 1e-30{given}.")
     least, most = _RANGES[name]
     if digits.isdecimal() and len(digits) < 20 and least <= int(digits) <= most:
         return int(digits)
     limits = f"from {least} up" if name == "depth" else f"from {least} to {most}"
-    given = f", not '{digits}'" if digits else ""
     raise NormcheckError(f"{flag}: {name}=N takes a whole number {limits}{given}.")

@@ -22,6 +22,7 @@ _PLAINLY_INFORMATIVE = 0.75  # with this share, the exceptions are not worth cou
 
 def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     """`computed` as it lands in `slot`. A quantized output's values and errors are in codes."""
+    computed = _with_floor(computed, arithmetic)
     if slot.quantization is not None:
         return _quantized(computed, slot, arithmetic)
     dtype, size = slot.judged.dtype, np.abs(computed.value)
@@ -37,6 +38,11 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
         Term("rounding of the output", arithmetic.store_unit(dtype), binade, unbiased=True),
     ]
     return computed.plus(*terms, *[Term("underflow", dtype.smallest_normal)] * arithmetic.flushes)
+
+
+def _with_floor(computed: Estimate, arithmetic: Arithmetic) -> Estimate:
+    floor = arithmetic.model.floor
+    return computed.plus(Term("allowed floor", floor)) if floor else computed
 
 
 def _quantized(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
@@ -111,7 +117,7 @@ def count_informative(
     if dtype.is_integer and arithmetic.model.steps > (dtype.highest - dtype.lowest) * WIDE_SHARE:
         return 0
     narrow = np.zeros(computed.value.shape, bool)
-    for also in _narrow_bounds(computed, arithmetic, group):
+    for also in _narrow_bounds(_with_floor(computed, arithmetic), arithmetic, group):
         narrow |= also
         count = int(
             np.count_nonzero(narrow if computed.judged is True else narrow & computed.judged)

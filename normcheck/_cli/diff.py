@@ -29,6 +29,10 @@ def command(
     exact: Annotated[
         bool, typer.Option("--exact", help="Demand equal bits; any NaN equals any NaN.")
     ] = False,
+    fail_worse: Annotated[
+        float | None,
+        _value("--fail-worse", "X", "Fail a case whose error in B is over X times that in A."),
+    ] = None,
     include: Annotated[
         list[str] | None,
         _value("--include", "PATTERN", "Only these paths or cases; * is the only wildcard."),
@@ -59,7 +63,7 @@ def command(
 
     Example:
 
-        normcheck diff before.h5 after.h5
+        normcheck diff before.h5 after.h5 --fail-worse 4
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
         normcheck diff y.npy model.h5:/block1/y --rtol 1e-3
     """
@@ -75,6 +79,7 @@ def command(
             allow_unwritten=allow_unwritten,
             attrs=attrs,
             follow_links=follow_links,
+            fail_worse=fail_worse,
         )
         with guarded(partial(_compare, a, b, wanted, pictures=html is not None)) as result:
             # Here, so that Rich loads while the other process works.

@@ -10,7 +10,17 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from normcheck._jobs.settings import FLAGS, HEADINGS, from_flags, names_of
+from normcheck._jobs.settings import (
+    CASES,
+    ERROR_MODEL,
+    FILTERS,
+    FLAGS,
+    HEADINGS,
+    KERNEL,
+    REQUEST,
+    from_flags,
+    names_of,
+)
 from normcheck._reports.terminal.progress import name_the_slow
 
 Command: TypeAlias = Callable[..., None]
@@ -70,8 +80,13 @@ def _not_a_flag(value: Any) -> Any:
 
 
 CaseName = Annotated[
-    str, typer.Argument(metavar="CASE", help="A case's id, or a part that only one id has.")
+    str | None,
+    typer.Argument(
+        metavar="[CASE]", help="A case's id, or a part that only one id has. Or use -k or --case."
+    ),
 ]
+# All that a rerun command can have, for the commands that take one case.
+ONE_CASE = (CASES, FILTERS, KERNEL, REQUEST, ERROR_MODEL, "require_all", "jobs", "no_config")
 # For `diff`, which has no other settings.
 Verbose = Annotated[bool, _option("verbose")]
 JsonFile = Annotated[Path | None, _option("json")]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from normcheck._cli import options
-from normcheck._jobs.settings import CASES, ERROR_MODEL, KERNEL, REQUEST, Settings
+from normcheck._jobs.settings import Settings
 
 Axes = Annotated[
     str | None,
@@ -17,9 +17,9 @@ Output = Annotated[
 ]
 
 
-@options.takes(CASES, KERNEL, REQUEST, ERROR_MODEL, "no_config")
+@options.takes(*options.ONE_CASE)
 def command(
-    flags: Settings, name: options.CaseName, axes: Axes = None, output: Output = None
+    flags: Settings, name: options.CaseName = None, axes: Axes = None, output: Output = None
 ) -> None:
     """Run one case and draw where its errors lie, and how large they are.
 
@@ -29,7 +29,7 @@ def command(
 
         normcheck show 'tail/group_norm[C=19]' specs/tail.yaml --impl kernels.py
     """
-    from normcheck._cli.one_case import choose, one_case_settings
+    from normcheck._cli.one_case import choose, one_case
     from normcheck._jobs.verify import prepare, verify_target
     from normcheck._judge.pictures import WorstPictures
     from normcheck._judge.results import Report
@@ -40,11 +40,12 @@ def command(
 
     console = make_console()
     reports: list[Report] = []
-    with prepare(one_case_settings(flags)) as run:
+    name, settings = one_case(flags, name)
+    with prepare(settings) as run:
         run.selection.entries = [choose(name, run.selection)]
         for target in run.targets:
             pictures = WorstPictures(output=output, axes=axes, limits=drawing.limits(console))
-            report = verify_target(run, target, observe=pictures)
+            report = verify_target(run, target, observe=pictures, advises=False)
             if reports:
                 console.line()
             print_case(console, report)

@@ -87,12 +87,12 @@ def _verify(run: "Run") -> "list[Report]":
     from normcheck._reports.terminal.console import make_console, print_line
     from normcheck._reports.terminal.progress import progress
 
-    names = [target.name for target in run.targets]
-    source, cases = run.selection.source, len(run.selection.entries)
-    print_line(make_console(), f"Verifying {headline(source, names, cases, run.model)}")
-    with progress("verify", cases * len(names)) as advance:
+    settings, names = run.settings, [target.name for target in run.targets]
+    print_line(make_console(), f"Verifying {headline(run.selection.source, names, run.model)}")
+    advises = settings.verbose or settings.json is not None  # no other report has the advice
+    with progress("verify", len(run.selection.entries) * len(names)) as advance:
         return [
-            verify_target(run, target, advance, WorstPictures() if run.settings.html else None)
+            verify_target(run, target, advance, WorstPictures() if settings.html else None, advises)
             for target in run.targets
         ]
 

@@ -129,8 +129,12 @@ _BY_SPELLING = {
 }
 
 
+def find_dtype(text: str) -> DType | None:
+    return DTYPES.get(text) or _BY_SPELLING.get(squash(text))
+
+
 def parse_dtype(text: str) -> DType:
-    dtype = DTYPES.get(text) or _BY_SPELLING.get(squash(text))
+    dtype = find_dtype(text)
     if squash(text) == "float8e4m3":
         raise NormcheckError(
             f"unsupported dtype '{text}': it has infinities and ends at 240. For the usual E4M3, "

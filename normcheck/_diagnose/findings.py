@@ -130,7 +130,7 @@ def _strengths(clues: Sequence[Clue], doubt_rounding: bool) -> dict[Code, Streng
 
 def _is_beyond_rounding(result: CaseResult) -> bool:
     excused = any(clue.code in (Code.OVERFLOW, Code.LOW_PRECISION) for clue in result.clues)
-    return not (result.meets or excused or result.max_abs_error in (None, math.inf))
+    return not (excused or result.max_abs_error in (None, math.inf))
 
 
 def _likeliest(causes: list[_Cause]) -> _Cause | None:

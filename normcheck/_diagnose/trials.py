@@ -46,6 +46,7 @@ def _trials(
 ) -> list[Trial]:
     """A large case is tried on its first box."""
     case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
+    model = model.for_case(case)
     with np.errstate(all="ignore"):
         if is_vast(case, box):
             window = first_window(data, model, box, _TRIED_ELEMENTS)

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
+from normcheck._core.errors import NormcheckError
 from normcheck._diff.opening import OpenFile, align
 from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
@@ -49,6 +50,12 @@ def compare_files(
     with ExitStack() as stack:
         first, second = (OpenFile(operand, stack, options.follow_links) for operand in (a, b))
         plan = _plan(first, second, paths, options)
+        are_runs = plan.by_case and first.described.kind == second.described.kind == "results"
+        if options.fail_worse and not are_runs:
+            raise NormcheckError(
+                "--fail-worse needs two whole files of `verify --results`, which hold each "
+                "case's error. For other files, give --atol, --rtol or --ulp."
+            )
         with progress(len(plan.tasks)) as advance:
             share = Share(advance, may_fork and first.survives_fork and second.survives_fork)
             found = run_tasks(plan.tasks, paths, options, share, pictures)
@@ -75,6 +82,7 @@ def compare_files(
         tuple(entry for _, entry in found.entries if entry.is_attribute and entry.is_difference),
         a.inside == b.inside and a.path.samefile(b.path),
         tuple(notes_on_patterns(found, options)),
+        options.fail_worse,
     )
 
 
@@ -107,7 +115,7 @@ def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: Options)
     same_model = all(a.header.get(key) == b.header.get(key) for key in _BOUND_KEYS)
     return replace(
         plan,
-        changes=find_changes(pairing.matches, same_model),
+        changes=find_changes(pairing.matches, b, same_model, options.fail_worse),
         statuses=tuple(changed_statuses(pairing.matches)),
         apart=tell_apart(a, b),
     )

@@ -17,8 +17,11 @@ class Options:
     allow_unwritten: bool = False
     attrs: bool = False
     follow_links: bool = False
+    fail_worse: float | None = None
 
     def __post_init__(self) -> None:
+        if self.fail_worse is not None and not self.fail_worse >= 1:
+            raise NormcheckError(f"--fail-worse takes a factor from 1 up, not {self.fail_worse:g}.")
         for name, value in self.tolerance.items():
             if not value >= 0:
                 raise NormcheckError(f"--{name} must be zero or more, not {value:g}.")

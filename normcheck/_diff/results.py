@@ -19,6 +19,7 @@ Rule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
 Value: TypeAlias = bool | int | float | complex | str
 
 _LONGEST_VALUE = 60
+CLEAR_GROWTH = 2.0  # another order of the same sums changes an error by less
 
 
 def literal(value: Value) -> str:
@@ -117,6 +118,9 @@ class Change:
     by: Literal["status", "max_ratio", "max_abs_error"]
     a: Outcome
     b: Outcome
+    # B's largest error over A's, if that is beyond `CLEAR_GROWTH` or --fail-worse, and B's error is
+    # more than a few roundings.
+    growth: float | None = None
 
 
 @dataclass(frozen=True)
@@ -140,6 +144,7 @@ class DiffReport:
     attributes: tuple[TensorDiff, ...] = ()  # that differ; among the entries too, if they count
     is_with_itself: bool = False  # A and B name one and the same
     notes: tuple[str, ...] = ()  # on patterns that took less than it would seem
+    fail_worse: float | None = None
 
     @property
     def summary(self) -> dict[Verdict, int]:
@@ -151,8 +156,14 @@ class DiffReport:
         return tuple(entry for entry in self.entries if entry.is_difference)
 
     @property
+    def regressions(self) -> list[Change]:
+        """The cases whose error grew by more than --fail-worse admits, or without it clearly."""
+        limit = self.fail_worse or CLEAR_GROWTH
+        return [change for change in self.changes if change.growth and change.growth > limit]
+
+    @property
     def exit_status(self) -> int:
-        if self.differences:
+        if self.differences or (self.fail_worse and self.regressions):
             return 1
         return 2 if self.problems else 0
 

@@ -42,7 +42,7 @@ class Checker:
     recording: bool = False
     observe: Observer | None = None
     diagnose: bool = True  # gather the clues of each failure
-    ranks_a_pass: bool = True  # find the strictest error models that a passing case meets
+    ranks: bool = False  # find every error model that a case meets, which only the JSON lists
     search: Search | None = None  # each process carries on with its own copy
     on_slow: OnSlow | None = None
 
@@ -85,8 +85,9 @@ class Checker:
 
     def verdict(self, data: CaseData, answer: Answer, shipped: bool) -> CaseResult:
         """The status of one case, from the kernel's answer. No status is decided anywhere else."""
+        model = self.model.for_case(data.case)
         if answer.status == "ok":
-            result = judge_answer(data, answer, self.model, self.search, self.ranks_a_pass)
+            result = judge_answer(data, answer, model, self.search, self.ranks)
         else:
             result = CaseResult(data.case, answer.status, answer.reason)
         has_wrong_outputs = result.status == "fail"
@@ -97,10 +98,10 @@ class Checker:
         if answer.clues:
             result = _with_tripped_guards(result, answer.clues)
         data, outputs = with_saved(data, answer.outputs, promised=answer.contract.gives)
-        result = self.known.apply(result, data, outputs, self.model, shipped)
+        result = self.known.apply(result, data, outputs, model, shipped)
         if self.diagnose and has_wrong_outputs:
             shares = answer.contract.shares(data.case)
-            result = with_clues(data, outputs, result, self.model, answer.prefilled, shares)
+            result = with_clues(data, outputs, result, model, answer.prefilled, shares)
         if self.search and result.status in FAILING:
             self.search.give_up()
         return result
@@ -111,9 +112,10 @@ class Checker:
         """Show the tensors to whoever needs them, before they are let go."""
         if result.case is not data.case:
             data = replace(data, case=result.case)
+        model = self.model.for_case(data.case)
         if self.observe and outputs:
-            result = self.observe(data, outputs, result, self.model)
-        return result, record(entry, data, outputs, self.model) if self.recording else None
+            result = self.observe(data, outputs, result, model)
+        return result, record(entry, data, outputs, model) if self.recording else None
 
 
 def _requiring_all(result: CaseResult, answer: Answer) -> CaseResult:
@@ -146,12 +148,12 @@ def judge_answer(
     answer: Answer,
     model: ErrorModel,
     search: Search | None = None,
-    ranks_a_pass: bool = True,
+    ranks: bool = False,
 ) -> CaseResult:
     """The result's case has the statistics that the kernel saves among its outputs."""
     op, contract = op_for(data.case), answer.contract
     data, outputs = with_saved(data, answer.outputs, promised=contract.gives)
-    result = judge(data, outputs, model, search, contract.omitted(op), ranks_a_pass)
+    result = judge(data, outputs, model, search, contract.omitted(op), ranks)
     unknown = tuple(name for name in outputs if name not in op.possible_outputs)
     if not (unknown or answer.withheld):
         return result

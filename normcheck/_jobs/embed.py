@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
-from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._jobs.entries import family_of
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
+from normcheck._jobs.verification import error_model
 from normcheck._judge.ranking import grouped
 from normcheck._runners.bundle import write_tools
 from normcheck._runners.compiler import HEADER
@@ -30,7 +30,7 @@ def embed(
     for flag, given in (("--tight", settings.tight), ("--repeat", (settings.repeat or 1) > 1)):
         if given:
             raise NormcheckError(f"only `verify` can do {flag}. Leave it out of --format c.")
-    model = parse_model(settings.allow, assume=settings.assume)
+    model = error_model(settings, selection)
     budget, image = Limits.parse(settings.limit).flash_bytes, Image(model)
     for entry in selection.entries:
         # No case fits that has more elements than the budget has bytes.

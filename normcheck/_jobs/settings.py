@@ -61,6 +61,7 @@ _IMPL_HELP = (
     "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp, "
     "cmd:COMMAND, onnx:FILE.py or dump:PATH. Repeat it in verify to compare."
 )
+_SCOPE_HELP = "After OP:, DTYPE: or both, it holds only there."
 
 
 @dataclass(frozen=True)
@@ -131,13 +132,13 @@ class Settings:
 
     allow: tuple[str, ...] = _many(
         ERROR_MODEL,
-        f"Widen the bound for: {', '.join(ALLOWANCES)}.",
+        f"Widen the bound for: {', '.join(ALLOWANCES)}. {_SCOPE_HELP}",
         "NAME",
         "_bounds.error_model:ALLOWANCES",
     )
     assume: tuple[str, ...] = _many(
         ERROR_MODEL,
-        f"Narrow the bound for: {', '.join(ASSUMPTIONS)}.",
+        f"Narrow the bound for: {', '.join(ASSUMPTIONS)}. {_SCOPE_HELP}",
         "NAME",
         "_bounds.error_model:ASSUMPTIONS",
     )

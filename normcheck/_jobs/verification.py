@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import some_of
@@ -24,6 +24,7 @@ from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._judge.results import FAILING, CaseResult, Implementation, Report
+from normcheck._ops import find_op, op_name
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.contract import Contract
 from normcheck._runners.launch import is_built_in
@@ -60,6 +61,23 @@ class Run:
     def checker(self, target: Target) -> Checker:
         by = self.settings
         return Checker(self.model, by.require_all, self.known[target.impl], on_slow=by.on_slow)
+
+
+def error_model(settings: Settings, selection: Selection) -> ErrorModel:
+    """A flag must name an op that exists. A TOML file may also name those of other runs' specs."""
+
+    def known_name(op: str) -> str:
+        if any(entry.op == op for entry in selection.available):
+            return op
+        named_in_file = (
+            str(getattr(settings, n)) for n in settings.from_file & {"allow", "assume"}
+        )
+        if find_op(op) or not any(op in entries for entries in named_in_file):
+            return op_name(op)
+        selection.notes.append(f"{settings.config} names the op {op}, which no case here has.")
+        return op
+
+    return parse_model(settings.allow, settings.tight, settings.assume, known_name)
 
 
 class _ResultsOnDemand(dict[CaseEntry, CaseResult]):

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from normcheck._bounds.error_model import REVISION, parse_model
+from normcheck._bounds.error_model import REVISION
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._core.threads import using_threads
@@ -25,7 +25,7 @@ from normcheck._jobs.project import find_project
 from normcheck._jobs.recording import telling_flags, write_recording
 from normcheck._jobs.selection import select
 from normcheck._jobs.settings import Settings, flag_of
-from normcheck._jobs.verification import KernelVerification, Run
+from normcheck._jobs.verification import KernelVerification, Run, error_model
 from normcheck._jobs.watch import watching
 from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import CaseResult, Report
@@ -42,10 +42,10 @@ def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
 
     With `greet`, for a run that goes on to `verify_target`, the kernels may be asked for their ops.
     """
-    model = parse_model(settings.allow, settings.tight, settings.assume)
     with ExitStack() as stack:
         greeting = Greeting(settings, stack)
         selection = stack.enter_context(select(settings, greeting.lacking if greet else None))
+        model = error_model(settings, selection)
         _check_files(settings, selection.inputs)
         targets = make_targets(settings, selection.entries)
         golden = find_project().golden
@@ -81,14 +81,23 @@ def verify_target(
     target: Target,
     advance: Callable[[], None] = lambda: None,
     observe: Observer | None = None,
+    advises: bool = True,
 ) -> Report:
-    """Check every selected case, on as many cores as pay, and close the run."""
+    """Check every selected case, on as many cores as pay, and close the run.
+
+    If it `advises`, it derives further bounds, to find the strictest assumptions that are met.
+    """
     settings, entries = run.settings, run.selection.entries
     # There is no advice for normcheck's own kernels.
-    search = None if target.impl == OWN_KERNELS else Search()
+    search = Search() if advises and target.impl != OWN_KERNELS else None
     recording = settings.results is not None
     checker = replace(
-        run.checker(target), recording=recording, observe=observe, search=search, diagnose=False
+        run.checker(target),
+        recording=recording,
+        observe=observe,
+        search=search,
+        diagnose=False,
+        ranks=settings.json is not None,
     )
     # Several large cases at once would multiply the memory, so that has to be asked for.
     share_large = settings.jobs is not None and settings.results is None

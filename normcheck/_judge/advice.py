@@ -29,7 +29,7 @@ class Search:
         if self._met is None:
             return None
         model, depth, once = strictness.model, self._met.depth, self._met.depth_rounding_once
-        if once is not None and not model.allow & ROUNDING_EARLY:
+        if once is not None and not (model.allow & ROUNDING_EARLY or model.steps):
             once = _least_depth(strictness, _rounding_once(model), once)
         else:
             once = None
@@ -81,7 +81,8 @@ def with_advice(report: Report) -> Report:
     # A depth that no sum has put to the test would be a guess about longer ones.
     tested = advised < max(map(_longest_sum, cases), default=0) - 1
     depth = min(advised, model.depth or advised) if tested else model.depth
-    return replace(report, assume=tuple(ErrorModel(one_rounding=once, depth=depth).assumptions))
+    advised_model = replace(model, one_rounding=once, depth=depth)
+    return replace(report, assume=tuple(advised_model.assumptions))
 
 
 def _has_narrow_types(result: CaseResult) -> bool:

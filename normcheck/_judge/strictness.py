@@ -124,7 +124,9 @@ def _early_roundings(arithmetic: Arithmetic) -> int:
 
 def _allows_no_more(strict: ErrorModel, wide: ErrorModel) -> bool:
     roots = (strict.rsqrt_bits or math.inf) >= (wide.rsqrt_bits or math.inf)
-    return strict.allow <= wide.allow and strict.steps <= wide.steps and roots
+    exps = (strict.exp_bits or math.inf) >= (wide.exp_bits or math.inf)
+    amounts = strict.steps <= wide.steps and strict.floor <= wide.floor
+    return strict.allow <= wide.allow and roots and exps and amounts
 
 
 @cache

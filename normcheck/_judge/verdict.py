@@ -32,14 +32,14 @@ def judge(
     model: ErrorModel = STANDARD,
     search: Search | None = None,
     may_lack: Collection[str] = (),
-    ranks_a_pass: bool = True,
+    ranks: bool = True,
 ) -> CaseResult:
     """`outputs` are the arrays that the kernel returned, in their physical layout.
 
     A missing one fails, unless `may_lack` names it and some other is there. All code below this
-    function works on the outputs that are there. Unless it `ranks_a_pass`, a pass has no `meets`.
+    function works on the outputs that are there. Unless it `ranks`, the result has no `meets`.
     """
-    case = data.case
+    case, model = data.case, model.for_case(data.case)
     op = op_for(case)
     slots = op.output_slots(case)
     rule: Rule = "spec" if case.tolerance else "exact" if op.exact else "derived"
@@ -86,7 +86,7 @@ def judge(
         wrong_elements=tally.over,
         left_out_elements=found.left_out,
         indecision=indecision,
-        meets=strictness.names_met() if ranks_a_pass or status != "pass" else frozenset(),
+        meets=strictness.names_met() if ranks else frozenset(),
         clues=tuple(faults),
         unjudged=unjudged,
         met_so_far=met,

@@ -47,6 +47,10 @@ def get_op(text: str) -> Op:
     return op
 
 
+def op_name(text: str) -> str:
+    return get_op(text).name
+
+
 def op_for(case: Case) -> Op:
     return get_op(case.op) if case.define is None else defined_op(case.op, case.define)
 

@@ -1,15 +1,15 @@
 """What a table says of some cases. The figures beside a verdict are those that decided it."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from normcheck._bounds.error_model import LADDER, RELAXATIONS, STANDARD, TIGHT
 from normcheck._judge.ranking import magnitude
-from normcheck._judge.results import FAILING, CaseResult, Report, Status, cause
+from normcheck._judge.results import FAILING, CaseResult, Status, cause
+from normcheck._ops import op_for
 from normcheck._reports.table import Cell, Tone
-from normcheck._reports.text import MISSING, error_and_limit, figure, share
+from normcheck._reports.text import MISSING, error_and_limit, share
 
 # From the gravest: a row takes the first that any of its cases has.
 _VERDICTS: dict[Status, tuple[str, Tone]] = {
@@ -20,66 +20,18 @@ _VERDICTS: dict[Status, tuple[str, Tone]] = {
     "inconclusive": ("inconclusive", "doubtful"),
     "unsupported": ("unsupported", "faint"),
 }
-_SHORT_MODELS = {
-    "tight": "",
-    "standard": "std",
-    "flush-to-zero": "ftz",
-    "approximate-rsqrt": "rsqrt",
-    "one-pass-variance": "E[x2]",
-    "relaxed-math": "relax",
-    "truncation": "trunc",
-    "half-statistics": "hstat",
-    "half-arithmetic": "hmath",
-}
 _EMPTY = Cell(MISSING, "faint", -1.0)
 
 
 class Cells(NamedTuple):
     error: Cell = _EMPTY
     allowed: Cell = _EMPTY
-    used: Cell = _EMPTY
-    rule: Cell = _EMPTY
-    meets: Cell = _EMPTY
+    ratio: Cell = _EMPTY
     verdict: Cell = _EMPTY
-    largest: Cell = _EMPTY
 
 
-class Summarizer:
-    """Sums up any of one report's cases."""
-
-    def __init__(self, report: Report) -> None:
-        self._model = report.model
-        self._diagnosed: dict[str, set[str]] = defaultdict(set)  # relaxations, by case id
-        for finding in report.findings:
-            if relaxations := {finding.code, finding.allowance} & RELAXATIONS.keys():
-                for case_id in finding.cases:
-                    self._diagnosed[case_id] |= relaxations
-
-    def cells(self, results: Sequence[CaseResult]) -> Cells:
-        if not results:
-            return Cells()
-        largest = max((result.max_abs_error for result in results), key=magnitude)
-        return Cells(
-            *_figures(_deciding(results)),
-            rule=_rule(results),
-            meets=self._meets(results),
-            verdict=_verdict(results),
-            largest=Cell(figure(largest), "faint", magnitude(largest)),
-        )
-
-    def _meets(self, results: Sequence[CaseResult]) -> Cell:
-        """A relaxation's bound admits other faults too, so to be within it names no cause."""
-        compared = [r for r in results if r.status not in ("unsupported", "error")]
-        if not compared:
-            return _EMPTY
-        causes = self._model.allow.union(*(self._diagnosed.get(r.case.id, ()) for r in compared))
-        models = (model for model in (*LADDER, self._model) if model.allow <= causes)
-        met = next((m for m in models if all(m.name in r.meets for r in compared)), None)
-        # Beside a crash or a stray write, the model of the run would read as a pass.
-        if met is None or (_lacks_element(_deciding(results)) and met.allow <= self._model.allow):
-            return _EMPTY
-        tone: Tone = "" if met in (TIGHT, STANDARD) else "doubtful"
-        return Cell(met.name, tone, short=_SHORT_MODELS.get(met.name, "asked"))
+def cells_of(results: Sequence[CaseResult]) -> Cells:
+    return Cells(*_figures(_deciding(results)), _verdict(results)) if results else Cells()
 
 
 def unseen_cause(results: Sequence[CaseResult]) -> str:
@@ -124,6 +76,10 @@ def _figures(result: CaseResult) -> tuple[Cell, Cell, Cell]:
     shown, limit = error_and_limit(error, allowed)
     if not math.isfinite(allowed):
         limit = "finite" if ratio > 1 else "any"
+    if op_for(result.case).output_slots(result.case)[worst.output].judged.dtype.is_integer:
+        shown, limit = (_in_steps(text) for text in (shown, limit))
+    if result.rule == "spec":
+        limit += " (spec)"
     if ratio > 1 and error == 0:
         shown = "sign of 0"
     tone: Tone = "bad" if ratio > 1 else ""
@@ -134,9 +90,8 @@ def _figures(result: CaseResult) -> tuple[Cell, Cell, Cell]:
     )
 
 
-def _rule(results: Sequence[CaseResult]) -> Cell:
-    rules = sorted({result.rule for result in results if result.max_ratio is not None})
-    return Cell("+".join(rules) or MISSING, short="mixed" if len(rules) > 1 else "")
+def _in_steps(figure: str) -> str:
+    return f"{float(figure):g} steps" if figure[0].isdigit() else figure
 
 
 def _verdict(results: Sequence[CaseResult]) -> Cell:

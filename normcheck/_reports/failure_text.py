@@ -13,7 +13,7 @@ from normcheck._reports.text import position, printable
 from normcheck._reports.unjudged import left_out, not_judged
 from normcheck._runners.fetches import with_unfetched
 
-_MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=-]+(?: --\1 [\w=-]+)*")
+_MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=:.-]*\w(?: --\1 [\w=:.-]*\w)*")
 
 
 def explain_failure(result: CaseResult, indexed: bool = False) -> str:

@@ -6,20 +6,15 @@ from dataclasses import replace
 from normcheck._core.errors import Inconclusive
 from normcheck._judge import results
 from normcheck._reports.failure_text import subscript, with_keywords
+from normcheck._reports.paragraphs import Paragraph, print_remarks, print_section, print_verdict
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import main_table
-from normcheck._reports.sections import Paragraph, describe, outcome, remarks, sections
+from normcheck._reports.sections import describe, gaps, outcome, remarks, sections
 from normcheck._reports.table import print_table
-from normcheck._reports.terminal.console import make_console, print_wrapped
-from normcheck._reports.terminal.verify import print_section
+from normcheck._reports.terminal.console import make_console
 
 _ENTRIES = 5
-_ROWS = 48
-_ON_THE_COMMAND_LINE = {
-    "-v lists all": "the report has all",
-    "; --op or -v shows each": "",
-    "put in normcheck.toml: assume = ": "pass assume=",
-}
+_ROWS = 24
 
 
 class _NoRerun(Rerun):
@@ -60,23 +55,16 @@ class Report(results.Report):
         console = make_console(file=written)
         print_table(console, main_table([self], _ROWS))
         failed = {result.case.id: result for result in self.cases if result.status == "fail"}
-        for section in sections(self, _NoRerun((), ()), _ENTRIES):
+        for section in sections(self, _NoRerun((), ()), _ENTRIES, in_full=False):
             entries = [_entry(entry, failed.get(entry.title)) for entry in section.entries]
-            print_section(console, replace(section, entries=entries))
-        word, _, counts = outcome(self)
+            print_section(console, replace(section, entries=entries), more="the report")
         console.line()
-        print_wrapped(console, f"{word}: {counts}")
-        for title, _, lines in remarks(self):
-            print_wrapped(console, _for_python(f"{title}: {' '.join(lines)}"))
-        return _for_python(written.getvalue().strip("\n"))
+        print_verdict(console, outcome(self))
+        found = [*gaps(self, "its `mistakes`"), *remarks(self)]
+        print_remarks(console, [r._replace(lines=[*map(with_keywords, r.lines)]) for r in found])
+        return written.getvalue().strip("\n")
 
 
 def _entry(entry: Paragraph, failure: results.CaseResult | None) -> Paragraph:
     details = describe(failure, subscript(failure)) if failure else entry.details
-    return replace(entry, text=_for_python(entry.text), details=list(map(_for_python, details)))
-
-
-def _for_python(text: str) -> str:
-    for words, instead in _ON_THE_COMMAND_LINE.items():
-        text = text.replace(words, instead)
-    return with_keywords(text)
+    return replace(entry, text=with_keywords(entry.text), details=[*map(with_keywords, details)])

@@ -3,13 +3,15 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._core.case import Case
+from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
-from normcheck._core.picture import Picture
-from normcheck._judge.ranking import grouped, in_turn, magnitude, worst_first
+from normcheck._judge.ranking import grouped, in_turn, interleaved, magnitude, worst_first
 from normcheck._judge.results import (
     FAILING,
     CaseResult,
@@ -20,6 +22,7 @@ from normcheck._judge.results import (
     cause,
     without_numbers,
 )
+from normcheck._reports.paragraphs import Paragraph, Remark, Section, Verdict
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
@@ -37,45 +40,50 @@ _STATUS_WORDS: dict[Status, str] = {
 }
 
 
-@dataclass(frozen=True)
-class Paragraph:
-    title: str
-    text: str = ""  # follows the title
-    details: Sequence[str] = ()
-    output: Sequence[str] = ()  # a kernel's own words, line for line
-    command: Sequence[str] = ()
-    picture: Picture | None = None
+# What the cases that a kernel declines may have in common, each named by a field of the case.
+_TRAITS: tuple[Callable[[Case], str], ...] = (
+    lambda case: case.dtype.name,
+    lambda case: "blocked layouts" if case.layout.blocks else case.layout.name,
+    lambda case: "other output dtypes" if case.output_dtype != case.dtype else "",
+    lambda case: "other axes" if case.attrs.get("axes", _last(case)) != _last(case) else "",
+)
+_NAMES_IN_A_VERDICT = 3
 
 
-@dataclass(frozen=True)
-class Section:
-    title: str
-    tone: Tone
-    entries: Sequence[Paragraph]
-    omitted: int = 0  # entries beyond the limit
+def sections(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> list[Section]:
+    """From what matters least to what matters most, each with about `limit` entries at most.
 
-
-def sections(report: Report, rerun: Rerun, limit: int | None) -> list[Section]:
-    """From what matters least to what matters most, each with about `limit` entries at most."""
-    by_status = grouped(report.cases, lambda result: result.status)
+    Only a report `in_full` has those that call for no action. The verdict counts their cases.
+    """
+    by_status = grouped(report.listed_cases, lambda result: result.status)
     brief = 2 * limit if limit else None  # for entries of a line or two
     errors = list(grouped(by_status.get("error", []), _kind_of_error).values())
-    failures = worst_first(by_status.get("fail", []))
     first_errors = [_error(results, rerun, limit) for results in errors[:limit]]
-    worst = [case_entry(result, rerun) for result in failures[:limit]]
-    found = [
-        _unsupported(report, brief),
-        left_out_section(report.cases),
-        _mistakes(report.mistakes, limit),
-        _inconclusive(by_status.get("inconclusive", []), limit),
+    found = []
+    if in_full or report.exit_status == 2:
+        found.append(_unsupported(report, by_status.get("unsupported", []), brief))
+        found.append(_inconclusive(by_status.get("inconclusive", []), limit))
+    if in_full:
+        found += [left_out_section(report.cases), _mistakes(report.mistakes, limit)]
+    found += [
         _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
         _disagreements(report.cases, limit),
         _failing_ops(report.cases),
         Section("Errors", "bad", first_errors, len(errors) - len(first_errors)),
-        Section("Worst failures", "bad", worst, len(failures) - len(worst)),
+        _worst_failures(report, rerun, limit, in_full),
         findings_section(report.findings, brief),
     ]
     return [section for section in found if section.entries]
+
+
+def _worst_failures(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> Section:
+    """A short report has only the worst of each finding, as the others tell the same."""
+    failures = worst_first(result for result in report.cases if result.status == "fail")
+    finding_of = {id: number for number, f in enumerate(report.findings) for id in f.cases}
+    by_finding = grouped(failures, lambda r: (r.case.op, finding_of.get(r.case.id))).values()
+    shown = interleaved(by_finding) if in_full else [results[0] for results in by_finding]
+    entries = [case_entry(result, rerun) for result in shown[:limit]]
+    return Section("Worst failures", "bad", entries, len(failures) - len(entries))
 
 
 def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
@@ -83,30 +91,30 @@ def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
     return Paragraph(name, "", describe(result), (), rerun.command(name), result.picture)
 
 
-def remarks(report: Report) -> list[tuple[str, Tone, list[str]]]:
-    """What was not judged, advice, notes and problems, each with a title, a tone and its lines."""
+def remarks(report: Report) -> list[Remark]:
+    """The outputs that were not judged, the notes and the problems."""
     return [
-        *(("Not judged", "doubtful", [printable(text)]) for text in not_judged(report.cases)),
-        *(("Sharper", "", lines) for lines in [advice(report)] if lines),
-        *(("Note", "", printable_lines(note)) for note in report.notes),
-        *(("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
+        *(Remark("Not judged", "doubtful", [printable(text)]) for text in not_judged(report.cases)),
+        *(Remark("Note", "", printable_lines(note)) for note in report.notes),
+        *(Remark("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
     ]
 
 
-def advice(report: Report) -> list[str]:
+def gaps(report: Report, more: str) -> list[Remark]:
+    """In one line, what the section on mistakes says in full. `more` is what lists them."""
+    number = sum(len(survey.not_ruled_out) for survey in report.mistakes)
+    if not number or report.exit_status:
+        return []
+    text = f"these cases would not show {count(number, 'common mistake')}; {more} lists all."
+    return [Remark("Note", "", [text])]
+
+
+def advice(report: Report) -> list[Remark]:
     """How to hold the kernel to the assumptions that it met, unless the run did that already."""
     if not report.assume or list(report.assume) == report.model.assumptions:
         return []
-    return [
-        f"its errors are as small as if {' and '.join(map(_assumed, report.assume))}. "
-        "To hold it to that narrower bound, put in normcheck.toml:",
-        f"assume = {json.dumps(report.assume)}",
-    ]
-
-
-def _assumed(assumption: str) -> str:
-    depth = assumption.partition("=")[2]
-    return f"no sum were over {depth} additions deep" if depth else "it rounded only once"
+    text = "the same cases pass under a narrower bound. To keep to it, put in normcheck.toml:"
+    return [Remark("Sharper", "", [text, f"assume = {json.dumps(report.assume)}"])]
 
 
 def describe(result: CaseResult, where: str = "") -> list[str]:
@@ -119,11 +127,9 @@ def describe(result: CaseResult, where: str = "") -> list[str]:
     if result.wrong_elements:
         where += f"; {result.wrong_elements:,} of {count(result.elements, 'element')} wrong"
     actual, expected = pair(worst.actual, worst.expected)
-    limit = f"allowed {figure(worst.allowed)}, used {share(result.max_ratio)}"
-    if result.status == "inconclusive":
-        limit = f"allowed {figure(worst.allowed)}"
-    elif result.rule == "exact":
-        limit = "allowed 0: bits must be equal"
+    limit = f"allowed error {figure(worst.allowed)}"
+    if result.rule == "exact":
+        limit = "and the bits must be equal"
     elif result.rule == "spec":
         limit += f" (spec: {result.case.tolerance})"
     return [*lines, where, f"actual {actual}, expected {expected}, {limit}"]
@@ -136,15 +142,15 @@ def disagreement(result: CaseResult) -> str:
     return f"meets the spec's tolerance ({spec}) but exceeds the derived bound ({derived})"
 
 
-def headline(source: str, implementations: Sequence[str], cases: int, model: ErrorModel) -> str:
-    """Which cases, and which implementation."""
+def headline(source: str, implementations: Sequence[str], model: ErrorModel) -> str:
+    """Which implementation, on which cases."""
     under = "" if model == STANDARD else f", model {model.name}"
-    return f"{count(cases, 'case')} of {source} on {', '.join(implementations)}{under}"
+    return f"{', '.join(implementations)} on {source}{under}"
 
 
 def report_headline(reports: Sequence[Report]) -> str:
     names = [report.implementation.name for report in reports]
-    return headline(reports[0].source, names, len(reports[0].cases), reports[0].model)
+    return headline(reports[0].source, names, reports[0].model)
 
 
 def environment(implementation: Implementation) -> str:
@@ -155,25 +161,56 @@ def environment(implementation: Implementation) -> str:
     return ", ".join(parts)
 
 
-def outcome(report: Report) -> tuple[str, Tone, str]:
-    """The verdict in a word, its tone, and the counts behind it."""
-    status = report.exit_status
-    return VERDICTS[status], TONE_OF_EXIT_STATUS[status], counted(report.summary)
+def outcome(report: Report) -> Verdict:
+    """The counts leave out the ops that the kernel lacks."""
+    cases, status = report.listed_cases, report.exit_status
+    passed = [result.case for result in cases if result.status == "pass"]
+    asides = {"pass": _covered(passed) if status == 0 else "", "unsupported": _declined(cases)}
+    summary = Counter(result.status for result in cases)
+    return Verdict(VERDICTS[status], TONE_OF_EXIT_STATUS[status], counted(summary, asides))
 
 
-def counted(summary: Mapping[str, int]) -> str:
-    counts = [f"{summary[s]:,} {words}" for s, words in _STATUS_WORDS.items() if summary[s]]
+def counted(summary: Mapping[Any, int], asides: Mapping[str, str] | None = None) -> str:
+    """`asides` has, for some statuses, what to add in brackets."""
+    counts = []
+    for status, words in _STATUS_WORDS.items():
+        aside = f" ({asides[status]})" if asides and asides.get(status) else ""
+        counts += [f"{summary[status]:,} {words}{aside}"] if summary[status] else []
     return ", ".join(counts) or "no cases"
 
 
-def _unsupported(report: Report, limit: int | None) -> Section:
-    declined = [result for result in report.listed_cases if result.status == "unsupported"]
+def _covered(passed: Sequence[Case]) -> str:
+    def named(names: Iterable[str], noun: str) -> str:
+        distinct = list(dict.fromkeys(names))
+        return ", ".join(distinct) if len(distinct) <= 2 else count(len(distinct), noun)
+
+    ops = named((case.op for case in passed), "op")
+    return f"{ops} in {named((case.dtype.name for case in passed), 'dtype')}"
+
+
+def _declined(results: Sequence[CaseResult]) -> str:
+    """The traits that the kernel always declined, by how many cases each accounts for."""
+    taken = {t(r.case) for r in results if r.status != "unsupported" for t in _TRAITS}
+    declined = (result.case for result in results if result.status == "unsupported")
+    names = Counter(
+        next((name for trait in _TRAITS if (name := trait(case)) and name not in taken), "")
+        for case in declined
+    )
+    known = [name for name, _ in names.most_common() if name]
+    has_others = known and ("" in names or len(known) > _NAMES_IN_A_VERDICT)
+    return ", ".join(known[:_NAMES_IN_A_VERDICT]) + (" and more" if has_others else "")
+
+
+def _last(case: Case) -> str:
+    return case.layout.order[-1]
+
+
+def _unsupported(report: Report, declined: Sequence[CaseResult], limit: int | None) -> Section:
     section = _by_cause("Unsupported", "faint", declined, limit)
     if not report.lacking_ops:
         return section
-    few = limit is None or len(report.lacking_ops) <= limit
-    ops = ", ".join(report.lacking_ops) if few else count(len(report.lacking_ops), "op")
-    lacking = Paragraph("the cases", f"of {ops}, which it does not implement")
+    names = some_of(report.lacking_ops, limit or len(report.lacking_ops))
+    lacking = Paragraph(f"{count(len(report.lacking_ops), 'op')} that it lacks", names)
     return replace(section, entries=[lacking, *section.entries])
 
 

@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 
 MISSING = "-"
+_VAST = 1e6  # a ratio or a number of ulps beyond this says only that the expected value is tiny
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])")
@@ -78,21 +79,21 @@ def rounded(value: float, direction: str) -> float:
 
 
 def amount(value: float | None) -> str:
-    """A number of ulps or a factor, to three significant digits: 0.5, 41.2, 1234, 2.53e+07."""
+    """A number of ulps or a factor, to three significant digits: 0.5, 41.2, 1,234, >1e6."""
     if value is None:
         return MISSING
-    if 100 <= abs(value) < 99_999.5:
-        return f"{value:.0f}"
+    if 100 <= value < math.inf:
+        return f"{value:,.0f}" if value < _VAST else ">1e6"
     return f"{value:.3g}" if 0.01 <= abs(value) < 100 else figure(value)
 
 
 def share(ratio: float | None) -> str:
-    """How much of an allowed error is used: 37%, or 41.2x beyond it. Never rounds across 100%."""
+    """An error over its allowed error: 0.37, or 41.2x beyond it. Only a full 1 is shown as 1.00."""
     if ratio is None or not math.isfinite(ratio):
         return amount(ratio)
     if ratio > 1:
         return f"{amount(max(ratio, 1.01))}x"
-    return "<1%" if 0 < ratio < 0.01 else f"{ratio:.0%}"
+    return "<0.01" if 0 < ratio < 0.01 else f"{ratio if ratio == 1 else min(ratio, 0.99):.2f}"
 
 
 def pair(actual: float, expected: float) -> tuple[str, str]:

@@ -60,7 +60,7 @@ class Image:
         inputs = self._inputs(f"nci_inputs_{number}", request, FIRST)
         clean = request.has_poison and self._inputs(f"nci_clean_{number}", request, CLEAN_PADDING)
         whole = with_saved(data, {}, [tensor.name for tensor in request.op.saved])[0]
-        found = list(intervals(whole, self.model))
+        found = list(intervals(whole, self.model.for_case(case)))
         answers = [self._answer(request, each) for each in found]
         self._table(f"const nci_answer nci_answers_{number}", answers)
         op = self._ops.setdefault(case.op, len(self._ops))
@@ -119,7 +119,9 @@ class Image:
 
     def _truncation(self, request: Request, found: Intervals) -> tuple[str, str]:
         dtype = found.slot.dtype
-        if dtype.is_half and not (self.model.truncates or request.case.tolerance):
+        if dtype.is_half and not (
+            self.model.for_case(request.case).truncates or request.case.tolerance
+        ):
             cut, inexact = bias.cut_toward_zero(found.expected, dtype)
             if (telling := bias.telling_elements(found.expected, inexact)) is not None:
                 kinds = inexact.astype(np.uint8)

@@ -191,7 +191,7 @@ def test_autograd_never_fails_and_a_wrong_gradient_nearly_always_does():
     for seed in range(FORMULAS):
         for outputs, data in random_cases(seed):
             gradients, overflowed = watched_autograd(outputs, data)
-            result = judge(data, gradients, ranks_a_pass=False)
+            result = judge(data, gradients, ranks=False)
             if overflowed and result.status == "fail":
                 continue
             assert result.status != "fail", (seed, outputs, data.case.dtype.name, result.worst)
@@ -199,7 +199,7 @@ def test_autograd_never_fails_and_a_wrong_gradient_nearly_always_does():
             for name, gradient in gradients.items() if result.status == "pass" else ():
                 if np.any(np.isfinite(gradient) & (np.abs(gradient) > 1e-3)):
                     faulty = {**gradients, name: scaled(gradient, 1.125)}
-                    wrong[judge(data, faulty, ranks_a_pass=False).status] += 1
+                    wrong[judge(data, faulty, ranks=False).status] += 1
     assert statuses["pass"] > len(DTYPES) * FORMULAS / 2, statuses
     # A gradient may cancel, as that of z / z does, or hang on a tie in a maximum. That hides 1.5%
     # of the faults over 2,000 formulas, and nearly 4% over the first 60.

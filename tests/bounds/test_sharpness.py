@@ -78,9 +78,9 @@ FLOAT32_SIZES = [(op, n) for op in ("rms_norm", "layer_norm", "softmax") for n i
 def test_a_gain_of_2e_5_fails_in_float32_and_any_order_of_the_sums_passes(op, columns):
     data = hard(op, columns, rows=64 if columns < 100_000 else 9)
     for gain in (1 - 2e-5, 1 + 2e-5):
-        assert judge(data, kernel(data, gain), ranks_a_pass=False).status == "fail"
+        assert judge(data, kernel(data, gain), ranks=False).status == "fail"
     for total in (pairwise, forward, backward, in_lanes):
-        assert judge(data, kernel(data, total=total), ranks_a_pass=False).status == "pass"
+        assert judge(data, kernel(data, total=total), ranks=False).status == "pass"
 
 
 @pytest.mark.parametrize("op", ["rms_norm", "layer_norm"])
@@ -118,7 +118,7 @@ def test_any_two_steps_of_a_norm_may_be_stored_in_the_half_type(op, dtype, order
                     return values[order:] + values[:order]
                 return values.astype(half).astype(F32) if name in (*stored, "product") else values
 
-            result = judge(data, kernel(data, kept=kept), ranks_a_pass=False)
+            result = judge(data, kernel(data, kept=kept), ranks=False)
             assert result.status == "pass", (stored, result.worst)
 
 

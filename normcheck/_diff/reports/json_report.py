@@ -25,6 +25,7 @@ def render(report: DiffReport) -> str:
             "datasets": [_entry(entry) for entry in report.entries],
             "attributes": [_entry(entry) for entry in report.attributes],
             "changes": [asdict(change) for change in report.changes],
+            "fail_worse": report.fail_worse,
             "problems": report.problems,
             "notes": report.notes,
         }

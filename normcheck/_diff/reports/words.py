@@ -1,24 +1,28 @@
-"""What the terminal and the page both say about a comparison of two files."""
+"""A comparison of two files in words, as the terminal and the page both take it."""
 
 import decimal
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TypeVar
 
 from normcheck._core.errors import some_of
+from normcheck._diff import results
 from normcheck._diff.results import (
+    CLEAR_GROWTH,
     Change,
     DiffReport,
     Figures,
     File,
     TensorDiff,
-    Verdict,
     Worst,
     literal,
 )
+from normcheck._reports.paragraphs import Paragraph, Remark, Section, Verdict
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import MISSING, amount, count, figure, pair, position, rounded, share
 
-_COUNTED: dict[Verdict, str] = {
+_COUNTED: dict[results.Verdict, str] = {
     "error": "ended in error",
     "missing": "on one side only",
     "shape": "of another shape",
@@ -33,29 +37,30 @@ _COUNTED: dict[Verdict, str] = {
 }
 TONE_OF_TREND: dict[str, Tone] = {"better": "good", "worse": "bad"}
 _VERDICTS = {0: "SAME", 1: "DIFFERENT", 2: "INCOMPLETE"}  # by exit status
-_LEGEND = (
-    "over, share: elements beyond the tolerance. max: each at its own element.",
-    "used: error / allowed, at the element nearest to its limit, or furthest over it.",
-)
-_NAMES_IN_A_LINE = 3
+_NAMES_IN_A_LINE = 2
+# A tolerance from these up would admit anything, and is not worth suggesting.
+_USELESS_TOLERANCE = {"atol": math.inf, "rtol": 1.0, "ulp": 1e6}
 
+
+Item = TypeVar("Item")
 Group = tuple[str, list[str]]  # what is to be said, and the names of the entries that it is true of
 
 
-def listing(names: Sequence[str]) -> str:
-    return some_of(names, _NAMES_IN_A_LINE)
+def facts(report: DiffReport) -> list[Remark]:
+    """What was compared, and by which rule."""
+    files = (
+        Remark(side, "", [_describe_file(f)]) for side, f in (("A", report.a), ("B", report.b))
+    )
+    return [*files, Remark("Tolerance", "", [_describe_rule(report)])]
 
 
-def describe_file(file: File) -> str:
+def _describe_file(file: File) -> str:
     kind = {"golden": "golden", "results": f"results of {file.origin}"}.get(file.kind)
-    return f"{file.path} ({kind})" if kind else file.path
+    run = f", with {', '.join(file.apart)}" if file.apart else ""
+    return f"{file.path} ({kind}){run}" if kind else file.path
 
 
-def describe_run(file: File) -> str:
-    return f"with {', '.join(file.apart)}" if file.apart else ""
-
-
-def describe_rule(report: DiffReport) -> str:
+def _describe_rule(report: DiffReport) -> str:
     if report.rule == "flags":
         terms = " + ".join(f"{name} {value:g}" for name, value in report.tolerance.items())
         return f"{terms}, with B as the expected side"
@@ -65,7 +70,7 @@ def describe_rule(report: DiffReport) -> str:
     return "equal bits" if report.rule == "exact" else "none"
 
 
-def outcome(report: DiffReport) -> tuple[str, Tone, str]:
+def outcome(report: DiffReport) -> Verdict:
     counts = ", ".join(f"{n:,} {_COUNTED[verdict]}" for verdict, n in report.summary.items() if n)
     status, counts = report.exit_status, counts or "nothing was compared"
     if report.attributes and not any(entry.is_attribute for entry in report.entries):
@@ -74,7 +79,64 @@ def outcome(report: DiffReport) -> tuple[str, Tone, str]:
         )
     if report.is_with_itself:
         counts += "; but A and B are one and the same file"
-    return _VERDICTS[status], TONE_OF_EXIT_STATUS[status], counts
+    word, tone = _VERDICTS[status], TONE_OF_EXIT_STATUS[status]
+    if status == 1 and not report.differences:
+        word = "WORSE"
+    elif status == 0 and report.regressions:
+        tone = "doubtful"
+    return Verdict(word, tone, counts + _how_much_worse(report))
+
+
+def _how_much_worse(report: DiffReport) -> str:
+    if not report.regressions:
+        worse = sum(change.trend == "worse" for change in report.changes)
+        is_same = report.exit_status == 0
+        by = f"within --fail-worse {report.fail_worse:g}" if report.fail_worse else "only slightly"
+        return f"; {count(worse, 'case')} worse in B, but {by}" if worse and is_same else ""
+    most = max(change.growth or 0 for change in report.regressions)
+    by = f"up to {share(most)}" if math.isfinite(most) else "from 0 or to infinity"
+    gate = "; --fail-worse X would fail that" if report.exit_status == 0 else ""
+    return (
+        f"; but worse in B: the error of {count(len(report.regressions), 'case')} grew {by}{gate}"
+    )
+
+
+def remarks(report: DiffReport) -> list[Remark]:
+    found = [Remark("Note", "", [note]) for note in report.notes]
+    found += [Remark("Problem", "doubtful", [problem]) for problem in report.problems]
+    needed = _tolerance_flags(report.smallest_tolerance)
+    has_own_bounds = report.rule == "stored"
+    if needed and len(measured(report)) > 1 and not has_own_bounds:
+        found.insert(0, Remark("Smallest tolerance for the values", "", [needed]))
+    return found
+
+
+def sections(report: DiffReport, limit: int | None) -> list[Section]:
+    """From what matters least to what matters most, each with `limit` entries at most."""
+
+    def section(
+        title: str, tone: Tone, items: Sequence[Item], write: Callable[[Item], Paragraph]
+    ) -> Section:
+        shown = [write(item) for item in items[:limit]]
+        return Section(title, tone, shown, len(items) - len(shown))
+
+    def worst(entry: TensorDiff) -> Paragraph:
+        lines, picture = list(_details(entry)), report.pictures.get(entry.name)
+        return Paragraph(entry.name, _summary_of_sides(entry), lines, picture=picture)
+
+    def group(item: tuple[str, list[str]]) -> Paragraph:
+        text, names = item
+        return Paragraph(text, some_of(names, _NAMES_IN_A_LINE if limit else len(names)))
+
+    entries = _worst_entries(report) if limit else measured(report)
+    found = [section("Worst elements", "", entries, worst)]
+    found += [section(title, tone, groups, group) for title, tone, groups in _groups(report, limit)]
+    for trend, tone in TONE_OF_TREND.items():
+        changes = [change for change in report.changes if change.trend == trend]
+        changes = [change for change in changes if limit is None or _is_clear(change)]
+        title = f"{trend.capitalize()} in B: {count(len(changes), 'case')}"
+        found.append(section(title, tone, changes, _change))
+    return [each for each in found if each.entries]
 
 
 def measured(report: DiffReport) -> list[TensorDiff]:
@@ -82,40 +144,41 @@ def measured(report: DiffReport) -> list[TensorDiff]:
     return [entry for entry in report.entries if entry.figures and entry.verdict != "equal"]
 
 
-def worst_entries(report: DiffReport) -> list[TensorDiff]:
-    """Those whose worst element is of interest: if nothing is wrong, the closest to it."""
+def _worst_entries(report: DiffReport) -> list[TensorDiff]:
+    """The entries that have an element beyond the tolerance."""
     entries = [entry for entry in report.entries if entry.figures and entry.figures.worst]
-    return (
-        [entry for entry in entries if entry.is_difference] if report.differences else entries[:1]
-    )
+    return [entry for entry in entries if entry.is_difference]
 
 
 def table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
-    judged = report.rule == "stored" or any(report.tolerance.values())
+    """Under the files' own allowed errors, the share of those replaces the relative figures."""
+    by_bound = report.rule == "stored"
+    units = ("absolute", "/ allowed") if by_bound else ("absolute", "relative", "ulps")
     columns = [Column("dataset" if "plain" in (report.a.kind, report.b.kind) else "output")]
-    columns += [Column(title, numeric=True) for title in ("over", "share", "used")[: 2 + judged]]
-    columns.append(Column("verdict"))
-    columns += [Column(f"max {unit}", numeric=True, aside=True) for unit in ("abs", "rel", "ulp")]
-    rows = [_row(entry, judged) for entry in entries]
-    return Table(columns, rows, legend=_LEGEND if judged else _LEGEND[:1])
+    columns += [Column(title, True, "out of tolerance") for title in ("elements", "share")]
+    columns += [Column(unit, True, "largest difference") for unit in units]
+    return Table([*columns, Column("verdict")], [_row(entry, units) for entry in entries])
 
 
-def _row(entry: TensorDiff, judged: bool) -> TableRow:
+def _row(entry: TensorDiff, units: Sequence[str]) -> TableRow:
     tone: Tone = "good" if entry.verdict in ("equal", "within") else "doubtful"
     verdict = Cell(entry.verdict, "bad" if entry.is_difference else tone, entry.severity[0])
-    used = Cell(MISSING, order=-1)
-    over, largest = [used] * 2, [used] * 3
+    nothing = Cell(MISSING, order=-1)
+    over, largest = [nothing] * 2, {}
     if found := entry.figures:
         part = found.over / max(1, found.elements)
         over = [Cell(f"{found.over:,}", order=found.over), Cell(_percent(part), order=part)]
     if found and entry.numeric:
-        used = Cell(share(found.max_ratio), order=found.max_ratio)
-        largest = [
-            Cell(figure(found.max_abs_error), "faint", found.max_abs_error),
-            Cell(figure(found.max_rel_error), "faint", found.max_rel_error),
-            Cell(amount(found.max_ulp_error), "faint", found.max_ulp_error),
-        ]
-    cells = [Cell(entry.name), *over, *([used] if judged else []), verdict, *largest]
+        relative = found.max_rel_error
+        largest = {
+            "absolute": Cell(figure(found.max_abs_error), order=found.max_abs_error),
+            "/ allowed": Cell(share(found.max_ratio), order=found.max_ratio),
+            "relative": Cell(
+                figure(relative) if relative < 1 else amount(relative), order=relative
+            ),
+            "ulps": Cell(amount(found.max_ulp_error), order=found.max_ulp_error),
+        }
+    cells = [Cell(entry.name), *over, *(largest.get(unit, nothing) for unit in units), verdict]
     return TableRow(cells, entry.reason)
 
 
@@ -125,7 +188,7 @@ def _percent(part: float) -> str:
     return f"{part:.0%}" if part in (0, 1) else f"{part:.1%}"
 
 
-def details(entry: TensorDiff) -> Iterator[str]:
+def _details(entry: TensorDiff) -> Iterator[str]:
     """The worst element, the values that are not finite, and the tolerance that would do."""
     found = entry.figures
     if found is None or found.worst is None:
@@ -139,11 +202,11 @@ def details(entry: TensorDiff) -> Iterator[str]:
         rest = found.max_matched_error
         others = f"; the others are off by up to {figure(rest)}" if rest else ""
         yield f"no tolerance admits {count(found.unmatched, 'element')}{others}"
-    elif found.over and found.max_abs_error and found.smallest_tolerance:
-        yield f"would pass with {tolerance_flags(found.smallest_tolerance)}"
+    elif found.over and (flags := _tolerance_flags(found.smallest_tolerance)):
+        yield f"would pass with {flags}"
 
 
-def summary_of_sides(entry: TensorDiff) -> str:
+def _summary_of_sides(entry: TensorDiff) -> str:
     """float32 [2, 19, 5, 7] NHWC, with both sides' where they differ."""
     if not (entry.a and entry.b):
         return ""
@@ -172,25 +235,16 @@ def _non_finite(found: Figures) -> str:
     return "; ".join(f"{kind}: {a:,} in A, {b:,} in B" for kind, a, b in kinds if a or b)
 
 
-def tolerance_flags(needed: Mapping[str, float]) -> str:
+def _tolerance_flags(needed: Mapping[str, float]) -> str:
     """Rounded up, so that each can be pasted."""
-    flags = (f"--{name} {rounded(v, decimal.ROUND_CEILING):g}" for name, v in needed.items())
-    return " or ".join(flags)
+    useful = {name: v for name, v in needed.items() if 0 < v < _USELESS_TOLERANCE[name]}
+    return " or ".join(f"--{n} {rounded(v, decimal.ROUND_CEILING):g}" for n, v in useful.items())
 
 
-def overall_tolerance(report: DiffReport) -> str:
-    """Said only where it adds to what the entries say."""
-    needed = report.smallest_tolerance
-    alone = len(measured(report)) == 1 and report.summary["differs"] > 0
-    if alone or not any(needed.values()):
-        return ""
-    return f"Smallest tolerance for the values: {tolerance_flags(needed)}"
-
-
-def groups(report: DiffReport) -> list[tuple[str, Tone, list[Group]]]:
+def _groups(report: DiffReport, limit: int | None) -> list[tuple[str, Tone, list[Group]]]:
     """What the figures do not show, under titles, from what matters least."""
 
-    def having(verdict: Verdict) -> list[Group]:
+    def having(verdict: results.Verdict) -> list[Group]:
         return _grouped((entry for entry in report.entries if entry.verdict == verdict), _reason)
 
     values = [entry for entry in report.entries if not entry.is_attribute]
@@ -198,7 +252,7 @@ def groups(report: DiffReport) -> list[tuple[str, Tone, list[Group]]]:
     compared = (entry for entry in values if entry.figures or entry.verdict == "equal")
     counted = len(values) < len(report.entries)
     found: list[tuple[str, Tone, list[Group]]] = [
-        ("Unsupported on both sides", "", having("unsupported")),
+        ("Unsupported on both sides", "", [] if limit else having("unsupported")),
         ("Notes", "", _grouped(compared, _notes)),
         ("Not followed", "doubtful", having("skipped")),
         ("Attributes", "bad" if counted else "doubtful", _grouped(report.attributes, _reason)),
@@ -236,17 +290,18 @@ def _grouped(
     return list(names.items())
 
 
-def trends(report: DiffReport) -> Iterator[tuple[str, Tone, list[Change]]]:
-    for trend, tone in TONE_OF_TREND.items():
-        if changes := [change for change in report.changes if change.trend == trend]:
-            yield f"{trend.capitalize()} in B: {count(len(changes), 'case')}", tone, changes
+def _is_clear(change: Change) -> bool:
+    """Any other order of a sum makes some cases a little better, and some a little worse."""
+    before, after = change.a.max_abs_error or 0.0, change.b.max_abs_error or 0.0
+    has_shrunk = change.trend == "better" and before > CLEAR_GROWTH * after
+    return change.by == "status" or bool(change.growth) or has_shrunk
 
 
-def describe_change(change: Change) -> str:
+def _change(change: Change) -> Paragraph:
     a, b = change.a, change.b
     parts = [f"{a.status} -> {b.status}"] if a.status != b.status else []
-    if change.by != "max_abs_error" and share(a.max_ratio) != share(b.max_ratio):
-        parts.append(f"allowed error used {share(a.max_ratio)} -> {share(b.max_ratio)}")
     if a.max_abs_error is not None and b.max_abs_error is not None:
-        parts.append(f"max abs {figure(a.max_abs_error)} -> {figure(b.max_abs_error)}")
-    return "; ".join(parts)
+        parts.append(f"largest error {figure(a.max_abs_error)} -> {figure(b.max_abs_error)}")
+    if change.by != "max_abs_error" and share(a.max_ratio) != share(b.max_ratio):
+        parts.append(f"error/allowed {share(a.max_ratio)} -> {share(b.max_ratio)}")
+    return Paragraph(change.case, details=["; ".join(parts)])

@@ -20,6 +20,8 @@ from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
 
 # An online softmax may rescale its sum with each addition: an exp near zero, a product and a sum.
 _ONLINE_STEP = 6
+# With an approximate exp, an addend may be rescaled within its lane and again as lanes are merged.
+_RESCALINGS = 2
 _LARGEST_EXPONENT = 700  # within float64's range, and far beyond any bound that tells
 # Far enough from the others for exp to lose an element, or to leave float32 without the maximum;
 # and the shifts that have to cancel, beyond the values at which people start a maximum.
@@ -58,7 +60,7 @@ class _Exponentials:
         kept = arithmetic.statistics_unit * (1 + np.abs(self.logarithm))
         self.common_terms = [
             Term("exponentials", np.log1p(group.sum(each, highest))),
-            Term("sum", arithmetic.growth(steps) + kept),
+            Term("sum", arithmetic.growth(steps) + kept + _RESCALINGS * arithmetic.exp_error),
             Term("log", 8 * unit * (1 + log_sum)),
         ]
 

@@ -56,7 +56,8 @@ def exp(value: Value) -> Value:
 
 def exp_roundings(arithmetic: Arithmetic, size: Array) -> Array:
     """As exp2(x * log2(e)), the roundings of the argument count too."""
-    return np.asarray(6 + (4 if arithmetic.relaxed else 2) * size)
+    approximation = arithmetic.exp_error / arithmetic.unit
+    return np.asarray(6 + approximation + (4 if arithmetic.relaxed else 2) * size)
 
 
 def log(value: Value) -> Value:
@@ -106,6 +107,7 @@ def silu(value: Value) -> Value:
         Term("activation", roundings * arithmetic.unit + arithmetic.storage_underflow, v.absolute),
         # The sigmoid may be stored; or the exponential, and its sum with 1.
         Term(STORED_WITHIN, 2 * arithmetic.storage_unit, found.absolute, unbiased=True),
+        *_approximate_exp(v, found.absolute),
         found.underflow,
     )
 
@@ -171,7 +173,17 @@ def _bounded(
     v = argument(value)
     steepest = slope(np.maximum(np.abs(v.value) - v.error, 0))
     absolute *= 3 if v.arithmetic.relaxed else 1
-    return _mapped(v, function(v.value), steepest, origin, relative, absolute, non_negative=False)
+    found = _mapped(v, function(v.value), steepest, origin, relative, absolute, non_negative=False)
+    return found.plus(*_approximate_exp(v, steepest))
+
+
+def _approximate_exp(like: Value, slope: Amount) -> list[Term]:
+    """For a function that is built on exp. An error in that acts as a shift of the argument.
+
+    The shift is as large as exp's relative error in a sigmoid, and 1.25 times that in a gelu.
+    """
+    error = like.arithmetic.exp_error
+    return [Term("approximate exp", 1.25 * error / (1 - error), slope)] if error else []
 
 
 def _activated(v: Value, result: Array, slope: Amount, **facts: Any) -> Value:

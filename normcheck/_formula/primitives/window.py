@@ -55,6 +55,7 @@ def _divided(value: Value, squares: Array, window: _Window) -> Value:
         # OpenCL's pow, or Vulkan's exp2(beta * log2(base)); then a division.
         relaxed = np.maximum(32, 6 + 8 * abs(beta) + 14 * logarithm) + arithmetic.division_excess
         power = np.maximum(power, relaxed * arithmetic.unit)
+    power = power + arithmetic.exp_error
     factor = base**-beta
     may_vanish = (error >= base) & np.isfinite(error) & (window.bias <= arithmetic.underflow(kept))
     judged = ((np.isfinite(base) & ~may_vanish) | np.isnan(x)) & ~np.isinf(factor)

@@ -5,12 +5,10 @@ from collections.abc import Iterator, Sequence
 from normcheck._judge.ranking import worst_first
 from normcheck._judge.results import Report
 from normcheck._reports.files import page
-from normcheck._reports.heatmap import svg
+from normcheck._reports.paragraphs import Section
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import case_table, main_table, names
 from normcheck._reports.sections import (
-    Paragraph,
-    Section,
     case_entry,
     environment,
     outcome,
@@ -18,7 +16,7 @@ from normcheck._reports.sections import (
     report_headline,
     sections,
 )
-from normcheck._reports.text import count, shell_command
+from normcheck._reports.text import count
 
 _PASSING_PICTURES = 3
 _ENTRIES = 6
@@ -40,40 +38,16 @@ def _top(report: Report, whose: str) -> Iterator[str]:
     yield page.verdict(word, tone, counts + whose)
     if ran_on := environment(report.implementation):
         yield page.element("p", ran_on, "faint")
-    for title, tone, lines in remarks(report):
-        yield page.element("p", f"{title}: {lines[0]}", tone)
-        if lines[1:]:
-            yield page.block(lines[1:])
+    yield from page.remarks(remarks(report))
 
 
 def _details(report: Report, rerun: Rerun, whose: str) -> Iterator[str]:
-    for section in reversed(sections(report, rerun, _ENTRIES)):
-        yield from _section(section, whose)
+    for section in reversed(sections(report, rerun, _ENTRIES, in_full=True)):
+        yield from page.section(section, whose)
     if not report.summary["fail"]:
         pictured = [r for r in worst_first(report.cases) if r.picture][:_PASSING_PICTURES]
         entries = [case_entry(result, rerun) for result in pictured]
         if entries:
-            yield from _section(Section("Closest to the limit", "", entries), whose)
+            yield from page.section(Section("Closest to the limit", "", entries), whose)
     summary = page.element("summary", f"All {count(len(report.listed_cases), 'case')}{whose}")
-    yield f"<details>{summary}{page.table(case_table(report, report.listed_cases))}</details>"
-
-
-def _section(section: Section, whose: str) -> Iterator[str]:
-    yield page.element("h2", section.title + whose)
-    yield from map(_entry, section.entries)
-    if section.omitted:
-        yield page.element("p", f"and {section.omitted:,} more", "faint")
-
-
-def _entry(entry: Paragraph) -> str:
-    if not entry.details:
-        return f"<p>{page.element('b', entry.title)}: {page.escape(entry.text)}</p>"
-    parts = [f"<h3>{page.escape(entry.title)} {page.element('span', entry.text)}</h3>"]
-    parts += [page.element("p", detail) for detail in entry.details]
-    if entry.output:
-        parts.append(page.block(entry.output))
-    if entry.picture:
-        parts.append(svg.figures(entry.picture))
-    if entry.command:
-        parts.append(page.block([shell_command(entry.command)], "command"))
-    return f"<article>{''.join(parts)}</article>"
+    yield f"<details>{summary}{page.table(case_table(report.listed_cases))}</details>"

@@ -88,7 +88,9 @@ def _case(result: CaseResult, report: Report) -> dict[str, Any]:
         "max_ulp_error": result.max_ulp_error,
         "max_ratio": result.max_ratio,
         "derived_ratio": result.derived_ratio,
-        "meets": [name for name in _model_names(report.model) if name in result.meets],
+        "meets": [
+            name for name in _model_names(report.model.for_case(case)) if name in result.meets
+        ],
         "saved": [name for name, _ in case.saved],
         "unjudged": [*result.unjudged, *result.unknown],
         "elements": result.elements,

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement
 from normcheck._core.findings import Finding
 from normcheck._judge.results import CaseResult, Report, cause
 from normcheck._reports.rerun import Rerun
-from normcheck._reports.sections import advice, describe, disagreement, finding_lines
+from normcheck._reports.sections import describe, disagreement, finding_lines
 from normcheck._reports.text import printable, printable_lines, shell_command
 from normcheck._reports.unjudged import left_out, not_judged
 from normcheck._version import __version__
@@ -48,7 +48,7 @@ def _suite(report: Report, rerun: Rerun, prefix: str) -> Element:
         test = _test(suite, prefix, "the run is complete")
         _add_detail(test, "error", "incomplete", _text(report.problems).split("\n"))
     for tag, remarks in (
-        ("system-out", (*_not_judged(report.cases), *advice(report), *report.notes)),
+        ("system-out", (*_not_judged(report.cases), *report.notes)),
         ("system-err", report.problems),
     ):
         if remarks:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from normcheck._judge.results import Report
+from normcheck._reports.paragraphs import Paragraph
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import main_table, names
 from normcheck._reports.sections import (
-    Paragraph,
     environment,
     outcome,
     remarks,
@@ -28,7 +28,7 @@ def render(reports: Sequence[Report], reruns: Sequence[Rerun]) -> str:
         blocks += _top(report, whose)
     blocks += _table(main_table(reports))
     for report, rerun, whose in zip(reports, reruns, suffixes, strict=True):
-        for section in reversed(sections(report, rerun, _ENTRIES)):
+        for section in reversed(sections(report, rerun, _ENTRIES, in_full=True)):
             blocks.append(f"### {markdown(section.title + whose)}")
             blocks += (block for entry in section.entries for block in _entry(entry))
             if section.omitted:
@@ -48,7 +48,7 @@ def _top(report: Report, whose: str) -> Iterator[str]:
 
 
 def _table(table: Table) -> list[str]:
-    blocks = [markdown_table(table), "<br>".join(map(markdown, table.legend))] if table.rows else []
+    blocks = [markdown_table(table), "<br>".join(map(markdown, table.notes))] if table.rows else []
     if len(table.rows) <= _OPEN_ROWS:
         return blocks
     return [f"<details><summary>{count(len(table.rows), 'row')}</summary>", *blocks, "</details>"]

@@ -3,11 +3,13 @@
 import base64
 import hashlib
 import html
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
+from normcheck._reports.heatmap import svg
+from normcheck._reports.paragraphs import Paragraph, Remark, Section
 from normcheck._reports.table import Cell, Column, Table, TableRow, Tone
-from normcheck._reports.text import printable
+from normcheck._reports.text import printable, shell_command
 from normcheck._version import __version__
 
 
@@ -35,11 +37,39 @@ def table(content: Table) -> str:
     titles = "".join(map(_title, content.columns))
     rows = "\n".join(_row(row, content) for row in content.rows)
     box = '<input type="search" placeholder="Filter rows" aria-label="Filter rows">'
-    legend = "".join(element("p", line, "faint") for line in content.legend)
+    notes = "".join(element("p", line, "faint") for line in content.notes)
     return (
         f'<div class="table">{box if len(content.rows) > 10 else ""}<div class="scroll"><table>'
-        f"<thead><tr>{titles}</tr></thead><tbody>\n{rows}\n</tbody></table></div>{legend}</div>"
+        f"<thead><tr>{titles}</tr></thead><tbody>\n{rows}\n</tbody></table></div>{notes}</div>"
     )
+
+
+def section(content: Section, whose: str = "") -> Iterator[str]:
+    yield element("h2", content.title + whose)
+    yield from map(_paragraph, content.entries)
+    if content.omitted:
+        yield element("p", f"and {content.omitted:,} more", "faint")
+
+
+def _paragraph(entry: Paragraph) -> str:
+    if not entry.details:
+        return f"<p>{element('b', entry.title)}: {escape(entry.text)}</p>"
+    parts = [f"<h3>{escape(entry.title)} {element('span', entry.text)}</h3>"]
+    parts += [element("p", detail) for detail in entry.details]
+    if entry.output:
+        parts.append(block(entry.output))
+    if entry.picture:
+        parts.append(svg.figures(entry.picture))
+    if entry.command:
+        parts.append(block([shell_command(entry.command)], "command"))
+    return f"<article>{''.join(parts)}</article>"
+
+
+def remarks(found: Iterable[Remark]) -> Iterator[str]:
+    for title, tone, lines in found:
+        yield element("p", f"{title}: {lines[0]}", tone)
+        if lines[1:]:
+            yield block(lines[1:])
 
 
 def page(title: str, body: Iterable[str]) -> str:
@@ -65,24 +95,24 @@ def _classes(*names: str) -> str:
     return f' class="{" ".join(filter(None, names))}"' if any(names) else ""
 
 
-def _kinds(column: Column) -> tuple[str, str]:
-    return "number" if column.numeric else "", "aside" if column.aside else ""
+def _kind(column: Column) -> str:
+    return "number" if column.numeric else ""
 
 
 def _title(column: Column) -> str:
     button = element("button", f"{column.owner} {column.title}".strip())
-    return f'<th scope="col"{_classes(*_kinds(column))}>{button}</th>'
+    return f'<th scope="col"{_classes(_kind(column))}>{button}</th>'
 
 
 def _row(row: TableRow, content: Table) -> str:
-    remarks = [row.remark if n == content.remarked else "" for n in range(len(row.cells))]
+    remarks = [""] * (len(row.cells) - 1) + [row.remark]
     return f"<tr>{''.join(map(_cell, row.cells, content.columns, remarks))}</tr>"
 
 
 def _cell(cell: Cell, column: Column, remark: str) -> str:
     order = "" if cell.order is None else f' data-order="{min(cell.order, 1e308):.9g}"'
     content = escape(cell.text) + (element("small", remark) if remark else "")
-    return f"<td{_classes(*_kinds(column), cell.tone)}{order}>{content}</td>"
+    return f"<td{_classes(_kind(column), cell.tone)}{order}>{content}</td>"
 
 
 def _asset(name: str) -> str:

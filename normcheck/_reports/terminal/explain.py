@@ -44,7 +44,7 @@ def _values(found: Explanation, result: CaseResult | None) -> str:
     worst = result.worst
     error = figure(abs(worst.actual - worst.expected))
     actual, expected = pair(worst.actual, worst.expected)
-    used = f"{share(result.max_ratio)} of the allowed error"
+    used = f"error/allowed {share(result.max_ratio)}"
     return f"actual {actual}, expected {expected}, error {error}, {used}: {result.status}"
 
 
@@ -69,7 +69,5 @@ def _print_terms(console: Console, found: Explanation) -> None:
         if math.isfinite(found.derived):
             part = size / found.derived
         bar = Text("#" * round(part * _BAR_CELLS), "cyan")
-        print_line(
-            console, f"  {name:<{width}}  {figure(size):>9}  {share(min(part, 1)):>4}  ", bar
-        )
+        print_line(console, f"  {name:<{width}}  {figure(size):>9}  {min(part, 1):>4.0%}  ", bar)
     print_line(console, Text(f"  {'allowed':<{width}}  {figure(found.derived):>9}", "bold"))

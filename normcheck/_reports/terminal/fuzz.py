@@ -8,9 +8,9 @@ from rich.console import Console
 
 from normcheck._jobs.fuzz import Fault
 from normcheck._judge.results import Report
-from normcheck._reports.sections import VERDICTS, Paragraph, Section, counted, finding_lines
+from normcheck._reports.paragraphs import Paragraph, Section, print_remarks, print_section
+from normcheck._reports.sections import VERDICTS, counted, finding_lines, remarks
 from normcheck._reports.terminal.console import print_line
-from normcheck._reports.terminal.verify import print_remarks, print_section
 from normcheck._reports.text import count, printable_lines
 
 
@@ -31,4 +31,4 @@ def print_outcome(console: Console, statuses: Mapping[str, Counter[str]], report
     print_line(
         console, f"{VERDICTS[report.exit_status]}: {count(len(report.cases), 'fault')} found"
     )
-    print_remarks(console, replace(report, cases=()))
+    print_remarks(console, remarks(replace(report, cases=())))

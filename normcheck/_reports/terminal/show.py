@@ -6,11 +6,17 @@ from rich.text import Text
 from normcheck._core.case import Case
 from normcheck._judge.results import Report
 from normcheck._reports.heatmap.drawing import print_picture
+from normcheck._reports.paragraphs import print_remarks, print_section
 from normcheck._reports.rows import case_table
-from normcheck._reports.sections import describe, disagreement, findings_section, left_out_section
+from normcheck._reports.sections import (
+    describe,
+    disagreement,
+    findings_section,
+    left_out_section,
+    remarks,
+)
 from normcheck._reports.table import Table, TableRow, print_table
 from normcheck._reports.terminal.console import plain, print_line, print_wrapped
-from normcheck._reports.terminal.verify import print_remarks, print_section
 
 
 def print_case(console: Console, report: Report) -> None:
@@ -21,9 +27,9 @@ def print_case(console: Console, report: Report) -> None:
         console.line()
         print_picture(console, result.picture)
     console.line()
-    table = case_table(report, [result])
+    table = case_table([result])
     row = TableRow(table.rows[0].cells[1:])
-    print_table(console, Table(table.columns[1:], [row], keys=0, legend=table.legend))
+    print_table(console, Table(table.columns[1:], [row], keys=0))
     console.line()
     for line in describe(result):
         print_wrapped(console, line)
@@ -35,7 +41,7 @@ def print_case(console: Console, report: Report) -> None:
         print_section(console, findings_section(report.findings, None))
     if report.notes or report.problems:
         console.line()
-    print_remarks(console, report)
+    print_remarks(console, remarks(report))
 
 
 def _what(case: Case) -> str:
