@@ -1,6 +1,7 @@
 """Names and figures as text. Whatever a spec, a file or a kernel says stays inert."""
 
 import decimal
+import html
 import math
 import re
 import shlex
@@ -31,6 +32,10 @@ def printable_lines(text: str) -> list[str]:
     """The lines of a message or of a kernel's output, less the colours that a compiler adds."""
     plain = _COLOUR_CODE.sub("", text).replace("\r\n", "\n").strip("\n")
     return [printable(line.expandtabs(4).rstrip()) for line in plain.split("\n")]
+
+
+def as_html(text: str) -> str:
+    return html.escape(printable(text))
 
 
 def markdown(text: str) -> str:

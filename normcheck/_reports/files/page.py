@@ -2,32 +2,27 @@
 
 import base64
 import hashlib
-import html
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 
 from normcheck._reports.heatmap import svg
 from normcheck._reports.paragraphs import Paragraph, Remark, Section
 from normcheck._reports.table import Cell, Column, Table, TableRow, Tone
-from normcheck._reports.text import printable, shell_command
+from normcheck._reports.text import as_html, shell_command
 from normcheck._version import __version__
 
 
-def escape(text: str) -> str:
-    return html.escape(printable(text))
-
-
 def element(tag: str, text: str, classes: str = "") -> str:
-    return f"<{tag}{_classes(classes)}>{escape(text)}</{tag}>"
+    return f"<{tag}{_classes(classes)}>{as_html(text)}</{tag}>"
 
 
 def block(lines: Iterable[str], classes: str = "") -> str:
-    body = "\n".join(map(escape, lines))
+    body = "\n".join(map(as_html, lines))
     return f"<pre{_classes(classes)}>{body}</pre>"
 
 
 def verdict(word: str, tone: Tone, counts: str) -> str:
-    return f'<p class="verdict">{element("b", word, tone)} {escape(counts)}</p>'
+    return f'<p class="verdict">{element("b", word, tone)} {as_html(counts)}</p>'
 
 
 def table(content: Table) -> str:
@@ -53,8 +48,8 @@ def section(content: Section, whose: str = "") -> Iterator[str]:
 
 def _paragraph(entry: Paragraph) -> str:
     if not entry.details:
-        return f"<p>{element('b', entry.title)}: {escape(entry.text)}</p>"
-    parts = [f"<h3>{escape(entry.title)} {element('span', entry.text)}</h3>"]
+        return f"<p>{element('b', entry.title)}: {as_html(entry.text)}</p>"
+    parts = [f"<h3>{as_html(entry.title)} {element('span', entry.text)}</h3>"]
     parts += [element("p", detail) for detail in entry.details]
     if entry.output:
         parts.append(block(entry.output))
@@ -111,7 +106,7 @@ def _row(row: TableRow, content: Table) -> str:
 
 def _cell(cell: Cell, column: Column, remark: str) -> str:
     order = "" if cell.order is None else f' data-order="{min(cell.order, 1e308):.9g}"'
-    content = escape(cell.text) + (element("small", remark) if remark else "")
+    content = as_html(cell.text) + (element("small", remark) if remark else "")
     return f"<td{_classes(_kind(column), cell.tone)}{order}>{content}</td>"
 
 

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from normcheck._core.picture import HeatMap, Histogram, Picture, Scale
-from normcheck._reports.files.page import escape
 from normcheck._reports.heatmap import shades
-from normcheck._reports.text import share
+from normcheck._reports.text import as_html, share
 
 _WIDTH, _HEIGHT = 560, 240  # the most that the cells take, in pixels
 _LEFT, _TOP = 64, 20
@@ -25,23 +24,23 @@ def figures(picture: Picture) -> str:
 
 
 def _figure(title: str, caption: str, content: str) -> str:
-    words = f"<b>{escape(title)}</b><br>{escape(caption)}"
+    words = f"<b>{as_html(title)}</b><br>{as_html(caption)}"
     return f"<figure><figcaption>{words}</figcaption>{content}</figure>"
 
 
 def _svg(width: int, height: int, label: str, shapes: list[str]) -> str:
     size = f'width="{width}" height="{height}" viewBox="0 0 {width} {height}"'
-    return f'<svg {size} role="img" aria-label="{escape(label)}">{"".join(shapes)}</svg>'
+    return f'<svg {size} role="img" aria-label="{as_html(label)}">{"".join(shapes)}</svg>'
 
 
 def _rect(x: float, y: float, width: float, height: float, fill: str, tip: str = "") -> str:
     place = f'x="{x:g}" y="{y:g}" width="{width:g}" height="{height:g}"'
-    title = f"<title>{escape(tip)}</title>" if tip else ""
+    title = f"<title>{as_html(tip)}</title>" if tip else ""
     return f'<rect {place} fill="{fill}">{title}</rect>'
 
 
 def _text(x: float, y: float, words: str, anchor: str = "start") -> str:
-    return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}">{escape(words)}</text>'
+    return f'<text x="{x:g}" y="{y:g}" text-anchor="{anchor}">{as_html(words)}</text>'
 
 
 def _heat_map(heat_map: HeatMap, label: str) -> str:
