@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from normcheck._core.case import Case
-from normcheck._core.dtypes import find_dtype
 from normcheck._core.errors import NormcheckError, squash, suggest
 from normcheck._core.lazy import lazy
+
+if TYPE_CHECKING:
+    from normcheck._core.case import Case
 
 # Golden files record this. Raise it when the standard bound changes, so that theirs is not used.
 REVISION = 4
@@ -78,7 +79,7 @@ class ErrorModel:
     def __hash__(self) -> int:
         return hash(self.name)
 
-    def for_case(self, case: Case) -> "ErrorModel":
+    def for_case(self, case: "Case") -> "ErrorModel":
         return _narrowed_to(self, case.op, case.dtype.name) if self.scoped else self
 
     def adding(self, *entries: Entry) -> "ErrorModel":
@@ -171,6 +172,8 @@ def _refuse_contradiction(first: Entry, second: Entry) -> None:
 
 
 def _entries(flag: str, given: str | Iterable[str]) -> Iterator[Entry]:
+    from normcheck._core.dtypes import find_dtype  # here, so that --help need not load NumPy
+
     listed = [given] if isinstance(given, str) else given
     for text in (part for entry in listed for part in str(entry).split(",")):
         scope_and_name, equals, digits = text.partition("=")

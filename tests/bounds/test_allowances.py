@@ -165,3 +165,30 @@ def test_a_fixed_point_kernel_within_one_step(folder):
     folder.verify(*run, "slip=-1", "--allow", "steps=2", status=0)
     wide = folder.verify(*run, "slip=0", "--allow", "steps=100", status=2)
     assert wide["cases"][0]["status"] == "inconclusive"
+
+
+SOFTMAXES = """
+import numpy as np
+
+def softmax(x):
+    d = x.astype("f4") - x.max(-1, keepdims=True)
+    e = %s
+    return (e / e.sum(-1, keepdims=True)).astype(x.dtype)
+"""
+TEN_BITS = "(np.exp(d).view('u4') & 0xFFFFE000).view('f4')"
+
+
+@pytest.mark.parametrize(
+    ("exp", "enough", "too_little"),
+    [
+        (TEN_BITS, "exp-bits=10", "exp-bits=14"),
+        (TEN_BITS, "softmax:float32:exp-bits=10", "float16:exp-bits=10"),
+        (TEN_BITS, "softmax:exp-bits=10", "log_softmax:exp-bits=10"),
+        ("np.exp(np.maximum(d, -30))", "floor=1e-13", "floor=1e-15"),
+    ],
+)
+def test_an_approximate_exponential_needs_its_allowance(folder, exp, enough, too_little):
+    folder.write("s.yaml", "{op: softmax, shape: [2, 64], inputs: {x: {ramp: [0, 80]}}}")
+    folder.write("k.py", SOFTMAXES % exp)
+    for allowance, status in (enough, 0), (too_little, 1):
+        folder.run("verify", "s.yaml", "--impl=k.py", "--allow", allowance, status=status)

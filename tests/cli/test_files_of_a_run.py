@@ -159,7 +159,7 @@ def test_the_summary_of_a_github_step_is_added_to(project, monkeypatch):
     summary = project.write("summary", "Built with gcc")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary))
     assert status_of(*VERIFY, "--markdown", str(summary)) == 0
-    assert summary.read_text().startswith("Built with gcc\n\n## normcheck: 6 cases")
+    assert summary.read_text().startswith("Built with gcc\n\n## normcheck: kernels.py on specs/")
 
 
 def test_known_failures_can_go_to_a_pipe(project):

@@ -258,8 +258,8 @@ def test_a_changed_status_is_a_difference_and_the_header_tells_why(folder):
     failed = normcheck.verify(spec, impl=impl, results=b, impl_options={"scratch": "x"})
     assert failed.summary["fail"] == 1
     text = folder.run("diff", "a.h5", "b.h5", status=1).text
-    assert "k.py) with --tight B: b.h5" in text
-    assert "k.py) with --impl-option scratch=x Tolerance:" in text
+    assert "k.py), with --tight B: b.h5" in text
+    assert "k.py), with --impl-option scratch=x Tolerance:" in text
     assert "pass in A, fail in B" in text
     assert "DIFFERENT: 1 with another status, 1 equal" in text
     (entry,) = normcheck.diff(b, a, atol=1).differences
@@ -309,3 +309,22 @@ def test_the_bound_of_an_older_revision_does_not_judge(files, monkeypatch, rows)
     files.write({"s/l2_norm/y": y}, 0)
     (entry,) = normcheck.diff(files.a, golden, include="y").entries
     assert (entry.figures.over, entry.figures.worst.index) == (1, (rows - 1, 999))
+
+
+def test_an_error_that_grows_within_its_bound_is_told_and_can_fail_the_comparison(folder):
+    kernel = """
+        def l2_norm(x, epsilon):
+            wide = x.astype("f8")
+            return (wide / (wide * wide).sum(-1, keepdims=True) ** 0.5 * %r).astype(x.dtype)
+        """
+    folder.write("s.yaml", "op: l2_norm\nshape: [4, 4096]")
+    for name, gain in {"a": 1, "rounded": 1 + 1e-7, "drifting": 1 + 5e-6}.items():
+        folder.write(f"{name}.py", kernel % gain)
+        folder.run("verify", "s.yaml", f"--impl={name}.py", f"--results={name}.h5", status=0)
+    assert (
+        "SAME: 1 within tolerance; but worse in B" in folder.run("diff", "a.h5", "drifting.h5").text
+    )
+    assert "WORSE" in folder.run("diff", "a.h5", "drifting.h5", "--fail-worse=4", status=1).text
+    folder.run("diff", "a.h5", "drifting.h5", "--fail-worse=1000", status=0)
+    folder.run("diff", "drifting.h5", "a.h5", "--fail-worse=4", status=0)
+    folder.run("diff", "a.h5", "rounded.h5", "--fail-worse=1.1", status=0)

@@ -43,8 +43,7 @@ def verify(folder):
 
 def test_a_restricted_kernel_still_meets_every_known_mistake(verify):
     [found] = verify("serving", *STANDARD, status=0)["mistakes"]
-    # From 128 elements on, that is less than bfloat16's roundings.
-    assert found["not_ruled_out"] == ["the sum of squares is divided by n - 1"]
+    assert found["not_ruled_out"] == []
     assert found["group_lengths"] == [128, 139264]
     assert {"epsilon is left out", "the statistics stop at a fixed length"} < set(
         found["ruled_out"]
@@ -145,17 +144,10 @@ def test_ops_that_a_kernel_lacks_take_one_line(folder):
     folder.write("k.py", KERNELS)
     flags = ("--suite", "standard", "-k", "/everyday", "--junit", "r.xml", "-v")
     text = folder.run("verify", "--impl", "k.py:sound", *flags, status=0).text
-    assert text.count("which it does not implement") == 1 and "layer_norm/" not in text
+    assert text.count("ops that it lacks") == 1 and "layer_norm/" not in text
     tests = list(ElementTree.parse(folder.path / "r.xml").iter("testcase"))
     [other] = [test for test in tests if test.get("classname") != "normcheck.rms_norm"]
     assert "layer_norm" in other.find("skipped").get("message")
-
-
-def test_a_pass_on_the_standard_suite_points_to_the_guards(verify):
-    few = ("--max-elements", "200", "--dtype", "float32")
-    [note] = verify("sound", *STANDARD, *few, status=0)["notes"]
-    assert "--suite guards" in note
-    assert not verify("sound", *STANDARD, *few, "--suite", "guards", status=0)["notes"]
 
 
 def test_only_a_kernel_that_declares_them_meets_the_suites_8_bit_parameters(folder):

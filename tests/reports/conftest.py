@@ -69,7 +69,8 @@ def run_sample(path, *arguments):
     folder.write("s.yaml", SPEC)
     folder.write("my kernel.py", KERNEL)
     files = ["--json", "r.json", "--junit", "r.xml", "--markdown", "r.md", "--html", "r.html"]
-    done = folder.run("verify", "s.yaml", *arguments, "--impl", "my kernel.py", *files, status=1)
+    flags = [*arguments, "--impl", "my kernel.py", "-v"]
+    done = folder.run("verify", "s.yaml", *flags, *files, status=1)
     return Sample(folder, done.stdout)
 
 

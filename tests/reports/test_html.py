@@ -14,7 +14,7 @@ VISIT = """(page) => {
     return all("tbody tr", table).map((row) => row.cells[title.cellIndex].textContent);
   };
   return {
-    used: [click("used"), click("used")],
+    ratios: [click("worst element ratio"), click("worst element ratio")],
     layouts: click("layout"),
     verdicts: click("verdict"),
     text: page.document.body.textContent,
@@ -34,14 +34,11 @@ def seen(sample, browse):
 
 
 def number(cell):
-    """The ratio that a cell of the column `used` stands for."""
-    if cell == "-":
-        return -1
-    return float(cell.strip("<%x")) / (100 if cell.endswith("%") else 1)
+    return -1 if cell == "-" else float(cell.strip("<x").replace(",", ""))
 
 
 def test_a_click_sorts_by_value_and_another_reverses(seen):
-    descending, ascending = ([number(cell) for cell in cells] for cells in seen["used"])
+    descending, ascending = ([number(cell) for cell in cells] for cells in seen["ratios"])
     assert len(set(descending)) == 5
     assert descending == sorted(descending, reverse=True) == ascending[::-1]
     assert seen["layouts"] == ["NC4HW4", "NC4HW4", "NC8HW8", "NCHW", "NCHW"]

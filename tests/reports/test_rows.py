@@ -1,10 +1,11 @@
 """A row passes exactly when its error is at most its allowed error, in every report."""
 
+import html
 import re
 
 import pytest
 
-TITLES = ["error", "allowed", "used", "rule", "meets", "verdict", "max err"]
+TITLES = ["error", "allowed", "ratio", "verdict"]
 NORM = "op: layer_norm\nshape: [9, 64]\ninputs: {gamma: null, beta: null}\n"
 HARD = "op: layer_norm\nshape: [9, 64]\ndata: hard\n"
 KERNEL = """
@@ -27,16 +28,16 @@ def verify(folder, spec, kernel, *flags, status):
     done = folder.run("verify", "s.yaml", "--impl", impl, *files, *flags, status=status)
     markdown, page = (read(folder, name) for name in ("r.md", "r.html"))
     titles, _, cells = (
-        [cell.strip("* ").replace("\\", "") for cell in line.split("|")[-8:-1]]
+        [cell.strip("* ").replace("\\", "") for cell in line.split("|")[-5:-1]]
         for line in markdown.splitlines()
         if line.startswith("|")
     )
-    assert titles == TITLES
-    row = dict(zip(titles, cells, strict=True))
+    assert [title.removeprefix("worst element ") for title in titles] == TITLES
+    row = dict(zip(TITLES, cells, strict=True))
     row["verdict"], _, row["remark"] = row["verdict"].replace("*", "").partition(": ")
-    in_page = re.findall(r"<td[^>]*>([^<]*)", page.partition("</table>")[0])[-7:]
-    assert [cell.replace("&lt;", "<") for cell in in_page] == [row[title] for title in TITLES]
-    line = "{error} {allowed} {used} {meets} {verdict} │ {max err} {remark}".format_map(row)
+    in_page = re.findall(r"<td[^>]*>([^<]*)", page.partition("</table>")[0])[-4:]
+    assert [html.unescape(cell) for cell in in_page] == [row[title] for title in TITLES]
+    line = "{error} {allowed} {ratio} {verdict} {remark}".format_map(row)
     assert line in done.text
     return row, done
 
@@ -46,23 +47,24 @@ def read(folder, name):
 
 
 def figures(row):
-    return row["error"], row["allowed"], row["verdict"]
+    return row["error"], row["allowed"].removesuffix(" (spec)"), row["verdict"]
 
 
-def test_the_largest_error_of_a_pass_may_exceed_the_allowed_error_shown(folder):
+def test_a_passing_row_shows_no_error_above_its_allowed_error(folder):
     row, done = verify(folder, HARD, None, status=0)
-    assert float(row["error"]) < float(row["allowed"]) < float(row["max err"])
+    assert float(row["error"]) < float(row["allowed"])
     assert max(map(len, done.stdout.splitlines())) <= 80
     shown = folder.run("show", "layer", "s.yaml", "--impl", "numpy", status=0).text
     listed = folder.run("verify", "s.yaml", "--impl", "numpy", "-v", status=0).text
     for text in shown, listed:
-        assert "{error} {allowed} {used} derived tight pass │ {max err}".format_map(row) in text
+        assert "{error} {allowed} {ratio} pass".format_map(row) in text
 
 
 def test_the_rule_holds_for_every_case_of_many_ops(folder):
     arguments = ("--suite", "upstream", "--impl", "numpy", "--impl-option", "variance=one-pass")
     done = folder.run("verify", *arguments, "-v", status=1, env={"COLUMNS": "250"})
-    rows = re.findall(r"(\S+) +(\S+) +\S+ +(?:derived|spec|exact) .* (pass|FAIL) +│", done.stdout)
+    figures_only = done.stdout.replace(" (spec)", "").replace(" steps", "")
+    rows = re.findall(r"(\S+) +(\S+) +\S+ +(pass|FAIL)$", figures_only, re.M)
     assert len(rows) > 30 and {verdict for *_, verdict in rows} == {"pass", "FAIL"}
     for error, allowed, verdict in rows:
         assert (float(error) <= float(allowed)) == (verdict == "pass")
@@ -102,9 +104,9 @@ def test_an_exact_op(folder, result, expected):
 def test_an_integer_output_is_in_steps(folder):
     spec = "op: l2_norm\nshape: [4, 16]\ndtype: int8\n"
     spec += "quantization: {x: {scale: 0.5}, y: {scale: 0.0078125}}"
-    row, done = verify(folder, spec, None, status=0)
-    assert 0.4 < float(row["error"]) <= 0.5 < float(row["allowed"]) < 1
-    assert "The errors of an integer output are in steps." in done.text
+    row, _ = verify(folder, spec, None, status=0)
+    error, allowed = (float(row[title].removesuffix(" steps")) for title in TITLES[:2])
+    assert 0.4 < error <= 0.5 < allowed < 1 and row["error"].endswith(" steps")
 
 
 @pytest.mark.parametrize(
@@ -117,7 +119,7 @@ def test_an_integer_output_is_in_steps(folder):
 )
 def test_no_figures_stand_beside_a_failure_that_has_no_element(folder, change, verdict, remark):
     row, _ = verify(folder, NORM + "matrix: {C: [33, 64]}", KERNEL.format(change), status=1)
-    assert (*figures(row), row["used"], row["meets"]) == ("-", "-", verdict, "-", "-")
+    assert (*figures(row), row["ratio"]) == ("-", "-", verdict, "-")
     assert remark in row["remark"]
 
 
@@ -125,27 +127,20 @@ def test_side_by_side_says_whose_failure_has_no_element(folder):
     folder.write("s.yaml", NORM)
     folder.write("k.py", KERNEL.format("return y"))
     text = folder.run("verify", "s.yaml", "--impl", "numpy", "--impl", "k.py", status=1).text
-    assert re.search(r"\d% pass │ \S+ - FAIL │ - B: y has dtype float64", text)
+    assert re.search(r"0\.\d\d pass - FAIL B: y has dtype float64", text)
 
 
 def test_truncation_within_the_bound_is_named(folder):
     spec = NORM.replace("9, 64", "64, 64") + "dtype: bfloat16"
     change = 'y = (y.astype("f4").view("u4") >> 16 << 16).view("f4")'
-    row, _ = verify(folder, spec, KERNEL.format(change), status=1)
-    assert (row["meets"], row["verdict"]) == ("truncation", "FAIL")
+    row, done = verify(folder, spec, KERNEL.format(change), status=1)
+    assert row["verdict"] == "FAIL" and "--allow truncation" in done.text
     assert row["error"] == "-" or float(row["error"]) > float(row["allowed"])
 
 
 def test_an_inconclusive_row_shows_no_limit_to_be_within(folder):
     row, _ = verify(folder, NORM, None, "--allow", "rsqrt-bits=1", status=2)
     assert figures(row) == ("-", "too wide", "inconclusive")
-
-
-def test_a_gain_error_that_the_spec_tolerates_is_not_called_one_pass_variance(folder):
-    spec = NORM.replace("beta: null", "beta: null, x: {normal: [100, 1]}")
-    row, _ = verify(folder, spec + "tolerance: {atol: 0.1}", KERNEL.format("y *= 1.01"), status=0)
-    assert '"meets": ["one-pass-variance"' in read(folder, "r.json")
-    assert row["meets"] == "-"
 
 
 def test_a_gain_error_that_fails_is_not_called_one_pass_variance(folder):
@@ -155,15 +150,3 @@ def test_a_gain_error_that_fails_is_not_called_one_pass_variance(folder):
     done = folder.run("verify", "s.yaml", "--impl", "k.py", "-v", "--json", "r.json", status=1)
     assert '"meets": ["one-pass-variance"' in read(folder, "r.json")
     assert "one-pass" not in done.text
-
-
-def test_one_pass_variance_is_named_where_it_is_found_or_allowed(folder):
-    kernel = """
-        def layer_norm(x, gamma, beta, epsilon):
-            mean = x.mean(-1, keepdims=True)
-            variance = ((x * x).mean(-1, keepdims=True) - mean * mean).clip(0)
-            return (x - mean) / (variance + epsilon) ** 0.5 * gamma + beta
-        """
-    for flags, status in ((), 1), (("--allow", "one-pass-variance"), 0):
-        row, _ = verify(folder, HARD, kernel, *flags, status=status)
-        assert row["meets"] == "one-pass-variance"

@@ -55,7 +55,7 @@ def squeezed(text):
     return [" ".join(line.split()) for line in text.splitlines()]
 
 
-def test_a_row_holds_its_worst_element_and_apart_from_that_its_largest_error():
+def test_a_row_holds_its_worst_element():
     closest = Worst("y", {"N": 0}, 0, 1.0000024, 1.0, 3e-6)
     lines = squeezed(
         printed(
@@ -68,27 +68,23 @@ def test_a_row_holds_its_worst_element_and_apart_from_that_its_largest_error():
             width=120,
         )
     )
-    assert (
-        "layer_norm float32 NCHW 2 2.40e-06 3.00e-06 80% derived standard pass │ 5.30e-01" in lines
-    )
-    assert "layer_norm float32 NHWC 2 2.90e-01 7.00e-03 41x derived - 1 FAIL │ 5.30e-01" in lines
+    assert "layer_norm float32 NCHW 2 2.40e-06 3.00e-06 0.80 pass" in lines
+    assert "layer_norm float32 NHWC 2 2.90e-01 7.00e-03 41x 1 FAIL" in lines
 
 
 @pytest.mark.parametrize("width", [70, 80, 90, 100, 140])
 def test_the_longest_names_and_figures_fit_uncut(width):
-    long = {"op": "instance_norm_backward", "dtype": "bfloat16", "layout": "NC16HW16-compact"}
-    met = frozenset({"approximate-rsqrt"})
+    long = {"op": "modulated_layer_norm", "dtype": "bfloat16", "layout": "NC16HW16-compact"}
     text = printed(
         report(
-            result("s/a", "fail", **long, ratio=1.234e12, max_abs_error=5.678e20, meets=met),
+            result("s/a", "fail", **long, ratio=1.234e12),
             result("s/b", "inconclusive", **long | {"dtype": "float16"}, rule="spec"),
-            findings=(Finding(long["op"], "rsqrt", "", "", ("s/a",), allowance=min(met)),),
         ),
         width=width,
     )
     assert max(map(len, text.splitlines())) <= width
     table = text.partition("Inconclusive")[0]
-    wanted = "2.90e-01 5.68e+20 7.00e-03 1.23e+12x FAIL inconclusive approximate-rsqrt derived spec"
+    wanted = "2.90e-01 7.00e-03 >1e6x FAIL inconclusive"
     assert [word for word in [*long.values(), *wanted.split()] if word not in table] == []
 
 
@@ -96,8 +92,8 @@ def test_thousands_of_cases_fit_one_screen_and_verbose_lists_each():
     results = [result(f"s/c[n={n}]", "fail", ratio=2.0 + n) for n in range(3000)]
     text = printed(report(*results))
     assert len(text.splitlines()) <= 24
-    assert re.findall(r"-k 's/c\[n=(\d+)]'", text) == ["2999", "2998", "2997"]
-    assert "3 of 3,000" in text and text.endswith("FAILED: 3,000 failed\n")
+    assert re.findall(r"-k 's/c\[n=(\d+)]'", text) == ["2999"]
+    assert "1 of 3,000" in text and text.endswith("FAILED: 3,000 failed\n")
     listed = printed(report(*results[:40]), verbose=True).partition("Worst failures")[0]
     assert all(result.case.id in listed for result in results[:40])
 
@@ -107,7 +103,7 @@ def test_a_failure_names_its_element_and_how_to_run_it_again():
     assert lines[lines.index("Worst failures") + 1 :][:4] == [
         "s/a[C=4]",
         "y at N=1 C=3 H=0 W=9, offset 79; 5 of 80 elements wrong",
-        "actual 3.61, expected 3.32, allowed 7.00e-03, used 41x",
+        "actual 3.61, expected 3.32, allowed error 7.00e-03",
         "normcheck verify s.yaml -k 's/a[C=4]'",
     ]
 
@@ -125,17 +121,17 @@ def test_one_broken_op_does_not_hide_another():
 
 def test_the_same_error_in_another_layout_gives_way_to_a_different_one():
     results = [result(f"s/twin{n}", "fail", ratio=9.0) for n in range(4)]
-    text = printed(report(*results, result("s/other", "fail", ratio=2.0)))
-    assert re.findall(r"-k (\S+)", text) == ["s/twin0", "s/other", "s/twin1"]
+    text = printed(report(*results, result("s/other", "fail", ratio=2.0)), verbose=True)
+    assert re.findall(r"-k (\S+)", text)[:3] == ["s/twin0", "s/other", "s/twin1"]
 
 
 def test_many_ops_are_summed_up():
     missing = [
         result(f"s/{op}", "unsupported", op, reason=f"no function for {op}") for op in ("a", "b")
     ]
-    ran = [result("s/1", "fail", "c"), result("s/2", op="c"), result(op="d"), result(op="e")]
-    lines = squeezed(printed(report(*missing, *ran)))
-    assert "2 cases: no function for a, b" in lines and "1 of 3 ops: c (1/2)" in lines
+    ran = [result("s/1", "fail"), result("s/2"), result(op="lrn"), result(op="softmax")]
+    lines = squeezed(printed(report(*missing, *ran), verbose=True))
+    assert "2 cases: no function for a, b" in lines and "1 of 3 ops: layer_norm (1/2)" in lines
 
 
 def test_both_kinds_of_disagreement_are_told():
@@ -143,8 +139,8 @@ def test_both_kinds_of_disagreement_are_told():
     strict = result("s/b", "fail", rule="spec", ratio=3.0, derived_ratio=0.2)
     strict = replace(strict, case=replace(strict.case, tolerance=Tolerance(atol=1e-9)))
     text = printed(report(lenient, strict, result("s/c", rule="spec")))
-    assert "s/a\n    meets the spec's tolerance (10%) but exceeds the derived bound (8x)" in text
-    assert "s/b\n    fails the spec's tolerance (3x) but meets the derived bound (20%)" in text
+    assert "s/a\n    meets the spec's tolerance (0.10) but exceeds the derived bound (8x)" in text
+    assert "s/b\n    fails the spec's tolerance (3x) but meets the derived bound (0.20)" in text
     assert "(spec: atol 1e-09)" in text and "s/c" not in text
 
 
@@ -162,22 +158,22 @@ def test_what_did_not_run_is_counted_by_reason_and_problems_come_last():
 
 
 def test_four_implementations_fit_side_by_side():
-    long = {"op": "instance_norm_backward", "dtype": "bfloat16", "layout": "NC16HW16-compact"}
+    long = {"op": "modulated_layer_norm", "dtype": "bfloat16", "layout": "NC16HW16-compact"}
     statuses = ["pass", "fail", "unsupported", "error"]
     text = printed(*(report(result(status=s, **long), name=f"{s}.py") for s in statuses))
     assert max(map(len, text.splitlines())) <= 80
-    assert any(line.endswith("37% pass 41x FAIL - - - ERROR") for line in squeezed(text))
+    assert any(line.endswith("0.37 pass 41x FAIL - declined - ERROR") for line in squeezed(text))
     assert "FAILED: 1 failed (B: fail.py)" in text
 
 
 def test_the_first_line_says_which_cases_and_which_implementation(sample, pair):
-    assert sample.stdout.splitlines()[0] == "Verifying 6 cases of s.yaml on my kernel.py"
-    assert pair.stdout.splitlines()[0] == "Verifying 6 cases of s.yaml on numpy, my kernel.py"
+    assert sample.stdout.splitlines()[0] == "Verifying my kernel.py on s.yaml"
+    assert pair.stdout.splitlines()[0] == "Verifying numpy, my kernel.py on s.yaml"
 
 
 def test_names_and_a_kernels_output_stay_text(sample):
     assert "\x1b" not in sample.stdout
-    assert f"  s/{sample.markup}\\x1b[2J\\nend\n" in sample.stdout
+    assert f"s/{sample.markup}\\x1b[2J\\nend\n" in sample.stdout
     assert f"    | {sample.markup}\\x1b[2J\n    | end\n" in sample.stdout
     assert f"ValueError: {sample.markup}" in " ".join(sample.stdout.split())
 
@@ -240,6 +236,23 @@ def test_a_long_table_folds_its_passing_rows_first(folder):
         """,
     )
     text = folder.run("verify", "s.yaml", "--impl", "k.py", status=1).text
-    for row in ("others others 29 ", "float16 CHWN 1 ", "3 dtypes 10 layouts 30 "):
+    for row in ("others 9 ", "float16 CHWN 1 ", "float32 10 layouts 10 "):
         assert row in text
     assert "10 layouts" not in folder.run("verify", "s.yaml", "--impl", "k.py", "-v").text
+
+
+def test_a_pass_takes_twelve_lines_and_says_what_it_covers(folder):
+    folder.write(
+        "k.py",
+        """
+        def rms_norm(x, gamma, epsilon):
+            y = x / ((x * x).mean(-1, keepdims=True) + epsilon) ** 0.5
+            return y if gamma is None else y * gamma
+
+        rms_norm.supports = {"dtype": ["float32"], "layout": ["NC"]}
+        """,
+    )
+    flags = ("--suite", "standard", "--op", "rms_norm", "--max-elements", 2000)
+    done = folder.run("verify", *flags, "--impl", "k.py", status=0)
+    assert len(done.stdout.splitlines()) <= 12
+    assert re.search(r"passed \(rms_norm in float32\), \S+ unsupported \(.*float16", done.text)

@@ -13,21 +13,22 @@ _BUFFERS = tuple(1 << power for power in range(7, 17))
 
 
 def lost_elements(
-    subject: str, count: int, keeping: Callable[[int], Computation]
+    subject: str, count: int, keeping: Callable[[int], Computation], is_plural: bool = False
 ) -> Iterator[Mistake]:
     """Mistakes that end a sum early. `keeping` is given how many elements are summed."""
+    s = "" if is_plural else "s"
     # A loop to `i + width < n` leaves out a whole vector.
     lost = {w: "the last whole vector" for w in _WIDTHS if w < count and count % w == 0}
     tails = {count % width for width in (*_WIDTHS, *_TILES) if width < count or width in _WIDTHS}
     # Without a tail it is still a mistake to drop it, but one that changes nothing here.
     lost |= dict.fromkeys(sorted(tails - {0}) or [0], "the tail")
     for length, part in lost.items():
-        name, compute = f"{subject} leaves out {part}", keeping(count - length)
-        detail = f"{subject} leaves out the last {length} of {count} elements"
+        name, compute = f"{subject} leave{s} out {part}", keeping(count - length)
+        detail = f"{subject} leave{s} out the last {length} of {count} elements"
         yield Mistake(Code.TAIL, name, _TAIL_FIX, compute, detail, in_sums=True)
     for limit in (size for size in _BUFFERS if size < count):
-        name = f"{subject} stops at a fixed length"
-        detail = f"{subject} covers only the first {limit} of {count} elements"
+        name = f"{subject} stop{s} at a fixed length"
+        detail = f"{subject} cover{s} only the first {limit} of {count} elements"
         yield Mistake(Code.TAIL, name, _BUFFER_FIX, keeping(limit), detail, in_sums=True)
 
 

@@ -217,7 +217,7 @@ def _tails(at: NormSite) -> Iterator[Mistake]:
 
     for divides_by_all in (True, False) if at.norm.averages else (True,):
         keeping = partial(at.outputs, first, divides_by_all)
-        yield from lost_elements("the sum for the statistics", count, keeping)
+        yield from lost_elements("the statistics", count, keeping, is_plural=True)
     name = "padding is counted in the statistics"
     yield from idle_lanes(name, count, partial(at.outputs, counting))
     if at.norm.centred:
