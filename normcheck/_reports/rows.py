@@ -90,7 +90,7 @@ def _comparison_table(reports: Sequence[Report], row_of: RowOf) -> Table:
     """One row for each op, dtype and layout that any implementation ran."""
     columns = list(_KEY_COLUMNS)
     for owner in map(_label, range(len(reports))):
-        columns += [Column("error/allowed", True, owner), replace(_VERDICT, owner=owner)]
+        columns += [Column("ratio", True, owner), replace(_VERDICT, owner=owner)]
     sides = [_by_row(report.cases, row_of) for report in reports]
     rows = []
     for key in _by_row((result for report in reports for result in report.cases), row_of):
@@ -102,7 +102,8 @@ def _comparison_table(reports: Sequence[Report], row_of: RowOf) -> Table:
                 remarks.append(f"{_label(number)}: {reason}")
         rows.append(TableRow(cells, "; ".join(remarks)))
     owners = (f"{_label(n)}: {report.implementation.name}." for n, report in enumerate(reports))
-    return Table(columns, rows, len(_KEY_COLUMNS), [" ".join(owners)])
+    notes = [" ".join(owners), "The ratio is the worst element's error over its allowed error."]
+    return Table(columns, rows, len(_KEY_COLUMNS), notes)
 
 
 def _by_row(results: Iterable[CaseResult], row_of: RowOf) -> dict[RowKey, list[CaseResult]]:

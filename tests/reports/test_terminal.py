@@ -236,7 +236,7 @@ def test_a_long_table_folds_its_passing_rows_first(folder):
         """,
     )
     text = folder.run("verify", "s.yaml", "--impl", "k.py", status=1).text
-    for row in ("others 9 ", "float16 CHWN 1 ", "float32 10 layouts 10 "):
+    for row in ("9 layouts 9 ", "float16 CHWN 1 ", "float32 10 layouts 10 "):
         assert row in text
     assert "10 layouts" not in folder.run("verify", "s.yaml", "--impl", "k.py", "-v").text
 
