@@ -9,7 +9,6 @@ from normcheck._api.runs import Names, PathLike
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.settings import Settings
-from normcheck._models.layers import in_words
 from normcheck._objects.arrays import is_torch_module
 from normcheck._ops import op_name
 from normcheck._reports.python_report import Report
@@ -34,7 +33,7 @@ def check_model(
     """
     _require_module(model, "check_model")
     from normcheck._models.checking import check
-    from normcheck._models.holdings import Call
+    from normcheck._models.modules import Call
 
     error_model = parse_model(allow, tight, assume, op_name)
     call = Call(inputs, keywords)
@@ -50,17 +49,11 @@ def capture(
     Returns their paths. A layer that looks like a norm and gets no spec is named in a warning.
     """
     _require_module(model, "capture")
-    from normcheck._models.holdings import Call
-    from normcheck._models.specs import spec_folder
-    from normcheck._models.watching import watch
+    from normcheck._models.checking import capture_model
+    from normcheck._models.modules import Call
 
-    with spec_folder(Path(out)) as folder:
-        watched = watch(model, Call(inputs, keywords), _listed(skip), folder.add)
-        specs = folder.finish()
-    missed = [f"Not captured: {sentence}" for sentence in in_words(watched.missed)]
-    if not specs:
-        raise NormcheckError(" ".join(["no norm layer was captured.", *missed]))
-    for sentence in (*missed, *watched.notes):
+    specs, remarks = capture_model(model, Call(inputs, keywords), _listed(skip), Path(out))
+    for sentence in remarks:
         warnings.warn(sentence, stacklevel=2)
     return specs
 

@@ -18,7 +18,8 @@ Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to wri
 def command(model: Model, inputs: Inputs = None, out: Folder = Path("captured")) -> None:
     """Write a spec for each norm layer of an ONNX model, with the data that it really sees.
 
-    Whatever looks like a norm and gets no spec is listed. For a torch module, call
+    A spec is written only if the model's own output passes it. Whatever else normalizes is
+    listed. For a torch module, call
     normcheck.capture from Python.
 
     Example:
@@ -45,11 +46,13 @@ def command(model: Model, inputs: Inputs = None, out: Folder = Path("captured"))
     console = make_console()
     for sentence in in_words([each for each in found if not isinstance(each, Layer)]):
         print_wrapped(console, f"Not captured: {sentence}")
-    if not layers:
+    if not found:
         raise NormcheckError(
-            f"{model}: no norm layer was captured. An exporter may have folded its batch norms "
-            "into the convolutions."
+            f"{model} has no norm layer. An exporter may have folded its batch norms into the "
+            "convolutions."
         )
+    if not layers:
+        raise NormcheckError(f"{model}: no norm layer was captured.")
     with spec_folder(out) as folder:
         for layer in layers:
             folder.add(layer)

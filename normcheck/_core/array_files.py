@@ -137,7 +137,8 @@ def _reading(path: Path) -> Iterator[None]:
             raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
         _refuse_pointer(path)
         raise NormcheckError(
-            f"{path} is damaged, or is no {path.suffix} file ({error}). Fetch it or write it again."
+            f"{path} is damaged, or is no {path.suffix if is_array_file(path) else '.npy'} file "
+            f"({error}). Fetch it or write it again."
         ) from error
 
 

@@ -10,33 +10,43 @@ import torch
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
-from normcheck._models import holdings
+from normcheck._models import modules
 from normcheck._models.forms import normalized_sizes
-from normcheck._models.holdings import Call, Holdings
+from normcheck._models.modules import (
+    Call,
+    Module,
+    Snapshot,
+    Tensor,
+    require_plain,
+    restored_afterwards,
+)
 from normcheck._models.recognition import UnrecognisedError, recognise, returned_tensors
-from normcheck._models.state import Module, Tensor, borrowed, require_plain
 from normcheck._models.watching import reading_of
 from normcheck._objects.arrays import dtype_name
+from normcheck._ops import get_op
 from normcheck._runners.libraries.calling import require
 from normcheck._spec.writing import as_yaml, case_keys, presence
 
 _ANY_WIDTH = 768  # for a module that has none of its own
+# The module fixes its width, so the other sizes vary: one, a few, and just over a vector's lanes.
 _BATCHES = (1, 9, 67)
 _LENGTHS = (7, 130)
 _INSTEAD = "Give a function that calls it, with op=; or for a whole model, call `check_model`."
 
 
 class ModuleKernel:
-    """Calls the module with a case's parameters in place of its own, which hide most faults."""
+    """Calls the module with a case's parameters, as its own, often ones and zeros, hide faults."""
 
     tensors = "torch"
 
     def __init__(self, module: Module) -> None:
         require_plain(module)
-        self._module, self._held = module, holdings.of_module(module)
+        self._module, self._held = module, modules.snapshot_of(module)
         try:
             self._x = _example(module, self._held)
             self._form = form = recognise(module, Call((self._x,)))
+            if form.negates_x:
+                raise UnrecognisedError("it is a softmax of -x")
             if form.then:
                 raise UnrecognisedError(f"it is {form.op.name} and then {form.then}")
         except UnrecognisedError as error:
@@ -48,6 +58,7 @@ class ModuleKernel:
         self.gives = list(form.outputs(self._held, [self._x]))
 
     def spec(self, dtypes: Sequence[str]) -> str:
+        """Write a spec of hard cases with the module's own width and attributes."""
         case, form = self._case, self._form
         keys = {key: value for key, value in case_keys(case).items() if "dtype" not in key}
         inputs: dict[str, Any] = presence(form.op, case.inputs)
@@ -63,8 +74,11 @@ class ModuleKernel:
             matrix["W"] = list(_LENGTHS)
         return as_yaml({**keys, "data": "hard", "inputs": inputs, "matrix": matrix})
 
-    def __call__(self, beta: Any = None, gamma_offset: float = 0, **case: Any) -> dict[str, Tensor]:
-        case |= {"beta": beta, "gamma_offset": gamma_offset}  # some ops give these only by name
+    def __call__(
+        self, beta: Any = None, gamma_offset: float = 0, param_axes: Any = None, **case: Any
+    ) -> dict[str, Tensor]:
+        # Some ops give these only to a kernel that names them.
+        case |= {"beta": beta, "gamma_offset": gamma_offset, "param_axes": param_axes}
         form, x = self._form, case["x"]
         self._require_own(case)
         tensors = {
@@ -73,15 +87,16 @@ class ModuleKernel:
             if isinstance(name, str) and (own := self._held.tensors[name]) is not None
         }
         viewed = form.shape != self._x.shape
-        with borrowed(self._module, tensors):
+        with restored_afterwards(self._module, tensors):
             result = self._module(x.reshape(-1, *self._x.shape[1:]) if viewed else x)
-            outputs = form.outputs(holdings.of_module(self._module), returned_tensors(result))
+            outputs = form.outputs(modules.snapshot_of(self._module), returned_tensors(result))
         return {
             n: y.reshape(x.shape) if viewed and n in form.op.like_x else y
             for n, y in outputs.items()
         }
 
     def _require_own(self, case: dict[str, Any]) -> None:
+        """Decline a case that asks for anything but what this module is set to compute."""
         own, form, x = self._case, self._form, case["x"]
         require(x.is_floating_point(), "the module takes floats")
         require(
@@ -105,28 +120,29 @@ class ModuleKernel:
             given = None if case.get(spec.name) is None else tuple(case[spec.name].shape)
             require(given == shape, f"the module has no such {spec.name}")
         sizes = normalized_sizes(self._held)
-        reduced = math.prod(x.shape[axis] for axis in form.attrs.get("axes", ()))
+        spanned = (-2, -1) if "param_axes" in form.attrs else form.attrs.get("axes", ())
+        reduced = math.prod(x.shape[axis] for axis in spanned)
         require(not sizes or reduced in (1, math.prod(sizes)), "the module has another width")
 
 
-def _example(module: Module, held: Holdings) -> Tensor:
-    """An x that the module takes."""
-    if holdings.has_trained_children(module):
+def _example(module: Module, held: Snapshot) -> Tensor:
+    """Find an x that the module takes."""
+    if modules.has_trained_children(module):
         raise UnrecognisedError("it has layers of its own")
     like = next(iter(held.tensors.values()), torch.zeros(()))
     for shape in (shape for shape in _shapes(held) if len(shape) != held.rank_without_batch):
         x = like.new_ones(shape)
-        with suppress(Exception), borrowed(module):
+        with suppress(Exception), restored_afterwards(module):
             if returned_tensors(type(module).forward(module, x.clone()))[0].shape == shape:
                 return x
     raise UnrecognisedError("it takes no x of the usual shapes as its only argument")
 
 
-def _shapes(held: Holdings) -> Iterator[Shape]:
+def _shapes(held: Snapshot) -> Iterator[Shape]:
     counts = (held.settings.get(name) for name in ("num_features", "num_channels"))
     sizes = normalized_sizes(held) or (next(filter(None, counts), _ANY_WIDTH),)
     rows = [(9, *sizes)]
     planes = [(2, *sizes, *spatial) for spatial in ((3, 5), (5,), (2, 3, 5))]
-    on_rows = held.declared in ("", "layer_norm", "rms_norm", "l2_norm")
+    on_rows = not held.declared or "axes" in get_op(held.declared).keywords
     yield from rows + planes if on_rows else planes + rows
     yield from ((2, 5, *sizes), (2, 3, 5, *sizes))

@@ -1,4 +1,4 @@
-"""One run of an ONNX model, for the inputs of its norm layers."""
+"""One run of an ONNX model, which turns its norms into proven cases."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -7,31 +7,30 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx.inliner
-import onnxruntime
 
+from normcheck._core.array_files import as_numpy, open_array_file
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
-from normcheck._models.layers import Layer, Missed
-from normcheck._models.onnx_graph import Norm, norms_of
+from normcheck._models.layers import Layer, Missed, proven, within_rank_limit
+from normcheck._models.onnx_sites import Reading, Site, Values, sites_of
 from normcheck._objects.cases import case_of
-from normcheck._ops import get_op
+from normcheck._ops import defined_op, get_op
+from normcheck._runners.libraries.loading import import_onnxruntime
 
-_FATAL_ONLY = 4  # errors come as exceptions too
+onnxruntime = import_onnxruntime()
+
+_FATAL_ONLY = 4  # ONNX Runtime's log level; its errors come as exceptions too
 
 
 def layers_of(path: Path, inputs: Sequence[str]) -> Iterator[Layer | Missed]:
     """`inputs` are NAME=FILE.npy; the name may be left out if the model has one input."""
     model = _load(path)
-    found = list(norms_of(model.graph))
-    norms = [each for each in found if isinstance(each, Norm)]
-    wanted = (t for norm in norms for t in (*norm.inputs.values(), *norm.attrs_in_tensors.values()))
     feeds = _feeds(model.graph, inputs)
-    values = _run(path, model, feeds, list(dict.fromkeys(wanted))) if norms else {}
-    for each in found:
-        try:
-            yield _layer(each, values) if isinstance(each, Norm) else each
-        except NormcheckError as error:
-            yield Missed(each.name, each.kind, str(error).rstrip("."))
+    found = list(sites_of(model.graph))
+    wanted = [tensor for site in found if isinstance(site, Site) for tensor in site.tensors]
+    values = _run(path, model, feeds, [*filter(None, dict.fromkeys(wanted))]) if wanted else {}
+    for site in found:
+        yield _first_proven(site, values) if isinstance(site, Site) else site
 
 
 def _load(path: Path) -> Any:
@@ -75,25 +74,20 @@ def _feeds(graph: Any, inputs: Sequence[str]) -> dict[str, Array]:
 
 
 def _read(name: str, file: str, dtype: np.dtype[Any]) -> Array:
-    """NumPy makes float64 and int64 unless told otherwise, so a narrower kind of these will do."""
+    """NumPy makes float64 and int64 unless told otherwise, so cast to the model's dtype."""
     try:
-        with Path(file).expanduser().open("rb") as stream:
-            array: Array = np.lib.format.read_array(stream)
-    except OSError as error:
-        raise NormcheckError(f"--input {name}: cannot read {file}: {error.strerror}.") from None
-    except Exception:  # the header's parser has no error type of its own
-        raise NormcheckError(
-            f"--input {name}: {file} is no .npy file of numbers. Write it with numpy.save."
-        ) from None
+        arrays = open_array_file(Path(file).expanduser()).arrays
+        if len(arrays) != 1 and name not in arrays:
+            raise NormcheckError(f"{file} has no array of that name.")
+        array = as_numpy(arrays[name if name in arrays else next(iter(arrays))]())
+    except NormcheckError as error:
+        raise NormcheckError(f"--input {name}: {error}") from None
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)
-        if (
-            np.array_equal(np.isfinite(cast), np.isfinite(array))
-            if dtype.kind == "f"
-            else np.array_equal(cast, array)
-        ):
-            return cast
+        overflows = not np.array_equal(np.isfinite(cast), np.isfinite(array))
+        if np.array_equal(cast, array) or (dtype.kind == "f" and not overflows):
+            return np.array(cast, order="C")
     raise NormcheckError(f"--input {name}: the values in {file} do not fit the model's {dtype}.")
 
 
@@ -116,32 +110,61 @@ def _run(path: Path, model: Any, feeds: Mapping[str, Array], wanted: list[str]) 
         ) from None
 
 
-def _layer(norm: Norm, values: Mapping[str, Array]) -> Layer:
-    op, arrays = get_op(norm.op), {name: values[tensor] for name, tensor in norm.inputs.items()}
-    attrs = {
-        key: values[tensor].squeeze().tolist() for key, tensor in norm.attrs_in_tensors.items()
-    }
-    attrs |= norm.attrs
-    # The shortest decimal of each float32, so that 1e-5 reads as that.
-    attrs |= {key: float(str(np.float32(v))) for key, v in attrs.items() if isinstance(v, float)}
-    x = arrays["x"]
-    if norm.first_axis is not None:
-        attrs["axes"] = list(range(norm.first_axis % x.ndim, x.ndim))
-    for spec in (spec for spec in op.inputs if spec.name in arrays and spec.over != "all"):
-        array = arrays[spec.name]
-        if spec.over == "axes" and "axes" in attrs:
-            array = _over_axes(array, x, np.atleast_1d(attrs["axes"]).tolist(), spec.name)
-        elif "groups" in attrs and array.size == attrs["groups"]:  # as before opset 21
-            array = np.repeat(array, x.shape[1] // array.size)
-        arrays[spec.name] = array
-    return Layer(norm.kind, case_of(op, arrays, norm.name, attrs=attrs))
+def _first_proven(site: Site, values: Values) -> Layer | Missed:
+    """If no reading holds, the plainest one's failure is the reason, and that is the last."""
+    outcome: Layer | Missed = Missed(site.name, site.kind, "no op computes what it does")
+    for reading in site.readings(values):
+        try:
+            outcome = proven(_layer(site, reading))
+        except NormcheckError as error:
+            outcome = Missed(site.name, site.kind, str(error).rstrip("."))
+        if isinstance(outcome, Layer):
+            break
+    return outcome
 
 
-def _over_axes(parameter: Array, x: Array, axes: list[int], name: str) -> Array:
-    """ONNX broadcasts a parameter, and a case holds it with just the reduced axes."""
-    reduced = {axis % x.ndim for axis in axes}
-    shape = [size if axis in reduced else 1 for axis, size in enumerate(x.shape)]
+def _layer(site: Site, reading: Reading) -> Layer:
+    """Raises NormcheckError if the tensors do not fit the op."""
+    definition, x = reading.definition, reading.inputs["x"]
+    op = defined_op(reading.op, definition) if definition else get_op(reading.op)
+    attrs = {key: _as_written(value) for key, value in reading.attrs.items()}
+    shape, axes = x.shape, sorted(axis % max(x.ndim, 1) for axis in attrs.get("axes", ()))
+    if axes:
+        shape, attrs["axes"] = within_rank_limit(x.shape, axes)
+    over = {tensor.name: tensor.over for tensor in op.inputs}
+    arrays: dict[str, Array] = {}
+    for name, array in reading.inputs.items():
+        if over[name] == "all":
+            arrays[name] = _broadcast(name, array, x.shape).reshape(shape)
+        elif over[name] == "axes":
+            spanned = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+            arrays[name] = _broadcast(name, array, spanned).reshape(
+                [shape[a] for a in attrs["axes"]]
+            )
+        elif array.size == attrs.get("groups"):  # one value for each group, as before opset 21
+            arrays[name] = np.repeat(array, x.shape[1] // array.size)
+        else:
+            arrays[name] = array
+    keys: dict[str, Any] = {"attrs": attrs, "output_dtype": reading.y.dtype.name}
+    if definition:
+        keys["define"] = {
+            key: dict(getattr(definition, key)) for key in ("inputs", "attrs", "outputs")
+        }
+    kind = ", ".join(filter(None, [site.kind, reading.remark]))
+    return Layer(kind, case_of(op, arrays, site.name, **keys), {"y": reading.y.reshape(shape)})
+
+
+def _as_written(value: Any) -> Any:
+    """Take the shortest decimal of a number, so that a float32 1e-5 reads as 1e-5."""
+    if isinstance(value, float):  # of a node's attribute, and those are float32
+        value = np.float32(value)
+    if isinstance(value, np.float16):  # whose shortest decimal may be far off
+        return float(value)
+    return float(str(value)) if isinstance(value, np.floating) else value
+
+
+def _broadcast(name: str, array: Array, shape: Sequence[int]) -> Array:
     try:
-        return np.broadcast_to(parameter, shape).reshape([x.shape[a] for a in sorted(reduced)])
+        return np.broadcast_to(array, shape)
     except ValueError:
         raise NormcheckError(f"{name} varies along axes that are not normalized") from None

@@ -17,19 +17,18 @@ from torch.nn import functional
 
 from normcheck._core.errors import NormcheckError
 from normcheck._judge import reference
-from normcheck._models import holdings
+from normcheck._models import modules
 from normcheck._models.forms import Form, forms
-from normcheck._models.holdings import Call, Holdings
-from normcheck._models.state import Module, Tensor, borrowed, copied
+from normcheck._models.modules import Call, Module, Snapshot, Tensor, copied, restored_afterwards
 from normcheck._objects.arrays import as_array
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 
 # Distances are mean errors, as a share of the mean output.
-_NEAR = 0.25  # so near that a layer without a telling name is taken for a faulty norm
-_SAME = 1e-3  # or a few roundings of a half type
-_CLEARLY_NEARER = 0.5
-_LARGEST_EPSILON = 1e-3  # among the constants in a class's code
+_NEAR = 0.25  # within this, even a layer without a telling name is taken for a faulty norm
+_SAME = 1e-3  # within this, or a few roundings of a half type, a layer computes the form
+_CLEARLY_NEARER = 0.5  # a later form must come this much nearer to replace a likelier one
+_LARGEST_EPSILON = 1e-3  # a larger constant in a class's code is something else
 _EPSILONS = (
     *(float(f"{digit}e-{power}") for digit in range(1, 10) for power in range(2, 13)),
     *(torch.finfo(dtype).eps for dtype in (torch.float32, torch.float16, torch.bfloat16)),
@@ -48,8 +47,8 @@ class _Scored(NamedTuple):
 
 
 def recognise(module: Module, call: Call) -> Form:
-    """A faulty layer gets the form that it comes nearest to, so that it fails as that."""
-    held = holdings.of_module(module)
+    """Find the form of a layer. A faulty one gets the form that it comes nearest to."""
+    held = modules.snapshot_of(module)
     if held.stock:
         return stock_form(held, call.tensors)
     probe = _Probe(module, call)
@@ -73,7 +72,9 @@ def recognise(module: Module, call: Call) -> Form:
     return form
 
 
-def stock_form(held: Holdings, given: Sequence[Tensor]) -> Form:
+def stock_form(held: Snapshot, given: Sequence[Tensor]) -> Form:
+    if held.settings.get("p", 2) != 2:
+        raise UnrecognisedError(f"no op divides by a norm of p = {held.settings['p']}")
     for form in forms(held, given):
         return form
     raise UnrecognisedError(f"no op takes its tensors beside an x of {list(given[0].shape)}")
@@ -90,7 +91,7 @@ def activation_named(name: str) -> Activation:
 
 
 def _nearest(scored: Sequence[_Scored]) -> _Scored:
-    """Rounding must not decide between forms that are as good as each other."""
+    """Keep the likeliest form unless another is clearly nearer: rounding must not decide."""
     best = scored[0]
     for each in scored:
         best = each if each.distance < _CLEARLY_NEARER * best.distance else best
@@ -98,17 +99,18 @@ def _nearest(scored: Sequence[_Scored]) -> _Scored:
 
 
 def _with_epsilon(form: Form, module: Module, call: Call) -> Form:
-    """For a class that holds none: a constant in its code, or else what faint data show."""
+    """Find the epsilon of a class that holds none: a constant in its code, or else a usual one."""
     methods = (value for base in type(module).__mro__[:-2] for value in vars(base).values())
     constants = (c for method in methods if hasattr(method, "__code__") for c in _constants(method))
     written = [c for c in constants if isinstance(c, float) and 0 < c <= _LARGEST_EPSILON]
+    # On data this faint, the variance is about as small as the usual epsilons.
     probe = _Probe(module, call, 3e-3 if call.tensors[0].dtype == torch.float16 else 1e-4)
     tried = (form.with_attrs(epsilon=epsilon) for epsilon in written or _EPSILONS)
     return _nearest([_Scored(probe.distance(each), each) for each in tried]).form
 
 
 def _constants(method: Any) -> tuple[Any, ...]:
-    return () if holdings.is_torchs(method) else method.__code__.co_consts
+    return () if modules.is_from_torch_nn(method) else method.__code__.co_consts
 
 
 class _Probe:
@@ -118,11 +120,11 @@ class _Probe:
         self._random, self._module = np.random.default_rng(0), module
         x = call.tensors[0]
         call = call.with_x(_like(x, scale * self._uneven(x.shape)))
-        held = holdings.of_module(module).tensors
+        held = modules.snapshot_of(module).tensors
         made_up = {n: _like(t, self._parameter(n, t.shape, scale)) for n, t in held.items()}
         try:
-            with borrowed(module, made_up):
-                self.held = holdings.of_module(module).frozen()
+            with restored_afterwards(module, made_up):
+                self.held = modules.snapshot_of(module).frozen()
                 result = type(module).forward(
                     module, *copied(call.args), **copied(dict(call.kwargs))
                 )
@@ -134,7 +136,9 @@ class _Probe:
         self.floats = (x, self.y, *held.values())
 
     def scored(self, form: Form) -> Iterator[_Scored]:
-        """The form by itself, and with each activation after it; nothing if it does not fit."""
+        """Score the form by itself and with each activation after it; not at all if it does not
+        fit.
+        """
         with suppress(NormcheckError):
             expected, actual = self._compared(form)
             yield _Scored(_distance(expected, actual), form)
@@ -148,7 +152,7 @@ class _Probe:
         return _distance(activation_named(form.then)(expected) if form.then else expected, actual)
 
     def _compared(self, form: Form) -> tuple[Tensor, Tensor]:
-        """The first piece of the op's answer, and the same of the layer's."""
+        """Return the first piece of the op's answer, and the same piece of the layer's."""
         data = form.case(self.held, self.given, self.y)
         name, slot = next(iter(form.op.output_slots(data.case).items()))
         piece = next(piece for piece in reference.pieces(data) if piece.output == name)
@@ -158,7 +162,7 @@ class _Probe:
         return torch.tensor(piece.expected), torch.tensor(actual.astype(np.float64))
 
     def _activations(self) -> Iterator[tuple[str, Mapping[str, Any], Activation]]:
-        """Each with the attributes that stand for it, in an op that has any."""
+        """Give each activation with the attributes that stand for it, where an op has such."""
         attrs: dict[str, dict[str, Any]] = {
             "relu": {"activation": "relu"},
             "silu": {"activation": "silu"},
@@ -173,7 +177,7 @@ class _Probe:
             yield "leaky_relu", leaky, partial(functional.leaky_relu, negative_slope=slope)
 
     def _uneven(self, shape: Sequence[int]) -> Any:
-        """Values whose mean and spread vary along every axis, so that no two reductions agree."""
+        """Draw values whose mean and spread vary along every axis, so that no two sums agree."""
         values = self._random.standard_normal(shape)
         for axis, size in enumerate(shape):
             along = (size, *[1] * (len(shape) - axis - 1))
@@ -181,7 +185,7 @@ class _Probe:
         return values
 
     def _parameter(self, name: str, shape: Sequence[int], scale: float) -> Any:
-        """Of both signs, and large enough to reach the top of a clamp."""
+        """Draw values of both signs that are large enough to reach the top of a clamp."""
         sizes = self._random.uniform(1, 4, shape)
         if "var" in name:
             return sizes * scale**2
@@ -193,7 +197,7 @@ def _like(tensor: Tensor, values: Any) -> Tensor:
 
 
 def _distance(expected: Tensor, actual: Tensor) -> float:
-    """No element counts for more than the mean output, so that a few wild ones decide nothing."""
+    """Take the mean error over the mean output. Capping each at 1 keeps outliers from deciding."""
     size = float(expected.abs().nanmean())
     if not 0 < size < math.inf:
         return 1.0

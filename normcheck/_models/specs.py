@@ -15,12 +15,12 @@ from normcheck._core.atomic import encoded, writing
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import FileKind, Output, Seal, check_outputs
 from normcheck._models.layers import Layer
-from normcheck._ops import get_op
+from normcheck._ops import op_for
 from normcheck._reports.text import printable
 from normcheck._spec.writing import as_yaml, case_keys
 
 _CAPTURED = Seal("a captured spec", "capture")
-_LONGEST_STEM = 120
+_LONGEST_STEM = 120  # leaves room for the suffixes within the 255 bytes of a file's name
 
 
 class SpecFolder:
@@ -29,12 +29,17 @@ class SpecFolder:
     def __init__(self, out: Path, pending: ExitStack) -> None:
         self._out, self._pending = out, pending
         self._outputs: list[Output] = []
-        self.stems: dict[str, str] = {}  # by what a file system without letter case sees
+        # The names of the specs, by their folded case, which some file systems cannot tell apart.
+        self.stems: dict[str, str] = {}
 
     def add(self, layer: Layer) -> None:
-        """A .npy file has no room for a seal, so its spec has its hash, and is sealed."""
+        """Stage the layer's spec and its inputs.
+
+        A seal marks a spec as ours and unedited. A .npy file has no room for one, so the spec
+        holds the file's hash, by which a later capture knows that it may replace the file.
+        """
         case, stem = layer.data.case, self._free_stem(layer.data.case.id)
-        op = get_op(case.op)
+        op = op_for(case)
         spec = Output("out", self._out / f"{stem}.yaml", _CAPTURED)
         check_outputs([spec])
         with writing(spec.path):

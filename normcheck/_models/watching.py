@@ -1,10 +1,16 @@
-"""One run of a torch model, with every norm layer caught in the act."""
+"""One run of a torch model, in which every norm is seen as it is called.
 
-import inspect
+Hooks see the modules, and a torch function mode sees the functions that their code calls. A module
+is judged as a whole if it is a norm. In any other, each call of one of torch's norm functions is
+judged, and whatever else normalizes is named.
+"""
+
 import re
+import sys
+import traceback
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,10 +18,20 @@ from typing import Any
 import torch
 
 from normcheck._core.errors import NormcheckError
-from normcheck._models import holdings
-from normcheck._models.forms import Form
-from normcheck._models.holdings import Call, Holdings
+from normcheck._core.patterns import Pattern
+from normcheck._models import modules
+from normcheck._models.divisions import Divisions
+from normcheck._models.forms import Form, stated_attributes
 from normcheck._models.layers import Layer, Missed
+from normcheck._models.modules import (
+    Call,
+    Module,
+    Snapshot,
+    Tensor,
+    copied,
+    require_plain,
+    restored_afterwards,
+)
 from normcheck._models.recognition import (
     UnrecognisedError,
     activation_named,
@@ -23,18 +39,68 @@ from normcheck._models.recognition import (
     returned_tensors,
     stock_form,
 )
-from normcheck._models.skipping import Skip
-from normcheck._models.state import Module, Tensor, borrowed, copied, require_plain
 
+_COMPILER = "torch._dynamo.eval_frame"
 _NORM_IN_NAME = re.compile(r"[Nn]orm(?!al(?!i[sz]))|(GRN|LN|LRN|BN|RMS)(\dd)?$")
-_SPREADS = {"var", "std", "var_mean", "std_mean"}
-_LENGTHS = {"norm", "normalize", "linalg_norm", "linalg_vector_norm"}
+# Functions with a softmax inside, whose input and output no caller sees.
+_FUSED_SOFTMAX = re.compile(r"attention|cross_entropy|gumbel_softmax|logsumexp")
+
+
+# What may follow a module's name: one of its parts, a function that it calls, or a call's number.
+_BELOW_A_NAME = ("", ".*", ":*", "#*")
+
+
+class Skip:
+    """Which layers the user's `skip` names.
+
+    A text is a whole name, with all that lies below it, or the whole name of a class. So `layers.1`
+    takes `layers.1.norm` and not `layers.10`. `*` is the only wildcard. A class or a module of the
+    model may stand in place of its name.
+    """
+
+    def __init__(self, given: Iterable[object], names: Mapping[Module, str]) -> None:
+        self._texts = [_as_text(each, names) for each in given]
+        self._used: set[str] = set()
+
+    def takes(self, name: str, kind: str) -> bool:
+        taking = [
+            text
+            for text in self._texts
+            if Pattern.parse(text).matches(kind)
+            or any(Pattern.parse(text + end).matches(name) for end in _BELOW_A_NAME)
+        ]
+        self._used.update(taking)
+        return bool(taking)
+
+    def notes(self) -> Iterator[str]:
+        """Give a note on each value that has named no layer."""
+        for text in (text for text in self._texts if text not in self._used):
+            yield (
+                f"skip='{text}' names no norm layer. It must be a whole name or class; "
+                f"* is a wildcard, as in '*{text.strip('*')}*'."
+            )
+
+
+def _as_text(given: object, names: Mapping[Module, str]) -> str:
+    if isinstance(given, str) and given:
+        return given
+    if isinstance(given, type):
+        return given.__name__
+    if isinstance(given, torch.nn.Module) and given in names:
+        return names[given]
+    raise NormcheckError(
+        f"`skip` takes names, classes and modules of the model, not {given!r}. "
+        "A layer's name is its id in the report."
+    )
 
 
 @dataclass
 class Watched:
+    """All that normalizes in a model and did not become a case."""
+
     missed: list[Missed] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
+    unseen: list[Missed] = field(default_factory=list)  # inside torch's fused kernels
     notes: list[str] = field(default_factory=list)  # on values of `skip` that took no layer
 
 
@@ -44,42 +110,70 @@ class _Frame:
 
     name: str
     module: Module
-    before: tuple[Holdings, Call] | None  # copies, if the module may be a norm
-    functions: set[str] = field(default_factory=set)  # that its own code has called
-    inner: list[tuple[Layer | Missed, Tensor]] = field(default_factory=list)  # torch's norms
+    before: tuple[Snapshot, Call] | None  # copies, if the module may be a norm
+    # The calls of torch's norm functions in its own code, each with its output.
+    inner: list[tuple[Layer | Missed, Tensor]] = field(default_factory=list)
+    by_hand: set[str] = field(default_factory=set)  # other functions with which it normalizes
+    is_compiled: bool = False  # whether any of its own code is compiled in use
 
 
 def watch(
     model: Module, call: Call, skip: Sequence[object], take: Callable[[Layer], object]
 ) -> Watched:
-    """`take` gets each layer as it returns, while its output is as the layer left it."""
+    """Run the model once. `take` gets each layer as it returns, before its output can change."""
     require_plain(model)
     names = {module: name or type(module).__name__ for name, module in model.named_modules()}
     skipping = Skip(skip, names)
     watcher = _Watcher(skipping, take)
-    with borrowed(model), ExitStack() as hooks:
+    with restored_afterwards(model), ExitStack() as hooks:
         for module, name in names.items():
             enter = partial(watcher.enter, name)
             hooks.enter_context(module.register_forward_pre_hook(enter, with_kwargs=True))
             hooks.enter_context(module.register_forward_hook(watcher.leave))
-        with _Functions(watcher):
+        with _without_compiling(), _Functions(watcher):
             model(*copied(call.args), **copied(dict(call.kwargs)))
     for module, name in names.items():
         if module not in watcher.ran and _is_norm(module):
             watcher.deliver(Missed(name, type(module).__name__, "these inputs did not reach it"))
-    return replace(watcher.watched, notes=list(skipping.notes()))
+        elif module in watcher.ran and _may_run_fused(module):
+            reason = "in use it may run as one fused kernel, but here its layers ran one by one"
+            watcher.watched.unseen.append(Missed(name, type(module).__name__, reason))
+    unseen = [each for each in watcher.watched.unseen if not skipping.takes(each.name, each.kind)]
+    return replace(watcher.watched, unseen=unseen, notes=list(skipping.notes()))
+
+
+def _may_run_fused(module: Module) -> bool:
+    """torch has a fast path for this layer, which any hook switches off."""
+    return isinstance(module, torch.nn.TransformerEncoderLayer) and not module.training
+
+
+def _without_compiling() -> AbstractContextManager[Any]:
+    """Run compiled code as it is written, as the compiler would otherwise trace our hooks."""
+    if _COMPILER in sys.modules and hasattr(torch.compiler, "set_stance"):
+        stance: AbstractContextManager[Any] = torch.compiler.set_stance("force_eager")
+        return stance
+    return nullcontext()
+
+
+def _is_under_compile() -> bool:
+    """Whether the caller runs inside a function that torch.compile has wrapped."""
+    callers = (frame for frame, _ in traceback.walk_stack(None))
+    return _COMPILER in sys.modules and any(
+        frame.f_globals.get("__name__") == _COMPILER and frame.f_code.co_name == "compile_wrapper"
+        for frame in callers
+    )
 
 
 def _is_norm(module: Module) -> bool:
-    """By its class, its name and what it holds. A block is often named for a norm that it has."""
-    if holdings.is_torch_norm(module):
+    """Tell a norm by its class, its name and what it holds. A block is often named for its norm."""
+    if modules.is_torch_norm(module):
         return True
-    if holdings.is_torchs(type(module)) or _contains_a_norm(module):
+    if modules.is_from_torch_nn(type(module)) or _contains_a_norm(module):
         return False
     named = any(_NORM_IN_NAME.search(base.__name__) for base in type(module).__mro__)
-    held = holdings.of_module(module)
+    held = modules.snapshot_of(module)
     if named:
-        return held.epsilon is not None or not holdings.has_trained_children(module)
+        return held.epsilon is not None or not modules.has_trained_children(module)
     return _is_small(module) and held.epsilon is not None and bool(held.tensors)
 
 
@@ -91,19 +185,11 @@ def _is_small(module: Module) -> bool:
     """Whether it is the user's, and has at most vectors of its own: no matrix, no trained part."""
     own = list(module.parameters(recurse=False))
     return (
-        not holdings.is_torchs(type(module))
+        not modules.is_from_torch_nn(type(module))
         and len(own) == len(list(module.parameters()))
         and all(tensor.numel() == max(tensor.shape, default=1) for tensor in own)
         and not _contains_a_norm(module)
     )
-
-
-def _normalizing(functions: set[str]) -> list[str]:
-    """Those among the functions that together amount to a normalization."""
-    sums, roots = functions & {"mean", "sum"}, functions & {"rsqrt", "sqrt"}
-    fused = {name for name in functions if holdings.declared_op(name)}
-    by_hand = sums | roots if roots and ("mean" in sums or (sums and "rsqrt" in roots)) else set()
-    return sorted(fused | (functions & _SPREADS) | by_hand)
 
 
 class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -122,6 +208,7 @@ class _Watcher:
         self.watched, self.ran = Watched(), set[Module]()
         self._skip, self._take = skip, take
         self._frames: list[_Frame] = []
+        self._divisions = Divisions()
         self._calls = Counter[str]()
         self._forms: dict[tuple[Any, ...], Form] = {}
         self._paused = False  # while torch is called from here, and not by the model
@@ -133,26 +220,37 @@ class _Watcher:
             self.ran.add(module)
             before = None
             if _is_norm(module) or _is_small(module):
-                before = holdings.of_module(module).frozen(), Call(copied(args), copied(kwargs))
+                before = modules.snapshot_of(module).frozen(), Call(copied(args), copied(kwargs))
             self._frames.append(_Frame(name, module, before))
 
     def run(self, function: Any, call: Call) -> Any:
-        name = getattr(function, "__name__", "")
+        """Call a torch function for the model, and note what it does."""
         frame = self._frames[-1] if self._frames and not self._paused else None
-        if frame is None or (frame.before and frame.before[0].stock):
+        if frame is None:
             return function(*call.args, **call.kwargs)
-        is_functional = inspect.isfunction(function) and holdings.is_torchs(function)
-        if not (is_functional and holdings.declared_op(name)):
-            frame.functions.add(name.removesuffix("_"))
+        frame.is_compiled = frame.is_compiled or _is_under_compile()
+        if frame.before and frame.before[0].stock:  # judged as a whole when it returns
             return function(*call.args, **call.kwargs)
-        held, x = holdings.of_function(function, call)
-        before, x = held.frozen(), copied(x)
-        y = function(*call.args, **call.kwargs)
-        if x.numel():
-            place, kept = f"{frame.name}:{name}", copied(y)
-            find = partial(stock_form, held, [x])
-            frame.inner.append((_layer(place, find, before, held.frozen(), [x], [kept]), kept))
-        return y
+        name = getattr(function, "__name__", "")
+        if norm := modules.snapshot_of_function(function, call):
+            held, x = norm
+            before, x = held.frozen(), copied(x)
+            y = function(*call.args, **call.kwargs)
+            if x.numel():
+                place, kept = f"{frame.name}:{name}", copied(y)
+                x = x.to(y.dtype) if "softmax" in held.declared else x  # its `dtype` casts x first
+                find = partial(stock_form, held, [x])
+                frame.inner.append((_layer(place, find, before, held.frozen(), [x], [kept]), kept))
+            return y
+        result = function(*call.args, **call.kwargs)
+        if _FUSED_SOFTMAX.search(name):
+            reason = "its softmax is inside the function, where no run shows it"
+            self.watched.unseen.append(Missed(frame.name, name, reason))
+        elif modules.declared_op(name) or "softmax" in name:
+            frame.by_hand.add(name)
+        else:
+            frame.by_hand.update(self._divisions.follow(name, call, returned_tensors(result)))
+        return result
 
     def leave(self, module: Module, args: Any, result: Any) -> None:
         if self._paused:
@@ -162,9 +260,13 @@ class _Watcher:
             while (frame := self._frames.pop()).module is not module:
                 pass
             for found in self._found_in(frame, returned_tensors(result)):
+                if frame.is_compiled and isinstance(found, Layer):
+                    reason = "it is compiled, and only its uncompiled code could be watched"
+                    found = Missed(found.data.case.id, found.kind, reason)
                 self.deliver(found)
 
     def deliver(self, found: Layer | Missed) -> None:
+        """Hand a layer on, under a name that no earlier call has, unless `skip` names it."""
         name = found.name if isinstance(found, Missed) else found.data.case.id
         if isinstance(found, Layer):
             self._calls[name] += 1
@@ -179,34 +281,34 @@ class _Watcher:
             )
 
     def _found_in(self, frame: _Frame, returned: list[Tensor]) -> list[Layer | Missed]:
+        """List what a module's call comes to: itself as one norm, or the norms that it called."""
         module, kind = frame.module, type(frame.module).__name__
         inner = [found for found, _ in frame.inner]
-        by_hand = _normalizing(frame.functions)
+        by_hand = sorted(frame.by_hand)
         given = frame.before[1].tensors if frame.before else []
         keeps_shape = given and returned and given[0].shape == returned[0].shape
-        measures = inner or by_hand or frame.functions & {"mean", *_LENGTHS}
-        if frame.before is None or not (_is_norm(module) or (keeps_shape and measures)):
+        if frame.before is None or not (_is_norm(module) or (keeps_shape and (inner or by_hand))):
             reason = f"its own code normalizes something, with {', '.join(by_hand)}"
-            return [*inner, *[Missed(frame.name, kind, reason)] * bool(by_hand)]
+            return [*inner, Missed(frame.name, kind, reason)] if by_hand else inner
         if not (given and given[0].is_floating_point()):
             return [*inner, Missed(frame.name, kind, "it is given no floats")]
         if not given[0].numel():
             return []
         before, call = frame.before
         find = partial(self._form, module, call)
-        found = _layer(frame.name, find, before, holdings.of_module(module), given, returned)
+        found = _layer(frame.name, find, before, modules.snapshot_of(module), given, returned)
         if isinstance(found, Layer):
             return [found]
         only_torchs_norms = inner and not by_hand and not _is_norm(module)
-        return (
-            inner
-            if only_torchs_norms or _only_activates(frame, find, returned)
-            else [*inner, found]
-        )
+        if only_torchs_norms or _only_activates(frame, find, returned):
+            return inner
+        return [*inner, found]
 
     def _form(self, module: Module, call: Call) -> Form:
-        """Layers that are alike in all but their tensors' values are tried once."""
-        held = holdings.of_module(module)
+        """Recognise a layer. Of layers that differ only in the values of their tensors, one is
+        tried.
+        """
+        held = modules.snapshot_of(module)
         if held.stock or len(call.args) + len(call.kwargs) > 1:
             return recognise(module, call)
         tensors = tuple((t.shape, t.dtype) for t in (*call.tensors, *held.tensors.values()))
@@ -228,13 +330,15 @@ class _Watcher:
 def _layer(
     name: str,
     find: Callable[[], Form],
-    before: Holdings,
-    after: Holdings,
+    before: Snapshot,
+    after: Snapshot,
     given: Sequence[Tensor],
     returned: Sequence[Tensor],
 ) -> Layer | Missed:
     try:
         form = find()
+        # The call may have changed a setting, as it does a momentum of None.
+        form = form.with_attrs(**stated_attributes(form.op, before))
         if form.then:
             raise UnrecognisedError(f"it is {form.op.name} and then {form.then}, which no op is")
         data = form.case(before, given, next(iter(returned), given[0]), name)
@@ -247,10 +351,12 @@ def _layer(
 
 
 def reading_of(form: Form, attrs: Mapping[str, Any]) -> str:
+    """Say in words what a hand-written class was taken to compute."""
     axes = form.attrs.get("axes", (-1,))
     parts = [
         form.op.name,
         "" if axes == (-1,) else f"axes {list(axes)}",
+        f"{form.shape[1]} groups" if "param_axes" in form.attrs else "",
         form.layout,
         f"epsilon {attrs['epsilon']:g}" if "epsilon" in attrs else "",
         "1 + gamma" if form.added_to_gamma or attrs.get("gamma_offset") else "",

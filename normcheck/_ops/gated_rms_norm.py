@@ -2,7 +2,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from normcheck._core.findings import Code
-from normcheck._ops.base.common import AXES, EPSILON, X, gamma
+from normcheck._ops.base.common import AXES, EPSILON, PARAM_AXES, X, gamma
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, TensorSpec
 
@@ -23,6 +23,7 @@ class GatedRmsNorm(FormulaOp):
             trials=({"gate": "first"},),
             fault_code=Code.ACTIVATION,
         ),
+        PARAM_AXES,
     )
 
     def written(self, attrs: Mapping[str, Any]) -> str:

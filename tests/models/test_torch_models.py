@@ -2,6 +2,7 @@
 
 import resource
 from functools import partial
+from itertools import product
 
 import pytest
 
@@ -201,3 +202,153 @@ def test_a_capture_that_cannot_be_written_whole_replaces_nothing(torch, tmp_path
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def stock_layers(nn):
+    """Each of torch's norms under each option of its constructor, with the shapes that it takes."""
+    both = (True, False)
+    for kind, spatial in {"1d": (5,), "2d": (3, 5), "3d": (2, 3, 5)}.items():
+        for affine, tracks, momentum in product(both, both, (0.1, None)):
+            options = {"eps": 1e-3, "momentum": momentum, "affine": affine}
+            options["track_running_stats"] = tracks
+            yield getattr(nn, f"BatchNorm{kind}")(6, **options), [(4, 6, *spatial)]
+            shapes = [(4, 6, *spatial), (6, *spatial)]
+            yield getattr(nn, f"InstanceNorm{kind}")(6, **options), shapes
+    yield nn.BatchNorm1d(6), [(9, 6)]
+    yield nn.SyncBatchNorm(6, momentum=None), [(4, 6, 5), (2, 6, 2, 2, 2, 3)]
+    for sizes, affine in product([5, (3, 5), (1, 5), (2, 3, 5)], both):
+        inner = (sizes,) if sizes == 5 else sizes
+        shapes = [inner, (4, *inner), (2, 2, 2, 2, 2, *inner)]
+        yield from ((nn.LayerNorm(sizes, 1e-3, affine, bias), shapes) for bias in both)
+        yield from ((nn.RMSNorm(sizes, eps, affine), shapes) for eps in (None, 1e-3))
+    for groups, affine in product((1, 3), both):
+        yield nn.GroupNorm(groups, 6, 1e-3, affine), [(4, 6), (2, 6, 3, 5), (2, 6, 2, 2, 2, 3)]
+    for size in (1, 2, 5):
+        yield nn.LocalResponseNorm(size, 0.5, 0.6, 2), [(2, 6, 5), (2, 6, 2, 2, 2, 3)]
+    for kind, dim in product((nn.Softmax, nn.LogSoftmax, nn.Softmin), (None, 0, -1)):
+        yield kind(dim), [(7,), (4, 6), (2, 6, 5), (2, 6, 3, 5), (2, 6, 2, 2, 2, 3)]
+    yield nn.Softmax2d(), [(6, 3, 5), (2, 6, 3, 5)]
+
+
+@pytest.mark.filterwarnings("ignore:Implicit dimension")
+@pytest.mark.parametrize("training", [True, False])
+def test_no_stock_layer_is_misread(torch, training):
+    wrong = []
+    for layer, shapes in stock_layers(torch.nn):
+        for tensor in layer.state_dict().values():
+            tensor.copy_(torch.rand(tensor.shape) * 3 + 0.5)
+        for shape in shapes:
+            report = normcheck.check_model(layer.train(training), torch.randn(shape) / 20 + 0.02)
+            if report.exit_status or len(report.cases) != 1:
+                wrong.append((layer, shape, report.problems, repr(report)))
+    assert not wrong
+
+
+def test_a_half_rms_norm_has_the_default_epsilon_of_this_torch(torch):
+    for dtype in (torch.float16, torch.bfloat16):
+        assert normcheck.check_model(
+            torch.nn.RMSNorm(8).to(dtype), torch.randn(3, 8).to(dtype) / 999
+        )
+
+
+def in_a_block(torch, function):
+    class Block(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first = torch.nn.LayerNorm(8)
+
+        def forward(self, x):
+            return function(self.first(x) + 1)
+
+    return normcheck.check_model(Block(), torch.randn(2, 4, 8))
+
+
+def test_torchs_functions_are_judged_in_every_spelling(torch):
+    functional = torch.nn.functional
+    spellings = [
+        ("softmax", lambda x: x.softmax(1)),
+        ("softmax", lambda x: torch.softmax(x.half(), dim=-1, dtype=torch.float32)),
+        ("softmax", lambda x: torch.special.softmax(x, 0)),
+        ("softmax", lambda x: functional.softmin(x, 2)),
+        ("log_softmax", lambda x: functional.log_softmax(x, 1)),
+        ("l2_norm", functional.normalize),
+        ("l2_norm", lambda x: functional.normalize(x, dim=(0, 2), eps=5.0)),
+        ("layer_norm", lambda x: torch.layer_norm(x / 99, (4, 8))),
+        ("rms_norm", lambda x: torch.rms_norm(x / 999, (8,))),
+        ("group_norm", lambda x: torch.group_norm(x, 2, eps=0.1)),
+    ]
+    for op, function in spellings:
+        report = in_a_block(torch, function)
+        assert report and [each.case.op for each in report.cases] == ["layer_norm", op], op
+
+
+def test_what_normalizes_by_hand_is_named_and_nothing_else(torch):
+    norms = [
+        lambda x: x / x.norm(dim=-1, keepdim=True),
+        lambda x: x.exp() / x.exp().sum(-1, keepdim=True),
+        lambda x: x - x.exp().sum(-1, keepdim=True).log(),
+        lambda x: x * (x.square().sum(-1, keepdim=True) + 1e-6) ** -0.5,
+        lambda x: (x - x.mean()).div_(x.std()),
+        lambda x: x * (1 / x.var(1, keepdim=True).clamp(min=0).sqrt()).expand_as(x),
+        lambda x: x.mean(1) / x.mean(1).norm(dim=1, keepdim=True),
+        lambda x: torch.nn.functional.normalize(x, p=1),
+    ]
+    for number, function in enumerate(norms):
+        assert "Not judged: Block" in in_a_block(torch, function).problems[0], number
+    others = [
+        lambda x: x * x.mean(1, keepdim=True).sigmoid(),
+        lambda x: x.sum(1) / torch.ones_like(x).sum(1),
+        lambda x: (x.std(), x / 3),
+    ]
+    for number, function in enumerate(others):
+        assert in_a_block(torch, function), number
+
+
+def test_cross_map_lrn_is_judged_as_lrn(torch):
+    report = normcheck.check_model(torch.nn.CrossMapLRN2d(5, alpha=1.0), torch.randn(1, 16, 4, 4))
+    assert [result.case.op for result in report.cases] == ["lrn"]
+
+
+def test_fused_kernels_that_cannot_be_watched_are_noted(torch):
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval()
+    report = normcheck.check_model(layer, torch.randn(2, 5, 8))
+    notes = " ".join(report.notes)
+    assert report and "one fused kernel" in notes and "self_attn (multi_head_attention" in notes
+
+
+def test_compiled_code_does_not_pass_for_judged(torch):
+    model, x = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.RMSNorm(8)), torch.randn(3, 8)
+    model[1].forward = torch.compile(model[1].forward, backend="eager")
+    report = normcheck.check_model(model, x)
+    assert report.summary["pass"] == 1 and "1 (RMSNorm): it is compiled" in report.problems[0]
+
+
+@pytest.mark.parametrize(("setting", "gate_first"), [("group_size", True), ("n_groups", False)])
+def test_a_gated_rms_norm_in_groups(torch, tmp_path, folder, setting, gate_first):
+    class RMSNormGated(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.eps = torch.nn.Parameter(torch.rand(48) + 0.5), 1e-6
+            setattr(self, setting, 16 if setting == "group_size" else 3)
+
+        def forward(self, x, gate, groups=3):
+            gate = torch.nn.functional.silu(gate)
+            x = (x * gate if gate_first else x).unflatten(-1, (groups, -1))
+            y = (x * torch.rsqrt(x.square().mean(-1, keepdim=True) + self.eps)).flatten(-2)
+            return y * self.weight if gate_first else y * self.weight * gate
+
+    layer, inputs = RMSNormGated(), torch.randn(2, 2, 5, 48)
+    report = normcheck.check_model(layer, *inputs)
+    assert report and "gated_rms_norm, 3 groups" in report.notes[0]
+    normcheck.capture(layer, *inputs, out=tmp_path / "got")
+    folder.verify("got", "--impl=numpy", status=0)
+    layer.forward = partial(layer.forward, groups=1)
+    assert normcheck.check_model(layer, *inputs).exit_status == 1
+
+
+def test_a_layer_whose_output_fails_its_spec_is_not_captured(torch, tmp_path):
+    model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.RMSNorm(8))
+    model[1].forward = lambda x: x / 2
+    with pytest.warns(UserWarning, match=r"1 \(RMSNorm\): its output is not that of rms_norm"):
+        specs = normcheck.capture(model, torch.randn(3, 8), out=tmp_path)
+    assert specs == [*tmp_path.glob("*.yaml")] == [tmp_path / "0.yaml"]

@@ -8,9 +8,10 @@ from typing import Any
 from normcheck._core.errors import NormcheckError, squash
 
 
-def turn_off_telemetry() -> None:
-    """Call this before ONNX Runtime is imported, or it sends usage data. A user's setting stays."""
+def import_onnxruntime() -> Any:
+    """Import it without its telemetry, unless the user has set that variable."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return import_library("onnxruntime", "onnxruntime")
 
 
 def import_library(module: str, extra: str) -> Any:

@@ -11,14 +11,13 @@ from normcheck._runners.libraries.calling import require
 from normcheck._runners.libraries.loading import (
     choose,
     import_library,
+    import_onnxruntime,
     only_option,
-    turn_off_telemetry,
 )
 
-turn_off_telemetry()
 # Before the graphs need it, so that its absence names this extra.
 onnx = import_library("onnx", "onnxruntime")
-ort = import_library("onnxruntime", "onnxruntime")
+ort = import_onnxruntime()
 
 from normcheck._runners.libraries import onnx_ops  # noqa: E402
 from normcheck._runners.libraries.onnx_graph import Graph, element_type  # noqa: E402
