@@ -29,7 +29,7 @@ class Outcome(NamedTuple):
     reruns: list[int]  # the status of each command that was printed
 
 
-def verify(rerun: bool, job: tuple[Path, str, int]) -> Outcome:
+def verify(rerun: bool, reports: Path | None, job: tuple[Path, str, int]) -> Outcome:
     source, op, fault = job
     with tempfile.TemporaryDirectory() as folder:
 
@@ -42,7 +42,10 @@ def verify(rerun: bool, job: tuple[Path, str, int]) -> Outcome:
         done = run("normcheck", "verify", *flags, "--impl", str(source.resolve()))
         if done.returncode == 2:
             print(done.stderr, end="", file=sys.stderr)
-        findings = json.loads(Path(folder, "report.json").read_text())["findings"]
+        report = Path(folder, "report.json").read_text()
+        if reports:
+            (reports / f"{source.stem}_{fault}.json").write_text(report)
+        findings = json.loads(report)["findings"]
         printed = re.findall(r"normcheck verify .*", done.stdout) if rerun else []
         reruns = [run(*shlex.split(command)).returncode for command in printed]
     return Outcome(done.returncode, findings, reruns)
@@ -53,7 +56,10 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="of kernels (default: all)")
     parser.add_argument("--folder", type=Path, default=Path(__file__).with_name("kernels"))
     parser.add_argument("--reruns", action="store_true", help="also run each printed command")
+    parser.add_argument("--reports", type=Path, help="a folder for each run's JSON report")
     options = parser.parse_args()
+    if options.reports:
+        options.reports.mkdir(parents=True, exist_ok=True)
     kernels = tomllib.loads((options.folder / "faults.toml").read_text())
     trials: list[tuple[str, int, Any]] = [
         (name, number, fault)
@@ -63,7 +69,7 @@ def main() -> int:
     jobs = [(options.folder / f"{name}.c", kernels[name]["op"], n) for name, n, _ in trials]
     counts: Counter[str] = Counter()
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        outcomes = pool.map(partial(verify, options.reruns), jobs)
+        outcomes = pool.map(partial(verify, options.reruns, options.reports), jobs)
         for (name, number, fault), outcome in zip(trials, outcomes, strict=True):
             counts["faults" if fault else "sound"] += 1
             counts["reruns"] += len(outcome.reruns)
