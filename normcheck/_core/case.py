@@ -85,7 +85,7 @@ class Case:
     output_dtype: Annotated[DType, Key("dtype", "Default: x's.", like="dtype")]
     output_layout: Annotated[Layout, Key("layout", "Default: x's.", like="layout")]
     param_dtype: Annotated[DType, Key("dtype", _PARAM_HELP, like="dtype")]
-    attrs: Mapping[str, Any]  # all but the late ones at their defaults; `axes` is letters, in order
+    attrs: Mapping[str, Any]  # all but the variants that are not set; `axes` is letters, in order
     inputs: tuple[str, ...]  # those that are present, offered ones included
     quantization: Mapping[str, Quantization] = field(default_factory=dict)  # by tensor name
     tolerance: Tolerance | None = None  # the spec's, already chosen for this layout and dtype

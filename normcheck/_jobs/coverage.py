@@ -1,6 +1,6 @@
 """Whether a run checked as much as it would seem to have."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
@@ -124,10 +124,11 @@ class Coverage:
                     f"declined, the first because: {self._result_of(promised[0]).reason}"
                 )
         if basics := self._open_basics(op, cases):
-            reason = self._result_of(next(self._with_status(cases, "unsupported"))).reason
+            reasons = (self._result_of(e).reason for e in self._with_status(cases, "unsupported"))
+            [(reason, _)] = Counter(reasons).most_common(1)
             yield (
                 f"The kernel declined so much of {op} that the rest would pass even if "
-                f"{basics[0]}. Let it take more cases; it declined the first because: {reason}"
+                f"{basics[0]}. Let it take more cases; it declined most because: {reason}"
             )
 
     def _open_basics(self, op: str, cases: Sequence[CaseEntry]) -> list[str]:

@@ -4,10 +4,10 @@ from normcheck._core.findings import Code
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
-    LATE_GAMMA_OFFSET,
     PARAM_AXES,
     RESIDUAL,
     RESIDUAL_OUT,
+    VARIANT_GAMMA_OFFSET,
     X,
     Y,
     beta,
@@ -26,4 +26,4 @@ class AddLayerNorm(FormulaOp):
     inputs = (X, RESIDUAL, gamma("axes"), beta("axes"))
     outputs = (replace(Y, fault_code=Code.RESIDUAL), RESIDUAL_OUT)
     saved = saved_statistics("rest")
-    attributes = (AXES, EPSILON, LATE_GAMMA_OFFSET, PARAM_AXES)
+    attributes = (AXES, EPSILON, VARIANT_GAMMA_OFFSET, PARAM_AXES)

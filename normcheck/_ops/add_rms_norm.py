@@ -23,7 +23,7 @@ class AddRmsNorm(FormulaOp):
         "residual_out = x + residual; "
         "y = rms(residual_out, epsilon) * (gamma_offset + gamma) + beta"
     )
-    inputs = (X, RESIDUAL, gamma("axes"), beta("axes", late=True))
+    inputs = (X, RESIDUAL, gamma("axes"), beta("axes", is_variant=True))
     outputs = (replace(Y, fault_code=Code.RESIDUAL), RESIDUAL_OUT)
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)

@@ -1,8 +1,8 @@
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
-    LATE_GAMMA_OFFSET,
     PARAM_AXES,
+    VARIANT_GAMMA_OFFSET,
     X,
     beta,
     gamma,
@@ -16,4 +16,4 @@ class LayerNorm(FormulaOp):
     formula = "y = standardize(x, epsilon) * (gamma_offset + gamma) + beta"
     inputs = (X, gamma("axes"), beta("axes"))
     saved = saved_statistics("rest")
-    attributes = (AXES, EPSILON, LATE_GAMMA_OFFSET, PARAM_AXES)
+    attributes = (AXES, EPSILON, VARIANT_GAMMA_OFFSET, PARAM_AXES)

@@ -14,6 +14,6 @@ from normcheck._ops.base.formula import FormulaOp
 class RmsNorm(FormulaOp):
     name = "rms_norm"
     formula = "y = rms(x, epsilon) * (gamma_offset + gamma) + beta"
-    inputs = (X, gamma("axes"), beta("axes", late=True))
+    inputs = (X, gamma("axes"), beta("axes", is_variant=True))
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)

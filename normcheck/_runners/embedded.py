@@ -55,7 +55,7 @@ class Image:
         """A case that `is_required` must be supported. Most cases of a `family` must be decided."""
         request, case, number = Request(data), data.case, len(self._cases)
         lines = [*request.lines(FIRST), *_needs(request)]
-        lines = [line for line in lines if not line.startswith(("late ", "absent_"))]
+        lines = [line for line in lines if not line.startswith(("named", "idle", "absent_"))]
         text = _FLOATS.sub(_in_hexadecimal, "".join(f"{line}\n" for line in lines))
         inputs = self._inputs(f"nci_inputs_{number}", request, FIRST)
         clean = request.has_poison and self._inputs(f"nci_clean_{number}", request, CLEAN_PADDING)

@@ -18,7 +18,7 @@ from normcheck._judge.results import CaseResult, Unfetched
 from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._runners.contract import Contract
-from normcheck._runners.needs import CONTEXT, Need, known_names, late_names, needs
+from normcheck._runners.needs import CONTEXT, Need, by_name_only, known_names, needs
 from normcheck._runners.request import Request
 from normcheck._runners.signatures import intended_name
 from normcheck._runners.target import Answer
@@ -46,12 +46,12 @@ def check_spelling(op: Op, fetched: str, compared: str) -> None:
 
 
 def _names(op: Op) -> list[str]:
-    return [*known_names(op, late=False), *op.possible_outputs]
+    return [*known_names(op, with_rare=False), *op.possible_outputs]
 
 
 @cache
 def _names_of_any_op() -> frozenset[str]:
-    return frozenset(name for op in all_ops().values() for name in (*_names(op), *late_names(op)))
+    return frozenset(name for op in all_ops().values() for name in (*_names(op), *by_name_only(op)))
 
 
 def _proper_spelling(kind: str, word: str) -> str:
@@ -75,7 +75,7 @@ def core_names(op: Op) -> list[str]:
     """The optional inputs and the attributes that a kernel cannot opt out of by ignoring them."""
     inputs = (t.name for t in op.inputs if t.name in ("gamma", "beta") and t.optional)
     attributes = (a.name for a in op.attributes if a.name == "epsilon")
-    return [name for name in (*inputs, *attributes) if name not in op.late]
+    return [name for name in (*inputs, *attributes) if name not in op.variants]
 
 
 def open_needs(request: Request) -> list[tuple[Need, bool]]:

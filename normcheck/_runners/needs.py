@@ -21,7 +21,8 @@ CONTEXT = (
     "row_padding",
     "out",
 )
-_LATE_CONTEXT = ("dtypes", "strides", "scale_axes")  # as `Op.late` has it
+# To name one of these is to opt into the cases that need it, so **kwargs does not take them.
+_NAMED_CONTEXT = ("dtypes", "strides", "scale_axes")
 # What `supports` can restrict, beside attributes. A bundle lists them in this order.
 FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice", "switch")))
 
@@ -39,8 +40,13 @@ class Need(NamedTuple):
 
 
 def needs(op: Op, case: Case) -> Iterator[Need]:
+    """What a kernel must name, fetch or declare before it is judged on this case."""
+    # A softmax's backward pass may take the y that its forward pass saved, and never look at x.
+    saved = [tensor.name for tensor in op.inputs if tensor.offered and tensor.over == "all"]
     for tensor in op.inputs:
-        if tensor.name in case.inputs and not (tensor.offered or tensor.inert):
+        if saved and tensor is op.inputs[0]:
+            yield Need((tensor.name, *saved), "which these cases have")
+        elif tensor.name in case.inputs and not (tensor.offered or tensor.inert):
             yield from _for_outputs(tensor.name, tensor.only_for, "which these cases have")
     has_axes = "axes" in case.attrs
     if case.layout.blocks:
@@ -64,14 +70,14 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("quantization",), "which has the scales and zero points")
     if case.row_padding:
         yield Need(("row_padding",), "so it gets no rows with gaps between them")
-    yield from _late_needs(op, case)
+    yield from _needs_of_named_context(op, case)
     for output, name in asked_in_place(case).items():
         yield Need(("out", f"{output}={name}"), "so it cannot run in place")
     for ways in opt_ins(case):
         yield Need(tuple(f"+{way}" for way in ways), refusal_of(ways[0]))
 
 
-def _late_needs(op: Op, case: Case) -> Iterator[Need]:
+def _needs_of_named_context(op: Op, case: Case) -> Iterator[Need]:
     # A kernel needs no telling that an output has x's dtype.
     if any(name in op.keywords or dtype != case.dtype for name, dtype in case.dtypes.items()):
         yield Need(("dtypes",), "and these cases mix them")
@@ -81,13 +87,15 @@ def _late_needs(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("scale_axes",), "so it gets only one scale for each tensor")
 
 
-def late_names(op: Op) -> list[str]:
-    return [*sorted(op.late), *_LATE_CONTEXT]
+def by_name_only(op: Op) -> list[str]:
+    """The keywords that a kernel gets only if it names them."""
+    return [*sorted(op.variants), *_NAMED_CONTEXT]
 
 
-def late_names_used(op: Op, case: Case) -> list[str]:
-    own = (name for name in sorted(op.late) if name in case.inputs or name in case.attrs)
-    return [*own, *(need.names[0] for need in _late_needs(op, case))]
+def by_name_only_in(op: Op, case: Case) -> list[str]:
+    """The keywords of `by_name_only` that this case uses."""
+    own = (name for name in sorted(op.variants) if name in case.inputs or name in case.attrs)
+    return [*own, *(need.names[0] for need in _needs_of_named_context(op, case))]
 
 
 @cache
@@ -95,11 +103,13 @@ def _for_outputs(name: str, only_for: tuple[str, ...], why: str) -> Sequence[Nee
     return [Need((name, f"-{output}"), why) for output in only_for] or [Need((name,), why)]
 
 
-def known_names(op: Op, late: bool = True) -> list[str]:
-    """Every keyword that a kernel of this op can be given."""
+def known_names(op: Op, with_rare: bool = True) -> list[str]:
+    """Every keyword that a kernel of this op can be given. The rare ones are `by_name_only`."""
     names = [*(tensor.name for tensor in op.inputs), *(a.name for a in op.attributes), *CONTEXT]
     names = [*names, "axis_names"] if "axes" in names else names
-    return [*names, *_LATE_CONTEXT] if late else [name for name in names if name not in op.late]
+    if with_rare:
+        return [*names, *_NAMED_CONTEXT]
+    return [name for name in names if name not in op.variants]
 
 
 def fact_names(op: Op) -> list[str]:

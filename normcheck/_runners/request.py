@@ -15,7 +15,7 @@ from normcheck._ops import op_for
 from normcheck._ops.base.op import Attribute, TensorSpec
 from normcheck._runners import worker
 from normcheck._runners.contract import asked_in_place
-from normcheck._runners.needs import late_names, late_names_used
+from normcheck._runners.needs import by_name_only, by_name_only_in
 from normcheck._runners.promises import promises_needed
 from normcheck._runners.target import Target
 
@@ -74,7 +74,7 @@ class Request:
         self.op = op_for(self.case)
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
-        self.late = late_names_used(self.op, self.case)
+        self._rare_keywords = by_name_only_in(self.op, self.case)
         # Now, as between two calls of a kernel the caches are cold.
         self._first_lines = self._all_lines(FIRST)
 
@@ -84,7 +84,7 @@ class Request:
         case = self.case
         layouts = (case.layout, case.output_layout)
         is_later = (
-            self.late
+            self._rare_keywords
             or case.memory
             or any(layout.blocks and not layout.is_channel_blocks for layout in layouts)
             or not _LATER_DTYPES.isdisjoint((case.dtype, case.output_dtype, case.param_dtype))
@@ -137,7 +137,7 @@ class Request:
 
     def _scale_lists(self) -> Iterator[tuple[Slot, Array]]:
         """Scales that vary along an axis are inputs, as a line has no room for them."""
-        for slot in (*self.inputs.values(), *self.outputs.values()) if self.late else ():
+        for slot in (*self.inputs.values(), *self.outputs.values()) if self._rare_keywords else ():
             if (scaled := slot.quantization) and scaled.axis:
                 shape = (slot.shape[slot.layout.axes.index(scaled.axis)],)
                 lists = zip(_SCALE_PARTS.items(), scaled.over(scaled.axis, shape), strict=True)
@@ -157,7 +157,9 @@ class Request:
             *_attribute_lines((a for a in op.attributes if a.name in case.attrs), case),
             *(f"attr {name} text {getattr(case, name)}" for name in formats),
             f"attr row_padding int {case.row_padding}",
-            *_absent("input", [tensor for tensor in op.inputs if not tensor.late], self.inputs),
+            *_absent(
+                "input", [tensor for tensor in op.inputs if not tensor.is_variant], self.inputs
+            ),
             *_absent("output", op.outputs, self.outputs),
             *(f"input {self._tensor_words(slot)}" for slot in inputs),
         ]
@@ -174,9 +176,10 @@ class Request:
         return [
             *(f"optional_output {words} {fill}" for words, fill in saved),
             *_attribute_lines((a for a in op.attributes if a.name not in case.attrs), case),
-            *_absent("input", [tensor for tensor in op.inputs if tensor.late], self.inputs),
+            *_absent("input", [tensor for tensor in op.inputs if tensor.is_variant], self.inputs),
             *(f"promise {name}" for name in promises_needed(case)),
-            " ".join(["late", *(name + "=" * (name not in self.late) for name in late_names(op))]),
+            " ".join(["named", *self._rare_keywords]),
+            " ".join(["idle", *(n for n in by_name_only(op) if n not in self._rare_keywords)]),
         ]
 
     def _tensor_words(self, slot: Slot) -> str:

@@ -13,7 +13,7 @@ from normcheck._core.spellings import meant_name
 from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import Contract, read_contract
-from normcheck._runners.needs import FACTS, fact, fact_names, known_names, late_names, needs
+from normcheck._runners.needs import FACTS, by_name_only, fact, fact_names, known_names, needs
 from normcheck._runners.promises import checked_promises
 from normcheck._runners.target import Target
 from normcheck._runners.worker import Declaration, Message, support_word, unescape
@@ -32,12 +32,12 @@ class Signature:
     contract: Contract
 
     @cached_property
-    def _late(self) -> dict[str, bool]:
+    def _by_name(self) -> dict[str, bool]:
         """The keywords that **kwargs does not take, each as if a case used it."""
-        return dict.fromkeys(late_names(self.op), True)
+        return dict.fromkeys(by_name_only(self.op), True)
 
     def takes(self, keyword: str) -> bool:
-        return self.declared.takes(keyword, self._late)
+        return self.declared.takes(keyword, self._by_name)
 
     def refusal(self, case: Case, shipped: bool) -> str:
         """Why this function cannot do the case; empty if it can."""
@@ -46,7 +46,7 @@ class Signature:
         if reason := self.contract.refusal(case):
             return reason
         for need in needs(self.op, case):
-            if not any(self.declared.meets(word, self._late) for word in need.names):
+            if not any(self.declared.meets(word, self._by_name) for word in need.names):
                 lapse = "" if need.is_opt_in else f"the function does not name `{need.names[0]}`, "
                 return lapse + need.why
         # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
@@ -177,7 +177,7 @@ def _check_parameters(op: Op, declared: Declaration) -> None:
             )
         if name in known:
             continue
-        meant = intended_name(name, known_names(op, late=not has_default))
+        meant = intended_name(name, known_names(op, with_rare=not has_default))
         if meant and not (has_default and meant in declared.names):
             raise misnamed_parameter(op, name, meant)
         if not has_default:

@@ -271,8 +271,9 @@ class Call:
         self.inputs = {line.name: line for line in map(parse_tensor, message.all("input"))}
         self.outputs = {line.name: line for line in map(parse_tensor, message.all("output"))}
         self.attributes = dict(map(_parse_attribute, message.all("attr")))
-        # Keywords for those functions alone that name them. One with = is idle in this case.
-        self.late = {word.rstrip("="): word[-1] != "=" for word in message.text("late").split()}
+        # The keywords that **kwargs does not take, each with whether this case uses it.
+        self.by_name = dict.fromkeys(message.text("named").split(), True)
+        self.by_name.update(dict.fromkeys(message.text("idle").split(), False))
         self.buffers: dict[str, Buffer] = {}
         for name, line in self.inputs.items():
             buffer = self.buffers[name] = Buffer(line, _INPUT_CANARY)
@@ -605,12 +606,16 @@ class Declaration:
                 next(iter(lines_of("promises", name)), []),
             )
 
-    def takes(self, name: str, late: Mapping[str, bool]) -> bool:
-        if name in late:
-            return name in (self.names if late[name] else self.required)
+    def takes(self, name: str, by_name: Mapping[str, bool]) -> bool:
+        """Whether the function is passed this keyword. `by_name` is as `Call` has it.
+
+        Where a case does not use such a keyword, a default of the function's own stays in force.
+        """
+        if name in by_name:
+            return name in (self.names if by_name[name] else self.required)
         return name in self.names or (self.takes_all and name != "out")
 
-    def meets(self, word: str, late: Mapping[str, bool]) -> bool:
+    def meets(self, word: str, by_name: Mapping[str, bool]) -> bool:
         """A word of a `needs` line."""
         if word.startswith("+"):
             key, _, value = word[1:].partition(":")
@@ -619,7 +624,7 @@ class Declaration:
             return key in self.promises or key in self.names
         if word.startswith("-"):
             return bool(self.gives) and word[1:] not in self.gives
-        return word in self.pairs if "=" in word else self.takes(word, late)
+        return word in self.pairs if "=" in word else self.takes(word, by_name)
 
     def lines(self) -> Iterator[str]:
         words = [parameter.word for parameter in self.parameters]
@@ -637,7 +642,7 @@ class Declaration:
         """normcheck sends only what a function supports, but a bundle holds every case."""
         facts = dict(line.split(" ", 1) for line in call.message.all("fact"))
         needs = (need.split() for need in call.message.all("needs"))
-        if not all(any(self.meets(word, call.late) for word in need) for need in needs):
+        if not all(any(self.meets(word, call.by_name) for word in need) for need in needs):
             return True
         return any(facts[key] not in self.supports[key] for key in self.supports if key in facts)
 
@@ -834,11 +839,11 @@ class Worker:
         return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
 
     def _keywords(self, declared: Declaration, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
-        takes, late = declared.takes, call.late
+        takes, by_name = declared.takes, call.by_name
         values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
-        keywords = {name: value for name, value in values.items() if takes(name, late)}
+        keywords = {name: value for name, value in values.items() if takes(name, by_name)}
         for name, line in call.inputs.items():
-            if takes(name, late) and "." not in name:
+            if takes(name, by_name) and "." not in name:
                 keywords[name] = tensors.wrap(call.buffers[name], line)
         context: dict[str, Callable[[], Any]] = {
             "shape": call.shape,
@@ -849,7 +854,10 @@ class Worker:
             "scale_axes": call.scale_axes,
         }
         # An op of the user's own may have an input or an attribute of such a name.
-        return {**{name: make() for name, make in context.items() if takes(name, late)}, **keywords}
+        return {
+            **{name: make() for name, make in context.items() if takes(name, by_name)},
+            **keywords,
+        }
 
 
 def _describe_failure(declared: Declaration, call: Call, error: BaseException) -> str:

@@ -131,7 +131,7 @@ class CaseBuilder:
             keys["tolerance"] = read_tolerance(values["tolerance"], dtypes["dtype"], layout)
         output_layout = self.layout("output_layout", layout, dtypes["output_dtype"])
         keys |= {**dtypes, "layout": layout, "output_layout": output_layout}
-        unused = [a.name for a in self.op.attributes if a.late and attrs[a.name] == a.default]
+        unused = [a.name for a in self.op.attributes if a.is_variant and attrs[a.name] == a.default]
         return Case(
             id=self.id(shape, keys, attrs),
             op=self.op.name,
@@ -202,7 +202,7 @@ class CaseBuilder:
         present = []
         for tensor in self.op.inputs:
             node = self.values.get(tensor.name)
-            if node is None and tensor.late:
+            if node is None and tensor.is_variant:
                 continue
             if node is None or not node.is_null:
                 present.append(tensor.name)

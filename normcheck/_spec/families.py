@@ -109,8 +109,13 @@ def read_families(document: Node) -> list[Family]:
 
 
 def _as_seen_from_the_top(op: Op, ops: list[Op]) -> Op:
-    """A top-level key that another op has had all along is not meant for a late keyword."""
-    taken = {name for name in op.late for other in ops if name in other.keywords - other.late}
+    """The op without those variants that another of `ops` has as an ordinary input or attribute.
+
+    So a top-level `beta` goes to a layer norm, and gives no bias to an RMS norm beside it.
+    """
+    taken = {
+        name for name in op.variants for other in ops if name in other.keywords - other.variants
+    }
     if not taken:
         return op
     seen = copy(op)

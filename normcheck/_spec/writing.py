@@ -35,8 +35,8 @@ def case_keys(case: Case) -> dict[str, object]:
 
 def presence(op: Op, present: Collection[str]) -> dict[str, str | None]:
     """What `inputs` has to say for a case to have just these."""
-    differing = (t for t in op.inputs if t.optional and (t.name in present) == t.late)
-    return {tensor.name: "random" if tensor.late else None for tensor in differing}
+    differing = (t for t in op.inputs if t.optional and (t.name in present) == t.is_variant)
+    return {tensor.name: "random" if tensor.is_variant else None for tensor in differing}
 
 
 def _scales(scaled: Quantization) -> dict[str, object]:

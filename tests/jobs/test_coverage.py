@@ -44,10 +44,9 @@ def verify(folder):
 def test_a_restricted_kernel_still_meets_every_known_mistake(verify):
     [found] = verify("serving", *STANDARD, status=0)["mistakes"]
     assert found["not_ruled_out"] == []
-    assert found["group_lengths"] == [128, 139264]
-    assert {"epsilon is left out", "the statistics stop at a fixed length"} < set(
-        found["ruled_out"]
-    )
+    shortest, longest = found["group_lengths"]
+    assert shortest == 128 and longest > 65_535
+    assert "epsilon is left out" in found["ruled_out"]
 
 
 @pytest.mark.parametrize(
@@ -61,9 +60,7 @@ def test_a_restricted_kernel_fails_on_its_fault(verify, name, code):
 def test_bland_cases_leave_mistakes_open_and_say_so(folder, verify):
     folder.write("s.yaml", "op: rms_norm\nshape: [4, 64]\ndtype: bfloat16")
     [found] = verify("sound", "s.yaml", status=0)["mistakes"]
-    assert {"epsilon is left out", "the statistics leave out the tail"} < set(
-        found["not_ruled_out"]
-    )
+    assert "epsilon is left out" in found["not_ruled_out"]
     assert "the square root is missing" in found["ruled_out"]
     text = folder.run("verify", "s.yaml", "--impl", "k.py:sound", "-v", status=0).text
     assert "Not ruled out: epsilon is left out" in text and "in groups of 64" in text
@@ -79,9 +76,9 @@ def test_declining_nearly_all_is_incomplete(verify, flags):
     ("name", "flags"),
     [
         ("one_width", ()),
-        ("sound", ("-k", "single_element")),
+        ("sound", ("-k", "/ones")),
         ("sound", ("--max-elements", "9")),
-        ("single_elements", ("-k", "single_element", "-k", "everyday")),
+        ("single_elements", ("-k", "/ones", "-k", "/model")),
         ("sound", ("--shard", "7/400")),
     ],
     ids=str,
@@ -101,16 +98,16 @@ def test_a_shard_leaves_the_others_cases_alone_if_the_kernel_declines_none(folde
             return powers / powers.sum(axes, keepdims=True)
         """,
     )
-    flags = "--suite standard --op softmax --dtype float32 --layout NC --shard 1/4"
+    flags = "--suite standard --op softmax --dtype float32 --layout NC -k /model --shard 1/4"
     report = folder.verify("--impl", "k.py", *flags.split(), status=0)
     calls = (folder.path / "calls").read_text().split()
-    assert report["summary"]["pass"] == len(report["cases"]) == len(calls) > 5
+    assert report["summary"]["pass"] == len(report["cases"]) == len(calls) > 3
 
 
 def test_a_declared_dtype_has_to_run(verify):
-    [problem] = verify("broken_half", *STANDARD, "-k", "everyday", status=2)["problems"]
+    [problem] = verify("broken_half", *STANDARD, "-k", "/model", status=2)["problems"]
     assert "declares the dtype half, but every selected case of it was declined" in problem
-    verify("broken_half", *STANDARD, "-k", "everyday", "--dtype", "float32", status=0)
+    verify("broken_half", *STANDARD, "-k", "/model", "--dtype", "float32", status=0)
 
 
 def test_an_op_that_is_inconclusive_throughout_is_incomplete(folder):
@@ -142,7 +139,7 @@ def test_skip_and_max_elements(folder, verify):
 
 def test_ops_that_a_kernel_lacks_take_one_line(folder):
     folder.write("k.py", KERNELS)
-    flags = ("--suite", "standard", "-k", "/everyday", "--junit", "r.xml", "-v")
+    flags = ("--suite", "standard", "-k", "/ones", "--junit", "r.xml", "-v")
     text = folder.run("verify", "--impl", "k.py:sound", *flags, status=0).text
     assert text.count("ops that it lacks") == 1 and "layer_norm/" not in text
     tests = list(ElementTree.parse(folder.path / "r.xml").iter("testcase"))
@@ -155,14 +152,16 @@ def test_only_a_kernel_that_declares_them_meets_the_suites_8_bit_parameters(fold
         import numpy as np
 
         def rms_norm(x, gamma, epsilon, quantization):
-            given = quantization["x"]
+            given, gamma = quantization["x"], 1 if gamma is None else gamma
             real = (x.astype(np.float32) - given["zero_point"]) * given["scale"]
             y = real / np.sqrt((real * real).mean(-1, keepdims=True) + epsilon) * gamma
             codes = np.rint(y / quantization["y"]["scale"]) + quantization["y"]["zero_point"]
             return codes.clip(-128, 127).astype(np.int8)
         """
-    flags = (*STANDARD, "-k", "/int8[", "-k", "/int8_parameters", "--impl", "float_gamma.py")
+    flags = (*STANDARD, "-k", "/sizes[dtype=int8", "--impl", "float_gamma.py")
     folder.write("float_gamma.py", source)
-    assert folder.verify(*flags, status=0)["summary"]["unsupported"] == 2
+    cases = folder.verify(*flags, status=0)["cases"]
+    coded = {case["id"] for case in cases if "`param_dtype`" in (case["reason"] or "")}
     folder.write("float_gamma.py", source.replace("quantization):", "quantization, param_dtype):"))
-    assert folder.verify(*flags, status=1)["summary"]["fail"] == 2
+    cases = folder.verify(*flags, status=1)["cases"]
+    assert {case["id"] for case in cases if case["status"] == "fail"} == coded

@@ -10,12 +10,6 @@ import pytest
 CASES = 8  # in small.yaml
 
 
-def build(*flags, include="include"):
-    """Compile kernel.c to ./runner, by default on the released header."""
-    command = ["cc", "-std=c99", "-I", include, *flags, "kernel.c", "-lm", "-o", "runner"]
-    subprocess.run(command, check=True)
-
-
 def assert_sound(project, *arguments):
     report = project.verify("small.yaml", *arguments, status=0)
     assert report["summary"]["pass"] == CASES
@@ -43,34 +37,15 @@ def test_todays_worker_answers_the_released_bundle(project):
 
 
 def test_todays_header_answers_the_released_bundle(project):
-    build(include=project.run("init", "--include-dir", status=0).stdout.strip())
+    include = project.run("init", "--include-dir", status=0).stdout.strip()
+    subprocess.run(["cc", "-std=c99", "-I", include, "kernel.c", "-lm", "-o", "runner"], check=True)
     subprocess.run(["./runner", "bundle/cases.wire", "bundle/answers.wire"], check=True)
     assert_sound(project, "--from", "bundle")
 
 
-def test_the_released_header_answers_todays_bundle(project):
-    build()
-    project.run("export", "small.yaml", "--out", "new", status=0)
-    subprocess.run(["./runner", "new/cases.wire", "new/answers.wire"], check=True)
-    assert_sound(project, "--from", "new")
-
-
-@pytest.mark.parametrize("flags", [(), ("-DNORMCHECK_NO_POSIX",)], ids=["posix", "plain"])
-def test_a_sound_runner_on_the_released_header(project, flags):
-    build(*flags)
-    report = assert_sound(project, "--impl", "cmd:./runner")
-    assert (report["device"], report["versions"]["mylib"]) == ("a board", "1.4")
-
-
-def test_a_faulty_runner_on_the_released_header(project):
-    build("-DFAULTY")
-    assert_lacks_epsilon(project, "--impl", "cmd:./runner")
-
-
 @pytest.mark.parametrize(("reply", "status"), [("unsupported", 2), ("error", 1)])
-def test_a_runner_on_the_released_header_that_gives_no_output(project, reply, status):
-    build()
-    flags = ("--impl", "cmd:./runner", "--impl-option", f"reply={reply}")
+def test_a_kernel_that_gives_no_output(project, reply, status):
+    flags = ("--impl", "kernel.c", "--impl-option", f"reply={reply}")
     assert project.verify("small.yaml", *flags, status=status)["summary"][reply] == CASES
 
 

@@ -81,3 +81,35 @@ def test_the_guards_suite_waits_for_no_promise(folder, promising):
 def test_a_misspelt_promise_is_refused(folder, promising):
     done = folder.run("verify", *SMALL, *promising("inplace"), status=2)
     assert "Did you mean 'in_place'" in done.text
+
+
+SAVED_Y = {
+    "k.c": """
+        #include "normcheck.h"
+
+        static int kernel(nc_call *call) {
+            const nc_tensor *y = nc_input(call, "y"), *dy = nc_input(call, "dy");
+            const nc_tensor *dx = nc_output(call, "dx");
+            for (size_t row = 0; row < y->count; row += y->c) {
+                double dot = 0;
+                for (size_t i = row; i < row + y->c; i++) dot += nc_get(y, i) * nc_get(dy, i);
+                for (size_t i = row; i < row + y->c; i++)
+                    nc_set(dx, i, nc_get(y, i) * (nc_get(dy, i) - dot));
+            }
+            return NC_OK;
+        }
+
+        int main(int argc, char **argv) { return nc_main(argc, argv, kernel); }
+        """,
+    "k.py": """
+        def softmax_backward(y, dy):
+            return y * (dy - (y * dy).sum(-1, keepdims=True))
+        """,
+}
+
+
+@pytest.mark.parametrize("name", SAVED_Y)
+def test_the_backward_pass_of_a_softmax_may_read_the_saved_y_in_place_of_x(folder, name):
+    folder.write(name, SAVED_Y[name])
+    folder.write("s.yaml", "{op: softmax_backward, shape: [9, 40], data: hard}")
+    assert folder.verify("s.yaml", "--impl", name, status=0)["summary"]["pass"] == 1

@@ -46,7 +46,7 @@ def test_every_op_gets_its_inputs(load, name):
     (plan,) = load(f"op: {name}\nshape: [2, 4, 6]\ndtype: bfloat16\nattrs: {{{attrs}}}")
     inputs = pickle.loads(pickle.dumps(plan)).data().inputs
     assert set(plan.fills) == {
-        tensor.name for tensor in op.inputs if not (tensor.offered or tensor.late)
+        tensor.name for tensor in op.inputs if not (tensor.offered or tensor.is_variant)
     }
     assert {key: (array.shape, array.dtype) for key, array in inputs.items()} == {
         key: (slot.shape, slot.dtype.numpy) for key, slot in op.input_slots(plan.case).items()

@@ -42,7 +42,7 @@ class Backward(FormulaOp):
             each for each in forward.attributes if not each.only_for and each not in ACTIVATION
         )
         self._defaults = {each.name: each.default for each in forward.attributes}
-        self._variables = [t for t in forward.inputs if not (t.only_for or t.late)]
+        self._variables = [t for t in forward.inputs if not (t.only_for or t.is_variant)]
         self._results = [t for t in forward.outputs if forward.definition or t.over == "all"]
         self.outputs = tuple(map(self._gradient, self._variables))
         names = [tensor.name for tensor in self._variables]

@@ -37,13 +37,13 @@ GROUPS = Attribute(
 GAMMA_OFFSET = Attribute(
     "gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma", trials=({"gamma_offset": 1},)
 )
-LATE_GAMMA_OFFSET = replace(GAMMA_OFFSET, late=True)
+VARIANT_GAMMA_OFFSET = replace(GAMMA_OFFSET, is_variant=True)
 PARAM_AXES = Attribute(
     "param_axes",
     "letters",
     None,
     "those of gamma and beta, if more than `axes`, as for a gamma for each head",
-    late=True,
+    is_variant=True,
 )
 ACTIVATION = (
     Attribute(
@@ -73,9 +73,9 @@ def gamma(over: str) -> TensorSpec:
     )
 
 
-def beta(over: str, late: bool = False) -> TensorSpec:
+def beta(over: str, is_variant: bool = False) -> TensorSpec:
     fill: Any = ("uniform", -1.0, 1.0)
-    return TensorSpec("beta", over, "parameter", "shift", True, late, default_fill=fill)
+    return TensorSpec("beta", over, "parameter", "shift", True, is_variant, default_fill=fill)
 
 
 def channel_mean(name: str) -> TensorSpec:

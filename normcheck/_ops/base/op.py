@@ -41,7 +41,7 @@ class TensorSpec:
         "data", "gradient", "gate", "gain", "shift", "positive", "mean", "variance"
     ] = "data"
     optional: bool = False
-    late: bool = False  # absent unless a spec gives it; see `Op.late`
+    is_variant: bool = False  # absent unless a spec gives it; see `Op.variants`
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     inert: bool = False  # an input on which no output depends; a kernel need not take it either
     gradient_of: str = ""  # an output that has this input's dtype
@@ -62,7 +62,7 @@ class Attribute:
     help: str
     choices: tuple[str, ...] = ()
     minimum: float | None = None  # for each number in the value
-    late: bool = False  # in a case's `attrs` only if it is not the default; see `Op.late`
+    is_variant: bool = False  # in a case's `attrs` only if it is set; see `Op.variants`
     inert: bool = False  # has no effect on the result
     only_for: tuple[str, ...] = ()  # the only outputs that depend on it
     usual: Any = None  # in most drawn cases; None for the default
@@ -253,13 +253,13 @@ class Op(ABC):
         return frozenset(t.name for t in self.inputs) | {a.name for a in self.attributes}
 
     @cached_property
-    def late(self) -> frozenset[str]:
-        """The keywords that came after the op's release.
+    def variants(self) -> frozenset[str]:
+        """The inputs and attributes that few kernels have, such as the beta of an RMS norm.
 
-        Cases that do not use them, and kernels that do not name them, are as they were without.
+        A case has one only if its spec asks for it, and a kernel gets it only by naming it.
         """
         entries: list[TensorSpec | Attribute] = [*self.inputs, *self.attributes]
-        return frozenset(entry.name for entry in entries if entry.late)
+        return frozenset(entry.name for entry in entries if entry.is_variant)
 
     @cached_property
     def like_x(self) -> frozenset[str]:

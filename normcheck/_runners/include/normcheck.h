@@ -975,8 +975,8 @@ static inline int nci_append(nci_head *head, char letter) {
 /* Whether a line starts as one for the Python worker does. A board has no room for those. */
 static inline int nci_is_for_python(const char *start, size_t length) {
     return (length == 4 && !memcmp(start, "ops ", 4)) ||
-           (length == 5 && (!memcmp(start, "fact ", 5) || !memcmp(start, "late ", 5))) ||
-           (length == 6 && !memcmp(start, "needs ", 6));
+           (length == 5 && (!memcmp(start, "fact ", 5) || !memcmp(start, "idle ", 5))) ||
+           (length == 6 && (!memcmp(start, "needs ", 6) || !memcmp(start, "named ", 6)));
 }
 
 /* Reads up to the blank line, undoing the escapes. Gives what is wrong, or NULL. */

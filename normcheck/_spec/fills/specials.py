@@ -29,6 +29,7 @@ _ROBUST_KINDS = ("ramp", "huge")  # these expose their faults with a special in 
 _FRAGILE_KINDS = ("spike", "outlier")  # and these would lose all that they are for
 _NEUTRAL = {"gain": 1.0, "shift": 0.0}  # a kernel may have a path of its own for such a parameter
 _SPRINKLED = 19  # one entry of a parameter in so many is special; a prime, so all lanes get some
+_SHORTEST_GROUP = 3  # a mask would leave one element of a pair, which has nothing to be compared to
 _SHORTEST_PARAMETER = 8  # a shorter one needs all its entries to show the ordinary faults
 
 
@@ -58,7 +59,7 @@ class Specials:
         what matters most: a mask at its head, or else the dangers all along it. Only where there
         are enough groups (`has_room`) may one of them become flat, and in data only a later one.
         """
-        if count < 2:
+        if count < _SHORTEST_GROUP:
             return
         lot, place, entry, chance = self._draws(groups)
         own, is_first_turn = np.array(kinds)[groups % len(kinds)], groups < len(kinds)

@@ -63,7 +63,7 @@ class Drawing:
         self.by_rows = "axes" in op.keywords
         self.frames = _frames_of(op, given)
         self.classes = shapes.ROW_SIZES if self.by_rows else shapes.IMAGE_SIZES
-        self.can_be_bare = any(tensor.optional and not tensor.late for tensor in op.inputs)
+        self.can_be_bare = any(tensor.optional and not tensor.is_variant for tensor in op.inputs)
         # An op with several outputs of x's size, or with margins, gets less room for each.
         self.weight = sum(tensor.over == "all" for tensor in op.outputs) + op.exact or 1
 
@@ -123,7 +123,7 @@ class Drawing:
         """Enough of the case to ask the op about its shapes and its sums."""
         op, dtype, layout, shape = self.op, draft.dtype, draft.frame.layout, draft.shape
         attrs = op.complete(self.all_attributes(draft.keys, draft.frame), shape)
-        inputs = tuple(t.name for t in op.inputs if draft.keys.get(t.name, not t.late))
+        inputs = tuple(t.name for t in op.inputs if draft.keys.get(t.name, not t.is_variant))
         return Case("", op.name, dtype, layout, shape, dtype, layout, dtype, attrs, inputs)
 
     def attributes(self, style: Style, is_usual: bool = False) -> dict[str, Any]:
@@ -131,7 +131,7 @@ class Drawing:
         given, dealer = self.given.attrs, self.dealer
         settings = {each.name: each.usual for each in self.op.attributes if each.usual is not None}
         optional: dict[str, list[Mapping[str, Any]]] = {}
-        for each in (each for each in self.op.attributes if not each.late):
+        for each in (each for each in self.op.attributes if not each.is_variant):
             trials = [trial for trial in each.trials if given.keys().isdisjoint(trial)]
             if each.default is REQUIRED:
                 settings |= dealer.deal((each.name, style), [*trials, {}, {}])
@@ -149,7 +149,9 @@ class Drawing:
 
     def inputs(self, style: Style) -> dict[str, Any]:
         """Which optional inputs are absent, or neutral."""
-        optional = [tensor for tensor in self.op.inputs if tensor.optional and not tensor.late]
+        optional = [
+            tensor for tensor in self.op.inputs if tensor.optional and not tensor.is_variant
+        ]
         if style is Style.BARE:
             return dict.fromkeys(tensor.name for tensor in optional)
         if style is not Style.FREE or not optional:
@@ -186,7 +188,7 @@ class Drawing:
         if not op.exact:
             scales[op.outputs[0].name] = self._output_scale(dtype, style)
         keys: dict[str, Any] = {"quantization": scales, "dtypes": None}
-        parameters = [t for t in op.inputs if t.role == "parameter" and not t.late]
+        parameters = [t for t in op.inputs if t.role == "parameter" and not t.is_variant]
         present = [t for t in parameters if draft.keys.get(t.name, "random") == "random"]
         are_optional = all(tensor.optional for tensor in parameters)
         if present and present == parameters and are_optional and dealer.one_in(3, "coded"):

@@ -111,8 +111,10 @@ def _mixed_types(dealer: Dealer, draft: Draft) -> None:
 
 
 def _variants_of(op: Op) -> list[dict[str, Any]]:
-    inputs = [{tensor.name: "random"} for tensor in op.inputs if tensor.late]
-    return inputs + [dict(trial) for each in op.attributes if each.late for trial in each.trials]
+    inputs = [{tensor.name: "random"} for tensor in op.inputs if tensor.is_variant]
+    return inputs + [
+        dict(trial) for each in op.attributes if each.is_variant for trial in each.trials
+    ]
 
 
 def _variants(dealer: Dealer, draft: Draft) -> None:

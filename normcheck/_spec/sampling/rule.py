@@ -134,7 +134,9 @@ class _Rule(Drawing):
         change = self.dealer.deal("change", ("data", "settings", "settings", "count", "shape"))
         sizes, letters = dict(first.sizes), first.frame.layout.axes
         if change == "settings":
-            draft.keys |= dict.fromkeys(each.name for each in self.op.attributes if not each.late)
+            draft.keys |= dict.fromkeys(
+                each.name for each in self.op.attributes if not each.is_variant
+            )
             draft.keys |= self.attributes(style) | self.scales(draft, style)
         elif change == "count":
             sizes[letters[0]] *= 2
