@@ -9,7 +9,7 @@ import pytest
 
 IMPORTERS = {
     "yaml": {"_spec"},
-    "h5py": {"_store", "_diff"},
+    "h5py": {"_store", "_arrays"},
     "rich": {"_reports", "_diff"},
     "typer": {"_cli"},
 }

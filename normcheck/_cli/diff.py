@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from normcheck._arrays.crash_guard import guarded
 from normcheck._cli import options
 from normcheck._cli.report_files import Reporting, reporting
-from normcheck._diff.hdf5.crash_guard import guarded
 from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
 from normcheck._diff.results import DiffReport

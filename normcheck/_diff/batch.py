@@ -12,8 +12,8 @@ from normcheck._core.compare import Comparison
 from normcheck._core.dtypes import Array
 from normcheck._diff.measure import MEASURED_ELEMENTS, measure, relative_errors
 from normcheck._diff.options import Options
+from normcheck._diff.pairs import Pair
 from normcheck._diff.results import Figures, TensorDiff, Worst
-from normcheck._diff.tensors import Pair
 from normcheck._diff.values import compare_pair, criterion_for, entry_of
 
 Key = TypeVar("Key")

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from normcheck._arrays.binary128 import parts, rounded
 from normcheck._core.case import Tolerance
 from normcheck._core.compare import Comparison, compare, error_ratio, unequal_bits
 from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
-from normcheck._diff.quadruple import parts, rounded
 
 MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
 LARGEST_EXACT_INTEGER = 2**53  # float64 holds every integer up to this

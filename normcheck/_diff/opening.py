@@ -4,16 +4,13 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from normcheck._core.array_files import is_array_file
+from normcheck._arrays.nodes import Node
+from normcheck._arrays.sources import open_source
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.array_source import ArraySource
-from normcheck._diff.hdf5.file import Hdf5File
-from normcheck._diff.hdf5.walk import Hdf5Source
-from normcheck._diff.nodes import Node, Source
 from normcheck._diff.operands import Operand
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import File, FileKind
-from normcheck._store.kinds import INDEX, kind_of
+from normcheck._store import INDEX
 
 if TYPE_CHECKING:
     from normcheck._diff.own_file import OwnFile
@@ -28,12 +25,11 @@ class OpenFile:
         self.own: OwnFile | None = None
         self.survives_fork = True
         self.is_nameless = self.path.suffix.lower() == ".npy"  # its one array, that is
-        self._source: Source
-        if is_array_file(self.path):
-            self._source = ArraySource(self.path)
-        else:
-            file = Hdf5File(self.path, stack, follows)
-            self._source, self.survives_fork = Hdf5Source(file), file.survives_fork
+        self._source = open_source(self.path, stack, follows)
+        if file := self._source.file:
+            from normcheck._store.kinds import kind_of
+
+            self.survives_fork = file.survives_fork
             kind = kind_of(self.path, file.file) or "plain"
         if kind != "plain":
             from normcheck._diff import own_file

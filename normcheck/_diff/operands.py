@@ -19,7 +19,7 @@ class Operand:
         # Unlike Path's, these say no to a name that the system refuses.
         if os.path.exists(text):  # noqa: PTH110
             return cls(Path(text))
-        cuts = [at for at in colons if os.path.isfile(text[:at])]  # noqa: PTH113
+        cuts = [at for at in colons if os.path.exists(text[:at])]  # noqa: PTH110
         cuts = cuts or [at for at in colons if text[at + 1 : at + 2] == "/" and at > 1]
         if not cuts:
             return cls(Path(text))

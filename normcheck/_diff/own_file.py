@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from normcheck._arrays.array_files import FileArray, scratch_array
 from normcheck._bounds.error_model import REVISION, STANDARD
-from normcheck._core.array_files import FileArray, scratch_array
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._store.reader import CaseFile, Output

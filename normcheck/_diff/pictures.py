@@ -9,7 +9,7 @@ from normcheck._core.picture import Picture, Scale
 from normcheck._core.picture_builder import HistogramBuilder, candidates, most_telling
 from normcheck._diff.measure import measure
 from normcheck._diff.options import Options
-from normcheck._diff.tensors import Pair
+from normcheck._diff.pairs import Pair
 from normcheck._diff.traversal import Traversal
 from normcheck._diff.values import criterion_for
 

@@ -13,10 +13,10 @@ from normcheck._core.picture import Picture
 from normcheck._diff.batch import Batch, fits_a_batch
 from normcheck._diff.options import Options
 from normcheck._diff.pairing.tasks import Task, Unwritten
+from normcheck._diff.pairs import Pair
 from normcheck._diff.path_filter import FilterUse, PathFilter
 from normcheck._diff.results import TensorDiff
 from normcheck._diff.sharing import Share
-from normcheck._diff.tensors import Pair
 from normcheck._diff.values import compare_pair
 from normcheck._store.safety import count_unwritten
 
@@ -24,14 +24,14 @@ PICTURES = 6
 # From here on, two processes take the tasks in turns. With fewer, they share the large tensors.
 _MANY_TASKS = 100
 
-Place: TypeAlias = tuple[int, int]  # the numbers of a task and of its step
+Position: TypeAlias = tuple[int, int]  # the numbers of a task and of its step
 Rank: TypeAlias = tuple[tuple[float, ...], int, int]
 
 
 @dataclass
 class Found:
-    entries: list[tuple[Place, TensorDiff]] = field(default_factory=list)
-    unwritten: list[tuple[Place, Unwritten]] = field(default_factory=list)
+    entries: list[tuple[Position, TensorDiff]] = field(default_factory=list)
+    unwritten: list[tuple[Position, Unwritten]] = field(default_factory=list)
     pictures: list[tuple[Rank, str, Picture | None]] = field(default_factory=list)  # by name
     stored: bool = False  # whether allowed errors that the files hold were used
     filter_use: FilterUse = field(default_factory=FilterUse)
@@ -72,7 +72,7 @@ def _count(holed: Unwritten, totals: Counter[Path]) -> None:
 class _Runner:
     def __init__(self, options: Options, share: Share, pictures: bool) -> None:
         self._options, self._share, self._draws = options, share, pictures
-        self._found, self._batch = Found(), Batch[Place](options)
+        self._found, self._batch = Found(), Batch[Position](options)
         self._worst: list[tuple[Rank, Pair]] = []
         self._unwritten: Counter[Path] = Counter()
         self._left = 1.0  # of the progress of the task at hand
@@ -103,7 +103,7 @@ class _Runner:
         self._left -= part
         self._share.advance(part)
 
-    def _compare(self, place: Place, pair: Pair) -> None:
+    def _compare(self, place: Position, pair: Pair) -> None:
         self._found.stored |= bool(pair.allowed)
         if not fits_a_batch(pair):
             share = Share(self._advance, self._share.may_fork)
@@ -115,7 +115,7 @@ class _Runner:
         for measured in self._batch.empty():
             self._keep(*measured)
 
-    def _keep(self, place: Place, pair: Pair, entry: TensorDiff) -> None:
+    def _keep(self, place: Position, pair: Pair, entry: TensorDiff) -> None:
         self._found.entries.append((place, entry))
         if self._draws and entry.numeric and entry.figures and entry.figures.worst:
             ranked = (entry.severity, -place[0], -place[1]), pair

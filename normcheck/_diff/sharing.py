@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TypeAlias, TypeVar
 
+from normcheck._arrays.crash_guard import guarded
 from normcheck._core.cores import usable_cores
-from normcheck._diff.hdf5.crash_guard import guarded
 
 T = TypeVar("T")
 Advance: TypeAlias = Callable[[float], None]

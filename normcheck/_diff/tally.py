@@ -6,10 +6,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from normcheck._arrays.binary128 import PARTS, rounded
 from normcheck._core.compare import Comparison, Tally
 from normcheck._core.dtypes import Array
 from normcheck._diff.measure import Criterion, measure, relative_errors
-from normcheck._diff.quadruple import PARTS, rounded
 from normcheck._diff.results import Figures, Value, Worst
 
 Locate: TypeAlias = Callable[[int], tuple[int, ...]]  # a position in a block, to a logical index

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from normcheck._arrays.nodes import FileTensor
 from normcheck._core.boxes import Box, Shape, box_shape, split
 from normcheck._core.dtypes import Array
-from normcheck._diff.tensors import Comparand
 
 BOX_BYTES = 2 << 20
 # Boxes grow up to this so that no chunk is read twice. One chunk is never too large.
@@ -18,7 +18,7 @@ _SHORTEST_RUN = 512  # elements that lie side by side, for a read to be worth it
 class Traversal:
     """Goes through the logical tensor in the order in which B is stored."""
 
-    def __init__(self, a: Comparand, b: Comparand) -> None:
+    def __init__(self, a: FileTensor, b: FileTensor) -> None:
         self.shape, self._order = b.values.shape, b.order
         self._element_bytes = max(a.element_bytes, b.element_bytes, 4)
         granules = _common_grain(a, b, LARGEST_BOX_BYTES // self._element_bytes)
@@ -44,7 +44,7 @@ class Traversal:
         return tuple(sizes[axis] for axis in self._order)
 
 
-def _common_grain(a: Comparand, b: Comparand, most: int) -> Shape:
+def _common_grain(a: FileTensor, b: FileTensor, most: int) -> Shape:
     shape = b.values.shape
     grains = [_grain(a, a.order != b.order), _grain(b, a.order != b.order)]
     aligned = tuple(min(size, math.lcm(x, y)) for size, x, y in zip(shape, *grains, strict=True))
@@ -59,7 +59,7 @@ def _common_grain(a: Comparand, b: Comparand, most: int) -> Shape:
     return tuple(sizes)
 
 
-def _grain(tensor: Comparand, crosswise: bool) -> Shape:
+def _grain(tensor: FileTensor, crosswise: bool) -> Shape:
     shape = tensor.values.shape
     grain = list(map(min, shape, tensor.grain or [1] * len(shape)))
     if crosswise and math.prod(grain) == 1:

@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 
+from normcheck._arrays.nodes import FileTensor
 from normcheck._core.boxes import Box, box_shape
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import INT8, Array
 from normcheck._diff.integer_screen import IntegerScreen
 from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure, mismatches
 from normcheck._diff.options import Options
+from normcheck._diff.pairs import Pair, side_of
 from normcheck._diff.results import Figures, TensorDiff, Verdict
 from normcheck._diff.screen import Screen, can_screen
 from normcheck._diff.sharing import ALONE, Share
 from normcheck._diff.tally import Locate, PairTally, figures
-from normcheck._diff.tensors import Comparand, Pair
 from normcheck._diff.traversal import LARGEST_BOX_BYTES, Traversal
 
 _SCREENED_ELEMENTS = 1 << 17
@@ -33,7 +34,7 @@ def compare_pair(pair: Pair, options: Options, share: Share = ALONE) -> TensorDi
 
 def without_measuring(pair: Pair) -> TensorDiff | None:
     """The entry of a pair that cannot be compared, or has no elements."""
-    a, b = pair.a.side, pair.b.side
+    a, b = side_of(pair.a), side_of(pair.b)
     verdict: Verdict
     if a.shape != b.shape:
         verdict, reason = "shape", _why_shapes_differ(pair)
@@ -48,7 +49,7 @@ def without_measuring(pair: Pair) -> TensorDiff | None:
 
 def entry_of(pair: Pair, found: Figures, numeric: bool = True) -> TensorDiff:
     verdict = _verdict(found, pair.conclusive)
-    sides = pair.a.side, pair.b.side
+    sides = side_of(pair.a), side_of(pair.b)
     return TensorDiff(pair.name, verdict, "", *sides, pair.axes, found, numeric, pair.paired_with)
 
 
@@ -67,8 +68,8 @@ def _verdict(found: Figures, conclusive: bool) -> Verdict:
 
 
 def _why_shapes_differ(pair: Pair) -> str:
-    def describe(tensor: Comparand) -> str:
-        shape = tensor.side.shape
+    def describe(tensor: FileTensor) -> str:
+        shape = side_of(tensor).shape
         return "null" if shape is None else f"{list(shape)}" if shape else "a scalar"
 
     reason = f"A is {describe(pair.a)}, B is {describe(pair.b)}"
@@ -80,7 +81,7 @@ def _why_shapes_differ(pair: Pair) -> str:
     return reason
 
 
-def _are_comparable(a: Comparand, b: Comparand) -> bool:
+def _are_comparable(a: FileTensor, b: FileTensor) -> bool:
     kinds = {a.element.kind, b.element.kind}
     if "other" in kinds:
         return a.element.name == b.element.name

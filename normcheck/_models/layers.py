@@ -39,7 +39,7 @@ def proven(layer: Layer) -> Layer | Missed:
     """
     case = layer.data.case
     not_given = op_for(case).possible_outputs.keys() - layer.outputs.keys()
-    result = judge(layer.data, layer.outputs, may_lack=not_given)
+    result = judge(layer.data, layer.outputs, may_lack=not_given, ranks=False)
     if result.status == "pass":
         return layer
     if result.status == "inconclusive":

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx.inliner
 
-from normcheck._core.array_files import as_numpy, open_array_file
+from normcheck._arrays.array_files import as_numpy, open_array_file
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._models.layers import Layer, Missed, proven, within_rank_limit

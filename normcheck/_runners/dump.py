@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from normcheck._core import array_files
-from normcheck._core.array_files import ARCHIVE_SUFFIXES, RAW_SUFFIXES, as_numpy
+from normcheck._arrays import array_files
+from normcheck._arrays.array_files import ARCHIVE_SUFFIXES, RAW_SUFFIXES, as_numpy
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, some_of

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from normcheck._core.errors import NormcheckError
+from normcheck._store import INDEX
 from normcheck._store.safety import damaged, open_hdf5, reading
 
 FORMAT = 1
 Kind: TypeAlias = Literal["golden", "results"]
-INDEX = ".normcheck"  # the group of all that is not a case; no case's path starts with a dot
 
 
 def kind_of(path: Path, file: Any) -> Kind | None:

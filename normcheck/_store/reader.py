@@ -13,8 +13,8 @@ from normcheck._core.boxes import Lazy, Sliceable, whole
 from normcheck._core.case import CaseData, StoredBound
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
-from normcheck._store import table
-from normcheck._store.kinds import INDEX, Kind, kind_of, root_attribute
+from normcheck._store import INDEX, table
+from normcheck._store.kinds import Kind, kind_of, root_attribute
 from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
 from normcheck._store.table import Row
 from normcheck._store.tensors import checksums, descriptor_of, open_tensor, read_directly

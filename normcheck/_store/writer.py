@@ -16,8 +16,8 @@ from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.layouts import Layout
 from normcheck._core.outputs import Output
-from normcheck._store import table
-from normcheck._store.kinds import FORMAT, INDEX, Kind
+from normcheck._store import INDEX, table
+from normcheck._store.kinds import FORMAT, Kind
 from normcheck._store.replacing import GOLDEN_FILE, RESULT_FILE, differ
 from normcheck._store.safety import HDF5_ERRORS
 from normcheck._store.table import Row

@@ -14,11 +14,11 @@ import h5py
 import numpy as np
 import pytest
 
+from normcheck._arrays.crash_guard import guarded, now_reading
+from normcheck._arrays.hdf5_file import Hdf5File
 from normcheck._core.errors import NormcheckError
 from normcheck._diff import diff
 from normcheck._diff.files import compare_files
-from normcheck._diff.hdf5.crash_guard import guarded, now_reading
-from normcheck._diff.hdf5.file import Hdf5File
 from normcheck._diff.operands import Operand
 from normcheck._diff.options import Options
 

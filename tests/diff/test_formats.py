@@ -1,9 +1,11 @@
 """Files of other writers and other formats, and single objects in them."""
 
+import json
 import ntpath
 import subprocess
 import sys
 import tracemalloc
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -169,6 +171,76 @@ def test_pickles_are_not_read(tmp_path, suffix):
     path = save(tmp_path / f"a{suffix}", {"y": np.array([{}])})
     with pytest.raises(NormcheckError, match="pickled"):
         diff(path, path)
+
+
+@pytest.mark.filterwarnings("ignore:Stored array in format")
+@pytest.mark.parametrize("suffix", SUFFIXES[:2])
+@pytest.mark.parametrize("rows", [2, 300_000])
+def test_all_that_numpy_reads_is_read(tmp_path, suffix, rows):
+    long_header = [(f"field_number_{number}", "u1") for number in range(600)]
+    for dtype in ([("温", "f4")], long_header)[: 2 if rows == 2 else 1]:
+        array = np.ones(rows, dtype)
+        with h5py.File(tmp_path / "b.h5", "w") as file:
+            file["y"] = array
+        assert diff(save(tmp_path / f"a{suffix}", {"y": array}), tmp_path / "b.h5").exit_status == 0
+
+
+def test_sound_files_that_cannot_be_read_are_not_called_damaged(tmp_path):
+    for suffix in SUFFIXES[:2]:
+        path = save(tmp_path / f"a{suffix}", {"y": np.ones(4, ml_dtypes.float8_e5m2)})
+        with pytest.raises(NormcheckError, match="floats of 8 bits"):
+            diff(path, path)
+    with (path := tmp_path / "two.npy").open("wb") as file:
+        np.save(file, [1])
+        np.save(file, [2])
+    with pytest.raises(NormcheckError, match="several arrays"):
+        diff(path, path)
+
+
+def test_a_member_that_is_no_array_compares_by_its_bytes(tmp_path):
+    paths = [save(tmp_path / f"{name}.npz", {"y": np.ones(3)}) for name in "abc"]
+    for path, text in zip(paths, ("[1]", "[1]", "[2]"), strict=True):
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr("meta.json", text)
+    assert diff(paths[0], paths[1]).summary["equal"] == 2
+    assert [entry.name for entry in diff(paths[0], paths[2]).differences] == ["/meta.json"]
+
+
+def test_a_type_that_is_not_decoded_compares_by_its_bytes(tmp_path):
+    def write(name, dtype, shape, data):
+        header = json.dumps({"w": {"dtype": dtype, "shape": shape, "data_offsets": [0, 2]}})
+        (tmp_path / name).write_bytes(len(header).to_bytes(8, "little") + header.encode() + data)
+        return tmp_path / name
+
+    for dtype, shape in (("F8_E8M0", [2]), ("F4", [2, 2])):
+        a = write("a.safetensors", dtype, shape, b"12")
+        others = {
+            "equal": (dtype, shape, b"12"),
+            "differs": (dtype, shape, b"13"),
+            "type": ("F4", [1, 4], b"12"),
+        }
+        for verdict, other in others.items():
+            assert diff(a, write("b.safetensors", *other), atol=9).entries[0].verdict == verdict
+
+
+def test_a_sharded_checkpoint_compares_by_its_index_or_its_folder(tmp_path):
+    arrays, folder = {"a": np.ones(2), "b": np.ones(3)}, tmp_path / "model"
+    whole = save(tmp_path / "whole.safetensors", arrays | {"b": np.zeros(3)})
+    folder.mkdir()
+    for name, array in arrays.items():
+        save(folder / f"{name}.safetensors", {name: array})
+    assert diff(f"{folder}:/a", whole).exit_status == 0
+    save(folder / "consolidated.safetensors", arrays)
+    with pytest.raises(NormcheckError, match="and in another file"):
+        diff(folder, whole)
+    index, shards = folder / "model.safetensors.index.json", {n: f"{n}.safetensors" for n in "ab"}
+    index.write_text(json.dumps({"weight_map": shards}))
+    for path in (index, folder):
+        assert [entry.verdict for entry in diff(path, whole).entries] == ["differs", "equal"]
+    for shard, cause in (("c.safetensors", "no such file"), ("a.safetensors", "none of its")):
+        index.write_text(json.dumps({"weight_map": shards | {"c": shard}}))
+        with pytest.raises(NormcheckError, match=cause):
+            diff(folder, whole)
 
 
 def test_two_objects(files):

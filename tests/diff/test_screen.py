@@ -7,16 +7,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from normcheck._arrays.nodes import FileTensor, element_of
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
 from normcheck._diff.batch import Batch
-from normcheck._diff.elements import element_of
 from normcheck._diff.integer_screen import IntegerScreen
 from normcheck._diff.measure import Criterion, measure
 from normcheck._diff.options import Options
+from normcheck._diff.pairs import Pair
 from normcheck._diff.screen import Screen, can_screen
 from normcheck._diff.tally import PairTally, figures
-from normcheck._diff.tensors import Comparand, Pair
 from normcheck._diff.values import compare_pair
 
 SIZE = 64
@@ -128,7 +128,7 @@ def test_a_batch_changes_no_figure(types, tolerance, blocks, seed):
         allowed = (
             [random.choice([0, 1e-7, 1, np.inf, np.nan][: seed % 6], shape)] if seed % 6 else []
         )
-        sides = (Comparand(v, element_of(v.dtype), column_major=seed % 2 == 0) for v in (a, b))
+        sides = (FileTensor(v, element_of(v.dtype), column_major=seed % 2 == 0) for v in (a, b))
         pair = Pair("x", *sides, tuple(allowed))
         batch.add(number, pair)
         alone[number] = repr(compare_pair(pair, options))

@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 from h5py import h5d, h5p, h5s, h5t, h5z
 
+from normcheck._arrays.nodes import Element, FileTensor
 from normcheck._core.boxes import Lazy, box_shape
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.elements import Element
-from normcheck._diff.tensors import Comparand
 from normcheck._diff.traversal import Traversal
 
 NET = {"net/layer1/y": 1, "net/layer1/gamma": 2, "net/layer10/y": 3, "y": 4, "time[s]": 5}
@@ -240,7 +239,7 @@ def test_memory_does_not_grow_with_the_dataset(files):
 
 
 def boxes(shape, *grains):
-    tensors = (Comparand(Lazy(shape, None), Element("", "number"), None, g, 4) for g in grains)
+    tensors = (FileTensor(Lazy(shape, None), Element("", "number"), None, g, 4) for g in grains)
     return list(Traversal(*tensors).boxes())
 
 

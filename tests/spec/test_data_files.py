@@ -1,6 +1,7 @@
 import pickle
 import struct
 
+import h5py
 import ml_dtypes
 import numpy as np
 import pytest
@@ -21,6 +22,8 @@ def inputs(plan):
         ("x.npy", "g.npy"),
         ("x.bin", "G.RAW"),
         ("a.npz", "a.npz"),
+        ("a.h5:/block/x", "a.h5"),
+        ("shards", "shards:weight"),
         ("a.npz:x", "one.npz"),
         ("a.safetensors", "a.safetensors:model.norm/w:0"),
     ],
@@ -34,6 +37,11 @@ def test_every_format_gives_the_same_tensors(folder, load, dtype, x, gamma):
     np.savez_compressed(path / "a.npz", weight=weight, x=data)
     np.savez(path / "one.npz", weight)
     save_file({"input": data, "model.norm/w:0": weight}, path / "a.safetensors")
+    (path / "shards").mkdir()
+    save_file({"x": data}, path / "shards/1.safetensors")
+    save_file({"weight": weight}, path / "shards/2.safetensors")
+    with h5py.File(path / "a.h5", "w") as file:
+        file["block/x"], file["gamma"] = data.astype(">f4"), weight.astype("f2")
     recipes = f"inputs:\n  x: {{file: '{x}'}}\n  gamma: {{file: '{gamma}'}}"
     (plan,) = load(f"{NORM}dtype: {np.dtype(dtype)}\n{recipes}")
     assert inputs(plan) == {"x": X, "gamma": GAMMA}
@@ -94,6 +102,9 @@ def test_a_npy_file_may_have_any_name(folder, load, name):
         ("a.npz:bits", "dtype: bfloat16", "may be numbers or the bits of bfloat16"),
         ("b.npz:bits", "", "Did you mean 'a.npz'?"),
         ("cut.npz", "", "is damaged"),
+        ("a.h5:/unset", "", "'/unset' was never written"),
+        ("a.h5:/words", "", "is no dataset of numbers"),
+        ("a.h5:/unsett", "", "with one of: unset, words"),
     ],
 )
 def test_a_file_that_does_not_fit_is_refused(folder, refusal, file, more, words):
@@ -103,5 +114,8 @@ def test_a_file_that_does_not_fit_is_refused(folder, refusal, file, more, words)
     (path / "lfs.bin").write_text("version https://git-lfs.github.com/spec/v1")
     np.savez(path / "a.npz", bits=np.ones((2, 3), np.uint16), long=np.ones(7))
     (path / "cut.npz").write_bytes((path / "a.npz").read_bytes()[:-30])
+    with h5py.File(path / "a.h5", "w") as hdf5:
+        hdf5["words"] = "text"
+        hdf5.create_dataset("unset", (2, 3), "f4")
     message = refusal(NORM + f"inputs: {{x: {{file: '{file}'}}}}\n{more}")
     assert message.startswith("s.yaml:3: inputs.x.file: ") and words in message, message

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from normcheck._arrays.nodes import Attributes, Fields, FileTensor
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.nodes import Attributes, Fields
 from normcheck._diff.options import Options
+from normcheck._diff.pairs import Pair, side_of
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff, literal
-from normcheck._diff.tensors import Comparand, Pair
 from normcheck._diff.values import compare_pair
 
 _BY_VALUE = Options()
@@ -55,12 +55,12 @@ def _worst_element(field: str, found: TensorDiff) -> str:
     return f"{values}, at {place}" if place else values
 
 
-def _same_bytes(a: Comparand, b: Comparand) -> bool:
+def _same_bytes(a: FileTensor, b: FileTensor) -> bool:
     """A quick yes for most."""
     x, y = a.values, b.values
     if not (isinstance(x, np.ndarray) and isinstance(y, np.ndarray)):
         return False
-    if (x.dtype, a.side, a.element.labels) != (y.dtype, b.side, b.element.labels):
+    if (x.dtype, side_of(a), a.element.labels) != (y.dtype, side_of(b), b.element.labels):
         return False
     if x.dtype.hasobject:
         return a.element.kind != "lists" and x.tolist() == y.tolist()

@@ -9,18 +9,18 @@ from functools import partial
 
 import numpy as np
 
+from normcheck._arrays.crash_guard import now_reading
+from normcheck._arrays.nodes import Element, FileTensor
 from normcheck._core.boxes import Box, Lazy, Sliceable
 from normcheck._core.compare import overflows
 from normcheck._core.dtypes import DTYPES, Array
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.layouts import Layout
-from normcheck._diff.elements import Element
-from normcheck._diff.hdf5.crash_guard import now_reading
 from normcheck._diff.own_file import OwnFile
 from normcheck._diff.pairing.tasks import Task, only_in
+from normcheck._diff.pairs import Pair, side_of
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff
-from normcheck._diff.tensors import Comparand, Pair
 from normcheck._store.reader import CaseFile, Output
 from normcheck._store.table import Row
 
@@ -31,7 +31,7 @@ _LAYOUT_KEY = re.compile(r"(?<=[\[,])(output_)?layout=[\w-]+(,|(?=]))")
 class Stored:
     """One output, with the allowed errors that decided, or would decide, its verdict."""
 
-    tensor: Comparand
+    tensor: FileTensor
     allowed: Sliceable | None
     misshapen: bool
     conclusive: bool  # whether those allowed errors mean anything
@@ -118,7 +118,7 @@ class CasePairing:
             side, wrong = ("A", a) if a.misshapen else ("B", b)
             reason = f"{side} was returned in a wrong shape, {list(wrong.tensor.values.shape)}"
             return TensorDiff(
-                name, "shape", reason, a.tensor.side, b.tensor.side, paired_with=other
+                name, "shape", reason, side_of(a.tensor), side_of(b.tensor), paired_with=other
             )
         held = tuple(side.allowed for side in (a, b) if side.allowed is not None)
         pair = Pair(name, a.tensor, b.tensor, held, a.conclusive and b.conclusive, other)
@@ -169,7 +169,7 @@ def _saved(file: OwnFile, row: Row, other: Row) -> dict[str, Stored]:
 
 def _stored(
     file: CaseFile, row: Row, name: str, output: Output, judged: bool
-) -> tuple[Comparand, Sliceable | None]:
+) -> tuple[FileTensor, Sliceable | None]:
     values, allowed, dtype = output.values, output.allowed, DTYPES.get(output.dtype)
     if file.kind == "golden" and row.case.tolerance:
         if judged and output.literal is not None:
@@ -179,11 +179,11 @@ def _stored(
         values = Lazy(values.shape, lambda box: output.values[box].astype(np.float32))
     element = Element(output.dtype, "number", None if not dtype or dtype.is_integer else dtype)
     if not output.axes:
-        return Comparand(values, element), None
+        return FileTensor(values, element), None
     if file.kind == "golden":
-        return Comparand(values, element, axes=output.axes), allowed
+        return FileTensor(values, element, axes=output.axes), allowed
     layout = Layout.restore(*row.details["outputs"][name]["layout"])
-    return Comparand(values, element, layout, layout.steps), allowed
+    return FileTensor(values, element, layout, layout.steps), allowed
 
 
 def _under_tolerance(row: Row, output: Output, box: Box) -> Array:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import TypeAlias
 
-from normcheck._diff.nodes import Contents, Node
+from normcheck._arrays.nodes import Contents, Node
 from normcheck._diff.options import Options
 from normcheck._diff.pairing.attributes import compare_attributes
 from normcheck._diff.pairing.layouts import in_logical_order
 from normcheck._diff.pairing.tasks import Step, Task, Unwritten, only_in
+from normcheck._diff.pairs import Pair, side_of
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import Figures, TensorDiff
-from normcheck._diff.tensors import Pair
 
 Nodes: TypeAlias = Mapping[str, Node]  # by the name in the report, which both sides share
 
@@ -87,7 +87,7 @@ class PathPairing:
             if field not in first.fields or field not in second.fields:
                 yield only_in("A" if field in first.fields else "B", label)
             elif blank:
-                side = first.fields[field].side
+                side = side_of(first.fields[field])
                 figures = Figures(elements=math.prod(side.shape or ()))
                 yield TensorDiff(
                     label, "equal", "never written on either side", side, side, figures=figures

@@ -3,17 +3,16 @@
 import math
 from dataclasses import replace
 
+from normcheck._arrays.nodes import Contents, FileTensor, Node
 from normcheck._core.boxes import Box, Lazy, Shape, whole
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout, parse_layout
-from normcheck._diff.nodes import Contents, Node
-from normcheck._diff.tensors import Comparand
 
 
 def in_logical_order(
     field: str, a: tuple[Node, Contents], b: tuple[Node, Contents]
-) -> tuple[Comparand, Comparand]:
+) -> tuple[FileTensor, FileTensor]:
     labels = [(contents.label("layout"), contents.label("channels")) for _, contents in (a, b)]
     stored = a[1].fields[field], b[1].fields[field]
     try:
@@ -29,7 +28,7 @@ def in_logical_order(
     return _unflattened(first, second.values.shape), _unflattened(second, first.values.shape)
 
 
-def _unpacked(node: Node, stored: Comparand, name: object, channels: object) -> Comparand:
+def _unpacked(node: Node, stored: FileTensor, name: object, channels: object) -> FileTensor:
     field = stored.values
     if not isinstance(name, str) or stored.is_null or not math.prod(field.shape):
         return stored
@@ -79,7 +78,7 @@ def _covered(layout: Layout, physical: Shape) -> Shape:
     return tuple(size * step for size, step in zip(sizes, steps, strict=True))
 
 
-def _unflattened(tensor: Comparand, other: Shape) -> Comparand:
+def _unflattened(tensor: FileTensor, other: Shape) -> FileTensor:
     """A compact tensor with the other's spatial axes, if they hold as many elements."""
     shape, layout = tensor.values.shape, tensor.layout
     if not (layout and layout.compact) or shape == other or len(shape) != len(other):

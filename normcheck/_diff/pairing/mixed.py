@@ -9,7 +9,7 @@ from normcheck._diff.own_file import OwnFile
 from normcheck._diff.pairing.by_case import Stored, read_outputs, with_overflow_excused
 from normcheck._diff.pairing.by_path import Nodes
 from normcheck._diff.pairing.tasks import Step, Task
-from normcheck._diff.tensors import Pair
+from normcheck._diff.pairs import Pair
 from normcheck._store.table import Row, group_names
 
 

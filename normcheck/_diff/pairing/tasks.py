@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+from normcheck._diff.pairs import Pair
 from normcheck._diff.results import TensorDiff
-from normcheck._diff.tensors import Pair
 
 
 @dataclass(frozen=True)

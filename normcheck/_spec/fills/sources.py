@@ -9,7 +9,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from normcheck._core.array_files import FileArray, as_numpy, open_array_file, raw_array
+from normcheck._arrays.array_files import FileArray, as_numpy, raw_array
+from normcheck._arrays.sources import arrays_in
 from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions, split
 from normcheck._core.dtypes import Array, DType
 from normcheck._core.errors import NormcheckError
@@ -229,7 +230,7 @@ class Values(Listed):
 
 @dataclass(frozen=True, eq=False)
 class File(Listed):
-    """A .npy file, or an array in an archive."""
+    """A .npy file, or an array in a file of several."""
 
     path: Path
     part: str = ""  # what follows a colon: the name of an archive's array, or a raw file's dtype
@@ -246,7 +247,7 @@ class File(Listed):
 
 @lru_cache(maxsize=8)  # an array of an .npz file has to be unpacked
 def _opened(file: File) -> FileArray:
-    arrays = open_array_file(file.path).arrays
+    arrays = arrays_in(file.path)
     return arrays[file.part or next(iter(arrays))]()
 
 

@@ -1,17 +1,20 @@
-"""An open HDF5 file of anybody's, with what its datasets share."""
+"""An open HDF5 file of anybody's, and the paths through its links.
+
+Paths are followed one link at a time, since HDF5 would follow any of them into another file.
+"""
 
 import os
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from h5py import h5g, h5o, h5r, h5s
+from h5py import h5g, h5l, h5o, h5r, h5s
 
+from normcheck._arrays.crash_guard import now_reading
+from normcheck._arrays.hdf5_types import Member, members
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.hdf5.crash_guard import now_reading
-from normcheck._diff.hdf5.element_types import Member, members
-from normcheck._store.safety import HDF5_ERRORS, as_text, open_hdf5, reading
+from normcheck._store.safety import HDF5_ERRORS, MAX_LINKS, as_text, link_cycle, open_hdf5, reading
 
 
 class Hdf5File:
@@ -108,3 +111,51 @@ class _Watch:
             raise self._file.unreadable(self._name, "has a type that h5py cannot read") from error
         with reading(self._file.path, self._name or "/"):
             raise error
+
+
+class Hdf5Path(NamedTuple):
+    file: Hdf5File
+    path: bytes  # of hard links only; empty for the root
+
+    def status(self) -> Any:
+        return h5g.get_objinfo(self.file.id, self.path or b"/")
+
+
+class External(NamedTuple):
+    """A link to another file, which is not followed."""
+
+    target: str
+
+
+def resolve(
+    start: Hdf5Path, name: str, target: bytes, links: int = 0
+) -> Hdf5Path | External | None:
+    """Where `target` leads from the group `start`, for the object `name`. None if to nothing."""
+    if links > MAX_LINKS:
+        raise link_cycle(start.file.path, name)
+    found: Hdf5Path | External | None = Hdf5Path(start.file, b"") if target[:1] == b"/" else start
+    for step in target.split(b"/"):
+        if isinstance(found, Hdf5Path) and step not in (b"", b"."):
+            found = _step(found, name, step, links)
+    return found
+
+
+def _step(group: Hdf5Path, name: str, step: bytes, links: int) -> Hdf5Path | External | None:
+    file, path = group.file, group.path + b"/" + step
+    with file.watched(name):
+        if not (group.status().type == h5g.GROUP and file.id.links.exists(path)):
+            return None
+        kind = file.id.links.get_info(path).type
+        if kind == h5l.TYPE_HARD:
+            return Hdf5Path(file, path)
+        value = file.id.links.get_val(path)
+    if kind == h5l.TYPE_SOFT:
+        return resolve(group, name, value, links + 1)
+    file_name, inside = os.fsdecode(value[0]), value[1]
+    if not file.follows:
+        return External(f"{file_name}:{as_text(inside)}")
+    other = file.source(name, file_name)
+    found = resolve(Hdf5Path(other, b""), name, inside, links + 1)
+    if found is None:
+        raise file.missing_source(name, f"{other.path}:{as_text(inside)}")
+    return found

@@ -9,10 +9,9 @@ from typing import Any
 
 from h5py import h5d, h5g, h5s, h5t
 
+from normcheck._arrays.hdf5_file import Hdf5File, Hdf5Path, resolve
+from normcheck._arrays.nodes import Holes
 from normcheck._core.boxes import Shape
-from normcheck._diff.hdf5.file import Hdf5File
-from normcheck._diff.hdf5.links import Place, resolve
-from normcheck._diff.nodes import Holes
 from normcheck._store.safety import damaged, link_cycle, require_filters
 
 RAW_FILES = "a dataset with external storage"
@@ -31,7 +30,7 @@ class Storage:
 _PLAIN = Storage()
 
 
-def storage_of(place: Place, name: str, dataset: Any, shape: Shape, depth: int = 0) -> Storage:
+def storage_of(place: Hdf5Path, name: str, dataset: Any, shape: Shape, depth: int = 0) -> Storage:
     """If the file follows links, a source that is missing is an error: HDF5 would read zeros."""
     if dataset.get_offset() is not None and dataset.get_storage_size():
         return _PLAIN
@@ -89,7 +88,7 @@ def _check_sources(
         # With %b, a series of sources, which ends at the first that is missing.
         file_name, inside = (re.sub("%(.)", lambda m: m[1].replace("b", "0"), n) for n in names)
         owner = file if file_name == "." else file.source(name, file_name)
-        source_shape, holes = _source(file, name, Place(owner, b""), inside, depth)
+        source_shape, holes = _source(file, name, Hdf5Path(owner, b""), inside, depth)
         inherited += [(number, holes.pattern())] if holes and not holes.filled else []
         target = properties.get_virtual_vspace(number)
         if _is_unlimited(target):
@@ -111,10 +110,10 @@ def _check_sources(
 
 
 def _source(
-    file: Hdf5File, name: str, root: Place, inside: str, depth: int
+    file: Hdf5File, name: str, root: Hdf5Path, inside: str, depth: int
 ) -> tuple[Shape, Holes | None]:
     found = resolve(root, name, inside.encode())
-    if isinstance(found, Place):
+    if isinstance(found, Hdf5Path):
         with found.file.watched(inside):
             if found.status().type == h5g.DATASET:
                 source = h5d.open(found.file.id, found.path)

@@ -1,4 +1,4 @@
-"""The datasets and attributes of anybody's HDF5 file, read box by box."""
+"""The groups, datasets and attributes of anybody's HDF5 file: finding them, and reading them."""
 
 import math
 import os
@@ -8,17 +8,97 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from h5py import h5a, h5d, h5o, h5p, h5s
+from h5py import h5a, h5d, h5g, h5o, h5p, h5s
 
+from normcheck._arrays.hdf5_file import External, Hdf5File, Hdf5Path, resolve
+from normcheck._arrays.hdf5_storage import RAW_FILES, Storage, storage_of
+from normcheck._arrays.hdf5_types import Member, labelled
+from normcheck._arrays.nodes import Attributes, Contents, Fields, FileTensor, Node, NodeKind
 from normcheck._core.boxes import Box, Shape, box_shape
 from normcheck._core.dtypes import Array
-from normcheck._diff.hdf5.element_types import Member, labelled
-from normcheck._diff.hdf5.file import Hdf5File
-from normcheck._diff.hdf5.links import Place
-from normcheck._diff.hdf5.storage import RAW_FILES, Storage, storage_of
-from normcheck._diff.nodes import Attributes, Contents, Fields
-from normcheck._diff.tensors import Comparand
-from normcheck._store.safety import as_text
+from normcheck._core.limits import over_limit, read_limit
+from normcheck._store.safety import as_text, link_cycle
+
+_FREE_REPEATS = 10  # of each link: a few aliases for a large group are no explosion
+
+
+class Hdf5Source:
+    def __init__(self, file: Hdf5File) -> None:
+        self.file = file
+
+    def kind_at(self, name: str) -> NodeKind | None:
+        found = self._find(name)
+        if not isinstance(found, Hdf5Path):
+            return "external link" if found else None
+        with found.file.watched(name):
+            return "dataset" if found.status().type == h5g.DATASET else "group"
+
+    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, Node]:
+        """Soft links count as what they point to. Nothing is opened at or below an exclusion."""
+        walk = _Walk(self.file, excludes)
+        if not excludes(root):
+            walk.add(root, self._find(root), ())
+        while walk.pending:
+            walk.enter(*walk.pending.pop())
+        return walk.nodes
+
+    def _find(self, name: str) -> Hdf5Path | External | None:
+        return resolve(Hdf5Path(self.file, b""), name, name.encode(errors="surrogateescape"))
+
+
+class _Walk:
+    def __init__(self, file: Hdf5File, excludes: Callable[[str], bool]) -> None:
+        self._path, self._excludes = file.path, excludes
+        self.nodes: dict[str, Node] = {}
+        self.pending: list[tuple[str, Hdf5Path, tuple[object, ...]]] = []  # groups, and those above
+        self._seen: set[object] = set()
+        self._repeats_left = read_limit("repeated_paths")
+
+    def add(self, name: str, found: Hdf5Path | External | None, above: tuple[object, ...]) -> None:
+        if isinstance(found, Hdf5Path):
+            with found.file.watched(name):
+                self._add_object(name, found, found.status(), above)
+        elif found:
+            self.nodes[name] = Node(self._path, name, "external link", target=found.target)
+
+    def _add_object(
+        self, name: str, place: Hdf5Path, status: Any, above: tuple[object, ...]
+    ) -> None:
+        if status.type == h5g.DATASET:
+            self.nodes[name] = Node(self._path, name, "dataset", partial(open_dataset, place, name))
+            return
+        # A named type has attributes and nothing else, as an empty group has.
+        self.nodes[name] = Node(self._path, name, "group", partial(open_group, place, name))
+        if status.type == h5g.GROUP:
+            if (identity := (status.fileno, status.objno)) in above:
+                raise link_cycle(self._path, name)
+            self.pending.append((name, place, (*above, identity)))
+
+    def enter(self, prefix: str, place: Hdf5Path, above: tuple[object, ...]) -> None:
+        file = place.file
+        links: list[bytes] = []
+        with file.watched(prefix):
+            group = h5g.open(file.id, place.path or b"/")
+            group.links.iterate(links.append)
+        self._repeats_left += len(links) * (-1 if above[-1] in self._seen else _FREE_REPEATS)
+        self._seen.add(above[-1])
+        if self._repeats_left < 0:
+            cause = f"{self._path}: its links lead to the same groups too often"
+            raise over_limit("repeated_paths", cause)
+        for link in links:
+            name = f"{prefix}/{as_text(link)}"
+            if self._excludes(name):
+                continue
+            with file.watched(name):
+                status = h5g.get_objinfo(group, link, follow_link=False)
+                if status.type in (h5g.DATASET, h5g.GROUP, h5g.TYPE):
+                    self._add_object(name, Hdf5Path(file, place.path + b"/" + link), status, above)
+                elif found := resolve(place, name, link):
+                    self.add(name, found, above)
+                else:
+                    target = as_text(group.links.get_val(link))
+                    self.nodes[name] = Node(self._path, name, "link to nothing", target=target)
+
 
 # The size that is assumed for a string or a list of variable length.
 _VARIABLE_BYTES = 4096
@@ -26,13 +106,13 @@ _READ_AT_ONCE = 4096  # elements, of which each field is then read as its datase
 _SMALLEST_CACHE_BYTES, _LARGEST_CACHE_BYTES = 1 << 20, 8 << 20  # for the chunks of one dataset
 
 
-def open_group(place: Place, name: str) -> Contents:
+def open_group(place: Hdf5Path, name: str) -> Contents:
     file = place.file
     with file.watched(name):
         return Contents({}, _attributes(place, name, h5o.open(file.id, place.path or b"/")))
 
 
-def open_dataset(place: Place, name: str) -> Contents:
+def open_dataset(place: Hdf5Path, name: str) -> Contents:
     file = place.file
     with file.watched(name):
         dataset = h5d.open(file.id, place.path)
@@ -61,7 +141,7 @@ def _is_read_at_once(shape: Shape, storage: Storage, members: list[Member]) -> b
     return small and not storage.elsewhere
 
 
-def _opener(place: Place, storage: Storage) -> Callable[[], Any]:
+def _opener(place: Hdf5Path, storage: Storage) -> Callable[[], Any]:
     access = h5p.create(h5p.DATASET_ACCESS)
     room = min(max(_SMALLEST_CACHE_BYTES, storage.chunk_bytes), _LARGEST_CACHE_BYTES)
     access.set_chunk_cache(521, room, 1.0)
@@ -84,20 +164,20 @@ def _members(file: Hdf5File, name: str, stored: Any, attributes: Attributes) -> 
     return members
 
 
-def _first_record(name: str, tensor: Comparand, outer: Shape) -> object:
+def _first_record(name: str, tensor: FileTensor, outer: Shape) -> object:
     inner = tensor.values.shape[len(outer) :]
     values = tensor.values[tuple(slice(0, size) for size in (1,) * len(outer) + inner)]
     return name, tensor.element.name, tensor.values.shape, values.tolist()
 
 
-def _attributes(place: Place, owner_name: str, owner: Any) -> Attributes:
+def _attributes(place: Hdf5Path, owner_name: str, owner: Any) -> Attributes:
     keys: list[bytes] = []
     if h5a.get_num_attrs(owner):
         h5a.iterate(owner, keys.append)
     return {as_text(key): partial(_attribute, place, owner_name, key) for key in keys}
 
 
-def _attribute(place: Place, owner_name: str, key: bytes) -> Fields:
+def _attribute(place: Hdf5Path, owner_name: str, key: bytes) -> Fields:
     file, name = place.file, f"{owner_name or '/'}@{as_text(key)}"
     with file.watched(name):
         attribute = h5a.open(file.id, key, obj_name=place.path or b"/")
@@ -118,7 +198,7 @@ def _whole(
         if values.size:
             read(values, member.memory_type)
         values = _decoded(file, name, member, values)
-        fields[member.name] = Comparand(values, member.element, is_null=shape is None)
+        fields[member.name] = FileTensor(values, member.element, is_null=shape is None)
     return fields
 
 
@@ -145,14 +225,14 @@ class _Field:
         self._outer, self._storage, self._member = outer, storage, member
         self.shape: Shape = outer + member.inner_shape
 
-    def tensor(self) -> Comparand:
+    def tensor(self) -> FileTensor:
         storage, member = self._storage, self._member
         chunk = storage.chunk
         # HDF5 reads part of a chunk in place if that is neither compressed nor cached.
         if not chunk or (not storage.filtered and storage.chunk_bytes > _LARGEST_CACHE_BYTES):
             chunk = (1,) * len(self._outer)
         size = _VARIABLE_BYTES if member.buffer.hasobject else member.buffer.itemsize
-        return Comparand(self, member.element, None, chunk + member.inner_shape, size)
+        return FileTensor(self, member.element, None, chunk + member.inner_shape, size)
 
     def __getitem__(self, box: Box, /) -> Array:
         rank, member = len(self._outer), self._member

@@ -10,11 +10,11 @@ import h5py
 import numpy as np
 from h5py import h5r, h5t
 
+from normcheck._arrays import binary128
+from normcheck._arrays.nodes import Element, element_of, field_name
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import DTYPES, FLOAT64, Array, DType
 from normcheck._core.lazy import lazy
-from normcheck._diff import quadruple
-from normcheck._diff.elements import Element, element_of, field_name
 from normcheck._store.safety import as_text
 
 Describe: TypeAlias = Callable[[Any], str]  # what a reference points to
@@ -25,7 +25,7 @@ _NARROW_FLOATS = {
     for dtype in DTYPES.values()
     if not dtype.is_native
 }
-_QUADRUPLE = (15, 112, 16383)
+_BINARY128 = (15, 112, 16383)
 _PLAIN_BYTES = {h5t.TIME: "time", h5t.INTEGER: "int", h5t.FLOAT: "float", h5t.BITFIELD: "bitfield"}
 
 
@@ -90,8 +90,8 @@ def _leaf(stored: Any, describe: Describe) -> Member:
         # HDF5 would convert one value at a time, and take e4m3fn's largest for infinities.
         order = ">" if stored.get_order() == h5t.ORDER_BE else "<"
         return Member(_from_bits(_NARROW_FLOATS[form]), np.dtype(f"{order}u{size}"), stored.copy())
-    if form == _QUADRUPLE:
-        element = Element("binary128", "number", FLOAT64, decode=quadruple.from_bits)
+    if form == _BINARY128:
+        element = Element("binary128", "number", FLOAT64, decode=binary128.from_bits)
         return Member(element, raw, _little_endian(stored))
     try:
         dtype = stored.dtype

@@ -1,1 +1,0 @@
-"""Reading anybody's HDF5 file."""
