@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import groupby, islice
 from math import prod
 from pathlib import Path
 
@@ -91,12 +91,13 @@ def write_golden_files(
     )
     for task in tasks:
         _refuse_another_specs_file(task)
-    plans = [plan for task in tasks for plan in task.spec.cases]
+    sets = [_sharing_tensors(task.spec.cases) for task in tasks]
+    plans = [first for of_task in sets for first, *_ in of_task]
     sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
     processes = count_processes(jobs, [size for size in sizes if size])
     with form_team(plans, sizes, processes, _start_computing, only_helpers=True) as team:
         computed = team.results(_compute)
-        for task in tasks:
+        for task, of_task in zip(tasks, sets, strict=True):
             header = staleness.describe_origin(task.spec, task.golden, task.in_package)
             header["bound"] = REVISION
             cases, inconclusive = task.spec.cases, 0
@@ -105,13 +106,19 @@ def write_golden_files(
                 create(task.golden, "golden", header, task.spec.text) as file,
                 using_threads(count_cores(jobs)),
             ):
-                for plan, ready in zip(cases, islice(computed, len(cases)), strict=True):
-                    conclusive = _write_case(file, plan, ready)
-                    if not conclusive and plan.case.tolerance is None:
-                        inconclusive += 1
-                    advance()
+                for alike, ready in zip(of_task, islice(computed, len(of_task)), strict=True):
+                    conclusive = _write_cases(file, alike, ready)
+                    for plan in alike:
+                        inconclusive += not conclusive and plan.case.tolerance is None
+                        advance()
             is_new = before is None or not os.path.samestat(before, task.golden.stat())
             yield GoldenSummary(task.golden, len(cases), inconclusive, is_new)
+
+
+def _sharing_tensors(plans: Sequence[CasePlan]) -> list[list[CasePlan]]:
+    """The cases in their order. Drawn ones that differ only in their layouts are in one list."""
+    runs = groupby(plans, lambda plan: plan.tensors_key if plan.drawn else plan.case.id)
+    return [list(alike) for _, alike in runs]
 
 
 def _refuse_another_specs_file(task: Task) -> None:
@@ -188,9 +195,23 @@ def _start_computing() -> AbstractContextManager[Work[CasePlan, _Computed]]:
     return nullcontext(_compute)
 
 
-def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
+def _write_cases(file: FileWriter, alike: Sequence[CasePlan], ready: _Computed) -> bool:
+    """Write cases that have the same tensors, and say whether they are conclusive."""
+    first = file.add_case(alike[0].case)
+    is_conclusive = _write_tensors(first, alike[0], ready)
+    status = "conclusive" if is_conclusive else "inconclusive"
+    for case in (plan.case for plan in alike):
+        group = first if case is alike[0].case else file.add_case(case)
+        if group is not first:
+            group.share(first)
+        checksums = {name: group.checksum(name) for name in own_inputs(case)}
+        group.finish(status, hash_inputs(case, checksums), op_for(case).output_slots(case).values())
+    return is_conclusive
+
+
+def _write_tensors(group: CaseWriter, plan: CasePlan, ready: _Computed) -> bool:
+    """Write a case's inputs, answers and bounds, and say whether it is conclusive."""
     case = plan.case
-    group = file.add_case(case)
     pieces: Iterable[Piece]
     if ready is None:
         pieces = _stream_case(group, plan)
@@ -208,9 +229,6 @@ def _write_case(file: FileWriter, plan: CasePlan, ready: _Computed) -> bool:
         conclusiveness.add(piece)
     for name, literal in plan.literals.items():
         group.write(f"literal.{name}", "float64", literal.shape, None, literal)
-    checksums = {name: group.checksum(name) for name in own_inputs(case)}
-    status = "conclusive" if conclusiveness.holds else "inconclusive"
-    group.finish(status, hash_inputs(case, checksums), slots.values())
     return conclusiveness.holds
 
 

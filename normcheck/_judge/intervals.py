@@ -60,10 +60,17 @@ def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
     for step in (1, -2):
         nearest = np.where(passes(nearest), nearest, np.clip(nearest + step, least, most))
     is_empty = ~passes(nearest)
-    low, high = (
-        _value_of(np.where(is_empty, other, _last(passes, nearest, end)), dtype)
-        for end, other in ((least, most), (most, least))
-    )
+
+    def last_toward(end: int, otherwise: int) -> Array:
+        reach = np.where(np.isnan(in_force.allowed) | is_nan, np.inf, in_force.allowed)
+        with np.errstate(all="ignore"):
+            edge = np.nan_to_num(in_force.expected + (reach if end > 0 else -reach), nan=0.0)
+            guess = np.where(np.isinf(reach), end, _rank_of(dtype.round(edge), dtype))
+        guess = np.where(np.isinf(in_force.expected), nearest, guess)
+        last = _last(passes, np.where(is_empty, end, nearest), end, guess)
+        return _value_of(np.where(is_empty, otherwise, last), dtype)
+
+    low, high = last_toward(least, most), last_toward(most, least)
     if not dtype.is_integer:
         is_free = np.isnan(in_force.allowed) & (not op_for(data.case).exact)
         if limits := piece.limits:
@@ -74,12 +81,21 @@ def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
     return low, high
 
 
-def _last(passes: Callable[[Array], Array], start: Array, end: int) -> Array:
-    """The rank nearest to `end` that still passes, by bisection."""
+def _last(passes: Callable[[Array], Array], start: Array, end: int, guess: Array) -> Array:
+    """The rank nearest to `end` that still passes, given that `start` does.
+
+    It lies from `good` up to before `bad`. The guess and its neighbours are tried first, which
+    settles nearly every element, and bisection does the rest.
+    """
     step = 1 if end > 0 else -1
     good, bad = start, np.full_like(start, end + step)
+    guesses = iter((guess, guess + step, guess - step))
     while (unsettled := good + step != bad).any():
-        middle = np.where(unsettled, (good >> 1) + (bad >> 1) + (good & bad & 1), good)
+        middle = (good >> 1) + (bad >> 1) + (good & bad & 1)
+        if (tried := next(guesses, None)) is not None:
+            is_between = (np.minimum(good, bad) < tried) & (tried < np.maximum(good, bad))
+            middle = np.where(is_between, tried, middle)
+        middle = np.where(unsettled, middle, good)
         passed = passes(middle)
         good, bad = np.where(passed, middle, good), np.where(passed | ~unsettled, bad, middle)
     return good

@@ -31,6 +31,7 @@ class CaseWriter:
     def __init__(self, path: Path, case: Case, group: Any, rows: list[Row]) -> None:
         self._path, self._case, self._group, self._rows = path, case, group, rows
         self._tensors: dict[str, TensorWriter] = {}
+        self._records: dict[str, Any] = {}  # of the tensors that are finished, or shared
 
     def write(self, name: str, dtype: str, shape: Shape, box: Box | None, values: Array) -> None:
         """Write a box of the tensor `name`, which the first call creates; all of it for None."""
@@ -51,14 +52,22 @@ class CaseWriter:
             if layout.block:
                 set_attribute(dataset, "channels", shape[1])
 
+    def share(self, other: "CaseWriter") -> None:
+        """Give this case the tensors of a finished one, as further names of the same datasets."""
+        with writing(self._path, HDF5_ERRORS):
+            for name in other._records:
+                self._group.links.create_hard(name.encode(), other._group, name.encode())
+        self._records = other._records
+
     def checksum(self, name: str) -> str:
-        return str(self._tensors[name].record()["sha256"])
+        return str((self._records.get(name) or self._tensors[name].record())["sha256"])
 
     def finish(
         self, status: str, inputs_sha256: str, outputs: Iterable[Slot], **details: Any
     ) -> None:
         details["outputs"] = {slot.name: _describe(slot) for slot in outputs}
-        details["tensors"] = {name: tensor.record() for name, tensor in self._tensors.items()}
+        self._records |= {name: tensor.record() for name, tensor in self._tensors.items()}
+        details["tensors"] = self._records
         self._rows.append(table.make_row(self._case, status, inputs_sha256, details))
         self._tensors.clear()
 

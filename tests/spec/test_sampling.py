@@ -7,6 +7,7 @@ from collections import Counter
 from functools import cache
 from itertools import pairwise
 
+import h5py
 import pytest
 
 from normcheck import NormcheckError
@@ -39,9 +40,12 @@ one_tile = _gate(lambda z: 1 / (1 + np.exp(-z)), columns=2048)
 
 
 @cache
+def plans(op, draw=0):
+    return load_spec(f"{op}.yaml", text=f"op: {op}\ncases: standard", draw=draw).cases
+
+
 def standard(op, draw=0):
-    spec = load_spec(f"{op}.yaml", text=f"op: {op}\ncases: standard", draw=draw)
-    return [plan.case for plan in spec.cases]
+    return [plan.case for plan in plans(op, draw)]
 
 
 def name_of(case):
@@ -80,7 +84,8 @@ def test_every_op_meets_each_type_attribute_and_limit(op):
 def test_the_first_cases_are_small_and_varied(op):
     first = standard(op)[:40]
     assert max(math.prod(case.shape) for case in first) <= 2048
-    assert len({case.dtype for case in first}) > 1 and len({case.shape for case in first}) > 20
+    assert len({case.dtype for case in first}) > 1
+    assert len({(case.dtype, case.layout, case.shape) for case in first}) > 25
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
@@ -94,6 +99,41 @@ def test_a_kernel_for_one_type_and_multiples_of_128_meets_every_other_factor(dty
     ]
     assert {"sizes", "model", "limit", "strides", "in_place", "unaligned"} <= {*map(name_of, cases)}
     assert len({case.sizes["C"].bit_length() for case in cases}) >= 6
+
+
+def rows_of(op, dtype):
+    cases = (case for case in standard(op) if case.dtype.name == dtype and "gamma" in case.inputs)
+    return [case.shape for case in cases if (case.layout.name, case.attrs["axes"]) == ("NC", "C")]
+
+
+@pytest.mark.parametrize("op", ["rms_norm", "add_layer_norm", "layer_norm_backward"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_two_loops_are_long_at_once(op, dtype):
+    """As a kernel that splits wide rows, or a persistent one, needs to go wrong."""
+    shapes = rows_of(op, dtype)
+    assert any(rows > 1 and width > 8192 for rows, width in shapes)
+    assert any(rows > 2 and width > 4096 and width % 128 == 0 for rows, width in shapes)
+    assert any(rows > 320 and width % 128 == 0 for rows, width in shapes)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize("op", ["group_norm", "group_norm_backward"])
+def test_a_kernel_for_one_layout_meets_planes_of_one_and_of_thousands(op, layout):
+    cases = [c for c in standard(op) if (c.dtype.name, c.layout.name) == ("float32", layout)]
+    found = [(*case.shape[:2], math.prod(case.shape[2:]), case.attrs["groups"]) for case in cases]
+    assert any(plane == 1 and channels > groups > 1 for _, channels, plane, groups in found)
+    assert any(n > 1 and channels % 8 == 0 and plane > 1024 for n, channels, plane, _ in found)
+
+
+def test_a_golden_file_holds_the_tensors_of_an_image_once_for_all_its_layouts(folder):
+    folder.write("specs/s.yaml", "{op: instance_norm, cases: standard, dtype: int8}")
+    folder.run("generate", status=0)
+    with h5py.File(folder.path / "golden/s.h5") as file:
+        tensors = [case["expected.y"] for case in file["s"].values()]
+        assert len(set(tensors)) < 0.7 * len(tensors)
+    folder.run("generate", "--check", status=0)
+    folder.verify("--impl=numpy", "--max-elements=300", status=0)
+    folder.run("diff", "golden/s.h5", "golden/s.h5", status=0)
 
 
 def test_each_float_type_meets_the_widths_of_models():
@@ -129,11 +169,14 @@ def test_consecutive_calls_share_a_shape_or_a_count():
 def test_the_golden_files_of_the_standard_suite_hold_under_a_gigabyte():
     """An element of an output is stored with a float64 answer and a float32 bound."""
     size = 0
-    for case in (case for op in all_ops() for case in standard(op)):
+    # Cases that differ only in their layouts share their tensors.
+    for case in {
+        (p.case.op, p.tensors_key): p.case for op in all_ops() for p in plans(op, 0)
+    }.values():
         op = op_for(case)
         size += sum(math.prod(s.shape) * s.dtype.itemsize for s in op.input_slots(case).values())
         size += sum(math.prod(slot.shape) * 12 for slot in op.output_slots(case).values())
-    assert size < 1.1e9  # cases that differ only in their layouts share their tensors
+    assert size < 0.96e9  # the rest is for the files' own structure
 
 
 def test_a_defined_op_without_a_shape_gets_the_cases_of_a_built_in_one(load):

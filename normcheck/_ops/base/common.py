@@ -32,7 +32,7 @@ GROUPS = Attribute(
     "how many groups the channels form",
     minimum=1,
     usual=8,
-    trials=tuple({"groups": groups} for groups in (1, 2, 3, 32, 32, 67)),
+    trials=tuple({"groups": groups} for groups in (1, 2, 3, 32, 32, 64, 67)),
 )
 GAMMA_OFFSET = Attribute(
     "gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma", trials=({"gamma_offset": 1},)

@@ -109,7 +109,8 @@ class Variations:
             if (wrong := filled(template, step)) != step:
                 subject = "the activation" if "activation" in self.op.keywords else site.text
                 name = name.format(step=subject, v=self._text(step.operands[0]))
-                basic = primitive.takes_group and code in _GROSS
+                # A sum over the batch may have a single addend in all cases of its axes.
+                basic = primitive.takes_group and code in _GROSS and not step.applies("batch_sum")
                 mistake = self._mistake(code, name, {step: wrong}, basic=basic)
                 yield replace(mistake, in_sums=primitive.takes_group)
         if primitive.family == "activation":

@@ -62,17 +62,21 @@ class Specials:
         if count < _SHORTEST_GROUP:
             return
         lot, place, entry, chance = self._draws(groups)
-        own, is_first_turn = np.array(kinds)[groups % len(kinds)], groups < len(kinds)
+        turn, is_first_turn = groups % len(kinds), groups < len(kinds)
+
+        def is_of(*wanted: str) -> Array:
+            return np.asarray(np.array([kind in wanted for kind in kinds])[turn])
+
         entry = entry % len(self._table)
         is_mask = self.dangers.masks & (self._table[entry, 0] <= self.slot.dtype.lowest)
         # A mask only shortens a group, which harms no kind but one that is about positions.
-        is_robust = np.isin(own, _ROBUST_KINDS) | (is_mask & (own != "seams"))
+        is_robust = is_of(*_ROBUST_KINDS) | (is_mask & ~is_of("seams"))
         is_special = np.where(is_first_turn, is_robust & (lot % 3 > 0), lot % 3 == 0)
-        is_special &= ~np.isin(own, _FRAGILE_KINDS)
+        is_special &= ~is_of(*_FRAGILE_KINDS)
         may_be_flat = has_room & ~(is_first_turn & (self.tensor.meaning == "data"))
         place = place % np.where(may_be_flat, len(PLACES), _SHARP_PLACES)
         if not self.slot.quantization and (self.dangers.masks or self.dangers.of_elements):
-            is_sure = is_first_turn & (own == "ramp")
+            is_sure = is_first_turn & is_of("ramp")
             place = np.where(is_sure, _HEAD if self.dangers.masks else _EVERY_KTH, place)
             is_special, entry = is_special | is_sure, np.where(is_sure, 0, entry)
         # A group of nothing but masks has no answer.
@@ -96,8 +100,9 @@ class Specials:
             return
         entries, turns = len(self._table), positions // _SPRINKLED + chance
         # A run stays short, and the last entry ordinary, or a tail's faults would hide behind them.
-        in_run = (lot % 3 == 1) & _is_at(place % _SHARP_PLACES, chance, positions, count // 2)
-        np.copyto(values, self._in_turn(entry % entries, turns), where=in_run)
+        if lot % 3 == 1:
+            in_run = _is_at(place % _SHARP_PLACES, chance, positions, count // 2)
+            np.copyto(values, self._in_turn(entry % entries, turns), where=in_run)
         is_sprinkled = (positions % _SPRINKLED == 4) & (positions < count - 1)
         np.copyto(values, self._in_turn(turns % entries, turns // entries), where=is_sprinkled)
 

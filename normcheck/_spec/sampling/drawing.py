@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
+from enum import Enum, Flag, auto
 from typing import Any, NamedTuple
 
 from normcheck._core.case import Case
@@ -16,6 +16,7 @@ from normcheck._spec.sampling.shapes import Frame, Size
 
 _ALIGNED_LENGTH, _ALIGNED_CHANNELS = 128, (8, 32)  # the multiples that restricted kernels ask for
 _SHORT_SUM = 1024  # addends; in a longer sum of dense data, a lost one hides in the bound
+_MOST_PLAIN = 4096  # elements, in a case of plain random data
 _ATTEMPTS = 20  # to draw attributes that fit a frame
 # `mixed` starts at any kind of group. `spike` has the narrowest bound, and `huge` overflows.
 _DATA = (*["mixed"] * 7, "spike", "spike", "seams", "offset", "faint", "ramp", "huge", None)
@@ -24,14 +25,27 @@ _OUTPUT_SCALES = (0.03, 0.02, 0.0625, 0.011, 0.047)
 
 
 class Style(Enum):
-    """All but FREE have at most one attribute that is off its default."""
+    """Which kind of restricted kernel a case suits."""
 
     USUAL = auto()  # with all optional inputs, and the output scale that runtimes fix
-    ALIGNED = (
-        auto()
-    )  # the same, in a common frame, and the length is a multiple of any vector or tile
+    ALIGNED = auto()  # the same, in a common frame and a multiple of any vector or tile
     BARE = auto()  # without any optional input
     FREE = auto()  # every factor takes any level
+
+
+class Changed(Flag):
+    """Which of a case's optional attributes are off their defaults."""
+
+    NONE = 0
+    EPSILON = auto()  # nearly every kernel takes any
+    OTHER = auto()  # one of the others, which many kernels lack
+
+
+_CHANGES = (
+    *[Changed.NONE] * 3,
+    *[Changed.EPSILON] * 2,
+    *(Changed.OTHER, Changed.EPSILON | Changed.OTHER),
+)
 
 
 class Types(NamedTuple):
@@ -73,20 +87,20 @@ class Drawing:
         frame: Frame,
         size: Size,
         style: Style,
-        multiple: int = 0,
-        is_usual: bool = False,
+        changed: Changed | None = None,
         least: int = 1,
     ) -> Draft:
-        """Draw one case.
+        """Draw one case, in which N and C have at least `least` positions.
 
-        `multiple` replaces the style's own. With `is_usual`, every attribute that has a default
-        keeps it. N and C have at least `least` positions.
+        Attributes are drawn again until they suit the frame and the size: 32 groups do not fit
+        three channels, for example. The last attempt has the defaults.
         """
         dealer, letters = self.dealer, frame.layout.axes
-        if not multiple and style is Style.ALIGNED:
+        if style is Style.ALIGNED:
             multiple = _ALIGNED_LENGTH if self.by_rows else dealer.deal("step", _ALIGNED_CHANNELS)
+            size = size._replace(multiple=multiple)
         for attempt in range(_ATTEMPTS, -1, -1):
-            keys = self.attributes(style, is_usual or not attempt)
+            keys = self.attributes(style, changed if attempt else Changed.NONE)
             try:
                 smallest = self.fitted(keys, frame, dict.fromkeys(letters, 1))
             except CaseError:
@@ -95,8 +109,8 @@ class Drawing:
             else:
                 if shapes.is_affordable(frame, size, smallest):
                     break
-        size = size._replace(room=size.room // self.weight)
-        sizes = shapes.draw_sizes(dealer, frame, size, smallest, multiple or 1)
+        size = size._replace(room=-(-size.room // self.weight))
+        sizes = shapes.draw_sizes(dealer, frame, size, smallest)
         sizes |= {letter: max(sizes[letter], least) for letter in letters[:2]}
         sizes = self.fitted(keys, frame, sizes if size.focus else smallest)
         dtype = DTYPES[dealer.deal("dtype", self.types.dtypes)]
@@ -126,26 +140,34 @@ class Drawing:
         inputs = tuple(t.name for t in op.inputs if draft.keys.get(t.name, not t.is_variant))
         return Case("", op.name, dtype, layout, shape, dtype, layout, dtype, attrs, inputs)
 
-    def attributes(self, style: Style, is_usual: bool = False) -> dict[str, Any]:
-        """An attribute without a default varies in every case. Any other mostly has its default."""
+    def attributes(self, style: Style, changed: Changed | None = None) -> dict[str, Any]:
+        """The attributes of one case. One that has no default varies in every case.
+
+        A kernel declines an attribute that it lacks, so outside the FREE style a case sets at most
+        epsilon and one other. `changed` says which; by default that is dealt.
+        """
         given, dealer = self.given.attrs, self.dealer
-        settings = {each.name: each.usual for each in self.op.attributes if each.usual is not None}
+        attrs = {each.name: each.usual for each in self.op.attributes if each.usual is not None}
         optional: dict[str, list[Mapping[str, Any]]] = {}
         for each in (each for each in self.op.attributes if not each.is_variant):
             trials = [trial for trial in each.trials if given.keys().isdisjoint(trial)]
             if each.default is REQUIRED:
-                settings |= dealer.deal((each.name, style), [*trials, {}, {}])
+                attrs |= dealer.deal((each.name, style), [*trials, {}, {}])
             elif trials:
                 optional[each.name] = trials
-        every = [trial for trials in optional.values() for trial in trials]
-        if is_usual or not every:
-            return settings | dict(given)
-        if style is Style.FREE:
+        if style is Style.FREE and changed is None:
             for name, trials in optional.items():
-                settings |= dealer.deal(name, trials) if dealer.one_in(2, ("off", name)) else {}
-        elif dealer.one_in(4 if style is Style.BARE else 2, ("off", style)):
-            settings |= dealer.deal(("trial", style is Style.BARE), every)
-        return settings | dict(given)
+                attrs |= dealer.deal(name, trials) if dealer.one_in(2, ("off", name)) else {}
+            return attrs | dict(given)
+        if changed is None:
+            changed = dealer.deal(("changed", style), _CHANGES)
+        epsilons = optional.pop("epsilon", [])
+        others = [trial for trials in optional.values() for trial in trials]
+        if epsilons and Changed.EPSILON in changed:
+            attrs |= dealer.deal("epsilon", epsilons)
+        if others and (Changed.OTHER in changed or (changed and not epsilons)):
+            attrs |= dealer.deal(("other attribute", style is Style.BARE), others)
+        return attrs | dict(given)
 
     def inputs(self, style: Style) -> dict[str, Any]:
         """Which optional inputs are absent, or neutral."""
@@ -229,13 +251,15 @@ class Drawing:
             is_of_use = batch and (batch.count > _SHORT_SUM or draft.elements <= _SHORT_SUM)
             if is_needed or (is_of_use and self.dealer.one_in(2, "sparse")):
                 return "sparse"
-        return self.dealer.deal("data", _DATA)
+        data = self.dealer.deal("data", _DATA)
+        # Few cases are large, so none of them is spent on plain data.
+        return data or ("mixed" if draft.elements > _MOST_PLAIN else None)
 
 
 def _frames_of(op: Op, given: Given) -> shapes.Frames:
     """The frames that the op takes. One whose definition names axes has a single rank."""
     if given.frame:
-        return shapes.Frames([given.frame], [], [], [], [])
+        return shapes.Frames([given.frame], [], [], [], [], [])
     every = shapes.ROWS if "axes" in op.keywords else shapes.IMAGES
     least = 4 if op.exact else op.min_rank
     fitting = ([f for f in some if len(f.layout.axes) >= least] for some in every)

@@ -14,13 +14,13 @@ element of an output takes 12 bytes in a golden file.
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from itertools import cycle
 
 from normcheck._core.dtypes import DTYPES
 from normcheck._core.errors import CaseError
 from normcheck._ops.base.op import Op
 from normcheck._spec.sampling import shapes
-from normcheck._spec.sampling.drawing import Drawing, Given, Style, Types
+from normcheck._spec.sampling.drawing import Changed, Drawing, Given, Style, Types
 from normcheck._spec.sampling.features import Draft, Feature, features_of
 from normcheck._spec.sampling.shapes import Frame, Size
 
@@ -34,6 +34,8 @@ _LONGEST_GROUP = 139_264  # the squares of so many codes, or of half this count,
 _DRIFTING = {"choice": [6.0153, 7.0153, 8.0153]}
 _COMMON_WIDTH = 4096  # few models are wider
 _SMALL, _LARGE = 1 << 10, 1 << 13  # elements; these divide the cases into three rounds
+_MODEL_ROOM = 2048  # elements, so that a narrow model has a few rows
+_SIZES_PER_COLUMN_CASE = 5
 _ATTEMPTS = 12  # to draw a case that has some property
 _FEATURE_ROUNDS = 4  # in a suite that has nothing but features
 _STYLES = (Style.ALIGNED, Style.USUAL, Style.FREE, Style.BARE)
@@ -89,7 +91,9 @@ class _Rule(Drawing):
             return
         if is_standard:
             yield list(self.models())
-            yield [[draft] for draft in (*self.large(), *self.limits())]
+            yield list(self.columns())
+            yield [self.in_common_layouts(draft) for draft in self.large()]
+            yield [[draft] for draft in self.limits()]
         if types.output or types.dtypes == ["uint8"]:
             return
         for feature in features_of(self.op, DTYPES[types.dtypes[0]]):
@@ -101,6 +105,8 @@ class _Rule(Drawing):
         for turn in range(self.types.cases):
             style = _STYLES[turn % len(_STYLES)]
             size = self.dealer.deal(("size", style), self.classes)
+            if self.dealer.one_in(3, ("single", style)):  # a kernel may have a path for one row
+                size = size._replace(fewest=1)
             draft = self.draw(self.types.name or "sizes", self.frame(style), size, style)
             drafts = self.in_each_layout(draft, style)
             if draft.elements <= _SMALL and self.dealer.one_in(4, ("repeat", style)):
@@ -114,18 +120,19 @@ class _Rule(Drawing):
             return self.dealer.deal("other frame", others)
         return self.dealer.deal(("frame", style), self.frames.common)
 
-    def in_each_layout(self, draft: Draft, style: Style) -> Turn:
-        """An image in each common layout. These cases share their data and their reference."""
-        frames = list(self.frames.common)
-        if self.by_rows or style is Style.FREE or draft.frame not in frames:
+    def in_common_layouts(self, draft: Draft) -> Turn:
+        """An image with its channels first and last. These share their data and their reference."""
+        if self.by_rows or draft.frame not in self.frames.common:
             return [draft]
-        # Blocks of channels are for inference.
-        if style is not Style.ALIGNED and self.is_float and self.op.quantizable and frames[1:]:
-            frames += [
-                self.frames.padded[0],
-                self.dealer.deal(("blocks", style), shapes.OTHER_BLOCKS),
-            ]
-        return [replace(draft, frame=frame) for frame in frames]
+        return [replace(draft, frame=frame) for frame in self.frames.common]
+
+    def in_each_layout(self, draft: Draft, style: Style) -> Turn:
+        """The common layouts, and for the ops of inference two with blocks of channels."""
+        drafts = [draft] if style is Style.FREE else self.in_common_layouts(draft)
+        if drafts[1:] and style is not Style.ALIGNED and self.is_float and self.op.quantizable:
+            other = self.dealer.deal(("blocks", style), shapes.OTHER_BLOCKS)
+            drafts += [replace(draft, frame=frame) for frame in (self.frames.padded[0], other)]
+        return drafts
 
     def next_calls(self, last: Turn, style: Style) -> Turn:
         """The same calls with other data, and one change that something kept from them misses."""
@@ -152,79 +159,124 @@ class _Rule(Drawing):
         draft.keys["data"] = self.data(draft)
         return [replace(draft, frame=each.frame) for each in last]
 
+    def columns(self) -> Iterator[Turn]:
+        """Groups that lie side by side in memory, for which a kernel has loops of their own."""
+        frames = self.frames.columns
+        for turn in range(self.types.cases // _SIZES_PER_COLUMN_CASE if frames else 0):
+            style = Style.BARE if turn % 4 == 3 else Style.USUAL
+            size = self.dealer.deal("column size", shapes.COLUMN_SIZES)
+            yield [self.draw("columns", self.dealer.deal("columns", frames), size, style)]
+
     def models(self) -> Iterator[Turn]:
-        """Exact sizes. Each float type meets every common width, and its share of the rest."""
-        exact = {"channels": shapes.MODEL_CHANNELS, "plane": shapes.MODEL_PLANES}
+        """Exact sizes, for which a kernel may have a path of its own: those of models, and ones."""
+        frame = self.frames.common[0]
+        for size in self.model_sizes():
+            changed = Changed.NONE if size.fewest == shapes.EVERY_KIND else None
+            draft = self.draw("model", frame, self.affordable(size), Style.USUAL, changed)
+            yield self.in_common_layouts(draft)
+        for run in () if self.by_rows else ("plane", "plane", "channels"):
+            draft = self.draw("ones", frame, Size(run, 1, 1, _SMALL), Style.USUAL, Changed.NONE)
+            yield self.in_common_layouts(draft)
+        if not self.op.forward:  # the gradients of a single element are all zero
+            yield self.in_common_layouts(self.draw("ones", frame, Size("", 1, 1, 1), Style.USUAL))
+
+    def model_sizes(self) -> Iterator[Size]:
+        """In a forward pass over rows, each float type meets every common width.
+
+        The other sizes go to the float types by turns, and a few of them to codes. A backward pass
+        goes without the widest, for their cost.
+        """
+        images = {"channels": shapes.MODEL_CHANNELS, "plane": shapes.MODEL_PLANES}
         has_widths = self.by_rows and not self.op.forward
-        for focus, totals in ({"length": shapes.MODEL_WIDTHS} if self.by_rows else exact).items():
+        for focus, totals in ({"length": shapes.MODEL_WIDTHS} if self.by_rows else images).items():
             for turn, total in enumerate(totals):
-                if self.is_float:
-                    is_met = self.has_turn(turn) or (has_widths and total <= _COMMON_WIDTH)
-                else:
-                    is_met = total <= _COMMON_WIDTH and self.dealer.one_in(6, "model")
-                if is_met:
-                    size = Size(focus, total, total, 2048)
-                    draft = self.draw("model", self.frames.common[0], size, Style.ALIGNED, 1)
-                    yield self.in_each_layout(draft, Style.ALIGNED)
-        if not self.op.forward:  # whose gradients would all be zero
-            yield [self.draw("ones", self.main_frame(), Size("", 1, 1, 1), Style.USUAL)]
+                is_common = total <= _COMMON_WIDTH
+                size = Size(focus, total, total, _MODEL_ROOM, fewest=1 + is_common)
+                if not self.is_float:
+                    if is_common and self.dealer.one_in(6, "model"):
+                        yield size
+                elif has_widths and total in shapes.COMMONEST_WIDTHS:
+                    yield size._replace(fewest=shapes.EVERY_KIND)
+                elif self.has_turn(turn) and (total <= _LARGE or not self.op.forward):
+                    yield size
+                elif has_widths and is_common:
+                    yield size._replace(fewest=1)
 
     def large(self) -> Iterator[Draft]:
-        """Long groups, and cases in which two runs are long, as a persistent kernel needs them."""
+        """Long groups and many groups, for kernels that split a group or loop over several."""
         sizes = shapes.LARGE_ROWS if self.by_rows else shapes.LARGE_IMAGES
-        for turn, size in enumerate(sizes if self.is_float else sizes[:2]):
-            if turn < 4 or self.has_turn(turn):
-                style = Style.ALIGNED if turn % 4 == 1 else Style.USUAL
-                yield self.draw("large", self.main_frame(), size, style)
-            if turn == 0 and self.can_be_bare:
-                yield self.draw("large", self.main_frame(), size, Style.BARE)
+        own, frame = self.types.dtypes[0] if self.is_float else "codes", self.frames.common[0]
+        # A spec that settles the dtype has no other cases to share the sizes with.
+        met = [size for size, types in sizes.items() if self.given.dtype or own in types.split()]
+        if self.types.dtypes == ["uint8"] or (self.op.exact and own == "bfloat16"):
+            met = met[:1]  # these mostly share their code with int8, and with float16
+        # Only one case has that many groups, so every kernel must take it.
+        changes = cycle([Changed.NONE, Changed.EPSILON, Changed.NONE, ~Changed.NONE])
+        for size in met:
+            changed = Changed.NONE if size.focus in ("count", "batch") else next(changes)
+            yield self.draw("large", frame, self.affordable(size), Style.USUAL, changed)
+        if self.can_be_bare and own in ("float32", "float16"):
+            size = Size("length" if self.by_rows else "plane", 4097, 4700, room=1)
+            yield self.draw("large", frame, size, Style.BARE)
+
+    def affordable(self, size: Size) -> Size:
+        """An op with several large tensors gets fewer of the long groups."""
+        if size.low <= _SMALL or self.weight == 1:
+            return size
+        return size._replace(fewest=min(size.fewest, 3 if size.low <= 2 * _LARGE else 1))
 
     def limits(self) -> Iterator[Draft]:
         """Each run beyond what a 16-bit counter, or an axis of a launch grid, holds.
 
-        These cases hold half of the suite's data, so all else about them is as small as it can be.
-        An op with more tensors than x and y meets each limit in fewer types.
+        These cases hold over a third of the suite's data, so all else about them is as small as it
+        can be. Every op meets many groups in float32 and in a half type, and a long group in
+        float16. The light ones, whose only large tensors are x and y, meet more.
         """
         op, dtype, common = self.op, self.types.dtypes[0], self.frames.common
         many, long = ("count", "length") if self.by_rows else ("batch", "plane")
         is_light = len(op.like_x) == 2 and not op.forward
-        is_serving = is_light and self.by_rows and "gamma" in op.keywords
         has_sums = is_light and not op.exact
+        is_for_serving = is_light and self.by_rows and "gamma" in op.keywords
+        # Images have their channels first in float32 and last in the half types, as most kernels.
+        usual = common[0] if self.by_rows or dtype in ("float32", "int8") else common[-1]
 
         def limit(
-            focus: str, total: int, frame: Frame, style: Style = Style.USUAL, **keys: Any
+            focus: str, total: int, frame: Frame = usual, multiple: int = 1, is_bare: bool = False
         ) -> Draft:
-            # The kernels that serve models take only rows that are as wide as a vector.
-            multiple = 8 if is_serving and dtype == "bfloat16" else 1
-            size = Size(focus, total, total, 1)
-            draft = self.draw("limit", frame, size, style, multiple, is_usual=True)
-            draft.keys |= {} if op.forward else keys
+            size = Size(focus, total, total, room=1, fewest=1, multiple=multiple)
+            style = Style.BARE if is_bare else Style.USUAL
+            draft = self.draw("limit", frame, size, style, Changed.NONE)
+            if focus == long and not op.forward:  # in a ramp, no part stands for the whole
+                draft.keys["data"] = "huge" if dtype == "int8" else "ramp"
             return draft
 
-        if dtype == "int8" and not op.exact:
-            yield limit(long, _LONGEST_GROUP, common[0], data="huge")
-        if self.types.output == "float8_e4m3fn" and is_serving:
-            yield limit(many, _BEYOND_16_BITS, common[0])
-        if not self.is_float:
-            return
-        # In the last common frame, the groups of rows are counted by two axes.
-        frame = common[0 if dtype == "float32" or (self.by_rows and dtype == "bfloat16") else -1]
-        if is_light or dtype != "float16":
-            yield limit(many, _BEYOND_16_BITS, frame)
-        if is_light or dtype == "float16":
-            total = _LONGEST_GROUP if has_sums and dtype == "float32" else _LONG_GROUP
-            yield limit(long, total, common[0] if self.by_rows else frame, data="ramp")
-        if dtype == "float16" and is_light and self.can_be_bare:
-            yield limit(long, _LONG_GROUP, common[0], Style.BARE, data="ramp")
-        if dtype != "float32":
-            return
-        if not self.by_rows:
-            yield limit("channels", _BEYOND_16_BITS + 1, common[-1])
-        elif is_light and self.can_be_bare:
-            yield limit(many, _BEYOND_16_BITS, common[0], Style.BARE)
-        for style in (Style.USUAL, Style.BARE)[: 1 + self.can_be_bare] if has_sums else ():
-            drifting = {op.inputs[0].name: _DRIFTING}
-            yield limit(long, _LONG_GROUP, common[0], style, data=None, **drifting)
+        if dtype == "int8" and has_sums:
+            yield limit(long, _LONGEST_GROUP)
+        elif self.types.output == "float8_e4m3fn" and is_for_serving:
+            yield limit(many, _BEYOND_16_BITS)
+        elif self.is_float and dtype == "bfloat16":
+            # The kernels that serve models take only rows that are as wide as a vector.
+            yield limit(many, _BEYOND_16_BITS, multiple=8 if is_for_serving else 1)
+            if is_light and self.by_rows:
+                yield limit(long, _LONG_GROUP)
+        elif dtype == "float16":
+            yield limit(long, _LONG_GROUP)
+            if is_light and self.can_be_bare:
+                yield limit(long, _LONG_GROUP, common[0], is_bare=True)
+            if is_for_serving:  # in this frame, two axes count the groups
+                yield limit(many, _BEYOND_16_BITS, common[-1])
+        elif dtype == "float32":
+            yield limit(many, _BEYOND_16_BITS)
+            if not self.by_rows:
+                yield limit("channels", _BEYOND_16_BITS + 1, common[-1])
+            elif is_light and self.can_be_bare:
+                yield limit(many, _BEYOND_16_BITS, is_bare=True)
+            if is_light:
+                yield limit(long, _LONGEST_GROUP if has_sums else _LONG_GROUP)
+            if has_sums:
+                drifting = limit(long, _LONG_GROUP)
+                drifting.keys |= {"data": None, op.inputs[0].name: _DRIFTING}
+                yield drifting
 
     def with_feature(self, feature: Feature, count: int) -> Iterator[Draft]:
         """The first cases have only the usual attributes, so that any kernel meets the feature."""
@@ -246,18 +298,14 @@ class _Rule(Drawing):
                 return
             for _ in range(_ATTEMPTS):
                 size = self.dealer.deal("feature size", classes)
-                draft = self.draw(feature.name, frame, size, style, 0, turn < 3, least)
+                changed = Changed.NONE if turn < 3 else None
+                draft = self.draw(feature.name, frame, size, style, changed, least)
                 if not frame.layout.blocks or frame.layout.has_padding(draft.shape):
                     break
             feature.add(self.dealer, draft)
             if feature.also and turn % 4 == 3:
                 feature.also(self.dealer, draft)
             yield draft
-
-    def main_frame(self) -> Frame:
-        """Plain rows, or else channels first and last by turns."""
-        common = self.frames.common
-        return common[0] if self.by_rows else self.dealer.deal("main", common)
 
     def has_turn(self, turn: int) -> bool:
         """Whether this float type gets a case that only one of them gets."""

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from normcheck._core.layouts import Layout, parse_layout
+from normcheck._spec.fills.kinds import KINDS
 from normcheck._spec.sampling.dealer import Dealer
 
 
@@ -37,6 +38,7 @@ def frames(text: str) -> list[Frame]:
 class Frames(NamedTuple):
     common: list[Frame]  # some kernels take only one of these
     others: list[Frame]
+    columns: list[Frame]  # whose groups are not contiguous, so that a kernel takes several at once
     padded: list[Frame]  # with lanes that no channel fills
     tiled: list[Frame]
     heads: list[Frame]  # with an axis outside the reduced one, along which parameters may vary
@@ -45,10 +47,10 @@ class Frames(NamedTuple):
 ROWS = Frames(
     common=frames("NC:C NC:C NWC:C NC:C NC:C NC:C NC:C NCW:W"),
     others=frames(
-        "NCHW:C NCHW:C NCHW:C NHWC:C NHWC:C NCHW:W NCHW:W NCW:C NCW:CW NCHW:HW NCHW:CHW NHWC:HW "
-        "NC4HW4:C NC4HW4:C NC8HW8:HW NC4HW4-compact:C C:C NC:N NC:NC NCW:NW NCHW:H NCHW:NHW "
-        "NHWC:CHW NHWC:CW NCDHW:DHW NDHWC:C"
+        "NHWC:C NHWC:C NCHW:W NCHW:W NCW:CW NCHW:HW NCHW:CHW NHWC:HW NC4HW4:C NC4HW4:C NC8HW8:HW "
+        "NC4HW4-compact:C C:C NC:NC NCW:NW NCHW:H NCHW:NHW NHWC:CHW NHWC:CW NCDHW:DHW NDHWC:C"
     ),
+    columns=frames("NCHW:C NCW:C NCHW:C NC:N NCHW:C"),
     padded=frames("NC4HW4:C NC8HW8:C NC4HW4:C NC4HW4:HW"),
     tiled=frames("NC32n32c:C FRACTAL_NZ:C NHWC4:C"),
     heads=frames("NCW:W NCHW:W"),
@@ -56,6 +58,7 @@ ROWS = Frames(
 IMAGES = Frames(
     common=frames("NCHW NHWC"),
     others=frames("NC NC NCW NCW NWC NWC NCDHW NDHWC NC4HW4 NC8HW8"),
+    columns=[],
     padded=frames("NC4HW4 NC8HW8 NC4HW4 NC4HW4 NC16HW16"),
     tiled=frames("NHWC4 NHWC8 NCHW32h32w"),
     heads=[],
@@ -70,6 +73,10 @@ class Size(NamedTuple):
     low: int
     high: int
     room: int
+    # Each other run has at least this many positions, room or not. With one, a kernel could lose
+    # its place in that loop, or carry a sum over from the turn before, and nothing would show.
+    fewest: int = 2
+    multiple: int = 1  # of the length of the groups, or else of the number of channels
 
 
 def _classes(focus: str, weights: Mapping[int, int]) -> list[Size]:
@@ -91,30 +98,44 @@ IMAGE_SIZES = [
     *_classes("channels", {4: 1, 16: 2, 64: 2, 256: 2, 1024: 1, 4096: 1}),
     *_classes("batch", {16: 1, 256: 1}),
 ]
-# Every float type meets the first four of each list, and codes the first two.
-LARGE_ROWS = [
-    Size("length", 4097, 8400, 8400),
-    Size("count", 65, 150, 10_000),
-    Size("length", 1025, 1700, 14_000),
-    Size("count", 1025, 2100, 7000),
-    Size("length", 16385, 20_000, 1),
-    Size("count", 257, 280, 1),
-    Size("length", 32769, 33_000, 1),
+# Enough groups side by side for a vector or a tile of them, and then some.
+COLUMN_SIZES = [
+    *(Size("count", low, high, room, 9) for low, high, room in [(17, 64, 1500), (65, 300, 4000)]),
+    *(Size("length", low, high, 1, 19) for low, high in [(4, 16), (17, 64), (65, 300)]),
 ]
-LARGE_IMAGES = [
-    Size("plane", 4097, 8400, 16_000),
-    Size("plane", 257, 600, 16_000),
-    Size("channels", 129, 400, 20_000),
-    Size("batch", 257, 1100, 6000),
-    Size("plane", 16385, 20_000, 40_000),
-    Size("channels", 4097, 8400, 16_000),
-]
+
+EVERY_KIND = len(KINDS)  # so many groups of hard data have one of each kind
+ANY_TYPE, FLOATS = "float32 float16 bfloat16 codes", "float32 float16 bfloat16"
+# Each size with the types that meet it. A kernel for one half type mostly takes the other too.
+LARGE_ROWS = {
+    Size("length", 1025, 1500, 1, EVERY_KIND): FLOATS,
+    Size("length", 4097, 4700, 1, EVERY_KIND, 128): "float32 bfloat16",
+    Size("length", 4097, 6000, 1): "float16 codes",
+    Size("length", 8193, 8600, 1): "float32 bfloat16",
+    Size("length", 16385, 17_000, 1, 2, 128): "float32",
+    # A persistent kernel takes a second row only if there are more than it has blocks or warps.
+    Size("count", 133, 160, 1, 1, 128): "float16 codes",
+    Size("count", 321, 340, 1, 1, 128): "float32",
+    Size("count", 529, 560, 1, 1, 128): "bfloat16",
+    Size("count", 2049, 2200, 1, 1, 8): "float32 float16",
+}
+LARGE_IMAGES = {
+    Size("plane", 257, 600, 16_000, 2, 8): ANY_TYPE,
+    Size("plane", 1025, 1200, 1, 2, 8): FLOATS,
+    Size("plane", 4097, 5000, 1): ANY_TYPE,
+    Size("plane", 4097, 4300, 1, 1, 8): "float16",
+    Size("plane", 16385, 17_000, 1): "float32",
+    Size("channels", 129, 400, 20_000): FLOATS,
+    Size("channels", 4097, 4400, 1): "float32 bfloat16",
+    Size("batch", 257, 600, 1, 2, 8): FLOATS,
+}
 
 # A kernel may have a path for one exact size, which no sampling would hit.
 MODEL_WIDTHS = (
     *(64, 80, 96, 128, 192, 256, 320, 384, 512, 640, 768, 896, 1024, 1152, 1280, 1536, 2048),
     *(2304, 2560, 3072, 3584, 4096, 5120, 6144, 7168, 8192, 12288, 16384),
 )
+COMMONEST_WIDTHS = (768, 4096)  # a kernel may be built for one of these alone
 MODEL_CHANNELS = (3, 16, 32, 64, 96, 128, 192, 256, 320, 512, 640, 960, 1024, 1280, 2048)
 MODEL_PLANES = tuple(side * side for side in (7, 8, 14, 16, 28, 32, 56, 64))
 
@@ -126,43 +147,51 @@ _EXCESS = 2  # times its room, which a case may take so that its focus stays in 
 
 
 def is_affordable(frame: Frame, size: Size, least: Mapping[str, int]) -> bool:
-    """Whether a size that must not be lowered leaves room for the least sizes of the other axes."""
-    is_fixed = size.low == size.high or size.low > _LARGEST_CLASS
+    """Whether attributes that need the `least` sizes suit a size whose class cannot be lowered."""
+    if _may_be_lowered(size):
+        return True
     others = math.prod(least[a] for a in least if a not in frame.runs.get(size.focus, least))
-    return not is_fixed or size.low * others <= _EXCESS * max(size.room, size.low)
+    return others <= max(size.fewest, size.multiple, _EXCESS * size.room // size.low)
+
+
+def _may_be_lowered(size: Size) -> bool:
+    return size.low < size.high <= _LARGEST_CLASS and size.room > 1
 
 
 def draw_sizes(
-    dealer: Dealer, frame: Frame, size: Size, least: Mapping[str, int], multiple: int
+    dealer: Dealer, frame: Frame, size: Size, least: Mapping[str, int]
 ) -> dict[str, int]:
-    """The size of each axis. It is a multiple of `least`, unless the axis is in focus.
-
-    The length of the groups, or else the number of channels, is a multiple of `multiple`.
-    """
+    """The size of each axis. It is a multiple of `least`, unless the axis is in focus."""
     runs = frame.runs
     focus = size.focus if size.focus in runs else [*runs][-1]
+    rest = [name for name in runs if name != focus]
     aligned = "length" if frame.axes else "channels"
     sizes = dict(least)
     if focus != aligned:
         innermost = [letter for letter in frame.layout.order if letter in runs[aligned]][-1]
-        sizes[innermost] = math.lcm(sizes[innermost], multiple)
-    if focus != "plane" and "plane" in runs and size.room > 1:
-        sizes[runs["plane"][-1]] *= 2  # or it would often find no room left
-    others = math.prod(sizes[letter] for letter in sizes if letter not in runs[focus])
+        sizes[innermost] = math.lcm(sizes[innermost], size.multiple)
+    # Groups of one element leave little of a formula. The smallest class of sizes has them.
+    fewest = {name: max(size.fewest, 2 if name == "length" else 1) for name in rest}
+    factors = {name: -(-fewest[name] // math.prod(sizes[a] for a in runs[name])) for name in rest}
+    others = math.prod(sizes[a] for a in sizes if a not in runs[focus]) * math.prod(
+        factors.values()
+    )
+
     low, high = size.low, size.high
-    while low * others > _EXCESS * size.room and 4 <= low < high:
+    while _may_be_lowered(size) and low * others > _EXCESS * size.room and low >= 4:
         low, high = low // 4, high // 4
     total = _in_some_form(dealer, low, high)
-    total += -total % (multiple if focus == aligned else 1)
+    total += -total % (size.multiple if focus == aligned else 1)
     is_square = focus == "plane" and len(runs[focus]) == 2 and total in MODEL_PLANES
     parts = [math.isqrt(total)] * 2 if is_square else _factors(dealer, total, len(runs[focus]))
     sizes |= zip(runs[focus], parts, strict=True)
-    rest = [name for name in runs if name != focus]
+
     for name in rest:
         room = max(size.room // math.prod(sizes.values()), 1)
         if name != rest[-1]:
             room = min(room, _LARGEST_BATCH) if name == "batch" else math.isqrt(room)
-        parts = _factors(dealer, _within(dealer, name, room), len(runs[name]))
+        factor = max(_within(dealer, name, room, may_be_one=size.fewest == 1), factors[name])
+        parts = _factors(dealer, factor, len(runs[name]))
         sizes |= {a: sizes[a] * part for a, part in zip(runs[name], parts, strict=True)}
     return sizes
 
@@ -177,16 +206,18 @@ def _in_some_form(dealer: Dealer, low: int, high: int) -> int:
         top = max(high // dealer.pick((1, 2)), low)
         return max(dealer.between(max(low, top // 2), top) // form * form, low)
     power = 1 << (high.bit_length() - dealer.pick((1, 2) if high > 3 * low else (1,)))
-    return max(power + {"power": 0, "below": -1, "above": 1}[form], 1)
+    near = max(power + {"power": 0, "below": -1, "above": 1}[form], 1)
+    # A narrow class is there to get past the power of two below it.
+    return near if near >= low or high > 3 * low else dealer.between(low, high)
 
 
-def _within(dealer: Dealer, run: str, room: int) -> int:
+def _within(dealer: Dealer, run: str, room: int, may_be_one: bool) -> int:
     """Mostly as many as there is room for, so that many kinds of group meet in one case."""
-    share = dealer.deal(("share", run), ("one", "few", "any", "any", "most", "most", "most"))
-    # Groups of one element leave little of a formula. The smallest class of sizes has them.
-    least = min(3, room + 1) if run == "length" else 1
-    low, high = {"one": (1, 1), "few": (2, 4), "any": (2, room), "most": (room // 2, room)}[share]
-    return max(min(dealer.between(low, high), room), least)
+    if may_be_one and run != "length" and dealer.one_in(2, ("one", run)):
+        return 1
+    share = dealer.deal(("share", run), ("few", "any", "any", "most", "most", "most"))
+    low, high = {"few": (2, 4), "any": (3, room), "most": (room // 2, room)}[share]
+    return min(dealer.between(low, high), room)
 
 
 def _factors(dealer: Dealer, total: int, count: int) -> list[int]:
