@@ -55,8 +55,8 @@ def test_a_contradicted_literal_keeps_the_old_file(project):
 
 
 def test_a_file_that_a_spec_reads_is_no_output(project):
-    with Path("a.h5").open("wb") as file:
-        np.save(file, np.float32([3, 4]))
+    with h5py.File("a.h5", "w") as file:
+        file["x"] = np.float32([3, 4])
     project.write("a.yaml", "op: l2_norm\nshape: [2]\ninputs: {x: {file: a.h5}}")
     with pytest.raises(NormcheckError, match="also an input"):
         normcheck.generate("a.yaml", out=".")

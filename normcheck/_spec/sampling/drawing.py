@@ -1,5 +1,6 @@
 """One case of the rule: its attributes, inputs, sizes, types, scales and data."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
@@ -16,7 +17,7 @@ from normcheck._spec.sampling.shapes import Frame, Size
 
 _ALIGNED_LENGTH, _ALIGNED_CHANNELS = 128, (8, 32)  # the multiples that restricted kernels ask for
 _SHORT_SUM = 1024  # addends; in a longer sum of dense data, a lost one hides in the bound
-_MOST_PLAIN = 4096  # elements, in a case of plain random data
+_LARGE_CASE = 4096  # elements; few cases have more, so none of those is spent on a rarity
 _ATTEMPTS = 20  # to draw attributes that fit a frame
 # `mixed` starts at any kind of group. `spike` has the narrowest bound, and `huge` overflows.
 _DATA = (*["mixed"] * 7, "spike", "spike", "seams", "offset", "faint", "ramp", "huge", None)
@@ -92,6 +93,7 @@ class Drawing:
     ) -> Draft:
         """Draw one case, in which N and C have at least `least` positions.
 
+        If that is above one, every other axis has two or more.
         Attributes are drawn again until they suit the frame and the size: 32 groups do not fit
         three channels, for example. The last attempt has the defaults.
         """
@@ -111,9 +113,12 @@ class Drawing:
                     break
         size = size._replace(room=-(-size.room // self.weight))
         sizes = shapes.draw_sizes(dealer, frame, size, smallest)
-        sizes |= {letter: max(sizes[letter], least) for letter in letters[:2]}
+        sizes |= {a: max(sizes[a], least if a in letters[:2] else min(least, 2)) for a in letters}
         sizes = self.fitted(keys, frame, sizes if size.focus else smallest)
-        dtype = DTYPES[dealer.deal("dtype", self.types.dtypes)]
+        is_large = math.prod(sizes.values()) > _LARGE_CASE
+        dtype = DTYPES[
+            self.types.dtypes[0] if is_large else dealer.deal("dtype", self.types.dtypes)
+        ]
         draft = Draft(name, self.op, dtype, frame, sizes, keys)
         keys |= self.inputs(style) | dict(self.given.inputs) | self.other_types(draft, style)
         keys |= self.scales(draft, style)
@@ -252,14 +257,13 @@ class Drawing:
             if is_needed or (is_of_use and self.dealer.one_in(2, "sparse")):
                 return "sparse"
         data = self.dealer.deal("data", _DATA)
-        # Few cases are large, so none of them is spent on plain data.
-        return data or ("mixed" if draft.elements > _MOST_PLAIN else None)
+        return data or ("mixed" if draft.elements > _LARGE_CASE else None)
 
 
 def _frames_of(op: Op, given: Given) -> shapes.Frames:
     """The frames that the op takes. One whose definition names axes has a single rank."""
     if given.frame:
-        return shapes.Frames([given.frame], [], [], [], [], [])
+        return shapes.Frames([given.frame], [], [], [], [], [], [])
     every = shapes.ROWS if "axes" in op.keywords else shapes.IMAGES
     least = 4 if op.exact else op.min_rank
     fitting = ([f for f in some if len(f.layout.axes) >= least] for some in every)

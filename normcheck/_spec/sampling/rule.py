@@ -69,7 +69,7 @@ def _types_of(op: Op, given: Given) -> list[Types]:
         found.append(Types(["int16"], cases // 6, name="int16", suite="edge"))
         if "axes" in op.keywords and "gamma" in op.keywords:  # as serving kernels give them
             halves = ("bfloat16", "float16", "bfloat16", "float16", "float32")
-            found += [Types(halves, 16, output) for output in ("int8", "float8_e4m3fn")]
+            found += [Types(halves, 28, output) for output in ("int8", "float8_e4m3fn")]
             found += [Types(halves, 2, output, "to_codes") for output in ("uint8", "float8_e5m2")]
     if given.dtype:
         return [types for types in found if types.dtypes == [given.dtype]]
@@ -91,7 +91,8 @@ class _Rule(Drawing):
             return
         if is_standard:
             yield list(self.models())
-            yield list(self.columns())
+            yield [[draft] for draft in self.ranks()]
+            yield [[draft] for draft in self.columns()]
             yield [self.in_common_layouts(draft) for draft in self.large()]
             yield [[draft] for draft in self.limits()]
         if types.output or types.dtypes == ["uint8"]:
@@ -114,8 +115,9 @@ class _Rule(Drawing):
             yield drafts
 
     def frame(self, style: Style) -> Frame:
-        others = self.frames.others
-        odds = 2 if style is Style.FREE else 4 if self.by_rows else 7
+        """Mostly a common one. Kernels that give codes from floats serve models, and take rows."""
+        others = [] if self.types.output and style is not Style.FREE else self.frames.others
+        odds = 2 if style is Style.FREE else 5 if self.by_rows else 7
         if style is not Style.ALIGNED and others and self.dealer.one_in(odds, ("rare", style)):
             return self.dealer.deal("other frame", others)
         return self.dealer.deal(("frame", style), self.frames.common)
@@ -159,13 +161,19 @@ class _Rule(Drawing):
         draft.keys["data"] = self.data(draft)
         return [replace(draft, frame=each.frame) for each in last]
 
-    def columns(self) -> Iterator[Turn]:
+    def ranks(self) -> Iterator[Draft]:
+        """A kernel that folds several axes into one loop may forget one of them."""
+        for frame in () if self.types.output else self.frames.ranks:
+            size = self.dealer.deal("rank size", [s for s in self.classes if s.high in (16, 64)])
+            yield self.draw("ranks", frame, size, Style.USUAL, Changed.NONE, least=2)
+
+    def columns(self) -> Iterator[Draft]:
         """Groups that lie side by side in memory, for which a kernel has loops of their own."""
-        frames = self.frames.columns
+        frames = [] if self.types.output else self.frames.columns
         for turn in range(self.types.cases // _SIZES_PER_COLUMN_CASE if frames else 0):
             style = Style.BARE if turn % 4 == 3 else Style.USUAL
             size = self.dealer.deal("column size", shapes.COLUMN_SIZES)
-            yield [self.draw("columns", self.dealer.deal("columns", frames), size, style)]
+            yield self.draw("columns", self.dealer.deal("columns", frames), size, style)
 
     def models(self) -> Iterator[Turn]:
         """Exact sizes, for which a kernel may have a path of its own: those of models, and ones."""
@@ -183,8 +191,8 @@ class _Rule(Drawing):
     def model_sizes(self) -> Iterator[Size]:
         """In a forward pass over rows, each float type meets every common width.
 
-        The other sizes go to the float types by turns, and a few of them to codes. A backward pass
-        goes without the widest, for their cost.
+        The other sizes go to the float types by turns, and a few of them to codes. Only an op whose
+        large tensors are x and y can afford the widest.
         """
         images = {"channels": shapes.MODEL_CHANNELS, "plane": shapes.MODEL_PLANES}
         has_widths = self.by_rows and not self.op.forward
@@ -197,7 +205,7 @@ class _Rule(Drawing):
                         yield size
                 elif has_widths and total in shapes.COMMONEST_WIDTHS:
                     yield size._replace(fewest=shapes.EVERY_KIND)
-                elif self.has_turn(turn) and (total <= _LARGE or not self.op.forward):
+                elif self.has_turn(turn) and (total <= _LARGE or len(self.op.like_x) == 2):
                     yield size
                 elif has_widths and is_common:
                     yield size._replace(fewest=1)
@@ -205,11 +213,14 @@ class _Rule(Drawing):
     def large(self) -> Iterator[Draft]:
         """Long groups and many groups, for kernels that split a group or loop over several."""
         sizes = shapes.LARGE_ROWS if self.by_rows else shapes.LARGE_IMAGES
-        own, frame = self.types.dtypes[0] if self.is_float else "codes", self.frames.common[0]
+        own, frame = (
+            "to_codes" if self.types.output else self.types.dtypes[0],
+            self.frames.common[0],
+        )
         # A spec that settles the dtype has no other cases to share the sizes with.
         met = [size for size, types in sizes.items() if self.given.dtype or own in types.split()]
-        if self.types.dtypes == ["uint8"] or (self.op.exact and own == "bfloat16"):
-            met = met[:1]  # these mostly share their code with int8, and with float16
+        if self.op.exact and own == "bfloat16":
+            met = met[:1]  # it is moved just as float16 is
         # Only one case has that many groups, so every kernel must take it.
         changes = cycle([Changed.NONE, Changed.EPSILON, Changed.NONE, ~Changed.NONE])
         for size in met:
@@ -234,9 +245,10 @@ class _Rule(Drawing):
         """
         op, dtype, common = self.op, self.types.dtypes[0], self.frames.common
         many, long = ("count", "length") if self.by_rows else ("batch", "plane")
-        is_light = len(op.like_x) == 2 and not op.forward
+        has_x_and_y = len(op.like_x) == 2 and not op.forward
+        is_light = has_x_and_y and not op.outputs[0].scaled_by
         has_sums = is_light and not op.exact
-        is_for_serving = is_light and self.by_rows and "gamma" in op.keywords
+        is_for_serving = has_x_and_y and self.by_rows and "gamma" in op.keywords
         # Images have their channels first in float32 and last in the half types, as most kernels.
         usual = common[0] if self.by_rows or dtype in ("float32", "int8") else common[-1]
 
@@ -263,7 +275,7 @@ class _Rule(Drawing):
             yield limit(long, _LONG_GROUP)
             if is_light and self.can_be_bare:
                 yield limit(long, _LONG_GROUP, common[0], is_bare=True)
-            if is_for_serving:  # in this frame, two axes count the groups
+            if is_for_serving and is_light:  # in this frame, two axes count the groups
                 yield limit(many, _BEYOND_16_BITS, common[-1])
         elif dtype == "float32":
             yield limit(many, _BEYOND_16_BITS)
@@ -273,7 +285,7 @@ class _Rule(Drawing):
                 yield limit(many, _BEYOND_16_BITS, is_bare=True)
             if is_light:
                 yield limit(long, _LONGEST_GROUP if has_sums else _LONG_GROUP)
-            if has_sums:
+            if has_sums and "epsilon" in op.keywords:
                 drifting = limit(long, _LONG_GROUP)
                 drifting.keys |= {"data": None, op.inputs[0].name: _DRIFTING}
                 yield drifting

@@ -38,6 +38,7 @@ def frames(text: str) -> list[Frame]:
 class Frames(NamedTuple):
     common: list[Frame]  # some kernels take only one of these
     others: list[Frame]
+    ranks: list[Frame]  # each of these is met, with several positions along every axis
     columns: list[Frame]  # whose groups are not contiguous, so that a kernel takes several at once
     padded: list[Frame]  # with lanes that no channel fills
     tiled: list[Frame]
@@ -50,6 +51,7 @@ ROWS = Frames(
         "NHWC:C NHWC:C NCHW:W NCHW:W NCW:CW NCHW:HW NCHW:CHW NHWC:HW NC4HW4:C NC4HW4:C NC8HW8:HW "
         "NC4HW4-compact:C C:C NC:NC NCW:NW NCHW:H NCHW:NHW NHWC:CHW NHWC:CW NCDHW:DHW NDHWC:C"
     ),
+    ranks=frames("NCHW:CHW NCHW:HW NHWC:C"),
     columns=frames("NCHW:C NCW:C NCHW:C NC:N NCHW:C"),
     padded=frames("NC4HW4:C NC8HW8:C NC4HW4:C NC4HW4:HW"),
     tiled=frames("NC32n32c:C FRACTAL_NZ:C NHWC4:C"),
@@ -58,6 +60,7 @@ ROWS = Frames(
 IMAGES = Frames(
     common=frames("NCHW NHWC"),
     others=frames("NC NC NCW NCW NWC NWC NCDHW NDHWC NC4HW4 NC8HW8"),
+    ranks=frames("NC NCW NWC NCDHW NDHWC"),
     columns=[],
     padded=frames("NC4HW4 NC8HW8 NC4HW4 NC4HW4 NC16HW16"),
     tiled=frames("NHWC4 NHWC8 NCHW32h32w"),
@@ -105,27 +108,30 @@ COLUMN_SIZES = [
 ]
 
 EVERY_KIND = len(KINDS)  # so many groups of hard data have one of each kind
-ANY_TYPE, FLOATS = "float32 float16 bfloat16 codes", "float32 float16 bfloat16"
-# Each size with the types that meet it. A kernel for one half type mostly takes the other too.
+FLOATS = "float32 float16 bfloat16"
+# Each size with the types that meet it; "to_codes" is a float x with a y of codes. A kernel for one
+# half type mostly takes the other too.
 LARGE_ROWS = {
-    Size("length", 1025, 1500, 1, EVERY_KIND): FLOATS,
-    Size("length", 4097, 4700, 1, EVERY_KIND, 128): "float32 bfloat16",
-    Size("length", 4097, 6000, 1): "float16 codes",
+    Size("length", 1025, 1500, 1, EVERY_KIND): f"{FLOATS} int8",
+    Size("length", 4097, 4700, 1, EVERY_KIND, 128): "float32 bfloat16 int8",
+    Size("length", 4097, 6000, 1, 2, 8): "float16 uint8 to_codes",
     Size("length", 8193, 8600, 1): "float32 bfloat16",
     Size("length", 16385, 17_000, 1, 2, 128): "float32",
+    Size("length", 32769, 33_000, 1): "int8",
     # A persistent kernel takes a second row only if there are more than it has blocks or warps.
-    Size("count", 133, 160, 1, 1, 128): "float16 codes",
+    Size("count", 133, 160, 1, 1, 128): "float16 int8 to_codes",
     Size("count", 321, 340, 1, 1, 128): "float32",
     Size("count", 529, 560, 1, 1, 128): "bfloat16",
-    Size("count", 2049, 2200, 1, 1, 8): "float32 float16",
+    Size("count", 1025, 1100, 1, 1, 8): "float32",
+    Size("count", 2049, 2100, 1, 1, 8): "float16",
 }
 LARGE_IMAGES = {
-    Size("plane", 257, 600, 16_000, 2, 8): ANY_TYPE,
+    Size("plane", 257, 600, 16_000, 2, 8): f"{FLOATS} int8 uint8",
     Size("plane", 1025, 1200, 1, 2, 8): FLOATS,
-    Size("plane", 4097, 5000, 1): ANY_TYPE,
+    Size("plane", 4097, 5000, 1): f"{FLOATS} int8",
     Size("plane", 4097, 4300, 1, 1, 8): "float16",
     Size("plane", 16385, 17_000, 1): "float32",
-    Size("channels", 129, 400, 20_000): FLOATS,
+    Size("channels", 129, 400, 20_000): f"{FLOATS} int8",
     Size("channels", 4097, 4400, 1): "float32 bfloat16",
     Size("batch", 257, 600, 1, 2, 8): FLOATS,
 }
@@ -198,17 +204,15 @@ def draw_sizes(
 
 def _in_some_form(dealer: Dealer, low: int, high: int) -> int:
     """A power of two, a neighbour of one, or a multiple of a common vector or tile."""
-    if low == high:
-        return low
+    if high < 2 * low:  # a narrow class is there to get past the power of two below it
+        return dealer.between(low, high)
     form = dealer.deal(("form", high), _FORMS)
     if isinstance(form, int):
         # The lower octave is as likely as the upper one, though it is half as wide.
         top = max(high // dealer.pick((1, 2)), low)
         return max(dealer.between(max(low, top // 2), top) // form * form, low)
     power = 1 << (high.bit_length() - dealer.pick((1, 2) if high > 3 * low else (1,)))
-    near = max(power + {"power": 0, "below": -1, "above": 1}[form], 1)
-    # A narrow class is there to get past the power of two below it.
-    return near if near >= low or high > 3 * low else dealer.between(low, high)
+    return max(power + {"power": 0, "below": -1, "above": 1}[form], 1)
 
 
 def _within(dealer: Dealer, run: str, room: int, may_be_one: bool) -> int:
