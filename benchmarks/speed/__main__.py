@@ -6,34 +6,20 @@ Exits with 1 if a target is missed.
 import argparse
 import contextlib
 import math
+import os
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from .daily import failures, one_op, result_files, small_cases, small_tensors
 from .diff import diff
-from .measure import NORMCHECK, Line, peak_mebibytes, race, ratio, run
+from .measure import NORMCHECK, PROCESSOR_TIME, Line, peak_mebibytes, race, ratio, run
 from .memory import assertion, long_sums
 
 PEERS = Path(__file__).with_name("peers.py")
 BY_HAND = (sys.executable, PEERS)
 SHAPE = (16, 64, 256, 256)  # 256 MiB of float32
-
-
-def small_cases(rounds: int) -> Iterator[Line]:
-    ten = list(range(1, 11))
-    matrix = f"{{N: {ten[:5]}, C: {ten}, H: {ten}, W: {ten}}}"
-    Path("many.yaml").write_text(f"op: batch_norm\nshape: [1, 1, 1, 1]\nmatrix: {matrix}\n")
-    generate = (*NORMCHECK, "generate", "many.yaml")
-    times = race(generate, (*generate, "--jobs", "1"), rounds=1)
-    yield ratio("generate 5,000 cases, time / that on one core", times)
-    ours = (*NORMCHECK, "verify", "golden/many.h5", "--impl", PEERS)
-    peer = (*BY_HAND, "verify_by_hand", "golden/many.h5", "many")
-    every, one, theirs = race(ours, (*ours, "--jobs", "1"), peer, rounds=rounds)
-    yield ratio("verify 5,000 cases, time / a hand-written loop's", [every, theirs], 0.7)
-    yield ratio("the same on one core", [one, theirs])
-    [single] = race((*ours, "-k", "N=3,C=7,H=5,W=9"), rounds=2 * rounds)
-    yield "verify one of them, seconds", single, 1, ""
 
 
 def large_case(rounds: int) -> Iterator[Line]:
@@ -61,12 +47,15 @@ def standard_suite(rounds: int) -> Iterator[Line]:
 
 
 def main() -> int:
-    jobs = (diff, small_cases, large_case, long_sums, assertion, standard_suite)
+    daily = (one_op, small_cases, failures, result_files, small_tensors)
+    jobs = (*daily, diff, large_case, long_sums, assertion, standard_suite)
     parts = {part.__name__: part for part in jobs}
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rounds", type=int, default=3, help="of which the best counts")
+    parser.add_argument("--processor-time", action="store_true", help="in place of wall time")
     options = parser.parse_args()
+    os.environ[PROCESSOR_TIME] = "1" if options.processor_time else ""
     run((*NORMCHECK, "list"))  # compiles the byte code, as an install would
     missed = False
     for name in options.only or parts:
@@ -74,7 +63,7 @@ def main() -> int:
             for what, figure, target, detail in parts[name](options.rounds):
                 word = "MISSES" if figure > target else "meets"
                 verdict = f"{word} {target:g}" if target < math.inf else ""
-                print(f"{what:<50}{figure:>8.3g}  {verdict:<12}{detail}".rstrip(), flush=True)
+                print(f"{what:<52}{figure:>8.3g}  {verdict:<12}{detail}".rstrip(), flush=True)
                 missed |= figure > target
     return 1 if missed else 0
 

@@ -2,14 +2,17 @@
 
 import math
 import os
+import resource
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 NORMCHECK = (sys.executable, "-m", "normcheck")
 _ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONDONTWRITEBYTECODE"}
+PROCESSOR_TIME = "BENCHMARK_PROCESSOR_TIME"  # the variable that chooses the clock
 _POLL_SECONDS = 0.005
 
 Command = tuple[str | Path, ...]
@@ -26,22 +29,32 @@ def _start(command: Command) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, env=_ENVIRONMENT, **quiet)
 
 
-def run(command: Command) -> float:
-    start = time.perf_counter()
-    if _start(command).wait():
+def run(command: Command, status: int = 0) -> float:
+    start = _now()
+    if _start(command).wait() != status:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return time.perf_counter() - start
+    return _now() - start
 
 
-def race(*commands: Command, rounds: int, removing: str = "") -> list[float]:
-    """Each command's best time, taking turns so that all meet the same conditions."""
+def _now() -> float:
+    """Processor time counts all of a command's processes, and holds on a machine that is busy."""
+    if os.environ.get(PROCESSOR_TIME):
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    return time.perf_counter()
 
-    def afresh(command: Command) -> float:
+
+def race(
+    *commands: Command, rounds: int, removing: str = "", statuses: Sequence[int] = ()
+) -> list[float]:
+    """Return each command's best time. They take turns, so that all meet the same conditions."""
+
+    def afresh(command: Command, status: int) -> float:
         for file in Path().glob(removing) if removing else ():
             file.unlink()
-        return run(command)
+        return run(command, status)
 
-    times = [[afresh(command) for command in commands] for _ in range(rounds)]
+    statuses = statuses or [0] * len(commands)
+    times = [list(map(afresh, commands, statuses)) for _ in range(rounds)]
     return [min(own) for own in zip(*times, strict=True)]
 
 
