@@ -10,7 +10,7 @@ _BIAS, _FRACTION_BITS, _NOT_FINITE = 16383, 112, 0x7FFF
 
 
 def from_bits(raw: Array) -> Array:
-    """Of little-endian values. Raises OverflowError for one that long doubles cannot add up to."""
+    """Decode little-endian values. Raises OverflowError for one beyond the range of long double."""
     words = np.ascontiguousarray(raw).reshape(-1).view("<u8")
     low, high = words[::2], words[1::2]
     exponent, top = (high >> 48 & _NOT_FINITE).astype(np.intc), high & (1 << 48) - 1
@@ -29,14 +29,14 @@ def from_bits(raw: Array) -> Array:
 
 
 def parts(values: Array) -> list[Array]:
-    """Long doubles that add up to each of any numbers exactly, the largest first."""
+    """Split numbers of any type into three long doubles that add up to each exactly."""
     if values.dtype == PARTS:
         return [values["high"], values["middle"], values["low"]]
     return [values.astype(np.longdouble), *np.zeros((2, *values.shape), np.longdouble)]
 
 
 def rounded(values: Array) -> Array:
-    """Other numbers stay as they are."""
+    """Round values of 128 bits to long double, and leave any others as they are."""
     if values.dtype != PARTS:
         return values
     return np.asarray(values["high"] + (values["middle"] + values["low"]))

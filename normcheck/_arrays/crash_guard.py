@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 
 def now_reading(path: Path) -> None:
+    """Tell the parent which file to blame, should this process crash or hang."""
     text = _terminated(str(path))
     _place[: len(text)] = text
 
@@ -35,7 +36,7 @@ def _terminated(path: str) -> bytes:
 
 @contextmanager
 def guarded(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
-    """Start `work`. Gives a function that waits for its result, or raises its error."""
+    """Start `work` in a child. Gives a function that waits for its result, or raises its error."""
     seconds = read_limit("stall_seconds")
     if not hasattr(os, "fork"):
         yield work
@@ -51,6 +52,11 @@ def guarded(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
 def _unless_stalled(
     work: Callable[[], T], seconds: float, place: mmap.mmap
 ) -> Generator[T, None, None]:
+    """Do the work under a timer that kills the process, and that running Python code keeps
+    resetting.
+
+    So only a single call of C code that outlasts `seconds` of processor time is fatal.
+    """
     global _place
     _place = place
 

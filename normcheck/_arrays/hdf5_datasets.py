@@ -13,7 +13,7 @@ from h5py import h5a, h5d, h5g, h5o, h5p, h5s
 from normcheck._arrays.hdf5_file import External, Hdf5File, Hdf5Path, resolve
 from normcheck._arrays.hdf5_storage import RAW_FILES, Storage, storage_of
 from normcheck._arrays.hdf5_types import Member, labelled
-from normcheck._arrays.nodes import Attributes, Contents, Fields, FileTensor, Node, NodeKind
+from normcheck._arrays.nodes import Attributes, Contents, Fields, FileNode, FileTensor, NodeKind
 from normcheck._core.boxes import Box, Shape, box_shape
 from normcheck._core.dtypes import Array
 from normcheck._core.limits import over_limit, read_limit
@@ -33,8 +33,8 @@ class Hdf5Source:
         with found.file.watched(name):
             return "dataset" if found.status().type == h5g.DATASET else "group"
 
-    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, Node]:
-        """Soft links count as what they point to. Nothing is opened at or below an exclusion."""
+    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, FileNode]:
+        """Walk the file. A soft link counts as its target, and nothing excluded is opened."""
         walk = _Walk(self.file, excludes)
         if not excludes(root):
             walk.add(root, self._find(root), ())
@@ -49,7 +49,7 @@ class Hdf5Source:
 class _Walk:
     def __init__(self, file: Hdf5File, excludes: Callable[[str], bool]) -> None:
         self._path, self._excludes = file.path, excludes
-        self.nodes: dict[str, Node] = {}
+        self.nodes: dict[str, FileNode] = {}
         self.pending: list[tuple[str, Hdf5Path, tuple[object, ...]]] = []  # groups, and those above
         self._seen: set[object] = set()
         self._repeats_left = read_limit("repeated_paths")
@@ -59,16 +59,18 @@ class _Walk:
             with found.file.watched(name):
                 self._add_object(name, found, found.status(), above)
         elif found:
-            self.nodes[name] = Node(self._path, name, "external link", target=found.target)
+            self.nodes[name] = FileNode(self._path, name, "external link", target=found.target)
 
     def _add_object(
         self, name: str, place: Hdf5Path, status: Any, above: tuple[object, ...]
     ) -> None:
         if status.type == h5g.DATASET:
-            self.nodes[name] = Node(self._path, name, "dataset", partial(open_dataset, place, name))
+            self.nodes[name] = FileNode(
+                self._path, name, "dataset", partial(open_dataset, place, name)
+            )
             return
         # A named type has attributes and nothing else, as an empty group has.
-        self.nodes[name] = Node(self._path, name, "group", partial(open_group, place, name))
+        self.nodes[name] = FileNode(self._path, name, "group", partial(open_group, place, name))
         if status.type == h5g.GROUP:
             if (identity := (status.fileno, status.objno)) in above:
                 raise link_cycle(self._path, name)
@@ -97,7 +99,7 @@ class _Walk:
                     self.add(name, found, above)
                 else:
                     target = as_text(group.links.get_val(link))
-                    self.nodes[name] = Node(self._path, name, "link to nothing", target=target)
+                    self.nodes[name] = FileNode(self._path, name, "link to nothing", target=target)
 
 
 # The size that is assumed for a string or a list of variable length.
@@ -154,7 +156,7 @@ def _opener(place: Hdf5Path, storage: Storage) -> Callable[[], Any]:
 
 
 def _members(file: Hdf5File, name: str, stored: Any, attributes: Attributes) -> list[Member]:
-    """Takes the attribute `dtype` out, if it says what the values are."""
+    """List a dataset's fields. An attribute `dtype` that says what its bytes are is used up."""
     members = file.members(name, stored)
     if "dtype" in attributes and len(members) == 1:
         label = Contents({}, attributes).label("dtype")
@@ -210,7 +212,7 @@ def _decoded(file: Hdf5File, name: str, member: Member, values: Array) -> Array:
 
 
 class _Field:
-    """A Sliceable in the order of the file. An array type adds its axes to the dataset's."""
+    """One field of a dataset, read box by box. An array type adds its axes to the dataset's."""
 
     def __init__(
         self,

@@ -19,7 +19,7 @@ from normcheck._store.safety import HDF5_ERRORS, MAX_LINKS, as_text, link_cycle,
 
 class Hdf5File:
     def __init__(self, path: Path, stack: ExitStack, follows: bool) -> None:
-        """If it `follows`, the files that it refers to are read too, and closed with `stack`."""
+        """With `follows`, the files that it refers to are read too, and closed with `stack`."""
         now_reading(path)
         self.path, self.follows, self._stack = path, follows, stack
         self.file = stack.enter_context(open_hdf5(path))
@@ -33,7 +33,7 @@ class Hdf5File:
 
     @property
     def survives_fork(self) -> bool:
-        """Two processes share a position in the file, so HDF5 must be reading without it."""
+        """Whether HDF5 reads without the position in the file, which forks would share."""
         if self.file.driver != "sec2":
             return False
         return os.lseek(self.id.get_vfd_handle(), 0, os.SEEK_CUR) == 0
@@ -42,7 +42,7 @@ class Hdf5File:
         return NormcheckError(f"{self.path}: '{name}' {why}. Leave it out with --exclude.")
 
     def members(self, name: str, stored: Any) -> list[Member]:
-        """Of the type `stored`, which the object `name` has."""
+        """List the fields of the type `stored`, which the object `name` has."""
         key = stored.encode()
         if key not in self._members:
             try:
@@ -52,9 +52,9 @@ class Hdf5File:
         return self._members[key]
 
     def source(self, name: str, file_name: str) -> "Hdf5File":
-        """The file from which the object `name` takes its values.
+        """Open the file from which the object `name` takes its values.
 
-        HDF5 would also look in the current folder, where both sides may find the same one.
+        HDF5 would also look in the current folder, where both sides may find the same file.
         """
         given, folder = Path(file_name), self.path.parent
         places = [given, folder / given.name] if given.is_absolute() else [folder / given]
@@ -72,7 +72,7 @@ class Hdf5File:
         )
 
     def _describe(self, reference: Any) -> str:
-        """A reference is an address, so its target's path stands in."""
+        """Describe a reference by its target's path, as its address means nothing elsewhere."""
         try:
             address = h5g.get_objinfo(h5r.dereference(reference, self.id)).objno
         except HDF5_ERRORS:  # its target has been deleted
@@ -89,14 +89,14 @@ class Hdf5File:
 
     @cached_property
     def _paths(self) -> dict[object, str]:
-        """By address. HDF5 would search the whole file for each reference."""
+        """The path of each object by its address. HDF5 would search the file for each one."""
         names = [b""]
         h5o.visit(self.id, names.append)
         return {h5g.get_objinfo(self.id, b"/" + name).objno: f"/{as_text(name)}" for name in names}
 
 
 class _Watch:
-    """Not a generator, which would take as long as reading a small dataset."""
+    """The context of `watched`. A generator would take as long as reading a small dataset."""
 
     def __init__(self, file: Hdf5File, name: str) -> None:
         self._file, self._name = file, name
@@ -114,6 +114,8 @@ class _Watch:
 
 
 class Hdf5Path(NamedTuple):
+    """An object in a file, by a path that leads through no other file."""
+
     file: Hdf5File
     path: bytes  # of hard links only; empty for the root
 
@@ -130,7 +132,7 @@ class External(NamedTuple):
 def resolve(
     start: Hdf5Path, name: str, target: bytes, links: int = 0
 ) -> Hdf5Path | External | None:
-    """Where `target` leads from the group `start`, for the object `name`. None if to nothing."""
+    """Follow `target` from the group `start`; None if it leads nowhere. Errors blame `name`."""
     if links > MAX_LINKS:
         raise link_cycle(start.file.path, name)
     found: Hdf5Path | External | None = Hdf5Path(start.file, b"") if target[:1] == b"/" else start

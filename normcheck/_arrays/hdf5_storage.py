@@ -31,7 +31,7 @@ _PLAIN = Storage()
 
 
 def storage_of(place: Hdf5Path, name: str, dataset: Any, shape: Shape, depth: int = 0) -> Storage:
-    """If the file follows links, a source that is missing is an error: HDF5 would read zeros."""
+    """Describe how a dataset is stored. A missing source is an error, as HDF5 would read zeros."""
     if dataset.get_offset() is not None and dataset.get_storage_size():
         return _PLAIN
     file, properties, stored = place.file, dataset.get_create_plist(), dataset.get_type()
@@ -77,7 +77,9 @@ def storage_of(place: Hdf5Path, name: str, dataset: Any, shape: Shape, depth: in
 def _check_sources(
     file: Hdf5File, name: str, properties: Any, shape: Shape, depth: int
 ) -> tuple[int, object] | None:
-    """If a virtual dataset has holes: how many elements are mapped, and a pattern of the holes."""
+    """Check a virtual dataset's sources. If it has holes, return its mapped count and their
+    pattern.
+    """
     if depth > _MAX_NESTING:
         raise link_cycle(file.path, name)
     mapped, inherited = h5s.create_simple(shape), []

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 import h5py
@@ -14,7 +14,6 @@ from normcheck._arrays import binary128
 from normcheck._arrays.nodes import Element, element_of, field_name
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import DTYPES, FLOAT64, Array, DType
-from normcheck._core.lazy import lazy
 from normcheck._store.safety import as_text
 
 Describe: TypeAlias = Callable[[Any], str]  # what a reference points to
@@ -39,17 +38,17 @@ class Member:
     names: tuple[str, ...] = ()  # of the field, from the outside in
     inner_shape: Shape = ()  # of the arrays that the type itself holds
 
-    @lazy
+    @cached_property
     def name(self) -> str:
         return field_name(self.names)
 
-    @lazy
+    @cached_property
     def is_small(self) -> bool:
         return self.buffer.itemsize <= 8 and not (self.inner_shape or self.buffer.hasobject)
 
 
 def members(stored: Any, describe: Describe) -> Iterator[Member]:
-    """Raises TypeError or ValueError for a type that h5py cannot read."""
+    """Give a type's innermost fields. Raises TypeError or ValueError if h5py cannot read it."""
     if isinstance(stored, h5t.TypeArrayID):
         sizes = stored.get_array_dims()
         for inner in members(stored.get_super(), describe):
@@ -67,7 +66,7 @@ def members(stored: Any, describe: Describe) -> Iterator[Member]:
 
 
 def labelled(stored: Any, member: Member, label: object) -> Member | None:
-    """Bytes or small unsigned integers, as the narrow floats that an attribute says they are."""
+    """Read bytes or small unsigned integers as the narrow floats that `label` names, if it does."""
     named, raw = DTYPES.get(str(label)), member.buffer
     is_raw = raw.kind in "uV" and not (member.names or member.inner_shape)
     if not (is_raw and named and not named.is_native and named.itemsize == raw.itemsize):
@@ -112,7 +111,7 @@ def _leaf(stored: Any, describe: Describe) -> Member:
 
 
 def _float_form(stored: Any) -> tuple[int, int, int] | None:
-    """None unless the sign, the exponent and the fraction fill all the bytes, in that order."""
+    """Return the exponent's bits, the fraction's and the bias; None for an unusual packing."""
     sign, exponent_at, exponent_bits, fraction_at, fraction_bits = stored.get_fields()
     places = (8 * stored.get_size() - 1, exponent_bits + fraction_bits, fraction_bits, 0)
     packed = (sign, sign, exponent_at, fraction_at) == places
@@ -144,7 +143,7 @@ def _element(dtype: np.dtype[Any], describe: Describe) -> Element:
 
 
 def _true_lists(base: np.dtype[Any], lists: Array) -> Array:
-    """h5py may hand over big-endian numbers in a list unswapped, yet labelled as native."""
+    """Mend the big-endian lists that some versions of h5py hand over labelled as native."""
     if base.isnative or not _mislabels_lists():
         return lists
     return np.asarray(np.frompyfunc(lambda values: values.view(base), 1, 1)(lists[None]))[0, ...]
@@ -160,7 +159,7 @@ def _mislabels_lists() -> bool:
 
 
 def _plain_value(describe: Describe, value: Any) -> str:
-    """Equal text for equal values."""
+    """Write a value as text, such that equal values have equal texts."""
     if isinstance(value, h5r.Reference):
         return describe(value) if value else "null"
     if isinstance(value, np.void) and value.dtype.names:

@@ -113,7 +113,7 @@ class Contents:
         return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
 
-class Node(NamedTuple):
+class FileNode(NamedTuple):
     """An object in a file. It is opened late, as thousands of open ones take hundreds of MB."""
 
     path: Path
@@ -132,5 +132,5 @@ class NodeSource(Protocol):
 
     def kind_at(self, name: str) -> NodeKind | None: ...
 
-    def nodes(self, root: str, excludes: Callable[[str], bool]) -> Mapping[str, Node]:
+    def nodes(self, root: str, excludes: Callable[[str], bool]) -> Mapping[str, FileNode]:
         """Find all nodes at and below `root` that are not excluded."""

@@ -14,8 +14,8 @@ from normcheck._arrays.crash_guard import guarded
 from normcheck._arrays.nodes import (
     Contents,
     Fields,
+    FileNode,
     FileTensor,
-    Node,
     NodeKind,
     NodeSource,
     element_of,
@@ -84,19 +84,19 @@ class ArraySource:
     def __init__(self, path: Path) -> None:
         file = open_array_file(path)
         metadata = {key: partial(_fields, np.array(text)) for key, text in file.metadata.items()}
-        self._nodes = {"": Node(path, "", "group", lambda: Contents({}, dict(metadata)))}
+        self._nodes = {"": FileNode(path, "", "group", lambda: Contents({}, dict(metadata)))}
         for key, load in {**file.arrays, **file.others}.items():
             name = "/" + key.removeprefix("/")
             if name in self._nodes:
                 raise NormcheckError(f"{path} has both '{name}' and '{name[1:]}'. Rename one.")
-            self._nodes[name] = Node(path, name, "dataset", partial(_contents, load))
+            self._nodes[name] = FileNode(path, name, "dataset", partial(_contents, load))
 
     def kind_at(self, name: str) -> NodeKind | None:
         if name in self._nodes:
             return self._nodes[name].kind
         return "group" if any(other.startswith(f"{name}/") for other in self._nodes) else None
 
-    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, Node]:
+    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, FileNode]:
         below = (name for name in self._nodes if name == root or name.startswith(f"{root}/"))
         return {name: self._nodes[name] for name in below if not excludes(name)}
 

@@ -1,7 +1,5 @@
 """The command line."""
 
-import atexit
-import gc
 import os
 import sys
 
@@ -9,11 +7,10 @@ from normcheck._cli.failures import exit_on_failure, prepare_streams, unwind_on_
 
 
 def main() -> None:
-    # Cases leave no cycles, and the search for them among modules and results takes a twentieth.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)  # and would be made once more at exit
-    # In every process that imports NumPy, idle threads would spin on each core for 2^28 cycles.
+    # The idle threads of NumPy's BLAS and of torch's OpenMP would spin, on the cores that the
+    # judge and the other kernels need. Every process that we start inherits these settings.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     prepare_streams()
     unwind_on_signals()
     with exit_on_failure():

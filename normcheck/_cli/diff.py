@@ -10,8 +10,7 @@ import typer
 from normcheck._arrays.crash_guard import guarded
 from normcheck._cli import options
 from normcheck._cli.report_files import Reporting, reporting
-from normcheck._diff.operands import Operand
-from normcheck._diff.options import Options
+from normcheck._diff.options import Operand, Options
 from normcheck._diff.results import DiffReport
 from normcheck._diff.sharing import has_second_core
 

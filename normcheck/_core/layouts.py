@@ -93,11 +93,12 @@ class Layout:
         blocks = self.block if self.is_channel_blocks or not self.blocks else self.blocks
         return self.axes, self.order, blocks, self.compact
 
-    @classmethod
-    def restore(cls, axes: str, order: str, blocks: Any, compact: bool) -> "Layout":
+    @staticmethod
+    def restore(axes: str, order: str, blocks: Any, compact: bool) -> "Layout":
+        """Undo `stored`. Equal layouts are one object, which works out its properties once."""
         if isinstance(blocks, int):
             blocks = [("C", blocks)] if blocks else []
-        return cls(axes, order, tuple(map(tuple, blocks)), compact)
+        return _shared_layout(axes, order, tuple(map(tuple, blocks)), compact)
 
     def restricted_to(self, axes: str) -> "Layout":
         """The layout of a tensor that has only some of these axes. Groups (G) stand for C."""
@@ -238,6 +239,9 @@ class Layout:
             within_box = slice(start - channels.start, stop - channels.start)
             yield within_box, stored.transpose(lanes_first)
             start = stop
+
+
+_shared_layout = lru_cache(Layout)
 
 
 @cache

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from normcheck._core.errors import NormcheckError, squash, suggest
 
@@ -21,7 +22,7 @@ _SPEC_LIMITS = ("spec_bytes", "spec_values", "cases", "tensor_bytes", "flash_byt
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is moved by the variable NORMCHECK_MAX_<NAME>, and those of a spec by --limit too."""
+    """The variable NORMCHECK_MAX_<NAME> moves each limit, and --limit moves those of a spec."""
 
     spec_bytes: int = 8 << 20  # of one spec file
     spec_values: int = 5_000_000  # YAML nodes in one spec, with its aliases expanded
@@ -34,7 +35,7 @@ class Limits:
 
     @classmethod
     def parse(cls, settings: Iterable[str]) -> "Limits":
-        """The limits under settings such as `cases=200000` or `tensor_bytes=32GiB`."""
+        """Read settings such as `cases=200000` or `tensor_bytes=32GiB`."""
         names = {squash(name): name for name in _SPEC_LIMITS}
         amounts = {name: int(read_limit(name)) for name in _SPEC_LIMITS}
         for setting in settings:
@@ -65,7 +66,7 @@ def variable_of(name: str) -> str:
 
 
 def read_limit(name: str) -> float:
-    """The limit `name` as the environment sets it, or else its default."""
+    """Return the limit `name` as the environment sets it, or else its default."""
     text = os.environ.get(variable_of(name)) or str(getattr(Limits, name))
     is_time = name.endswith("_seconds")
     with suppress(ValueError):
@@ -77,11 +78,22 @@ def read_limit(name: str) -> float:
 
 
 def over_limit(name: str, cause: str) -> NormcheckError:
-    """For a file, which `diff` may be reading: that has no --limit."""
+    """Make the error for a file beyond a limit. It names the variable, as `diff` has no --limit."""
     return NormcheckError(
         f"{cause}; the limit is {int(read_limit(name)):,}. If the file is meant to be so, "
         f"raise the limit with the environment variable {variable_of(name)}."
     )
+
+
+def count_unwritten(path: Path, name: str, declared: int, written: int, others: int = 0) -> int:
+    """Add the bytes that a dataset declares and does not hold to `others`, within the limit."""
+    unwritten = others + max(0, declared - written)
+    if unwritten > read_limit("unwritten_bytes"):
+        cause = f"{path}: '{name}' declares {declared:,} bytes, of which {written:,} were written"
+        if others:
+            cause += f", and other datasets leave {others:,} unwritten"
+        raise over_limit("unwritten_bytes", cause)
+    return unwritten
 
 
 def _whole_amount(text: str) -> int | None:

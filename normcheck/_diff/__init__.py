@@ -5,8 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from normcheck._core.keywords import many_values, one_value
-from normcheck._diff.operands import Operand
-from normcheck._diff.options import Options
+from normcheck._diff.options import Operand, Options
 from normcheck._diff.results import DiffReport
 
 __all__ = ["DiffReport", "diff"]

@@ -58,7 +58,7 @@ class PathFilter:
         return bool(self._exclude) and self._matches(self._exclude, path)
 
     def takes_attribute(self, owner: str, name: str) -> bool:
-        """It lies below its owner, and may also be named as in the report."""
+        """An attribute lies below its owner, and may also be named as in the report: /y@units."""
         paths = (f"{owner}/{name}", f"{owner}@{name}", f"{owner}/@{name}")
         included = [self.includes(path) for path in paths]
         return any(included) and not any(map(self.excludes, paths))

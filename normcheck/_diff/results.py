@@ -4,7 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from operator import attrgetter
+from typing import Any, Literal, TypeAlias, get_args
 
 from normcheck._core.picture import Picture
 
@@ -28,8 +29,9 @@ def literal(value: Value) -> str:
     return f'"{value}"' if len(value) <= _LONGEST_VALUE else f'"{value[:_LONGEST_VALUE]}"...'
 
 
-@dataclass(frozen=True)
-class Worst:
+# These three are not frozen, which would triple the time to make them for thousands of tensors.
+@dataclass(unsafe_hash=True)
+class WorstElement:
     """The element that uses the largest share of its tolerance; without one, the furthest off."""
 
     index: tuple[int, ...]  # logical
@@ -39,7 +41,7 @@ class Worst:
     allowed: float
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class Figures:
     elements: int = 0
     over: int = 0  # beyond the tolerance
@@ -51,11 +53,11 @@ class Figures:
     max_ratio: float = 0.0
     max_matched_error: float = 0.0  # absolute; the four above are infinite if any is unmatched
     non_finite: tuple[int, int, int, int] = (0, 0, 0, 0)  # NaNs and infinities in A, then in B
-    worst: Worst | None = None
+    worst: WorstElement | None = None
 
     @property
     def smallest_tolerance(self) -> dict[str, float]:
-        """For each of atol, rtol and ulp that can pass on its own, the least value that does."""
+        """The least value of each of atol, rtol and ulp that would pass on its own."""
         if self.unjudged:
             return {}
         # A quotient is rounded, so multiplying it out again may fall just short.
@@ -73,7 +75,7 @@ class Side:
     layout: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(unsafe_hash=True)
 class TensorDiff:
     """One dataset, one field of its records, or one output of a case."""
 
@@ -94,10 +96,10 @@ class TensorDiff:
 
     @property
     def severity(self) -> tuple[float, ...]:
-        """Larger is worse."""
-        figures = self.figures or Figures()
-        errors = figures.max_ratio, figures.max_ulp_error, figures.max_abs_error
-        return -VERDICTS.index(self.verdict), *errors
+        """The order of entries, in which larger is worse."""
+        found = self.figures or Figures()
+        place = -VERDICTS.index(self.verdict)
+        return place, found.max_ratio, found.max_ulp_error, found.max_abs_error
 
 
 @dataclass(frozen=True)
@@ -121,6 +123,15 @@ class Change:
     # B's largest error over A's, if that is beyond `CLEAR_GROWTH` or --fail-worse, and B's error is
     # more than a few roundings.
     growth: float | None = None
+
+    @property
+    def size(self) -> tuple[bool, float, bool, float]:
+        """The order of changes: by status, by growth, and then by the gap that decided."""
+        by = "max_ratio" if self.by == "status" else self.by
+        before, after = getattr(self.a, by), getattr(self.b, by)
+        gap = math.inf if before is None or after is None else abs(after - before)
+        gap = 0.0 if math.isnan(gap) else gap
+        return self.by == "status", self.growth or 0, by == "max_ratio", gap
 
 
 @dataclass(frozen=True)
@@ -169,7 +180,8 @@ class DiffReport:
 
     @property
     def smallest_tolerance(self) -> dict[str, float]:
-        """As for one entry, but enough for all whose values were compared."""
-        each = [entry.figures.smallest_tolerance for entry in self.entries if entry.figures]
-        possible = (n for n in ("atol", "rtol", "ulp") if each and all(n in e for e in each))
-        return {name: max(needed[name] for needed in each) for name in possible}
+        """The least value of each term that would pass all compared values on its own."""
+        each = [entry.figures for entry in self.entries if entry.figures]
+        names = ("unjudged", "max_abs_error", "max_rel_error", "max_ulp_error")
+        largest: dict[str, Any] = {n: max(map(attrgetter(n), each), default=0) for n in names}
+        return Figures(**largest).smallest_tolerance if each else {}

@@ -18,8 +18,8 @@ def _quiet(_: float) -> None:
 
 
 @dataclass(frozen=True)
-class Share:
-    """One process's part of some work."""
+class WorkShare:
+    """One process's part of some work: every `step`-th item, from the `first`."""
 
     advance: Advance = _quiet  # is told of progress, in parts of the whole
     may_fork: bool = False
@@ -27,18 +27,18 @@ class Share:
     step: int = 1
 
     def of(self, items: Iterable[T]) -> Iterator[tuple[int, T]]:
-        """Each with its number among all."""
+        """Give our items, each with its number among all."""
         return islice(enumerate(items), self.first, None, self.step)
 
-    def run(self, work: Callable[["Share"], T], pays: bool) -> list[T]:
-        """The results of all parts: two, if a second process may be started and `pays`."""
+    def run(self, work: Callable[["WorkShare"], T], pays: bool) -> list[T]:
+        """Do the work in two processes if that is allowed and `pays`. Return the result of each."""
         if not (self.may_fork and pays):
-            return [work(Share(self.advance, self.may_fork))]
-        with guarded(lambda: work(Share(first=1, step=2))) as other:
-            return [work(Share(lambda done: self.advance(2 * done), step=2)), other()]
+            return [work(WorkShare(self.advance, self.may_fork))]
+        with guarded(lambda: work(WorkShare(first=1, step=2))) as other:
+            return [work(WorkShare(lambda done: self.advance(2 * done), step=2)), other()]
 
 
-ALONE = Share()
+ALONE = WorkShare()
 
 
 def has_second_core() -> bool:

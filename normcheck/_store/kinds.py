@@ -14,7 +14,7 @@ Kind: TypeAlias = Literal["golden", "results"]
 
 
 def kind_of(path: Path, file: Any) -> Kind | None:
-    """Which of normcheck's files an open `h5py.File` is; None for any other."""
+    """Say which of normcheck's files an open `h5py.File` is; None for any other."""
     with reading(path):
         if not file.id.links.exists(INDEX.encode()) and "normcheck" not in file.attrs:
             return None

@@ -1,13 +1,14 @@
 """Reading golden and result files. Nothing is handed on before its checksum holds."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import h5py
-from h5py import h5a, h5d, h5g, h5l, h5o
+from h5py import h5a, h5d, h5l, h5o
 
 from normcheck._core.boxes import Lazy, Sliceable, whole
 from normcheck._core.case import CaseData, StoredBound
@@ -17,19 +18,19 @@ from normcheck._store import INDEX, table
 from normcheck._store.kinds import Kind, kind_of, root_attribute
 from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
 from normcheck._store.table import Row
-from normcheck._store.tensors import checksums, descriptor_of, open_tensor, read_directly
+from normcheck._store.tensors import checksums, open_tensor
 
 _ROOT_ATTRIBUTES = {b"normcheck", b"normcheck_version", b"checksum", b"format_version"}
 _TENSOR_ATTRIBUTES = {b"dtype", b"layout", b"channels"}
 
 
-@dataclass(frozen=True)
-class Output:
+@dataclass
+class StoredOutput:
     """A golden file's expected output or a result file's actual one, in logical order."""
 
     values: Sliceable  # as returned, if the kernel got the shape wrong
     dtype: str  # of the case's output; a golden file's values are float64
-    axes: str  # the letters of the logical axes; empty if the kernel got the shape wrong
+    layout: Layout | None  # in which the kernel returns it; None if it got the shape wrong
     allowed: Sliceable | None  # derived, in a golden file; in force, in a result file
     literal: Sliceable | None  # the spec's own answer, in a golden file
 
@@ -40,7 +41,6 @@ class CaseFile:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._file = open_hdf5(path)
-        self._descriptor = descriptor_of(self._file)
         self._parents: dict[str, Any] = {}
         try:
             kind = kind_of(path, self._file)
@@ -69,35 +69,31 @@ class CaseFile:
     def close(self) -> None:
         self._file.close()
 
-    def tensors(self, row: Row) -> dict[str, Sliceable]:
-        """All of a case's datasets as they are stored: arrays, or large ones read on demand."""
+    def tensors(self, row: Row, names: Iterable[str] | None = None) -> dict[str, Sliceable]:
+        """Read and check a case's datasets, or those named. A large one is read again on demand."""
         *parents, leaf = table.group_names(row.id)
         with reading(self.path, row.id):
             records = row.details["tensors"]
-            parent, link = self._parent("/".join(parents)), table.encode(leaf)
-            # Following each link by hand would take as long as reading the data.
-            if parent.links.get_info(link).type != h5l.TYPE_HARD:
-                follow(self.path, row.id, parent, link)
-            group = h5g.open(parent, link)
-            has_other_links = group.links.iterate(_unless_hard, info=True)[0]
-            tensors: dict[str, Sliceable] = {}
-            unchecked = {}
-            for name, record in records.items():
-                where, link = f"{row.id}/{name}", name.encode()
-                if has_other_links:
-                    follow(self.path, where, group, link)
-                dataset = h5d.open(group, link)
-                if (values := read_directly(self._descriptor, dataset, record)) is not None:
-                    tensors[name] = values
-                else:
-                    tensors[name] = unchecked[name] = open_tensor(self.path, where, dataset, record)
-        for name, sha256 in zip(unchecked, checksums([*unchecked.values()]), strict=True):
+            parent = self._parent("/".join(parents))
+            case = self._link_within_file(row.id, parent, table.encode(leaf))
+            tensors = {}
+            for name in records if names is None else names:
+                where, link = f"{row.id}/{name}", case + b"/" + name.encode()
+                dataset = h5d.open(parent, self._link_within_file(where, parent, link))
+                tensors[name] = open_tensor(self.path, where, dataset, records[name])
+        for name, sha256 in zip(tensors, checksums([*tensors.values()]), strict=True):
             if sha256 != records[name]["sha256"]:
                 raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
         return tensors
 
+    def _link_within_file(self, name: str, group: Any, link: bytes) -> bytes:
+        """Refuse a link into another file. Only one that is not a hard link needs following."""
+        if group.links.get_info(link).type != h5l.TYPE_HARD:
+            follow(self.path, name, group, link)
+        return link
+
     def data(self, row: Row) -> CaseData:
-        """A case of a golden file."""
+        """Read a case of a golden file, with its inputs and its stored bound."""
         tensors = self.tensors(row)
         with reading(self.path, row.id):
             case, outputs = row.case, row.details["outputs"]
@@ -113,24 +109,26 @@ class CaseFile:
                 ),
             )
 
-    def outputs(self, row: Row) -> dict[str, Output]:
-        """A case's outputs by name; none where the kernel returned none."""
-        tensors = self.tensors(row)
+    def outputs(self, row: Row, with_allowed: bool = True) -> dict[str, StoredOutput]:
+        """Read the outputs that a case has. Those of a golden file always have allowed errors."""
+        wanted = None
+        if self.kind == "results" and not with_allowed:
+            wanted = [name for name in row.details["tensors"] if not name.startswith("allowed.")]
+        tensors = self.tensors(row, wanted)
         outputs = {}
         for name, slot in row.details["outputs"].items():
             values = tensors.get(f"expected.{name}" if self.kind == "golden" else name)
             if values is None:
                 continue
             layout, shape = Layout.restore(*slot["layout"]), tuple(slot["shape"])
-            dtype, axes = slot["dtype"], layout.axes
+            dtype, fits = slot["dtype"], True
             if self.kind == "results":
                 dtype = row.details["tensors"][name]["dtype"]
-                if values.shape != layout.physical_shape(shape):
-                    axes = ""
-                elif not layout.is_default:
+                fits = values.shape == layout.physical_shape(shape)
+                if fits and not layout.is_default:
                     values = Lazy(shape, partial(layout.unpack, values, shape))
             allowed, literal = tensors.get(f"allowed.{name}"), tensors.get(f"literal.{name}")
-            outputs[name] = Output(values, dtype, axes, allowed, literal)
+            outputs[name] = StoredOutput(values, dtype, layout if fits else None, allowed, literal)
         return outputs
 
     def has_additions(self) -> bool:
@@ -175,7 +173,3 @@ class CaseFile:
         if name not in self._parents:
             self._parents[name] = follow(self.path, name, self._file.id, table.encode(name))
         return self._parents[name]
-
-
-def _unless_hard(_: bytes, link: Any) -> bool | None:
-    return None if link.type == h5l.TYPE_HARD else True

@@ -10,7 +10,7 @@ from normcheck._store.reader import CaseFile
 
 
 def _is_untouched(kind: Kind, path: Path) -> bool:
-    """The checksums show a change to what was written, but not what has been added since."""
+    """Whether nothing in the file was changed, which its checksums show, or added to it."""
     try:
         with CaseFile(path) as file:
             if file.kind != kind or file.has_additions():

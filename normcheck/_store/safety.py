@@ -14,7 +14,7 @@ import h5py
 from h5py import h5d, h5f, h5g, h5l, h5o, h5p, h5z
 
 from normcheck._core.errors import LFS_POINTER, NormcheckError, lfs_pointer
-from normcheck._core.limits import over_limit, read_limit
+from normcheck._core.limits import count_unwritten
 
 # h5py maps HDF5's errors to all of these.
 HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
@@ -44,7 +44,7 @@ def reading(path: Path, name: str = "") -> Iterator[None]:
 
 
 def open_hdf5(path: Path) -> Any:
-    """An `h5py.File` for reading, or an error that says what the file is instead."""
+    """Open an `h5py.File` for reading, or raise an error that says what the file is instead."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             kind = "a folder" if path.is_dir() else "a pipe or a device"
@@ -147,17 +147,6 @@ def follow(path: Path, name: str, group: Any, target: bytes) -> Any:
         if value.startswith(b"/"):
             group = h5g.open(group, b"/")
     return group
-
-
-def count_unwritten(path: Path, name: str, declared: int, written: int, others: int = 0) -> int:
-    """`others` plus the bytes that a dataset declares and does not hold, if that is few enough."""
-    unwritten = others + max(0, declared - written)
-    if unwritten > read_limit("unwritten_bytes"):
-        cause = f"{path}: '{name}' declares {declared:,} bytes, of which {written:,} were written"
-        if others:
-            cause += f", and other datasets leave {others:,} unwritten"
-        raise over_limit("unwritten_bytes", cause)
-    return unwritten
 
 
 def _elsewhere(path: Path, name: str, what: str) -> NormcheckError:

@@ -65,7 +65,7 @@ def make_row(case: Case, status: str, inputs_sha256: str, details: Mapping[str, 
 
 
 def _stored(value: Any) -> Any:
-    """A field of a case, as JSON can hold it."""
+    """Convert a field of a case to what JSON can hold."""
     if isinstance(value, DType | Layout):
         return value.name
     if isinstance(value, Quantization):
@@ -100,14 +100,14 @@ def _restored(name: str, value: Any) -> Any:
 
 
 def hash_inputs(case: Case, checksums: Mapping[str, str]) -> str:
-    """One hash for all that decides the right answer, whatever the layout."""
+    """Hash all that decides the right answer, which the layout does not."""
     question = [case.op, case.shape, dict(case.attrs), _stored(case.quantization), dict(checksums)]
     question += [_stored(case.define)] if case.define else []
     return hashlib.sha256(json.dumps(question, sort_keys=True).encode()).hexdigest()
 
 
 def group_names(case_id: str) -> list[str]:
-    """The path of a case's group: its id, with all that HDF5 would act on escaped as in a URL."""
+    """Return the path of a case's group: its id, with HDF5's special characters escaped."""
     parts = case_id.split("/", 1)
     return [_UNSAFE.sub(lambda found: f"%{ord(found[0]):02X}", part) or "%" for part in parts]
 
@@ -125,7 +125,7 @@ def decode_table(table: Array) -> list[Row]:
 
 
 def index_checksum(texts: Iterable[bytes], table: Array) -> str:
-    """Taken by column, so that it survives a tool that rewrites the table with other padding."""
+    """Hash the index column by column, so that a tool may rewrite it with other padding."""
     digest = hashlib.sha256(b"\0".join(texts))
     for name in (*_TEXT_COLUMNS, "details"):
         digest.update(b"\0".join(table[name].tolist()))

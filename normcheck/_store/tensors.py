@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -49,7 +48,7 @@ def is_storable(array: Array) -> bool:
 
 
 def checksum(tensor: Sliceable) -> str:
-    """SHA-256 of the little-endian values in row-major order."""
+    """Take the SHA-256 of the little-endian values in row-major order."""
     digest = hashlib.sha256()
     if isinstance(tensor, np.ndarray) and tensor.size <= _STREAM_ELEMENTS:
         digest.update(_bits(tensor))
@@ -74,25 +73,8 @@ class StoredTensor:
             return _read(self.dataset, self.dtype, box_shape(box), _selection(self.shape, box))
 
 
-def descriptor_of(file: Any) -> int | None:
-    """Of an `h5py.File`, if it can be read without moving the position that forks share."""
-    return file.id.get_vfd_handle() if file.driver == "sec2" and hasattr(os, "preadv") else None
-
-
-def read_directly(descriptor: int | None, dataset: Any, record: dict[str, Any]) -> Array | None:
-    """A small tensor from its bytes in the file, if their checksum holds. HDF5 is much slower."""
-    dtype, shape, offset = record["dtype"], record["shape"], dataset.get_offset()
-    if descriptor is None or offset is None or math.prod(shape) > LARGE_TENSOR:
-        return None
-    bits: Any = np.empty(shape, _encoding(dtype).carrier)
-    if not dataset.get_storage_size() == bits.nbytes == os.preadv(descriptor, [bits], offset):
-        return None
-    is_right = hashlib.sha256(bits).hexdigest() == record["sha256"]
-    return _values(bits, dtype) if is_right else None
-
-
 def open_tensor(path: Path, name: str, dataset: Any, record: dict[str, Any]) -> Sliceable:
-    """The tensor that the case table describes in `record`, still to be checked."""
+    """Read the tensor that `record` describes, or open a large one. Its checksum is not checked."""
     if dataset.get_offset() is None:  # not one plain run of bytes in this file
         check_dataset(path, name, dataset)
     dtype, shape = record["dtype"], tuple(record["shape"])
@@ -143,7 +125,7 @@ class TensorWriter:
         self._written += values.size
 
     def record(self) -> dict[str, Any]:
-        """The finished tensor's entry in the case table."""
+        """Return the finished tensor's entry in the table of cases."""
         assert self._written == self._size, f"the boxes do not cover {self.stored.name} once"
         in_order = self._hashed == self._size
         sha256 = self._digest.hexdigest() if in_order else checksum(self.stored)

@@ -26,7 +26,7 @@ from normcheck._version import __version__
 
 
 class CaseWriter:
-    """The group of one case."""
+    """Writes the group of one case."""
 
     def __init__(self, path: Path, case: Case, group: Any, rows: list[Row]) -> None:
         self._path, self._case, self._group, self._rows = path, case, group, rows
@@ -41,7 +41,7 @@ class CaseWriter:
             self._tensors[name].write(box, values)
 
     def stored(self, name: str) -> Sliceable:
-        """A tensor that has been written, to be read back box by box."""
+        """Return a tensor that has been written, to be read back box by box."""
         return self._tensors[name].stored
 
     def label(self, name: str, layout: Layout, shape: Shape) -> None:
@@ -113,9 +113,9 @@ class FileWriter:
 def create(
     path: Path, kind: Kind, header: Mapping[str, Any], spec_text: str = ""
 ) -> Iterator[FileWriter]:
-    """A new file of one case or more, which replaces `path` if the block ends well.
+    """Write a new file of one case or more, which replaces `path` if the block ends well.
 
-    A golden file that holds the same already is left alone, so that a checkout shows no change.
+    A golden file that already holds the same is left alone, so that a checkout shows no change.
     """
     if kind == "golden":
         replacing = Output("--out", path, GOLDEN_FILE).replacing(partial(differ, path))

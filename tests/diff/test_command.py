@@ -19,8 +19,7 @@ from normcheck._arrays.hdf5_file import Hdf5File
 from normcheck._core.errors import NormcheckError
 from normcheck._diff import diff
 from normcheck._diff.files import compare_files
-from normcheck._diff.operands import Operand
-from normcheck._diff.options import Options
+from normcheck._diff.options import Operand, Options
 
 
 def test_a_file_that_is_compared_with_itself_is_said_to_be(files):

@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 import normcheck
 from normcheck import NormcheckError, diff
-from normcheck._diff.operands import Operand
+from normcheck._diff.options import Operand
 
 # In a process of its own: each library brings an HDF5, and registers filters or a path to them.
 WRITERS = """
@@ -173,7 +173,7 @@ def test_pickles_are_not_read(tmp_path, suffix):
         diff(path, path)
 
 
-@pytest.mark.filterwarnings("ignore:Stored array in format")
+@pytest.mark.filterwarnings("ignore:CaseOutput array in format")
 @pytest.mark.parametrize("suffix", SUFFIXES[:2])
 @pytest.mark.parametrize("rows", [2, 300_000])
 def test_all_that_numpy_reads_is_read(tmp_path, suffix, rows):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import INT8
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.measure import Criterion, measure
+from normcheck._diff.measuring import Criterion, measure
 
 
 def f32(*values):

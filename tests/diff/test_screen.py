@@ -10,14 +10,11 @@ from hypothesis import strategies as st
 from normcheck._arrays.nodes import FileTensor, element_of
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
-from normcheck._diff.batch import Batch
-from normcheck._diff.integer_screen import IntegerScreen
-from normcheck._diff.measure import Criterion, measure
+from normcheck._diff.comparing import Batch, compare_pair
+from normcheck._diff.measuring import Criterion, PairTally, figures, measure
 from normcheck._diff.options import Options
 from normcheck._diff.pairs import Pair
-from normcheck._diff.screen import Screen, can_screen
-from normcheck._diff.tally import PairTally, figures
-from normcheck._diff.values import compare_pair
+from normcheck._diff.screens import IntegerScreen, Screen, can_screen
 
 SIZE = 64
 TYPES = st.sampled_from(
@@ -78,6 +75,29 @@ def test_screening_changes_no_figure(types, tolerance, blocks, seed):
     assert repr(figures([fast])) == repr(figures([plain]))
 
 
+@settings(max_examples=200)
+@given(TYPES, st.lists(BLOCKS, min_size=1, max_size=4), st.integers(0, 99))
+def test_screening_under_stored_bounds_changes_no_figure(types, blocks, seed):
+    random = np.random.default_rng(seed)
+    criterion = Criterion(Tolerance(), min(types, key=lambda dtype: dtype.precision))
+    screen = Screen(criterion, FLOAT64 in types, types[0] == types[1], SIZE)
+    plain, fast = PairTally(), PairTally()
+    for number, block in enumerate(blocks):
+        a, b = make_block(random, types, *block)
+        steps = random.choice([1.5, 2.5, 3, 1e9, np.inf, 0, np.nan][: 1 + seed % 7], SIZE)
+        with np.errstate(all="ignore"):
+            stored = steps * types[0].spacing(b)
+
+        def locate(position, number=number):
+            return number, position
+
+        plain.box = fast.box = number
+        plain.add_block(a, b, measure(a, b, criterion, stored), locate)
+        if not screen.add(fast, a, b, locate, stored):
+            fast.add_block(a, b, measure(a, b, criterion, stored), locate)
+    assert repr(figures([fast])) == repr(figures([plain]))
+
+
 @pytest.mark.parametrize("tolerance", [Tolerance(), Tolerance(ulp=2), Tolerance(1e-7, 1e-7, 1)])
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64, FLOAT16])
 def test_ordinary_data_are_screened(tolerance, dtype):
@@ -85,6 +105,7 @@ def test_ordinary_data_are_screened(tolerance, dtype):
     a[0] = b[0] = 0
     screen = Screen(Criterion(tolerance, dtype), dtype == FLOAT64, True, SIZE)
     assert screen.add(PairTally(), a, b, lambda position: (position,))
+    assert screen.add(PairTally(), a, b, lambda position: (position,), np.full(SIZE, 0.3))
 
 
 def test_extreme_tolerances_are_not_screened():

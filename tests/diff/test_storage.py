@@ -12,7 +12,7 @@ from h5py import h5d, h5p, h5s, h5t, h5z
 from normcheck._arrays.nodes import Element, FileTensor
 from normcheck._core.boxes import Lazy, box_shape
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.traversal import Traversal
+from normcheck._diff.pairs import Traversal
 
 NET = {"net/layer1/y": 1, "net/layer1/gamma": 2, "net/layer10/y": 3, "y": 4, "time[s]": 5}
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from typing import Any
 
-from normcheck._diff.results import DiffReport, Figures, TensorDiff, Value, Worst
+from normcheck._diff.results import DiffReport, Figures, TensorDiff, Value, WorstElement
 from normcheck._reports.files.strict_json import dumps
 from normcheck._version import __version__
 
@@ -55,7 +55,7 @@ def _figures(found: Figures, axes: str) -> dict[str, Any]:
     }
 
 
-def _worst(worst: Worst, axes: str) -> dict[str, Any]:
+def _worst(worst: WorstElement, axes: str) -> dict[str, Any]:
     return {**vars(worst), "axes": axes or None, "a": _value(worst.a), "b": _value(worst.b)}
 
 

@@ -15,7 +15,7 @@ from normcheck._diff.results import (
     Figures,
     File,
     TensorDiff,
-    Worst,
+    WorstElement,
     literal,
 )
 from normcheck._reports.paragraphs import Paragraph, Remark, Section, Verdict
@@ -218,7 +218,7 @@ def _summary_of_sides(entry: TensorDiff) -> str:
     return " ".join(filter(None, [dtype, shape, layout]))
 
 
-def _worst_element(entry: TensorDiff, worst: Worst) -> str:
+def _worst_element(entry: TensorDiff, worst: WorstElement) -> str:
     where = f"at {list(worst.index)}: " if worst.index else ""
     if entry.axes and len(entry.axes) == len(worst.index):
         where = f"at {position(dict(zip(entry.axes, worst.index, strict=True)))}: "

@@ -1,39 +1,48 @@
-"""One pair of tensors, compared block by block."""
+"""From a pair of tensors to its entry: a large pair block by block, and small ones in batches."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from normcheck._arrays.nodes import FileTensor
-from normcheck._core.boxes import Box, box_shape
+from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, whole
 from normcheck._core.case import Tolerance
+from normcheck._core.compare import Comparison
 from normcheck._core.dtypes import INT8, Array
-from normcheck._diff.integer_screen import IntegerScreen
-from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure, mismatches
+from normcheck._diff.measuring import (
+    MEASURED_ELEMENTS,
+    Criterion,
+    Locate,
+    PairTally,
+    figures,
+    measure,
+    mismatches,
+    relative_errors,
+)
 from normcheck._diff.options import Options
-from normcheck._diff.pairs import Pair, side_of
-from normcheck._diff.results import Figures, TensorDiff, Verdict
-from normcheck._diff.screen import Screen, can_screen
-from normcheck._diff.sharing import ALONE, Share
-from normcheck._diff.tally import Locate, PairTally, figures
-from normcheck._diff.traversal import LARGEST_BOX_BYTES, Traversal
+from normcheck._diff.pairs import LARGEST_BOX_BYTES, Pair, Traversal, side_of
+from normcheck._diff.results import Figures, TensorDiff, Verdict, WorstElement
+from normcheck._diff.screens import IntegerScreen, Screen, can_screen
+from normcheck._diff.sharing import ALONE, WorkShare
 
-_SCREENED_ELEMENTS = 1 << 17
-# The elements for which a second process pays; a sixteenth as many if they come in chunks.
+_SCREENED_ELEMENTS = 1 << 17  # in one block, so that a screen's arrays stay in the cache
+# From this many elements a second process saves more than its start costs. Chunks are slower to
+# read, so of those a sixteenth will do.
 _WORTH_A_PROCESS = 1 << 23
 
 
-def compare_pair(pair: Pair, options: Options, share: Share = ALONE) -> TensorDiff:
-    if entry := without_measuring(pair):
+def compare_pair(pair: Pair, options: Options, share: WorkShare = ALONE) -> TensorDiff:
+    if entry := unmeasured_entry(pair):
         return entry
     comparison = PairComparison(pair, options)
     return entry_of(pair, comparison.run(share), comparison.is_numeric)
 
 
-def without_measuring(pair: Pair) -> TensorDiff | None:
-    """The entry of a pair that cannot be compared, or has no elements."""
+def unmeasured_entry(pair: Pair) -> TensorDiff | None:
+    """Make the entry of a pair that cannot be compared or has no elements; else return None."""
     a, b = side_of(pair.a), side_of(pair.b)
     verdict: Verdict
     if a.shape != b.shape:
@@ -54,6 +63,7 @@ def entry_of(pair: Pair, found: Figures, numeric: bool = True) -> TensorDiff:
 
 
 def criterion_for(pair: Pair, options: Options) -> Criterion:
+    """Between two float types, an ulp is that of the coarser one."""
     floats = [tensor.element.precision for tensor in (pair.a, pair.b) if tensor.element.precision]
     coarser = min(floats, key=lambda dtype: dtype.precision, default=INT8)
     return Criterion(Tolerance(**options.tolerance), coarser, options.exact)
@@ -89,17 +99,19 @@ def _are_comparable(a: FileTensor, b: FileTensor) -> bool:
 
 
 class PairComparison:
+    """The comparison of one pair, box by box, which two processes may share."""
+
     def __init__(self, pair: Pair, options: Options) -> None:
         self.pair, self.a, self.b = pair, pair.a, pair.b
         self.is_numeric = all(t.element.kind in ("number", "lists") for t in (pair.a, pair.b))
         self.criterion = criterion_for(pair, options)
         self.traversal = Traversal(pair.a, pair.b)
 
-    def run(self, share: Share) -> Figures:
+    def run(self, share: WorkShare) -> Figures:
         elements = math.prod(self.traversal.shape)
 
-        def work(own: Share) -> PairTally:
-            worker = _Worker(self)
+        def work(own: WorkShare) -> PairTally:
+            worker = _BoxWorker(self)
             for number, box in own.of(self.traversal.boxes()):
                 worker.add(number, box)
                 own.advance(math.prod(box_shape(box)) / elements)
@@ -110,7 +122,9 @@ class PairComparison:
         return figures(share.run(work, large and self.traversal.box_bytes <= LARGEST_BOX_BYTES))
 
 
-class _Worker:
+class _BoxWorker:
+    """Adds the boxes of one process to its tally."""
+
     def __init__(self, comparison: PairComparison) -> None:
         self.tally = PairTally()
         self._comparison = comparison
@@ -130,10 +144,13 @@ class _Worker:
             self._add_others(a, b, locate)
 
     def _add_numbers(self, a: Array, b: Array, stored: Array | None, locate: Locate) -> None:
-        screen = self._screen_for(a, b) if stored is None else None
+        screen = self._screen_for(a, b)
         step = _SCREENED_ELEMENTS * (4 if isinstance(screen, IntegerScreen) else 1)
         for start, block in _blocks(0, a.size, step):
-            if screen and screen.add(self.tally, a[block], b[block], _shifted(locate, start)):
+            allowed = None if stored is None else stored[block]
+            if screen and screen.add(
+                self.tally, a[block], b[block], _shifted(locate, start), allowed
+            ):
                 continue
             for first, part in _blocks(start, block.stop, MEASURED_ELEMENTS):
                 allowed = None if stored is None else stored[part]
@@ -153,7 +170,7 @@ class _Worker:
         return self._screen
 
     def _add_lists(self, a: Array, b: Array, locate: Locate) -> None:
-        """Lists of one length are compared value by value; others count as one mismatch."""
+        """Compare lists of one length value by value. Two of unequal lengths are one mismatch."""
         lengths = [np.array([values.size for values in lists]) for lists in (a, b)]
         uneven = np.flatnonzero(lengths[0] != lengths[1])
         words = [np.char.mod("a list of %d", each[uneven]) for each in lengths]
@@ -195,3 +212,112 @@ def _blocks(start: int, stop: int, step: int) -> Iterator[tuple[int, slice]]:
 
 def _shifted(locate: Locate, start: int) -> Locate:
     return lambda position: locate(start + position)
+
+
+Key = TypeVar("Key")
+
+_MOST_PAIRS = 64  # in a batch, as each may keep its datasets open
+
+
+class _FlatPair(NamedTuple):
+    """A pair's values, flat, in the order in which B is stored."""
+
+    pair: Pair
+    a: Array
+    b: Array
+    allowed: Array | None
+
+
+def fits_a_batch(pair: Pair) -> bool:
+    a, b = pair.a, pair.b
+    return (
+        a.element.kind == b.element.kind == "number"
+        and a.values.shape == b.values.shape
+        and 0 < math.prod(b.values.shape) < MEASURED_ELEMENTS
+        and max(a.element_bytes, b.element_bytes) <= 8
+        and not (a.is_null or b.is_null)
+    )
+
+
+class Batch(Generic[Key]):
+    """A faster way to the same figures for small tensors: many are measured in one call.
+
+    Each pair's entry comes back with the key that the pair was added under, in no particular order.
+    """
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._by_type: dict[object, list[tuple[Key, _FlatPair]]] = {}
+        self._pairs = self._elements = 0
+
+    def add(self, key: Key, pair: Pair) -> bool:
+        """Read a pair. Returns whether it is time to `empty` the batch."""
+        order = pair.b.order
+        a, b = _flat(pair.a.values, order), _flat(pair.b.values, order)
+        allowed = pair.allowed_in(whole(pair.b.values.shape)) if pair.allowed else None
+        read = _FlatPair(pair, a, b, None if allowed is None else _flat(allowed, order))
+        types = a.dtype, b.dtype, pair.a.element.name, pair.b.element.name, allowed is None
+        self._by_type.setdefault(types, []).append((key, read))
+        self._pairs, self._elements = self._pairs + 1, self._elements + b.size
+        return self._pairs >= _MOST_PAIRS or self._elements >= MEASURED_ELEMENTS
+
+    def empty(self) -> Iterator[tuple[Key, Pair, TensorDiff]]:
+        groups, self._by_type, self._pairs, self._elements = self._by_type, {}, 0, 0
+        for group in groups.values():
+            measured = _measure([read for _, read in group], self._options)
+            for (key, (pair, *_)), found in zip(group, measured, strict=True):
+                yield (
+                    key,
+                    pair,
+                    entry_of(pair, found) if found else compare_pair(pair, self._options),
+                )
+
+
+def _flat(tensor: Sliceable, order: Shape) -> Array:
+    values = tensor if isinstance(tensor, np.ndarray) else np.asarray(tensor[whole(tensor.shape)])
+    return values.transpose(order).ravel()
+
+
+def _measure(reads: list[_FlatPair], options: Options) -> Iterator[Figures | None]:
+    """Give each pair's figures, or None if any of its elements is not finite or not judged."""
+    a, b = np.concatenate([r.a for r in reads]), np.concatenate([r.b for r in reads])
+    stored = [read.allowed for read in reads if read.allowed is not None]
+    criterion = criterion_for(reads[0].pair, options)
+    found = measure(a, b, criterion, np.concatenate(stored) if stored else None)
+    sizes = np.array([read.b.size for read in reads])
+    starts = np.cumsum(sizes) - sizes
+    largest = partial(np.maximum.reduceat, indices=starts)
+    ordinary = np.isfinite(a) & np.isfinite(b) & np.isfinite(found.error) & ~np.isnan(found.allowed)
+    at = _worst(found, starts, sizes)
+    columns = (
+        np.logical_and.reduceat(ordinary, starts),
+        np.add.reduceat(found.ratio > 1, starts, dtype=np.intp),
+        *map(largest, (found.error, relative_errors(found), found.ulps)),
+        found.ratio[at],
+        at - starts,
+        *(values[at] for values in (a, b, found.error, found.allowed)),
+    )
+    for read, row in zip(reads, zip(*(c.tolist() for c in columns), strict=True), strict=True):
+        is_ordinary, over, absolute, rel, ulps, ratio, position, *element = row
+        if not is_ordinary:
+            yield None
+            continue
+        worst = WorstElement(_index(read.pair, position), *element) if ratio or absolute else None
+        yield Figures(read.b.size, over, 0, 0, absolute, rel, ulps, ratio, absolute, worst=worst)
+
+
+def _worst(found: Comparison, starts: Array, sizes: Array) -> Array:
+    """Find the position of the worst element of each pair, as `Comparison.worst` would."""
+    top = np.repeat(np.maximum.reduceat(found.ratio, starts), sizes)
+    by_error = (top == 0) | np.isinf(top)
+    rank = np.where(found.ratio == top, np.where(by_error, found.error, 0.0), -1.0)
+    best = np.flatnonzero(rank == np.repeat(np.maximum.reduceat(rank, starts), sizes))
+    return np.asarray(best[np.searchsorted(best, starts)])
+
+
+def _index(pair: Pair, position: int) -> tuple[int, ...]:
+    shape = pair.b.values.shape
+    index = [0] * len(shape)
+    for axis in reversed(pair.b.order):
+        position, index[axis] = divmod(position, shape[axis])
+    return tuple(index)

@@ -1,20 +1,30 @@
-"""A faster way to the same figures, for blocks of finite floats.
+"""A faster way to the same figures, for large blocks of finite floats or of integers.
 
-The errors are estimated in the data's own precision, in arrays that are allocated once. Only the
-few elements that might set a record, or lie too near the tolerance to call, are then measured.
+Measuring an element takes a dozen arrays of float64. A screen instead estimates the errors in the
+data's own precision, in arrays that are allocated once. Only the suspects are then measured: the
+few elements that might set a record, or that lie too near the tolerance to call. So the figures are
+exactly those of measuring every element. A screen declines any block for which it cannot promise
+that.
 """
 
 import math
+from fractions import Fraction
 
 import numpy as np
 
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
-from normcheck._diff.measure import MEASURED_ELEMENTS, Criterion, measure
-from normcheck._diff.tally import Locate, PairTally
+from normcheck._diff.measuring import (
+    LARGEST_EXACT_INTEGER,
+    MEASURED_ELEMENTS,
+    Criterion,
+    Locate,
+    PairTally,
+    measure,
+)
 
 _SLACK = 2.0**-20  # more than the relative error of any estimate: a handful of roundings
 _CLOSE = 2.0**-4  # within this relative distance a - b is exact, and so is the error in ulps
-_TOLERANCE_RANGE = 1e30
+_TOLERANCE_RANGE = 1e30  # a term beyond this, or below its inverse, may overflow in float32
 _FLOAT64_RANGE = 1e100  # within it, nothing that `measure` computes overflows or underflows
 
 
@@ -24,6 +34,13 @@ def can_screen(criterion: Criterion) -> bool:
 
 
 class Screen:
+    """The screen for floats.
+
+    An estimate is within `_SLACK` of the true figure, relatively, and is exact where a and b are
+    close. So an element can set a record only if its estimate is within that slack of the block's
+    largest, and is surely over or under the tolerance unless it is within that slack of the limit.
+    """
+
     def __init__(self, criterion: Criterion, wide: bool, same_type: bool, capacity: int) -> None:
         self._criterion, self._same_type = criterion, same_type
         self._dtype = FLOAT64 if wide else FLOAT32
@@ -33,12 +50,19 @@ class Screen:
         self._exponent_bits = np.array(np.inf, self._dtype.numpy).view(self._bits)
         self._ulp = 2.0 ** (1 - criterion.unit.precision)  # of 1.0
 
-    def add(self, tally: PairTally, a: Array, b: Array, locate: Locate) -> bool:
-        """Add a flat block to `tally`, or leave that as it is and return False."""
+    def add(
+        self, tally: PairTally, a: Array, b: Array, locate: Locate, stored: Array | None = None
+    ) -> bool:
+        """Add a flat block to `tally`, or leave that as it is and return False.
+
+        `stored` allowed errors take the place of the tolerance.
+        """
+        if stored is not None and not stored.min() > 0:  # as for a NaN, where nothing is judged
+            return False
         with np.errstate(all="ignore"):
             a, b = (values.astype(self._dtype.numpy, copy=False) for values in (a, b))
             try:
-                found = self._sift(tally, a, b)
+                found = self._sift(tally, a, b, stored)
             except FloatingPointError:
                 return False
         if found is None or sum(map(len, found[1])) > MEASURED_ELEMENTS:
@@ -46,13 +70,15 @@ class Screen:
         over, suspects = found
         if suspects:
             at = np.sort(np.concatenate(suspects)) if len(suspects) > 1 else suspects[0]
-            tally.add_suspects(a, b, at, self._criterion, locate)
+            tally.add_suspects(a, b, at, self._criterion, locate, stored)
         tally.elements += a.size
         tally.over += over
         return True
 
-    def _sift(self, tally: PairTally, a: Array, b: Array) -> tuple[int, list[Array]] | None:
-        """How many elements are over the tolerance, and the positions of possible records."""
+    def _sift(
+        self, tally: PairTally, a: Array, b: Array, stored: Array | None
+    ) -> tuple[int, list[Array]] | None:
+        """Count the elements over the tolerance, and find the suspects. None declines the block."""
         absolute, relative, ulps, size, binade = self._arrays[:, : a.size]
         np.abs(np.subtract(a, b, out=absolute), out=absolute)
         top_absolute = float(absolute.max())
@@ -77,6 +103,14 @@ class Screen:
             *self._records(relative, top_relative, tally.relative, _SLACK),
             *self._records(ulps, top_ulps, tally.ulps * self._ulp, slack),
         ]
+        if stored is not None:
+            shares = absolute / stored
+            top = _largest(shares)
+            is_too_near = top >= 1 - _SLACK and (np.abs(shares - 1) <= _SLACK).any()
+            if is_too_near or not 1 / _TOLERANCE_RANGE < top < _TOLERANCE_RANGE:
+                return None
+            suspects += self._records(shares, top, tally.ratio, _SLACK)
+            return (self._count(np.greater, shares, 1.0) if top > 1 else 0), suspects
         if not rtol and not ulp:
             return self._over(a, b, absolute, top_absolute, atol, slack if atol else 0), suspects
         if not rtol and not atol:
@@ -93,9 +127,9 @@ class Screen:
     def _estimate_ulps(
         self, absolute: Array, b: Array, binade: Array, out: Array
     ) -> tuple[float, float]:
-        """Errors over the power of two below |b|, which is a fixed number of ulps.
+        """Divide the errors by the power of two below |b|, which is a fixed number of ulps.
 
-        Gives the largest, and a ceiling for the errors over |b| itself.
+        Returns the largest of them, and a ceiling for the errors over |b| itself.
         """
         unit = self._criterion.unit
         np.bitwise_and(b.view(self._bits), self._exponent_bits, out=binade.view(self._bits))
@@ -107,7 +141,7 @@ class Screen:
         return _largest(np.divide(absolute, binade, out=out)), math.inf
 
     def _estimate_ratio(self, absolute: Array, size: Array, binade: Array) -> Array:
-        """Overwrites `size` and `binade`."""
+        """Divide the errors by the whole tolerance. This overwrites `size` and `binade`."""
         tolerance = self._criterion.tolerance
         with np.errstate(over="raise", under="raise"):
             size *= tolerance.rtol
@@ -118,6 +152,7 @@ class Screen:
             return np.asarray(np.divide(absolute, size, out=size))
 
     def _records(self, estimates: Array, top: float, record: float, slack: float) -> list[Array]:
+        """Find the positions whose estimates may beat `record`. `top` is the largest estimate."""
         if not slack:
             return [np.array([estimates.argmax()])] if top > record else []
         if top * (1 + slack) < record:
@@ -130,6 +165,7 @@ class Screen:
     def _over(
         self, a: Array, b: Array, estimates: Array, top: float, limit: float, slack: float
     ) -> int:
+        """Count the estimates above `limit`, measuring those that are too near it to call."""
         if top <= limit * (1 - slack):
             return 0
         high = self._round_down(limit * (1 + slack))
@@ -150,6 +186,7 @@ class Screen:
         return int(np.count_nonzero(test(values, other, out=self._mask[: values.size])))
 
     def _is_moderate(self, size: Array, top_absolute: float) -> bool:
+        """Whether all values that are not zero lie within `_FLOAT64_RANGE`."""
         low, high = 1 / _FLOAT64_RANGE, _FLOAT64_RANGE
         if not low < top_absolute < high or size.max() > high:
             return False
@@ -159,5 +196,51 @@ class Screen:
 
 
 def _largest(estimates: Array) -> float:
-    """NaN, from 0 / 0, is no error."""
+    """Take the largest estimate. NaN comes from 0 / 0, and is no error."""
     return float(np.fmax.reduce(estimates, initial=0))
+
+
+class IntegerScreen:
+    """The screen for integers, whose gaps stay integers and so are exact."""
+
+    def __init__(self, criterion: Criterion) -> None:
+        self._criterion = criterion
+        self._allowed = float(criterion.tolerance.allowed(np.zeros(1), criterion.unit)[0])
+
+    def add(
+        self, tally: PairTally, a: Array, b: Array, locate: Locate, stored: Array | None = None
+    ) -> bool:
+        """Add a flat block to `tally`, or leave that as it is and return False."""
+        common = np.result_type(a, b)
+        if stored is not None or common.kind == "f":  # the latter for int64 beside uint64
+            return False
+        gaps = np.maximum(a, b)
+        # This may wrap round, to the right value without a sign.
+        gaps = np.subtract(gaps, np.minimum(a, b), out=gaps).view(f"u{common.itemsize}")
+        if top := int(gaps.max()):
+            rtol = self._criterion.tolerance.rtol
+            if rtol or top > LARGEST_EXACT_INTEGER or math.isinf(self._allowed):
+                return False
+            suspects = _relative_record(b, gaps, top, tally.relative)
+            if top > tally.absolute:
+                suspects = np.union1d(suspects, [gaps.argmax()])
+            if suspects.size:
+                tally.add_suspects(a, b, suspects, self._criterion, locate)
+            if top > self._allowed:
+                tally.over += int(np.count_nonzero(gaps > math.floor(self._allowed)))
+        tally.elements += a.size
+        return True
+
+
+def _relative_record(b: Array, gaps: Array, top: int, record: float) -> Array:
+    """Find the largest relative error, if it beats `record`. `top` is the largest gap."""
+    if math.isinf(record):
+        return np.empty(0, np.intp)
+    small = gaps > 0
+    # Only a value below this bound can.
+    if record and (bound := math.ceil(top / Fraction(record))) < LARGEST_EXACT_INTEGER:
+        small &= (b < bound) & (b > -bound)
+    at = np.flatnonzero(small)
+    with np.errstate(divide="ignore"):
+        relative = gaps[at] / np.abs(b[at].astype(np.float64))
+    return at[[relative.argmax()]] if relative.max(initial=0) > record else at[:0]

@@ -1,1 +1,0 @@
-"""Which tensor of one file is compared with which of the other."""
