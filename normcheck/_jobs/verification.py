@@ -26,10 +26,10 @@ from normcheck._jobs.settings import Settings
 from normcheck._judge.results import FAILING, CaseResult, Implementation, Report
 from normcheck._ops import find_op, op_name
 from normcheck._runners.adapter import Adapter
+from normcheck._runners.channels import OutOfReachError
 from normcheck._runners.contract import Contract
 from normcheck._runners.launch import is_built_in
-from normcheck._runners.promises import promises_needed
-from normcheck._runners.recovery import OutOfReachError
+from normcheck._runners.needs import promises_needed
 from normcheck._runners.signatures import Signature
 from normcheck._runners.target import Answer, Target
 

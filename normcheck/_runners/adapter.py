@@ -15,9 +15,9 @@ from normcheck._runners.budget import Budget
 from normcheck._runners.channels import Channel
 from normcheck._runners.contract import Contract, read_contract
 from normcheck._runners.in_process import can_interrupt
-from normcheck._runners.promises import checked_promises, promises_needed, refusal_of
+from normcheck._runners.needs import checked_promises, promises_needed, refusal_of
 from normcheck._runners.reply import Reply
-from normcheck._runners.request import FIRST, Request, Variant
+from normcheck._runners.request import FIRST, CallMode, Request
 from normcheck._runners.signatures import Signature, check_placement, read_signatures, takes_options
 from normcheck._runners.target import Answer, Target
 from normcheck._runners.worker import unescape
@@ -170,8 +170,8 @@ class Adapter:
         told = fetched if "fetched" in reply.message.lines else None
         return fetches.refusal(request, told, contract, self.promises)
 
-    def _exchange(self, request: Request, variant: Variant) -> Reply:
-        reply = self._channel.exchange(request, variant)
+    def _exchange(self, request: Request, mode: CallMode) -> Reply:
+        reply = self._channel.exchange(request, mode)
         self._retried |= reply.retried
         if "options_asked" in reply.message.lines:
             asked = frozenset(reply.message.text("options_asked").split())
@@ -179,8 +179,8 @@ class Adapter:
         reply.outputs = dict(with_saved(request.data, reply.outputs)[1])
         return reply
 
-    def _rerun(self, request: Request, variant: Variant) -> Reply:
-        reply = self._exchange(request, variant)
+    def _rerun(self, request: Request, mode: CallMode) -> Reply:
+        reply = self._exchange(request, mode)
         if reply.status != "ok":
             raise guards.Interrupted(f"on a further run of the same case: {reply.reason}")
         return reply

@@ -16,10 +16,10 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import Output, Seal, check_outputs
 from normcheck._runners import worker
 from normcheck._runners.compiler import HEADER
-from normcheck._runners.guards import possible_variants
+from normcheck._runners.guards import possible_modes
 from normcheck._runners.needs import fact, fact_names, needs
 from normcheck._runners.reply import Reply, failure, read_hello, read_reply
-from normcheck._runners.request import STOP_MESSAGE, Request, Variant, start_message
+from normcheck._runners.request import STOP_MESSAGE, CallMode, Request, start_message
 from normcheck._runners.scaffold import fill_template
 from normcheck._runners.target import Target
 from normcheck._runners.worker import Message, WireError
@@ -71,7 +71,7 @@ def _part(path: Path) -> Output:
 
 
 def _set_answers_aside(folder: Path) -> Path | None:
-    """Left in place, they would pass for the answers of a runner that never ran."""
+    """Rename an earlier bundle's answers, which would pass for those of a runner that never ran."""
     answers = folder / ANSWERS_FILE
     if not answers.is_file():
         return None
@@ -81,11 +81,11 @@ def _set_answers_aside(folder: Path) -> Path | None:
         return answers.replace(place)
 
 
-def _token(request: Request, variant: Variant, options: Mapping[str, str]) -> tuple[str, str]:
-    """What a call is, and a hash of all that the kernel is given for it."""
-    label = hashlib.sha256(ascii((request.case.id, *variant)).encode())
+def _token(request: Request, mode: CallMode, options: Mapping[str, str]) -> tuple[str, str]:
+    """A label that names the call, and a hash of its options, attributes and input tensors."""
+    label = hashlib.sha256(ascii((request.case.id, *mode)).encode())
     digest = hashlib.sha256(ascii(sorted(options.items())).encode())
-    for chunk in request.question(variant):
+    for chunk in request.question(mode):
         digest.update(chunk)
     return label.hexdigest()[:16], digest.hexdigest()[:32]
 
@@ -100,9 +100,9 @@ def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
         lines += [
             f"fact {key} {worker.support_word(fact(op, case, key))}" for key in fact_names(op)
         ]
-        for variant in possible_variants(request, target.repeat):
-            token = "-".join(_token(request, variant, target.options))
-            yield from request.chunks(variant, (f"token {token}", *lines))
+        for mode in possible_modes(request, target.repeat):
+            token = "-".join(_token(request, mode, target.options))
+            yield from request.chunks(mode, (f"token {token}", *lines))
     yield STOP_MESSAGE
 
 
@@ -165,11 +165,11 @@ class BundleChannel:
             return
         raise WireError("a second run follows the first")
 
-    def exchange(self, request: Request, variant: Variant) -> Reply:
+    def exchange(self, request: Request, mode: CallMode) -> Reply:
         case = request.case
-        label, digest = _token(request, variant, self._options)
+        label, digest = _token(request, mode, self._options)
         if label not in self._places:
-            run = f"run {variant.repetition + 1} of " if variant.repetition else ""
+            run = f"run {mode.repetition + 1} of " if mode.repetition else ""
             raise NormcheckError(f"{self._path} has no answer for {run}{case.id}. {_AGAIN}")
         token, position = self._places[label]
         if token != f"{label}-{digest}":

@@ -1,28 +1,36 @@
-"""Carrying requests to a live kernel in another process."""
+"""Carrying requests to a kernel in another process.
+
+`ProcessChannel` starts the process and exchanges messages with it. `RecoveringChannel` stands in
+front of that, and keeps one case's trouble from being blamed on another: it starts a dead process
+again, repeats a call whose link was lost, and replaces a process that an error has spoilt.
+"""
 
 import contextlib
 import itertools
 import math
+import time
+from collections import Counter
 from collections.abc import Sequence
 from typing import Protocol
 
 from normcheck._core.errors import NormcheckError
+from normcheck._judge.results import without_numbers
 from normcheck._runners.budget import Budget
-from normcheck._runners.endings import (
+from normcheck._runners.process import (
     Blame,
     Ending,
+    Process,
     advice_on_start,
     blame_for_exit,
     describe_exit,
     last_output,
 )
-from normcheck._runners.process import Process
-from normcheck._runners.reply import Reply, read_hello, read_reply
+from normcheck._runners.reply import Reply, failure, read_hello, read_reply
 from normcheck._runners.request import (
     PREPARE_MESSAGE,
     STOP_MESSAGE,
+    CallMode,
     Request,
-    Variant,
     start_message,
 )
 from normcheck._runners.target import Target
@@ -31,13 +39,18 @@ from normcheck._runners.worker import Message, WireError
 # Importing a framework or reaching a board takes longer than the cases that --timeout is set for.
 _START_SECONDS, _SHORTEST_START_SECONDS = 600.0, 60.0
 _ALARM_DELAY, _LONGEST_ALARM = 2, 10**6
+_PAUSES = (0, 1, 4)  # seconds before each attempt to start again
+_CONTROL_ELEMENTS = 1 << 20  # a larger case is not kept, for its memory
+_FREE_RETRIES = 4
 
 
 class Channel(Protocol):
+    """A way to get a kernel's answers: from a process, this process, a bundle or a dump."""
+
     def start(self) -> Message:
         """The runner's hello."""
 
-    def exchange(self, request: Request, variant: Variant) -> Reply: ...
+    def exchange(self, request: Request, mode: CallMode) -> Reply: ...
 
     def close(self, patient: bool) -> None: ...
 
@@ -83,7 +96,7 @@ class ProcessChannel:
         self._unprepared = hello.text("runner") == "python"
         return hello
 
-    def exchange(self, request: Request, variant: Variant) -> Reply | Ending:
+    def exchange(self, request: Request, mode: CallMode) -> Reply | Ending:
         process, token = self._process, str(next(self._tokens))
         assert process is not None
         process.printed.clear()
@@ -94,7 +107,7 @@ class ProcessChannel:
                 self._prepare(process, request)
             process.allow(min(seconds, budget.seconds_left()))
             with budget.timing(elements):
-                process.send(request.chunks(variant, (f"token {token}",)))
+                process.send(request.chunks(mode, (f"token {token}",)))
                 reply = read_reply(process.stream, request, token, process.hear)
         except (EOFError, TimeoutError, WireError) as error:
             return self._end(process, error, seconds)
@@ -142,3 +155,124 @@ class ProcessChannel:
             cause = describe_exit(status, printed) + when
             blame = blame_for_exit(" ".join(self._command), status, printed, self._has_last_words)
         return Ending(cause + last_output(printed), blame if self._maybe_remote else Blame.KERNEL)
+
+
+class OutOfReachError(NormcheckError):
+    """The kernel can be asked no more, which says nothing about its answers."""
+
+
+class RecoveringChannel:
+    """One process for many cases, and a new one when it has died or is no longer sound."""
+
+    def __init__(self, name: str, channel: ProcessChannel) -> None:
+        self._name, self._channel = name, channel
+        self._control: tuple[Request, CallMode] | None = None  # the last call that was answered
+        self._suspect = False  # this process has given an error, and no outputs since
+        self._repeated: Counter[tuple[str, str]] = Counter()  # errors that a restart did not cure
+        self._given_up = ""
+
+    def start(self) -> Message:
+        return self._channel.start()
+
+    def close(self, patient: bool) -> None:
+        self._channel.close(patient)
+
+    def exchange(self, request: Request, mode: CallMode) -> Reply:
+        reply = self._across_link(request, mode)
+        if self._is_raised(reply) and self._suspect and self._may_be_inherited(request, reply):
+            kind = _kind(request, reply)
+            self.close(patient=False)
+            reply = self._across_link(request, mode)
+            if _kind(request, reply) != kind:
+                del self._repeated[kind]
+        if reply.status == "ok":
+            self._suspect = False
+            if math.prod(request.case.shape) <= _CONTROL_ELEMENTS:
+                self._control = request, mode
+        elif self._is_raised(reply):
+            self._check_process(reply)
+        return reply
+
+    def _is_raised(self, reply: Reply) -> bool:
+        return reply.status == "error" and self._channel.is_running
+
+    def _check_process(self, error: Reply) -> None:
+        """Replace the process if an error has spoilt it, as a fault on a GPU fails all later calls.
+
+        The test is to repeat the last call that worked. Until there is such a call, the process is
+        only marked as suspect, unless its runner calls the error harmless.
+        """
+        if self._control is None:
+            self._suspect |= "harmless" not in error.message.lines
+            return
+        again = self._channel.exchange(*self._control)
+        if not (isinstance(again, Reply) and again.status == "ok"):
+            self.close(patient=False)
+
+    def _may_be_inherited(self, request: Request, reply: Reply) -> bool:
+        """Whether to try a failed call again in a new process, in case an earlier error caused it.
+
+        After the first few times, that is done at powers of two only. Otherwise a kernel that
+        always raises would be loaded anew for every case.
+        """
+        kind = _kind(request, reply)
+        self._repeated[kind] += 1
+        return self._repeated[kind] <= _FREE_RETRIES or self._repeated[kind].bit_count() == 1
+
+    def _across_link(self, request: Request, mode: CallMode) -> Reply:
+        """Make the call, and make it once more if the link may have ended the first attempt."""
+        first = self._attempt(request, mode)
+        if isinstance(first, Reply):
+            return first
+        if first.blame is Blame.KERNEL:
+            return failure(first.cause)
+        second, case = self._attempt(request, mode), request.case.id
+        if isinstance(second, Reply):
+            if first.blame is Blame.EITHER and second.status != "error":
+                raise OutOfReachError(
+                    f"{self._name}: {case} was answered only at the second attempt. That is a "
+                    "lost link, or else a fault that comes and goes, so there is no verdict. Run "
+                    "again; `ssh -o ServerAliveInterval=5` reports a link that stalls. At the "
+                    f"first attempt the command {first.cause}"
+                )
+            second.retried = True
+            return second
+        lost = [ending for ending in (second, first) if ending.blame is Blame.LINK]
+        if lost and second.blame is not Blame.KERNEL:
+            raise OutOfReachError(
+                f"{self._name}: the link was lost twice in {case}, so there is no verdict. If "
+                "that case brings the board down, leave it out with --skip. The command "
+                f"{lost[0].cause}"
+            )
+        return failure(second.cause)
+
+    def _attempt(self, request: Request, mode: CallMode) -> Reply | Ending:
+        if not self._channel.is_running:
+            self._start_again(request)
+        return self._channel.exchange(request, mode)
+
+    def _start_again(self, request: Request) -> None:
+        if self._given_up:
+            raise OutOfReachError(self._given_up)
+        self._suspect = False
+        for pause in _PAUSES:
+            time.sleep(pause)
+            try:
+                hello = self._channel.start()
+            except NormcheckError as error:
+                problem = str(error)
+                continue
+            if hello.text("status") == "ok":
+                return
+            self.close(patient=False)
+            problem = hello.text("reason") or "no reason given"
+        self._given_up = (
+            f"{self._name} could not be started again for {request.case.id}, in {len(_PAUSES)} "
+            f"attempts. The last: {problem}"
+        )
+        raise OutOfReachError(self._given_up)
+
+
+def _kind(request: Request, reply: Reply) -> tuple[str, str]:
+    """An error, without the sizes and addresses in which its cases differ."""
+    return request.op.name, without_numbers(reply.reason.partition("\n")[0])

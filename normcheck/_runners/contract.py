@@ -20,7 +20,7 @@ class Contract:
         return [t.name for t in op.outputs if self.gives and t.name not in self.gives]
 
     def words(self, op: Op) -> set[str]:
-        """Those with which it meets a `Need`."""
+        """The names of a `Need` that this contract meets."""
         pairs = {f"{output}={name}" for output, name in self.in_place.items()}
         return pairs | {f"-{name}" for name in self.omitted(op)}
 

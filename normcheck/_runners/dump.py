@@ -14,7 +14,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._runners.reply import Reply
-from normcheck._runners.request import Request, Variant
+from normcheck._runners.request import CallMode, Request
 from normcheck._runners.worker import Message
 
 _Reader = Callable[[Slot], Array]
@@ -37,7 +37,7 @@ class DumpChannel:
             self.ids.update(map(_entry_name, filter(_is_entry, self._path.iterdir())))
         return Message("hello", {"status": ["ok"], "runner": ["dump"], "revision": ["2"]})
 
-    def exchange(self, request: Request, variant: Variant) -> Reply:
+    def exchange(self, request: Request, mode: CallMode) -> Reply:
         case, place = request.case, self._place(request)
         if (first := self._users.setdefault(place, case.id)) != case.id:
             raise NormcheckError(

@@ -17,7 +17,7 @@ from normcheck._runners import request as wire
 from normcheck._runners import worker
 from normcheck._runners.fetches import core_names, open_needs
 from normcheck._runners.guards import CLEAN_PADDING, MATERIAL_SHARE
-from normcheck._runners.request import FIRST, Request, Variant
+from normcheck._runners.request import FIRST, CallMode, Request
 
 _RULES = {
     "SECOND_FILL_BYTE": wire.fill_bits(INT8, second=True),
@@ -98,8 +98,8 @@ class Image:
         ]
         return "".join(f"{part}\n" for part in parts)
 
-    def _inputs(self, name: str, request: Request, variant: Variant) -> str:
-        self._table(f"const void *const {name}", [*map(self._array, request.payloads(variant))])
+    def _inputs(self, name: str, request: Request, mode: CallMode) -> str:
+        self._table(f"const void *const {name}", [*map(self._array, request.payloads(mode))])
         return name
 
     def _answer(self, request: Request, found: Intervals) -> str:
@@ -118,6 +118,7 @@ class Image:
         )
 
     def _truncation(self, request: Request, found: Intervals) -> tuple[str, str]:
+        """What a kernel that truncates would give, and at which elements that would show."""
         dtype = found.slot.dtype
         if dtype.is_half and not (
             self.model.for_case(request.case).truncates or request.case.tolerance
@@ -178,7 +179,7 @@ def _table(declaration: str, entries: Iterable[str]) -> str:
 
 
 def _array(name: str, content: bytes) -> str:
-    """In the widest type, which is aligned for any other."""
+    """The bytes as a C array of uint64_t, which is aligned for any other type."""
     words = [f"{word:#x}u" for word in np.frombuffer(content, "<u8").tolist()]
     rows = (", ".join(words[at : at + 4]) for at in range(0, len(words), 4))
     return _table(f"const uint64_t {name}", rows)

@@ -79,7 +79,7 @@ def core_names(op: Op) -> list[str]:
 
 
 def open_needs(request: Request) -> list[tuple[Need, bool]]:
-    """The needs that a kernel has to fetch something for, each with whether it is required."""
+    """The needs that a C kernel meets by fetching, each with whether to miss it is an error."""
     op = request.op
     required = {tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)}
     required |= {a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"}

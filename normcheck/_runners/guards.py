@@ -13,16 +13,16 @@ from normcheck._core.findings import Clue, Code, observation
 from normcheck._judge.saved import with_saved
 from normcheck._runners.contract import Contract, how_to_declare
 from normcheck._runners.reply import Reply
-from normcheck._runners.request import Request, Variant, fill_bits
+from normcheck._runners.request import CallMode, Request, fill_bits
 
 # Two runs of a sound kernel may differ by rounding, but not by this share of the largest output.
 MATERIAL_SHARE = 1 / 16
 
 _SIDES = {"before": "before the start", "after": "past the end", "between": "between the rows"}
 
-SECOND_FILL = Variant(second_fill=True)
-CLEAN_PADDING = Variant(clean_padding=True)
-APART = Variant(apart=True)
+SECOND_FILL = CallMode(second_fill=True)
+CLEAN_PADDING = CallMode(clean_padding=True)
+APART = CallMode(apart=True)
 WRONG_IN_PLACE = observation(
     Code.INPUT_MODIFIED,
     "the result is wrong in place, and right when the output has memory of its own",
@@ -31,7 +31,7 @@ WRONG_IN_PLACE = observation(
 
 
 class Terms(NamedTuple):
-    """On which a kernel answered a case."""
+    """What the guards have to know of the kernel that answered a case."""
 
     contract: Contract
     prefilled: bool  # it was handed its outputs
@@ -43,9 +43,9 @@ class Interrupted(Exception):
     """A further run of a case ended otherwise than the first."""
 
 
-def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
+def possible_modes(request: Request, repeat: int) -> Iterator[CallMode]:
     """Every call that `inspect` may ask for, so that a bundle can hold them all."""
-    yield from (Variant(repetition=number) for number in range(repeat))
+    yield from (CallMode(repetition=number) for number in range(repeat))
     if any(slot.dtype.is_quantized for slot in request.outputs.values()):
         yield SECOND_FILL
     if request.has_poison:
@@ -55,8 +55,9 @@ def possible_variants(request: Request, repeat: int) -> Iterator[Variant]:
 
 
 def inspect(
-    request: Request, reply: Reply, rerun: Callable[[Variant], Reply], terms: Terms
+    request: Request, reply: Reply, rerun: Callable[[CallMode], Reply], terms: Terms
 ) -> list[Clue]:
+    """The guards that an answer trips. Some of them call the kernel again, through `rerun`."""
     clues = [*_memory_clues(request, reply, terms)]
     slots = _well_formed(request, reply.outputs)
     if terms.prefilled:
@@ -65,7 +66,7 @@ def inspect(
     if request.has_poison:
         clues += _padding(slots, reply, rerun(CLEAN_PADDING))
     for number in range(1, terms.repeat):
-        again = rerun(Variant(repetition=number))
+        again = rerun(CallMode(repetition=number))
         clues += _memory_clues(request, again, terms)
         if differing := [*_nondeterministic(slots, reply, again)]:
             clues += differing
@@ -116,8 +117,9 @@ def _memory_clues(request: Request, reply: Reply, terms: Terms) -> Iterator[Clue
 
 
 def _unwritten(
-    slots: Mapping[str, Slot], reply: Reply, rerun: Callable[[Variant], Reply]
+    slots: Mapping[str, Slot], reply: Reply, rerun: Callable[[CallMode], Reply]
 ) -> Iterator[Clue]:
+    """Any byte is a valid code, so a code is unwritten only if it keeps two different fills."""
     second: Reply | None = None
     for name, slot in slots.items():
         if not _holds_fill(slot, reply):

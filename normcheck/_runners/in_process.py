@@ -15,7 +15,7 @@ from typing import Any, NoReturn
 
 from normcheck._runners.budget import Budget
 from normcheck._runners.reply import Reply, failure, read_hello, read_reply
-from normcheck._runners.request import Request, Variant, start_message
+from normcheck._runners.request import CallMode, Request, start_message
 from normcheck._runners.target import Target
 from normcheck._runners.worker import Message, WireError, Worker
 
@@ -33,12 +33,12 @@ class InProcessChannel:
     def start(self) -> Message:
         return read_hello(self._serve([start_message(self._target)], "its start"))
 
-    def exchange(self, request: Request, variant: Variant) -> Reply:
+    def exchange(self, request: Request, mode: CallMode) -> Reply:
         budget, elements = self._budget, math.prod(request.case.shape)
         seconds = min(budget.patience(elements), budget.seconds_left())
         try:
             with budget.timing(elements), _interrupted_after(seconds):
-                answers = self._serve(request.chunks(variant, ("token 0",)), request.case.id)
+                answers = self._serve(request.chunks(mode, ("token 0",)), request.case.id)
             return read_reply(answers, request, "0")
         except _Overdue:
             budget.seconds_left()  # raises if it was the deadline that cut the call off

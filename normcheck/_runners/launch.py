@@ -16,9 +16,8 @@ from normcheck._core.processes import has_posix
 from normcheck._runners import compiler, worker
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.budget import Budget
-from normcheck._runners.channels import Channel, ProcessChannel
+from normcheck._runners.channels import Channel, ProcessChannel, RecoveringChannel
 from normcheck._runners.in_process import InProcessChannel
-from normcheck._runners.recovery import RecoveringChannel
 from normcheck._runners.target import Target
 
 BUILT_IN = {

@@ -1,13 +1,20 @@
-"""What a kernel has to know to get a case right, and what `supports` can say about it."""
+"""What a kernel has to show before it is judged on a case.
 
-from collections.abc import Iterator, Sequence
+A kernel is not failed for a feature that it never claimed. Each feature of a case is a `Need`,
+which a Python function meets by naming a keyword, and a C kernel by fetching it. What no signature
+can show, such as being able to run in place, is met by a promise. Only the standard suite waits
+for promises: cases that a user wrote, and those of the other suites, assume what they need.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from normcheck._core.case import KEYS, Case, keys_of
+from normcheck._core.dtypes import FLOAT64, INT16
+from normcheck._core.errors import NormcheckError, suggest
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import asked_in_place
-from normcheck._runners.promises import opt_ins, refusal_of
 
 # What any function may name, beside its op's inputs and attributes.
 CONTEXT = (
@@ -25,17 +32,25 @@ CONTEXT = (
 _NAMED_CONTEXT = ("dtypes", "strides", "scale_axes")
 # What `supports` can restrict, beside attributes. A bundle lists them in this order.
 FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice", "switch")))
+PROMISES = (
+    *("in_place", "unaligned", "poisoned_padding", "zero_padding", "other_half"),
+    *("float64", "int16", "tiles"),
+)
 
 
 class Need(NamedTuple):
-    # Any one will do: a keyword, OUTPUT=INPUT if so declared, -OUTPUT if that is not given, or
-    # +WAY for one of the ways of `opt_ins`.
+    """One feature of a case. A kernel meets it with any one of the `names`, which have four forms.
+
+    `gamma`: it names or fetches that keyword. `y=x`: it declares that it writes y over x.
+    `-dgamma`: it does not give that output. `+in_place`: it opts in by that way of `opt_ins`.
+    """
+
     names: tuple[str, ...]
     why: str  # holds no value of the case, so that equal reasons can be counted together
 
     @property
     def is_opt_in(self) -> bool:
-        """Then `why` is a whole reason."""
+        """Whether this is one of `opt_ins`. Its `why` is then a whole sentence."""
         return self.names[0].startswith("+")
 
 
@@ -100,6 +115,7 @@ def by_name_only_in(op: Op, case: Case) -> list[str]:
 
 @cache
 def _for_outputs(name: str, only_for: tuple[str, ...], why: str) -> Sequence[Need]:
+    """A keyword that bears on some outputs only is not needed by a kernel that gives none."""
     return [Need((name, f"-{output}"), why) for output in only_for] or [Need((name,), why)]
 
 
@@ -118,9 +134,58 @@ def fact_names(op: Op) -> list[str]:
 
 
 def fact(op: Op, case: Case, name: str) -> Any:
+    """This case's value for a key of `supports`."""
     if name == "rank":
         return len(case.shape)
     if name not in FACTS:
         return case.attrs.get(name, next(a.default for a in op.attributes if a.name == name))
     value = getattr(case, name)
     return value.name if KEYS[name].kind in ("dtype", "layout") else value
+
+
+def checked_promises(words: Iterable[str], place: str) -> frozenset[str]:
+    promises = frozenset(words)
+    for word in sorted(promises.difference(PROMISES)):
+        raise NormcheckError(f"{place}: unknown promise '{word}'. {suggest(word, PROMISES)}")
+    return promises
+
+
+def promises_needed(case: Case) -> list[str]:
+    """The promises without which a kernel is not even called, as it might crash."""
+    if case.suite != "standard":
+        return []
+    needed = {
+        "in_place": case.in_place,
+        "unaligned": any(memory.offset for memory in case.memory.values()),
+        "poisoned_padding": case.input_padding == "poison",
+        "zero_padding": case.output_padding == "zero",
+        "other_half": case.param_dtype.is_half and case.param_dtype != case.dtype,
+    }
+    return [name for name in needed if needed[name]]
+
+
+def opt_ins(case: Case) -> Iterator[tuple[str, ...]]:
+    """For each rare thing in a case, the ways in which a kernel can show that it means to take it.
+
+    A way is a promise, a keyword that the kernel names or fetches, or KEY:VALUE for a value that
+    it lists in `supports` or finds with `nc_is`.
+    """
+    if case.suite != "standard":
+        return
+    yield from ((name,) for name in promises_needed(case))
+    if case.dtype in (FLOAT64, INT16):
+        yield case.dtype.name, f"dtype:{case.dtype}"
+    if case.layout.blocks and not case.layout.is_channel_blocks:
+        yield "tiles", f"layout:{case.layout}"
+    if case.row_padding:
+        yield ("row_padding",)
+    if case.output_dtype != case.dtype and not case.output_dtype.is_quantized:
+        yield "output_dtype", f"output_dtype:{case.output_dtype}"
+    if case.output_layout != case.layout:
+        yield "output_layout", f"output_layout:{case.output_layout}"
+
+
+def refusal_of(way: str) -> str:
+    if way in PROMISES:
+        return f"the kernel does not promise `{way}`"
+    return f"the kernel never asks for `{way}` by name, and these cases vary it"

@@ -15,8 +15,7 @@ from normcheck._ops import op_for
 from normcheck._ops.base.op import Attribute, TensorSpec
 from normcheck._runners import worker
 from normcheck._runners.contract import asked_in_place
-from normcheck._runners.needs import by_name_only, by_name_only_in
-from normcheck._runners.promises import promises_needed
+from normcheck._runners.needs import by_name_only, by_name_only_in, promises_needed
 from normcheck._runners.target import Target
 
 # NaNs with payloads that no arithmetic produces by itself, by dtype. Codes have no value
@@ -56,31 +55,33 @@ PREPARE_MESSAGE = worker.encode_head("prepare", []) + worker.END
 STOP_MESSAGE = worker.encode_head("stop", []) + worker.END
 
 
-class Variant(NamedTuple):
-    """One of the calls that the guards make for a case."""
+class CallMode(NamedTuple):
+    """How a call differs from a case's first. The guards compare the outputs of several calls."""
 
-    second_fill: bool = False
-    clean_padding: bool = False
-    repetition: int = 0
+    second_fill: bool = False  # the outputs start with another byte
+    clean_padding: bool = False  # gaps and unused lanes hold zeros, in place of NaN
+    repetition: int = 0  # under --repeat
     apart: bool = False  # an in-place case, with memory of its own for the output
 
 
-FIRST = Variant()
+FIRST = CallMode()
 
 
 class Request:
+    """A case as the messages that ask a kernel for it."""
+
     def __init__(self, data: CaseData) -> None:
         self.data, self.case = data, data.case
         self.op = op_for(self.case)
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
         self._rare_keywords = by_name_only_in(self.op, self.case)
-        # Now, as between two calls of a kernel the caches are cold.
+        # Made now, with those of the whole batch: between two calls the caches are cold.
         self._first_lines = self._all_lines(FIRST)
 
     @property
     def revision(self) -> int:
-        """The first of the wire format that can state this case."""
+        """The earliest revision of the wire format that can state this case."""
         case = self.case
         layouts = (case.layout, case.output_layout)
         is_later = (
@@ -101,35 +102,35 @@ class Request:
         padded = case.input_padding == "poison" and case.layout.has_padding(case.shape)
         return padded or any(slot.spread for slot in self.inputs.values())
 
-    def chunks(self, variant: Variant, extra_lines: Sequence[str]) -> Iterator[Any]:
+    def chunks(self, mode: CallMode, extra_lines: Sequence[str]) -> Iterator[Any]:
         """The message, piece by piece. A small one is one piece."""
-        return self._message(variant, [*extra_lines, *self.lines(variant)])
+        return self._message(mode, [*extra_lines, *self.lines(mode)])
 
-    def question(self, variant: Variant) -> Iterator[Any]:
-        """The part of the message that a bundle's tokens hash, and that so has to stay as it is."""
-        return self._message(variant, self._hashed_lines(variant))
+    def question(self, mode: CallMode) -> Iterator[Any]:
+        """The part of the message that a bundle's tokens hash. Any change makes bundles stale."""
+        return self._message(mode, self._hashed_lines(mode))
 
-    def _message(self, variant: Variant, lines: Sequence[str]) -> Iterator[Any]:
+    def _message(self, mode: CallMode, lines: Sequence[str]) -> Iterator[Any]:
         pieces = [worker.encode_head("case", lines)]
         for slot, logical in self._sent():
             if slot.layout.blocks or slot.spread or math.prod(slot.shape) > _BOX_ELEMENTS:
                 yield b"".join(pieces)
                 pieces.clear()
-                yield from self._stream(slot, logical, variant)
+                yield from self._stream(slot, logical, mode)
             else:
                 values = logical if isinstance(logical, np.ndarray) else logical[whole(slot.shape)]
                 pieces.append(values.transpose(slot.layout.to_memory).tobytes())
         yield b"".join((*pieces, worker.END))
 
-    def lines(self, variant: Variant) -> list[str]:
-        return self._first_lines if variant == FIRST else self._all_lines(variant)
+    def lines(self, mode: CallMode) -> list[str]:
+        return self._first_lines if mode == FIRST else self._all_lines(mode)
 
-    def _all_lines(self, variant: Variant) -> list[str]:
-        return [*self._unhashed_lines(variant), *self._hashed_lines(variant)]
+    def _all_lines(self, mode: CallMode) -> list[str]:
+        return [*self._unhashed_lines(mode), *self._hashed_lines(mode)]
 
-    def payloads(self, variant: Variant) -> list[bytes]:
+    def payloads(self, mode: CallMode) -> list[bytes]:
         """The memory of each input, in the order of their lines."""
-        return [b"".join(self._stream(*sent, variant)) for sent in self._sent()]
+        return [b"".join(self._stream(*sent, mode)) for sent in self._sent()]
 
     def _sent(self) -> Iterator[tuple[Slot, Sliceable]]:
         yield from ((slot, self.data.inputs[name]) for name, slot in self.inputs.items())
@@ -147,7 +148,7 @@ class Request:
                     )
                     yield own, np.asarray(values, dtype.numpy)
 
-    def _hashed_lines(self, variant: Variant) -> list[str]:
+    def _hashed_lines(self, mode: CallMode) -> list[str]:
         case, op = self.case, self.op
         formats = ("layout", "output_layout", "output_dtype", "param_dtype")
         inputs = [*self.inputs.values(), *(slot for slot, _ in self._scale_lists())]
@@ -163,16 +164,16 @@ class Request:
             *_absent("output", op.outputs, self.outputs),
             *(f"input {self._tensor_words(slot)}" for slot in inputs),
         ]
-        shares = {} if variant.apart else asked_in_place(case)
+        shares = {} if mode.apart else asked_in_place(case)
         for name, slot in self.outputs.items():
-            start = f"shares={shares[name]}" if name in shares else _fill(slot, variant)
+            start = f"shares={shares[name]}" if name in shares else _fill(slot, mode)
             lines.append(f"output {self._tensor_words(slot)} {start}")
         return lines
 
-    def _unhashed_lines(self, variant: Variant) -> list[str]:
-        """Those that are no part of the `question`, so that released bundles keep their tokens."""
+    def _unhashed_lines(self, mode: CallMode) -> list[str]:
+        """The lines that follow from the hashed ones, and so need not be part of the `question`."""
         case, op = self.case, self.op
-        saved = ((self._tensor_words(s), _fill(s, variant)) for s in op.saved_slots(case))
+        saved = ((self._tensor_words(s), _fill(s, mode)) for s in op.saved_slots(case))
         return [
             *(f"optional_output {words} {fill}" for words, fill in saved),
             *_attribute_lines((a for a in op.attributes if a.name not in case.attrs), case),
@@ -197,14 +198,14 @@ class Request:
             words += f" scale={float(scaled.scale)!r} zero_point={scaled.zero_point}"
         return words + " own_dtype=1" * (slot.name in self.case.dtypes)
 
-    def _stream(self, slot: Slot, logical: Sliceable, variant: Variant) -> Iterator[Any]:
+    def _stream(self, slot: Slot, logical: Sliceable, mode: CallMode) -> Iterator[Any]:
         """The bytes of the tensor as the kernel sees it."""
         if slot.layout.is_default and not slot.spread:
             for box in split(slot.shape, limit=_BOX_ELEMENTS):
                 yield from worker.chunks(logical[box])
             return
         # Packed whole, but gone again before an output of its size arrives.
-        unused = 0 if variant.clean_padding else _poison(slot.dtype)
+        unused = 0 if mode.clean_padding else _poison(slot.dtype)
         lanes = unused if self.case.input_padding == "poison" else 0
         if slot.spread is None:
             yield from worker.chunks(slot.layout.pack(logical, lanes))
@@ -229,8 +230,8 @@ def _listed(numbers: Iterable[int]) -> str:
     return ",".join(map(str, numbers))
 
 
-def _fill(slot: Slot, variant: Variant) -> str:
-    return f"fill={fill_bits(slot.dtype, variant.second_fill):0{2 * slot.dtype.itemsize}x}"
+def _fill(slot: Slot, mode: CallMode) -> str:
+    return f"fill={fill_bits(slot.dtype, mode.second_fill):0{2 * slot.dtype.itemsize}x}"
 
 
 def _absent(role: str, tensors: Sequence[TensorSpec], present: Mapping[str, Slot]) -> list[str]:

@@ -1,4 +1,8 @@
-"""What a Python function's signature says it supports, and the slips to tell apart from that."""
+"""Which cases a Python function supports, by its signature and its declarations.
+
+A case whose keywords the function does not name is unsupported. A misspelt name would skip cases
+in the same way, and quietly, so most of this module looks for those and refuses them.
+"""
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -13,8 +17,15 @@ from normcheck._core.spellings import meant_name
 from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import Contract, read_contract
-from normcheck._runners.needs import FACTS, by_name_only, fact, fact_names, known_names, needs
-from normcheck._runners.promises import checked_promises
+from normcheck._runners.needs import (
+    FACTS,
+    by_name_only,
+    checked_promises,
+    fact,
+    fact_names,
+    known_names,
+    needs,
+)
 from normcheck._runners.target import Target
 from normcheck._runners.worker import Declaration, Message, support_word, unescape
 

@@ -20,7 +20,7 @@ from normcheck._spec.data_files import Folder
 from normcheck._spec.families import JOIN, VALUE_KEYS, Family, Rung
 from normcheck._spec.fills import Fill, Recipe, hard
 from normcheck._spec.fills.kinds import KINDS
-from normcheck._spec.memory import read_memory
+from normcheck._spec.formats import read_memory
 from normcheck._spec.nodes import Node, once
 from normcheck._spec.plan import CasePlan, Recipes
 from normcheck._spec.recipes import asks_for_default, recipe_label

@@ -79,6 +79,7 @@ class Rung(Node):
 
 
 def read_families(document: Node) -> list[Family]:
+    """One family for each entry of `cases`, or a single one for a document without that key."""
     top = _keys(document, TOP_KEYS)
     entries: list[tuple[Node, dict[str, Node]]] = [(document, {})]
     suite = ""
@@ -127,6 +128,7 @@ def _as_seen_from_the_top(op: Op, ops: list[Op]) -> Op:
 def _merged_matrix(
     top: dict[str, list[Node]], case: dict[str, list[Node]], values: Collection[str]
 ) -> dict[str, list[Node]]:
+    """The top level's matrix without the keys that a case sets, and then the case's own."""
     taken = {*values, *(name for key in case for name in key.split(JOIN))}
     kept = {
         key: entries
@@ -174,7 +176,7 @@ def _op(case: dict[str, Node], top: dict[str, Node], place: Node) -> Op:
 
 
 def _definition(case: dict[str, Node], top: dict[str, Node]) -> Node | None:
-    """That of the top level serves the cases of the top level's op."""
+    """A case's `define`: its own, or the top level's unless the case names another op."""
     has_other_op = "op" in case and ("op" not in top or case["op"].text != top["op"].text)
     return case.get("define") or (None if has_other_op else top.get("define"))
 

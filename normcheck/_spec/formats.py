@@ -1,19 +1,33 @@
-"""The dtypes of a case's tensors, and the scales of those that hold codes."""
+"""The keys that say how a case's tensors are stored: their dtypes, scales and strides."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from normcheck._core.memory import ByAxis, Memory
 from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op
 from normcheck._spec import scalars
 from normcheck._spec.nodes import Node, once
+from normcheck._spec.schema_parts import either, integer, list_of, mapping, number
 
-_PARTS = ("scale", "zero_point")
+_SCALE_PARTS = ("scale", "zero_point")
+_MEMORY_BY_AXIS = ("stride", "gap", "align")
+_MEMORY_PARTS = (*_MEMORY_BY_AXIS, "offset")
+
+_BY_LETTER = mapping(dict.fromkeys(scalars.AXIS_LETTERS, integer(0)))
+_MEMORY = mapping(dict.fromkeys(_MEMORY_BY_AXIS, _BY_LETTER) | {"offset": integer(0)})
+MEMORY_SCHEMA = _MEMORY | {"additionalProperties": _MEMORY}
+QUANTIZATION_SCHEMA = mapping(
+    {
+        part: either(one, list_of(one), mapping(dict.fromkeys(scalars.AXIS_LETTERS, list_of(one))))
+        for part, one in zip(_SCALE_PARTS, (number(0), integer()), strict=True)
+    }
+)
 
 
 def read_dtypes(op: Op, values: Mapping[str, Node]) -> dict[str, DType]:
-    """Those of x, of the output and of the parameters, by key."""
+    """The dtypes of x, of the output and of the parameters, by their keys."""
     dtype = _dtype(op, values, "dtype", FLOAT32)
     if op.outputs[0].scaled_by:
         node = values.get("output_dtype")
@@ -103,7 +117,10 @@ def _described(node: Node, op: Op) -> dict[str, Node]:
 def read_quantization(
     op: Op, described: Mapping[str, Node], slots: Iterable[Slot]
 ) -> dict[str, Quantization]:
-    """An entry for each tensor of codes. Others may be such in the matrix's other cases."""
+    """The scale and zero point of each tensor of codes.
+
+    An entry for any other tensor is passed over, as another case of the matrix may need it.
+    """
     found: dict[str, Quantization] = {}
     for slot in slots:
         if slot.quantization is None:
@@ -131,7 +148,7 @@ def _check_axis(node: Node, scaled: Quantization, slot: Slot, op: Op) -> None:
             f"{slot.name} has no axis {scaled.axis}. Write the list under one of "
             f"{', '.join(slot.layout.axes)}, as in scale: {{{slot.layout.axes[0]}: [...]}}."
         )
-    for part in scalars.fields(node, _PARTS).values():
+    for part in scalars.fields(node, _SCALE_PARTS).values():
         if part.items and len(part.items) != (size := slot.shape[slot.layout.axes.index("C")]):
             raise part.error(
                 f"{len(part.items):,} values do not fit {size:,} channels. Give one for each, or "
@@ -141,7 +158,7 @@ def _check_axis(node: Node, scaled: Quantization, slot: Slot, op: Op) -> None:
 
 @once
 def _read(node: Node, dtype: DType) -> Quantization:
-    parts = {key: _along(part) for key, part in scalars.fields(node, _PARTS).items()}
+    parts = {key: _along(part) for key, part in scalars.fields(node, _SCALE_PARTS).items()}
     scales = tuple(map(_scale, parts["scale"][1])) if "scale" in parts else (1.0,)
     zeros = [_zero_point(each, dtype) for each in parts.get("zero_point", ("", []))[1]] or [0]
     axes = {axis for axis, _ in parts.values() if axis}
@@ -153,7 +170,7 @@ def _read(node: Node, dtype: DType) -> Quantization:
 
 
 def _along(node: Node) -> tuple[str, list[Node]]:
-    """One number; or a list, which is along C unless it stands under an axis."""
+    """The axis and the numbers of a scale or a zero point. A bare list lies along C."""
     if node.items is None and node.entries is None:
         return "", [node]
     lists = (
@@ -184,3 +201,47 @@ def _zero_point(node: Node, dtype: DType) -> int:
             f"{zero_point} does not fit {dtype}. Use {dtype.lowest} to {dtype.highest}."
         )
     return zero_point
+
+
+def read_memory(node: Node, op: Op, slots: Sequence[Slot]) -> dict[str, Memory]:
+    """The key `memory`, by tensor. What stands outside any tensor is for all with x's axes."""
+    shared, own = _memory_entries(node, op)
+    found = {}
+    for slot in slots:
+        parts = (shared if slot.name in op.like_x else {}) | own.get(slot.name, {})
+        offset = scalars.integer(parts.pop("offset"), 0) if "offset" in parts else 0
+        memory = Memory(**{key: _by_axis(parts[key], key, slot) for key in parts}, offset=offset)
+        if memory != Memory():
+            found[slot.name] = memory
+    return found
+
+
+@once
+def _memory_entries(node: Node, op: Op) -> tuple[dict[str, Node], dict[str, dict[str, Node]]]:
+    tensors = [tensor.name for tensor in (*op.inputs, *op.outputs)]
+    entries = scalars.fields(node, [*_MEMORY_PARTS, *tensors], "part or tensor")
+    own = {
+        name: scalars.fields(entry, _MEMORY_PARTS)
+        for name, entry in entries.items()
+        if name in tensors
+    }
+    return {key: entry for key, entry in entries.items() if key not in own}, own
+
+
+def _by_axis(node: Node, key: str, slot: Slot) -> ByAxis:
+    letters = "N" if slot.layout.compact else slot.layout.order
+
+    def axis(name: Node) -> str:
+        if (letter := scalars.axis_letter(name.text or "") or "?") not in letters:
+            raise name.error(
+                f"{slot.name} in {slot.layout} has no stride along '{name}'. "
+                f"Choose from: {', '.join(letters)}."
+            )
+        return letter
+
+    nodes = scalars.named(node, axis, f"{{{letters[0]}: 16}}")
+    numbers = {letter: scalars.integer(entry, int(key != "gap")) for letter, entry in nodes.items()}
+    for letter, given in numbers.items():
+        if key == "align" and given.bit_count() != 1:
+            raise nodes[letter].error(f"an alignment is a power of two, in bytes, not {given}.")
+    return tuple(sorted(numbers.items()))

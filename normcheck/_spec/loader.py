@@ -138,7 +138,7 @@ def _plan(family: Family, chosen: dict[str, Node], context: Context, alone: bool
 
 
 def _lost_sizes(family: Family, context: Context) -> Iterator[tuple[int, str]]:
-    """A case overrides the top level, so it comes as a surprise that its shape does not."""
+    """A note for each size of a case's own `shape` that the top level's matrix replaces."""
     if not family.inherited_axes:
         return
     builder = CaseBuilder(family, {}, context)
@@ -156,7 +156,10 @@ def _lost_sizes(family: Family, context: Context) -> Iterator[tuple[int, str]]:
 def _meet_on_ladder(
     family: Family, chosen: dict[str, Node], first: Family, others: dict[str, Node]
 ) -> bool:
-    """Rungs may be raised to one size, or be listed beside the ladder too."""
+    """Whether two combinations have one id only through `ladder`, which is no mistake of the spec.
+
+    Two of its sizes may be raised to the same one, and a size may be listed beside it as well.
+    """
     if family is not first:
         return False
     unlike = [(node, others[key]) for key, node in chosen.items() if node is not others[key]]

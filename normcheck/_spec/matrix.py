@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 # Between two powers of two, where kernels change path, lie an odd size and multiples of 8 and of
-# 128 that leave a remainder. The rest are the widths of models. Released ids depend on this list.
+# 128 that leave a remainder. The rest are the widths of models. Users' ids depend on this list.
 LADDER = (
     *(1, 2, 3, 4, 6, 7, 8, 12, 15, 16, 17, 24, 31, 32, 37, 56, 63, 64, 67, 96, 100, 120, 128),
     *(131, 160, 248, 255, 256, 257, 352, 384, 512, 521, 632, 640, 768, 1023, 1024),
@@ -17,7 +17,7 @@ Choice = tuple[int, ...]  # a position in each list
 
 
 def choices(lengths: Sequence[int], pairwise: bool) -> Iterator[Choice]:
-    """In the order of the lists, the last varying fastest."""
+    """The combinations of lists of these lengths, with the last list varying fastest."""
     if not pairwise or len(lengths) < 3:
         return itertools.product(*map(range, lengths))
     longest_first = sorted(range(len(lengths)), key=lambda key: -lengths[key])
@@ -27,7 +27,11 @@ def choices(lengths: Sequence[int], pairwise: bool) -> Iterator[Choice]:
 
 
 def _all_pairs(lengths: Sequence[int]) -> list[list[int]]:
-    """Cross the first two lists, then add one list at a time, greedily."""
+    """Combinations in which every two values of any two lists meet.
+
+    It starts from the product of the first two lists, and adds one list at a time. Each row takes
+    the new list's value that covers the most missing pairs, and new rows cover what is left.
+    """
     rows = [list(pair) for pair in itertools.product(range(lengths[0]), range(lengths[1]))]
     for column, length in enumerate(lengths[2:], start=2):
         missing = {

@@ -43,7 +43,7 @@ class CasePlan:
         return self.read_recipes()
 
     def __getstate__(self) -> dict[str, object]:
-        """The reader holds the whole spec, and does not pickle."""
+        """Pickle the recipes in place of their reader, which holds the whole spec."""
         return {**vars(self), "recipes": self.recipes, "read_recipes": None}
 
     @property
@@ -81,4 +81,4 @@ class Spec:
     sha256: str  # of the text
     files: Mapping[str, str]  # the hash of each file that it reads, by its path from the spec
     cases: tuple[CasePlan, ...]
-    notes: tuple[str, ...]  # on what it says in vain
+    notes: tuple[str, ...]  # on keys that have no effect

@@ -27,8 +27,8 @@ from normcheck._spec.schema_parts import (
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
-    """A recipe that has not met its tensor yet."""
+class WrittenRecipe:
+    """A recipe as the spec has it, before it is held against the shape and dtype of a tensor."""
 
     parts: dict[str, Node]
     base: str | None  # the key of the source; None where the tensor's default is meant
@@ -50,7 +50,7 @@ def asks_for_default(node: Node) -> bool:
 
 
 @once
-def read_draft(node: Node, folder: Folder) -> Draft:
+def read_recipe(node: Node, folder: Folder) -> WrittenRecipe:
     if node.entries is None and not asks_for_default(node):
         raise node.error(f"'{node}' is no recipe. {_recipe_advice(node)}")
     parts = {} if node.entries is None else scalars.fields(node, RECIPE_KEYS)
@@ -62,7 +62,7 @@ def read_draft(node: Node, folder: Folder) -> Draft:
     base = bases[0] if bases else None
     source = BASES[base].read(parts[base], folder) if base else None
     changes = tuple(key.read(parts[name]) if name in parts else () for name, key in CHANGES.items())
-    return Draft(parts, base, source, changes)
+    return WrittenRecipe(parts, base, source, changes)
 
 
 @once
@@ -70,16 +70,16 @@ def recipe_label(node: Node, folder: Folder) -> str:
     """A recipe as it stands in a case's id. What is too long to spell out becomes a digest."""
     if node.is_null:
         return "null"
-    draft = read_draft(node, folder)
-    if "name" in draft.parts:
-        return str(_LABEL.read(draft.parts["name"]))
-    label = draft.base or "random"
-    rest = repr(draft.changes).encode() if any(draft.changes) else b""
-    match draft.source:
+    as_written = read_recipe(node, folder)
+    if "name" in as_written.parts:
+        return str(_LABEL.read(as_written.parts["name"]))
+    label = as_written.base or "random"
+    rest = repr(as_written.changes).encode() if any(as_written.changes) else b""
+    match as_written.source:
         case sources.Values(values):
             rest += values.astype("<f8").tobytes()
         case sources.File():
-            label += ":" + written_path(draft.parts["file"])
+            label += ":" + written_path(as_written.parts["file"])
         case sources.Choice(options):
             label += ":" + scalars.joined(options)
         case sources.Normal(a, b) | sources.Uniform(a, b) | sources.Ramp(a, b):

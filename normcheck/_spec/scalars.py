@@ -160,7 +160,7 @@ def has_tight_comma(node: Node) -> bool:
 
 
 def refuse_decimal_commas(node: Node) -> None:
-    """For a list of any length, where [0,9, 0,99] would pass as four numbers."""
+    """Refuse a list such as [0,9, 0,99], which would otherwise pass as four numbers."""
     tight = _tight_commas(node)
     if any(tight) and not all(tight) and not any(map(all, itertools.pairwise(tight))):
         raise node.error(

@@ -10,11 +10,12 @@ from normcheck._ops.base.op import REQUIRED, Attribute, Op
 from normcheck._spec.definitions import BACKWARD, OVER, SECTIONS
 from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
 from normcheck._spec.fills.hard import DATA
+from normcheck._spec.formats import MEMORY_SCHEMA, QUANTIZATION_SCHEMA
 from normcheck._spec.matrix import COMBINATIONS
-from normcheck._spec.memory import BY_AXIS
 from normcheck._spec.recipes import BASES, RECIPE_KEYS
 from normcheck._spec.scalars import AXIS_LETTERS
 from normcheck._spec.schema_parts import (
+    LAYOUT_PATTERN,
     NAME,
     NULL,
     Schema,
@@ -29,13 +30,7 @@ from normcheck._spec.schema_parts import (
 )
 from normcheck._spec.suites import DRAWN_SUITES
 from normcheck._spec.tensors import LITERAL_BASES
-from normcheck._spec.tolerances import TERMS
-
-_LAYOUT = (
-    r"^([NBCDHWL]{1,5}(\d+[ncdhw]?)*|NC\d+(DHW|HW|W)?\d+(-compact)?|nC(dhw|hw|w)?\d+c"
-    r"|ND?C1HWC0|FRACTAL_NZ|channels_(first|last))$"
-)
-
+from normcheck._spec.tolerances import TOLERANCE_SCHEMA
 
 _LETTERS = {"type": "string", "pattern": f"^[{AXIS_LETTERS}B]+$"}
 _DEFINES = {"required": ["define"]}
@@ -123,17 +118,8 @@ def _value_keys() -> dict[str, Schema]:
         "expected": {"type": "object", "additionalProperties": ref("literal")},
         "quantization": {"type": "object", "additionalProperties": ref("quantization")},
         "dtypes": {"type": "object", "additionalProperties": {"enum": list(DTYPES)}},
-        "memory": _memory() | {"additionalProperties": _memory()},
+        "memory": MEMORY_SCHEMA,
     }
-
-
-def _memory() -> Schema:
-    by_axis = mapping(dict.fromkeys(AXIS_LETTERS, integer(0)))
-    return mapping(dict.fromkeys(BY_AXIS, by_axis) | {"offset": integer(0)})
-
-
-def _along_an_axis(one: Schema) -> Schema:
-    return either(one, list_of(one), mapping(dict.fromkeys(AXIS_LETTERS, list_of(one))))
 
 
 def _by_name(ops: list[Op]) -> dict[str, Schema]:
@@ -204,8 +190,6 @@ def _attribute(attribute: Attribute) -> Schema:
 
 
 def _common_definitions() -> dict[str, Schema]:
-    rule = either(ref("tolerance"), NULL)
-    terms = {term: number(0) for term in TERMS}
     return {
         "number": number_from(None),
         "non_negative": number_from(0),
@@ -214,11 +198,8 @@ def _common_definitions() -> dict[str, Schema]:
         "seed": integer(0),
         "size_entries": _entries(either(integer(1), {"const": "ladder"})),
         **{f"{name}_entries": _entries(ref(name)) for name in MATRIX_KEYS},
-        "tolerance": mapping(terms | dict.fromkeys([*DTYPES, *COMMON_LAYOUTS], rule))
-        | {"patternProperties": {_LAYOUT: rule}},
-        "quantization": mapping(
-            {"scale": _along_an_axis(number(0)), "zero_point": _along_an_axis(integer())}
-        ),
+        "tolerance": TOLERANCE_SCHEMA,
+        "quantization": QUANTIZATION_SCHEMA,
         "values": list_of(either(number(), ref("values"))),
         "recipe": _recipe(),
         "input": either(ref("recipe"), {"const": "random"}),
@@ -239,7 +220,7 @@ def _key(name: str) -> Schema:
     ]
     by_kind: dict[str, Schema] = {
         "dtype": {"enum": dtypes},
-        "layout": {"type": "string", "pattern": _LAYOUT, "examples": list(COMMON_LAYOUTS)},
+        "layout": {"type": "string", "pattern": LAYOUT_PATTERN, "examples": list(COMMON_LAYOUTS)},
         "shape": factors(1),
         "choice": {"enum": list(KEYS[name].choices)},
         "count": integer(0),

@@ -1,4 +1,4 @@
-"""The building blocks of the JSON Schema."""
+"""The building blocks of the JSON Schema, with which a key's module describes its own value."""
 
 from typing import Any, TypeAlias
 
@@ -6,6 +6,10 @@ Schema: TypeAlias = dict[str, Any]
 
 NULL: Schema = {"type": "null"}
 NAME: Schema = {"type": ["string", "number"]}
+LAYOUT_PATTERN = (
+    r"^([NBCDHWL]{1,5}(\d+[ncdhw]?)*|NC\d+(DHW|HW|W)?\d+(-compact)?|nC(dhw|hw|w)?\d+c"
+    r"|ND?C1HWC0|FRACTAL_NZ|channels_(first|last))$"
+)
 # YAML 1.1 tools take 1e-5 for a string, and no tool takes 1e-4f or inf for a number.
 _UNSIGNED = r"((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?[fF]?|\.?([iI]nf|[nN]a[nN]))"
 

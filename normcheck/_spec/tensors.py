@@ -13,7 +13,7 @@ from normcheck._spec import scalars
 from normcheck._spec.data_files import Folder, values_for
 from normcheck._spec.fills import Fill, Recipe, sources
 from normcheck._spec.nodes import Node, once
-from normcheck._spec.recipes import Draft, read_draft
+from normcheck._spec.recipes import WrittenRecipe, read_recipe
 
 LITERAL_BASES = ("values", "file", "constant")
 
@@ -27,23 +27,23 @@ def input_fill(
     scale = slot.quantization.scale if slot.quantization else 1.0
     recipe = _default_recipe(tensor.default_fill, slot.dtype, least, scale)
     if node is not None:
-        listed = _as_written(slot, outer)
+        listed = _in_spec_layout(slot, outer)
         recipe, written = _fitted(node, folder, recipe.source, listed, outer, slot.dtype, least)
     placement = sources.Placement(slot.shape, written, f"{stream} {slot.name} {slot.shape}")
     return Fill(recipe, placement, slot.dtype)
 
 
 def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
-    draft = read_draft(node, folder)
-    if draft.source is None or draft.base not in LITERAL_BASES:
+    as_written = read_recipe(node, folder)
+    if as_written.source is None or as_written.base not in LITERAL_BASES:
         raise node.error(f"a literal answer needs one of: {', '.join(LITERAL_BASES)}.")
-    listed = _as_written(slot, outer)
-    recipe, written = _fitted(node, folder, draft.source, listed, outer, FLOAT64, None)
+    listed = _in_spec_layout(slot, outer)
+    recipe, written = _fitted(node, folder, as_written.source, listed, outer, FLOAT64, None)
     return Fill(recipe, sources.Placement(slot.shape, written, ""), FLOAT64)
 
 
-def _as_written(slot: Slot, outer: Layout) -> Slot:
-    """The same for cases that differ only in their layouts, so that they share one recipe."""
+def _in_spec_layout(slot: Slot, outer: Layout) -> Slot:
+    """The slot in the spec's own layout, so that cases in other layouts share one recipe."""
     return Slot(slot.name, slot.shape, slot.dtype, outer.restricted_to(slot.layout.axes))
 
 
@@ -71,10 +71,10 @@ def _fitted(
     dtype: DType,
     least: int | None,
 ) -> tuple[Recipe, Layout]:
-    """With the layout in which its values are listed."""
-    draft, shape, written = read_draft(node, folder), slot.shape, slot.layout
-    recipe = draft.recipe(default)
-    base = draft.parts[draft.base] if draft.base else node
+    """The recipe of `node`, checked against its tensor, and the layout of its listed values."""
+    as_written, shape, written = read_recipe(node, folder), slot.shape, slot.layout
+    recipe = as_written.recipe(default)
+    base = as_written.parts[as_written.base] if as_written.base else node
     if isinstance(recipe.source, sources.File):
         with base.blamed():
             source, written = values_for(slot, recipe.source, outer, folder)
@@ -82,7 +82,7 @@ def _fitted(
     if isinstance(recipe.source, sources.Listed):
         with base.blamed():
             _check_shape(base, recipe.source.shape, shape, written)
-    _check_axes(draft, recipe, dict(zip(written.axes, shape, strict=True)))
+    _check_axes(as_written, recipe, dict(zip(written.axes, shape, strict=True)))
     extent = recipe.extent(written.axes, shape)
     if dtype.is_integer:
         _check_codes(base, recipe, extent, dtype)
@@ -118,17 +118,17 @@ def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> Non
         )
 
 
-def _check_axes(draft: Draft, recipe: Recipe, sizes: dict[str, int]) -> None:
+def _check_axes(as_written: WrittenRecipe, recipe: Recipe, sizes: dict[str, int]) -> None:
     used = [("scale", letter, 0) for letter, _ in recipe.scale]
     used += [("shift", letter, 0) for letter, _ in recipe.shift]
     used += [("set", *place) for overwrite in recipe.overwrites for place in overwrite.at]
     for key, letter, position in used:
         if letter not in sizes:
-            raise draft.parts[key].error(
+            raise as_written.parts[key].error(
                 f"this tensor has no axis {letter}. Choose from: {', '.join(sizes)}."
             )
         if not -sizes[letter] <= position < sizes[letter]:
-            raise draft.parts[key].error(
+            raise as_written.parts[key].error(
                 f"{letter}={position} is outside the tensor, whose {letter} is {sizes[letter]}. "
                 f"Use 0 to {sizes[letter] - 1}, or count from the end with -1."
             )

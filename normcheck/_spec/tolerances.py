@@ -1,4 +1,4 @@
-"""The `tolerance` key."""
+"""The key `tolerance`: terms, and rules that override them for a dtype, a layout or both."""
 
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import DTYPES, DType, parse_dtype
@@ -7,8 +7,13 @@ from normcheck._core.layouts import COMMON_LAYOUTS, Layout, parse_layout
 from normcheck._core.spellings import accepted_name
 from normcheck._spec import scalars
 from normcheck._spec.nodes import Node, once
+from normcheck._spec.schema_parts import LAYOUT_PATTERN, NULL, either, mapping, number, ref
 
 TERMS = ("atol", "rtol", "ulp")
+_NESTED = either(ref("tolerance"), NULL)
+TOLERANCE_SCHEMA = mapping(
+    dict.fromkeys(TERMS, number(0)) | dict.fromkeys([*DTYPES, *COMMON_LAYOUTS], _NESTED)
+) | {"patternProperties": {LAYOUT_PATTERN: _NESTED}}
 
 # What a rule is limited to (a dtype, a layout, both or neither), and its terms. None asks for the
 # derived bound.
@@ -17,7 +22,11 @@ _Rule = tuple[frozenset[str], dict[str, float] | None]
 
 @once
 def read_tolerance(node: Node, dtype: DType, layout: Layout) -> Tolerance | None:
-    """Term by term, a layout's rule overrides the general one, a dtype's that, and both's all."""
+    """The tolerance of one case; None where the derived bound decides.
+
+    The rules that fit apply in this order, and each overrides the terms that it names: the general
+    one, the layout's, the dtype's, and the one for both.
+    """
     rules = _rules(node, frozenset(), len(layout.axes), dtype.itemsize)
     fitting = [rule for rule in rules if rule[0] <= {dtype.name, layout.name}]
     terms: dict[str, float] = {}

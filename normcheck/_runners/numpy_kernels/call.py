@@ -11,8 +11,8 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.layouts import Layout, parse_layout
 from normcheck._ops import get_op
+from normcheck._runners.needs import PROMISES
 from normcheck._runners.numpy_kernels.memory import Region, StoredArray
-from normcheck._runners.promises import PROMISES
 
 Kernel = Callable[..., None]
 
@@ -34,6 +34,8 @@ def variance_form(options: Mapping[str, str]) -> str:
 
 
 class Call:
+    """The keywords and the outputs that a built-in kernel was given."""
+
     def __init__(self, op: str, out: Array | dict[str, Array], keywords: Mapping[str, Any]) -> None:
         self.like_x = get_op(op).like_x
         self.keywords = keywords
