@@ -1,10 +1,11 @@
 """Outputs against the user's own inputs, with the derived bound in place of atol and rtol."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from normcheck._bounds.error_model import parse_model
+from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.boxes import Shape
+from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import Inconclusive, NormcheckError, suggest
 from normcheck._core.layouts import Layout, default_layout, parse_layout
@@ -17,7 +18,7 @@ from normcheck._objects.arrays import as_array, dtype_name, share_memory
 from normcheck._objects.cases import case_of, is_needed
 from normcheck._ops import get_op, op_name
 from normcheck._ops.base.op import Op
-from normcheck._reports.failure_text import explain_failure, with_keywords
+from normcheck._reports.failure_text import Dimensions, explain_failure, with_keywords
 
 
 class SharedMemoryError(NormcheckError, AssertionError):
@@ -25,7 +26,7 @@ class SharedMemoryError(NormcheckError, AssertionError):
 
 
 def assert_correct(
-    op: str,
+    op: str | Callable[..., Any],
     actual: Any,
     /,
     *,
@@ -33,6 +34,7 @@ def assert_correct(
     shape: Sequence[int] | None = None,
     output_layout: str | None = None,
     output_dtype: Any = None,
+    dtypes: Mapping[str, Any] | None = None,
     quantization: Mapping[str, Mapping[str, Any]] | None = None,
     allow: str | Iterable[str] = (),
     assume: str | Iterable[str] = (),
@@ -46,10 +48,21 @@ def assert_correct(
     `arguments` are the op's inputs, as the kernel saw them, and its attributes. Several outputs
     are a dict, or a tuple in the op's order; those that are left out are not judged. A blocked
     `layout` needs x's `shape`: N, C, spatial.
+
+    `op` may be a torch reference. `arguments` are then its own, and `dy` if gradients are judged:
+
+        assert_correct(reference, {"dx": x.grad, "dw": w.grad}, x=x, w=w, dy=dy)
     """
     __tracebackhide__ = True
-    definition = get_op(op)
     model = parse_model(allow, tight, assume, op_name)
+    if callable(op):
+        # These keywords describe a built-in op's case. Here they can only be the reference's own.
+        own = {"layout": layout, "shape": shape, "output_dtype": output_dtype, "dtypes": dtypes}
+        own |= {"output_layout": output_layout, "quantization": quantization}
+        arguments |= {name: value for name, value in own.items() if value is not None}
+        _assert_by_reference(op, actual, arguments, model)
+        return
+    definition = get_op(op)
     input_names = [tensor.name for tensor in definition.inputs]
     known = [*input_names, *(attribute.name for attribute in definition.attributes)]
     named = _by_proper_name(arguments, known, f"{definition.name} has no input or attribute")
@@ -72,15 +85,56 @@ def assert_correct(
         output_layout=output_layout,
         output_dtype=None if output_dtype is None else dtype_name(output_dtype),
         quantization=quantization,
+        dtypes=_own_dtypes(definition, arrays, outputs, dtypes or {}) or None,
     )
+    _assert_passes(definition, data, outputs, returned, model)
+
+
+def _assert_by_reference(
+    reference: Callable[..., Any], actual: Any, arguments: dict[str, Any], model: ErrorModel
+) -> None:
+    from normcheck._api.references import claims
+
+    __tracebackhide__ = True
+    for op, keys, inputs, returned, dimensions in claims(reference, actual, arguments):
+        given = {name: value for name, value in returned.items() if value is not None}
+        arrays = {name: as_array(value, name) for name, value in inputs.items()}
+        outputs = {name: as_array(value, name) for name, value in given.items()}
+        _assert_passes(op, case_of(op, arrays, **keys), outputs, returned, model, dimensions)
+
+
+def _own_dtypes(
+    op: Op, inputs: Mapping[str, Array], outputs: Mapping[str, Array], given: Mapping[str, Any]
+) -> dict[str, str]:
+    """A float32 input beside a half x, such as a residual stream, needs no declaration.
+
+    Nor do the outputs after the first that are float32 with it.
+    """
+    like_x = [tensor.name for tensor in op.inputs[1:] if tensor.over == "all"]
+    wide = [name for name in like_x if name in inputs and inputs[name].dtype == "float32"]
+    later = [tensor.name for tensor in op.outputs[1:] if tensor.over == "all" and wide]
+    wide += [name for name in later if name in outputs and outputs[name].dtype == "float32"]
+    found = dict.fromkeys(wide if inputs[op.main].itemsize == 2 else (), "float32")
+    return found | {name: dtype_name(dtype) for name, dtype in given.items()}
+
+
+def _assert_passes(
+    definition: Op,
+    data: CaseData,
+    outputs: Mapping[str, Array],
+    returned: Collection[str],
+    model: ErrorModel,
+    dimensions: Dimensions | None = None,
+) -> None:
+    __tracebackhide__ = True
     checker = Checker(model)
     result = Verification(BLANK, Selection("your arrays"), checker).add(data, outputs, returned)
     if result.status == "pass":
         return
-    message = f"{definition.name}: {with_keywords(explain_failure(result, indexed=True))}"
+    message = f"{definition.name}: {with_keywords(explain_failure(result, True, dimensions))}"
     slots = definition.output_slots(data.case)
     for tensor in definition.outputs:
-        is_main = tensor.role == "output" and tensor.name in outputs
+        is_main = tensor.role == "output" and tensor.name in outputs and not dimensions
         if is_main and (dtype := outputs[tensor.name].dtype.name) != slots[tensor.name].dtype.name:
             message += f'\n  If that dtype is meant, add output_dtype="{dtype}".'
     raise Inconclusive(message) if result.status == "inconclusive" else AssertionError(message)

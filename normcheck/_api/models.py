@@ -47,7 +47,15 @@ def capture(
     """Run the model as `check_model` does, and write a spec of each norm layer, with its data.
 
     Returns their paths. A layer that looks like a norm and gets no spec is named in a warning.
+
+    A plain function is taken for a reference, and its formula is written as a spec with `define`.
+    With `backward=True`, so is its backward pass.
     """
+    if callable(model) and not is_torch_module(model) and not isinstance(model, type):
+        from normcheck._api.references import capture_function
+
+        backward = keywords.pop("backward", False)
+        return capture_function(model, inputs, keywords, Path(out), backward)
     _require_module(model, "capture")
     from normcheck._models.checking import capture_model
     from normcheck._models.modules import Call

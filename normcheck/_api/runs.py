@@ -39,6 +39,10 @@ def verify(
     *targets: Paths,
     suite: Names = (),
     impl: PathLike | Kernels | None = None,
+    reference: Callable[..., Any] | None = None,
+    example: Any = None,
+    backward: bool = False,
+    declines: type[Exception] | tuple[type[Exception], ...] = (),
     impl_options: Mapping[str, str] | None = None,
     op: Names = (),
     dtype: Any = (),
@@ -66,6 +70,11 @@ def verify(
     """Run one implementation over cases, as `normcheck verify` does with the flags of these names.
 
     `impl` may also be a function, a dict of functions by op, or a torch module.
+
+    With a torch `reference`, the op is its formula, and `impl` is called as it is. `example` has
+    the arguments of one call, whose sizes and data are then varied. `backward` has the gradients
+    judged too. `declines` names the exceptions by which the kernel refuses a size.
+
     The verdict is the report's `exit_status`. Wrong use and unreadable input raise NormcheckError.
     """
     keywords = locals().copy()  # each is the setting of its name, so this has to come first
@@ -74,6 +83,15 @@ def verify(
         raise NormcheckError('`impl_options` takes a dict, such as {"variance": "one-pass"}.')
     keywords["dtype"] = [dtype_name(each) for each in flattened(dtype)]
     keywords["impl_option"] = [f"{key}={value}" for key, value in options.items()]
+    for name in ("reference", "example", "backward", "declines"):
+        del keywords[name]
+    if reference is not None:
+        from normcheck._api.references import verify_against
+
+        del keywords["impl"]
+        return verify_against(impl, reference, example, backward, declines, from_flags(keywords))
+    if example is not None or backward or declines:
+        raise NormcheckError("`example`, `backward` and `declines` need a `reference`. Add one.")
     if not isinstance(impl, str | os.PathLike | list | tuple | None):
         return Report.of(_verify_object(keywords.pop("impl"), from_flags(keywords)))
     settings = from_flags(keywords)

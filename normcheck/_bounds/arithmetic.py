@@ -1,7 +1,7 @@
 """The roundings that an error model grants a kernel in one case."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from normcheck._bounds.estimate import Amount
 from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.rounding import Rounding, ways_to_round
 from normcheck._core.case import Case
-from normcheck._core.dtypes import FLOAT16, FLOAT32, FLOAT64, Array, DType
+from normcheck._core.dtypes import ALL_DTYPES, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from normcheck._core.lazy import lazy
 
 # Arm's vrsqrte is the coarsest estimate in use; x86's rsqrtps has 11 bits.
@@ -30,6 +30,15 @@ class Arithmetic:
     case: Case
     model: ErrorModel
     is_bare_norm: bool = False  # the op's result is that of a norm, with no further step
+    is_wide: bool = False  # for the steps that a formula holds in float32
+
+    @lazy
+    def wide(self) -> "Arithmetic":
+        return self if self.is_wide else replace(self, is_wide=True)
+
+    @lazy
+    def narrow(self) -> "Arithmetic":
+        return replace(self, is_wide=False) if self.is_wide else self
 
     @lazy
     def accumulator(self) -> DType:
@@ -57,7 +66,9 @@ class Arithmetic:
     def half_types(self) -> tuple[DType, ...]:
         """Those that a value may pass through, unless the kernel is assumed to round once."""
         # Llama casts to x's type before gamma, whatever the type of the product.
-        dtypes = (self.case.output_dtype, self.case.dtype)
+        case = self.case
+        declared = (ALL_DTYPES[name] for _, name in case.define.dtypes) if case.define else ()
+        dtypes = (case.output_dtype, case.dtype, *declared)
         return tuple(dict.fromkeys(dtype for dtype in dtypes if dtype.is_half))
 
     @property
@@ -70,7 +81,7 @@ class Arithmetic:
     @lazy
     def storage_types(self) -> tuple[DType, ...]:
         """The half types in which a kernel may keep the result of a step."""
-        return () if self.model.one_rounding else self.half_types
+        return () if self.model.one_rounding or self.is_wide else self.half_types
 
     @lazy
     def storage_type(self) -> DType | None:
@@ -187,7 +198,7 @@ class Arithmetic:
         """The depth on average over the addends. No tree exceeds a running sum's (n + 1) / 2."""
         return min(self.depth(reduction), (reduction.count + 1) / 2)
 
-    def load_error(self, values: Array, name: str = "x") -> Array | None:
+    def load_error(self, values: Array, name: str) -> Array | None:
         """How far an input of x's dtype may move as it is loaded; None if not at all."""
         dtype = self.case.dtype
         errors = []

@@ -53,6 +53,16 @@ def argument(value: Value, ways: Sequence[Rounding] | None = None) -> Value:
     return replace(value, terms=tuple(terms))
 
 
+def in_float32(value: Value) -> Value:
+    """`value` after the store that it may have had, for a step that works in float32."""
+    wide = value.arithmetic.wide
+    if value.arithmetic.storage_type is None or value.is_whole:
+        return replace(value, arithmetic=wide)
+    # No later step can be regrouped with those before the store, so their parts are forgotten.
+    stored = argument(value).as_a_whole()
+    return replace(stored, arithmetic=wide, is_rounded=True)
+
+
 def finished(value: Value) -> Value:
     """`value` where no further sum or product can be regrouped with it.
 

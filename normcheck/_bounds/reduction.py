@@ -1,8 +1,8 @@
 """Which elements are summed together, and how deep their sum may be."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,16 @@ class Reduction:
     case: Case
     letters: str
     group_width: int = 0  # if set, C is reduced only within groups of this many channels
+    # The axes along which `case` has been given the lengths of a step that is no longer like x.
+    # No box cuts them.
+    resized: str = ""
+
+    def over(self, letters: str) -> "Reduction":
+        return replace(self, letters=letters, group_width=0)
+
+    def with_lengths(self, lengths: Mapping[str, int]) -> "Reduction":
+        shape = tuple((self.case.sizes | dict(lengths)).values())
+        return replace(self, case=replace(self.case, shape=shape), resized="".join(lengths))
 
     @lazy
     def positions(self) -> tuple[int, ...]:
@@ -66,7 +76,7 @@ class Reduction:
             if letter not in self.letters:
                 sums = sums * size + index
             elif letter == "C" and self.group_width:
-                sums = sums * (size // self.group_width) + index // self.group_width
+                sums = sums * -(-size // self.group_width) + index // self.group_width
                 places = places * self.group_width + index % self.group_width
             else:
                 places = places * size + index
@@ -77,7 +87,7 @@ class Reduction:
         axes = self.case.layout.axes
         toggled = ("".join(a for a in axes if (a in self.letters) != (a == b)) for b in axes)
         others = dict.fromkeys([*toggled, *axes, axes[1:], axes])
-        found = (Reduction(self.case, letters) for letters in others if letters)
+        found = (self.over(letters) for letters in others if letters)
         return [other for other in found if other.letters != self.letters or self.group_width]
 
     def places(self) -> Array:
@@ -129,7 +139,7 @@ class Reduction:
         visit = current_visit.get()
         if not visit and nonzero.all():
             return float(self.count - 1)
-        following = self._following(nonzero.shape, visit.box if visit else None)
+        following = self._following(nonzero.shape, self._box(visit) if visit else None)
         return np.float64(1) * self.max(following * nonzero)
 
     def _following(self, shape: Shape, box: Box | None) -> Array:
@@ -174,7 +184,13 @@ class Reduction:
             return np.asarray(by_channel)
         channels = by_channel.shape[1]
         by_group = operation.reduceat(by_channel, np.arange(0, channels, self.group_width), axis=1)
-        return by_group if channels < self.group_width else by_group.repeat(self.group_width, 1)
+        if channels < self.group_width:
+            return by_group
+        return by_group.repeat(self.group_width, 1)[:, :channels]  # the last group may be partial
+
+    def _box(self, visit: Visit) -> Box:
+        axes = zip(self.case.sizes.items(), visit.box, strict=True)
+        return tuple(slice(0, n) if letter in self.resized else cut for (letter, n), cut in axes)
 
     def _of_all_boxes(
         self, visit: Visit, operation: np.ufunc, in_box: Callable[..., Array], *factors: Any
@@ -182,17 +198,20 @@ class Reduction:
         def share() -> Any:
             if any(factor is PENDING for factor in factors):
                 return PENDING
-            shape, box = np.broadcast_shapes(*map(np.shape, factors)), visit.box
+            shape, box = np.broadcast_shapes(*map(np.shape, factors)), self._box(visit)
             assert all(shape[axis] == box[axis].stop - box[axis].start for axis in self.positions)
             return in_box(*factors)
 
         return self._total(visit, operation, share)
 
     def _total(self, visit: Visit, operation: np.ufunc, share: Callable[[], Array]) -> Array:
-        cuts = dict(zip(self.case.sizes, visit.box, strict=True))
-        addends = math.prod(min(cuts[a].stop - cuts[a].start, n) for a, n in self.sizes.items())
-        if addends == self.count:
+        cuts, sizes = dict(zip(self.case.sizes, self._box(visit), strict=True)), dict(self.sizes)
+        first = tuple(cut.start // sizes.get(letter, 1) for letter, cut in cuts.items())
+        if self.group_width:  # the last group may be partial
+            sizes["C"] = min(self.group_width, self.case.sizes["C"] - first[1] * self.group_width)
+        addends = math.prod(min(cuts[a].stop - cuts[a].start, n) for a, n in sizes.items())
+        count = math.prod(sizes.values())
+        if addends == count:
             return share()
-        first = tuple(cut.start // self.sizes.get(letter, 1) for letter, cut in cuts.items())
         sums = (self.letters, self.group_width, first, operation)
-        return visit.total(sums, operation, share, addends, self.count)
+        return visit.total(sums, operation, share, addends, count)

@@ -3,6 +3,7 @@
 docs/internals/formulas.md derives the rules that work on these values.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
@@ -43,6 +44,7 @@ class Value(Estimate):
     per_element: bool = False  # it has x's shape
     non_negative: bool = False  # whatever a kernel computes for it
     has_infinity: bool = False
+    is_whole: bool = False  # an integer or a truth, which steps on such values keep exact
     # What it is made of, for the rules that can do better with that knowledge.
     factors: tuple["Value", ...] = ()
     summands: tuple["Value", ...] = ()
@@ -85,6 +87,21 @@ class Value(Estimate):
         usual = {"size": absolute, "magnitude": absolute, "per_element": self.per_element}
         facts = {**usual, "is_data": self.is_data, **facts}
         return Value(value, terms, arithmetic=self.arithmetic, absolute=absolute, **facts)
+
+    def joined(
+        self, other: "Value", value: Array, terms: tuple[Term, ...] = (), **facts: Any
+    ) -> "Value":
+        """The result of a function of this value and another."""
+        usual = {
+            "is_data": self.is_data or other.is_data,
+            "per_element": self.per_element or other.per_element,
+            "non_negative": self.non_negative and other.non_negative,
+        }
+        return self.giving(value, terms, **usual | facts)
+
+    def as_a_whole(self) -> "Value":
+        """Without the knowledge of what it is made of."""
+        return replace(self, factors=(), summands=(), normalized=None, inner_factor=None)
 
     def mistaken_for(self, value: Array) -> "Value":
         """With a wrong formula's value in place of this one, and the same errors."""
@@ -134,12 +151,20 @@ def parameter(values: Array, dtype: DType, arithmetic: Arithmetic) -> Value:
 def constant(number: float, arithmetic: Arithmetic) -> Value:
     """A number or an attribute. Beside half tensors it is often of their type too."""
     given, kept = _given(np.asarray(float(number)), arithmetic), arithmetic.accumulator
+    if math.isinf(number):
+        return replace(given, non_negative=number > 0)
     moved = abs(float(kept.round(given.value)) - number)
     if arithmetic.flushes and abs(number) < kept.smallest_normal:
         moved = max(moved, abs(number))
     error = float(stored_error(given.value, moved, arithmetic.stores))
     terms = (Term("rounding of constants", error),) if error else ()
-    return replace(given, terms=terms, non_negative=number >= 0)
+    is_whole = float(number).is_integer()
+    return replace(given, terms=terms, non_negative=number >= 0, is_whole=is_whole)
+
+
+def whole_numbers(values: Array, arithmetic: Arithmetic, **facts: Any) -> Value:
+    """Integers. They are exact until a step on floats converts them, and charges that."""
+    return replace(_given(values, arithmetic, is_whole=True, **facts), is_rounded=False)
 
 
 def normalized_value(normalized: Normalized, operand: Value) -> Value:

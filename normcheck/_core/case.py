@@ -50,10 +50,27 @@ class Tolerance:
 class Definition:
     """An op of the user's own, as a spec gives it. Each entry starts with a name."""
 
-    inputs: tuple[tuple[str, str], ...]  # with the axes that it is over; x is the first
+    inputs: tuple[tuple[str, str], ...]  # with the axes that it is over; the main one is the first
     attrs: tuple[tuple[str, float], ...]  # with its default
     outputs: tuple[tuple[str, str], ...]  # with its formula
     backward: bool = False  # the op is the backward pass of these formulas
+    let: tuple[tuple[str, str], ...] = ()  # steps that are no outputs, each with its formula
+    dtypes: tuple[tuple[str, str], ...] = ()  # inputs and outputs that have one dtype in all cases
+    details: tuple[tuple[str, str, Any], ...] = ()  # an input, one of its keys, and the value
+
+    def details_of(self, name: str) -> dict[str, Any]:
+        return {key: value for own, key, value in self.details if own == name}
+
+    def document(self) -> dict[str, Any]:
+        """The value of the key `define`."""
+        inputs: dict[str, Any] = dict(self.inputs)
+        for name, over in self.inputs:
+            if details := self.details_of(name):
+                sizes = {"sizes": dict(details["sizes"])} if "sizes" in details else {}
+                inputs[name] = {"over": over, **details, **sizes}
+        sections = {key: dict(getattr(self, key)) for key in ("dtypes", "attrs", "let", "outputs")}
+        document = {"inputs": inputs, **sections, "backward": self.backward}
+        return {key: value for key, value in document.items() if value}
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ UINT8 = DType("uint8", 1, 0, 255)
 INT8 = DType("int8", 1, -128, 127)
 INT16 = DType("int16", 2, -(2**15), 2**15 - 1)
 INT32 = DType("int32", 4, -(2**31), 2**31 - 1)
+INT64 = DType("int64", 8, -(2**63), 2**63 - 1)
+BOOL = DType("bool", 1, 0, 1)
 
 _SPELLINGS = {
     FLOAT64: "fp64 f64 double",
@@ -122,6 +124,8 @@ _SPELLINGS = {
     INT32: "i32 s32 qint32 q31",
 }
 DTYPES = {dtype.name: dtype for dtype in _SPELLINGS}
+# Only the indices and masks of a defined op have the last two.
+ALL_DTYPES = DTYPES | {dtype.name: dtype for dtype in (INT64, BOOL)}
 _BY_SPELLING = {
     squash(spelling): dtype
     for dtype, others in _SPELLINGS.items()

@@ -137,7 +137,7 @@ def _statistics(
     def finish(box: Box, x: Slot, found: Iterable[Amount]) -> tuple[str, Box, list[Array]]:
         return x.name, box, [np.broadcast_to(values, box_shape(box)) for values in found]
 
-    x = op_for(case).input_slots(case)["x"]
+    x = next(iter(op_for(case).input_slots(case).values()))
     mean, variance = _gather({"x": window}, over_boxes(case, [x], compute, finish, groups))["x"]
     first = tuple(map(slice, in_window.shape_of_sums(box_shape(window))))
     return mean[first], variance[first]

@@ -5,6 +5,7 @@ before it may be anything, so we do not invert that. We run the formula on a sma
 one input sweeps over many sizes, and read off where each argument arrives at each danger.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -18,7 +19,7 @@ from normcheck._core.case import Case
 from normcheck._core.dtypes import FLOAT64, Array
 from normcheck._core.layouts import default_layout
 from normcheck._formula.evaluation import Evaluation
-from normcheck._formula.expression import Expression, Formulas, parts_of
+from normcheck._formula.expression import Expression, Formulas, bare, parts_of, rewritten
 
 _SIZES = 2.0 ** np.arange(-24, 24, 1 / 8)  # 9% apart, so that one is within 5% of any target
 _SWEEP = np.concatenate([_SIZES, -_SIZES])
@@ -47,6 +48,7 @@ def dangers(
 
     `outputs` are what the op gives, which for a backward pass are the gradients of those.
     """
+    written, outputs = _for_a_probe(written, case), _for_a_probe(outputs, case)
     steps = [
         part for part in parts_of(written.values()) if part.operands and part.primitive.dangers
     ]
@@ -56,6 +58,17 @@ def dangers(
         if reachable := [step for step in steps if name in step.operands[0].names]:
             found[name] = _of_input(case, reachable, outputs, ordinary, name, name in positive)
     return found
+
+
+def _for_a_probe(formulas: Formulas, case: Case) -> Formulas:
+    """The probe has sizes of its own, and no masks: a choice by one takes the branch with data."""
+
+    def simplified(_: Expression, part: Expression) -> Expression:
+        if part.applies("where") and not all(branch.names for branch in part.operands[1:]):
+            return next((branch for branch in part.operands[1:] if branch.names), part)
+        return Expression(float(case.sizes[part.head])) if part.head in case.sizes else part
+
+    return rewritten(bare(formulas), simplified)
 
 
 def _of_input(
@@ -72,8 +85,9 @@ def _of_input(
     stretches, masks = [], False
     for step in steps:
         argument, primitive = probe.value(step.operands[0]).value[:, 0], step.primitive
-        limits = (2 * probe.number(limit) for limit in step.operands[1:])
-        for danger in (*primitive.dangers, *limits):
+        constants = (each for each in step.operands[1:] if each.names.isdisjoint(ordinary))
+        limits = [2 * float(probe.value(constant).value) for constant in constants]
+        for danger in (*primitive.dangers, *filter(math.isfinite, limits)):
             distances = np.nan_to_num(np.abs(argument - danger), nan=np.inf)
             if distances.min() <= _NEAR * abs(danger):
                 value = float(sweep[distances.argmin()])
@@ -97,4 +111,5 @@ def _probe(
     types = dict.fromkeys(("dtype", "output_dtype", "param_dtype"), FLOAT64)
     rows = replace(case, shape=tensors[name].shape, layout=default_layout(2), **types)  # type: ignore[arg-type]
     row = Reduction(rows, "C")
-    return Evaluation(rows, {}, tensors, Arithmetic(rows, STANDARD), {}, tensors, lambda _: row)
+    arithmetic = Arithmetic(rows, STANDARD)
+    return Evaluation(rows, {}, tensors, arithmetic, {}, tensors, lambda _: row, main=name)

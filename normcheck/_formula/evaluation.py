@@ -10,13 +10,28 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Amount, Estimate, Term, total
 from normcheck._bounds.pending import PENDING, may_hold
-from normcheck._bounds.real_roundings import finished
+from normcheck._bounds.real_roundings import finished, in_float32
 from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.values import Value, constant, data_input, normalized_value, parameter
+from normcheck._bounds.values import (
+    Value,
+    constant,
+    data_input,
+    normalized_value,
+    parameter,
+    whole_numbers,
+)
+from normcheck._core.boxes import Shape
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
-from normcheck._formula.expression import Expression, Formulas, parts_of, replaced
+from normcheck._formula.expression import (
+    NEGATIVE,
+    Expression,
+    Formulas,
+    Primitive,
+    parts_of,
+    replaced,
+)
 
 # Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
 Tensors: TypeAlias = Mapping[str, Array]
@@ -28,6 +43,21 @@ Computation: TypeAlias = Callable[[], Outputs]
 WHOLE_MEAN, WHOLE_VARIANCE = "mean of the whole group", "variance of the whole group"
 # A step that is used twice doubles its terms. Beyond so many, those of one name are added up.
 _MOST_TERMS = 48
+# The operators that may stand where a primitive takes a number.
+ON_NUMBERS: dict[str, np.ufunc] = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    NEGATIVE: np.negative,
+}
+
+
+def _broadcast_as(value: Value, like: Value) -> Value:
+    return value.spread(np.broadcast_shapes(value.value.shape, like.value.shape))
+
+
+BROADCAST_AS = Primitive("broadcast_as", _broadcast_as, tensors=2, kind="choice", is_internal=True)
 
 
 @dataclass(frozen=True)
@@ -57,9 +87,16 @@ class Evaluation:
     slots: Mapping[str, Slot]  # of the inputs and outputs
     like_x: Collection[str]  # the inputs that have x's shape
     group: Callable[[str], Reduction]  # for the `axes` of an expression
+    main: str = "x"  # the input whose shape is the case's
+    moved: str = ""  # the axes along which a tensor or a step may have another length than that
     saved: Collection[Expression] = ()  # steps that a kernel may be given instead, in x's dtype
     is_backward: bool = False
     known: dict[Expression, Value] = field(default_factory=dict)
+
+    @property
+    def shape(self) -> Shape:
+        """That of the box."""
+        return self.tensors[self.main].shape
 
     def outputs(self) -> Outputs:
         # The outputs that are not like x come first. Where a group spans boxes, its statistics
@@ -70,32 +107,57 @@ class Evaluation:
 
     def value(self, part: Expression) -> Value:
         if part not in self.known:
-            self.known[part] = self._step(part) if part.operands else self._leaf(part)
+            is_step = bool(part.operands)
+            self.known[part] = self._step(part) if is_step else self._leaf(part, self.arithmetic)
         return self.known[part]
 
     def apply(self, part: Expression, *values: Value) -> Value:
         """The rule of a step's primitive, on these values of its tensors."""
-        numbers = map(self.number, part.operands[len(values) :])
-        if not part.primitive.takes_group:
-            return part.primitive.bound(*values, *numbers)
-        group = self.group(part.axes)
-        spread = (self.spread(value, group) for value in values)
-        return part.primitive.bound(*spread, *numbers, group)
+        primitive, numbers = part.primitive, map(self.number, part.operands[len(values) :])
+        if part.works_wide and not primitive.gives:
+            values = tuple(map(in_float32, values))
+        if not primitive.has_axes:
+            found = primitive.bound(*values, *numbers)
+        else:
+            group = self.group_of(part, *values)
+            found = primitive.bound(
+                *(self.operand(part, v, group) for v in values), *numbers, group
+            )
+        if primitive.keeps_whole and all(value.is_whole for value in values):
+            is_truth = primitive.gives == "truth"
+            return replace(found.as_a_whole(), terms=(), is_whole=True, is_rounded=is_truth)
+        return found
 
-    def number(self, leaf: Expression) -> Any:
-        return self.case.attrs[leaf.head] if isinstance(leaf.head, str) else leaf.head
+    def number(self, part: Expression) -> Any:
+        return number_of(part, self.case.attrs, self.case.sizes)
 
-    def spread(self, value: Value, group: Reduction) -> Value:
-        """With a copy for each element of the group, if it lacks one of the group's axes."""
-        if value.per_element:
+    def group_of(self, step: Expression, *values: Value) -> Reduction:
+        """The elements that a step takes together, if its tensors have these values."""
+        group = self.group(step.axes)
+        if not (self.moved and step.primitive.takes_group):
+            return group
+        shape = np.broadcast_shapes(self._ones, *(value.value.shape for value in values))
+        lengths = dict(zip(self.case.layout.axes, shape, strict=True))
+        return group.with_lengths({letter: lengths[letter] for letter in self.moved})
+
+    def operand(self, step: Expression, value: Value, group: Reduction) -> Value:
+        """With x's rank, and for a step over groups, with a copy for each element of the group."""
+        if value.per_element or not step.primitive.has_axes:
             return value
-        sizes = enumerate(self.tensors["x"].shape)
-        along = [size if axis in group.positions else 1 for axis, size in sizes]
+        along = list(self._ones)
+        for letter, axis in zip(group.letters, group.positions, strict=True):
+            if step.primitive.takes_group:
+                along[axis] = (group.case.shape if letter in self.moved else self.shape)[axis]
         return value.spread(np.broadcast_shapes(value.value.shape, along))
+
+    @property
+    def _ones(self) -> Shape:
+        return (1,) * len(self.shape)
 
     def as_output(self, name: str, estimate: Estimate) -> Estimate:
         """`estimate` in the shape of the output, with an axis of size 1 for each that it lacks."""
-        value, judged, axes = estimate.value, estimate.judged, self.slots[name].layout.axes
+        value, judged, slot = estimate.value, estimate.judged, self.slots[name]
+        axes = slot.layout.axes
         if self.is_backward and not (value is not PENDING and np.isfinite(value).all()):
             # Whether a NaN spreads into a gradient depends on the order of the operations.
             judged = judged & np.isfinite(value)
@@ -103,22 +165,32 @@ class Evaluation:
             once = partial(_per_group, self.group("G"))
             terms = (Term(t.name, once(t.factor), once(t.basis)) for t in estimate.terms)
             return Estimate(once(value), tuple(terms), once(estimate.magnitude), once(judged))
-        sizes = zip(self.case.layout.axes, self.tensors["x"].shape, strict=True)
-        shape = tuple(size if letter in axes else 1 for letter, size in sizes)
+        sizes = dict(zip(self.case.layout.axes, self.shape, strict=True))
+        sizes |= {a: size for a, size in zip(axes, slot.shape, strict=True) if a in self.moved}
+        shape = tuple(size if letter in axes else 1 for letter, size in sizes.items())
         if value is not PENDING and value.shape != shape:
             value = value + np.zeros(shape)
         return Estimate(value, estimate.terms, estimate.magnitude, judged)
 
-    def _leaf(self, leaf: Expression) -> Value:
+    def _leaf(self, leaf: Expression, arithmetic: Arithmetic) -> Value:
         name = str(leaf)
         if name not in self.tensors:
-            return constant(self.number(leaf), self.arithmetic)
-        if name in self.like_x:
-            return data_input(name, self.tensors[name], self.arithmetic)
-        return parameter(self.tensors[name], self.slots[name].dtype, self.arithmetic)
+            return constant(self.number(leaf), arithmetic)
+        values, slot, is_like_x = self.tensors[name], self.slots.get(name), name in self.like_x
+        if slot and slot.dtype.is_integer and slot.quantization is None:
+            return whole_numbers(values, arithmetic, per_element=is_like_x)
+        if is_like_x:
+            return data_input(name, values, arithmetic)
+        return parameter(values, self.slots[name].dtype, arithmetic)
 
     def _step(self, part: Expression) -> Value:
-        operands = [self.value(operand) for operand in part.tensors]
+        # A step in float32 has no cause to round a number or a parameter to the half type first.
+        operands = [
+            self._leaf(operand, self.arithmetic.wide)
+            if part.works_wide and not operand.operands
+            else self.value(operand)
+            for operand in part.tensors
+        ]
         judged = self._operands_judged(part, operands)
         value = self.apply(part, *operands)
         if (own := value.normalized) and own.norm.measures and WHOLE_VARIANCE in self.tensors:
@@ -142,10 +214,9 @@ class Evaluation:
             if part.primitive.kind == "element":
                 judged = judged & value.judged
             elif part.primitive.takes_group and operand.operands:
-                group = self.group(part.axes)
-                shape = self.tensors["x"].shape
-                if not value.per_element:
-                    shape = self.spread(value, group).value.shape
+                group = self.group_of(part, *operands)
+                is_like_x = value.per_element and not self.moved
+                shape = self.shape if is_like_x else self.operand(part, value, group).value.shape
                 judged = judged & group.everywhere(value.judged, shape)
         return judged
 
@@ -163,6 +234,8 @@ class Evaluation:
             if not stale.isdisjoint(part.operands):
                 stale.add(part)
         known = {part: value for part, value in known.items() if part not in stale}
+        if parts and self.moved:  # a later slice needs an axis that the new step may lack
+            parts = {old: Expression(BROADCAST_AS, (new, old)) for old, new in parts.items()}
         formulas = replaced(self.formulas, parts) if parts else self.formulas
         return replace(self, formulas=formulas, known=known | dict(values or {}))
 
@@ -182,12 +255,11 @@ class Site:
 
     @property
     def group(self) -> Reduction:
-        return self.evaluation.group(self.part.axes)
+        return self.evaluation.group_of(self.part, *map(self.evaluation.value, self.part.tensors))
 
     def operand(self, place: int = 0) -> Value:
         value = self.evaluation.value(self.part.operands[place])
-        is_spread = self.part.primitive.takes_group
-        return self.evaluation.spread(value, self.group) if is_spread else value
+        return self.evaluation.operand(self.part, value, self.group)
 
     def giving(self, wrong: Callable[..., Value | Array], *arguments: Any) -> Computation:
         """The outputs if this step gives `wrong(*arguments)`. A mere array keeps the errors."""
@@ -198,6 +270,17 @@ class Site:
             return self.evaluation.changed(values={self.part: value}).outputs()
 
         return compute
+
+
+def number_of(part: Expression, attrs: Mapping[str, Any], sizes: Mapping[str, int]) -> Any:
+    """The value of a part that is made of numbers, attributes and sizes."""
+    if isinstance(part.head, str):
+        return attrs[part.head] if part.head in attrs else sizes[part.head]
+    if not part.operands:
+        return part.head
+    operands = (np.float64(number_of(operand, attrs, sizes)) for operand in part.operands)
+    with np.errstate(all="ignore"):
+        return float(ON_NUMBERS[part.primitive.name](*operands))
 
 
 def _per_group(channels: Reduction, amount: Any) -> Any:

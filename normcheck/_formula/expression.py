@@ -12,8 +12,12 @@ if TYPE_CHECKING:
     from normcheck._formula.evaluation import Mistake, Site
 
 NEGATIVE = "negative"
-_PRECEDENCE = {"+": 1, "-": 1, "*": 2, "/": 2}
-_TIGHTEST = 3
+AXIS_LETTERS = "NCDHW"  # in a formula, each of these stands for x's size along that axis
+# Python's own order, from the operators that bind least.
+_RANKS = (("<", "<=", ">", ">=", "==", "!="), ("|",), ("&",), ("+", "-"), ("*", "/"))
+_PRECEDENCE = {name: rank for rank, names in enumerate(_RANKS) for name in names}
+_TIGHTEST = len(_RANKS)
+_LONGEST_SUMMARY = 60
 
 
 class Confusion(NamedTuple):
@@ -31,14 +35,19 @@ class Primitive:
     name: str
     # Takes a Value for each tensor, then each number, and last the group if it works on groups.
     bound: Callable[..., Value]
-    # For each tensor, its gradient as a formula. In it, v and w are the tensors, out is the result,
-    # g the gradient that arrives, and n the length of a group. The numbers have their own names.
+    # For each tensor, its gradient as a formula, unless it has none. In it, v, w and u are the
+    # tensors, out is the result, g the gradient that arrives, and n the length of a group. The
+    # numbers have their own names.
     gradients: Sequence[str] = ()
     tensors: int = 1
-    numbers: Sequence[str] = ()  # further operands, each of which is a number or an attribute
+    numbers: Sequence[str] = ()  # further operands, made of numbers, attributes and sizes
     # It works on each "element", or on each "group", or it "reduces" a group to one value, or it
-    # reads a "statistic" of each group off the step that is its operand.
-    kind: Literal["element", "group", "reduces", "statistic"] = "element"
+    # reads a "statistic" of each group off the step that is its operand. Or it computes nothing,
+    # but makes a "choice" among its operands for each element, or "moves" data along an axis.
+    kind: Literal["element", "group", "reduces", "statistic", "choice", "moves"] = "element"
+    gives: Literal["", "float32", "half", "truth"] = ""  # by default, the type of its operands
+    keeps_whole: bool = False  # on integers it is exact, and gives integers
+    is_internal: bool = False  # it serves built-in ops or gradients, and no spec may use it
     family: Literal["", "norm", "exponentials", "activation"] = ""
     # Whether the result is extreme where each tensor is at an end of its range, or at zero.
     extreme_at_ends: bool = False
@@ -51,6 +60,10 @@ class Primitive:
     def takes_group(self) -> bool:
         return self.kind in ("group", "reduces")
 
+    @property
+    def has_axes(self) -> bool:
+        return self.takes_group or self.kind == "moves"
+
 
 @dataclass(frozen=True, eq=False)
 class Expression:
@@ -58,7 +71,8 @@ class Expression:
 
     head: Primitive | str | float  # what it applies to its operands; or a name, or a number
     operands: tuple["Expression", ...] = ()
-    axes: str = ""  # the letters of the group that it works on, if that is not the op's own
+    # The axes that it works on, if those are not the op's own: letters, or one axis's number.
+    axes: str = ""
 
     def __hash__(self) -> int:
         return self._hash
@@ -94,9 +108,23 @@ class Expression:
 
     @lazy
     def names(self) -> frozenset[str]:
-        """The inputs and attributes that it depends on."""
+        """The inputs, attributes and sizes that it depends on."""
         own = [self.head] if isinstance(self.head, str) else []
         return frozenset(own).union(*(operand.names for operand in self.operands))
+
+    @lazy
+    def depth(self) -> int:
+        return max((operand.depth + 1 for operand in self.operands), default=0)
+
+    @lazy
+    def works_wide(self) -> bool:
+        """Whether it is computed in float32, because it casts to that or has such an operand."""
+        return self.applies("float32") or any(operand.is_wide for operand in self.operands)
+
+    @lazy
+    def is_wide(self) -> bool:
+        """Whether its result is in float32, so that no kernel may keep it in a half type."""
+        return self.works_wide and self.primitive.gives in ("", "float32")
 
     def with_operands(self, *operands: "Expression") -> "Expression":
         return Expression(self.head, operands, self.axes)
@@ -104,24 +132,67 @@ class Expression:
     def __str__(self) -> str:
         return self.text({})
 
+    @property
+    def summary(self) -> str:
+        return self.shortened({})
+
+    def shortened(self, short: Mapping["Expression", str]) -> str:
+        """The same as `text`, but for a sentence: what is too long for that is cut short."""
+        short = dict(short)
+        for inner in parts_of([self]):
+            if len(text := inner.text(short)) > _LONGEST_SUMMARY:
+                short[inner] = f"{text[: _LONGEST_SUMMARY - 3]}..."
+        return self.text(short)
+
     def text(self, short: Mapping["Expression", str]) -> str:
         """As a user would write it, with the steps in `short` called by their names."""
         if self in short:
             return short[self]
         if not isinstance(self.head, Primitive):
-            return self.head if isinstance(self.head, str) else f"{self.head:g}"
+            return self.head if isinstance(self.head, str) else number_text(self.head)
         name, words = self.head.name, [operand.text(short) for operand in self.operands]
-        if name.isidentifier() and name != NEGATIVE:
-            return f"{name}({', '.join([*words, *filter(None, [self.axes])])})"
         own, ranks = self._rank({}), [operand._rank(short) for operand in self.operands]
-        # Operators of equal rank group to the left.
+        if name in ("slice", "select") and not self.axes:
+            is_bare = ranks[0] == _TIGHTEST and not words[0].startswith("-")
+            return f"{words[0] if is_bare else f'({words[0]})'}[..., {_subscript(words[1:])}]"
+        if name.isidentifier() and name != NEGATIVE:
+            return self._as_call(words, short)
+        # Operators of equal rank group to the left, and comparisons do not group at all.
         last = f"({words[-1]})" if ranks[-1] <= own and ranks[-1] < _TIGHTEST else words[-1]
-        first = f"({words[0]})" if ranks[0] < own else words[0]
+        first = f"({words[0]})" if ranks[0] < max(own, 1) else words[0]
         return f"-{last}" if name == NEGATIVE else f"{first} {name} {last}"
+
+    def _as_call(self, words: list[str], short: Mapping["Expression", str]) -> str:
+        name, piece = self.primitive.name, ""
+        if name == "cat":
+            words = [f"[{', '.join(words)}]"]
+        elif name == "chunk":
+            piece = f"[{words.pop()}]"
+        elif name == "places":
+            name, words = "arange", [self.operands[0].operands[-1].text(short)]
+        axes = [self.axes] if self.axes else []
+        if self.axes and (self.primitive.kind == "moves" or self.axes.isdigit()):
+            axes = [f"dim={self.axes}"]
+        return f"{name}({', '.join([*words, *axes])}){piece}"
 
     def _rank(self, short: Mapping["Expression", str]) -> int:
         is_step = isinstance(self.head, Primitive) and self not in short
         return _PRECEDENCE.get(self.primitive.name, _TIGHTEST) if is_step else _TIGHTEST
+
+
+def number_text(number: float) -> str:
+    """The shortest text that gives the very same number."""
+    return repr(number).removesuffix(".0")
+
+
+def _subscript(numbers: Sequence[str]) -> str:
+    """An index, or a slice's start, stop and step without those that are the defaults."""
+    if len(numbers) == 1:
+        return numbers[0]
+    start, stop, step = numbers
+    open_start, open_stop = ("inf", "-inf") if step.startswith("-") else ("0", "inf")
+    text = f"{start * (start != open_start)}:{stop * (stop != open_stop)}"
+    return text if step == "1" else f"{text}:{step}"
 
 
 Formulas: TypeAlias = Mapping[str, Expression]  # by output, in order
@@ -142,9 +213,32 @@ def parts_of(formulas: Iterable[Expression]) -> list[Expression]:
 
 def replaced(formulas: Formulas, changes: Mapping[Expression, Expression]) -> dict[str, Expression]:
     """The formulas with each part that is in `changes` replaced, wherever it occurs."""
+    return rewritten(formulas, lambda old, new: changes.get(old, new))
+
+
+def rewritten(
+    formulas: Formulas, rule: Callable[[Expression, Expression], Expression]
+) -> dict[str, Expression]:
+    """The formulas with what `rule` gives in place of each part, from the inputs outward.
+
+    The rule is given the part as it was, and the same with its operands rewritten already.
+    """
     new: dict[Expression, Expression] = {}
     for part in parts_of(formulas.values()):
         operands = tuple(new[operand] for operand in part.operands)
-        same = part if operands == part.operands else part.with_operands(*operands)
-        new[part] = changes.get(part, same)
+        new[part] = rule(part, part if operands == part.operands else part.with_operands(*operands))
     return {name: new[formula] for name, formula in formulas.items()}
+
+
+def bare(formulas: Formulas) -> dict[str, Expression]:
+    """The arithmetic alone, without casts and movements, to read what happens to each input."""
+
+    def without_plumbing(_: Expression, part: Expression) -> Expression:
+        if part.applies("places"):
+            return Expression(1.0)
+        is_plumbing = part.applies("float32", "half", "detach", "broadcast_as")
+        if is_plumbing or (part.operands and part.primitive.kind == "moves"):
+            return next((operand for operand in part.operands if operand.names), part.operands[0])
+        return part
+
+    return rewritten(formulas, without_plumbing)

@@ -1,62 +1,82 @@
 """Backward passes, by reverse mode. The gradients are formulas too, and get their bound as such."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import reduce
 
 from normcheck._formula.expression import Expression, Formulas, parts_of
 from normcheck._formula.parser import filled
-from normcheck._formula.primitives import PRIMITIVES
+from normcheck._formula.primitives import call
+from normcheck._formula.shapes import Letters, axes_by_part, working_axes
 
 
-def axes_by_part(
-    formulas: Formulas, inputs: Mapping[str, str], group: str
-) -> dict[Expression, frozenset[str]]:
-    """The letters of the axes that each part has, given those of the inputs and the op's group."""
-    found: dict[Expression, frozenset[str]] = {}
-    for part in parts_of(formulas.values()):
-        if not part.operands:
-            found[part] = frozenset(inputs.get(str(part), ""))
-        elif part.primitive.kind in ("reduces", "statistic"):
-            found[part] = _working_axes(part, found, group) - set(part.axes or group)
-        else:
-            found[part] = _working_axes(part, found, group)
-    return found
-
-
-def gradients(formulas: Formulas, inputs: Mapping[str, str], group: str) -> dict[str, Expression]:
-    """The formula of dNAME for each of the `inputs`, which come with the letters of their axes.
+def gradients(
+    formulas: Formulas,
+    inputs: Mapping[str, str],
+    variables: Collection[str],
+    letters: Letters,
+    in_float32: Collection[str] = (),
+) -> dict[str, Expression]:
+    """The formula of dNAME for each of the `variables`. All `inputs` come with their axes.
 
     The gradient that arrives for an output NAME is the input dNAME. We visit each step after all
     the steps that use it, add up what they have passed to it, and pass that on to its operands by
     its primitive's rule. An operand that was broadcast gets the sum over the axes that it lacks.
+
+    As in autograd, a gradient has the type of what it belongs to. So it may be rounded wherever the
+    forward pass may. `in_float32` names the inputs that are declared to be float32.
     """
-    axes = axes_by_part(formulas, inputs, group)
+    axes = axes_by_part(formulas, inputs, letters)
+    moves_data = any(part.operands and part.primitive.kind == "moves" for part in axes)
     passed: dict[Expression, list[Expression]] = {part: [] for part in axes}
     for name, formula in formulas.items():
         passed[formula].append(Expression(f"d{name}"))
     for part in reversed(axes):
         if not (part.operands and passed[part]):
             continue
-        arriving = _total(passed[part])
-        for operand, rule in zip(part.tensors, part.primitive.gradients, strict=True):
-            if operand.names.isdisjoint(inputs):
+        # A reference may cast a half tensor once for each use. The gradients then meet in half.
+        is_cast_up = part.applies("float32") and str(part.operands[0].head) not in in_float32
+        arriving = _total(passed[part], part.operands[0].is_wide if is_cast_up else part.is_wide)
+        if moves_data and part.primitive.kind == "reduces":
+            # Along a sliced axis, only the operand knows how many elements the sum had.
+            arriving = call("broadcast_as", arriving, part.operands[0])
+        for operand, rule in zip(part.tensors, part.primitive.gradients, strict=False):
+            if not rule or operand.names.isdisjoint(variables):
                 continue
             gradient = filled(rule, part, g=arriving)
-            lacking = _working_axes(part, axes, group) - axes[operand]
-            if letters := "".join(letter for letter in "NCDHW" if letter in lacking):
-                summed = PRIMITIVES["sum" if operand.operands else "batch_sum"]
-                gradient = Expression(summed, (gradient,), letters)
+            lacking = working_axes(part, axes, letters) - axes[operand]
+            lacking -= set(letters(part.axes)[-1:] if part.primitive.kind == "moves" else "")
+            if over := "".join(letter for letter in "NCDHW" if letter in lacking):
+                gradient = _summed(gradient, over, operand, axes)
             passed[operand].append(gradient)
-    return {f"d{name}": _total(passed[Expression(name)]) for name in inputs}
+    found = {name: passed.get(Expression(name)) for name in variables}
+    return {
+        f"d{name}": each[0] if not each[1:] else _total(each, name in in_float32)
+        for name, each in found.items()
+        if each
+    }
 
 
-def _working_axes(
-    step: Expression, known: Mapping[Expression, frozenset[str]], group: str
-) -> frozenset[str]:
-    """Those to which a step broadcasts its operands."""
-    own = step.axes or group if step.primitive.takes_group else ""
-    return frozenset(own).union(*(known[operand] for operand in step.tensors))
+def reached(formulas: Formulas) -> set[str]:
+    """The names that a gradient reaches. It does not pass a comparison, a rounding or `detach`."""
+    found = set(formulas.values())
+    for part in reversed(parts_of(formulas.values())):
+        if part.operands and part in found:
+            rules = zip(part.tensors, part.primitive.gradients, strict=False)
+            found.update(operand for operand, rule in rules if rule)
+    return {str(part) for part in found if not part.operands}
 
 
-def _total(gradients: list[Expression]) -> Expression:
-    return reduce(lambda a, b: Expression(PRIMITIVES["+"], (b, a)), gradients)
+def _summed(
+    gradient: Expression, over: str, operand: Expression, axes: Mapping[Expression, frozenset[str]]
+) -> Expression:
+    """A sum for a statistic may be kept as statistics are. One for a parameter is a plain sum."""
+    if "G" in axes[operand]:
+        return call("sum", gradient, axes=over.replace("C", "G"))
+    is_statistic = any(p.operands and p.primitive.takes_group for p in parts_of([operand]))
+    return call("sum" if is_statistic else "batch_sum", gradient, axes=over)
+
+
+def _total(gradients: list[Expression], is_wide: bool) -> Expression:
+    cast = "float32" if is_wide else "half"
+    typed = (each if each.is_wide == is_wide else call(cast, each) for each in gradients)
+    return reduce(lambda a, b: call("+", b, a), typed)

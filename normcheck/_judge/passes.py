@@ -52,6 +52,7 @@ def boxes_of(
     steps = op.independent_axes(case) | steps
     if kept := kept or next((each for each in reductions if each.count <= limit), None):
         steps |= kept.sizes
+    steps = {letter: steps[letter] for letter in steps if letter not in op.moved_axes(case)}
     granules = [steps.get(letter, size) for letter, size in case.sizes.items()]
     return [within(block, box) for box in split(shape, granules, limit)]
 

@@ -3,7 +3,7 @@
 import hashlib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count
@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from normcheck._core.atomic import encoded, writing
+from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import FileKind, Output, Seal, check_outputs
 from normcheck._models.layers import Layer
@@ -33,33 +34,42 @@ class SpecFolder:
         self.stems: dict[str, str] = {}
 
     def add(self, layer: Layer) -> None:
-        """Stage the layer's spec and its inputs.
-
-        A seal marks a spec as ours and unedited. A .npy file has no room for one, so the spec
-        holds the file's hash, by which a later capture knows that it may replace the file.
-        """
-        case, stem = layer.data.case, self._free_stem(layer.data.case.id)
-        op = op_for(case)
-        spec = Output("out", self._out / f"{stem}.yaml", _CAPTURED)
-        check_outputs([spec])
-        with writing(spec.path):
-            earlier = spec.path.read_text(encoding="utf-8") if spec.has_contents() else ""
-        inputs = {t.name: as_yaml({t.name: None}) for t in op.inputs if t.optional}
+        """Stage the layer's spec and its inputs."""
+        case, op, arrays = layer.data.case, op_for(layer.data.case), {}
         for name, slot in op.input_slots(case).items():
-            array, contents = slot.layout.pack(layer.data.inputs[name]), io.BytesIO()
+            array = slot.layout.pack(layer.data.inputs[name])
             # A .npy file has no bfloat16, and float32 holds each of its values.
-            np.save(contents, array if slot.dtype.is_native else array.astype(np.float32))
-            sha256 = hashlib.sha256(contents.getbuffer()).hexdigest()
-            kind = FileKind("a captured array", partial(_has_hash_in, earlier + sha256))
-            file = self._out / f"{stem}.{name}.npy"
-            self._stage(Output("out", file, kind), contents.getvalue())
-            inputs[name] = f"{as_yaml({name: {'file': file.name}}).rstrip()}  # sha256:{sha256}\n"
+            arrays[name] = array if slot.dtype.is_native else array.astype(np.float32)
         keys = case_keys(case)
         if "epsilon" in case.attrs:  # even the default, as it is the model's
             keys["attrs"] = {**keys.get("attrs", {}), "epsilon": case.attrs["epsilon"]}  # type: ignore[dict-item]
         title = printable(f"# Captured by normcheck: {case.id} ({layer.kind})")
-        recipes = "".join(f"  {line}" for line in inputs.values())
-        self._stage(spec, encoded(f"{title}\n{as_yaml(keys)}inputs:\n{recipes}"))
+        absent = {tensor.name: None for tensor in op.inputs if tensor.optional}
+        self.add_spec(case.id, f"{title}\n{as_yaml(keys)}", absent | arrays)
+
+    def add_spec(self, name: str, text: str, inputs: Mapping[str, Array | None]) -> None:
+        """Stage a spec, with a file for each of the `inputs`. None stands for an absent one.
+
+        A seal marks a spec as ours and unedited. A .npy file has no room for one, so the spec
+        holds the file's hash, by which a later capture knows that it may replace the file.
+        """
+        stem = self._free_stem(name)
+        spec = Output("out", self._out / f"{stem}.yaml", _CAPTURED)
+        check_outputs([spec])
+        with writing(spec.path):
+            earlier = spec.path.read_text(encoding="utf-8") if spec.has_contents() else ""
+        text += "inputs:\n" if inputs else ""
+        for key, array in inputs.items():
+            if array is None:
+                text += f"  {as_yaml({key: None})}"
+                continue
+            np.save(contents := io.BytesIO(), array)
+            sha256 = hashlib.sha256(contents.getbuffer()).hexdigest()
+            kind = FileKind("a captured array", partial(_has_hash_in, earlier + sha256))
+            file = self._out / f"{stem}.{key}.npy"
+            self._stage(Output("out", file, kind), contents.getvalue())
+            text += f"  {as_yaml({key: {'file': file.name}}).rstrip()}  # sha256:{sha256}\n"
+        self._stage(spec, encoded(text))
 
     def finish(self) -> list[Path]:
         """Put all files in their places, and return the specs."""

@@ -14,7 +14,7 @@ from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec.loader import plan_case
 from normcheck._spec.writing import presence
 
-_LIMITS = Limits(tensor_bytes=1 << 62)  # the arrays exist already
+NO_LIMITS = Limits(tensor_bytes=1 << 62)  # the arrays exist already
 
 
 def is_needed(tensor: TensorSpec, outputs: Collection[str]) -> bool:
@@ -24,7 +24,7 @@ def is_needed(tensor: TensorSpec, outputs: Collection[str]) -> bool:
     return not (tensor.optional or tensor.offered or tensor.inert)
 
 
-def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) -> CaseData:
+def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", /, **keys: Any) -> CaseData:
     """`arrays` are in their physical layout, and `keys` are a spec's.
 
     They go through the spec language, so that attributes are read and checked as they are there.
@@ -32,14 +32,14 @@ def case_of(op: Op, arrays: Mapping[str, Array], name: str = "", **keys: Any) ->
     parameters = [t.name for t in op.inputs if t.role == "parameter" and t.name in arrays]
     keys = {
         "op": op.name,
-        "shape": arrays["x"].shape,
-        "dtype": arrays["x"].dtype.name,
+        "shape": arrays[op.main].shape,
+        "dtype": arrays[op.main].dtype.name,
         "param_dtype": arrays[parameters[0]].dtype.name if parameters else None,
     } | keys
     document = {key: value for key, value in keys.items() if value is not None}
     document["inputs"] = presence(op, arrays)
     try:
-        case = plan_case(document, _LIMITS).case
+        case = plan_case(document, NO_LIMITS).case
     except NormcheckError as error:
         raise NormcheckError(f"{op.name}: {error}") from None
     slots = op.input_slots(case)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from normcheck._core.errors import NormcheckError
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.verification import Run
-from normcheck._ops import find_op, get_op
+from normcheck._ops import find_op, get_op, op_for
 from normcheck._ops.base.op import Op
 from normcheck._runners import worker
 from normcheck._runners.launch import open_adapter
@@ -52,23 +52,28 @@ def ops_named(functions: Mapping[str, Function], impl: Any) -> list[str]:
 
 def with_functions(run: Run, impl: Any, functions: Mapping[str, Function]) -> Target:
     """The run's target, with a kernel for each function."""
-    ops = list(dict.fromkeys(entry.op for entry in run.selection.entries))
-    if callable(impl) and not any(map(find_op, functions)):
-        if len(ops) > 1:
-            raise NormcheckError(
-                f"the cases are of {', '.join(ops)}. Say with op= which one "
-                f"`{next(iter(functions))}` computes, or give a dict of functions by op."
-            )
+    ops, known = (
+        list(dict.fromkeys(entry.op for entry in run.selection.entries)),
+        run.targets[0].ops,
+    )
+
+    def named(name: str) -> Op:
+        return known.get(name) or get_op(name)
+
+    is_unnamed = callable(impl) and not any(name in known or find_op(name) for name in functions)
+    if is_unnamed and len(ops) > 1:
+        raise NormcheckError(
+            f"the cases are of {', '.join(ops)}. Say with op= which one "
+            f"`{next(iter(functions))}` computes, or give a dict of functions by op."
+        )
+    # What the caller says outranks the function's name.
+    if is_unnamed or (callable(impl) and len(ops) == 1 and run.settings.op):
         functions = {ops[0]: impl}
-    elif callable(impl) and len(ops) == 1 and run.settings.op:
-        functions = {ops[0]: impl}  # what the caller says outranks the name
-    kernels = {get_op(name).name: _kernel(get_op(name), f) for name, f in functions.items()}
+    kernels = {named(name).name: _kernel(named(name), f) for name, f in functions.items()}
     target = replace(run.targets[0], kernels=kernels)
-    for name, function in functions.items():
-        op = get_op(name).name
-        kernel = kernels[op]
+    for op, function in zip(kernels, functions.values(), strict=False):
         if not hasattr(function, "tensors") and "torch" in sys.modules:
-            _choose_tensors(run, replace(target, kernels={op: kernel}), op, kernel)
+            _choose_tensors(run, replace(target, kernels={op: kernels[op]}), op, kernels[op])
     return target
 
 
@@ -95,7 +100,7 @@ def _choose_tensors(run: Run, target: Target, op: str, kernel: worker.Function) 
 
 
 def _plainest_first(entry: Any) -> tuple[bool, bool]:
-    return entry.dtype != "float32", len(entry.case.inputs) < len(get_op(entry.op).inputs)
+    return entry.dtype != "float32", len(entry.case.inputs) < len(op_for(entry.case).inputs)
 
 
 def _kernel(op: Op, function: Function) -> worker.Function:
@@ -117,7 +122,7 @@ def _kernel(op: Op, function: Function) -> worker.Function:
         keywords = {key: case[key] for key in case if key not in proper.values()}
         keywords |= {own: case[name] for own, name in proper.items()}
         if _SIZES in proper:
-            keywords[_SIZES] = _normalized_shape(case["x"], case["axes"])
+            keywords[_SIZES] = _normalized_shape(case[op.main], case["axes"])
         result = function(*[keywords.pop(name) for name in positional], **keywords)
         if isinstance(result, tuple) and all(value is None for value in result[len(outputs) :]):
             return dict(zip(outputs, result, strict=False))
@@ -138,7 +143,7 @@ def _proper_names(op: Op, parameters: Collection[worker.Parameter]) -> dict[str,
         if name == _SIZES and "axes" in known:
             meant = "axes"
         elif meant is None and place == 0:
-            meant = "x"
+            meant = op.main
         if meant is not None and meant not in proper.values():
             proper[name] = meant
         elif name not in proper:

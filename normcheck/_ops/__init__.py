@@ -1,15 +1,21 @@
 """The ops, found by looking: each module of this package defines the op of its name."""
 
+import difflib
 import importlib
 import pkgutil
 from functools import cache, lru_cache
 
 from normcheck._core.case import Case, Definition
-from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._core.errors import NormcheckError, squash
 from normcheck._ops.base.backward import Backward
 from normcheck._ops.base.defined import DefinedOp
 from normcheck._ops.base.op import Op
 
+OTHER_OPS = (
+    "For any other op, write its formula under `define` in a spec, or give its torch reference: "
+    "normcheck.verify(impl=kernel, reference=reference, example=(x, w))."
+)
+_TYPO_SIMILARITY = 0.75  # below this, two names share no more than a word such as "norm"
 _OTHER_SPELLINGS = {
     "localresponsenorm": "lrn",
     "batchtospace": "batch_to_space_nd",
@@ -43,7 +49,9 @@ def find_op(text: str) -> Op | None:
 def get_op(text: str) -> Op:
     op = find_op(text)
     if op is None:
-        raise NormcheckError(f"unknown op '{text}'. {suggest(text, all_ops())}")
+        near = difflib.get_close_matches(text.casefold(), all_ops(), n=1, cutoff=_TYPO_SIMILARITY)
+        hint = f"Did you mean '{near[0]}'?" if near else "`normcheck list` shows the built-in ones."
+        raise NormcheckError(f"unknown op '{text}'. {hint} {OTHER_OPS}")
     return op
 
 

@@ -1,11 +1,11 @@
 """The report that the Python API returns, which can be printed and asserted."""
 
 import io
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from normcheck._core.errors import Inconclusive
 from normcheck._judge import results
-from normcheck._reports.failure_text import subscript, with_keywords
+from normcheck._reports.failure_text import Dimensions, subscript, with_keywords
 from normcheck._reports.paragraphs import Paragraph, print_remarks, print_section, print_verdict
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import main_table
@@ -24,12 +24,15 @@ class _NoRerun(Rerun):
         return []
 
 
+@dataclass(frozen=True, repr=False)
 class Report(results.Report):
     """One implementation over some cases, or the norm layers of one model."""
 
+    _dimensions: Dimensions | None = None
+
     @classmethod
-    def of(cls, report: results.Report) -> "Report":
-        return cls(**vars(report))
+    def of(cls, report: results.Report, dimensions: Dimensions | None = None) -> "Report":
+        return replace(cls(**vars(report)), _dimensions=dimensions)
 
     def assert_passed(self) -> None:
         """Raise AssertionError with the report's text, unless its exit status is 0.
@@ -56,7 +59,7 @@ class Report(results.Report):
         print_table(console, main_table([self], _ROWS))
         failed = {result.case.id: result for result in self.cases if result.status == "fail"}
         for section in sections(self, _NoRerun((), ()), _ENTRIES, in_full=False):
-            entries = [_entry(entry, failed.get(entry.title)) for entry in section.entries]
+            entries = [self._entry(entry, failed.get(entry.title)) for entry in section.entries]
             print_section(console, replace(section, entries=entries), more="the report")
         console.line()
         print_verdict(console, outcome(self))
@@ -64,7 +67,9 @@ class Report(results.Report):
         print_remarks(console, [r._replace(lines=[*map(with_keywords, r.lines)]) for r in found])
         return written.getvalue().strip("\n")
 
-
-def _entry(entry: Paragraph, failure: results.CaseResult | None) -> Paragraph:
-    details = describe(failure, subscript(failure)) if failure else entry.details
-    return replace(entry, text=with_keywords(entry.text), details=[*map(with_keywords, details)])
+    def _entry(self, entry: Paragraph, failure: results.CaseResult | None) -> Paragraph:
+        details = entry.details
+        if failure:
+            details = describe(failure, subscript(failure, self._dimensions))
+        details = [*map(with_keywords, details)]
+        return replace(entry, text=with_keywords(entry.text), details=details)

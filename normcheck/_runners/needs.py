@@ -34,7 +34,7 @@ _NAMED_CONTEXT = ("dtypes", "strides", "scale_axes")
 FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice", "switch")))
 PROMISES = (
     *("in_place", "unaligned", "poisoned_padding", "zero_padding", "other_half"),
-    *("float64", "int16", "tiles"),
+    *("partial_block", "float64", "int16", "tiles"),
 )
 
 
@@ -154,12 +154,14 @@ def promises_needed(case: Case) -> list[str]:
     """The promises without which a kernel is not even called, as it might crash."""
     if case.suite != "standard":
         return []
+    block = case.attrs.get("block")
     needed = {
         "in_place": case.in_place,
         "unaligned": any(memory.offset for memory in case.memory.values()),
         "poisoned_padding": case.input_padding == "poison",
         "zero_padding": case.output_padding == "zero",
         "other_half": case.param_dtype.is_half and case.param_dtype != case.dtype,
+        "partial_block": block and case.sizes["C"] % block,
     }
     return [name for name in needed if needed[name]]
 

@@ -14,12 +14,14 @@ from normcheck._core.layouts import Layout, default_layout
 from normcheck._core.lazy import lazy
 from normcheck._core.limits import Limits
 from normcheck._core.quantization import Quantization
+from normcheck._ops.base.op import TensorSpec
 from normcheck._spec import formats, scalars
 from normcheck._spec.attributes import attribute_label, read_attributes
 from normcheck._spec.data_files import Folder
 from normcheck._spec.families import JOIN, VALUE_KEYS, Family, Rung
-from normcheck._spec.fills import Fill, Recipe, hard
+from normcheck._spec.fills import Fill, Recipe, hard, valid
 from normcheck._spec.fills.kinds import KINDS
+from normcheck._spec.fills.sources import Source
 from normcheck._spec.formats import read_memory
 from normcheck._spec.nodes import Node, once
 from normcheck._spec.plan import CasePlan, Recipes
@@ -92,7 +94,7 @@ class CaseBuilder:
         inputs, outputs = self.op.input_slots(case), self.op.output_slots(case)
         self.check_sizes(self.slots(case))
         if case.in_place:
-            self.check_in_place(inputs["x"], next(iter(outputs.values())))
+            self.check_in_place(inputs[self.op.main], next(iter(outputs.values())))
         return Recipes(self.fills(case, inputs, part), self.expected(outputs))
 
     def data_parts(self, case: Case) -> Sequence[str | None]:
@@ -104,7 +106,7 @@ class CaseBuilder:
             raise node.error("sparse data are for a backward op with gamma. Write data: hard.")
         if data != hard.HARD:
             return [data]
-        return hard.parts(self.op, case) if self.is_left_out("x") else [hard.MIXED]
+        return hard.parts(self.op, case) if self.is_left_out(self.op.main) else [hard.MIXED]
 
     def is_left_out(self, name: str) -> bool:
         node = self.values.get(name)
@@ -285,11 +287,20 @@ class CaseBuilder:
             if name in slots and not tensor.offered:
                 node, folder = self.values.get(name), self.context.folder
                 fill = input_fill(node, tensor, slots[name], self.outer, stream, folder)
-                source = (
-                    data.source(tensor, slots[name]) if data and self.is_left_out(name) else None
-                )
-                fills[name] = replace(fill, recipe=Recipe(source)) if source else fill
+                if self.is_left_out(name):
+                    source = data.source(tensor, slots[name]) if data else None
+                    source = self.valid(case, tensor, source, fill.recipe.source)
+                    fill = replace(fill, recipe=Recipe(source))
+                fills[name] = fill
         return fills
+
+    def valid(self, case: Case, tensor: TensorSpec, hard: Source | None, plain: Source) -> Source:
+        """The data of an input that has no recipe, within what the op says of its values."""
+        if tensor.meaning == "whole":
+            plain = valid.WholeNumbers(self.op.whole_values(case, tensor))
+        if tensor.rows.endswith("probabilities"):
+            return valid.Probabilities(tensor.rows.startswith("log"))
+        return valid.Repeated(hard or plain, tensor.rows) if tensor.rows else hard or plain
 
     def expected(self, slots: Mapping[str, Slot]) -> dict[str, Fill]:
         if "expected" not in self.values:

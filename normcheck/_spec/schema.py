@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from normcheck._core.case import KEYS
-from normcheck._core.dtypes import DTYPES, INT32
+from normcheck._core.dtypes import ALL_DTYPES, DTYPES, INT32
 from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
-from normcheck._spec.definitions import BACKWARD, OVER, SECTIONS
+from normcheck._spec.definitions import BACKWARD, DETAILS, FIXED_DTYPES, OVER, ROWS, SECTIONS
 from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
 from normcheck._spec.fills.hard import DATA
 from normcheck._spec.formats import MEMORY_SCHEMA, QUANTIZATION_SCHEMA
@@ -97,13 +97,26 @@ def _op_names(ops: list[Op]) -> Schema:
 
 
 def _define() -> Schema:
+    over, size = either({"enum": list(OVER)}, _LETTERS), {"type": ["string", "integer"]}
+    details = {
+        "sizes": mapping(dict.fromkeys(AXIS_LETTERS, size)),
+        "optional": {"type": "boolean"},
+        "gradient": {"type": "boolean"},
+        "values": either({"const": "positive"}, list_of(size)),
+        "also": either(integer(), list_of(integer())),
+        "rows": {"enum": list(ROWS)},
+    }
+    details = {key: schema | {"description": DETAILS[key]} for key, schema in details.items()}
     entries = {
-        "inputs": either({"enum": list(OVER)}, _LETTERS),
+        "inputs": either(over, mapping({"over": over, **details}) | {"required": ["over"]}),
+        "dtypes": {"enum": list(ALL_DTYPES)},
         "attrs": number(),
+        "let": {"type": "string"},
         "outputs": {"type": "string"},
     }
-    sections = {
-        key: {"type": "object", "additionalProperties": entry, "description": SECTIONS[key]}
+    helps = SECTIONS | {"dtypes": FIXED_DTYPES}
+    sections: dict[str, Schema] = {
+        key: {"type": "object", "additionalProperties": entry, "description": helps[key]}
         for key, entry in entries.items()
     }
     sections["backward"] = {"type": "boolean", "description": BACKWARD}

@@ -1,6 +1,8 @@
 """A case written out as a spec of its own."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 import yaml
 
@@ -19,8 +21,7 @@ def case_keys(case: Case) -> dict[str, object]:
     ]
     entries: dict[str, object] = {"op": case.op}
     if case.define:
-        given = {key: entry for key, entry in vars(case.define).items() if entry}
-        entries["define"] = {key: entry is True or dict(entry) for key, entry in given.items()}
+        entries["define"] = case.define.document()
     entries |= dict(_keys(case))
     if case.quantization:
         entries["quantization"] = {name: _scales(each) for name, each in case.quantization.items()}
@@ -53,6 +54,26 @@ def _memory(memory: Memory) -> dict[str, object]:
 
 def as_yaml(document: Mapping[str, object]) -> str:
     return "".join(f"{_entry(key, value)}\n" for key, value in document.items())
+
+
+def as_readable_yaml(document: Mapping[str, Any]) -> str:
+    """As `as_yaml` does, but with a line for each input and each formula of `define`."""
+    lines = []
+    for key, value in document.items():
+        lines.append("define:" if key == "define" else _entry(key, value))
+        for section, entries in value.items() if key == "define" else ():
+            if section in ("inputs", "let", "outputs"):
+                lines += [f"  {section}:", *(f"    {_line(*entry)}" for entry in entries.items())]
+            else:
+                lines.append(f"  {_entry(section, entries)}")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _line(key: str, value: object) -> str:
+    """Outside of braces, a formula needs no quotes for its commas."""
+    if not isinstance(value, str):
+        return _entry(key, value)
+    return yaml.safe_dump({key: value}, width=math.inf).strip()
 
 
 def on_one_line(document: Mapping[str, object]) -> str:

@@ -71,8 +71,8 @@ def _stored(value: Any) -> Any:
     if isinstance(value, Quantization):
         return {name: entry for name, entry in vars(value).items() if entry not in ("", ())}
     if isinstance(value, Definition):
-        # A forward op has no `backward` key, so that its inputs hash as in every file of format 1.
-        return {name: entry for name, entry in vars(value).items() if entry is not False}
+        # Other keys are left out while unused, so that inputs hash as in every file of format 1.
+        return {name: entry for name, entry in vars(value).items() if entry or name == "attrs"}
     if isinstance(value, Tolerance | Memory):
         return vars(value)
     if isinstance(value, Mapping):

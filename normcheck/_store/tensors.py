@@ -38,13 +38,13 @@ def _encoding(dtype: str) -> _Encoding:
         return _Encoding(custom, np.dtype("<u2"), False)
     # As a float type, float8_e4m3fn's largest numbers would be read as infinities.
     carrier = np.dtype("u1" if dtype.startswith("float8") else dtype).newbyteorder("<")
-    if carrier.kind not in "iuf":
+    if carrier.kind not in "biuf":
         raise ValueError(f"no tensor has the type {dtype}")
     return _Encoding(h5t.py_create(carrier), carrier, not dtype.startswith("float8"))
 
 
 def is_storable(array: Array) -> bool:
-    return array.dtype.name in DTYPES or (array.dtype.kind in "iuf" and array.itemsize <= 8)
+    return array.dtype.name in DTYPES or (array.dtype.kind in "biuf" and array.itemsize <= 8)
 
 
 def checksum(tensor: Sliceable) -> str:

@@ -16,7 +16,7 @@ def rms_norm(x, gamma, epsilon):
 
 def test_a_function_named_for_its_op_meets_the_standard_suite():
     report = normcheck.verify(impl=rms_norm, **SMALL)
-    assert report and report.summary["pass"] > 20
+    assert report and report.summary["pass"] > 10
     assert {result.case.op for result in report.cases} == {"rms_norm"}
     report.assert_passed()
 

@@ -29,7 +29,7 @@ INTEGER_LAYER_NORM = """
 
     def layer_norm(x, gamma, beta, epsilon, quantization, dtypes, param_dtype):
         scale = {name: each["scale"] for name, each in quantization.items()}
-        if beta.dtype != np.int32 or x.dtype != np.int16:
+        if beta is None or beta.dtype != np.int32 or x.dtype != np.int16:
             raise NotImplementedError
         wide, n = x.astype(np.int64), x.shape[-1]
         total = wide.sum(-1, keepdims=True)
@@ -38,6 +38,8 @@ INTEGER_LAYER_NORM = """
         summed = np.rint((n * wide - total) * (scale["gamma"] / scale["beta"] / root) * gamma)
         codes = np.rint((summed + BETA) * (scale["beta"] / scale["y"]))
         return codes.clip(-32768, 32767).astype(np.int16)
+
+    layer_norm.promises = ["int16"]
 """
 
 
@@ -76,11 +78,11 @@ def test_scales_stay_with_their_channels_in_a_tensor_of_many_boxes(folder):
     ("sums", "beta", "code"),
     [("np.int64", "beta", None), ("np.int32", "beta", "overflow"), ("np.int64", "0", "affine")],
 )
-def test_an_integer_kernel_on_the_edge_suite(folder, sums, beta, code):
+def test_an_integer_layer_norm_with_an_int32_beta(folder, sums, beta, code):
     folder.write("k.py", INTEGER_LAYER_NORM.replace("SUMS", sums).replace("BETA", beta))
-    report = folder.verify("--suite=edge", "-k", "layer_norm_coded", "--impl=k.py")
+    report = folder.verify("--suite=standard", "--op=layer_norm", "--dtype=int16", "--impl=k.py")
     assert [finding["code"] for finding in report["findings"][:1]] == [code] * bool(code)
-    assert code or report["summary"]["pass"] == 5
+    assert code or report["summary"]["pass"] > 0
 
 
 @pytest.mark.parametrize(

@@ -38,11 +38,23 @@ STREAM = """
         y = total / np.sqrt((total * total).mean(-1, keepdims=True) + epsilon) * gamma
         return {"y": y.astype(x.dtype), "residual_out": total.astype(dtypes["residual_out"])}
 """
+MIXED = """
+    op: add_rms_norm
+    shape: [5, 8]
+    dtypes: {residual: float32, residual_out: float32}
+    matrix: {dtype: [float16, bfloat16], C: [67, 1024]}
+"""
 
 
 def test_a_serving_kernel_passes(folder):
     folder.write("k.py", QUANTIZING)
     assert folder.verify(*QUANTIZED, status=0)["summary"]["pass"] > 100
+
+
+def test_a_partial_last_block_waits_for_a_promise(folder):
+    folder.write("k.py", QUANTIZING + '    rms_norm_quant.promises = ["partial_block"]')
+    cases = folder.verify(*QUANTIZED, "-k", "partial_block", status=1)["cases"]
+    assert "cannot reshape" in next(case["reason"] for case in cases if case["status"] == "error")
 
 
 @pytest.mark.parametrize(
@@ -106,8 +118,9 @@ def test_a_row_of_many_boxes_and_its_files(folder):
 )
 def test_a_float32_residual_stream(folder, change, outcome):
     folder.write("k.py", STREAM.replace(*change))
-    report = folder.verify("--suite=serving", "-k", "types/add_rms_norm[", "--impl=k.py")
-    assert [case["status"] for case in report["cases"]] == [outcome] * 8
+    folder.write("s.yaml", MIXED)
+    report = folder.verify("s.yaml", "--impl=k.py")
+    assert [case["status"] for case in report["cases"]] == [outcome] * 4
 
 
 @pytest.mark.parametrize(
@@ -169,7 +182,7 @@ def test_one_gamma_for_all_heads_is_named(folder):
             return x / np.sqrt((x * x).mean(-1, keepdims=True) + epsilon) * gamma[0]
     """
     folder.write("k.py", source)
-    report = folder.verify("--suite=serving", "-k", "/rms_norm_heads", "--dtype=f32", "--impl=k.py")
+    report = folder.verify("--suite=serving", "-k", "rms_norm/heads", "--dtype=f32", "--impl=k.py")
     assert "the first head's gamma" in report["findings"][0]["message"]
 
 

@@ -4,6 +4,9 @@ KERNELS = """
 import types
 import numpy as np
 
+def _rows(x):
+    return x.reshape(-1, x.shape[-1]).astype(np.float32)
+
 def _blocks(x):
     # Online: a running maximum and sum in each of 4 lanes, which are merged at the end.
     padded = np.pad(x, ((0, 0), (0, -x.shape[1] % 4)), constant_values=-np.inf)
@@ -26,11 +29,11 @@ def _shares(x, shift=True):
 def _kernels(shares):
     def softmax(x):
         with np.errstate(all="ignore"):
-            return shares(x.astype(np.float32)).astype(x.dtype)
+            return shares(_rows(x)).astype(x.dtype).reshape(x.shape)
     return types.SimpleNamespace(softmax=softmax)
 
 def _log_online(x):
-    return (x.astype(np.float32) - _blocks(x.astype(np.float32))).astype(x.dtype)
+    return (_rows(x) - _blocks(_rows(x))).astype(x.dtype).reshape(x.shape)
 
 online = _kernels(lambda x: np.exp(x - _blocks(x)))
 online.log_softmax = _log_online

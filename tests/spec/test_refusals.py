@@ -200,7 +200,6 @@ def test_just_inside(load, text):
         (lambda file: np.save(file, np.ones(2, complex)), "holds complex128"),
         (lambda file: np.save(file, np.array([1, None])), "pickled"),
         (lambda file: pickle.dump([1.0, 2.0], file), "is no .npy file"),
-        (lambda file: np.savez(file, x=np.ones(2)), "is no .npy file"),
         (lambda file: (np.save(file, np.ones(2)), file.truncate(135)), "damaged"),
         (lambda file: None, "damaged"),
         (

@@ -20,7 +20,7 @@ QUANTIZATION_FIX = (
 def mistakes(scene: Scene) -> Iterator[Mistake]:
     if scene.op.exact:
         return
-    given = scene.op.input_slots(scene.case)["x"].quantization
+    given = scene.op.input_slots(scene.case)[scene.op.main].quantization
     at = scene.norm
     # A measured mean takes a zero point away with it.
     cancels = at and at.norm.measures and at.norm.centred and scene.slots.keys() <= {"y", "rstd"}
@@ -29,9 +29,9 @@ def mistakes(scene: Scene) -> Iterator[Mistake]:
     if given and given.origin and (given.axis or not cancels):
         scale, zero_point = given.over(axes, scene.case.shape)
         for name, times in {"x's zero point is ignored": 1, "x's zero point is added": 2}.items():
-            x = scene.tensors["x"] + times * scale * zero_point
+            x = scene.tensors[scene.op.main] + times * scale * zero_point
             compute = partial(
-                scene.op.evaluate, scene.case, {**scene.tensors, "x": x}, scene.arithmetic
+                scene.op.evaluate, scene.case, {**scene.tensors, scene.op.main: x}, scene.arithmetic
             )
             yield Mistake(Code.QUANTIZATION, name, QUANTIZATION_FIX, compute)
     slot = scene.slots[scene.op.outputs[0].name]

@@ -5,7 +5,7 @@ most that any regrouped partial result can be.
 """
 
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
@@ -19,8 +19,7 @@ _DIVISION = 3  # roundings beside the result's own: 2 ulp, or a reciprocal and a
 
 
 def negative(a: Value) -> Value:
-    parts = {"factors": (), "summands": (), "normalized": None, "inner_factor": None}
-    return replace(a, value=-a.value, non_negative=False, **parts)  # type: ignore[arg-type]
+    return replace(a.as_a_whole(), value=-a.value, non_negative=False)
 
 
 def add(a: Value, b: Value) -> Value:
@@ -37,7 +36,7 @@ def add(a: Value, b: Value) -> Value:
         terms += own.roundings(stores + (not other.is_rounded), stores, own.size)
     # A parameter that is added makes the result larger, but not the part that a kernel computes.
     magnitudes = [each.magnitude for each in (a, b) if each.is_data] or [size]
-    total = _of_two(a, b, value, size=size, addends=a.addends + b.addends, **finite_size(value))
+    total = a.joined(b, value, size=size, addends=a.addends + b.addends, **finite_size(value))
     case = a.arithmetic.case
     # Below the normal range, the sum of two numbers of one type is exact.
     if terms or a.arithmetic.flushes or case.dtypes:
@@ -76,8 +75,7 @@ def multiply(a: Value, b: Value) -> Value:
     for infinite, other in ((a, b), (b, a)):
         if infinite.has_infinity and other.terms:  # the other's sign must be beyond doubt
             judged = judged & ~(np.isinf(infinite.value) & (other.absolute < other.error))
-    product = _of_two(
-        a,
+    product = a.joined(
         b,
         a.value * b.value,
         absolute=absolute,
@@ -106,25 +104,16 @@ def divide(a: Value, divisor: Value) -> Value:
         Term(UNDERFLOW, arithmetic.underflow(arithmetic.accumulator), a.size),
     )
     judged = ~(gain > arithmetic.highest)
-    quotient = _of_two(a, b, value, size=size, addends=a.addends, judged=judged, **facts)
+    quotient = a.joined(b, value, size=size, addends=a.addends, judged=judged, **facts)
     magnitude = a.magnitude / np.abs(b.value) if a.is_data else facts["absolute"]
     return replace(quotient, terms=(*terms, quotient.underflow), magnitude=magnitude)
 
 
-def _of_two(a: Value, b: Value, value: Array, **facts: Any) -> Value:
-    return a.giving(
-        value,
-        is_data=a.is_data or b.is_data,
-        per_element=a.per_element or b.per_element,
-        non_negative=a.non_negative and b.non_negative,
-        **facts,
-    )
-
-
+_operator = partial(Primitive, tensors=2, extreme_at_ends=True, keeps_whole=True)
 PRIMITIVES = (
-    Primitive("+", add, ["g", "g"], tensors=2, extreme_at_ends=True),
-    Primitive("-", subtract, ["g", "-g"], tensors=2, extreme_at_ends=True),
-    Primitive("*", multiply, ["g * w", "g * v"], tensors=2, extreme_at_ends=True),
-    Primitive("/", divide, ["g / w", "-(g * out) / w"], tensors=2, extreme_at_ends=True),
-    Primitive(NEGATIVE, negative, ["-g"], extreme_at_ends=True),
+    _operator("+", add, ["g", "g"]),
+    _operator("-", subtract, ["g", "-g"]),
+    _operator("*", multiply, ["g * w", "g * v"]),
+    _operator("/", divide, ["g / w", "-(g * out) / w"], keeps_whole=False),
+    _operator(NEGATIVE, negative, ["-g"], tensors=1, is_internal=True),
 )

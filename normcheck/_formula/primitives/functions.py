@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ _BEYOND_EXP = tuple(sign * size for size in (6, 12.5, 20, 50, 96, 116) for sign 
 _BEYOND_WIDE_EXP = (*_BEYOND_EXP, 800, -800)
 _POSITIVE = (1e-6, 1e-3, 1.0, 1e4)  # for a root or a logarithm: its steep end, 1, and its flat end
 _BEYOND_KINKS = (-30.0, 30.0)  # a clamp's own limits are added, doubled
+_FAR_ANGLES = (math.pi, -math.pi, 100.0, -3e3)  # a fast sine is good only within a turn or so
+_ROOT_OF_2_BY_PI, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _STEEPEST_SILU = 1.1
 _SILU_CURVATURE = 0.5  # at 0; it falls off like (2 + |v|) exp(-|v|)
 _RELAXED_EXP = 3  # the roundings of the sigmoid that an exp good to 3 + 2|v| ulp adds
@@ -88,6 +91,55 @@ def gelu(value: Value) -> Value:
         return np.asarray(np.exp(-x * x / 2) / math.sqrt(2 * math.pi))
 
     return replace(multiply(value, _bounded(value, normal, density, "erf", 7, 8)), factors=())
+
+
+def gelu_tanh(value: Value) -> Value:
+    """The approximation by tanh. Its cubic is computed in the accumulator, as torch does it."""
+
+    def inner(x: Array) -> Array:
+        return np.asarray(_ROOT_OF_2_BY_PI * (x + _GELU_CUBIC * x**3))
+
+    def gate(x: Array) -> Array:
+        return _logistic(2 * inner(x))
+
+    def slope(x: Array) -> Array:
+        steepness = _ROOT_OF_2_BY_PI * (1 + 3 * _GELU_CUBIC * x * x)
+        return np.asarray(steepness / 2 * np.cosh(inner(x)) ** -2)
+
+    return replace(multiply(value, _bounded(value, gate, slope, "tanh", 7, 12)), factors=())
+
+
+def softplus(value: Value) -> Value:
+    """The absolute error admits log(1 + exp(v)), and the last term a switch to v above 20."""
+    v = argument(value)
+    found = _mapped(v, np.logaddexp(0, v.value), _logistic(v.value + v.error), "log", 16, 16)
+    switch = Term("the switch to v", 1.0, np.where(v.value > 19, np.exp(-v.value), 0.0))
+    return replace(found.plus(switch), magnitude=np.maximum(v.magnitude, found.absolute))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    """It may be computed as exp(w * log(v)). It is extreme at the corners of both ranges."""
+    v, w = argument(base), argument(exponent)
+    result = v.value**w.value
+    # A negative base has a power only for a whole exponent, which is then exact.
+    reach = np.where(v.value < 0, 0.0, w.error)
+    sizes = (np.maximum(v.absolute - v.error, 0), v.absolute + v.error)
+    corners = [size ** (w.value + side * reach) for size in sizes for side in (-1, 1)]
+    moved = reduce(np.maximum, (np.abs(corner - np.abs(result)) for corner in corners))
+    logarithm = np.abs(w.value) * (1 + np.abs(np.log(np.where(v.absolute > 0, v.absolute, 1))))
+    roundings = exp_roundings(v.arithmetic, 5 * logarithm)
+    judged = _sign_is_known(v) & np.isfinite(moved)
+    found = v.joined(w, result, judged=judged, non_negative=v.non_negative)
+    own = Term("power", v.arithmetic.unit * roundings, found.absolute)
+    return found.plus(Term("error of the operands", 1.0, moved), own, found.underflow)
+
+
+def wave(function: np.ufunc, derivative: np.ufunc, value: Value) -> Value:
+    """sin or cos. Reducing the argument may cost a rounding of it, as on a GPU's fast path."""
+    v = argument(value)
+    slope = np.minimum(np.abs(derivative(v.value)) + v.error, 1)
+    found = _mapped(v, function(v.value), slope, "sine", 4, 8, non_negative=False, magnitude=1.0)
+    return found.plus(Term("reduction of the argument", 2 * v.arithmetic.unit, v.absolute))
 
 
 def silu(value: Value) -> Value:
@@ -250,11 +302,18 @@ def _activation(
         numbers=numbers,
         family="activation",
         dangers=dangers,
-        extreme_at_ends=name not in ("silu", "gelu"),  # these two have a dip below zero
+        extreme_at_ends=name not in ("silu", "gelu", "gelu_tanh"),  # these have a dip below zero
         confusions=[Confusion(Code.ACTIVATION, *each) for each in wrong],
     )
 
 
+def _wave(name: str, function: np.ufunc, slope: np.ufunc, gradient: str, other: str) -> Primitive:
+    swapped = Confusion(Code.FORMULA, f"{{step}} acts as {other}", f"{other}(v)")
+    bound = partial(wave, function, slope)
+    return Primitive(name, bound, [gradient], dangers=_FAR_ANGLES, confusions=[swapped])
+
+
+_GELU_TANH = f"tanh({_ROOT_OF_2_BY_PI} * (v + {_GELU_CUBIC} * (v * v * v)))"
 PRIMITIVES = (
     _function("abs", absolute, "g * (step(v) - step(-v))"),
     _function(
@@ -289,14 +348,46 @@ PRIMITIVES = (
             f"g * (0.5 + 0.5 * erf(v * {math.sqrt(0.5)})"
             f" + v * {1 / math.sqrt(2 * math.pi)} * exp(-(0.5 * v * v)))"
         ],
-        (
-            "{step} is the approximation by tanh",
-            f"v * (1 + tanh({math.sqrt(2 / math.pi)} * (v + 0.044715 * v * v * v))) / 2",
-        ),
+        ("{step} is the approximation by tanh", "gelu_tanh(v)"),
         ("{step} is the approximation by sigmoid", "v * sigmoid(1.702 * v)"),
     ),
+    _activation(
+        "gelu_tanh",
+        gelu_tanh,
+        [
+            f"g * (0.5 + 0.5 * {_GELU_TANH} + 0.5 * v * (1 - {_GELU_TANH} * {_GELU_TANH})"
+            f" * ({_ROOT_OF_2_BY_PI} * (1 + {3 * _GELU_CUBIC} * (v * v))))"
+        ],
+    ),
+    _activation(
+        "softplus", softplus, ["g * sigmoid(v)"], ("{step} overflows in exp", "log(1 + exp(v))")
+    ),
     _activation("relu", relu, ["g * step(v)"], dangers=_BEYOND_KINKS),
-    _activation("clamp", clamp, (), numbers=("low", "high"), dangers=_BEYOND_KINKS),
-    _activation("leaky_relu", leaky_relu, (), numbers=("slope",), dangers=_BEYOND_KINKS),
-    Primitive("step", step),
+    _activation(
+        "clamp",
+        clamp,
+        ["g * (step(v - low) * step(high - v))"],
+        ("{step} lacks its lower limit", "minimum(v, high)"),
+        ("{step} lacks its upper limit", "maximum(v, low)"),
+        numbers=("low", "high"),
+        dangers=_BEYOND_KINKS,
+    ),
+    _activation(
+        "leaky_relu",
+        leaky_relu,
+        ["g * (step(v) + slope * step(-v))"],
+        numbers=("slope",),
+        dangers=_BEYOND_KINKS,
+    ),
+    _wave("sin", np.sin, np.cos, "g * cos(v)", other="cos"),
+    _wave("cos", np.cos, np.sin, "-(g * sin(v))", other="sin"),
+    Primitive(
+        "pow",
+        power,
+        ["g * (w * pow(v, w - 1))", "where(out == 0, 0, g * (out * log(v)))"],
+        tensors=2,
+        dangers=_POSITIVE,
+        confusions=[Confusion(Code.FORMULA, "the exponent of {step} is left out", "v")],
+    ),
+    Primitive("step", step, is_internal=True),
 )

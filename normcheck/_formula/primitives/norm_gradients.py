@@ -5,6 +5,7 @@ bound in a half type would be several times as wide.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -128,6 +129,7 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
     yield mistake("dx lacks the factor rstd", dx / rstd, basic=True)
 
 
+_internal = partial(Primitive, is_internal=True)
 PRIMITIVES = (
-    Primitive("norm_gradient", norm_gradient, tensors=2, kind="group", mistakes=_mistakes),
+    _internal("norm_gradient", norm_gradient, tensors=2, kind="group", mistakes=_mistakes),
 )

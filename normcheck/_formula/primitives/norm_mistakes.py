@@ -179,7 +179,7 @@ def _other_group(at: NormSite) -> Iterator[Mistake]:
 
 def _other_axes(at: NormSite) -> Iterator[Mistake]:
     own, case = at.norm.group, at.norm.group.case
-    if at.x.shape != at.site.evaluation.tensors["x"].shape:
+    if at.x.shape != at.site.evaluation.shape:
         return
     for wrong in own.rivals():
         name = f"the statistics are taken over {wrong.letters}"

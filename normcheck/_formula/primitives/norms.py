@@ -75,6 +75,6 @@ _GRADIENT = ["norm_gradient(g, out)"]
 PRIMITIVES = (
     _norm("standardize", _measuring(centred=True), _GRADIENT, kind="group"),
     _norm("rms", _measuring(centred=False), _GRADIENT, kind="group"),
-    _norm("l2", l2, _GRADIENT, kind="group", numbers=["eps", "mode"]),
-    _norm("standardize_by", standardize_by, tensors=3),
+    _norm("l2", l2, _GRADIENT, kind="group", numbers=["eps", "mode"], is_internal=True),
+    _norm("standardize_by", standardize_by, tensors=3, is_internal=True),
 )

@@ -132,7 +132,8 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         yield Mistake(Code.QUANTIZATION, name, _FIX, site.giving(compute))
 
 
+_internal = partial(Primitive, is_internal=True)
 PRIMITIVES = (
-    Primitive("quantize", quantize, numbers=_Scaling._fields[:3], kind="group", mistakes=_mistakes),
-    Primitive("scale_of", scale_of, kind="statistic"),
+    _internal("quantize", quantize, numbers=_Scaling._fields[:3], kind="group", mistakes=_mistakes),
+    _internal("scale_of", scale_of, kind="statistic"),
 )

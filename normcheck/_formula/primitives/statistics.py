@@ -112,9 +112,10 @@ def _mean_mistakes(site: Site) -> Iterator[Mistake]:
         yield mistake("mean and rstd are swapped", "Check the order of the outputs.", swapped)
 
 
+_internal = partial(Primitive, is_internal=True)
 PRIMITIVES = (
-    Primitive("mean_of", mean_of, kind="statistic", mistakes=_mean_mistakes),
-    Primitive("rstd_of", rstd_of, kind="statistic", mistakes=_rstd_mistakes),
-    Primitive("variance_of", variance_of, kind="statistic", numbers=["convention"]),
-    Primitive("moving_average", moving_average, tensors=2, numbers=["momentum", "weighs"]),
+    _internal("mean_of", mean_of, kind="statistic", mistakes=_mean_mistakes),
+    _internal("rstd_of", rstd_of, kind="statistic", mistakes=_rstd_mistakes),
+    _internal("variance_of", variance_of, kind="statistic", numbers=["convention"]),
+    _internal("moving_average", moving_average, tensors=2, numbers=["momentum", "weighs"]),
 )

@@ -83,6 +83,10 @@ def share_of_max(value: Value, group: Reduction) -> Value:
     return v.giving(is_largest / group.sum(is_largest), (doubt,), is_rounded=True, magnitude=1.0)
 
 
+def count(v: Value, group: Reduction) -> Value:
+    return constant(group.count, v.arithmetic)
+
+
 def _addends(v: Value, group: Reduction) -> list[Term]:
     """The errors that the addends bring with them, each added up."""
     computed = not v.is_rounded
@@ -116,8 +120,8 @@ def _products_with_a_norm(
     normalized, arithmetic = xhat.normalized, v.arithmetic
     weights, weight_sizes = weight.value, weight.size
     letters = normalized.norm.group.letters
-    within = Reduction(batch.case, "".join(a for a in batch.letters if a in letters))
-    across = Reduction(batch.case, "".join(a for a in batch.letters if a not in letters))
+    within = batch.over("".join(a for a in batch.letters if a in letters))
+    across = batch.over("".join(a for a in batch.letters if a not in letters))
 
     def common(error: Amount, addends: Array) -> Array:
         # Only the statistics of a wrong formula, taken over other axes, differ within a group.
@@ -188,6 +192,7 @@ PRIMITIVES = (
         "sum",
         sum_over,
         ["g"],
+        keeps_whole=True,
         confusions=[Confusion(Code.WRONG_STATISTICS, "{step} is a mean", "mean(v)")],
         mistakes=_mistakes,
     ),
@@ -207,7 +212,7 @@ PRIMITIVES = (
         ["g * share_of_max(v)"],
         confusions=[Confusion(Code.WRONG_STATISTICS, "{step} starts at zero", "relu(max(v))")],
     ),
-    Primitive("batch_sum", batch_sum, kind="reduces"),
-    Primitive("share_of_max", share_of_max, kind="group"),
-    Primitive("count", lambda v, group: constant(group.count, v.arithmetic), kind="reduces"),
+    Primitive("batch_sum", batch_sum, kind="reduces", is_internal=True),
+    Primitive("share_of_max", share_of_max, kind="group", is_internal=True),
+    Primitive("count", count, kind="reduces", is_internal=True),
 )

@@ -117,4 +117,5 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         yield Mistake(Code.OVERFLOW, name, "Use sqrt(t) * sqrt(sqrt(t)).", cube)
 
 
-PRIMITIVES = (Primitive("window_norm", window_norm, numbers=_Window._fields, mistakes=_mistakes),)
+_internal = partial(Primitive, is_internal=True)
+PRIMITIVES = (_internal("window_norm", window_norm, numbers=_Window._fields, mistakes=_mistakes),)

@@ -103,7 +103,9 @@ def _data_kinds(checked: Checked) -> Array:
         return np.zeros((), int)
     axes = tuple(case.layout.axes.index(letter) for letter in group_axes(case))
     with np.errstate(all="ignore"):
-        x = np.asarray(checked.data.inputs["x"][checked.piece.box], np.float64)
+        x = np.asarray(
+            checked.data.inputs[checked.data.case.inputs[0]][checked.piece.box], np.float64
+        )
         size = np.abs(x).max(axes, keepdims=True)
         mean, spread = x.mean(axes, keepdims=True), x.std(axes, keepdims=True)
         has_offset = np.abs(mean) > _OFFSET_IN_SPREADS * spread

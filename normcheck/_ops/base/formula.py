@@ -20,10 +20,11 @@ from normcheck._core.spellings import accepted_name
 from normcheck._formula import limits
 from normcheck._formula.dangers import Dangers, dangers
 from normcheck._formula.evaluation import Evaluation, Mistake, Outputs, Tensors
-from normcheck._formula.expression import Expression, Formulas, parts_of
+from normcheck._formula.expression import Expression, Formulas, bare, parts_of
 from normcheck._formula.parser import parse_statements
 from normcheck._formula.primitives import PRIMITIVES
 from normcheck._formula.primitives.norm_mistakes import NormSite
+from normcheck._formula.shapes import letters_of
 from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
 from normcheck._ops.base.mistakes import Variations
 from normcheck._ops.base.op import Op, Scales
@@ -51,6 +52,7 @@ class Program:
     formulas: Formulas
     epsilons: Sequence[Expression] = ()  # the attributes and numbers that keep a divisor from zero
     forward: "Program | None" = None  # what a backward pass was derived from
+    step_names: Mapping[Expression, str] = field(default_factory=dict)  # those that a spec gives
     # What `FormulaOp.dangers` has found, by the values of the attributes.
     dangers: dict[str, Mapping[str, Dangers]] = field(default_factory=dict)
 
@@ -89,6 +91,7 @@ class FormulaOp(Op):
         return self.formula
 
     def statements(self, text: str) -> Formulas:
+        """The outputs and the named steps."""
         return parse_statements(text, self.keywords)
 
     def program(self, case: Case) -> Program:
@@ -106,19 +109,23 @@ class FormulaOp(Op):
         activation = attrs.get("activation"), *(attrs.get("activation_args") or ())
         return _program(self, self.written(attrs), absent, zeros, activation, saved)
 
+    def letters(self, case: Case, axes: str = "") -> str:
+        """Those that the `axes` of a step stand for."""
+        return letters_of(axes, self.grouping.letters(case), case.layout.axes)
+
     def group(self, case: Case, axes: str = "") -> Reduction:
         """The elements that a step with these `axes` takes together. G is a group of channels."""
-        if axes == "G":
-            return Reduction(case, "C", self.group_width(case))
-        if axes:
-            return Reduction(case, axes)
-        width = self.group_width(case) if self.grouping is PER_GROUP_OF_CHANNELS else 0
-        return Reduction(case, self.grouping.letters(case), width)
+        is_grouped = "G" in axes or (not axes and self.grouping is PER_GROUP_OF_CHANNELS)
+        width = self.group_width(case) if is_grouped else 0
+        return Reduction(case, self.letters(case, axes).replace("G", "C"), width)
 
     def evaluation(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Evaluation:
         slots = {**self.input_slots(case), **self.output_slots(case)}
         formulas, group = self.program(case).formulas, partial(self.group, case)
-        return Evaluation(case, formulas, tensors, arithmetic, slots, self.like_x, group)
+        main, moved = self.main, self.moved_axes(case)
+        return Evaluation(
+            case, formulas, tensors, arithmetic, slots, self.like_x, group, main, moved
+        )
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         return self.evaluation(case, tensors, arithmetic).outputs()
@@ -140,12 +147,18 @@ class FormulaOp(Op):
 
     def _variations(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Variations:
         program, evaluation = self.program(case), self.evaluation(case, tensors, arithmetic)
-        return Variations(self, evaluation, program.epsilons, (program.forward or program).formulas)
+        written = (program.forward or program).formulas
+        return Variations(self, evaluation, program.epsilons, written, program.step_names)
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         named = self.program(case).group_axes
         found = [self.group(case, axes) for axes in ([""] * ("axes" in case.attrs) + named)]
         return list({(each.letters, each.group_width): each for each in found}.values())
+
+    def independent_axes(self, case: Case) -> dict[str, int]:
+        """A formula that names a size would mean something else for a part of that axis."""
+        named = frozenset[str]().union(*(f.names for f in self.program(case).formulas.values()))
+        return {a: step for a, step in super().independent_axes(case).items() if a not in named}
 
     def data_group(self, case: Case) -> Reduction:
         return self.group(case)
@@ -158,7 +171,7 @@ class FormulaOp(Op):
             names = {
                 name for formula in (*written.values(), *outputs.values()) for name in formula.names
             }
-            inputs = sorted(names - {attribute.name for attribute in self.attributes} | {"x"})
+            inputs = sorted(names - {a.name for a in self.attributes} - {*case.sizes} | {self.main})
             positive = [t.name for t in self.inputs if t.meaning in ("positive", "variance")]
             with np.errstate(all="ignore"):
                 program.dangers[numbers] = dangers(case, written, outputs, inputs, positive)
@@ -168,12 +181,12 @@ class FormulaOp(Op):
         """exp must leave the range, on both sides. Products of several inputs must stay in it."""
         program = self.program(case)
         if any(part.applies("exp") or part.is_of("exponentials") for part in program.parts):
-            unit = self.dangers(case).get("x", Dangers()).stretch
+            unit = self.dangers(case).get(self.main, Dangers()).stretch
             return Scales(unit, faint=0.15 * unit, huge=200 * unit, below=150, masked=-150 * unit)
         sizes = (abs(float(case.attrs.get(str(leaf), leaf.head))) for leaf in program.epsilons)
         faint = math.sqrt(min(filter(None, sizes), default=1e-4))
         unnormalized: set[Expression] = {Expression(name) for name in self.like_x}
-        for part in program.parts:
+        for part in parts_of(bare(program.formulas).values()):
             if not (unnormalized.isdisjoint(part.operands) or part.is_of("norm")):
                 if not part.applies("+"):
                     return Scales(faint=faint, huge=300)
@@ -188,10 +201,10 @@ class FormulaOp(Op):
         return {code for code in on if on[code]}
 
     def sum_of_squares(self, case: Case, tensors: Tensors) -> Array | None:
-        if not self.program(case).epsilons:
+        if not self.program(case).epsilons or self.moved_axes(case):
             return None
         group = self.group(case)
-        return np.asarray(np.maximum(group.sum(finite_squares(tensors["x"])), group.count))
+        return np.asarray(np.maximum(group.sum(finite_squares(tensors[self.main])), group.count))
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
         if self.grouping is not PER_GROUP_OF_CHANNELS:
@@ -233,7 +246,8 @@ def _program(
         formulas["y"] = Expression(PRIMITIVES[name], operands)
     program = Program(formulas)
     formulas |= {name: Expression(PRIMITIVES[f"{name}_of"], (program.norms[0],)) for name in saved}
-    return Program(formulas, _epsilons(program, inputs))
+    steps = {kept[step]: name for name, step in statements.items() if name not in formulas}
+    return Program(formulas, _epsilons(program, inputs), step_names=steps if op.definition else {})
 
 
 def _without(
@@ -256,7 +270,7 @@ def _without(
 def _epsilons(program: Program, inputs: set[str]) -> list[Expression]:
     found = [norm.operands[len(norm.tensors)] for norm in program.norms]
     for added in (o for part in program.parts if part.applies("+") for o in part.operands):
-        is_small = isinstance(added.head, float) and added.head <= _LARGEST_EPSILON
+        is_small = isinstance(added.head, float) and 0 <= added.head <= _LARGEST_EPSILON
         is_attribute = isinstance(added.head, str) and added.head not in inputs
         if is_small or (is_attribute and accepted_name(str(added), ["epsilon"])):
             found.append(added)

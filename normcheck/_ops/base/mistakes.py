@@ -21,7 +21,6 @@ from normcheck._ops.base.op import Op, TensorSpec
 Changes = Mapping[Expression, Expression]
 
 _GROSS = (Code.WRONG_STATISTICS, Code.FORMULA)  # in a step over groups, any shape shows these
-_LONGEST_TEXT = 60  # a longer step is cut short in a mistake's name
 
 
 @dataclass(frozen=True)
@@ -30,6 +29,7 @@ class Variations:
     evaluation: Evaluation
     epsilons: Sequence[Expression]
     written: Formulas  # the op's own formulas, or for a backward pass those of the forward one
+    step_names: Mapping[Expression, str]
 
     def mistakes(self) -> Iterator[Mistake]:
         """Later steps come first, because their mistakes are the more specific ones."""
@@ -48,7 +48,10 @@ class Variations:
 
     @cached_property
     def _steps(self) -> list[Expression]:
-        return [part for part in parts_of(self.evaluation.formulas.values()) if part.operands]
+        """All but those that work out a number, such as the end of a slice."""
+        steps = [part for part in parts_of(self.evaluation.formulas.values()) if part.operands]
+        numbers = set(parts_of(n for step in steps for n in step.operands[len(step.tensors) :]))
+        return [step for step in steps if step not in numbers]
 
     @cached_property
     def _written_parts(self) -> set[Expression]:
@@ -65,18 +68,13 @@ class Variations:
     def _short_names(self) -> dict[Expression, str]:
         """In a gradient, the steps of the forward pass go by their usual names."""
         if not self.evaluation.is_backward:
-            return {}
+            return dict(self.step_names)
         norms = [part for part in self._steps if part.is_of("norm")]
         outputs = {formula: name for name, formula in self.written.items() if formula.operands}
-        return outputs | ({norms[0]: "xhat"} if len(norms) == 1 else {})
+        return dict(self.step_names) | outputs | ({norms[0]: "xhat"} if len(norms) == 1 else {})
 
     def _text(self, part: Expression) -> str:
-        short = dict(self._short_names)
-        for inner in parts_of([part]):
-            text = inner.text(short)
-            if len(text) > _LONGEST_TEXT:
-                short[inner] = f"{text[: _LONGEST_TEXT - 3]}..."
-        return part.text(short)
+        return part.shortened(self._short_names)
 
     def _mistake(
         self,
@@ -116,7 +114,7 @@ class Variations:
         if primitive.family == "activation":
             yield from self._of_early_activation(step)
         if primitive.takes_group and (primitive.gradients and not step.is_of("norm")):
-            for other in site.group.rivals():
+            for other in () if self.evaluation.moved else site.group.rivals():
                 name = f"{site.text} is taken over {other.letters}"
                 changes = {step: replace(step, axes=other.letters)}
                 yield replace(self._mistake(Code.WRONG_STATISTICS, name, changes), in_sums=True)
@@ -206,9 +204,12 @@ class Variations:
 
     def _of_inputs(self) -> Iterator[Mistake]:
         formulas, case = self.evaluation.formulas, self.evaluation.case
+        slots = self.evaluation.slots
         for (first, one), (second, other) in combinations(self._inputs.items(), 2):
             swap = {first: second, second: first}
-            if one.over == other.over and _forms(replaced(formulas, swap)) != _forms(formulas):
+            are_alike = slots[one.name].shape == slots[other.name].shape and one.over == other.over
+            are_alike &= "whole" not in (one.meaning, other.meaning)
+            if are_alike and _forms(replaced(formulas, swap)) != _forms(formulas):
                 code = (
                     self._code(first, first)
                     if one.meaning not in ("gain", "shift")
@@ -229,10 +230,10 @@ class Variations:
             for name, cut in firsts.items() if values.size > 1 else ():
                 compute = site.giving(np.broadcast_to, values[cut], values.shape)
                 yield Mistake(Code.AFFINE, name, site.fix, compute)
-        x = self.evaluation.tensors["x"]
+        x = self.evaluation.tensors[self.op.main]
         subnormal = (np.abs(x) < case.dtype.smallest_normal) & (x != 0)
         if not case.dtype.is_quantized and subnormal.any():
-            flushed = self.site(Expression("x")).giving(np.where, subnormal, 0.0, x)
+            flushed = self.site(Expression(self.op.main)).giving(np.where, subnormal, 0.0, x)
             name, fix = "subnormal inputs are flushed to zero", "Keep subnormals."
             yield Mistake(Code.LOW_PRECISION, name, fix, flushed, allowance="flush-to-zero")
 

@@ -15,7 +15,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Box, Shape, box_shape, starts_of
 from normcheck._core.case import Case, Definition, Slot
-from normcheck._core.dtypes import DTYPES, FLOAT32, FLOAT64, Array
+from normcheck._core.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
@@ -36,12 +36,18 @@ class TensorSpec:
     # Any other word is for the op's own `axes_of`.
     over: str = "all"
     role: Literal["input", "output", "parameter", "statistic"] = "input"  # decides the dtype
-    # What `data: hard` makes of an input. A mean and a variance are those of a channel of x.
+    # What `data: hard` makes of an input. A mean and a variance are those of a channel of x, and
+    # "whole" numbers are masks, indices and counts, whose values `Op.whole_values` gives.
     meaning: Literal[
-        "data", "gradient", "gate", "gain", "shift", "positive", "mean", "variance"
+        "data", "gradient", "gate", "gain", "shift", "positive", "mean", "variance", "whole"
     ] = "data"
     optional: bool = False
     is_variant: bool = False  # absent unless a spec gives it; see `Op.variants`
+    dtype: DType | None = None  # if it has this one in every case, whatever its role
+    has_gradient: bool = True
+    # What holds along its last axis: its "halves" or its "pairs" are equal, or it has
+    # "probabilities" or "log_probabilities".
+    rows: str = ""
     offered: bool = False  # derived from the other inputs; a kernel need not take it
     inert: bool = False  # an input on which no output depends; a kernel need not take it either
     gradient_of: str = ""  # an output that has this input's dtype
@@ -99,6 +105,14 @@ class Scales(NamedTuple):
     masked: float = 0.0  # a value that adds nothing to the op's sums
 
 
+class WholeValues(NamedTuple):
+    """Those that a mask, an index or a count may have."""
+
+    low: int
+    high: int
+    others: tuple[int, ...] = ()  # such as the index that is to be ignored
+
+
 class Op(ABC):
     name: str
     formula: str
@@ -109,9 +123,15 @@ class Op(ABC):
     forward: str | None = None  # for a backward op, the op whose gradients it gives
     definition: Definition | None = None  # for an op that a spec defines
     min_rank: int = 1
+    named_axes: frozenset[str] = frozenset()  # the letters in a definition, which x has to have
     exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
     quantizable: bool = True  # takes and gives codes
     fixed_output: tuple[float, float] | None = None  # the range that runtimes give a y of codes
+
+    @property
+    def main(self) -> str:
+        """The input that a case's shape, dtype and layout describe. We call it x."""
+        return self.inputs[0].name
 
     @abstractmethod
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
@@ -129,9 +149,13 @@ class Op(ABC):
         """The sums over whole axes that the op takes."""
         return ()
 
+    def moved_axes(self, case: Case) -> str:
+        """Those along which a tensor or a step may have another length than x. None is ever cut."""
+        return ""
+
     def independent_axes(self, case: Case) -> dict[str, int]:
         """The axes along which the work can be cut, each with its smallest step."""
-        steps = dict.fromkeys(case.layout.axes, 1)
+        steps = {letter: 1 for letter in case.layout.axes if letter not in self.moved_axes(case)}
         for reduction in self.reductions(case):
             for letter in reduction.letters:
                 if letter == "C" and reduction.group_width and "C" in steps:
@@ -184,6 +208,13 @@ class Op(ABC):
         if tensor.role == "parameter" and case.attrs.get("param_axes"):
             return str(case.attrs["param_axes"])
         return str({"axes": case.attrs.get("axes"), "none": ""}.get(tensor.over, tensor.over))
+
+    def lengths_of(self, case: Case, tensor: TensorSpec) -> Mapping[str, int]:
+        """Those of a tensor's sizes that may differ from x's."""
+        return {}
+
+    def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
+        raise NotImplementedError(f"{self.name} has no masks or indices")
 
     def output_shape(self, case: Case) -> Shape:
         return case.shape
@@ -302,12 +333,13 @@ def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) 
         dtype = case.param_dtype
     else:
         dtype = case.dtype if tensor.role == "input" else case.output_dtype
-    dtype = case.dtypes.get(tensor.name, case.dtypes.get(tensor.gradient_of, dtype))
+    dtype = tensor.dtype or case.dtypes.get(tensor.name, case.dtypes.get(tensor.gradient_of, dtype))
     if tensor.over != "all":
-        sizes = {**case.sizes, "G": case.sizes["C"] // op.group_width(case), SCALAR_AXIS: 1}
+        sizes = {**case.sizes, "G": -(-case.sizes["C"] // op.group_width(case)), SCALAR_AXIS: 1}
+        sizes |= op.lengths_of(case, tensor)
         layout = case.layout.restricted_to(op.axes_of(case, tensor) or SCALAR_AXIS)
         shape = tuple(sizes[letter] for letter in layout.axes)
-    has_scale = dtype.is_quantized and not tensor.scaled_by
+    has_scale = dtype.is_quantized and not tensor.scaled_by and tensor.meaning != "whole"
     scaled = case.quantization.get(tensor.name, Quantization()) if has_scale else None
     gap, spread = case.row_padding if tensor.over == "all" else 0, None
     if gap or tensor.name in case.memory:

@@ -58,12 +58,13 @@ class QuantizingOp(FormulaOp):
         return super().axes_of(case, replace(tensor, over="rest"))
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
-        width, at = attrs["block"] or 1, min(1, len(shape) - 1)
-        return (*shape[:at], shape[at] + -shape[at] % width, *shape[at + 1 :])
+        """It has whole blocks, since most kernels take no others."""
+        shape = super().nearest_shape(attrs, shape)
+        if not attrs["block"] or len(shape) < 2:
+            return shape
+        return shape[0], shape[1] + -shape[1] % attrs["block"], *shape[2:]
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         if attrs["block"] and (attrs["axes"] != "C" or len(shape) < 2):
             raise CaseError("block", "blocks lie along C. Write tokens as [N, C], or in NWC.")
-        if shape != self.nearest_shape(attrs, shape):
-            raise CaseError("block", f"blocks of {attrs['block']} do not divide C = {shape[1]}.")
         return super().complete(attrs, shape)

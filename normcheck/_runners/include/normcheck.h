@@ -21,8 +21,8 @@
  *     NORMCHECK_DEVICE     a string expression: the device, for the report
  *     NORMCHECK_LIBRARY    a string expression, "name=version": the library under test
  *     NORMCHECK_PROMISES   a string literal: what the standard suite may ask of the kernel, out of
- *                          "in_place unaligned poisoned_padding zero_padding other_half float64
- *                          int16 tiles"
+ *                          "in_place unaligned poisoned_padding zero_padding other_half
+ *                          partial_block float64 int16 tiles"
  *     NORMCHECK_NO_POSIX   use only the C library, on a system that looks like POSIX but is not
  *     NORMCHECK_GUARD      the bytes that are watched on each side of a tensor: by default 4096,
  *                          or 64 without an operating system
@@ -176,7 +176,7 @@ static inline uint16_t nc_to_bfloat16(double value);
 
 enum {
     NCI_F64, NCI_F32, NCI_F16, NCI_BF16, NCI_E4M3, NCI_E5M2, NCI_FNUZ,
-    NCI_U8, NCI_I8, NCI_I16, NCI_I32, NCI_FORMATS
+    NCI_U8, NCI_I8, NCI_I16, NCI_I32, NCI_I64, NCI_BOOL, NCI_FORMATS
 };
 
 static inline double nci_from_bits(uint64_t bits) {
@@ -273,7 +273,9 @@ static inline double nci_load(int format, const void *data, size_t offset) {
     case NCI_E4M3: return nci_decode(((const uint8_t *)data)[offset], 4, 3, 1);
     case NCI_E5M2: return nci_decode(((const uint8_t *)data)[offset], 5, 2, 0);
     case NCI_FNUZ: return nci_from_fnuz(((const uint8_t *)data)[offset]);
+    case NCI_BOOL:
     case NCI_U8: return ((const uint8_t *)data)[offset];
+    case NCI_I64: return (double)((const int64_t *)data)[offset];
     case NCI_I16: return ((const int16_t *)data)[offset];
     case NCI_I32: return ((const int32_t *)data)[offset];
     default: return ((const int8_t *)data)[offset];
@@ -706,8 +708,9 @@ static inline uint64_t nci_hexadecimal(const char **text) {
 static inline int nci_describe(nc_tensor *t, const char *words, const char *end) {
     static const char *const names[NCI_FORMATS] = {
         "float64",         "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2",
-        "float8_e4m3fnuz", "uint8",   "int8",    "int16",    "int32"};
-    static const unsigned char itemsizes[NCI_FORMATS] = {8, 4, 2, 2, 1, 1, 1, 1, 1, 2, 4};
+        "float8_e4m3fnuz", "uint8",   "int8",    "int16",    "int32",         "int64",
+        "bool"};
+    static const unsigned char itemsizes[NCI_FORMATS] = {8, 4, 2, 2, 1, 1, 1, 1, 1, 2, 4, 8, 1};
     const char *scale = nci_field(words, end, "scale"), *fill = nci_field(words, end, "fill");
     size_t sizes[NC_MAX_RANK];
     int count;

@@ -11,12 +11,16 @@ def _quantized(rows: Rows, v: Array) -> dict[str, Array]:
     given, kept = rows.keywords, v.shape[: len(rows.kept)]
     dtype = parse_dtype(given["output_dtype"])
     qmax = given["qmax"] or dtype.highest
-    blocks = v.reshape(*kept, -1, given["block"] or rows.length)
+    width = given["block"] or rows.length
+    # Zeros fill up a last block that is partial, and leave its maximum as it is.
+    padding = [(0, 0)] * len(kept) + [(0, -rows.length % width)]
+    blocks = np.pad(v.reshape(*kept, -1), padding).reshape(*kept, -1, width)
     largest = np.abs(blocks).max(axis=-1, keepdims=True)
     if given["upper"] is not None:
         largest = np.minimum(largest, given["upper"])
     scale = np.maximum(largest / qmax, given["least"])
-    codes = np.clip(blocks / np.where(scale > 0, scale, 1), -qmax, qmax).reshape(v.shape)
+    codes = np.clip(blocks / np.where(scale > 0, scale, 1), -qmax, qmax)
+    codes = codes.reshape(*kept, -1)[..., : rows.length].reshape(v.shape)
     return {
         "y": np.rint(np.nan_to_num(codes)) if dtype.is_integer else codes,
         "scale": scale.reshape(*kept, -1, *[1] * (v.ndim - len(kept) - 1)),

@@ -19,6 +19,7 @@ from normcheck._spec.fills.bits import WORD_VALUES, random_words
 from normcheck._spec.fills.kinds import BLUNT_KINDS, KINDS, Blend, blends, spikes
 from normcheck._spec.fills.sources import Extent, Normal, Placement, Source
 from normcheck._spec.fills.specials import Specials
+from normcheck._spec.fills.valid import WholeNumbers
 
 HARD = "hard"  # as many cases as it takes
 MIXED = "mixed"  # one case, whose groups go through the kinds
@@ -104,13 +105,17 @@ class HardData:
             "shift": self._shift,
             "mean": self._mean,
             "variance": self._variance,
+            "whole": lambda *place: WholeNumbers(self.op.whole_values(self.case, tensor)).read(
+                *place
+            ),
         }
         ordinary, dangers = by_meaning[tensor.meaning], self.op.dangers(self.case)
         is_sparse = self.part.startswith(SPARSE) and tensor.over == "all"
         if is_sparse or tensor.meaning in ("mean", "variance"):
             return _Computed(ordinary, slot)
         own = dangers.get(tensor.name, Dangers())
-        specials = Specials(tensor, slot, self.case, own, self._salt)
+        whole = self.op.whole_values(self.case, tensor) if tensor.meaning == "whole" else None
+        specials = Specials(tensor, slot, self.case, own, self._salt, whole)
         return _Computed(partial(self._with_specials, specials, ordinary), slot)
 
     def _with_specials(

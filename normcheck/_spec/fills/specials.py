@@ -15,7 +15,7 @@ from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
 from normcheck._formula.dangers import Dangers
-from normcheck._ops.base.op import TensorSpec
+from normcheck._ops.base.op import TensorSpec, WholeValues
 
 # The last two leave a group flat, or flat but for one element, so that little of it is judged.
 PLACES = ("head", "first", "last", "one", "tail", "tile", "every k-th", "all but one", "all")
@@ -42,6 +42,7 @@ class Specials:
     case: Case
     dangers: Dangers
     salt: int
+    whole: WholeValues | None = None  # for a mask or an index, which may have no other values
 
     def in_groups(
         self,
@@ -112,6 +113,8 @@ class Specials:
 
         Masks and dangers have several rows, so that each comes up as often as all plain values.
         """
+        if self.whole:
+            return np.array([[self.whole.low, self.whole.high, *self.whole.others]], float).T
         if self.slot.quantization:  # the ends of the range, and the zero point
             return np.array([[-math.inf] * 2, [math.inf] * 2, [0.0] * 2, [math.inf, -math.inf]])
         found, meaning, dtype = self.dangers, self.tensor.meaning, self.slot.dtype

@@ -67,6 +67,8 @@ class Given:
     frame: Frame | None = None
     attrs: Mapping[str, Any] = field(default_factory=dict)
     inputs: Mapping[str, str | None] = field(default_factory=dict)  # "random", or None if absent
+    shape: tuple[int, ...] = ()  # in logical order; one of the cases has it
+    has_all_types: bool = False  # with `param_dtype`, no tensor's type is left to vary
 
 
 class Drawing:
@@ -196,7 +198,8 @@ class Drawing:
         elif self.types.output:
             keys["output_dtype"] = self.types.output
         has_parameters = any(tensor.role == "parameter" for tensor in self.op.inputs)
-        if has_parameters and draft.dtype.is_half and self.dealer.one_in(3, ("wide", style)):
+        may_be_wide = has_parameters and draft.dtype.is_half and not self.given.has_all_types
+        if may_be_wide and self.dealer.one_in(3, ("wide", style)):
             keys["param_dtype"] = "float32"
         return keys
 

@@ -97,7 +97,7 @@ def _side_tensors(op: Op) -> list[list[str]]:
     """The sets of tensors that a kernel may keep in float32 beside a half type."""
     stream = [t.name for t in (*op.inputs, *op.outputs) if "residual" in t.name]
     gradients = [t.name for t in op.outputs if t.gradient_of and t.over != "all"]
-    others = [t.name for t in (*op.inputs[1:], *op.outputs[1:]) if t.over == "all"]
+    others = [t.name for t in (*op.inputs[1:], *op.outputs[1:]) if t.over == "all" and not t.dtype]
     others = [name for name in others if name not in ("dy", "y")]
     sets = [[op.inputs[0].name, *stream] if op.forward and stream else stream, gradients]
     # A backward pass gives each gradient in its input's type, so those do not vary alone.
@@ -140,6 +140,11 @@ def _channel_scales(dealer: Dealer, draft: Draft) -> None:
             scales[name]["zero_point"] = {"C": [zero_point + inward * n for n in (0, 9, 4)]}
 
 
+def _partial_block(dealer: Dealer, draft: Draft) -> None:
+    block = draft.keys["block"] = dealer.deal("block", (128, 64, 32))
+    draft.sizes["C"] += 0 if draft.sizes["C"] % block else block // 2
+
+
 def _non_finite(dealer: Dealer, draft: Draft) -> None:
     """A NaN in the first group and an infinity in the last must leave the others right."""
     places = {"nan": 0, "inf": -1}
@@ -158,7 +163,7 @@ class Feature(NamedTuple):
     also: Callable[[Dealer, Draft], None] | None = None  # added to one of its cases in four
 
 
-def features_of(op: Op, dtype: DType) -> Iterator[Feature]:
+def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
     """Those that this op can have, with x in this dtype."""
     first, is_float = op.outputs[0], not dtype.is_quantized
     has_plain_output = first.over == "all" and not (op.exact or first.scaled_by)
@@ -168,7 +173,7 @@ def features_of(op: Op, dtype: DType) -> Iterator[Feature]:
     yield Feature("strides", "edge", tensors + 2, _strides)
     yield Feature("padded_rows", "guards", 3 if is_float else 1, _padded_rows)
     yield Feature("unaligned", "edge", 3 if is_float else 1, _unaligned)
-    if has_plain_output:
+    if has_plain_output and (first.dtype or dtype) == (op.inputs[0].dtype or dtype):
         yield Feature("in_place", "guards", 4 if is_float else 2, _in_place, also=_padded_rows)
     if is_float and not (first.scaled_by or op.forward):
         lanes = 1 if "axes" in op.keywords else 3
@@ -179,15 +184,17 @@ def features_of(op: Op, dtype: DType) -> Iterator[Feature]:
         yield Feature("variants", "serving", 3 * len(variants), _variants, also=_strides)
     if "param_axes" in op.keywords:
         yield Feature("heads", "serving", 2, _heads, "heads")
-    if is_float and has_parameters:
+    if first.scaled_by:
+        yield Feature("partial_block", "serving", 3, _partial_block)
+    if is_float and has_parameters and varies_types:
         yield Feature("other_half", "guards", 1, _other_half)
-    if is_float and has_plain_output and not op.forward:
+    if is_float and has_plain_output and varies_types and not (op.forward or first.dtype):
         yield Feature("other_output", "serving", 1, _other_output)
     if is_float and has_plain_output and not op.forward and "axes" not in op.keywords:
         yield Feature("transposed", "edge", 2, _transposed)
-    if is_float and not op.exact:
+    if is_float and not (op.exact or op.inputs[0].rows):
         yield Feature("non_finite", "", 1, _non_finite)
-    if dtype.is_half and (sets := _side_tensors(op)):
+    if dtype.is_half and varies_types and (sets := _side_tensors(op)):
         yield Feature("mixed_types", "serving", 2 * len(sets), _mixed_types, also=_strides)
     if not (is_float or op.exact):
         yield Feature("channel_scales", "edge", 5, _channel_scales, also=_strides)

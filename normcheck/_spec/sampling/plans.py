@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from normcheck._core.boxes import Shape
 from normcheck._core.errors import CaseError
 from normcheck._core.layouts import AXES_BY_RANK, Layout, default_layout
 from normcheck._ops.base.op import Op
@@ -18,7 +19,9 @@ from normcheck._spec.sampling.drawing import Given
 from normcheck._spec.sampling.rule import draw_cases
 from normcheck._spec.sampling.shapes import Frame
 
-_SETTLED_BY_A_SPEC = ("dtype", "layout", "shape", "seed", "tolerance")  # and attributes and inputs
+# A spec may also settle attributes and inputs.
+_SETTLED_BY_A_SPEC = ("dtype", "param_dtype", "layout", "shape", "seed", "tolerance")
+_KEPT = ("param_dtype", "tolerance")  # each drawn case has these as the spec does
 _IN_THE_ID = ("dtype", "output_dtype", "layout", "shape", "seed")
 _CASES_OF_A_SEED = 10_000  # more than have one name, so that no two seeds share any data
 
@@ -28,7 +31,7 @@ def sampled_plans(family: Family, context: Context, draw: int = 0) -> Iterator[C
     op, own = family.op, family.values
     seed = scalars.integer(own["seed"], 0, MAX_SEED) if "seed" in own else 0
     seed = seed if context.seed is None else context.seed
-    kept = {key: node for key, node in own.items() if key in op.keywords or key == "tolerance"}
+    kept = {key: node for key, node in own.items() if key in {*op.keywords, *_KEPT}}
     try:
         drafts = draw_cases(op, family.suite, draw, _given(family, context))
     except CaseError as error:
@@ -75,7 +78,7 @@ def standard_families(families: Sequence[Family]) -> list[Family]:
         drawn.add(op.name)
         kept = {each.name for each in op.attributes}
         kept |= {key for key, node in values.items() if "choice" in (node.entries or ())}
-        if "axes" in values or _letters_of_inputs(op):
+        if "axes" in values or op.named_axes:
             kept |= {"shape", "layout"}
         settled = {key: node for key, node in values.items() if key in kept}
         found.append(Family(family.node, op.name, op, settled, {}, (), "standard"))
@@ -115,8 +118,10 @@ def _given(family: Family, context: Context) -> Given:
         )
     dtype = scalars.dtype(values["dtype"]).name if "dtype" in values else ""
     layout = _named_layout(op, values.get("axes"))
+    shape: Shape = ()
     if "shape" in values:
-        layout = CaseBuilder(family, {}, context).outer
+        builder = CaseBuilder(family, {}, context)
+        layout, shape = builder.outer, builder.shape()
     elif "layout" in values:
         layout = scalars.layout(values["layout"], None)
     read = [each for each in op.attributes if each.name in values or each.name == "axes"]
@@ -124,19 +129,14 @@ def _given(family: Family, context: Context) -> Given:
     frame = Frame(layout, attrs.get("axes", "")) if layout else None
     named = (tensor.name for tensor in op.inputs if tensor.name in values)
     inputs = {name: None if values[name].is_null else "random" for name in named}
-    return Given(dtype, frame, {k: v for k, v in attrs.items() if k != "axes"}, inputs)
+    attrs = {name: value for name, value in attrs.items() if name != "axes"}
+    return Given(dtype, frame, attrs, inputs, shape, "param_dtype" in values)
 
 
 def _named_layout(op: Op, axes: Node | None) -> Layout | None:
     """Letters, in `axes` or in a definition, mean what they do in the least rank that has them."""
-    letters = _letters_of_inputs(op) | set((axes.text or "").upper() if axes else "")
+    letters = op.named_axes | set((axes.text or "").upper() if axes else "")
     if not letters and axes is None:
         return None
     ranks = (rank for rank, own in AXES_BY_RANK.items() if rank > 1 and letters <= set(own))
     return default_layout(next(ranks, 2))
-
-
-def _letters_of_inputs(op: Op) -> set[str]:
-    """The axes that a definition names."""
-    over = [tensor.over for tensor in op.inputs if tensor.over.isupper()] if op.definition else []
-    return set("".join(over))

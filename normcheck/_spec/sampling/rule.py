@@ -29,6 +29,7 @@ Turn = list[Draft]  # cases that run one after another
 _FLOATS = ("float32", "float16", "bfloat16")
 _BEYOND_16_BITS = 65_543
 _LONG_GROUP = 65_664  # the first multiple of 128 beyond that
+_VOCABULARY = 128_256  # Llama 3 has so many tokens
 _LONGEST_GROUP = 139_264  # the squares of so many codes, or of half this count, overflow 32 bits
 # A running float32 sum of a long group of these loses the same fraction from each late addend.
 _DRIFTING = {"choice": [6.0153, 7.0153, 8.0153]}
@@ -36,6 +37,8 @@ _COMMON_WIDTH = 4096  # few models are wider
 _SMALL, _LARGE = 1 << 10, 1 << 13  # elements; these divide the cases into three rounds
 _MODEL_ROOM = 2048  # elements, so that a narrow model has a few rows
 _SIZES_PER_COLUMN_CASE = 5
+# A case is drawn far smaller than this, unless the op fixes some of its sizes.
+_MOST_ELEMENTS = 1 << 21
 _ATTEMPTS = 12  # to draw a case that has some property
 _FEATURE_ROUNDS = 4  # in a suite that has nothing but features
 _STYLES = (Style.ALIGNED, Style.USUAL, Style.FREE, Style.BARE)
@@ -48,7 +51,8 @@ def draw_cases(op: Op, suite: str, seed: int, given: Given) -> list[Draft]:
         for turns in _Rule(op, types, seed, given).kinds_of_case(suite):
             for place, turn in enumerate(turns):
                 elements = max(draft.elements for draft in turn)
-                ranked.append(((elements > _SMALL) + (elements > _LARGE), place, turn))
+                if elements <= _MOST_ELEMENTS or (place == 0 and not ranked):
+                    ranked.append(((elements > _SMALL) + (elements > _LARGE), place, turn))
     drafts = [draft for *_, turn in sorted(ranked, key=lambda each: each[:2]) for draft in turn]
     numbers: Counter[str] = Counter()
     for draft in drafts:
@@ -90,14 +94,14 @@ class _Rule(Drawing):
         if types.name:
             return
         if is_standard:
-            yield list(self.models())
+            yield [*self.as_given(), *self.models()]
             yield [[draft] for draft in self.ranks()]
             yield [[draft] for draft in self.columns()]
             yield [self.in_common_layouts(draft) for draft in self.large()]
             yield [[draft] for draft in self.limits()]
         if types.output or types.dtypes == ["uint8"]:
             return
-        for feature in features_of(self.op, DTYPES[types.dtypes[0]]):
+        for feature in features_of(self.op, DTYPES[types.dtypes[0]], not self.given.has_all_types):
             if is_standard or feature.suite == suite:
                 count = feature.cases * (1 if is_standard else _FEATURE_ROUNDS)
                 yield [[draft] for draft in self.with_feature(feature, count)]
@@ -160,6 +164,13 @@ class _Rule(Drawing):
             draft.keys = dict(first.keys)
         draft.keys["data"] = self.data(draft)
         return [replace(draft, frame=each.frame) for each in last]
+
+    def as_given(self) -> Iterator[Turn]:
+        """The spec's own shape, if it has one."""
+        if self.given.frame and self.given.shape:
+            size = Size("", 1, 1, 1)
+            draft = self.draw("given", self.given.frame, size, Style.USUAL, Changed.NONE)
+            yield [replace(draft, sizes=dict(zip(draft.sizes, self.given.shape, strict=True)))]
 
     def ranks(self) -> Iterator[Draft]:
         """A kernel that folds several axes into one loop may forget one of them."""
@@ -247,7 +258,7 @@ class _Rule(Drawing):
         many, long = ("count", "length") if self.by_rows else ("batch", "plane")
         has_x_and_y = len(op.like_x) == 2 and not op.forward
         is_light = has_x_and_y and not op.outputs[0].scaled_by
-        has_sums = is_light and not op.exact
+        has_sums = is_light and not (op.exact or op.inputs[0].rows)
         is_for_serving = has_x_and_y and self.by_rows and "gamma" in op.keywords
         # Images have their channels first in float32 and last in the half types, as most kernels.
         usual = common[0] if self.by_rows or dtype in ("float32", "int8") else common[-1]
@@ -262,7 +273,9 @@ class _Rule(Drawing):
                 draft.keys["data"] = "huge" if dtype == "int8" else "ramp"
             return draft
 
-        if dtype == "int8" and has_sums:
+        if self.given.dtype and self.is_float:  # no other type is there to meet some of them
+            yield from (limit(many, _BEYOND_16_BITS), limit(long, _VOCABULARY))
+        elif dtype == "int8" and has_sums:
             yield limit(long, _LONGEST_GROUP)
         elif self.types.output == "float8_e4m3fn" and is_for_serving:
             yield limit(many, _BEYOND_16_BITS)

@@ -1,0 +1,1 @@
+"""The ops that kernel projects ship, each as a plain torch reference."""

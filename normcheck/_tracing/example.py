@@ -1,0 +1,123 @@
+"""The arguments of one call of a reference, each under the name that it has in the formula."""
+
+import inspect
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import TreeSpec, tree_flatten, tree_flatten_with_path, tree_unflatten
+
+from normcheck._core.errors import NormcheckError
+from normcheck._spec.definitions import is_free
+from normcheck._spec.families import TOP_KEYS
+
+_LONGEST_STEM = 30  # leaves room for a suffix, and for the d of a gradient
+
+
+def free_name(wanted: str, taken: Collection[str]) -> str:
+    """The user's own name, unless a spec has another meaning for it or for its gradient."""
+    stem = re.sub(r"\W+", "_", wanted, flags=re.ASCII).strip("_")[:_LONGEST_STEM]
+    stem = stem if stem[:1].isalpha() else f"t{stem}"
+    taken = {*taken, *(f"d{name}" for name in taken), *TOP_KEYS, "inf", "pi"}
+    names = (f"{stem}{suffix}" for suffix in ("", "_", *(f"_{n}" for n in range(2, len(taken)))))
+    return next(name for name in names if is_free(name, taken) and f"d{name}" not in taken)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """That of a function, of the one in a `partial`, or of a module's class."""
+    return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
+
+
+@dataclass(frozen=True)
+class Example:
+    """Tuples, lists and dicts are taken apart: the tensors of `rope` become rope_0 and rope_1."""
+
+    values: Mapping[str, Any]
+    structure: TreeSpec
+
+    @classmethod
+    def of(
+        cls, reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> "Example":
+        names = _positional_names(reference, args, kwargs)
+        args = tuple(tuple(each) if isinstance(each, torch.Size) else each for each in args)
+        leaves, structure = tree_flatten_with_path((args, dict(kwargs)))
+        values: dict[str, Any] = {}
+        for (_, first, *inner), value in leaves:
+            own = names[first.idx] if hasattr(first, "idx") else first.key
+            values[free_name("_".join([own, *map(_key_text, inner)]), values)] = value
+        if not any(isinstance(each, Tensor) for each in values.values()):
+            raise NormcheckError("the reference's arguments hold no torch tensor. Pass tensors.")
+        return cls(values, structure)
+
+    @staticmethod
+    def parameters_among(reference: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
+        """The keywords of `assert_correct` that are the reference's. Any other is a gradient."""
+        try:
+            named = inspect.signature(getattr(reference, "forward", reference)).parameters
+        except ValueError:
+            named = MappingProxyType({})
+        return {k: v for k, v in given.items() if k in named or not _is_gradient(k, v)}
+
+    def renamed(self, key: str) -> str:
+        """The formula's name for an output, or for the gradient of an argument."""
+        argument = key.removeprefix("d")
+        if argument in self.values or f"{argument}_" not in self.values:
+            return key
+        return f"d{argument}_"
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: value for name, value in self.values.items() if isinstance(value, Tensor)}
+
+    def with_values(self, values: Mapping[str, Any]) -> "Example":
+        return replace(self, values={n: values.get(n, value) for n, value in self.values.items()})
+
+    def call(self, function: Callable[..., Any]) -> Any:
+        args, kwargs = tree_unflatten(list(self.values.values()), self.structure)
+        return function(*args, **kwargs)
+
+
+def _positional_names(
+    reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> list[str]:
+    """A function that is written in C, or that takes *args, has no names of its own for them."""
+    unnamed = ["x", *(f"x{place}" for place in range(1, len(args)))]
+    try:
+        signature = inspect.signature(getattr(reference, "forward", reference))
+    except ValueError:
+        return unnamed
+    try:
+        signature.bind(*args, **kwargs)
+    except TypeError as error:
+        raise NormcheckError(
+            f"these arguments do not fit the reference{signature}: {error}."
+        ) from None
+    named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
+    return named + unnamed[len(named) :]
+
+
+def _is_gradient(keyword: str, value: Any) -> bool:
+    return keyword.startswith("d") and any(map(torch.is_tensor, tree_flatten(value)[0]))
+
+
+def _key_text(key: Any) -> str:
+    return str(next(iter(vars(key).values())))
+
+
+def named_outputs(result: Any, taken: Collection[str]) -> dict[str, Any]:
+    """One output is y, and several are y0, y1 and so on. A dict has names of its own."""
+    stem = "result" if "y" in taken else "y"
+    if isinstance(result, Mapping) or hasattr(result, "_fields"):
+        given = dict(result if isinstance(result, Mapping) else result._asdict())
+    else:
+        values, _ = tree_flatten(result)
+        given = {f"{stem}{place if values[1:] else ''}": v for place, v in enumerate(values)}
+    found: dict[str, Any] = {}
+    for name, value in given.items():
+        found[free_name(str(name), [*taken, *found])] = value
+    return found

@@ -1,0 +1,227 @@
+"""Which sizes of a reference can vary, and what varies with them.
+
+A trace holds only numbers: a slice ends at 32, not at half the width. So we run the reference again
+with one of x's axes twice and three times as long, and compare the formulas. If they differ in
+nothing but numbers, and each of those is a simple function of the sizes, then that axis can vary,
+and the function replaces the number. Any other axis keeps the example's size.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cache, partial, reduce
+from itertools import combinations, product
+from typing import Any
+
+import torch
+
+from normcheck._formula.expression import Expression, parts_of
+from normcheck._formula.primitives import call
+from normcheck._tracing.axes import UntraceableError
+from normcheck._tracing.example import Example
+from normcheck._tracing.translation import Reference, Translation
+
+_FACTORS = (2, 3)  # two points give a line, and the third one tests it
+_POWERS = (1, -1, 0.5, -0.5)  # for n - 1, 1 / n, sqrt(n) and n ** -0.5
+_TOLERANCE = 1e-9  # the reference works its numbers out in Python's floats
+_LARGEST_DENOMINATOR = 4096
+_GROWN = 3  # for a dimension of one element; odd, so that it is not taken for a pair
+
+
+@dataclass(frozen=True)
+class Generalized:
+    example: Example
+    translation: Translation
+    formulas: Mapping[str, Expression]  # with the letters of sizes in place of numbers
+    lengths: Mapping[str, Mapping[str, Expression]]  # by input and letter
+    free: str  # the letters of the axes that can vary
+    # The arguments that are one of x's sizes, such as a `normalized_shape`, each with its letters.
+    size_arguments: Mapping[str, str]
+
+
+def generalized(reference: Reference, example: Example) -> Generalized:
+    example = _with_batch(reference, example)
+    traces, free = [reference.translate(example)], ""
+    size_arguments: dict[str, str] = {}
+    for letter in (a for a in traces[0].sizes if a not in _picked_by_arithmetic(traces[0])):
+        for follows, arguments in product(_FOLLOWERS, _size_arguments(example, traces[0], letter)):
+            probe = partial(_probe, reference, example, traces[0], letter, follows, arguments)
+            try:
+                _fitted([*traces, *(more := [probe(factor) for factor in _FACTORS])])
+            except UntraceableError:
+                continue
+            traces, free, size_arguments = (
+                [*traces, *more],
+                free + letter,
+                size_arguments | arguments,
+            )
+            break
+    return Generalized(example, traces[0], *_fitted(traces), free, size_arguments)
+
+
+def as_it_is(reference: Reference, example: Example) -> Generalized:
+    translation = reference.translate(example)
+    return Generalized(example, translation, *_fitted([translation]), "", {})
+
+
+def _with_batch(reference: Reference, example: Example) -> Example:
+    """Let the dimensions of one element grow, if it is clear which tensors grow with x."""
+    tensors = example.tensors
+    shape = max(tensors.values(), key=torch.numel).shape
+    if 1 not in shape or any(1 in each.shape and each.shape != shape for each in tensors.values()):
+        return example
+    sizes = [_GROWN if size == 1 else size for size in shape]
+    grown = example.with_values(
+        {n: t.expand(sizes) for n, t in tensors.items() if t.shape == shape}
+    )
+    try:
+        reference.translate(grown)
+    except UntraceableError:
+        return example
+    return grown
+
+
+def _picked_by_arithmetic(translation: Translation) -> str:
+    """An index such as `position + 1` stays valid only if its values and its axis stay the same."""
+    picks = (part for part in parts_of(translation.formulas.values()) if part.applies("gather"))
+    return "".join(pick.axes for pick in picks if is_computed(pick.operands[1]))
+
+
+def is_computed(index: Expression) -> bool:
+    return any(part.applies("+", "-", "*", "/") for part in parts_of([index]))
+
+
+# How another input's length may follow when x's grows from `before` to `after`.
+_FOLLOWERS = (
+    lambda length, before, after: length * after // before,
+    lambda length, before, after: length,
+    lambda length, before, after: length + after - before,
+)
+
+
+def _size_arguments(example: Example, base: Translation, letter: str) -> list[dict[str, str]]:
+    """The integer arguments that may be this axis's size. The second guess is that none is."""
+    dimension = next(letters for letters in base.inputs[base.main].dimensions if letter in letters)
+    found = {
+        name: letters
+        for letters in (letter, dimension)
+        for name, value in example.values.items()
+        if type(value) is int and value == size_along(letters, base.sizes)
+    }
+    return [found, {}] if found else [{}]
+
+
+def size_along(letters: str, lengths: Mapping[str, int]) -> int:
+    return math.prod(lengths[letter] for letter in letters)
+
+
+def _probe(
+    reference: Reference,
+    example: Example,
+    base: Translation,
+    letter: str,
+    follows: Any,
+    size_arguments: Mapping[str, str],
+    factor: int,
+) -> Translation:
+    """The reference with one axis `factor` times as long. May raise UntraceableError."""
+    before, after = base.sizes[letter], base.sizes[letter] * factor
+    sizes = {**base.sizes, letter: after}
+    values: dict[str, Any] = {
+        n: size_along(letters, sizes) for n, letters in size_arguments.items()
+    }
+    tables = _tables(base, letter)
+    for name, form in base.inputs.items():
+        lengths = dict(form.lengths)
+        if letter in lengths and name not in tables:
+            own = lengths[letter]
+            lengths[letter] = after if own == before else follows(own, before, after)
+        shape = [size_along(letters, lengths) for letters in form.dimensions]
+        values[name] = torch.empty(shape, dtype=form.dtype, device="meta")
+    found = reference.translate(example.with_values(values))
+    if found.sizes != sizes or _dimensions(found) != _dimensions(base):
+        raise UntraceableError("has other axes at another size")
+    return found
+
+
+def _tables(base: Translation, letter: str) -> set[str]:
+    """The inputs that keep their length, as entries are only picked from them by number."""
+    picks = (p for p in parts_of(base.formulas.values()) if p.applies("gather", "select"))
+    sources = [pick.operands[0].names for pick in picks if pick.axes == letter]
+    small = {name for name, form in base.inputs.items() if form.lengths != base.sizes}
+    return {name for names in sources if base.main not in names for name in names & small}
+
+
+def _dimensions(translation: Translation) -> list[tuple[str, tuple[str, ...]]]:
+    forms = {**translation.inputs, **translation.outputs}
+    return [(name, form.dimensions) for name, form in forms.items()]
+
+
+def _fitted(
+    traces: Sequence[Translation],
+) -> tuple[dict[str, Expression], dict[str, dict[str, Expression]]]:
+    """The formulas and the lengths that give all of these. Raises UntraceableError if none do."""
+    sizes = [trace.sizes for trace in traces]
+
+    @cache
+    def merged(*parts: Expression) -> Expression:
+        first = parts[0]
+        if all(part == first for part in parts):
+            return first
+        if all(isinstance(part.head, float) for part in parts):
+            return _function_of_sizes([float(str(part)) for part in parts], sizes)
+        if any((part.head, part.axes) != (first.head, first.axes) for part in parts):
+            raise UntraceableError("has another formula at another size")
+        operands = zip(*(part.operands for part in parts), strict=True)
+        return first.with_operands(*(merged(*alike) for alike in operands))
+
+    def length(name: str, letter: str) -> Expression:
+        return merged(*(Expression(float(each.inputs[name].lengths[letter])) for each in traces))
+
+    if any(trace.formulas.keys() != traces[0].formulas.keys() for trace in traces):
+        raise UntraceableError("has other steps at another size")
+    formulas = {name: merged(*(t.formulas[name] for t in traces)) for name in traces[0].formulas}
+    inputs = traces[0].inputs.items()
+    return formulas, {name: {a: length(name, a) for a in form.lengths} for name, form in inputs}
+
+
+def _function_of_sizes(numbers: Sequence[float], sizes: Sequence[Mapping[str, int]]) -> Expression:
+    """A root or a reciprocal of `a * n + b`, or that itself, where n is a product of sizes."""
+    for power, letters in product(_POWERS, _products(sizes)):
+        is_negative = power != 1 and numbers[0] < 0
+        if (power != 1 and not all(numbers)) or not all(map(math.isfinite, numbers)):
+            continue
+        values = [n if power == 1 else abs(n) ** (1 / power) for n in numbers]
+        line = _line([size_along(letters, each) for each in sizes], values, letters)
+        if line is not None:
+            name = {0.5: "sqrt", -0.5: "rsqrt"}.get(power)
+            found = call(name, line) if name else line if power == 1 else call("/", 1, line)
+            return call("negative", found) if is_negative else found
+    raise UntraceableError("has a number that is no simple function of its sizes")
+
+
+def _products(sizes: Sequence[Mapping[str, int]]) -> Iterator[str]:
+    varied = [letter for letter in sizes[0] if len({each[letter] for each in sizes}) > 1]
+    for count in range(1, len(varied) + 1):
+        yield from map("".join, combinations(varied, count))
+
+
+def _line(counts: Sequence[int], values: Sequence[float], letters: str) -> Expression | None:
+    other = next(place for place, count in enumerate(counts) if count != counts[0])
+    slope = (values[other] - values[0]) / (counts[other] - counts[0])
+    offset = values[0] - slope * counts[0]
+    margin = _TOLERANCE * max(map(abs, values))
+    if any(
+        abs(slope * n + offset - value) > margin for n, value in zip(counts, values, strict=True)
+    ):
+        return None
+    ratio = Fraction(slope).limit_denominator(_LARGEST_DENOMINATOR)
+    found = reduce(partial(call, "*"), map(Expression, letters))
+    if not math.isclose(ratio, slope, rel_tol=_TOLERANCE):
+        found = call("*", found, slope)
+    else:
+        found = found if ratio.numerator == 1 else call("*", found, ratio.numerator)
+        found = found if ratio.denominator == 1 else call("/", found, ratio.denominator)
+    offset = round(offset) if abs(offset - round(offset)) <= margin else offset
+    return call("+" if offset > 0 else "-", found, abs(offset)) if offset else found

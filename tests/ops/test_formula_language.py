@@ -1,0 +1,161 @@
+"""Choices, movements, whole numbers and groups, against kernels written in NumPy."""
+
+import numpy as np
+import pytest
+import yaml
+
+import normcheck
+
+
+def silu(v):
+    return v / (1 + np.exp(-v))
+
+
+def grouped_rms(x):
+    groups = x.reshape(len(x), 4, -1)
+    return (groups / np.sqrt((groups**2).mean(-1, keepdims=True) + 1e-6)).reshape(x.shape)
+
+
+def picked(logits, target):
+    found = np.take_along_axis(logits, np.maximum(target, 0)[:, None], -1)[:, 0]
+    return np.where(target != -100, found, 0)
+
+
+ROWS = {"x": "all"}
+# For each: its definition, a sound kernel, and a faulty one.
+OPS = {
+    "clamped_gate": (
+        {
+            "inputs": {"x": "all", "z": "all"},
+            "let": {"g": "clamp(z, -7, 7)"},
+            "outputs": {"y": "x * where(g > 0, g ** 2, 0)"},
+        },
+        lambda x, z: x * np.where(z > 0, np.minimum(z, 7) ** 2, 0),
+        lambda x, z: x * np.where(z > 0, z**2, 0),
+    ),
+    "waves": (
+        {"inputs": ROWS, "outputs": {"y": "sin(x) * sign(x) + maximum(cos(x), 0.25)"}},
+        lambda x: np.sin(x) * np.sign(x) + np.maximum(np.cos(x), 0.25),
+        lambda x: np.sin(x) * np.sign(x) + np.cos(x),
+    ),
+    "soft": (
+        {"inputs": ROWS, "outputs": {"y": "softplus(x)"}},
+        lambda x: np.logaddexp(x, 0),
+        lambda x: np.log1p(np.exp(x)),
+    ),
+    "packed": (
+        {"inputs": {"h": "all"}, "outputs": {"y": "silu(h[..., :C // 2]) * chunk(h, 2)[1]"}},
+        lambda h: silu(h[:, : h.shape[1] // 2]) * h[:, h.shape[1] // 2 :],
+        lambda h: silu(h[:, ::2]) * h[:, 1::2],
+    ),
+    "rotated": (
+        {"inputs": ROWS, "outputs": {"y": "cat([-x[..., 1::2], x[..., ::2]]) + x"}},
+        lambda x: np.concatenate([-x[:, 1::2], x[:, ::2]], -1) + x,
+        lambda x: np.concatenate([x[:, ::2], -x[:, 1::2]], -1) + x,
+    ),
+    "grouped": (
+        {"inputs": ROWS, "attrs": {"groups": 4}, "outputs": {"y": "rms(x, 1e-6, G)"}},
+        lambda x: grouped_rms(x),
+        lambda x: x / np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6),
+    ),
+    "masked": (
+        {
+            "inputs": {"x": "all", "kept": "all"},
+            "dtypes": {"kept": "bool"},
+            "outputs": {"y": "where(kept, x, 0) * 2"},
+        },
+        lambda x, kept: np.where(kept, x, 0) * 2,
+        lambda x, kept: x * 2,
+    ),
+    "picked": (
+        {
+            "inputs": {"logits": "all", "target": "rest"},
+            "dtypes": {"target": "int64"},
+            "outputs": {"y": "where(target != -100, gather(logits, target), 0)"},
+        },
+        picked,
+        lambda logits, target: picked(logits, np.maximum(target, 0)),
+    ),
+    "biased": (
+        {
+            "inputs": {"x": "all", "bias": {"over": "axes", "optional": True}},
+            "outputs": {"y": "x * 2 + bias"},
+        },
+        lambda x, bias=None: x * 2 + (0 if bias is None else bias),
+        lambda x, bias=None: x * 2,
+    ),
+}
+
+
+def write_spec(folder, name, define, **keys):
+    path = folder / f"{name}.yaml"
+    keys = {"shape": [9, 48], "data": "hard"} | keys
+    path.write_text(yaml.safe_dump({"op": name, "define": define, **keys}))
+    return path
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+@pytest.mark.parametrize("name", OPS)
+def test_a_sound_kernel_passes_and_a_faulty_one_fails(tmp_path, name):
+    define, sound, faulty = OPS[name]
+    spec = write_spec(tmp_path, name, define, matrix={"C": [48, 200]})
+    normcheck.verify(spec, impl=sound).assert_passed()
+    assert normcheck.verify(spec, impl=faulty).exit_status == 1
+
+
+@pytest.mark.parametrize("name", ["picked", "rotated"])
+def test_such_an_op_goes_through_golden_files(tmp_path, name):
+    define, sound, faulty = OPS[name]
+    golden = normcheck.generate(write_spec(tmp_path, name, define), out=tmp_path / "golden")
+    normcheck.verify(golden, impl=sound).assert_passed()
+    assert normcheck.verify(golden, impl=faulty).exit_status == 1
+
+
+@pytest.mark.parametrize("name", ["picked", "packed", "grouped", "biased"])
+def test_such_an_op_gets_the_standard_cases(tmp_path, name):
+    define, sound, _ = OPS[name]
+    keys = {"cases": "standard", "dtype": "float32", "param_dtype": "float32"}
+    spec = write_spec(tmp_path, name, define, **keys)
+    with np.errstate(all="ignore"):
+        report = normcheck.verify(spec, impl=sound, max_elements=2000)
+    report.assert_passed()
+    assert len({result.case.shape for result in report.cases if result.status == "pass"}) > 30
+
+
+def test_the_gradient_of_a_pick_returns_to_its_place(tmp_path):
+    def picked_backward(logits, target, dy):
+        is_target = np.arange(logits.shape[1]) == target[:, None]
+        return {"dlogits": np.where(is_target, dy[:, None], 0)}
+
+    def shifted(logits, target, dy):
+        return picked_backward(logits, target + 1, dy)
+
+    spec = write_spec(tmp_path, "picked_backward", OPS["picked"][0] | {"backward": True})
+    normcheck.verify(spec, impl=picked_backward).assert_passed()
+    assert normcheck.verify(spec, impl=shifted).exit_status == 1
+
+
+def test_a_comparison_that_is_within_its_error_admits_both_branches(tmp_path):
+    define = {"inputs": ROWS, "outputs": {"y": "where(x * 0.1 > 0.3, x, -x)"}}
+    inputs = {"x": {"values": [3, 1, 5, 7]}}
+    spec = write_spec(tmp_path, "edge", define, shape=[1, 4], inputs=inputs)
+    for first in (3, -3):
+        y = np.float32([[first, -1, 5, 7]])
+        normcheck.verify(spec, impl=lambda x, y=y: y).assert_passed()
+    assert normcheck.verify(spec, impl=lambda x: x.copy()).exit_status == 1
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        ("x[..., :3] + x", "one operand has 3 elements along C, and another 48"),
+        ("x[..., :C // 5]", "where a whole number is needed"),
+        ("x @ x", "matrix products"),
+        ("x ^ 2", r"written with \*\*"),
+        ("chunk(x, 2)[2]", "there is no piece 2"),
+    ],
+)
+def test_a_formula_that_cannot_be_meant_is_refused(tmp_path, formula, words):
+    spec = write_spec(tmp_path, "wrong", {"inputs": ROWS, "outputs": {"y": formula}})
+    with pytest.raises(normcheck.NormcheckError, match=words):
+        normcheck.verify(spec, impl=lambda x: x)
