@@ -23,12 +23,9 @@ def describe(options: dict[str, str]) -> dict[str, object]:
 def mean_stddev_norm(x: np.ndarray, epsilon: float, options: dict[str, str]) -> np.ndarray:
     device = options.get("device", "cpu")
     half = x.dtype == np.float16
-    if half and device == "cpu":
-        raise NotImplementedError("float16 runs on the GPU path only")
+    if x.dtype != np.float32 and not (half and device == "gpu"):
+        raise NotImplementedError("LiteRT runs float32, and on its GPU path float16")
     bhwc = x.shape if x.ndim == 4 else (1, 1, math.prod(x.shape[:-1]), x.shape[-1])
     # The model's ends are float32 even in half precision, so these two casts lose nothing.
     y = mean_stddev_model.run(x.astype(np.float32).reshape(bhwc), epsilon, device, half)
     return y.astype(x.dtype).reshape(x.shape)
-
-
-mean_stddev_norm.supports = {"dtype": ["float32", "float16"]}

@@ -3,7 +3,7 @@
 import os
 import sys
 
-from normcheck._cli.failures import exit_on_failure, prepare_streams, unwind_on_signals
+from normcheck._cli.failures import prepare_streams, report_failure, unwind_on_signals
 
 
 def main() -> None:
@@ -13,6 +13,10 @@ def main() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     prepare_streams()
     unwind_on_signals()
-    with exit_on_failure():
+    try:
         from normcheck._cli.app import run
-    run(sys.argv[1:])
+
+        status = run(sys.argv[1:])
+    except (Exception, KeyboardInterrupt) as error:
+        status = report_failure(error)
+    sys.exit(status)

@@ -1,41 +1,41 @@
-"""The typer application. Each command is a module of this package with a function `command`.
-
-One that writes reports also has `reports_of`, from the values of its flags to `reporting`.
-"""
+"""The typer application, and the handling of a command line that it cannot parse."""
 
 import importlib
 import inspect
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from types import ModuleType
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand
 
-from normcheck._cli.failures import exit_on_failure, is_usage_error
+from normcheck._cli.failures import NO_VERDICT, report_failure
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.settings import HEADINGS, RUN
 from normcheck._version import __version__
 
-# In the order of the help.
-COMMANDS: tuple[str, ...] = (
-    "generate",
-    "verify",
-    "diff",
-    "fuzz",
-    "init",
-    "capture",
-    "export",
-    "schema",
-    "show",
-    "explain",
-    "audit",
-    "list",
-)
+# Each command, in the order of the help, and the module that has its function NAME_command. If the
+# command writes reports, the module also has `reports_of`.
+COMMANDS = {
+    "generate": "generate",
+    "verify": "verify",
+    "diff": "diff",
+    "fuzz": "fuzz",
+    "init": "init",
+    "capture": "capture",
+    "export": "export",
+    "schema": "listings",
+    "show": "one_case",
+    "explain": "one_case",
+    "audit": "audit",
+    "list": "listings",
+}
+
+# The base of typer's errors for wrong use has no public name that holds across its versions.
+_UsageError: Any = typer.BadParameter.__mro__[1]
 
 HELP = """Check normalization kernels against golden tensors, with a derived bound for each element.
 
@@ -48,47 +48,86 @@ Example:
 """
 
 
-class _Group(TyperGroup):
-    """Catches failures before typer does, which would give some of them a verdict's status."""
-
-    def make_context(self, info_name: Any, args: Any, parent: Any = None, **extra: Any) -> Any:
-        with exit_on_failure(), ExitStack() as stack:
-            # A flag may stand before its command by mistake.
-            if name := next((word for word in args if word in self.commands), None):
-                stack.enter_context(self._leaving_no_reports(name, args, name))
-            return super().make_context(info_name, list(args), parent, **extra)
-
-    def resolve_command(self, ctx: Any, args: Any) -> Any:
-        """A mistyped command is taken for the nearest, so that its reports do not outlive it."""
-        with ExitStack() as stack:
-            for name in get_close_matches(args[0], list(self.commands), n=1):
-                stack.enter_context(self._leaving_no_reports(name, args, args[0]))
-            return super().resolve_command(ctx, args)
-
-    def _leaving_no_reports(
-        self, name: str, args: list[str], as_typed: str
-    ) -> AbstractContextManager[None]:
-        command = self.commands[name]
-        assert isinstance(command, _Command)
-        return command.leaving_no_reports([word for word in args if word != as_typed])
-
-    def invoke(self, ctx: Any) -> Any:
-        with exit_on_failure():
-            return super().invoke(ctx)
+def run(arguments: list[str]) -> int:
+    """Run a command line, and return its exit status."""
+    # Only the named command is built, as importing them all would slow down every start.
+    app = build_app([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)
+    group: Any = typer.main.get_command(app)
+    if arguments and arguments[0] in COMMANDS:
+        _note_repeated_flags(group.commands[arguments[0]], arguments)
+    try:
+        return int(group.main(arguments, prog_name="normcheck", standalone_mode=False) or 0)
+    except _UsageError as error:
+        _replace_earlier_reports(group, arguments, error.format_message())
+        error.show()
+        return NO_VERDICT
 
 
-class _Command(TyperCommand):
-    def make_context(self, info_name: Any, args: Any, parent: Any = None, **extra: Any) -> Any:
-        with self.leaving_no_reports(args):
-            context = super().make_context(info_name, list(args), parent, **extra)
-        given = Counter(self.make_parser(context).parse_args(list(args))[2])
-        for flag in (flag for flag, times in given.items() if times > 1):
-            if not (flag.multiple or getattr(flag, "is_flag", False)):
-                print(f"Note: {flag.opts[0]} is given twice; the last counts.", file=sys.stderr)
-        return context
+def build_app(names: Iterable[str]) -> typer.Typer:
+    app = typer.Typer(
+        no_args_is_help=True,
+        # Rich's help would read [tool.normcheck] as markup, and doubles the start-up time.
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    app.callback(help=_keep_examples(HELP))(_global_options)
+    for name in names:
+        command = getattr(_module(name), f"{name}_command")
+        summary = inspect.cleandoc(command.__doc__).split("\n\n")[0]
+        text = _keep_examples(command.__doc__)
+        register = app.command(name, cls=_GroupedHelp, help=text, short_help=summary)
+        register(_failures_as_statuses()(command))
+    return app
 
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"{__package__}.{COMMANDS[command]}")
+
+
+@contextmanager
+def _failures_as_statuses() -> Iterator[None]:
+    """Catch a command's failure before typer does, which gives some the status of a verdict."""
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except BaseException as error:
+        raise typer.Exit(report_failure(error)) from None
+
+
+def _note_repeated_flags(command: Any, arguments: list[str]) -> None:
+    words = [word.partition("=")[0] for word in arguments]
+    for flag in (flag for flag in command.params if flag.param_type_name == "option"):
+        if sum(map(words.count, flag.opts)) > 1 and not (flag.multiple or flag.is_flag):
+            print(f"Note: {flag.opts[0]} is given twice; the last counts.", file=sys.stderr)
+
+
+def _replace_earlier_reports(group: Any, arguments: list[str], message: str) -> None:
+    """Keep an earlier run's green reports from outliving a command line that has a slip.
+
+    The slip may be anywhere: in the command's name, in its place, or in the very flag that names a
+    report. So the command is the nearest one, and every word is tried as the path of a report.
+    """
+    from normcheck._cli.report_files import earlier_reports
+
+    words = [word for word in arguments if not word.startswith("-")]
+    typed = next((word for word in words if word in COMMANDS), words[0] if words else "")
+    name = next(iter(get_close_matches(typed, COMMANDS, n=1)), None)
+    if name is None or not hasattr(_module(name), "reports_of"):
+        return
+    rest = [word for word in arguments if word != typed]
+    paths = earlier_reports(word.split("=", 1)[-1] if word[:1] == "-" else word for word in rest)
+    lenient = {"resilient_parsing": True, "ignore_unknown_options": True}
+    understood = group.commands[name].make_context(name, rest, **lenient).params
+    paths |= {flag: value for flag, value in understood.items() if value}
+    with suppress(NormcheckError), _module(name).reports_of(paths):
+        raise NormcheckError(message)  # which the new reports then give as their problem
+
+
+class _GroupedHelp(TyperCommand):
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        """Under headings, which typer gives only with Rich."""
+        """List the flags under headings, which typer itself does only with Rich."""
         parts: dict[str, list[Any]] = {h: [] for h in ("Arguments", "Options", *HEADINGS.values())}
         for flag in self.get_params(ctx):
             usual = "Arguments" if flag.param_type_name == "argument" else "Options"
@@ -99,32 +138,6 @@ class _Command(TyperCommand):
         for heading in filter(parts.get, parts):
             with formatter.section(heading):
                 formatter.write_dl(parts[heading])
-
-    @contextmanager
-    def leaving_no_reports(self, args: list[str]) -> Iterator[None]:
-        """A command line that cannot be parsed must not leave an earlier run's reports either."""
-        try:
-            yield
-        except Exception as error:
-            reports_of = getattr(_module(str(self.name)), "reports_of", None)
-            if reports_of is None or not is_usage_error(error):
-                raise
-            lenient: Any = {"resilient_parsing": True, "ignore_unknown_options": True}
-            understood = super().make_context(self.name, list(args), **lenient).params
-            # The mistyped flag may be the very one that names a report.
-            from normcheck._cli.report_files import earlier_reports
-
-            named = earlier_reports(
-                word.split("=", 1)[-1] if word[:1] == "-" else word for word in args
-            )
-            named_by_flags = {name: value for name, value in understood.items() if value}
-            with suppress(NormcheckError), reports_of(named | named_by_flags):
-                raise
-            raise
-
-
-def _module(command: str) -> ModuleType:
-    return importlib.import_module(f"{__package__}.{command}")
 
 
 def _print_version(wanted: bool) -> None:
@@ -148,27 +161,3 @@ def _keep_examples(text: str) -> str:
     """Mark the paragraphs that have indented lines, so that the help does not rewrap them."""
     paragraphs = inspect.cleandoc(text).split("\n\n")
     return "\n\n".join(f"\b\n{part}" if "\n " in f"\n{part}" else part for part in paragraphs)
-
-
-def build_app(names: Iterable[str]) -> typer.Typer:
-    app = typer.Typer(
-        cls=_Group,
-        no_args_is_help=True,
-        # Rich's help would read [tool.normcheck] as markup, and doubles the start-up time.
-        rich_markup_mode=None,
-        pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
-    app.callback(help=_keep_examples(HELP))(_global_options)
-    for name in names:
-        command = _module(name).command
-        summary = inspect.cleandoc(command.__doc__).split("\n\n")[0]
-        text = _keep_examples(command.__doc__)
-        app.command(name, cls=_Command, help=text, short_help=summary)(command)
-    return app
-
-
-def run(arguments: list[str]) -> None:
-    with exit_on_failure():
-        app = build_app([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)
-    app(arguments, prog_name="normcheck")

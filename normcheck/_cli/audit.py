@@ -1,4 +1,4 @@
-"""normcheck audit"""
+"""The command `audit`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from normcheck._cli import options
-from normcheck._cli.notes import print_notes
+from normcheck._cli.failures import print_notes
 from normcheck._jobs.settings import Settings
 
 Specs = Annotated[
@@ -17,7 +17,7 @@ Specs = Annotated[
 
 
 @options.takes("op", "dtype", "layout", "limit")
-def command(flags: Settings, specs: Specs) -> None:
+def audit_command(flags: Settings, specs: Specs) -> None:
     """List the known wrong formulas that a spec would let through, and the cases to add.
 
     The exit status is 1 if any would pass. Filters audit the part that your kernel supports.

@@ -1,4 +1,4 @@
-"""normcheck capture"""
+"""The command `capture`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -15,7 +15,7 @@ Inputs = Annotated[
 Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the specs.")]
 
 
-def command(model: Model, inputs: Inputs = None, out: Folder = Path("captured")) -> None:
+def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("captured")) -> None:
     """Write a spec for each norm layer of an ONNX model, with the data that it really sees.
 
     A spec is written only if the model's own output passes it. Whatever else normalizes is

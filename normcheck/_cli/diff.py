@@ -1,4 +1,4 @@
-"""normcheck diff"""
+"""The command `diff`."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -19,7 +19,7 @@ def _value(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text)
 
 
-def command(
+def diff_command(
     a: Annotated[str, typer.Argument(metavar="A", help="A file, or FILE:/path for one object.")],
     b: Annotated[str, typer.Argument(metavar="B", help="The expected side.")],
     atol: Annotated[float | None, _value("--atol", "X", "Allow an error of X.")] = None,

@@ -1,4 +1,4 @@
-"""normcheck export"""
+"""The command `export`."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from normcheck._cli import options
-from normcheck._cli.notes import print_notes
+from normcheck._cli.failures import print_notes
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (
     CASES,
@@ -39,7 +39,7 @@ _VERDICT = (ERROR_MODEL, "allow_unsupported", "allow_inconclusive", "min_passed"
 
 
 @options.takes(*_QUESTIONS, *_VERDICT)
-def command(flags: Settings, out: Out = Path("bundle"), form: Format = "wire") -> None:
+def export_command(flags: Settings, out: Out = Path("bundle"), form: Format = "wire") -> None:
     """Write cases for a machine that normcheck cannot drive.
 
     The kernel answers a bundle there, and `verify --from` judges what comes back. With --format c
@@ -76,7 +76,7 @@ def _as_bundle(
     verify = shell_command(["normcheck", "verify", *repeated])
     size, earlier = bundle.write_bundle(out, loaded, target, cases, verify)
     return [
-        *[f"Moved the earlier answers to {earlier}"] * bool(earlier),
+        *([f"Moved the earlier answers to {earlier}"] if earlier else []),
         f"Wrote {out / bundle.CASES_FILE}: {cases}, {size / 1e6:,.2f} MB",
         f"Answer it as {out / bundle.GUIDE_FILE} says, then run:",
         f"  {verify}",
@@ -97,7 +97,7 @@ def _as_c(
     flash, ram = (-(-size // 1024) for size in (image.flash, image.ram))
     unused = as_words(settings, ["known_failures", "require_all"])
     return [
-        *[f"Note: the kernel's own verdict goes without {' '.join(unused)}."] * bool(unused),
+        *([f"Note: the kernel's own verdict goes without {' '.join(unused)}."] if unused else []),
         f"Wrote {out / CASES_HEADER}: {cases}",
         f"On a 32-bit board they take about {flash:,} KiB of flash and {ram:,} KiB of RAM.",
         f"Build your kernel with: {shell_command(['-DNORMCHECK_EMBEDDED', '-I', str(out)])}",

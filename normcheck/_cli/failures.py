@@ -1,4 +1,7 @@
-"""How a run ends when it cannot give a verdict: with a message, and never with status 0 or 1."""
+"""The standard streams, and how a run ends when it cannot give a verdict.
+
+It then prints a message, and its status is never 0 or 1.
+"""
 
 import io
 import os
@@ -6,8 +9,8 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +34,7 @@ def _signal_of(stop: KeyboardInterrupt) -> int:
 
 
 def _repeat_lost_stop(lost: "sys.UnraisableHookArgs") -> None:
-    """Python drops what is raised in a finalizer, and h5py runs them all the time."""
+    """Raise a signal again if it struck in a finalizer, where Python drops all exceptions."""
     if not isinstance(lost.exc_value, KeyboardInterrupt):
         sys.__unraisablehook__(lost)
         return
@@ -41,6 +44,7 @@ def _repeat_lost_stop(lost: "sys.UnraisableHookArgs") -> None:
 
 
 def unwind_on_signals() -> None:
+    """Make SIGTERM and SIGHUP unwind the run as Ctrl-C does."""
     main_process = os.getpid()
     sys.unraisablehook = _repeat_lost_stop
 
@@ -88,40 +92,23 @@ def prepare_streams() -> None:
             setattr(sys, name, wrapper)
 
 
-@contextmanager
-def exit_on_failure() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt as stop:
-        sys.exit(128 + _signal_of(stop))
-    except BaseException as error:
-        if _is_for_typer(error):
-            raise
-        with suppress(OSError):
-            expected = isinstance(error, NormcheckError | OSError | MemoryError)
-            if os.environ.get(DEBUG_VARIABLE) and not expected:
-                traceback.print_exception(error)
-            lines = describe(error).split("\n")
-            print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
-        sys.exit(NO_VERDICT)
-
-
-def _is_for_typer(error: BaseException) -> bool:
-    typer = sys.modules.get("typer")  # its import may be what failed
-    return typer is not None and (isinstance(error, typer.Exit) or is_usage_error(error))
-
-
-def is_usage_error(error: BaseException) -> bool:
-    typer = sys.modules.get("typer")
-    # Their base has no public name that holds across versions of typer.
-    return typer is not None and isinstance(error, typer.BadParameter.__mro__[1])
+def report_failure(error: BaseException) -> int:
+    """Print what stopped the run, and return the exit status for that."""
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + _signal_of(error)
+    with suppress(OSError):
+        expected = isinstance(error, NormcheckError | OSError | MemoryError)
+        if os.environ.get(DEBUG_VARIABLE) and not expected:
+            traceback.print_exception(error)
+        lines = describe(error).split("\n")
+        print("error:", "\n".join(map(printable, lines)), file=sys.stderr)
+    return NO_VERDICT
 
 
 def describe(error: BaseException) -> str:
+    """Say what went wrong, and for an error of our own, how to report it."""
     if isinstance(error, NormcheckError):
         return str(error)
-    if is_usage_error(error):
-        return str(error.format_message())  # type: ignore[attr-defined]
     if isinstance(error, OSError):
         place = f"{error.filename}: " if error.filename else ""
         return f"{place}{error.strerror or error}"
@@ -133,3 +120,9 @@ def describe(error: BaseException) -> str:
         f"{type(error).__name__}: {error} ({frame.filename}:{frame.lineno})\n"
         f"Please report it, with the output of the same command under {DEBUG_VARIABLE}=1."
     )
+
+
+def print_notes(notes: Iterable[str]) -> None:
+    """Print the notes of a command that has no report to hold them."""
+    for note in notes:
+        print(f"Note: {printable(note)}")

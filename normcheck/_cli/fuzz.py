@@ -1,4 +1,4 @@
-"""normcheck fuzz"""
+"""The command `fuzz`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from normcheck._cli import options
-from normcheck._cli.notes import print_notes
+from normcheck._cli.failures import print_notes
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (
@@ -31,7 +31,7 @@ Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to wri
 
 
 @options.takes("targets", FILTERS, *_REPEATED, "allow_unsupported", "allow_inconclusive")
-def command(
+def fuzz_command(
     flags: Settings, time: Seconds = 60, seed: Seed = 0, out: Folder = Path("fuzz")
 ) -> None:
     """Search for cases that a kernel gets wrong, and write a small spec for each fault.
@@ -77,7 +77,7 @@ def command(
 
 
 def _rerun(fault: "Fault", settings: Settings, folder: Path) -> list[str]:
-    """The command that shows the fault: on a spec that this writes, or on the user's own case."""
+    """Make the command that shows a fault: on a spec that this writes, or on the user's case."""
     if fault.calls:
         cases = [str(_write(fault, folder))]
     else:
@@ -87,7 +87,7 @@ def _rerun(fault: "Fault", settings: Settings, folder: Path) -> list[str]:
 
 
 def _write(fault: "Fault", folder: Path) -> Path:
-    """Under a name that is free, unless the very same spec is there already."""
+    """Write the fault's spec under a free name, unless the very same spec is there already."""
     from itertools import count
 
     from normcheck._core.atomic import write_text

@@ -1,4 +1,4 @@
-"""normcheck generate"""
+"""The command `generate`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from normcheck._cli import options
-from normcheck._cli.notes import print_notes
+from normcheck._cli.failures import print_notes
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.project import find_project
@@ -34,7 +34,9 @@ Check = Annotated[
 
 
 @options.takes("suite", "jobs", "limit", "no_config")
-def command(flags: Settings, specs: Specs = None, out: Out = None, check: Check = False) -> None:
+def generate_command(
+    flags: Settings, specs: Specs = None, out: Out = None, check: Check = False
+) -> None:
     """Write a golden file for each spec: inputs, expected outputs and allowed errors.
 
     Example:

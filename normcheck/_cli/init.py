@@ -1,4 +1,4 @@
-"""normcheck init"""
+"""The command `init`."""
 
 import os
 from enum import StrEnum
@@ -41,7 +41,7 @@ Upgrade = Annotated[
 ]
 
 
-def command(
+def init_command(
     folder: Folder = Path(),
     lang: Lang = Language.python,
     source: SourceOption = None,
@@ -120,7 +120,7 @@ def _print_next(folder: Path, origin: "InstallSource", commands: str) -> None:
 
 
 def _golden_file(spec_name: str, spec: bytes) -> dict[str, bytes]:
-    """By its name in the project. Made elsewhere, so that the project is written whole or not."""
+    """Generate the golden file elsewhere, so that the project is written whole or not at all."""
     from tempfile import TemporaryDirectory
 
     from normcheck._api.runs import generate

@@ -27,7 +27,11 @@ Command: TypeAlias = Callable[..., None]
 
 
 def takes(*wanted: str, but: Collection[str] = ()) -> Callable[[Command], Command]:
-    """Give a command the flags of these groups and settings, as its first argument."""
+    """Give a command the flags of these groups and settings, as a `Settings` in its first argument.
+
+    Seven commands share some forty flags. Each flag is declared once, as a field of `Settings`, and
+    is added here to the signature from which typer learns it.
+    """
     names = names_of(*wanted, but=but)
 
     def decorate(command: Command) -> Command:
@@ -72,7 +76,7 @@ def _option(name: str) -> Any:
 
 
 def _not_a_flag(value: Any) -> Any:
-    """After an empty shell variable, as in `--json $UNSET --tight`, the next flag would be lost."""
+    """Refuse a flag as a value, as `--json $UNSET --tight` would otherwise lose --tight."""
     for given in value if isinstance(value, list | tuple) else [value]:
         if re.fullmatch(r"--[a-z][a-z-]*(=.*)?", str(given)):
             raise typer.BadParameter(f"it has none, and {given} would be taken for it.")

@@ -27,10 +27,10 @@ Reporting = AbstractContextManager[Callable[[Render], None]]
 def reporting(
     paths: Mapping[str, Any], refusal: Callable[[str], Render] | None = None
 ) -> Iterator[Callable[[Render], None]]:
-    """Gives the function that writes the reports, which has to be the last thing in the block.
+    """Give the function that writes the reports. Calling it has to be the last step of the block.
 
-    Earlier reports go first, as a run that is killed cannot remove them. Their successors get
-    their file modes. If the block fails, `refusal` turns the message into reports.
+    Earlier reports are removed first, as a run that is killed could not remove them. Their
+    successors get their file modes. If the block fails, `refusal` turns the message into reports.
     """
     outputs = report_outputs(paths)
     modes = {output.path: mode_of(output.path) for output in outputs}
@@ -50,10 +50,10 @@ def reporting(
 
 
 def earlier_reports(words: Iterable[str], folder: Path = Path()) -> dict[str, Path]:
-    """The untouched reports that any of the words name, by their kinds.
+    """Find the unedited reports that any of the words name, by their kinds.
 
-    Where a command line or a settings file cannot be understood, nothing else tells which
-    reports the run was meant to replace.
+    Where a command line or a settings file cannot be understood, nothing else tells which reports
+    the run was meant to replace.
     """
     found = {}
     for word in words:
@@ -65,7 +65,7 @@ def earlier_reports(words: Iterable[str], folder: Path = Path()) -> dict[str, Pa
 
 
 def with_reports_of_broken_settings(given: Settings) -> dict[str, Any]:
-    """The settings by name, and the earlier reports that a refused settings file mentions."""
+    """Return the settings by name, with any earlier reports that a refused TOML file mentions."""
     from normcheck._jobs.config import with_defaults  # too slow to import for `diff`
 
     paths = dict(vars(given))
@@ -91,7 +91,7 @@ def _settings_files() -> Iterator[Path]:
 
 
 def _values_in(toml: str) -> list[str]:
-    """What follows `=` or `:` in each line, even with a quote missing."""
+    """List what follows `=` or `:` in each line, even with a quote missing."""
     values = re.findall(r"""^[^#\n=:]*[=:][ \t]*["']?([^"'#\n]+)""", toml, re.MULTILINE)
     return [value.strip() for value in values]
 

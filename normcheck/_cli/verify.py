@@ -1,4 +1,4 @@
-"""normcheck verify"""
+"""The command `verify`."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -44,7 +44,7 @@ _REPEATED = names_of(CASES, KERNEL, REQUEST, ERROR_MODEL, "require_all", but=["i
 
 
 @options.takes(*FLAGS)
-def command(flags: Settings) -> None:
+def verify_command(flags: Settings) -> None:
     """Run an implementation over cases, and judge each element against its allowed error.
 
     Defaults come from normcheck.toml, or from [tool.normcheck] in pyproject.toml. Without a
@@ -72,7 +72,7 @@ def command(flags: Settings) -> None:
 
 
 def reports_of(flags: Mapping[str, Any]) -> Reporting:
-    """The report files that the flags name, or else the TOML file, whatever else is wrong."""
+    """Open the reports that the flags name, or else the TOML file, whatever else is wrong."""
     given = from_flags({name: flags.get(name) for name in ("no_config", "impl", *REPORT_KINDS)})
     for names in (REPORT_KINDS, ["impl"]):
         with suppress(NormcheckError):

@@ -17,7 +17,7 @@ _OUT_OF_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 def replacing(
     path: Path, may_replace: Callable[[Path], bool] = lambda new: True, mode: int | None = None
 ) -> Iterator[Path]:
-    """An empty file beside `path`, which takes its place if the block ends well.
+    """Give an empty file beside `path`, which takes its place if the block ends well.
 
     `may_replace` sees the finished file, and has the last word. The new file gets `mode`, or else
     the mode of the old one. To write an output of a command, go through `outputs.Output`.
@@ -73,12 +73,15 @@ def writing(path: Path, errors: tuple[type[Exception], ...] = (OSError,)) -> Ite
 
 
 def encoded(text: str) -> bytes:
-    """UTF-8, with escapes for what it cannot hold, such as a stray byte of a file's name."""
+    """Encode as UTF-8, with escapes for what that cannot hold, such as a stray byte in a name."""
     return text.encode("utf-8", errors="backslashreplace")
 
 
 def write_text(path: Path, text: str) -> None:
-    """For a stream, a free name, or a user's file whose own text is carried over into `text`."""
+    """Append to a stream, or replace a file without asking whose it is.
+
+    So use it only for a name that is free, or where `text` carries the old contents over.
+    """
     contents = encoded(text)
     if is_stream(path):
         with writing(path), path.open("ab") as stream:
@@ -100,6 +103,6 @@ def is_stream(path: Path) -> bool:
 
 
 def _is_step_summary(path: Path) -> bool:
-    """All commands of a step of GitHub Actions add to this one file."""
+    """Whether this is the file to which all commands of a step of GitHub Actions append."""
     summary = os.environ.get("GITHUB_STEP_SUMMARY")
     return bool(summary and os.path.realpath(summary) == os.path.realpath(path))

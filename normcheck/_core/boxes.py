@@ -49,7 +49,7 @@ def starts_of(axes: str, box: Box) -> dict[str, int]:
 
 
 def within(outer: Box, inner: Box) -> Box:
-    """A box of the box `outer`, as one of the whole tensor."""
+    """Convert a box of the box `outer` to one of the whole tensor."""
     return tuple(
         slice(base.start + part.start, base.start + part.stop)
         for base, part in zip(outer, inner, strict=True)
@@ -57,7 +57,7 @@ def within(outer: Box, inner: Box) -> Box:
 
 
 def overlap(outer: Box, other: Box) -> Box:
-    """What two boxes of a tensor have in common, as a box of `outer`. It may be empty."""
+    """Return what two boxes have in common, as a box of `outer`. It may be empty."""
     return tuple(
         slice(*(min(max(at, base.start), base.stop) - base.start for at in (part.start, part.stop)))
         for base, part in zip(outer, other, strict=True)
@@ -69,7 +69,7 @@ def holds(box: Box, index: Sequence[int]) -> bool:
 
 
 def row_major_positions(shape: Shape, box: Box) -> NDArray[np.int64]:
-    """Those of a box's elements in the whole tensor."""
+    """Return the position of each of a box's elements in the whole, flattened tensor."""
     positions = np.zeros((), np.int64)
     for part, size in zip(box, shape, strict=True):
         positions = positions[..., None] * size + np.arange(part.start, part.stop)
@@ -77,7 +77,7 @@ def row_major_positions(shape: Shape, box: Box) -> NDArray[np.int64]:
 
 
 def start_of_run(shape: Shape, box: Box) -> int | None:
-    """The row-major position of a box's first element, if the others follow without a gap."""
+    """Return the flat position of a box's first element, if the others follow without a gap."""
     first = last = 0
     for size, part in zip(shape, box, strict=True):
         first, last = first * size + part.start, last * size + part.stop - 1

@@ -15,7 +15,7 @@ Element = TypeVar("Element")
 
 @dataclass(frozen=True)
 class Comparison:
-    """Arrays of one shape."""
+    """The errors of some elements, in arrays of one shape."""
 
     actual: Array
     expected: Array
@@ -50,6 +50,7 @@ class Comparison:
         )
 
     def error_over(self, divisor: Array) -> Array:
+        """Divide the errors, also those that are too large for float64 themselves."""
         with np.errstate(all="ignore"):
             quotient = self.error / divisor
             if math.isinf(self.largest_error):
@@ -62,7 +63,7 @@ class Comparison:
         return float(matched.max(initial=0))
 
     def worst(self) -> int:
-        """The flat position of the largest ratio. If that is 0 or infinite, the error decides."""
+        """Find the position of the largest ratio. If that is 0 or infinite, the error decides."""
         if self.largest_ratio in (0, math.inf):
             return int(np.where(self.ratio == self.largest_ratio, self.error, -1.0).argmax())
         return int(self.ratio.argmax())
@@ -76,7 +77,7 @@ def compare(
     exact: bool = False,
     may_overflow: bool = False,
 ) -> Comparison:
-    """`exact` demands equal bits. `may_overflow` excuses what `overflows` finds."""
+    """Compare two arrays. `exact` demands equal bits, and `may_overflow` excuses `overflows`."""
     error, ratio = error_ratio(actual, expected, allowed)
     if exact:
         ratio = np.where(unequal_bits(actual, expected), np.inf, 0.0)
@@ -87,7 +88,7 @@ def compare(
 
 
 def overflows(actual: Array, expected: Array, allowed: Array, dtype: DType) -> Array:
-    """Where the answer may leave the dtype's range, an infinity and the largest value are right."""
+    """Mark the infinities and largest values that are right, as the answer may leave the range."""
     if dtype.is_quantized:
         return np.zeros(actual.shape, bool)
     size = np.abs(expected)
@@ -142,7 +143,7 @@ class Tally(Generic[Element]):
         return math.inf if self.unmatched else self.ulps
 
     def add(self, found: Comparison, element_at: Callable[[int], Element]) -> None:
-        """`element_at` describes the element at a flat position."""
+        """Count a comparison in. `element_at` describes the element at a flat position."""
         self.elements += found.error.size
         if found.largest_ratio > 1:
             self.over += int(np.count_nonzero(found.ratio > 1))
@@ -151,7 +152,7 @@ class Tally(Generic[Element]):
         self.add_extremes(found, element_at)
 
     def add_extremes(self, found: Comparison, element_at: Callable[[int], Element]) -> None:
-        """For elements that have been counted already."""
+        """Update only the records, for elements that have been counted already."""
         self.absolute = max(self.absolute, found.largest_matched(found.error))
         self.ulps = max(self.ulps, found.largest_matched(found.ulps))
         if not found.error.size or found.largest_ratio < self.ratio:

@@ -31,14 +31,14 @@ def lfs_pointer(path: object) -> NormcheckError:
 
 
 def some_of(names: Iterable[str], shown: int = 1) -> str:
-    """a, b and 1,022 more"""
+    """List the first names and count the rest, as in "a, b and 1,022 more"."""
     listed = list(names)
     hidden = len(listed) - shown
     return ", ".join(listed[:shown]) + (f" and {hidden:,} more" if hidden > 0 else "")
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that offers the valid name nearest to `name`, or else all of them."""
+    """Make a sentence that offers the valid name nearest to `name`, or else all of them."""
     by_folded = {option.casefold(): option for option in valid}
     nearest = difflib.get_close_matches(name.casefold(), by_folded, n=1)
     if nearest:
@@ -47,5 +47,5 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 
 def squash(name: str) -> str:
-    """`name` without case or separators, under which LayerNorm and layer_norm are one."""
+    """Drop case and separators, so that LayerNorm and layer_norm are one."""
     return "".join(letter for letter in name.casefold() if letter not in "_- ")

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 
 class Code(StrEnum):
-    """The values are public: reports and their readers use them."""
+    """The kinds of fault. The values are public: reports and their readers use them."""
 
     EPSILON = "epsilon"
     BESSEL = "bessel"
@@ -41,6 +41,8 @@ STATE_FIX = "Keep nothing from one call to the next, or key it on all that it de
 
 
 class Strength(IntEnum):
+    """How much a clue says for its cause, from nothing to certainty."""
+
     NOTE = 0  # describes the errors, and speaks for no cause
     PLACE = 1  # says only which output is wrong
     LOOSE = 2  # a hint, unless coarse arithmetic would account for the errors too
@@ -69,6 +71,8 @@ def observation(code: Code, message: str, fix: str, allowance: str = "") -> Clue
 
 @dataclass(frozen=True)
 class Finding:
+    """One fault of a kernel, as the report states it."""
+
     op: str
     code: str
     message: str

@@ -34,7 +34,7 @@ def many_values(name: str, value: Any, kind: type) -> tuple[Any, ...]:
 
 
 def flattened(value: Any) -> list[Any]:
-    """One value stands for a list of one, and a list within a list for its items."""
+    """List the items of nested lists. A single value counts as a list of one."""
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         return [] if value is None else [value]
     return [item for each in value for item in flattened(each)]

@@ -36,7 +36,7 @@ _GENERAL = re.compile(rf"([NCDHW]+)((?:{_SIZE}[NCDHW])*)")
 
 
 class Dimension(NamedTuple):
-    """Of the array in memory. An element's position along it is `index // divisor % size`."""
+    """One dimension of the array in memory. A position along it is `index // divisor % size`."""
 
     letter: str
     divisor: int
@@ -78,7 +78,7 @@ class Layout:
 
     @cached_property
     def is_channel_blocks(self) -> bool:
-        """NC4HW4 and its like."""
+        """Whether only C has blocks and the axes are in logical order, as in NC4HW4."""
         return self.order == self.axes and self.blocks == (("C", self.block),)
 
     @cached_property
@@ -89,7 +89,7 @@ class Layout:
 
     @property
     def stored(self) -> tuple[Any, ...]:
-        """As files hold it."""
+        """The values by which golden and result files hold a layout."""
         blocks = self.block if self.is_channel_blocks or not self.blocks else self.blocks
         return self.axes, self.order, blocks, self.compact
 
@@ -142,7 +142,7 @@ class Layout:
         return offset
 
     def pack(self, logical: Sliceable, padding: float = 0, out: Array | None = None) -> Array:
-        """The array that a kernel sees: a new one, or `out`. `logical` is read box by box."""
+        """Make the array that a kernel sees, or fill `out`. `logical` is read box by box."""
         shape = logical.shape
         for number, box in enumerate(split(shape, self.steps, limit=1 << 20)):
             values = logical[box]
@@ -164,7 +164,7 @@ class Layout:
         return out
 
     def unpack(self, physical: Sliceable, shape: Shape, box: Box | None = None) -> Array:
-        """A box of the logical tensor (all of it by default). May be a view of `physical`."""
+        """Read a box of the logical tensor, or all of it. It may be a view of `physical`."""
         box = box or whole(shape)
         if not self.is_split:
             values: Array = physical[self._memory_box(box)]
@@ -209,7 +209,7 @@ class Layout:
         return tuple(box[axis] for axis in self.to_memory)
 
     def _blocks_around(self, physical: Sliceable, box: Box) -> tuple[Array, Shape, Box]:
-        """A view of the blocks that meet `box`, the logical shape that they cover, and its part."""
+        """Return a view of the blocks that meet `box`, the shape they cover, and `box` in it."""
         cuts = list(zip(box, self.steps, strict=True))
         numbers = tuple(slice(cut.start // step, -(-cut.stop // step)) for cut, step in cuts)
         stored = physical[(*self._memory_box(numbers), *(slice(0, n) for _, n in self.blocks))]
@@ -220,7 +220,7 @@ class Layout:
     def _compact_blocks(
         self, physical: Sliceable, shape: Shape, box: Box
     ) -> Iterator[tuple[slice, Array]]:
-        """Runs of like blocks that meet `box`: their channels within it, and a view of them.
+        """Give each run of equally wide blocks that meets `box`: its channels in `box`, and a view.
 
         The view's axes are N, blocks, lanes and the spatial ones.
         """
@@ -276,7 +276,7 @@ def parse_layout(text: str, rank: int | None = None, itemsize: int = 2) -> Layou
 
 @lru_cache(maxsize=256)
 def meanings(spelling: str) -> tuple[str, ...]:
-    """The layouts that it may stand for: channels_last by the rank, NC1HWC0 by the dtype."""
+    """List the layouts that a spelling may mean: channels_last by rank, NC1HWC0 by dtype."""
     names = [parse_layout(spelling, None, itemsize).name for itemsize in (2, 1)]
     for rank in AXES_BY_RANK:
         with suppress(NormcheckError):
@@ -285,7 +285,7 @@ def meanings(spelling: str) -> tuple[str, ...]:
 
 
 def _from_letters(spelling: str, text: str, lanes: int) -> Layout:
-    """`lanes` is what Ascend calls C0."""
+    """Parse an upper-case spelling. `lanes` is the block size that Ascend calls C0."""
     letters, compact = spelling.removesuffix("COMPACT"), spelling.endswith("COMPACT")
     letters = letters if letters in _FORMS else letters.replace("B", "N").replace("L", "W")
     for form, general in _FORMS.items():

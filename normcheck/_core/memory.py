@@ -16,7 +16,7 @@ ByAxis: TypeAlias = tuple[tuple[str, int], ...]
 
 @dataclass(frozen=True)
 class Memory:
-    """What a spec says of one tensor. For an axis with blocks, it is about whole blocks."""
+    """A spec's `memory` for one tensor. Along an axis with blocks, a position is a whole block."""
 
     stride: ByAxis = ()  # elements from one position to the next
     gap: ByAxis = ()  # elements that are added to that
@@ -25,14 +25,17 @@ class Memory:
 
 
 class Spread(NamedTuple):
-    """In elements. Each stride covers all that lies within it, so no two elements meet."""
+    """Where a tensor's elements lie in a flat buffer, counted in elements.
+
+    Each stride covers all that lies within it, so no two elements meet.
+    """
 
     strides: Shape
     offset: int
     size: int  # with the offset, and every gap
 
     def view(self, memory: Array, shape: Shape) -> Array:
-        """The array within a flat one of `size` elements."""
+        """Return the tensor as a view of a flat array of `size` elements."""
         strides = [stride * memory.itemsize for stride in self.strides]
         return np.lib.stride_tricks.as_strided(memory[self.offset :], shape, strides)
 
@@ -40,6 +43,7 @@ class Spread(NamedTuple):
 def spread_out(
     dimensions: Sequence[Dimension], itemsize: int, memory: Memory, row_padding: int
 ) -> Spread:
+    """Work out the strides from the innermost dimension outwards, with the gaps that are asked."""
     letters = [dimension.letter for dimension in dimensions]
     strides, extent = [0] * len(letters), 1
     for at, letter in reversed(list(enumerate(letters))):

@@ -44,7 +44,7 @@ class Seal:
         return b"".join(self.after([contents.removesuffix(self.closing)]))
 
     def after(self, chunks: Iterable[Any]) -> Iterator[Any]:
-        """The chunks of a file, and then their seal."""
+        """Give the chunks of a file, and then their seal."""
         digest = hashlib.sha256()
         for chunk in chunks:
             digest.update(chunk)
@@ -78,7 +78,7 @@ class Output(NamedTuple):
     kind: FileKind | Seal
 
     def has_contents(self) -> bool:
-        """Whether writing would cost anything. An empty file, as from mktemp, holds nothing."""
+        """Whether writing would lose anything. An empty file, as from mktemp, holds nothing."""
         path = self.path
         return not is_stream(path) and path.is_file() and path.stat().st_size > 0
 
@@ -92,15 +92,15 @@ class Output(NamedTuple):
                 )
 
     def replacing(
-        self, is_news: Callable[[Path], bool] = lambda new: True, mode: int | None = None
+        self, differs: Callable[[Path], bool] = lambda new: True, mode: int | None = None
     ) -> AbstractContextManager[Path]:
-        """As `atomic.replacing`, but a file that was edited while the run went on is kept too.
+        """Replace the file as `atomic.replacing` does, unless it was edited while the run went on.
 
-        Unless `is_news` holds for the new file, the old one stays.
+        The old file also stays unless `differs` holds for the new one.
         """
 
         def may_replace(new: Path) -> bool:
-            if wanted := is_news(new):
+            if wanted := differs(new):
                 self.require_replaceable()
             return wanted
 
@@ -147,7 +147,7 @@ def _check_writable(flag: str, path: Path) -> None:
 
 
 def _identity(path: Path) -> object:
-    """Equal for two names of one file, whether or not it exists yet."""
+    """Return a value that is equal for two names of one file, whether or not it exists yet."""
     try:
         status = path.stat()
     except OSError:
@@ -165,6 +165,6 @@ REPORT_KINDS = {
 
 
 def report_outputs(paths: Mapping[str, Any]) -> list[Output]:
-    """The reports that are asked for, among values by the names of their flags."""
+    """Pick the reports that are asked for out of the flags' values."""
     asked = {name: paths[name] for name in REPORT_KINDS if paths.get(name)}
     return [Output(f"--{name}", Path(path), REPORT_KINDS[name]) for name, path in asked.items()]

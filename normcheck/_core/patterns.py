@@ -16,7 +16,7 @@ class Pattern:
 
     @classmethod
     def containing(cls, text: str) -> "Pattern":
-        """Fits wherever a part of the subject fits `text`, as -k does."""
+        """Make a pattern that fits any text with `text` in it, as -k does."""
         return cls(("", *cls.parse(text).parts, ""))
 
     def matches(self, text: str) -> bool:

@@ -19,7 +19,7 @@ _UPPER_ENDS = (*map(float, _EDGES), sys.float_info.max)  # each belongs to the b
 
 
 class HeatMapBuilder:
-    """Pools by the maximum, so that a single wrong element stays visible."""
+    """Builds a heat map. A cell shows its worst element, so that a single one stays visible."""
 
     def __init__(
         self, axes: Sequence[Scale], down: int | None, across: int, limits: tuple[int, int]
@@ -57,7 +57,7 @@ class HeatMapBuilder:
 
 
 def candidates(axes: Sequence[Scale], limits: tuple[int, int] = MOST_CELLS) -> list[HeatMapBuilder]:
-    """C across, or else the longest axis; and each other axis in turn downwards."""
+    """Start a map for each axis that may run downwards. C runs across, or else the longest."""
     longest_first = sorted(range(len(axes)), key=lambda n: -axes[n].size)
     varying = [n for n in longest_first if axes[n].size > 1] or longest_first[:1]
     across = next((n for n in varying if axes[n].name == "C"), varying[0])
@@ -66,12 +66,12 @@ def candidates(axes: Sequence[Scale], limits: tuple[int, int] = MOST_CELLS) -> l
 
 
 def most_telling(builders: Sequence[HeatMapBuilder]) -> HeatMap:
-    """The map that confines the wrong elements to its smallest part."""
+    """Choose the map that confines the wrong elements to its smallest part."""
     return min(builders, key=lambda builder: float((builder.grid > 1).mean())).build()
 
 
 def _pooled(scale: Scale, limit: int) -> Scale:
-    """Cells never straddle an edge."""
+    """Choose how many elements a cell holds, such that none straddles the edge of a block."""
     step = math.ceil(scale.size / limit)
     while scale.edge % step and step % scale.edge:
         step += 1

@@ -18,7 +18,7 @@ _SECONDS_TO_UNWIND = 2
 
 
 class ChildDied(Exception):
-    """`status` is an exit status, or minus the number of a signal."""
+    """A child ended early. `status` is its exit status, or minus the number of a signal."""
 
     def __init__(self, status: int) -> None:
         self.status = status
@@ -50,7 +50,7 @@ def _watchdog(target: int) -> Iterator[None]:
 def child_program(
     command: Sequence[str], env: Mapping[str, str]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A program with three pipes. It ends with the block, and so does all that it started."""
+    """Start a program with three pipes. It ends with the block, and so does all that it started."""
     pipe = subprocess.PIPE
     # In our session, a prompt on the terminal, such as ssh's, would stop it without a word.
     with (

@@ -11,10 +11,10 @@ from normcheck._core.dtypes import Array
 
 @dataclass(frozen=True)
 class Quantization:
-    """real = scale * (code - zero_point)
+    """How codes stand for real values: real = scale * (code - zero_point).
 
-    Where they vary along an axis, two lists repeat along it, and the numbers are the least scale
-    and the largest zero point.
+    If they vary along `axis`, the lists `scales` and `zero_points` repeat along it. `scale` is then
+    the least of the scales, and `zero_point` the largest of the zero points.
     """
 
     scale: float = 1.0
@@ -25,12 +25,12 @@ class Quantization:
 
     @property
     def origin(self) -> float:
-        """No real value of the code 0 is larger than this."""
+        """The largest size of a real value that the code 0 stands for."""
         zero_point = max(map(abs, self.zero_points or [self.zero_point]))
         return max(self.scales or [self.scale]) * zero_point
 
     def starting_at(self, starts: Mapping[str, int]) -> "Quantization":
-        """For the part of the tensor that begins at these positions."""
+        """Return the quantization of the part of the tensor that begins at these positions."""
         if not (start := starts.get(self.axis, 0)):
             return self
         one, other = start % len(self.scales), start % len(self.zero_points)
@@ -41,7 +41,7 @@ class Quantization:
         )
 
     def over(self, axes: str, shape: Shape) -> tuple[Array | float, Array | int]:
-        """The scale and the zero point, to broadcast against an array with these axes."""
+        """Return the scale and the zero point, to broadcast against an array with these axes."""
         if not self.axis:
             return self.scale, self.zero_point
         along = [size if a == self.axis else 1 for a, size in zip(axes, shape, strict=True)]

@@ -60,12 +60,12 @@ NEAR_MISSES = {
 
 
 def accepted_name(name: str, known: Collection[str]) -> str | None:
-    """The one of `known` that `name` certainly stands for, in any letter case or as a synonym."""
+    """Return the one of `known` that `name` certainly means, in any case or as a synonym."""
     return name if name in known else _look_up(name, tuple(known), near=False)
 
 
 def meant_name(name: str, known: Collection[str]) -> str | None:
-    """The one of `known` that `name` is, or is another spelling of: for telling the right name."""
+    """Return the one of `known` that `name` probably means, for use in a hint."""
     return accepted_name(name, known) or _look_up(name, tuple(known), near=True)
 
 

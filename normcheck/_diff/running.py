@@ -10,12 +10,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from normcheck._core.allocation import keep_freed_memory
 from normcheck._core.boxes import box_shape, split, within
 from normcheck._core.limits import count_unwritten, read_limit
+from normcheck._core.machine import keep_freed_memory, using_threads
 from normcheck._core.picture import Picture, Scale
 from normcheck._core.picture_builder import HistogramBuilder, candidates, most_telling
-from normcheck._core.threads import using_threads
 from normcheck._diff.comparing import Batch, compare_pair, criterion_for, fits_a_batch
 from normcheck._diff.measuring import measure
 from normcheck._diff.options import Options

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeAlias, TypeVar
 
 from normcheck._arrays.crash_guard import guarded
-from normcheck._core.cores import usable_cores
+from normcheck._core.machine import usable_cores
 
 T = TypeVar("T")
 Advance: TypeAlias = Callable[[float], None]

@@ -16,8 +16,8 @@ from normcheck._core.boxes import Sliceable, split
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
+from normcheck._core.machine import map_in_threads, using_threads
 from normcheck._core.outputs import Output, check_outputs
-from normcheck._core.threads import map_in_threads, using_threads
 from normcheck._jobs import staleness
 from normcheck._jobs.entries import hash_tensors, own_inputs
 from normcheck._jobs.parallel import Work, count_cores, count_processes, form_team

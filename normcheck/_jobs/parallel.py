@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeAlias, TypeVar
 
-from normcheck._core.cores import usable_cores
 from normcheck._core.errors import NormcheckError
+from normcheck._core.machine import usable_cores
 from normcheck._core.processes import ChildDied, child_generator
 
 Item = TypeVar("Item")

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from normcheck._bounds.error_model import REVISION
 from normcheck._core.errors import NormcheckError
+from normcheck._core.machine import using_threads
 from normcheck._core.outputs import Output, check_outputs, report_outputs
-from normcheck._core.threads import using_threads
 from normcheck._jobs.checker import Observer, Outcome
 from normcheck._jobs.entries import is_large
 from normcheck._jobs.greeting import Greeting

@@ -13,7 +13,7 @@ from normcheck._bounds.pending import NotYet
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, starts_of, within
 from normcheck._core.case import Case, Slot
-from normcheck._core.threads import map_in_threads
+from normcheck._core.machine import map_in_threads
 from normcheck._ops import op_for
 
 Computed = TypeVar("Computed")

@@ -12,10 +12,10 @@ from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import allowed_error, count_informative, stored
-from normcheck._core.allocation import keep_freed_memory
 from normcheck._core.boxes import Box, Sliceable, box_shape, split, starts_of
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
+from normcheck._core.machine import keep_freed_memory
 from normcheck._formula.evaluation import Tensors
 from normcheck._judge.passes import Computed, Result, over_boxes
 from normcheck._ops import op_for

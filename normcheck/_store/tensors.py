@@ -13,7 +13,7 @@ from h5py import h5a, h5d, h5p, h5s, h5t
 
 from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, split, start_of_run
 from normcheck._core.dtypes import DTYPES, Array
-from normcheck._core.threads import map_in_threads
+from normcheck._core.machine import map_in_threads
 from normcheck._store.safety import check_dataset, damaged, reading
 
 # A tensor of more elements than this is never held whole.

@@ -23,9 +23,7 @@ FLAGS = [f"--{name}={path}" for name, path in REPORTS.items()]
 
 
 def status_of(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        run(list(arguments))
-    return ended.value.code
+    return run(list(map(str, arguments)))
 
 
 def assert_refused(cause):

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from normcheck._core.cores import usable_cores
+from normcheck._core.machine import usable_cores
 
 V1 = {"cpu/cpu.cfs_period_us": "100000"}
 

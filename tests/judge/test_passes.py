@@ -15,7 +15,7 @@ from normcheck._bounds.error_model import LADDER, ErrorModel
 from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.errors import NormcheckError
-from normcheck._core.threads import using_threads
+from normcheck._core.machine import using_threads
 from normcheck._jobs.explain import explain
 from normcheck._judge import passes, reference
 from normcheck._ops import all_ops

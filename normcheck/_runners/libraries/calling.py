@@ -18,21 +18,23 @@ LIKE_X = frozenset().union(*(op.like_x for op in all_ops().values()))
 
 
 def require(condition: object, reason: str) -> None:
+    """Decline the case as unsupported unless the condition holds."""
     if not condition:
         raise NotImplementedError(reason)
 
 
-def arranged(
+def call_in_library_order(
     function: Kernel,
     keywords: Keywords,
     transpose: Callable[[Any, list[int]], Any] = np.transpose,
     channels_last: bool = False,
 ) -> dict[str, Any]:
-    """Call `function` on views in the library's order, and give its outputs in the case's.
+    """Call `function` on views in the library's order of axes, and return its outputs in the
+    case's.
 
-    An op's `axes` come last, and it gets them as `normalized_shape`. Without them the order is
-    N, C, spatial, or with `channels_last` N, spatial, C. It gets the keywords that it names, and
-    all of them as `case`.
+    If the op has `axes`, those come last, and the function gets their sizes as `normalized_shape`.
+    Otherwise the order is N, C, spatial, or with `channels_last` N, spatial, C. The function gets
+    the keywords that it names, and all of them as `case`.
     """
     layout = parse_layout(keywords["layout"])
     require(not layout.blocks, "the library has no blocked layouts")
@@ -67,8 +69,8 @@ def as_rows(x: Array, normalized_shape: tuple[int, ...]) -> Array:
     return x.reshape(-1, math.prod(normalized_shape))
 
 
-def least_norm(epsilon: float, epsilon_mode: str) -> float:
-    """The floor that l2_norm's epsilon puts under the norm."""
+def floor_under_norm(epsilon: float, epsilon_mode: str) -> float:
+    """Return the floor that l2_norm's epsilon puts under the norm."""
     require(epsilon_mode != "add" or epsilon == 0, "the library adds no epsilon to the squares")
     return math.sqrt(epsilon) if epsilon_mode == "max_square" else epsilon
 

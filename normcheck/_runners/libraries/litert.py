@@ -10,9 +10,9 @@ from normcheck._core.dtypes import Array
 from normcheck._runners.libraries.calling import (
     Kernel,
     Keywords,
-    arranged,
     as_rows,
-    least_norm,
+    call_in_library_order,
+    floor_under_norm,
     require,
     require_same_floor,
 )
@@ -51,7 +51,7 @@ def _kernel(function: Kernel) -> Kernel:
         require(
             dtype.name in ("float32", "int8", "uint8"), f"LiteRT has no such kernel for {dtype}"
         )
-        return arranged(function, case, channels_last=True)
+        return call_in_library_order(function, case, channels_last=True)
 
     return run
 
@@ -67,7 +67,7 @@ def _tensor(array: Array, buffer: int, quantization: Mapping[str, Any] | None = 
 
 
 def _model(op: str, settings: Any, x: Array, constants: Sequence[Array], case: Keywords) -> bytes:
-    """y is declared with x's shape: the kernel resizes it."""
+    """Build a model of one op. y is declared with x's shape, and the kernel resizes it."""
     quantization = case["quantization"] or {}
     tensors = [_tensor(x, 0, quantization.get("x")), _tensor(x, 0, quantization.get("y"))]
     tensors += [_tensor(constant, buffer) for buffer, constant in enumerate(constants, 1)]
@@ -102,7 +102,7 @@ def _invoke(op: str, settings: Any, case: Keywords, x: Array, *constants: Array)
 def l2_norm(
     case: Keywords, x: Array, normalized_shape: tuple[int, ...], epsilon: float, epsilon_mode: str
 ) -> Array:
-    rows, floor = as_rows(x, normalized_shape), least_norm(epsilon, epsilon_mode)
+    rows, floor = as_rows(x, normalized_shape), floor_under_norm(epsilon, epsilon_mode)
     if x.dtype.name in L2_OUTPUTS:
         codes = case["quantization"]
         require(
@@ -128,7 +128,7 @@ def lrn(
 
 
 def _move(op: str, settings: Any, case: Keywords, blocks: Sequence[int], margins: Margins) -> Array:
-    """LiteRT wants a block size and margins for every spatial axis."""
+    """Run an op that moves blocks. LiteRT wants a size and margins for every spatial axis."""
     x = case["x"]
     require(x.ndim in (3, 4), "LiteRT takes one or two spatial axes")
     rest = x.ndim - 2 - len(blocks)

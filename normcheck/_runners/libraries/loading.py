@@ -25,7 +25,7 @@ def import_library(module: str, extra: str) -> Any:
 
 
 def only_option(library: str, name: str, options: Mapping[str, str], default: str) -> str:
-    """The value of a library's one option. Any other option would be ignored, so it is refused."""
+    """Return the value of a library's one option. Any other would be ignored, so it is refused."""
     for other in options:
         if other != name:
             raise NormcheckError(f"{library} has no option '{other}'. Its only option is '{name}'.")
@@ -33,7 +33,7 @@ def only_option(library: str, name: str, options: Mapping[str, str], default: st
 
 
 def choose(option: str, value: str, choices: Mapping[str, str]) -> str:
-    """What `value` stands for. It may be spelled as a key or as a value of `choices`."""
+    """Return the value of `choices` that `value` spells, in full or by its key."""
     for short, full in choices.items():
         if squash(value) in (squash(short), squash(full)):
             return full

@@ -15,7 +15,7 @@ from normcheck._runners.libraries.onnx_graph import Graph, onnx
 
 
 class Runtime:
-    """What the user's file says."""
+    """The user's `run`, with its `describe`, `supports` and `refusals`."""
 
     def __init__(self, file: Any) -> None:
         self._run, self._describe = getattr(file, "run", file), getattr(file, "describe", None)
@@ -47,7 +47,7 @@ class Runtime:
         return {**own, "versions": {"onnx": onnx.__version__, **own.get("versions", {})}}
 
     def run(self, model: bytes, inputs: Mapping[str, Array], options: Mapping[str, str]) -> Any:
-        """A graph may be refused, but not its data: that is a failure on just those values."""
+        """Run a graph. To refuse it only for these data, and not for ones, counts as an error."""
         try:
             return self._call(model, inputs, options)
         except NotImplementedError as refusal:
@@ -69,6 +69,8 @@ class Runtime:
 
 
 class FileGraph(Graph):
+    """A graph that the user's file runs."""
+
     def __init__(self, runtime: Runtime, options: Mapping[str, str]) -> None:
         super().__init__()
         self._runtime, self._options = runtime, options

@@ -22,7 +22,7 @@ IR_VERSION = 10
 
 @cache
 def oldest_opset(op: str, tensor_type: str) -> int:
-    """A newer one than needed shuts out older releases, and hides kernels that they have."""
+    """Find the oldest opset that has the op. A newer one would shut out older runtimes."""
     first = OPSETS.get(op, FIRST_OPSET)
     for opset in range(first, onnx.defs.onnx_opset_version() + 1):
         if tensor_type in onnx.defs.get_schema(op, opset).inputs[0].types:
@@ -35,7 +35,7 @@ def element_type(array: Array) -> int:
 
 
 class Graph(ABC):
-    """Parameters are constants, as in a real model: CoreML takes no others."""
+    """A graph under construction. Parameters are constants, as CoreML takes no others."""
 
     def __init__(self) -> None:
         self.exact_attributes = False
@@ -71,7 +71,7 @@ class Graph(ABC):
         """Compute the named tensors, each with the shape and dtype of its template."""
 
     def compute(self, op: str, x: Array, *parameters: Array, **attributes: Any) -> Array:
-        """The only output of `op`, which is like x, after the activation."""
+        """Run one node and the activation, and return the output, which is like x."""
         name = self.add(op, x, *map(self.constant, parameters), **attributes)
         activation, arguments = self.activation
         if activation == "relu":

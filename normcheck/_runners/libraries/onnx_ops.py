@@ -9,9 +9,9 @@ import numpy as np
 from normcheck._core.dtypes import Array
 from normcheck._runners.libraries.calling import (
     Kernel,
-    arranged,
     as_rows,
-    least_norm,
+    call_in_library_order,
+    floor_under_norm,
     require,
     require_same_floor,
 )
@@ -22,7 +22,7 @@ NewGraph = Callable[[Mapping[str, str]], Graph]  # from the options
 
 
 def kernels(new_graph: NewGraph, *own: Kernel) -> dict[str, Kernel]:
-    """By op. A runtime's `own` functions add to those here, or replace them."""
+    """Make each op's kernel. A runtime's `own` functions add to those here, or replace them."""
     return {function.__name__: _kernel(function, new_graph) for function in (*_FUNCTIONS, *own)}
 
 
@@ -40,13 +40,13 @@ def _kernel(function: Kernel, new_graph: NewGraph) -> Kernel:
         graph = new_graph(case["options"])
         graph.exact_attributes = x.dtype == np.float64
         graph.activation = case.get("activation"), case.get("activation_args")
-        return arranged(function, case | {"graph": graph})
+        return call_in_library_order(function, case | {"graph": graph})
 
     return run
 
 
 def affine(x: Array, gamma: Array | None, beta: Array | None, size: int) -> tuple[Array, Array]:
-    """ONNX requires the parameters, so neutral ones stand in for those that are absent."""
+    """Return gamma and beta. ONNX requires both, so neutral ones stand in for absent ones."""
     return (
         np.ones(size, x.dtype) if gamma is None else gamma.ravel(),
         np.zeros(size, x.dtype) if beta is None else beta.ravel(),
@@ -164,7 +164,7 @@ def l2_norm(
     graph: Graph, x: Array, normalized_shape: Shape, epsilon: float, epsilon_mode: str
 ) -> Array:
     rows = as_rows(x, normalized_shape)
-    require_same_floor(rows, least_norm(epsilon, epsilon_mode), 0)
+    require_same_floor(rows, floor_under_norm(epsilon, epsilon_mode), 0)
     return graph.compute("LpNormalization", rows, p=2).reshape(x.shape)
 
 

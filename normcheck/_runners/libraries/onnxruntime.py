@@ -36,7 +36,7 @@ class Provider(NamedTuple):
 
 
 def provider_of(options: Mapping[str, str]) -> Provider:
-    """Every other option is the provider's own."""
+    """Choose the provider. Every option but `provider` is passed on to it."""
     available = {
         name.removesuffix("ExecutionProvider"): name for name in ort.get_available_providers()
     }
@@ -47,14 +47,14 @@ def provider_of(options: Mapping[str, str]) -> Provider:
 
 
 class SessionGraph(Graph):
-    """Runs on one execution provider and no other."""
+    """A graph that runs on one execution provider and no other."""
 
     def __init__(self, options: Mapping[str, str]) -> None:
         super().__init__()
         self.provider = provider_of(options)
 
     def check_provider(self) -> None:
-        """ONNX Runtime drops a provider whose libraries are missing, and only logs why."""
+        """Make sure that the provider starts. ONNX Runtime would drop it, and only log why."""
         probe = np.ones((1, 1, 2, 2), np.float32)
         outputs = {self.add("Relu", probe): probe}
         started = self._start(self.model(outputs), ort.SessionOptions()).get_providers()
@@ -130,7 +130,7 @@ def batch_norm_train(
     momentum_weighs: str,
     running_variance: str,
 ) -> dict[str, Array]:
-    """What ONNX calls saved_var is rstd here, so this graph suits no other runtime."""
+    """This graph suits only ONNX Runtime, whose saved_var holds rstd."""
     onnx_ops.require_rank(x, 2)
     require(running_variance == "biased", "ONNX keeps a biased running variance")
     require(x.itemsize >= 4, "ONNX Runtime would give the saved statistics in half precision")

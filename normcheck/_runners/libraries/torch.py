@@ -14,13 +14,12 @@ from normcheck._runners.libraries.autograd import gradients, torch
 from normcheck._runners.libraries.calling import (
     Kernel,
     Keywords,
-    arranged,
+    call_in_library_order,
     dtype_name,
-    least_norm,
+    floor_under_norm,
     require,
 )
 from normcheck._runners.libraries.loading import only_option
-from normcheck._runners.libraries.torch_quantized import run_quantized
 
 Tensor: TypeAlias = Any
 Shape = tuple[int, ...]
@@ -30,27 +29,29 @@ functional = torch.nn.functional
 
 
 def describe(options: Mapping[str, str]) -> dict[str, Any]:
-    """The worker checks and names the device, as for any function that takes torch tensors."""
+    """Give the version. The worker checks and names the device, as for any torch kernel."""
     only_option("torch", "device", options, "cpu")
     return {"versions": {"torch": torch.__version__}}
 
 
 def _kernel(function: Kernel) -> Kernel:
+    """Make a kernel of a function that takes its tensors in the order that torch wants."""
+
     def run(**case: Any) -> dict[str, Tensor]:
         x = case["x"]
         require(not case.get("gamma_offset") or case["gamma"] is None, "torch has no gamma_offset")
         require(x.ndim > 1 or case.get("axes"), "torch takes at least 2 axes for this op")
         if not x.is_floating_point():
             require(x.itemsize == 1, "torch's quantized kernels take 8 bits")
-            quantized = partial(run_quantized, function.__name__)
-            return arranged(quantized, case, torch.permute)
+            quantized = partial(_run_quantized, function.__name__)
+            return call_in_library_order(quantized, case, torch.permute)
         mixed = case["param_dtype"] == "float32" and x.itemsize == 2
         require(
             mixed or case["param_dtype"] == dtype_name(x),
             "torch takes parameters in x's dtype, or in float32 for a half type",
         )
         try:
-            outputs = arranged(function, case, torch.permute)
+            outputs = call_in_library_order(function, case, torch.permute)
         except RuntimeError as error:
             # Later releases raise NotImplementedError for this.
             require("not implemented for" not in str(error), str(error))
@@ -67,7 +68,7 @@ def _kernel(function: Kernel) -> Kernel:
 
 
 def _backward_kernel(op: str, kernel: Kernel) -> Kernel:
-    """The kernel of the backward op that is named, from that of its forward op."""
+    """Make the kernel of the backward op `op` from the kernel of its forward op."""
 
     def backward(case: Keywords) -> dict[str, Tensor]:
         outputs = get_op(op).outputs
@@ -78,7 +79,7 @@ def _backward_kernel(op: str, kernel: Kernel) -> Kernel:
 
 
 def _activate(y: Tensor, activation: str, arguments: Numbers) -> Tensor:
-    """torch fuses none, so it follows as an op of its own."""
+    """Apply an activation as an op of its own, since torch fuses none."""
     function = torch.clamp if activation == "clamp" else getattr(functional, activation)
     return function(y, *(arguments or ()))
 
@@ -149,7 +150,7 @@ def mean_stddev_norm(x: Tensor, normalized_shape: Shape, epsilon: float) -> Tens
 @_kernel
 def l2_norm(x: Tensor, normalized_shape: Shape, epsilon: float, epsilon_mode: str) -> Tensor:
     axes = tuple(range(-len(normalized_shape), 0))
-    return functional.normalize(x, dim=axes, eps=least_norm(epsilon, epsilon_mode))
+    return functional.normalize(x, dim=axes, eps=floor_under_norm(epsilon, epsilon_mode))
 
 
 @_kernel
@@ -207,7 +208,7 @@ modulated_layer_norm_backward = _backward_kernel(
 
 
 def _after_residual(name: str) -> Kernel:
-    """The add as an op of its own, as in models."""
+    """Make a kernel that adds the residual as an op of its own, as models do."""
 
     def fused(
         x: Tensor,
@@ -227,3 +228,29 @@ def _after_residual(name: str) -> Kernel:
 
 add_rms_norm_backward = _backward_kernel("add_rms_norm_backward", _after_residual("rms_norm"))
 add_layer_norm_backward = _backward_kernel("add_layer_norm_backward", _after_residual("layer_norm"))
+
+
+_QUANTIZED_OPS = ("batch_norm", "instance_norm", "group_norm", "layer_norm")
+
+
+def _run_quantized(op: str, case: Keywords, x: Any, normalized_shape: tuple[int, ...]) -> Any:
+    """Run one of torch's kernels for int8 and uint8."""
+    require(op in _QUANTIZED_OPS, "torch has no quantized kernel for this op")
+    require(x.is_cpu, "torch's quantized kernels run only on the CPU")
+    require(case["param_dtype"] == "float32", "torch's quantized kernels take float32 parameters")
+    require(case.get("activation") is None, "torch's quantized kernels take no activation")
+    of_x, of_y = case["quantization"]["x"], case["quantization"]["y"]
+    codes = torch._make_per_tensor_quantized_tensor(x, of_x["scale"], of_x["zero_point"])
+    gamma, beta = case["gamma"], case["beta"]
+    if op == "batch_norm":
+        gamma = torch.ones_like(case["mean"]) if gamma is None else gamma
+        beta = torch.zeros_like(case["mean"]) if beta is None else beta
+        arguments = [gamma, beta, case["mean"], case["var"]]
+    elif op == "group_norm":
+        arguments = [case["groups"], gamma, beta]
+    elif op == "layer_norm":
+        arguments = [normalized_shape, gamma, beta]
+    else:
+        arguments = [gamma, beta]
+    kernel = getattr(torch.ops.quantized, op)
+    return kernel(codes, *arguments, case["epsilon"], of_y["scale"], of_y["zero_point"]).int_repr()

@@ -1,5 +1,6 @@
-"""normcheck list"""
+"""The commands `list` and `schema`, which print what normcheck knows."""
 
+import json
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ Topic = Annotated[
 ]
 
 
-def command(topic: Topic = None) -> None:
+def list_command(topic: Topic = None) -> None:
     """List ops, attributes, layouts, suites, and which implementations are installed.
 
     Example:
@@ -37,3 +38,17 @@ def command(topic: Topic = None) -> None:
         print_op(console, op)
     else:
         raise NormcheckError(f"unknown topic '{topic}'. {suggest(topic, [*TOPICS, *all_ops()])}")
+
+
+def schema_command() -> None:
+    """Print the JSON Schema of specs, for completion and checking in editors.
+
+    Then start a spec with the line `# yaml-language-server: $schema=normcheck.schema.json`.
+
+    Example:
+
+        normcheck schema > specs/normcheck.schema.json
+    """
+    from normcheck._spec.schema import spec_schema
+
+    typer.echo(json.dumps(spec_schema(), indent=2))
