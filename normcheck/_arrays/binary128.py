@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import FLOAT64, Array
 
 PARTS = np.dtype([(name, np.longdouble) for name in ("high", "middle", "low")])
 
@@ -28,7 +28,15 @@ def from_bits(raw: Array) -> Array:
     return parts.reshape(raw.shape)
 
 
-def parts(values: Array) -> list[Array]:
+def exact_gap(a: Array, b: Array) -> Array:
+    """Return |a - b| in float64, for numbers of any width. It is zero only where they are equal."""
+    gap = np.abs(np.add.reduce([x - y for x, y in zip(_parts(a), _parts(b), strict=True)]))
+    a, b = rounded(a), rounded(b)
+    equal = (gap == 0) | (np.isinf(a) & (a == b)) | (np.isnan(a) & np.isnan(b))
+    return np.where(equal, 0, np.maximum(gap.astype(np.float64), FLOAT64.smallest_subnormal))
+
+
+def _parts(values: Array) -> list[Array]:
     """Split numbers of any type into three long doubles that add up to each exactly."""
     if values.dtype == PARTS:
         return [values["high"], values["middle"], values["low"]]

@@ -52,16 +52,15 @@ def guarded(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
 def _unless_stalled(
     work: Callable[[], T], seconds: float, place: mmap.mmap
 ) -> Generator[T, None, None]:
-    """Do the work under a timer that kills the process, and that running Python code keeps
-    resetting.
+    """Do the work, and die if one call of C code outlasts `seconds` of processor time.
 
-    So only a single call of C code that outlasts `seconds` of processor time is fatal.
+    One timer kills the process. Another, twenty times as fast, winds it up again, but its handler
+    is Python code, which runs only between the calls of C code.
     """
     global _place
     _place = place
 
     def postpone_death(*_: object) -> None:
-        # Python runs this only between calls of C code; SIGPROF kills wherever it strikes.
         signal.setitimer(signal.ITIMER_PROF, seconds)
 
     signal.signal(signal.SIGVTALRM, postpone_death)

@@ -20,6 +20,10 @@ from normcheck._core.limits import over_limit, read_limit
 from normcheck._store.safety import as_text, link_cycle
 
 _FREE_REPEATS = 10  # of each link: a few aliases for a large group are no explosion
+# The size that is assumed for a string or a list of variable length.
+_VARIABLE_BYTES = 4096
+_READ_AT_ONCE = 4096  # elements, of which each field is then read as its dataset is opened
+_SMALLEST_CACHE_BYTES, _LARGEST_CACHE_BYTES = 1 << 20, 8 << 20  # for the chunks of one dataset
 
 
 class Hdf5Source:
@@ -100,12 +104,6 @@ class _Walk:
                 else:
                     target = as_text(group.links.get_val(link))
                     self.nodes[name] = FileNode(self._path, name, "link to nothing", target=target)
-
-
-# The size that is assumed for a string or a list of variable length.
-_VARIABLE_BYTES = 4096
-_READ_AT_ONCE = 4096  # elements, of which each field is then read as its dataset is opened
-_SMALLEST_CACHE_BYTES, _LARGEST_CACHE_BYTES = 1 << 20, 8 << 20  # for the chunks of one dataset
 
 
 def open_group(place: Hdf5Path, name: str) -> Contents:

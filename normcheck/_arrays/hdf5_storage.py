@@ -77,8 +77,10 @@ def storage_of(place: Hdf5Path, name: str, dataset: Any, shape: Shape, depth: in
 def _check_sources(
     file: Hdf5File, name: str, properties: Any, shape: Shape, depth: int
 ) -> tuple[int, object] | None:
-    """Check a virtual dataset's sources. If it has holes, return its mapped count and their
-    pattern.
+    """Check that a virtual dataset's sources are all there, and large enough.
+
+    Returns None if they fill the dataset. Otherwise it returns the number of elements that they
+    map, and a value that is equal for two datasets with the same holes.
     """
     if depth > _MAX_NESTING:
         raise link_cycle(file.path, name)

@@ -1,8 +1,8 @@
 """The command `diff`."""
 
+import gc
 from collections.abc import Mapping
 from functools import partial
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
@@ -66,6 +66,9 @@ def diff_command(
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
         normcheck diff y.npy model.h5:/block1/y --rtol 1e-3
     """
+    # Each tensor makes some twenty objects that all stay alive. At its usual pace, the collector
+    # would spend a third of a run on small tensors in searching them for cycles.
+    gc.set_threshold(100_000)
     with reporting({"json": json, "html": html}) as publish:
         wanted = Options(
             atol=atol,
@@ -81,8 +84,8 @@ def diff_command(
             fail_worse=fail_worse,
         )
         with guarded(partial(_compare, a, b, wanted, pictures=html is not None)) as result:
-            # Here, so that Rich loads while the other process works.
-            from normcheck._diff.reports.terminal import print_report
+            # Imported here, so that Rich loads while the other process compares.
+            from normcheck._diff.report import print_report
 
             report = result()
             print_report(report, verbose)
@@ -95,8 +98,10 @@ def reports_of(flags: Mapping[str, Any]) -> Reporting:
 
 
 def _render(report: DiffReport, name: str) -> str:
-    module = "json_report" if name == "json" else name
-    return str(import_module(f"normcheck._diff.reports.{module}").render(report))
+    from normcheck._diff import json_report
+    from normcheck._diff.report import render_page
+
+    return json_report.render(report) if name == "json" else render_page(report)
 
 
 def _compare(a: str, b: str, wanted: Options, pictures: bool) -> DiffReport:

@@ -1,4 +1,11 @@
-"""Compare two files of arrays. Importing this package loads neither NumPy nor h5py."""
+"""Compare two files of arrays.
+
+`files` opens both, and has `by_path` or `by_case` pair their tensors into tasks. `running` carries
+those out, in up to two processes. `comparing` turns each pair into an entry of the `results`, and
+`batches` and `screens` are faster ways to the same figures. `report` shows them.
+
+Importing this package loads neither NumPy nor h5py.
+"""
 
 from collections.abc import Iterable
 from os import PathLike
@@ -25,6 +32,7 @@ def diff(
     allow_unwritten: bool = False,
     attrs: bool = False,
     follow_links: bool = False,
+    fail_worse: float | None = None,
 ) -> DiffReport:
     """Compare the file `a` with the expected file `b`, as `normcheck diff` does.
 
@@ -33,7 +41,7 @@ def diff(
     """
     from normcheck._diff.files import compare_files
 
-    terms = {"atol": atol, "rtol": rtol, "ulp": ulp}
+    numbers = {"atol": atol, "rtol": rtol, "ulp": ulp, "fail_worse": fail_worse}
     switches = {
         "exact": exact,
         "as_stored": as_stored,
@@ -44,7 +52,7 @@ def diff(
     options = Options(
         include=many_values("include", include, str),
         exclude=many_values("exclude", exclude, str),
-        **{name: one_value(name, term, float) for name, term in terms.items() if term is not None},
+        **{name: one_value(name, n, float) for name, n in numbers.items() if n is not None},
         **{name: one_value(name, switch, bool) for name, switch in switches.items()},
     )
     one_value("a", a, Path)

@@ -1,16 +1,14 @@
-"""From a pair of tensors to its entry: a large pair block by block, and small ones in batches."""
+"""From a pair of tensors to its entry in the report, box by box."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from normcheck._arrays.nodes import FileTensor
-from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, whole
+from normcheck._core.boxes import Box, box_shape
 from normcheck._core.case import Tolerance
-from normcheck._core.compare import Comparison
 from normcheck._core.dtypes import INT8, Array
 from normcheck._diff.measuring import (
     MEASURED_ELEMENTS,
@@ -20,11 +18,10 @@ from normcheck._diff.measuring import (
     figures,
     measure,
     mismatches,
-    relative_errors,
 )
 from normcheck._diff.options import Options
 from normcheck._diff.pairs import LARGEST_BOX_BYTES, Pair, Traversal, side_of
-from normcheck._diff.results import Figures, TensorDiff, Verdict, WorstElement
+from normcheck._diff.results import Figures, TensorDiff, Verdict
 from normcheck._diff.screens import IntegerScreen, Screen, can_screen
 from normcheck._diff.sharing import ALONE, WorkShare
 
@@ -212,112 +209,3 @@ def _blocks(start: int, stop: int, step: int) -> Iterator[tuple[int, slice]]:
 
 def _shifted(locate: Locate, start: int) -> Locate:
     return lambda position: locate(start + position)
-
-
-Key = TypeVar("Key")
-
-_MOST_PAIRS = 64  # in a batch, as each may keep its datasets open
-
-
-class _FlatPair(NamedTuple):
-    """A pair's values, flat, in the order in which B is stored."""
-
-    pair: Pair
-    a: Array
-    b: Array
-    allowed: Array | None
-
-
-def fits_a_batch(pair: Pair) -> bool:
-    a, b = pair.a, pair.b
-    return (
-        a.element.kind == b.element.kind == "number"
-        and a.values.shape == b.values.shape
-        and 0 < math.prod(b.values.shape) < MEASURED_ELEMENTS
-        and max(a.element_bytes, b.element_bytes) <= 8
-        and not (a.is_null or b.is_null)
-    )
-
-
-class Batch(Generic[Key]):
-    """A faster way to the same figures for small tensors: many are measured in one call.
-
-    Each pair's entry comes back with the key that the pair was added under, in no particular order.
-    """
-
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._by_type: dict[object, list[tuple[Key, _FlatPair]]] = {}
-        self._pairs = self._elements = 0
-
-    def add(self, key: Key, pair: Pair) -> bool:
-        """Read a pair. Returns whether it is time to `empty` the batch."""
-        order = pair.b.order
-        a, b = _flat(pair.a.values, order), _flat(pair.b.values, order)
-        allowed = pair.allowed_in(whole(pair.b.values.shape)) if pair.allowed else None
-        read = _FlatPair(pair, a, b, None if allowed is None else _flat(allowed, order))
-        types = a.dtype, b.dtype, pair.a.element.name, pair.b.element.name, allowed is None
-        self._by_type.setdefault(types, []).append((key, read))
-        self._pairs, self._elements = self._pairs + 1, self._elements + b.size
-        return self._pairs >= _MOST_PAIRS or self._elements >= MEASURED_ELEMENTS
-
-    def empty(self) -> Iterator[tuple[Key, Pair, TensorDiff]]:
-        groups, self._by_type, self._pairs, self._elements = self._by_type, {}, 0, 0
-        for group in groups.values():
-            measured = _measure([read for _, read in group], self._options)
-            for (key, (pair, *_)), found in zip(group, measured, strict=True):
-                yield (
-                    key,
-                    pair,
-                    entry_of(pair, found) if found else compare_pair(pair, self._options),
-                )
-
-
-def _flat(tensor: Sliceable, order: Shape) -> Array:
-    values = tensor if isinstance(tensor, np.ndarray) else np.asarray(tensor[whole(tensor.shape)])
-    return values.transpose(order).ravel()
-
-
-def _measure(reads: list[_FlatPair], options: Options) -> Iterator[Figures | None]:
-    """Give each pair's figures, or None if any of its elements is not finite or not judged."""
-    a, b = np.concatenate([r.a for r in reads]), np.concatenate([r.b for r in reads])
-    stored = [read.allowed for read in reads if read.allowed is not None]
-    criterion = criterion_for(reads[0].pair, options)
-    found = measure(a, b, criterion, np.concatenate(stored) if stored else None)
-    sizes = np.array([read.b.size for read in reads])
-    starts = np.cumsum(sizes) - sizes
-    largest = partial(np.maximum.reduceat, indices=starts)
-    ordinary = np.isfinite(a) & np.isfinite(b) & np.isfinite(found.error) & ~np.isnan(found.allowed)
-    at = _worst(found, starts, sizes)
-    columns = (
-        np.logical_and.reduceat(ordinary, starts),
-        np.add.reduceat(found.ratio > 1, starts, dtype=np.intp),
-        *map(largest, (found.error, relative_errors(found), found.ulps)),
-        found.ratio[at],
-        at - starts,
-        *(values[at] for values in (a, b, found.error, found.allowed)),
-    )
-    for read, row in zip(reads, zip(*(c.tolist() for c in columns), strict=True), strict=True):
-        is_ordinary, over, absolute, rel, ulps, ratio, position, *element = row
-        if not is_ordinary:
-            yield None
-            continue
-        worst = WorstElement(_index(read.pair, position), *element) if ratio or absolute else None
-        yield Figures(read.b.size, over, 0, 0, absolute, rel, ulps, ratio, absolute, worst=worst)
-
-
-def _worst(found: Comparison, starts: Array, sizes: Array) -> Array:
-    """Find the position of the worst element of each pair, as `Comparison.worst` would."""
-    top = np.repeat(np.maximum.reduceat(found.ratio, starts), sizes)
-    by_error = (top == 0) | np.isinf(top)
-    rank = np.where(found.ratio == top, np.where(by_error, found.error, 0.0), -1.0)
-    best = np.flatnonzero(rank == np.repeat(np.maximum.reduceat(rank, starts), sizes))
-    return np.asarray(best[np.searchsorted(best, starts)])
-
-
-def _index(pair: Pair, position: int) -> tuple[int, ...]:
-    shape = pair.b.values.shape
-    index = [0] * len(shape)
-    for axis in reversed(pair.b.order):
-        position, index[axis] = divmod(position, shape[axis])
-    return tuple(index)

@@ -31,7 +31,11 @@ from normcheck._store import INDEX
 if TYPE_CHECKING:
     from normcheck._diff.by_case import OwnFile
 
+Progress: TypeAlias = Callable[[int], AbstractContextManager[Advance]]  # given the tasks' number
+Cases: TypeAlias = dict[str, dict[str, set[Verdict]]]  # the verdicts of outputs, by op and case
+
 _NAMES_IN_A_HINT = 3
+_WHOLE_NAMES = "It must match whole names; * is a wildcard."
 
 
 class OpenFile:
@@ -42,9 +46,7 @@ class OpenFile:
         kind: FileKind = "plain"
         self.own: OwnFile | None = None
         self.survives_fork = True
-        self.is_nameless = (
-            self.path.suffix.lower() == ".npy"
-        )  # its one array has no name of its own
+        self.is_nameless = self.path.suffix.lower() == ".npy"  # its one array has no name
         self._source = open_source(self.path, stack, follows)
         if file := self._source.file:
             from normcheck._store.kinds import kind_of
@@ -122,9 +124,6 @@ def align(a: OpenFile, b: OpenFile) -> str:
     return (b.root if a.is_nameless and not b.is_nameless else a.root) or ""
 
 
-Progress: TypeAlias = Callable[[int], AbstractContextManager[Advance]]  # given the tasks' number
-
-
 @dataclass(frozen=True)
 class _Plan:
     """What is to be compared, and what is known before that."""
@@ -144,6 +143,7 @@ def compare_files(
     pictures: bool = False,
     may_fork: bool = False,
 ) -> DiffReport:
+    """Compare two files. With `pictures`, the worst pairs are drawn for a page."""
     paths = PathFilter(options.include, options.exclude)
     with ExitStack() as stack:
         first, second = (OpenFile(operand, stack, options.follow_links) for operand in (a, b))
@@ -166,25 +166,30 @@ def compare_files(
             cases[task.op][task.case].add(entry.verdict)
     differing = {c for op in cases.values() for c in op if not op[c].isdisjoint(DIFFERENCES)}
     entries = [entry for _, entry in found.entries if options.attrs or not entry.is_attribute]
+    # A changed status needs an entry of its own only where no output of that case differs.
     entries += [entry for entry in plan.statuses if entry.name not in differing]
     entries.sort(key=lambda entry: entry.severity, reverse=True)
     return DiffReport(
-        replace(first.described, apart=plan.apart[0]),
-        replace(second.described, apart=plan.apart[1]),
-        rule,
-        options.tolerance,
-        tuple(entries),
-        tuple(sorted((c for _, c in found.changes), key=lambda c: c.size, reverse=True)),
-        tuple(find_problems(found, entries, cases, options)),
-        {name: picture for _, name, picture in found.pictures if picture},
-        tuple(entry for _, entry in found.entries if entry.is_attribute and entry.is_difference),
-        a.inside == b.inside and a.path.samefile(b.path),
-        tuple(notes_on_patterns(found, options)),
-        options.fail_worse,
+        a=replace(first.described, apart=plan.apart[0]),
+        b=replace(second.described, apart=plan.apart[1]),
+        rule=rule,
+        tolerance=options.tolerance,
+        entries=tuple(entries),
+        changes=tuple(sorted((c for _, c in found.changes), key=lambda c: c.size, reverse=True)),
+        problems=tuple(find_problems(found, entries, cases, options)),
+        pictures={name: picture for _, name, picture in found.pictures if picture},
+        attributes=tuple(e for _, e in found.entries if e.is_attribute and e.is_difference),
+        is_with_itself=a.inside == b.inside and a.path.samefile(b.path),
+        notes=tuple(notes_on_patterns(found, options)),
+        fail_worse=options.fail_worse,
     )
 
 
 def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: Options) -> _Plan:
+    """Pair two whole files of our own by case, and anything else by path.
+
+    If one side is a file of our own, its outputs then get the allowed errors that it holds.
+    """
     prefix = align(a, b)
     if a.own and b.own and not (a.root or b.root):
         return _plan_cases(a.own, b.own, paths, options)
@@ -193,12 +198,12 @@ def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: Options) -> _Pla
         return _Plan(PathPairing(first, second, paths, options).tasks())
     from normcheck._diff.by_case import golden_aliases, with_stored_bounds
 
-    judge, other = (b, a) if b.own else (a, b)
-    theirs = other.nodes(prefix, paths, {})
-    ours = judge.nodes(prefix, paths, golden_aliases(own, theirs, judge.shown(prefix)))
+    own_side, other_side = (b, a) if b.own else (a, b)
+    theirs = other_side.nodes(prefix, paths, {})
+    ours = own_side.nodes(prefix, paths, golden_aliases(own, theirs, own_side.shown(prefix)))
     first, second = (theirs, ours) if b.own else (ours, theirs)
     tasks = PathPairing(first, second, paths, options).tasks()
-    return _Plan(with_stored_bounds(tasks, own, ours, judge is b, options))
+    return _Plan(with_stored_bounds(tasks, own, ours, own_side is b, options))
 
 
 def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: Options) -> _Plan:
@@ -209,12 +214,6 @@ def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: Options)
     if not a.kind == b.kind == "results":
         return _Plan(pairing.tasks(), by_case=True)
     return _Plan(pairing.tasks(), True, tuple(changed_statuses(pairing.matches)), tell_apart(a, b))
-
-
-Cases: TypeAlias = dict[str, dict[str, set[Verdict]]]  # the verdicts of outputs, by op and case
-
-_WHOLE_NAMES = "It must match whole names; * is a wildcard."
-_NAMED_PATHS = 3
 
 
 def find_problems(
@@ -246,8 +245,8 @@ def notes_on_patterns(found: TaskResults, options: Options) -> Iterator[str]:
         for text in texts:
             if paths := use.nearly.get((flag, text)):
                 yield (
-                    f"{flag} '{text}' does not take {some_of(sorted(paths), _NAMED_PATHS)}, as a "
-                    f"dot does not end a name. Use * for the rest, as in '*.bias' or 'conv1.*'."
+                    f"{flag} '{text}' does not take {some_of(sorted(paths), _NAMES_IN_A_HINT)}, "
+                    "as a dot does not end a name. Use * for the rest, as in '*.bias' or 'conv1.*'."
                 )
             elif flag == "--exclude" and (flag, text) not in use.matched:
                 yield f"--exclude '{text}' left nothing out. {_WHOLE_NAMES}"

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from normcheck._arrays.binary128 import PARTS, parts, rounded
+from normcheck._arrays.binary128 import PARTS, exact_gap, rounded
 from normcheck._core.case import Tolerance
 from normcheck._core.compare import Comparison, Tally, compare, error_ratio, unequal_bits
 from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
@@ -73,11 +73,7 @@ def _in_float64(a: Array, b: Array) -> tuple[Array, Array, Array]:
     size = np.abs(expected)
     size[~np.isfinite(size)] = 0.0
     if max(a.itemsize, b.itemsize) > 8:
-        gap = np.abs(np.add.reduce([x - y for x, y in zip(parts(a), parts(b), strict=True)]))
-        a, b = rounded(a), rounded(b)
-        equal = (gap == 0) | (np.isinf(a) & (a == b)) | (np.isnan(a) & np.isnan(b))
-        gap = np.maximum(gap.astype(np.float64), FLOAT64.smallest_subnormal)
-        return np.where(equal, 0, gap), np.zeros(a.shape), size
+        return exact_gap(a, b), np.zeros(a.shape), size
     if not (_is_long_integer(a) or _is_long_integer(b)):
         return actual, expected, size
     (a_high, a_low), (b_high, b_low) = _split(a), _split(b)

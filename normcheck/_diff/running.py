@@ -15,7 +15,8 @@ from normcheck._core.limits import count_unwritten, read_limit
 from normcheck._core.machine import keep_freed_memory, using_threads
 from normcheck._core.picture import Picture, Scale
 from normcheck._core.picture_builder import HistogramBuilder, candidates, most_telling
-from normcheck._diff.comparing import Batch, compare_pair, criterion_for, fits_a_batch
+from normcheck._diff.batches import Batch, fits_a_batch
+from normcheck._diff.comparing import compare_pair, criterion_for
 from normcheck._diff.measuring import measure
 from normcheck._diff.options import Options
 from normcheck._diff.pairs import DiffTask, Pair, Traversal, Unwritten

@@ -1,1 +1,7 @@
-"""The norm layers of torch and ONNX models: finding them, judging them, and writing them out."""
+"""The norm layers of real models, as cases: `check_model` and `capture`.
+
+For torch, `watching` runs the model and sees each norm as it is called. `forms` lists the ops that
+a layer could be, and `recognition` chooses one by trying the layer's class. For ONNX, `onnx_sites`
+finds the norms in the graph, and `onnx_run` gets their tensors. Either way the result is `layers`,
+which are then judged, or written as `specs`.
+"""

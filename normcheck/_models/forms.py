@@ -66,7 +66,15 @@ class Form:
         if self.added_to_gamma:
             arrays["gamma"] = arrays["gamma"] + self.added_to_gamma
         keys = {"attrs": self.attrs, "layout": self.layout, "output_dtype": dtype_name(y.dtype)}
-        return case_of(self.op, arrays, name, **keys)
+        # A gate or a residual may have another type than x. A case can state a wider one. A
+        # narrower one, such as Mamba 2's half gate beside its float32 x, widens without loss.
+        x, wider = arrays["x"], {}
+        for key in (t.name for t in self.op.inputs if t.over == "all" and t.name in arrays):
+            if arrays[key].itemsize > x.itemsize:
+                wider[key] = arrays[key].dtype.name
+            elif arrays[key].itemsize < x.itemsize:
+                arrays[key] = arrays[key].astype(x.dtype)
+        return case_of(self.op, arrays, name, dtypes=wider or None, **keys)
 
     def _shape_over(self, over: str) -> Shape:
         if over == "axes":

@@ -136,9 +136,7 @@ class _Probe:
         self.floats = (x, self.y, *held.values())
 
     def scored(self, form: Form) -> Iterator[_Scored]:
-        """Score the form by itself and with each activation after it; not at all if it does not
-        fit.
-        """
+        """Score the form alone and with each activation after it, if it fits the tensors."""
         with suppress(NormcheckError):
             expected, actual = self._compared(form)
             yield _Scored(_distance(expected, actual), form)

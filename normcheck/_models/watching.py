@@ -305,9 +305,7 @@ class _Watcher:
         return [*inner, found]
 
     def _form(self, module: Module, call: Call) -> Form:
-        """Recognise a layer. Of layers that differ only in the values of their tensors, one is
-        tried.
-        """
+        """Recognise a layer. Layers that differ only in their tensors' values share one trial."""
         held = modules.snapshot_of(module)
         if held.stock or len(call.args) + len(call.kwargs) > 1:
             return recognise(module, call)

@@ -328,3 +328,5 @@ def test_an_error_that_grows_within_its_bound_is_told_and_can_fail_the_compariso
     folder.run("diff", "a.h5", "drifting.h5", "--fail-worse=1000", status=0)
     folder.run("diff", "drifting.h5", "a.h5", "--fail-worse=4", status=0)
     folder.run("diff", "a.h5", "rounded.h5", "--fail-worse=1.1", status=0)
+    files = folder.path / "a.h5", folder.path / "drifting.h5"
+    assert [normcheck.diff(*files, fail_worse=x).exit_status for x in (None, 4)] == [0, 1]

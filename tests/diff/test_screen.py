@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from normcheck._arrays.nodes import FileTensor, element_of
 from normcheck._core.case import Tolerance
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
-from normcheck._diff.comparing import Batch, compare_pair
+from normcheck._diff.batches import Batch
+from normcheck._diff.comparing import compare_pair
 from normcheck._diff.measuring import Criterion, PairTally, figures, measure
 from normcheck._diff.options import Options
 from normcheck._diff.pairs import Pair

@@ -346,6 +346,26 @@ def test_a_gated_rms_norm_in_groups(torch, tmp_path, folder, setting, gate_first
     assert normcheck.check_model(layer, *inputs).exit_status == 1
 
 
+@pytest.mark.parametrize("types", [("float32", "bfloat16"), ("bfloat16", "float32")])
+def test_a_gate_may_have_another_type_than_x(torch, types):
+    class RMSNormGated(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.eps = torch.nn.Parameter(torch.rand(48).bfloat16() + 0.5), 1e-6
+
+        def forward(self, x, gate, width=48):
+            h = x.float() * torch.nn.functional.silu(gate.float())
+            y = h * torch.rsqrt(h[..., :width].square().mean(-1, keepdim=True) + self.eps)
+            return self.weight * y.to(x.dtype)
+
+    layer = RMSNormGated()
+    inputs = [torch.randn(5, 48).to(getattr(torch, name)) for name in types]
+    report = normcheck.check_model(layer, *inputs)
+    assert report and report.cases[0].case.op == "gated_rms_norm"
+    layer.forward = partial(layer.forward, width=32)
+    assert normcheck.check_model(layer, *inputs).exit_status == 1
+
+
 def test_a_layer_whose_output_fails_its_spec_is_not_captured(torch, tmp_path):
     model = torch.nn.Sequential(torch.nn.LayerNorm(8), torch.nn.RMSNorm(8))
     model[1].forward = lambda x: x / 2

@@ -29,8 +29,7 @@ def call_in_library_order(
     transpose: Callable[[Any, list[int]], Any] = np.transpose,
     channels_last: bool = False,
 ) -> dict[str, Any]:
-    """Call `function` on views in the library's order of axes, and return its outputs in the
-    case's.
+    """Call `function` with the axes in the library's order, and put its outputs in the case's.
 
     If the op has `axes`, those come last, and the function gets their sizes as `normalized_shape`.
     Otherwise the order is N, C, spatial, or with `channels_last` N, spatial, C. The function gets

@@ -1,4 +1,4 @@
-"""`diff --json`"""
+"""The report of `diff --json`. Its keys are public, and docs/reference/diff.md lists them."""
 
 from dataclasses import asdict
 from typing import Any

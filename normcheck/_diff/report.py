@@ -1,4 +1,8 @@
-"""A comparison of two files in words, as the terminal and the page both take it."""
+"""The report of `diff`, on the terminal and as a page.
+
+Both show the same facts, table, sections, remarks and verdict, through the renderers that the
+reports of `verify` use too.
+"""
 
 import decimal
 import math
@@ -18,8 +22,25 @@ from normcheck._diff.results import (
     WorstElement,
     literal,
 )
-from normcheck._reports.paragraphs import Paragraph, Remark, Section, Verdict
-from normcheck._reports.table import TONE_OF_EXIT_STATUS, Cell, Column, Table, TableRow, Tone
+from normcheck._reports.paragraphs import (
+    Paragraph,
+    Remark,
+    Section,
+    Verdict,
+    print_remarks,
+    print_section,
+    print_verdict,
+)
+from normcheck._reports.table import (
+    TONE_OF_EXIT_STATUS,
+    Cell,
+    Column,
+    Table,
+    TableRow,
+    Tone,
+    print_table,
+)
+from normcheck._reports.terminal.console import make_console, plain, print_line
 from normcheck._reports.text import MISSING, amount, count, figure, pair, position, rounded, share
 
 _COUNTED: dict[results.Verdict, str] = {
@@ -35,9 +56,13 @@ _COUNTED: dict[results.Verdict, str] = {
     "equal": "equal",
     "unsupported": "unsupported on both sides",
 }
-TONE_OF_TREND: dict[str, Tone] = {"better": "good", "worse": "bad"}
+_TONE_OF_TREND: dict[str, Tone] = {"better": "good", "worse": "bad"}
 _VERDICTS = {0: "SAME", 1: "DIFFERENT", 2: "INCOMPLETE"}  # by exit status
 _NAMES_IN_A_LINE = 2
+# Without -v, a comparison of thousands of datasets should fit on one screen.
+_ROWS_ON_TERMINAL = 6
+_ENTRIES_ON_TERMINAL = 3
+_ENTRIES_ON_PAGE = 20
 # A tolerance from these up would admit anything, and is not worth suggesting.
 _USELESS_TOLERANCE = {"atol": math.inf, "rtol": 1.0, "ulp": 1e6}
 
@@ -46,8 +71,37 @@ Item = TypeVar("Item")
 Group = tuple[str, list[str]]  # what is to be said, and the names of the entries that it is true of
 
 
+def print_report(report: DiffReport, verbose: bool) -> None:
+    console, unequal = make_console(), _unequal_entries(report)
+    print_remarks(console, facts(report))
+    rows = [e for e in report.entries if e.figures] if verbose else unequal[:_ROWS_ON_TERMINAL]
+    if rows:
+        console.line()
+        print_table(console, table(report, rows))
+    if len(rows) < len(unequal):
+        print_line(console, plain(f"and {len(unequal) - len(rows):,} more; -v lists all", "dim"))
+    for section in sections(report, None if verbose else _ENTRIES_ON_TERMINAL):
+        print_section(console, section)
+    console.line()
+    print_remarks(console, remarks(report))
+    print_verdict(console, outcome(report))
+
+
+def render_page(report: DiffReport) -> str:
+    """Make the page of --html, which needs no other file."""
+    from normcheck._reports.files import page
+
+    body = [page.verdict(*outcome(report))]
+    body += page.remarks([*facts(report), *remarks(report)])
+    if report.entries:
+        body += [page.element("h2", "Results"), page.table(table(report, report.entries))]
+    for section in reversed(sections(report, _ENTRIES_ON_PAGE)):
+        body += page.section(section)
+    return page.page(f"{report.a.path} against {report.b.path}", body)
+
+
 def facts(report: DiffReport) -> list[Remark]:
-    """What was compared, and by which rule."""
+    """Say what was compared, and by which rule."""
     files = (
         Remark(side, "", [_describe_file(f)]) for side, f in (("A", report.a), ("B", report.b))
     )
@@ -106,13 +160,13 @@ def remarks(report: DiffReport) -> list[Remark]:
     found += [Remark("Problem", "doubtful", [problem]) for problem in report.problems]
     needed = _tolerance_flags(report.smallest_tolerance)
     has_own_bounds = report.rule == "stored"
-    if needed and len(measured(report)) > 1 and not has_own_bounds:
+    if needed and len(_unequal_entries(report)) > 1 and not has_own_bounds:
         found.insert(0, Remark("Smallest tolerance for the values", "", [needed]))
     return found
 
 
 def sections(report: DiffReport, limit: int | None) -> list[Section]:
-    """From what matters least to what matters most, each with `limit` entries at most."""
+    """List the sections, the most important last. Each has at most `limit` entries."""
 
     def section(
         title: str, tone: Tone, items: Sequence[Item], write: Callable[[Item], Paragraph]
@@ -128,10 +182,10 @@ def sections(report: DiffReport, limit: int | None) -> list[Section]:
         text, names = item
         return Paragraph(text, some_of(names, _NAMES_IN_A_LINE if limit else len(names)))
 
-    entries = _worst_entries(report) if limit else measured(report)
+    entries = _worst_entries(report) if limit else _unequal_entries(report)
     found = [section("Worst elements", "", entries, worst)]
     found += [section(title, tone, groups, group) for title, tone, groups in _groups(report, limit)]
-    for trend, tone in TONE_OF_TREND.items():
+    for trend, tone in _TONE_OF_TREND.items():
         changes = [change for change in report.changes if change.trend == trend]
         changes = [change for change in changes if limit is None or _is_clear(change)]
         title = f"{trend.capitalize()} in B: {count(len(changes), 'case')}"
@@ -139,19 +193,19 @@ def sections(report: DiffReport, limit: int | None) -> list[Section]:
     return [each for each in found if each.entries]
 
 
-def measured(report: DiffReport) -> list[TensorDiff]:
-    """The entries whose values were compared and are not simply equal."""
+def _unequal_entries(report: DiffReport) -> list[TensorDiff]:
+    """List the entries whose values were compared, and are not simply equal."""
     return [entry for entry in report.entries if entry.figures and entry.verdict != "equal"]
 
 
 def _worst_entries(report: DiffReport) -> list[TensorDiff]:
-    """The entries that have an element beyond the tolerance."""
+    """List the entries that have an element beyond the tolerance."""
     entries = [entry for entry in report.entries if entry.figures and entry.figures.worst]
     return [entry for entry in entries if entry.is_difference]
 
 
 def table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
-    """Under the files' own allowed errors, the share of those replaces the relative figures."""
+    """Make the table. Under stored allowed errors, it shows their share and no relative error."""
     by_bound = report.rule == "stored"
     units = ("absolute", "/ allowed") if by_bound else ("absolute", "relative", "ulps")
     columns = [Column("dataset" if "plain" in (report.a.kind, report.b.kind) else "output")]
@@ -189,7 +243,7 @@ def _percent(part: float) -> str:
 
 
 def _details(entry: TensorDiff) -> Iterator[str]:
-    """The worst element, the values that are not finite, and the tolerance that would do."""
+    """Describe the worst element, any values that are not finite, and what would pass."""
     found = entry.figures
     if found is None or found.worst is None:
         return
@@ -207,7 +261,7 @@ def _details(entry: TensorDiff) -> Iterator[str]:
 
 
 def _summary_of_sides(entry: TensorDiff) -> str:
-    """float32 [2, 19, 5, 7] NHWC, with both sides' where they differ."""
+    """Describe both tensors, as in "float16 vs float32 [2, 19, 5, 7] NHWC"."""
     if not (entry.a and entry.b):
         return ""
     shape = "null" if entry.b.shape is None else str(list(entry.b.shape) or "scalar")
@@ -236,13 +290,13 @@ def _non_finite(found: Figures) -> str:
 
 
 def _tolerance_flags(needed: Mapping[str, float]) -> str:
-    """Rounded up, so that each can be pasted."""
+    """Write each tolerance as a flag, rounded up so that it can be pasted."""
     useful = {name: v for name, v in needed.items() if 0 < v < _USELESS_TOLERANCE[name]}
     return " or ".join(f"--{n} {rounded(v, decimal.ROUND_CEILING):g}" for n, v in useful.items())
 
 
 def _groups(report: DiffReport, limit: int | None) -> list[tuple[str, Tone, list[Group]]]:
-    """What the figures do not show, under titles, from what matters least."""
+    """Gather under titles what the figures do not show, the most important last."""
 
     def having(verdict: results.Verdict) -> list[Group]:
         return _grouped((entry for entry in report.entries if entry.verdict == verdict), _reason)
@@ -291,7 +345,7 @@ def _grouped(
 
 
 def _is_clear(change: Change) -> bool:
-    """Any other order of a sum makes some cases a little better, and some a little worse."""
+    """Whether a change is more than another order of the same sums would cause."""
     before, after = change.a.max_abs_error or 0.0, change.b.max_abs_error or 0.0
     has_shrunk = change.trend == "better" and before > CLEAR_GROWTH * after
     return change.by == "status" or bool(change.growth) or has_shrunk

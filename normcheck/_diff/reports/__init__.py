@@ -1,1 +1,0 @@
-"""What `diff` prints and writes."""
