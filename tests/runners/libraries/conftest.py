@@ -20,8 +20,11 @@ class Outcome:
         assert [case["id"] for case in wrong] == []
         assert len(self.cases("pass", **fields)) >= at_least
 
+    def finding(self, op):
+        return next(finding for finding in self.report["findings"] if finding["op"] == op)
+
     def cause(self, op):
-        return next(finding["code"] for finding in self.report["findings"] if finding["op"] == op)
+        return self.finding(op)["code"]
 
 
 @pytest.fixture

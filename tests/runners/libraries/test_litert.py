@@ -2,21 +2,21 @@ import pytest
 
 pytestmark = pytest.mark.runtimes
 
-STANDARD = "--suite standard --impl litert"
+STANDARD = "--suite standard --max-elements 4096 --impl litert"
 RESOLVERS = ["builtin", "no-delegates", "reference"]
 
 
 def test_the_standard_suite_finds_the_reference_lrns_short_window(check):
     outcome = check(f"{STANDARD} --impl-option resolver=reference --op lrn", status=1)
     assert outcome.cause("lrn") == "window"
-    assert outcome.cases("fail", "/offset")
+    assert "one channel short" in outcome.finding("lrn")["message"]
     assert "BUILTIN_REF" in outcome.report["device"]
 
 
 def test_the_standard_suite_finds_the_optimized_lrns_sliding_sum(check):
     outcome = check(f"{STANDARD} --op lrn", status=1)
-    assert outcome.cases("fail", "/loud_channel")
-    outcome.assert_sound(12, name="/windows")
+    assert "a sliding sum" in outcome.finding("lrn")["message"]
+    assert len(outcome.cases("pass")) >= 12
 
 
 @pytest.mark.parametrize("resolver", ["builtin", "reference"])

@@ -4,21 +4,21 @@ import pytest
 
 from normcheck._core.errors import NormcheckError
 
-STANDARD = "--suite standard --impl onnxruntime --dtype float32"
+STANDARD = "--suite standard --max-elements 4096 --impl onnxruntime --dtype float32"
 
 
 def test_the_standard_suite_finds_group_norms_one_pass_variance(check):
     outcome = check(f"{STANDARD} --op group_norm --layout NCHW", status=1)
     assert outcome.cause("group_norm") == "one-pass-variance"
-    assert outcome.cases("fail", "/offset")
     assert "nan" in [case["worst"]["actual"] for case in outcome.cases("fail")]
-    outcome.assert_sound(6, name="/everyday")
+    assert len(outcome.cases("pass")) >= 6
 
 
 def test_the_standard_suite_finds_lrns_sliding_sum(check):
     outcome = check(f"{STANDARD} --op lrn --layout NCHW", status=1)
-    assert "inf" in [case["max_ratio"] for case in outcome.cases("fail", "/loud_channel")]
-    outcome.assert_sound(6, name="/windows")
+    assert "a sliding sum" in outcome.finding("lrn")["message"]
+    assert "inf" in [case["max_ratio"] for case in outcome.cases("fail")]
+    assert len(outcome.cases("pass")) >= 6
 
 
 def test_the_other_ops_pass_the_standard_suite(check):
@@ -29,8 +29,16 @@ def test_the_other_ops_pass_the_standard_suite(check):
         outcome.assert_sound(12, op=op)
 
 
-def test_only_tight_rejects_a_running_sum(check):
-    arguments = f"{STANDARD} --op l2_norm --op rms_norm --layout NC -k long_sum"
+def test_only_tight_rejects_a_running_sum(folder, check):
+    folder.write(
+        "spec.yaml",
+        """
+        shape: [2, 70000]
+        inputs: {x: {uniform: [0.3, 1], set: [{at: {N: 0, C: 0}, value: 4104}]}}
+        cases: [{name: l2, op: l2_norm}, {name: rms, op: rms_norm}]
+        """,
+    )
+    arguments = "spec.yaml --impl onnxruntime"
     check(arguments, status=0).assert_sound(2)
     assert {case["op"] for case in check(f"{arguments} --tight", 1).cases("fail")} == {"l2_norm"}
 

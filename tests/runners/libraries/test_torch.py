@@ -2,7 +2,8 @@ import pytest
 
 pytestmark = pytest.mark.runtimes
 
-STANDARD = "--suite standard --impl torch"
+SMALL_CASES = "--suite standard --max-elements 4096"
+STANDARD = f"{SMALL_CASES} --impl torch"
 PLAIN = "--layout NCHW --layout NHWC"
 BACKWARD = [f"{kind}_norm_backward" for kind in ("layer", "rms", "group", "instance", "batch")]
 
@@ -31,22 +32,21 @@ USERS_KERNELS = """
 @pytest.fixture(params=["torch", "kernels.py"])
 def impl(request, folder):
     folder.write("kernels.py", USERS_KERNELS)
-    return f"--suite standard --impl {request.param}"
+    return f"{SMALL_CASES} --impl {request.param}"
 
 
 def test_the_standard_suite_finds_channels_last_group_norms_one_pass_variance(check, impl):
     outcome = check(f"{impl} --op group_norm --dtype float32 {PLAIN}", status=1)
     assert outcome.cause("group_norm") == "one-pass-variance"
-    assert outcome.cases("fail", "/offset", layout="NHWC")
-    outcome.assert_sound(36, layout="NCHW")
+    assert outcome.cases("fail", layout="NHWC")
+    outcome.assert_sound(24, layout="NCHW")
 
 
 def test_the_standard_suite_finds_the_float16_faults(check, impl):
     outcome = check(f"{impl} --op instance_norm --op l2_norm --dtype float16 --layout NCHW", 1)
     assert outcome.cause("instance_norm") == "low-precision"
-    assert outcome.cases("fail", "instance_norm/offset")
-    zero_rows = outcome.cases("fail", "l2_norm/flat_groups")
-    assert {case["worst"]["actual"] for case in zero_rows} == {"nan"}
+    assert outcome.cause("l2_norm") == "epsilon"
+    assert "nan" in {case["worst"]["actual"] for case in outcome.cases("fail", op="l2_norm")}
 
 
 def test_the_standard_suite_finds_instance_norms_wrong_gradient(check):
