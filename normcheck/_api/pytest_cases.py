@@ -81,7 +81,12 @@ class CaseCollection:
     def _tests(self, parent: pytest.Collector) -> list[_Test]:
         # Reports are pytest's to write.
         settings = with_defaults(from_flags(self._flags)).without(REPORTS)
-        run = self._stack.enter_context(prepare(settings))
+        try:
+            # Ops that the kernel lacks then get no tests, which spares thousands of skips.
+            run = self._stack.enter_context(prepare(settings, greet=True))
+        except NormcheckError:
+            # A kernel that cannot start should fail its own tests, and not stop the collection.
+            run = self._stack.enter_context(prepare(settings))
         for target in run.targets:
             runner = _Runner(run, target, self._stack)
             whose = f"{target.impl}::" if len(run.targets) > 1 else ""
@@ -154,7 +159,8 @@ class _Runner:
     def _verification(self) -> KernelVerification:
         if self._started is None:
             try:
-                adapter = self._stack.enter_context(open_adapter(self._target))
+                greeted = self._run.started.get(self._target.impl)
+                adapter = greeted or self._stack.enter_context(open_adapter(self._target))
                 self._started = KernelVerification(self._run, self._target, adapter)
             except NormcheckError as error:
                 self._started = error

@@ -40,7 +40,7 @@ from normcheck._store.writer import create
 def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
     """Find every wrong use before any case runs.
 
-    With `greet`, for a run that goes on to `verify_target`, the kernels may be asked for their ops.
+    With `greet`, the kernels may be asked for their ops. Those in `Run.started` are then running.
     """
     with ExitStack() as stack:
         greeting = Greeting(settings, stack)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -45,6 +46,21 @@ def test_the_guard_stays_with_whatever_pytest_selects(project):
     done = run_pytest("--normcheck-impl=kernels.py:no_half", "-k", "float16")
     assert list(done.outcomes.values()) == ["skipped"] * 3 + ["failure"]
     assert done.returncode == 1 and "No case passed" in done.stdout
+
+
+def test_ops_that_the_kernel_lacks_get_no_tests(project):
+    project.write("normcheck.toml", 'suite = "standard"\nmax-elements = 8')
+    project.write("one.py", "def rms_norm(x, gamma, epsilon): return x")
+    done = run_pytest("--normcheck-impl=one.py", "--collect-only", "-q")
+    assert set(re.findall(r"normcheck::(\w+)/", done.stdout)) == {"rms_norm"}
+
+
+def test_a_kernel_that_cannot_start_does_not_stop_other_tests(project):
+    project.write("test_own.py", "def test_own(): pass")
+    project.write("normcheck.toml", 'suite = "standard"\nmax-elements = 1')
+    project.write("broken.py", "import no_such_module")
+    done = run_pytest("--normcheck-impl=broken.py", "-k", "test_own or enough")
+    assert done.outcomes == {"test_own": "passed", "enough was checked": "failure"}
 
 
 def test_node_ids_and_the_last_failures(project):
