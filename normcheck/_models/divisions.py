@@ -29,7 +29,8 @@ class Divisions:
 
     What was summed is known again by its number of elements, which squaring, centring and
     reshaping do not change. A product with a sum's reciprocal counts as a division, and so does
-    subtracting its logarithm. A mean that is only pooled, logged or used as a gate is no norm.
+    subtracting its logarithm. A largest value counts as a sum, as it is the norm of p = infinity. A
+    mean that is only pooled, logged or used as a gate is no norm.
     """
 
     def __init__(self) -> None:
@@ -40,7 +41,8 @@ class Divisions:
         name, operands = function.strip("_"), call.tensors
         if not (operands and results):
             return []
-        if _SUMS.fullmatch(name) and operands[0].is_floating_point():
+        is_largest = name == "amax" or (name == "max" and len(operands) == 1)
+        if (is_largest or _SUMS.fullmatch(name)) and operands[0].is_floating_point():
             self._mark(results, _Statistic(name, operands[0].numel()))
             return []
         if name.endswith("_as") or name == "to":  # the second gives only a shape or a dtype

@@ -45,6 +45,7 @@ _ELEMENTWISE = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Neg", "Abs", "Max", "Min", "Clip", "Relu", "Where"),
     *("Sqrt", "Reciprocal", "Exp", "Log", "Sum", "QuantizeLinear", "DequantizeLinear", *_CASTS),
     *("Reshape", "Expand", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Tile", "Pad"),
+    "If",  # which is how torch exports a squeeze
 }
 _MOST_STEPS_AFTER = 4  # a norm's division may be followed by a cast, gamma, beta and another cast
 
@@ -151,6 +152,18 @@ def _with_bias(reading: Reading) -> Iterator[Reading]:
     yield replace(reading, op=f"bias_{reading.op}", definition=definition)
 
 
+def _operands(node: Node) -> list[str]:
+    """List the tensors whose values a node uses. A branch or a loop also uses those around it."""
+    operands = list(node.input[:1] if node.op_type == "CastLike" else node.input)
+    for inner in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+        own = {each.name for each in (*inner.input, *inner.initializer)}
+        own.update(tensor for each in inner.node for tensor in each.output)
+        operands += [
+            tensor for each in inner.node for tensor in _operands(each) if tensor not in own
+        ]
+    return list(dict.fromkeys(operands))
+
+
 class _Links:
     """Which node makes each tensor, which nodes use it, and which tensors are constants."""
 
@@ -160,13 +173,13 @@ class _Links:
         self.constants = {"", *(tensor.name for tensor in graph.initializer)}
         for node in graph.node:
             self.makers |= dict.fromkeys(node.output, node)
-            operands = node.input[:1] if node.op_type == "CastLike" else node.input
+            operands = _operands(node)
             if node.op_type in ("Constant", "Shape", "Size") or (
                 operands and self.constants.issuperset(operands)
             ):
                 self.constants.update(node.output)
             else:
-                for tensor in dict.fromkeys(operands):
+                for tensor in operands:
                     self.users[tensor].append(node)
 
     def made_by(self, tensor: str) -> str:
@@ -178,7 +191,7 @@ class _Links:
         found = [] if tensor in self.constants else [tensor]
         for each in found:
             if (maker := self.makers.get(each)) and maker.op_type in _ELEMENTWISE:
-                found += [t for t in dict.fromkeys(maker.input) if not self._is_in(t, found)]
+                found += [t for t in _operands(maker) if not self._is_in(t, found)]
         return found
 
     def _is_in(self, tensor: str, found: list[str]) -> bool:
@@ -202,7 +215,7 @@ class _Links:
                 if node.op_type not in _ELEMENTWISE or node.output[0] in seen:
                     continue
                 is_divisor = node.op_type == "Div" and node.input[1] == statistic
-                others = (tensor for tensor in node.input if tensor != statistic)
+                others = (tensor for tensor in _operands(node) if tensor != statistic)
                 if not any(self._is_data(tensor, summed, seen) for tensor in others):
                     inverts = is_divisor or node.op_type in ("Reciprocal", "Pow", "Log")
                     seen.add(node.output[0])
@@ -218,7 +231,7 @@ class _Links:
         tensors = [y]
         for each in tensors:
             if each != x and (maker := self.makers.get(each)) and _may_be_in_a_norm(maker):
-                tensors += [t for t in dict.fromkeys(maker.input) if not self._is_in(t, tensors)]
+                tensors += [t for t in _operands(maker) if not self._is_in(t, tensors)]
         return [self.makers[each] for each in tensors if each != x and each in self.makers]
 
 

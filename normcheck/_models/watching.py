@@ -42,8 +42,9 @@ from normcheck._models.recognition import (
 
 _COMPILER = "torch._dynamo.eval_frame"
 _NORM_IN_NAME = re.compile(r"[Nn]orm(?!al(?!i[sz]))|(GRN|LN|LRN|BN|RMS)(\dd)?$")
-# Functions with a softmax inside, whose input and output no caller sees.
+# Functions with a softmax or a norm inside, whose input and output no caller sees.
 _FUSED_SOFTMAX = re.compile(r"attention|cross_entropy|gumbel_softmax|logsumexp")
+_FUSED_NORM = re.compile(r"cosine_|weight_norm|renorm")
 
 
 # What may follow a module's name: one of its parts, a function that it calls, or a call's number.
@@ -243,8 +244,9 @@ class _Watcher:
                 frame.inner.append((_layer(place, find, before, held.frozen(), [x], [kept]), kept))
             return y
         result = function(*call.args, **call.kwargs)
-        if _FUSED_SOFTMAX.search(name):
-            reason = "its softmax is inside the function, where no run shows it"
+        if _FUSED_SOFTMAX.search(name) or _FUSED_NORM.search(name):
+            step = "softmax" if _FUSED_SOFTMAX.search(name) else "norm"
+            reason = f"its {step} is inside the function, where no run shows it"
             self.watched.unseen.append(Missed(frame.name, name, reason))
         elif modules.declared_op(name) or "softmax" in name:
             frame.by_hand.add(name)

@@ -57,7 +57,7 @@ def test_ops_that_the_kernel_lacks_get_no_tests(project):
 
 def test_a_kernel_that_cannot_start_does_not_stop_other_tests(project):
     project.write("test_own.py", "def test_own(): pass")
-    project.write("normcheck.toml", 'suite = "standard"\nmax-elements = 1')
+    project.write("normcheck.toml", 'suite = "serving"')
     project.write("broken.py", "import no_such_module")
     done = run_pytest("--normcheck-impl=broken.py", "-k", "test_own or enough")
     assert done.outcomes == {"test_own": "passed", "enough was checked": "failure"}

@@ -70,6 +70,11 @@ CONSTANTS = {
 }
 CENTRED = "mu = ReduceMean(x, last) d = Sub(x, mu) p = Pow(d, two)"
 ROOT = "a = Add(m, eps) s = Sqrt(a)"
+BRANCH = (
+    "yes = Constant<value = bool {{1}}>() "
+    "v = If<then_branch = one () => (a) {{ a = Identity({0}) }}, "
+    "else_branch = two () => (z) {{ z = Neg({0}) }}>(yes)"
+)
 # Each graph has the one op, with these words in its spec.
 GRAPHS = {
     "torch's layer norm": (
@@ -102,6 +107,14 @@ GRAPHS = {
     "a softmax": (
         "top = ReduceMax(x, last) d = Sub(x, top) e = Exp(d) t = ReduceSum(e, last) y = Div(e, t)",
         ["op: softmax", "axes: W"],
+    ),
+    "a norm after a branch on a constant": (
+        f"{BRANCH.format('x')} n = ReduceL2(v, last) y = Div(v, n)",
+        ["op: l2_norm"],
+    ),
+    "a norm whose sum goes through a branch": (
+        f"n = ReduceL2(x, last) {BRANCH.format('n')} y = Div(x, v)",
+        ["op: l2_norm"],
     ),
     "a log softmax": ("t = ReduceLogSumExp(x, last) y = Sub(x, t)", ["op: log_softmax"]),
     "a Softmax node": ("y = Softmax<axis = 1>(x)", ["op: softmax", "axes: C}"]),

@@ -292,6 +292,8 @@ def test_what_normalizes_by_hand_is_named_and_nothing_else(torch):
         lambda x: x * (1 / x.var(1, keepdim=True).clamp(min=0).sqrt()).expand_as(x),
         lambda x: x.mean(1) / x.mean(1).norm(dim=1, keepdim=True),
         lambda x: torch.nn.functional.normalize(x, p=1),
+        lambda x: x / x.abs().amax(-1, keepdim=True),
+        lambda x: x / torch.max(x.abs().max(), torch.tensor(1e-6)),
     ]
     for number, function in enumerate(norms):
         assert "Not judged: Block" in in_a_block(torch, function).problems[0], number
@@ -299,6 +301,7 @@ def test_what_normalizes_by_hand_is_named_and_nothing_else(torch):
         lambda x: x * x.mean(1, keepdim=True).sigmoid(),
         lambda x: x.sum(1) / torch.ones_like(x).sum(1),
         lambda x: (x.std(), x / 3),
+        lambda x: x - x.amax(-1, keepdim=True),
     ]
     for number, function in enumerate(others):
         assert in_a_block(torch, function), number
@@ -314,6 +317,11 @@ def test_fused_kernels_that_cannot_be_watched_are_noted(torch):
     report = normcheck.check_model(layer, torch.randn(2, 5, 8))
     notes = " ".join(report.notes)
     assert report and "one fused kernel" in notes and "self_attn (multi_head_attention" in notes
+
+
+def test_a_norm_inside_one_of_torchs_functions_is_noted(torch):
+    report = in_a_block(torch, lambda x: torch.nn.functional.cosine_similarity(x, x + 1))
+    assert report and "(cosine_similarity): its norm is inside" in " ".join(report.notes)
 
 
 def test_compiled_code_does_not_pass_for_judged(torch):

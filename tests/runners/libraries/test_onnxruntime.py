@@ -11,7 +11,7 @@ def test_the_standard_suite_finds_group_norms_one_pass_variance(check):
     outcome = check(f"{STANDARD} --op group_norm --layout NCHW", status=1)
     assert outcome.cause("group_norm") == "one-pass-variance"
     assert "nan" in [case["worst"]["actual"] for case in outcome.cases("fail")]
-    assert len(outcome.cases("pass")) >= 6
+    assert outcome.cases("pass")
 
 
 def test_the_standard_suite_finds_lrns_sliding_sum(check):

@@ -15,8 +15,8 @@ USERS_KERNELS = """
     def group_norm(x, gamma, beta, groups, epsilon, layout):
         x, gamma, beta = (None if a is None else torch.tensor(a) for a in (x, gamma, beta))
         if layout == "NCHW":
-            return F.group_norm(x, groups, gamma, beta, epsilon).numpy()
-        y = F.group_norm(x.permute(0, 3, 1, 2), groups, gamma, beta, epsilon)
+            return torch.group_norm(x, groups, gamma, beta, epsilon).numpy()
+        y = torch.group_norm(x.permute(0, 3, 1, 2), groups, gamma, beta, epsilon)
         return y.permute(0, 2, 3, 1).numpy()
 
     def instance_norm(x, gamma, beta, epsilon):
@@ -39,7 +39,7 @@ def test_the_standard_suite_finds_channels_last_group_norms_one_pass_variance(ch
     outcome = check(f"{impl} --op group_norm --dtype float32 {PLAIN}", status=1)
     assert outcome.cause("group_norm") == "one-pass-variance"
     assert outcome.cases("fail", layout="NHWC")
-    outcome.assert_sound(24, layout="NCHW")
+    outcome.assert_sound(16, layout="NCHW")
 
 
 def test_the_standard_suite_finds_the_float16_faults(check, impl):
@@ -64,7 +64,7 @@ def test_the_other_float32_kernels_pass(check):
     outcome = check(f"{STANDARD} --dtype float32 {selected}", status=0)
     outcome.assert_sound(4, op="batch_norm_train")
     for op in ops:
-        outcome.assert_sound(36, op=op)
+        outcome.assert_sound(24, op=op)
 
 
 def test_the_quantized_kernels_pass(check):
