@@ -306,6 +306,8 @@ class _Rule(Drawing):
     def with_feature(self, feature: Feature, count: int) -> Iterator[Draft]:
         """The first cases have only the usual attributes, so that any kernel meets the feature."""
         frames = getattr(self.frames, feature.frames)
+        if feature.name == "partial_block":  # blocks lie along C
+            frames = [frame for frame in frames if frame.axes == "C"]
         classes = [size for size in self.classes if 16 <= size.high <= 256]
         # A stride, or a neighbouring group, shows only along an axis with several positions.
         least = 7 if feature.name == "non_finite" else 2
