@@ -55,7 +55,7 @@ class Call:
 
     @property
     def scales_in_a_row(self) -> int:
-        return int(self.sizes["C"] // (self.keywords["block"] or self.sizes["C"]))
+        return math.ceil(self.sizes["C"] / (self.keywords["block"] or self.sizes["C"]))
 
     def input(self, name: str) -> StoredArray:
         layout = self._layout_of(name, self.layout)
