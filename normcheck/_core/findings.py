@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from enum import IntEnum, StrEnum
-from typing import Literal, NamedTuple
+from typing import Literal
 
 
 class Code(StrEnum):
@@ -37,36 +37,35 @@ class Code(StrEnum):
     UNEXPLAINED = "unexplained"
 
 
-STATE_FIX = "Keep nothing from one call to the next, or key it on all that it depends on."
-
-
 class Strength(IntEnum):
-    """How much a clue says for its cause, from nothing to certainty."""
+    """How much a clue says for its cause."""
 
-    NOTE = 0  # describes the errors, and speaks for no cause
-    PLACE = 1  # says only which output is wrong
-    LOOSE = 2  # a hint, unless coarse arithmetic would account for the errors too
-    HINT = 3  # fits the cause, but would fit others too
+    NOTE = 0  # it describes the errors, and speaks for no cause
+    PLACE = 1  # the errors lie at the end of an axis, or beyond a round position
+    FIT = 2  # a step explains them if it is given a free factor or offset in each row or column
+    ADMITTED = 3  # they are within the bound of an allowance
     SIGN = 4  # hardly another cause leaves this mark
-    PROOF = 5  # a wrong formula reproduces the outputs
-    OBSERVED = 6  # seen as such, as by a guard, so that a single case settles it
+    PROOF = 5  # a wrong formula without any free number reproduces the outputs
+    OBSERVED = 6  # the fault itself was seen, as by a guard
 
 
 @dataclass(frozen=True)
 class Clue:
-    """One case's evidence for a finding."""
+    """One case's evidence for a cause."""
 
     code: Code
-    message: str  # equal messages are counted together
-    fix: str
+    message: str  # what was seen, with this case's figures
+    fix: str  # empty if there is nothing to add to the message
     strength: Strength
-    topic: str = ""  # counts clues together whose messages differ only in their figures
-    formula: str = ""  # the name of the wrong formula that was tried
-    allowance: str = ""  # the relaxation that would admit the errors
+    topic: str = ""  # the name of the test that gave it, which is the same in every case
+    figure: str = ""  # a fitted number, on which the cases of one cause must agree
+    formula: str = ""  # the name of the wrong formula that reproduces the outputs
+    allowance: str = ""  # the name of the allowance that is made for this cause
+    needs_hard_data: bool = False  # this cause could not make plain random data fail
 
 
 def observation(code: Code, message: str, fix: str, allowance: str = "") -> Clue:
-    return Clue(code, message, fix, Strength.OBSERVED, allowance=allowance)
+    return Clue(code, message, fix, Strength.OBSERVED, code.value, allowance=allowance)
 
 
 @dataclass(frozen=True)
@@ -78,20 +77,10 @@ class Finding:
     message: str
     fix: str
     cases: tuple[str, ...]
-    # A formula or a guard; what the errors look like; or only which cases fail.
+    # The code rests on a formula or a guard; on what the errors look like; or on the trigger.
     evidence: Literal["proof", "signs", "contrast"] = "signs"
     trigger: str = ""  # what experiments showed that the fault needs
     spec: str = ""  # the smallest case that was seen to fail, as one line of YAML
     calls: tuple[tuple[str, str], ...] = ()  # for `state`: ids, of which the second then fails
     formula: str = ""  # the name of the wrong formula that explains the cases
-    allowance: str = ""  # in a report, a value for --allow with which all the cases passed
-
-
-class Trigger(NamedTuple):
-    """Something without which a failing case was seen to pass."""
-
-    # Of sizes: all above a `limit` fail, a `remainder` has passing ones on both sides, and with
-    # `few` the smallest fail.
-    kind: Literal["limit", "remainder", "few", "feature", "dtype", "layout", "data"]
-    text: str
-    step: Code | None = None  # the optional step of the op that it switches on
+    allowance: str = ""  # a value for --allow, under which none of the cases failed

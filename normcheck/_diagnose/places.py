@@ -1,7 +1,8 @@
-"""Where in a tensor the errors lie: by axis, by lane and by position in memory."""
+"""Where in a tensor the errors lie: along each axis, and in memory."""
 
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,88 +14,98 @@ from normcheck._core.findings import Clue, Code, Strength
 from normcheck._judge.comparison import check_pieces
 from normcheck._ops import op_for
 
-_WIDTHS = tuple(1 << power for power in range(1, 11))
-_TILE_LIMITS = tuple(1 << power for power in range(8, 32))
-_GRID_LIMITS = (32767, 32768, 65535, 65536, 1 << 24)
+_WIDEST_BLOCK = 1024  # of the vectors and tiles after which a kernel handles a remainder
+_SMALLEST_BUFFER = 256
+_GRID_LIMITS = (32767, 32768, 65535, 65536, 1 << 24)  # of launch grids and of narrow indices
+_LISTED = 4  # positions along one axis. More are given as a range
 _TAIL_FIX = "Check the code that handles what is left after the last whole block."
 _LIMIT_FIX = "Check for a fixed buffer, a grid limit or a narrow index."
-_LOOK_FIX = "Draw the errors with `normcheck show`, and see `normcheck explain`."
-_FEW = 4
 
 
-def clues(
-    data: CaseData, outputs: Mapping[str, Array], name: str, model: ErrorModel
-) -> Iterator[Clue]:
-    op = op_for(data.case)
-    slot = op.output_slots(data.case)[name]
-    wrong = np.zeros(slot.shape, bool)
-    finite = True
-    for checked in check_pieces(data, outputs, model):
-        if checked.slot.name == name:
-            finite &= bool(np.isfinite(checked.piece.expected).all())
-            wrong[checked.piece.box] = checked.derived.ratio > 1
-    reduced = data.case.attrs.get("axes", "")
-    # Errors that spread from a NaN lie wherever the NaN was put.
-    profiles = _profiles(wrong, slot, reduced) if finite else ()
-    ends = [clue for profile in profiles for clue in _at_the_end(*profile)]
-    yield from [clue for clue in ends if clue.topic == "size limit"] or ends
-    yield Clue(Code.UNEXPLAINED, _describe(wrong, slot), _LOOK_FIX, Strength.NOTE, "place")
+@dataclass(frozen=True)
+class Places:
+    """The wrong elements of one whole output."""
+
+    slot: Slot
+    wrong: Array  # in logical order
+    values: Array  # as the kernel returned them
+    reduced: str  # the letters of the axes that a group spans
+
+    @classmethod
+    def of(
+        cls, data: CaseData, outputs: Mapping[str, Array], name: str, model: ErrorModel
+    ) -> "Places":
+        op = op_for(data.case)
+        slot, group = op.output_slots(data.case)[name], op.data_group(data.case)
+        wrong = np.zeros(slot.shape, bool)
+        for checked in check_pieces(data, outputs, model):
+            if checked.slot.name == name:
+                wrong[checked.piece.box] = checked.derived.ratio > 1
+        return cls(slot, wrong, outputs[name], group.letters if group else "")
+
+    def clues(self) -> Iterator[Clue]:
+        """Errors at an end. The data may have put them there, which only an experiment can tell."""
+        for what, hits in self._profiles():
+            yield from _at_the_end(what, hits)
+        yield from self._constant_end()
+
+    def _profiles(self) -> Iterator[tuple[str, Array]]:
+        """Ways to run through the tensor, each with the steps that hold an error."""
+        axes = self.slot.layout.axes
+        for axis, letter in enumerate(axes):
+            yield f"positions along {letter}", self._along([axis])
+        if len(axes) > 3:
+            yield "positions of a plane", self._along(list(range(2, len(axes))))
+        rows = [axis for axis, letter in enumerate(axes) if letter not in self.reduced]
+        if 1 < len(rows) < len(axes):
+            yield "rows", self._along(rows)
+        if len(axes) > 1:
+            yield "elements in memory", self.slot.layout.pack(self.wrong).ravel()
+
+    def _along(self, kept: list[int]) -> Array:
+        others = tuple(axis for axis in range(self.wrong.ndim) if axis not in kept)
+        return np.ravel(self.wrong.any(axis=others))
+
+    def _constant_end(self) -> Iterator[Clue]:
+        """Most errors lie in a run of one value at the end of memory, as if a loop had stopped."""
+        values, wrong = self.values.ravel(), self.slot.layout.pack(self.wrong).ravel()
+        length = int(np.argmax(values[::-1] != values[-1]))
+        if length > 1 and 2 * np.count_nonzero(wrong[-length:]) >= max(wrong.sum(), length):
+            message = (
+                f"the last {length:,} of the {values.size:,} elements of {self.slot.name} in "
+                f"memory are all {float(values[-1]):g}"
+            )
+            yield Clue(Code.TAIL, message, "Check the loop bounds.", Strength.PLACE, "constant end")
+
+    def __str__(self) -> str:
+        """Such as "only at N=1, C=16..18"; empty if the errors are all over the tensor."""
+        letters = enumerate(self.slot.layout.axes)
+        confined = (_positions(letter, self._along([axis])) for axis, letter in letters)
+        where = ", ".join(filter(None, confined))
+        return where and f"only at {where}"
 
 
-def _along(wrong: Array, kept: list[int]) -> Array:
-    return np.ravel(wrong.any(axis=tuple(a for a in range(wrong.ndim) if a not in kept)))
-
-
-def _profiles(wrong: Array, slot: Slot, reduced: str) -> Iterator[tuple[str, Array, bool]]:
-    """Ways to run through the tensor, which steps hold an error, and if a tail there tells much."""
-    axes = slot.layout.axes
-    for axis, letter in enumerate(axes):
-        yield f"positions along {letter}", _along(wrong, [axis]), letter != "N"
-    if len(axes) > 3:
-        yield "positions of a plane", _along(wrong, list(range(2, len(axes)))), True
-    rows = [axis for axis, letter in enumerate(axes) if letter not in (reduced or axes[2:])]
-    if len(rows) > 1:
-        yield "rows", _along(wrong, rows), False
-    if len(axes) > 1:
-        yield "elements in memory", slot.layout.pack(wrong).ravel(), False
-
-
-def _at_the_end(what: str, hits: Array, telling: bool) -> Iterator[Clue]:
+def _at_the_end(what: str, hits: Array) -> Iterator[Clue]:
     size, first = hits.size, int(hits.argmax())
-    if first < (1 if telling else 2) or hits[first:].mean() < 0.5:
+    if first == 0 or hits[first:].mean() < 0.5:
         return
-    tail = size - first
-    if first in _GRID_LIMITS or (first in _TILE_LIMITS and tail >= first):
-        message = f"all {what} from {first} on are wrong: a size limit"
-        yield Clue(Code.TAIL, message, _LIMIT_FIX, Strength.HINT, "size limit")
-    elif any(tail == size % width for width in _WIDTHS) or tail == 1:
-        message = f"only the last {tail} of {size} {what} are wrong: the tail block"
-        yield Clue(
-            Code.TAIL,
-            message,
-            _TAIL_FIX,
-            Strength.SIGN if telling else Strength.HINT,
-            f"tail of {what}",
-        )
+    tail, lowest_bit = size - first, first & -first
+    if first in _GRID_LIMITS or (first == lowest_bit and _SMALLEST_BUFFER <= first <= tail):
+        message = f"only the {what} from {first:,} on are wrong"
+        yield Clue(Code.TAIL, message, _LIMIT_FIX, Strength.PLACE, f"limit of {what}")
+    elif tail == 1 or tail < min(lowest_bit, _WIDEST_BLOCK):
+        message = f"only the last {tail:,} of {size:,} {what} {'are' if tail > 1 else 'is'} wrong"
+        yield Clue(Code.TAIL, message, _TAIL_FIX, Strength.PLACE, f"tail of {what}")
 
 
-def _describe(wrong: Array, slot: Slot) -> str:
-    confined = []
-    for axis, letter in enumerate(slot.layout.axes):
-        hits = _along(wrong, [axis])
-        count, first = np.count_nonzero(hits), int(hits.argmax())
-        last = hits.size - 1 - int(hits[::-1].argmax())
-        # In boxes, since a list of the positions on a long axis would outweigh the tensor.
-        distances = (
-            np.flatnonzero(hits[cut]) + (cut.start - first) for (cut,) in split(hits.shape)
-        )
-        step = math.gcd(*map(np.gcd.reduce, distances)) if count > 2 else 1
-        if step > 1:
-            confined.append(f"lane {first % step} of {step} along {letter}")
-        elif count <= min(_FEW, hits.size - 1):
-            confined.append(f"{letter}={','.join(map(str, np.flatnonzero(hits)))}")
-        elif last - first + 1 < hits.size:
-            confined.append(f"{letter}={first}..{last}")
-    where = f"only at {', '.join(confined)}" if confined else "spread over the tensor"
-    share = f"{wrong.sum()} of {wrong.size} elements of {slot.name}"
-    return f"no known cause fits; in one case {share} are wrong, {where}"
+def _positions(letter: str, hits: Array) -> str:
+    """The positions along one axis that hold an error; empty if they span all of it."""
+    count, first = np.count_nonzero(hits), int(hits.argmax())
+    last = hits.size - 1 - int(hits[::-1].argmax())
+    if 0 < count <= min(_LISTED, hits.size - 1):
+        return f"{letter}={','.join(map(str, np.flatnonzero(hits)))}"
+    # In boxes, since a list of the positions on a long axis would outweigh the tensor.
+    distances = (np.flatnonzero(hits[cut]) + (cut.start - first) for (cut,) in split(hits.shape))
+    if (step := math.gcd(*map(np.gcd.reduce, distances))) > 1:
+        return f"lane {first % step} of {step} along {letter}"
+    return f"{letter}={first}..{last}" if last - first + 1 < hits.size else ""

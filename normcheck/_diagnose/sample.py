@@ -1,14 +1,19 @@
-"""The part of a failed case that hypotheses are tried on."""
+"""The part of a failed case that is examined, and the test of whether a formula reproduces it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._bounds.estimate import Estimate
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._diagnose.mistakes import Scene
-from normcheck._diagnose.window import is_vast, window_on_error
+from normcheck._core.findings import Clue
+from normcheck._diagnose.scene import Scene, is_vast, window_on_error
+from normcheck._formula.evaluation import Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import checked
 from normcheck._judge.passes import block_around
@@ -16,22 +21,82 @@ from normcheck._judge.results import Worst
 from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
 
-_SAMPLE_ELEMENTS = 1 << 14
+_SAMPLE_ELEMENTS = 1 << 14  # up to here, recomputing the op takes about a millisecond
+_SLACK = 2.0  # on a wrong formula's bound, as its own roundings are known only roughly
+# A formula foresees a wrong element if it leaves no more than this share of the element's error,
+_LEFT_OVER = 0.75
+# and if its own bound there is no more than so many times that error.
+_VAGUEST = 4
+
+
+class Hypothesis(NamedTuple):
+    """A costly test of a sample. It is named, so that later cases can run only the useful ones."""
+
+    topic: str
+    test: Callable[[], Iterable[Clue]]
 
 
 @dataclass(frozen=True)
 class Sample:
     scene: Scene
-    outputs: dict[str, WrongOutput]
-
-    @property
-    def main(self) -> str:
-        """The name of the first output that the kernel gave."""
-        return next(iter(self.outputs))
+    outputs: dict[str, WrongOutput]  # all that the kernel gave, right ones too
 
     @cached_property
     def wrong_names(self) -> list[str]:
         return [name for name, output in self.outputs.items() if output.wrong.any()]
+
+    @property
+    def name(self) -> str:
+        """The name of the first wrong output, which the clues speak of."""
+        return self.wrong_names[0]
+
+    @property
+    def output(self) -> WrongOutput:
+        return self.outputs[self.name]
+
+    @cached_property
+    def worst(self) -> int:
+        """The flat position of that output's worst element."""
+        return int(self.output.ratio.argmax())
+
+    def at_worst(self, values: Array | float) -> float:
+        return float(np.broadcast_to(values, self.output.ratio.shape).flat[self.worst])
+
+    def predicted(self, computed: Outputs, name: str) -> Estimate:
+        """What a kernel that computes these outputs would store in one of them."""
+        return self.scene.stored(name, self.scene.completed(computed)[name])
+
+    def has_shapes_of(self, computed: Outputs) -> bool:
+        """Statistics over other axes have another shape than the output that would hold them."""
+        return all(computed[n].value.shape == o.actual.shape for n, o in self.outputs.items())
+
+    def would_be_wrong(self, computed: Outputs) -> bool:
+        """Whether a kernel that computes these outputs is wrong where this one is at its worst."""
+        value, output = self.predicted(computed, self.name).value, self.output
+        error = self.at_worst(value) - self.at_worst(output.expected)
+        return not abs(error) <= self.at_worst(output.allowed)
+
+    def reproduced(self, computed: Outputs) -> set[str]:
+        """The names of the kernel's outputs that are these, to within rounding."""
+        return {name for name in self.outputs if self._agrees(name, self.predicted(computed, name))}
+
+    def _agrees(self, name: str, predicted: Estimate) -> bool:
+        """All elements must be close to the prediction, and half of the wrong ones foreseen.
+
+        Closeness alone would say nothing where the formula's bound is wide. Where the formula
+        overflows or gives NaN any value is close, but only one that is not finite is foreseen.
+        """
+        output, slot = self.outputs[name], self.scene.slots[name]
+        slack = predicted.error if slot.quantization else _SLACK * predicted.error
+        gap, error = (np.abs(each - output.actual) for each in (predicted.value, output.expected))
+        breaks_down = ~(np.abs(predicted.value) <= slot.dtype.highest)
+        is_unjudged = np.isnan(output.allowed) | ~np.asarray(predicted.judged) | ~np.isfinite(slack)
+        if not np.all((gap <= slack) | breaks_down | is_unjudged):
+            return False
+        is_foreseen = (gap <= slack) & (gap < _LEFT_OVER * error)
+        is_foreseen &= slack < _VAGUEST * (error + output.allowed)
+        is_foreseen |= breaks_down & ~np.isfinite(output.actual)
+        return bool(2 * np.count_nonzero(is_foreseen & output.wrong) >= output.wrong.sum())
 
 
 def take_sample(

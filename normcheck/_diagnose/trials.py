@@ -1,25 +1,38 @@
-"""Whether a case would show a known mistake. No kernel is involved."""
+"""Which known mistakes a case would show. The kernel is not called.
+
+This is what `audit` reports, and what a passing run says that it has ruled out.
+"""
 
 import math
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic
 
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.findings import Code
-from normcheck._diagnose.mistakes import Scene, known_mistakes
-from normcheck._diagnose.window import Window, first_window, is_vast
+from normcheck._diagnose.lab import AnyCall
+from normcheck._diagnose.mistakes import known_mistakes
+from normcheck._diagnose.scene import Scene, Window, first_window, is_vast
 from normcheck._formula.evaluation import Mistake, Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around
+from normcheck._judge.ranking import grouped, in_turn, interleaved
+from normcheck._judge.results import CaseResult, RuledOut
 from normcheck._ops import op_for
 
-_TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any rung
+_TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any size
+# Mistakes with these codes come after the sums, so a part of a group shows them as the whole does.
 _AFTER_THE_SUMS = (Code.EPSILON, Code.AFFINE, Code.ACTIVATION, Code.QUANTIZATION)
-_CLEARLY = 4
+_CLEARLY = 4  # times the allowed error: more than a wrong formula's own roundings could undo
+# Trying a case costs about as much as checking ten, so a survey tries only so many forms of case,
+_FORMS = 16
+# and so many further cases for the mistakes that those leave open.
+_SECOND_TRIES = 40
+_HANDY_ELEMENTS = 1000  # such cases show the most for the least work
 
 
 @dataclass(frozen=True)
@@ -28,17 +41,23 @@ class Trial:
 
     mistake: Mistake
     ratio: float
-    derived_ratio: float
+    derived_ratio: float  # under the derived bound, even if the spec has a tolerance
 
 
 def trials(
     data: CaseData,
-    settled: Collection[str],
+    skipped: Collection[str],
     model: ErrorModel = STANDARD,
     unjudged: Collection[str] = (),
 ) -> list[Trial]:
-    """Try each mistake that is not settled yet, but for those in `unjudged` outputs alone."""
-    return _trials(data, lambda name: name not in settled, model, unjudged)
+    """Try the case's mistakes, less the `skipped` ones and those in `unjudged` outputs alone."""
+    return _trials(data, lambda name: name not in skipped, model, unjudged)
+
+
+def would_fail(data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str]) -> bool:
+    """Whether the case has mistakes of that name, and each of them clearly fails it."""
+    found = _trials(data, formula.__eq__, model, unjudged)
+    return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
 
 
 def _trials(
@@ -59,31 +78,16 @@ def _trials(
         return [trial for trial in tried if trial]
 
 
-def _lies_in(names: Collection[str], computed: Outputs, scene: Scene) -> bool:
-    right = scene.with_rest(lambda: scene.right)
-    changed = [
-        name
-        for name in scene.slots
-        if not np.array_equal(computed[name].value, right[name].value, equal_nan=True)
-    ]
-    return bool(changed) and all(name in names for name in changed)
-
-
-def would_fail(data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str]) -> bool:
-    """Whether every mistake of that name fails the case, by more than its own roundings could."""
-    found = _trials(data, lambda name: name == formula, model, unjudged)
-    return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
-
-
 def _try(
     window: Window, mistake: Mistake, data: CaseData, unjudged: Collection[str]
 ) -> Trial | None:
-    """A part of a group would show a wrong sum, such as a lost tail, that the whole may hide."""
+    # A part of a group would show a wrong sum, such as a lost tail, that the whole may hide.
     if not (window.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
         return Trial(mistake, 0.0, 0.0)
     scene, computed, checks = window.scene, mistake.compute(), []
-    if unjudged and _lies_in(unjudged, computed, scene):
+    if unjudged and _changes_only(unjudged, computed, scene):
         return None
+    computed = scene.completed(computed)
     pieces = [piece for piece in window.pieces if piece.output not in unjudged]
     # Statistics over other axes have another shape than the output that would hold them.
     for piece in (p for p in pieces if computed[p.output].value.size == p.expected.size):
@@ -91,9 +95,95 @@ def _try(
         returned = slot.dtype.round(scene.stored(slot.name, computed[slot.name]).value)
         actual = returned.astype(np.float64).reshape(piece.expected.shape)
         checks.append(Checked(data, slot, piece, actual))
-    unseen = math.inf if pieces else 0.0
+    misshapen = math.inf if pieces else 0.0  # the ratio if no output has its shape
     return Trial(
         mistake,
-        ratio=max((checked.in_force.largest_ratio for checked in checks), default=unseen),
-        derived_ratio=max((checked.derived.largest_ratio for checked in checks), default=unseen),
+        max((checked.in_force.largest_ratio for checked in checks), default=misshapen),
+        max((checked.derived.largest_ratio for checked in checks), default=misshapen),
     )
+
+
+def _changes_only(names: Collection[str], computed: Outputs, scene: Scene) -> bool:
+    changed = [
+        name
+        for name in scene.slots
+        if not np.array_equal(computed[name].value, scene.right[name].value, equal_nan=True)
+    ]
+    return bool(changed) and all(name in names for name in changed)
+
+
+class Survey(Generic[AnyCall]):
+    """Which known mistakes of one op the cases that a kernel passed would have shown.
+
+    Which mistakes a case can have at all depends on its *form*: its inputs, attributes and layouts.
+    So one case of each form is tried, and then more of the forms that have a mistake still open.
+    """
+
+    def __init__(self, model: ErrorModel, result_of: Callable[[AnyCall], CaseResult]) -> None:
+        self._model, self._result_of = model, result_of
+        self._mistakes: dict[str, Mistake] = {}
+        self._forms_with: dict[str, set[Hashable]] = {}  # by the name of a mistake
+        self._shown: set[str] = set()
+        self._tried: set[str] = set()  # ids
+
+    @property
+    def open(self) -> list[Mistake]:
+        return [mistake for name, mistake in self._mistakes.items() if name not in self._shown]
+
+    def of(self, passed: Sequence[AnyCall]) -> RuledOut:
+        by_form = grouped(sorted(passed, key=self._handiest_first), self._form)
+        firsts = [calls[0] for calls in by_form.values()]
+        for call in in_turn(firsts, self._features)[:_FORMS]:
+            self.try_on(call)
+        others = in_turn(interleaved(by_form.values()), lambda call: call.id.partition("[")[0])
+        useful = (call for call in others if call.id not in self._tried and self._may_help(call))
+        for call, _ in zip(useful, range(_SECOND_TRIES), strict=False):
+            self.try_on(call)
+        self.settle_basics(others)
+        cases = [self._result_of(call).case for call in passed]
+        op = op_for(cases[0])
+        lengths = [group.count for case in cases if (group := op.data_group(case))]
+        return RuledOut(
+            op.name,
+            ruled_out=tuple(sorted(self._shown)),
+            not_ruled_out=tuple(mistake.name for mistake in self.open),
+            group_lengths=(min(lengths), max(lengths)) if lengths else None,
+        )
+
+    def settle_basics(self, calls: Iterable[AnyCall]) -> list[str]:
+        """Try cases until no basic mistake is open, and return the names of those that stay so."""
+        calls = iter(calls)
+        while basics := [mistake.name for mistake in self.open if mistake.basic]:
+            if (call := next(calls, None)) is None:
+                break
+            if call.id not in self._tried:
+                self.try_on(call)
+        return basics
+
+    def try_on(self, call: AnyCall) -> None:
+        self._tried.add(call.id)
+        result = self._result_of(call)  # says which outputs were judged
+        data = replace(call.load(), case=result.case)
+        for trial in trials(data, self._shown, self._model, result.unjudged):
+            name = trial.mistake.name
+            self._mistakes[name] = trial.mistake
+            self._forms_with.setdefault(name, set()).add(self._form(call))
+            if trial.ratio > 1:
+                self._shown.add(name)
+
+    def _may_help(self, call: AnyCall) -> bool:
+        form = self._form(call)
+        return any(form in self._forms_with[mistake.name] for mistake in self.open)
+
+    def _features(self, call: AnyCall) -> Hashable:
+        case = self._result_of(call).case  # a golden file's call may yet have to parse its own
+        return case.inputs, tuple(op_for(case).decisive_attributes(case)), bool(case.quantization)
+
+    def _form(self, call: AnyCall) -> Hashable:
+        case = self._result_of(call).case
+        return self._features(call), case.layout, case.output_layout
+
+    def _handiest_first(self, call: AnyCall) -> tuple[float, int]:
+        case = self._result_of(call).case
+        size = math.prod(case.shape) / _HANDY_ELEMENTS
+        return max(size, 1 / size), -case.dtype.precision

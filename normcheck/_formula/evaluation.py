@@ -247,7 +247,6 @@ class Site:
     evaluation: Evaluation
     part: Expression
     text: str  # the step, as a finding names it
-    fix: str  # to compute the right formula
 
     @property
     def value(self) -> Value:

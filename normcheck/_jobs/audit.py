@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from itertools import count, islice
 
 from normcheck._core.case import Case
+from normcheck._core.errors import NormcheckError
+from normcheck._diagnose.lab import Probe, variations
 from normcheck._diagnose.trials import trials
 from normcheck._formula.evaluation import Mistake
 from normcheck._jobs.entries import CaseEntry
-from normcheck._jobs.lab import Probe, variations
 from normcheck._judge.ranking import grouped
 from normcheck._ops import op_for
 from normcheck._spec.writing import as_yaml
@@ -76,8 +77,10 @@ def _audit_op(entries: list[CaseEntry]) -> OpAudit:
     slipping = {name: mistake for name, mistake in bound_catches.items() if name not in caught}
     catches = []
     for model in _models([entry.case for entry in entries]):
-        added = model.entry(shipped=False)
-        clear = [t for t in trials(added.load(), caught) if t.ratio > _CLEAR_RATIO] if added else []
+        try:
+            clear = [t for t in trials(model.load(), caught) if t.ratio > _CLEAR_RATIO]
+        except NormcheckError:  # the drawn shape does not suit the spec's attributes
+            continue
         slipping |= {trial.mistake.name: trial.mistake for trial in clear}
         catches.append((model, {trial.mistake.name: trial.ratio for trial in clear}))
     remedies, additions = _fewest_cases(catches)

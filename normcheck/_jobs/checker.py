@@ -1,5 +1,6 @@
 """One case, from its inputs to its verdict."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,7 @@ from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue
 from normcheck._diagnose import with_clues
+from normcheck._diagnose.lab import Call, Subject
 from normcheck._jobs.entries import CaseEntry, is_large
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.parallel import Work
@@ -41,13 +43,27 @@ class Checker:
     known: KnownFailures = field(default_factory=KnownFailures)
     recording: bool = False
     observe: Observer | None = None
-    diagnose: bool = True  # gather the clues of each failure
+    # The clues of a failure are gathered at once if its x has more elements than this. Those of
+    # the others can be had by running them again.
+    examines_above: float = 0
     ranks: bool = False  # find every error model that a case meets, which only the JSON lists
     search: Search | None = None  # each process carries on with its own copy
     on_slow: OnSlow | None = None
 
-    def allowing(self, relaxation: str) -> "Checker":
-        return replace(self, model=replace(self.model, allow=self.model.allow | {relaxation}))
+    def subject(self, adapter: Adapter, pinned: frozenset[str]) -> Subject:
+        """The kernel as experiments see it: called and judged as the cases of the run are."""
+
+        def call_kernel(call: Call, data: CaseData) -> Answer:
+            on_slow = self.on_slow
+            # A probe's id is costly, so it is made only when it is printed.
+            with watching(on_slow and (lambda _, seconds: on_slow(call.id, seconds))):
+                return ask(adapter, adapter.request(data, call.shipped), self.model)
+
+        def verdict(call: Call, data: CaseData, answer: Answer, model: ErrorModel) -> CaseResult:
+            checker = replace(self, model=model, examines_above=math.inf)
+            return checker.verdict(data, answer, call.shipped)
+
+        return Subject(adapter, self.model, call_kernel, verdict, pinned)
 
     @contextmanager
     def start(self, target: Target) -> Iterator[Work[CaseEntry, Outcome]]:
@@ -99,9 +115,9 @@ class Checker:
             result = _with_tripped_guards(result, answer.clues)
         data, outputs = with_saved(data, answer.outputs, promised=answer.contract.gives)
         result = self.known.apply(result, data, outputs, model, shipped)
-        if self.diagnose and has_wrong_outputs:
+        if has_wrong_outputs and math.prod(data.case.shape) > self.examines_above:
             shares = answer.contract.shares(data.case)
-            result = with_clues(data, outputs, result, model, answer.prefilled, shares)
+            result = with_clues(data, outputs, result, model, shares)
         if self.search and result.status in FAILING:
             self.search.give_up()
         return result

@@ -7,8 +7,8 @@ from itertools import islice
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.errors import some_of
+from normcheck._diagnose.trials import Survey
 from normcheck._jobs.entries import CaseEntry, family_of
-from normcheck._jobs.ruling_out import Survey
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
 from normcheck._judge.ranking import grouped
@@ -33,7 +33,7 @@ class Coverage:
     ) -> None:
         self._settings, self._selection, self._result_of = settings, selection, result_of
         self._functions = functions  # by op, those that the user wrote in Python
-        self._surveys: dict[str, Survey] = defaultdict(partial(Survey, model, result_of))
+        self._surveys: dict[str, Survey[CaseEntry]] = defaultdict(partial(Survey, model, result_of))
 
     @cached_property
     def _of_all_shards(self) -> list[CaseEntry]:

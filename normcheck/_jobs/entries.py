@@ -18,7 +18,7 @@ from normcheck._store.table import Row, hash_inputs
 from normcheck._store.tensors import LARGE_TENSOR, checksum
 
 if TYPE_CHECKING:
-    from normcheck._spec.plan import CasePlan
+    from normcheck._spec.plan import CasePlan, DrawnData
 
 # A larger input is made again, box by box, each time that it is read.
 _KEPT_ELEMENTS = 1 << 23
@@ -38,6 +38,10 @@ class CaseEntry(ABC):
     @property
     @abstractmethod
     def case(self) -> Case: ...
+
+    @property
+    def drawn(self) -> "DrawnData | None":
+        return None
 
     @abstractmethod
     def load(self) -> CaseData: ...
@@ -117,6 +121,10 @@ class SpecEntry(CaseEntry):
     @property
     def case(self) -> Case:
         return self.plan.case
+
+    @property
+    def drawn(self) -> "DrawnData | None":
+        return self.plan.drawn
 
     def load(self) -> CaseData:
         data = CaseData(self.case, _InputsOnDemand(self.plan), self.plan.literals)

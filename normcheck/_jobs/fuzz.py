@@ -8,35 +8,34 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
+from typing import TypeAlias
 
 from normcheck._core.case import Case
-from normcheck._core.findings import STATE_FIX, Code, Finding
-from normcheck._diagnose import conclude
-from normcheck._diagnose.rules import surviving
+from normcheck._core.findings import Clue, Code, Finding, Strength
+from normcheck._diagnose.examination import DESCRIPTION
+from normcheck._diagnose.investigation import SECONDS, Investigation
+from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Probe, variations
+from normcheck._diagnose.shrinking import Shrinking
 from normcheck._jobs.entries import CaseEntry, SpecEntry
 from normcheck._jobs.filters import filter_entries
-from normcheck._jobs.lab import GRACE_SECONDS, Call, Lab, Probe, pinned_by, variations
 from normcheck._jobs.project import Project
-from normcheck._jobs.shrinking import Shrunk, shrink
 from normcheck._jobs.verification import KernelVerification
 from normcheck._judge.ranking import grouped, in_turn, interleaved
 from normcheck._judge.results import FAILING, CaseResult, Report, cause
 from normcheck._runners.budget import LEAST_PATIENCE_SECONDS, OutOfBudgetError
-from normcheck._runners.fetches import with_unfetched
 from normcheck._spec.loader import load_shipped, load_spec
 from normcheck._spec.suites import shipped_specs, spec_files
-from normcheck._spec.writing import as_yaml, on_one_line
+from normcheck._spec.writing import as_yaml
 
-_EXTRA_SECONDS = 30  # for the work on one fault, which may begin just before the time limit
-_SHRINK_ELEMENTS = 1 << 24
 _SHRINKS_OF_A_KIND = 3
-_OTHER_DATA = 7  # on which a shrunk case is diagnosed too
 _LARGEST = 1 << 18  # elements
 _DRAWS = 1 << 32  # that each --seed has to itself
 _FORMS_OF_A_DRAW = 8  # drawing takes some milliseconds for each
 _STRETCH = 16  # cases of one form, before the next has its turn
 _LEAST_PASSES = 10  # for each op
 _HISTORY = 64  # calls that may have left something behind for a later one
+
+Earlier: TypeAlias = Sequence[tuple[Probe, CaseResult]]  # the last calls, in their order
 
 
 @dataclass(frozen=True)
@@ -71,7 +70,7 @@ class Fuzzer:
 
     def __init__(self, verification: KernelVerification, seed: int) -> None:
         self._verification, self._adapter = verification, verification.adapter
-        self._checker = replace(verification.checker, diagnose=False)
+        self._subject = verification.checker.subject(self._adapter, verification.pinned)
         self._largest = min(verification.settings.max_elements or _LARGEST, _LARGEST)
         self._seed = seed
         entries = verification.selection.entries
@@ -113,7 +112,7 @@ class Fuzzer:
             self._adapter.implementation,
             verification.selection.source,
             tuple(fault.result for fault in self._faults),
-            self._checker.model,
+            self._subject.model,
             problems=tuple(problems),
             notes=tuple(options.notes),
         )
@@ -133,22 +132,21 @@ class Fuzzer:
             yield "The kernel took no case."
 
     def faults(self, seconds: float) -> Iterator[Fault]:
-        """No call starts after `seconds`, and none lasts more than `_EXTRA_SECONDS` beyond that."""
+        """No call starts after `seconds`, and none lasts more than `SECONDS` beyond that."""
         deadline = time.monotonic() + seconds
-        self._last_deadline = deadline + _EXTRA_SECONDS - GRACE_SECONDS
-        earlier: deque[Probe] = deque(maxlen=_HISTORY)
+        self._last_deadline = deadline + SECONDS - GRACE_SECONDS
+        earlier: deque[tuple[Probe, CaseResult]] = deque(maxlen=_HISTORY)
         for call in self._calls():
             if time.monotonic() > deadline:
                 return
             try:
-                result = self._lab(call.case).run_again(call)
+                outcome = Lab(self._subject, self._last_deadline).run(call)
             except OutOfBudgetError:
-                self._unanswered = (
-                    on_one_line(call.document) if isinstance(call, Probe) else call.id
-                )
+                self._unanswered = call.id
                 return
-            if result is None:
+            if outcome is None:
                 continue
+            result = outcome.result
             if isinstance(call, CaseEntry):
                 self._verification.results[self._unchecked.popleft()] = result
             self._searches[call.case.op].statuses[result.status] += 1
@@ -156,13 +154,15 @@ class Fuzzer:
                 self._faults.append(fault)
                 yield fault
             if result.status != "unsupported":
-                earlier.append(call if isinstance(call, Probe) else Probe.like(call))
+                earlier.append((Probe.like(call), result))
 
     def _calls(self) -> Iterator[Call]:
         """The user's own cases, and then the ops in turn, as long as the kernel has any."""
         yield from list(self._unchecked)
         while ops := [op for op in self._searches if self._goes_on(op)]:
-            yield from filter(None, (next(self._searches[op].probes, None) for op in ops))
+            for search in map(self._searches.__getitem__, ops):
+                if probe := next(search.probes, None):
+                    yield replace(probe, shipped=search.shipped)
 
     def _goes_on(self, op: str) -> bool:
         return not (self._adapter.lacks(op) or op in self._exhausted)
@@ -198,13 +198,7 @@ class Fuzzer:
         stretches = ([*_stretches(list(probes))] for probes in lists)
         return (probe for stretch in interleaved(stretches) for probe in stretch)
 
-    def _lab(self, case: Case) -> Lab:
-        shipped, pinned = self._searches[case.op].shipped, pinned_by(self._verification.settings)
-        return Lab(
-            self._checker, self._adapter, self._last_deadline, shipped=shipped, pinned=pinned
-        )
-
-    def _new_fault(self, call: Call, result: CaseResult, earlier: Sequence[Probe]) -> Fault | None:
+    def _new_fault(self, call: Call, result: CaseResult, earlier: Earlier) -> Fault | None:
         """None if it looks like one that is known already."""
         case = result.case
         kind = (case.op, result.status, case.dtype, result.worst and result.worst.output)
@@ -230,61 +224,22 @@ class Fuzzer:
         self._reported |= {(case.op, finding.code, formula) for formula in (finding.formula, "")}
         return fault
 
-    def _investigated(self, call: Call, result: CaseResult, earlier: Sequence[Probe]) -> Fault:
-        unhurried = self._lab(result.case)
-        deadline = min(time.monotonic() + _EXTRA_SECONDS - GRACE_SECONDS, unhurried.deadline)
-        lab = replace(
-            self._lab(result.case), deadline=deadline, elements=_SHRINK_ELEMENTS, like=result
-        )
-        diagnosing = replace(self._lab(result.case), checker=replace(self._checker, diagnose=True))
-        probe = call if isinstance(call, Probe) else lab.try_every_data(Probe.like(call))
-        if not isinstance(probe, Probe):
-            again = diagnosing.run_again(call) or result
-            found = with_unfetched(conclude([again]), [again]) or [_unexplained(result)]
-            return Fault(found[0], result, ())
-        if not lab.fails_alone(probe):
-            primer = unhurried.primer(probe, [replace(other, name="before") for other in earlier])
-            message = "a case failed, but passes alone in a new process"
-            if primer is None:
-                message += ", and no single earlier call brings the failure back"
-            finding = Finding(result.case.op, Code.STATE.value, message, STATE_FIX, ())
-            return Fault(finding, result, (primer, probe) if primer else (probe,))
-        shrunk = shrink(lab, replace(probe, case=replace(probe.case, saved=result.case.saved)))
-        smallest = shrunk.probe if lab.fails_alone(shrunk.probe) else probe
-        finding = _unexplained(result)
-        with suppress(OutOfBudgetError):
-            finding = self._finding(
-                diagnosing, smallest, diagnosing.run_again(probe) or result, shrunk
-            )
-        return Fault(replace(finding, trigger=shrunk.summary), result, (smallest,))
-
-    def _finding(self, diagnosing: Lab, probe: Probe, first: CaseResult, shrunk: Shrunk) -> Finding:
-        """The cause of the failure of `probe`, which was shrunk from that of `first`."""
-        result = diagnosing.run_again(probe) or first
-        failed = [result]
-        if result.status == "fail":  # a crash or a hang has no values to fit
-            others = (
-                diagnosing.run_again(replace(probe, name=f"n{n}")) for n in range(_OTHER_DATA)
-            )
-            failed += [other for other in others if other and other.status == "fail"]
-
-        def contradicted(finding: Finding) -> bool:
-            # One small row may fit a wrong formula by chance. The true one fits other data too,
-            # and the case before it was shrunk.
-            fits = sum(any(c.formula == finding.formula for c in each.clues) for each in failed)
-            fits_first = any(clue.formula == finding.formula for clue in first.clues)
-            is_chance = bool(finding.formula) and not (fits_first and 4 * fits >= 3 * len(failed))
-            return is_chance or diagnosing.contradicts(finding, result.case)
-
-        found = surviving(
-            lambda aside: conclude(failed, aside=aside),
-            lambda _: shrunk.learnt,
-            contradicted,
-            self._checker.model,
-        )
-        if not found:
-            return _unexplained(result if result.reason else first)
-        return with_unfetched(found, failed)[0]
+    def _investigated(self, call: Call, result: CaseResult, earlier: Earlier) -> Fault:
+        deadline = min(time.monotonic() + SECONDS - GRACE_SECONDS, self._last_deadline)
+        lab, failure = Lab(self._subject, deadline), result
+        # Only a probe can be written as a spec, so one stands in for a case of the user's own.
+        if not isinstance(call, Probe):
+            probe = Shrinking(lab, result).first_failing(Probe.like(call))
+            if probe and (again := lab.result_of(probe)):
+                call, failure = probe, again
+        if failure.status == "error":  # it has no values to examine, but it can be shrunk
+            note = Clue(Code.UNEXPLAINED, cause(failure), "", Strength.NOTE, DESCRIPTION)
+            failure = replace(failure, clues=(*failure.clues, note))
+        history: dict[Call, CaseResult] = {replace(p, name="before"): r for p, r in earlier}
+        found = Investigation(self._subject, {call: failure}, history, deadline).findings()
+        finding, calls = found[0] if found else (_unexplained(result), ())
+        probes = tuple(each for each in calls or [call] if isinstance(each, Probe))
+        return Fault(replace(finding, spec=""), result, probes if isinstance(call, Probe) else ())
 
 
 def _unexplained(result: CaseResult) -> Finding:

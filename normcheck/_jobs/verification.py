@@ -236,6 +236,12 @@ class KernelVerification(Verification):
         return [] if made else sorted({name for form in taken for name in wanted[form]})
 
     def _findings(self) -> Sequence[Finding]:
-        from normcheck._jobs.experiments import Investigation  # slow to import
+        from normcheck._diagnose.investigation import investigate  # a pass does not need it
 
-        return Investigation(self).findings()
+        subject = replace(self.checker, known=KnownFailures()).subject(self.adapter, self.pinned)
+        return investigate(subject, {e: self.result_of(e) for e in self.selection.entries})
+
+    @property
+    def pinned(self) -> frozenset[str]:
+        """What the user's filters keep an experiment from changing."""
+        return frozenset(name for name in ("dtype", "layout") if getattr(self.settings, name))

@@ -33,6 +33,7 @@ from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
 from normcheck._store.replacing import RESULT_FILE
+from normcheck._store.tensors import LARGE_TENSOR
 from normcheck._store.writer import create
 
 
@@ -96,7 +97,7 @@ def verify_target(
         recording=recording,
         observe=observe,
         search=search,
-        diagnose=False,
+        examines_above=LARGE_TENSOR,
         ranks=settings.json is not None,
     )
     # Several large cases at once would multiply the memory, so that has to be asked for.

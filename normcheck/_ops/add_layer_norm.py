@@ -1,6 +1,3 @@
-from dataclasses import replace
-
-from normcheck._core.findings import Code
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -24,6 +21,6 @@ class AddLayerNorm(FormulaOp):
         "y = standardize(residual_out, epsilon) * (gamma_offset + gamma) + beta"
     )
     inputs = (X, RESIDUAL, gamma("axes"), beta("axes"))
-    outputs = (replace(Y, fault_code=Code.RESIDUAL), RESIDUAL_OUT)
+    outputs = (Y, RESIDUAL_OUT)
     saved = saved_statistics("rest")
     attributes = (AXES, EPSILON, VARIANT_GAMMA_OFFSET, PARAM_AXES)

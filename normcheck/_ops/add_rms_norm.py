@@ -1,6 +1,3 @@
-from dataclasses import replace
-
-from normcheck._core.findings import Code
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -24,6 +21,6 @@ class AddRmsNorm(FormulaOp):
         "y = rms(residual_out, epsilon) * (gamma_offset + gamma) + beta"
     )
     inputs = (X, RESIDUAL, gamma("axes"), beta("axes", is_variant=True))
-    outputs = (replace(Y, fault_code=Code.RESIDUAL), RESIDUAL_OUT)
+    outputs = (Y, RESIDUAL_OUT)
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)

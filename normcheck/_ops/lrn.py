@@ -7,11 +7,10 @@ import numpy as np
 from normcheck._bounds.error_model import STANDARD
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
-from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._formula.evaluation import Tensors
-from normcheck._ops.base.common import X, finite_squares
+from normcheck._ops.base.common import X
 from normcheck._ops.base.formula import FormulaOp, Grouping
 from normcheck._ops.base.op import REQUIRED, Attribute, Scales, TensorSpec, WrongOutput
 
@@ -77,9 +76,6 @@ class LocalResponseNorm(FormulaOp):
         even = math.sqrt(bias / alpha) if alpha and bias else 1.0
         return Scales(2 * even, even / 4)
 
-    def sum_of_squares(self, case: Case, tensors: Tensors) -> Array:
-        return np.asarray(np.sum(finite_squares(tensors["x"]), axis=1, keepdims=True))
-
     def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterator[Clue]:
         """Adding the entering square and subtracting the leaving one keeps an old rounding."""
         attrs, x = case.attrs, tensors["x"]
@@ -96,13 +92,8 @@ class LocalResponseNorm(FormulaOp):
                 message,
                 "Sum each window afresh; never subtract a square.",
                 Strength.SIGN,
+                "sliding sum",
             )
-
-    def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
-        # A window's divisor is positive, or NaN where its sum went negative.
-        if np.any((output.actual * output.expected < 0) & output.wrong):
-            return None
-        return "each x is divided by a wrong sum of squares, or a wrong power of it"
 
     def independent_axes(self, case: Case) -> dict[str, int]:
         return dict.fromkeys(case.layout.axes.replace("C", ""), 1)

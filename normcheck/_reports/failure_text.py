@@ -29,7 +29,8 @@ def explain_failure(
     lines = [result.status + "".join(f" ({f.code})" for f in found[:1])]
     lines += describe(result, subscript(result, dimensions) if indexed else "")
     for finding in found:
-        lines += [f"{finding.code}: {finding.message}", f"Fix: {finding.fix}"]
+        lines += [f"{finding.code}: {finding.message}"]
+        lines += [f"Fix: {finding.fix}"] if finding.fix else []
     lines += [f"not judged: {text}" for text in (*not_judged([result]), *left_out([result]))]
     return "\n  ".join(map(printable, lines))
 

@@ -118,7 +118,6 @@ class Adapter:
             "ok",
             reply.outputs,
             clues=tuple(clues),
-            prefilled=prefilled,
             contract=contract,
             withheld=tuple(reply.message.text("withheld").split()),
             unfetched=tuple(

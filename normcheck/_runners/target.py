@@ -57,7 +57,6 @@ class Answer:
     outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
     reason: str = ""  # why the status is not "ok"
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case
-    prefilled: bool = False  # so that a guard would have seen an element that was not written
     retried: bool = False  # after a lost link
     contract: Contract = field(default_factory=Contract)
     withheld: tuple[str, ...] = ()  # saved statistics that a C kernel asked for, undeclared

@@ -29,7 +29,7 @@ FAULTS = [
         "std = np.sqrt(var) + epsilon",
         "",
         "epsilon",
-        "outside the square root: that formula explains 2 of 2",
+        "outside the square root: that reproduces the outputs in 2 of 2",
     ),
     (
         "std = np.sqrt(var + 1e-5)",
@@ -43,14 +43,14 @@ FAULTS = [
         "std = np.sqrt(np.cumsum(rows**2, -1)[..., -1:] / rows.shape[-1] - mean**2 + epsilon)",
         "",
         "one-pass-variance",
-        "error grows with (mean/std)^2",
+        "as much as a variance in one pass",
     ),
-    ("std = np.sqrt(1.21 * var + epsilon)", "", "wrong-statistics", "the variance is 1.21 times"),
+    ("std = np.sqrt(1.21 * var + epsilon)", "", "formula", "* gamma is 0.909"),
     (
         "mean = np.median(rows, -1, keepdims=True)",
         "",
         "wrong-statistics",
-        "other statistics, such as mean",
+        "standardize(x, epsilon) is off by one offset",
     ),
     (
         "",
@@ -59,7 +59,12 @@ FAULTS = [
         "only the last 3 of 19 positions along C are wrong",
     ),
     ("", "y = y.transpose(0, 2, 3, 1).reshape(x.shape)", "layout", "right if read as NHWC"),
-    ("", "y += (beta[::-1] - beta)[:, None, None]", "affine", "another gamma or beta"),
+    (
+        "",
+        "y += (beta[::-1] - beta)[:, None, None]",
+        "affine",
+        "what other values of beta would give",
+    ),
     ("", "y[1, 2, 0, 3] += 5", "unexplained", "only at N=1, C=2, H=0, W=3"),
     ("", "y = y[:, :, 0]", "interface", "y has shape"),
 ]

@@ -67,10 +67,10 @@ cases:
 - {name: h, op: add_rms_norm, shape: [4, 8]}
 """
 EXPECTED = {
-    "lrn": ("window", "wrong sum of squares"),
-    "layer_norm": ("one-pass-variance", "one-pass variance"),
-    "rms_norm_backward": ("gradient", "lies in dx (2 of 2"),
-    "layer_norm_backward": ("parameter-gradient", "lies in dbeta"),
+    "lrn": ("window", "only at C=2"),
+    "layer_norm": ("one-pass-variance", "a variance in one pass"),
+    "rms_norm_backward": ("gradient", "elements of dx are wrong"),
+    "layer_norm_backward": ("parameter-gradient", "dbeta is 1.002 times"),
     "instance_norm_backward": ("epsilon", "epsilon = 0.001 where the case says 1e-05, in dx alone"),
     "batch_norm_train": ("running-statistics", "momentum = 0.9 where the case says 0.25"),
     "rms_norm": ("interface", "y has dtype float64, not float32"),
@@ -85,7 +85,7 @@ def test_faults_that_look_like_others(folder):
     assert [(f["op"], f["code"]) for f in findings] == [(op, e[0]) for op, e in EXPECTED.items()]
     for finding in findings:
         assert EXPECTED[finding["op"]][1] in finding["message"]
-        assert "--allow" not in finding["fix"] and not finding["allowance"]
+        assert not finding["allowance"]
 
 
 def test_an_error_that_fades_with_the_groups_size_is_not_taken_for_rounding(folder):
@@ -137,4 +137,4 @@ def test_a_softmax_that_flushes_subnormals_is_told_so(folder):
     folder.write("k.py", source)
     folder.write("s.yaml", "{op: softmax, shape: [2, 64], inputs: {x: {ramp: [0, 200]}}}")
     [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
-    assert "flushed to zero" in finding["message"]
+    assert finding["allowance"] == "flush-to-zero"

@@ -1,12 +1,10 @@
 """A group or a batch that is too large to hold is diagnosed in one box of it."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import STANDARD
-from normcheck._diagnose import conclude, sample, trials, window, with_clues
+from normcheck._diagnose import conclude, sample, scene, trials, with_clues
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
 from tests.conftest import golden
@@ -16,7 +14,7 @@ from tests.judge.test_passes import SUMMING, boxes_of, load
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     monkeypatch.setattr(sample, "_SAMPLE_ELEMENTS", 64)
-    monkeypatch.setattr(window, "_MOST_ELEMENTS", 256)
+    monkeypatch.setattr(scene, "_MOST_ELEMENTS", 256)
     monkeypatch.setattr(trials, "_TRIED_ELEMENTS", 256)
     with boxes_of(256):
         yield
@@ -36,11 +34,10 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
         result = judge(data, outputs)
         with np.errstate(all="ignore"):
             found = sample.take_sample(data, outputs, result.worst)
-            scene = found.scene
-            own = scene.with_rest(partial(getattr, scene, "right"))
+            own = found.scene.completed(found.scene.right)
             for each, output in found.outputs.items():
                 np.testing.assert_allclose(own[each].value, output.expected, 1e-9, 1e-15)
-            assert scene.has_right_formula == (scene.norm is not None)
+            assert found.scene.has_right_formula == (found.scene.norm is not None)
         assert found.scene.tensors["x"].size <= 300 and found.wrong_names == [name]
         wrong = found.outputs[name]
         assert wrong.actual[wrong.wrong].tolist() == [1e6]
@@ -80,7 +77,7 @@ def test_a_window_rules_out_only_what_the_whole_case_shows(op, shape, monkeypatc
 
     data = load(op, shape, data="faint")
     in_window, basics = shown()
-    monkeypatch.setattr(window, "_MOST_ELEMENTS", 10_000)
+    monkeypatch.setattr(scene, "_MOST_ELEMENTS", 10_000)
     in_all, all_basics = shown()
     assert basics == all_basics and basics & in_all <= in_window <= in_all
 
@@ -101,7 +98,7 @@ def layer_norm(x, gamma, dy=None, beta=0, epsilon=1e-5, stretch=1, summed=None, 
     [
         ("layer_norm", [1, 2000], {"beta": 0}, "affine", "beta is ignored"),
         ("layer_norm", [1, 2000], {"epsilon": 1e-3}, "epsilon", "epsilon = 0.001"),
-        ("layer_norm", [1, 2000], {"stretch": 4}, "wrong-statistics", "rstd"),
+        ("layer_norm", [1, 2000], {"stretch": 4}, "formula", "is 0.5"),
         ("layer_norm_backward", [64, 32], {"epsilon": 1e-3}, "epsilon", "epsilon = 0.001"),
         ("layer_norm_backward", [64, 32], {"summed": "x"}, "parameter-gradient", "dy * x"),
     ],

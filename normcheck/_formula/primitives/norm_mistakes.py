@@ -126,7 +126,7 @@ def _formula(at: NormSite) -> Iterator[Mistake]:
         wrong["the mean is not subtracted"] = at.outputs(at.with_statistics, 0 * at.moments.mean)
         wrong["the mean is added"] = at.outputs(at.with_statistics, -at.moments.mean)
     for name, compute in wrong.items():
-        yield Mistake(Code.WRONG_STATISTICS, name, at.site.fix, compute, basic=True)
+        yield Mistake(Code.WRONG_STATISTICS, name, "", compute, basic=True)
 
 
 def _sums(at: NormSite) -> Iterator[Mistake]:
@@ -148,7 +148,7 @@ def _sums(at: NormSite) -> Iterator[Mistake]:
     wrong["the squares are summed where they should be averaged"] = using(None, variance * count)
     wrong["the squares are averaged where they should be summed"] = using(None, variance / count)
     for name, compute in wrong.items():
-        yield Mistake(Code.WRONG_STATISTICS, name, at.site.fix, compute, basic=True)
+        yield Mistake(Code.WRONG_STATISTICS, name, "", compute, basic=True)
 
 
 def _own_statistics(at: NormSite) -> Iterator[Mistake]:

@@ -4,7 +4,6 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -12,8 +11,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.failure import DATA_KINDS, DataKind, Excess, Failure
-from normcheck._core.findings import Strength
-from normcheck._diagnose import with_clues
+from normcheck._diagnose.examination import fitting_formulas
 from normcheck._judge.comparison import Checked, check_pieces
 from normcheck._judge.results import CaseResult, cause
 
@@ -37,8 +35,7 @@ def describe_failure(
         if result.status == "error" or not symptoms:
             symptoms.add(_opening_words(cause(result)))
         return Failure(shipped, frozenset(symptoms))
-    clues = with_clues(data, outputs, replace(result, clues=()), model).clues
-    formulas = (clue.formula for clue in clues if clue.formula and clue.strength >= Strength.SIGN)
+    formulas = fitting_formulas(data, outputs, result, model)
     values, share = _wrong_values(check_pieces(data, outputs, model))
     if not values:  # as in the verdict, one-sided limits are for what the symmetric bound passes
         values, share = _wrong_values(check_pieces(data, outputs, model, one_sided=True))

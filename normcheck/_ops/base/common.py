@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
@@ -118,7 +115,3 @@ def check_groups(groups: int, channels: int) -> None:
         raise CaseError(
             "groups", f"{groups} groups do not divide C = {channels}. Use {', '.join(divisors)}."
         )
-
-
-def finite_squares(x: Array) -> Array:
-    return np.asarray(np.square(np.nan_to_num(x, posinf=0, neginf=0)))

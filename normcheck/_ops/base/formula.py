@@ -13,19 +13,17 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
-from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._core.spellings import accepted_name
 from normcheck._formula import limits
 from normcheck._formula.dangers import Dangers, dangers
-from normcheck._formula.evaluation import Evaluation, Mistake, Outputs, Tensors
+from normcheck._formula.evaluation import Evaluation, Mistake, Outputs, Site, Tensors
 from normcheck._formula.expression import Expression, Formulas, bare, parts_of
 from normcheck._formula.parser import parse_statements
 from normcheck._formula.primitives import PRIMITIVES
-from normcheck._formula.primitives.norm_mistakes import NormSite
 from normcheck._formula.shapes import letters_of
-from normcheck._ops.base.common import activation_arguments, check_groups, finite_squares
+from normcheck._ops.base.common import activation_arguments, check_groups
 from normcheck._ops.base.mistakes import Variations
 from normcheck._ops.base.op import Op, Scales
 
@@ -139,11 +137,9 @@ class FormulaOp(Op):
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         return self._variations(case, tensors, arithmetic).mistakes()
 
-    def norm(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> NormSite | None:
-        norms = self.program(case).norms
-        if len(norms) != 1:
-            return None
-        return NormSite(self._variations(case, tensors, arithmetic).site(norms[0]))
+    def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
+        variations, parts = self._variations(case, tensors, arithmetic), self.program(case).parts
+        return [variations.site(part) for part in parts if not part.names.isdisjoint(tensors)]
 
     def _variations(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Variations:
         program, evaluation = self.program(case), self.evaluation(case, tensors, arithmetic)
@@ -199,12 +195,6 @@ class FormulaOp(Op):
             Code.AFFINE: any(t.optional and t.name in case.inputs for t in self.inputs),
         }
         return {code for code in on if on[code]}
-
-    def sum_of_squares(self, case: Case, tensors: Tensors) -> Array | None:
-        if not self.program(case).epsilons or self.moved_axes(case):
-            return None
-        group = self.group(case)
-        return np.asarray(np.maximum(group.sum(finite_squares(tensors[self.main])), group.count))
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
         if self.grouping is not PER_GROUP_OF_CHANNELS:

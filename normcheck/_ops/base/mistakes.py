@@ -44,7 +44,7 @@ class Variations:
         yield from self._of_epsilons()
 
     def site(self, part: Expression) -> Site:
-        return Site(self.evaluation, part, self._text(part), f"Compute {self.op.formula}.")
+        return Site(self.evaluation, part, self._text(part))
 
     @cached_property
     def _steps(self) -> list[Expression]:
@@ -92,7 +92,7 @@ class Variations:
                 self.evaluation.outputs() | {name: wrong[name] for name in only} if only else wrong
             )
 
-        return Mistake(code, name, f"Compute {self.op.formula}.", compute, basic=basic)
+        return Mistake(code, name, "", compute, basic=basic)
 
     def _of_primitive(self, step: Expression) -> Iterator[Mistake]:
         primitive, site = step.primitive, self.site(step)
@@ -229,7 +229,7 @@ class Variations:
                 firsts[f"the first head's {leaf} is used for all"] = tuple(cuts)
             for name, cut in firsts.items() if values.size > 1 else ():
                 compute = site.giving(np.broadcast_to, values[cut], values.shape)
-                yield Mistake(Code.AFFINE, name, site.fix, compute)
+                yield Mistake(Code.AFFINE, name, "", compute)
         x = self.evaluation.tensors[self.op.main]
         subnormal = (np.abs(x) < case.dtype.smallest_normal) & (x != 0)
         if not case.dtype.is_quantized and subnormal.any():

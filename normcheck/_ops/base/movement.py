@@ -19,7 +19,6 @@ from normcheck._ops.base.op import (
     Attribute,
     Op,
     TensorSpec,
-    WrongOutput,
 )
 
 _BLOCKS = ([1, 1], [3, 3], [4, 4], [2, 3], [2, 1], [1, 4], [5, 2], [8, 8])
@@ -57,14 +56,6 @@ class BlockMovement(Op):
 
     def features(self, case: Case) -> set[Code]:
         return {Code.CROPS} if any(map(sum, case.attrs[self.margin])) else set()
-
-    def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
-        actual, expected = output.actual[output.wrong], output.expected[output.wrong]
-        are_inputs = np.isin(actual, np.append(tensors["x"], 0)).all()
-        only_signs_of_zero = np.array_equal(actual, expected)
-        if are_inputs and not only_signs_of_zero:
-            return "the values are moved to wrong places"
-        return None
 
     def margin_mistakes(
         self, case: Case, tensors: Tensors, arithmetic: Arithmetic

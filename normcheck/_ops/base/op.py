@@ -8,8 +8,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import numpy as np
-
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.reduction import Reduction
@@ -22,8 +20,7 @@ from normcheck._core.layouts import Layout
 from normcheck._core.memory import Memory, spread_out
 from normcheck._core.quantization import Quantization
 from normcheck._formula.dangers import Dangers
-from normcheck._formula.evaluation import Computation, Mistake, Outputs, Tensors
-from normcheck._formula.primitives.norm_mistakes import NormSite
+from normcheck._formula.evaluation import Computation, Mistake, Outputs, Site, Tensors
 
 REQUIRED: Any = object()
 SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
@@ -82,17 +79,12 @@ class WrongOutput:
 
     actual: Array
     expected: Array
-    allowed: Array  # under the standard model
+    allowed: Array
     ratio: Array
 
     @cached_property
     def wrong(self) -> Array:
         return self.ratio > 1
-
-    @cached_property
-    def is_gross(self) -> bool:
-        expected = self.expected[self.wrong]
-        return not np.abs(self.actual[self.wrong] - expected).max() < np.abs(expected).max() / 10
 
 
 class Scales(NamedTuple):
@@ -226,9 +218,9 @@ class Op(ABC):
         """Those that are this op's own. The diagnosis adds the ones that ops share."""
         return ()
 
-    def norm(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> NormSite | None:
-        """The op's norm, for the diagnosis to take apart, if it has exactly one."""
-        return None
+    def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
+        """The inputs and steps of the op's formula, each after its operands, for the diagnosis."""
+        return []
 
     def parameter_sum(self, case: Case) -> Reduction | None:
         """The longest sum that gives a parameter's gradient, if the case has one."""
@@ -238,17 +230,9 @@ class Op(ABC):
         """The optional steps that the case switches on, each as the code of a fault in it."""
         return set()
 
-    def sum_of_squares(self, case: Case, tensors: Tensors) -> Array | None:
-        """How large a sum can grow on the way to each element, if the op sums squares."""
-        return None
-
     def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterable[Clue]:
         """Signs in a wrong output that only this op can read."""
         return ()
-
-    def describe_fault(self, tensors: Tensors, output: WrongOutput, names: list[str]) -> str | None:
-        """What speaks for the output's `fault_code`, if anything. `names` are the wrong outputs."""
-        return f"no known formula fits, but the fault lies in {' and '.join(names)}"
 
     def with_attrs(
         self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any

@@ -33,17 +33,26 @@ def diagnose(folder):
 @pytest.mark.parametrize(
     ("when", "matrix", "trigger", "shape"),
     [
-        ("width > 8192", "C: [64, 12000]", "fails for C above 8,192; 8,192 passes", [1, 8193]),
-        ("600 <= width <= 630", "C: [617]", "fails for C=600; C=599 and 1,024 pass", [1, 600]),
-        ("len(x) > 33", "N: [70]", "fails for N above 33; 33 passes", [34, 1]),
+        ("width > 8192", "C: [64, 12000]", "only where C is above 8,192", [1, 8193]),
+        (
+            "600 <= width <= 630",
+            "C: [617]",
+            "only where C is above 599; only where C is below 640",
+            [1, 600],
+        ),
+        ("len(x) > 33", "N: [70]", "only where N is above 33", [34, 1]),
+        ("x.size > 4000", "C: [1000]", "only where N * C is above 4,000", [5, 801]),
+        ("width % 8", "C: [16, 19]", "only where C is no multiple of 8", [1, 1]),
+        ("width % 4 == 0", "C: [16, 19]", "only where C is a multiple of 4", [1, 4]),
+        ("gamma is None", "gamma: [null]", "only without gamma", [1, 1]),
         (
             "len(x) == 1 and gamma_offset",
             "N: [1], gamma_offset: [1]",
-            "only with gamma_offset 1.0, not the default; fails for N=1; N=2 passes",
+            "only with another gamma_offset than the default; only where N is 1",
             [1, 1],
         ),
-        ("x.dtype == np.float16", "dtype: [float16]", "in float16, not in float32", [1, 1]),
-        ("True", "C: [40]", "at every size, type and feature that was tried", [1, 1]),
+        ("x.dtype == np.float16", "dtype: [float16]", "only in float16, not in float32", [1, 1]),
+        ("True", "C: [40]", "no size, type or feature was found that it needs", [1, 1]),
     ],
 )
 def test_the_trigger_and_the_smallest_case(folder, diagnose, when, matrix, trigger, shape):
@@ -74,8 +83,10 @@ def test_a_fault_that_needs_an_earlier_call(folder, diagnose):
 
 def test_an_allowance_is_offered_if_every_case_then_passes(folder, diagnose):
     [finding] = diagnose(ESTIMATED, "C: [8, 64]")
-    assert "--allow approximate-rsqrt" in finding["fix"]
-    folder.verify("s.yaml", "--impl", "k.py", "--allow", "approximate-rsqrt", status=0)
+    # 13 of float32's 23 bits are cut off, which errs by less than 2^-10.
+    assert finding["code"] == "low-precision" and finding["allowance"] == "rsqrt-bits=10"
+    assert "--allow rsqrt-bits=10" in finding["fix"]
+    folder.verify("s.yaml", "--impl", "k.py", "--allow", "rsqrt-bits=10", status=0)
 
 
 @pytest.mark.parametrize("when", ["width > 40", "gamma_offset"])
@@ -88,7 +99,7 @@ def test_none_is_offered_for_an_error_that_a_size_or_a_feature_triggers(diagnose
 def test_many_failures_are_diagnosed_by_a_sample_and_all_are_listed(diagnose):
     fault = "rstd = 1 / (np.sqrt((wide * wide).mean(-1, keepdims=True)) + np.float32(epsilon))"
     [finding] = diagnose(fault, f"C: {list(range(3, 103))}, epsilon: [0.1]")
-    assert finding["message"].endswith("that formula explains 32 of 32 sampled cases")
+    assert finding["message"].endswith("that reproduces the outputs in 24 of 24 examined cases")
     assert len(set(finding["cases"])) == 100
 
 

@@ -1,39 +1,113 @@
-"""One box of a block that is too large to try wrong formulas on, with its true reference."""
+"""A part of a case as a case of its own, on which the op can be recomputed with changes.
+
+That part is usually some whole groups. If one group is too large for that, the part is a *window*:
+one box of the group. A norm in a window is given the statistics of the whole group, and what a sum
+over the batch lacks is added to it afterwards. So a wrong formula can be tried there, unless it
+changes the sums over the group.
+"""
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from normcheck._bounds.error_model import ErrorModel
-from normcheck._bounds.estimate import Amount
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.error_model import STANDARD, ErrorModel
+from normcheck._bounds.estimate import Amount, Estimate
+from normcheck._bounds.output import stored
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Box, box_shape, holds, overlap
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.compare import Tally
 from normcheck._core.dtypes import Array
-from normcheck._diagnose.mistakes import Scene
-from normcheck._formula.evaluation import WHOLE_MEAN, WHOLE_VARIANCE
+from normcheck._formula.evaluation import (
+    WHOLE_MEAN,
+    WHOLE_VARIANCE,
+    Computation,
+    Outputs,
+    Site,
+    Tensors,
+)
+from normcheck._formula.primitives.norm_mistakes import NormSite
 from normcheck._judge import reference
 from normcheck._judge.comparison import checked
 from normcheck._judge.passes import boxes_of, over_boxes
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
+from normcheck._ops.base.op import Op
 
 _MOST_ELEMENTS = 600_000  # room for every block of the standard suite, at about 450 bytes each
-_LONGEST_KEPT_SUM = 1 << 18
+_LONGEST_KEPT_SUM = 1 << 18  # a window on a parameter's gradient holds its whole sum up to this
+
+
+@dataclass(frozen=True)
+class Scene:
+    """Use it under `np.errstate(all="ignore")`, as wrong formulas divide by zero."""
+
+    case: Case
+    tensors: Tensors
+    model: ErrorModel = STANDARD
+    # The remaining fields are for a window. This is what each output lacks of the true one.
+    rest: Mapping[str, Array] = field(default_factory=dict)
+    tries_sums: bool = True  # whether mistakes in the sums over a group are to be tried
+    has_right_formula: bool = True  # if not, even that misses the reference, so nothing is tried
+
+    @cached_property
+    def op(self) -> Op:
+        return op_for(self.case)
+
+    @cached_property
+    def arithmetic(self) -> Arithmetic:
+        return self.op.arithmetic(self.case, self.model)
+
+    @cached_property
+    def slots(self) -> Mapping[str, Slot]:
+        return {name: slot.judged for name, slot in self.op.output_slots(self.case).items()}
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """The inputs and the steps of the formula, each after its operands."""
+        return self.op.sites(self.case, self.tensors, self.arithmetic)
+
+    @cached_property
+    def norm(self) -> NormSite | None:
+        """The formula's norm, if it has exactly one."""
+        norms = [site for site in self.sites if site.part.is_of("norm")]
+        return NormSite(norms[0]) if len(norms) == 1 else None
+
+    @cached_property
+    def right(self) -> Outputs:
+        return self.op.evaluate(self.case, self.tensors, self.arithmetic)
+
+    def with_inputs(self, changed: Tensors) -> Outputs:
+        return self.op.evaluate(self.case, {**self.tensors, **changed}, self.arithmetic)
+
+    def with_attrs(self, **changed: Any) -> Computation:
+        return self.op.with_attrs(self.case, self.tensors, self.arithmetic, **changed)
+
+    def completed(self, outputs: Outputs) -> Outputs:
+        """The outputs of a window, made comparable with those of the whole case."""
+        rests = self.rest.items()
+        return outputs | {n: replace(outputs[n], value=outputs[n].value + r) for n, r in rests}
+
+    def stored(self, name: str, computed: Estimate) -> Estimate:
+        """An output as it lands in its dtype: in codes, if that is quantized."""
+        return computed if self.op.exact else stored(computed, self.slots[name], self.arithmetic)
 
 
 @dataclass(frozen=True)
 class Window:
     scene: Scene
-    pieces: list[Piece]
+    pieces: list[Piece]  # the true reference of each output within the window
     has_whole_groups: bool
 
 
 def is_vast(case: Case, block: Box) -> bool:
+    """Whether a block of whole groups is so large that only a window of it can be held."""
     return math.prod(box_shape(block)) > _MOST_ELEMENTS and bool(op_for(case).reductions(case))
 
 
@@ -59,7 +133,10 @@ def window_on_error(
 
 
 def first_window(data: CaseData, model: ErrorModel, block: Box, limit: int) -> Window:
-    """It has no summed outputs. Its scene offers wrong sums too, which may cover only the box."""
+    """The block's first box, with the outputs that have x's shape.
+
+    Mistakes in the sums are tried too, though they then cover only the box.
+    """
     op, box = op_for(data.case), boxes_of(data.case, block, limit=limit)[0]
     names = [name for name in op.output_slots(data.case) if name in op.like_x]
     return _window(data, model, block, box, names, tries_sums=True)
@@ -96,6 +173,7 @@ def _window(
 
 
 def _rest(scene: Scene, pieces: list[Piece]) -> dict[str, Array]:
+    """For each output that is not in codes, its true value less the window's own."""
     real = (piece for piece in pieces if scene.slots[piece.output].quantization is None)
     own = ((piece, scene.right[piece.output].value) for piece in real)
     return {p.output: np.nan_to_num(p.expected.reshape(value.shape) - value) for p, value in own}
@@ -114,7 +192,7 @@ def _worst_if_wrong(
 
 
 def _widened(window: Box, sums: Iterable[Reduction]) -> Box:
-    """To all of each sum that it has a part of."""
+    """The smallest box that holds every sum of which the window has a part."""
     box = list(window)
     for reduction in sums:
         for axis, size in zip(reduction.positions, reduction.sizes.values(), strict=True):

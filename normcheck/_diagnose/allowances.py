@@ -1,0 +1,124 @@
+"""Which value of --allow would admit some errors."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from normcheck._bounds.error_model import Entry
+from normcheck._bounds.output import WIDE_SHARE
+from normcheck._core.findings import Clue, Code, Strength
+from normcheck._diagnose.sample import Hypothesis, Sample
+from normcheck._judge.results import CaseResult
+from normcheck._ops import op_for
+
+# The fewest bits that are still an approximation: those of a hardware estimate of the reciprocal
+# root, and of Schraudolph's exponential. The standard bound admits about 22.
+_FEWEST_BITS = {"rsqrt-bits": 8, "exp-bits": 5}
+_MOST_BITS = 21
+_FLOORS = [float(f"{digit}e{power}") for power in range(-45, -2) for digit in (1, 2, 5)]
+_MOST_STEPS = 4096  # a sixteenth of int16's range, beyond which no case is conclusive
+_GROSS = 1 / 4  # of the largest answer. On long rows, a half type's bound admits even such errors
+# The allowances that can be told from errors alone, from the mildest, with what each stands for.
+_CAUSES = {
+    "flush-to-zero": "subnormal numbers that are flushed to zero",
+    "relaxed-math": "a division, a root or a power that is a few ulp off",
+    "truncation": "conversions to a narrower type that cut toward zero",
+    "rsqrt-bits": "an approximate reciprocal square root",
+    "exp-bits": "an approximate exponential",
+    "half-statistics": "statistics that are kept in the half type",
+    "half-arithmetic": "arithmetic in the half type",
+}
+# These touch one operation alone, so they may be offered for any finding. The others admit faults
+# of many kinds, and are offered only for a cause that points to them.
+_NARROW = ("relaxed-math", "rsqrt-bits", "exp-bits", "steps")
+_LEANING = 0.8  # the share of the wrong elements that truncation leaves too small, at least
+
+
+def widest(name: str) -> Entry:
+    return Entry(name, _FEWEST_BITS.get(name))
+
+
+def hypotheses(sample: Sample) -> Iterator[Hypothesis]:
+    """That the errors are small enough for one of the allowances."""
+    output, scene = sample.output, sample.scene
+    actual, expected = output.actual[output.wrong], output.expected[output.wrong]
+    largest = np.max(np.abs(output.expected), where=np.isfinite(output.expected), initial=0)
+    if scene.op.exact or not np.abs(actual - expected).max() < _GROSS * largest:
+        return
+    dtypes = [slot.dtype for slot in scene.op.input_slots(scene.case).values()]
+    has_half_type = any(dtype.is_half for dtype in (*dtypes, scene.slots[sample.name].dtype))
+    applies = {
+        "truncation": np.mean(np.abs(actual) < np.abs(expected)) > _LEANING,
+        # In float32, a half type's bound is wide enough for most small faults of the formula.
+        "half-statistics": has_half_type,
+        "half-arithmetic": has_half_type,
+    }
+    for name in _CAUSES:
+        if applies.get(name, True):
+            yield Hypothesis(name, partial(_admitted, sample, name))
+
+
+def _admitted(sample: Sample, name: str) -> Iterator[Clue]:
+    relaxed = replace(sample.scene, model=sample.scene.model.adding(widest(name)))
+    for each in sample.wrong_names:
+        output, allowed = sample.outputs[each], relaxed.stored(each, relaxed.right[each]).error
+        if np.any(output.wrong & ~(np.abs(output.actual - output.expected) <= allowed)):
+            return
+    message = f"the errors are small: no larger than those of {_CAUSES[name]}"
+    yield Clue(Code.LOW_PRECISION, message, "", Strength.ADMITTED, name, allowance=name)
+
+
+def narrowest(
+    suggested: str,
+    failures: Sequence[CaseResult],
+    judges: Callable[[], Iterable[Callable[[Entry], CaseResult]]],
+) -> Entry | None:
+    """The mildest allowance under which none of the failures is left, and most of them pass.
+
+    `suggested` is the name of the one that the cause points to, if any. `judges` gives a function
+    for each failure, which judges the kernel's answer to it under an allowance.
+    """
+    for name in dict.fromkeys(filter(None, ["flush-to-zero", suggested, *_NARROW])):
+        if entry := _first_that_admits(_settings(name, failures), judges()):
+            return entry
+    return None
+
+
+def _settings(name: str, failures: Sequence[CaseResult]) -> list[Entry]:
+    """The values of one allowance that are worth trying, from the narrowest."""
+    if name in _FEWEST_BITS:
+        return [Entry(name, bits) for bits in range(_MOST_BITS, _FEWEST_BITS[name] - 1, -1)]
+    if name == "floor":
+        return [Entry(name, floor) for floor in _FLOORS]
+    if name != "steps":
+        return [Entry(name)]
+    slots = [op_for(r.case).output_slots(r.case)[r.worst.output] for r in failures if r.worst]
+    if not (slots and all(slot.dtype.is_integer for slot in slots)):
+        return []
+    most = min(WIDE_SHARE * (slot.dtype.highest - slot.dtype.lowest) for slot in slots)
+    return [Entry(name, steps) for steps in range(1, min(int(most), _MOST_STEPS) + 1)]
+
+
+def _first_that_admits(
+    settings: list[Entry], judges: Iterable[Callable[[Entry], CaseResult]]
+) -> Entry | None:
+    """Each failure is judged under the narrowest setting that those before it have left open."""
+    if not settings:
+        return None
+    statuses = []
+    for judge in judges:
+        if (status := judge(settings[0]).status) == "fail":
+            admits = partial(_admits, judge)
+            if len(settings) == 1 or not admits(settings[-1]):
+                return None
+            settings = settings[bisect_left(settings, True, key=admits) :]
+            status = judge(settings[0]).status
+        statuses.append(status)
+    return settings[0] if 2 * statuses.count("pass") > len(statuses) else None
+
+
+def _admits(judge: Callable[[Entry], CaseResult], entry: Entry) -> bool:
+    return judge(entry).status != "fail"

@@ -1,0 +1,240 @@
+"""What the wrong values themselves look like, whatever formula made them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.rounding import truncated
+from normcheck._core.case import Case, CaseData
+from normcheck._core.dtypes import BFLOAT16, FLOAT16, Array, DType
+from normcheck._core.findings import Clue, Code, Strength, observation
+from normcheck._diagnose.mistakes import WRITING_FIX
+from normcheck._diagnose.sample import Sample
+from normcheck._formula.primitives.norm_mistakes import ONE_PASS_FIX, OVERFLOW_FIX
+from normcheck._judge.comparison import check_pieces
+from normcheck._judge.verdict import TRUNCATED
+from normcheck._ops import op_for
+from normcheck._ops.base.op import WrongOutput
+
+_LEAST_OVERFLOWING = 10  # exp of this is within float16's range, and so is its fourth power
+_TINY = 2.0**-10  # an answer this far below the largest is lost beside it in a half type
+_FAR_FROM_ZERO = 4  # in spreads: from such a mean on, E[x^2] - E[x]^2 loses four bits or more
+_ENOUGH_ELEMENTS = 8  # fewer values may lie on a coarse grid, or be a permutation, by chance
+
+
+def of_misfit(case: Case, outputs: Mapping[str, Array], reason: str) -> Clue:
+    """The clue for an output that has the wrong shape or dtype, or is missing."""
+    op = op_for(case)
+    for name, slot in op.output_slots(case).items():
+        shape = outputs[name].shape if name in outputs else slot.physical_shape
+        if shape == slot.physical_shape:
+            continue
+        if Code.CROPS in op.features(case):
+            fix = "Each entry is [start, end] of one spatial axis of the unblocked tensor."
+            return observation(Code.CROPS, reason, fix)
+        if sorted(shape) == sorted(slot.physical_shape) or shape == slot.shape:
+            return observation(Code.LAYOUT, reason, f"Return {name} in {slot.layout}.")
+        if op.outputs[0].fault_code == Code.BLOCK_ORDER:
+            return observation(Code.BLOCK_ORDER, reason, "Apply each block size to its own axis.")
+    fix = "Return every output, in its layout and dtype: nothing is cast or broadcast."
+    return observation(Code.INTERFACE, reason, fix)
+
+
+def of_overwritten(
+    data: CaseData, outputs: Mapping[str, Array], shares: Mapping[str, str], model: ErrorModel
+) -> Iterator[Clue]:
+    """An output in place has no fill to show what was not written, but the input's values do."""
+    is_stale: dict[str, bool] = {}
+    for checked in check_pieces(data, {n: outputs[n] for n in shares if n in outputs}, model):
+        name, wrong = checked.slot.name, checked.in_force.ratio > 1
+        if wrong.any():
+            before = data.inputs[shares[name]][checked.piece.box].astype(np.float64)
+            same = np.array_equal(before[wrong], checked.actual[wrong], equal_nan=True)
+            is_stale[name] = is_stale.get(name, True) and same
+    for name in filter(is_stale.get, is_stale):
+        message = f"the wrong elements of {name} still hold {shares[name]}, whose memory it has"
+        fix = f"Write every element of {name} over {shares[name]}, the last rows and lanes too."
+        yield observation(Code.UNWRITTEN, message, fix)
+
+
+def of_rounding(sample: Sample) -> Iterator[Clue]:
+    """Outputs that are seen to be the right ones, rounded badly."""
+    for dtype in (FLOAT16, BFLOAT16):
+        if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
+            message = f"{sample.name} is the right answer rounded to {dtype}"
+            fix = f"Keep {sample.name} in its own dtype."
+            yield observation(Code.LOW_PRECISION, message, fix, "half-arithmetic")
+            return
+    if all(_is_truncated(sample, name) for name in sample.wrong_names):
+        yield TRUNCATED
+
+
+def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
+    output = sample.outputs[name]
+    is_narrower = 0 < dtype.precision < sample.scene.slots[name].dtype.precision
+    actual, expected = output.actual[output.wrong], output.expected[output.wrong]
+    if not is_narrower or np.count_nonzero(actual) < _ENOUGH_ELEMENTS:  # zero lies on every grid
+        return False
+    is_near = np.abs(actual - expected) <= dtype.spacing(expected) + output.allowed[output.wrong]
+    is_on_grid = dtype.round(actual).astype(np.float64) == actual
+    return bool(np.all(is_near & is_on_grid & (actual != expected)))
+
+
+def _is_truncated(sample: Sample, name: str) -> bool:
+    """Whether every element, right or wrong, is an answer cut toward zero."""
+    output, dtype = sample.outputs[name], sample.scene.slots[name].dtype
+    if not dtype.is_half or not output.actual[output.wrong].any():
+        return False
+    exact = replace(sample.scene, model=ErrorModel(one_rounding=True))
+    reach = exact.right[name].error + exact.arithmetic.unit * np.abs(output.expected)
+    low, high = (truncated(output.expected + side, dtype) for side in (-reach, reach))
+    is_cut = (low <= output.actual) & (output.actual <= high)
+    return bool(np.all(is_cut | ~np.isfinite(output.allowed + output.expected) & ~output.wrong))
+
+
+def of_values(sample: Sample) -> Iterator[Clue]:
+    scene = sample.scene
+    yield from scene.op.symptoms(scene.case, scene.tensors, sample.output)
+    if scene.op.exact:
+        return
+    if scene.slots[sample.name].quantization is not None:
+        yield from _of_codes(sample.output, scene.slots[sample.name].dtype)
+    for sign in (_cancellation, _non_finite, _large_groups, _tiny_answers, _shuffled):
+        yield from sign(sample)
+
+
+def _cancellation(sample: Sample) -> Iterator[Clue]:
+    """The errors are those that a variance in one pass is allowed, or a NaN where it may be < 0."""
+    scene, at, output = sample.scene, sample.scene.norm, sample.output
+    if not (at and at.norm.measures and at.norm.centred) or output.wrong.shape != at.x.shape:
+        return
+    total = at.moments.variance + at.norm.epsilon
+    offsets = np.broadcast_to(np.abs(at.moments.mean) / np.sqrt(total), output.wrong.shape)
+    if offsets[output.wrong].max() < _FAR_FROM_ZERO:
+        return
+    relaxed = replace(scene, model=replace(scene.model, allow=frozenset({"one-pass-variance"})))
+    assert relaxed.norm is not None
+    allowed = relaxed.stored(sample.name, relaxed.right[sample.name]).error
+    may_be_negative = relaxed.norm.moments.variance_error > total
+    is_within = np.abs(output.actual - output.expected) <= allowed
+    # A wrong variance scales a group, and never turns an element's sign.
+    at_rest = _at_rest(sample)
+    is_turned = (output.actual - at_rest) * (output.expected - at_rest) < -(output.allowed**2)
+    is_explained = (is_within | may_be_negative) & ~is_turned
+    if np.all(is_explained | ~output.wrong):
+        message = (
+            f"groups whose mean is up to {offsets[output.wrong].max():.3g} times their spread are "
+            "wrong, by as much as a variance in one pass, E[x^2] - E[x]^2, would make them"
+        )
+        clue = Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, Strength.SIGN, "cancellation")
+        yield replace(clue, allowance="one-pass-variance", needs_hard_data=True)
+
+
+def _non_finite(sample: Sample) -> Iterator[Clue]:
+    """NaN or infinity, just where some input or step of the formula is large."""
+    scene, output = sample.scene, sample.output
+    if np.isfinite(output.actual[output.wrong]).any():
+        return
+    group, suspects = scene.op.data_group(scene.case), []
+    for site in scene.sites:
+        sizes = site.value.absolute
+        places = {f"where {site.text} is": sizes}
+        if group and sizes.shape == scene.case.shape:
+            places[f"in groups in which {site.text} reaches"] = group.max(sizes)
+        for place, size in places.items():
+            if size.ndim != output.wrong.ndim:
+                continue
+            if all(n in (1, m) for n, m in zip(size.shape, output.wrong.shape, strict=True)):
+                least = np.broadcast_to(size, output.wrong.shape)[output.wrong].min()
+                spared = np.count_nonzero((size >= least) & ~output.wrong)
+                # Only one sign of a large value may overflow, so half of them may be spared.
+                if least > _LEAST_OVERFLOWING and spared <= 2 * output.wrong.sum():
+                    suspects.append((spared, f"{place} {least:.3g} or more in size"))
+    if suspects:
+        _, where = min(suspects, key=lambda suspect: suspect[0])
+        message = f"{sample.name} is {described(output)}, and only {where}"
+        fix = "Use a form of the formula whose steps stay in range, or a wider type."
+        yield Clue(Code.OVERFLOW, message, fix, Strength.SIGN, "non-finite", needs_hard_data=True)
+
+
+def _large_groups(sample: Sample) -> Iterator[Clue]:
+    """In float16, a sum of squares that overflows makes a group collapse."""
+    scene, output = sample.scene, sample.output
+    group = scene.op.data_group(scene.case)
+    x = scene.norm.x if scene.norm else next(iter(scene.tensors.values()))
+    if scene.case.dtype != FLOAT16 or group is None or output.wrong.shape != x.shape:
+        return
+    is_large = group.sum(np.square(np.nan_to_num(x, posinf=0, neginf=0))) > FLOAT16.highest
+    has_collapsed = ~(np.abs(output.actual - _at_rest(sample)) > output.allowed)
+    if np.all(is_large & (has_collapsed | np.isinf(output.actual)) | ~output.wrong):
+        message = (
+            f"{sample.name} collapses or is not finite, and only in groups whose sum of squares "
+            "is beyond float16's 65504"
+        )
+        yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
+
+
+def _at_rest(sample: Sample) -> Array | float:
+    """What the first wrong output is if the formula's divisor becomes infinite."""
+    if not (at := sample.scene.norm):
+        return 0.0
+    return sample.predicted(at.outputs(at.with_rstd, 0 * at.right.rstd)(), sample.name).value
+
+
+def _tiny_answers(sample: Sample) -> Iterator[Clue]:
+    """A tail that is cut off or clamped. A sum over it may spoil other answers, by what it lost."""
+    output = sample.output
+    sizes, errors = np.abs(output.expected), np.abs(output.actual - output.expected)
+    is_lost = output.wrong & ~(errors < sizes / 2)
+    limit = _TINY * min(np.max(sizes, where=np.isfinite(sizes), initial=0), 1)
+    if not (is_lost.any() and np.all((errors + sizes)[is_lost] < limit)):
+        return
+    if np.any(output.wrong & (errors > output.allowed + errors[is_lost].sum())):
+        return
+    at = np.where(is_lost, sizes, -1).argmax()
+    message = (
+        f"tiny answers are lost: {output.expected.flat[at]:.2g} in {sample.name}, for one, comes "
+        f"out as {output.actual.flat[at]:.2g}"
+    )
+    yield Clue(Code.LOW_PRECISION, message, "", Strength.SIGN, "tiny answers", allowance="floor")
+
+
+def _shuffled(sample: Sample) -> Iterator[Clue]:
+    for name in sample.wrong_names:
+        output = sample.outputs[name]
+        if output.wrong.sum() < _ENOUGH_ELEMENTS or not np.isfinite(output.allowed).all():
+            continue
+        order = np.argsort(output.expected, axis=None)
+        gaps = np.abs(np.sort(output.actual, axis=None) - output.expected.ravel()[order])
+        limit = 2 * np.maximum(output.allowed.ravel()[order], np.median(output.allowed))
+        # Errors that are not far beyond the limit would leave the sorted values alike anyway.
+        is_clear = np.abs(output.actual - output.expected).max() > 16 * limit.max()
+        if is_clear and np.all(gaps <= limit):
+            message = f"{name} holds the right values in other places"
+            fix = f"Check the order in which {name} is written."
+            yield Clue(Code.LAYOUT, message, fix, Strength.SIGN, "shuffled")
+            return
+
+
+def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
+    expected, actual = output.expected[output.wrong], output.actual[output.wrong]
+    sign = partial(Clue, Code.QUANTIZATION, fix=WRITING_FIX, strength=Strength.SIGN, topic="ends")
+    largest = np.abs(output.actual).max()
+    is_clamped = np.all((np.abs(actual) == largest) & (np.abs(expected) > largest))
+    if np.all((expected <= dtype.lowest + 1) | (expected >= dtype.highest - 1)):
+        yield sign("only codes at the ends of the type's range are wrong")
+    elif is_clamped and largest > 0 and expected.size >= _ENOUGH_ELEMENTS / 2:
+        yield sign(f"codes are clamped at {largest:g}, short of the type's range")
+
+
+def described(output: WrongOutput) -> str:
+    """What all the wrong elements are, such as "NaN" or "0"; empty if they differ."""
+    actual = output.actual[output.wrong]
+    if np.isnan(actual).all():
+        return "NaN"
+    if not np.isfinite(actual).any():
+        return "infinite" if np.isinf(actual).all() else "NaN or infinite"
+    return f"{actual[0]:g}" if actual.size > 1 and np.all(actual == actual[0]) else ""

@@ -1,0 +1,271 @@
+"""What a case needs for a fault to show: the conditions after "When:".
+
+A condition is stated only if every case that failed by the fault meets it, in the run and in the
+experiments, and if an experiment that broke it passed. So no case can contradict it. That a case
+meets all the conditions does not mean that it fails, as its data may be kind.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Literal, NamedTuple, TypeAlias
+
+from normcheck._core.case import Case, keys_of
+from normcheck._core.dtypes import FLOAT32
+from normcheck._core.findings import Code
+from normcheck._core.layouts import default_layout
+from normcheck._ops import op_for
+from normcheck._ops.base.op import REQUIRED, Attribute
+
+Kind: TypeAlias = Literal["feature", "dtype", "layout", "above", "below", "remainder"]
+Quantity: TypeAlias = Callable[[Case], int]
+
+_WIDTHS = tuple(1 << power for power in range(1, 11))  # of vectors, warps and tiles
+_TRIVIAL = 4  # smaller sizes hide most faults, so that they pass is no news
+_LEAST_PASSES = 2  # for a condition on sizes: among so many candidates, one fits any single pass
+_LEAST_PRODUCT = 256  # a limit on a product of sizes is that of a buffer, a grid or an index
+
+
+@dataclass(frozen=True)
+class Condition:
+    kind: Kind
+    text: str
+    holds: Callable[[Case], bool]
+    code: Code | None = None  # for a fault that has this condition, and nothing else explains
+
+
+class Trait(NamedTuple):
+    """Something of a case besides its sizes, which an experiment can take away."""
+
+    kind: Kind
+    text: str  # {} stands for the values that the failing cases have
+    value: Callable[[Case], object]  # false for a case without the trait
+    remove: Callable[[Case], Case]
+    code: Code | None = None
+
+    def condition(self, failed: Sequence[Case]) -> Condition | None:
+        """None if one of the cases failed without the trait."""
+        values = dict.fromkeys(map(self.value, failed))
+        if not all(values):
+            return None
+        text = self.text.format(" or ".join(sorted(map(str, values))))
+        return Condition(self.kind, text, lambda case: bool(self.value(case)), self.code)
+
+
+def traits(case: Case) -> list[Trait]:
+    """Those that the case has."""
+    found = (*_features(case), *_formats(case))
+    return [trait for trait in found if trait.value(case)]
+
+
+def _features(case: Case) -> Iterator[Trait]:
+    op = op_for(case)
+    # With a quantized output, every step decides which codes are reached, and so is no suspect.
+    codes = {} if case.output_dtype.is_quantized else {c.value: c for c in op.features(case)}
+    for attribute in (each for each in op.attributes if each.default is not REQUIRED):
+        name = attribute.name
+        text = f"only with another {name} than the default"
+        if isinstance(case.attrs.get(name), str):
+            text = f"only with {name} {{}}"
+        code = codes.get(name.partition("_")[0]) or (Code.CROPS if Code.CROPS in codes else None)
+        yield Trait("feature", text, partial(_if_decisive, name), partial(_reset, attribute), code)
+    if "axes" in case.attrs:
+        yield Trait("feature", "only with other axes than the last", _has_other_axes, _on_last_axis)
+    for tensor in (each for each in op.inputs if each.optional):
+        name, is_given = tensor.name, tensor.name in case.inputs
+        if tensor.is_variant and not is_given:
+            continue
+        is_parameter = tensor.meaning in ("gain", "shift") and not op.forward
+        code = Code.AFFINE if is_parameter and not case.output_dtype.is_quantized else None
+        text = f"only {'with' if is_given else 'without'} {name}"
+        yield Trait(
+            "feature", text, partial(_has_input, name, is_given), partial(_toggled, name), code
+        )
+    for name in (*keys_of("choice", "count", "switch"), "memory", "dtypes"):
+        default = getattr(Case, name, {})
+        remove = partial(_with_fields, {name: default})
+        yield Trait("feature", f"only with `{name}`", partial(_differs, name, default), remove)
+
+
+def _formats(case: Case) -> Iterator[Trait]:
+    op = op_for(case)
+    for name in ("output_dtype", "param_dtype") if not case.dtype.is_quantized else ():
+        text, remove = f"only with {name} {{}}", partial(_with_fields, {name: case.dtype})
+        code = Code.QUANTIZATION if getattr(case, name).is_quantized else None
+        is_of_parameters = name == "param_dtype" and not op.forward
+        yield Trait(
+            "dtype",
+            text,
+            partial(_if_not_xs, name),
+            remove,
+            Code.AFFINE if is_of_parameters else code,
+        )
+    kept = ["output_dtype"] if op.outputs[0].scaled_by else []
+    yield Trait(
+        "dtype",
+        "only in {}, not in float32",
+        lambda case: case.dtype != FLOAT32 and case.dtype.name,
+        partial(_with_fields, {name: FLOAT32 for name in keys_of("dtype") if name not in kept}),
+        Code.QUANTIZATION if case.dtype.is_quantized else None,
+    )
+    plain = default_layout(len(case.shape))
+    yield Trait(
+        "layout",
+        f"only in {{}}, not in {plain}",
+        lambda case: next(
+            (a.name for a in (case.layout, case.output_layout) if not a.is_default), ""
+        ),
+        partial(_with_fields, {"layout": plain, "output_layout": plain}),
+    )
+
+
+def _if_decisive(name: str, case: Case) -> str:
+    return str(case.attrs[name]) if name in op_for(case).decisive_attributes(case) else ""
+
+
+def _if_not_xs(name: str, case: Case) -> str:
+    return "" if getattr(case, name) == case.dtype else str(getattr(case, name))
+
+
+def _differs(name: str, default: object, case: Case) -> bool:
+    return bool(getattr(case, name) != default)
+
+
+def _has_input(name: str, is_given: bool, case: Case) -> bool:
+    return (name in case.inputs) == is_given
+
+
+def _has_other_axes(case: Case) -> bool:
+    return bool(case.attrs["axes"] != case.layout.order[-1])
+
+
+def _on_last_axis(case: Case) -> Case:
+    return replace(case, attrs={**case.attrs, "axes": case.layout.order[-1]})
+
+
+def _reset(attribute: Attribute, case: Case) -> Case:
+    """Attributes such as activation_args follow from the one that they are named after."""
+    op = op_for(case)
+    following = {a.name: None for a in op.attributes if a.name.startswith(f"{attribute.name}_")}
+    attrs = {**case.attrs, **following, attribute.name: attribute.default}
+    shape = op.nearest_shape(attrs, case.shape)
+    return replace(case, attrs=op.complete(attrs, shape), shape=shape)
+
+
+def _toggled(name: str, case: Case) -> Case:
+    names = (tensor.name for tensor in op_for(case).inputs)
+    return _with_fields(
+        {"inputs": tuple(n for n in names if (n in case.inputs) != (n == name))}, case
+    )
+
+
+def _with_fields(fields: dict[str, object], case: Case) -> Case:
+    """The changed case, less the scales of the tensors that are no longer quantized."""
+    case, op = replace(case, **fields), op_for(case)  # type: ignore[arg-type]
+    slots = {**op.input_slots(case), **op.output_slots(case)}
+    coded = [name for name, slot in slots.items() if slot.quantization]
+    return replace(case, quantization={n: q for n, q in case.quantization.items() if n in coded})
+
+
+def size_conditions(
+    failed: Sequence[Case], tested: Sequence[Case], passed: Sequence[Case]
+) -> list[Condition]:
+    """A few conditions on sizes that all `failed` cases meet, and that passing ones break.
+
+    `tested` are experiments that passed on every kind of data, and each condition must account
+    for some of them that no other does. The run's `passed` cases, whose data may have been kind,
+    only decide between conditions that the experiments support equally.
+    """
+    candidates = candidate_conditions(failed, tested)
+    found = [each for each in candidates if not each.text]
+    for kinds in (["above"], ["above"], ["below", "remainder"], ["below", "remainder"]):
+        pools = (meeting(found, tested), meeting(found, passed), tested)
+        merits = {
+            each: tuple(breaking(each, pool) for pool in pools)
+            for each in candidates
+            if each.kind in kinds and breaking(each, pools[0])
+        }
+        found += [max(merits, key=merits.__getitem__)] if merits else []
+    for condition in [each for each in found if each.text]:
+        others = [each for each in found if each is not condition]
+        if breaking(condition, meeting(others, tested)) < _LEAST_PASSES:
+            found = others
+    return [condition for condition in found if condition.text]
+
+
+def meeting(conditions: Sequence[Condition], cases: Sequence[Case]) -> list[Case]:
+    return [case for case in cases if all(each.holds(case) for each in conditions)]
+
+
+def breaking(condition: Condition, cases: Sequence[Case]) -> int:
+    return len(cases) - len(meeting([condition], cases))
+
+
+def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list[Condition]:
+    """Those that all failed cases meet, the simplest first. Limits lie at cases that passed.
+
+    One without a text is true but not worth stating.
+    """
+    found = []
+    lengths, products = _lengths(failed[0]), _products(failed[0])
+    for name, quantity in (lengths | products).items():
+        sizes, others = set(map(quantity, failed)), set(map(quantity, passed))
+        where = f"only where {name} is"
+        below = max((size for size in others if size < min(sizes)), default=0)
+        if below >= (1 if name in lengths else _LEAST_PRODUCT):
+            text = f"{where} above {below:,}" if below >= _TRIVIAL else ""
+            found.append(_on_size("above", text, quantity, below.__lt__))
+        above = min((size for size in others if size > max(sizes)), default=0)
+        if above and name in lengths:
+            text = f"{where} below {above:,}" if above > 2 else f"{where} 1"
+            found.append(_on_size("below", text, quantity, above.__gt__))
+        remainders: dict[str, Callable[[int], bool]] = {
+            **{f"no multiple of {w}": partial(_has_remainder, w, True) for w in _WIDTHS},
+            **{f"a multiple of {w}": partial(_has_remainder, w, False) for w in _WIDTHS},
+            "no power of two": lambda size: size.bit_count() > 1,
+        }
+        for words, test in remainders.items():
+            # Unless passing sizes lie among the failing ones, a limit says the same more plainly.
+            among = [size for size in others if min(sizes) < size < max(sizes) and not test(size)]
+            if among and all(map(test, sizes)):
+                found.append(_on_size("remainder", f"{where} {words}", quantity, test))
+    return sorted(found, key=lambda condition: condition.kind == "remainder")
+
+
+def _on_size(kind: Kind, text: str, quantity: Quantity, test: Callable[[int], bool]) -> Condition:
+    return Condition(kind, text, lambda case: test(quantity(case)))
+
+
+def _has_remainder(width: int, wanted: bool, size: int) -> bool:
+    return bool(size % width) == wanted
+
+
+def _lengths(case: Case) -> dict[str, Quantity]:
+    """The lengths of the loops that a kernel for this case is likely to have."""
+    letters = case.layout.axes
+    found: dict[str, Quantity] = {letter: partial(_product, letter) for letter in letters}
+    if len(letters) > 3:
+        found[" * ".join(letters[2:])] = partial(_product, letters[2:])
+    if op_for(case).data_group(case):
+        found["the length of a group"] = _group_length
+        found["the number of groups"] = lambda case: math.prod(case.shape) // _group_length(case)
+    if "groups" in case.attrs:
+        found["C / groups"] = op_for(case).group_width
+    return found
+
+
+def _products(case: Case) -> dict[str, Quantity]:
+    letters = case.layout.axes
+    subsets = (some for n in range(2, len(letters) + 1) for some in combinations(letters, n))
+    return {" * ".join(some): partial(_product, some) for some in subsets}
+
+
+def _product(letters: Sequence[str], case: Case) -> int:
+    return math.prod(case.sizes.get(letter, 1) for letter in letters)
+
+
+def _group_length(case: Case) -> int:
+    group = op_for(case).data_group(case)
+    return group.count if group else 1
