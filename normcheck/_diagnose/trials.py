@@ -30,8 +30,8 @@ _AFTER_THE_SUMS = (Code.EPSILON, Code.AFFINE, Code.ACTIVATION, Code.QUANTIZATION
 _CLEARLY = 4  # times the allowed error: more than a wrong formula's own roundings could undo
 # Trying a case costs about as much as checking ten, so a survey tries only so many forms of case,
 _FORMS = 16
-# and so many further cases for the mistakes that those leave open.
-_SECOND_TRIES = 40
+# and further cases for the mistakes that those leave open, until so many in a row show none.
+_FRUITLESS_TRIES = 8
 _HANDY_ELEMENTS = 1000  # such cases show the most for the least work
 
 
@@ -137,8 +137,11 @@ class Survey(Generic[AnyCall]):
             self.try_on(call)
         others = in_turn(interleaved(by_form.values()), lambda call: call.id.partition("[")[0])
         useful = (call for call in others if call.id not in self._tried and self._may_help(call))
-        for call, _ in zip(useful, range(_SECOND_TRIES), strict=False):
-            self.try_on(call)
+        fruitless = 0
+        while fruitless < _FRUITLESS_TRIES and (other := next(useful, None)):
+            shown = len(self._shown)
+            self.try_on(other)
+            fruitless = 0 if len(self._shown) > shown else fruitless + 1
         self.settle_basics(others)
         cases = [self._result_of(call).case for call in passed]
         op = op_for(cases[0])

@@ -105,7 +105,7 @@ def gaps(report: Report, more: str) -> list[Remark]:
     number = sum(len(survey.not_ruled_out) for survey in report.mistakes)
     if not number or report.exit_status:
         return []
-    text = f"these cases would not show {count(number, 'common mistake')}; {more} lists all."
+    text = f"{count(number, 'common mistake')} could not be ruled out; {more} lists all."
     return [Remark("Note", "", [text])]
 
 
