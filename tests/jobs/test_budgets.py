@@ -6,7 +6,8 @@ import signal
 import pytest
 
 import normcheck
-from normcheck._jobs import experiments, fuzz, lab
+from normcheck._diagnose import investigation, lab
+from normcheck._jobs import fuzz
 from normcheck._jobs.settings import from_flags
 from normcheck._jobs.verification import KernelVerification
 from normcheck._jobs.verify import prepare
@@ -28,13 +29,13 @@ def rms_norm(x, gamma, epsilon):
 @pytest.fixture(autouse=True)
 def spec(project, monkeypatch):
     project.write("s.yaml", "{op: rms_norm, shape: [9, 64]}")
-    for module in (lab, experiments, fuzz):
+    for module in (lab, investigation, fuzz):
         monkeypatch.setattr(module, "GRACE_SECONDS", 0)
 
 
 @pytest.mark.parametrize("how", ["file", "long timeout", "function"])
 def test_an_experiment_that_hangs_is_cut_off(project, monkeypatch, how):
-    monkeypatch.setattr(experiments, "_SECONDS", 2)
+    monkeypatch.setattr(investigation, "SECONDS", 2)
     file = project.write("k.py", KERNEL.format(least=4, epsilon="0.1"))
     impl = runpy.run_path(file)["rms_norm"] if how == "function" else file
     handler = signal.getsignal(signal.SIGALRM)
@@ -61,7 +62,7 @@ def test_fuzz_reports_the_size_at_which_a_kernel_hangs(project, monkeypatch):
 
 
 def test_a_kernel_that_has_never_answered_may_only_be_slow(project, monkeypatch):
-    monkeypatch.setattr(fuzz, "_EXTRA_SECONDS", 0)
+    monkeypatch.setattr(fuzz, "SECONDS", 0)
     fault, report = fuzzed(project, least=100, seconds=0.5)
     assert (fault, report.exit_status) == (None, 2)
     assert "may have hung: s/rms_norm" in report.problems[0]
