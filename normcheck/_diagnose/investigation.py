@@ -235,7 +235,8 @@ class Investigation:
         if outcome is None:
             return False
         clues = outcome.examined(self._subject.model, clue.topic.__eq__).clues
-        return any(each.topic == clue.topic and each.strength > Strength.NOTE for each in clues)
+        same = (each for each in clues if (each.topic, each.figure) == (clue.topic, clue.figure))
+        return any(each.strength > Strength.NOTE for each in same)
 
     def _predicts(self, clue: Clue, probe: Probe) -> bool:
         """Whether a cause says what the kernel does on other data of the same case.
@@ -325,7 +326,7 @@ class Investigation:
     ) -> Finding:
         """With a value for --allow under which its cases pass, unless that would hide a bug."""
         clue = study.cause.clue
-        if clue.strength >= Strength.PROOF and clue.code not in _DELIBERATE:
+        if clue.strength >= Strength.SIGN and clue.code not in _DELIBERATE:
             return finding
         if clue.strength < Strength.PROOF and _is_on_one_path(conditions):
             return finding

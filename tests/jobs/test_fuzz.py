@@ -35,7 +35,7 @@ def specs(folder):
 
 def test_a_fault_between_the_suites_widths_is_found_and_shrunk(folder, fuzz):
     text = fuzz("if 700 <= width <= 1000: wide = wide[..., 1:]", 3, 1)
-    assert "fails for C=700; C=699 and 1,024 pass" in text or "fails for W=700" in text
+    assert re.search("only where [CW] is above 699", text)
     assert "--allow" not in text
     assert all(sorted(case["shape"])[-2:] == [1, 700] for [case] in specs(folder))
 
