@@ -1,12 +1,15 @@
 """From failed cases to findings. A finding says what was observed, and a cause only if tested.
 
-1. `examination` looks at one failed case, and gathers clues. It tries the known `mistakes`, changes
-   the `steps` of the formula one at a time, and reads the `signs` and `places` of the errors. All
-   that is done on a `sample` of the case, for which `scene` recomputes the op.
-2. `causes` ranks the clues of many cases, and divides the failures among the best ones.
-3. `investigation` puts each cause to the test by calling the kernel again, through a `lab`. It
-   finds the smallest case by `shrinking`, the `triggers` of the fault, and the `allowances` that
-   would admit it.
+`investigation` leads through these steps, for the failures of one op:
+
+1. `failures` chooses the cases that are examined.
+2. `examination` gathers the clues in one case. It tries the known `mistakes`, changes the `steps`
+   of the formula one at a time, and reads the `signs` and `places` of the errors. All that is done
+   on a `sample`: the kernel's outputs for an `excerpt` of the case, which is quick to recompute.
+3. `causes` ranks the clues of many cases, and divides the failures among the best ones.
+4. The kernel is called again, through a `lab`. `shrinking` finds the smallest case that fails, and
+   the `triggers` of the fault. `experiments` test each cause on other data and on `alterations` of
+   the same, and look for `allowances` that would admit the fault.
 
 `trials` uses the known mistakes the other way round: to say which of them a case would show.
 """

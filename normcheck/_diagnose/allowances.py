@@ -43,13 +43,13 @@ def widest(name: str) -> Entry:
 
 def hypotheses(sample: Sample) -> Iterator[Hypothesis]:
     """That the errors are small enough for one of the allowances."""
-    output, scene = sample.output, sample.scene
+    output, excerpt = sample.output, sample.excerpt
     actual, expected = output.actual[output.wrong], output.expected[output.wrong]
     largest = np.max(np.abs(output.expected), where=np.isfinite(output.expected), initial=0)
-    if scene.op.exact or not np.abs(actual - expected).max() < _GROSS * largest:
+    if excerpt.op.exact or not np.abs(actual - expected).max() < _GROSS * largest:
         return
-    dtypes = [slot.dtype for slot in scene.op.input_slots(scene.case).values()]
-    has_half_type = any(dtype.is_half for dtype in (*dtypes, scene.slots[sample.name].dtype))
+    dtypes = [slot.dtype for slot in excerpt.op.input_slots(excerpt.case).values()]
+    has_half_type = any(dtype.is_half for dtype in (*dtypes, excerpt.slots[sample.name].dtype))
     applies = {
         "truncation": np.mean(np.abs(actual) < np.abs(expected)) > _LEANING,
         # In float32, a half type's bound is wide enough for most small faults of the formula.
@@ -62,7 +62,7 @@ def hypotheses(sample: Sample) -> Iterator[Hypothesis]:
 
 
 def _admitted(sample: Sample, name: str) -> Iterator[Clue]:
-    relaxed = replace(sample.scene, model=sample.scene.model.adding(widest(name)))
+    relaxed = replace(sample.excerpt, model=sample.excerpt.model.adding(widest(name)))
     for each in sample.wrong_names:
         output, allowed = sample.outputs[each], relaxed.stored(each, relaxed.right[each]).error
         if np.any(output.wrong & ~(np.abs(output.actual - output.expected) <= allowed)):

@@ -8,14 +8,12 @@ gets a cause of its own, and what is left at the end is only described.
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import NamedTuple
 
 from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose.examination import DESCRIPTION
 from normcheck._judge.ranking import grouped
 from normcheck._judge.results import FAILING, CaseResult
-
-Key: TypeAlias = tuple[Strength, str, str]  # the clues of one cause agree in these
 
 # The share of the open failures in which a kind of clue must show, so as not to be chance. A
 # formula is hard to fit by accident, and may hold on only one path of a kernel. An allowance admits
@@ -31,6 +29,14 @@ _LEAST_SHARE = {
 _CASES_FOR_A_PLACE = 3  # without an experiment, so many sets of data must put the errors there
 _ROOMY = 200  # elements: few enough to experiment on quickly, and too many to fit by chance
 _CLEAR_RATIO = 4  # below it, a change to a failing case may make it pass by chance
+
+
+class Key(NamedTuple):
+    """The clues of one cause agree in these."""
+
+    strength: Strength
+    topic: str
+    figure: str
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ class Cause:
 
 
 def key_of(clue: Clue) -> Key:
-    return clue.strength, clue.topic, clue.figure
+    return Key(clue.strength, clue.topic, clue.figure)
 
 
 def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
@@ -71,12 +77,12 @@ def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
 
 def untested_places(failed: Sequence[CaseResult]) -> set[Key]:
     """The places of errors that too few cases share for the data not to be the reason."""
-    keys = (key for result in failed for key in _keys(result) if key[0] == Strength.PLACE)
+    keys = (key for result in failed for key in _keys(result) if key.strength == Strength.PLACE)
     return {key for key, cases in Counter(keys).items() if cases < _CASES_FOR_A_PLACE}
 
 
 def rank(failed: Sequence[CaseResult], refuted: Collection[Key]) -> list[Cause]:
-    """`failed` are of one op, and have their clues."""
+    """The causes of some failures of one op, which have their clues."""
     remaining, causes = sorted(failed, key=clearest_first), []
     while cause := _best(remaining, refuted):
         causes.append(cause)
@@ -90,6 +96,7 @@ def rank(failed: Sequence[CaseResult], refuted: Collection[Key]) -> list[Cause]:
 
 
 def clearest_first(result: CaseResult) -> tuple[bool, float]:
+    """A sort key that puts the best witnesses first: clear failures of a roomy size."""
     is_marginal = 1 < (result.max_ratio or 0) < _CLEAR_RATIO
     size = max(result.elements, 1) / _ROOMY
     return is_marginal, max(size, 1 / size)
@@ -106,17 +113,23 @@ def _best(failed: list[CaseResult], refuted: Collection[Key]) -> Cause | None:
     showing = defaultdict(list)
     for result in failed:
         for key in _keys(result):
-            if key[0] > Strength.NOTE and key not in refuted:
+            if key.strength > Strength.NOTE and key not in refuted:
                 showing[key].append(result)
-    common = (key for key in showing if len(showing[key]) >= _LEAST_SHARE[key[0]] * len(failed))
+    common = (key for key in showing if len(showing[key]) >= _least_share(key) * len(failed))
     # Of equals, the first is taken, as the examination puts the more specific clues first.
-    best = max(common, key=lambda key: (key[0], len(showing[key])), default=None)
+    best = max(common, key=lambda key: (key.strength, len(showing[key])), default=None)
     if best is None:
         return None
     own, clue = showing[best], _keys(showing[best][0])[best]
     symptoms = {key for key in showing if 2 * _count(key, own) > len(own)}
     alike = [r for r in failed if best not in _keys(r) and _is_alike(r, clue, symptoms, refuted)]
     return Cause(clue, [*own, *alike], len(own))
+
+
+def _least_share(key: Key) -> float:
+    """A guard that trips is never chance. That an output looks badly rounded may be."""
+    is_rounding = key.strength == Strength.OBSERVED and key.topic == Code.LOW_PRECISION
+    return _LEAST_SHARE[Strength.PROOF if is_rounding else key.strength]
 
 
 def _count(key: Key, results: Iterable[CaseResult]) -> int:
@@ -130,17 +143,17 @@ def _is_alike(result: CaseResult, lead: Clue, symptoms: set[Key], refuted: Colle
     something else. And if the cause is a formula, that formula must be wrong in this case too.
     """
     keys = _keys(result).keys() - refuted
-    proofs = {key for key in keys if key[0] >= Strength.PROOF}
+    proofs = {key for key in keys if key.strength >= Strength.PROOF}
     if not (proofs or keys) & symptoms:
         return False
-    return not lead.formula or bool(proofs) or any(key[1] == lead.topic for key in keys)
+    return not lead.formula or bool(proofs) or any(key.topic == lead.topic for key in keys)
 
 
 def _described(failed: list[CaseResult]) -> Cause:
     """The failures that no cause explains, under the code that most of their wrong outputs have."""
     notes = [(r, clue) for r in failed for clue in r.clues if clue.topic == DESCRIPTION]
     if not notes:
-        clue = Clue(Code.UNEXPLAINED, "no known cause fits", "", Strength.NOTE, DESCRIPTION)
+        clue = Clue(Code.UNEXPLAINED, "no known mistake fits", "", Strength.NOTE, DESCRIPTION)
         return Cause(clue, failed, len(failed))
     [(code, _)] = Counter(clue.code for _, clue in notes).most_common(1)
     witness, clue = next((result, clue) for result, clue in notes if clue.code == code)

@@ -57,7 +57,7 @@ def fitting_formulas(
         sample = _sample(data, outputs, result.worst, model)
         if result.verdicts_disagree:
             return [clue.formula for clue in _within_bound(sample) if clue.formula]
-        mistakes = known_mistakes(sample.scene) if sample.wrong_names else ()
+        mistakes = known_mistakes(sample.excerpt) if sample.wrong_names else ()
         return [clue.formula for m in mistakes for clue in _tried(sample, m) if clue.formula]
 
 
@@ -94,7 +94,7 @@ def _examine(
         return tested(Hypothesis(m.name, partial(_tried, sample, m)) for m in mistakes)
 
     narrowed = list(_beyond_assumptions(data, outputs, result.worst, model))
-    mistakes = known_mistakes(sample.scene)
+    mistakes = known_mistakes(sample.excerpt)
     # Errors near the bound may fit several formulas, and the closest is then the likeliest.
     clues = tried(sorted(mistakes, key=partial(_distance, sample)) if narrowed else mistakes)
     if not _has(clues, Strength.PROOF):
@@ -102,7 +102,10 @@ def _examine(
     clues += signs.of_values(sample)
     clues += tested(steps.loose_fits(sample))
     if not _has(clues, Strength.PROOF):
-        clues += tested(steps.fits(sample))
+        # In a single group, the rounding of one sum looks just like a constant factor.
+        if not (narrowed and _has_one_group(sample)):
+            clues += tested(steps.fits(sample))
+        clues += signs.of_arguments(sample)
         clues += narrowed
         clues += tested(allowances.hypotheses(sample))
     places = None
@@ -110,6 +113,12 @@ def _examine(
         places = Places.of(data, outputs, sample.name, model)
         clues += places.clues()
     return [*clues, _description(sample, places)]
+
+
+def _has_one_group(sample: Sample) -> bool:
+    case = sample.excerpt.case
+    group = sample.excerpt.op.data_group(case)
+    return group is not None and group.count == math.prod(case.shape)
 
 
 def _has(clues: list[Clue], strength: Strength) -> bool:
@@ -141,9 +150,9 @@ def _proof(mistake: Mistake) -> Clue:
 def _comes_closer(sample: Sample, computed: Outputs) -> bool:
     """A cheap first test: the formula must halve the error of the worst element."""
     output = sample.output
-    if sample.scene.slots[sample.name].quantization:
+    if sample.excerpt.slots[sample.name].quantization:
         return True
-    value = sample.at_worst(sample.scene.completed(computed)[sample.name].value)
+    value = sample.at_worst(sample.excerpt.completed(computed)[sample.name].value)
     actual, expected = sample.at_worst(output.actual), sample.at_worst(output.expected)
     return not abs(value - actual) > abs(expected - actual) / 2
 
@@ -160,7 +169,7 @@ def _distance(sample: Sample, mistake: Mistake) -> float:
 def _within_bound(sample: Sample) -> Iterator[Clue]:
     """For errors that only a spec's tolerance objects to: formulas that leave a tenth of them."""
     error = max(np.abs(o.expected - o.actual).max() for o in sample.outputs.values())
-    for mistake in known_mistakes(sample.scene):
+    for mistake in known_mistakes(sample.excerpt):
         if _distance(sample, mistake) < error / 10:
             yield _proof(mistake)
     message = "the outputs are within the derived bound, and fail only the spec's tolerance"
@@ -202,10 +211,10 @@ def _description(sample: Sample, places: Places | None) -> Clue:
         elements = f"{number:,} of the {places.wrong.size:,} elements of {name}"
         parts = [f"{elements} {'are' if number > 1 else 'is'} {value or 'wrong'}"]
         parts += filter(None, [str(places), "" if value else _size_of_errors(sample)])
-    message = f"no known cause fits; in one case {', '.join(parts)}"
+    message = f"no known mistake fits; in one case {', '.join(parts)}"
     if others:
         message += f"; {' and '.join(others)} {'are' if others[1:] else 'is'} wrong too"
-    outputs = sample.scene.op.possible_outputs
+    outputs = sample.excerpt.op.possible_outputs
     codes = filter(None, (outputs[each].fault_code for each in sample.wrong_names))
     return Clue(next(codes, Code.UNEXPLAINED), message, "", Strength.NOTE, DESCRIPTION)
 

@@ -1,4 +1,4 @@
-"""Calling a kernel again: on a case of the run, or on one that is made up for an experiment."""
+"""Calling a kernel again: on a case of the run, or on a *probe*, made up for an experiment."""
 
 import math
 import time
@@ -6,9 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-import numpy as np
-
-from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.error_model import Entry, ErrorModel
 from normcheck._core.case import Case, CaseData
 from normcheck._core.errors import NormcheckError
 from normcheck._diagnose.examination import with_clues
@@ -107,31 +105,6 @@ def variations(case: Case, draw: int) -> Iterator[Probe]:
 
 
 @dataclass(frozen=True)
-class Reversed:
-    """A call with every input reversed along every axis, which moves the data and nothing else."""
-
-    call: Call
-    drawn = None
-
-    @property
-    def id(self) -> str:
-        return f"{self.call.id}, reversed"
-
-    @property
-    def case(self) -> Case:
-        return replace(self.call.case, tolerance=None)
-
-    @property
-    def shipped(self) -> bool:
-        return self.call.shipped
-
-    def load(self) -> CaseData:
-        inputs = self.call.load().inputs
-        whole = {name: x[tuple(slice(0, size) for size in x.shape)] for name, x in inputs.items()}
-        return CaseData(self.case, {name: np.flip(x).copy() for name, x in whole.items()})
-
-
-@dataclass(frozen=True)
 class Subject:
     """A kernel, with the ways in which its run calls and judges it."""
 
@@ -174,7 +147,7 @@ class Lab:
     _results: dict[str, CaseResult | None] = field(default_factory=dict)
 
     def run(self, call: Call) -> Outcome | None:
-        """None if the parts of a probe do not fit together. The call is not charged."""
+        """Call the kernel without charging the budget. None if a probe's parts do not fit."""
         try:
             data = call.load()
         except NormcheckError:
@@ -201,12 +174,27 @@ class Lab:
         return self.run(call)
 
     def result_of(self, probe: Probe) -> CaseResult | None:
-        """The same probe is run and charged only once."""
+        """The probe's result. The same probe is run and charged only once."""
         key = repr(probe.document)
         if key not in self._results:
             outcome = self.charged(probe)
             self._results[key] = outcome.result if outcome else None
         return self._results[key]
+
+    def judged_with(self, call: Call, outcome: Outcome, allowance: Entry) -> CaseResult:
+        """The result of a call that was made, under one more allowance."""
+        model = self.subject.model.for_case(call.case).adding(allowance)
+        return self.subject.judge(call, outcome.data, outcome.answer, model)
+
+    def fails_with_zeros_in_gaps(self, call: Call) -> bool:
+        """Whether the outputs are still wrong if the inputs' gaps hold zeros in place of NaN."""
+        if (outcome := self.charged(call)) is None:
+            return False
+        adapter, data = self.subject.adapter, outcome.data
+        with adapter.budget.until(self.deadline + GRACE_SECONDS):
+            outputs = adapter.run_with_clean_padding(data, call.shipped)
+        answer = replace(outcome.answer, outputs=outputs, clues=())
+        return bool(self.subject.judge(call, data, answer, self.subject.model).wrong_elements)
 
     def fails_alone(self, call: Call, earlier: Sequence[Call] = ()) -> bool:
         """Whether it fails in a new process, which gets no other calls than these."""

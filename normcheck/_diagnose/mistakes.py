@@ -19,7 +19,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._core.layouts import Layout
 from normcheck._core.quantization import Quantization
-from normcheck._diagnose.scene import Scene
+from normcheck._diagnose.excerpt import Excerpt
 from normcheck._formula.evaluation import Mistake, Outputs
 
 _LAYOUT_FIX = "Address each tensor by its own layout, or leave this layout out of `supports`."
@@ -28,25 +28,29 @@ WRITING_FIX = "Write round(value / scale) + zero_point, saturated at the ends of
 _USUAL_BLOCKS = (4, 8, 16)  # channels
 
 
-def known_mistakes(scene: Scene) -> Iterator[Mistake]:
+def known_mistakes(excerpt: Excerpt) -> Iterator[Mistake]:
     """Every mistake that could be made in this case, the more specific ones first."""
-    if not scene.has_right_formula:
+    if not excerpt.has_right_formula:
         return
-    families = [_in_layouts(scene), _in_attributes(scene)]
-    if not scene.op.exact:
-        families += [_with_one_scale(scene), _in_reading_codes(scene), _in_writing_codes(scene)]
-    own = scene.op.mistakes(scene.case, scene.tensors, scene.arithmetic)
-    yield from (m for m in chain(*families, own) if scene.tries_sums or not m.in_sums)
+    families = [_in_layouts(excerpt), _in_attributes(excerpt)]
+    if not excerpt.op.exact:
+        families += [
+            _with_one_scale(excerpt),
+            _in_reading_codes(excerpt),
+            _in_writing_codes(excerpt),
+        ]
+    own = excerpt.op.mistakes(excerpt.case, excerpt.tensors, excerpt.arithmetic)
+    yield from (m for m in chain(*families, own) if excerpt.tries_sums or not m.in_sums)
 
 
-def _in_layouts(scene: Scene) -> Iterator[Mistake]:
+def _in_layouts(excerpt: Excerpt) -> Iterator[Mistake]:
     def mistake(name: str, read_as: Layout, written_as: Layout, misread: list[str]) -> Mistake:
-        compute = partial(_with_layouts, scene, read_as, written_as, misread)
+        compute = partial(_with_layouts, excerpt, read_as, written_as, misread)
         return Mistake(Code.LAYOUT, name, _LAYOUT_FIX, compute)
 
-    given, wanted = scene.case.layout, scene.case.output_layout
-    whole = [t.name for t in scene.op.inputs if t.over == "all" and t.name in scene.tensors]
-    for other in _rivals(given, scene.case.shape):
+    given, wanted = excerpt.case.layout, excerpt.case.output_layout
+    whole = [t.name for t in excerpt.op.inputs if t.over == "all" and t.name in excerpt.tensors]
+    for other in _rivals(given, excerpt.case.shape):
         if given == wanted:
             yield mistake(f"{given} is read and written as {other}", other, other, whole)
         yield mistake(f"{whole[0]} is read as {other}, but it is {given}", other, wanted, whole)
@@ -54,13 +58,13 @@ def _in_layouts(scene: Scene) -> Iterator[Mistake]:
             yield mistake(
                 f"{tensor} is read as {other}, but it is {given}", other, wanted, [tensor]
             )
-    for other in _rivals(wanted, scene.op.output_shape(scene.case)):
+    for other in _rivals(wanted, excerpt.op.output_shape(excerpt.case)):
         name = f"the output is right if read as {other}, but {wanted} is asked for"
         yield mistake(name, given, other, [])
-    at = scene.norm
+    at = excerpt.norm
     if at and at.norm.measures and not given.blocks and not given.is_default:
         letters = {given.order[position] for position in at.norm.group.positions}
-        misplaced = Reduction(scene.case, "".join(a for a in given.axes if a in letters))
+        misplaced = Reduction(excerpt.case, "".join(a for a in given.axes if a in letters))
         if misplaced.letters != at.norm.group.letters:
             name = f"the axes of {given} are taken to be those of {given.axes}"
             compute = at.outputs(at.with_group, misplaced)
@@ -82,14 +86,16 @@ def _rivals(own: Layout, shape: Shape) -> list[Layout]:
     return rivals
 
 
-def _with_layouts(scene: Scene, read_as: Layout, written_as: Layout, misread: list[str]) -> Outputs:
+def _with_layouts(
+    excerpt: Excerpt, read_as: Layout, written_as: Layout, misread: list[str]
+) -> Outputs:
     """The outputs of a kernel that reads the `misread` inputs, and writes, in these layouts."""
-    case = scene.case
-    inputs = {name: _reread(scene.tensors[name], case.layout, read_as) for name in misread}
-    outputs = scene.with_inputs(inputs) if misread else scene.right
+    case = excerpt.case
+    inputs = {name: _reread(excerpt.tensors[name], case.layout, read_as) for name in misread}
+    outputs = excerpt.with_inputs(inputs) if misread else excerpt.right
 
     def rewritten(name: str, estimate: Estimate) -> Estimate:
-        layout = scene.slots[name].layout
+        layout = excerpt.slots[name].layout
         if layout != case.output_layout or written_as == layout:
             return estimate
         error = np.where(estimate.judged, estimate.error, np.inf)
@@ -108,77 +114,82 @@ def _reread(values: Array, written: Layout, read: Layout) -> Array:
     return read.unpack(memory.reshape(shape), values.shape)
 
 
-def _in_attributes(scene: Scene) -> Iterator[Mistake]:
+def _in_attributes(excerpt: Excerpt) -> Iterator[Mistake]:
     """Attributes that a kernel does not read, cuts to integers, or takes for one another."""
-    op, attrs = scene.op, scene.case.attrs
+    op, attrs = excerpt.op, excerpt.case.attrs
     known = {a.name: (a, a.fault_code) for a in op.attributes if a.fault_code and a.name in attrs}
     for name, (attribute, code) in known.items():
         for other in (choice for choice in attribute.choices if choice != attrs[name]):
-            compute = scene.with_attrs(**{name: other})
+            compute = excerpt.with_attrs(**{name: other})
             yield Mistake(code, f"{name} acts as '{other}'", f"Read {name}.", compute)
-        default = op.complete({**attrs, name: attribute.default}, scene.case.shape)[name]
+        default = op.complete({**attrs, name: attribute.default}, excerpt.case.shape)[name]
         if default != attrs[name] and not attribute.choices:
             yield Mistake(
                 code,
                 f"{name} is ignored in favour of its default",
                 f"Read {name}.",
-                scene.with_attrs(**{name: default}),
+                excerpt.with_attrs(**{name: default}),
                 f"behaves as {name} = {default:g} where the case says {attrs[name]:g}",
             )
         if attribute.kind == "float" and attrs[name] % 1 and attribute.default % 1 == 0:
-            cut, fix = scene.with_attrs(**{name: attrs[name] // 1}), f"Keep {name} in a float."
+            cut, fix = excerpt.with_attrs(**{name: attrs[name] // 1}), f"Keep {name} in a float."
             yield Mistake(code, f"{name} is cut to an integer", fix, cut)
     reals = (name for name, (attribute, _) in known.items() if attribute.kind == "float")
     for first, second in combinations(reals, 2):
         if attrs[first] != attrs[second]:
-            swapped = scene.with_attrs(**{first: attrs[second], second: attrs[first]})
+            swapped = excerpt.with_attrs(**{first: attrs[second], second: attrs[first]})
             name = f"{first} and {second} are swapped"
             yield Mistake(known[first][1], name, "Check the order of the arguments.", swapped)
 
 
-def _with_one_scale(scene: Scene) -> Iterator[Mistake]:
+def _with_one_scale(excerpt: Excerpt) -> Iterator[Mistake]:
     """Where a tensor's scales vary along an axis, a kernel may use only the first."""
 
     def compute(name: str, scaled: Quantization) -> Outputs:
-        values = scene.tensors[name] if name in scene.tensors else scene.right[name].value
-        share = scaled.scales[0] / scaled.over(scene.case.layout.axes, values.shape)[0]
-        if name in scene.tensors:
-            return scene.with_inputs({name: values * share})
-        return {**scene.right, name: scene.right[name].mapped(values / share, 1 / share)}
+        values = excerpt.tensors[name] if name in excerpt.tensors else excerpt.right[name].value
+        share = scaled.scales[0] / scaled.over(excerpt.case.layout.axes, values.shape)[0]
+        if name in excerpt.tensors:
+            return excerpt.with_inputs({name: values * share})
+        return {**excerpt.right, name: excerpt.right[name].mapped(values / share, 1 / share)}
 
-    for name, scaled in scene.case.quantization.items():
+    for name, scaled in excerpt.case.quantization.items():
         if len(set(scaled.scales)) > 1:
             what = f"one scale of {name} is used all along {scaled.axis}"
             fix = f"Take the scale of {name} at each element's own {scaled.axis}."
             yield Mistake(Code.QUANTIZATION, what, fix, partial(compute, name, scaled))
 
 
-def _in_reading_codes(scene: Scene) -> Iterator[Mistake]:
-    slot, at = next(iter(scene.op.input_slots(scene.case).values())), scene.norm
+def _in_reading_codes(excerpt: Excerpt) -> Iterator[Mistake]:
+    slot, at = next(iter(excerpt.op.input_slots(excerpt.case).values())), excerpt.norm
     if not (slot.quantization and slot.quantization.origin):
         return
     # Subtracting the mean takes a zero point away, unless the mean is an output or the points vary.
     is_centred = at and at.norm.measures and at.norm.centred
-    if is_centred and not slot.quantization.axis and len(scene.slots.keys() - {"rstd"}) == 1:
+    if is_centred and not slot.quantization.axis and len(excerpt.slots.keys() - {"rstd"}) == 1:
         return
-    scale, zero_point = slot.quantization.over(scene.case.layout.axes, scene.case.shape)
+    scale, zero_point = slot.quantization.over(excerpt.case.layout.axes, excerpt.case.shape)
     for fate, times in {"ignored": 1, "added": 2}.items():
-        misread = {slot.name: scene.tensors[slot.name] + times * scale * zero_point}
+        misread = {slot.name: excerpt.tensors[slot.name] + times * scale * zero_point}
         name = f"{slot.name}'s zero point is {fate}"
-        yield Mistake(Code.QUANTIZATION, name, _READING_FIX, partial(scene.with_inputs, misread))
+        yield Mistake(Code.QUANTIZATION, name, _READING_FIX, partial(excerpt.with_inputs, misread))
 
 
-def _in_writing_codes(scene: Scene) -> Iterator[Mistake]:
-    slot = next(iter(scene.slots.values()))
+def _in_writing_codes(excerpt: Excerpt) -> Iterator[Mistake]:
+    slot = next(iter(excerpt.slots.values()))
     if slot.quantization is None:
         return
-    y, dtype, right = slot.name, slot.dtype, scene.right[slot.name].value
-    scale, zero_point = slot.quantization.over(scene.case.layout.axes, right.shape)
+    y, dtype, right = slot.name, slot.dtype, excerpt.right[slot.name].value
+    scale, zero_point = slot.quantization.over(excerpt.case.layout.axes, right.shape)
 
     def giving(value: Array) -> Outputs:
-        return {**scene.right, y: replace(scene.right[y], value=value)}
+        return {**excerpt.right, y: replace(excerpt.right[y], value=value)}
 
-    wrong = {f"{y} is multiplied by its scale, not divided": right * scale**2}
+    wrong = {}
+    codes = np.rint(right / scale) + zero_point
+    if dtype.is_integer and np.any((codes < dtype.lowest) | (codes > dtype.highest)):
+        wrapped = (codes - dtype.lowest) % (dtype.highest - dtype.lowest + 1) + dtype.lowest
+        wrong[f"{y} wraps around where it should saturate"] = right + (wrapped - codes) * scale
+    wrong[f"{y} is multiplied by its scale, not divided"] = right * scale**2
     if np.any(zero_point):
         wrong[f"{y}'s zero point is not added"] = right - scale * zero_point
         wrong[f"{y}'s zero point is subtracted"] = right - 2 * scale * zero_point

@@ -12,7 +12,7 @@ from normcheck._bounds.estimate import Estimate
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue
-from normcheck._diagnose.scene import Scene, is_vast, window_on_error
+from normcheck._diagnose.excerpt import Excerpt, is_vast, window_on_error
 from normcheck._formula.evaluation import Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import checked
@@ -38,7 +38,7 @@ class Hypothesis(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
-    scene: Scene
+    excerpt: Excerpt
     outputs: dict[str, WrongOutput]  # all that the kernel gave, right ones too
 
     @cached_property
@@ -64,7 +64,7 @@ class Sample:
 
     def predicted(self, computed: Outputs, name: str) -> Estimate:
         """What a kernel that computes these outputs would store in one of them."""
-        return self.scene.stored(name, self.scene.completed(computed)[name])
+        return self.excerpt.stored(name, self.excerpt.completed(computed)[name])
 
     def has_shapes_of(self, computed: Outputs) -> bool:
         """Statistics over other axes have another shape than the output that would hold them."""
@@ -86,7 +86,7 @@ class Sample:
         Closeness alone would say nothing where the formula's bound is wide. Where the formula
         overflows or gives NaN any value is close, but only one that is not finite is foreseen.
         """
-        output, slot = self.outputs[name], self.scene.slots[name]
+        output, slot = self.outputs[name], self.excerpt.slots[name]
         slack = predicted.error if slot.quantization else _SLACK * predicted.error
         gap, error = (np.abs(each - output.actual) for each in (predicted.value, output.expected))
         breaks_down = ~(np.abs(predicted.value) <= slot.dtype.highest)
@@ -107,12 +107,14 @@ def take_sample(
     block = block_around(case, worst.index, _SAMPLE_ELEMENTS)
     if is_vast(case, block):
         window = window_on_error(data, outputs, worst, model, block)
-        scene, pieces = window.scene, window.pieces
+        excerpt, pieces = window.excerpt, window.pieces
     else:
         tensors = reference.real_values(case, data.inputs, block)
-        scene = Scene(op.cut_down(case, block), tensors, model)
+        excerpt = Excerpt(op.cut_down(case, block), tensors, model)
         pieces = [
-            reference.as_piece(case, scene.arithmetic, block, slot, scene.stored(n, scene.right[n]))
+            reference.as_piece(
+                case, excerpt.arithmetic, block, slot, excerpt.stored(n, excerpt.right[n])
+            )
             for n, slot in op.output_slots(case).items()
             if n in outputs
         ]
@@ -122,4 +124,4 @@ def take_sample(
         against = checked(data, outputs, slot, piece).derived
         arrays = (against.actual, piece.expected, piece.allowed, against.ratio)
         found[slot.name] = WrongOutput(*(reference.with_rank_of_x(case, slot, a) for a in arrays))
-    return Sample(scene, found)
+    return Sample(excerpt, found)

@@ -63,6 +63,19 @@ class Shrinking:
         tested = list(self._passed_shapes.values())
         return found + triggers.size_conditions(failed, tested, triggers.meeting(found, passed))
 
+    def trigger(self, conditions: Sequence[Condition]) -> str:
+        """What a report prints after "When:"."""
+        if self.needs_own_data:
+            return f"on the data of {self.failure.case.id}, but not on others of that shape"
+        clauses = triggers.in_words(conditions)
+        if self.smallest_needs_hard_data:
+            clauses.append("only on some data: the smallest case passes on plain random numbers")
+        if not self.is_complete:
+            clauses.append("the search was cut short")
+        if clauses or self.start is None:
+            return "; ".join(clauses)
+        return "no size, type or feature was found that it needs"
+
     def first_failing(self, probe: Probe) -> Probe | None:
         """A probe that fails as the case did. A large case is first tried at smaller sizes."""
         for elements in (size for size in _QUICK_SIZES if 2 * size < math.prod(probe.case.shape)):
@@ -73,7 +86,7 @@ class Shrinking:
         return failing
 
     def fails(self, probe: Probe) -> bool:
-        """It must fail in the same way: a crash without gamma tells nothing of a wrong value."""
+        """Whether it fails in the same way. A crash without gamma says nothing of wrong values."""
         result, like = self.lab.result_of(probe), self.failure
         if result is None or result.status != like.status:
             return False
@@ -96,6 +109,7 @@ class Shrinking:
         return None, has_passed
 
     def _simplified(self, probe: Probe) -> Probe:
+        """The probe without the traits that it fails without, and on plain data if that fails."""
         for trait in triggers.traits(probe.case):
             with suppress(CaseError):
                 changed = replace(probe, case=trait.remove(probe.case))
@@ -135,10 +149,14 @@ class Shrinking:
             self.smallest_needs_hard_data = result.status == "pass"
 
     def _least(self, probe: Probe, letter: str) -> Probe:
-        """Failures need not be monotonic, so sizes are tried from below before any bisection."""
+        """The probe with the least size of one axis at which it fails.
+
+        Failures need not be monotonic, so sizes are tried from below before any bisection.
+        """
         passing = 0  # the largest size below the probe's that is known not to fail
 
-        def is_informative(size: int) -> bool:
+        def narrows(size: int) -> bool:
+            """Try a size, and say whether that narrowed the range of those that are left."""
             nonlocal probe, passing
             case = resized(probe.case, letter, size)
             if not passing < case.sizes[letter] < probe.case.sizes[letter]:
@@ -151,10 +169,9 @@ class Shrinking:
 
         powers = (1 << power for power in range(probe.case.sizes[letter].bit_length()))
         for size in sorted({power + extra for power in powers for extra in (0, 1)}):
-            is_informative(size)
+            narrows(size)
         while any(
-            is_informative((passing + probe.case.sizes[letter]) // 2 // step * step)
-            for step in _STEPS
+            narrows((passing + probe.case.sizes[letter]) // 2 // step * step) for step in _STEPS
         ):
             pass
         return probe
@@ -173,7 +190,7 @@ class Shrinking:
         for _ in range(_HUNCHES):
             left = triggers.meeting(self.conditions(failed, passed), passed)
             hunches = triggers.candidate_conditions([start.case, *failed, *self.failed], left)
-            hunches = [hunch for hunch in hunches if hunch.text]
+            hunches = [hunch for hunch in hunches if not hunch.is_trivial]
             best = max(hunches, key=lambda each: triggers.breaking(each, left), default=None)
             shapes = {case.shape for case in left if best and not best.holds(case)}
             fitting = (shape for shape in shapes if len(shape) == len(start.case.shape))

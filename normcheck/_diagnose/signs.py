@@ -22,6 +22,7 @@ from normcheck._ops.base.op import WrongOutput
 _LEAST_OVERFLOWING = 10  # exp of this is within float16's range, and so is its fourth power
 _TINY = 2.0**-10  # an answer this far below the largest is lost beside it in a half type
 _FAR_FROM_ZERO = 4  # in spreads: from such a mean on, E[x^2] - E[x]^2 loses four bits or more
+_CLEARLY = 16  # times a limit. Smaller errors leave the sorted values alike whatever their cause
 _ENOUGH_ELEMENTS = 8  # fewer values may lie on a coarse grid, or be a permutation, by chance
 
 
@@ -74,7 +75,7 @@ def of_rounding(sample: Sample) -> Iterator[Clue]:
 
 def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
     output = sample.outputs[name]
-    is_narrower = 0 < dtype.precision < sample.scene.slots[name].dtype.precision
+    is_narrower = 0 < dtype.precision < sample.excerpt.slots[name].dtype.precision
     actual, expected = output.actual[output.wrong], output.expected[output.wrong]
     if not is_narrower or np.count_nonzero(actual) < _ENOUGH_ELEMENTS:  # zero lies on every grid
         return False
@@ -85,10 +86,10 @@ def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
 
 def _is_truncated(sample: Sample, name: str) -> bool:
     """Whether every element, right or wrong, is an answer cut toward zero."""
-    output, dtype = sample.outputs[name], sample.scene.slots[name].dtype
+    output, dtype = sample.outputs[name], sample.excerpt.slots[name].dtype
     if not dtype.is_half or not output.actual[output.wrong].any():
         return False
-    exact = replace(sample.scene, model=ErrorModel(one_rounding=True))
+    exact = replace(sample.excerpt, model=ErrorModel(one_rounding=True))
     reach = exact.right[name].error + exact.arithmetic.unit * np.abs(output.expected)
     low, high = (truncated(output.expected + side, dtype) for side in (-reach, reach))
     is_cut = (low <= output.actual) & (output.actual <= high)
@@ -96,26 +97,52 @@ def _is_truncated(sample: Sample, name: str) -> bool:
 
 
 def of_values(sample: Sample) -> Iterator[Clue]:
-    scene = sample.scene
-    yield from scene.op.symptoms(scene.case, scene.tensors, sample.output)
-    if scene.op.exact:
+    """The signs that an op knows for itself, and those that any op can show."""
+    excerpt = sample.excerpt
+    yield from excerpt.op.symptoms(excerpt.case, excerpt.tensors, sample.output)
+    if excerpt.op.exact:
         return
-    if scene.slots[sample.name].quantization is not None:
-        yield from _of_codes(sample.output, scene.slots[sample.name].dtype)
+    if excerpt.slots[sample.name].quantization is not None:
+        yield from _of_codes(sample.output, excerpt.slots[sample.name].dtype)
     for sign in (_cancellation, _non_finite, _large_groups, _tiny_answers, _shuffled):
         yield from sign(sample)
 
 
+def of_arguments(sample: Sample) -> Iterator[Clue]:
+    """Errors just where a function's argument is very low or very high, as after a clamp."""
+    wrong = sample.output.wrong
+    if not _ENOUGH_ELEMENTS / 2 <= wrong.sum() <= wrong.size - _ENOUGH_ELEMENTS:
+        return
+    sites = {site.part: site for site in sample.excerpt.sites}
+    for step, site in sites.items():
+        argument = sites.get(step.operands[0]) if step.operands else None
+        if not (argument and step.primitive.dangers and step.primitive.kind == "element"):
+            continue
+        values = argument.value.value
+        for sign, side in ((-1, "less"), (1, "more")) if values.shape == wrong.shape else ():
+            edge = np.min(sign * values[wrong])
+            beyond = sign * values >= edge
+            # Some elements beyond the edge may be right, where another factor is zero.
+            if edge > 0 and beyond.sum() < min(2 * wrong.sum(), wrong.size):
+                message = (
+                    f"in one case, {sample.name} is wrong only where the argument of {site.text} "
+                    f"is {sign * edge:.3g} or {side}"
+                )
+                code = Code.ACTIVATION if step.is_of("activation") else Code.FORMULA
+                fix = f"Check {site.text} for such arguments: it may be clamped or cut off."
+                yield Clue(code, message, fix, Strength.FIT, f"{site.text} far from zero")
+
+
 def _cancellation(sample: Sample) -> Iterator[Clue]:
     """The errors are those that a variance in one pass is allowed, or a NaN where it may be < 0."""
-    scene, at, output = sample.scene, sample.scene.norm, sample.output
+    excerpt, at, output = sample.excerpt, sample.excerpt.norm, sample.output
     if not (at and at.norm.measures and at.norm.centred) or output.wrong.shape != at.x.shape:
         return
     total = at.moments.variance + at.norm.epsilon
     offsets = np.broadcast_to(np.abs(at.moments.mean) / np.sqrt(total), output.wrong.shape)
     if offsets[output.wrong].max() < _FAR_FROM_ZERO:
         return
-    relaxed = replace(scene, model=replace(scene.model, allow=frozenset({"one-pass-variance"})))
+    relaxed = replace(excerpt, model=replace(excerpt.model, allow=frozenset({"one-pass-variance"})))
     assert relaxed.norm is not None
     allowed = relaxed.stored(sample.name, relaxed.right[sample.name]).error
     may_be_negative = relaxed.norm.moments.variance_error > total
@@ -135,14 +162,14 @@ def _cancellation(sample: Sample) -> Iterator[Clue]:
 
 def _non_finite(sample: Sample) -> Iterator[Clue]:
     """NaN or infinity, just where some input or step of the formula is large."""
-    scene, output = sample.scene, sample.output
+    excerpt, output = sample.excerpt, sample.output
     if np.isfinite(output.actual[output.wrong]).any():
         return
-    group, suspects = scene.op.data_group(scene.case), []
-    for site in scene.sites:
+    group, suspects = excerpt.op.data_group(excerpt.case), []
+    for site in excerpt.sites:
         sizes = site.value.absolute
         places = {f"where {site.text} is": sizes}
-        if group and sizes.shape == scene.case.shape:
+        if group and sizes.shape == excerpt.case.shape:
             places[f"in groups in which {site.text} reaches"] = group.max(sizes)
         for place, size in places.items():
             if size.ndim != output.wrong.ndim:
@@ -162,10 +189,10 @@ def _non_finite(sample: Sample) -> Iterator[Clue]:
 
 def _large_groups(sample: Sample) -> Iterator[Clue]:
     """In float16, a sum of squares that overflows makes a group collapse."""
-    scene, output = sample.scene, sample.output
-    group = scene.op.data_group(scene.case)
-    x = scene.norm.x if scene.norm else next(iter(scene.tensors.values()))
-    if scene.case.dtype != FLOAT16 or group is None or output.wrong.shape != x.shape:
+    excerpt, output = sample.excerpt, sample.output
+    group = excerpt.op.data_group(excerpt.case)
+    x = excerpt.norm.x if excerpt.norm else excerpt.tensors[excerpt.op.main]
+    if excerpt.case.dtype != FLOAT16 or group is None or output.wrong.shape != x.shape:
         return
     is_large = group.sum(np.square(np.nan_to_num(x, posinf=0, neginf=0))) > FLOAT16.highest
     has_collapsed = ~(np.abs(output.actual - _at_rest(sample)) > output.allowed)
@@ -179,7 +206,7 @@ def _large_groups(sample: Sample) -> Iterator[Clue]:
 
 def _at_rest(sample: Sample) -> Array | float:
     """What the first wrong output is if the formula's divisor becomes infinite."""
-    if not (at := sample.scene.norm):
+    if not (at := sample.excerpt.norm):
         return 0.0
     return sample.predicted(at.outputs(at.with_rstd, 0 * at.right.rstd)(), sample.name).value
 
@@ -203,6 +230,7 @@ def _tiny_answers(sample: Sample) -> Iterator[Clue]:
 
 
 def _shuffled(sample: Sample) -> Iterator[Clue]:
+    """An output whose values, once sorted, are the right ones."""
     for name in sample.wrong_names:
         output = sample.outputs[name]
         if output.wrong.sum() < _ENOUGH_ELEMENTS or not np.isfinite(output.allowed).all():
@@ -210,8 +238,7 @@ def _shuffled(sample: Sample) -> Iterator[Clue]:
         order = np.argsort(output.expected, axis=None)
         gaps = np.abs(np.sort(output.actual, axis=None) - output.expected.ravel()[order])
         limit = 2 * np.maximum(output.allowed.ravel()[order], np.median(output.allowed))
-        # Errors that are not far beyond the limit would leave the sorted values alike anyway.
-        is_clear = np.abs(output.actual - output.expected).max() > 16 * limit.max()
+        is_clear = np.abs(output.actual - output.expected).max() > _CLEARLY * limit.max()
         if is_clear and np.all(gaps <= limit):
             message = f"{name} holds the right values in other places"
             fix = f"Check the order in which {name} is written."
@@ -220,6 +247,7 @@ def _shuffled(sample: Sample) -> Iterator[Clue]:
 
 
 def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
+    """Signs of a wrong saturation."""
     expected, actual = output.expected[output.wrong], output.actual[output.wrong]
     sign = partial(Clue, Code.QUANTIZATION, fix=WRITING_FIX, strength=Strength.SIGN, topic="ends")
     largest = np.abs(output.actual).max()

@@ -46,15 +46,15 @@ class _Knob(NamedTuple):
 
 def exact_changes(sample: Sample) -> Iterator[Mistake]:
     """Each step in a half type, and each input and statistic taken from a wrong position."""
-    scene = sample.scene
+    excerpt = sample.excerpt
     for site in _changeable(sample):
         for dtype in (FLOAT16, BFLOAT16):
             yield from _narrowed(site, dtype)
         shape = site.value.value.shape
-        if site.part.operands and shape == scene.case.shape:
+        if site.part.operands and shape == excerpt.case.shape:
             continue
         code = _code_of_input(sample, site) or _code_of_groups(sample)
-        for axis, letter in enumerate(scene.case.layout.axes):
+        for axis, letter in enumerate(excerpt.case.layout.axes):
             if len(shape) > axis and shape[axis] > 1:
                 moves = {
                     f"{site.text} at {letter}=0 is used all along {letter}": [0] * shape[axis],
@@ -72,8 +72,8 @@ def fits(sample: Sample) -> Iterator[Hypothesis]:
         for knob in (_Knob(site, scales=True), _Knob(site, scales=False)):
             topic = f"{site.text} is {'scaled' if knob.scales else 'shifted'}"
             yield Hypothesis(topic, partial(_constant, sample, knob, topic))
-    for attribute in sample.scene.op.attributes:
-        if isinstance(sample.scene.case.attrs.get(attribute.name), float):
+    for attribute in sample.excerpt.op.attributes:
+        if isinstance(sample.excerpt.case.attrs.get(attribute.name), float):
             topic = f"another {attribute.name}"
             yield Hypothesis(topic, partial(_other_attribute, sample, attribute, topic))
 
@@ -98,7 +98,7 @@ def loose_fits(sample: Sample) -> Iterator[Hypothesis]:
 
 def _changeable(sample: Sample) -> list[Site]:
     """Codes with scales of their own are left to the mistakes of their primitive."""
-    sites = sample.scene.sites if sample.scene.has_right_formula else []
+    sites = sample.excerpt.sites if sample.excerpt.has_right_formula else []
     return [site for site in sites if site.value.scale is None]
 
 
@@ -159,7 +159,7 @@ def _other_parameters(sample: Sample, sites: list[Site], topic: str) -> Iterator
 
 def _by_group(sample: Sample, site: Site, topic: str) -> Iterator[Clue]:
     """A factor or an offset for each group is what a wrong sum over the group leaves."""
-    if sample.output.actual.shape != sample.scene.case.shape:
+    if sample.output.actual.shape != sample.excerpt.case.shape:
         return
     scale, shift, step = _Knob(site, True), _Knob(site, False), _name_of(sample, site)
     for knobs in ([scale], [shift], [scale, shift]):
@@ -190,12 +190,12 @@ def _only_flat_groups_are_wrong(sample: Sample, site: Site) -> bool:
 
 def _other_attribute(sample: Sample, attribute: Attribute, topic: str) -> Iterator[Clue]:
     """The value that gives the worst element is found by bisection, and tried on all elements."""
-    scene, name = sample.scene, attribute.name
-    if not scene.has_right_formula:
+    excerpt, name = sample.excerpt, attribute.name
+    if not excerpt.has_right_formula:
         return
 
     def is_above(value: float) -> bool:
-        predicted = sample.predicted(scene.with_attrs(**{name: value})(), sample.name)
+        predicted = sample.predicted(excerpt.with_attrs(**{name: value})(), sample.name)
         return sample.at_worst(predicted.value) > sample.at_worst(sample.output.actual)
 
     low, high = _ATTRIBUTE_RANGE
@@ -205,10 +205,10 @@ def _other_attribute(sample: Sample, attribute: Attribute, topic: str) -> Iterat
         middle = (low * high) ** 0.5
         low, high = (middle, high) if is_above(middle) == side else (low, middle)
     for value in (float(f"{low:.{digits}g}") for digits in (1, 2, 3, 4)):
-        if _accounts_for(sample, scene.with_attrs(**{name: value})()):
+        if _accounts_for(sample, excerpt.with_attrs(**{name: value})()):
             code = attribute.fault_code or (Code.EPSILON if name == "epsilon" else Code.FORMULA)
             message = (
-                f"behaves as {name} = {value:g} where the case says {scene.case.attrs[name]:g}"
+                f"behaves as {name} = {value:g} where the case says {excerpt.case.attrs[name]:g}"
             )
             yield Clue(
                 code, message, f"Use the case's {name}.", Strength.SIGN, topic, f"{value:.1g}"
@@ -318,7 +318,7 @@ def _name_of(sample: Sample, site: Site) -> str:
 
 def _code_of_input(sample: Sample, site: Site) -> Code | None:
     """The code for misreading this input; None for a step."""
-    op = sample.scene.op
+    op = sample.excerpt.op
     tensor = next((each for each in op.inputs if each.name == site.part.head), None)
     if tensor is None:
         return None
@@ -326,15 +326,17 @@ def _code_of_input(sample: Sample, site: Site) -> Code | None:
         return Code.RUNNING_STATISTICS if tensor.only_for else Code.WRONG_STATISTICS
     if tensor.over != "all":
         return Code.AFFINE
-    is_added = any(s.part.applies("+") and site.part in s.part.operands for s in sample.scene.sites)
+    is_added = any(
+        s.part.applies("+") and site.part in s.part.operands for s in sample.excerpt.sites
+    )
     return Code.RESIDUAL if is_added and tensor is not op.inputs[0] else Code.LAYOUT
 
 
 def _code_of_groups(sample: Sample) -> Code:
-    return _code_of_output(sample) if sample.scene.op.forward else Code.WRONG_STATISTICS
+    return _code_of_output(sample) if sample.excerpt.op.forward else Code.WRONG_STATISTICS
 
 
 def _code_of_output(sample: Sample) -> Code:
-    is_in_codes = sample.scene.slots[sample.name].quantization is not None
-    own = sample.scene.op.possible_outputs[sample.name].fault_code
+    is_in_codes = sample.excerpt.slots[sample.name].quantization is not None
+    own = sample.excerpt.op.possible_outputs[sample.name].fault_code
     return own or (Code.QUANTIZATION if is_in_codes else Code.FORMULA)

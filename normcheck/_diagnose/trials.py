@@ -13,9 +13,9 @@ import numpy as np
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.findings import Code
+from normcheck._diagnose.excerpt import Excerpt, Window, first_window, is_vast
 from normcheck._diagnose.lab import AnyCall
 from normcheck._diagnose.mistakes import known_mistakes
-from normcheck._diagnose.scene import Scene, Window, first_window, is_vast
 from normcheck._formula.evaluation import Mistake, Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
@@ -71,9 +71,9 @@ def _trials(
             window = first_window(data, model, box, _TRIED_ELEMENTS)
         else:
             tensors = reference.real_values(case, data.inputs, box)
-            scene = Scene(op_for(case).cut_down(case, box), tensors)
-            window = Window(scene, reference.evaluate(case, data.inputs, box, model), True)
-        mistakes = (each for each in known_mistakes(window.scene) if wanted(each.name))
+            excerpt = Excerpt(op_for(case).cut_down(case, box), tensors)
+            window = Window(excerpt, reference.evaluate(case, data.inputs, box, model), True)
+        mistakes = (each for each in known_mistakes(window.excerpt) if wanted(each.name))
         tried = (_try(window, mistake, data, unjudged) for mistake in mistakes)
         return [trial for trial in tried if trial]
 
@@ -84,15 +84,15 @@ def _try(
     # A part of a group would show a wrong sum, such as a lost tail, that the whole may hide.
     if not (window.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
         return Trial(mistake, 0.0, 0.0)
-    scene, computed, checks = window.scene, mistake.compute(), []
-    if unjudged and _changes_only(unjudged, computed, scene):
+    excerpt, computed, checks = window.excerpt, mistake.compute(), []
+    if unjudged and _changes_only(unjudged, computed, excerpt):
         return None
-    computed = scene.completed(computed)
+    computed = excerpt.completed(computed)
     pieces = [piece for piece in window.pieces if piece.output not in unjudged]
     # Statistics over other axes have another shape than the output that would hold them.
     for piece in (p for p in pieces if computed[p.output].value.size == p.expected.size):
-        slot = scene.slots[piece.output]
-        returned = slot.dtype.round(scene.stored(slot.name, computed[slot.name]).value)
+        slot = excerpt.slots[piece.output]
+        returned = slot.dtype.round(excerpt.stored(slot.name, computed[slot.name]).value)
         actual = returned.astype(np.float64).reshape(piece.expected.shape)
         checks.append(Checked(data, slot, piece, actual))
     misshapen = math.inf if pieces else 0.0  # the ratio if no output has its shape
@@ -103,11 +103,11 @@ def _try(
     )
 
 
-def _changes_only(names: Collection[str], computed: Outputs, scene: Scene) -> bool:
+def _changes_only(names: Collection[str], computed: Outputs, excerpt: Excerpt) -> bool:
     changed = [
         name
-        for name in scene.slots
-        if not np.array_equal(computed[name].value, scene.right[name].value, equal_nan=True)
+        for name in excerpt.slots
+        if not np.array_equal(computed[name].value, excerpt.right[name].value, equal_nan=True)
     ]
     return bool(changed) and all(name in names for name in changed)
 

@@ -6,6 +6,7 @@ meets all the conditions does not mean that it fails, as its data may be kind.
 """
 
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,12 +17,14 @@ from normcheck._core.case import Case, keys_of
 from normcheck._core.dtypes import FLOAT32
 from normcheck._core.findings import Code
 from normcheck._core.layouts import default_layout
+from normcheck._judge.ranking import grouped
 from normcheck._ops import op_for
 from normcheck._ops.base.op import REQUIRED, Attribute
 
 Kind: TypeAlias = Literal["feature", "dtype", "layout", "above", "below", "remainder"]
 Quantity: TypeAlias = Callable[[Case], int]
 
+_GROUP_LENGTH, _GROUP_WIDTH = "the length of a group", "C / groups"
 _WIDTHS = tuple(1 << power for power in range(1, 11))  # of vectors, warps and tiles
 _TRIVIAL = 4  # smaller sizes hide most faults, so that they pass is no news
 _LEAST_PASSES = 2  # for a condition on sizes: among so many candidates, one fits any single pass
@@ -31,9 +34,11 @@ _LEAST_PRODUCT = 256  # a limit on a product of sizes is that of a buffer, a gri
 @dataclass(frozen=True)
 class Condition:
     kind: Kind
-    text: str
+    text: str  # such as "only without gamma"; or, of a quantity, "above 8,192"
     holds: Callable[[Case], bool]
-    code: Code | None = None  # for a fault that has this condition, and nothing else explains
+    quantity: str = ""  # the size that it speaks of, such as "N * C"
+    is_of_a_sum: bool = False  # the op's sums grow with that size
+    is_trivial: bool = False  # it is true, but not worth stating
 
 
 class Trait(NamedTuple):
@@ -43,19 +48,28 @@ class Trait(NamedTuple):
     text: str  # {} stands for the values that the failing cases have
     value: Callable[[Case], object]  # false for a case without the trait
     remove: Callable[[Case], Case]
-    code: Code | None = None
+    code: Code | None = None  # for a fault that needs this trait, and that nothing else explains
 
     def condition(self, failed: Sequence[Case]) -> Condition | None:
-        """None if one of the cases failed without the trait."""
+        """That the trait is needed; or None if one of these cases failed without it."""
         values = dict.fromkeys(map(self.value, failed))
         if not all(values):
             return None
         text = self.text.format(" or ".join(sorted(map(str, values))))
-        return Condition(self.kind, text, lambda case: bool(self.value(case)), self.code)
+        return Condition(self.kind, text, lambda case: bool(self.value(case)))
+
+
+def in_words(conditions: Sequence[Condition]) -> list[str]:
+    """A clause for each trait, and one for all the conditions on each quantity."""
+    by_quantity = grouped(conditions, lambda condition: condition.quantity)
+    clauses = [condition.text for condition in by_quantity.pop("", [])]
+    for quantity, own in by_quantity.items():
+        clauses.append(f"only where {quantity} is {' and '.join(each.text for each in own)}")
+    return clauses
 
 
 def traits(case: Case) -> list[Trait]:
-    """Those that the case has."""
+    """The traits that the case has."""
     found = (*_features(case), *_formats(case))
     return [trait for trait in found if trait.value(case)]
 
@@ -66,7 +80,7 @@ def _features(case: Case) -> Iterator[Trait]:
     codes = {} if case.output_dtype.is_quantized else {c.value: c for c in op.features(case)}
     for attribute in (each for each in op.attributes if each.default is not REQUIRED):
         name = attribute.name
-        text = f"only with another {name} than the default"
+        text = f"only with a non-default {name}"
         if isinstance(case.attrs.get(name), str):
             text = f"only with {name} {{}}"
         code = codes.get(name.partition("_")[0]) or (Code.CROPS if Code.CROPS in codes else None)
@@ -86,7 +100,8 @@ def _features(case: Case) -> Iterator[Trait]:
     for name in (*keys_of("choice", "count", "switch"), "memory", "dtypes"):
         default = getattr(Case, name, {})
         remove = partial(_with_fields, {name: default})
-        yield Trait("feature", f"only with `{name}`", partial(_differs, name, default), remove)
+        text, code = f"only in cases that set `{name}`", Code.LAYOUT if name == "memory" else None
+        yield Trait("feature", text, partial(_differs, name, default), remove, code)
 
 
 def _formats(case: Case) -> Iterator[Trait]:
@@ -98,7 +113,7 @@ def _formats(case: Case) -> Iterator[Trait]:
         yield Trait(
             "dtype",
             text,
-            partial(_if_not_xs, name),
+            partial(_if_unlike_x, name),
             remove,
             Code.AFFINE if is_of_parameters else code,
         )
@@ -122,10 +137,12 @@ def _formats(case: Case) -> Iterator[Trait]:
 
 
 def _if_decisive(name: str, case: Case) -> str:
+    """The attribute's value, if a kernel has to read it to get this case right."""
     return str(case.attrs[name]) if name in op_for(case).decisive_attributes(case) else ""
 
 
-def _if_not_xs(name: str, case: Case) -> str:
+def _if_unlike_x(name: str, case: Case) -> str:
+    """The name of the output's or the parameters' dtype, unless x has the same."""
     return "" if getattr(case, name) == case.dtype else str(getattr(case, name))
 
 
@@ -146,7 +163,7 @@ def _on_last_axis(case: Case) -> Case:
 
 
 def _reset(attribute: Attribute, case: Case) -> Case:
-    """Attributes such as activation_args follow from the one that they are named after."""
+    """The case with the attribute's default. Resetting activation resets activation_args too."""
     op = op_for(case)
     following = {a.name: None for a in op.attributes if a.name.startswith(f"{attribute.name}_")}
     attrs = {**case.attrs, **following, attribute.name: attribute.default}
@@ -179,7 +196,8 @@ def size_conditions(
     only decide between conditions that the experiments support equally.
     """
     candidates = candidate_conditions(failed, tested)
-    found = [each for each in candidates if not each.text]
+    found = [each for each in candidates if each.is_trivial]
+    # Up to two lower limits are chosen, and then up to two others, each to explain the most passes.
     for kinds in (["above"], ["above"], ["below", "remainder"], ["below", "remainder"]):
         pools = (meeting(found, tested), meeting(found, passed), tested)
         merits = {
@@ -188,11 +206,11 @@ def size_conditions(
             if each.kind in kinds and breaking(each, pools[0])
         }
         found += [max(merits, key=merits.__getitem__)] if merits else []
-    for condition in [each for each in found if each.text]:
+    for condition in [each for each in found if not each.is_trivial]:
         others = [each for each in found if each is not condition]
         if breaking(condition, meeting(others, tested)) < _LEAST_PASSES:
             found = others
-    return [condition for condition in found if condition.text]
+    return [condition for condition in found if not condition.is_trivial]
 
 
 def meeting(conditions: Sequence[Condition], cases: Sequence[Case]) -> list[Case]:
@@ -204,23 +222,20 @@ def breaking(condition: Condition, cases: Sequence[Case]) -> int:
 
 
 def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list[Condition]:
-    """Those that all failed cases meet, the simplest first. Limits lie at cases that passed.
-
-    One without a text is true but not worth stating.
-    """
+    """The conditions that all failed cases meet, the simplest first. Limits lie at passed ones."""
     found = []
     lengths, products = _lengths(failed[0]), _products(failed[0])
     for name, quantity in (lengths | products).items():
         sizes, others = set(map(quantity, failed)), set(map(quantity, passed))
-        where = f"only where {name} is"
+        on_size = partial(_on_size, name, quantity, _is_summed(name, failed[0]))
         below = max((size for size in others if size < min(sizes)), default=0)
         if below >= (1 if name in lengths else _LEAST_PRODUCT):
-            text = f"{where} above {below:,}" if below >= _TRIVIAL else ""
-            found.append(_on_size("above", text, quantity, below.__lt__))
+            limit = on_size("above", f"above {below:,}", partial(operator.lt, below))
+            found.append(replace(limit, is_trivial=below < _TRIVIAL))
         above = min((size for size in others if size > max(sizes)), default=0)
         if above and name in lengths:
-            text = f"{where} below {above:,}" if above > 2 else f"{where} 1"
-            found.append(_on_size("below", text, quantity, above.__gt__))
+            text = f"below {above:,}" if above > 2 else "1"
+            found.append(on_size("below", text, partial(operator.gt, above)))
         remainders: dict[str, Callable[[int], bool]] = {
             **{f"no multiple of {w}": partial(_has_remainder, w, True) for w in _WIDTHS},
             **{f"a multiple of {w}": partial(_has_remainder, w, False) for w in _WIDTHS},
@@ -230,12 +245,19 @@ def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list
             # Unless passing sizes lie among the failing ones, a limit says the same more plainly.
             among = [size for size in others if min(sizes) < size < max(sizes) and not test(size)]
             if among and all(map(test, sizes)):
-                found.append(_on_size("remainder", f"{where} {words}", quantity, test))
+                found.append(on_size("remainder", words, test))
     return sorted(found, key=lambda condition: condition.kind == "remainder")
 
 
-def _on_size(kind: Kind, text: str, quantity: Quantity, test: Callable[[int], bool]) -> Condition:
-    return Condition(kind, text, lambda case: test(quantity(case)))
+def _on_size(
+    name: str, quantity: Quantity, summed: bool, kind: Kind, text: str, test: Callable[[int], bool]
+) -> Condition:
+    return Condition(kind, text, lambda case: test(quantity(case)), name, summed)
+
+
+def _is_summed(quantity: str, case: Case) -> bool:
+    summed = {letter for each in op_for(case).reductions(case) for letter in each.letters}
+    return quantity in (_GROUP_LENGTH, _GROUP_WIDTH) or not summed.isdisjoint(quantity.split(" * "))
 
 
 def _has_remainder(width: int, wanted: bool, size: int) -> bool:
@@ -249,10 +271,10 @@ def _lengths(case: Case) -> dict[str, Quantity]:
     if len(letters) > 3:
         found[" * ".join(letters[2:])] = partial(_product, letters[2:])
     if op_for(case).data_group(case):
-        found["the length of a group"] = _group_length
+        found[_GROUP_LENGTH] = _group_length
         found["the number of groups"] = lambda case: math.prod(case.shape) // _group_length(case)
     if "groups" in case.attrs:
-        found["C / groups"] = op_for(case).group_width
+        found[_GROUP_WIDTH] = op_for(case).group_width
     return found
 
 

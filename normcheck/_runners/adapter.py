@@ -153,6 +153,13 @@ class Adapter:
             return reply.outputs
         return None
 
+    def run_with_clean_padding(self, data: CaseData, shipped: bool) -> Mapping[str, Array]:
+        """A case's outputs if the gaps and unused lanes of its inputs hold zeros."""
+        request = self.request(data, shipped)
+        if isinstance(request, Answer):
+            return {}
+        return self._exchange(request, guards.CLEAN_PADDING).outputs
+
     def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:
         """The answer, if there are no outputs to judge."""
         if reason := contract.refusal(request.case):

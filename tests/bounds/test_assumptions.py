@@ -71,7 +71,8 @@ def test_a_fault_that_only_an_assumption_shows_is_named(folder):
 def test_a_sound_kernel_that_breaks_an_assumption_is_told_so(folder):
     report = folder.verify(rows(folder, "bfloat16", 512), *kernel("casts"), *BOTH, status=1)
     [finding] = report["findings"]
-    assert finding["code"] == "low-precision" and "a second rounding" in finding["message"]
+    assert finding["code"] == "low-precision"
+    assert "is rounded to bfloat16: that reproduces" in finding["message"]
     assert report["cases"][0]["meets"][:2] == ["tight", "standard"]
 
 
@@ -118,7 +119,7 @@ def test_the_same_strings_everywhere(folder, monkeypatch):
         ("--assume truncation", "belongs to --allow"),
         ("--allow depth=8", "belongs to --assume"),
         ("--allow rsqrt-bits=99", "from 1 to 52"),
-        ("--allow steps=-1", "from 0 to 255"),
+        ("--allow steps=-1", "from 0 to 65535"),
     ],
 )
 def test_wrong_values(folder, flags, message):
@@ -132,7 +133,7 @@ def test_wrong_values(folder, flags, message):
 def test_the_advice_holds_on_other_seeds_and_for_any_jobs(folder, style, once, shallow):
     matrix = "matrix: {dtype: [float32, float16], C: [7, 600, 8192], x: [{normal: [0, 1]}, "
     spec = rows(folder, "float32", 8, matrix + "{choice: [0.7, 1.1]}]}")
-    done = folder.run("verify", spec, *kernel(style), "--markdown", "r.md", status=0)
+    done = folder.run("verify", spec, *kernel(style), "-v", "--markdown", "r.md", status=0)
     [line] = re.findall(r"assume = .*", done.stdout)
     advised = tomllib.loads(line)["assume"]
     assert ("one-rounding" in advised, "depth=32" in advised) == (once, shallow)
@@ -141,7 +142,7 @@ def test_the_advice_holds_on_other_seeds_and_for_any_jobs(folder, style, once, s
         assert folder.verify(spec, *kernel(style), "--jobs", jobs)["assume"] == advised
 
     folder.write("normcheck.toml", line)
-    assert "assume =" not in folder.run("verify", spec, *kernel(style), status=0).text
+    assert "assume =" not in folder.run("verify", spec, *kernel(style), "-v", status=0).text
     for seed in (1, 2):
         folder.verify(spec, *kernel(style), "--seed", seed, status=0)
 

@@ -37,7 +37,7 @@ def diagnose(folder):
         (
             "600 <= width <= 630",
             "C: [617]",
-            "only where C is above 599; only where C is below 640",
+            "only where C is above 599 and below 640",
             [1, 600],
         ),
         ("len(x) > 33", "N: [70]", "only where N is above 33", [34, 1]),
@@ -48,7 +48,7 @@ def diagnose(folder):
         (
             "len(x) == 1 and gamma_offset",
             "N: [1], gamma_offset: [1]",
-            "only with another gamma_offset than the default; only where N is 1",
+            "only with a non-default gamma_offset; only where N is 1",
             [1, 1],
         ),
         ("x.dtype == np.float16", "dtype: [float16]", "only in float16, not in float32", [1, 1]),

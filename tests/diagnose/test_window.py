@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import STANDARD
-from normcheck._diagnose import conclude, sample, scene, trials, with_clues
+from normcheck._diagnose import conclude, excerpt, sample, trials, with_clues
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
 from tests.conftest import golden
@@ -14,7 +14,7 @@ from tests.judge.test_passes import SUMMING, boxes_of, load
 @pytest.fixture(autouse=True)
 def small_windows(monkeypatch):
     monkeypatch.setattr(sample, "_SAMPLE_ELEMENTS", 64)
-    monkeypatch.setattr(scene, "_MOST_ELEMENTS", 256)
+    monkeypatch.setattr(excerpt, "_MOST_ELEMENTS", 256)
     monkeypatch.setattr(trials, "_TRIED_ELEMENTS", 256)
     with boxes_of(256):
         yield
@@ -34,11 +34,11 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
         result = judge(data, outputs)
         with np.errstate(all="ignore"):
             found = sample.take_sample(data, outputs, result.worst)
-            own = found.scene.completed(found.scene.right)
+            own = found.excerpt.completed(found.excerpt.right)
             for each, output in found.outputs.items():
                 np.testing.assert_allclose(own[each].value, output.expected, 1e-9, 1e-15)
-            assert found.scene.has_right_formula == (found.scene.norm is not None)
-        assert found.scene.tensors["x"].size <= 300 and found.wrong_names == [name]
+            assert found.excerpt.has_right_formula == (found.excerpt.norm is not None)
+        assert found.excerpt.tensors["x"].size <= 300 and found.wrong_names == [name]
         wrong = found.outputs[name]
         assert wrong.actual[wrong.wrong].tolist() == [1e6]
         assert wrong.expected[wrong.wrong] == pytest.approx([right[name].flat[-2]], rel=1e-12)
@@ -77,7 +77,7 @@ def test_a_window_rules_out_only_what_the_whole_case_shows(op, shape, monkeypatc
 
     data = load(op, shape, data="faint")
     in_window, basics = shown()
-    monkeypatch.setattr(scene, "_MOST_ELEMENTS", 10_000)
+    monkeypatch.setattr(excerpt, "_MOST_ELEMENTS", 10_000)
     in_all, all_basics = shown()
     assert basics == all_basics and basics & in_all <= in_window <= in_all
 

@@ -153,7 +153,7 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
             return evaluation.apply(step, source, *map(evaluation.value, step.tensors[1:]))
 
         name = f"{site.text} reads one place too {word}"
-        yield Mistake(Code.FORMULA, name, site.fix, site.giving(shifted))
+        yield Mistake(Code.FORMULA, name, "", site.giving(shifted))
     for other in parts_of(evaluation.formulas.values()):
         if other == step:
             break
@@ -161,7 +161,7 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         if is_sibling and evaluation.value(other).value.shape == site.value.value.shape:
             swapped = evaluation.changed({step: other, other: step})
             name = f"{site.text} and {other} are swapped"
-            yield Mistake(Code.FORMULA, name, site.fix, swapped.outputs)
+            yield Mistake(Code.FORMULA, name, "", swapped.outputs)
 
 
 def _movement(

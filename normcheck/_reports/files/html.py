@@ -9,6 +9,7 @@ from normcheck._reports.paragraphs import Section
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import case_table, main_table, names
 from normcheck._reports.sections import (
+    advice,
     case_entry,
     environment,
     outcome,
@@ -38,7 +39,7 @@ def _top(report: Report, whose: str) -> Iterator[str]:
     yield page.verdict(word, tone, counts + whose)
     if ran_on := environment(report.implementation):
         yield page.element("p", ran_on, "faint")
-    yield from page.remarks(remarks(report))
+    yield from page.remarks([*advice(report), *remarks(report)])
 
 
 def _details(report: Report, rerun: Rerun, whose: str) -> Iterator[str]:

@@ -7,6 +7,7 @@ from normcheck._reports.paragraphs import Paragraph
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import main_table, names
 from normcheck._reports.sections import (
+    advice,
     environment,
     outcome,
     remarks,
@@ -41,7 +42,7 @@ def _top(report: Report, whose: str) -> Iterator[str]:
     yield f"**{word}**: {markdown(counts + whose)}"
     if ran_on := environment(report.implementation):
         yield f"Ran on {markdown(ran_on)}."
-    for title, _, lines in remarks(report):
+    for title, _, lines in (*advice(report), *remarks(report)):
         yield f"**{title}**: {markdown(lines[0])}"
         if lines[1:]:
             yield markdown_block(lines[1:])

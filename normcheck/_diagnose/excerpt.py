@@ -45,7 +45,7 @@ _LONGEST_KEPT_SUM = 1 << 18  # a window on a parameter's gradient holds its whol
 
 
 @dataclass(frozen=True)
-class Scene:
+class Excerpt:
     """Use it under `np.errstate(all="ignore")`, as wrong formulas divide by zero."""
 
     case: Case
@@ -101,7 +101,7 @@ class Scene:
 
 @dataclass(frozen=True)
 class Window:
-    scene: Scene
+    excerpt: Excerpt
     pieces: list[Piece]  # the true reference of each output within the window
     has_whole_groups: bool
 
@@ -158,24 +158,24 @@ def _window(
     gathered = _gather(parts, ((p.output, p.box, (p.expected, p.allowed)) for p, _ in found))
     pieces = [Piece(name, parts[name], *gathered[name]) for name in names]
     tensors = reference.real_values(case, data.inputs, box)
-    scene = Scene(op.cut_down(case, box), tensors, model)
+    excerpt = Excerpt(op.cut_down(case, box), tensors, model)
     if groups == box and not summed:
-        return Window(scene, pieces, True)
-    if norm := scene.norm:
+        return Window(excerpt, pieces, True)
+    if norm := excerpt.norm:
         mean, variance = _statistics(data, box, groups, norm.norm.group)
         whole = {WHOLE_VARIANCE: variance} | ({WHOLE_MEAN: mean} if norm.norm.centred else {})
-        scene = replace(scene, tensors=tensors | whole)
+        excerpt = replace(excerpt, tensors=tensors | whole)
     # Without a norm, the box has no stand-in for the sums that it holds only a part of.
     is_right = bool(norm) or tries_sums or groups == box
-    rest = _rest(scene, pieces)
-    scene = replace(scene, rest=rest, tries_sums=tries_sums, has_right_formula=is_right)
-    return Window(scene, pieces, groups == box)
+    rest = _rest(excerpt, pieces)
+    excerpt = replace(excerpt, rest=rest, tries_sums=tries_sums, has_right_formula=is_right)
+    return Window(excerpt, pieces, groups == box)
 
 
-def _rest(scene: Scene, pieces: list[Piece]) -> dict[str, Array]:
+def _rest(excerpt: Excerpt, pieces: list[Piece]) -> dict[str, Array]:
     """For each output that is not in codes, its true value less the window's own."""
-    real = (piece for piece in pieces if scene.slots[piece.output].quantization is None)
-    own = ((piece, scene.right[piece.output].value) for piece in real)
+    real = (piece for piece in pieces if excerpt.slots[piece.output].quantization is None)
+    own = ((piece, excerpt.right[piece.output].value) for piece in real)
     return {p.output: np.nan_to_num(p.expected.reshape(value.shape) - value) for p, value in own}
 
 
@@ -208,7 +208,7 @@ def _statistics(
     case = data.case
 
     def compute(box: Box) -> dict[str, tuple[Amount, Array]]:
-        norm = Scene(case, reference.real_values(case, data.inputs, box)).norm
+        norm = Excerpt(case, reference.real_values(case, data.inputs, box)).norm
         assert norm is not None
         return {"x": (norm.moments.mean, norm.moments.variance)}
 
