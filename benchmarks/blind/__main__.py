@@ -1,7 +1,8 @@
 """Run C kernels that were written without sight of normcheck through its standard suite.
 
 Each file is a sound kernel, and with -DFAULT=N has the N-th fault that faults.toml lists for it.
-Exits with 1 if a sound kernel does not pass, or under 95% of the faults are caught.
+Exits with 1 if a sound kernel does not pass, under 95% of the faults are caught, or a case
+contradicts the trigger of its finding.
 """
 
 import argparse
@@ -19,6 +20,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .triggers import contradictions
+
 CAUGHT_SHARE = 0.95
 NAMINGS = ("right", "unexplained", "wrong")
 
@@ -27,6 +30,7 @@ class Outcome(NamedTuple):
     status: int
     findings: list[dict[str, Any]]
     reruns: list[int]  # the status of each command that was printed
+    contradictions: list[str]  # clauses of triggers, each with a failed case that breaks it
 
 
 def verify(rerun: bool, reports: Path | None, job: tuple[Path, str, int]) -> Outcome:
@@ -48,7 +52,7 @@ def verify(rerun: bool, reports: Path | None, job: tuple[Path, str, int]) -> Out
         findings = json.loads(report)["findings"]
         printed = re.findall(r"normcheck verify .*", done.stdout) if rerun else []
         reruns = [run(*shlex.split(command)).returncode for command in printed]
-    return Outcome(done.returncode, findings, reruns)
+    return Outcome(done.returncode, findings, reruns, [*contradictions(op, findings)])
 
 
 def main() -> int:
@@ -73,6 +77,10 @@ def main() -> int:
         for (name, number, fault), outcome in zip(trials, outcomes, strict=True):
             counts["faults" if fault else "sound"] += 1
             counts["reruns"] += len(outcome.reruns)
+            counts["triggers"] += sum(bool(finding["trigger"]) for finding in outcome.findings)
+            counts["contradicted"] += len(outcome.contradictions)
+            for text in outcome.contradictions:
+                print(f"contradicted: {name} {number}: {text}", flush=True)
             for event in events(fault, outcome):
                 counts[event.partition(" as ")[0]] += 1
                 if event not in ("caught", "right"):
@@ -80,12 +88,13 @@ def main() -> int:
                     print(f"{event}: {name} {number}: {what}", flush=True)
     print(f"Faults caught:    {counts['caught']} of {counts['faults']}")
     print(f"First finding:    {', '.join(f'{counts[word]} {word}' for word in NAMINGS)}")
+    print(f"Triggers:         {counts['contradicted']} contradicted, of {counts['triggers']}")
     print(f"Offered --allow:  {counts['offered --allow']} logic bugs")
     print(f"False alarms:     {counts['false alarm']} of {counts['sound']} sound kernels")
     if options.reruns:
         print(f"Reruns not failed: {counts['rerun did not fail']} of {counts['reruns']}")
     enough = counts["caught"] >= CAUGHT_SHARE * counts["faults"]
-    return 0 if enough and not counts["false alarm"] else 1
+    return 0 if enough and not (counts["false alarm"] or counts["contradicted"]) else 1
 
 
 def events(fault: dict[str, Any] | None, outcome: Outcome) -> list[str]:

@@ -105,7 +105,7 @@ def _examine(
         # In a single group, the rounding of one sum looks just like a constant factor.
         if not (narrowed and _has_one_group(sample)):
             clues += tested(steps.fits(sample))
-        clues += signs.of_arguments(sample)
+        clues += signs.of_extremes(sample)
         clues += narrowed
         clues += tested(allowances.hypotheses(sample))
     places = None

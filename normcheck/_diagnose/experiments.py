@@ -60,6 +60,8 @@ class Experiments:
         with suppress(OutOfBudgetError):
             if clue.strength == Strength.PLACE:
                 return not _shows(lab, clue, lab.charged(alterations.reversed_data(self.call)))
+            if clue.strength == Strength.FIT and clue.code == Code.AFFINE:
+                return _fails_with_uniform_parameters(lab, self.call, self.witness)
             if clue.strength == Strength.ADMITTED:
                 return is_on_one_path(conditions) or _exceeds_allowance(lab, clue, probe)
             if math.prod(self.call.case.shape) < HANDY_ELEMENTS.stop:
@@ -153,6 +155,12 @@ def _exceeds_allowance(lab: Lab, clue: Clue, probe: Probe) -> bool:
         if outcome and lab.judged_with(other, outcome, widest).status == "fail":
             return True
     return False
+
+
+def _fails_with_uniform_parameters(lab: Lab, call: Call, failure: CaseResult) -> bool:
+    index = failure.worst.index if failure.worst else {}
+    outcome = lab.charged(alterations.with_uniform(call, _parameters(call.case), index))
+    return outcome is not None and outcome.result.status == "fail"
 
 
 def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:

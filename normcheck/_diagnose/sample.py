@@ -11,7 +11,7 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue
+from normcheck._core.findings import Clue, Code
 from normcheck._diagnose.excerpt import Excerpt, is_vast, window_on_error
 from normcheck._formula.evaluation import Outputs
 from normcheck._judge import reference
@@ -53,6 +53,13 @@ class Sample:
     @property
     def output(self) -> WrongOutput:
         return self.outputs[self.name]
+
+    @property
+    def code(self) -> Code:
+        """The finding for a fault in that output, if nothing more is known of it."""
+        is_in_codes = self.excerpt.slots[self.name].quantization is not None
+        own = self.excerpt.op.possible_outputs[self.name].fault_code
+        return own or (Code.QUANTIZATION if is_in_codes else Code.FORMULA)
 
     @cached_property
     def worst(self) -> int:

@@ -19,7 +19,8 @@ from normcheck._judge.verdict import TRUNCATED
 from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
 
-_LEAST_OVERFLOWING = 10  # exp of this is within float16's range, and so is its fourth power
+# Up to these sizes nothing usual overflows: neither exp(v) nor v^4 in float16, nor else exp(2 v).
+_SAFE_IN_FLOAT16, _SAFE_OTHERWISE = 10, 40
 _TINY = 2.0**-10  # an answer this far below the largest is lost beside it in a half type
 _FAR_FROM_ZERO = 4  # in spreads: from such a mean on, E[x^2] - E[x]^2 loses four bits or more
 _CLEARLY = 16  # times a limit. Smaller errors leave the sorted values alike whatever their cause
@@ -108,29 +109,32 @@ def of_values(sample: Sample) -> Iterator[Clue]:
         yield from sign(sample)
 
 
-def of_arguments(sample: Sample) -> Iterator[Clue]:
-    """Errors just where a function's argument is very low or very high, as after a clamp."""
-    wrong = sample.output.wrong
-    if not _ENOUGH_ELEMENTS / 2 <= wrong.sum() <= wrong.size - _ENOUGH_ELEMENTS:
-        return
+def of_extremes(sample: Sample) -> Iterator[Clue]:
+    """Errors just where a function's argument or the answer is extreme, as after a clamp."""
     sites = {site.part: site for site in sample.excerpt.sites}
     for step, site in sites.items():
-        argument = sites.get(step.operands[0]) if step.operands else None
-        if not (argument and step.primitive.dangers and step.primitive.kind == "element"):
-            continue
-        values = argument.value.value
-        for sign, side in ((-1, "less"), (1, "more")) if values.shape == wrong.shape else ():
-            edge = np.min(sign * values[wrong])
-            beyond = sign * values >= edge
-            # Some elements beyond the edge may be right, where another factor is zero.
-            if edge > 0 and beyond.sum() < min(2 * wrong.sum(), wrong.size):
-                message = (
-                    f"in one case, {sample.name} is wrong only where the argument of {site.text} "
-                    f"is {sign * edge:.3g} or {side}"
-                )
-                code = Code.ACTIVATION if step.is_of("activation") else Code.FORMULA
-                fix = f"Check {site.text} for such arguments: it may be clamped or cut off."
-                yield Clue(code, message, fix, Strength.FIT, f"{site.text} far from zero")
+        if step.operands and step.primitive.dangers and step.primitive.kind == "element":
+            code = Code.ACTIVATION if step.is_of("activation") else Code.FORMULA
+            if argument := sites.get(step.operands[0]):
+                what = f"the argument of {site.text}"
+                yield from _beyond_an_edge(sample, argument.value.value, what, code)
+    if sites:
+        yield from _beyond_an_edge(sample, sample.output.expected, "the answer", sample.code)
+
+
+def _beyond_an_edge(sample: Sample, values: Array, what: str, code: Code) -> Iterator[Clue]:
+    wrong = sample.output.wrong
+    if values.shape != wrong.shape or wrong.sum() < _ENOUGH_ELEMENTS / 2:
+        return
+    for sign, side in ((-1, "less"), (1, "more")):
+        edge = np.min(sign * values[wrong])
+        beyond = np.count_nonzero(sign * values >= edge)
+        # Some elements beyond the edge may be right, where another factor is zero.
+        if edge > 0 and beyond < 2 * wrong.sum() and beyond <= wrong.size - _ENOUGH_ELEMENTS:
+            where = f"{what} is {sign * edge:.3g} or {side}"
+            message = f"in one case, {sample.name} is wrong only where {where}"
+            fix = "Check for a clamp or a cut-off."
+            yield Clue(code, message, fix, Strength.FIT, f"{what} is extreme")
 
 
 def _cancellation(sample: Sample) -> Iterator[Clue]:
@@ -166,6 +170,7 @@ def _non_finite(sample: Sample) -> Iterator[Clue]:
     if np.isfinite(output.actual[output.wrong]).any():
         return
     group, suspects = excerpt.op.data_group(excerpt.case), []
+    safe = _SAFE_IN_FLOAT16 if excerpt.case.dtype == FLOAT16 else _SAFE_OTHERWISE
     for site in excerpt.sites:
         sizes = site.value.absolute
         places = {f"where {site.text} is": sizes}
@@ -178,7 +183,7 @@ def _non_finite(sample: Sample) -> Iterator[Clue]:
                 least = np.broadcast_to(size, output.wrong.shape)[output.wrong].min()
                 spared = np.count_nonzero((size >= least) & ~output.wrong)
                 # Only one sign of a large value may overflow, so half of them may be spared.
-                if least > _LEAST_OVERFLOWING and spared <= 2 * output.wrong.sum():
+                if least > safe and spared <= 2 * output.wrong.sum():
                     suspects.append((spared, f"{place} {least:.3g} or more in size"))
     if suspects:
         _, where = min(suspects, key=lambda suspect: suspect[0])

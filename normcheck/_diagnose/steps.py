@@ -139,7 +139,7 @@ def _constant(sample: Sample, knob: _Knob, topic: str) -> Iterator[Clue]:
     change = f"is off by {amount:.3g} throughout"
     if knob.scales:
         change = f"is {_factor(amount)} times what it should be"
-    code = _code_of_output(sample)
+    code = sample.code
     yield Clue(code, f"{step} {change}", "", Strength.SIGN, topic, figure=f"{amount:.2g}")
     # If the number changes from case to case, the step is still the place to look.
     yield Clue(code, f"in one case, {step} {change}", "", Strength.FIT, topic)
@@ -333,10 +333,4 @@ def _code_of_input(sample: Sample, site: Site) -> Code | None:
 
 
 def _code_of_groups(sample: Sample) -> Code:
-    return _code_of_output(sample) if sample.excerpt.op.forward else Code.WRONG_STATISTICS
-
-
-def _code_of_output(sample: Sample) -> Code:
-    is_in_codes = sample.excerpt.slots[sample.name].quantization is not None
-    own = sample.excerpt.op.possible_outputs[sample.name].fault_code
-    return own or (Code.QUANTIZATION if is_in_codes else Code.FORMULA)
+    return sample.code if sample.excerpt.op.forward else Code.WRONG_STATISTICS

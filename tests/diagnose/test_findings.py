@@ -63,7 +63,7 @@ FAULTS = [
         "",
         "y += (beta[::-1] - beta)[:, None, None]",
         "affine",
-        "what other values of beta would give",
+        "passes once beta is the same at every position",
     ),
     ("", "y[1, 2, 0, 3] += 5", "unexplained", "only at N=1, C=2, H=0, W=3"),
     ("", "y = y[:, :, 0]", "interface", "y has shape"),

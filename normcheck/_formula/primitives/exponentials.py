@@ -130,8 +130,9 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         return site.giving(lambda: _from_sum(site, summed(number)))
 
     for name, compute in {
-        "the maximum is not subtracted before exp": using(shifted_by, 0),
+        # This one claims less, so it comes first and is named where both fit.
         "the maximum starts at zero": using(with_zeros, 0),
+        "the maximum is not subtracted before exp": using(shifted_by, 0),
     }.items():
         yield Mistake(Code.OVERFLOW, name, _SHIFT_FIX, compute, in_sums=True)
     for name, padded in {
