@@ -236,7 +236,7 @@ def bare(formulas: Formulas) -> dict[str, Expression]:
     def without_plumbing(_: Expression, part: Expression) -> Expression:
         if part.applies("places"):
             return Expression(1.0)
-        is_plumbing = part.applies("float32", "half", "detach", "broadcast_as")
+        is_plumbing = part.applies("float32", "half", "detach", "broadcast_as", "stored_unscaled")
         if is_plumbing or (part.operands and part.primitive.kind == "moves"):
             return next((operand for operand in part.operands if operand.names), part.operands[0])
         return part

@@ -23,10 +23,11 @@ def gradients(
     its primitive's rule. An operand that was broadcast gets the sum over the axes that it lacks.
 
     As in autograd, a gradient has the type of what it belongs to. So it may be rounded wherever the
-    forward pass may. `in_float32` names the inputs that are declared to be float32.
+    forward pass may. `in_float32` names the inputs that are declared to be float32. An op whose
+    only output has fewer axes than its input is a loss, and gets one more rounding.
     """
     axes = axes_by_part(formulas, inputs, letters)
-    moves_data = any(part.operands and part.primitive.kind == "moves" for part in axes)
+    moved = {letters(p.axes)[-1:] for p in axes if p.operands and p.primitive.kind == "moves"}
     passed: dict[Expression, list[Expression]] = {part: [] for part in axes}
     for name, formula in formulas.items():
         passed[formula].append(Expression(f"d{name}"))
@@ -36,7 +37,7 @@ def gradients(
         # A reference may cast a half tensor once for each use. The gradients then meet in half.
         is_cast_up = part.applies("float32") and str(part.operands[0].head) not in in_float32
         arriving = _total(passed[part], part.operands[0].is_wide if is_cast_up else part.is_wide)
-        if moves_data and part.primitive.kind == "reduces":
+        if moved and part.primitive.kind == "reduces":
             # Along a sliced axis, only the operand knows how many elements the sum had.
             arriving = call("broadcast_as", arriving, part.operands[0])
         for operand, rule in zip(part.tensors, part.primitive.gradients, strict=False):
@@ -49,11 +50,16 @@ def gradients(
                 gradient = _summed(gradient, over, operand, axes)
             passed[operand].append(gradient)
     found = {name: passed.get(Expression(name)) for name in variables}
-    return {
-        f"d{name}": each[0] if not each[1:] else _total(each, name in in_float32)
+    totals = {
+        name: each[0] if not each[1:] else _total(each, name in in_float32)
         for name, each in found.items()
         if each
     }
+    (output, loss), *others = formulas.items()
+    for name in totals.keys() - in_float32 if not others and moved.isdisjoint(axes[loss]) else ():
+        if axes[loss] < axes[Expression(name)]:
+            totals[name] = call("stored_unscaled", totals[name], Expression(f"d{output}"))
+    return {f"d{name}": total for name, total in totals.items()}
 
 
 def reached(formulas: Formulas) -> set[str]:

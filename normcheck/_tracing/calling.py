@@ -69,7 +69,7 @@ class Kernel:
             }
 
         # `out` only tells us the outputs' shapes. The kernel returns tensors of its own.
-        vars(call).update(tensors="torch", supports={"in_place": [False]})
+        vars(call).update(tensors="torch", supports={"in_place": [False]}, promises=["float64"])
         return worker.Function.of(op.name, call)
 
     def _decline_as_the_reference_does(self, case: Mapping[str, Tensor]) -> None:

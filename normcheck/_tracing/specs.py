@@ -146,9 +146,16 @@ class Traced:
 
     @property
     def legend(self) -> str:
+        """Each tensor's dimensions, by x's letters. A length of its own stands as a number."""
+        translation = self.translation
+
+        def dimension(letters: str, form: Form) -> str:
+            own = {a: n for a, n in form.lengths.items() if n != translation.sizes[a]}
+            return "*".join(str(own.get(letter, letter)) for letter in letters) or "1"
+
         shapes = (
-            f"{name} is [{', '.join('*'.join(each) or '1' for each in self.dimensions[name])}]"
-            for name in (*self.translation.inputs, *self.translation.outputs)
+            f"{name} is [{', '.join(dimension(each, form) for each in form.dimensions)}]"
+            for name, form in {**translation.inputs, **translation.outputs}.items()
         )
         return f"{', '.join(shapes)}."
 

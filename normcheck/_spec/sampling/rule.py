@@ -75,6 +75,8 @@ def _types_of(op: Op, given: Given) -> list[Types]:
             halves = ("bfloat16", "float16", "bfloat16", "float16", "float32")
             found += [Types(halves, 28, output) for output in ("int8", "float8_e4m3fn")]
             found += [Types(halves, 2, output, "to_codes") for output in ("uint8", "float8_e5m2")]
+    if given.dtype == "float64":
+        return [Types([given.dtype], cases)]
     if given.dtype:
         return [types for types in found if types.dtypes == [given.dtype]]
     return found
@@ -85,7 +87,7 @@ class _Rule(Drawing):
 
     @property
     def is_float(self) -> bool:
-        return self.types.dtypes[0] in _FLOATS and not self.types.output
+        return not (DTYPES[self.types.dtypes[0]].is_quantized or self.types.output)
 
     def kinds_of_case(self, suite: str) -> Iterator[list[Turn]]:
         types, is_standard = self.types, suite == "standard"

@@ -1,0 +1,92 @@
+"""`assert_correct` and `capture` with a torch reference."""
+
+import pytest
+import yaml
+
+import normcheck
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
+pytestmark = pytest.mark.runtimes
+
+MASKED_GAIN = """
+    #include <math.h>
+    #include "normcheck.h"
+
+    static int masked_gain(nc_call *call) {
+        const nc_tensor *x = nc_input(call, "x"), *keep = nc_input(call, "keep");
+        const nc_tensor *counts = nc_input(call, "counts");
+        const nc_tensor *y = nc_output(call, "y");
+        for (size_t i = 0; i < x->count; i++)
+            nc_set(y, i, KEEPS ? tanh(nc_get(x, i)) * nc_get(counts, i) : 0);
+        return NC_OK;
+    }
+
+    int main(int argc, char **argv) { return nc_main(argc, argv, masked_gain); }
+"""
+
+
+def reference(x, w):
+    return x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * w
+
+
+@pytest.fixture
+def tensors():
+    torch.manual_seed(0)
+    return {"x": torch.randn(2, 3, 32, requires_grad=True), "w": torch.randn(32, requires_grad=True)}
+
+
+def test_one_output_is_judged(tensors):
+    y = F.rms_norm(tensors["x"], (32,), tensors["w"], 1e-6)
+    normcheck.assert_correct(reference, y, **tensors)
+    y = y.detach().clone()
+    y[1, 2, 5] *= 1.0001
+    with pytest.raises(AssertionError, match=r"y\[1, 2, 5\]"):
+        normcheck.assert_correct(reference, y, **tensors)
+
+
+def test_gradients_are_judged(tensors):
+    x, w, dy = *tensors.values(), torch.randn(2, 3, 32)
+    F.rms_norm(x, (32,), w, 1e-6).backward(dy)
+    normcheck.assert_correct(reference, {"dx": x.grad, "dw": w.grad}, x=x, w=w, dy=dy)
+    with pytest.raises(AssertionError, match=r"dw\["):
+        normcheck.assert_correct(reference, {"dx": x.grad, "dw": w.grad * 1.001}, x=x, w=w, dy=dy)
+    with pytest.raises(normcheck.NormcheckError, match="Add dy="):
+        normcheck.assert_correct(reference, {"dx": x.grad}, x=x, w=w)
+
+
+def test_an_output_of_another_shape_fails(tensors):
+    with pytest.raises(AssertionError, match="shape"):
+        normcheck.assert_correct(reference, torch.zeros(6, 32), **tensors)
+
+
+def test_a_captured_spec_can_be_read_and_needs_no_torch(folder, tensors):
+    normcheck.capture(reference, *tensors.values(), out=folder.path / "specs")
+    [spec] = (folder.path / "specs").glob("*.yaml")
+    assert yaml.safe_load(spec.read_text())["define"]["outputs"] == {"y": "rms(x, 1e-06) * w"}
+    folder.write("torch.py", "raise ImportError")
+    folder.write(
+        "k.py",
+        """
+        import numpy as np
+
+        def reference(x, w):
+            return x / np.sqrt((x * x).mean(-1, keepdims=True) + np.float32(1e-6)) * w
+        """,
+    )
+    flags = ["--impl=k.py", "--max-elements=600"]
+    report = folder.verify("specs", *flags, status=0, env={"PYTHONPATH": str(folder.path)})
+    assert report["summary"]["pass"] > 20
+
+
+@pytest.mark.parametrize(("keeps", "status"), [("nc_get(keep,i)", 0), ("keep", 1)])
+def test_a_c_kernel_is_held_to_a_reference_through_golden_files(folder, keeps, status):
+    def masked_gain(x, keep, counts):
+        return torch.where(keep, torch.tanh(x) * counts, 0)
+
+    torch.manual_seed(0)
+    example = torch.randn(4, 8), torch.rand(4, 8) > 0.5, torch.randint(1, 9, (4, 8))
+    normcheck.capture(masked_gain, *example, out=folder.path / "specs")
+    folder.run("generate", status=0)
+    folder.write("k.c", MASKED_GAIN.replace("KEEPS", keeps))
+    folder.verify("golden", "--impl=k.c", "--max-elements=300", status=status)
