@@ -52,6 +52,7 @@ benchmark: .venv/runtimes-installed
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.blind
+	$(BIN)/python -m benchmarks.census
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

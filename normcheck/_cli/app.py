@@ -45,6 +45,11 @@ less was checked than it would seem.
 Example:
 
     normcheck verify --suite standard --impl kernels.py
+
+For an op that `normcheck list` lacks, write its formula under `define` in a spec, or give its torch
+reference in Python:
+
+    normcheck.verify(impl=kernel, reference=reference, example=(x, w))
 """
 
 

@@ -24,7 +24,7 @@ def list_command(topic: Topic = None) -> None:
 
         normcheck list group_norm
     """
-    from normcheck._ops import all_ops, find_op
+    from normcheck._ops import OTHER_OPS, all_ops, find_op
     from normcheck._reports.terminal.console import make_console
     from normcheck._reports.terminal.listing import TOPICS, print_op, print_topic
 
@@ -37,7 +37,8 @@ def list_command(topic: Topic = None) -> None:
     elif op := find_op(topic):
         print_op(console, op)
     else:
-        raise NormcheckError(f"unknown topic '{topic}'. {suggest(topic, [*TOPICS, *all_ops()])}")
+        advice = suggest(topic, [*TOPICS, *all_ops()])
+        raise NormcheckError(f"unknown topic '{topic}'. {advice} {OTHER_OPS}")
 
 
 def schema_command() -> None:

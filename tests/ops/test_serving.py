@@ -90,6 +90,21 @@ def test_scales_and_values_worked_out_on_paper(folder):
     np.testing.assert_allclose(allowed["y"][0, [0, 3, 4]], [0.01, 0.025, 0.005], rtol=0.01)
 
 
+def test_a_partial_last_block_has_a_scale_of_its_own(folder):
+    folder.write(
+        "s.yaml",
+        """
+        op: rms_norm_quant
+        shape: [1, 5]
+        attrs: {epsilon: 0, block: 2, qmax: 100}
+        inputs: {x: {constant: 3}, gamma: {values: [1, -2, 8, 1, 0.5]}}
+        """,
+    )
+    [data] = folder.cases((folder.path / "s.yaml").read_text())
+    np.testing.assert_allclose(golden(data)[0]["scale"], [[0.02, 0.08, 0.005]])
+    folder.run("verify", "s.yaml", "--impl=numpy", status=0)
+
+
 def test_codes_cannot_pass_without_their_scales():
     x = np.linspace(-1, 1, 8, dtype=np.float32).reshape(2, 4)
     with pytest.raises(AssertionError, match="output scale is missing"):

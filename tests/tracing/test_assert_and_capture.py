@@ -33,7 +33,10 @@ def reference(x, w):
 @pytest.fixture
 def tensors():
     torch.manual_seed(0)
-    return {"x": torch.randn(2, 3, 32, requires_grad=True), "w": torch.randn(32, requires_grad=True)}
+    return {
+        "x": torch.randn(2, 3, 32, requires_grad=True),
+        "w": torch.randn(32, requires_grad=True),
+    }
 
 
 def test_one_output_is_judged(tensors):

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from normcheck._bounds.error_model import ALLOWANCES, ASSUMPTIONS
 from normcheck._core.dtypes import DTYPES
-from normcheck._ops import all_ops
+from normcheck._ops import OTHER_OPS, all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
 from normcheck._reports.terminal.console import print_wrapped
 from normcheck._spec.suites import SUITES
@@ -39,6 +39,8 @@ def print_op(console: Console, op: Op) -> None:
 def print_topic(console: Console, topic: str) -> None:
     print_wrapped(console, Text(topic.capitalize(), "bold"))
     _print_entries(console, TOPICS[topic]())
+    if topic == "ops":
+        print_wrapped(console, OTHER_OPS)
 
 
 def _print_entries(console: Console, entries: Iterable[tuple[str, str]]) -> None:
