@@ -33,10 +33,10 @@ def check_model(
     """
     _require_module(model, "check_model")
     from normcheck._models.checking import check
-    from normcheck._models.modules import Call
+    from normcheck._models.modules import Arguments
 
     error_model = parse_model(allow, tight, assume, op_name)
-    call = Call(inputs, keywords)
+    call = Arguments(inputs, keywords)
     settings = Settings(allow_unsupported=allow_unsupported, allow_inconclusive=allow_inconclusive)
     return Report.of(check(model, call, error_model, _listed(skip), settings))
 
@@ -58,9 +58,9 @@ def capture(
         return capture_function(model, inputs, keywords, Path(out), backward)
     _require_module(model, "capture")
     from normcheck._models.checking import capture_model
-    from normcheck._models.modules import Call
+    from normcheck._models.modules import Arguments
 
-    specs, remarks = capture_model(model, Call(inputs, keywords), _listed(skip), Path(out))
+    specs, remarks = capture_model(model, Arguments(inputs, keywords), _listed(skip), Path(out))
     for sentence in remarks:
         warnings.warn(sentence, stacklevel=2)
     return specs

@@ -10,7 +10,7 @@ import typer
 from normcheck._arrays.crash_guard import guarded
 from normcheck._cli import options
 from normcheck._cli.report_files import Reporting, reporting
-from normcheck._diff.options import Operand, Options
+from normcheck._diff.options import DiffOptions, FilePart
 from normcheck._diff.results import DiffReport
 from normcheck._diff.sharing import has_second_core
 
@@ -70,7 +70,7 @@ def diff_command(
     # would spend a third of a run on small tensors in searching them for cycles.
     gc.set_threshold(100_000)
     with reporting({"json": json, "html": html}) as publish:
-        wanted = Options(
+        wanted = DiffOptions(
             atol=atol,
             rtol=rtol,
             ulp=ulp,
@@ -104,11 +104,11 @@ def _render(report: DiffReport, name: str) -> str:
     return json_report.render(report) if name == "json" else render_page(report)
 
 
-def _compare(a: str, b: str, wanted: Options, pictures: bool) -> DiffReport:
+def _compare(a: str, b: str, wanted: DiffOptions, pictures: bool) -> DiffReport:
     from normcheck._diff.files import compare_files
     from normcheck._reports.terminal.progress import progress
 
     meter = partial(progress, "Comparing", unit="object")
     return compare_files(
-        Operand.parse(a), Operand.parse(b), wanted, meter, pictures, may_fork=has_second_core()
+        FilePart.parse(a), FilePart.parse(b), wanted, meter, pictures, may_fork=has_second_core()
     )

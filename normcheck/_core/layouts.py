@@ -45,6 +45,8 @@ class Dimension(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """How logical axes lie in an array. NC4HW4 has the order NCHW, and the one block ("C", 4)."""
+
     axes: str  # in logical order
     order: str  # in memory order, of the blocks for an axis that has them
     blocks: Blocks = ()
@@ -105,6 +107,7 @@ class Layout:
         return _restricted(axes, self.order)
 
     def dimensions(self, shape: Shape) -> list[Dimension]:
+        """List the dimensions of the array that holds a tensor of this logical shape."""
         if self.compact:
             return [Dimension("N", 1, shape[0]), Dimension("C", 1, math.prod(shape[1:]))]
         steps = dict(zip(self.axes, self.steps, strict=True))

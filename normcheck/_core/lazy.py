@@ -7,7 +7,10 @@ Value = TypeVar("Value")
 
 
 class lazy(Generic[Value]):
-    """Python 3.11's `cached_property` has one lock for all instances, so threads take turns."""
+    """A `cached_property` without a lock, for objects that the threads of a large case compute on.
+
+    In Python 3.11 that has one lock for all instances of a class, so the threads would take turns.
+    """
 
     def __init__(self, compute: Callable[[Any], Value]) -> None:
         self._compute, self._name, self.__doc__ = compute, compute.__name__, compute.__doc__

@@ -12,7 +12,7 @@ from os import PathLike
 from pathlib import Path
 
 from normcheck._core.keywords import many_values, one_value
-from normcheck._diff.options import Operand, Options
+from normcheck._diff.options import DiffOptions, FilePart
 from normcheck._diff.results import DiffReport
 
 __all__ = ["DiffReport", "diff"]
@@ -49,7 +49,7 @@ def diff(
         "attrs": attrs,
         "follow_links": follow_links,
     }
-    options = Options(
+    options = DiffOptions(
         include=many_values("include", include, str),
         exclude=many_values("exclude", exclude, str),
         **{name: one_value(name, n, float) for name, n in numbers.items() if n is not None},
@@ -57,4 +57,4 @@ def diff(
     )
     one_value("a", a, Path)
     one_value("b", b, Path)
-    return compare_files(Operand.parse(a), Operand.parse(b), options)
+    return compare_files(FilePart.parse(a), FilePart.parse(b), options)

@@ -20,7 +20,7 @@ from normcheck._diff.measuring import (
     measure,
     relative_errors,
 )
-from normcheck._diff.options import Options
+from normcheck._diff.options import DiffOptions
 from normcheck._diff.pairs import Pair
 from normcheck._diff.results import Figures, TensorDiff, WorstElement
 
@@ -52,7 +52,7 @@ def fits_a_batch(pair: Pair) -> bool:
 class Batch(Generic[Key]):
     """Pairs that wait to be measured. Each one's entry comes back with its key, in any order."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: DiffOptions) -> None:
         self._options = options
         self._by_type: dict[object, list[tuple[Key, _FlatPair]]] = {}
         self._pairs = self._elements = 0
@@ -82,7 +82,7 @@ def _flat(tensor: Sliceable, order: Shape) -> Array:
     return values.transpose(order).ravel()
 
 
-def _measure(reads: list[_FlatPair], options: Options) -> Iterator[Figures | None]:
+def _measure(reads: list[_FlatPair], options: DiffOptions) -> Iterator[Figures | None]:
     """Give each pair's figures, or None if any of its elements is not finite or not judged."""
     a, b = np.concatenate([r.a for r in reads]), np.concatenate([r.b for r in reads])
     if a.dtype == b.dtype and a.tobytes() == b.tobytes() and np.isfinite(b).all():

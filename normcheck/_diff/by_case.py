@@ -25,7 +25,7 @@ from normcheck._core.dtypes import DTYPES, Array
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._diff.by_path import Nodes
 from normcheck._diff.changes import change_of
-from normcheck._diff.options import Options
+from normcheck._diff.options import DiffOptions
 from normcheck._diff.pairs import DiffTask, Pair, Step, only_in, side_of
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import TensorDiff
@@ -114,7 +114,7 @@ def match_cases(a: list[Row], b: list[Row]) -> list[tuple[Row | None, Row | None
 class CasePairing:
     """The tasks of comparing two golden or result files, one for each pair of cases."""
 
-    def __init__(self, a: OwnFile, b: OwnFile, selection: PathFilter, options: Options) -> None:
+    def __init__(self, a: OwnFile, b: OwnFile, selection: PathFilter, options: DiffOptions) -> None:
         self._a, self._b, self._selection, self._options = a, b, selection, options
         self.matches = match_cases(a.rows, b.rows)
         if options.include or options.exclude:
@@ -151,19 +151,22 @@ class CasePairing:
             )
 
     def _pairs(self, a: Row | None, b: Row | None) -> Iterator[Step]:
+        """Read one case of each file, and pair its outputs. A row is None if its file lacks it."""
         is_run_against_golden = self._a.kind != self._b.kind
         are_runs = self._a.kind == self._b.kind == "results"
-        # The allowed errors that apply are those of the result files, or else B's.
-        judges = [file for file in (self._a, self._b) if file.kind == "results"] or [self._b]
-        judges = judges if self._options.by_bound and a and b else []
+        # The files whose allowed errors apply are the result files, or else B.
+        with_bounds = [file for file in (self._a, self._b) if file.kind == "results"] or [self._b]
+        with_bounds = with_bounds if self._options.by_bound and a and b else []
         if are_runs and a and b:
             if change := change_of(a, b, (self._a, self._b), self._options.fail_worse):
                 yield change
             if _have_equal_outputs(a, b):
-                judges = []
+                with_bounds = []
         # Read even where there is nothing to compare: damage must not pass for a difference.
-        first = read_outputs(self._a, a, is_run_against_golden, self._a in judges) if a else {}
-        second = read_outputs(self._b, b, is_run_against_golden, self._b in judges) if b else {}
+        first = read_outputs(self._a, a, is_run_against_golden, self._a in with_bounds) if a else {}
+        second = (
+            read_outputs(self._b, b, is_run_against_golden, self._b in with_bounds) if b else {}
+        )
         if a is None or b is None:
             yield from (only_in(side, row.id) for side, row in (("A", a), ("B", b)) if row)
             return
@@ -324,7 +327,7 @@ def golden_aliases(own: OwnFile, plain: Nodes, shown: Callable[[str], str]) -> d
 
 
 def with_stored_bounds(
-    tasks: list[DiffTask], own: OwnFile, nodes: Nodes, own_is_b: bool, options: Options
+    tasks: list[DiffTask], own: OwnFile, nodes: Nodes, own_is_b: bool, options: DiffOptions
 ) -> list[DiffTask]:
     """Give the tasks of outputs the allowed errors that `own` holds. `nodes` are those of `own`."""
     for row in own.rows:

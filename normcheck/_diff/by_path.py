@@ -14,7 +14,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout, parse_layout
 from normcheck._diff.comparing import compare_pair
-from normcheck._diff.options import Options
+from normcheck._diff.options import DiffOptions
 from normcheck._diff.pairs import DiffTask, Pair, Step, Unwritten, only_in, side_of
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import Figures, TensorDiff, literal
@@ -27,7 +27,7 @@ _NOTHING = Contents()
 class PathPairing:
     """The tasks of comparing two files, one for each path that either has."""
 
-    def __init__(self, a: Nodes, b: Nodes, paths: PathFilter, options: Options) -> None:
+    def __init__(self, a: Nodes, b: Nodes, paths: PathFilter, options: DiffOptions) -> None:
         self._a, self._b, self._paths, self._options = a, b, paths, options
 
     def tasks(self) -> list[DiffTask]:
@@ -56,6 +56,7 @@ class PathPairing:
             yield from self._attributes(name, first, second, ())
 
     def _datasets(self, name: str, a: FileNode, b: FileNode, included: bool) -> Iterator[Step]:
+        """Pair the values, and then compare the attributes that did not serve to read them."""
         first, second = a.open(), b.open()
         used: tuple[str, ...] = ()
         for step in self._values(name, (a, first), (b, second)) if included else ():
@@ -76,6 +77,7 @@ class PathPairing:
     def _values(
         self, name: str, a: tuple[FileNode, Contents], b: tuple[FileNode, Contents]
     ) -> Iterator[Step]:
+        """Pair two datasets field by field. Two that were never written compare by fill value."""
         first, second = a[1], b[1]
         if first.elsewhere or second.elsewhere:
             yield _skipped(name, first.elsewhere, second.elsewhere)
@@ -138,7 +140,7 @@ def _skipped(name: str, a: str, b: str) -> TensorDiff:
     return TensorDiff(name, "skipped", f"{a} on both sides" if a == b else ", ".join(said))
 
 
-_BY_VALUE = Options()
+_BY_VALUE = DiffOptions()
 
 
 def compare_attributes(

@@ -19,7 +19,7 @@ from normcheck._diff.measuring import (
     measure,
     mismatches,
 )
-from normcheck._diff.options import Options
+from normcheck._diff.options import DiffOptions
 from normcheck._diff.pairs import LARGEST_BOX_BYTES, Pair, Traversal, side_of
 from normcheck._diff.results import Figures, TensorDiff, Verdict
 from normcheck._diff.screens import IntegerScreen, Screen, can_screen
@@ -31,7 +31,7 @@ _SCREENED_ELEMENTS = 1 << 17  # in one block, so that a screen's arrays stay in 
 _WORTH_A_PROCESS = 1 << 23
 
 
-def compare_pair(pair: Pair, options: Options, share: WorkShare = ALONE) -> TensorDiff:
+def compare_pair(pair: Pair, options: DiffOptions, share: WorkShare = ALONE) -> TensorDiff:
     if entry := unmeasured_entry(pair):
         return entry
     comparison = PairComparison(pair, options)
@@ -59,7 +59,7 @@ def entry_of(pair: Pair, found: Figures, numeric: bool = True) -> TensorDiff:
     return TensorDiff(pair.name, verdict, "", *sides, pair.axes, found, numeric, pair.paired_with)
 
 
-def criterion_for(pair: Pair, options: Options) -> Criterion:
+def criterion_for(pair: Pair, options: DiffOptions) -> Criterion:
     """Between two float types, an ulp is that of the coarser one."""
     floats = [tensor.element.precision for tensor in (pair.a, pair.b) if tensor.element.precision]
     coarser = min(floats, key=lambda dtype: dtype.precision, default=INT8)
@@ -98,7 +98,7 @@ def _are_comparable(a: FileTensor, b: FileTensor) -> bool:
 class PairComparison:
     """The comparison of one pair, box by box, which two processes may share."""
 
-    def __init__(self, pair: Pair, options: Options) -> None:
+    def __init__(self, pair: Pair, options: DiffOptions) -> None:
         self.pair, self.a, self.b = pair, pair.a, pair.b
         self.is_numeric = all(t.element.kind in ("number", "lists") for t in (pair.a, pair.b))
         self.criterion = criterion_for(pair, options)

@@ -11,13 +11,13 @@ from normcheck._arrays.nodes import FileNode
 from normcheck._arrays.sources import open_source
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._diff.by_path import PathPairing
-from normcheck._diff.options import Operand, Options
+from normcheck._diff.options import DiffOptions, FilePart
 from normcheck._diff.pairs import DiffTask
 from normcheck._diff.path_filter import PathFilter
 from normcheck._diff.results import (
     DIFFERENCES,
+    ComparedFile,
     DiffReport,
-    File,
     FileKind,
     Rule,
     TensorDiff,
@@ -41,7 +41,7 @@ _WHOLE_NAMES = "It must match whole names; * is a wildcard."
 class OpenFile:
     """One side of a comparison: an open file, and the object in it that is meant."""
 
-    def __init__(self, operand: Operand, stack: ExitStack, follows: bool) -> None:
+    def __init__(self, operand: FilePart, stack: ExitStack, follows: bool) -> None:
         self.path, self.root = operand.path, operand.inside
         kind: FileKind = "plain"
         self.own: OwnFile | None = None
@@ -62,7 +62,7 @@ class OpenFile:
         if self.root and not self._source.kind_at(self.root):
             raise NormcheckError(f"{self.path} has no '{self.root}'. {self._offer(self.root)}")
         origin = self.own.header.get("implementation", "") if self.own else ""
-        self.described = File(str(operand), kind, origin)
+        self.described = ComparedFile(str(operand), kind, origin)
 
     @property
     def root_kind(self) -> str | None:
@@ -136,9 +136,9 @@ class _Plan:
 
 
 def compare_files(
-    a: Operand,
-    b: Operand,
-    options: Options,
+    a: FilePart,
+    b: FilePart,
+    options: DiffOptions,
     progress: Progress = lambda _: nullcontext(ALONE.advance),
     pictures: bool = False,
     may_fork: bool = False,
@@ -185,7 +185,7 @@ def compare_files(
     )
 
 
-def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: Options) -> _Plan:
+def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: DiffOptions) -> _Plan:
     """Pair two whole files of our own by case, and anything else by path.
 
     If one side is a file of our own, its outputs then get the allowed errors that it holds.
@@ -206,7 +206,7 @@ def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: Options) -> _Pla
     return _Plan(with_stored_bounds(tasks, own, ours, own_side is b, options))
 
 
-def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: Options) -> _Plan:
+def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: DiffOptions) -> _Plan:
     from normcheck._diff.by_case import CasePairing
     from normcheck._diff.changes import changed_statuses, tell_apart
 
@@ -217,7 +217,7 @@ def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: Options)
 
 
 def find_problems(
-    found: TaskResults, entries: Sequence[TensorDiff], cases: Cases, options: Options
+    found: TaskResults, entries: Sequence[TensorDiff], cases: Cases, options: DiffOptions
 ) -> Iterator[str]:
     """Say why less was compared than it would seem."""
     if not options.allow_unwritten:
@@ -238,7 +238,7 @@ def find_problems(
     yield from _undecided(cases)
 
 
-def notes_on_patterns(found: TaskResults, options: Options) -> Iterator[str]:
+def notes_on_patterns(found: TaskResults, options: DiffOptions) -> Iterator[str]:
     """Say where a pattern took less than its user may think."""
     use = found.filter_use
     for flag, texts in (("--include", options.include), ("--exclude", options.exclude)):

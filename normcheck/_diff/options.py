@@ -8,7 +8,7 @@ from normcheck._core.errors import NormcheckError
 
 
 @dataclass(frozen=True)
-class Options:
+class DiffOptions:
     atol: float | None = None
     rtol: float | None = None
     ulp: float | None = None
@@ -43,14 +43,14 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Operand:
+class FilePart:
     """What is compared: a file, or with FILE:/path one object in it."""
 
     path: Path
     inside: str | None = None  # "/group/name", or "" for the root
 
     @classmethod
-    def parse(cls, given: str | os.PathLike[str]) -> "Operand":
+    def parse(cls, given: str | os.PathLike[str]) -> "FilePart":
         """Split FILE:/path. A colon may also be part of either name, as in C:/a.h5."""
         text = os.fspath(given)
         drive = len(os.path.splitdrive(text)[0])

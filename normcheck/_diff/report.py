@@ -15,9 +15,9 @@ from normcheck._diff import results
 from normcheck._diff.results import (
     CLEAR_GROWTH,
     Change,
+    ComparedFile,
     DiffReport,
     Figures,
-    File,
     TensorDiff,
     WorstElement,
     literal,
@@ -108,7 +108,7 @@ def facts(report: DiffReport) -> list[Remark]:
     return [*files, Remark("Tolerance", "", [_describe_rule(report)])]
 
 
-def _describe_file(file: File) -> str:
+def _describe_file(file: ComparedFile) -> str:
     kind = {"golden": "golden", "results": f"results of {file.origin}"}.get(file.kind)
     run = f", with {', '.join(file.apart)}" if file.apart else ""
     return f"{file.path} ({kind}){run}" if kind else file.path

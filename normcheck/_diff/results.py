@@ -135,7 +135,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class File:
+class ComparedFile:
     path: str
     kind: FileKind
     origin: str = ""  # the implementation that a result file is from
@@ -144,8 +144,8 @@ class File:
 
 @dataclass(frozen=True)
 class DiffReport:
-    a: File
-    b: File
+    a: ComparedFile
+    b: ComparedFile
     rule: Rule
     tolerance: Mapping[str, float]  # atol, rtol and ulp, under the rule "flags"
     entries: tuple[TensorDiff, ...]  # the worst first

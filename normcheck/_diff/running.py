@@ -18,18 +18,18 @@ from normcheck._core.picture_builder import HistogramBuilder, candidates, most_t
 from normcheck._diff.batches import Batch, fits_a_batch
 from normcheck._diff.comparing import compare_pair, criterion_for
 from normcheck._diff.measuring import measure
-from normcheck._diff.options import Options
+from normcheck._diff.options import DiffOptions
 from normcheck._diff.pairs import DiffTask, Pair, Traversal, Unwritten
 from normcheck._diff.path_filter import FilterUse, PathFilter
 from normcheck._diff.results import Change, TensorDiff
 from normcheck._diff.sharing import WorkShare
 
-PICTURES = 6
+PICTURES = 6  # of the worst pairs; each costs a second pass over its values
 # From here on, two processes take the tasks in turns. With fewer, they share the large tensors.
 _MANY_TASKS = 100
 
 Position: TypeAlias = tuple[int, int]  # the numbers of a task and of its step
-Rank: TypeAlias = tuple[tuple[float, ...], int, int]
+Rank: TypeAlias = tuple[tuple[float, ...], int, int]  # a severity, then the position negated
 
 
 @dataclass
@@ -45,7 +45,11 @@ class TaskResults:
 
 
 def run_tasks(
-    tasks: Sequence[DiffTask], paths: PathFilter, options: Options, share: WorkShare, pictures: bool
+    tasks: Sequence[DiffTask],
+    paths: PathFilter,
+    options: DiffOptions,
+    share: WorkShare,
+    pictures: bool,
 ) -> TaskResults:
     """Carry out the tasks. The results are in the tasks' order, however those were shared."""
 
@@ -68,19 +72,20 @@ def run_tasks(
     )
     for part in parts:
         whole.filter_use.add(part.filter_use)
+    # Each process has held its own share to the limit on unwritten bytes. So must their sum be.
     totals: Counter[Path] = Counter()
     for _, holed in whole.unwritten:
-        _count(holed, totals)
+        _count_unwritten(holed, totals)
     return whole
 
 
-def _count(holed: Unwritten, totals: Counter[Path]) -> None:
+def _count_unwritten(holed: Unwritten, totals: Counter[Path]) -> None:
     sizes = holed.declared, holed.written, totals[holed.path]
     totals[holed.path] = count_unwritten(holed.path, holed.name, *sizes)
 
 
 class _TaskRunner:
-    def __init__(self, options: Options, share: WorkShare, pictures: bool) -> None:
+    def __init__(self, options: DiffOptions, share: WorkShare, pictures: bool) -> None:
         self._options, self._share, self._draws = options, share, pictures
         self._found, self._batch = TaskResults(), Batch[Position](options)
         self._worst: list[tuple[Rank, Pair]] = []
@@ -100,7 +105,7 @@ class _TaskRunner:
                 elif isinstance(step, Change):
                     found.changes.append(((number, place), step))
                 else:
-                    _count(step, self._unwritten)
+                    _count_unwritten(step, self._unwritten)
                     found.unwritten.append(((number, place), step))
             self._advance(1)
         self._empty_batch()
@@ -131,7 +136,7 @@ class _TaskRunner:
             self._worst = heapq.nlargest(PICTURES, [*self._worst, ranked])
 
 
-def draw(pair: Pair, options: Options) -> Picture | None:
+def draw(pair: Pair, options: DiffOptions) -> Picture | None:
     """Make a pair's heat map and histogram, in a second pass over its values."""
     shape = pair.b.values.shape
     if math.prod(shape) < 2 or {pair.a.element.kind, pair.b.element.kind} != {"number"}:

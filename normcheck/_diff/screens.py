@@ -82,16 +82,14 @@ class Screen:
         absolute, relative, ulps, size, binade = self._arrays[:, : a.size]
         np.abs(np.subtract(a, b, out=absolute), out=absolute)
         top_absolute = float(absolute.max())
-        if not math.isfinite(top_absolute):
+        if not math.isfinite(top_absolute) or self._has_unequal_zeros(a, b, absolute):
             return None
-        if self._criterion.exact:
-            unequal = self._count(np.not_equal, a.view(self._bits), b.view(self._bits))
-            if unequal != self._count(np.greater, absolute, 0):
-                return None
         if top_absolute == 0:
             return 0, []
         if self._dtype == FLOAT64 and not self._is_moderate(np.abs(b, out=size), top_absolute):
             return None
+
+        # The suspects for the three largest errors: absolute, relative and in ulps.
         atol, rtol, ulp = vars(self._criterion.tolerance).values()
         top_ulps, top_relative = self._estimate_ulps(absolute, b, binade, ulps)
         # While the ceiling is below the record, the relative errors matter only to a tolerance.
@@ -103,6 +101,9 @@ class Screen:
             *self._records(relative, top_relative, tally.relative, _SLACK),
             *self._records(ulps, top_ulps, tally.ulps * self._ulp, slack),
         ]
+
+        # The count. A tolerance of one term is a limit on one of those three errors. Stored allowed
+        # errors and a sum of terms need each element's share of them, and its suspects too.
         if stored is not None:
             shares = absolute / stored
             top = _largest(shares)
@@ -123,6 +124,13 @@ class Screen:
             top = _largest(shares)
         suspects += self._records(shares, top, tally.ratio * limit, _SLACK)
         return self._over(a, b, shares, top, limit, _SLACK), suspects
+
+    def _has_unequal_zeros(self, a: Array, b: Array, absolute: Array) -> bool:
+        """Whether --exact must tell a 0 from a -0, which have other bits and no error."""
+        if not self._criterion.exact:
+            return False
+        unequal = self._count(np.not_equal, a.view(self._bits), b.view(self._bits))
+        return unequal != self._count(np.greater, absolute, 0)
 
     def _estimate_ulps(
         self, absolute: Array, b: Array, binade: Array, out: Array

@@ -13,7 +13,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._models import modules
 from normcheck._models.forms import normalized_sizes
 from normcheck._models.modules import (
-    Call,
+    Arguments,
     Module,
     Snapshot,
     Tensor,
@@ -21,7 +21,6 @@ from normcheck._models.modules import (
     restored_afterwards,
 )
 from normcheck._models.recognition import UnrecognisedError, recognise, returned_tensors
-from normcheck._models.watching import reading_of
 from normcheck._objects.arrays import dtype_name
 from normcheck._ops import get_op
 from normcheck._runners.libraries.calling import require
@@ -44,7 +43,7 @@ class ModuleKernel:
         self._module, self._held = module, modules.snapshot_of(module)
         try:
             self._x = _example(module, self._held)
-            self._form = form = recognise(module, Call((self._x,)))
+            self._form = form = recognise(module, Arguments((self._x,)))
             if form.negates_x:
                 raise UnrecognisedError("it is a softmax of -x")
             if form.then:
@@ -54,7 +53,7 @@ class ModuleKernel:
         self._case = form.case(self._held, [self._x], self._x).case
         self.op, self.device = form.op, str(self._x.device)
         # What a class of the user's own was taken to compute, in words.
-        self.reading = "" if self._held.stock else reading_of(form, self._case.attrs)
+        self.reading = "" if self._held.stock else form.in_words(self._case.attrs)
         self.gives = list(form.outputs(self._held, [self._x]))
 
     def spec(self, dtypes: Sequence[str]) -> str:

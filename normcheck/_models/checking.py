@@ -15,7 +15,7 @@ from normcheck._jobs.settings import Settings
 from normcheck._jobs.verification import Verification
 from normcheck._judge.results import Implementation, Report
 from normcheck._models.layers import Layer, Missed, in_words, proven
-from normcheck._models.modules import Call, Module
+from normcheck._models.modules import Arguments, Module
 from normcheck._models.specs import spec_folder
 from normcheck._models.watching import watch
 from normcheck._ops import get_op
@@ -25,7 +25,7 @@ _NAMED = 8  # the most skipped layers that a note names
 
 
 def capture_model(
-    model: Module, call: Call, skip: Sequence[object], out: Path
+    model: Module, call: Arguments, skip: Sequence[object], out: Path
 ) -> tuple[list[Path], list[str]]:
     """Write a spec of each norm layer. Return their paths, and sentences on what got none."""
     unproven = []
@@ -47,7 +47,11 @@ def capture_model(
 
 
 def check(
-    model: Module, call: Call, error_model: ErrorModel, skip: Sequence[object], settings: Settings
+    model: Module,
+    call: Arguments,
+    error_model: ErrorModel,
+    skip: Sequence[object],
+    settings: Settings,
 ) -> Report:
     verification = Verification(settings, Selection("its norm layers"), Checker(error_model))
     readings = Counter[tuple[str, str]]()

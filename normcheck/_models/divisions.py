@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from torch.utils.weak import WeakIdKeyDictionary
 
-from normcheck._models.modules import Call, Tensor
+from normcheck._models.modules import Arguments, Tensor
 
 _SUMS = re.compile(
     r"(nan)?(sum|mean)|(var|std)(_mean)?|(linalg_(vector_)?)?norm|(adaptive_)?(avg|lp)_pool.d"
@@ -36,7 +36,7 @@ class Divisions:
     def __init__(self) -> None:
         self._statistics = WeakIdKeyDictionary()
 
-    def follow(self, function: str, call: Call, results: list[Tensor]) -> list[str]:
+    def follow(self, function: str, call: Arguments, results: list[Tensor]) -> list[str]:
         """Take note of a call. If it completes a norm, name the sum's function and its own."""
         name, operands = function.strip("_"), call.tensors
         if not (operands and results):
@@ -69,7 +69,7 @@ class Divisions:
         return tensor.numel() == statistic.summed and not (own and own.summed == statistic.summed)
 
     @staticmethod
-    def _inverts(name: str, call: Call) -> bool:
+    def _inverts(name: str, call: Arguments) -> bool:
         has_negative_number = any(isinstance(each, int | float) and each < 0 for each in call.args)
         return name in _INVERSES or (name in ("pow", "ipow") and has_negative_number)
 

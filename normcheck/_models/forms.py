@@ -32,7 +32,9 @@ _ALONG_DIM = ("softmax", "log_softmax", "l2_norm")  # in torch, these take their
 
 
 @dataclass(frozen=True)
-class Form:
+class LayerForm:
+    """One way to read a layer as an op."""
+
     op: Op
     # For each input, the name of a tensor that the layer holds, or its place among the call's.
     sources: Mapping[str, str | int]
@@ -44,8 +46,22 @@ class Form:
     then: str = ""  # an activation that follows, and that the op has no attribute for
     unexplained: tuple[str, ...] = ()  # what the layer has, and the op has no place for
 
-    def with_attrs(self, **changed: Any) -> "Form":
+    def with_attrs(self, **changed: Any) -> "LayerForm":
         return replace(self, attrs={**self.attrs, **changed})
+
+    def in_words(self, attrs: Mapping[str, Any]) -> str:
+        """Say in words what a hand-written class was taken to compute."""
+        axes = self.attrs.get("axes", (-1,))
+        parts = [
+            self.op.name,
+            "" if axes == (-1,) else f"axes {list(axes)}",
+            f"{self.shape[1]} groups" if "param_axes" in self.attrs else "",
+            self.layout,
+            f"epsilon {attrs['epsilon']:g}" if "epsilon" in attrs else "",
+            "1 + gamma" if self.added_to_gamma or attrs.get("gamma_offset") else "",
+            attrs.get("activation"),
+        ]
+        return ", ".join(filter(None, parts))
 
     def case(self, held: Snapshot, given: Sequence[Tensor], y: Tensor, name: str = "") -> CaseData:
         """Make the case of one call. Raises NormcheckError if the tensors do not fit the op."""
@@ -103,7 +119,7 @@ class Form:
         return arrays
 
 
-def forms(held: Snapshot, given: Sequence[Tensor]) -> Iterator[Form]:
+def forms(held: Snapshot, given: Sequence[Tensor]) -> Iterator[LayerForm]:
     """Give the likeliest form first, which for a stock layer is the right one. Some may not fit."""
     bound = filter(None, (_bind(op, held, given) for op in _family(held)))
     for form in sorted(bound, key=lambda form: len(form.unexplained)):
@@ -128,7 +144,7 @@ def _family(held: Snapshot) -> list[Op]:
     return [op for op in map(get_op, names) if not op.forward]
 
 
-def _bind(op: Op, held: Snapshot, given: Sequence[Tensor]) -> Form | None:
+def _bind(op: Op, held: Snapshot, given: Sequence[Tensor]) -> LayerForm | None:
     """Match the layer's tensors and numbers to the op's inputs and attributes, if they suffice."""
     x = given[0]
     like_x = (place for place, tensor in enumerate(given) if tensor.shape == x.shape)
@@ -153,7 +169,7 @@ def _bind(op: Op, held: Snapshot, given: Sequence[Tensor]) -> Form | None:
         *(key for key in _group_settings(held) if "groups" not in attrs),
     ]
     is_softmin = held.from_torch and "softmin" in held.kind.lower()
-    return Form(
+    return LayerForm(
         op, sources, attrs, tuple(x.shape), negates_x=is_softmin, unexplained=tuple(unexplained)
     )
 
@@ -197,7 +213,7 @@ def _default_rms_epsilon(dtype: Any) -> float:
     return float(wide if y > 0.5 else own)
 
 
-def _views(form: Form, held: Snapshot) -> Iterator[Form]:
+def _views(form: LayerForm, held: Snapshot) -> Iterator[LayerForm]:
     """Give a form for each place in x where the channels, or the normalized axes, may lie."""
     shape, sizes = form.shape, normalized_sizes(held)
     if "axes" not in form.op.keywords:
@@ -220,7 +236,7 @@ def _views(form: Form, held: Snapshot) -> Iterator[Form]:
                     yield from _in_groups(explained, shape[-1], groups)
 
 
-def _channel_views(form: Form, held: Snapshot) -> Iterator[Form]:
+def _channel_views(form: LayerForm, held: Snapshot) -> Iterator[LayerForm]:
     shape = (1, *form.shape) if len(form.shape) == held.rank_without_batch else form.shape
     if len(shape) > _MOST_AXES:
         shape = (*shape[:2], math.prod(shape[2:]))
@@ -238,12 +254,12 @@ def _stock_axes(held: Snapshot, rank: int) -> Sequence[int]:
     return [dim] if isinstance(dim, int) else dim or range(rank)
 
 
-def _over_axes(form: Form, axes: Sequence[int]) -> Form:
+def _over_axes(form: LayerForm, axes: Sequence[int]) -> LayerForm:
     shape, places = within_rank_limit(form.shape or (1,), axes)
     return replace(form, shape=shape).with_attrs(axes=tuple(a - len(shape) for a in places))
 
 
-def _in_groups(form: Form, width: int, groups: int) -> Iterator[Form]:
+def _in_groups(form: LayerForm, width: int, groups: int) -> Iterator[LayerForm]:
     """See each row of this width as groups, with statistics for each and parameters for all."""
     rows = math.prod(form.shape) // width
     if groups == 1:
@@ -263,7 +279,7 @@ def normalized_sizes(held: Snapshot) -> Shape:
     return tuple(stated or ())
 
 
-def _variants(form: Form) -> Iterator[Form]:
+def _variants(form: LayerForm) -> Iterator[LayerForm]:
     """Give a form for each choice that the op offers, with gamma as it is and as 1 + gamma."""
     open_choices = {
         attribute.name: dict.fromkeys([attribute.default, *attribute.choices])

@@ -1,6 +1,7 @@
 """What a torch layer holds and is given, and how to run it without leaving a trace."""
 
 import inspect
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -14,6 +15,8 @@ from normcheck._ops import all_ops, find_op
 Module: TypeAlias = Any
 Tensor: TypeAlias = Any
 
+# LayerNorm, Normalize and BN2d, but not a Normal distribution.
+_NORM_IN_NAME = re.compile(r"[Nn]orm(?!al(?!i[sz]))|(GRN|LN|LRN|BN|RMS)(\dd)?$")
 _TORCH_SPELLINGS = {
     "softmax": "softmax",
     "softmax2d": "softmax",
@@ -91,7 +94,7 @@ def copied(value: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Call:
+class Arguments:
     """The arguments of one call."""
 
     args: tuple[Any, ...]
@@ -102,10 +105,12 @@ class Call:
         """The arguments that are tensors. The first is x."""
         return [v for v in (*self.args, *self.kwargs.values()) if isinstance(v, torch.Tensor)]
 
-    def with_x(self, x: Tensor) -> "Call":
+    def with_x(self, x: Tensor) -> "Arguments":
         old = self.tensors[0]
         args = tuple(x if value is old else value for value in self.args)
-        return Call(args, {key: x if value is old else value for key, value in self.kwargs.items()})
+        return Arguments(
+            args, {key: x if value is old else value for key, value in self.kwargs.items()}
+        )
 
 
 @dataclass(frozen=True)
@@ -155,6 +160,39 @@ def is_torch_norm(module: Module) -> bool:
     )
 
 
+def is_norm(module: Module) -> bool:
+    """Whether a module is one norm, going by its class, its name and what it holds.
+
+    A block is often named for its norm, so a module that contains one is none itself. A telling
+    name counts unless the module has trained layers and no epsilon. Without such a name, it has to
+    be small, and hold both an epsilon and a tensor.
+    """
+    if is_torch_norm(module):
+        return True
+    if is_from_torch_nn(type(module)) or _contains_a_norm(module):
+        return False
+    named = any(_NORM_IN_NAME.search(base.__name__) for base in type(module).__mro__)
+    held = snapshot_of(module)
+    if named:
+        return held.epsilon is not None or not has_trained_children(module)
+    return is_small(module) and held.epsilon is not None and bool(held.tensors)
+
+
+def _contains_a_norm(module: Module) -> bool:
+    return any(map(is_norm, list(module.modules())[1:]))
+
+
+def is_small(module: Module) -> bool:
+    """Whether it is the user's, and has at most vectors of its own: no matrix, no trained part."""
+    own = list(module.parameters(recurse=False))
+    return (
+        not is_from_torch_nn(type(module))
+        and len(own) == len(list(module.parameters()))
+        and all(tensor.numel() == max(tensor.shape, default=1) for tensor in own)
+        and not _contains_a_norm(module)
+    )
+
+
 def has_trained_children(module: Module) -> bool:
     return any(True for child in module.children() for _ in child.parameters())
 
@@ -183,7 +221,7 @@ def snapshot_of(module: Module) -> Snapshot:
     )
 
 
-def snapshot_of_function(function: Any, call: Call) -> tuple[Snapshot, Tensor] | None:
+def snapshot_of_function(function: Any, call: Arguments) -> tuple[Snapshot, Tensor] | None:
     """Return the arguments of one of torch's norm functions, and its x. None for any other."""
     name = getattr(function, "__name__", "").removeprefix("special_")
     if inspect.isfunction(function) and is_from_torch_nn(function) and declared_op(name):

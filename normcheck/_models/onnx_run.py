@@ -12,7 +12,7 @@ from normcheck._arrays.array_files import as_numpy, open_array_file
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._models.layers import Layer, Missed, proven, within_rank_limit
-from normcheck._models.onnx_sites import Reading, Site, Values, sites_of
+from normcheck._models.onnx_sites import NormSite, Reading, Values, sites_of
 from normcheck._objects.cases import case_of
 from normcheck._ops import defined_op, get_op
 from normcheck._runners.libraries.loading import import_onnxruntime
@@ -27,10 +27,10 @@ def layers_of(path: Path, inputs: Sequence[str]) -> Iterator[Layer | Missed]:
     model = _load(path)
     feeds = _feeds(model.graph, inputs)
     found = list(sites_of(model.graph))
-    wanted = [tensor for site in found if isinstance(site, Site) for tensor in site.tensors]
+    wanted = [tensor for site in found if isinstance(site, NormSite) for tensor in site.tensors]
     values = _run(path, model, feeds, [*filter(None, dict.fromkeys(wanted))]) if wanted else {}
     for site in found:
-        yield _first_proven(site, values) if isinstance(site, Site) else site
+        yield _first_proven(site, values) if isinstance(site, NormSite) else site
 
 
 def _load(path: Path) -> Any:
@@ -110,7 +110,7 @@ def _run(path: Path, model: Any, feeds: Mapping[str, Array], wanted: list[str]) 
         ) from None
 
 
-def _first_proven(site: Site, values: Values) -> Layer | Missed:
+def _first_proven(site: NormSite, values: Values) -> Layer | Missed:
     """If no reading holds, the plainest one's failure is the reason, and that is the last."""
     outcome: Layer | Missed = Missed(site.name, site.kind, "no op computes what it does")
     for reading in site.readings(values):
@@ -123,7 +123,7 @@ def _first_proven(site: Site, values: Values) -> Layer | Missed:
     return outcome
 
 
-def _layer(site: Site, reading: Reading) -> Layer:
+def _layer(site: NormSite, reading: Reading) -> Layer:
     """Raises NormcheckError if the tensors do not fit the op."""
     definition, x = reading.definition, reading.inputs["x"]
     op = defined_op(reading.op, definition) if definition else get_op(reading.op)

@@ -62,14 +62,14 @@ class Reading:
     remark: str = ""
 
 
-class Site(NamedTuple):
+class NormSite(NamedTuple):
     name: str
     kind: str
     tensors: Iterable[str]  # whose values the readings need
     readings: Callable[[Values], Iterable[Reading]]
 
 
-def sites_of(graph: Any) -> Iterator[Site | Missed]:
+def sites_of(graph: Any) -> Iterator[NormSite | Missed]:
     """Find all that normalizes, in the order of a run. A node may get a further output."""
     links, divisions = _Links(graph), set[str]()
     for node in graph.node:
@@ -94,7 +94,7 @@ def _attributes(node: Node) -> dict[str, Any]:
     return {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
 
 
-def _fused_site(name: str, node: Node) -> Site:
+def _fused_site(name: str, node: Node) -> NormSite:
     roles = _FUSED_NODES[node.op_type][1].split()
     inputs = {
         r: tensor for r, tensor in zip(roles, node.input, strict=False) if tensor and r != "_"
@@ -104,7 +104,7 @@ def _fused_site(name: str, node: Node) -> Site:
         node.output.extend([""] * (3 - len(node.output)))
         inputs["x"] = node.output[2] = node.output[2] or f"{node.output[0]}/embedding_sum"
     tensors = [*inputs.values(), node.output[0]]
-    return Site(name, node.op_type, tensors, partial(_fused_readings, node, inputs))
+    return NormSite(name, node.op_type, tensors, partial(_fused_readings, node, inputs))
 
 
 def _fused_readings(node: Node, tensors: Mapping[str, str], values: Values) -> Iterator[Reading]:
@@ -255,12 +255,12 @@ class _SpeltOut:
     def __post_init__(self) -> None:
         self.spans = [(x, y) for y in self._ends()[::-1] for x in self._starts()[::-1]]
 
-    def site(self) -> Site:
+    def site(self) -> NormSite:
         tensors = [tensor for span in self.spans for tensor in span] + self.summing.input[1:]
         for x, y in self.spans:
             tensors += [tensor for _, tensor in self._constants(x, y)]
         name = self.division.name.rpartition("/")[0] or self.division.name
-        return Site(name or self.division.output[0], "spelt out", tensors, self._readings)
+        return NormSite(name or self.division.output[0], "spelt out", tensors, self._readings)
 
     def _starts(self) -> list[str]:
         """Start at what is both summed and divided, and go back over casts, centring and exp."""

@@ -18,8 +18,15 @@ from torch.nn import functional
 from normcheck._core.errors import NormcheckError
 from normcheck._judge import reference
 from normcheck._models import modules
-from normcheck._models.forms import Form, forms
-from normcheck._models.modules import Call, Module, Snapshot, Tensor, copied, restored_afterwards
+from normcheck._models.forms import LayerForm, forms
+from normcheck._models.modules import (
+    Arguments,
+    Module,
+    Snapshot,
+    Tensor,
+    copied,
+    restored_afterwards,
+)
 from normcheck._objects.arrays import as_array
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -43,11 +50,15 @@ class UnrecognisedError(Exception):
 
 class _Scored(NamedTuple):
     distance: float
-    form: Form
+    form: LayerForm
 
 
-def recognise(module: Module, call: Call) -> Form:
-    """Find the form of a layer. A faulty one gets the form that it comes nearest to."""
+def recognise(module: Module, call: Arguments) -> LayerForm:
+    """Find the form of a layer. A faulty one gets the form that it comes nearest to.
+
+    To call a layer a faulty op, that op must account for all that the layer holds. Otherwise the
+    layer may be sound and compute something else, and so it is left unrecognised.
+    """
     held = modules.snapshot_of(module)
     if held.stock:
         return stock_form(held, call.tensors)
@@ -72,7 +83,7 @@ def recognise(module: Module, call: Call) -> Form:
     return form
 
 
-def stock_form(held: Snapshot, given: Sequence[Tensor]) -> Form:
+def stock_form(held: Snapshot, given: Sequence[Tensor]) -> LayerForm:
     if held.settings.get("p", 2) != 2:
         raise UnrecognisedError(f"no op divides by a norm of p = {held.settings['p']}")
     for form in forms(held, given):
@@ -98,7 +109,7 @@ def _nearest(scored: Sequence[_Scored]) -> _Scored:
     return best
 
 
-def _with_epsilon(form: Form, module: Module, call: Call) -> Form:
+def _with_epsilon(form: LayerForm, module: Module, call: Arguments) -> LayerForm:
     """Find the epsilon of a class that holds none: a constant in its code, or else a usual one."""
     methods = (value for base in type(module).__mro__[:-2] for value in vars(base).values())
     constants = (c for method in methods if hasattr(method, "__code__") for c in _constants(method))
@@ -116,7 +127,7 @@ def _constants(method: Any) -> tuple[Any, ...]:
 class _Probe:
     """One call of the class's `forward`, on an x and on parameters of our choosing."""
 
-    def __init__(self, module: Module, call: Call, scale: float = 1.0) -> None:
+    def __init__(self, module: Module, call: Arguments, scale: float = 1.0) -> None:
         self._random, self._module = np.random.default_rng(0), module
         x = call.tensors[0]
         call = call.with_x(_like(x, scale * self._uneven(x.shape)))
@@ -135,7 +146,7 @@ class _Probe:
             raise UnrecognisedError("it returns no floats in the shape of x")
         self.floats = (x, self.y, *held.values())
 
-    def scored(self, form: Form) -> Iterator[_Scored]:
+    def scored(self, form: LayerForm) -> Iterator[_Scored]:
         """Score the form alone and with each activation after it, if it fits the tensors."""
         with suppress(NormcheckError):
             expected, actual = self._compared(form)
@@ -145,11 +156,11 @@ class _Probe:
                 fused = form.with_attrs(**attrs) if has_it else replace(form, then=name)
                 yield _Scored(_distance(activation(expected), actual), fused)
 
-    def distance(self, form: Form) -> float:
+    def distance(self, form: LayerForm) -> float:
         expected, actual = self._compared(form)
         return _distance(activation_named(form.then)(expected) if form.then else expected, actual)
 
-    def _compared(self, form: Form) -> tuple[Tensor, Tensor]:
+    def _compared(self, form: LayerForm) -> tuple[Tensor, Tensor]:
         """Return the first piece of the op's answer, and the same piece of the layer's."""
         data = form.case(self.held, self.given, self.y)
         name, slot = next(iter(form.op.output_slots(data.case).items()))

@@ -21,10 +21,10 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.patterns import Pattern
 from normcheck._models import modules
 from normcheck._models.divisions import Divisions
-from normcheck._models.forms import Form, stated_attributes
+from normcheck._models.forms import LayerForm, stated_attributes
 from normcheck._models.layers import Layer, Missed
 from normcheck._models.modules import (
-    Call,
+    Arguments,
     Module,
     Snapshot,
     Tensor,
@@ -41,7 +41,6 @@ from normcheck._models.recognition import (
 )
 
 _COMPILER = "torch._dynamo.eval_frame"
-_NORM_IN_NAME = re.compile(r"[Nn]orm(?!al(?!i[sz]))|(GRN|LN|LRN|BN|RMS)(\dd)?$")
 # Functions with a softmax or a norm inside, whose input and output no caller sees.
 _FUSED_SOFTMAX = re.compile(r"attention|cross_entropy|gumbel_softmax|logsumexp")
 _FUSED_NORM = re.compile(r"cosine_|weight_norm|renorm")
@@ -97,11 +96,15 @@ def _as_text(given: object, names: Mapping[Module, str]) -> str:
 
 @dataclass
 class Watched:
-    """All that normalizes in a model and did not become a case."""
+    """All that normalizes in a model and did not become a case.
+
+    What is `missed` makes a run incomplete. What is `unseen` gets only a note, since no run of the
+    model could show it.
+    """
 
     missed: list[Missed] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
-    unseen: list[Missed] = field(default_factory=list)  # inside torch's fused kernels
+    unseen: list[Missed] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # on values of `skip` that took no layer
 
 
@@ -111,7 +114,7 @@ class _Frame:
 
     name: str
     module: Module
-    before: tuple[Snapshot, Call] | None  # copies, if the module may be a norm
+    before: tuple[Snapshot, Arguments] | None  # copies, if the module may be a norm
     # The calls of torch's norm functions in its own code, each with its output.
     inner: list[tuple[Layer | Missed, Tensor]] = field(default_factory=list)
     by_hand: set[str] = field(default_factory=set)  # other functions with which it normalizes
@@ -119,7 +122,7 @@ class _Frame:
 
 
 def watch(
-    model: Module, call: Call, skip: Sequence[object], take: Callable[[Layer], object]
+    model: Module, call: Arguments, skip: Sequence[object], take: Callable[[Layer], object]
 ) -> Watched:
     """Run the model once. `take` gets each layer as it returns, before its output can change."""
     require_plain(model)
@@ -134,7 +137,7 @@ def watch(
         with _without_compiling(), _Functions(watcher):
             model(*copied(call.args), **copied(dict(call.kwargs)))
     for module, name in names.items():
-        if module not in watcher.ran and _is_norm(module):
+        if module not in watcher.ran and modules.is_norm(module):
             watcher.deliver(Missed(name, type(module).__name__, "these inputs did not reach it"))
         elif module in watcher.ran and _may_run_fused(module):
             reason = "in use it may run as one fused kernel, but here its layers ran one by one"
@@ -165,34 +168,6 @@ def _is_under_compile() -> bool:
     )
 
 
-def _is_norm(module: Module) -> bool:
-    """Tell a norm by its class, its name and what it holds. A block is often named for its norm."""
-    if modules.is_torch_norm(module):
-        return True
-    if modules.is_from_torch_nn(type(module)) or _contains_a_norm(module):
-        return False
-    named = any(_NORM_IN_NAME.search(base.__name__) for base in type(module).__mro__)
-    held = modules.snapshot_of(module)
-    if named:
-        return held.epsilon is not None or not modules.has_trained_children(module)
-    return _is_small(module) and held.epsilon is not None and bool(held.tensors)
-
-
-def _contains_a_norm(module: Module) -> bool:
-    return any(map(_is_norm, list(module.modules())[1:]))
-
-
-def _is_small(module: Module) -> bool:
-    """Whether it is the user's, and has at most vectors of its own: no matrix, no trained part."""
-    own = list(module.parameters(recurse=False))
-    return (
-        not modules.is_from_torch_nn(type(module))
-        and len(own) == len(list(module.parameters()))
-        and all(tensor.numel() == max(tensor.shape, default=1) for tensor in own)
-        and not _contains_a_norm(module)
-    )
-
-
 class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __init__(self, watcher: "_Watcher") -> None:
         super().__init__()
@@ -201,7 +176,7 @@ class _Functions(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        return self._watcher.run(function, Call(args, kwargs or {}))
+        return self._watcher.run(function, Arguments(args, kwargs or {}))
 
 
 class _Watcher:
@@ -211,7 +186,7 @@ class _Watcher:
         self._frames: list[_Frame] = []
         self._divisions = Divisions()
         self._calls = Counter[str]()
-        self._forms: dict[tuple[Any, ...], Form] = {}
+        self._forms: dict[tuple[Any, ...], LayerForm] = {}
         self._paused = False  # while torch is called from here, and not by the model
 
     def enter(self, name: str, module: Module, args: tuple[Any, ...], kwargs: Any) -> None:
@@ -220,11 +195,14 @@ class _Watcher:
         with self._pause():
             self.ran.add(module)
             before = None
-            if _is_norm(module) or _is_small(module):
-                before = modules.snapshot_of(module).frozen(), Call(copied(args), copied(kwargs))
+            if modules.is_norm(module) or modules.is_small(module):
+                before = (
+                    modules.snapshot_of(module).frozen(),
+                    Arguments(copied(args), copied(kwargs)),
+                )
             self._frames.append(_Frame(name, module, before))
 
-    def run(self, function: Any, call: Call) -> Any:
+    def run(self, function: Any, call: Arguments) -> Any:
         """Call a torch function for the model, and note what it does."""
         frame = self._frames[-1] if self._frames and not self._paused else None
         if frame is None:
@@ -283,13 +261,20 @@ class _Watcher:
             )
 
     def _found_in(self, frame: _Frame, returned: list[Tensor]) -> list[Layer | Missed]:
-        """List what a module's call comes to: itself as one norm, or the norms that it called."""
+        """List what a module's call comes to: itself as one norm, or the norms that it called.
+
+        It is tried as one norm if it looks like one, or if it is small, normalizes something and
+        returns the shape that it was given. If no op fits, the calls of torch's norms in it are
+        judged instead, and the module is named unless those calls are all that it does.
+        """
         module, kind = frame.module, type(frame.module).__name__
         inner = [found for found, _ in frame.inner]
         by_hand = sorted(frame.by_hand)
         given = frame.before[1].tensors if frame.before else []
         keeps_shape = given and returned and given[0].shape == returned[0].shape
-        if frame.before is None or not (_is_norm(module) or (keeps_shape and (inner or by_hand))):
+        if frame.before is None or not (
+            modules.is_norm(module) or (keeps_shape and (inner or by_hand))
+        ):
             reason = f"its own code normalizes something, with {', '.join(by_hand)}"
             return [*inner, Missed(frame.name, kind, reason)] if by_hand else inner
         if not (given and given[0].is_floating_point()):
@@ -301,12 +286,12 @@ class _Watcher:
         found = _layer(frame.name, find, before, modules.snapshot_of(module), given, returned)
         if isinstance(found, Layer):
             return [found]
-        only_torchs_norms = inner and not by_hand and not _is_norm(module)
+        only_torchs_norms = inner and not by_hand and not modules.is_norm(module)
         if only_torchs_norms or _only_activates(frame, find, returned):
             return inner
         return [*inner, found]
 
-    def _form(self, module: Module, call: Call) -> Form:
+    def _form(self, module: Module, call: Arguments) -> LayerForm:
         """Recognise a layer. Layers that differ only in their tensors' values share one trial."""
         held = modules.snapshot_of(module)
         if held.stock or len(call.args) + len(call.kwargs) > 1:
@@ -329,7 +314,7 @@ class _Watcher:
 
 def _layer(
     name: str,
-    find: Callable[[], Form],
+    find: Callable[[], LayerForm],
     before: Snapshot,
     after: Snapshot,
     given: Sequence[Tensor],
@@ -345,27 +330,10 @@ def _layer(
         outputs = form.output_arrays(after, returned)
     except (UnrecognisedError, NormcheckError) as error:
         return Missed(name, before.kind, str(error).rstrip("."))
-    return Layer(
-        before.kind, data, outputs, "" if before.stock else reading_of(form, data.case.attrs)
-    )
+    return Layer(before.kind, data, outputs, "" if before.stock else form.in_words(data.case.attrs))
 
 
-def reading_of(form: Form, attrs: Mapping[str, Any]) -> str:
-    """Say in words what a hand-written class was taken to compute."""
-    axes = form.attrs.get("axes", (-1,))
-    parts = [
-        form.op.name,
-        "" if axes == (-1,) else f"axes {list(axes)}",
-        f"{form.shape[1]} groups" if "param_axes" in form.attrs else "",
-        form.layout,
-        f"epsilon {attrs['epsilon']:g}" if "epsilon" in attrs else "",
-        "1 + gamma" if form.added_to_gamma or attrs.get("gamma_offset") else "",
-        attrs.get("activation"),
-    ]
-    return ", ".join(filter(None, parts))
-
-
-def _only_activates(frame: _Frame, find: Callable[[], Form], returned: list[Tensor]) -> bool:
+def _only_activates(frame: _Frame, find: Callable[[], LayerForm], returned: list[Tensor]) -> bool:
     """Whether the layer's output is an activation of one norm of torch's, which can be judged."""
     try:
         then = find().then

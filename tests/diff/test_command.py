@@ -19,7 +19,7 @@ from normcheck._arrays.hdf5_file import Hdf5File
 from normcheck._core.errors import NormcheckError
 from normcheck._diff import diff
 from normcheck._diff.files import compare_files
-from normcheck._diff.options import Operand, Options
+from normcheck._diff.options import DiffOptions, FilePart
 
 
 def test_a_file_that_is_compared_with_itself_is_said_to_be(files):
@@ -208,8 +208,8 @@ def test_two_processes_find_what_one_does(files, many):
         return write
 
     files.write(side(0), side(1))
-    options = Options(attrs=True, include=("t*0", "t*1", "t*2", "first", "last"))
-    both = (Operand(files.a), Operand(files.b), options)
+    options = DiffOptions(attrs=True, include=("t*0", "t*1", "t*2", "first", "last"))
+    both = (FilePart(files.a), FilePart(files.b), options)
     alone, shared = (compare_files(*both, may_fork=forks) for forks in (False, True))
     assert (shared, len(alone.differences)) == (alone, 92 if many else 3)
     with ExitStack() as stack:

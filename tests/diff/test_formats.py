@@ -16,7 +16,7 @@ from safetensors.numpy import save_file
 
 import normcheck
 from normcheck import NormcheckError, diff
-from normcheck._diff.options import Operand
+from normcheck._diff.options import FilePart
 
 # In a process of its own: each library brings an HDF5, and registers filters or a path to them.
 WRITERS = """
@@ -273,11 +273,11 @@ def test_colons_in_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in ("12:30.h5", "C"):
         Path(name).touch()
-    assert Operand.parse("12:30.h5") == Operand(Path("12:30.h5"))
-    assert Operand.parse("12:30.h5:/kernel:0") == Operand(Path("12:30.h5"), "/kernel:0")
+    assert FilePart.parse("12:30.h5") == FilePart(Path("12:30.h5"))
+    assert FilePart.parse("12:30.h5:/kernel:0") == FilePart(Path("12:30.h5"), "/kernel:0")
     monkeypatch.setattr("os.path.splitdrive", ntpath.splitdrive)
-    assert Operand.parse("C:/runs/a.h5") == Operand(Path("C:/runs/a.h5"))
-    assert Operand.parse("C:/runs/a.h5:/y") == Operand(Path("C:/runs/a.h5"), "/y")
+    assert FilePart.parse("C:/runs/a.h5") == FilePart(Path("C:/runs/a.h5"))
+    assert FilePart.parse("C:/runs/a.h5:/y") == FilePart(Path("C:/runs/a.h5"), "/y")
 
 
 def test_an_array_is_judged_by_the_bound_of_a_golden_file(folder):

@@ -13,7 +13,7 @@ from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT8
 from normcheck._diff.batches import Batch
 from normcheck._diff.comparing import compare_pair
 from normcheck._diff.measuring import Criterion, PairTally, figures, measure
-from normcheck._diff.options import Options
+from normcheck._diff.options import DiffOptions
 from normcheck._diff.pairs import Pair
 from normcheck._diff.screens import IntegerScreen, Screen, can_screen
 
@@ -142,7 +142,7 @@ def test_screening_integers_changes_no_figure(first, second, tolerance, seed):
 @given(TYPES, TOLERANCES | st.none(), st.lists(BLOCKS, min_size=1, max_size=4), st.integers(0, 99))
 def test_a_batch_changes_no_figure(types, tolerance, blocks, seed):
     random = np.random.default_rng(seed)
-    options = Options(**vars(tolerance)) if tolerance else Options(exact=True)
+    options = DiffOptions(**vars(tolerance)) if tolerance else DiffOptions(exact=True)
     batch, alone = Batch(options), {}
     for number, block in enumerate(blocks):
         shape = (2, random.integers(1, SIZE // 2))
