@@ -196,7 +196,13 @@ class Request:
             words += f" order={''.join(letters)} divisors={_listed(divisors)}"
         if scaled := slot.quantization:
             words += f" scale={float(scaled.scale)!r} zero_point={scaled.zero_point}"
-        return words + " own_dtype=1" * (slot.name in self.case.dtypes)
+        if slot.name in self.case.dtypes:
+            words += " own_dtype=1"
+        # To follow x's strides is not to say that a parameter may have any.
+        memory = self.case.memory.get(slot.name)
+        if self.case.suite and memory and memory.gap and slot.name not in self.op.like_x:
+            words += " own_strides=1"
+        return words
 
     def _stream(self, slot: Slot, logical: Sliceable, mode: CallMode) -> Iterator[Any]:
         """The bytes of the tensor as the kernel sees it."""

@@ -166,6 +166,25 @@ def test_consecutive_calls_share_a_shape_or_a_count():
     assert any(a.shape != b.shape and math.prod(a.shape) == math.prod(b.shape) for a, b in pairs)
 
 
+def test_a_call_that_changes_only_a_setting_has_the_inputs_of_the_one_before():
+    pairs = [(a, b) for a, b in pairwise(plans("batch_norm", 0)) if "call=2" in b.case.id]
+    assert any(a.case.attrs["epsilon"] != b.case.attrs["epsilon"] for a, b in pairs)
+    for a, b in ((a, b) for a, b in pairs if not a.case.quantization):
+        assert all((a.fills[name].array() == b.fills[name].array()).all() for name in a.fills)
+
+
+@pytest.mark.parametrize("name", ["columns", "in_place"])
+def test_more_than_a_tile_of_groups_lie_side_by_side_in_one_sample(name):
+    cases = [c for c in standard("softmax") if name_of(c) == name and c.attrs["axes"] == "C"]
+    assert any(c.layout.is_default and math.prod(c.shape[2:]) > 64 for c in cases)
+
+
+def test_a_long_row_starts_with_a_whole_tile_of_masks():
+    long = [p for p in plans("softmax", 0) if p.case.dtype.name == "float32"]
+    rows = (p.fills["x"].array() for p in long if p.case.shape[-1] > 16_384)
+    assert any((x[..., :4096] == -math.inf).all(-1).any() for x in rows)
+
+
 def test_the_golden_files_of_the_standard_suite_hold_under_a_gigabyte():
     """An element of an output is stored with a float64 answer and a float32 bound."""
     size = 0
@@ -176,7 +195,8 @@ def test_the_golden_files_of_the_standard_suite_hold_under_a_gigabyte():
         op = op_for(case)
         size += sum(math.prod(s.shape) * s.dtype.itemsize for s in op.input_slots(case).values())
         size += sum(math.prod(slot.shape) * 12 for slot in op.output_slots(case).values())
-    assert size < 0.96e9  # the rest is for the files' own structure
+    structure = 4000 * sum(len(plans(op, 0)) for op in all_ops())  # measured: 3,930 bytes a case
+    assert size + structure < 1e9
 
 
 def test_a_defined_op_without_a_shape_gets_the_cases_of_a_built_in_one(load):

@@ -102,7 +102,7 @@ typedef struct nc_tensor {
     size_t nci_strides[5];         /* those of N, C, D, H and W */
     uint64_t nci_sealed_data, nci_sealed_gaps, nci_fill;
     unsigned char nci_format, nci_is_output, nci_is_shared, nci_is_compact, nci_is_left_out;
-    unsigned char nci_dtype_unseen;
+    unsigned char nci_dtype_unseen, nci_strides_unseen;
 } nc_tensor;
 
 /* Answers cases until normcheck is done, and gives the exit status. */
@@ -524,6 +524,8 @@ static inline const char *nc_option(nc_call *call, const char *key) {
 /* As with nci_see_dtype, this writes at most once. */
 static inline void nci_see(const nc_tensor *tensor, int what) {
     if (tensor->nci_call->nci_unseen & what) tensor->nci_call->nci_unseen &= ~what;
+    if (tensor->nci_strides_unseen && (what & NCI_STRIDES))
+        ((nc_tensor *)(uintptr_t)tensor)->nci_strides_unseen = 0;
 }
 
 static inline double nc_scale(const nc_tensor *tensor, size_t position) {
@@ -721,6 +723,7 @@ static inline int nci_describe(nc_tensor *t, const char *words, const char *end)
     t->nci_order = nci_field(words, end, "order");
     t->nci_divisors = nci_field(words, end, "divisors");
     t->nci_dtype_unseen = *nci_field(words, end, "own_dtype") != '\0';
+    t->nci_strides_unseen = *nci_field(words, end, "own_strides") != '\0';
     t->nci_fill = nci_hexadecimal(&fill);
     t->scale = *scale ? nci_number(scale, NULL) : 1;
     t->zero_point = (int)nci_round(nci_number(nci_field(words, end, "zero_point"), NULL),
@@ -937,9 +940,11 @@ static inline int nci_call_kernel(nc_call *call, nc_kernel kernel) {
     nci_fence_all(call, 1);
     status = kernel(call);
     nci_fence_all(call, 0);
-    for (i = 0; i < call->nci_count; i++)
-        if (call->nci_tensors[i].nci_dtype_unseen && !call->nci_tensors[i].nci_is_left_out)
-            dtypes_seen = 0;
+    for (i = 0; i < call->nci_count; i++) {
+        const nc_tensor *t = &call->nci_tensors[i];
+        if (t->nci_dtype_unseen && !t->nci_is_left_out) dtypes_seen = 0;
+        if (t->nci_strides_unseen) call->nci_unseen |= NCI_STRIDES;
+    }
     if (dtypes_seen && status == NC_OK) NCI_NOTE(call->nci_fetched, "", "dtypes");
     if (!(call->nci_unseen & NCI_ROWS)) NCI_NOTE(call->nci_fetched, "", "row_padding");
     if (!(call->nci_unseen & NCI_STRIDES)) NCI_NOTE(call->nci_fetched, "", "strides");

@@ -21,7 +21,7 @@ from normcheck._ops.base.op import TensorSpec, WholeValues
 PLACES = ("head", "first", "last", "one", "tail", "tile", "every k-th", "all but one", "all")
 _SHARP_PLACES = len(PLACES) - 2
 _HEAD, _EVERY_KTH, _ALL_BUT_ONE, _ALL = map(PLACES.index, ("head", *PLACES[-3:]))
-_TILES = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 4096])
+_TILES = np.array([2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192])
 
 _TINY, _LARGE = 2.0**-13, 120.0  # beside everyday values; float16 holds both as normal numbers
 _FLOAT16_LIMIT = 130  # sound kernels multiply two inputs in float16, and x goes up to about 500
@@ -80,6 +80,8 @@ class Specials:
             is_sure = is_first_turn & is_of("ramp")
             place = np.where(is_sure, _HEAD if self.dangers.masks else _EVERY_KTH, place)
             is_special, entry = is_special | is_sure, np.where(is_sure, 0, entry)
+            if self.dangers.masks:  # over the largest tile, and so over any kernel's first
+                chance = np.where(is_sure, len(_tiles_within(count)) - 1, chance)
         # A group of nothing but masks has no answer.
         place = np.where(is_mask & (place == _ALL), _ALL_BUT_ONE, place)
         if is_special.any():
@@ -145,9 +147,13 @@ class Specials:
         return np.asarray(mixed >> np.uint64(33), np.int64)
 
 
+def _tiles_within(count: int) -> Array:
+    return _TILES[: max(np.searchsorted(_TILES, count), 1)]
+
+
 def _is_at(place: Array, chance: Array, positions: Array, count: int) -> Array:
     """Which `positions` in groups of `count` lie at each group's place. `chance` sizes that."""
-    tiles = _TILES[: max(np.searchsorted(_TILES, count), 1)]
+    tiles = _tiles_within(count)
     tile, stride = np.minimum(tiles[chance % len(tiles)], count - 1), 2 << chance % 4
     anywhere, end = chance // len(_TILES) % count, count - 1
     tile_start = anywhere // tile * tile

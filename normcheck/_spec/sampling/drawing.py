@@ -6,22 +6,23 @@ from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from typing import Any, NamedTuple
 
-from normcheck._core.case import Case
 from normcheck._core.dtypes import DTYPES, DType
 from normcheck._core.errors import CaseError
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._spec.sampling import shapes
 from normcheck._spec.sampling.dealer import Dealer
-from normcheck._spec.sampling.features import Draft
+from normcheck._spec.sampling.features import Draft, all_attributes, has_parameters_by_sample
 from normcheck._spec.sampling.shapes import Frame, Size
 
 _ALIGNED_LENGTH, _ALIGNED_CHANNELS = 128, (8, 32)  # the multiples that restricted kernels ask for
 _SHORT_SUM = 1024  # addends; in a longer sum of dense data, a lost one hides in the bound
 _LARGE_CASE = 4096  # elements; few cases have more, so none of those is spent on a rarity
+_LONG_GROUP = 8192  # elements; a case has room for only a few such groups
 _ATTEMPTS = 20  # to draw attributes that fit a frame
 # `mixed` starts at any kind of group. `spike` has the narrowest bound, and `huge` overflows.
 _DATA = (*["mixed"] * 7, "spike", "spike", "seams", "offset", "faint", "ramp", "huge", None)
 _INPUT_SCALES = (0.05, 0.1, 0.0625, 0.02, 0.23)
+_WIDE_ZERO_POINT = -1237  # of 16-bit codes; its two bytes differ
 _OUTPUT_SCALES = (0.03, 0.02, 0.0625, 0.011, 0.047)
 
 
@@ -81,8 +82,9 @@ class Drawing:
         self.frames = _frames_of(op, given)
         self.classes = shapes.ROW_SIZES if self.by_rows else shapes.IMAGE_SIZES
         self.can_be_bare = any(tensor.optional and not tensor.is_variant for tensor in op.inputs)
-        # An op with several outputs of x's size, or with margins, gets less room for each.
-        self.weight = sum(tensor.over == "all" for tensor in op.outputs) + op.exact or 1
+        # An op with further tensors of about x's size, or with margins, gets less room for each.
+        large_outputs = sum(tensor.over == "all" for tensor in op.outputs)
+        self.weight = max(large_outputs + op.exact + has_parameters_by_sample(op), 1)
 
     def draw(
         self,
@@ -131,21 +133,10 @@ class Drawing:
         self, keys: Mapping[str, Any], frame: Frame, sizes: dict[str, int]
     ) -> dict[str, int]:
         """The nearest sizes that the op takes. Raises CaseError if the frame does not suit it."""
-        shape = self.op.nearest_shape(attrs := self.all_attributes(keys, frame), (*sizes.values(),))
+        attrs = all_attributes(self.op, keys, frame)
+        shape = self.op.nearest_shape(attrs, (*sizes.values(),))
         self.op.complete(attrs, shape)
         return dict(zip(sizes, shape, strict=True))
-
-    def all_attributes(self, keys: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
-        attrs = {each.name: each.default for each in self.op.attributes}
-        attrs |= {key: value for key, value in keys.items() if key in attrs and value is not None}
-        return attrs | {"axes": frame.axes} if frame.axes else attrs
-
-    def case_of(self, draft: Draft) -> Case:
-        """Enough of the case to ask the op about its shapes and its sums."""
-        op, dtype, layout, shape = self.op, draft.dtype, draft.frame.layout, draft.shape
-        attrs = op.complete(self.all_attributes(draft.keys, draft.frame), shape)
-        inputs = tuple(t.name for t in op.inputs if draft.keys.get(t.name, not t.is_variant))
-        return Case("", op.name, dtype, layout, shape, dtype, layout, dtype, attrs, inputs)
 
     def attributes(self, style: Style, changed: Changed | None = None) -> dict[str, Any]:
         """The attributes of one case. One that has no default varies in every case.
@@ -214,7 +205,9 @@ class Drawing:
         if not dtype.is_quantized:
             return {}
         names = [op.inputs[0].name] if op.exact else draft.like_x
-        scales = {name: self._scale(name, dtype, _INPUT_SCALES, False) for name in names}
+        # Most kernels for 16-bit codes take no zero point.
+        is_symmetric = dtype.itemsize > 1 and style in (Style.ALIGNED, Style.BARE)
+        scales = {name: self._scale(name, dtype, _INPUT_SCALES, is_symmetric) for name in names}
         if not op.exact:
             scales[op.outputs[0].name] = self._output_scale(dtype, style)
         keys: dict[str, Any] = {"quantization": scales, "dtypes": None}
@@ -232,7 +225,8 @@ class Drawing:
 
     def _output_scale(self, dtype: DType, style: Style) -> dict[str, Any]:
         if self.op.fixed_output is None:
-            return self._scale("y", dtype, _OUTPUT_SCALES, False)
+            is_symmetric = dtype.itemsize > 1 and style is not Style.FREE
+            return self._scale("y", dtype, _OUTPUT_SCALES, is_symmetric)
         low, high = self.op.fixed_output
         if dtype.itemsize > 1:  # 16-bit codes are symmetric
             return {"scale": max(-low, high) / (dtype.highest + 1)}
@@ -246,19 +240,24 @@ class Drawing:
         self, name: str, dtype: DType, scales: Sequence[float], is_symmetric: bool
     ) -> dict[str, Any]:
         scale = self.dealer.deal(("scale", name), scales)
-        if dtype.itemsize > 1 or not dtype.is_integer:
-            return {"scale": scale / 256 ** (dtype.itemsize - 1)}
+        if not dtype.is_integer:
+            return {"scale": scale}
+        if dtype.itemsize > 1:
+            return {"scale": scale / 256, "zero_point": 0 if is_symmetric else _WIDE_ZERO_POINT}
         shift = self.dealer.deal(("zero point", name), (0, -5, 9, 0, -37, 23, -11))
         return {"scale": scale, "zero_point": int(dtype.lowest) + 128 + shift * (not is_symmetric)}
 
     def data(self, draft: Draft) -> str | None:
         """Sparse data are for the gradients of parameters, and most of all for their long sums."""
         if self.op.forward and (draft.elements > _SHORT_SUM or self.dealer.one_in(6, "short sum")):
-            batch = self.op.parameter_sum(self.case_of(draft))
+            batch = self.op.parameter_sum(draft.case)
             is_needed = batch and batch.count > 16 * _SHORT_SUM
             is_of_use = batch and (batch.count > _SHORT_SUM or draft.elements <= _SHORT_SUM)
             if is_needed or (is_of_use and self.dealer.one_in(2, "sparse")):
                 return "sparse"
+        group = self.op.data_group(draft.case) if draft.elements > _LONG_GROUP else None
+        if group and group.count > _LONG_GROUP and draft.elements > group.count:
+            return "ramp"  # and a spike next: on other data, so long a sum has too wide a bound
         data = self.dealer.deal("data", _DATA)
         return data or ("mixed" if draft.elements > _LARGE_CASE else None)
 

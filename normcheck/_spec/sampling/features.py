@@ -4,10 +4,11 @@ They write the keys of a spec, in which inputs and attributes stand beside the o
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
+from normcheck._core.case import Case
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
 from normcheck._ops.base.op import Op
 from normcheck._spec.sampling.dealer import Dealer
@@ -26,6 +27,7 @@ class Draft:
     frame: Frame
     sizes: dict[str, int]
     keys: dict[str, Any]
+    call: int = 1  # above 1, it has the inputs of the case before it
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -39,6 +41,20 @@ class Draft:
     def like_x(self) -> list[str]:
         return [t.name for t in (*self.op.inputs, *self.op.outputs) if t.over == "all"]
 
+    @property
+    def case(self) -> Case:
+        """Enough of the case to ask the op about its shapes and its sums."""
+        op, dtype, layout, shape = self.op, self.dtype, self.frame.layout, self.shape
+        attrs = op.complete(all_attributes(op, self.keys, self.frame), shape)
+        inputs = tuple(t.name for t in op.inputs if self.keys.get(t.name, not t.is_variant))
+        return Case("", op.name, dtype, layout, shape, dtype, layout, dtype, attrs, inputs)
+
+
+def all_attributes(op: Op, keys: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
+    attrs = {each.name: each.default for each in op.attributes}
+    attrs |= {key: value for key, value in keys.items() if key in attrs and value is not None}
+    return attrs | {"axes": frame.axes} if frame.axes else attrs
+
 
 def _in_place(dealer: Dealer, draft: Draft) -> None:
     draft.keys["in_place"] = True
@@ -49,11 +65,14 @@ def _padded_rows(dealer: Dealer, draft: Draft) -> None:
 
 
 def _strides(dealer: Dealer, draft: Draft) -> None:
-    """Gaps in one tensor, the same ones in all, or other ones in each. Rows stay contiguous."""
+    """Gaps in one tensor, the same ones in all, or other ones in each. Rows stay contiguous.
+
+    The outermost axis has them most often, as it does in a slice of a wider tensor.
+    """
     outer = draft.frame.layout.order[:-1]
 
     def gaps() -> dict[str, Any]:
-        letters = dealer.deal("strided axes", [outer, *outer])
+        letters = dealer.deal("strided axes", [outer, outer[0], *outer])
         if dealer.one_in(5, "aligned"):
             return {"align": dict.fromkeys(letters, dealer.pick((16, 256)))}
         return {"gap": {letter: dealer.deal("gap", _GAPS) for letter in letters}}
@@ -61,6 +80,21 @@ def _strides(dealer: Dealer, draft: Draft) -> None:
     which = dealer.deal("strided", ["=all", "=each", *draft.like_x])
     names = [which] if which in draft.like_x else draft.like_x
     draft.keys["memory"] = gaps() if which == "=all" else {name: gaps() for name in names}
+
+
+def has_parameters_by_sample(op: Op) -> bool:
+    return any(t.role == "parameter" and t.over not in ("axes", "none", "C") for t in op.inputs)
+
+
+def _sliced_parameters(dealer: Dealer, draft: Draft) -> None:
+    """Parameters that have a row for each sample are often slices of one projection."""
+    slots, gap = draft.op.input_slots(draft.case), {"gap": {"N": dealer.deal("gap", _GAPS)}}
+    names = [t.name for t in draft.op.inputs if t.role == "parameter" and t.name in slots]
+    draft.keys["memory"] = {name: gap for name in names if _has_rows(slots[name].layout.axes)}
+
+
+def _has_rows(axes: str) -> bool:
+    return axes.startswith("N") and len(axes) > 1
 
 
 def _unaligned(dealer: Dealer, draft: Draft) -> None:
@@ -160,7 +194,7 @@ class Feature(NamedTuple):
     suite: str  # the one that has its cases, beside `standard`
     cases: int  # for each dtype
     add: Callable[[Dealer, Draft], None]
-    frames: Literal["common", "padded", "tiled", "heads"] = "common"
+    frames: Literal["common", "padded", "tiled", "heads", "columns"] = "common"
     also: Callable[[Dealer, Draft], None] | None = None  # added to one of its cases in four
 
 
@@ -170,12 +204,17 @@ def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
     has_plain_output = first.over == "all" and not (op.exact or first.scaled_by)
     has_parameters = any(tensor.role == "parameter" for tensor in op.inputs)
     tensors = sum(tensor.over == "all" for tensor in (*op.inputs, *op.outputs))
+    layouts = 1 if "axes" in op.keywords else 2  # an image has its channels first or last
 
-    yield Feature("strides", "edge", tensors + 2, _strides)
+    yield Feature("strides", "edge", (tensors + 2) * layouts, _strides)
+    yield Feature("strides", "edge", 1, _strides, "columns")
+    if has_parameters_by_sample(op):
+        yield Feature("strides", "edge", 2, _sliced_parameters)
     yield Feature("padded_rows", "guards", 3 if is_float else 1, _padded_rows)
     yield Feature("unaligned", "edge", 3 if is_float else 1, _unaligned)
     if has_plain_output and (first.dtype or dtype) == (op.inputs[0].dtype or dtype):
         yield Feature("in_place", "guards", 4 if is_float else 2, _in_place, also=_padded_rows)
+        yield Feature("in_place", "guards", 2, _in_place, "columns")
     if is_float and not (first.scaled_by or op.forward):
         lanes = 1 if "axes" in op.keywords else 3
         yield Feature("poisoned_padding", "guards", lanes, _poisoned_padding, "padded")

@@ -22,7 +22,7 @@ from normcheck._spec.sampling.shapes import Frame
 # A spec may also settle attributes and inputs.
 _SETTLED_BY_A_SPEC = ("dtype", "param_dtype", "layout", "shape", "seed", "tolerance")
 _KEPT = ("param_dtype", "tolerance")  # each drawn case has these as the spec does
-_IN_THE_ID = ("dtype", "output_dtype", "layout", "shape", "seed")
+_IN_THE_ID = ("dtype", "output_dtype", "layout", "shape", "seed", "call")
 _CASES_OF_A_SEED = 10_000  # more than have one name, so that no two seeds share any data
 
 
@@ -53,6 +53,7 @@ def sampled_plans(family: Family, context: Context, draw: int = 0) -> Iterator[C
         name = prefix + draft.name
         drawn = Family(family.node, name, op, values, {}, (), family.suite)
         labels = {**keys, "shape": scalars.joined(keys["shape"], "x"), "seed": number}
+        labels |= {"call": draft.call} if draft.call > 1 else {}
         label = ",".join(f"{key}={labels[key]}" for key in _IN_THE_ID if key in labels)
         builder = _Builder(drawn, f"{context.stem}/{name}[{label}]", context)
         try:
@@ -60,7 +61,7 @@ def sampled_plans(family: Family, context: Context, draw: int = 0) -> Iterator[C
         except SpecError as error:
             raise family.node.error(f"{error.message.rstrip()} (in case {builder.label})") from None
         data = DrawnData(name, keys["data"], keys["seed"])
-        yield replace(plan, tensors_key=(name, number), drawn=data)
+        yield replace(plan, tensors_key=(name, number, draft.call), drawn=data)
 
 
 def standard_families(families: Sequence[Family]) -> list[Family]:

@@ -13,15 +13,17 @@ element of an output takes 12 bytes in a golden file.
 
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
+from typing import Any
 
 from normcheck._core.dtypes import DTYPES
 from normcheck._core.errors import CaseError
 from normcheck._ops.base.op import Op
 from normcheck._spec.sampling import shapes
 from normcheck._spec.sampling.drawing import Changed, Drawing, Given, Style, Types
-from normcheck._spec.sampling.features import Draft, Feature, features_of
+from normcheck._spec.sampling.features import Draft, Feature, features_of, has_parameters_by_sample
 from normcheck._spec.sampling.shapes import Frame, Size
 
 Turn = list[Draft]  # cases that run one after another
@@ -30,9 +32,11 @@ _FLOATS = ("float32", "float16", "bfloat16")
 _BEYOND_16_BITS = 65_543
 _LONG_GROUP = 65_664  # the first multiple of 128 beyond that
 _VOCABULARY = 128_256  # Llama 3 has so many tokens
-_LONGEST_GROUP = 139_264  # the squares of so many codes, or of half this count, overflow 32 bits
+_LONGEST_GROUP = 139_392  # the squares of so many codes, or of half this count, overflow 32 bits
 # A running float32 sum of a long group of these loses the same fraction from each late addend.
 _DRIFTING = {"choice": [6.0153, 7.0153, 8.0153]}
+# Loss scaling brings gradients near the end of float16's range. With so wide an x, dx still fits.
+_SCALED_GRADIENT, _WIDE_X = {"uniform": [-20_000, 60_000]}, {"normal": [0, 8]}
 _COMMON_WIDTH = 4096  # few models are wider
 _SMALL, _LARGE = 1 << 10, 1 << 13  # elements; these divide the cases into three rounds
 _MODEL_ROOM = 2048  # elements, so that a narrow model has a few rows
@@ -57,7 +61,7 @@ def draw_cases(op: Op, suite: str, seed: int, given: Given) -> list[Draft]:
     numbers: Counter[str] = Counter()
     for draft in drafts:
         if "seed" not in draft.keys:  # the same case in another layout shares its keys
-            numbers[draft.name] += 1
+            numbers[draft.name] += draft.call == 1
             draft.keys["seed"] = numbers[draft.name]
     return drafts
 
@@ -67,7 +71,7 @@ def _types_of(op: Op, given: Given) -> list[Types]:
     cases = (32 if op.forward else 48) if "axes" in op.keywords else (16 if op.forward else 28)
     found = [Types([dtype], cases) for dtype in _FLOATS]
     if not op.outputs[0].scaled_by:
-        found.append(Types(["float64"], cases // 8, name="float64", suite="guards"))
+        found.append(Types(["float64"], cases // 12, name="float64", suite="guards"))
     if op.quantizable and op.outputs[0].over == "all":
         found += [Types(["int8"], cases * 2 // 3), Types(["uint8"], cases // 4)]
         found.append(Types(["int16"], cases // 6, name="int16", suite="edge"))
@@ -97,10 +101,13 @@ class _Rule(Drawing):
             return
         if is_standard:
             yield [*self.as_given(), *self.models()]
+            yield list(self.same_inputs())
             yield [[draft] for draft in self.ranks()]
             yield [[draft] for draft in self.columns()]
             yield [self.in_common_layouts(draft) for draft in self.large()]
             yield [[draft] for draft in self.limits()]
+            yield [[draft] for draft in self.wrapping_sums()]
+            yield [self.in_common_layouts(draft) for draft in self.scaled_losses()]
         if types.output or types.dtypes == ["uint8"]:
             return
         for feature in features_of(self.op, DTYPES[types.dtypes[0]], not self.given.has_all_types):
@@ -149,10 +156,7 @@ class _Rule(Drawing):
         change = self.dealer.deal("change", ("data", "settings", "settings", "count", "shape"))
         sizes, letters = dict(first.sizes), first.frame.layout.axes
         if change == "settings":
-            draft.keys |= dict.fromkeys(
-                each.name for each in self.op.attributes if not each.is_variant
-            )
-            draft.keys |= self.attributes(style) | self.scales(draft, style)
+            draft.keys |= self.other_settings(draft, style)
         elif change == "count":
             sizes[letters[0]] *= 2
         elif change == "shape":
@@ -173,6 +177,31 @@ class _Rule(Drawing):
             size = Size("", 1, 1, 1)
             draft = self.draw("given", self.given.frame, size, Style.USUAL, Changed.NONE)
             yield [replace(draft, sizes=dict(zip(draft.sizes, self.given.shape, strict=True)))]
+
+    def other_settings(
+        self, draft: Draft, style: Style, changed: Changed | None = None
+    ) -> dict[str, Any]:
+        """New attributes and scales, as keys that replace all of the draft's own."""
+        defaults = dict.fromkeys(each.name for each in self.op.attributes if not each.is_variant)
+        return defaults | self.attributes(style, changed) | self.scales(draft, style)
+
+    def same_inputs(self) -> Iterator[Turn]:
+        """Calls that differ only in a setting, which the key of a kernel's cache may leave out."""
+        size = Size("length" if self.by_rows else "plane", 5, 16, room=1)
+        for frame in self.frames.common[: 1 if self.by_rows else 2]:
+            calls = [self.draw("same_inputs", frame, size, Style.ALIGNED, Changed.NONE)]
+            calls[0].keys["data"] = None  # hard data follow the attributes
+            for changed in (Changed.EPSILON, Changed.OTHER):
+                last = calls[-1]
+                keys = last.keys | self.other_settings(last, Style.ALIGNED, changed)
+                draft = replace(last, keys=keys, call=last.call + 1)
+                with suppress(CaseError):  # the new attributes may not suit the shape
+                    if self.fitted(keys, frame, last.sizes) == last.sizes and (
+                        draft.case.attrs != last.case.attrs or "quantization" in keys
+                    ):
+                        calls.append(draft)
+            if calls[1:]:
+                yield calls
 
     def ranks(self) -> Iterator[Draft]:
         """A kernel that folds several axes into one loop may forget one of them."""
@@ -243,6 +272,30 @@ class _Rule(Drawing):
             size = Size("length" if self.by_rows else "plane", 4097, 4700, room=1)
             yield self.draw("large", frame, size, Style.BARE)
 
+    def wrapping_sums(self) -> Iterator[Draft]:
+        """A flat row of codes, and an ordinary one, at each length at which a sum may wrap."""
+        dtype = self.types.dtypes[0]
+        if dtype not in ("int8", "uint8") or not self.by_rows:
+            return
+        has_room = dtype == "int8" and len(self.op.like_x) == 2
+        for length in (each for each in shapes.WRAPPING_LENGTHS if has_room or each < _LARGE):
+            size = Size("length", length, length, room=1)
+            draft = self.draw("large", self.frames.common[0], size, Style.USUAL, Changed.NONE)
+            draft.keys["data"] = "flat"
+            yield draft
+
+    def scaled_losses(self) -> Iterator[Draft]:
+        """A gradient that float16 holds, though not its sums or its products with gamma."""
+        gradients = [tensor.name for tensor in self.op.inputs if tensor.meaning == "gradient"]
+        x = self.op.inputs[0].name
+        if self.types.dtypes != ["float16"] or not gradients or x in self.given.inputs:
+            return
+        focus = "length" if self.by_rows else "plane"
+        for size in (Size(focus, 17, 64, 256, 2, 8), Size(focus, 2049, 2200, 1, 1, 8)):
+            draft = self.draw("scaled_loss", self.frames.common[0], size, Style.USUAL, Changed.NONE)
+            draft.keys |= {"data": None, x: _WIDE_X, gradients[0]: _SCALED_GRADIENT}
+            yield draft
+
     def affordable(self, size: Size) -> Size:
         """An op with several large tensors gets fewer of the long groups."""
         if size.low <= _SMALL or self.weight == 1:
@@ -258,7 +311,7 @@ class _Rule(Drawing):
         """
         op, dtype, common = self.op, self.types.dtypes[0], self.frames.common
         many, long = ("count", "length") if self.by_rows else ("batch", "plane")
-        has_x_and_y = len(op.like_x) == 2 and not op.forward
+        has_x_and_y = len(op.like_x) == 2 and not (op.forward or has_parameters_by_sample(op))
         is_light = has_x_and_y and not op.outputs[0].scaled_by
         has_sums = is_light and not (op.exact or op.inputs[0].rows)
         is_for_serving = has_x_and_y and self.by_rows and "gamma" in op.keywords
@@ -287,16 +340,17 @@ class _Rule(Drawing):
             if is_light and self.by_rows:
                 yield limit(long, _LONG_GROUP)
         elif dtype == "float16":
-            yield limit(long, _LONG_GROUP)
+            # A merge of two parts multiplies their counts.
+            yield limit(long, _LONGEST_GROUP if has_sums and not self.by_rows else _LONG_GROUP)
             if is_light and self.can_be_bare:
                 yield limit(long, _LONG_GROUP, common[0], is_bare=True)
             if is_for_serving and is_light:  # in this frame, two axes count the groups
                 yield limit(many, _BEYOND_16_BITS, common[-1])
         elif dtype == "float32":
             yield limit(many, _BEYOND_16_BITS)
-            if not self.by_rows:
+            if not self.by_rows and not op.forward:
                 yield limit("channels", _BEYOND_16_BITS + 1, common[-1])
-            elif is_light and self.can_be_bare:
+            elif self.by_rows and is_light and self.can_be_bare:
                 yield limit(many, _BEYOND_16_BITS, is_bare=True)
             if is_light:
                 yield limit(long, _LONGEST_GROUP if has_sums else _LONG_GROUP)
@@ -307,34 +361,44 @@ class _Rule(Drawing):
 
     def with_feature(self, feature: Feature, count: int) -> Iterator[Draft]:
         """The first cases have only the usual attributes, so that any kernel meets the feature."""
+        # A stride, or a neighbouring group, shows only along an axis with several positions.
+        least = 7 if feature.name == "non_finite" else 2
         frames = getattr(self.frames, feature.frames)
         if feature.name == "partial_block":  # blocks lie along C
             frames = [frame for frame in frames if frame.axes == "C"]
-        classes = [size for size in self.classes if 16 <= size.high <= 256]
-        # A stride, or a neighbouring group, shows only along an axis with several positions.
-        least = 7 if feature.name == "non_finite" else 2
         for turn in range(count if frames else 0):
-            style = (Style.ALIGNED, Style.USUAL, Style.ALIGNED, Style.USUAL, Style.BARE)[turn % 5]
-            frame = frames[turn // (1 if self.by_rows else 2) % len(frames)]
-            if feature.frames in ("padded", "tiled"):
-                style = Style.BARE if turn % 3 == 2 else Style.USUAL
-                frame = (
-                    self.dealer.deal("tiles", frames)
-                    if feature.frames == "tiled"
-                    else frames[turn % len(frames)]
-                )
+            frame, style = self.feature_frame(feature, frames, turn)
             if len(frame.layout.axes) < 2:
                 return
-            for _ in range(_ATTEMPTS):
-                size = self.dealer.deal("feature size", classes)
-                changed = Changed.NONE if turn < 3 else None
+            changed = Changed.NONE if turn < 3 else None
+            for _ in range(_ATTEMPTS):  # to find a shape that leaves lanes unused
+                size = self.feature_size(feature, turn)
                 draft = self.draw(feature.name, frame, size, style, changed, least)
                 if not frame.layout.blocks or frame.layout.has_padding(draft.shape):
                     break
             feature.add(self.dealer, draft)
-            if feature.also and turn % 4 == 3:
+            if feature.also and turn % 4 == (2 if self.by_rows else 3):
                 feature.also(self.dealer, draft)
             yield draft
+
+    def feature_frame(
+        self, feature: Feature, frames: list[Frame], turn: int
+    ) -> tuple[Frame, Style]:
+        if feature.frames in ("common", "heads"):
+            style = (Style.ALIGNED, Style.USUAL, Style.ALIGNED, Style.USUAL, Style.BARE)[turn % 5]
+            return frames[turn // (1 if self.by_rows else 2) % len(frames)], style
+        style = Style.BARE if turn % 3 == 2 else Style.USUAL
+        if feature.frames == "tiled":
+            return self.dealer.deal("tiles", frames), style
+        return frames[turn % len(frames)], style
+
+    def feature_size(self, feature: Feature, turn: int) -> Size:
+        """Small, but for one case on the path that a kernel has for wide rows."""
+        if feature.frames == "columns":
+            return shapes.COLUMN_SIZES[turn % 2]
+        if self.by_rows and feature.frames == "common" and turn == 3:
+            return Size("length", 1025, 1200, room=1)
+        return self.dealer.deal("feature size", [s for s in self.classes if 16 <= s.high <= 256])
 
     def has_turn(self, turn: int) -> bool:
         """Whether this float type gets a case that only one of them gets."""

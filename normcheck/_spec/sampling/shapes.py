@@ -103,7 +103,7 @@ IMAGE_SIZES = [
 ]
 # Enough groups side by side for a vector or a tile of them, and then some.
 COLUMN_SIZES = [
-    *(Size("count", low, high, room, 9) for low, high, room in [(17, 64, 1500), (65, 300, 4000)]),
+    *(Size("count", low, high, room, 5) for low, high, room in [(17, 64, 1500), (65, 160, 3000)]),
     *(Size("length", low, high, 1, 19) for low, high in [(4, 16), (17, 64), (65, 300)]),
 ]
 
@@ -113,15 +113,16 @@ FLOATS = "float32 float16 bfloat16"
 # half type mostly takes the other too.
 LARGE_ROWS = {
     Size("length", 1025, 1500, 1, EVERY_KIND): f"{FLOATS} int8",
-    Size("length", 4097, 4700, 1, EVERY_KIND, 128): "float32 bfloat16 int8",
-    Size("length", 4097, 6000, 1, 2, 8): "float16 uint8 to_codes",
-    Size("length", 8193, 8600, 1): "float32 bfloat16",
-    Size("length", 16385, 17_000, 1, 2, 128): "float32",
-    Size("length", 32769, 33_000, 1): "int8",
+    Size("length", 4097, 4480, 1, EVERY_KIND, 128): "float32 bfloat16 int8",
+    Size("length", 4097, 5000, 1, 2, 8): "float16 uint8 to_codes",
+    Size("length", 8193, 8600, 1): "float32",
+    Size("length", 8193, 8600, 1, 2, 8): "bfloat16",
+    Size("length", 8193, 8300, 1, 1): "float16",
+    Size("length", 16385, 16_600, 1, 2, 128): "float32",
     # A persistent kernel takes a second row only if there are more than it has blocks or warps.
     Size("count", 133, 160, 1, 1, 128): "float16 int8 to_codes",
-    Size("count", 321, 340, 1, 1, 128): "float32",
-    Size("count", 529, 560, 1, 1, 128): "bfloat16",
+    Size("count", 321, 328, 1, 1, 128): "float32",
+    Size("count", 529, 536, 1, 1, 128): "bfloat16",
     Size("count", 1025, 1100, 1, 1, 8): "float32",
     Size("count", 2049, 2100, 1, 1, 8): "float16",
 }
@@ -135,6 +136,10 @@ LARGE_IMAGES = {
     Size("channels", 4097, 4400, 1): "float32 bfloat16",
     Size("batch", 257, 600, 1, 2, 8): FLOATS,
 }
+
+# A sum in fixed point wraps at a power of two. Over a flat group that is slightly longer, almost
+# nothing is left of it. Each length is a multiple of 16, for the kernels that need one.
+WRAPPING_LENGTHS = tuple((1 << bits) + 16 for bits in (9, 12, 15))
 
 # A kernel may have a path for one exact size, which no sampling would hit.
 MODEL_WIDTHS = (
@@ -190,6 +195,8 @@ def draw_sizes(
     total += -total % (size.multiple if focus == aligned else 1)
     is_square = focus == "plane" and len(runs[focus]) == 2 and total in MODEL_PLANES
     parts = [math.isqrt(total)] * 2 if is_square else _factors(dealer, total, len(runs[focus]))
+    if size in COLUMN_SIZES and focus == "count" and parts[1:]:
+        parts = [2, *_factors(dealer, total, len(parts) - 1)]  # only one sample's lie side by side
     sizes |= zip(runs[focus], parts, strict=True)
 
     for name in rest:
