@@ -10,7 +10,10 @@ from normcheck._judge.measure import Measured, measure
 from normcheck._judge.results import Indecision
 from normcheck._ops import op_for
 
-_NOT_FINITE = "no element has a finite answer, as happens with NaN or infinite inputs"
+_NOT_FINITE = (
+    "no element has a finite answer with a bound, as happens with NaN or infinite inputs, "
+    "or with ones so large that a step may overflow"
+)
 _DEPTHS = (65536, 4096, 256, 16)
 
 

@@ -96,12 +96,11 @@ class _Rule(Drawing):
     def kinds_of_case(self, suite: str) -> Iterator[list[Turn]]:
         types, is_standard = self.types, suite == "standard"
         if is_standard or types.suite == suite:
-            yield list(self.sizes())
+            yield [*self.sizes(), *(self.same_inputs() if is_standard and not types.name else ())]
         if types.name:
             return
         if is_standard:
             yield [*self.as_given(), *self.models()]
-            yield list(self.same_inputs())
             yield [[draft] for draft in self.ranks()]
             yield [[draft] for draft in self.columns()]
             yield [self.in_common_layouts(draft) for draft in self.large()]
