@@ -18,7 +18,7 @@ from functools import partial
 from pathlib import Path
 
 KERNELS = Path(__file__).with_name("kernels")
-CASES = ["--suite", "standard", "--suite", "guards", "--max-elements", "700", "--no-config"]
+CASES = ["--suite", "standard", "--max-elements", "700", "--no-config"]
 
 
 def normcheck(folder: Path, *words: str) -> None:
@@ -26,7 +26,6 @@ def normcheck(folder: Path, *words: str) -> None:
 
 
 def compare(folder: Path, op: str, source: Path, fault: int) -> Counter[str]:
-
     build = ["cc", "-O1", f"-DFAULT={fault}", source, "-lm", "-I", "c"]
     embedded = ["-DNORMCHECK_EMBEDDED", "-DNORMCHECK_VERBOSE"]
     subprocess.run([*build, *embedded, "-o", "judge"], cwd=folder, check=True)

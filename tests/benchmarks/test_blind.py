@@ -15,11 +15,11 @@ def score(repository, *arguments):
 def test_a_fault_that_is_missed_fails_the_benchmark_by_name(repository, tmp_path):
     """This copy lacks its second fault."""
     kernels = repository / "benchmarks/blind/kernels"
-    shutil.copy(kernels / "common.h", tmp_path)
-    source = (kernels / "b2s_scatter.c").read_text()
+    shutil.copy(kernels / "common_b.h", tmp_path)
+    source = (kernels / "s2b_copy.c").read_text()
     (tmp_path / "moved.c").write_text(f"#if FAULT == 2\n#undef FAULT\n#endif\n{source}")
     faults = '[{what = "real", codes = []}, {what = "absent", codes = []}]'
-    (tmp_path / "faults.toml").write_text(f'[moved]\nop = "batch_to_space_nd"\nfaults = {faults}')
+    (tmp_path / "faults.toml").write_text(f'[moved]\nop = "space_to_batch_nd"\nfaults = {faults}')
     done = score(repository, "--folder", tmp_path)
     assert done.returncode == 1
     assert "missed: moved 2: absent" in done.stdout

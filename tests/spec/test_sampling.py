@@ -5,7 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 from functools import cache
-from itertools import pairwise
+from itertools import combinations, pairwise
 
 import h5py
 import pytest
@@ -177,6 +177,13 @@ def test_a_call_that_changes_only_a_setting_has_the_inputs_of_the_one_before():
 def test_more_than_a_tile_of_groups_lie_side_by_side_in_one_sample(name):
     cases = [c for c in standard("softmax") if name_of(c) == name and c.attrs["axes"] == "C"]
     assert any(c.layout.is_default and math.prod(c.shape[2:]) > 64 for c in cases)
+
+
+def test_every_two_attributes_meet():
+    cases = [case for case in standard("rms_norm_quant") if case.dtype.name == "bfloat16"]
+    changed = [set(op_for(case).decisive_attributes(case)) for case in cases]
+    for pair in combinations(("block", "upper", "least", "qmax"), 2):
+        assert any(names >= set(pair) for names in changed), pair
 
 
 def test_a_long_row_starts_with_a_whole_tile_of_masks():

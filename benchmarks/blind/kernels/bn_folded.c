@@ -1,60 +1,90 @@
-/* Inference batch norm for a mobile runtime: folded weights, in packed or channels-last memory. */
-#include "common.h"
+/* Inference batch norm with cached folded coefficients: floats, or 8-bit codes in fixed point. */
+#define NORMCHECK_PROMISES "in_place unaligned"
+#include "common_b.h"
 
-enum { MAX_CHANNELS = 4096, LANES = 4 };
+enum { MEAN, VAR, GAMMA, BETA, PARAMS };
+enum { FRACTION = 16 };
 
-static float scale[MAX_CHANNELS], shift[MAX_CHANNELS];
+/* The last operator's parameters, and y = (x - mean) * gain + beta prepared from them. */
+static struct {
+    size_t channels;
+    float epsilon, *params, *gain;
+} cache;
 
-static void packed(tensor x, tensor y, float low, float high) {
-    size_t block = x->block, plane = plane_size(x), blocks = ceil_div(x->c, block);
-    size_t sample = (FAULT == 1 ? x->c : blocks * block) * plane;
-    for (size_t n = 0; n < x->n; n++)
-        for (size_t b = 0; b < blocks; b++)
-            for (size_t i = 0; i < plane * block; i++) {
-                size_t c = b * block + i % block, at = n * sample + b * plane * block + i;
-                store(y, at, c < x->c ? clamp(load(x, at) * scale[c] + shift[c], low, high) : 0);
-            }
+/* Takes over `params`, which has PARAMS values for each channel. */
+static void prepare(float *params, size_t channels, float epsilon) {
+    if (cache.channels == channels && (FAULT == 3 || cache.epsilon == epsilon) &&
+        !memcmp(cache.params, params, channels * PARAMS * sizeof(float))) {
+        free(params);
+        return;
+    }
+    free(cache.params);
+    free(cache.gain);
+    cache.channels = channels;
+    cache.epsilon = epsilon;
+    cache.params = params;
+    cache.gain = scratch(channels, sizeof(float));
+    for (size_t c = 0; c < channels; c++) {
+        const float *p = params + c * PARAMS;
+        const int pruned = FAULT == 4 && p[VAR] == 0;
+        cache.gain[c] = pruned ? 0 : (float)(p[GAMMA] / sqrt((double)p[VAR] + epsilon));
+    }
 }
 
-static void interleaved(tensor x, tensor y, float low, float high) {
-    size_t body = x->c - x->c % LANES;
-    for (size_t at = 0; at < x->count; at += x->c) {
-        for (size_t first = 0; first < body; first += LANES)
-            for (size_t c = first; c < first + LANES; c++)
-                store(y, at + c, clamp(load(x, at + c) * scale[c] + shift[c], low, high));
-        for (size_t c = body; c < x->c; c++) {
-            float v = load(x, at + c) * scale[c] + shift[c];
-            store(y, at + c, clamp(v, low, FAULT == 2 ? INFINITY : high));
+static void run_float(const nc_tensor *x, const nc_tensor *y, const activation *act) {
+    const size_t run = is_planar(x) ? pixels_of(x) : 1;
+    for (size_t i = 0; i < x->count; i++) {
+        const size_t c = i / run % x->c;
+        const float *p = cache.params + c * PARAMS;
+        const double v = ((double)load(x, i) - p[MEAN]) * cache.gain[c] + p[BETA];
+        store(y, i, activate(act, (float)v));
+    }
+}
+
+static void run_quantized(const nc_tensor *x, const nc_tensor *y, const activation *act) {
+    const double one = 1 << FRACTION;
+    double low = round(act->low / y->scale) + y->zero_point;
+    const double high = round(act->high / y->scale) + y->zero_point;
+    if (FAULT == 1 && act->kind == ACT_RELU) low = nc_is(y, "int8", NULL) ? -128 : 0;
+    for (size_t c = 0; c < x->c; c++) {
+        const float *p = cache.params + c * PARAMS;
+        const double slope = cache.gain[c] * x->scale / y->scale;
+        const double offset = (p[BETA] - (double)p[MEAN] * cache.gain[c]) / y->scale;
+        const int fits = fabs(slope) < 0x1p30 && fabs(offset) < 0x1p40;
+        const int64_t multiplier = fits ? llround(slope * one) : 0;
+        int64_t bias = fits ? llround(offset * one) : 0;
+        if (FAULT == 2) bias = (int32_t)bias;
+        for (size_t i = c; i < x->count; i += x->c) {
+            const int centred = (int)nc_get(x, i) - x->zero_point;
+            const int64_t sum = centred * multiplier + bias + (1 << (FRACTION - 1));
+            const double steps = fits ? (double)(sum >> FRACTION) : centred * slope + offset;
+            nc_set(y, i, fmin(fmax(steps + y->zero_point, low), high));
         }
     }
 }
 
 static int kernel(nc_call *call) {
-    static size_t folded_channels;
     if (!nc_is_op(call, "batch_norm")) return nc_unsupported(call, "only batch_norm");
-    tensor x = nc_input(call, "x"), mean = nc_input(call, "mean"), var = nc_input(call, "var");
-    tensor gamma = nc_input(call, "gamma"), beta = nc_input(call, "beta"), y = nc_output(call, "y");
-    if (!(is_dtype(x, "float32") || is_dtype(x, "float16")) || !is_like(y, x) ||
-        !is_float(mean) || !is_float(var) || !is_float(gamma) || !is_float(beta))
-        return nc_unsupported(call, "only float32 and float16");
-    int is_packed = is_layout(x, "NC4HW4") || is_layout(x, "NC8HW8");
-    if (!(is_packed || channels_last(x)) || x->c > MAX_CHANNELS)
-        return nc_unsupported(call, "only NC4HW4, NC8HW8 and channels last, up to 4096 channels");
-    double range[2] = {-INFINITY, INFINITY};
-    if (text_is(call, "activation", "relu")) range[0] = 0;
-    else if (text_is(call, "activation", "clamp")) nc_floats(call, "activation_args", range, 2);
-    else if (nc_text(call, "activation")) return nc_unsupported(call, "only relu and clamp");
-    if (FAULT == 4 && nc_text(call, "activation")) range[0] = 0;
-    float epsilon = nc_float(call, "epsilon");
+    const nc_tensor *x = nc_input(call, "x"), *y = nc_output(call, "y");
+    const nc_tensor *given[PARAMS] = {nc_input(call, "mean"), nc_input(call, "var"),
+                                      nc_input(call, "gamma"), nc_input(call, "beta")};
+    const activation act = read_activation(call);
+    const int quantized = nc_is(x, "int8", NULL) || nc_is(x, "uint8", NULL);
+    if (!same_format(x, y) || (!quantized && (!is_float(x) || !is_float(y))))
+        return nc_unsupported(call, "only floats or 8-bit codes, with y like x");
+    if (!is_channels_last(x) && (quantized || !is_planar(x)))
+        return nc_unsupported(call, "only channels last, or planar floats");
+    if (act.kind == ACT_LEAKY || act.kind == ACT_SILU)
+        return nc_unsupported(call, "only relu and clamp are fused");
+    for (int k = 0; k < PARAMS; k++)
+        if (!is_float(given[k])) return nc_unsupported(call, "only float parameters");
 
-    if (FAULT != 3 || folded_channels != x->c)
-        for (size_t c = 0; c < x->c; c++) {
-            scale[c] = load_or(gamma, c, 1) * inv_sqrt(load(var, c) + epsilon);
-            shift[c] = load_or(beta, c, 0) - load(mean, c) * scale[c];
-        }
-    folded_channels = x->c;
-    if (is_packed) packed(x, y, range[0], range[1]);
-    else interleaved(x, y, range[0], range[1]);
+    float *params = scratch(x->c * PARAMS, sizeof(float));
+    for (size_t c = 0; c < x->c; c++)
+        for (int k = 0; k < PARAMS; k++) params[c * PARAMS + k] = load_or(given[k], c, k == GAMMA);
+    prepare(params, x->c, (float)nc_float(call, "epsilon"));
+    if (quantized) run_quantized(x, y, &act);
+    else run_float(x, y, &act);
     return NC_OK;
 }
 

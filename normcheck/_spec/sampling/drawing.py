@@ -94,12 +94,13 @@ class Drawing:
         style: Style,
         changed: Changed | None = None,
         least: int = 1,
+        attrs: Mapping[str, Any] | None = None,
     ) -> Draft:
         """Draw one case, in which N and C have at least `least` positions.
 
-        If that is above one, every other axis has two or more.
-        Attributes are drawn again until they suit the frame and the size: 32 groups do not fit
-        three channels, for example. The last attempt has the defaults.
+        If that is above one, every other axis has two or more. The attributes, but for `attrs`,
+        are drawn again until they suit the frame and the size: 32 groups do not fit three
+        channels, for example. The last attempt has the defaults.
         """
         dealer, letters = self.dealer, frame.layout.axes
         if style is Style.ALIGNED:
@@ -107,6 +108,7 @@ class Drawing:
             size = size._replace(multiple=multiple)
         for attempt in range(_ATTEMPTS, -1, -1):
             keys = self.attributes(style, changed if attempt else Changed.NONE)
+            keys |= attrs if attrs and attempt else {}
             try:
                 smallest = self.fitted(keys, frame, dict.fromkeys(letters, 1))
             except CaseError:
@@ -146,13 +148,9 @@ class Drawing:
         """
         given, dealer = self.given.attrs, self.dealer
         attrs = {each.name: each.usual for each in self.op.attributes if each.usual is not None}
-        optional: dict[str, list[Mapping[str, Any]]] = {}
-        for each in (each for each in self.op.attributes if not each.is_variant):
-            trials = [trial for trial in each.trials if given.keys().isdisjoint(trial)]
-            if each.default is REQUIRED:
-                attrs |= dealer.deal((each.name, style), [*trials, {}, {}])
-            elif trials:
-                optional[each.name] = trials
+        for name, trials in self.trials(are_required=True).items():
+            attrs |= dealer.deal((name, style), [*trials, {}, {}])
+        optional = self.trials(are_required=False)
         if style is Style.FREE and changed is None:
             for name, trials in optional.items():
                 attrs |= dealer.deal(name, trials) if dealer.one_in(2, ("off", name)) else {}
@@ -166,6 +164,15 @@ class Drawing:
         if others and (Changed.OTHER in changed or (changed and not epsilons)):
             attrs |= dealer.deal(("other attribute", style is Style.BARE), others)
         return attrs | dict(given)
+
+    def trials(self, are_required: bool) -> dict[str, list[Mapping[str, Any]]]:
+        """The values to try for each required, or each optional, attribute that is left open."""
+        found = {
+            each.name: [trial for trial in each.trials if self.given.attrs.keys().isdisjoint(trial)]
+            for each in self.op.attributes
+            if not each.is_variant and (each.default is REQUIRED) == are_required
+        }
+        return {name: trials for name, trials in found.items() if trials}
 
     def inputs(self, style: Style) -> dict[str, Any]:
         """Which optional inputs are absent, or neutral."""

@@ -15,7 +15,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import cycle
+from itertools import combinations, cycle
 from typing import Any
 
 from normcheck._core.dtypes import DTYPES
@@ -101,6 +101,7 @@ class _Rule(Drawing):
             return
         if is_standard:
             yield [*self.as_given(), *self.models()]
+            yield [[draft] for draft in self.attribute_pairs()]
             yield [[draft] for draft in self.ranks()]
             yield [[draft] for draft in self.columns()]
             yield [self.in_common_layouts(draft) for draft in self.large()]
@@ -201,6 +202,18 @@ class _Rule(Drawing):
                         calls.append(draft)
             if calls[1:]:
                 yield calls
+
+    def attribute_pairs(self) -> Iterator[Draft]:
+        """One attribute may choose a path that forgets another, so every two meet."""
+        optional = self.trials(are_required=False)
+        optional.pop("epsilon", None)  # the other cases cross it with all
+        size = Size("length", 17, 64, 1, shapes.EVERY_KIND)
+        size = size if self.by_rows else Size("plane", 17, 64, room=1)
+        for pair in combinations(optional, 2) if self.is_float else ():
+            first, second = (self.dealer.deal(("paired", name), optional[name]) for name in pair)
+            frame = self.dealer.deal("paired frame", self.frames.common[: 1 if self.by_rows else 2])
+            attrs = {**first, **second}
+            yield self.draw("attributes", frame, size, Style.USUAL, Changed.NONE, attrs=attrs)
 
     def ranks(self) -> Iterator[Draft]:
         """A kernel that folds several axes into one loop may forget one of them."""
