@@ -37,7 +37,7 @@ def is_truncated(actual: Array, expected: Array, dtype: DType) -> bool:
     matches = actual == cut
     if np.count_nonzero(matches & inexact) < max(LEAST_TRUNCATED, MOSTLY * inexact.sum()):
         return False
-    telling = telling_elements(expected, inexact)
+    telling = telling_elements(expected, inexact, dtype)
     return telling is not None and bool(matches.flat[telling].mean() >= NEARLY_ALL)
 
 
@@ -49,7 +49,7 @@ def cut_toward_zero(expected: Array, dtype: DType) -> tuple[Array, Array]:
         return cut, (cut != expected) & (size >= dtype.smallest_normal) & (size < dtype.highest)
 
 
-def telling_elements(expected: Array, inexact: Array) -> Array | None:
+def telling_elements(expected: Array, inexact: Array, dtype: DType) -> Array | None:
     """The flat position of one element of each size; None if they are too few, or too alike."""
     # Equal values round alike, so each counts once.
     sizes, distinct = np.unique(np.abs(expected[inexact]), return_index=True)
@@ -58,7 +58,11 @@ def telling_elements(expected: Array, inexact: Array) -> Array | None:
     halved, exponents = np.frexp(sizes)
     ends = min(np.mean(2 * halved < 1.25), np.mean(2 * halved > 1.55))
     fullest_binade = np.bincount(exponents - exponents.min()).max() / sizes.size
-    return np.flatnonzero(inexact)[distinct] if ends >= 0.2 and fullest_binade <= 0.75 else None
+    # Answers that all lie just above a value of the type are rounded down by a sound kernel too.
+    lost_ulps = (sizes - truncated(sizes, dtype)) / dtype.spacing(sizes)
+    outer_quarters = min(np.mean(lost_ulps < 0.25), np.mean(lost_ulps > 0.75))
+    is_spread = ends >= 0.2 and fullest_binade <= 0.75 and outer_quarters >= 0.15
+    return np.flatnonzero(inexact)[distinct] if is_spread else None
 
 
 def misrounding(ulps: Array) -> float:

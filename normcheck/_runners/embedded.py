@@ -124,7 +124,7 @@ class Image:
             self.model.for_case(request.case).truncates or request.case.tolerance
         ):
             cut, inexact = bias.cut_toward_zero(found.expected, dtype)
-            if (telling := bias.telling_elements(found.expected, inexact)) is not None:
+            if (telling := bias.telling_elements(found.expected, inexact, dtype)) is not None:
                 kinds = inexact.astype(np.uint8)
                 kinds.flat[telling] = 2
                 return self._array(dtype.round(cut).tobytes()), self._array(kinds.tobytes())
