@@ -13,6 +13,7 @@ from normcheck._core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from normcheck._core.findings import Clue, Code, Strength, observation
 from normcheck._diagnose.mistakes import WRITING_FIX
 from normcheck._diagnose.sample import Sample
+from normcheck._formula.expression import rewritten
 from normcheck._formula.primitives.norm_mistakes import ONE_PASS_FIX, OVERFLOW_FIX
 from normcheck._judge.comparison import check_pieces
 from normcheck._judge.verdict import TRUNCATED
@@ -105,7 +106,14 @@ def of_values(sample: Sample) -> Iterator[Clue]:
         return
     if excerpt.slots[sample.name].quantization is not None:
         yield from _of_codes(sample.output, excerpt.slots[sample.name].dtype)
-    for sign in (_cancellation, _non_finite, _large_groups, _tiny_answers, _shuffled):
+    for sign in (
+        _cancellation,
+        _non_finite,
+        _large_groups,
+        _missing_casts,
+        _tiny_answers,
+        _shuffled,
+    ):
         yield from sign(sample)
 
 
@@ -207,6 +215,43 @@ def _large_groups(sample: Sample) -> Iterator[Clue]:
             "is beyond float16's 65504"
         )
         yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
+
+
+def _missing_casts(sample: Sample) -> Iterator[Clue]:
+    """The kernel stays in the half type where the formula casts to float32.
+
+    The errors are then within the bound of the formula without its casts, except in the groups in
+    which a step is beyond the range of that type.
+    """
+    excerpt, output, dtype = sample.excerpt, sample.output, sample.excerpt.case.dtype
+    casts = [site for site in excerpt.sites if site.part.applies("float32")]
+    if not (casts and dtype.is_half and excerpt.has_right_formula):
+        return
+    evaluation = casts[0].evaluation
+    uncast = rewritten(
+        evaluation.formulas, lambda _, part: part.operands[0] if part.applies("float32") else part
+    )
+    relaxed = sample.predicted(replace(evaluation, formulas=uncast).outputs(), sample.name)
+    is_gross = output.wrong & ~(np.abs(output.actual - output.expected) <= relaxed.error)
+    fix = "Convert to float32 where the formula does."
+    if not is_gross.any():
+        message = f"the errors are those of steps in {dtype} that the formula has in float32"
+        yield Clue(Code.LOW_PRECISION, message, fix, Strength.SIGN, "missing casts")
+    group = excerpt.op.data_group(excerpt.case)
+    if not (is_gross.any() and group and is_gross.shape == excerpt.case.shape):
+        return
+    for site in excerpt.sites:
+        what, sizes = site.text, site.value.absolute
+        if sizes.shape != is_gross.shape:
+            continue
+        if site.value.normalized:
+            what = f"the sum of squares in {site.text}"
+            sizes = site.group.sum(np.square(site.operand().absolute))
+        is_beyond = group.max(np.broadcast_to(sizes, is_gross.shape)) > dtype.highest
+        if np.all(is_beyond | ~is_gross):
+            message = f"{sample.name} is far off only in groups where {what} overflows {dtype}"
+            yield Clue(Code.OVERFLOW, message, fix, Strength.SIGN, "step overflows")
+            return
 
 
 def _at_rest(sample: Sample) -> Array | float:

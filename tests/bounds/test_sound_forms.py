@@ -167,3 +167,12 @@ def test_a_scale_that_was_rounded_down_is_no_truncation(half, spread):
         y = (wide * rstd * gamma).astype(half)
         assert_correct("rms_norm", y, x=wide.astype(half), gamma=gamma)
     assert np.max(losses) > 0.6 * float(ml_dtypes.finfo(half).eps) / 2
+
+
+def test_a_factor_just_above_one_is_no_truncation():
+    """Rounded to nearest, each output is gamma itself, as it would be if it were truncated."""
+    half = ml_dtypes.bfloat16
+    gamma = np.geomspace(0.1, 100, 2048).astype(half)
+    x = np.ones((1, 2048), half)
+    x[0, :4] = 0  # the others are then 1.001 times the root mean square
+    assert_correct("rms_norm", x * gamma, x=x, gamma=gamma)

@@ -137,7 +137,22 @@ def test_a_step_may_be_rounded_only_where_the_reference_rounds_it():
 
     example = [normal(4, 64, dtype=torch.bfloat16)] * 2
     assert verify(wide, swiglu, *example)
-    assert verify(swiglu, wide, *example).exit_status == 1
+    [finding] = verify(swiglu, wide, *example).findings
+    assert "steps in bfloat16 that the formula has in float32" in finding.message
+
+
+def test_a_power_that_overflows_float16_is_named():
+    def norm(u):
+        return u * torch.rsqrt(u.square().sum(-1, keepdim=True).float() / u.shape[-1] + 1e-6)
+
+    def kernel(x):
+        return (norm(x**3) + norm(x)).half()
+
+    def reference(x):
+        return (norm(x.float() ** 3) + norm(x.float())).half()
+
+    report = verify(kernel, reference, normal(4, 64, dtype=torch.float16))
+    assert "overflow" in [finding.code for finding in report.findings], str(report)
 
 
 def test_a_modules_parameters_vary_and_get_gradients():
