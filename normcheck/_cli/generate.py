@@ -15,7 +15,7 @@ from normcheck._reports.terminal.progress import progress
 from normcheck._reports.text import count, printable
 
 if TYPE_CHECKING:
-    from normcheck._jobs.generate import Task
+    from normcheck._jobs.generate import GoldenTask
 
 Specs = Annotated[
     list[Path] | None,
@@ -44,8 +44,8 @@ def generate_command(
         normcheck generate specs/layer_norm.yaml --out golden
     """
     from normcheck._core.limits import Limits
+    from normcheck._jobs.case_files import left_in_subfolders
     from normcheck._jobs.generate import plan_tasks
-    from normcheck._jobs.targets import left_in_subfolders
 
     settings = with_defaults(flags)
     # The file's suite says what to verify, not what to generate.
@@ -59,7 +59,7 @@ def generate_command(
     print_notes(left_in_subfolders(folders, [task.spec.path for task in tasks]))
 
 
-def _write(tasks: "list[Task]", jobs: int | None) -> None:
+def _write(tasks: "list[GoldenTask]", jobs: int | None) -> None:
     from normcheck._jobs.generate import write_golden_files
 
     written = []
@@ -75,7 +75,7 @@ def _write(tasks: "list[Task]", jobs: int | None) -> None:
             print(printable(f"{done} {file.path}: {count(file.cases, 'case')}{weak}, {size}"))
 
 
-def _check(tasks: "list[Task]") -> None:
+def _check(tasks: "list[GoldenTask]") -> None:
     from normcheck._jobs.generate import why_stale
 
     stale = [f"{task.golden} is stale: {why}." for task in tasks if (why := why_stale(task))]

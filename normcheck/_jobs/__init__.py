@@ -1,1 +1,7 @@
-"""What the commands do, without their printing."""
+"""What the commands do, without their printing.
+
+A run starts with `settings`, whose defaults come from `config`. `selection` turns those into
+cases, and `implementations` into kernels. `checker` takes one case to its status, and
+`verification` takes all statuses to the verdict, with `coverage` and `known`. `verify`, `generate`,
+`fuzz`, `audit`, `explain` and `embed` are the commands.
+"""

@@ -1,4 +1,8 @@
-"""Which known wrong formulas a spec would let through."""
+"""Which known wrong formulas a spec would let through.
+
+Each wrong formula is tried on the spec's cases. Those that no case catches are then tried on small
+cases of the standard rule, and the fewest of those that catch them all are offered as additions.
+"""
 
 import math
 from collections.abc import Hashable, Sequence
@@ -16,7 +20,8 @@ from normcheck._ops import op_for
 from normcheck._spec.writing import as_yaml
 
 _SMALL_CASE = 4096
-_FORMS, _MODELS = 6, 40  # trying a case takes some milliseconds, so only so many of so many are
+# Trying a case takes some milliseconds, so only the first forms of call get some candidates each.
+_MOST_FORMS, _CANDIDATES_OF_A_FORM = 6, 40
 _CLEAR_RATIO = 4.0  # a suggested case must catch a formula however the kernel rounds it
 _GLARING_RATIO = 1e4  # beyond this, the smaller case is the better one
 
@@ -42,21 +47,21 @@ def audit(entries: Sequence[CaseEntry]) -> list[OpAudit]:
     return [_audit_op(own) for own in grouped(entries, lambda entry: entry.op).values()]
 
 
-def _models(cases: list[Case]) -> list[Probe]:
+def _candidates(cases: list[Case]) -> list[Probe]:
     """Cases that could be added: small ones of the standard rule, like the spec's own."""
     op = op_for(cases[0])
     attributes = {"epsilon", *(name for case in cases for name in op.decisive_attributes(case))}
-    models: list[Probe] = []
-    for case in list({repr(_form(case)): case for case in cases}.values())[:_FORMS]:
+    candidates: list[Probe] = []
+    for case in list({repr(_form(case)): case for case in cases}.values())[:_MOST_FORMS]:
         probes = (p for p in variations(case, 0) if math.prod(p.case.shape) <= _SMALL_CASE)
         fitting = (p for p in probes if attributes.issuperset(op.decisive_attributes(p.case)))
-        models += islice(fitting, _MODELS)
+        candidates += islice(fitting, _CANDIDATES_OF_A_FORM)
     # A name is part of the seed of the data, so each has its name before it is tried.
     taken = {case.id.partition("/")[2] for case in cases}
     names = (name for number in count(1) if (name := f"hard_{number}") not in taken)
     return [
         replace(probe, case=replace(probe.case, tolerance=None), name=name)
-        for probe, name in zip(models, names, strict=False)
+        for probe, name in zip(candidates, names, strict=False)
     ]
 
 
@@ -76,13 +81,13 @@ def _audit_op(entries: list[CaseEntry]) -> OpAudit:
     # The standard suite also brings up mistakes that the spec's cases give no occasion for.
     slipping = {name: mistake for name, mistake in bound_catches.items() if name not in caught}
     catches = []
-    for model in _models([entry.case for entry in entries]):
+    for candidate in _candidates([entry.case for entry in entries]):
         try:
-            clear = [t for t in trials(model.load(), caught) if t.ratio > _CLEAR_RATIO]
+            clear = [t for t in trials(candidate.load(), caught) if t.ratio > _CLEAR_RATIO]
         except NormcheckError:  # the drawn shape does not suit the spec's attributes
             continue
         slipping |= {trial.mistake.name: trial.mistake for trial in clear}
-        catches.append((model, {trial.mistake.name: trial.ratio for trial in clear}))
+        catches.append((candidate, {trial.mistake.name: trial.ratio for trial in clear}))
     remedies, additions = _fewest_cases(catches)
     slips = tuple(
         Slip(mistake.code, name, name in bound_catches, remedies.get(name))

@@ -71,8 +71,11 @@ class Checker:
             yield partial(self.check, adapter)
 
     def check(self, adapter: Adapter, entries: Sequence[CaseEntry]) -> list[Outcome]:
-        """Cases that differ only in their layouts share their inputs and their references."""
-        # One step at a time for all: for small cases, warm caches save a fifth of the time.
+        """Load a batch of cases, call the kernel on each, and judge its answers.
+
+        Each step is taken for the whole batch before the next: for small cases, warm caches save a
+        fifth of the time. Cases that differ only in their layouts share inputs and references.
+        """
         loaded = []
         first_of: dict[Hashable, CaseData] = {}
         for entry in entries:
@@ -177,9 +180,10 @@ def judge_answer(
 
 
 def ask(adapter: Adapter, request: Request | Answer, model: ErrorModel) -> Answer:
-    """A case that fails in place is run apart too, but only to explain the failure.
+    """Get the kernel's answer to a request.
 
-    A sound kernel may have another path in place, or only that one.
+    A case that fails in place is run again with an output of its own, to say whether sharing is
+    the cause. One that passes is not, as a sound kernel may work only in place.
     """
     if isinstance(request, Answer):
         return request

@@ -14,7 +14,7 @@ from normcheck._jobs.settings import BLANK, FLAGS, Settings, flag_of, impl_file
 
 _WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
 _MISNAMED = (f".{OWN_FILE}", f"{OWN_FILE}.txt", OWN_FILE.capitalize())
-_TYPO_SIMILARITY = 0.85
+_TYPO_SIMILARITY = 0.85  # takes a table that is one letter away from `normcheck`
 
 
 def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Settings:
@@ -38,14 +38,14 @@ def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Setti
     if flags.answers_from:
         defaults = _without(defaults, [n for n in defaults if FLAGS[n].describes == "launch"])
     own = {_kernel(impl) for impl in defaults.get("impl", ())}
-    strangers = tuple(
-        _for_stranger(replace(flags, impl=(impl,)), defaults)
+    others = tuple(
+        _for_other_impl(replace(flags, impl=(impl,)), defaults)
         for impl in flags.impl
         if own and _kernel(impl) not in own
     )
-    if len(strangers) == len(flags.impl) == 1:
-        return strangers[0]
-    return replace(_filled(flags, defaults), strangers=strangers)
+    if len(others) == len(flags.impl) == 1:
+        return others[0]
+    return replace(_filled(flags, defaults), of_other_impls=others)
 
 
 def _without(defaults: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
@@ -61,12 +61,12 @@ def _filled(flags: Settings, defaults: dict[str, Any]) -> Settings:
 
 
 def _kernel(impl: str) -> tuple[str, str]:
-    """Equal for two ways to name one implementation."""
+    """A key that is equal for two ways to name one implementation, as ./k.py and k.py are."""
     file = impl_file(impl)
     return (os.path.realpath(file), impl.replace(file, "", 1)) if file else (impl, "")
 
 
-def _for_stranger(flags: Settings, defaults: dict[str, Any]) -> Settings:
+def _for_other_impl(flags: Settings, defaults: dict[str, Any]) -> Settings:
     """An implementation that is not the file's gets no options and no excuses from there."""
     lapsed = [name for name in defaults if FLAGS[name].describes and name != "impl"]
     settings = _filled(flags, _without(defaults, lapsed))
@@ -93,6 +93,7 @@ def _find() -> tuple[Path | None, dict[str, Any]]:
 
 
 def _passed_over(path: Path, table: dict[str, Any]) -> Iterator[str]:
+    """Notes on settings that stand where they are not read as settings."""
     heading = re.search(r"^\[(.*\.)?(impl[-_]option)\]", path.read_text("utf-8-sig"), re.MULTILINE)
     for key in table.get(heading[2], ()) if heading else ():
         if key.replace("-", "_") in FLAGS and key not in ("device", "provider"):

@@ -21,7 +21,11 @@ _RAN = ("pass", "fail", "error", "known", "inconclusive")
 
 
 class Coverage:
-    """`result_of` may run a case, so each check asks only until it has its answer."""
+    """Finds the problems that make a run without failures incomplete, with status 2.
+
+    Under pytest or in a shard, `result_of` may have to run a case. So each check asks for results
+    only until it has its answer.
+    """
 
     def __init__(
         self,
@@ -49,7 +53,7 @@ class Coverage:
         return grouped(self._of_all_shards, family_of)
 
     def mistakes(self) -> Iterator[RuledOut]:
-        """For each op of which some cases passed and none failed. This asks for every result."""
+        """The mistakes that are ruled out, for each op that passed. This asks for every result."""
         for op, entries in grouped(self._selection.entries, lambda entry: entry.op).items():
             passed = list(self._with_status(entries, "pass"))
             if passed and not any(self._with_status(entries, "fail", "error")):
@@ -98,7 +102,7 @@ class Coverage:
             )
 
     def _most_decide(self, entry: CaseEntry) -> bool:
-        """Of the cases that `data: hard` made of one, a few may have data with a wide bound."""
+        """Whether over half of the cases that `data: hard` made with this one are conclusive."""
         ran = list(self._with_status(self._by_family[family_of(entry)], *_RAN))
         return 2 * len(list(self._with_status(ran, "inconclusive"))) < len(ran)
 
@@ -112,6 +116,7 @@ class Coverage:
         return [f"Every case of {op} that ran is inconclusive, the first because: {reason}"]
 
     def _declined(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
+        """Problems with a kernel that declined what it declares, or too much of the op."""
         by_promise = defaultdict(list)
         if (signature := self._functions.get(op)) and signature.supports:
             for entry in cases:
@@ -132,9 +137,14 @@ class Coverage:
             )
 
     def _open_basics(self, op: str, cases: Sequence[CaseEntry]) -> list[str]:
-        """The basic mistakes that are not ruled out, where only the kernel can be to blame."""
-        by = self._settings
-        if not self._selection.is_standard or by.k or by.case or by.skip or by.max_elements:
+        """The basic mistakes, such as a missing root, that the cases which passed would not show.
+
+        They count only on the whole standard suite. With a filter, it may be the user who left
+        out the cases that would, and not the kernel.
+        """
+        settings = self._settings
+        is_filtered = settings.k or settings.case or settings.skip or settings.max_elements
+        if is_filtered or not self._selection.is_standard:
             return []
         # To look for a declined case in other shards would run them all, where there is none.
         own = (entry for entry in self._selection.entries if entry.op == op)
@@ -148,6 +158,7 @@ class Coverage:
 
 
 def lacking_ops(entries: Sequence[CaseEntry], result_of: ResultOf) -> tuple[str, ...]:
+    """The ops that have only shipped cases, all of which the kernel declined."""
     listed = {e.op for e in entries if not e.shipped or result_of(e).status != "unsupported"}
     return tuple(op for op in dict.fromkeys(entry.op for entry in entries) if op not in listed)
 

@@ -1,4 +1,4 @@
-"""`export --format c`"""
+"""`export --format c`: the cases that fit a budget of flash, as headers for a C kernel."""
 
 from collections.abc import Callable, Mapping
 from pathlib import Path

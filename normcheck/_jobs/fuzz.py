@@ -17,8 +17,8 @@ from normcheck._diagnose.investigation import SECONDS, Investigation
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Probe, variations
 from normcheck._diagnose.shrinking import Shrinking
 from normcheck._jobs.entries import CaseEntry, SpecEntry
-from normcheck._jobs.filters import filter_entries
 from normcheck._jobs.project import Project
+from normcheck._jobs.selection import filter_entries
 from normcheck._jobs.verification import KernelVerification
 from normcheck._judge.ranking import grouped, in_turn, interleaved
 from normcheck._judge.results import FAILING, CaseResult, Report, cause

@@ -18,11 +18,16 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._core.machine import map_in_threads, using_threads
 from normcheck._core.outputs import Output, check_outputs
-from normcheck._jobs import staleness
+from normcheck._jobs.case_files import (
+    GOLDEN_SUFFIXES,
+    describe_origin,
+    spec_of,
+    target_files,
+    what_changed,
+)
 from normcheck._jobs.entries import hash_tensors, own_inputs
 from normcheck._jobs.parallel import Work, count_cores, count_processes, form_team
 from normcheck._jobs.project import find_project
-from normcheck._jobs.targets import GOLDEN_SUFFIXES, target_files
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._ops import op_for
@@ -42,10 +47,12 @@ _Computed = tuple[CaseData, list[Piece]] | None
 
 
 @dataclass(frozen=True)
-class Task:
+class GoldenTask:
+    """A spec, and the golden file to write for it."""
+
     spec: Spec
     golden: Path
-    in_package: bool
+    in_package: bool  # the spec is a shipped one, so the file records no path to it
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class GoldenSummary:
 
 def plan_tasks(
     specs: Sequence[Path], suites: Sequence[str], out: Path | None, limits: Limits
-) -> list[Task]:
+) -> list[GoldenTask]:
     """Read every spec, so that a mistake in the last is found before the first is written."""
     project, bare = find_project(), not specs and not suites
     if bare:
@@ -70,17 +77,19 @@ def plan_tasks(
     shipped = [spec for name in suites for spec in shipped_specs(name)]
     require_unique_stems([*own, *(spec.path for spec in shipped)])
     tasks = {
-        path.stem: Task(load_spec(path, limits), out / f"{path.stem}.h5", False) for path in own
+        path.stem: GoldenTask(load_spec(path, limits), out / f"{path.stem}.h5", False)
+        for path in own
     }
     for spec in (load_shipped(each, limits) for each in shipped):
-        tasks.setdefault(spec.stem, Task(spec, out / f"{spec.stem}.h5", in_package=True))
+        tasks.setdefault(spec.stem, GoldenTask(spec, out / f"{spec.stem}.h5", in_package=True))
     # An op may have none of the features that a suite is for.
     return [task for task in tasks.values() if task.spec.cases]
 
 
 def write_golden_files(
-    tasks: Sequence[Task], jobs: int | None, advance: Callable[[], None] = lambda: None
+    tasks: Sequence[GoldenTask], jobs: int | None, advance: Callable[[], None] = lambda: None
 ) -> Iterator[GoldenSummary]:
+    """Write each task's file. Helpers compute the small cases, while this process writes."""
     inputs = [
         path
         for task in tasks
@@ -98,7 +107,7 @@ def write_golden_files(
     with form_team(plans, sizes, processes, _start_computing, only_helpers=True) as team:
         computed = team.results(_compute)
         for task, of_task in zip(tasks, sets, strict=True):
-            header = staleness.describe_origin(task.spec, task.golden, task.in_package)
+            header = describe_origin(task.spec, task.golden, task.in_package)
             header["bound"] = REVISION
             cases, inconclusive = task.spec.cases, 0
             before = task.golden.stat() if task.golden.exists() else None
@@ -121,11 +130,11 @@ def _sharing_tensors(plans: Sequence[CasePlan]) -> list[list[CasePlan]]:
     return [list(alike) for _, alike in runs]
 
 
-def _refuse_another_specs_file(task: Task) -> None:
+def _refuse_another_specs_file(task: GoldenTask) -> None:
     """Two specs of one name would take turns at one golden file, and one would go unchecked."""
     try:
         with CaseFile(task.golden) as golden:
-            owner = staleness.spec_of(golden)
+            owner = spec_of(golden)
     except NormcheckError:
         return  # there is none, or it is damaged
     is_own = owner and not task.in_package and owner.samefile(task.spec.path)
@@ -136,7 +145,7 @@ def _refuse_another_specs_file(task: Task) -> None:
         )
 
 
-def why_stale(task: Task) -> str | None:
+def why_stale(task: GoldenTask) -> str | None:
     """Why `generate` has to run again for this spec, if it has to. Damage is an error.
 
     Another release may make other cases and data of the same spec, and may ship other specs. Its
@@ -151,7 +160,7 @@ def why_stale(task: Task) -> str | None:
         if task.in_package:
             if is_of_this_release and golden.header["sha256"] != task.spec.sha256:
                 return f"{task.spec.path} has changed"
-        elif change := staleness.what_changed(golden, task.spec.path):
+        elif change := what_changed(golden, task.spec.path):
             return change
         if not is_of_this_release:
             for row in golden.rows:

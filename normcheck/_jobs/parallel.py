@@ -17,6 +17,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Work: TypeAlias = Callable[[Sequence[Item]], list[Result]]  # does one batch
 
+# A rough cost of checking a case, which only has to tell a short run from a long one.
 _SECONDS_PER_CASE = 1e-3
 _SECONDS_PER_ELEMENT = 1.2e-7
 # A process must have this much to do, to make up for starting its own copy of the kernel.
@@ -88,6 +89,10 @@ def form_team(
 def _deal(
     items: Sequence[Item], sizes: Sequence[int | None], members: range
 ) -> list[tuple[int, list[Item]]]:
+    """Cut the items into batches, and give those to the members in turn.
+
+    Each member gets four batches or more, so that one slow batch does not leave the others idle.
+    """
     most = max(1, min(_BATCH_CASES, len(items) // (4 * len(members))))
     batches: list[tuple[int, list[Item]]] = []
     room = turn = 0

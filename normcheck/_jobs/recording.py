@@ -41,7 +41,7 @@ class Recording:
 
 
 def telling_flags(settings: Settings) -> list[str]:
-    """Those that may set one run's outputs or statuses apart from another's, for `diff`."""
+    """The flags that can change a run's outputs or statuses, for `diff` to show."""
     names = names_of("seed", FILTERS, "shard", KERNEL, REQUEST, ERROR_MODEL, VERDICT, but=["impl"])
     return [shlex.join(words) for name in names if (words := as_words(settings, [name]))]
 

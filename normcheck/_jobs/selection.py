@@ -1,7 +1,12 @@
-"""From targets, suites and filters to cases, for every command that takes them."""
+"""From targets, suites and filters to cases, for every command that takes them.
+
+`select` loads the user's files and then the suites, which gives the *available* cases. The filters
+and the shard narrow those to the *entries* that run. A filter never changes a case.
+"""
 
 import os
 import re
+import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -9,21 +14,25 @@ from heapq import nlargest
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError, some_of, suggest
+from normcheck._core.layouts import meanings
 from normcheck._core.limits import Limits
-from normcheck._jobs import staleness
-from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
-from normcheck._jobs.filters import filter_entries, named_ops, take_shard
-from normcheck._jobs.project import find_project
-from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
-from normcheck._jobs.targets import (
+from normcheck._core.patterns import Pattern
+from normcheck._jobs.case_files import (
     GOLDEN_SUFFIXES,
+    files_of,
     left_above,
     left_in_subfolders,
+    require_fresh,
+    spec_of,
     target_files,
     without_golden_files,
 )
-from normcheck._ops import all_ops
+from normcheck._jobs.entries import CaseEntry, GoldenEntry, SpecEntry
+from normcheck._jobs.project import find_project
+from normcheck._jobs.settings import FILTERS, Settings, as_words, flag_of, from_flags, names_of
+from normcheck._ops import all_ops, get_op
 from normcheck._spec.suites import (
     Shipped,
     is_shipped,
@@ -103,12 +112,12 @@ def select(settings: Settings, find_lacking: FindLacking | None = None) -> Itera
 
 
 def _may_be_selected(spec: Shipped, selection: Selection, settings: Settings) -> bool:
-    """Drawing an op's cases takes time, so it is spared where the filters show it to be vain."""
+    """Whether the filters could select any of a spec's cases, which take time to draw."""
     if not spec.op:
         return True
     if settings.op:
         return spec.op in selection.named_ops
-    # As the commands that run one case again have it.
+    # A printed rerun has -k STEM/NAME, and the stem of a drawn spec ends with its op.
     stems = [pattern.partition("/") for pattern in settings.k]
     if settings.k and all(slash and "*" not in stem for stem, slash, _ in stems):
         return any(spec.path.stem.endswith(stem) for stem, _, _ in stems)
@@ -120,17 +129,23 @@ def _without_repeats(paths: Iterable[Path]) -> list[Path]:
 
 
 class _Loader:
+    """Adds the cases of files and suites to a selection, and refuses two that share an id."""
+
     def __init__(
         self, selection: Selection, limits: Limits, seed: int | None, stack: ExitStack
     ) -> None:
         self.selection, self.limits, self.seed, self.stack = selection, limits, seed, stack
-        self.stems: dict[str, Path] = {}
-        self.ids: dict[str, Path] = {}
-        self.loaded: set[tuple[str, str]] = set()
+        self.stems: dict[str, Path] = {}  # the first file with each
+        self.ids: dict[str, Path] = {}  # the file that has each
+        self.loaded: set[tuple[str, str]] = set()  # each spec's stem and hash
         self.specs: dict[str, Path] = {}  # by hash: those behind the user's own cases
 
     def add(self, path: Path, specs: Path | None, strict: bool) -> None:
-        """Add a file of either kind. A golden file should also fit its namesake in `specs`."""
+        """Add a spec or a golden file.
+
+        A golden file must be up to date with the spec that it was made from. If it differs from
+        the spec of its name in the folder `specs`, that is an error when `strict`, or else a note.
+        """
         if not _is_hdf5(path):
             self.add_spec(path)
             return
@@ -140,14 +155,14 @@ class _Loader:
                 f"{path} is a result file, which holds no inputs. Give a golden file or a spec, "
                 "or compare it with `normcheck diff`."
             )
-        origin = staleness.spec_of(golden)
+        origin = spec_of(golden)
         namesakes = [spec for spec in spec_files(specs) if spec.stem == path.stem] if specs else []
         sources = _without_repeats([*filter(None, [origin]), *(namesakes if strict else ())])
         self.selection.inputs.append(path)
         for spec in sources:
-            staleness.require_fresh(golden, spec)
+            require_fresh(golden, spec)
             self.specs[golden.header["sha256"]] = spec
-            self.selection.inputs += [spec, *staleness.files_of(golden, spec)]
+            self.selection.inputs += [spec, *files_of(golden, spec)]
         for spec in namesakes:
             if spec_hash(spec) != golden.header["sha256"]:
                 self.selection.notes.append(f"{path} was made from another spec than {spec}.")
@@ -245,7 +260,7 @@ def _is_hdf5(path: Path) -> bool:
 def _idle_filters(
     chosen: Sequence[CaseEntry], available: Sequence[CaseEntry], settings: Settings
 ) -> Iterator[str]:
-    """Beside a value that selects cases, a mistyped one would go unnoticed."""
+    """Notes on the values of filters that select nothing, which others beside them would hide."""
     for name in ("dtype", "layout", "k", "case"):  # an idle op is worse, and `coverage` reports it
         values = getattr(settings, name)
         for value in values:
@@ -257,7 +272,7 @@ def _idle_filters(
 
 
 def _require_ids(available: Sequence[CaseEntry], settings: Settings) -> None:
-    """Unlike a pattern, an exact id says that there is such a case."""
+    """Refuse a --case that is no case's id, and suggest the nearest."""
     ids = [entry.id for entry in available]
     if unknown := min(set(settings.case).difference(ids), default=None):
         # Weighing every id of a suite would take seconds.
@@ -269,7 +284,7 @@ def _require_ids(available: Sequence[CaseEntry], settings: Settings) -> None:
 
 
 def _filtered_out_by_the_file(selection: Selection, settings: Settings) -> Iterator[str]:
-    """Who adds a case may not think of the filters in the TOML file."""
+    """A note on the user's own cases that a filter in the TOML file leaves out."""
     if not (names := [name for name in names_of(FILTERS) if name in settings.from_file]):
         return
     kept = {entry.id for entry in (*selection.entries, *selection.other_shards)}
@@ -280,6 +295,7 @@ def _filtered_out_by_the_file(selection: Selection, settings: Settings) -> Itera
 
 
 def _narrow(selection: Selection, settings: Settings) -> None:
+    """Set the entries that the filters and the shard leave. Raises if there are none."""
     _require_ids(selection.available, settings)
     chosen = filter_entries(selection.available, settings)
     if not chosen:
@@ -301,3 +317,48 @@ def _narrow(selection: Selection, settings: Settings) -> None:
             )
         mine = {entry.id for entry in selection.entries}
         selection.other_shards = [entry for entry in chosen if entry.id not in mine]
+
+
+def named_ops(settings: Settings, entries: Iterable[CaseEntry]) -> set[str]:
+    """The ops that --op names, in normcheck's spelling. The entries may define further ops."""
+    known = {entry.op for entry in entries} if settings.op else ()
+    return {op if op in known else get_op(op).name for op in settings.op}
+
+
+def filter_entries(entries: Sequence[CaseEntry], settings: Settings) -> list[CaseEntry]:
+    """The entries that fit one value of each filter that is given, and no --skip."""
+    ops = named_ops(settings, entries)
+    dtypes = {parse_dtype(dtype).name for dtype in settings.dtype}
+    layouts = {name for spelling in settings.layout for name in meanings(spelling)}
+    wanted, skipped = (
+        [Pattern.containing(text) for text in texts] for texts in (settings.k, settings.skip)
+    )
+    ids = set(settings.case)
+    if settings.max_elements is not None and settings.max_elements < 1:
+        raise NormcheckError(f"--max-elements takes 1 or more, not {settings.max_elements}.")
+    return [
+        entry
+        for entry in entries
+        if (not ops or entry.op in ops)
+        and (not dtypes or entry.dtype in dtypes)
+        and (not layouts or entry.layout in layouts)
+        and (not wanted or any(pattern.matches(entry.id) for pattern in wanted))
+        and (not ids or entry.id in ids)
+        and (settings.max_elements is None or entry.elements <= settings.max_elements)
+        and not any(pattern.matches(entry.id) for pattern in skipped)
+    ]
+
+
+def take_shard(entries: Sequence[CaseEntry], shard: str) -> list[CaseEntry]:
+    """Shard I/N, in spec order. The N shards hold each case once, in equal numbers."""
+    numbers = re.fullmatch(r"(\d{1,9})/(\d{1,9})", shard.strip())
+    if not numbers or not 1 <= int(numbers[1]) <= int(numbers[2]):
+        raise NormcheckError(f"--shard takes I/N with I from 1 to N, such as 2/4, not '{shard}'.")
+    # Dealt in spec order, a matrix of two dtypes would give two shards one dtype each.
+    shuffled = sorted((entry.id for entry in entries), key=lambda id: (_scramble(id), id))
+    dealt = set(shuffled[int(numbers[1]) - 1 :: int(numbers[2])])
+    return [entry for entry in entries if entry.id in dealt]
+
+
+def _scramble(case_id: str) -> int:
+    return zlib.crc32(case_id.encode(errors="replace"))

@@ -168,8 +168,9 @@ class Settings:
     config: Path | None = None  # the file that gave the defaults
     from_file: frozenset[str] = frozenset()  # the settings that only it gave
     notes: tuple[str, ...] = ()  # on the keys that were not applied
-    # For each --impl that is not the file's kernel, the settings less that kernel's keys.
-    strangers: tuple["Settings", ...] = ()
+    # The file's options and known failures are for its own kernel. Each other --impl has its
+    # settings here, without them.
+    of_other_impls: tuple["Settings", ...] = ()
     on_slow: Callable[[str, float], None] | None = None  # told of a case that takes long
 
     def __post_init__(self) -> None:
@@ -181,11 +182,12 @@ class Settings:
                 )
 
     def for_impl(self, impl: str) -> "Settings":
-        """As they hold for one of several implementations."""
+        """The settings that hold for one of the run's implementations."""
         own = replace(self, impl=(impl,) if self.impl else ())
-        return next((other for other in self.strangers if other.impl == (impl,)), own)
+        return next((other for other in self.of_other_impls if other.impl == (impl,)), own)
 
     def without(self, *unwanted: str) -> "Settings":
+        """A copy in which these settings, or groups of settings, are unset."""
         return replace(self, **{name: getattr(BLANK, name) for name in names_of(*unwanted)})
 
 

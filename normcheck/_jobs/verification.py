@@ -16,10 +16,10 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
 from normcheck._diagnose import conclude
-from normcheck._jobs import coverage, impl_options
+from normcheck._jobs import coverage
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.entries import CaseEntry, GivenEntry
-from normcheck._jobs.implementations import OWN_KERNELS, is_self_test
+from normcheck._jobs.implementations import OWN_KERNELS, UnreadOptions, is_self_test, unread_options
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
@@ -59,8 +59,8 @@ class Run:
     started: dict[str, Adapter] = field(default_factory=dict)  # those that were asked for their ops
 
     def checker(self, target: Target) -> Checker:
-        by = self.settings
-        return Checker(self.model, by.require_all, self.known[target.impl], on_slow=by.on_slow)
+        settings, known = self.settings, self.known[target.impl]
+        return Checker(self.model, settings.require_all, known, on_slow=settings.on_slow)
 
 
 def error_model(settings: Settings, selection: Selection) -> ErrorModel:
@@ -181,12 +181,12 @@ class KernelVerification(Verification):
         part = Selection(self.selection.source, entries)
         return list(self._coverage_of(settings, part).problems())
 
-    def unread_options(self, entries: Iterable[CaseEntry]) -> impl_options.Unread:
+    def unread_options(self, entries: Iterable[CaseEntry]) -> UnreadOptions:
         """The keys of --impl-option that the kernel has not asked for, so far or in these cases."""
-        return impl_options.unread(self.target, self.adapter, map(self.result_of, entries))
+        return unread_options(self.target, self.adapter, map(self.result_of, entries))
 
     def notes_on_settings(self) -> Iterator[str]:
-        """What the user gave, and this implementation's run leaves aside."""
+        """Notes on the settings, files and answers that the user gave and this run did not use."""
         target, answered = self.target, set(self.adapter.answered)
         yield from self.settings.for_impl(target.impl).notes
         yield from self.selection.notes
@@ -225,7 +225,7 @@ class KernelVerification(Verification):
         return replace(report, mistakes=mistakes, notes=tuple(notes))
 
     def _unpromised(self) -> list[str]:
-        """The promises that would bring a kernel which makes none more cases like those it took."""
+        """For a kernel that makes no promise: those that cases of its types and layouts need."""
         taken: set[tuple[str, str, str]] = set()
         wanted: dict[tuple[str, str, str], set[str]] = defaultdict(set)
         for entry, result in self.results.items():

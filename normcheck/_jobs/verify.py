@@ -12,9 +12,9 @@ from normcheck._core.machine import using_threads
 from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._jobs.checker import Observer, Outcome
 from normcheck._jobs.entries import is_large
-from normcheck._jobs.greeting import Greeting
 from normcheck._jobs.implementations import (
     OWN_KERNELS,
+    Greeting,
     make_targets,
     runs_anywhere,
     source_files,
@@ -39,7 +39,7 @@ from normcheck._store.writer import create
 
 @contextmanager
 def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
-    """Find every wrong use before any case runs.
+    """Select the cases and the implementations, and refuse every wrong use before a case runs.
 
     With `greet`, the kernels may be asked for their ops. Those in `Run.started` are then running.
     """

@@ -1,4 +1,4 @@
-"""Naming what a kernel takes long over, while it does."""
+"""Telling the user which case, or which start of a kernel, is taking long."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -27,7 +27,7 @@ class Watch:
 
 @contextmanager
 def watching(on_slow: OnSlow | None, what: str = "") -> Iterator[Watch]:
-    """Its thread ends with the block, so that a later fork is safe."""
+    """Call `on_slow` from a thread. That ends with the block, so that a later fork is safe."""
     watch, done = Watch(what), threading.Event()
     if on_slow is None:
         yield watch

@@ -26,14 +26,21 @@ _TOO_OLD = "the runner knows only the first revision of the wire format; build i
 
 
 class Adapter:
+    """Stands between the cases and a channel, whatever the kernel is written in.
+
+    It declines the cases that the kernel does not support, sends the others, and runs the guards
+    on each reply. A Python kernel's support is known from its signatures at the start. Any other
+    kernel shows it in each reply, by what it fetched.
+    """
+
     def __init__(
         self, name: str, channel: Channel, target: Target, budget: Budget, built_in: bool
     ) -> None:
         self.budget = budget
         self._channel, self._repeat = channel, target.repeat
-        # A bundle has no other answers, and a kernel in this process cannot be started afresh.
-        # An object of the caller's has no other way to be run, so it is asked all the same,
-        # provided that a call which hangs can be cut off.
+        # Whether experiments may call the kernel. A bundle has no further answers, and a kernel
+        # under --in-process would take the run down with it. A function that the caller passed
+        # can run nowhere else, so it is called all the same if a hang can be cut off.
         on_its_own = not (target.in_process or target.has_answered)
         self.can_be_asked = on_its_own or (target.kernels is not None and can_interrupt())
         self._signatures: dict[str, Signature] | None = None  # only Python kernels have them
@@ -63,7 +70,7 @@ class Adapter:
         stated = (unescape(line).partition("=") for line in hello.all("version"))
         versions = {library: version for library, _, version in stated}
         self.implementation = Implementation(name, versions, hello.text("device"))
-        # Only a signature can tell that they are not read.
+        # Any kernel may read --impl-option, unless its signatures show that it does not.
         self.takes_options = self._signatures is None or takes_options(hello, self._signatures)
         # The ops for which the user wrote a Python function.
         self.functions = {} if built_in else self._signatures or {}
@@ -81,7 +88,8 @@ class Adapter:
             return self._refused_ops[case.op]
         if unmade := [name for name in promises_needed(case) if name not in self.promises]:
             return Answer("unsupported", reason=refusal_of(unmade[0]))
-        request = Request(data)
+        may_give_saved = self._signatures is None or bool(self._signatures[case.op].declared.gives)
+        request = Request(data, may_give_saved)
         if request.revision > 1 and not self._is_current:
             return Answer("unsupported", reason=_TOO_OLD)
         return request
@@ -126,7 +134,7 @@ class Adapter:
         )
 
     def _contract(self, op: Op, reply: Reply) -> Contract:
-        """A Python function declares it once, and any other kernel in each answer."""
+        """The kernel's contract: a Python function declares it once, and others in each reply."""
         if self._signatures is not None:
             return self._signatures[op.name].contract
         return read_contract(
@@ -161,7 +169,7 @@ class Adapter:
         return self._exchange(request, guards.CLEAN_PADDING).outputs
 
     def _refusal(self, request: Request, reply: Reply, contract: Contract) -> Answer | None:
-        """The answer, if there are no outputs to judge."""
+        """The answer for a case that was declined or ended in an error; None for any other."""
         if reason := contract.refusal(request.case):
             return Answer("unsupported", reason=reason)
         fetched = reply.message.text("fetched")

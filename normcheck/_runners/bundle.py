@@ -33,6 +33,8 @@ _AGAIN = (
 
 
 class Written(NamedTuple):
+    """What `write_bundle` did."""
+
     size: int  # of the cases, in bytes
     earlier_answers: Path | None  # where they were moved to
 

@@ -63,7 +63,7 @@ def _difference(output: Slot, source: Slot) -> str:
 
 
 def read_contract(op: Op, gives: Sequence[str], in_place: Sequence[str]) -> Contract:
-    """From the words of the wire format. Raises NormcheckError for a slip."""
+    """Read a contract from the words of the wire format, and refuse a name that does not fit."""
     for name in gives:
         _check_name(name, op.possible_outputs, f"{op.name}: `gives` names")
     contract = Contract(tuple(gives))

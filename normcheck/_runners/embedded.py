@@ -52,7 +52,11 @@ class Image:
         return tensors + room["KEPT_BYTES"] + room["LINE_BYTES"] + _FIXED_RAM
 
     def add(self, data: CaseData, is_required: bool, family: str = "") -> None:
-        """A case that `is_required` must be supported. Most cases of a `family` must be decided."""
+        """Add a case, with its inputs and the intervals of its outputs.
+
+        As in `verify`, the run is incomplete if the kernel declines a case that `is_required`, or
+        if most cases of one `family` are inconclusive.
+        """
         request, case, number = Request(data), data.case, len(self._cases)
         lines = [*request.lines(FIRST), *_needs(request)]
         lines = [line for line in lines if not line.startswith(("named", "idle", "absent_"))]

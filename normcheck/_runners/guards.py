@@ -1,4 +1,8 @@
-"""Faults that the values of one output cannot show, each with its finding."""
+"""Faults that the values of one output cannot show, each with its finding.
+
+The runner reports changed inputs and writes outside a tensor. The other guards compare calls: with
+another fill of the outputs, with clean padding, with an output of its own, or just once more.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple

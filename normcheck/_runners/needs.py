@@ -102,9 +102,10 @@ def _needs_of_named_context(op: Op, case: Case) -> Iterator[Need]:
         yield Need(("scale_axes",), "so it gets only one scale for each tensor")
 
 
-def by_name_only(op: Op) -> list[str]:
+@cache
+def by_name_only(op: Op) -> Sequence[str]:
     """The keywords that a kernel gets only if it names them."""
-    return [*sorted(op.variants), *_NAMED_CONTEXT]
+    return (*sorted(op.variants), *_NAMED_CONTEXT)
 
 
 def by_name_only_in(op: Op, case: Case) -> list[str]:

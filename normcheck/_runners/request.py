@@ -68,15 +68,19 @@ FIRST = CallMode()
 
 
 class Request:
-    """A case as the messages that ask a kernel for it."""
+    """A case as the messages that ask a kernel for it.
 
-    def __init__(self, data: CaseData) -> None:
-        self.data, self.case = data, data.case
+    Unless it `offers_saved`, it has no lines for the saved statistics. Those are of use only to a
+    kernel that may declare them among its outputs.
+    """
+
+    def __init__(self, data: CaseData, offers_saved: bool = True) -> None:
+        self.data, self.case, self._offers_saved = data, data.case, offers_saved
         self.op = op_for(self.case)
         self.inputs = self.op.input_slots(self.case)
         self.outputs = self.op.output_slots(self.case)
         self._rare_keywords = by_name_only_in(self.op, self.case)
-        # Made now, with those of the whole batch: between two calls the caches are cold.
+        # Made with the rest of the batch, which is faster than between two calls of the kernel.
         self._first_lines = self._all_lines(FIRST)
 
     @property
@@ -111,6 +115,7 @@ class Request:
         return self._message(mode, self._hashed_lines(mode))
 
     def _message(self, mode: CallMode, lines: Sequence[str]) -> Iterator[Any]:
+        """Small dense tensors are joined to the head, and the others are streamed."""
         pieces = [worker.encode_head("case", lines)]
         for slot, logical in self._sent():
             if slot.layout.blocks or slot.spread or math.prod(slot.shape) > _BOX_ELEMENTS:
@@ -173,9 +178,9 @@ class Request:
     def _unhashed_lines(self, mode: CallMode) -> list[str]:
         """The lines that follow from the hashed ones, and so need not be part of the `question`."""
         case, op = self.case, self.op
-        saved = ((self._tensor_words(s), _fill(s, mode)) for s in op.saved_slots(case))
+        saved = op.saved_slots(case) if self._offers_saved else ()
         return [
-            *(f"optional_output {words} {fill}" for words, fill in saved),
+            *(f"optional_output {self._tensor_words(s)} {_fill(s, mode)}" for s in saved),
             *_attribute_lines((a for a in op.attributes if a.name not in case.attrs), case),
             *_absent("input", [tensor for tensor in op.inputs if tensor.is_variant], self.inputs),
             *(f"promise {name}" for name in promises_needed(case)),

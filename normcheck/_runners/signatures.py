@@ -30,7 +30,7 @@ from normcheck._runners.target import Target
 from normcheck._runners.worker import Declaration, Message, support_word, unescape
 
 PLACEMENT = ("device", "provider")  # the options that have flags of their own
-_TYPO_SIMILARITY = 0.85
+_TYPO_SIMILARITY = 0.85  # one wrong letter in a name of seven or more
 
 
 @dataclass(frozen=True)

@@ -203,7 +203,8 @@ def _parse_attribute(line: str) -> tuple[str, Any]:
 
 _GUARD = 4096
 _ALIGNMENT = 64
-# NaN round inputs makes a stray read show. Outputs get a number, which such a NaN overwrites.
+# Inputs lie between NaNs, so that a stray read shows in the result. Outputs lie between numbers,
+# so that a stray write of such a NaN shows too.
 _INPUT_CANARY, _OUTPUT_CANARY = b"\xff" * _GUARD, b"\xa5" * _GUARD
 
 
@@ -353,7 +354,7 @@ class NumpyTensors:
 
 
 class TorchTensors(NumpyTensors):
-    """Hands it over as torch tensors on a device, canaries and all."""
+    """Hands guarded memory to a kernel as torch tensors on a device, canaries and all."""
 
     def __init__(self, device: str) -> None:
         self.torch, self.device = importlib.import_module("torch"), device
@@ -618,7 +619,7 @@ class Declaration:
         return name in self.names or (self.takes_all and name != "out")
 
     def meets(self, word: str, by_name: Mapping[str, bool]) -> bool:
-        """A word of a `needs` line."""
+        """Whether the function meets one word of a `needs` line, as `Need` describes them."""
         if word.startswith("+"):
             key, _, value = word[1:].partition(":")
             if value:
@@ -641,7 +642,7 @@ class Declaration:
                 yield " ".join((key, self.name, *values))
 
     def declines(self, call: Call) -> bool:
-        """normcheck sends only what a function supports, but a bundle holds every case."""
+        """Whether to decline a case of a bundle, which has them all, supported or not."""
         facts = dict(line.split(" ", 1) for line in call.message.all("fact"))
         needs = (need.split() for need in call.message.all("needs"))
         if not all(any(self.meets(word, call.by_name) for word in need) for need in needs):

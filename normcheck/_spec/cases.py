@@ -48,6 +48,11 @@ class Context:
 
 
 class CaseBuilder:
+    """Reads the keys of a family, with one `chosen` value for each key of its matrix.
+
+    `case` gives the call: shape, types and attributes. `recipes` says how to fill its tensors.
+    """
+
     def __init__(self, family: Family, chosen: Mapping[str, Node], context: Context) -> None:
         self.family, self.op, self.chosen, self.context = family, family.op, chosen, context
         self.values = family.values | {
@@ -59,7 +64,7 @@ class CaseBuilder:
                 del self.values[key]
 
     def plans(self) -> list[CasePlan]:
-        """One, unless `data: hard` needs several."""
+        """The plan of the case; or several, if `data: hard` has more kinds than x has groups."""
         try:
             case = self.case()
             if dtypes := formats.own_dtypes(self.values, self.op, case):
@@ -113,6 +118,7 @@ class CaseBuilder:
         return node is None or asks_for_default(node)
 
     def blame(self, error: CaseError) -> Exception:
+        """The op's error, placed at the line of the key that it is about."""
         key = error.key.rpartition(".")[2]
         if key in self.values:
             return self.values[key].error(error.message)
@@ -179,6 +185,7 @@ class CaseBuilder:
         return default
 
     def shape(self) -> Shape:
+        """x's sizes in logical order: those written, with the matrix's in their place."""
         sizes = dict(zip(self.outer.order, self.written_shape, strict=True))
         for key, node in self.chosen.items():
             if key in scalars.AXIS_LETTERS:

@@ -1,4 +1,8 @@
-"""A document's top level merged into each of its cases, before the matrix is multiplied out."""
+"""A document's top level merged into each of its cases, before the matrix is multiplied out.
+
+Each entry of `cases` becomes a `Family`: one op, a value for some keys and a list for others.
+Misspelt and misplaced keys are refused here, with a hint at what was meant.
+"""
 
 import math
 from collections.abc import Collection, Iterator

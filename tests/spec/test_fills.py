@@ -13,7 +13,7 @@ from normcheck._core.boxes import split, whole
 from normcheck._core.dtypes import FLOAT64
 from normcheck._core.layouts import default_layout
 from normcheck._spec.fills import Fill, Overwrite, Recipe, sources
-from normcheck._spec.fills.bits import random_words
+from normcheck._spec.fills.sources import random_words
 
 
 @pytest.fixture

@@ -126,7 +126,7 @@ class KnownFailures:
         return notes
 
     def _listed_by_id(self, result: CaseResult) -> Entry | None:
-        """An entry for an op and a cause does not say that all of the op's cases fail."""
+        """The entry that lists this very case. One for an op does not say that each case fails."""
         return next(iter(self.about(result, shipped=False)), None)
 
 

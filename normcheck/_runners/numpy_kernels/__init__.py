@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from normcheck._runners.numpy_kernels import backward, dynamic, forward, movement  # noqa: F401
+from normcheck._runners.numpy_kernels import backward, forward, movement  # noqa: F401
 from normcheck._runners.numpy_kernels.call import KERNELS, variance_form
 
 globals().update(KERNELS)

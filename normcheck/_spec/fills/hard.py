@@ -15,9 +15,15 @@ from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
 from normcheck._formula.dangers import Dangers
 from normcheck._ops.base.op import Op, TensorSpec
-from normcheck._spec.fills.bits import WORD_VALUES, random_words
 from normcheck._spec.fills.kinds import BLUNT_KINDS, KINDS, Blend, blends, spikes
-from normcheck._spec.fills.sources import Extent, Normal, Placement, Source
+from normcheck._spec.fills.sources import (
+    WORD_VALUES,
+    Extent,
+    Normal,
+    Placement,
+    Source,
+    random_words,
+)
 from normcheck._spec.fills.specials import Specials
 from normcheck._spec.fills.valid import WholeNumbers
 

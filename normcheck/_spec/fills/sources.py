@@ -1,6 +1,15 @@
-"""The bases of recipes. They use only sums and products, which round alike on every machine."""
+"""The bases of recipes, and the random words behind them.
 
+Values must be the same on every machine, so the sources use only sums and products, which round
+alike everywhere. Each element has one word of PCG64's raw output, which NumPy promises never to
+change; it promises nothing of its distributions. PCG64 can jump ahead, so any box of a tensor can
+be made without the rest.
+"""
+
+import hashlib
+import itertools
 import math
+import threading
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -15,11 +24,58 @@ from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions, sp
 from normcheck._core.dtypes import Array, DType
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
-from normcheck._spec.fills.bits import WORD_VALUES, random_words
 
+WORD_VALUES = 1 << 32
+_CHEAPER_THAN_A_SEEK = 256  # words
 NORMAL_TAIL = 4.0  # in standard deviations; ending the table here keeps the variance at 1
 _SEGMENT_BITS = 12
 _QUANTILE_GRID = 2.0**-16  # far coarser than the differences between maths libraries
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        # Setting the state of one generator is ten times faster than making another.
+        self.generator = np.random.PCG64(0)
+
+
+_local = _PerThread()
+
+
+def random_words(stream: str, shape: Shape, box: Box) -> Array:
+    """A box of the tensor that has the words of `stream` in row-major order."""
+    digest = hashlib.sha256(stream.encode()).digest()
+    state = {"state": int.from_bytes(digest[:16]), "inc": int.from_bytes(digest[16:]) | 1}
+    sizes = box_shape(box)
+    strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    # Each run covers the box's part of axis `cut`, and all of the axes after it.
+    cut = len(shape) - 1
+    while cut and (sizes[cut:] == shape[cut:] or strides[cut - 1] <= _CHEAPER_THAN_A_SEEK):
+        cut -= 1
+    offsets = (
+        range(part.start * stride, part.stop * stride, stride)
+        for part, stride in zip(box[:cut], strides, strict=False)
+    )
+    first, count = box[cut].start * strides[cut], sizes[cut] * strides[cut]
+    runs = [
+        _run(state, first + sum(outer), count).reshape(-1, *shape[cut + 1 :])[:, *box[cut + 1 :]]
+        for outer in itertools.product(*offsets)
+    ]
+    return (runs[0] if len(runs) == 1 else np.concatenate(runs)).reshape(sizes)
+
+
+def _run(state: dict[str, int], start: int, count: int) -> Array:
+    generator = _local.generator
+    generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": state["state"], "inc": state["inc"]},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    pairs, odd = divmod(start, 2)
+    if pairs:
+        generator.advance(pairs)
+    raw = generator.random_raw((odd + count + 1) // 2)
+    return raw.astype("<u8", copy=False).view("<u4")[odd : odd + count]
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ _SCALED_GRADIENT, _WIDE_X = {"uniform": [-20_000, 60_000]}, {"normal": [0, 8]}
 _COMMON_WIDTH = 4096  # few models are wider
 _SMALL, _LARGE = 1 << 10, 1 << 13  # elements; these divide the cases into three rounds
 _MODEL_ROOM = 2048  # elements, so that a narrow model has a few rows
-_SIZES_PER_COLUMN_CASE = 5
+_SIZES_PER_COLUMN_CASE = 5  # few kernels take columns, so those get a fifth as many cases
 # A case is drawn far smaller than this, unless the op fixes some of its sizes.
 _MOST_ELEMENTS = 1 << 21
 _ATTEMPTS = 12  # to draw a case that has some property
@@ -87,7 +87,7 @@ def _types_of(op: Op, given: Given) -> list[Types]:
 
 
 class _Rule(Drawing):
-    """The cases of one op in one set of types."""
+    """The cases of one op in one set of types. `kinds_of_case` lists the methods that give them."""
 
     @property
     def is_float(self) -> bool:
@@ -116,6 +116,7 @@ class _Rule(Drawing):
                 yield [[draft] for draft in self.with_feature(feature, count)]
 
     def sizes(self) -> Iterator[Turn]:
+        """The bulk of the cases: every class of size in every style, and some next calls."""
         for turn in range(self.types.cases):
             style = _STYLES[turn % len(_STYLES)]
             size = self.dealer.deal(("size", style), self.classes)
@@ -128,7 +129,7 @@ class _Rule(Drawing):
             yield drafts
 
     def frame(self, style: Style) -> Frame:
-        """Mostly a common one. Kernels that give codes from floats serve models, and take rows."""
+        """Deal a frame, mostly a common one. Kernels that make codes of floats take only rows."""
         others = [] if self.types.output and style is not Style.FREE else self.frames.others
         odds = 2 if style is Style.FREE else 5 if self.by_rows else 7
         if style is not Style.ALIGNED and others and self.dealer.one_in(odds, ("rare", style)):
@@ -150,7 +151,7 @@ class _Rule(Drawing):
         return drafts
 
     def next_calls(self, last: Turn, style: Style) -> Turn:
-        """The same calls with other data, and one change that something kept from them misses."""
+        """The same calls with other data and one change, to show what a kernel wrongly keeps."""
         first = last[0]
         draft = replace(first, name=self.types.name or "next_call", keys=dict(first.keys))
         change = self.dealer.deal("change", ("data", "settings", "settings", "count", "shape"))
