@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from normcheck._arrays.in_memory import as_array, dtype_name, share_memory
 from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.boxes import Shape
 from normcheck._core.case import CaseData
@@ -14,11 +15,10 @@ from normcheck._jobs.checker import Checker
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import BLANK
 from normcheck._jobs.verification import Verification
-from normcheck._objects.arrays import as_array, dtype_name, share_memory
-from normcheck._objects.cases import case_of, is_needed
 from normcheck._ops import get_op, op_name
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import Dimensions, explain_failure, with_keywords
+from normcheck._spec.given_arrays import case_of, is_needed
 
 
 class SharedMemoryError(NormcheckError, AssertionError):

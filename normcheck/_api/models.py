@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from normcheck._api.runs import Names, PathLike
+from normcheck._arrays.in_memory import is_torch_module
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._jobs.settings import Settings
-from normcheck._objects.arrays import is_torch_module
 from normcheck._ops import op_name
 from normcheck._reports.python_report import Report
 

@@ -14,10 +14,10 @@ from normcheck._core.keywords import flattened
 from normcheck._jobs.settings import Settings
 from normcheck._jobs.verify import prepare, verify_target
 from normcheck._models.specs import spec_folder
-from normcheck._objects.cases import NO_LIMITS
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op
 from normcheck._reports.python_report import Report
+from normcheck._spec.given_arrays import NO_LIMITS
 from normcheck._spec.loader import plan_case
 from normcheck._tracing.calling import Kernel, from_case, parameters_of, to_case
 from normcheck._tracing.example import Example, name_of, named_outputs
@@ -134,7 +134,7 @@ class Claim(NamedTuple):
 
 
 def claims(reference: Function, actual: Any, arguments: dict[str, Any]) -> Iterator[Claim]:
-    """One for the outputs among `actual`, and one for the gradients."""
+    """Yield a claim for the outputs among `actual`, and another for the gradients among them."""
     own = Example.parameters_among(reference, arguments)
     arriving = {name: value for name, value in arguments.items() if name not in own}
     example = Example.of(reference, (), own)

@@ -8,6 +8,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
+from normcheck._api.functions import functions_of, ops_named, with_functions
+from normcheck._arrays.in_memory import dtype_name, is_torch_module
 from normcheck._core.errors import NormcheckError
 from normcheck._core.keywords import flattened, one_value
 from normcheck._core.limits import Limits
@@ -15,8 +17,6 @@ from normcheck._jobs.generate import plan_tasks, write_golden_files
 from normcheck._jobs.settings import Settings, from_flags
 from normcheck._jobs.verify import prepare, verify_target
 from normcheck._judge.results import Report as PlainReport
-from normcheck._objects.arrays import dtype_name, is_torch_module
-from normcheck._objects.functions import functions_of, ops_named, with_functions
 from normcheck._reports.python_report import Report
 
 PathLike: TypeAlias = str | os.PathLike[str]

@@ -64,7 +64,7 @@ class Arithmetic:
 
     @lazy
     def half_types(self) -> tuple[DType, ...]:
-        """Those that a value may pass through, unless the kernel is assumed to round once."""
+        """The half types that a value may pass through, unless the kernel rounds only once."""
         # Llama casts to x's type before gamma, whatever the type of the product.
         case = self.case
         declared = (ALL_DTYPES[name] for _, name in case.define.dtypes) if case.define else ()

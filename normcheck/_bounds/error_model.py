@@ -94,7 +94,7 @@ class ErrorModel:
 
     @property
     def allowances(self) -> list[str]:
-        """As `--allow` takes them."""
+        """The model's allowances, written as `--allow` takes them."""
         numbers = {
             "rsqrt-bits": self.rsqrt_bits,
             "exp-bits": self.exp_bits,
@@ -109,7 +109,7 @@ class ErrorModel:
 
     @property
     def assumptions(self) -> list[str]:
-        """As `--assume` takes them."""
+        """The model's assumptions, written as `--assume` takes them."""
         return [
             *(["one-rounding"] if self.one_rounding else []),
             *([f"depth={self.depth}"] if self.depth else []),

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from normcheck._bounds.pending import PENDING
+from normcheck._bounds.ledger import PENDING
 from normcheck._core.dtypes import Array
 from normcheck._core.lazy import lazy
 
@@ -41,7 +41,7 @@ class Estimate:
         return replace(self, terms=(*self.terms, *terms))
 
     def summed(self) -> "Estimate":
-        """The same with one term in place of all, so that later steps need not add them again."""
+        """Return this with its terms added up into one, so that later steps need not add them."""
         return Estimate(self.value, (Term("all", 1.0, self.error),), self.magnitude, self.judged)
 
     def mapped(self, value: Array, gain: Amount) -> "Estimate":

@@ -1,20 +1,71 @@
-"""The totals of sums that span several boxes, kept from one pass over them to the next."""
+"""Sums that are longer than a box, taken without the formula knowing of it.
+
+A large case is evaluated box by box, in several passes. When a formula asks for a sum that reaches
+beyond its box, the box's contribution goes into a `Ledger`, and the formula gets `PENDING` in place
+of the total. Arithmetic on `PENDING` gives `PENDING`, so the formula runs on and contributes to all
+the other sums that do not depend on this one. At the end of a pass the complete totals are entered,
+and the next pass gets them as numbers.
+
+The invariant is that no number is ever made from a partial sum: any use of `PENDING` other than
+arithmetic raises `NotYet`, which ends that box's turn.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any, NoReturn
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from normcheck._bounds.pending import PENDING
 from normcheck._core.boxes import Box
 from normcheck._core.dtypes import Array
 
+_PURE_FUNCTIONS = (np.where, np.clip, np.max)
+
+
+class NotYet(BaseException):
+    """Ends the work on a box until the next pass. No `except Exception` may swallow it."""
+
+
+class _Pending(NDArrayOperatorsMixin):
+    """The stand-in for a total whose other boxes have not been seen yet."""
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if method != "__call__" or any(out is not self for out in options.get("out", ())):
+            raise NotYet
+        return self
+
+    def __array_function__(self, function: Any, types: Any, inputs: Any, options: Any) -> Any:
+        if function not in _PURE_FUNCTIONS or "out" in options:
+            raise NotYet
+        return self
+
+    def __getitem__(self, index: Any) -> Any:
+        return self
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise NotYet
+
+    __array__ = __bool__ = __float__ = __int__ = __index__ = _refuse
+    __iter__ = __len__ = __setitem__ = _refuse
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else NotYet
+
+
+PENDING: Any = _Pending()
+
+
+def may_hold(mask: Any) -> bool:
+    """Whether any element of `mask` is true, or may turn out to be. It never ends a turn."""
+    return mask is PENDING or bool(mask.any())
+
 
 @dataclass(frozen=True)
-class Share:
+class Contribution:
     """What one box adds to the sums that one call takes."""
 
     key: Hashable
@@ -26,11 +77,15 @@ class Share:
 
 @dataclass
 class Visit:
-    """One run of an op over one box. A call is known again by its turn among those on its sums."""
+    """One run of an op over one box.
+
+    A formula may take several sums over the same elements, such as a mean and then a variance. It
+    asks for them in the same order in every box and every pass, so that order tells them apart.
+    """
 
     box: Box
     totals: dict[Hashable, Array]
-    shares: list[Share] = field(default_factory=list)
+    shares: list[Contribution] = field(default_factory=list)
     owes: bool = False  # a share had to wait for another sum
     _calls: Counter[Hashable] = field(default_factory=Counter)
 
@@ -42,7 +97,10 @@ class Visit:
         addends: int,
         count: int,
     ) -> Array:
-        """`sums` is equal for the boxes that feed the same sums."""
+        """Return the totals if an earlier pass has completed them; else contribute, and be PENDING.
+
+        `sums` identifies the groups, and is equal in all the boxes that hold parts of them.
+        """
         self._calls[sums] += 1
         key = (sums, self._calls[sums])
         if key in self.totals:
@@ -51,7 +109,7 @@ class Visit:
         if values is PENDING:
             self.owes = True
         else:
-            self.shares.append(Share(key, operation, values, addends, count))
+            self.shares.append(Contribution(key, operation, values, addends, count))
         pending: Array = PENDING
         return pending
 
@@ -95,7 +153,7 @@ class Ledger:
                 subtotal.boxes.add(number)
 
     def end_pass(self) -> bool:
-        """Whether any sum has become complete."""
+        """Enter the totals that have all their addends, and return whether there were any."""
         complete = [key for key, subtotal in self._open.items() if not subtotal.missing]
         self._totals |= {key: self._open.pop(key).values for key in complete}
         return bool(complete)

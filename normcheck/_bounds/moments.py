@@ -7,7 +7,7 @@ import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Amount
-from normcheck._bounds.pending import may_hold
+from normcheck._bounds.ledger import may_hold
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.dtypes import FLOAT64, Array
 
@@ -34,7 +34,7 @@ class Moments:
     variance_loss: Amount | None = None  # how far it may fall, if less far than it may rise
 
     def replaced(self, mean: Amount | None, variance: Array | None) -> "Moments":
-        """With other statistics, as a wrong formula has. A larger variance has a larger error."""
+        """Return these with a wrong formula's statistics. The variance's error grows with it."""
         # Statistics over other axes get the groups' axes too, which their errors have.
         moments, zeros = self, np.zeros(self.variance.shape)
         if mean is not None:

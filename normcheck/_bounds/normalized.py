@@ -109,7 +109,7 @@ class Normalized:
         return terms
 
     def corners(self) -> Iterator["Normalized"]:
-        """With the mean and the divisor at the ends of their ranges, where they have no error left.
+        """Yield the norm with its mean and its divisor at each end of their ranges, free of error.
 
         The result is linear in each of the two, so these enclose what any sound kernel gives.
         """

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from normcheck._bounds.estimate import Amount
-from normcheck._bounds.ledger import Visit, current_visit
-from normcheck._bounds.pending import PENDING
+from normcheck._bounds.ledger import PENDING, Visit, current_visit
 from normcheck._core.boxes import Box, Shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
@@ -101,18 +100,18 @@ class Reduction:
         return place
 
     def sum(self, values: Array, weights: Amount | None = None) -> Array:
-        """Of `values`, or of their products with `weights`."""
+        """Sum `values`, or their products with `weights`, over each group."""
         if visit := current_visit.get():
             return self._of_all_boxes(visit, np.add, self.sum_in_box, values, weights)
         return self.sum_in_box(values, weights)
 
     def sum_of_shares(self, share: Callable[[], Array]) -> Array:
-        """Of what `share` gives in each box: results of `sum_in_box`, which may be stacked."""
+        """Add up what `share` gives in each box: results of `sum_in_box`, which may be stacked."""
         visit = current_visit.get()
         return self._total(visit, np.add, share) if visit else share()
 
     def sum_in_box(self, values: Array, weights: Amount | None = None) -> Array:
-        """Of these values alone, even if the sum has others."""
+        """Sum these values alone, even if their groups go on in other boxes."""
         positions = self._whole_axes
         if values.size < _MANY_ELEMENTS or not positions:
             addends = values if weights is None else values * weights

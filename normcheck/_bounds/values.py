@@ -12,8 +12,8 @@ import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Amount, Estimate, Term, total
+from normcheck._bounds.ledger import may_hold
 from normcheck._bounds.normalized import Normalized
-from normcheck._bounds.pending import may_hold
 from normcheck._bounds.rounding import stored_error
 from normcheck._core.dtypes import Array, DType
 from normcheck._core.lazy import lazy
@@ -70,7 +70,7 @@ class Value(Estimate):
 
     @property
     def underflow(self) -> Term:
-        """That of a step that gives this value.
+        """The error that underflow causes in a step that gives this value.
 
         A statistic such as a variance has to be kept in a type that holds it.
         """
@@ -100,11 +100,11 @@ class Value(Estimate):
         return self.giving(value, terms, **usual | facts)
 
     def as_a_whole(self) -> "Value":
-        """Without the knowledge of what it is made of."""
+        """Return this without its factors and summands, so that no rule regroups it."""
         return replace(self, factors=(), summands=(), normalized=None, inner_factor=None)
 
     def mistaken_for(self, value: Array) -> "Value":
-        """With a wrong formula's value in place of this one, and the same errors."""
+        """Return a wrong formula's `value`, with the errors of this one."""
         return self.giving(value, self.terms, judged=self.judged, is_rounded=self.is_rounded)
 
     def spread(self, shape: tuple[int, ...]) -> "Value":

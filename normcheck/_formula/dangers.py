@@ -29,7 +29,7 @@ _ORDINARY = np.array([1.0, -1.0, 0.5, -2.0, 1.5, -0.25, 2.0, -0.75])
 
 
 class Dangers(NamedTuple):
-    """Those of one input."""
+    """The values of one input at which some step of the formula is dangerous."""
 
     of_elements: tuple[float, ...] = ()  # each is dangerous by itself, so they can lie side by side
     of_groups: tuple[float, ...] = ()  # each acts on its whole group
@@ -44,7 +44,7 @@ def dangers(
     inputs: Collection[str],
     positive: Collection[str],
 ) -> dict[str, Dangers]:
-    """For each of the `inputs` that can reach a danger in the `written` formulas.
+    """Find the dangerous values of each of the `inputs` that has any in the `written` formulas.
 
     `outputs` are what the op gives, which for a backward pass are the gradients of those.
     """

@@ -9,7 +9,7 @@ import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.estimate import Amount, Estimate, Term, total
-from normcheck._bounds.pending import PENDING, may_hold
+from normcheck._bounds.ledger import PENDING, may_hold
 from normcheck._bounds.real_roundings import finished, in_float32
 from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.values import (
@@ -95,7 +95,7 @@ class Evaluation:
 
     @property
     def shape(self) -> Shape:
-        """That of the box."""
+        """The shape of x in this box."""
         return self.tensors[self.main].shape
 
     def outputs(self) -> Outputs:
@@ -141,7 +141,7 @@ class Evaluation:
         return group.with_lengths({letter: lengths[letter] for letter in self.moved})
 
     def operand(self, step: Expression, value: Value, group: Reduction) -> Value:
-        """With x's rank, and for a step over groups, with a copy for each element of the group."""
+        """Broadcast `value` to x's rank, and over each group if the step works on groups."""
         if value.per_element or not step.primitive.has_axes:
             return value
         along = list(self._ones)
@@ -225,7 +225,7 @@ class Evaluation:
         parts: Mapping[Expression, Expression] | None = None,
         values: Mapping[Expression, Value] | None = None,
     ) -> "Evaluation":
-        """With some `parts` written otherwise, or given other `values`.
+        """Return an evaluation in which some `parts` are written otherwise, or have other `values`.
 
         The steps that do not depend on the change are not computed again.
         """

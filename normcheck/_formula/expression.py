@@ -145,7 +145,7 @@ class Expression:
         return self.text(short)
 
     def text(self, short: Mapping["Expression", str]) -> str:
-        """As a user would write it, with the steps in `short` called by their names."""
+        """Write the formula as a user would, with the steps in `short` called by their names."""
         if self in short:
             return short[self]
         if not isinstance(self.head, Primitive):

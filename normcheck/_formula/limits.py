@@ -111,7 +111,7 @@ def _points(value: Value, ends: _Range | None, user: Expression) -> Iterator[tup
 
 
 def _hull(results: Iterable[tuple[Value, bool]]) -> _Range:
-    """Of a step's results, each of which comes with whether an operand had overflowed."""
+    """The range of a step's results. Each comes with whether an operand had overflowed."""
     hull = _Range(np.asarray(np.inf), np.asarray(-np.inf))
     for result, overflowed in results:
         # A regrouped sum may overflow on the way to a result that does not.

@@ -18,7 +18,7 @@ Letters: TypeAlias = Callable[[str], str]
 
 
 def letters_of(axes: str, own: str, of_x: str) -> str:
-    """Those that a step's `axes` stand for, in an op that works over its `own` by default."""
+    """The letters that a step's `axes` stand for, in an op that works over `own` by default."""
     return of_x[int(axes)] if axes.isdigit() else axes or own
 
 
@@ -45,7 +45,7 @@ def axes_by_part(
 def working_axes(
     step: Expression, known: Mapping[Expression, frozenset[str]], letters: Letters
 ) -> frozenset[str]:
-    """Those to which a step broadcasts its operands."""
+    """The axes to which a step broadcasts its operands."""
     own = letters(step.axes).replace("G", "C") if step.primitive.has_axes else ""
     own = own[-1:] if step.primitive.kind == "moves" else own
     found = frozenset(own).union(*(known[operand] for operand in step.tensors))

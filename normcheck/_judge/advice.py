@@ -1,7 +1,9 @@
-"""The strictest assumptions that a kernel meets.
+"""The strictest `--assume` flags that a kernel meets, which a passing run advises.
 
-Each case is tried only at the least depth that the cases before it have left open. The largest of
-all cases' needs comes out in any order, and however the cases are dealt to processes.
+The depth to advise is the largest that any case needs. So each case is first tried at the depth
+that the cases before it needed, and only if it fails there at twice that, and so on. That costs one
+trial for most cases. The maximum does not depend on their order, or on how they are dealt to
+processes.
 """
 
 from dataclasses import replace
@@ -13,7 +15,7 @@ from normcheck._judge.results import CaseResult, Met, Report
 from normcheck._judge.strictness import Strictness
 from normcheck._ops import op_for
 
-_LEAST_DEPTH = 8
+_LEAST_DEPTH = 8  # a tree over 256 addends; to advise less would gain next to nothing
 # Errors differ from seed to seed, so the advice is this many times the depth that was needed.
 _MARGIN = 4
 # Among fewer elements of a narrow type, a second rounding may fail to show.
@@ -21,6 +23,8 @@ _ENOUGH_ELEMENTS = 1000
 
 
 class Search:
+    """Keeps the least depths at which all the cases so far have passed."""
+
     def __init__(self) -> None:
         self._met: Met | None = Met(_LEAST_DEPTH, _LEAST_DEPTH)
 
@@ -69,6 +73,7 @@ def _least_depth(strictness: Strictness, model: ErrorModel, start: int) -> int |
 
 
 def with_advice(report: Report) -> Report:
+    """Return the report with `assume` set, if the run has passed."""
     if report.exit_status != 0:
         return report
     cases = [result for result in report.cases if result.met_so_far]

@@ -18,9 +18,10 @@ from normcheck._ops import op_for
 MIN_SAMPLES = 1000
 MAX_BIAS = 0.25
 LEAST_MISROUNDING = MIN_SAMPLES * MAX_BIAS  # below this, no bias is worth looking for
+# An element counts only if the errors that may lean, and all its errors, are bounded by these.
 _SYSTEMATIC_ULPS = 1 / 8
 _SCATTERED_ULPS = 5
-_ENOUGH_SAMPLES = 100_000
+_ENOUGH_SAMPLES = 100_000  # more would not change the mean, and take longer
 # At its likeliest, a rounded scale gives the truncated value for 92% of such elements.
 LEAST_TRUNCATED = 256
 NEARLY_ALL = 0.99
@@ -42,7 +43,7 @@ def is_truncated(actual: Array, expected: Array, dtype: DType) -> bool:
 
 
 def cut_toward_zero(expected: Array, dtype: DType) -> tuple[Array, Array]:
-    """With the elements that it changes."""
+    """Return the answers cut toward zero, and a mask of the normal ones that this changes."""
     size = np.abs(expected)
     with np.errstate(all="ignore"):
         cut = truncated(expected, dtype)
@@ -66,7 +67,7 @@ def telling_elements(expected: Array, inexact: Array, dtype: DType) -> Array | N
 
 
 def misrounding(ulps: Array) -> float:
-    """At least the total by which outputs with these errors differ from the rounded answers."""
+    """A lower limit, in ulps, on how far these outputs lie from the rounded answers in all."""
     return float(np.minimum(ulps[ulps >= 0.5], _SCATTERED_ULPS).sum() * 2)
 
 

@@ -14,7 +14,7 @@ _NOT_FINITE = (
     "no element has a finite answer with a bound, as happens with NaN or infinite inputs, "
     "or with ones so large that a step may overflow"
 )
-_DEPTHS = (65536, 4096, 256, 16)
+_DEPTHS = (65536, 4096, 256, 16)  # few enough to try them all, from the weakest assumption on
 
 
 def why_inconclusive(
@@ -38,7 +38,7 @@ def why_inconclusive(
 
 
 def _stricter_models(case: Case, model: ErrorModel) -> Iterator[ErrorModel]:
-    """From the weakest assumption to the strongest, of those that change this case's bound."""
+    """Yield the models whose assumptions narrow this case's bound, the weakest first."""
     op = op_for(case)
     arithmetic = op.arithmetic(case, model)
     deepest = max(map(arithmetic.depth, op.reductions(case)), default=0)

@@ -1,4 +1,9 @@
-"""The least and the most that each element of an output may be, in the output's own dtype."""
+"""The least and the most that each element of an output may be, in the output's own dtype.
+
+A kernel that judges itself gets these in place of a bound. Each end is searched for with the
+verdict's own comparison, so the two cannot disagree. The search runs over *ranks*: the values of a
+dtype numbered in their order, so that neighbouring values differ by one.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,7 +21,7 @@ from normcheck._ops import op_for
 
 @dataclass(frozen=True)
 class Intervals:
-    """In logical order. Two NaNs ask for a NaN, and a NaN as `low` alone admits anything."""
+    """Arrays in logical order. Two NaNs ask for a NaN, and a NaN as `low` alone admits anything."""
 
     slot: Slot
     expected: Array
@@ -26,7 +31,6 @@ class Intervals:
 
 
 def intervals(data: CaseData, model: ErrorModel) -> Iterator[Intervals]:
-    """They are searched for with the verdict's own comparison, so the two cannot disagree."""
     slots = op_for(data.case).output_slots(data.case)
     pieces = list(reference.pieces(data, model))
     decided = {name: Conclusiveness() for name in slots}

@@ -19,6 +19,8 @@ from normcheck._ops import op_for
 
 @dataclass
 class Measured:
+    """What has been seen of a case's outputs so far. `add` takes in one more piece."""
+
     tally: Tally[Worst] = field(default_factory=Tally)
     undecided: list[str] = field(default_factory=list)  # the outputs that make it inconclusive
     # For an output with too few meaningful bounds in some piece, an element that is typical of it.

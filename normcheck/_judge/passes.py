@@ -1,4 +1,9 @@
-"""Cut a case into boxes, and run one computation over them, in passes where sums span boxes."""
+"""Cut a case into boxes, and run one computation over them, so that memory stays flat.
+
+A *block* is a part of x that no sum leaves, such as some whole rows of a layer norm. Most blocks
+are small, and are computed at once. One that is too large for that, such as a very long row, is
+cut into *boxes*, and those are visited in passes until `_bounds.ledger` has completed every sum.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -8,8 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from normcheck._bounds.ledger import Ledger, Visit
-from normcheck._bounds.pending import NotYet
+from normcheck._bounds.ledger import Ledger, NotYet, Visit
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, starts_of, within
 from normcheck._core.case import Case, Slot
@@ -64,9 +68,10 @@ def over_boxes(
     finish: Callable[[Box, Slot, Computed], Result],
     block: Box | None = None,
 ) -> Iterator[Result]:
-    """`finish` of each part of each tensor in `slots`, once, in all of the case or in one block.
+    """Yield `finish` of each part of each tensor in `slots`, once, for the case or for one `block`.
 
-    `compute` takes all the sums. `finish` must look at every value that it hands on.
+    `compute` evaluates the op on a box, and is the only one to take sums. `finish` turns one of its
+    outputs into a result. It must use that output's values, so that a pending one raises NotYet.
     """
     parts = [block] if block else list(blocks(case))
     elements = math.prod(box_shape(parts[0]))
@@ -93,7 +98,7 @@ def _in_passes(
 ) -> Iterator[Result]:
     """A box is visited until it has given its share to every sum, and its part of every tensor."""
     ledger = Ledger()
-    due = {n: list(filter(partial(_leads, case, box), slots)) for n, box in enumerate(boxes)}
+    due = {n: list(filter(partial(_is_first_for, case, box), slots)) for n, box in enumerate(boxes)}
 
     def run(number: int) -> tuple[Visit, dict[str, Result]]:
         box, results = boxes[number], {}
@@ -129,7 +134,7 @@ def _computing() -> Iterator[None]:
         yield
 
 
-def _leads(case: Case, box: Box, slot: Slot) -> bool:
+def _is_first_for(case: Case, box: Box, slot: Slot) -> bool:
     """Whether this is the first of the boxes that have the same part of the tensor."""
     starts = starts_of(case.layout.axes, box)
     if "G" in slot.layout.axes:
@@ -138,6 +143,7 @@ def _leads(case: Case, box: Box, slot: Slot) -> bool:
 
 
 def _granules(case: Case) -> list[int]:
+    """For each axis, the least length into which it can be cut without cutting a sum."""
     steps = op_for(case).independent_axes(case)
     return [steps.get(letter, size) for letter, size in case.sizes.items()]
 

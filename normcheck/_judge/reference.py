@@ -55,7 +55,7 @@ class Piece:
         return max(self.informative - (self.expected.size - self.comparable), 0)
 
     def toward(self, actual: Array) -> "Piece":
-        """With each allowed error cut to the limit on the side where `actual` lies.
+        """Return the piece with each allowed error cut to the limit on the side of `actual`.
 
         An element that has no bound gets one only if `actual` lies beyond its limits.
         """
@@ -122,7 +122,7 @@ def with_rank_of_x(case: Case, slot: Slot, values: Array) -> Array:
 
 
 def _in_box(case: Case, slot: Slot, box: Box) -> Slot:
-    """With the scales of its part that belongs to a box of x."""
+    """Return the slot with its scales for each channel shifted to where the box starts."""
     if not (slot.quantization and slot.quantization.axis):
         return slot
     scaled = slot.quantization.starting_at(starts_of(case.layout.axes, box))
@@ -191,7 +191,7 @@ def _derive(data: CaseData, model: ErrorModel, names: Collection[str] = ()) -> I
 
 
 def saved_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    """A golden file has no saved statistics, but it has the inputs."""
+    """Derive the saved statistics from the inputs, since a golden file does not hold them."""
     return _derive(data, model, dict(data.case.saved))
 
 
@@ -247,13 +247,14 @@ def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
 
 
 def enclosed_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    """The same with `limits`, where the op has them. They take several times as long."""
+    """As `pieces`, but with one-sided `limits` too, which take several times as long."""
     return _computed(data, model, _enclose)
 
 
 def _computed(
     data: CaseData, model: ErrorModel, work: Callable[[CaseData, ErrorModel], Iterator[Piece]]
 ) -> Iterator[Piece]:
+    """Run `work`, or reuse its result from a case with the same data in another layout."""
     if data.memo is None:
         return work(data, model)
     key = (work, model, data.case.saved, data.case.layout if model.tight else None)

@@ -154,7 +154,7 @@ class Report:
 
     @property
     def listed_cases(self) -> list[CaseResult]:
-        """Those that a report for people lists one by one."""
+        """The cases that a report lists: all but those of the ops that the kernel lacks."""
         return [result for result in self.cases if result.case.op not in self.lacking_ops]
 
     @property

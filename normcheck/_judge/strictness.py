@@ -1,4 +1,10 @@
-"""Which error models an output satisfies. A bound is derived only where no inequality decides."""
+"""Which error models a kernel's outputs satisfy, beside the one that they were judged by.
+
+To derive a bound for each model would take as many times as long as the verdict. But the models are
+partly ordered: outputs that meet a strict one meet every wider one, and outputs that fail a wide
+one fail every stricter one. So we keep all the verdicts that are known, and derive a bound only for
+a model that none of them settles.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,13 +23,13 @@ from normcheck._judge.comparison import check_pieces
 from normcheck._judge.measure import Measured
 from normcheck._ops import op_for
 
-_GROSS = 1 / 8
+_GROSS = 1 / 8  # of the largest answer; no rounding explains such an error
 _WIDEST = ErrorModel(frozenset(RELAXATIONS))
 _MILD = ErrorModel(_WIDEST.allow - {"one-pass-variance", *ROUNDING_EARLY})
 
 
 class Strictness:
-    """One case's outputs, which have been `found` so under `model`, against other models."""
+    """Holds one case's outputs against other models. `found` is their measure under `model`."""
 
     def __init__(
         self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Measured
@@ -35,6 +41,7 @@ class Strictness:
         self._biases: dict[ErrorModel, float | None] = {}
 
     def names_met(self) -> frozenset[str]:
+        """The names of the models, of the ladder and the run's own, that the outputs meet."""
         if self._verdicts[self.model] and not self._found.truncated:
             met, doubtful = _after_a_pass(self.model)
         elif self._verdicts[self.model] or self._within(_WIDEST):
@@ -95,6 +102,7 @@ class Strictness:
         return _allows_no_more(strict, wide) and self._least_share(wide, strict) == 1
 
     def _surely_tight(self) -> bool:
+        """Whether the errors are so small a share of this bound that they are within `--tight`."""
         if not (self._verdicts[self.model] and self._found.conclusive):
             return False
         if self._found.all_rounded or not _allows_no_more(self.model, TIGHT):
@@ -102,7 +110,10 @@ class Strictness:
         return self._found.excess_ratio <= self._least_share(TIGHT, self.model)
 
     def _least_share(self, model: ErrorModel, other: ErrorModel) -> float:
-        """How much of the other's bound a model surely keeps, up to 1: it is quadratic in depth."""
+        """A share, up to 1, of `other`'s bound that the bound of `model` is nowhere below.
+
+        No term of a bound falls faster than the square of the depth of its sum.
+        """
         own = self._op.arithmetic(self.case, model)
         if not (own.has_narrow_types or self.deepest):
             return 1.0

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from normcheck._arrays.in_memory import dtype_name
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
@@ -21,7 +22,6 @@ from normcheck._models.modules import (
     restored_afterwards,
 )
 from normcheck._models.recognition import UnrecognisedError, recognise, returned_tensors
-from normcheck._objects.arrays import dtype_name
 from normcheck._ops import get_op
 from normcheck._runners.libraries.calling import require
 from normcheck._spec.writing import as_yaml, case_keys, presence

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from normcheck._arrays.in_memory import as_array, dtype_name
 from normcheck._core.boxes import Shape
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
@@ -22,10 +23,9 @@ from normcheck._core.layouts import AXES_BY_RANK, parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._models.layers import within_rank_limit
 from normcheck._models.modules import Snapshot, Tensor
-from normcheck._objects.arrays import as_array, dtype_name
-from normcheck._objects.cases import case_of, is_needed
 from normcheck._ops import all_ops, get_op
 from normcheck._ops.base.op import Op
+from normcheck._spec.given_arrays import case_of, is_needed
 
 _MOST_AXES = max(AXES_BY_RANK)
 _ALONG_DIM = ("softmax", "log_softmax", "l2_norm")  # in torch, these take their axes as `dim`

@@ -13,9 +13,9 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._models.layers import Layer, Missed, proven, within_rank_limit
 from normcheck._models.onnx_sites import NormSite, Reading, Values, sites_of
-from normcheck._objects.cases import case_of
 from normcheck._ops import defined_op, get_op
 from normcheck._runners.libraries.loading import import_onnxruntime
+from normcheck._spec.given_arrays import case_of
 
 onnxruntime = import_onnxruntime()
 

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from normcheck._arrays.in_memory import as_array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge import reference
 from normcheck._models import modules
@@ -27,7 +28,6 @@ from normcheck._models.modules import (
     copied,
     restored_afterwards,
 )
-from normcheck._objects.arrays import as_array
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
 

@@ -1,4 +1,4 @@
-"""The ops, found by looking: each module of this package defines the op of its name."""
+"""The ops, found by looking: each module defines the op of its name, and perhaps its BACKWARD."""
 
 import difflib
 import importlib
@@ -27,13 +27,12 @@ _OTHER_SPELLINGS = {
 
 @cache
 def all_ops() -> dict[str, Op]:
-    ops = {}
+    ops: list[Op] = []
     for found in pkgutil.iter_modules(__path__):
-        module = importlib.import_module(f"{__name__}.{found.name}")
-        for defined in vars(module).values():
-            if getattr(defined, "name", "") == found.name:
-                ops[found.name] = defined() if isinstance(defined, type) else defined
-    return ops
+        defined = vars(importlib.import_module(f"{__name__}.{found.name}"))
+        ops += [each() for each in defined.values() if getattr(each, "name", "") == found.name]
+        ops += [defined["BACKWARD"]] if "BACKWARD" in defined else []
+    return {op.name: op for op in sorted(ops, key=lambda op: op.name)}
 
 
 def find_op(text: str) -> Op | None:

@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -24,3 +25,6 @@ class AddLayerNorm(FormulaOp):
     outputs = (Y, RESIDUAL_OUT)
     saved = saved_statistics("rest")
     attributes = (AXES, EPSILON, VARIANT_GAMMA_OFFSET, PARAM_AXES)
+
+
+BACKWARD = backward(AddLayerNorm, x_is="residual_out")

@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -24,3 +25,6 @@ class AddRmsNorm(FormulaOp):
     outputs = (Y, RESIDUAL_OUT)
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)
+
+
+BACKWARD = backward(AddRmsNorm, x_is="residual_out")

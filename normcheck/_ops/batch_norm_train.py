@@ -10,6 +10,7 @@ from normcheck._core.case import Case
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Mistake, Tensors
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import (
     EPSILON,
     X,
@@ -126,3 +127,6 @@ class BatchNormTrain(FormulaOp):
                 "running_variance", "one value has no unbiased variance. Use a larger batch."
             )
         return super().complete(attrs, shape)
+
+
+BACKWARD = backward(BatchNormTrain, name="batch_norm_backward")

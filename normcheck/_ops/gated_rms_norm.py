@@ -2,6 +2,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from normcheck._core.findings import Code
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import AXES, EPSILON, PARAM_AXES, X, gamma
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, TensorSpec
@@ -28,3 +29,6 @@ class GatedRmsNorm(FormulaOp):
 
     def written(self, attrs: Mapping[str, Any]) -> str:
         return "y = rms(x * silu(z), epsilon) * gamma" if attrs["gate"] == "first" else self.formula
+
+
+BACKWARD = backward(GatedRmsNorm)

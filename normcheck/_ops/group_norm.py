@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import ACTIVATION, EPSILON, GROUPS, X, beta, gamma, saved_statistics
 from normcheck._ops.base.formula import PER_GROUP_OF_CHANNELS, FormulaOp
 
@@ -10,3 +11,6 @@ class GroupNorm(FormulaOp):
     saved = saved_statistics("NG")
     attributes = (GROUPS, EPSILON, *ACTIVATION)
     min_rank = 2
+
+
+BACKWARD = backward(GroupNorm)

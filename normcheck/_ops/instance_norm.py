@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import ACTIVATION, EPSILON, X, beta, gamma, saved_statistics
 from normcheck._ops.base.formula import PER_PLANE, FormulaOp
 
@@ -10,3 +11,6 @@ class InstanceNorm(FormulaOp):
     saved = saved_statistics("NC")
     attributes = (EPSILON, *ACTIVATION)
     min_rank = 3
+
+
+BACKWARD = backward(InstanceNorm)

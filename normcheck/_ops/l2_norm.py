@@ -8,6 +8,7 @@ from normcheck._core.case import Case
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Mistake, Tensors
 from normcheck._formula.primitives.norms import L2_DIVISORS
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import AXES, X
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, Scales
@@ -63,3 +64,6 @@ class L2Norm(FormulaOp):
             name = f"a fixed epsilon of {fixed:g} is added under the root"
             yield Mistake(Code.EPSILON, name, "Use the case's epsilon and epsilon_mode.", added)
         yield from super().mistakes(case, tensors, arithmetic)
+
+
+BACKWARD = backward(L2Norm)

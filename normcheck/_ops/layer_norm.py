@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -17,3 +18,6 @@ class LayerNorm(FormulaOp):
     inputs = (X, gamma("axes"), beta("axes"))
     saved = saved_statistics("rest")
     attributes = (AXES, EPSILON, VARIANT_GAMMA_OFFSET, PARAM_AXES)
+
+
+BACKWARD = backward(LayerNorm)

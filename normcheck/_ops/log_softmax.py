@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import AXES, X
 from normcheck._ops.base.formula import FormulaOp
 
@@ -8,3 +9,6 @@ class LogSoftmax(FormulaOp):
     inputs = (X,)
     fixed_output = (-16, 0)
     attributes = (AXES,)
+
+
+BACKWARD = backward(LogSoftmax)

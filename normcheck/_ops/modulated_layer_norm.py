@@ -1,4 +1,5 @@
 from normcheck._core.case import Case
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import AXES, EPSILON, X
 from normcheck._ops.base.formula import FormulaOp
 from normcheck._ops.base.op import Attribute, TensorSpec
@@ -28,3 +29,6 @@ class ModulatedLayerNorm(FormulaOp):
     def axes_of(self, case: Case, tensor: TensorSpec) -> str:
         per_token = case.attrs["modulation"] == "token"
         return "".join(a for a in case.layout.axes if per_token or a in "N" + case.attrs["axes"])
+
+
+BACKWARD = backward(ModulatedLayerNorm)

@@ -1,3 +1,4 @@
+from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -17,3 +18,6 @@ class RmsNorm(FormulaOp):
     inputs = (X, gamma("axes"), beta("axes", is_variant=True))
     saved = saved_statistics("rest", centred=False)
     attributes = (AXES, EPSILON, GAMMA_OFFSET, PARAM_AXES)
+
+
+BACKWARD = backward(RmsNorm)

@@ -63,7 +63,7 @@ class Report(results.Report):
             print_section(console, replace(section, entries=entries), more="the report")
         console.line()
         print_verdict(console, outcome(self))
-        found = [*gaps(self, "its `mistakes`"), *remarks(self)]
+        found = [*gaps(self, "the report's `mistakes`"), *remarks(self)]
         print_remarks(console, [r._replace(lines=[*map(with_keywords, r.lines)]) for r in found])
         return written.getvalue().strip("\n")
 

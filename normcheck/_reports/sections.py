@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import yaml
-
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case
 from normcheck._core.errors import some_of
@@ -29,7 +27,7 @@ from normcheck._reports.rerun import Rerun
 from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
 from normcheck._reports.unjudged import left_out, not_judged
-from normcheck._spec.writing import on_one_line
+from normcheck._spec.writing import without_definition
 
 _OUTPUT_LINES = 18  # a traceback, and then the kernel's last output
 VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
@@ -322,8 +320,6 @@ def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
 
 
 def finding_lines(finding: Finding) -> list[str]:
-    case = finding.spec
-    if case and "define" in (keys := yaml.safe_load(case)):  # the user has that already
-        case = on_one_line({key: value for key, value in keys.items() if key != "define"})
+    case = finding.spec and without_definition(finding.spec)
     labelled = {"When": finding.trigger, "Smallest case": case, "Fix": finding.fix}
     return [finding.message, *(f"{label}: {text}" for label, text in labelled.items() if text)]

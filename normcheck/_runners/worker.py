@@ -408,9 +408,7 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return dtype.name  # NumPy works this out anew each time, slowly
 
 
-_PLUMBING = re.compile(
-    r"importlib|normcheck._(objects|models|tracing).|torch.nn.modules.module\.py"
-)
+_PLUMBING = re.compile(r"importlib|normcheck._(api|models|tracing).|torch.nn.modules.module\.py")
 _TRACEBACK_LINES = 8
 # Mistakes in the text of a program. Unlike a fault on a device, they do not spoil the process.
 _HARMLESS = (

@@ -80,6 +80,12 @@ def on_one_line(document: Mapping[str, object]) -> str:
     return yaml.safe_dump(document, default_flow_style=True, sort_keys=False, width=1000).strip()
 
 
+def without_definition(line: str) -> str:
+    """A case that is written on one line, less its `define`, which is long and the user's own."""
+    keys = yaml.safe_load(line)
+    return on_one_line(keys) if keys.pop("define", None) else line
+
+
 def _keys(case: Case) -> Iterator[tuple[str, object]]:
     """The keys of one value that differ from their defaults."""
     for name, key in KEYS.items():

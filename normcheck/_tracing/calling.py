@@ -19,7 +19,7 @@ from normcheck._tracing.translation import Form
 
 
 def _lengths(tensor: Tensor, form: Form) -> dict[str, int]:
-    """Of a case's tensor. One without any axis has a single element."""
+    """The length of a case's tensor along each letter. One without axes has one element."""
     return dict(zip(form.in_order, tensor.shape, strict=False))
 
 

@@ -188,7 +188,7 @@ def select_scatter(base: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
 
 
 def index_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulates: bool) -> Tensor:
-    """Only `x[mask] = number`, which is a choice."""
+    """Translate `x[mask] = number`, which is a choice. No other assignment by index can be."""
     mask = indices[0]
     if indices[1:] or mask.dtype != torch.bool or value.numel() > 1 or accumulates:
         raise UntraceableError("assigns by an index")
@@ -196,7 +196,7 @@ def index_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulates: boo
 
 
 def scatter(x: Tensor, dim: int, index: Tensor, value: Any, *how: Any) -> Tensor:
-    """Only one place in each row, as for a one-hot target."""
+    """Translate a scatter to one place in each row, as for a one-hot target."""
     if index.shape[dim] > 1 or how:
         raise UntraceableError("scatters several elements into a row")
     places = torch.arange(x.shape[dim], device=x.device)

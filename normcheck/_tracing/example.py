@@ -28,7 +28,7 @@ def free_name(wanted: str, taken: Collection[str]) -> str:
 
 
 def name_of(function: Callable[..., Any]) -> str:
-    """That of a function, of the one in a `partial`, or of a module's class."""
+    """The name of a function, of the one in a `partial`, or of a module's class."""
     return str(getattr(getattr(function, "func", function), "__name__", type(function).__name__))
 
 

@@ -67,7 +67,7 @@ def _as_mean(part: Expression) -> Expression:
 
 
 def _factors(part: Expression) -> list[Expression]:
-    """Those of a product, in which a division is a product with `1 / divisor`."""
+    """The factors of a product, in which a division counts as a product with `1 / divisor`."""
     if part.applies("*"):
         return [*_factors(part.operands[0]), *_factors(part.operands[1])]
     if part.applies("/") and part.operands[0] != _ONE:

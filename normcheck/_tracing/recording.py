@@ -213,7 +213,7 @@ def _called(function: Callable[..., Any], operation: Any, named: Mapping[str, An
 
 
 def _with_all_results(operation: Any, found: Any) -> Any:
-    """With stand-ins for the results that only autograd gets to see, such as a norm's mean."""
+    """Add stand-ins for the results that only autograd gets to see, such as a norm's mean."""
     count = len(operation._schema.returns)
     if count == 1 or isinstance(found, tuple):
         return found

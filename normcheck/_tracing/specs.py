@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from normcheck._arrays.in_memory import dtype_name
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._formula.expression import Expression, Formulas, parts_of, rewritten
 from normcheck._formula.gradients import reached
-from normcheck._objects.arrays import dtype_name
 from normcheck._ops import find_op
 from normcheck._ops.base.defined import positive_names
 from normcheck._spec.writing import as_readable_yaml
@@ -65,7 +65,7 @@ class Traced:
 
     @cached_property
     def dtype(self) -> torch.dtype:
-        """That of the cases."""
+        """The dtype of the cases: the reference's half type if it has one, or else x's."""
         translation = self.translation
         return translation.half_type or translation.inputs[translation.main].dtype
 
@@ -225,7 +225,7 @@ class Traced:
 
     @cached_property
     def _texts(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Of the named steps, and of the outputs."""
+        """The formulas as text: first those of the named steps, then those of the outputs."""
         formulas = rewritten(self.formulas, lambda _, part: self._without_own_axes(part))
         outputs = {name: formulas[name] for name in self.translation.outputs}
         variables = {formula: name for name, formula in reversed(formulas.items())}

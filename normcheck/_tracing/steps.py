@@ -52,14 +52,14 @@ class Writer:
         self.written[step] = self.typed(step.write(self), step.dtype)
 
     def letters(self, *dimensions: Dimension) -> str:
-        """In the order of the dimensions."""
+        """The letters of its axes, in the order of its dimensions."""
         found = [self.axis_letters.get(axis, "") for axis in finest(*dimensions)]
         if "" in found or len(set(found)) < len(found):
             raise UntraceableError("has an axis that its largest input lacks, as an outer product")
         return "".join(found)
 
     def typed(self, formula: Expression, dtype: torch.dtype) -> Expression:
-        """With the cast that says whether the reference holds it in the half type."""
+        """The step's formula, cast to say whether the reference holds it in the half type."""
         is_number = not (formula.operands or formula.names)
         if self.half_type is None or is_number or not dtype.is_floating_point:
             return formula
@@ -68,7 +68,7 @@ class Writer:
         return formula if formula.is_wide else call("float32", formula)
 
     def spread(self, formula: Expression, *dimensions: Dimension) -> Expression:
-        """With its own copy of each element along these, where it was only broadcast."""
+        """The step's formula, expanded along those of these axes over which it is broadcast."""
         same: Any = partial(letters_of, own="", of_x="")
         has = axes_by_part({"": formula}, self.inputs, same)[formula]
         for axis in finest(*dimensions):

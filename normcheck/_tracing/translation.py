@@ -63,7 +63,7 @@ class Translation:
 
     @property
     def forms(self) -> dict[str, Form]:
-        """Those of the inputs, of the outputs, and of the gradients of both."""
+        """The forms of the inputs, of the outputs, and of the gradients of both."""
         forms = {**self.inputs, **self.outputs}
         return forms | {f"d{name}": form for name, form in forms.items()}
 

@@ -88,7 +88,7 @@ def extreme(pick: Callable[[Array, Array], Array], first: Value, second: Value) 
 
 
 def staircase(function: Callable[[Array], Array], value: Value) -> Value:
-    """For a function that rises in steps. At a step's edge, both sides are right."""
+    """The rule of a function that rises in steps. At a step's edge, both sides are right."""
     v = argument(value)
     result = function(v.value)
     low, high = function(v.value - v.error), function(v.value + v.error)

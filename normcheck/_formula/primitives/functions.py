@@ -58,7 +58,7 @@ def exp(value: Value) -> Value:
 
 
 def exp_roundings(arithmetic: Arithmetic, size: Array) -> Array:
-    """As exp2(x * log2(e)), the roundings of the argument count too."""
+    """What exp costs. A kernel may compute exp2(x * log2(e)), which rounds the argument too."""
     approximation = arithmetic.exp_error / arithmetic.unit
     return np.asarray(6 + approximation + (4 if arithmetic.relaxed else 2) * size)
 
@@ -118,7 +118,7 @@ def softplus(value: Value) -> Value:
 
 
 def power(base: Value, exponent: Value) -> Value:
-    """It may be computed as exp(w * log(v)). It is extreme at the corners of both ranges."""
+    """A kernel may compute exp(w * log(v)). The result is extreme at the corners of both ranges."""
     v, w = argument(base), argument(exponent)
     result = v.value**w.value
     # A negative base has a power only for a whole exponent, which is then exact.
@@ -217,7 +217,7 @@ def _bounded(
     relative: int,
     absolute: int,
 ) -> Value:
-    """For a function whose slope falls off to both sides of zero.
+    """The rule of a function whose slope falls off to both sides of zero.
 
     The absolute error admits forms such as (1 + tanh(x / 2)) / 2 for the sigmoid. A relaxed exp
     and division about triple it.
@@ -230,7 +230,7 @@ def _bounded(
 
 
 def _approximate_exp(like: Value, slope: Amount) -> list[Term]:
-    """For a function that is built on exp. An error in that acts as a shift of the argument.
+    """What an approximate exp costs a function built on it: as much as a shift of the argument.
 
     The shift is as large as exp's relative error in a sigmoid, and 1.25 times that in a gelu.
     """

@@ -152,7 +152,7 @@ def _sums(at: NormSite) -> Iterator[Mistake]:
 
 
 def _own_statistics(at: NormSite) -> Iterator[Mistake]:
-    """For a norm whose statistics are given."""
+    """The mistake of measuring the statistics, in a norm that is given them."""
     name = "the batch's own statistics replace the given ones"
     fix = "Normalize each channel with its given mean and var."
     yield Mistake(Code.WRONG_STATISTICS, name, fix, at.outputs(at.with_group, at.norm.group))

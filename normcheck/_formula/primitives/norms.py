@@ -52,7 +52,7 @@ def l2(value: Value, epsilon: float, mode: str, group: Reduction) -> Value:
 
 
 def standardize_by(value: Value, mean: Value, variance: Value, epsilon: float) -> Value:
-    """With statistics for each channel that are given, as in a batch norm at inference."""
+    """Normalize by given statistics for each channel, as a batch norm does at inference."""
     arithmetic, case = value.arithmetic, value.arithmetic.case
     given, kept = case.param_dtype, arithmetic.statistics_type
     converted = given.is_quantized or given.precision > kept.precision

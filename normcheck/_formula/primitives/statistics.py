@@ -60,14 +60,14 @@ def _normalized(xhat: Value) -> Normalized:
 
 
 def _statistic(xhat: Value, value: Array, power: int, *terms: Term) -> Value:
-    """Its error is wide against that `power` of the group's spread."""
+    """A saved statistic. Its error is called wide against this `power` of the group's spread."""
     normalized = _normalized(xhat)
     judged, magnitude = np.isfinite(normalized.moments.variance), normalized.rstd**-power
     return xhat.giving(value, terms, magnitude=magnitude, judged=judged, per_element=False)
 
 
 def _rstd_mistakes(site: Site) -> Iterator[Mistake]:
-    """Of a kernel that normalizes with the right statistics, but saves others."""
+    """The mistakes of a kernel that normalizes with the right rstd, but saves another."""
     at = NormSite(replace(site, part=site.part.operands[0]))
     right, count = at.right, at.norm.group.count
     square, root = ("variance", "standard deviation") if at.norm.centred else ("mean square", "RMS")
@@ -93,7 +93,7 @@ def _rstd_mistakes(site: Site) -> Iterator[Mistake]:
 
 
 def _mean_mistakes(site: Site) -> Iterator[Mistake]:
-    """They change the saved mean alone, and not a running average of it."""
+    """The mistakes that change the saved mean alone, and not a running average of it."""
     outputs, count = site.evaluation.outputs, _normalized(site.operand()).norm.group.count
 
     def times(factor: float) -> Outputs:

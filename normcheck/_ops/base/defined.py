@@ -227,7 +227,7 @@ class DefinedOp(FormulaOp):
 
     @property
     def _takes_partial_block(self) -> bool:
-        """It does unless some step counts the elements of a block."""
+        """A last block may be partial, unless some step counts the elements of a block."""
         return all(part.applies("max", "sum") for part in self._parts if "G" in part.axes)
 
     def _named_axes(self) -> frozenset[str]:
@@ -295,5 +295,5 @@ def positive_names(formulas: Formulas) -> set[str]:
 
 
 def _has_number(part: Expression) -> bool:
-    """As in 1 + gamma, which is a gain."""
+    """Whether one operand of this step is a number, as in 1 + gamma, which is a gain."""
     return any(isinstance(operand.head, float) for operand in part.operands)

@@ -93,9 +93,11 @@ class FormulaOp(Op):
         return parse_statements(text, self.keywords)
 
     def program(self, case: Case) -> Program:
+        """The formulas as they apply to this case's inputs and attributes."""
         return _program_of_case(self, case)
 
     def compose(self, case: Case) -> Program:
+        """Build what `program` remembers. A backward pass overrides this to differentiate."""
         saved = tuple(name for name, _ in case.saved)
         return self.program_with(case.attrs, case.inputs, saved)
 
@@ -108,7 +110,7 @@ class FormulaOp(Op):
         return _program(self, self.written(attrs), absent, zeros, activation, saved)
 
     def letters(self, case: Case, axes: str = "") -> str:
-        """Those that the `axes` of a step stand for."""
+        """The axis letters that the `axes` of a step stand for in this case."""
         return letters_of(axes, self.grouping.letters(case), case.layout.axes)
 
     def group(self, case: Case, axes: str = "") -> Reduction:
@@ -174,7 +176,12 @@ class FormulaOp(Op):
         return program.dangers[numbers]
 
     def data_scales(self, case: Case) -> Scales:
-        """exp must leave the range, on both sides. Products of several inputs must stay in it."""
+        """How large and how small the hard data of x should be.
+
+        Under an exponential they go beyond float32's range of about 100 on both sides. Otherwise
+        faint data have a variance near epsilon. Huge data are limited to 300 if the formula
+        multiplies them before it normalizes, so that a product of several stays finite.
+        """
         program = self.program(case)
         if any(part.applies("exp") or part.is_of("exponentials") for part in program.parts):
             unit = self.dangers(case).get(self.main, Dangers()).stretch

@@ -48,7 +48,7 @@ class Variations:
 
     @cached_property
     def _steps(self) -> list[Expression]:
-        """All but those that work out a number, such as the end of a slice."""
+        """The steps on tensors. Those that work out a number, such as a slice's end, are not."""
         steps = [part for part in parts_of(self.evaluation.formulas.values()) if part.operands]
         numbers = set(parts_of(n for step in steps for n in step.operands[len(step.tensors) :]))
         return [step for step in steps if step not in numbers]
@@ -60,7 +60,7 @@ class Variations:
 
     @cached_property
     def _inputs(self) -> dict[Expression, TensorSpec]:
-        """Those that the formulas use."""
+        """The inputs that the formulas use."""
         used = {operand for step in self._steps for operand in step.operands}
         return {Expression(t.name): t for t in self.op.inputs if Expression(t.name) in used}
 
@@ -238,7 +238,7 @@ class Variations:
             yield Mistake(Code.LOW_PRECISION, name, fix, flushed, allowance="flush-to-zero")
 
     def _of_epsilons(self) -> Iterator[Mistake]:
-        """Of those that are added in plain sight. A norm has the mistakes of its own epsilon."""
+        """The mistakes in epsilons that the formula adds itself. A norm has those of its own."""
         for step in (step for step in self._steps if step.applies("+")):
             for rest, epsilon in (step.operands, step.operands[::-1]):
                 if epsilon not in self.epsilons:

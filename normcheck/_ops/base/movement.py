@@ -34,7 +34,7 @@ BLOCK_SHAPE = Attribute(
 
 
 def margin_attribute(name: str, help: str) -> Attribute:
-    """It is tried below a block's size and beyond it, and at one end alone."""
+    """Crops or paddings. They are tried below a block's size, beyond it, and at one end alone."""
     alone = (
         {name: pairs}
         for pairs in ([[0, 1], [0, 1]], [[1, 0], [1, 0]], [[1, 0], [0, 0]], [[0, 0], [3, 4]])

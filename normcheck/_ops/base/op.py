@@ -28,6 +28,8 @@ SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
 
 @dataclass(frozen=True)
 class TensorSpec:
+    """An input or an output, as an op declares it. In a case it becomes a `Slot` with a shape."""
+
     name: str
     # "all", the reduced "axes", the "rest", "none", or axis letters, where G counts the groups.
     # Any other word is for the op's own `axes_of`.
@@ -98,7 +100,7 @@ class Scales(NamedTuple):
 
 
 class WholeValues(NamedTuple):
-    """Those that a mask, an index or a count may have."""
+    """The values that a mask, an index or a count may have."""
 
     low: int
     high: int
@@ -106,6 +108,11 @@ class WholeValues(NamedTuple):
 
 
 class Op(ABC):
+    """Nearly every op is a `FormulaOp`, which derives all of these methods from its formula.
+
+    Only the two that move blocks between batch and space implement them by hand.
+    """
+
     name: str
     formula: str
     inputs: tuple[TensorSpec, ...]
@@ -142,7 +149,7 @@ class Op(ABC):
         return ()
 
     def moved_axes(self, case: Case) -> str:
-        """Those along which a tensor or a step may have another length than x. None is ever cut."""
+        """The axes along which a tensor or a step may differ from x in length. No box cuts one."""
         return ""
 
     def independent_axes(self, case: Case) -> dict[str, int]:
@@ -202,7 +209,7 @@ class Op(ABC):
         return str({"axes": case.attrs.get("axes"), "none": ""}.get(tensor.over, tensor.over))
 
     def lengths_of(self, case: Case, tensor: TensorSpec) -> Mapping[str, int]:
-        """Those of a tensor's sizes that may differ from x's."""
+        """By axis letter, the sizes of a tensor that may differ from x's."""
         return {}
 
     def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
@@ -215,7 +222,7 @@ class Op(ABC):
         return {}
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterable[Mistake]:
-        """Those that are this op's own. The diagnosis adds the ones that ops share."""
+        """The op's own wrong formulas. The diagnosis adds the ones that all ops share."""
         return ()
 
     def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
@@ -292,7 +299,7 @@ class Op(ABC):
         return _slots(self, case)[1]
 
     def saved_slots(self, case: Case) -> list[Slot]:
-        """Those that a kernel may add to its outputs."""
+        """The slots of the statistics that a kernel may add to its outputs."""
         return [_slot(self, tensor, case, case.shape, case.layout) for tensor in self.saved]
 
 

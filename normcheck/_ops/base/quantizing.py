@@ -58,7 +58,7 @@ class QuantizingOp(FormulaOp):
         return super().axes_of(case, replace(tensor, over="rest"))
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
-        """It has whole blocks, since most kernels take no others."""
+        """The shape has whole blocks, since most kernels take no others."""
         shape = super().nearest_shape(attrs, shape)
         if not attrs["block"] or len(shape) < 2:
             return shape

@@ -1,4 +1,4 @@
-"""A case whose inputs exist already."""
+"""A case made of arrays that the caller already has, as `assert_correct` and `check_model` do."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""NumPy arrays and torch tensors, read without a cast."""
+"""The caller's NumPy arrays and torch tensors, read without a cast."""
 
 import sys
 from typing import Any
@@ -10,7 +10,7 @@ from normcheck._core.errors import NormcheckError
 
 
 def as_array(value: Any, name: str) -> Array:
-    """The same bits, and where they are on the host, the same memory."""
+    """Return an array with the same bits. For a tensor on the CPU it is a view, not a copy."""
     try:
         if not hasattr(value, "detach"):
             return np.asarray(value)
@@ -29,7 +29,7 @@ def as_array(value: Any, name: str) -> Array:
 
 
 def dtype_name(dtype: Any) -> str:
-    """Of `torch.float32`, `np.float32`, an array's `dtype`, or a string."""
+    """Return "float32" for `torch.float32`, `np.float32`, an array's `dtype`, or that string."""
     name: str = dtype.__name__ if isinstance(dtype, type) else str(dtype)
     return name.removeprefix("torch.")
 

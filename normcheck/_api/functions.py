@@ -23,7 +23,7 @@ _SIZES = "normalized_shape"  # torch's way of saying which axes are reduced
 
 
 def functions_of(impl: Any) -> dict[str, Function]:
-    """By name: those of a dict or of a Python module, or the one that `impl` is."""
+    """Return the functions of a dict or a Python module by name, or `impl` alone if it is one."""
     if isinstance(impl, type):
         raise NormcheckError(f"impl is the class {impl.__name__}. Give an instance of it.")
     if callable(impl):

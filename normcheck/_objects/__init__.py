@@ -1,1 +1,0 @@
-"""The caller's own Python objects: arrays and tensors as a case, and functions as kernels."""
