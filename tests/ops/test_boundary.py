@@ -52,4 +52,4 @@ def test_no_other_package_asks_for_the_class_of_an_op(repository):
 
 def test_the_folder_holds_a_file_for_each_op_and_no_other(repository):
     files = {file.stem for file in (repository / "normcheck/_ops").glob("*.py")}
-    assert files == {"__init__", *all_ops()}
+    assert files == {"__init__", *(name for name, op in all_ops().items() if not op.forward)}
