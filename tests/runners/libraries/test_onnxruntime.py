@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import onnx
 import onnxruntime
 import pytest
@@ -41,6 +45,19 @@ def test_only_tight_rejects_a_running_sum(folder, check):
     arguments = "spec.yaml --impl onnxruntime"
     check(arguments, status=0).assert_sound(2)
     assert {case["op"] for case in check(f"{arguments} --tight", 1).cases("fail")} == {"l2_norm"}
+
+
+@pytest.mark.parametrize("module", ["_runners.libraries.onnxruntime", "_models.onnx_run"])
+@pytest.mark.parametrize(("given", "seen"), [(None, "1"), ("0", "0")])
+def test_telemetry_is_off_before_the_import_unless_the_user_chose(tmp_path, module, given, seen):
+    variable = "ORT_DISABLE_TELEMETRY"
+    stand_in = f"import os, sys; sys.exit('it saw ' + os.environ['{variable}'])"
+    (tmp_path / "onnxruntime.py").write_text(stand_in)
+    env = {key: value for key, value in os.environ.items() if key != variable}
+    env |= {variable: given} if given else {}
+    command = [sys.executable, "-c", f"import normcheck.{module}"]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert done.stderr.strip() == f"it saw {seen}"
 
 
 def test_other_dtypes_and_layouts(folder, check):
