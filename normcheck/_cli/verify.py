@@ -83,7 +83,7 @@ def reports_of(flags: Mapping[str, Any]) -> Reporting:
 def _verify(run: "Run") -> "list[Report]":
     from normcheck._jobs.verify import verify_target
     from normcheck._judge.pictures import WorstPictures
-    from normcheck._reports.sections import headline
+    from normcheck._reports.summary import headline
     from normcheck._reports.terminal.console import make_console, print_line
     from normcheck._reports.terminal.progress import progress
 

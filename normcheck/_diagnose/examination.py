@@ -64,7 +64,7 @@ def fitting_formulas(
 def _sample(
     data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel
 ) -> Sample:
-    """An error that only a one-sided limit objects to is examined under a narrower bound."""
+    """The sample to examine. If only a one-sided limit objects, its bound is made narrower."""
     sample = take_sample(data, outputs, worst, model)
     if sample.wrong_names or model.depth:
         return sample
@@ -78,6 +78,7 @@ def _examine(
     model: ErrorModel,
     wanted: Callable[[str], bool],
 ) -> list[Clue]:
+    """The clues in wrong values. The costly fits are left out once a formula is proved."""
     assert result.worst is not None
     sample = _sample(data, outputs, result.worst, model)
     if result.verdicts_disagree:
@@ -111,7 +112,11 @@ def _examine(
     places = None
     if math.prod(data.case.shape) <= _QUICK_TO_SCAN or not _has(clues, Strength.FIT):
         places = Places.of(data, outputs, sample.name, model)
-        clues += places.clues()
+        at_an_end = list(places.clues())
+        if at_an_end and signs.described(sample.output):
+            # One value throughout is fitted by a factor of zero, which says less than its place.
+            clues = [clue for clue in clues if clue.strength != Strength.FIT]
+        clues += at_an_end
     return [*clues, _description(sample, places)]
 
 
@@ -167,7 +172,10 @@ def _distance(sample: Sample, mistake: Mistake) -> float:
 
 
 def _within_bound(sample: Sample) -> Iterator[Clue]:
-    """For errors that only a spec's tolerance objects to: formulas that leave a tenth of them."""
+    """The clues for errors that only a spec's tolerance objects to.
+
+    The bound cannot tell formulas apart here, so one counts if it leaves a tenth of the error.
+    """
     error = max(np.abs(o.expected - o.actual).max() for o in sample.outputs.values())
     for mistake in known_mistakes(sample.excerpt):
         if _distance(sample, mistake) < error / 10:

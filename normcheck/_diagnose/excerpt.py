@@ -46,7 +46,7 @@ _LONGEST_KEPT_SUM = 1 << 18  # a window on a parameter's gradient holds its whol
 
 @dataclass(frozen=True)
 class Excerpt:
-    """Use it under `np.errstate(all="ignore")`, as wrong formulas divide by zero."""
+    """A case with its inputs. Wrong formulas divide by zero, so use it under `np.errstate`."""
 
     case: Case
     tensors: Tensors

@@ -15,7 +15,7 @@ from normcheck._judge.comparison import check_pieces
 from normcheck._ops import op_for
 
 _WIDEST_BLOCK = 1024  # of the vectors and tiles after which a kernel handles a remainder
-_SMALLEST_BUFFER = 256
+_SMALLEST_BUFFER = 256  # a smaller power of two is more likely the width of a block
 _GRID_LIMITS = (32767, 32768, 65535, 65536, 1 << 24)  # of launch grids and of narrow indices
 _LISTED = 4  # positions along one axis. More are given as a range
 _TAIL_FIX = "Check the code that handles what is left after the last whole block."
@@ -86,6 +86,10 @@ class Places:
 
 
 def _at_the_end(what: str, hits: Array) -> Iterator[Clue]:
+    """A clue if the errors start at a size limit, or fill less than one last block.
+
+    Blocks are taken to be powers of two, so the largest that can end at `first` is its lowest bit.
+    """
     size, first = hits.size, int(hits.argmax())
     if first == 0 or hits[first:].mean() < 0.5:
         return

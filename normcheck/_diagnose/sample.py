@@ -23,10 +23,9 @@ from normcheck._ops.base.op import WrongOutput
 
 _SAMPLE_ELEMENTS = 1 << 14  # up to here, recomputing the op takes about a millisecond
 _SLACK = 2.0  # on a wrong formula's bound, as its own roundings are known only roughly
-# A formula foresees a wrong element if it leaves no more than this share of the element's error,
-_LEFT_OVER = 0.75
-# and if its own bound there is no more than so many times that error.
-_VAGUEST = 4
+# A formula *foresees* a wrong element if it leaves at most three quarters of the element's error,
+# and if its own bound there is at most four times that error, as a wider one would fit anything.
+_LEFT_OVER, _VAGUEST = 0.75, 4
 
 
 class Hypothesis(NamedTuple):
@@ -38,6 +37,8 @@ class Hypothesis(NamedTuple):
 
 @dataclass(frozen=True)
 class Sample:
+    """An excerpt of a failed case, with what the kernel gave for it."""
+
     excerpt: Excerpt
     outputs: dict[str, WrongOutput]  # all that the kernel gave, right ones too
 
@@ -74,7 +75,7 @@ class Sample:
         return self.excerpt.stored(name, self.excerpt.completed(computed)[name])
 
     def has_shapes_of(self, computed: Outputs) -> bool:
-        """Statistics over other axes have another shape than the output that would hold them."""
+        """Whether these outputs can be compared. Statistics over other axes have another shape."""
         return all(computed[n].value.shape == o.actual.shape for n, o in self.outputs.items())
 
     def would_be_wrong(self, computed: Outputs) -> bool:

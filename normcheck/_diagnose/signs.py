@@ -165,7 +165,7 @@ def _cancellation(sample: Sample) -> Iterator[Clue]:
     is_explained = (is_within | may_be_negative) & ~is_turned
     if np.all(is_explained | ~output.wrong):
         message = (
-            f"groups whose mean is up to {offsets[output.wrong].max():.3g} times their spread are "
+            f"groups whose mean is up to {offsets[output.wrong].max():,.0f} times their spread are "
             "wrong, by as much as a variance in one pass, E[x^2] - E[x]^2, would make them"
         )
         clue = Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, Strength.SIGN, "cancellation")

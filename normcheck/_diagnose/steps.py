@@ -65,7 +65,7 @@ def exact_changes(sample: Sample) -> Iterator[Mistake]:
 
 
 def fits(sample: Sample) -> Iterator[Hypothesis]:
-    """One number for the whole case. Later steps come first, as they claim less."""
+    """The fits of one number for the whole case. Later steps come first, as they claim less."""
     if not np.isfinite(sample.output.actual[sample.output.wrong]).all():
         return
     for site in reversed(_changeable(sample)):
@@ -79,7 +79,7 @@ def fits(sample: Sample) -> Iterator[Hypothesis]:
 
 
 def loose_fits(sample: Sample) -> Iterator[Hypothesis]:
-    """One number for each element of a parameter, or for each group."""
+    """The fits of one number for each element of a parameter, or for each group."""
     if not np.isfinite(sample.output.actual[sample.output.wrong]).all():
         return
     sites = _changeable(sample)
@@ -97,7 +97,7 @@ def loose_fits(sample: Sample) -> Iterator[Hypothesis]:
 
 
 def _changeable(sample: Sample) -> list[Site]:
-    """Codes with scales of their own are left to the mistakes of their primitive."""
+    """The steps to change. Codes with a scale of their own are left to their known mistakes."""
     sites = sample.excerpt.sites if sample.excerpt.has_right_formula else []
     return [site for site in sites if site.value.scale is None]
 
@@ -259,7 +259,7 @@ def _fit(sample: Sample, knobs: Sequence[_Knob], pooling: Pooling) -> list[Array
 
 
 def _least_squares(slopes: list[Array], missed: Array, pooling: Pooling) -> list[Array]:
-    """For one slope or two, by the normal equations. A knob without effect is not moved."""
+    """How far to move one knob or two, by the normal equations. One without effect stays."""
     first = slopes[0]
     along_first = np.nan_to_num(pooling(first * missed) / pooling(first * first))
     if len(slopes) == 1:

@@ -28,10 +28,9 @@ _TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has,
 # Mistakes with these codes come after the sums, so a part of a group shows them as the whole does.
 _AFTER_THE_SUMS = (Code.EPSILON, Code.AFFINE, Code.ACTIVATION, Code.QUANTIZATION)
 _CLEARLY = 4  # times the allowed error: more than a wrong formula's own roundings could undo
-# Trying a case costs about as much as checking ten, so a survey tries only so many forms of case,
-_FORMS = 16
-# and further cases for the mistakes that those leave open, until so many in a row show none.
-_FRUITLESS_TRIES = 8
+# Trying a case costs about as much as checking ten. So a survey tries at most 16 forms of case, and
+# then stops once 8 further cases in a row have shown none of the mistakes that are left open.
+_FORMS, _FRUITLESS_TRIES = 16, 8
 _HANDY_ELEMENTS = 1000  # such cases show the most for the least work
 
 
@@ -56,14 +55,14 @@ def trials(
 
 def would_fail(data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str]) -> bool:
     """Whether the case has mistakes of that name, and each of them clearly fails it."""
-    found = _trials(data, formula.__eq__, model, unjudged)
+    found = _trials(data, lambda name: name == formula, model, unjudged)
     return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
 
 
 def _trials(
     data: CaseData, wanted: Callable[[str], bool], model: ErrorModel, unjudged: Collection[str]
 ) -> list[Trial]:
-    """A large case is tried on its first box."""
+    """Try the `wanted` mistakes on the case, or on the first box of a large one."""
     case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
     model = model.for_case(case)
     with np.errstate(all="ignore"):

@@ -42,8 +42,7 @@ _ONLY_UPSTREAM = (
     "For a verdict to trust, run with --suite standard."
 )
 _UNPROMISED = (
-    "Left out, as the kernel does not promise them: {}. Declare those that it can do, with "
-    "`promises` on a Python function, or NORMCHECK_PROMISES in C."
+    "Left out, as the kernel does not promise them: {}. See `promises`, or NORMCHECK_PROMISES in C."
 )
 
 

@@ -20,6 +20,8 @@ _VERDICTS: dict[Status, tuple[str, Tone]] = {
     "inconclusive": ("inconclusive", "doubtful"),
     "unsupported": ("unsupported", "faint"),
 }
+# How a page sorts the verdicts: from the one that needs the least attention.
+_BY_ATTENTION = ("unsupported", "pass", "inconclusive", "known", "error", "fail")
 _EMPTY = Cell(MISSING, "faint", -1.0)
 
 
@@ -46,6 +48,7 @@ def _gravest(results: Sequence[CaseResult]) -> Status:
 
 
 def _deciding(results: Sequence[CaseResult]) -> CaseResult:
+    """The case whose figures a row shows: the worst of those with the gravest status."""
     status = _gravest(results)
     return max(
         (result for result in results if result.status == status),
@@ -95,9 +98,9 @@ def _in_steps(figure: str) -> str:
 
 
 def _verdict(results: Sequence[CaseResult]) -> Cell:
-    """With a count, unless it holds for every case."""
+    """The gravest status, with a count unless every case has it."""
     status = _gravest(results)
     number = Counter(result.status for result in results)[status]
     word, tone = _VERDICTS[status]
-    order = {"bad": 3, "doubtful": 2, "good": 1}.get(tone, 0) - list(_VERDICTS).index(status) / 10
+    order = _BY_ATTENTION.index(status)
     return Cell(word if number == len(results) else f"{number} {word}", tone, order)

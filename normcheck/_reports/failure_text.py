@@ -24,7 +24,7 @@ _MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=:.-]*\w(?: --\1 [\w=:.-]*\w)*")
 def explain_failure(
     result: CaseResult, indexed: bool = False, dimensions: Dimensions | None = None
 ) -> str:
-    """`indexed` is for a reader who holds the output as an array."""
+    """The status and findings of a case. If `indexed`, the worst element gets its subscript."""
     found = with_unfetched(conclude([result]), [result])
     lines = [result.status + "".join(f" ({f.code})" for f in found[:1])]
     lines += describe(result, subscript(result, dimensions) if indexed else "")

@@ -46,7 +46,7 @@ class Verdict(NamedTuple):
 
 
 def print_section(console: Console, section: Section, whose: str = "", more: str = "-v") -> None:
-    """`more` is what shows the omitted entries."""
+    """`whose` follows the title. `more` names what would list the omitted entries."""
     shown = len(section.entries)
     extent = (
         f"  {shown} of {shown + section.omitted:,}; {more} lists all" if section.omitted else ""

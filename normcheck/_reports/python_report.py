@@ -9,7 +9,8 @@ from normcheck._reports.failure_text import Dimensions, subscript, with_keywords
 from normcheck._reports.paragraphs import Paragraph, print_remarks, print_section, print_verdict
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import main_table
-from normcheck._reports.sections import describe, gaps, outcome, remarks, sections
+from normcheck._reports.sections import describe, sections
+from normcheck._reports.summary import gaps, outcome, remarks
 from normcheck._reports.table import print_table
 from normcheck._reports.terminal.console import make_console
 
@@ -18,7 +19,7 @@ _ROWS = 24
 
 
 class _NoRerun(Rerun):
-    """No command can reach an object of the caller's."""
+    """Gives no commands, as the command line cannot reach an object of the caller's."""
 
     def command(self, case_id: str) -> list[str]:
         return []
@@ -45,7 +46,7 @@ class Report(results.Report):
             raise (Inconclusive if undecided else AssertionError)(f"{self!r}\n{self}")
 
     def __bool__(self) -> bool:
-        """Or else `assert verify(...)` could not fail."""
+        """Whether the run passed, so that `assert verify(...)` can fail."""
         return self.exit_status == 0
 
     def __repr__(self) -> str:

@@ -20,7 +20,7 @@ class Rerun:
         return ["normcheck", "verify", *self.arguments, *self._choice(case_id)]
 
     def _choice(self, case_id: str) -> list[str]:
-        """With -k if that selects this case alone; but it matches any part of any id."""
+        """The flags that select the case. -k is shorter, but may match a part of another id too."""
         if case_id in self._after_others:
             return [*self._after_others[case_id], "--jobs", "1"]
         # A star stands in for control characters, which not every shell can spell.
@@ -30,7 +30,7 @@ class Rerun:
 
     @cached_property
     def _after_others(self) -> dict[str, list[str]]:
-        """The filters for cases that may pass alone: with the call that primes it, or with all."""
+        """By id, the flags for cases that may pass alone: its earlier call too, or the whole op."""
         filters: dict[str, list[str]] = {}
         for state in (finding for finding in self.findings if finding.code == Code.STATE):
             whole_op = [] if state.op in self.arguments else ["--op", state.op]

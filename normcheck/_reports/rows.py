@@ -35,7 +35,11 @@ def _own_key(result: CaseResult) -> RowKey:
 
 
 def _row_labels(rows: dict[RowKey, list[CaseResult]], room: int | None) -> dict[RowKey, RowKey]:
-    """The row that each op, dtype and layout goes into. Those without a failure merge first."""
+    """The label of the row that each op, dtype and layout goes into.
+
+    Rows are merged by dropping their last key, first the layout and then the dtype, until they fit
+    the `room`. At each step the rows without a failure are merged before those with one.
+    """
     failing = {key for key, own in rows.items() if any(r.status in FAILING for r in own)}
     for kept_if_failing, kept_otherwise in ((3, 3), (3, 2), (2, 2), (2, 1), (1, 1)):
         merged = defaultdict(list)
@@ -59,7 +63,7 @@ def _one_or_count(names: set[str], noun: str) -> str:
 
 
 def names(reports: Sequence[Report]) -> list[str]:
-    """What to append to a title to say whose it is: nothing, unless there are several."""
+    """For each report, what to append to a title to say whose it is. A single one needs nothing."""
     if len(reports) == 1:
         return [""]
     return [f" ({_label(n)}: {report.implementation.name})" for n, report in enumerate(reports)]
@@ -107,7 +111,7 @@ def _comparison_table(reports: Sequence[Report], row_of: RowOf) -> Table:
 
 
 def _by_row(results: Iterable[CaseResult], row_of: RowOf) -> dict[RowKey, list[CaseResult]]:
-    """The cases that ran. Rows of one op, and of one dtype in it, stay together."""
+    """The cases that ran, by row. Rows of one op, and of one dtype in it, stay together."""
     rows: dict[RowKey, list[CaseResult]] = {}
     seen: dict[tuple[str, ...], int] = {}
     for result in results:

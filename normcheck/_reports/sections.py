@@ -1,60 +1,35 @@
 """What a report says below its table, in words that every format shares."""
 
-import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
-from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._core.case import Case
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
 from normcheck._judge.ranking import grouped, in_turn, interleaved, magnitude, worst_first
 from normcheck._judge.results import (
     FAILING,
     CaseResult,
-    Implementation,
     Report,
     RuledOut,
-    Status,
     cause,
     without_numbers,
 )
-from normcheck._reports.paragraphs import Paragraph, Remark, Section, Verdict
+from normcheck._reports.paragraphs import Paragraph, Section
 from normcheck._reports.rerun import Rerun
-from normcheck._reports.table import TONE_OF_EXIT_STATUS, Tone
-from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
-from normcheck._reports.unjudged import left_out, not_judged
+from normcheck._reports.table import Tone
+from normcheck._reports.text import count, figure, pair, position, printable_lines, share
+from normcheck._reports.unjudged import left_out
 from normcheck._spec.writing import without_definition
 
 _OUTPUT_LINES = 18  # a traceback, and then the kernel's last output
-VERDICTS = {0: "PASSED", 1: "FAILED", 2: "INCOMPLETE"}  # by exit status
-_STATUS_WORDS: dict[Status, str] = {
-    "fail": "failed",
-    "error": "ended in error",
-    "pass": "passed",
-    "known": "known to fail",
-    "inconclusive": "inconclusive",
-    "unsupported": "unsupported",
-}
-
-
-# What the cases that a kernel declines may have in common, each named by a field of the case.
-_TRAITS: tuple[Callable[[Case], str], ...] = (
-    lambda case: case.dtype.name,
-    lambda case: "blocked layouts" if case.layout.blocks else case.layout.name,
-    lambda case: "other output dtypes" if case.output_dtype != case.dtype else "",
-    lambda case: "other axes" if case.attrs.get("axes", _last(case)) != _last(case) else "",
-)
-_NAMES_IN_A_VERDICT = 3
 
 
 def sections(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> list[Section]:
-    """From what matters least to what matters most, each with about `limit` entries at most.
+    """The sections, from the least important, each with about `limit` entries at most.
 
-    Only a report `in_full` has those that call for no action. The verdict counts their cases.
+    Only a report `in_full` has the sections that call for no action, such as unsupported cases.
     """
     by_status = grouped(report.listed_cases, lambda result: result.status)
     brief = 2 * limit if limit else None  # for entries of a line or two
@@ -78,7 +53,7 @@ def sections(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> 
 
 
 def _worst_failures(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> Section:
-    """A short report has only the worst of each finding, as the others tell the same."""
+    """A short report shows only the worst failure of each finding, as the others tell the same."""
     failures = worst_first(result for result in report.cases if result.status == "fail")
     finding_of = {id: number for number, f in enumerate(report.findings) for id in f.cases}
     by_finding = grouped(failures, lambda r: (r.case.op, finding_of.get(r.case.id))).values()
@@ -92,34 +67,8 @@ def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
     return Paragraph(name, "", describe(result), (), rerun.command(name), result.picture)
 
 
-def remarks(report: Report) -> list[Remark]:
-    """The outputs that were not judged, the notes and the problems."""
-    return [
-        *(Remark("Not judged", "doubtful", [printable(text)]) for text in not_judged(report.cases)),
-        *(Remark("Note", "", printable_lines(note)) for note in report.notes),
-        *(Remark("Problem", "doubtful", printable_lines(problem)) for problem in report.problems),
-    ]
-
-
-def gaps(report: Report, more: str) -> list[Remark]:
-    """In one line, what the section on mistakes says in full. `more` is what lists them."""
-    number = sum(len(survey.not_ruled_out) for survey in report.mistakes)
-    if not number or report.exit_status:
-        return []
-    text = f"{count(number, 'common mistake')} could not be ruled out; {more} lists all."
-    return [Remark("Note", "", [text])]
-
-
-def advice(report: Report) -> list[Remark]:
-    """How to hold the kernel to the assumptions that it met, unless the run did that already."""
-    if not report.assume or list(report.assume) == report.model.assumptions:
-        return []
-    text = "the same cases pass under a narrower bound. To keep to it, put in normcheck.toml:"
-    return [Remark("Sharper", "", [text, f"assume = {json.dumps(report.assume)}"])]
-
-
 def describe(result: CaseResult, where: str = "") -> list[str]:
-    """Why a case has its status: the reason, then `where` the worst element is, and its figures."""
+    """The lines that explain a case's status. `where` may replace its worst element's place."""
     lines = printable_lines(result.reason) if result.reason else []
     worst = result.worst
     if worst is None or (result.status == "fail" and lines and not result.wrong_elements):
@@ -143,69 +92,6 @@ def disagreement(result: CaseResult) -> str:
     return f"meets the spec's tolerance ({spec}) but exceeds the derived bound ({derived})"
 
 
-def headline(source: str, implementations: Sequence[str], model: ErrorModel) -> str:
-    """Which implementation, on which cases."""
-    under = "" if model == STANDARD else f", model {model.name}"
-    return f"{', '.join(implementations)} on {source}{under}"
-
-
-def report_headline(reports: Sequence[Report]) -> str:
-    names = [report.implementation.name for report in reports]
-    return headline(reports[0].source, names, reports[0].model)
-
-
-def environment(implementation: Implementation) -> str:
-    """The libraries and the device that an implementation ran on, as far as it says."""
-    parts = [f"{name} {version}" for name, version in implementation.versions.items()]
-    if implementation.device:
-        parts.append(f"device {implementation.device}")
-    return ", ".join(parts)
-
-
-def outcome(report: Report) -> Verdict:
-    """The counts leave out the ops that the kernel lacks."""
-    cases, status = report.listed_cases, report.exit_status
-    passed = [result.case for result in cases if result.status == "pass"]
-    asides = {"pass": _covered(passed) if status == 0 else "", "unsupported": _declined(cases)}
-    summary = Counter(result.status for result in cases)
-    return Verdict(VERDICTS[status], TONE_OF_EXIT_STATUS[status], counted(summary, asides))
-
-
-def counted(summary: Mapping[Any, int], asides: Mapping[str, str] | None = None) -> str:
-    """`asides` has, for some statuses, what to add in brackets."""
-    counts = []
-    for status, words in _STATUS_WORDS.items():
-        aside = f" ({asides[status]})" if asides and asides.get(status) else ""
-        counts += [f"{summary[status]:,} {words}{aside}"] if summary[status] else []
-    return ", ".join(counts) or "no cases"
-
-
-def _covered(passed: Sequence[Case]) -> str:
-    def named(names: Iterable[str], noun: str) -> str:
-        distinct = list(dict.fromkeys(names))
-        return ", ".join(distinct) if len(distinct) <= 2 else count(len(distinct), noun)
-
-    ops = named((case.op for case in passed), "op")
-    return f"{ops} in {named((case.dtype.name for case in passed), 'dtype')}"
-
-
-def _declined(results: Sequence[CaseResult]) -> str:
-    """The traits that the kernel always declined, by how many cases each accounts for."""
-    taken = {t(r.case) for r in results if r.status != "unsupported" for t in _TRAITS}
-    declined = (result.case for result in results if result.status == "unsupported")
-    names = Counter(
-        next((name for trait in _TRAITS if (name := trait(case)) and name not in taken), "")
-        for case in declined
-    )
-    known = [name for name, _ in names.most_common() if name]
-    has_others = known and ("" in names or len(known) > _NAMES_IN_A_VERDICT)
-    return ", ".join(known[:_NAMES_IN_A_VERDICT]) + (" and more" if has_others else "")
-
-
-def _last(case: Case) -> str:
-    return case.layout.order[-1]
-
-
 def _unsupported(report: Report, declined: Sequence[CaseResult], limit: int | None) -> Section:
     section = _by_cause("Unsupported", "faint", declined, limit)
     if not report.lacking_ops:
@@ -221,7 +107,7 @@ def left_out_section(results: Sequence[CaseResult]) -> Section:
 
 
 def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
-    """What a pass means. Ops with gaps come first, and -v names all."""
+    """The known mistakes that a pass rules out. Ops that leave some open come first."""
     entries = []
     for found in sorted(surveys, key=lambda found: not found.not_ruled_out)[:limit]:
         tried = len(found.ruled_out) + len(found.not_ruled_out)
@@ -244,7 +130,7 @@ def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
 
 
 def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
-    """Reasons that differ only in the op that they end with are one."""
+    """An entry for each reason. Reasons that end with their op's name are listed together."""
     groups = grouped(results, lambda result: cause(result).removesuffix(result.case.op))
     entries = []
     for stem, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:limit]:
@@ -255,7 +141,7 @@ def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int 
 
 
 def _failing_ops(results: Sequence[CaseResult]) -> Section:
-    """For a table so long that its failing rows have scrolled away."""
+    """The ops that fail, for a table so long that its failing rows have scrolled away."""
     ran = Counter(r.case.op for r in results if r.status != "unsupported")
     failed = Counter(r.case.op for r in results if r.status in FAILING)
     counts = ", ".join(f"{op} ({failed[op]:,}/{ran[op]:,})" for op in failed)
@@ -296,7 +182,7 @@ def _kind_of_error(result: CaseResult) -> tuple[str, str]:
 
 
 def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Paragraph:
-    """One case stands for all that ended in the same way."""
+    """The entry for some cases that ended in the same error. The first stands for them all."""
     first = results[0]
     summary, *output = printable_lines(first.reason.strip())
     others = f"and {len(results) - 1:,} more" if len(results) > 1 else ""
@@ -305,7 +191,7 @@ def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Pa
 
 
 def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
-    """Under a limit, no op's second finding displaces another op's likeliest."""
+    """Under a limit, each op's likeliest finding is shown before any op's second."""
     kept = in_turn(findings, lambda finding: finding.op)[:limit]
     entries = [
         Paragraph(

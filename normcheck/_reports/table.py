@@ -55,7 +55,7 @@ class Table:
 
 @dataclass(frozen=True)
 class _Form:
-    """One way to set a table."""
+    """A table with some of its key columns turned into headings, which makes it narrower."""
 
     table: Table
     headings: int  # how many key columns are headings
@@ -74,7 +74,7 @@ class _Form:
 
     @property
     def width(self) -> int:
-        """With single spaces between the columns, and one before them under a heading."""
+        """The least width: one space between columns, and one before them under a heading."""
         return sum(self.widths.values()) + len(self.widths) - (not self.headings)
 
     def gaps(self, room: int) -> dict[int, str]:

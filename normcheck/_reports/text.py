@@ -72,14 +72,14 @@ def figure(value: float | None) -> str:
 
 
 def error_and_limit(error: float, limit: float) -> tuple[str, str]:
-    """Both as figures. An error just beyond its limit is rounded away from it, so that it shows."""
+    """The two figures. If they would look equal in a failure, they are rounded apart."""
     if error > limit and figure(error) == figure(limit):
         error, limit = rounded(error, decimal.ROUND_CEILING), rounded(limit, decimal.ROUND_FLOOR)
     return figure(error), figure(limit)
 
 
 def rounded(value: float, direction: str) -> float:
-    """To three significant digits, in one of `decimal`'s directions."""
+    """The value to three significant digits, in one of `decimal`'s directions."""
     return float(decimal.Context(prec=3, rounding=direction).create_decimal(repr(value)))
 
 
@@ -111,10 +111,10 @@ def pair(actual: float, expected: float) -> tuple[str, str]:
 
 
 def count(number: int, noun: str) -> str:
-    """1 case; 1,024 cases."""
+    """A number with its noun, such as "1 case" or "1,024 cases", for a sentence."""
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def position(index: Mapping[str, int]) -> str:
-    """N=1 C=3 H=0 W=9"""
+    """An index by its axis letters, such as N=1 C=3 H=0 W=9."""
     return " ".join(f"{axis}={at}" for axis, at in index.items())

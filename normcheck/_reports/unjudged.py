@@ -27,7 +27,7 @@ def left_out(results: Iterable[CaseResult]) -> Iterator[LeftOut]:
 
 
 def not_judged(results: Iterable[CaseResult]) -> Iterator[str]:
-    """Sentences that follow "Not judged:"."""
+    """A sentence for each output that was not judged, to follow "Not judged:" in a report."""
     partial = (result for result in results if result.unjudged or result.unknown)
     for own in grouped(partial, lambda result: result.case.op).values():
         op = op_for(own[0].case)

@@ -58,6 +58,7 @@ FAULTS = [
         "tail",
         "only the last 3 of 19 positions along C are wrong",
     ),
+    ("", "y[:, c - c % 8 :] = 0", "tail", "only the last 3 of 19 positions along C are wrong"),
     ("", "y = y.transpose(0, 2, 3, 1).reshape(x.shape)", "layout", "right if read as NHWC"),
     (
         "",

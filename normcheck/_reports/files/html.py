@@ -8,15 +8,8 @@ from normcheck._reports.files import page
 from normcheck._reports.paragraphs import Section
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import case_table, main_table, names
-from normcheck._reports.sections import (
-    advice,
-    case_entry,
-    environment,
-    outcome,
-    remarks,
-    report_headline,
-    sections,
-)
+from normcheck._reports.sections import case_entry, sections
+from normcheck._reports.summary import advice, environment, outcome, remarks, report_headline
 from normcheck._reports.text import count
 
 _PASSING_PICTURES = 3

@@ -13,7 +13,7 @@ FORMAT = 1
 
 
 def exit_status(reports: Sequence[Report]) -> int:
-    """A failure outranks a run that checked too little, as it does within one report."""
+    """The status of several reports. A failure outranks a run that checked too little."""
     statuses = {report.exit_status for report in reports}
     return 1 if 1 in statuses else max(statuses)
 

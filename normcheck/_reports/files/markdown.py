@@ -6,14 +6,8 @@ from normcheck._judge.results import Report
 from normcheck._reports.paragraphs import Paragraph
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import main_table, names
-from normcheck._reports.sections import (
-    advice,
-    environment,
-    outcome,
-    remarks,
-    report_headline,
-    sections,
-)
+from normcheck._reports.sections import sections
+from normcheck._reports.summary import advice, environment, outcome, remarks, report_headline
 from normcheck._reports.table import Table, markdown_table
 from normcheck._reports.text import count, markdown, markdown_block, shell_command
 from normcheck._version import __version__

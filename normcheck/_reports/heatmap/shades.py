@@ -60,7 +60,7 @@ def histogram_title(histogram: Histogram) -> str:
 
 
 def bar_length(elements: int, histogram: Histogram) -> float:
-    """From 0 to 1, on a logarithmic scale, on which a few wrong elements among millions show."""
+    """A length from 0 to 1. It is logarithmic, so that a few elements among millions show."""
     return math.log1p(elements) / math.log1p(max(bin.elements for bin in histogram.bins))
 
 

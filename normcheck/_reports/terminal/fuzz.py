@@ -9,7 +9,8 @@ from rich.console import Console
 from normcheck._jobs.fuzz import Fault
 from normcheck._judge.results import Report
 from normcheck._reports.paragraphs import Paragraph, Section, print_remarks, print_section
-from normcheck._reports.sections import VERDICTS, counted, finding_lines, remarks
+from normcheck._reports.sections import finding_lines
+from normcheck._reports.summary import VERDICTS, counted, remarks
 from normcheck._reports.terminal.console import print_line
 from normcheck._reports.text import count, printable_lines
 

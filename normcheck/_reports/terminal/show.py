@@ -8,13 +8,8 @@ from normcheck._judge.results import Report
 from normcheck._reports.heatmap.drawing import print_picture
 from normcheck._reports.paragraphs import print_remarks, print_section
 from normcheck._reports.rows import case_table
-from normcheck._reports.sections import (
-    describe,
-    disagreement,
-    findings_section,
-    left_out_section,
-    remarks,
-)
+from normcheck._reports.sections import describe, disagreement, findings_section, left_out_section
+from normcheck._reports.summary import remarks
 from normcheck._reports.table import Table, TableRow, print_table
 from normcheck._reports.terminal.console import plain, print_line, print_wrapped
 

@@ -8,7 +8,8 @@ from normcheck._judge.results import Report
 from normcheck._reports.paragraphs import print_remarks, print_section, print_verdict
 from normcheck._reports.rerun import Rerun
 from normcheck._reports.rows import case_table, main_table, names
-from normcheck._reports.sections import advice, environment, gaps, outcome, remarks, sections
+from normcheck._reports.sections import sections
+from normcheck._reports.summary import advice, environment, gaps, outcome, remarks
 from normcheck._reports.table import Table, print_table
 from normcheck._reports.terminal.console import plain, print_line, print_wrapped
 
