@@ -9,6 +9,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 from normcheck._reports.terminal.progress import progress
 
@@ -48,6 +49,7 @@ def main() -> int:
     add("--longest", type=int, default=max(awkward.LENGTHS), help="awkward row; 0 for none")
     add("--only", choices=["sound", "faulty"], help="one kind of kernel")
     add("--jobs", type=positive, default=os.cpu_count(), help="processes (default: all cores)")
+    add("--experiments", action="store_true", help="diagnose with experiments, which is slower")
     add("--list", action="store_true", help="print the kernels and their labels, and stop")
     options = parser.parse_args()
     kernels = [
@@ -60,7 +62,8 @@ def main() -> int:
     if options.list:
         print("\n".join(f"{k.name:<60}{' or '.join(k.codes) or 'sound'}" for k in kernels))
         return 0
-    trials = list(plan(kernels, options.seeds, options.fault_seeds, options.longest))
+    planned = plan(kernels, options.seeds, options.fault_seeds, options.longest)
+    trials = [replace(trial, experiments=options.experiments) for trial in planned]
     verdicts = []
     with (
         ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn")) as pool,

@@ -31,6 +31,7 @@ class Trial:
     seed: int | None = None  # None keeps the specs' own
     length: int | None = None  # of the awkward rows; None for a suite
     suite: str = "standard"
+    experiments: bool = False  # NumPy kernels get a process of their own, as a user's do
 
     @property
     def is_standard(self) -> bool:
@@ -80,7 +81,7 @@ def _verify(kernel: Kernel, trial: Trial, run: Run) -> Verdict:
             verdict.broken_rules |= _broken_rules(unbroken, data, outputs)
         return result
 
-    in_process = not isinstance(kernel.source, Path)
+    in_process = not (trial.experiments or isinstance(kernel.source, Path))
     target = Target(implementation(kernel), in_process=in_process, repeat=kernel.repeat)
     known = {target.impl: KnownFailures()}
     run = replace(run, model=parse_model((), kernel.tight), known=known)

@@ -58,7 +58,7 @@ class Clue:
     fix: str  # empty if there is nothing to add to the message
     strength: Strength
     topic: str = ""  # the name of the test that gave it, which is the same in every case
-    figure: str = ""  # a fitted number, on which the cases of one cause must agree
+    figure: str = ""  # a fitted number or a size limit, on which the cases of one cause must agree
     formula: str = ""  # the name of the wrong formula that reproduces the outputs
     allowance: str = ""  # the name of the allowance that is made for this cause
     needs_hard_data: bool = False  # this cause could not make plain random data fail

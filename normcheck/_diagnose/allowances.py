@@ -24,6 +24,7 @@ _GROSS = 1 / 4  # of the largest answer. On long rows, a half type's bound admit
 # The allowances that can be told from errors alone, from the mildest, with what each stands for.
 _CAUSES = {
     "flush-to-zero": "subnormal numbers that are flushed to zero",
+    "one-pass-variance": "a variance in one pass",
     "relaxed-math": "a division, a root or a power that is a few ulp off",
     "truncation": "conversions to a narrower type that cut toward zero",
     "rsqrt-bits": "an approximate reciprocal square root",
@@ -68,7 +69,8 @@ def _admitted(sample: Sample, name: str) -> Iterator[Clue]:
         if np.any(output.wrong & ~(np.abs(output.actual - output.expected) <= allowed)):
             return
     message = f"the errors are small: no larger than those of {_CAUSES[name]}"
-    yield Clue(Code.LOW_PRECISION, message, "", Strength.ADMITTED, name, allowance=name)
+    code = Code.ONE_PASS_VARIANCE if name == Code.ONE_PASS_VARIANCE else Code.LOW_PRECISION
+    yield Clue(code, message, "", Strength.ADMITTED, name, allowance=name)
 
 
 def narrowest(

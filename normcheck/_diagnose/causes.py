@@ -21,11 +21,13 @@ from normcheck._judge.results import FAILING, CaseResult
 _LEAST_SHARE = {
     Strength.OBSERVED: 0.0,
     Strength.PROOF: 0.2,
-    Strength.SIGN: 0.5,
+    Strength.SIGN: 0.4,
     Strength.ADMITTED: 0.9,
     Strength.FIT: 0.5,
     Strength.PLACE: 0.4,
 }
+# What a clue counts as if only one of several failures has it, which may be chance.
+_IF_LONE = {Strength.PROOF: Strength.SIGN, Strength.SIGN: Strength.FIT}
 _CASES_FOR_A_PLACE = 3  # without an experiment, so many sets of data must put the errors there
 _ROOMY = 200  # elements: few enough to experiment on quickly, and too many to fit by chance
 _CLEAR_RATIO = 4  # below it, a change to a failing case may make it pass by chance
@@ -116,8 +118,13 @@ def _best(failed: list[CaseResult], refuted: Collection[Key]) -> Cause | None:
             if key.strength > Strength.NOTE and key not in refuted:
                 showing[key].append(result)
     common = (key for key in showing if len(showing[key]) >= _least_share(key) * len(failed))
+
+    def merit(key: Key) -> tuple[Strength, int]:
+        strength, cases = key.strength, len(showing[key])
+        return _IF_LONE.get(strength, strength) if cases == 1 < len(failed) else strength, cases
+
     # Of equals, the first is taken, as the examination puts the more specific clues first.
-    best = max(common, key=lambda key: (key.strength, len(showing[key])), default=None)
+    best = max(common, key=merit, default=None)
     if best is None:
         return None
     own, clue = showing[best], _keys(showing[best][0])[best]

@@ -48,16 +48,22 @@ class Experiments:
     def _start(self) -> Probe | None:
         return self.shrinking.start if self.shrinking else None
 
+    @property
+    def _is_steady(self) -> bool:
+        """Whether the fault shows on plain random data."""
+        return bool(self.shrinking and self.shrinking.fails_on_plain_data)
+
     def refute(self, clue: Clue, conditions: Sequence[Condition]) -> bool:
         """Whether the kernel behaves otherwise than this cause predicts."""
         if clue.strength in (Strength.NOTE, Strength.OBSERVED):
             return False
-        if clue.needs_hard_data and self.shrinking and self.shrinking.fails_on_plain_data:
-            return True
         if clue.code == Code.AFFINE and self._start and not _parameters(self._start.case):
             return clue.strength == Strength.FIT  # the kernel fails without parameters too
         lab, probe = self.new_lab(), self._start or Probe.like(self.call)
         with suppress(OutOfBudgetError):
+            # Plain data in tiny groups may be hard by chance, but then they show the clue too.
+            if clue.needs_hard_data and self._is_steady:
+                return not _shows(lab, clue, lab.charged(probe))
             if clue.strength == Strength.PLACE:
                 return not _shows(lab, clue, lab.charged(alterations.reversed_data(self.call)))
             if clue.strength == Strength.FIT and clue.code == Code.AFFINE:
@@ -73,11 +79,11 @@ class Experiments:
         """A cause that a change to the inputs reveals, if it says more than this clue."""
         lab = self.new_lab()
         with suppress(OutOfBudgetError):
-            if clue.code == Code.PADDING and self.call.case.memory:
+            if clue.code == Code.PADDING and (self.call.case.memory or self.call.case.row_padding):
                 return _WRONG_STRIDES if lab.fails_with_zeros_in_gaps(self.call) else None
             # A fault that needs rare data may pass after any change, which would prove nothing.
-            is_steady = self.shrinking and self.shrinking.fails_on_plain_data
-            if self._start and is_steady and clue.strength in (Strength.NOTE, Strength.FIT):
+            is_weak = clue.strength in (Strength.NOTE, Strength.FIT) or _is_a_limit(clue)
+            if self._start and self._is_steady and is_weak:
                 return next(_mix_ups(lab, self._start, clue), None)
         return None
 
@@ -111,6 +117,11 @@ def is_on_one_path(conditions: Sequence[Condition]) -> bool:
     """
     kinds = {each.kind for each in conditions if not (each.kind == "below" and each.is_of_a_sum)}
     return bool(kinds - {"layout"}) and "dtype" not in kinds
+
+
+def _is_a_limit(clue: Clue) -> bool:
+    """Whether the errors start at a round position, as they do after an index that wraps."""
+    return clue.strength == Strength.PLACE and bool(clue.figure)
 
 
 def _shows(lab: Lab, clue: Clue, outcome: Outcome | None) -> bool:
@@ -186,7 +197,7 @@ def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:
             message = f"a failing case passes once {listed} {verb} the same at every position"
             yield found(Code.AFFINE, message, f"Check at which position {listed} {verb} read.")
     has_groups = op.data_group(probe.case) and not (op.exact or op.moved_axes(probe.case))
-    is_open = clue.strength == Strength.NOTE and not probe.case.memory
+    is_open = clue.strength != Strength.FIT and not probe.case.memory
     if has_groups and is_open and passes(alterations.with_equal_groups(probe, index)):
         message = "a failing case passes once all its groups hold the same data"
         fix = "Check which group's elements and sums each output is computed from."

@@ -20,7 +20,7 @@ from normcheck._diagnose.experiments import Experiments, is_on_one_path
 from normcheck._diagnose.failures import chosen_to_examine, most_alike
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Outcome, Probe, Subject
 from normcheck._diagnose.shrinking import Shrinking
-from normcheck._diagnose.triggers import Condition, meeting
+from normcheck._diagnose.triggers import Condition, conditions_in_run, in_words, meeting
 from normcheck._judge.ranking import grouped, worst_first
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
@@ -196,7 +196,9 @@ class Investigation:
         return shrinking, False
 
     def _conditions(self, study: _Study) -> list[Condition]:
-        return study.shrinking.conditions(study.cases, self._passed) if study.shrinking else []
+        if study.shrinking and study.shrinking.start:
+            return study.shrinking.conditions(study.cases, self._passed)
+        return conditions_in_run(study.cases, self._passed)
 
     def _experiments(self, study: _Study) -> Experiments:
         witness = study.cause.witness
@@ -236,11 +238,13 @@ class Investigation:
         """
         clue, lead = study.cause.clue, host.cause.clue
         is_proved = clue.strength >= Strength.PROOF
-        if host.shrinking is None or (is_proved and clue.code != lead.code):
+        if is_proved and clue.code != lead.code:
             return False
         sides = [(self._conditions(host), study.cases), (self._conditions(study), host.cases)]
         if triggered := [(conditions, cases) for conditions, cases in sides if conditions]:
             return any(meeting(conditions, cases) == cases for conditions, cases in triggered)
+        if host.shrinking is None:  # no trigger may only mean that none was looked for
+            return False
         is_rarer = len(study.cause.cases) < len(host.cause.cases)
         return not (is_proved and lead.formula) and (is_rarer or clue.code == lead.code)
 
@@ -248,14 +252,13 @@ class Investigation:
         clue, shrinking, conditions = study.cause.clue, study.shrinking, self._conditions(study)
         finding = replace(study.cause.finding(), cases=tuple(case.id for case in study.cases))
         smallest = shrinking.smallest if shrinking else None
-        if shrinking:
-            trigger, spec = shrinking.trigger(conditions), smallest.id if smallest else ""
-            finding = replace(finding, trigger=trigger, spec=spec)
-            if better := self._experiments(study).better_clue(clue):
-                clue, finding = better, replace(finding, message=better.message, fix=better.fix)
-                finding = replace(finding, code=clue.code.value, evidence="contrast")
-            elif shrinking.is_complete and (code := _code_of_trigger(clue, shrinking, conditions)):
-                finding = replace(finding, code=code.value, fix="", evidence="contrast")
+        trigger = shrinking.trigger(conditions) if shrinking else "; ".join(in_words(conditions))
+        finding = replace(finding, trigger=trigger, spec=smallest.id if smallest else "")
+        if shrinking and (better := self._experiments(study).better_clue(clue)):
+            clue, finding = better, replace(finding, message=better.message, fix=better.fix)
+            finding = replace(finding, code=clue.code.value, evidence="contrast")
+        elif (code := _code_of_trigger(clue, conditions, bool(smallest))) and code != finding.code:
+            finding = replace(finding, code=code.value, fix="", evidence="contrast")
         if _may_be_deliberate(clue, conditions):
             failures = sorted(study.failures, key=clearest_first)
             calls = [self._calls[failure.case.id] for failure in failures]
@@ -304,19 +307,16 @@ def _may_be_deliberate(clue: Clue, conditions: Sequence[Condition]) -> bool:
     return clue.strength >= Strength.PROOF or not is_on_one_path(conditions)
 
 
-def _code_of_trigger(
-    clue: Clue, shrinking: Shrinking, conditions: Sequence[Condition]
-) -> Code | None:
+def _code_of_trigger(clue: Clue, conditions: Sequence[Condition], is_searched: bool) -> Code | None:
     """Where the clue says little of a cause, what the fault needs may still say where it lies."""
     is_vague = clue.code == Code.FORMULA and clue.strength < Strength.PROOF
-    if clue.strength > Strength.PLACE and not is_vague:
-        return None
-    codes = {trait.code for trait in shrinking.needed if trait.code}
+    codes = {condition.code for condition in conditions if condition.code}
     if clue.strength == Strength.PLACE:
         codes -= {Code.QUANTIZATION}  # codes often take a path of their own, with a tail of its own
-    if not codes and clue.strength == Strength.NOTE and (is_vague or clue.code == Code.UNEXPLAINED):
-        if any(condition.kind == "remainder" for condition in conditions):
-            return Code.TAIL
-        if is_vague and shrinking.start and not conditions:
-            return Code.FORMULA  # the kernel computes something else, wherever it is tried
-    return codes.pop() if len(codes) == 1 else None
+    if codes and (is_vague or clue.strength <= Strength.PLACE):
+        return codes.pop() if len(codes) == 1 else None
+    if clue.strength <= Strength.FIT and any(each.kind == "remainder" for each in conditions):
+        return Code.TAIL
+    if is_vague and is_searched and not conditions:
+        return Code.FORMULA  # the kernel computes something else, wherever it is tried
+    return None

@@ -184,7 +184,7 @@ def _in_writing_codes(excerpt: Excerpt) -> Iterator[Mistake]:
     def giving(value: Array) -> Outputs:
         return {**excerpt.right, y: replace(excerpt.right[y], value=value)}
 
-    wrong = {}
+    x, wrong = excerpt.op.main, {}
     codes = np.rint(right / scale) + zero_point
     if dtype.is_integer and np.any((codes < dtype.lowest) | (codes > dtype.highest)):
         wrapped = (codes - dtype.lowest) % (dtype.highest - dtype.lowest + 1) + dtype.lowest
@@ -195,6 +195,9 @@ def _in_writing_codes(excerpt: Excerpt) -> Iterator[Mistake]:
         wrong[f"{y}'s zero point is subtracted"] = right - 2 * scale * zero_point
         clipped = np.clip(right, scale * dtype.lowest, scale * dtype.highest)
         wrong[f"{y} is saturated before its zero point is added"] = clipped
+    given = excerpt.op.input_slots(excerpt.case)[x].quantization
+    if given and not given.axis and np.any(given.zero_point != zero_point):
+        wrong[f"{y} gets {x}'s zero point"] = right + scale * (given.zero_point - zero_point)
     if dtype.is_integer:
         wrong[f"{y} is rounded down"] = right - scale / 2
         wrong[f"{y} is rounded towards zero"] = right - np.sign(right) * scale / 2

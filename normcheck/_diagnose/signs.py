@@ -9,7 +9,7 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.rounding import truncated
 from normcheck._core.case import Case, CaseData
-from normcheck._core.dtypes import BFLOAT16, FLOAT16, Array, DType
+from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT64, Array, DType
 from normcheck._core.findings import Clue, Code, Strength, observation
 from normcheck._diagnose.mistakes import WRITING_FIX
 from normcheck._diagnose.sample import Sample
@@ -24,7 +24,7 @@ from normcheck._ops.base.op import WrongOutput
 _SAFE_IN_FLOAT16, _SAFE_OTHERWISE = 10, 40
 _TINY = 2.0**-10  # an answer this far below the largest is lost beside it in a half type
 _FAR_FROM_ZERO = 4  # in spreads: from such a mean on, E[x^2] - E[x]^2 loses four bits or more
-_CLEARLY = 16  # times a limit. Smaller errors leave the sorted values alike whatever their cause
+_CLEAR_RATIO = 256  # smaller errors leave the sorted values alike, whatever their cause
 _ENOUGH_ELEMENTS = 8  # fewer values may lie on a coarse grid, or be a permutation, by chance
 
 
@@ -107,6 +107,7 @@ def of_values(sample: Sample) -> Iterator[Clue]:
     if excerpt.slots[sample.name].quantization is not None:
         yield from _of_codes(sample.output, excerpt.slots[sample.name].dtype)
     for sign in (
+        _narrow_values,
         _cancellation,
         _non_finite,
         _large_groups,
@@ -143,6 +144,18 @@ def _beyond_an_edge(sample: Sample, values: Array, what: str, code: Code) -> Ite
             message = f"in one case, {sample.name} is wrong only where {where}"
             fix = "Check for a clamp or a cut-off."
             yield Clue(code, message, fix, Strength.FIT, f"{what} is extreme")
+
+
+def _narrow_values(sample: Sample) -> Iterator[Clue]:
+    """A float64 output that is nearly right, and all of whose values a float32 could hold."""
+    output = sample.output
+    if sample.excerpt.slots[sample.name].dtype != FLOAT64:
+        return
+    actual, expected = output.actual[output.wrong], output.expected[output.wrong]
+    is_near = np.median(np.abs(actual / expected - 1)) < _TINY
+    if is_near and actual.size >= _ENOUGH_ELEMENTS and np.all(actual.astype(np.float32) == actual):
+        message = f"{sample.name} has only the precision of float32"
+        yield Clue(Code.LOW_PRECISION, message, "Compute in float64.", Strength.SIGN, "float32")
 
 
 def _cancellation(sample: Sample) -> Iterator[Clue]:
@@ -209,11 +222,12 @@ def _large_groups(sample: Sample) -> Iterator[Clue]:
         return
     is_large = group.sum(np.square(np.nan_to_num(x, posinf=0, neginf=0))) > FLOAT16.highest
     has_collapsed = ~(np.abs(output.actual - _at_rest(sample)) > output.allowed)
-    if np.all(is_large & (has_collapsed | np.isinf(output.actual)) | ~output.wrong):
-        message = (
-            f"{sample.name} collapses or is not finite, and only in groups whose sum of squares "
-            "is beyond float16's 65504"
-        )
+    has_broken_down = np.all(has_collapsed | np.isinf(output.actual) | ~output.wrong)
+    # Squares that saturate leave a group too large, which tells only if others are right.
+    is_inflated = np.all((np.abs(output.actual) > np.abs(output.expected)) | ~output.wrong)
+    is_telling = has_broken_down or (is_inflated and not is_large.all())
+    if is_telling and np.all(is_large | ~output.wrong):
+        message = f"{sample.name} is wrong only in groups whose squares add up to over 65504"
         yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
 
 
@@ -288,7 +302,7 @@ def _shuffled(sample: Sample) -> Iterator[Clue]:
         order = np.argsort(output.expected, axis=None)
         gaps = np.abs(np.sort(output.actual, axis=None) - output.expected.ravel()[order])
         limit = 2 * np.maximum(output.allowed.ravel()[order], np.median(output.allowed))
-        is_clear = np.abs(output.actual - output.expected).max() > _CLEARLY * limit.max()
+        is_clear = np.median(output.ratio[output.wrong]) > _CLEAR_RATIO
         if is_clear and np.all(gaps <= limit):
             message = f"{name} holds the right values in other places"
             fix = f"Check the order in which {name} is written."

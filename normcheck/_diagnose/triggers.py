@@ -1,7 +1,7 @@
 """What a case needs for a fault to show: the conditions after "When:".
 
 A condition is stated only if every case that failed by the fault meets it, in the run and in the
-experiments, and if an experiment that broke it passed. So no case can contradict it. That a case
+experiments, and if cases that broke it passed. So no case can contradict it. That a case
 meets all the conditions does not mean that it fails, as its data may be kind.
 """
 
@@ -26,6 +26,7 @@ Quantity: TypeAlias = Callable[[Case], int]
 
 _GROUP_LENGTH, _GROUP_WIDTH = "the length of a group", "C / groups"
 _WIDTHS = tuple(1 << power for power in range(1, 11))  # of vectors, warps and tiles
+_CHANCE = 0.02  # that a run without experiments gets a condition which its fault does not have
 _TRIVIAL = 4  # smaller sizes hide most faults, so that they pass is no news
 _LEAST_PASSES = 2  # for a condition on sizes: among so many candidates, one fits any single pass
 _LEAST_PRODUCT = 256  # a limit on a product of sizes is that of a buffer, a grid or an index
@@ -39,6 +40,7 @@ class Condition:
     quantity: str = ""  # the size that it speaks of, such as "N * C"
     is_of_a_sum: bool = False  # the op's sums grow with that size
     is_trivial: bool = False  # it is true, but not worth stating
+    code: Code | None = None  # for a fault that has this condition, and that nothing else explains
 
 
 class Trait(NamedTuple):
@@ -48,7 +50,7 @@ class Trait(NamedTuple):
     text: str  # {} stands for the values that the failing cases have
     value: Callable[[Case], object]  # false for a case without the trait
     remove: Callable[[Case], Case]
-    code: Code | None = None  # for a fault that needs this trait, and that nothing else explains
+    code: Code | None = None  # as in a `Condition`
 
     def condition(self, failed: Sequence[Case]) -> Condition | None:
         """That the trait is needed; or None if one of these cases failed without it."""
@@ -56,7 +58,7 @@ class Trait(NamedTuple):
         if not all(values):
             return None
         text = self.text.format(" or ".join(sorted(map(str, values))))
-        return Condition(self.kind, text, lambda case: bool(self.value(case)))
+        return Condition(self.kind, text, lambda case: self.value(case) in values, code=self.code)
 
 
 def in_words(conditions: Sequence[Condition]) -> list[str]:
@@ -80,9 +82,8 @@ def _features(case: Case) -> Iterator[Trait]:
     codes = {} if case.output_dtype.is_quantized else {c.value: c for c in op.features(case)}
     for attribute in (each for each in op.attributes if each.default is not REQUIRED):
         name = attribute.name
-        text = f"only with a non-default {name}"
-        if isinstance(case.attrs.get(name), str):
-            text = f"only with {name} {{}}"
+        is_word = isinstance(case.attrs.get(name), str)
+        text = f"only with {name} {{}}" if is_word else f"only with a non-default {name}"
         code = codes.get(name.partition("_")[0]) or (Code.CROPS if Code.CROPS in codes else None)
         yield Trait("feature", text, partial(_if_decisive, name), partial(_reset, attribute), code)
     if "axes" in case.attrs:
@@ -136,9 +137,11 @@ def _formats(case: Case) -> Iterator[Trait]:
     )
 
 
-def _if_decisive(name: str, case: Case) -> str:
-    """The attribute's value, if a kernel has to read it to get this case right."""
-    return str(case.attrs[name]) if name in op_for(case).decisive_attributes(case) else ""
+def _if_decisive(name: str, case: Case) -> str | bool:
+    """Whether a kernel has to read the attribute. If so, a word stands for itself."""
+    if name not in op_for(case).decisive_attributes(case):
+        return False
+    return value if isinstance(value := case.attrs[name], str) else True
 
 
 def _if_unlike_x(name: str, case: Case) -> str:
@@ -184,6 +187,25 @@ def _with_fields(fields: dict[str, object], case: Case) -> Case:
     slots = {**op.input_slots(case), **op.output_slots(case)}
     coded = [name for name, slot in slots.items() if slot.quantization]
     return replace(case, quantization={n: q for n, q in case.quantization.items() if n in coded})
+
+
+def conditions_in_run(failed: Sequence[Case], passed: Sequence[Case]) -> list[Condition]:
+    """The conditions that the run's own cases support, for a kernel that cannot be asked.
+
+    All failed cases meet each of them, and so many passing ones break it that this is hardly
+    chance. The least likely to be chance is taken first, and the next must tell more than that.
+    """
+    candidates = [each for trait in traits(failed[0]) if (each := trait.condition(failed))]
+    candidates += (c for c in candidate_conditions(failed, passed) if c.kind == "remainder")
+    found: list[Condition] = []
+    while candidates:
+        left = meeting(found, passed)
+        best = max(candidates, key=lambda each: breaking(each, left))
+        share_meeting = 1 - breaking(best, left) / (len(left) + len(failed))
+        if share_meeting ** len(failed) > _CHANCE / len(candidates):
+            break
+        found.append(best)
+    return found
 
 
 def size_conditions(

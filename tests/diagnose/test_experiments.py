@@ -130,3 +130,50 @@ def test_integer_sums_that_wrap_are_named(folder, total, spread, words):
     folder.write("s.yaml", spec % "{x: {scale: 1}, y: {scale: 0.03}}")
     [finding] = folder.verify("s.yaml", "--impl", "k.py", status=1)["findings"]
     assert finding["code"] == "overflow" and words in finding["message"]
+
+
+def test_a_parameter_from_a_wrong_position_in_some_rows(diagnose):
+    [finding] = diagnose(
+        "gain = np.stack([np.roll(gain, n % 2) for n in range(len(x))])", "C: [40]"
+    )
+    assert finding["code"] == "affine"
+    assert finding["message"] == "a failing case passes once gamma is the same at every position"
+
+
+def test_a_few_elements_that_get_another_rows_statistics(diagnose):
+    fault = "rstd = np.where(np.arange(width) % 7 == 3, rstd[::-1], rstd)"
+    [finding] = diagnose(fault, "C: [40]")
+    assert finding["code"] == "wrong-statistics"
+    assert finding["message"] == "a failing case passes once all its groups hold the same data"
+
+
+@pytest.mark.parametrize(
+    ("row", "extra", "code"),
+    [("n * width", "0", "layout"), ("n * step", "0 * row[width]", "padding")],
+    ids=["wrong stride", "masked by zero"],
+)
+def test_a_wrong_stride_is_told_from_a_gap_that_is_masked_badly(folder, row, extra, code):
+    source = f"""
+        #include <math.h>
+        #include "normcheck.h"
+
+        static int kernel(nc_call *call) {{
+            const nc_tensor *x = nc_input(call, "x");
+            float *y = nc_output(call, "y")->data;
+            size_t width = x->shape[1], step = nc_stride(x, 0);
+            for (size_t n = 0; n < x->shape[0]; n++) {{
+                const float *row = (const float *)x->data + {row};
+                float sum = {extra};
+                for (size_t c = 0; c < width; c++) sum += row[c] * row[c];
+                float rstd = 1 / sqrtf(sum / width + nc_float(call, "epsilon"));
+                for (size_t c = 0; c < width; c++) y[n * width + c] = row[c] * rstd;
+            }}
+            return NC_OK;
+        }}
+
+        int main(int argc, char **argv) {{ return nc_main(argc, argv, kernel); }}
+    """
+    folder.write("k.c", source)
+    spec = "{op: rms_norm, shape: [5, 8], inputs: {gamma: null}, memory: {x: {gap: {N: 3}}}}"
+    [finding] = folder.verify(folder.write("s.yaml", spec), "--impl=k.c", status=1)["findings"]
+    assert finding["code"] == code

@@ -138,3 +138,19 @@ def test_a_softmax_that_flushes_subnormals_is_told_so(folder):
     folder.write("s.yaml", "{op: softmax, shape: [2, 64], inputs: {x: {ramp: [0, 200]}}}")
     [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
     assert finding["allowance"] == "flush-to-zero"
+
+
+def test_a_clamped_argument_is_placed_at_its_function(folder):
+    source = """
+        import numpy as np
+
+        def gate(x, z):
+            return x * z / (1 + np.exp(-np.maximum(z, np.float32(-10))))
+    """
+    folder.write("k.py", source)
+    define = "{inputs: {x: all, z: all}, outputs: {y: x * silu(z)}}"
+    inputs = "{z: {uniform: [-14, 6]}}"
+    folder.write("s.yaml", f"{{op: gate, define: {define}, shape: [8, 64], inputs: {inputs}}}")
+    [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
+    assert finding["code"] == "activation"
+    assert "only where the argument of silu(z) is -10" in finding["message"]

@@ -173,6 +173,10 @@ class Variations:
                 Code.RESIDUAL, f"{stream} is left out{where}", {step: rest}, only, True
             )
             yield self._mistake(Code.RESIDUAL, f"{stream} is added twice{where}", twice, only)
+        for name in [name for name in users if returned and formulas[name].applies("+", "*")]:
+            alone = replaced({name: formulas[name]}, {step: rest})[name]
+            late = {formulas[name]: filled("v + w", step, v=alone, w=stream)}
+            yield self._mistake(Code.RESIDUAL, f"{stream} is added last in {name}", late)
         if rest.applies("norm_gradient"):
             scaled = filled("out + s * rstd_of(w)", rest, s=stream)
             name = f"{stream} is added before the factor rstd"
