@@ -1,6 +1,7 @@
 """The clues in one failed case. The kernel is not called."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -98,6 +99,7 @@ def _examine(
     mistakes = known_mistakes(sample.excerpt)
     # Errors near the bound may fit several formulas, and the closest is then the likeliest.
     clues = tried(sorted(mistakes, key=partial(_distance, sample)) if narrowed else mistakes)
+    clues = _without_doubtful_figures(clues)
     if not _has(clues, Strength.PROOF):
         clues += tried(steps.exact_changes(sample))
     clues += signs.of_values(sample)
@@ -118,6 +120,12 @@ def _examine(
             clues = [clue for clue in clues if clue.strength != Strength.FIT]
         clues += at_an_end
     return [*clues, _description(sample, places)]
+
+
+def _without_doubtful_figures(clues: list[Clue]) -> list[Clue]:
+    """If a mistake fits with several numbers, such as lengths of a buffer, none is stated."""
+    fits = Counter(clue.formula for clue in clues if clue.formula)
+    return [replace(c, message=c.formula) if fits[c.formula] > 1 else c for c in clues]
 
 
 def _has_one_group(sample: Sample) -> bool:

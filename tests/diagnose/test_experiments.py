@@ -103,6 +103,13 @@ def test_many_failures_are_diagnosed_by_a_sample_and_all_are_listed(diagnose):
     assert len(set(finding["cases"])) == 100
 
 
+def test_the_cases_of_a_run_give_a_trigger_without_experiments(diagnose):
+    matrix = "C: [16, 19, 21, 24, 32, 37], seed: [0, 1, 2, 3]"
+    [finding] = diagnose("if width % 8: rstd = rstd * np.abs(wide)", matrix, "--in-process")
+    assert finding["code"] == "tail"
+    assert re.fullmatch("only where C is no multiple of [248]", finding["trigger"])
+
+
 def test_a_kernel_in_this_process_is_diagnosed_from_the_cases_alone(diagnose):
     [finding] = diagnose("gain = gain + 1", "C: [8]", "--in-process")
     assert (finding["code"], finding["trigger"], finding["spec"]) == ("affine", "", "")
