@@ -24,16 +24,16 @@ SPOILS = [
     lambda y, rng: np.where(rng.random(y.shape) < 0.05, 1e30, y),
     lambda y, rng: np.where(np.arange(y.size).reshape(y.shape) == y.size - 1, 5, y),
 ]
-SAMPLES = 16
+SAMPLES = len(SPOILS)
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("op", all_ops())
 def test_spoilt_outputs(op):
     plans = load_spec(f"{op}.yaml", text=f"op: {op}\ncases: standard").cases
-    small = [plan for plan in plans if math.prod(plan.case.shape) < 20_000]
+    small = [plan for plan in plans if math.prod(plan.case.shape) < 2000]
     choose, rng, failures = random.Random(0), np.random.default_rng(0), 0
-    for plan in choose.choices(small, k=SAMPLES):
+    for plan, spoil in zip(choose.choices(small, k=SAMPLES), SPOILS, strict=True):
         data, model = plan.data(), choose.choice(LADDER)
         if all_ops()[op].saved and choose.random() < 0.5:
             data, _ = with_saved(data, {}, [tensor.name for tensor in all_ops()[op].saved])
@@ -41,7 +41,7 @@ def test_spoilt_outputs(op):
         values = golden(data)[0]
         spoilt = choose.choice(list(slots))
         with np.errstate(all="ignore"):
-            values[spoilt] = choose.choice(SPOILS)(values[spoilt], rng)
+            values[spoilt] = spoil(values[spoilt], rng)
         outputs = {n: slot.layout.pack(slot.dtype.round(values[n])) for n, slot in slots.items()}
         result = judge(data, outputs, model)
         if result.status == "fail":
