@@ -65,7 +65,7 @@ def _size(quantity: str, case: Case) -> int:
 
 
 def _size_is(words: str, size: int) -> bool:
-    if words == "no power of two":
+    if words == "not a power of two":
         return size & (size - 1) != 0
     relation, _, digits = words.rpartition(" ")
     number = int(digits.replace(",", ""))
@@ -74,5 +74,5 @@ def _size_is(words: str, size: int) -> bool:
         "above": size > number,
         "below": size < number,
         "a multiple of": size % number == 0,
-        "no multiple of": size % number != 0,
+        "not a multiple of": size % number != 0,
     }[relation]

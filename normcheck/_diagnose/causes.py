@@ -23,7 +23,7 @@ _LEAST_SHARE = {
     Strength.PROOF: 0.2,
     Strength.SIGN: 0.4,
     Strength.ADMITTED: 0.9,
-    Strength.FIT: 0.5,
+    Strength.FIT: 0.4,
     Strength.PLACE: 0.4,
 }
 # What a clue counts as if only one of several failures has it, which may be chance.
@@ -57,7 +57,7 @@ class Cause:
         if clue.strength == Strength.PROOF:
             message += f": that reproduces the outputs{f' in {share}' if ids[1:] else ''}"
         elif ids[1:] and clue.strength > Strength.NOTE:
-            message += f" (seen in {share})"
+            message += f" ({share} are like this)"
         # That a defined op's output is wrong does not yet show that its formula is.
         is_open = clue.strength == Strength.NOTE and clue.code == Code.FORMULA
         code = Code.UNEXPLAINED if is_open else clue.code

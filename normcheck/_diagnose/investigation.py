@@ -26,6 +26,7 @@ from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
 from normcheck._runners.fetches import with_unfetched
+from normcheck._runners.guards import WRONG_IN_PLACE
 
 SECONDS = 30  # for all the experiments of a run, or on one fault that `fuzz` finds
 _ELEMENTS = 1 << 23  # for one series of experiments: about a thousand small calls
@@ -315,7 +316,9 @@ def _code_of_trigger(clue: Clue, conditions: Sequence[Condition], is_searched: b
         codes -= {Code.QUANTIZATION}  # codes often take a path of their own, with a tail of its own
     if codes and (is_vague or clue.strength <= Strength.PLACE):
         return codes.pop() if len(codes) == 1 else None
-    if clue.strength <= Strength.FIT and any(each.kind == "remainder" for each in conditions):
+    # A last vector that overlaps the one before it is harmless, except in place.
+    may_be_a_tail = clue.strength <= Strength.FIT or clue == WRONG_IN_PLACE
+    if may_be_a_tail and any(condition.kind == "remainder" for condition in conditions):
         return Code.TAIL
     if is_vague and is_searched and not conditions:
         return Code.FORMULA  # the kernel computes something else, wherever it is tried

@@ -97,7 +97,7 @@ def _at_the_end(what: str, hits: Array) -> Iterator[Clue]:
     if first in _GRID_LIMITS or (first == lowest_bit and _SMALLEST_BUFFER <= first <= tail):
         message = f"only the {what} from {first:,} on are wrong"
         yield Clue(Code.TAIL, message, _LIMIT_FIX, Strength.PLACE, f"limit of {what}", str(first))
-    elif tail == 1 or tail < min(lowest_bit, _WIDEST_BLOCK):
+    elif tail == 1 < first or tail < min(lowest_bit, _WIDEST_BLOCK):
         message = f"only the last {tail:,} of {size:,} {what} {'are' if tail > 1 else 'is'} wrong"
         yield Clue(Code.TAIL, message, _TAIL_FIX, Strength.PLACE, f"tail of {what}")
 

@@ -79,7 +79,7 @@ def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
     output = sample.outputs[name]
     is_narrower = 0 < dtype.precision < sample.excerpt.slots[name].dtype.precision
     actual, expected = output.actual[output.wrong], output.expected[output.wrong]
-    if not is_narrower or np.count_nonzero(actual) < _ENOUGH_ELEMENTS:  # zero lies on every grid
+    if not is_narrower or np.unique(actual).size < _ENOUGH_ELEMENTS:
         return False
     is_near = np.abs(actual - expected) <= dtype.spacing(expected) + output.allowed[output.wrong]
     is_on_grid = dtype.round(actual).astype(np.float64) == actual
@@ -107,6 +107,7 @@ def of_values(sample: Sample) -> Iterator[Clue]:
     if excerpt.slots[sample.name].quantization is not None:
         yield from _of_codes(sample.output, excerpt.slots[sample.name].dtype)
     for sign in (
+        _masked_groups,
         _narrow_values,
         _cancellation,
         _non_finite,
@@ -133,7 +134,7 @@ def of_extremes(sample: Sample) -> Iterator[Clue]:
 
 def _beyond_an_edge(sample: Sample, values: Array, what: str, code: Code) -> Iterator[Clue]:
     wrong = sample.output.wrong
-    if values.shape != wrong.shape or wrong.sum() < _ENOUGH_ELEMENTS / 2:
+    if values.shape != wrong.shape or wrong.sum() < 2:  # a single one may be extreme by chance
         return
     for sign, side in ((-1, "less"), (1, "more")):
         edge = np.min(sign * values[wrong])
@@ -185,6 +186,18 @@ def _cancellation(sample: Sample) -> Iterator[Clue]:
         yield replace(clue, allowance="one-pass-variance", needs_hard_data=True)
 
 
+def _masked_groups(sample: Sample) -> Iterator[Clue]:
+    """NaN just in groups that have a masked element, as comes of -inf less -inf."""
+    excerpt, output = sample.excerpt, sample.output
+    group, x = excerpt.op.data_group(excerpt.case), excerpt.tensors[excerpt.op.main]
+    if group is None or output.wrong.shape != x.shape or described(output) != "NaN":
+        return
+    if np.all((group.sum(np.isneginf(x).astype(np.float64)) > 0) | ~output.wrong):
+        message = f"{sample.name} is NaN, and only in groups that hold a -inf"
+        fix = "Where a part of a group is all -inf, do not subtract its maximum from it."
+        yield Clue(Code.FORMULA, message, fix, Strength.SIGN, "masked", needs_hard_data=True)
+
+
 def _non_finite(sample: Sample) -> Iterator[Clue]:
     """NaN or infinity, just where some input or step of the formula is large."""
     excerpt, output = sample.excerpt, sample.output
@@ -223,9 +236,10 @@ def _large_groups(sample: Sample) -> Iterator[Clue]:
     is_large = group.sum(np.square(np.nan_to_num(x, posinf=0, neginf=0))) > FLOAT16.highest
     has_collapsed = ~(np.abs(output.actual - _at_rest(sample)) > output.allowed)
     has_broken_down = np.all(has_collapsed | np.isinf(output.actual) | ~output.wrong)
-    # Squares that saturate leave a group too large, which tells only if others are right.
+    # Squares that saturate leave a whole group too large, which tells only if others are right.
     is_inflated = np.all((np.abs(output.actual) > np.abs(output.expected)) | ~output.wrong)
-    is_telling = has_broken_down or (is_inflated and not is_large.all())
+    is_whole = 2 * output.wrong.sum() > np.sum((group.sum(output.wrong * 1.0) > 0) & (x != 0))
+    is_telling = has_broken_down or (is_inflated and is_whole and not is_large.all())
     if is_telling and np.all(is_large | ~output.wrong):
         message = f"{sample.name} is wrong only in groups whose squares add up to over 65504"
         yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
@@ -316,7 +330,8 @@ def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
     sign = partial(Clue, Code.QUANTIZATION, fix=WRITING_FIX, strength=Strength.SIGN, topic="ends")
     largest = np.abs(output.actual).max()
     is_clamped = np.all((np.abs(actual) == largest) & (np.abs(expected) > largest))
-    if np.all((expected <= dtype.lowest + 1) | (expected >= dtype.highest - 1)):
+    is_at_an_end = (output.expected <= dtype.lowest + 1) | (output.expected >= dtype.highest - 1)
+    if is_at_an_end[output.wrong].all() and is_at_an_end.mean() < 0.9:  # or that says nothing
         yield sign("only codes at the ends of the type's range are wrong")
     elif is_clamped and largest > 0 and expected.size >= _ENOUGH_ELEMENTS / 2:
         yield sign(f"codes are clamped at {largest:g}, short of the type's range")

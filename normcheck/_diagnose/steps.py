@@ -51,7 +51,8 @@ def exact_changes(sample: Sample) -> Iterator[Mistake]:
         for dtype in (FLOAT16, BFLOAT16):
             yield from _narrowed(site, dtype)
         shape = site.value.value.shape
-        if site.part.operands and shape == excerpt.case.shape:
+        # Many a wrong position gives NaN, so only finite outputs can prove one.
+        if not _has_finite_errors(sample) or (site.part.operands and shape == excerpt.case.shape):
             continue
         code = _code_of_input(sample, site) or _code_of_groups(sample)
         for axis, letter in enumerate(excerpt.case.layout.axes):
@@ -66,7 +67,7 @@ def exact_changes(sample: Sample) -> Iterator[Mistake]:
 
 def fits(sample: Sample) -> Iterator[Hypothesis]:
     """The fits of one number for the whole case. Later steps come first, as they claim less."""
-    if not np.isfinite(sample.output.actual[sample.output.wrong]).all():
+    if not _has_finite_errors(sample):
         return
     for site in reversed(_changeable(sample)):
         for knob in (_Knob(site, scales=True), _Knob(site, scales=False)):
@@ -80,7 +81,7 @@ def fits(sample: Sample) -> Iterator[Hypothesis]:
 
 def loose_fits(sample: Sample) -> Iterator[Hypothesis]:
     """The fits of one number for each element of a parameter, or for each group."""
-    if not np.isfinite(sample.output.actual[sample.output.wrong]).all():
+    if not _has_finite_errors(sample):
         return
     sites = _changeable(sample)
     parameters = [site for site in sites if _code_of_input(sample, site) == Code.AFFINE]
@@ -94,6 +95,10 @@ def loose_fits(sample: Sample) -> Iterator[Hypothesis]:
         if site.part.operands and site.part.primitive.takes_group:
             topic = f"{site.text} by group"
             yield Hypothesis(topic, partial(_by_group, sample, site, topic))
+
+
+def _has_finite_errors(sample: Sample) -> bool:
+    return bool(np.isfinite(sample.output.actual[sample.output.wrong]).all())
 
 
 def _changeable(sample: Sample) -> list[Site]:

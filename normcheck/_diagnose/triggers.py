@@ -259,9 +259,9 @@ def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list
             text = f"below {above:,}" if above > 2 else "1"
             found.append(on_size("below", text, partial(operator.gt, above)))
         remainders: dict[str, Callable[[int], bool]] = {
-            **{f"no multiple of {w}": partial(_has_remainder, w, True) for w in _WIDTHS},
+            **{f"not a multiple of {w}": partial(_has_remainder, w, True) for w in _WIDTHS},
             **{f"a multiple of {w}": partial(_has_remainder, w, False) for w in _WIDTHS},
-            "no power of two": lambda size: size.bit_count() > 1,
+            "not a power of two": lambda size: size.bit_count() > 1,
         }
         for words, test in remainders.items():
             # Unless passing sizes lie among the failing ones, a limit says the same more plainly.

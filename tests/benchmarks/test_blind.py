@@ -30,7 +30,7 @@ def test_a_fault_that_is_missed_fails_the_benchmark_by_name(repository, tmp_path
 @pytest.mark.parametrize(
     ("clause", "is_true"),
     [
-        ("only where C is above 599 and no multiple of 16", True),
+        ("only where C is above 599 and not a multiple of 16", True),
         ("only where C is above 600", False),
         ("only where N * C is below 1,200", False),
         ("only where the number of groups is a multiple of 2", True),

@@ -42,7 +42,7 @@ def diagnose(folder):
         ),
         ("len(x) > 33", "N: [70]", "only where N is above 33", [34, 1]),
         ("x.size > 4000", "C: [1000]", "only where N * C is above 4,000", [5, 801]),
-        ("width % 8", "C: [16, 19]", "only where C is no multiple of 8", [1, 1]),
+        ("width % 8", "C: [16, 19]", "only where C is not a multiple of 8", [1, 1]),
         ("width % 4 == 0", "C: [16, 19]", "only where C is a multiple of 4", [1, 4]),
         ("gamma is None", "gamma: [null]", "only without gamma", [1, 1]),
         (
@@ -107,7 +107,7 @@ def test_the_cases_of_a_run_give_a_trigger_without_experiments(diagnose):
     matrix = "C: [16, 19, 21, 24, 32, 37], seed: [0, 1, 2, 3]"
     [finding] = diagnose("if width % 8: rstd = rstd * np.abs(wide)", matrix, "--in-process")
     assert finding["code"] == "tail"
-    assert re.fullmatch("only where C is no multiple of [248]", finding["trigger"])
+    assert re.fullmatch("only where C is not a multiple of [248]", finding["trigger"])
 
 
 def test_a_kernel_in_this_process_is_diagnosed_from_the_cases_alone(diagnose):
