@@ -21,6 +21,8 @@ from normcheck._judge.results import CaseResult, Worst
 
 DESCRIPTION = "description"  # the topic of the clue that only says what the errors look like
 _SHALLOW = 256  # a depth of sums at which a gross error stands out, however long the sum
+# Many a mistake gives NaN on some data. Only for these is a NaN or an infinity the usual symptom.
+_GIVING_NAN = (Code.OVERFLOW, Code.EPSILON, Code.ONE_PASS_VARIANCE, Code.LOW_PRECISION)
 _QUICK_TO_SCAN = 1 << 20  # elements. A larger output is scanned only if nothing else explains it
 
 
@@ -143,7 +145,10 @@ def _tried(sample: Sample, mistake: Mistake) -> Iterator[Clue]:
     computed = mistake.compute()
     if not sample.has_shapes_of(computed):
         return
-    reproduced = sample.reproduced(computed) if _comes_closer(sample, computed) else set()
+    output = sample.output
+    is_telling = mistake.code in _GIVING_NAN or np.isfinite(output.actual[output.wrong]).any()
+    is_close = is_telling and _comes_closer(sample, computed)
+    reproduced = sample.reproduced(computed) if is_close else set()
     if reproduced == sample.outputs.keys():
         yield _proof(mistake)
     # A fault that spares the main output cannot lie in a step that it depends on.

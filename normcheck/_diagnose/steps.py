@@ -51,8 +51,7 @@ def exact_changes(sample: Sample) -> Iterator[Mistake]:
         for dtype in (FLOAT16, BFLOAT16):
             yield from _narrowed(site, dtype)
         shape = site.value.value.shape
-        # Many a wrong position gives NaN, so only finite outputs can prove one.
-        if not _has_finite_errors(sample) or (site.part.operands and shape == excerpt.case.shape):
+        if site.part.operands and shape == excerpt.case.shape:
             continue
         code = _code_of_input(sample, site) or _code_of_groups(sample)
         for axis, letter in enumerate(excerpt.case.layout.axes):
