@@ -179,6 +179,12 @@ def test_more_than_a_tile_of_groups_lie_side_by_side_in_one_sample(name):
     assert any(c.layout.is_default and math.prod(c.shape[2:]) > 64 for c in cases)
 
 
+def test_an_epsilon_that_float16_lacks_meets_a_row_of_zeros():
+    half = (p for p in plans("rms_norm", 0) if p.case.dtype.name == "float16")
+    tiny = [p for p in half if p.case.attrs["epsilon"] < 2**-25 and p.case.layout.name == "NC"]
+    assert any((p.fills["x"].array() == 0).all(-1).any() for p in tiny)
+
+
 def test_every_two_attributes_meet():
     cases = [case for case in standard("rms_norm_quant") if case.dtype.name == "bfloat16"]
     changed = [set(op_for(case).decisive_attributes(case)) for case in cases]

@@ -114,6 +114,8 @@ class _Rule(Drawing):
             if is_standard or feature.suite == suite:
                 count = feature.cases * (1 if is_standard else _FEATURE_ROUNDS)
                 yield [[draft] for draft in self.with_feature(feature, count)]
+        if is_standard and self.is_float:
+            yield [self.in_common_layouts(draft) for draft in self.tiny_epsilon()]
 
     def sizes(self) -> Iterator[Turn]:
         """The bulk of the cases: every class of size in every style, and some next calls."""
@@ -215,6 +217,19 @@ class _Rule(Drawing):
             frame = self.dealer.deal("paired frame", self.frames.common[: 1 if self.by_rows else 2])
             attrs = {**first, **second}
             yield self.draw("attributes", frame, size, Style.USUAL, Changed.NONE, attrs=attrs)
+
+    def tiny_epsilon(self) -> Iterator[Draft]:
+        """The least epsilon, which a half type cannot hold, and enough groups for some of zeros."""
+        trials = self.trials(are_required=False).get("epsilon", [])
+        least = min(trials, key=lambda trial: trial["epsilon"], default=None)
+        if least is None:
+            return
+        groups = 6 * shapes.EVERY_KIND
+        size = Size("count" if self.by_rows else "batch", groups, groups, room=1, multiple=8)
+        frame = self.frames.common[0]
+        draft = self.draw("tiny_epsilon", frame, size, Style.USUAL, Changed.NONE, attrs=least)
+        draft.keys["data"] = "mixed"
+        yield draft
 
     def ranks(self) -> Iterator[Draft]:
         """A kernel that folds several axes into one loop may forget one of them."""
