@@ -87,8 +87,11 @@ def test_the_guards_and_fetches_of_a_c_kernel(bench, build):
 
 
 def test_a_runner_of_the_first_revision_is_not_sent_what_it_cannot_read(folder, repository):
-    old = repository / "tests/released/fixtures"
-    assert not os.system(f"cc -I {old}/include {old}/kernel.c -lm -o {folder.path}/runner")
+    """Such a runner names no revision in its hello."""
+    header = (repository / "normcheck/_runners/include/normcheck.h").read_text()
+    folder.write("normcheck.h", header.replace(r"revision 2\n", ""))
+    kernel = repository / "tests/released/fixtures/kernel.c"
+    assert not os.system(f"cc -I {folder.path} {kernel} -lm -o {folder.path}/runner")
     folder.write("spec.yaml", SLICE)
     [case] = folder.verify("spec.yaml", "--impl", "cmd:./runner", status=2)["cases"]
     assert case["status"] == "unsupported" and "build it anew" in case["reason"]

@@ -116,6 +116,7 @@ class _Rule(Drawing):
                 yield [[draft] for draft in self.with_feature(feature, count)]
         if is_standard and self.is_float:
             yield [self.in_common_layouts(draft) for draft in self.tiny_epsilon()]
+            yield list(self.bare())
 
     def sizes(self) -> Iterator[Turn]:
         """The bulk of the cases: every class of size in every style, and some next calls."""
@@ -230,6 +231,23 @@ class _Rule(Drawing):
         draft = self.draw("tiny_epsilon", frame, size, Style.USUAL, Changed.NONE, attrs=least)
         draft.keys["data"] = "mixed"
         yield draft
+
+    def bare(self) -> Iterator[Turn]:
+        """A forward kernel with no optional input and no attribute takes few of the other cases."""
+        if not self.can_be_bare or self.op.forward:
+            return
+        frame, x = self.frames.common[0], self.op.inputs[0].name
+        for size in () if self.by_rows else shapes.BARE_IMAGES:
+            draft = self.draw("bare", frame, size, Style.BARE, Changed.NONE)
+            draft.keys["data"] = "mixed"
+            blocked = shapes.BARE_BLOCKS if self.op.quantizable and size.focus == "channels" else []
+            yield [*self.in_common_layouts(draft), *(replace(draft, frame=f) for f in blocked)]
+        has_x_and_y = len(self.op.like_x) == 2 and not self.op.outputs[0].scaled_by
+        if self.by_rows and has_x_and_y and self.types.dtypes == ["float32"]:
+            size = Size("length", _LONG_GROUP, _LONG_GROUP, room=1, fewest=1)
+            draft = self.draw("bare", frame, size, Style.BARE, Changed.NONE)
+            draft.keys |= {"data": None, x: _DRIFTING}
+            yield [draft]
 
     def ranks(self) -> Iterator[Draft]:
         """A kernel that folds several axes into one loop may forget one of them."""

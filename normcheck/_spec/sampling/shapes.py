@@ -137,6 +137,13 @@ LARGE_IMAGES = {
     Size("batch", 257, 600, 1, 2, 8): FLOATS,
 }
 
+# Channels that fill no block and make groups of odd widths, and a plane for each kind of data.
+BARE_IMAGES = (
+    *(Size("channels", channels, channels, 300) for channels in (7, 22, 45)),
+    Size("plane", 200, 390, 1, 3),
+)
+BARE_BLOCKS = frames("NC4HW4 NC4HW4-compact")
+
 # A sum in fixed point wraps at a power of two. Over a flat group that is slightly longer, almost
 # nothing is left of it. Each length is a multiple of 16, for the kernels that need one.
 WRAPPING_LENGTHS = tuple((1 << bits) + 16 for bits in (9, 12, 15))
