@@ -57,6 +57,7 @@ class Definition:
     let: tuple[tuple[str, str], ...] = ()  # steps that are no outputs, each with its formula
     dtypes: tuple[tuple[str, str], ...] = ()  # inputs and outputs that have one dtype in all cases
     details: tuple[tuple[str, str, Any], ...] = ()  # an input, one of its keys, and the value
+    keep_brackets: bool = False  # a kernel multiplies out no sum in a half type
 
     def details_of(self, name: str) -> dict[str, Any]:
         return {key: value for own, key, value in self.details if own == name}
@@ -69,7 +70,8 @@ class Definition:
                 sizes = {"sizes": dict(details["sizes"])} if "sizes" in details else {}
                 inputs[name] = {"over": over, **details, **sizes}
         sections = {key: dict(getattr(self, key)) for key in ("dtypes", "attrs", "let", "outputs")}
-        document = {"inputs": inputs, **sections, "backward": self.backward}
+        switches = {"keep_brackets": self.keep_brackets, "backward": self.backward}
+        document = {"inputs": inputs, **sections, **switches}
         return {key: value for key, value in document.items() if value}
 
 

@@ -263,8 +263,9 @@ def _missing_casts(sample: Sample) -> Iterator[Clue]:
     is_gross = output.wrong & ~(np.abs(output.actual - output.expected) <= relaxed.error)
     fix = "Convert to float32 where the formula does."
     if not is_gross.any():
-        message = f"the errors are those of steps in {dtype} that the formula has in float32"
-        yield Clue(Code.LOW_PRECISION, message, fix, Strength.SIGN, "missing casts")
+        message = f"the errors are small enough for steps in {dtype} where the formula has float32"
+        check = f"Check whether the kernel computes in {dtype}."
+        yield Clue(Code.LOW_PRECISION, message, check, Strength.ADMITTED, "missing casts")
     group = excerpt.op.data_group(excerpt.case)
     if not (is_gross.any() and group and is_gross.shape == excerpt.case.shape):
         return

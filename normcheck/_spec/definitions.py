@@ -23,7 +23,10 @@ SECTIONS = {
     "outputs": "A formula for each. It may use the steps and the other outputs.",
 }
 FIXED_DTYPES = "Inputs and outputs that have one dtype in all cases, such as masks and indices."
-BACKWARD = "The op takes dNAME for each output too, and gives dNAME for each input in their place."
+SWITCHES = {
+    "backward": "The op takes dNAME for each output too, and gives dNAME for each input.",
+    "keep_brackets": "A kernel may not multiply out a sum while it rounds to a half type.",
+}
 OVER = ("all", "axes", "rest", "none")
 DETAILS = {
     "sizes": "Its lengths along the axes where they are not x's, such as {C: C // 2}.",
@@ -49,7 +52,7 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
             f"{built_in.name} is built in. Give your op another name, such as my_{name}, "
             "or remove `define`."
         )
-    sections = scalars.fields(node, [*SECTIONS, "dtypes", "backward"])
+    sections = scalars.fields(node, [*SECTIONS, "dtypes", *SWITCHES])
     for key, example in (("inputs", "{x: all, gamma: axes}"), ("outputs", "{y: x * gamma}")):
         if key not in sections or sections[key].is_null or sections[key].entries == {}:
             raise node.error(f"the key '{key}' is missing. Add one, such as {key}: {example}.")
@@ -74,7 +77,7 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
     except CaseError as error:
         raise (steps | outputs)[error.key].error(error.message) from None
     _check_use(formulas, inputs, attrs, steps, outputs, details)
-    is_backward = "backward" in sections and scalars.boolean(sections["backward"])
+    is_backward, keep_brackets = (k in sections and scalars.boolean(sections[k]) for k in SWITCHES)
     for clash in (name for name in (*inputs, *outputs) if is_backward and f"d{name}" in taken):
         problem = f"the gradient of {clash} is d{clash}, but that name has another meaning here."
         raise (inputs | outputs)[clash].error(f"{problem} Rename one of them.")
@@ -86,6 +89,7 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
         tuple((name, texts[name]) for name in steps),
         tuple(dtypes.items()),
         details,
+        keep_brackets,
     )
     found = defined_op(name, definition)
     for attribute in found.attributes[1:]:

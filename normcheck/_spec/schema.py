@@ -7,7 +7,7 @@ from normcheck._core.dtypes import ALL_DTYPES, DTYPES, INT32
 from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
-from normcheck._spec.definitions import BACKWARD, DETAILS, FIXED_DTYPES, OVER, ROWS, SECTIONS
+from normcheck._spec.definitions import DETAILS, FIXED_DTYPES, OVER, ROWS, SECTIONS, SWITCHES
 from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
 from normcheck._spec.fills.hard import DATA
 from normcheck._spec.formats import MEMORY_SCHEMA, QUANTIZATION_SCHEMA
@@ -119,7 +119,7 @@ def _define() -> Schema:
         key: {"type": "object", "additionalProperties": entry, "description": helps[key]}
         for key, entry in entries.items()
     }
-    sections["backward"] = {"type": "boolean", "description": BACKWARD}
+    sections |= {key: {"type": "boolean", "description": text} for key, text in SWITCHES.items()}
     return mapping(sections) | {"required": ["inputs", "outputs"]}
 
 

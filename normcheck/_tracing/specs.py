@@ -118,6 +118,7 @@ class Traced:
             "dtypes": dtypes,
             "let": steps,
             "outputs": outputs,
+            "keep_brackets": self.dtype.itemsize == 2,
             "backward": is_backward,
         }
         return {
@@ -146,18 +147,20 @@ class Traced:
 
     @property
     def legend(self) -> str:
-        """Each tensor's dimensions, by x's letters. A length of its own stands as a number."""
-        translation = self.translation
+        """Each tensor's dimensions, by x's letters or by a formula of those."""
+        translation, lengths = self.translation, self.generalized.lengths
 
-        def dimension(letters: str, form: Form) -> str:
-            own = {a: n for a, n in form.lengths.items() if n != translation.sizes[a]}
-            return "*".join(str(own.get(letter, letter)) for letter in letters) or "1"
+        def length(name: str, letter: str) -> str:
+            if translation.forms[name].lengths[letter] == translation.sizes[letter]:
+                return letter
+            return str(lengths[name][letter]) if name in lengths else f"another {letter}"
 
-        shapes = (
-            f"{name} is [{', '.join(dimension(each, form) for each in form.dimensions)}]"
-            for name, form in {**translation.inputs, **translation.outputs}.items()
-        )
-        return f"{', '.join(shapes)}."
+        def shape(name: str) -> str:
+            dimensions = self.dimensions[name]
+            return ", ".join("*".join(length(name, a) for a in each) or "1" for each in dimensions)
+
+        names = (*translation.inputs, *translation.outputs)
+        return ", ".join(f"{name} is [{shape(name)}]" for name in names) + "."
 
     @property
     def fixed_sizes(self) -> dict[str, int]:

@@ -138,7 +138,17 @@ def test_a_step_may_be_rounded_only_where_the_reference_rounds_it():
     example = [normal(4, 64, dtype=torch.bfloat16)] * 2
     assert verify(wide, swiglu, *example)
     [finding] = verify(swiglu, wide, *example).findings
-    assert "steps in bfloat16 that the formula has in float32" in finding.message
+    assert "steps in bfloat16 where the formula has float32" in finding.message
+
+
+def test_a_sum_that_cancels_in_a_half_type_does_not_hide_another_gelu():
+    def reference(x):
+        return x * 0.5 * (1 + torch.tanh(0.79788456 * x * (1 + 0.044715 * x * x)))
+
+    x = normal(4, 64, dtype=torch.bfloat16)
+    assert verify(reference, reference, x, backward=True)
+    assert verify(lambda x: F.gelu(x, approximate="tanh"), reference, x, backward=True)
+    assert verify(lambda x: x * torch.sigmoid(1.702 * x), reference, x).exit_status == 1
 
 
 def test_a_power_that_overflows_float16_is_named():

@@ -16,6 +16,9 @@ from normcheck._core.dtypes import Array
 from normcheck._formula.expression import NEGATIVE, Primitive
 
 _DIVISION = 3  # roundings beside the result's own: 2 ulp, or a reciprocal and a product
+# Roundings in the accumulator for all the products that a sum may yet go through. That is more than
+# any formula has, and still a five-hundredth of one rounding to float16.
+_MULTIPLIED_OUT = 16
 
 
 def negative(a: Value) -> Value:
@@ -53,7 +56,23 @@ def subtract(a: Value, b: Value) -> Value:
     return add(a, negative(b))
 
 
+def _as_factor(value: Value) -> Value:
+    """Under `keep_brackets`, a sum is stored as a whole, so its product is rounded at its own size.
+
+    That matters where the sum cancels, as 1 + tanh(x) does. In float32 it may be multiplied out.
+    """
+    arithmetic, definition = value.arithmetic, value.arithmetic.case.define
+    is_kept = definition and definition.keep_brackets and arithmetic.storage_type
+    if not is_kept or value.size is value.absolute:
+        return value
+    in_float32 = value.roundings(_MULTIPLIED_OUT, 0, value.size)
+    return replace(value.as_a_whole().plus(*in_float32), size=value.absolute, addends=1)
+
+
 def multiply(a: Value, b: Value) -> Value:
+    is_square = a is b
+    a = _as_factor(a)
+    b = a if is_square else _as_factor(b)
     absolute = a.absolute * b.absolute
 
     def larger(of_a: Amount, of_b: Amount) -> Array:
@@ -86,12 +105,12 @@ def multiply(a: Value, b: Value) -> Value:
         has_infinity=a.has_infinity or b.has_infinity,
         factors=(*(a.factors or [a]), *(b.factors or [b])),
     )
-    non_negative = product.non_negative or a is b
+    non_negative = product.non_negative or is_square
     return replace(product, terms=(*terms, product.underflow), non_negative=non_negative)
 
 
 def divide(a: Value, divisor: Value) -> Value:
-    b, arithmetic = argument(divisor), a.arithmetic
+    a, b, arithmetic = _as_factor(a), argument(divisor), a.arithmetic
     value, least = a.value / b.value, np.abs(b.value) - b.error
     gain, facts = 1 / np.maximum(least, 0), finite_size(value)
     size = a.size * gain
