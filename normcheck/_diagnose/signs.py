@@ -265,7 +265,7 @@ def _missing_casts(sample: Sample) -> Iterator[Clue]:
     if not is_gross.any():
         message = f"the errors are small enough for steps in {dtype} where the formula has float32"
         check = f"Check whether the kernel computes in {dtype}."
-        yield Clue(Code.LOW_PRECISION, message, check, Strength.ADMITTED, "missing casts")
+        yield Clue(Code.LOW_PRECISION, message, check, Strength.FIT, "missing casts")
     group = excerpt.op.data_group(excerpt.case)
     if not (is_gross.any() and group and is_gross.shape == excerpt.case.shape):
         return

@@ -36,7 +36,7 @@ def test_an_op_of_another_kind_is_judged_and_diagnosed(monkeypatch):
     y = np.exp(x) / np.exp(x).sum(-1, keepdims=True)
     assert_correct("shares", y, x=x)
     y[:, 32:] = 1
-    with pytest.raises(AssertionError, match="only the last 5 of 37"):
+    with pytest.raises(AssertionError, match=r"only at C=32\.\.36"):
         assert_correct("shares", y, x=x)
 
 
