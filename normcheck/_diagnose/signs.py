@@ -112,7 +112,7 @@ def of_values(sample: Sample) -> Iterator[Clue]:
         _cancellation,
         _non_finite,
         _large_groups,
-        _missing_casts,
+        _overflow_without_casts,
         _tiny_answers,
         _shuffled,
     ):
@@ -245,8 +245,8 @@ def _large_groups(sample: Sample) -> Iterator[Clue]:
         yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
 
 
-def _missing_casts(sample: Sample) -> Iterator[Clue]:
-    """The kernel stays in the half type where the formula casts to float32.
+def _overflow_without_casts(sample: Sample) -> Iterator[Clue]:
+    """A step overflows, as the kernel stays in the half type where the formula casts to float32.
 
     The errors are then within the bound of the formula without its casts, except in the groups in
     which a step is beyond the range of that type.
@@ -261,11 +261,6 @@ def _missing_casts(sample: Sample) -> Iterator[Clue]:
     )
     relaxed = sample.predicted(replace(evaluation, formulas=uncast).outputs(), sample.name)
     is_gross = output.wrong & ~(np.abs(output.actual - output.expected) <= relaxed.error)
-    fix = "Convert to float32 where the formula does."
-    if not is_gross.any():
-        message = f"the errors are small enough for steps in {dtype} where the formula has float32"
-        check = f"Check whether the kernel computes in {dtype}."
-        yield Clue(Code.LOW_PRECISION, message, check, Strength.FIT, "missing casts")
     group = excerpt.op.data_group(excerpt.case)
     if not (is_gross.any() and group and is_gross.shape == excerpt.case.shape):
         return
@@ -279,6 +274,7 @@ def _missing_casts(sample: Sample) -> Iterator[Clue]:
         is_beyond = group.max(np.broadcast_to(sizes, is_gross.shape)) > dtype.highest
         if np.all(is_beyond | ~is_gross):
             message = f"{sample.name} is far off only in groups where {what} overflows {dtype}"
+            fix = "Convert to float32 where the formula does."
             yield Clue(Code.OVERFLOW, message, fix, Strength.SIGN, "step overflows")
             return
 

@@ -138,7 +138,7 @@ def test_a_step_may_be_rounded_only_where_the_reference_rounds_it():
     example = [normal(4, 64, dtype=torch.bfloat16)] * 2
     assert verify(wide, swiglu, *example)
     [finding] = verify(swiglu, wide, *example).findings
-    assert "steps in bfloat16 where the formula has float32" in finding.message
+    assert "silu(float32(gate)) is rounded to bfloat16" in finding.message
 
 
 def test_a_sum_that_cancels_in_a_half_type_does_not_hide_another_gelu():
