@@ -22,7 +22,7 @@ _LEAST_SHARE = {
     Strength.OBSERVED: 0.0,
     Strength.PROOF: 0.2,
     Strength.SIGN: 0.4,
-    Strength.ADMITTED: 0.9,
+    Strength.ADMITTED: 0.8,
     Strength.FIT: 0.4,
     Strength.PLACE: 0.4,
 }

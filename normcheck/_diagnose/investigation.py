@@ -111,7 +111,8 @@ class Investigation:
             yield replace(result, unfetched=tuple(kept)) if applies_scales else result
 
     def _lab(self, elements: float = _ELEMENTS) -> Lab:
-        return Lab(self._subject, self._deadline, elements)
+        # Under --in-process, the kernel may be stopped in a debugger.
+        return Lab(self._subject, self._deadline if self._can_ask else math.inf, elements)
 
     @cached_property
     def _passed(self) -> list[Case]:
@@ -162,7 +163,6 @@ class Investigation:
         if self._has_stopped_answering:
             return None
         deadline = time.monotonic() + SECONDS + 2 * failed.seconds
-        # Under --in-process, the kernel may be stopped in a debugger.
         lab = Lab(self._subject, deadline if self._can_ask else math.inf)
         with suppress(OutOfBudgetError):
             outcome = lab.run(self._calls[failed.case.id])
@@ -238,7 +238,9 @@ class Investigation:
         the two must not be different formulas.
         """
         clue, lead = study.cause.clue, host.cause.clue
-        is_proved = clue.strength >= Strength.PROOF
+        # The outputs of a single case may look badly rounded by chance.
+        is_stray = clue.code == Code.LOW_PRECISION and len(study.failures) == 1
+        is_proved = clue.strength >= Strength.PROOF and not is_stray
         if is_proved and clue.code != lead.code:
             return False
         sides = [(self._conditions(host), study.cases), (self._conditions(study), host.cases)]
@@ -255,7 +257,7 @@ class Investigation:
         smallest = shrinking.smallest if shrinking else None
         trigger = shrinking.trigger(conditions) if shrinking else "; ".join(in_words(conditions))
         finding = replace(finding, trigger=trigger, spec=smallest.id if smallest else "")
-        if shrinking and (better := self._experiments(study).better_clue(clue)):
+        if better := self._experiments(study).better_clue(clue):
             clue, finding = better, replace(finding, message=better.message, fix=better.fix)
             finding = replace(finding, code=clue.code.value, evidence="contrast")
         elif (code := _code_of_trigger(clue, conditions, bool(smallest))) and code != finding.code:

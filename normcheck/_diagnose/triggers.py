@@ -202,7 +202,8 @@ def conditions_in_run(failed: Sequence[Case], passed: Sequence[Case]) -> list[Co
         left = meeting(found, passed)
         best = max(candidates, key=lambda each: breaking(each, left))
         share_meeting = 1 - breaking(best, left) / (len(left) + len(failed))
-        if share_meeting ** len(failed) > _CHANCE / len(candidates):
+        rivals = sum(each.kind == best.kind for each in candidates)
+        if share_meeting ** len(failed) > _CHANCE / rivals:
             break
         found.append(best)
     return found
