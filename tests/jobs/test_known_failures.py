@@ -127,8 +127,8 @@ def test_a_suite_needs_a_few_lines_that_hold_for_other_data_and_no_other_fault(
 
 
 def test_lines_from_some_families_excuse_the_fault_in_others(listed, project):
-    listed("epsilon", [*SUITE, "-k", "columns"])
-    flags = ["--skip=columns", "--impl=k.py:with_epsilon", "--known-failures=known.toml"]
+    listed("epsilon", [*SUITE, "-k", "/model"])
+    flags = ["--skip=/model", "--impl=k.py:with_epsilon", "--known-failures=known.toml"]
     assert project.verify(*SUITE, *flags, status=0)["summary"]["known"] > 10
 
 

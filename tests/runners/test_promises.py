@@ -113,3 +113,39 @@ def test_the_backward_pass_of_a_softmax_may_read_the_saved_y_in_place_of_x(folde
     folder.write(name, SAVED_Y[name])
     folder.write("s.yaml", "{op: softmax_backward, shape: [9, 40], data: hard}")
     assert folder.verify("s.yaml", "--impl", name, status=0)["summary"]["pass"] == 1
+
+
+MODULATED = """
+#include <math.h>
+#include "normcheck.h"
+
+static int kernel(nc_call *call) {
+    const nc_tensor *x = nc_input(call, "x"), *y = nc_output(call, "y");
+    const nc_tensor *scale = nc_input(call, "scale"), *shift = nc_input(call, "shift");
+    if (!nc_is(x, "float32", "NC") || !nc_is(y, "float32", "NC")) return NC_UNSUPPORTED;
+    const double epsilon = nc_float(call, "epsilon");
+    %s
+    for (size_t n = 0; n < x->n; n++) {
+        const float *row = (const float *)x->data + n * nc_stride(x, 0);
+        double mean = 0, variance = 0;
+        for (size_t c = 0; c < x->c; c++) mean += (double)row[c] / x->c;
+        for (size_t c = 0; c < x->c; c++) variance += pow(row[c] - mean, 2) / x->c;
+        for (size_t c = 0, at = n * x->c; c < x->c; c++, at++) {
+            const double xhat = (row[c] - mean) / sqrt(variance + epsilon);
+            nc_set(y, n * nc_stride(y, 0) + c, xhat * (1 + nc_get(scale, at)) + nc_get(shift, at));
+        }
+    }
+    return NC_OK;
+}
+
+int main(int argc, char **argv) { return nc_main(argc, argv, kernel); }
+"""
+
+
+@pytest.mark.parametrize(
+    ("line", "status"), [("", 0), ("nc_stride(scale, 0), nc_stride(shift, 0);", 1)]
+)
+def test_a_parameter_has_gaps_only_for_a_kernel_that_asks_for_its_strides(folder, line, status):
+    folder.write("k.c", MODULATED % line)
+    flags = ("--suite=standard", "--op=modulated_layer_norm", "-k", "/strides", "--impl=k.c")
+    assert folder.verify(*flags, status=status)["summary"]["pass"] > 0

@@ -214,7 +214,8 @@ def test_the_golden_files_of_the_standard_suite_hold_under_a_gigabyte():
 
 def test_a_defined_op_without_a_shape_gets_the_cases_of_a_built_in_one(load):
     own = Counter(name_of(plan.case).removeprefix("my_gate_") for plan in load(GATE))
-    assert own.keys() >= {*map(name_of, standard("gated_rms_norm"))} - {"heads", "variants"}
+    of_attributes = {"heads", "variants", "tiny_epsilon"}  # which this op does not have
+    assert own.keys() >= {*map(name_of, standard("gated_rms_norm"))} - of_attributes
     assert own.total() > 300
 
 

@@ -272,8 +272,11 @@ class _Rule(Drawing):
             yield self.in_common_layouts(draft)
         for run in () if self.by_rows else ("plane", "plane", "channels"):
             draft = self.draw("ones", frame, Size(run, 1, 1, _SMALL), Style.USUAL, Changed.NONE)
-            yield self.in_common_layouts(draft)
-        if not self.op.forward:  # the gradients of a single element are all zero
+            group = self.op.data_group(draft.case)
+            # The gradients of a group of one element are all zero, and decide nothing.
+            if not (self.op.forward and group and group.count == 1):
+                yield self.in_common_layouts(draft)
+        if not self.op.forward:
             yield self.in_common_layouts(self.draw("ones", frame, Size("", 1, 1, 1), Style.USUAL))
 
     def model_sizes(self) -> Iterator[Size]:
