@@ -27,6 +27,7 @@ HALF_TERMS = (STORED, STORED_WITHIN)
 _IN_ARGUMENTS = "arguments in the storage type"
 Inexact: TypeAlias = tuple[Array, Array]  # a size, and its error
 
+# To follow a group is to carry out its roundings, rather than to charge their worst case.
 # A group is followed if its statistics lose less than this share of one rounding's worst case.
 # In the other groups there is little to gain, and following them would take several times as long.
 _PROMISING = 1 / 8
@@ -70,6 +71,7 @@ def finished(value: Value) -> Value:
     """
     if not any(term.name in HALF_TERMS for term in value.terms):
         return value
+    # Rounded operands, such as inputs, sort last, so the computed one comes first.
     product, *shift = sorted(value.summands, key=lambda each: each.is_rounded) or [value]
     xhat, *gain = sorted(product.factors, key=lambda each: each.is_rounded) or [product]
     others = [*gain, *shift]
@@ -119,6 +121,7 @@ class _Selection:
 
     def positions(self, shape: tuple[int, ...]) -> Array:
         if shape not in self._positions:
+            # Clipping sends every index along an axis of length 1 to 0, which is broadcasting.
             self._positions[shape] = np.ravel_multi_index(self._indices, shape, mode="clip")
         return self._positions[shape]
 
@@ -206,7 +209,8 @@ def _sums_of_versions(
     if factor.inner_factor:
         inner, drift = factor.inner_factor
         low, high = rounding(inner * (1 - drift)) / inner, rounding(inner * (1 + drift)) / inner
-        # What then multiplies the factor in the middle of its range, and its size in its reach.
+        # Storing the inner factor multiplies the whole factor by a number from low to high. The
+        # two tensors are the middle of that range and the relative error around it.
         middle = (low + high) / 2
         tensors = [middle, (high - low) / 2 + (unit - drift) * middle]
     error = factor.error_without(STORED_WITHIN) if tensors else factor.error
@@ -221,6 +225,7 @@ def _sums_of_versions(
             signed = np.copysign(reach, weights)
             for end in (centre - signed, centre + signed):
                 plain, cast = weights * end, weights * rounding(end)
+                # The version whose inner factor is not stored counts only with its own store.
                 yield from (cast,) if centre is exact else (cast, plain)
                 yield from (rounding(plain), rounding(cast)) if rounds_product else ()
 

@@ -48,7 +48,7 @@ def generate_command(
     from normcheck._jobs.generate import plan_tasks
 
     settings = with_defaults(flags)
-    # The file's suite says what to verify, not what to generate.
+    # The suite in the configuration file is for `verify`, so only the flag counts here.
     tasks = plan_tasks(specs or (), flags.suite, out, Limits.parse(settings.limit))
     if check:
         _check(tasks)

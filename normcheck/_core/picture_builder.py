@@ -13,6 +13,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.picture import Bin, HeatMap, Histogram, Scale
 
 MOST_CELLS = (32, 96)  # rows and columns of a heat map, where no terminal limits them
+# These are the edges of the histogram's bins, in its unit of error.
 _EDGES = ("0", "0.5", "1", "2", "4", "8", "16", "100", "1000", "1e4", "1e6")
 _LABELS = ("0", *map(" to ".join, pairwise(_EDGES)), f"over {_EDGES[-1]}", "not finite")
 _UPPER_ENDS = (*map(float, _EDGES), sys.float_info.max)  # each belongs to the bin below it
@@ -73,6 +74,7 @@ def most_telling(builders: Sequence[HeatMapBuilder]) -> HeatMap:
 def _pooled(scale: Scale, limit: int) -> Scale:
     """Choose how many elements a cell holds, such that none straddles the edge of a block."""
     step = math.ceil(scale.size / limit)
+    # `edge` is the length of a block or a group, or 0. It must divide `step`, or `step` divide it.
     while scale.edge % step and step % scale.edge:
         step += 1
     return replace(scale, step=step)

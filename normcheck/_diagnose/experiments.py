@@ -28,7 +28,8 @@ from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
 
 _OTHER_SEEDS = 2  # a clue may miss on one set of data by chance, but hardly on two
-_CLEAR_RATIO = 16  # a change to the data does not make an error so far beyond its limit pass
+# An error this many times its limit does not pass by chance after a change to the data.
+_CLEAR_RATIO = 16
 _WRONG_STRIDES = Clue(
     Code.LAYOUT,
     "the gaps of an input are read, and the outputs are wrong even if those hold zeros",
@@ -46,10 +47,11 @@ class Experiments:
 
     @property
     def _start(self) -> Probe | None:
+        """The probe from which the witness was shrunk, if it was."""
         return self.shrinking.start if self.shrinking else None
 
     @property
-    def _is_steady(self) -> bool:
+    def _fails_on_plain_data(self) -> bool:
         """Whether the fault shows on plain random data."""
         return bool(self.shrinking and self.shrinking.fails_on_plain_data)
 
@@ -62,7 +64,7 @@ class Experiments:
         lab, probe = self.new_lab(), self._start or Probe.like(self.call)
         with suppress(OutOfBudgetError):
             # Plain data in tiny groups may be hard by chance, but then they show the clue too.
-            if clue.needs_hard_data and self._is_steady:
+            if clue.needs_hard_data and self._fails_on_plain_data:
                 return not _shows(lab, clue, lab.charged(probe))
             if clue.strength == Strength.PLACE:
                 return not _shows(lab, clue, lab.charged(alterations.reversed_data(self.call)))
@@ -83,7 +85,7 @@ class Experiments:
                 return _WRONG_STRIDES if lab.fails_with_zeros_in_gaps(self.call) else None
             # A fault that needs rare data may pass after any change, which would prove nothing.
             is_weak = clue.strength in (Strength.NOTE, Strength.FIT) or _is_a_limit(clue)
-            if self._start and self._is_steady and is_weak:
+            if self._start and self._fails_on_plain_data and is_weak:
                 return next(_mix_ups(lab, self._start, clue), None)
         return None
 
@@ -186,8 +188,9 @@ def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:
         return altered is not None and altered.result.status == "pass"
 
     def found(code: Code, message: str, fix: str) -> Clue:
-        # A gradient or a code that is wrong keeps the finding that such outputs have.
-        is_specific = op.forward or probe.case.output_dtype.is_quantized
+        # A backward op or a quantized output keeps the finding code of the earlier clue.
+        is_backward = op.forward is not None
+        is_specific = is_backward or probe.case.output_dtype.is_quantized
         return Clue(clue.code if is_specific else code, message, fix, Strength.SIGN)
 
     parameters = _parameters(probe.case)
@@ -197,8 +200,8 @@ def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:
             message = f"a failing case passes once {listed} {verb} the same at every position"
             yield found(Code.AFFINE, message, f"Check at which position {listed} {verb} read.")
     has_groups = op.data_group(probe.case) and not (op.exact or op.moved_axes(probe.case))
-    is_open = clue.strength != Strength.FIT and not probe.case.memory
-    if has_groups and is_open and passes(alterations.with_equal_groups(probe, index)):
+    may_blame_groups = clue.strength != Strength.FIT and not probe.case.memory
+    if has_groups and may_blame_groups and passes(alterations.with_equal_groups(probe, index)):
         message = "a failing case passes once all its groups hold the same data"
         fix = "Check which group's elements and sums each output is computed from."
         yield found(Code.WRONG_STATISTICS, message, fix)

@@ -42,7 +42,7 @@ class Call(Protocol):
 
     @property
     def drawn(self) -> DrawnData | None:
-        """The keys of a spec that give its data, if a few words do."""
+        """The name, kind of data and seed from which its inputs can be made again, if any."""
 
     def load(self) -> CaseData: ...
 
@@ -52,7 +52,7 @@ AnyCall = TypeVar("AnyCall", bound=Call)
 
 @dataclass(frozen=True)
 class Probe:
-    """A call whose data follow from a word, so that any other part of it can be changed."""
+    """A call whose data are made from a kind and a seed, so that its case can be changed freely."""
 
     case: Case
     data: str | None = None  # a value of the spec's key `data`; None for plain random data
@@ -62,7 +62,7 @@ class Probe:
 
     @classmethod
     def like(cls, call: Call) -> "Probe":
-        """The call's case, on plain data unless it was drawn. An own case keeps its tolerance."""
+        """The call's case, on plain data unless it was drawn. A user's tolerance is kept."""
         if drawn := call.drawn:
             return cls(call.case, drawn.data, drawn.seed, drawn.name, call.shipped)
         case = replace(call.case, tolerance=None) if call.shipped else call.case
@@ -88,7 +88,7 @@ class Probe:
     def load(self) -> CaseData:
         """Raises NormcheckError if the parts of the case do not fit together."""
         data = plan_case(self.document).data()
-        # What descends from a suite's case assumes no more promises than that.
+        # The suite is kept, so that a rare case still goes only to a kernel that opted in to it.
         return replace(data, case=replace(data.case, suite=self.case.suite))
 
 
@@ -125,7 +125,7 @@ class Outcome(NamedTuple):
     def examined(
         self, model: ErrorModel, wanted: Callable[[str], bool] = lambda topic: True
     ) -> CaseResult:
-        """The result with its clues."""
+        """The result with its clues. `wanted` chooses by topic which clues are looked for."""
         answer = self.answer
         if answer.status != "ok":
             return self.result
@@ -143,6 +143,7 @@ class Lab:
 
     subject: Subject
     deadline: float  # by time.monotonic
+    # This many elements are left to spend.
     elements: float = math.inf
     _results: dict[str, CaseResult | None] = field(default_factory=dict)
 

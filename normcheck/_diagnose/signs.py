@@ -20,7 +20,7 @@ from normcheck._judge.verdict import TRUNCATED
 from normcheck._ops import op_for
 from normcheck._ops.base.op import WrongOutput
 
-# Up to these sizes nothing usual overflows: neither exp(v) nor v^4 in float16, nor else exp(2 v).
+# Up to 10, neither exp(v) nor v^4 overflows float16. Up to 40, exp(2 v) does not overflow float32.
 _SAFE_IN_FLOAT16, _SAFE_OTHERWISE = 10, 40
 _TINY = 2.0**-10  # an answer this far below the largest is lost beside it in a half type
 _FAR_FROM_ZERO = 4  # in spreads: from such a mean on, E[x^2] - E[x]^2 loses four bits or more
@@ -161,11 +161,14 @@ def _narrow_values(sample: Sample) -> Iterator[Clue]:
 
 def _cancellation(sample: Sample) -> Iterator[Clue]:
     """The errors are those that a variance in one pass is allowed, or a NaN where it may be < 0."""
-    excerpt, at, output = sample.excerpt, sample.excerpt.norm, sample.output
-    if not (at and at.norm.measures and at.norm.centred) or output.wrong.shape != at.x.shape:
+    excerpt, norm_site, output = sample.excerpt, sample.excerpt.norm, sample.output
+    if (
+        not (norm_site and norm_site.norm.measures and norm_site.norm.centred)
+        or output.wrong.shape != norm_site.x.shape
+    ):
         return
-    total = at.moments.variance + at.norm.epsilon
-    offsets = np.broadcast_to(np.abs(at.moments.mean) / np.sqrt(total), output.wrong.shape)
+    total = norm_site.moments.variance + norm_site.norm.epsilon
+    offsets = np.broadcast_to(np.abs(norm_site.moments.mean) / np.sqrt(total), output.wrong.shape)
     if offsets[output.wrong].max() < _FAR_FROM_ZERO:
         return
     relaxed = replace(excerpt, model=replace(excerpt.model, allow=frozenset({"one-pass-variance"})))
@@ -174,8 +177,8 @@ def _cancellation(sample: Sample) -> Iterator[Clue]:
     may_be_negative = relaxed.norm.moments.variance_error > total
     is_within = np.abs(output.actual - output.expected) <= allowed
     # A wrong variance scales a group, and never turns an element's sign.
-    at_rest = _at_rest(sample)
-    is_turned = (output.actual - at_rest) * (output.expected - at_rest) < -(output.allowed**2)
+    collapsed = _collapsed_output(sample)
+    is_turned = (output.actual - collapsed) * (output.expected - collapsed) < -(output.allowed**2)
     is_explained = (is_within | may_be_negative) & ~is_turned
     if np.all(is_explained | ~output.wrong):
         message = (
@@ -234,12 +237,14 @@ def _large_groups(sample: Sample) -> Iterator[Clue]:
     if excerpt.case.dtype != FLOAT16 or group is None or output.wrong.shape != x.shape:
         return
     is_large = group.sum(np.square(np.nan_to_num(x, posinf=0, neginf=0))) > FLOAT16.highest
-    has_collapsed = ~(np.abs(output.actual - _at_rest(sample)) > output.allowed)
+    has_collapsed = ~(np.abs(output.actual - _collapsed_output(sample)) > output.allowed)
     has_broken_down = np.all(has_collapsed | np.isinf(output.actual) | ~output.wrong)
     # Squares that saturate leave a whole group too large, which tells only if others are right.
     is_inflated = np.all((np.abs(output.actual) > np.abs(output.expected)) | ~output.wrong)
-    is_whole = 2 * output.wrong.sum() > np.sum((group.sum(output.wrong * 1.0) > 0) & (x != 0))
-    is_telling = has_broken_down or (is_inflated and is_whole and not is_large.all())
+    is_most_of_the_groups = 2 * output.wrong.sum() > np.sum(
+        (group.sum(output.wrong * 1.0) > 0) & (x != 0)
+    )
+    is_telling = has_broken_down or (is_inflated and is_most_of_the_groups and not is_large.all())
     if is_telling and np.all(is_large | ~output.wrong):
         message = f"{sample.name} is wrong only in groups whose squares add up to over 65504"
         yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
@@ -279,11 +284,13 @@ def _overflow_without_casts(sample: Sample) -> Iterator[Clue]:
             return
 
 
-def _at_rest(sample: Sample) -> Array | float:
+def _collapsed_output(sample: Sample) -> Array | float:
     """What the first wrong output is if the formula's divisor becomes infinite."""
-    if not (at := sample.excerpt.norm):
+    if not (norm_site := sample.excerpt.norm):
         return 0.0
-    return sample.predicted(at.outputs(at.with_rstd, 0 * at.right.rstd)(), sample.name).value
+    return sample.predicted(
+        norm_site.outputs(norm_site.with_rstd, 0 * norm_site.right.rstd)(), sample.name
+    ).value
 
 
 def _tiny_answers(sample: Sample) -> Iterator[Clue]:
@@ -322,13 +329,14 @@ def _shuffled(sample: Sample) -> Iterator[Clue]:
 
 
 def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
-    """Signs of a wrong saturation."""
+    """Signs that a quantized output saturates wrongly. Its stored values are called codes."""
     expected, actual = output.expected[output.wrong], output.actual[output.wrong]
     sign = partial(Clue, Code.QUANTIZATION, fix=WRITING_FIX, strength=Strength.SIGN, topic="ends")
     largest = np.abs(output.actual).max()
     is_clamped = np.all((np.abs(actual) == largest) & (np.abs(expected) > largest))
     is_at_an_end = (output.expected <= dtype.lowest + 1) | (output.expected >= dtype.highest - 1)
-    if is_at_an_end[output.wrong].all() and is_at_an_end.mean() < 0.9:  # or that says nothing
+    # If nearly all the answers lie at the ends, then so do the wrong ones, whatever the cause.
+    if is_at_an_end[output.wrong].all() and is_at_an_end.mean() < 0.9:
         yield sign("only codes at the ends of the type's range are wrong")
     elif is_clamped and largest > 0 and expected.size >= _ENOUGH_ELEMENTS / 2:
         yield sign(f"codes are clamped at {largest:g}, short of the type's range")

@@ -15,7 +15,8 @@ from normcheck._formula.expression import AXIS_LETTERS, NEGATIVE, Expression, pa
 from normcheck._formula.primitives import PRIMITIVES, PUBLIC_FUNCTIONS, call
 
 MAX_LENGTH = 1000
-# With its named steps put in. A gradient is several times as deep, and evaluation recurses.
+# This limits a formula's depth once its named steps are put in. It is low because a gradient is
+# several times as deep, and evaluation recurses.
 MAX_DEPTH = 64
 
 _OPERATORS: dict[type, str] = {
@@ -73,6 +74,7 @@ def parse_all(
     texts: Mapping[str, str], inputs: Collection[str], attrs: Collection[str]
 ) -> dict[str, Expression]:
     """Named formulas, each of which may use the others. Raises CaseError with a name as its key."""
+    # A word is a use of a name unless it is called, as in f(v), or is a keyword, as in dim=1.
     uses = {name: set(re.findall(r"\w+\b(?!\s*[(=])|\w+(?=\s*==)", texts[name])) for name in texts}
     try:
         sorter = graphlib.TopologicalSorter({name: uses[name] & texts.keys() for name in texts})
@@ -103,7 +105,10 @@ def leaves_named(names: Collection[str]) -> dict[str, Expression]:
 
 
 def filled(template: str, step: Expression, **more: Expression) -> Expression:
-    """A template that speaks of a step, as `Primitive.gradients` describes it, for this step."""
+    """Parse a template in which v, w and u are the tensors of `step`, and out is its result.
+
+    `Primitive.gradients` describes the other names.
+    """
     numbers = step.operands[len(step.tensors) :]
     meanings = {
         **dict(zip("vwu", step.tensors, strict=False)),
@@ -180,6 +185,7 @@ class _Parser:
         return formula
 
     def _read(self, node: ast.expr, room: int) -> Expression:
+        """Turn a node into an expression. `room` is how many more levels may be nested."""
         if not room:
             raise self._too_deep(node.col_offset)
 
@@ -307,6 +313,7 @@ class _Parser:
         return arguments, "" if axes is None else self._axes(name, axes)
 
     def _axes(self, function: str, node: ast.expr) -> str:
+        """The axes as letters or as one digit. -1 gives "", which means the op's own axes."""
         if (text := ast.unparse(node)) in ("-1", *"01234"):
             return text.removeprefix("-1")
         letters = _letters(node)
@@ -358,6 +365,7 @@ class _Parser:
             case "chunk", [operand, ast.Constant(int() as count)] if 0 < count <= MAX_DEPTH:
                 if place.isdigit() and int(place) < count:
                     return call(name, self._read(operand, room), count, int(place), axes=axes)
+                # There is no such piece, which is reported below.
                 edges = []
             case _:
                 raise self._error(node.col_offset, f"wrong arguments. Write {_usage(name)}.")
@@ -383,6 +391,7 @@ def sliced(
     value: Expression, start: Expression, stop: Expression, step: Expression, axes: str
 ) -> Expression:
     """A slice of one element is broadcast, as in NumPy, so it is the same as an index."""
+    # The slice [-1:] has one element too, and its stop is infinity rather than 0.
     if isinstance(start.head, float) and stop.head == (start.head + 1 or math.inf):
         return call("select", value, start, axes=axes)
     return call("slice", value, start, stop, step, axes=axes)

@@ -79,7 +79,10 @@ def is_large(entry: CaseEntry) -> bool:
 
 
 def own_inputs(case: Case) -> list[str]:
-    """The inputs less the offered ones, whose last bits may differ between machines."""
+    """The names of the inputs that are not `offered`, that is, derived from the other inputs.
+
+    The last bits of a derived input may differ between machines, so it is not hashed.
+    """
     return [t.name for t in op_for(case).inputs if t.name in case.inputs and not t.offered]
 
 

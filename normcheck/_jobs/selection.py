@@ -303,7 +303,8 @@ def _narrow(selection: Selection, settings: Settings) -> None:
         example = selection.available[0].id
         raise NormcheckError(
             f"no case is selected by {given}: none of the {len(selection.available):,} in "
-            f"{selection.source} fits. Loosen the filters; ids look like {example}."
+            f"{selection.source} fits. Loosen the filters, or take other cases, such as "
+            f"--suite standard; ids look like {example}."
         )
     selection.entries = chosen
     selection.notes += _idle_filters(chosen, selection.available, settings)

@@ -1,4 +1,8 @@
-"""One run of an ONNX model, which turns its norms into proven cases."""
+"""One run of an ONNX model, which turns its norms into cases.
+
+A *reading* is a guess at the op and attributes of a norm. It is *proven* if the output that the
+model itself gave passes as a case of that op.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -111,7 +115,7 @@ def _run(path: Path, model: Any, feeds: Mapping[str, Array], wanted: list[str]) 
 
 
 def _first_proven(site: NormSite, values: Values) -> Layer | Missed:
-    """If no reading holds, the plainest one's failure is the reason, and that is the last."""
+    """The first reading that is proven, or else why the last and plainest one is not."""
     outcome: Layer | Missed = Missed(site.name, site.kind, "no op computes what it does")
     for reading in site.readings(values):
         try:

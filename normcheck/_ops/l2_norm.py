@@ -20,6 +20,7 @@ class L2Norm(FormulaOp):
     name = "l2_norm"
     formula = "y = l2(x, epsilon, epsilon_mode)"
     inputs = (X,)
+    # Runtimes give a quantized y this range.
     fixed_output = (-1, 1)
     attributes = (
         AXES,
@@ -43,7 +44,11 @@ class L2Norm(FormulaOp):
     )
 
     def data_scales(self, case: Case) -> Scales:
-        """The faint spread is below the floor under the norm; a spike lifts a group above it."""
+        """Make faint data so small that the norm of a group is half of the least divisor.
+
+        Epsilon then decides the result, unless a spike lifts the group above that floor. If
+        epsilon is 0 there is no floor, and the usual spread of 0.01 serves.
+        """
         floor = float(L2_DIVISORS[case.attrs["epsilon_mode"]](np.zeros(()), case.attrs["epsilon"]))
         return Scales(faint=floor / 2 / math.sqrt(self.group(case).count) or 0.01)
 

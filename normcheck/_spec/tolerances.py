@@ -28,7 +28,7 @@ def read_tolerance(node: Node, dtype: DType, layout: Layout) -> Tolerance | None
     one, the layout's, the dtype's, and the one for both.
     """
     rules = _rules(node, frozenset(), len(layout.axes), dtype.itemsize)
-    fitting = [rule for rule in rules if rule[0] <= {dtype.name, layout.name}]
+    fitting = [(scope, given) for scope, given in rules if scope <= {dtype.name, layout.name}]
     terms: dict[str, float] = {}
     for _, given in sorted(fitting, key=lambda rule: (dtype.name in rule[0], len(rule[0]))):
         terms = {} if given is None else terms | given
@@ -46,6 +46,7 @@ def _rules(node: Node, scope: frozenset[str], rank: int, itemsize: int) -> list[
     for name, part in parts.items():
         if name in TERMS:
             continue
+        # No case has two dtypes or two layouts, so neither may be nested in its own kind.
         if any((name in DTYPES) == (other in DTYPES) for other in scope):
             raise part.error("no case can match this. Nest only a dtype and a layout.")
         rules += _rules(part, scope | {name}, rank, itemsize)

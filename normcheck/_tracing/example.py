@@ -47,6 +47,7 @@ class Example:
         args = tuple(tuple(each) if isinstance(each, torch.Size) else each for each in args)
         leaves, structure = tree_flatten_with_path((args, dict(kwargs)))
         values: dict[str, Any] = {}
+        # A path leads to args or kwargs, then to one argument, and then into its containers.
         for (_, first, *inner), value in leaves:
             own = names[first.idx] if hasattr(first, "idx") else first.key
             values[free_name("_".join([own, *map(_key_text, inner)]), values)] = value
@@ -64,7 +65,10 @@ class Example:
         return {k: v for k, v in given.items() if k in named or not _is_gradient(k, v)}
 
     def renamed(self, key: str) -> str:
-        """The formula's name for an output, or for the gradient of an argument."""
+        """The formula's name for an output, or for the gradient of an argument.
+
+        If `free_name` turned the argument NAME into NAME_, then dNAME becomes dNAME_.
+        """
         argument = key.removeprefix("d")
         if argument in self.values or f"{argument}_" not in self.values:
             return key
@@ -106,6 +110,7 @@ def _is_gradient(keyword: str, value: Any) -> bool:
 
 
 def _key_text(key: Any) -> str:
+    """The index, key or attribute name that one step of a pytree path holds."""
     return str(next(iter(vars(key).values())))
 
 

@@ -32,4 +32,5 @@ def print_outcome(console: Console, statuses: Mapping[str, Counter[str]], report
     print_line(
         console, f"{VERDICTS[report.exit_status]}: {count(len(report.cases), 'fault')} found"
     )
+    # Without its cases, the report gives only notes and problems, and no "Not judged" remarks.
     print_remarks(console, remarks(replace(report, cases=())))

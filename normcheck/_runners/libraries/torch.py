@@ -55,7 +55,7 @@ def _kernel(function: Kernel) -> Kernel:
         except RuntimeError as error:
             # Later releases raise NotImplementedError for this.
             require("not implemented for" not in str(error), str(error))
-            # So CUDA's layer and group norm turn away what the CPU's take.
+            # CUDA's layer and group norm refuse mixed dtypes with this message, unlike the CPU's.
             refused = mixed and "expected scalar type" in str(error).lower()
             require(not refused, "on this device, torch takes this op's parameters in x's dtype")
             raise
@@ -63,6 +63,7 @@ def _kernel(function: Kernel) -> Kernel:
             outputs["y"] = _activate(outputs["y"], activation, case["activation_args"])
         return outputs
 
+    # `tensors` asks for torch tensors, and `_backward_kernel` differentiates `forward`.
     vars(run).update(tensors="torch", forward=function)
     return run
 
@@ -88,6 +89,7 @@ def _activate(y: Tensor, activation: str, arguments: Numbers) -> Tensor:
 def batch_norm(
     x: Tensor, mean: Tensor, var: Tensor, gamma: Tensor, beta: Tensor, epsilon: float
 ) -> Tensor:
+    # The arguments after var are training, momentum, eps and cudnn_enabled.
     return torch.batch_norm(x, gamma, beta, mean, var, False, 0.0, epsilon, True)
 
 
@@ -122,6 +124,7 @@ def batch_norm_train(
 
 @_kernel
 def instance_norm(x: Tensor, gamma: Tensor, beta: Tensor, epsilon: float) -> Tensor:
+    # After beta come the running statistics, use_input_stats, momentum, eps and cudnn_enabled.
     return torch.instance_norm(x, gamma, beta, None, None, True, 0.0, epsilon, True)
 
 

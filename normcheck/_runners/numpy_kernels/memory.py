@@ -67,8 +67,8 @@ class StoredArray:
         """The real values that a region's stored ones stand for, as a new contiguous array."""
         values = stored.astype(real, order="C")
         if self.quantization:
-            values -= self._given("zero_point", region, order)
-            values *= self._given("scale", region, order)
+            values -= self._quantization_part("zero_point", region, order)
+            values *= self._quantization_part("scale", region, order)
         return values
 
     def encode(self, values: Array, region: Region, order: str) -> Array:
@@ -76,12 +76,15 @@ class StoredArray:
         if not self.quantization:
             return values.astype(self.array.dtype, copy=False)
         dtype = parse_dtype(self.array.dtype.name)
-        codes = values / self._given("scale", region, order)
+        codes = values / self._quantization_part("scale", region, order)
         if dtype.is_integer:
-            codes = np.rint(np.nan_to_num(codes)) + self._given("zero_point", region, order)
+            codes = np.rint(np.nan_to_num(codes)) + self._quantization_part(
+                "zero_point", region, order
+            )
         return np.asarray(np.clip(codes, dtype.lowest, dtype.highest), self.array.dtype)
 
-    def _given(self, part: str, region: Region, order: str) -> Any:
+    def _quantization_part(self, part: str, region: Region, order: str) -> Any:
+        """The scale or the zero point, shaped to broadcast over a region with axes in `order`."""
         assert self.quantization is not None
         value, axis = self.quantization[part], self.quantization["axis"]
         if axis is None:
@@ -90,7 +93,11 @@ class StoredArray:
         return along.reshape([-1 if letter == axis else 1 for letter in order])
 
     def _tiled_index(self, region: Region) -> tuple[Array, ...]:
-        """Each block takes the last digit of its axis, from the innermost outwards."""
+        """The physical index of each element of a region.
+
+        Each block, innermost first, divides the index along its axis by the block's size. The
+        remainder is the place in the block, and the quotient is left for the outer dimensions.
+        """
         axes = self.layout.axes
         grids = np.ix_(*(np.arange(self.sizes[a])[region.get(a, ALL)] for a in axes))
         rest, digits = dict(zip(axes, grids, strict=True)), list[Array]()
@@ -109,6 +116,7 @@ class StoredArray:
         first, end, _ = region.get("C", ALL).indices(self.sizes["C"])
         batch, _, *spatial = (region.get(letter, ALL) for letter in self.layout.axes)
         for channels, view in self._strips():
+            # These count the strip's channels that lie before the region's start and its end.
             low, high = (len(range(channels.start, edge, channels.step)) for edge in (first, end))
             if inside := channels[low:high]:
                 place = slice(inside[0] - first, inside[-1] - first + 1, inside.step)

@@ -10,8 +10,9 @@ Level = TypeVar("Level")
 class Dealer:
     """Deals the levels of each factor like cards, so that none comes again before all have come.
 
-    Every factor has a deck of its own, which is shuffled apart from the others. That crosses the
-    factors. A level that is listed twice comes twice as often.
+    Every factor has a deck of its own, which is shuffled apart from the others. So the levels of
+    different factors meet in changing combinations. A factor is something to choose, such as the
+    dtype, and its levels are the choices. A level that is listed twice comes twice as often.
 
     Only `Random.random` is used, as Python promises the same sequence for no other method.
     """
