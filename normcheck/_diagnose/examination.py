@@ -98,7 +98,13 @@ def _examine(
         return tested(Hypothesis(m.name, partial(_tried, sample, m)) for m in mistakes)
 
     narrowed = list(_beyond_assumptions(data, outputs, result.worst, model))
-    mistakes = known_mistakes(sample.excerpt)
+    # In a single group, the rounding of one sum looks just like a factor, or like a few lost terms.
+    may_be_one_sum = bool(narrowed) and _has_one_group(sample)
+    mistakes = [
+        mistake
+        for mistake in known_mistakes(sample.excerpt)
+        if not (may_be_one_sum and mistake.code == Code.TAIL)
+    ]
     # Errors near the bound may fit several formulas, and the closest is then the likeliest.
     clues = tried(sorted(mistakes, key=partial(_distance, sample)) if narrowed else mistakes)
     clues = _without_doubtful_figures(clues)
@@ -107,8 +113,7 @@ def _examine(
     clues += signs.of_values(sample)
     clues += tested(steps.loose_fits(sample))
     if not _has(clues, Strength.PROOF):
-        # In a single group, the rounding of one sum looks just like a constant factor.
-        if not (narrowed and _has_one_group(sample)):
+        if not may_be_one_sum:
             clues += tested(steps.fits(sample))
         clues += signs.of_extremes(sample)
         clues += narrowed

@@ -321,7 +321,8 @@ def _shuffled(sample: Sample) -> Iterator[Clue]:
         gaps = np.abs(np.sort(output.actual, axis=None) - output.expected.ravel()[order])
         limit = 2 * np.maximum(output.allowed.ravel()[order], np.median(output.allowed))
         is_clear = np.median(output.ratio[output.wrong]) > _CLEAR_RATIO
-        if is_clear and np.all(gaps <= limit):
+        # Elements with a wide bound may change places with their neighbours, and leave a few gaps.
+        if is_clear and np.count_nonzero(~(gaps <= limit)) <= output.wrong.sum() // 16:
             message = f"{name} holds the right values in other places"
             fix = f"Check the order in which {name} is written."
             yield Clue(Code.LAYOUT, message, fix, Strength.SIGN, "shuffled")
