@@ -34,6 +34,7 @@ _WITNESSES = 4  # that are shrunk for one op. A kernel with more faults should b
 # Most tests fit no case of a fault. So only the first few failures get every test, and the later
 # ones those that have given a clue. If these give none, a few more failures get every test.
 _THOROUGH, _MOST_THOROUGH = 3, 8
+_FEW = 5  # times fewer failures than another cause has: the least share in which a proof counts
 _SHOWN_FAILURES = 3  # the worst that a report prints, whose commands need their earlier call
 
 _STATE_FIX = "Keep nothing from one call to the next, or key it on all that it depends on."
@@ -243,7 +244,11 @@ class Investigation:
         is_proved = clue.strength >= Strength.PROOF and not is_stray
         if is_proved and clue.code != lead.code:
             return False
-        sides = [(self._conditions(host), study.cases), (self._conditions(study), host.cases)]
+        of_host = self._conditions(host)
+        # A limit on sizes is the edge of the cases seen so far, so a few that tell nothing move it.
+        if clue.strength == Strength.NOTE and _FEW * len(study.cases) < len(host.cases):
+            of_host = [condition for condition in of_host if not condition.quantity]
+        sides = [(of_host, study.cases), (self._conditions(study), host.cases)]
         if triggered := [(conditions, cases) for conditions, cases in sides if conditions]:
             return any(meeting(conditions, cases) == cases for conditions, cases in triggered)
         if host.shrinking is None:  # no trigger may only mean that none was looked for
