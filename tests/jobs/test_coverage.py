@@ -79,7 +79,7 @@ def test_declining_nearly_all_is_incomplete(verify, flags):
         ("sound", ("-k", "/ones")),
         ("sound", ("--max-elements", "9")),
         ("single_elements", ("-k", "/ones", "-k", "/model")),
-        ("sound", ("--shard", "7/400")),
+        ("sound", ("--shard", "7/40")),
     ],
     ids=str,
 )
