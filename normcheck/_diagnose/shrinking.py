@@ -74,7 +74,7 @@ class Shrinking:
             clauses.append("the search was cut short")
         if clauses or self.start is None:
             return "; ".join(clauses)
-        return "no size, type or feature was found that it needs"
+        return "not tied to any size, type or feature that was tried"
 
     def first_failing(self, probe: Probe) -> Probe | None:
         """A probe that fails as the case did. A large case is first tried at smaller sizes."""

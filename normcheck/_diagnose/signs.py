@@ -142,7 +142,7 @@ def _beyond_an_edge(sample: Sample, values: Array, what: str, code: Code) -> Ite
         # Some elements beyond the edge may be right, where another factor is zero.
         if edge > 0 and beyond < 2 * wrong.sum() and beyond <= wrong.size - _ENOUGH_ELEMENTS:
             where = f"{what} is {sign * edge:.3g} or {side}"
-            message = f"in one case, {sample.name} is wrong only where {where}"
+            message = f"for example, {sample.name} is wrong only where {where}"
             fix = "Check for a clamp or a cut-off."
             yield Clue(code, message, fix, Strength.FIT, f"{what} is extreme")
 

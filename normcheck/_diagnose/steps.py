@@ -146,7 +146,7 @@ def _constant(sample: Sample, knob: _Knob, topic: str) -> Iterator[Clue]:
     code = sample.code
     yield Clue(code, f"{step} {change}", "", Strength.SIGN, topic, figure=f"{amount:.2g}")
     # If the number changes from case to case, the step is still the place to look.
-    yield Clue(code, f"in one case, {step} {change}", "", Strength.FIT, topic)
+    yield Clue(code, f"for example, {step} {change}", "", Strength.FIT, topic)
 
 
 def _other_parameters(sample: Sample, sites: list[Site], topic: str) -> Iterator[Clue]:

@@ -149,10 +149,10 @@ def _how_much_worse(report: DiffReport) -> str:
         return f"; {count(worse, 'case')} worse in B, but {by}" if worse and is_same else ""
     most = max(change.growth or 0 for change in report.regressions)
     by = f"up to {share(most)}" if math.isfinite(most) else "from 0 or to infinity"
-    gate = "; --fail-worse X would fail that" if report.exit_status == 0 else ""
-    return (
-        f"; but worse in B: the error of {count(len(report.regressions), 'case')} grew {by}{gate}"
-    )
+    worse = f"worse in B: the error of {count(len(report.regressions), 'case')} grew {by}"
+    if report.exit_status:
+        return f"; {worse}"
+    return f"; but {worse}; --fail-worse X would fail that"
 
 
 def remarks(report: DiffReport) -> list[Remark]:
@@ -311,7 +311,7 @@ def _groups(report: DiffReport, limit: int | None) -> list[tuple[str, Tone, list
         ("Not followed", "doubtful", having("skipped")),
         ("Attributes", "bad" if counted else "doubtful", _grouped(report.attributes, _reason)),
         ("Not comparable", "bad", _grouped(unmeasured, _reason)),
-        ("Another status, though no output differs", "bad", having("status")),
+        ("Another status, though the outputs are within the tolerance", "bad", having("status")),
     ]
     return [section for section in found if section[2]]
 

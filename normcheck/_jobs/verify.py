@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from normcheck._bounds.error_model import REVISION
+from normcheck._bounds.error_model import REVISION, parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._core.machine import using_threads
 from normcheck._core.outputs import Output, check_outputs, report_outputs
@@ -43,6 +43,8 @@ def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
 
     With `greet`, the kernels may be asked for their ops. Those in `Run.started` are then running.
     """
+    # A mistyped value is refused before the cases are planned. Op names in it need those cases.
+    parse_model(settings.allow, settings.tight, settings.assume, str)
     with ExitStack() as stack:
         greeting = Greeting(settings, stack)
         selection = stack.enter_context(select(settings, greeting.lacking if greet else None))

@@ -62,7 +62,10 @@ def outcome(report: Report) -> Verdict:
     passed = [result.case for result in cases if result.status == "pass"]
     details = {"pass": _covered(passed) if status == 0 else "", "unsupported": _declined(cases)}
     summary = Counter(result.status for result in cases)
-    return Verdict(VERDICTS[status], TONE_OF_EXIT_STATUS[status], counted(summary, details))
+    counts = counted(summary, details)
+    if status == 0 and (left_out := sum(result.left_out_elements for result in cases)):
+        counts += f"; {count(left_out, 'element')} not judged"
+    return Verdict(VERDICTS[status], TONE_OF_EXIT_STATUS[status], counts)
 
 
 def counted(summary: Mapping[Any, int], details: Mapping[str, str] | None = None) -> str:

@@ -77,7 +77,9 @@ def test_every_report_counts_the_elements_that_were_left_out(project):
     files = {"--junit": "r.xml", "--markdown": "r.md", "--html": "r.html"}
     done = project.run("verify", "s.yaml", "--impl=numpy", *map("=".join, files.items()), status=0)
     texts = [(project.path / name).read_text() for name in files.values()]
-    for text in (done.text, *texts, str(normcheck.verify("s.yaml", impl="numpy"))):
+    for text in (done.text, str(normcheck.verify("s.yaml", impl="numpy"))):
+        assert "; 8 elements not judged" in text
+    for text in (project.run("verify", "s.yaml", "--impl=numpy", "-v").text, *texts):
         assert "8 of the 32 elements in 1 case" in text
     assert project.verify("s.yaml", "--impl=numpy")["cases"][0]["left_out_elements"] == 8
     printed = run_pytest("--normcheck-target=s.yaml", "--normcheck-impl=numpy").stdout

@@ -52,7 +52,7 @@ def diagnose(folder):
             [1, 1],
         ),
         ("x.dtype == np.float16", "dtype: [float16]", "only in float16, not in float32", [1, 1]),
-        ("True", "C: [40]", "no size, type or feature was found that it needs", [1, 1]),
+        ("True", "C: [40]", "not tied to any size, type or feature that was tried", [1, 1]),
     ],
 )
 def test_the_trigger_and_the_smallest_case(folder, diagnose, when, matrix, trigger, shape):
