@@ -16,7 +16,7 @@ from normcheck._ops import op_for
 from normcheck._spec.loader import load_shipped
 from normcheck._spec.suites import shipped_specs
 
-_CLAIMS_NOTHING = ("no size, type or feature", "only on some data", "the search was", "on the data")
+_CLAIMS_NOTHING = ("not tied to any", "only on some data", "the search was", "on the data")
 
 
 def contradictions(op: str, findings: Sequence[Mapping[str, Any]]) -> Iterator[str]:

@@ -86,7 +86,7 @@ def _of_input(
     for step in steps:
         argument, primitive = probe.value(step.operands[0]).value[:, 0], step.primitive
         constants = (each for each in step.operands[1:] if each.names.isdisjoint(ordinary))
-        limits = [2 * float(probe.value(constant).value) for constant in constants]
+        limits = [2 * float(probe.value(constant).value.flat[0]) for constant in constants]
         for danger in (*primitive.dangers, *filter(math.isfinite, limits)):
             distances = np.nan_to_num(np.abs(argument - danger), nan=np.inf)
             if distances.min() <= _NEAR * abs(danger):

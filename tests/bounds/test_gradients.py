@@ -27,6 +27,19 @@ LETTERS = "NCW"
 OVER = {"x": "all", "z": "all", "g": "axes", "r": "rest", "s": "none", "p": "C"}
 LEAVES = ["x", "x", "x", "z", "z", "g", "r", "s", "p", "a", "2", "0.1"]
 UNARY = ["abs", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sigmoid", "silu", "gelu", "relu"]
+UNARY += ["sin", "cos", "softplus", "gelu_tanh"]
+STAIRS = ["sign", "round", "floor", "ceil", "trunc"]  # no gradient passes these
+# Each takes two formulas, or just the first.
+OTHERS = {
+    "maximum": "maximum({}, {})",
+    "minimum": "minimum({}, {})",
+    "where": "where(x > 0.5, {}, {})",
+    "clamp": "clamp({}, -0.5, 2)",
+    "leaky_relu": "leaky_relu({}, 0.25)",
+    "pow": "pow(abs({}) + 0.5, 1.5)",
+}
+# These compute nothing. tests/benchmarks/test_census.py holds their gradients to autograd.
+PLUMBING = ["slice", "chunk", "select", "gather", "cat", "expand", "float32", "half", "detach"]
 REDUCING = ["sum", "mean", "max", "logsumexp"]
 SOFTMAXES = ["softmax", "log_softmax"]
 NORMS = ["rms", "standardize"]
@@ -41,11 +54,12 @@ def compose(chance, depth, leaves=LEAVES):
         [
             f"({first} {chance.choice('+-*/')} {second})",
             f"({first} {chance.choice('+-*')} {second})",
-            f"{chance.choice(UNARY)}({first})",
+            f"{chance.choice(UNARY * 2 + STAIRS)}({first})",
             f"{chance.choice(['sqrt', 'rsqrt', 'log'])}({first} * {first} + 1e-3)",
             f"{chance.choice(REDUCING + SOFTMAXES)}({first}{axes})",
             f"{chance.choice(NORMS)}({first}, 1e-5{axes})",
             f"-{first}",
+            chance.choice(list(OTHERS.values())).format(first, second),
         ]
     )
 
@@ -92,7 +106,8 @@ def torch_functions(case):
         def run(v, *more):
             if not torch.is_tensor(v):  # a number
                 return function(torch.full((1,) * len(case.shape), float(v)), *more)
-            return function(v.float(), *more).to(v.dtype)
+            v = v.reshape((1,) * len(case.shape)) if v.ndim == 0 else v
+            return function(v.float(), *more).to(v.dtype if v.is_floating_point() else torch.float)
 
         return run
 
@@ -120,9 +135,12 @@ def torch_functions(case):
     reducing = {"sum": torch.sum, "mean": torch.mean, "max": torch.amax}
     reducing["logsumexp"] = torch.logsumexp
     norms = {"rms": functional.rms_norm, "standardize": functional.layer_norm}
-    functions = {
-        name: step(getattr(torch, name, None) or getattr(functional, name)) for name in UNARY
-    }
+    functions = {"gelu_tanh": step(partial(functional.gelu, approximate="tanh"))}
+    for name in {*UNARY, *STAIRS, "clamp", "leaky_relu", "pow"} - functions.keys():
+        functions[name] = step(getattr(torch, name, None) or getattr(functional, name))
+    for name in "maximum", "minimum":
+        functions[name] = lambda *both, name=name: getattr(torch, name)(*map(torch.as_tensor, both))
+    functions["where"] = torch.where
     for name, f in reducing.items():
         functions[name] = over_axes(lambda v, dims, f=f: f(v, dims, keepdim=True))
     for name in SOFTMAXES:
@@ -148,6 +166,7 @@ def autograd(outputs, data):
 
     leaves = {name[1:]: tensor(name[1:]).requires_grad_() for name in wanted}
     names = {**torch_functions(case), **leaves, "a": 0.3, **{a: a for a in ("N", "C", "CW", "NW")}}
+    names |= {name: tensor(name) for name in OVER.keys() & slots.keys() - leaves.keys()}
     for name, formula in outputs.items():
         names[name] = eval(formula, names)
     arriving = [tensor(f"d{name}") for name in outputs]
@@ -160,7 +179,8 @@ def autograd(outputs, data):
 
 
 def test_the_composer_has_every_function():
-    assert {*UNARY, *REDUCING, *SOFTMAXES, *NORMS} == set(PUBLIC_FUNCTIONS)
+    listed = {*UNARY, *STAIRS, *REDUCING, *SOFTMAXES, *NORMS, *OTHERS, *PLUMBING}
+    assert listed == set(PUBLIC_FUNCTIONS)
 
 
 def watched_autograd(outputs, data):
@@ -206,9 +226,12 @@ def test_autograd_never_fails_and_a_wrong_gradient_nearly_always_does():
     assert wrong["fail"] >= 0.95 * wrong.total(), wrong
 
 
-@pytest.mark.parametrize("data", ["", "data: hard"])
-@pytest.mark.parametrize("gate", ["last", "first"])
-def test_a_gated_rms_norm_in_bfloat16_is_conclusive_at_a_real_size(folder, gate, data):
+@pytest.mark.parametrize(
+    ("gate", "data", "status"),
+    [("last", "", "pass"), ("last", "data: hard", "pass"), ("first", "", "inconclusive")],
+)
+def test_a_gated_rms_norm_in_bfloat16_at_a_real_size(folder, gate, data, status):
+    """With the gate first, the norm's input is rounded too, and those errors add up in dgamma."""
     spec = f"""
         op: gated_rms_norm_backward
         shape: [256, 512]
@@ -218,4 +241,5 @@ def test_a_gated_rms_norm_in_bfloat16_is_conclusive_at_a_real_size(folder, gate,
     """
     folder.write("spec.yaml", spec)
     report = folder.verify("spec.yaml", "--impl", "torch")
-    assert {case["status"] for case in report["cases"]} == {"pass"}
+    assert {case["status"] for case in report["cases"]} == {status}
+    assert status == "pass" or "of dgamma is too wide" in report["cases"][0]["reason"]

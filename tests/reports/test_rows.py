@@ -64,7 +64,7 @@ def test_the_rule_holds_for_every_case_of_many_ops(folder):
     arguments = ("--suite", "upstream", "--impl", "numpy", "--impl-option", "variance=one-pass")
     done = folder.run("verify", *arguments, "-v", status=1, env={"COLUMNS": "250"})
     figures_only = done.stdout.replace(" (spec)", "").replace(" steps", "")
-    rows = re.findall(r"(\S+) +(\S+) +\S+ +(?:\d+ )?(pass|FAIL)$", figures_only, re.M)
+    rows = re.findall(r"(\S+e\S+) +(\S+e\S+) +\S+ +(?:\d+ )?(pass|FAIL)$", figures_only, re.M)
     assert len(rows) > 30 and {verdict for *_, verdict in rows} == {"pass", "FAIL"}
     for error, allowed, verdict in rows:
         assert (float(error) <= float(allowed)) == (verdict == "pass")

@@ -217,3 +217,16 @@ def test_golden_files_and_other_processes_see_the_same_data(folder):
 def test_a_slip_is_refused(load, line, message):
     with pytest.raises(NormcheckError, match=message):
         load(f"op: rms_norm\nshape: [2, 8]\n{line}")
+
+
+def test_a_long_row_of_codes_under_a_softmax_has_one_far_above_the_rest(folder):
+    """Only then does any output of such a row reach a few codes, whatever the input's scale."""
+    [data] = folder.cases("""
+        op: softmax
+        shape: [1, 2048]
+        dtype: int8
+        quantization: {x: {scale: 0.02, zero_point: 9}, y: {scale: 0.00390625, zero_point: -128}}
+        data: spike
+    """)
+    codes = np.sort(np.asarray(data.inputs["x"], int).ravel())
+    assert codes[-1] - codes[-2] > 200

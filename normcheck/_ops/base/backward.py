@@ -66,8 +66,12 @@ class Backward(FormulaOp):
             *(tensor for tensor in kept if tensor.over != "all"),
             *(tensor for tensor, _ in self._offers(usual)),
         )
-        given = f", where x is {x_is}" if x_is else ""
-        self.formula = f"the gradients of {forward.formula}{given}"
+        self.formula = self.written({})
+
+    def written(self, attrs: Mapping[str, Any]) -> str:
+        forward = self._op.written(self._defaults | dict(attrs)) if attrs else self._op.formula
+        given = f", where x is {self._x_is}" if self._x_is else ""
+        return f"the gradients of {forward}{given}"
 
     def _is_input_anyway(self, tensor: TensorSpec) -> bool:
         """Whether an input on which no gradient depends is still one of the backward pass."""

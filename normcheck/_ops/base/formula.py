@@ -84,10 +84,6 @@ class FormulaOp(Op):
 
     grouping: Grouping = OVER_AXES
 
-    def written(self, attrs: Mapping[str, Any]) -> str:
-        """The formula, for an op in which an attribute picks one of several."""
-        return self.formula
-
     def statements(self, text: str) -> Formulas:
         """The outputs and the named steps."""
         return parse_statements(text, self.keywords)

@@ -136,6 +136,10 @@ class Op(ABC):
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         """The reference and its allowed error, for one box of independent elements."""
 
+    def written(self, attrs: Mapping[str, Any]) -> str:
+        """The formula, for an op in which an attribute picks one of several."""
+        return self.formula
+
     def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
         """The roundings that `model` grants a kernel in this case."""
         return Arithmetic(case, model)

@@ -18,7 +18,7 @@ _BAR_CELLS = 20
 def print_explanation(console: Console, found: Explanation, result: CaseResult | None) -> None:
     case, model = found.arithmetic.case, found.arithmetic.model
     print_line(console, plain(case.id, "bold"))
-    print_wrapped(console, op_for(case).formula)
+    print_wrapped(console, op_for(case).written(case.attrs))
     console.line()
     which = "the kernel's worst element" if result else "the largest allowed error"
     print_wrapped(console, f"{found.slot.name} at {position(found.index)}: {which}")
@@ -44,8 +44,10 @@ def _values(found: Explanation, result: CaseResult | None) -> str:
     worst = result.worst
     error = figure(abs(worst.actual - worst.expected))
     actual, expected = pair(worst.actual, worst.expected)
-    used = f"error/allowed {share(result.max_ratio)}"
-    return f"actual {actual}, expected {expected}, error {error}, {used}: {result.status}"
+    values = f"actual {actual}, expected {expected}, error {error}"
+    if result.status != "inconclusive":  # whose element is a typical one, and not the worst
+        values += f", error/allowed {share(result.max_ratio)}"
+    return f"{values}: {result.status}"
 
 
 def _assumptions(found: Explanation) -> Iterator[str]:

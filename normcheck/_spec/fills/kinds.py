@@ -81,6 +81,9 @@ def blends(slot: Slot, count: int, longest: int, scales: Scales, added: bool) ->
     if slot.quantization is not None:
         codes = _in_codes(slot, count, faint / slot.quantization.scale)
         scale = slot.quantization.scale
+        if scales.masked:  # no code masks an element, and the lowest come nearest to that
+            low, high = slot.dtype.lowest, slot.dtype.highest
+            codes["spike"] = Blend(low + 3 - slot.quantization.zero_point, 1.5, last=high - low - 6)
         return {name: Blend(*(part * scale for part in blend)) for name, blend in codes.items()}
     narrow, root = slot.dtype == FLOAT16, math.sqrt(count)
     faint = max(faint, 1e-3 if narrow else 1e-15)
