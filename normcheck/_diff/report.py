@@ -149,10 +149,10 @@ def _how_much_worse(report: DiffReport) -> str:
         return f"; {count(worse, 'case')} worse in B, but {by}" if worse and is_same else ""
     most = max(change.growth or 0 for change in report.regressions)
     by = f"up to {share(most)}" if math.isfinite(most) else "from 0 or to infinity"
-    worse = f"worse in B: the error of {count(len(report.regressions), 'case')} grew {by}"
+    growth = f"worse in B: the error of {count(len(report.regressions), 'case')} grew {by}"
     if report.exit_status:
-        return f"; {worse}"
-    return f"; but {worse}; --fail-worse X would fail that"
+        return f"; {growth}"
+    return f"; but {growth}; --fail-worse X would fail that"
 
 
 def remarks(report: DiffReport) -> list[Remark]:
