@@ -65,7 +65,8 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
         self.steps: list[Step] = []  # each after its operands
         self.cuts: list[Cut] = []
         self.picks: list[tuple[Dimension, Dimension]] = []
-        self.variables: dict[tuple[int, int], tuple[str, Step]] = {}  # what each statement assigns
+        # What each statement of each call assigns.
+        self.variables: dict[tuple[FrameType, int], tuple[str, Step]] = {}
         self._known: dict[int, tuple[Tensor, Step]] = {}  # the tensor is kept, so its id stays
         self._outermost = ""  # the operation of the reference that is being decomposed
 
@@ -116,7 +117,7 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
             step.origin = origin
         variable = frame and _assigned_at(frame.f_code).get(frame.f_lasti)
         if frame and variable and isinstance(result, Tensor) and id(result) in self._known:
-            self.variables[id(frame), frame.f_lasti] = variable, self.step_of(result)
+            self.variables[frame, frame.f_lasti] = variable, self.step_of(result)
         return result
 
     def _run(self, operation: Any, name: str, named: dict[str, Any], frame: Any) -> Any:

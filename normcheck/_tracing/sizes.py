@@ -8,6 +8,7 @@ and the function replaces the number. Any other axis keeps the example's size.
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cache, partial, reduce
@@ -179,9 +180,11 @@ def _fitted(
     def length(name: str, letter: str) -> Expression:
         return merged(*(Expression(float(each.inputs[name].lengths[letter])) for each in traces))
 
-    if any(trace.formulas.keys() != traces[0].formulas.keys() for trace in traces):
-        raise UntraceableError("has other steps at another size")
-    formulas = {name: merged(*(t.formulas[name] for t in traces)) for name in traces[0].formulas}
+    formulas = {}
+    for name in traces[0].formulas:
+        # The reference's own variables only give steps their names, so they keep no size fixed.
+        with nullcontext() if name in traces[0].outputs else suppress(KeyError, UntraceableError):
+            formulas[name] = merged(*(trace.formulas[name] for trace in traces))
     inputs = traces[0].inputs.items()
     return formulas, {name: {a: length(name, a) for a in form.lengths} for name, form in inputs}
 

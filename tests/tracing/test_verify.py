@@ -60,6 +60,16 @@ def test_sizes_vary_together_up_to_a_vocabulary():
     assert min(widths) == 1 and max(widths) >= 128_000 and len(widths) > 30
 
 
+def test_sizes_vary_although_a_helper_is_called_twice():
+    def reference(q, k, weight):
+        q, k = rms_norm(q, weight), rms_norm(k, weight)
+        return swiglu(q, k), swiglu(k, q)
+
+    example = [normal(*shape, dtype=torch.bfloat16) for shape in ((4, 64), (4, 64), (64,))]
+    for _ in range(3):  # each call of a helper gets a frame, whose address an earlier one had
+        assert "Not varied" not in str(verify(reference, reference, *example, max_elements=20))
+
+
 def test_a_failure_has_the_users_names_and_indices():
     def kernel(gate, up):
         y = swiglu(gate, up)
