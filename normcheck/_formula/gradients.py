@@ -55,9 +55,11 @@ def gradients(
         for name, each in found.items()
         if each
     }
-    (output, loss), *others = formulas.items()
-    for name in totals.keys() - in_float32 if not others and moved.isdisjoint(axes[loss]) else ():
-        if axes[loss] < axes[Expression(name)]:
+    (output, result), *others = formulas.items()
+    # The arriving gradient must broadcast to each input's, which it may not along a moved axis.
+    may_be_loss = not others and moved.isdisjoint(axes[result])
+    for name in totals.keys() - in_float32:
+        if may_be_loss and axes[result] < axes[Expression(name)]:
             totals[name] = call("stored_unscaled", totals[name], Expression(f"d{output}"))
     return {f"d{name}": total for name, total in totals.items()}
 

@@ -175,9 +175,8 @@ def _channel_scales(dealer: Dealer, draft: Draft) -> None:
 
 
 def _partial_block(dealer: Dealer, draft: Draft) -> None:
-    if draft.frame.axes == "C":  # blocks lie along no other axis
-        block = draft.keys["block"] = dealer.deal("block", (128, 64, 32))
-        draft.sizes["C"] += 0 if draft.sizes["C"] % block else block // 2
+    block = draft.keys["block"] = dealer.deal("block", (128, 64, 32))
+    draft.sizes["C"] += 0 if draft.sizes["C"] % block else block // 2
 
 
 def _non_finite(dealer: Dealer, draft: Draft) -> None:
