@@ -9,11 +9,9 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 import numpy as np
 
 from normcheck._core.boxes import Shape, Sliceable
-from normcheck._core.dtypes import FLOAT32, Array, DType
-from normcheck._core.layouts import Layout
+from normcheck._core.dtypes import FLOAT32, Array, DType, Quantization
+from normcheck._core.layouts import Layout, Memory, Spread
 from normcheck._core.lazy import lazy
-from normcheck._core.memory import Memory, Spread
-from normcheck._core.quantization import Quantization
 
 
 @dataclass(frozen=True)

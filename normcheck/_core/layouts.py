@@ -1,8 +1,12 @@
-"""Memory layouts. Everything else works on logical axes: N, C, then the spatial ones."""
+"""Where a tensor's elements lie in memory.
+
+Everything else works on logical axes: N, C, then the spatial ones. A `Layout` maps those to the
+dimensions of an array, and a `Spread` gives that array's strides if it is not dense and aligned.
+"""
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
@@ -12,7 +16,7 @@ import numpy as np
 
 from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, split, whole
 from normcheck._core.dtypes import Array
-from normcheck._core.errors import NormcheckError, squash, suggest
+from normcheck._core.errors import CaseError, NormcheckError, squash, suggest
 
 Blocks: TypeAlias = tuple[tuple[str, int], ...]  # each an axis and a size, the innermost last
 
@@ -309,3 +313,55 @@ def _from_letters(spelling: str, text: str, lanes: int) -> Layout:
         f"{', '.join(AXES_BY_RANK.values())}, with any blocks after it, as in NCHW8c. "
         f"{suggest(text, COMMON_LAYOUTS)}"
     )
+
+
+ByAxis: TypeAlias = tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True)
+class Memory:
+    """A spec's `memory` for one tensor. Along an axis with blocks, a position is a whole block."""
+
+    stride: ByAxis = ()  # elements from one position to the next
+    gap: ByAxis = ()  # elements that are added to that
+    align: ByAxis = ()  # bytes, to a multiple of which it is then raised
+    offset: int = 0  # elements between an aligned address and the first one
+
+
+class Spread(NamedTuple):
+    """Where a tensor's elements lie in a flat buffer, counted in elements.
+
+    Each stride covers all that lies within it, so no two elements meet.
+    """
+
+    strides: Shape
+    offset: int
+    size: int  # with the offset, and every gap
+
+    def view(self, memory: Array, shape: Shape) -> Array:
+        """Return the tensor as a view of a flat array of `size` elements."""
+        strides = [stride * memory.itemsize for stride in self.strides]
+        return np.lib.stride_tricks.as_strided(memory[self.offset :], shape, strides)
+
+
+def spread_out(
+    dimensions: Sequence[Dimension], itemsize: int, memory: Memory, row_padding: int
+) -> Spread:
+    """Work out the strides from the innermost dimension outwards, with the gaps that are asked."""
+    letters = [dimension.letter for dimension in dimensions]
+    strides, extent = [0] * len(letters), 1
+    for at, letter in reversed(list(enumerate(letters))):
+        stride = extent
+        if letters.index(letter) == at:
+            stride = dict(memory.stride).get(letter, extent)
+            if stride < extent:
+                raise CaseError(
+                    "memory",
+                    f"the stride of {letter} is {stride:,}, but each step along it holds "
+                    f"{extent:,} elements. Give at least that many.",
+                )
+            stride += dict(memory.gap).get(letter, 0)
+            stride += -stride % max(dict(memory.align).get(letter, 0) // itemsize, 1)
+        strides[at] = stride
+        extent = stride * dimensions[at].size + (row_padding if at == len(letters) - 1 else 0)
+    return Spread(tuple(strides), memory.offset, memory.offset + extent)

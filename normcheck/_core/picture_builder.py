@@ -1,97 +1,10 @@
-"""Builds a picture from a tensor's errors, box by box."""
-
-import math
-import sys
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import pairwise
-
-import numpy as np
-
-from normcheck._core.boxes import Box
-from normcheck._core.dtypes import Array
-from normcheck._core.picture import Bin, HeatMap, Histogram, Scale
-
-MOST_CELLS = (32, 96)  # rows and columns of a heat map, where no terminal limits them
-# These are the edges of the histogram's bins, in its unit of error.
-_EDGES = ("0", "0.5", "1", "2", "4", "8", "16", "100", "1000", "1e4", "1e6")
-_LABELS = ("0", *map(" to ".join, pairwise(_EDGES)), f"over {_EDGES[-1]}", "not finite")
-_UPPER_ENDS = (*map(float, _EDGES), sys.float_info.max)  # each belongs to the bin below it
-
-
-class HeatMapBuilder:
-    """Builds a heat map. A cell shows its worst element, so that a single one stays visible."""
-
-    def __init__(
-        self, axes: Sequence[Scale], down: int | None, across: int, limits: tuple[int, int]
-    ) -> None:
-        """`down` and `across` are positions in `axes`; `limits` are the most rows and columns."""
-        self.axes, self.down, self.across = axes, down, across
-        self.drawn = {across: _pooled(axes[across], limits[1])}
-        if down is not None:
-            self.drawn[down] = _pooled(axes[down], limits[0])
-        shape = [self.drawn[n].cells if n in self.drawn else 1 for n in range(len(axes))]
-        self.grid = np.full(shape, np.nan)
-
-    def add(self, box: Box, ratio: Array) -> None:
-        """`ratio` is error over allowed error in `box`, and NaN where nothing is judged."""
-        others = tuple(axis for axis in range(len(self.axes)) if axis not in self.drawn)
-        pooled = np.fmax.reduce(ratio, axis=others, keepdims=True)
-        cells = [slice(0, 1)] * len(self.axes)
-        for axis, scale in self.drawn.items():
-            start, stop = box[axis].start, box[axis].stop
-            first, last = start // scale.step, (stop - 1) // scale.step
-            starts = np.maximum(np.arange(first, last + 1) * scale.step - start, 0)
-            pooled = np.fmax.reduceat(pooled, starts, axis=axis)
-            cells[axis] = slice(first, last + 1)
-        np.fmax(self.grid[tuple(cells)], pooled, out=self.grid[tuple(cells)])
-
-    def build(self) -> HeatMap:
-        across = self.drawn[self.across]
-        rows = np.moveaxis(self.grid, self.across, -1).reshape(-1, across.cells)
-        return HeatMap(
-            None if self.down is None else self.drawn[self.down],
-            across,
-            tuple(axis.name for n, axis in enumerate(self.axes) if n not in self.drawn),
-            tuple(map(tuple, rows.tolist())),
-        )
-
-
-def candidates(axes: Sequence[Scale], limits: tuple[int, int] = MOST_CELLS) -> list[HeatMapBuilder]:
-    """Start a map for each axis that may run downwards. C runs across, or else the longest."""
-    longest_first = sorted(range(len(axes)), key=lambda n: -axes[n].size)
-    varying = [n for n in longest_first if axes[n].size > 1] or longest_first[:1]
-    across = next((n for n in varying if axes[n].name == "C"), varying[0])
-    builders = [HeatMapBuilder(axes, down, across, limits) for down in varying if down != across]
-    return builders or [HeatMapBuilder(axes, None, across, limits)]
-
-
-def most_telling(builders: Sequence[HeatMapBuilder]) -> HeatMap:
-    """Choose the map that confines the wrong elements to its smallest part."""
-    return min(builders, key=lambda builder: float((builder.grid > 1).mean())).build()
-
-
-def _pooled(scale: Scale, limit: int) -> Scale:
-    """Choose how many elements a cell holds, such that none straddles the edge of a block."""
-    step = math.ceil(scale.size / limit)
-    # `edge` is the length of a block or a group, or 0. It must divide `step`, or `step` divide it.
-    while scale.edge % step and step % scale.edge:
-        step += 1
-    return replace(scale, step=step)
-
-
-class HistogramBuilder:
-    def __init__(self, unit: str) -> None:
-        self.unit = unit
-        self.elements = np.zeros(len(_LABELS), np.int64)
-        self.wrong = np.zeros(len(_LABELS), np.int64)
-
-    def add(self, ulps: Array, ratio: Array) -> None:
-        """Elements whose ratio is NaN are not judged, and not counted."""
-        bins = np.searchsorted(_UPPER_ENDS, ulps)
-        self.elements += np.bincount(bins[~np.isnan(ratio)], minlength=len(_LABELS))
-        self.wrong += np.bincount(bins[ratio > 1], minlength=len(_LABELS))
-
-    def build(self) -> Histogram:
-        bins = map(Bin, _LABELS, self.elements.tolist(), self.wrong.tolist())
-        return Histogram(self.unit, tuple(bin for bin in bins if bin.elements))
+# isort: off
+from normcheck._core.picture import MOST_CELLS as MOST_CELLS
+from normcheck._core.picture import _EDGES as _EDGES
+from normcheck._core.picture import _LABELS as _LABELS
+from normcheck._core.picture import _UPPER_ENDS as _UPPER_ENDS
+from normcheck._core.picture import HeatMapBuilder as HeatMapBuilder
+from normcheck._core.picture import candidates as candidates
+from normcheck._core.picture import most_telling as most_telling
+from normcheck._core.picture import _pooled as _pooled
+from normcheck._core.picture import HistogramBuilder as HistogramBuilder

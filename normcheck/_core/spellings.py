@@ -1,6 +1,8 @@
-"""What other libraries call our inputs, outputs and attributes."""
+"""Names as users type them: the spellings of other libraries, and patterns with wildcards."""
 
+import re
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import lru_cache
 
 from normcheck._core.errors import squash
@@ -76,3 +78,31 @@ def _look_up(name: str, known: tuple[str, ...], near: bool) -> str | None:
     same = (right for right in known if squash(right) == spelling)
     others = (right for right in known if spelling in map(squash, table.get(right, "").split()))
     return next(same, None) or next(others, None)
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Text in which `*` stands for any run of characters, and `\\*` for a star."""
+
+    parts: tuple[str, ...]  # what stands between the wildcards
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        return cls(tuple(part.replace("\\*", "*") for part in re.split(r"(?<!\\)\*", text)))
+
+    @classmethod
+    def containing(cls, text: str) -> "Pattern":
+        """Make a pattern that fits any text with `text` in it, as -k does."""
+        return cls(("", *cls.parse(text).parts, ""))
+
+    def matches(self, text: str) -> bool:
+        """Whether all of `text` fits. A regular expression could take exponential time."""
+        if len(self.parts) == 1:
+            return text == self.parts[0]
+        first, *middle, last = self.parts
+        position = len(first)
+        for part in middle:
+            if (found := text.find(part, position)) < 0:
+                return False
+            position = found + len(part)
+        return text.startswith(first) and text[position:].endswith(last)

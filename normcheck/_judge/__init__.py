@@ -1,7 +1,7 @@
 """The reference for a case, and the verdict on a kernel's outputs.
 
-Start at `verdict.judge`. It has `measure` go over the outputs once, in the pieces that `reference`
-computes or reads from a golden file, and `comparison` holds each piece against its bound. `passes`
-cuts a large case into those pieces. `bias` tests the errors as a whole, and `inconclusive` explains
-a bound that is too wide. `strictness` and `advice` find which other error models the outputs meet.
+Start at `verdict.judge`. `reference` computes the answers and their bounds, or reads them from a
+golden file, in the pieces that `passes` cuts. `comparison` holds the outputs against each piece.
+`bias` tests the errors as a whole. `strictness` and `advice` find which other error models the
+outputs meet. `intervals` turns a bound into limits for a kernel that judges itself.
 """

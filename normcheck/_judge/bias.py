@@ -25,7 +25,7 @@ _ENOUGH_SAMPLES = 100_000  # more would not change the mean, and take longer
 # At its likeliest, a rounded scale gives the truncated value for 92% of such elements.
 LEAST_TRUNCATED = 256
 NEARLY_ALL = 0.99
-MOSTLY = 0.8
+MOSTLY = 0.8  # a quick test comes first, in which equal values count as often as they occur
 
 
 def is_truncated(actual: Array, expected: Array, dtype: DType) -> bool:
@@ -57,12 +57,15 @@ def telling_elements(expected: Array, inexact: Array, dtype: DType) -> Array | N
     if sizes.size < LEAST_TRUNCATED:
         return None
     halved, exponents = np.frexp(sizes)
-    ends = min(np.mean(2 * halved < 1.25), np.mean(2 * halved > 1.55))
+    # Each limit below leaves a margin to what evenly scattered answers would give. Those have a
+    # quarter or more of their significands near either end of a binade, and span several binades.
+    near_either_end = min(np.mean(2 * halved < 1.25), np.mean(2 * halved > 1.55))
     fullest_binade = np.bincount(exponents - exponents.min()).max() / sizes.size
-    # Answers that all lie just above a value of the type are rounded down by a sound kernel too.
+    # They also have a quarter in each quarter of an ulp. Answers that all lie just above a value of
+    # the type would be rounded down by a sound kernel too.
     lost_ulps = (sizes - truncated(sizes, dtype)) / dtype.spacing(sizes)
     outer_quarters = min(np.mean(lost_ulps < 0.25), np.mean(lost_ulps > 0.75))
-    is_spread = ends >= 0.2 and fullest_binade <= 0.75 and outer_quarters >= 0.15
+    is_spread = near_either_end >= 0.2 and fullest_binade <= 0.75 and outer_quarters >= 0.15
     return np.flatnonzero(inexact)[distinct] if is_spread else None
 
 

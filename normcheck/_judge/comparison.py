@@ -1,18 +1,26 @@
-"""A kernel's outputs against the reference, piece by piece."""
+"""A kernel's outputs against the reference.
 
+`check_pieces` pairs each piece of the reference with what the kernel gave. `measure` goes over
+those pairs once, and gathers all that the verdict needs to know. `check_literals` holds a spec's
+own answers to the reference in the same way.
+"""
+
+import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.boxes import Box
 from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.compare import Comparison, compare
+from normcheck._core.compare import Comparison, Tally, compare
 from normcheck._core.dtypes import Array
+from normcheck._core.errors import CaseError
 from normcheck._core.lazy import lazy
 from normcheck._judge import reference
-from normcheck._judge.reference import Piece
+from normcheck._judge.bias import LEAST_TRUNCATED, is_truncated, misrounding
+from normcheck._judge.reference import Conclusiveness, Piece
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
 from normcheck._ops.base.op import SCALAR_AXIS
@@ -108,3 +116,122 @@ def element(slot: Slot, piece: Piece, found: Comparison, position: int) -> Worst
         expected=float(found.expected[at]),
         allowed=float(found.allowed[at]),
     )
+
+
+@dataclass
+class Measured:
+    """What has been seen of a case's outputs so far. `add` takes in one more piece."""
+
+    tally: Tally[Worst] = field(default_factory=Tally)
+    undecided: list[str] = field(default_factory=list)  # the outputs that make it inconclusive
+    # For an output with too few meaningful bounds in some piece, an element that is typical of it.
+    typical: dict[str, Worst] = field(default_factory=dict)
+    compared: set[str] = field(default_factory=set)  # outputs with a finite answer that is judged
+    left_out: int = 0  # elements for which any value, or any finite one, passes
+    has_unbounded: bool = False  # some element has nothing but its one-sided limits
+    derived_ratio: float = 0.0
+    excess_ratio: float = 0.0  # the same, with the output's own rounding taken off both sides
+    all_rounded: bool = True  # every element is the rounded answer, which any model admits
+    misrounded: float = 0.0  # in the half types, as `misrounding` counts
+    truncated: bool = False
+
+    @property
+    def conclusive(self) -> bool:
+        return not self.undecided
+
+    @property
+    def needs_limits(self) -> bool:
+        """Whether one-sided limits may fail what a wide bound, or the lack of one, cannot."""
+        return self.has_unbounded or not self.conclusive
+
+    def add(self, checked: Checked) -> None:
+        self._add_errors(checked)
+        piece, name = checked.criterion, checked.slot.name
+        if left_out := piece.allowed.size - int(np.count_nonzero(np.isfinite(piece.allowed))):
+            self.left_out += left_out
+            self.has_unbounded |= bool(np.isnan(piece.allowed).any())
+        if piece.decisive or (np.isfinite(piece.expected) & ~np.isnan(piece.allowed)).any():
+            self.compared.add(name)
+        if 2 * piece.decisive < max(piece.comparable, 1) and name not in self.typical:
+            self.typical[name] = checked.element_at(_median_width(piece))
+
+    def _add_errors(self, checked: Checked) -> None:
+        found, dtype = checked.derived, checked.slot.dtype
+        self.tally.add(checked.in_force, checked.element_at)
+        self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
+        if not (dtype.is_half or dtype.is_quantized):
+            self.excess_ratio = max(self.excess_ratio, found.largest_ratio)
+            self.all_rounded &= found.largest_error == 0
+            return
+        off = np.flatnonzero(found.ulps > 0.5)
+        if not off.size:
+            return
+        self.all_rounded = False
+        ulps, error = found.ulps.take(off), found.error.take(off)
+        with np.errstate(all="ignore"):
+            rounding = error / (2 * ulps)
+            excess = np.max((error - rounding) / (found.allowed.take(off) - rounding))
+        within = found.largest_ratio <= 1
+        self.excess_ratio = max(self.excess_ratio, float(excess) if within else math.inf)
+        if dtype.is_half:
+            self.misrounded += misrounding(ulps)
+            # Truncation misrounds every other element.
+            if not self.truncated and off.size >= LEAST_TRUNCATED / 3:
+                self.truncated = is_truncated(found.actual, found.expected, dtype)
+
+
+def _median_width(piece: Piece) -> int:
+    """The flat position of the element whose bound, relative to its value, is the median one."""
+    with np.errstate(all="ignore"):
+        widths = (piece.allowed / np.abs(piece.expected)).ravel()
+    return int(np.argpartition(widths, widths.size // 2)[widths.size // 2])
+
+
+def measure(
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
+) -> Measured:
+    found, conclusiveness = Measured(has_unbounded=one_sided), Conclusiveness()
+    # To give more must not undo a pass. A wide bound on a statistic widens that on y as well.
+    extras = dict(data.case.saved) if op_for(data.case).outputs[0].name in outputs else {}
+    for checked in check_pieces(data, outputs, model, one_sided):
+        found.add(checked)
+        if checked.slot.name not in extras:
+            conclusiveness.add(checked.criterion)
+    found.undecided = conclusiveness.undecided
+    return found
+
+
+def check_literals(data: CaseData) -> None:
+    """Refuse a literal answer that the reference contradicts."""
+    if not data.literals:
+        return
+    case, op = data.case, op_for(data.case)
+    slots = op.output_slots(case)
+    slack = {name: _written_precision(literal) for name, literal in data.literals.items()}
+    for piece in reference.pieces(data):
+        if piece.output not in data.literals:
+            continue
+        slot, literal = slots[piece.output], data.literals[piece.output][piece.box]
+        allowed = piece.allowed if op.exact else piece.allowed + slack[piece.output]
+        if op.exact and not slot.dtype.is_integer:
+            # Literal inputs are rounded to their dtype; their copies in the answer are not.
+            literal = slot.dtype.round(literal).astype(np.float64)
+        if case.tolerance:
+            allowed = allowed + case.tolerance.allowed(literal, slot.dtype)
+        found = compare(literal, piece.expected, allowed, slot.dtype)
+        if found.largest_ratio > 1:
+            worst = element(slot, piece, found, found.worst())
+            place = " ".join(f"{axis}={position}" for axis, position in worst.index.items())
+            raise CaseError(
+                "expected",
+                f"the reference contradicts {piece.output} at {place}: the spec says "
+                f"{worst.actual:.9g}, the reference {worst.expected:.9g}. Correct the value or "
+                "the attributes, or give a `tolerance` that covers the difference.",
+            )
+
+
+def _written_precision(literal: Array) -> float:
+    """Half a unit of the last decimal, for an answer that is written to three decimals or more."""
+    finite = literal[np.isfinite(literal)]
+    decimals = next((n for n in range(16) if np.array_equal(finite.round(n), finite)), 0)
+    return 0.5 * 10.0**-decimals if decimals >= 3 else 0.0

@@ -6,14 +6,20 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._core import picture_builder
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
-from normcheck._core.picture import Picture, Scale
+from normcheck._core.picture import (
+    MOST_CELLS,
+    HeatMapBuilder,
+    HistogramBuilder,
+    Picture,
+    Scale,
+    candidates,
+    most_telling,
+)
 from normcheck._judge.comparison import check_pieces
-from normcheck._judge.ranking import worst_first
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import CaseResult, worst_first
 from normcheck._ops import op_for
 
 _WORST_FEW = 6
@@ -25,7 +31,7 @@ class WorstPictures:
 
     output: str | None = None  # by default, the one with the worst element
     axes: str | None = None  # the letters down and across; by default, the most telling
-    limits: tuple[int, int] = picture_builder.MOST_CELLS
+    limits: tuple[int, int] = MOST_CELLS
     _worst: dict[str, list[CaseResult]] = field(default_factory=dict, init=False)
 
     def __call__(
@@ -50,7 +56,7 @@ class WorstPictures:
         self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, slot: Slot
     ) -> Picture:
         heat_maps = self._heat_maps(_scales(data.case, slot), slot.name)
-        histogram = picture_builder.HistogramBuilder("steps" if slot.dtype.is_integer else "ulps")
+        histogram = HistogramBuilder("steps" if slot.dtype.is_integer else "ulps")
         for checked in check_pieces(data, outputs, model):
             if checked.slot.name == slot.name:
                 found = checked.in_force
@@ -58,13 +64,11 @@ class WorstPictures:
                 for heat_map in heat_maps:
                     heat_map.add(checked.piece.box, ratio)
                 histogram.add(found.ulps, ratio)
-        return Picture(slot.name, picture_builder.most_telling(heat_maps), histogram.build())
+        return Picture(slot.name, most_telling(heat_maps), histogram.build())
 
-    def _heat_maps(
-        self, scales: Sequence[Scale], name: str
-    ) -> list[picture_builder.HeatMapBuilder]:
+    def _heat_maps(self, scales: Sequence[Scale], name: str) -> list[HeatMapBuilder]:
         if self.axes is None:
-            return picture_builder.candidates(scales, self.limits)
+            return candidates(scales, self.limits)
         letters = "".join(scale.name for scale in scales)
         chosen = [letters.find(letter) for letter in self.axes.upper().replace(",", "")]
         if -1 in chosen or len(chosen) not in (1, 2) or len(set(chosen)) < len(chosen):
@@ -73,7 +77,7 @@ class WorstPictures:
                 f"{', '.join(letters)}. Give the one down and then the one across: {letters[-2:]}."
             )
         down = chosen[0] if len(chosen) == 2 else None
-        return [picture_builder.HeatMapBuilder(scales, down, chosen[-1], self.limits)]
+        return [HeatMapBuilder(scales, down, chosen[-1], self.limits)]
 
 
 def _scales(case: Case, slot: Slot) -> list[Scale]:

@@ -1,4 +1,9 @@
-"""Run an op's reference and bound over a case, box by box."""
+"""The answers of a case, with the error that is allowed to each.
+
+`pieces` is the way in. For each box of x it takes the inputs' `real_values`, has the op evaluate
+its formula on them, adds the rounding to the output's dtype, and gives one `Piece` for each output.
+A golden file holds the pieces of the standard model, so those are read and not derived again.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -21,7 +26,7 @@ from normcheck._judge.passes import Computed, Result, over_boxes
 from normcheck._ops import op_for
 
 
-class Limits(NamedTuple):
+class AdmittedRange(NamedTuple):
     """The least and the most finite value that a sound kernel gives. NaN admits anything."""
 
     low: Array
@@ -39,7 +44,7 @@ class Piece:
     expected: Array  # float64; codes for a quantized output
     allowed: Array  # NaN where nothing is judged; infinite where any finite value passes
     informative: int = 0  # how many of its elements have a meaningful bound
-    limits: Limits | None = None
+    limits: AdmittedRange | None = None
 
     @cached_property
     def comparable(self) -> int:
@@ -143,18 +148,6 @@ def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[s
             values = (values - zero_point) * scale
         tensors[name] = with_rank_of_x(case, slot, values)
     return tensors
-
-
-def estimates(case: Case, tensors: Mapping[str, Array], model: ErrorModel) -> dict[str, Estimate]:
-    """Each output as it is stored, with the terms of its allowed error."""
-    op = op_for(case)
-    arithmetic = op.arithmetic(case, model)
-    with np.errstate(all="ignore"):
-        computed = op.evaluate(case, tensors, arithmetic)
-        return {
-            name: computed[name] if op.exact else stored(computed[name], slot, arithmetic)
-            for name, slot in op.output_slots(case).items()
-        }
 
 
 def evaluate(
@@ -284,7 +277,7 @@ def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
     return _over_outputs(data, step, finish, arithmetic)
 
 
-def _limits(extremes: list[Piece], slot: Slot) -> Limits:
+def _limits(extremes: list[Piece], slot: Slot) -> AdmittedRange:
     """The range of all the finite `extremes`. The others say which overflows there may be."""
     lows = (np.where(np.isinf(e.expected), np.inf, e.expected - e.allowed) for e in extremes)
     highs = (np.where(np.isinf(e.expected), -np.inf, e.expected + e.allowed) for e in extremes)
@@ -293,7 +286,7 @@ def _limits(extremes: list[Piece], slot: Slot) -> Limits:
     may_fall = (values == -np.inf).any(0) | (low < dtype.lowest)
     may_rise = (values == np.inf).any(0) | (high > dtype.highest)
     # Beyond the dtype's range, its last finite value is right too.
-    return Limits(
+    return AdmittedRange(
         np.minimum(low, dtype.highest), np.maximum(high, dtype.lowest), may_fall, may_rise
     )
 

@@ -1,15 +1,16 @@
-"""What a run of `verify` found."""
+"""What a run of `verify` found, and the order in which a report shows it."""
 
+import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, get_args
+from itertools import chain, zip_longest
+from typing import Literal, TypeAlias, TypeVar, get_args
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case
-from normcheck._core.failure import Failure
-from normcheck._core.findings import Clue, Code, Finding
+from normcheck._core.findings import Clue, Code, Failure, Finding
 from normcheck._core.picture import Picture
 
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "inconclusive", "known"]
@@ -162,3 +163,44 @@ class Report:
         if any(result.status in FAILING for result in self.cases):
             return 1
         return 2 if self.problems else 0
+
+
+Item = TypeVar("Item")
+Key = TypeVar("Key", bound=Hashable)
+
+
+def magnitude(value: float | None) -> float:
+    """For ordering errors: none is the least, and NaN the greatest."""
+    if value is None:
+        return -1.0
+    return math.inf if math.isnan(value) else value
+
+
+def worst_first(results: Iterable[CaseResult]) -> list[CaseResult]:
+    """The worst case of each op, then the second worst, so that one op cannot hide the others."""
+    ordered = sorted(
+        results, key=lambda r: (r.status == "fail", magnitude(r.max_ratio)), reverse=True
+    )
+    return in_turn(in_turn(ordered, _error_signature), lambda result: result.case.op)
+
+
+def _error_signature(result: CaseResult) -> Hashable:
+    """The very same error is the same data in another layout, and tells nothing new."""
+    finite = math.isfinite(magnitude(result.max_ratio))
+    return (result.case.op, result.status, result.max_ratio) if finite else result.case.id
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def in_turn(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[Item]:
+    return interleaved(grouped(items, key).values())
+
+
+def interleaved(groups: Iterable[list[Item]]) -> list[Item]:
+    """The first item of each group, then the second of each, and so on."""
+    return [item for item in chain.from_iterable(zip_longest(*groups)) if item is not None]

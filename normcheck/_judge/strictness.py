@@ -4,10 +4,13 @@ To derive a bound for each model would take as many times as long as the verdict
 partly ordered: outputs that meet a strict one meet every wider one, and outputs that fail a wide
 one fail every stricter one. So we keep all the verdicts that are known, and derive a bound only for
 a model that none of them settles.
+
+`why_inconclusive` tries stricter models too, for one whose bound is narrow enough to decide a case.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -15,12 +18,12 @@ import numpy as np
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import LADDER, RELAXATIONS, ROUNDING_EARLY, TIGHT, ErrorModel
 from normcheck._bounds.reduction import Reduction
-from normcheck._core.case import CaseData
+from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.lazy import lazy
 from normcheck._judge.bias import LEAST_MISROUNDING, rounding_bias
-from normcheck._judge.comparison import check_pieces
-from normcheck._judge.measure import Measured
+from normcheck._judge.comparison import Measured, check_pieces, measure
+from normcheck._judge.results import Indecision
 from normcheck._ops import op_for
 
 _GROSS = 1 / 8  # of the largest answer; no rounding explains such an error
@@ -156,3 +159,41 @@ def _always_implies(strict: ErrorModel, wide: ErrorModel) -> bool:
         and strict.one_rounding >= wide.one_rounding
         and (strict.depth or math.inf) <= (wide.depth or math.inf)
     )
+
+
+_NOT_FINITE = (
+    "no element has a finite answer with a bound, as happens with NaN or infinite inputs, "
+    "or with ones so large that a step may overflow"
+)
+_DEPTHS = (65536, 4096, 256, 16)  # few enough to try them all, from the weakest assumption on
+
+
+def why_inconclusive(
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Measured
+) -> Indecision:
+    """`found` is what was measured under `model`."""
+    names = tuple(found.undecided)
+    if empty := tuple(name for name in names if name not in found.compared):
+        return Indecision(empty, has_nothing_to_compare=True, remedy=_NOT_FINITE)
+    if data.case.tolerance:
+        return Indecision(names)
+    for stricter in _stricter_models(data.case, model):
+        narrowed = measure(data, outputs, stricter)
+        would_fail = narrowed.derived_ratio > 1
+        if narrowed.conclusive or would_fail:
+            flags = " ".join(f"--assume {name}" for name in stricter.assumptions)
+            outcome = "fail" if would_fail else "pass"
+            remedy = f"{flags} would decide it, and the output would {outcome}"
+            return Indecision(names, remedy=remedy, would_fail=would_fail)
+    return Indecision(names, remedy="no assumption would decide it")
+
+
+def _stricter_models(case: Case, model: ErrorModel) -> Iterator[ErrorModel]:
+    """Yield the models whose assumptions narrow this case's bound, the weakest first."""
+    op = op_for(case)
+    arithmetic = op.arithmetic(case, model)
+    deepest = max(map(arithmetic.depth, op.reductions(case)), default=0)
+    by_depth = [replace(model, depth=depth) for depth in _DEPTHS if depth < deepest]
+    yield from by_depth
+    if arithmetic.storage_type and not model.allow & ROUNDING_EARLY:
+        yield from (replace(each, one_rounding=True) for each in (model, *by_depth[-1:]))

@@ -1,5 +1,6 @@
 """The verdict on one case: a kernel's outputs against the bound, or the spec's tolerance."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
@@ -7,16 +8,17 @@ import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
 from normcheck._core.findings import Clue, Code, observation
 from normcheck._judge.advice import Search
 from normcheck._judge.bias import MAX_BIAS
-from normcheck._judge.inconclusive import why_inconclusive
-from normcheck._judge.measure import Measured, measure
+from normcheck._judge.comparison import Measured, measure
 from normcheck._judge.results import CaseResult, Rule, Status
-from normcheck._judge.strictness import Strictness
+from normcheck._judge.strictness import Strictness, why_inconclusive
 from normcheck._ops import op_for
 
+# Truncation about doubles the output's rounding, so a larger error has another cause.
+_LARGEST_RATIO_BY_TRUNCATION = 2.5
 _TO_NEAREST = "Round to nearest when converting to the half type."
 TRUNCATED = observation(
     Code.LOW_PRECISION,
@@ -36,8 +38,9 @@ def judge(
 ) -> CaseResult:
     """`outputs` are the arrays that the kernel returned, in their physical layout.
 
-    A missing one fails, unless `may_lack` names it and some other is there. All code below this
-    function works on the outputs that are there. Unless it `ranks`, the result has no `meets`.
+    A missing output fails the case, unless `may_lack` names it and some other output is there.
+    `search` gathers the run's advice on `--assume`. With `ranks`, the result's `meets` names the
+    other error models that the outputs satisfy, which may cost a derivation for each.
     """
     case, model = data.case, model.for_case(data.case)
     op = op_for(case)
@@ -65,11 +68,8 @@ def judge(
     worst, indecision = tally.worst, None
     if status == "pass" and not found.conclusive:
         indecision = why_inconclusive(data, outputs, model, found)
-        status, reason, worst = (
-            "inconclusive",
-            str(indecision),
-            found.typical[indecision.outputs[0]],
-        )
+        status, reason = "inconclusive", str(indecision)
+        worst = found.typical[indecision.outputs[0]]
     # The search comes first, as what it learns mostly settles the other models too.
     met = search.after(strictness) if search and status != "fail" and rule == "derived" else None
     return CaseResult(
@@ -122,10 +122,39 @@ def _padding_clues(
 def _rounding_clues(strictness: Strictness, found: Measured) -> list[Clue]:
     if found.truncated and not strictness.model.truncates:
         return [TRUNCATED]
-    # Truncation about doubles the output's rounding, so a larger error has another cause.
-    bias = strictness.bias(strictness.model) if found.derived_ratio <= 2.5 else None
+    may_be_rounding = found.derived_ratio <= _LARGEST_RATIO_BY_TRUNCATION
+    bias = strictness.bias(strictness.model) if may_be_rounding else None
     if bias is None:
         return []
     direction = "towards zero: the output is truncated" if bias < 0 else "away from zero"
     message = f"the errors lean by over {MAX_BIAS} ulp on average {direction}"
     return [observation(Code.LOW_PRECISION, message, _TO_NEAREST)]
+
+
+def with_saved(
+    data: CaseData, outputs: Mapping[str, Array], promised: Collection[str] = ()
+) -> tuple[CaseData, Mapping[str, Array]]:
+    """Make the saved statistics that a kernel gave, or `promised`, outputs of its case.
+
+    Returns that case, and the outputs with each statistic in the case's shape for it. Libraries
+    agree on the values alone: some keep the reduced axes, some flatten the others, and some store
+    them in x's dtype.
+    """
+    case, op = data.case, op_for(data.case)
+    due = {*outputs, *promised, *dict(case.saved)}
+    names = [tensor.name for tensor in op.saved if tensor.name in due]
+    scales = [tensor.scaled_by for tensor in op.outputs if tensor.scaled_by]
+    if not names and not scales:
+        return data, outputs
+    case = replace(case, saved=tuple((name, _dtype(case, outputs.get(name))) for name in names))
+    slots, shaped = op.output_slots(case), dict(outputs)
+    for name in (*names, *scales):
+        if name in outputs and outputs[name].size == math.prod(slots[name].shape):
+            shaped[name] = outputs[name].reshape(slots[name].physical_shape)
+    return replace(data, case=case), shaped
+
+
+def _dtype(case: Case, given: Array | None) -> str:
+    """Name the dtype in which a statistic is judged. An empty name means the op's usual one."""
+    admitted = (FLOAT32, FLOAT64, *([case.dtype] if case.dtype.is_half else []))
+    return next((t.name for t in admitted if given is not None and given.dtype == t.numpy), "")
