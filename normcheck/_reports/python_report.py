@@ -2,27 +2,17 @@
 
 import io
 from dataclasses import dataclass, replace
+from functools import partial
 
 from normcheck._core.errors import Inconclusive
 from normcheck._judge import results
-from normcheck._reports.failure_text import Dimensions, subscript, with_keywords
-from normcheck._reports.paragraphs import Paragraph, print_remarks, print_section, print_verdict
-from normcheck._reports.rerun import Rerun
-from normcheck._reports.rows import main_table
-from normcheck._reports.sections import describe, sections
-from normcheck._reports.summary import gaps, outcome, remarks
-from normcheck._reports.table import print_table
-from normcheck._reports.terminal.console import make_console
+from normcheck._reports.case_text import Dimensions, subscript, with_keywords
+from normcheck._reports.console import make_console, print_document
+from normcheck._reports.document import Block, Remark, Section
+from normcheck._reports.sections import Pointers
+from normcheck._reports.verify import on_screen, outcome
 
-_ENTRIES = 5
-_ROWS = 24
-
-
-class _NoRerun(Rerun):
-    """Gives no commands, as the command line cannot reach an object of the caller's."""
-
-    def command(self, case_id: str) -> list[str]:
-        return []
+_ENTRIES = 5  # of each section
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,22 +45,21 @@ class Report(results.Report):
         return f"<{self.implementation.name} {word}: {counts}{causes}>"
 
     def __str__(self) -> str:
+        pointers = Pointers(place=partial(subscript, dimensions=self._dimensions))
+        document = on_screen([self], [pointers], _ENTRIES, "the report's `mistakes`")
         written = io.StringIO()
-        console = make_console(file=written)
-        print_table(console, main_table([self], _ROWS))
-        failed = {result.case.id: result for result in self.cases if result.status == "fail"}
-        for section in sections(self, _NoRerun((), ()), _ENTRIES, in_full=False):
-            entries = [self._entry(entry, failed.get(entry.title)) for entry in section.entries]
-            print_section(console, replace(section, entries=entries), more="the report")
-        console.line()
-        print_verdict(console, outcome(self))
-        found = [*gaps(self, "the report's `mistakes`"), *remarks(self)]
-        print_remarks(console, [r._replace(lines=[*map(with_keywords, r.lines)]) for r in found])
+        print_document(make_console(file=written), [*map(_for_python, document)], "the report")
         return written.getvalue().strip("\n")
 
-    def _entry(self, entry: Paragraph, failure: results.CaseResult | None) -> Paragraph:
-        details = entry.details
-        if failure:
-            details = describe(failure, subscript(failure, self._dimensions))
-        details = [*map(with_keywords, details)]
-        return replace(entry, text=with_keywords(entry.text), details=details)
+
+def _for_python(block: Block) -> Block:
+    """The block with keywords in its advice, where the command line has flags."""
+    if isinstance(block, Remark):
+        return block._replace(lines=[*map(with_keywords, block.lines)])
+    if not isinstance(block, Section):
+        return block
+    entries = [
+        replace(entry, text=with_keywords(entry.text), details=[*map(with_keywords, entry.details)])
+        for entry in block.entries
+    ]
+    return replace(block, entries=entries)

@@ -1,32 +1,44 @@
-"""What a report says below its table, in words that every format shares."""
+"""The sections below the table of a `verify` report."""
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
 from normcheck._judge.ranking import grouped, in_turn, interleaved, magnitude, worst_first
-from normcheck._judge.results import (
-    FAILING,
-    CaseResult,
-    Report,
-    RuledOut,
-    cause,
-    without_numbers,
+from normcheck._judge.results import FAILING, CaseResult, Report, RuledOut, cause, without_numbers
+from normcheck._reports.case_text import (
+    WHY_LEFT_OUT,
+    describe,
+    disagreement,
+    finding_lines,
+    left_out,
 )
-from normcheck._reports.paragraphs import Paragraph, Section
+from normcheck._reports.document import Paragraph, Section, Tone
 from normcheck._reports.rerun import Rerun
-from normcheck._reports.table import Tone
-from normcheck._reports.text import count, figure, pair, position, printable_lines, share
-from normcheck._reports.unjudged import left_out
-from normcheck._spec.writing import without_definition
+from normcheck._reports.text import count, printable_lines
 
 _OUTPUT_LINES = 18  # a traceback, and then the kernel's last output
 
 
-def sections(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> list[Section]:
+@dataclass(frozen=True)
+class Pointers:
+    """How a report leads its reader to a case, and to that case's worst element."""
+
+    rerun: Rerun | None = None  # None where no command can reach the kernel
+    place: Callable[[CaseResult], str] = lambda result: ""  # as `describe` takes it
+
+    def command(self, result: CaseResult) -> list[str]:
+        return self.rerun.command(result.case.id) if self.rerun else []
+
+    def entry(self, result: CaseResult) -> Paragraph:
+        details = describe(result, self.place(result))
+        return Paragraph(result.case.id, "", details, (), self.command(result), result.picture)
+
+
+def sections(report: Report, pointers: Pointers, limit: int | None, in_full: bool) -> list[Section]:
     """The sections, from the least important, each with about `limit` entries at most.
 
     Only a report `in_full` has the sections that call for no action, such as unsupported cases.
@@ -34,62 +46,34 @@ def sections(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> 
     by_status = grouped(report.listed_cases, lambda result: result.status)
     brief = 2 * limit if limit else None  # for entries of a line or two
     errors = list(grouped(by_status.get("error", []), _kind_of_error).values())
-    first_errors = [_error(results, rerun, limit) for results in errors[:limit]]
+    first_errors = [_error(results, pointers, limit) for results in errors[:limit]]
     found = []
     if in_full or report.exit_status == 2:
         found.append(_unsupported(report, by_status.get("unsupported", []), brief))
         found.append(_inconclusive(by_status.get("inconclusive", []), limit))
     if in_full:
         found += [left_out_section(report.cases), _mistakes(report.mistakes, limit)]
-    found += [
+    return [
+        *found,
         _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
         _disagreements(report.cases, limit),
         _failing_ops(report.cases),
         Section("Errors", "bad", first_errors, len(errors) - len(first_errors)),
-        _worst_failures(report, rerun, limit, in_full),
+        _worst_failures(report, pointers, limit, in_full),
         findings_section(report.findings, brief),
     ]
-    return [section for section in found if section.entries]
 
 
-def _worst_failures(report: Report, rerun: Rerun, limit: int | None, in_full: bool) -> Section:
+def _worst_failures(
+    report: Report, pointers: Pointers, limit: int | None, in_full: bool
+) -> Section:
     """A short report shows only the worst failure of each finding, as the others tell the same."""
     failures = worst_first(result for result in report.cases if result.status == "fail")
     finding_of = {id: number for number, f in enumerate(report.findings) for id in f.cases}
     by_finding = grouped(failures, lambda r: (r.case.op, finding_of.get(r.case.id))).values()
     shown = interleaved(by_finding) if in_full else [results[0] for results in by_finding]
-    entries = [case_entry(result, rerun) for result in shown[:limit]]
+    entries = [pointers.entry(result) for result in shown[:limit]]
     return Section("Worst failures", "bad", entries, len(failures) - len(entries))
-
-
-def case_entry(result: CaseResult, rerun: Rerun) -> Paragraph:
-    name = result.case.id
-    return Paragraph(name, "", describe(result), (), rerun.command(name), result.picture)
-
-
-def describe(result: CaseResult, where: str = "") -> list[str]:
-    """The lines that explain a case's status. `where` may replace its worst element's place."""
-    lines = printable_lines(result.reason) if result.reason else []
-    worst = result.worst
-    if worst is None or (result.status == "fail" and lines and not result.wrong_elements):
-        return lines
-    where = where or f"{worst.output} at {position(worst.index)}, offset {worst.offset}"
-    if result.wrong_elements:
-        where += f"; {result.wrong_elements:,} of {count(result.elements, 'element')} wrong"
-    actual, expected = pair(worst.actual, worst.expected)
-    limit = f"allowed error {figure(worst.allowed)}"
-    if result.rule == "exact":
-        limit = "and the bits must be equal"
-    elif result.rule == "spec":
-        limit += f" (spec: {result.case.tolerance})"
-    return [*lines, where, f"actual {actual}, expected {expected}, {limit}"]
-
-
-def disagreement(result: CaseResult) -> str:
-    spec, derived = share(result.max_ratio), share(result.derived_ratio)
-    if magnitude(result.max_ratio) > 1:
-        return f"fails the spec's tolerance ({spec}) but meets the derived bound ({derived})"
-    return f"meets the spec's tolerance ({spec}) but exceeds the derived bound ({derived})"
 
 
 def _unsupported(report: Report, declined: Sequence[CaseResult], limit: int | None) -> Section:
@@ -102,8 +86,8 @@ def _unsupported(report: Report, declined: Sequence[CaseResult], limit: int | No
 
 
 def left_out_section(results: Sequence[CaseResult]) -> Section:
-    entries = [Paragraph(how_many, why) for how_many, why in left_out(results)]
-    return Section("Not judged", "faint", entries)
+    how_many = left_out(results)
+    return Section("Not judged", "faint", [Paragraph(how_many, WHY_LEFT_OUT)] if how_many else [])
 
 
 def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
@@ -121,12 +105,8 @@ def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
         if limit is None:
             details.append(f"Ruled out: {'; '.join(found.ruled_out)}")
         entries.append(Paragraph(found.op, f"({text})" if details else text, details))
-    return Section(
-        "Common mistakes that the passing cases would have shown",
-        "faint",
-        entries,
-        len(surveys) - len(entries),
-    )
+    title = "Common mistakes that the passing cases would have shown"
+    return Section(title, "faint", entries, len(surveys) - len(entries))
 
 
 def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
@@ -152,9 +132,8 @@ def _failing_ops(results: Sequence[CaseResult]) -> Section:
 def _inconclusive(results: Sequence[CaseResult], limit: int | None) -> Section:
     """The number of cases by op and output, and then by what would decide them."""
     indecisions = [(r.case.op, r.indecision) for r in results if r.indecision]
-    counts = Counter(
-        f"{' and '.join(why.outputs)} of {op}" for op, why in indecisions
-    ).most_common()
+    subjects = (f"{' and '.join(why.outputs)} of {op}" for op, why in indecisions)
+    counts = Counter(subjects).most_common()
     shown = ", ".join(f"{outputs} ({number})" for outputs, number in counts[:limit])
     rest = sum(number for _, number in counts[limit:]) if limit else 0
     others = f", others ({rest})" if rest else ""
@@ -181,13 +160,13 @@ def _kind_of_error(result: CaseResult) -> tuple[str, str]:
     return (without_numbers(raised[1]), raised[2]) if raised else (cause(result), "")
 
 
-def _error(results: Sequence[CaseResult], rerun: Rerun, limit: int | None) -> Paragraph:
+def _error(results: Sequence[CaseResult], pointers: Pointers, limit: int | None) -> Paragraph:
     """The entry for some cases that ended in the same error. The first stands for them all."""
     first = results[0]
     summary, *output = printable_lines(first.reason.strip())
     others = f"and {len(results) - 1:,} more" if len(results) > 1 else ""
     shown = output[-_OUTPUT_LINES:] if limit else output
-    return Paragraph(first.case.id, others, [summary], shown, rerun.command(first.case.id))
+    return Paragraph(first.case.id, others, [summary], shown, pointers.command(first))
 
 
 def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
@@ -203,9 +182,3 @@ def findings_section(findings: Sequence[Finding], limit: int | None) -> Section:
         if finding in kept
     ]
     return Section("Findings, likeliest first", "bad", entries, len(findings) - len(entries))
-
-
-def finding_lines(finding: Finding) -> list[str]:
-    case = finding.spec and without_definition(finding.spec)
-    labelled = {"When": finding.trigger, "Smallest case": case, "Fix": finding.fix}
-    return [finding.message, *(f"{label}: {text}" for label, text in labelled.items() if text)]

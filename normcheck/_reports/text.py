@@ -1,20 +1,23 @@
-"""Names and figures as text. Whatever a spec, a file or a kernel says stays inert."""
+"""Names, figures and data as text. Whatever a spec, a file or a kernel says stays inert."""
 
 import decimal
 import html
+import json
 import math
 import re
 import shlex
 import unicodedata
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 MISSING = "-"
 _VAST = 1e6  # a ratio or a number of ulps beyond this says only that the expected value is tiny
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$!#]|(?<![^\W_])_|_(?![^\W_])")
-# GitHub links mentions and addresses, and replaces :emoji: codes, even after a backslash.
-_MARKDOWN_MAGIC = re.compile(r"@(?=\w)|:(?=[\w+-]+:|//)|(?<=www)\.")
+# Besides the usual types, it takes any mapping, and NumPy's numbers and arrays.
+_encode = json.JSONEncoder(
+    default=lambda v: dict(v) if isinstance(v, Mapping) else v.tolist()
+).encode
 
 
 def printable(text: str) -> str:
@@ -36,19 +39,6 @@ def printable_lines(text: str) -> list[str]:
 
 def as_html(text: str) -> str:
     return html.escape(printable(text))
-
-
-def markdown(text: str) -> str:
-    """`text` as inline Markdown that shows just that text, also in a table's cell."""
-    escaped = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", printable(text))
-    return _MARKDOWN_MAGIC.sub(r"\g<0><!---->", escaped)
-
-
-def markdown_block(lines: Iterable[str], language: str = "text") -> str:
-    """A fenced block that nothing inside it can close."""
-    body = "\n".join(map(printable, lines))
-    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", body)), default=0))
-    return f"{fence}{language}\n{body}\n{fence}"
 
 
 def shell_command(words: Iterable[str]) -> str:
@@ -118,3 +108,24 @@ def count(number: int, noun: str) -> str:
 def position(index: Mapping[str, int]) -> str:
     """An index by its axis letters, such as N=1 C=3 H=0 W=9."""
     return " ".join(f"{axis}={at}" for axis, at in index.items())
+
+
+def strict_json(document: Mapping[str, Any]) -> str:
+    """JSON that every parser reads: non-finite numbers become the strings "nan", "inf" and "-inf".
+
+    It has a line for each key and for each item of a list, which suits grep and diff.
+    """
+
+    def line(value: Any) -> str:
+        text = _encode(value)
+        if "NaN" in text or "Infinity" in text:
+            return _encode(json.loads(text, parse_constant=lambda word: str(float(word))))
+        return text
+
+    def member(value: Any) -> str:
+        if isinstance(value, list | tuple) and value:
+            return "[\n  " + ",\n  ".join(map(line, value)) + "\n ]"
+        return line(value)
+
+    members = (f"{line(key)}: {member(value)}" for key, value in document.items())
+    return "{\n " + ",\n ".join(members) + "\n}\n"

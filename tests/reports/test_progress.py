@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from normcheck._reports.terminal import progress
+from normcheck._reports import progress
 
 
 class Terminal(io.StringIO):

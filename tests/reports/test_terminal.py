@@ -15,9 +15,9 @@ from normcheck._core.dtypes import parse_dtype
 from normcheck._core.findings import Finding
 from normcheck._core.layouts import parse_layout
 from normcheck._judge.results import CaseResult, Implementation, Report, Worst
+from normcheck._reports.console import make_console
 from normcheck._reports.rerun import Rerun
-from normcheck._reports.terminal.console import make_console
-from normcheck._reports.terminal.verify import print_reports
+from normcheck._reports.verify import print_reports
 
 
 def result(name="s/a", status="pass", op="layer_norm", dtype="float32", layout="NCHW", **figures):

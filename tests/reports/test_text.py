@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from normcheck._reports import text
+from normcheck._reports import markdown, text
 
 
 @pytest.mark.parametrize(
@@ -72,7 +72,7 @@ def test_a_shell_gives_back_the_same_words():
 @given(st.text("ab_*`[]()<>|&;#\\~!:@/. ", min_size=1))
 def test_markdown_shows_just_the_text_in_a_cell(name):
     parser = MarkdownIt().enable(["table", "strikethrough"])
-    tokens = parser.parse(f"| h | i |\n|---|---|\n| x {text.markdown(name)} x | z |")
+    tokens = parser.parse(f"| h | i |\n|---|---|\n| x {markdown.escaped(name)} x | z |")
     cell, last = [token for token in tokens if token.type == "inline"][2:]
     shown = [child for child in cell.children if child.content != "<!---->"]
     assert {child.type for child in shown} == {"text"}
@@ -81,5 +81,5 @@ def test_markdown_shows_just_the_text_in_a_cell(name):
 
 
 def test_nothing_closes_a_markdown_block():
-    (token,) = MarkdownIt().parse(text.markdown_block(["```", "````<b>"]))
+    (token,) = MarkdownIt().parse(markdown.fenced(["```", "````<b>"]))
     assert token.content == "```\n````<b>\n"

@@ -1,1 +1,2 @@
-"""Reports as JSON, JUnit, Markdown and HTML."""
+# isort: off
+from normcheck._reports import json_report as json_report  # noqa: F401  MOVED

@@ -1,1 +1,4 @@
-"""Pictures of errors, for the terminal and for a page."""
+# isort: off
+from normcheck._reports import pictures as drawing  # noqa: F401  MOVED
+
+__all__ = ["drawing"]  # MOVED

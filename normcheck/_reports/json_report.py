@@ -6,7 +6,7 @@ from typing import Any
 
 from normcheck._bounds.error_model import LADDER, ErrorModel
 from normcheck._judge.results import STATUSES, CaseResult, Report
-from normcheck._reports.files.strict_json import dumps
+from normcheck._reports.text import strict_json
 from normcheck._version import __version__
 
 FORMAT = 1
@@ -22,7 +22,7 @@ def render(reports: Sequence[Report]) -> str:
     """With several implementations, the top level holds the cases and the counts of them all."""
     first = reports[0]
     alone = len(reports) == 1
-    return dumps(
+    return strict_json(
         {
             "format": FORMAT,
             "version": __version__,
