@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.verify import headline as headline  # noqa: F401  MOVED
+from normcheck._reports.verify import headline as headline  # MOVED

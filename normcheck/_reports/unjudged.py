@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.case_text import not_judged as not_judged  # noqa: F401  MOVED
+from normcheck._reports.case_text import not_judged as not_judged  # MOVED

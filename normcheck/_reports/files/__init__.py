@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports import json_report as json_report  # noqa: F401  MOVED
+from normcheck._reports import json_report as json_report  # MOVED

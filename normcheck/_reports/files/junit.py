@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.junit import render as render  # noqa: F401  MOVED
+from normcheck._reports.junit import render as render  # MOVED

@@ -1,4 +1,4 @@
 # isort: off
-from normcheck._reports.text import strict_json as dumps  # noqa: F401  MOVED
+from normcheck._reports.text import strict_json as dumps  # MOVED
 
 __all__ = ["dumps"]  # MOVED

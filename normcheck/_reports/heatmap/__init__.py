@@ -1,4 +1,4 @@
 # isort: off
-from normcheck._reports import pictures as drawing  # noqa: F401  MOVED
+from normcheck._reports import pictures as drawing  # MOVED
 
 __all__ = ["drawing"]  # MOVED

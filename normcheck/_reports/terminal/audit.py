@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.commands import print_audit as print_audit  # noqa: F401  MOVED
+from normcheck._reports.commands import print_audit as print_audit  # MOVED

@@ -1,5 +1,5 @@
 # isort: off
-from normcheck._reports.console import make_console as make_console  # noqa: F401  MOVED
-from normcheck._reports.console import plain as plain  # noqa: F401  MOVED
-from normcheck._reports.console import print_line as print_line  # noqa: F401  MOVED
-from normcheck._reports.console import print_wrapped as print_wrapped  # noqa: F401  MOVED
+from normcheck._reports.console import make_console as make_console  # MOVED
+from normcheck._reports.console import plain as plain  # MOVED
+from normcheck._reports.console import print_line as print_line  # MOVED
+from normcheck._reports.console import print_wrapped as print_wrapped  # MOVED

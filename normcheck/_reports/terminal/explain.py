@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.commands import print_explanation as print_explanation  # noqa: F401  MOVED
+from normcheck._reports.commands import print_explanation as print_explanation  # MOVED

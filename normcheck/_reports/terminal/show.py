@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.commands import print_case as print_case  # noqa: F401  MOVED
+from normcheck._reports.commands import print_case as print_case  # MOVED

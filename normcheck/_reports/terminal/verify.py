@@ -1,2 +1,2 @@
 # isort: off
-from normcheck._reports.verify import print_reports as print_reports  # noqa: F401  MOVED
+from normcheck._reports.verify import print_reports as print_reports  # MOVED
