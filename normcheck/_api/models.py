@@ -1,17 +1,31 @@
 """`check_model` and `capture`, for torch modules."""
 
 import warnings
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from normcheck._api.runs import Names, PathLike
 from normcheck._arrays.in_memory import is_torch_module
 from normcheck._bounds.error_model import parse_model
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import NormcheckError, some_of
+from normcheck._jobs.checker import Checker
+from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
+from normcheck._jobs.verification import Verification
+from normcheck._judge.results import Implementation
+from normcheck._models.layers import Layer, Missed, in_words
+from normcheck._models.specs import SpecFolder, unproven
 from normcheck._ops import op_name
 from normcheck._reports.python_report import Report
+from normcheck._reports.text import count
+
+if TYPE_CHECKING:
+    from normcheck._models.watching import Watcher
+
+_NAMED = 8  # the most skipped layers that a note names
 
 
 def check_model(
@@ -31,14 +45,35 @@ def check_model(
     A case's id is its layer's name. A layer that looks like a norm and cannot be judged is among
     the report's `problems`. The model and the inputs are left as they were.
     """
-    _require_module(model, "check_model")
-    from normcheck._models.checking import check
-    from normcheck._models.modules import Arguments
-
-    error_model = parse_model(allow, tight, assume, op_name)
-    call = Arguments(inputs, keywords)
     settings = Settings(allow_unsupported=allow_unsupported, allow_inconclusive=allow_inconclusive)
-    return Report.of(check(model, call, error_model, _listed(skip), settings))
+    checker = Checker(parse_model(allow, tight, assume, op_name))
+    verification = Verification(settings, Selection("its norm layers"), checker)
+    readings = Counter[str]()
+
+    def judge(layer: Layer) -> None:
+        verification.add(layer.data, layer.outputs, gives=dict.fromkeys(["y", *layer.outputs]))
+        if layer.reading:
+            readings[f"{layer.kind} was read as {layer.reading}"] += 1
+
+    watcher = _watch("check_model", model, inputs, keywords, skip, judge)
+    import torch  # only now, so that what is no module gets its own error even without torch
+
+    notes = [f"{reading} ({count(calls, 'call')})." for reading, calls in readings.items()]
+    notes += [*in_words("Not judged", watcher.unseen), *watcher.notes()]
+    if watcher.skipped:
+        notes.append(f"Skipped: {some_of(dict.fromkeys(watcher.skipped), _NAMED)}.")
+    problems = list(in_words("Not judged", watcher.missed))
+    if allow_unsupported:
+        notes, problems = notes + problems, []
+    elif problems:
+        problems.append("To accept that, name them in `skip`, or pass allow_unsupported=True.")
+    if not verification.results:
+        problems.append("No norm layer was judged.")
+    tensors = (*model.parameters(), *inputs, *keywords.values())
+    devices = dict.fromkeys(str(each.device) for each in tensors if torch.is_tensor(each))
+    versions = {"torch": torch.__version__}
+    report = verification.close(Implementation(type(model).__name__, versions, ", ".join(devices)))
+    return Report.of(replace(report, problems=(*report.problems, *problems), notes=tuple(notes)))
 
 
 def capture(
@@ -56,25 +91,38 @@ def capture(
 
         backward = keywords.pop("backward", False)
         return capture_function(model, inputs, keywords, Path(out), backward)
-    _require_module(model, "capture")
-    from normcheck._models.checking import capture_model
-    from normcheck._models.modules import Arguments
+    missed: list[Missed] = []
+    with SpecFolder(Path(out)) as folder:
 
-    specs, remarks = capture_model(model, Arguments(inputs, keywords), _listed(skip), Path(out))
-    for sentence in remarks:
+        def write(layer: Layer) -> None:
+            if failure := unproven(layer):
+                missed.append(failure)
+            else:
+                folder.add(layer)
+
+        watcher = _watch("capture", model, inputs, keywords, skip, write)
+        specs = folder.finish()
+    sentences = list(in_words("Not captured", [*watcher.missed, *missed, *watcher.unseen]))
+    if not specs:
+        raise NormcheckError(" ".join(["no norm layer was captured.", *sentences]))
+    for sentence in (*sentences, *watcher.notes()):
         warnings.warn(sentence, stacklevel=2)
     return specs
 
 
-def _require_module(model: Any, function: str) -> None:
+def _watch(
+    caller: str, model: Any, args: Any, kwargs: Any, skip: Any, take: Callable[[Layer], None]
+) -> "Watcher":
+    """Run the model, and hand each of its norm layers to `take`."""
     if not is_torch_module(model):
         raise NormcheckError(
-            f"{function} takes a torch.nn.Module, not {type(model).__name__}. For an ONNX file, "
+            f"{caller} takes a torch.nn.Module, not {type(model).__name__}. For an ONNX file, "
             "run `normcheck capture MODEL.onnx`; for a function, call `verify`."
         )
+    from normcheck._models.watching import Watcher
 
-
-def _listed(skip: Any) -> list[object]:
-    """A module that holds others can be iterated over, and is one value all the same."""
+    # A module that holds others can be iterated over, and is one value all the same.
     is_one = isinstance(skip, str) or is_torch_module(skip) or not isinstance(skip, Iterable)
-    return [skip] if is_one else list(skip)
+    watcher = Watcher(model, [skip] if is_one else skip, take)
+    watcher.run(args, kwargs)
+    return watcher

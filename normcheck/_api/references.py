@@ -13,7 +13,7 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.keywords import flattened
 from normcheck._jobs.settings import Settings
 from normcheck._jobs.verify import prepare, verify_target
-from normcheck._models.specs import spec_folder
+from normcheck._models.specs import SpecFolder
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op
 from normcheck._reports.python_report import Report
@@ -116,7 +116,7 @@ def _write_specs(traced: Traced, backward: bool, fixed: list[str], out: Path) ->
     if backward and not differentiated:
         raise NormcheckError(f"no output of `{traced.name}` has a gradient. Leave out `backward`.")
     arrays = {name: traced.array(name) for name in fixed}
-    with spec_folder(out) as folder:
+    with SpecFolder(out) as folder:
         for gradients in [[], differentiated] if backward else [[]]:
             keys = traced.op_keys(gradients, fixed)
             folder.add_spec(keys["op"], traced.text(keys), arrays)

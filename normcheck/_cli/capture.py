@@ -19,8 +19,7 @@ def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("cap
     """Write a spec for each norm layer of an ONNX model, with the data that it really sees.
 
     A spec is written only if the model's own output passes it. Whatever else normalizes is
-    listed. For a torch module, call
-    normcheck.capture from Python.
+    listed. For a torch module, call normcheck.capture from Python.
 
     Example:
 
@@ -29,7 +28,7 @@ def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("cap
     from collections import Counter
 
     from normcheck._models.layers import Layer, in_words
-    from normcheck._models.specs import spec_folder
+    from normcheck._models.specs import SpecFolder
     from normcheck._reports.terminal.console import make_console, print_line, print_wrapped
     from normcheck._reports.text import count, shell_command
 
@@ -44,8 +43,8 @@ def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("cap
     found = list(layers_of(model, inputs or ()))
     layers = [each for each in found if isinstance(each, Layer)]
     console = make_console()
-    for sentence in in_words([each for each in found if not isinstance(each, Layer)]):
-        print_wrapped(console, f"Not captured: {sentence}")
+    for sentence in in_words("Not captured", (e for e in found if not isinstance(e, Layer))):
+        print_wrapped(console, sentence)
     if not found:
         raise NormcheckError(
             f"{model} has no norm layer. An exporter may have folded its batch norms into the "
@@ -53,7 +52,7 @@ def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("cap
         )
     if not layers:
         raise NormcheckError(f"{model}: no norm layer was captured.")
-    with spec_folder(out) as folder:
+    with SpecFolder(out) as folder:
         for layer in layers:
             folder.add(layer)
         folder.finish()

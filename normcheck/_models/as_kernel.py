@@ -1,27 +1,20 @@
 """A torch module as a kernel, with hard cases at its own width and epsilon."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 
 from normcheck._arrays.in_memory import dtype_name
-from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
 from normcheck._models import modules
-from normcheck._models.forms import normalized_sizes
-from normcheck._models.modules import (
-    Arguments,
-    Module,
-    Snapshot,
-    Tensor,
-    require_plain,
-    restored_afterwards,
-)
-from normcheck._models.recognition import UnrecognisedError, recognise, returned_tensors
+from normcheck._models.modules import Snapshot, restored_afterwards, snapshot_of, tensors_among
+from normcheck._models.recognition import recognise
 from normcheck._ops import get_op
 from normcheck._runners.libraries.calling import require
 from normcheck._spec.writing import as_yaml, case_keys, presence
@@ -39,22 +32,22 @@ class ModuleKernel:
     tensors = "torch"
 
     def __init__(self, module: Module) -> None:
-        require_plain(module)
-        self._module, self._held = module, modules.snapshot_of(module)
+        modules.require_plain(module)
         try:
-            self._x = _example(module, self._held)
-            self._form = form = recognise(module, Arguments((self._x,)))
-            if form.negates_x:
-                raise UnrecognisedError("it is a softmax of -x")
-            if form.then:
-                raise UnrecognisedError(f"it is {form.op.name} and then {form.then}")
-        except UnrecognisedError as error:
-            raise NormcheckError(f"{self._held.kind} is not one op: {error}. {_INSTEAD}") from None
-        self._case = form.case(self._held, [self._x], self._x).case
-        self.op, self.device = form.op, str(self._x.device)
-        # What a class of the user's own was taken to compute, in words.
-        self.reading = "" if self._held.stock else form.in_words(self._case.attrs)
-        self.gives = list(form.outputs(self._held, [self._x]))
+            self._x = x = _example(module, snapshot_of(module))
+            self._held = held = snapshot_of(module, [x])
+            if held.is_softmin:
+                raise NormcheckError("it is a softmax of -x")
+            self._form = recognise(module, held, (x,), {})
+            layer = self._form.layer("", held, held, [x])
+        except NormcheckError as error:
+            reason = str(error).rstrip(".")
+            raise NormcheckError(
+                f"{type(module).__name__} is not one op: {reason}. {_INSTEAD}"
+            ) from None
+        self._module, self._case = module, layer.data.case
+        self.op, self.device = self._form.op, str(x.device)
+        self.reading, self.gives = layer.reading, list(layer.outputs)
 
     def spec(self, dtypes: Sequence[str]) -> str:
         """Write a spec of hard cases with the module's own width and attributes."""
@@ -63,12 +56,10 @@ class ModuleKernel:
         inputs: dict[str, Any] = presence(form.op, case.inputs)
         if form.added_to_gamma:
             inputs["gamma"] = {"uniform": [0.5, 2]}  # from which 1 is subtracted without rounding
-        matrix: dict[str, Any] = {
-            "dtype": list(
-                dict.fromkeys(parse_dtype(name).name for name in dtypes or [case.dtype.name])
-            ),
-            "N": list(_BATCHES),
-        }
+        names = dict.fromkeys(parse_dtype(name).name for name in dtypes or [case.dtype.name])
+        # One row has no unbiased variance.
+        needs_two = case.attrs.get("running_variance") == "unbiased" and len(case.shape) == 2
+        matrix = {"dtype": list(names), "N": list(_BATCHES[1:] if needs_two else _BATCHES)}
         if "W" in case.sizes and "W" not in case.attrs.get("axes", ""):
             matrix["W"] = list(_LENGTHS)
         return as_yaml({**keys, "data": "hard", "inputs": inputs, "matrix": matrix})
@@ -78,17 +69,17 @@ class ModuleKernel:
     ) -> dict[str, Tensor]:
         # Some ops give these only to a kernel that names them.
         case |= {"beta": beta, "gamma_offset": gamma_offset, "param_axes": param_axes}
-        form, x = self._form, case["x"]
+        form, x, own = self._form, case["x"], self._held.tensors
         self._require_own(case)
-        tensors = {
-            name: (case[key] - form.added_to_gamma * (key == "gamma")).reshape(own.shape)
+        stand_ins = {
+            own[name]: (case[key] - form.added_to_gamma * (key == "gamma")).reshape(own[name].shape)
             for key, name in form.sources.items()
-            if isinstance(name, str) and (own := self._held.tensors[name]) is not None
+            if isinstance(name, str)
         }
         viewed = form.shape != self._x.shape
-        with restored_afterwards(self._module, tensors):
+        with restored_afterwards(self._module, stand_ins):
             result = self._module(x.reshape(-1, *self._x.shape[1:]) if viewed else x)
-            outputs = form.outputs(modules.snapshot_of(self._module), returned_tensors(result))
+            outputs = form.outputs(snapshot_of(self._module), tensors_among(result))
         return {
             n: y.reshape(x.shape) if viewed and n in form.op.like_x else y
             for n, y in outputs.items()
@@ -118,30 +109,25 @@ class ModuleKernel:
             shape = slots[spec.name].physical_shape if spec.name in slots else None
             given = None if case.get(spec.name) is None else tuple(case[spec.name].shape)
             require(given == shape, f"the module has no such {spec.name}")
-        sizes = normalized_sizes(self._held)
+        sizes = self._held.normalized_sizes
         spanned = (-2, -1) if "param_axes" in form.attrs else form.attrs.get("axes", ())
         reduced = math.prod(x.shape[axis] for axis in spanned)
         require(not sizes or reduced in (1, math.prod(sizes)), "the module has another width")
 
 
 def _example(module: Module, held: Snapshot) -> Tensor:
-    """Find an x that the module takes."""
+    """Find an x that the module takes: rows or planes of its own width, the likelier ones first."""
     if modules.has_trained_children(module):
-        raise UnrecognisedError("it has layers of its own")
-    like = next(iter(held.tensors.values()), torch.zeros(()))
-    for shape in (shape for shape in _shapes(held) if len(shape) != held.rank_without_batch):
-        x = like.new_ones(shape)
-        with suppress(Exception), restored_afterwards(module):
-            if returned_tensors(type(module).forward(module, x.clone()))[0].shape == shape:
-                return x
-    raise UnrecognisedError("it takes no x of the usual shapes as its only argument")
-
-
-def _shapes(held: Snapshot) -> Iterator[Shape]:
+        raise NormcheckError("it has layers of its own")
     counts = (held.settings.get(name) for name in ("num_features", "num_channels"))
-    sizes = normalized_sizes(held) or (next(filter(None, counts), _ANY_WIDTH),)
+    sizes = held.normalized_sizes or (next(filter(None, counts), _ANY_WIDTH),)
     rows = [(9, *sizes)]
     planes = [(2, *sizes, *spatial) for spatial in ((3, 5), (5,), (2, 3, 5))]
     on_rows = not held.declared or "axes" in get_op(held.declared).keywords
-    yield from rows + planes if on_rows else planes + rows
-    yield from ((2, 5, *sizes), (2, 3, 5, *sizes))
+    shapes = [*(rows + planes if on_rows else planes + rows), (2, 5, *sizes), (2, 3, 5, *sizes)]
+    like = next(iter(held.tensors.values()), torch.zeros(()))
+    for shape in (shape for shape in shapes if len(shape) != held.rank_without_batch):
+        with suppress(Exception), restored_afterwards(module):
+            if tensors_among(type(module).forward(module, like.new_ones(shape)))[0].shape == shape:
+                return like.new_ones(shape)
+    raise NormcheckError("it takes no x of the usual shapes as its only argument")

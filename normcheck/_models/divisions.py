@@ -1,19 +1,24 @@
 """Finding the norms that a torch model spells out in its own code."""
 
 import re
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from normcheck._models.modules import Arguments, Tensor
+from normcheck._models.modules import tensors_among
 
 _SUMS = re.compile(
     r"(nan)?(sum|mean)|(var|std)(_mean)?|(linalg_(vector_)?)?norm|(adaptive_)?(avg|lp)_pool.d"
-    r"|einsum|linalg_vecdot"
+    r"|einsum|linalg_vecdot|amax"
 )
+_MATRIX_PRODUCTS = ("matmul", "rmatmul", "mm", "bmm", "mv", "dot", "inner", "tensordot", "linear")
 _DIVISIONS = ("div", "divide", "true_divide", "truediv", "itruediv")
 _INVERSES = ("rsqrt", "reciprocal", "rdiv", "rtruediv", "log")
 _PRODUCTS = ("mul", "multiply", "rmul", "imul", "addcmul", "sub", "subtract", "isub")
+_CORNER = 16  # rows and columns of a matrix: no trained one has so many equal entries
 
 
 class _Statistic(NamedTuple):
@@ -36,46 +41,59 @@ class Divisions:
     def __init__(self) -> None:
         self._statistics = WeakIdKeyDictionary()
 
-    def follow(self, function: str, call: Arguments, results: list[Tensor]) -> list[str]:
+    def follow(self, function: str, args: Any, kwargs: Any, result: Any) -> list[str]:
         """Take note of a call. If it completes a norm, name the sum's function and its own."""
-        name, operands = function.strip("_"), call.tensors
-        if not (operands and results):
-            return []
-        is_largest = name == "amax" or (name == "max" and len(operands) == 1)
-        if (is_largest or _SUMS.fullmatch(name)) and operands[0].is_floating_point():
-            self._mark(results, _Statistic(name, operands[0].numel()))
-            return []
+        name, operands = function.strip("_"), tensors_among(args, kwargs)
         if name.endswith("_as") or name == "to":  # the second gives only a shape or a dtype
             operands = operands[:1]
+        summed = _summed(name, operands)
+        found = _Statistic(name, summed.numel()) if summed is not None else None
+        completed = []
         # The later operand first, as that is the divisor.
-        for operand in reversed(operands):
+        for operand in () if found else reversed(operands):
             if (statistic := self._statistics.get(operand)) is None:
                 continue
             divides = name in _DIVISIONS and operand is not operands[0]
             if not any(self._was_summed(other, statistic) for other in operands):
-                inverts = divides or self._inverts(name, call)
-                self._mark(
-                    results, statistic._replace(is_inverted=statistic.is_inverted or inverts)
-                )
-                return []
+                inverts = divides or _inverts(name, args)
+                found = statistic._replace(is_inverted=statistic.is_inverted or inverts)
+                break
             if divides or (statistic.is_inverted and name in _PRODUCTS):
-                self._mark(results, None)
-                return [statistic.function, name]
-        self._mark(results, None)
-        return []
+                completed = [statistic.function, name]
+                break
+        # None is noted too, as a statistic may have been changed in place.
+        self._statistics.update((tensor, found) for tensor in tensors_among(result))
+        return completed
 
     def _was_summed(self, tensor: Tensor, statistic: _Statistic) -> bool:
         own = self._statistics.get(tensor)
         return tensor.numel() == statistic.summed and not (own and own.summed == statistic.summed)
 
-    @staticmethod
-    def _inverts(name: str, call: Arguments) -> bool:
-        has_negative_number = any(isinstance(each, int | float) and each < 0 for each in call.args)
-        return name in _INVERSES or (name in ("pow", "ipow") and has_negative_number)
 
-    def _mark(self, results: list[Tensor], statistic: _Statistic | None) -> None:
-        for result in results:
-            if statistic:
-                self._statistics[result] = statistic
-            else:
-                self._statistics.pop(result, None)  # it may have been changed in place
+def _summed(name: str, operands: list[Tensor]) -> Tensor | None:
+    """Return the operand whose elements a function adds up, if it does that.
+
+    A matrix product is a sum if one factor has a single value but for zeros, as a column of ones
+    has, or if one factor is the other transposed. A trained projection is no sum.
+    """
+    if not (operands and operands[0].is_floating_point()):
+        return None
+    if name in _MATRIX_PRODUCTS and len(operands) > 1:
+        first, second = operands[:2]
+        with suppress(Exception):  # a sparse or a quantized tensor cannot be read in this way
+            if _is_uniform(second) or torch.equal(first, second.mT if second.ndim > 1 else second):
+                return first
+            return second if _is_uniform(first) else None
+    return operands[0] if _SUMS.fullmatch(name) or (name == "max" and not operands[1:]) else None
+
+
+def _is_uniform(matrix: Tensor) -> bool:
+    if matrix.ndim > 2:
+        return False
+    corner = matrix[(slice(_CORNER),) * matrix.ndim].float()
+    return len(entries := corner[corner != 0]) > 1 and bool((entries == entries[0]).all())
+
+
+def _inverts(name: str, args: Any) -> bool:
+    has_negative_number = any(isinstance(each, int | float) and each < 0 for each in args)
+    return name in _INVERSES or (name in ("pow", "ipow") and has_negative_number)

@@ -1,8 +1,4 @@
-"""One run of an ONNX model, which turns its norms into cases.
-
-A *reading* is a guess at the op and attributes of a norm. It is *proven* if the output that the
-model itself gave passes as a case of that op.
-"""
+"""One run of an ONNX model, which turns its norms into cases."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -15,11 +11,10 @@ import onnx.inliner
 from normcheck._arrays.array_files import as_numpy, open_array_file
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
-from normcheck._models.layers import Layer, Missed, proven, within_rank_limit
-from normcheck._models.onnx_sites import NormSite, Reading, Values, sites_of
-from normcheck._ops import defined_op, get_op
+from normcheck._models.layers import Layer, Missed, Reading
+from normcheck._models.onnx_sites import Guess, NormSite, Values, sites_of
+from normcheck._models.specs import unproven
 from normcheck._runners.libraries.loading import import_onnxruntime
-from normcheck._spec.given_arrays import case_of
 
 onnxruntime = import_onnxruntime()
 
@@ -115,47 +110,41 @@ def _run(path: Path, model: Any, feeds: Mapping[str, Array], wanted: list[str]) 
 
 
 def _first_proven(site: NormSite, values: Values) -> Layer | Missed:
-    """The first reading that is proven, or else why the last and plainest one is not."""
-    outcome: Layer | Missed = Missed(site.name, site.kind, "no op computes what it does")
-    for reading in site.readings(values):
+    """Return the first guess that gives the model's output, or why the last and plainest fails."""
+    missed = Missed(site.name, site.kind, "no op computes what it does")
+    for guess in site.guesses(values):
         try:
-            outcome = proven(_layer(site, reading))
+            layer = _layer(site, guess, values)
+            if (failure := unproven(layer)) is None:
+                return layer
+            missed = failure
         except NormcheckError as error:
-            outcome = Missed(site.name, site.kind, str(error).rstrip("."))
-        if isinstance(outcome, Layer):
-            break
-    return outcome
+            missed = Missed(site.name, site.kind, str(error))
+    return missed
 
 
-def _layer(site: NormSite, reading: Reading) -> Layer:
+def _layer(site: NormSite, guess: Guess, values: Values) -> Layer:
     """Raises NormcheckError if the tensors do not fit the op."""
-    definition, x = reading.definition, reading.inputs["x"]
-    op = defined_op(reading.op, definition) if definition else get_op(reading.op)
-    attrs = {key: _as_written(value) for key, value in reading.attrs.items()}
-    shape, axes = x.shape, sorted(axis % max(x.ndim, 1) for axis in attrs.get("axes", ()))
-    if axes:
-        shape, attrs["axes"] = within_rank_limit(x.shape, axes)
-    over = {tensor.name: tensor.over for tensor in op.inputs}
-    arrays: dict[str, Array] = {}
-    for name, array in reading.inputs.items():
-        if over[name] == "all":
-            arrays[name] = _broadcast(name, array, x.shape).reshape(shape)
-        elif over[name] == "axes":
-            spanned = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
-            arrays[name] = _broadcast(name, array, spanned).reshape(
-                [shape[a] for a in attrs["axes"]]
-            )
+    inputs = {role: values[tensor] for role, tensor in guess.sources.items()}
+    shape, y = inputs["x"].shape, values[guess.y]
+    attrs = {key: _as_written(value) for key, value in guess.attrs.items()}
+    reading = Reading(guess.op, attrs, shape)
+    places = {axis % max(len(shape), 1) for axis in attrs.get("axes", ())}
+    reading = reading.over_axes(places) if places else reading
+    # ONNX broadcasts its tensors, and a case does not.
+    spans = {"all": shape, "axes": [n if at in places else 1 for at, n in enumerate(shape)]}
+    for spec in (spec for spec in guess.op.inputs if spec.name in inputs):
+        array = inputs[spec.name]
+        if spec.over in spans:
+            try:
+                inputs[spec.name] = np.broadcast_to(array, spans[spec.over])
+            except ValueError:
+                problem = f"{spec.name} varies along axes that are not normalized"
+                raise NormcheckError(problem) from None
         elif array.size == attrs.get("groups"):  # one value for each group, as before opset 21
-            arrays[name] = np.repeat(array, x.shape[1] // array.size)
-        else:
-            arrays[name] = array
-    keys: dict[str, Any] = {"attrs": attrs, "output_dtype": reading.y.dtype.name}
-    if definition:
-        keys["define"] = {
-            key: dict(getattr(definition, key)) for key in ("inputs", "attrs", "outputs")
-        }
-    kind = ", ".join(filter(None, [site.kind, reading.remark]))
-    return Layer(kind, case_of(op, arrays, site.name, **keys), {"y": reading.y.reshape(shape)})
+            inputs[spec.name] = np.repeat(array, shape[1] // array.size)
+    data = reading.case(site.name, inputs, y.dtype.name)
+    return Layer(site.kind + guess.remark, data, {"y": reading.shaped(y, "all")})
 
 
 def _as_written(value: Any) -> Any:
@@ -165,10 +154,3 @@ def _as_written(value: Any) -> Any:
     if isinstance(value, np.float16):  # whose shortest decimal may be far off
         return float(value)
     return float(str(value)) if isinstance(value, np.floating) else value
-
-
-def _broadcast(name: str, array: Array, shape: Sequence[int]) -> Array:
-    try:
-        return np.broadcast_to(array, shape)
-    except ValueError:
-        raise NormcheckError(f"{name} varies along axes that are not normalized") from None

@@ -2,34 +2,30 @@
 
 The class's own `forward` is tried on made-up data, under which the forms lie far apart. A patch
 or a hook on one layer takes no part in that, so it is judged against what the class computes.
+No trace could serve instead: the class may launch a kernel, and a faulty one is no op's formula.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
+from torch import Tensor, nn
 
-from normcheck._arrays.in_memory import as_array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge import reference
-from normcheck._models import modules
 from normcheck._models.forms import LayerForm, forms
 from normcheck._models.modules import (
-    Arguments,
-    Module,
     Snapshot,
-    Tensor,
     copied,
+    is_from_torch_nn,
     restored_afterwards,
+    snapshot_of,
+    tensors_among,
 )
-
-Activation: TypeAlias = Callable[[Tensor], Tensor]
 
 # Distances are mean errors, as a share of the mean output.
 _NEAR = 0.25  # within this, even a layer without a telling name is taken for a faulty norm
@@ -41,149 +37,122 @@ _EPSILONS = (
     *(torch.finfo(dtype).eps for dtype in (torch.float32, torch.float16, torch.bfloat16)),
     0.0,
 )
-_ACTIVATIONS = "relu silu relu6 gelu hardswish mish elu tanh sigmoid"
+# Each with the attributes that stand for it, in an op that has a fused activation.
+_ACTIVATIONS: dict[nn.Module, dict[str, Any]] = {
+    nn.ReLU(): {"activation": "relu"},
+    nn.SiLU(): {"activation": "silu"},
+    nn.ReLU6(): {"activation": "clamp", "activation_args": (0, 6)},
+    **{kind(): {} for kind in (nn.GELU, nn.Hardswish, nn.Mish, nn.ELU, nn.Tanh, nn.Sigmoid)},
+}
+_USUAL_SLOPES = (0.01, 0.1, 0.2)  # of a leaky ReLU, for a layer that holds none
 
 
-class UnrecognisedError(Exception):
-    """Says why a layer cannot be judged."""
+def stock_form(held: Snapshot) -> LayerForm:
+    """Find the form of one of torch's own layers or functions. Raises NormcheckError."""
+    if held.settings.get("p", 2) != 2:
+        raise NormcheckError(f"no op divides by a norm of p = {held.settings['p']}")
+    for form in forms(held):
+        return form
+    raise NormcheckError(f"no op takes its tensors beside an x of {list(held.given[0].shape)}")
 
 
-class _Scored(NamedTuple):
-    distance: float
-    form: LayerForm
+def recognise(module: nn.Module, held: Snapshot, args: Any, kwargs: Any) -> LayerForm:
+    """Find the form of a layer that is called with these arguments. Raises NormcheckError.
 
-
-def recognise(module: Module, call: Arguments) -> LayerForm:
-    """Find the form of a layer. A faulty one gets the form that it comes nearest to.
-
-    To call a layer a faulty op, that op must account for all that the layer holds. Otherwise the
-    layer may be sound and compute something else, and so it is left unrecognised.
+    A faulty layer gets the form that it comes nearest to. But to call it a faulty op, that op must
+    account for all that it holds. Otherwise it may be sound and compute something else.
     """
-    held = modules.snapshot_of(module)
     if held.stock:
-        return stock_form(held, call.tensors)
-    probe = _Probe(module, call)
-    scored = [each for form in forms(probe.held, probe.given) for each in probe.scored(form)]
+        return stock_form(held)
+    probe = _Probe(module, held, args, kwargs)
+    scored = [each for form in forms(probe.held) for each in probe.scored(form)]
     if not scored:
-        raise UnrecognisedError("no op takes the tensors that it holds, and gives one of x's shape")
-    same = max(_SAME, *(2 * torch.finfo(tensor.dtype).eps for tensor in probe.floats))
-    distance, form = _nearest(
-        [each for each in scored if each.distance < same or not each.form.then]
-    )
-    if distance >= same and form.unexplained:
-        raise UnrecognisedError(
+        raise NormcheckError("no op takes the tensors that it holds, and gives one of x's shape")
+    distance, form = _nearest((d, form) for d, form in scored if d < probe.same or not form.then)
+    if distance >= probe.same and form.unexplained:
+        raise NormcheckError(
             f"no op computes what it does. The nearest, {form.op.name}, has no place for "
             f"{', '.join(dict.fromkeys(form.unexplained))}"
         )
     # A name says nothing of what a further argument is for.
-    if distance >= _NEAR and (len(call.tensors) > 1 or not held.declared):
-        raise UnrecognisedError("no op computes anything like what it does")
-    if "epsilon" in form.op.keywords and held.epsilon is None:
-        return _with_epsilon(form, module, call)
-    return form
-
-
-def stock_form(held: Snapshot, given: Sequence[Tensor]) -> LayerForm:
-    if held.settings.get("p", 2) != 2:
-        raise UnrecognisedError(f"no op divides by a norm of p = {held.settings['p']}")
-    for form in forms(held, given):
+    if distance >= _NEAR and (len(held.given) > 1 or not held.declared):
+        raise NormcheckError("no op computes anything like what it does")
+    if form.then or held.epsilon is not None or "epsilon" not in form.op.keywords:
         return form
-    raise UnrecognisedError(f"no op takes its tensors beside an x of {list(given[0].shape)}")
+    # On data this faint, the variance is about as small as the usual epsilons.
+    faint = 3e-3 if held.given[0].dtype == torch.float16 else 1e-4
+    probe = _Probe(module, held, args, kwargs, faint)
+    # Where the data cannot tell two epsilons apart, the op's default is the better guess.
+    usual = [form, *(form.with_attrs(epsilon=epsilon) for epsilon in _EPSILONS)]
+    tried = [form.with_attrs(epsilon=epsilon) for epsilon in _small_constants(module)] or usual
+    return _nearest(next(probe.scored(each)) for each in tried)[1]
 
 
-def returned_tensors(result: Any) -> list[Tensor]:
-    values = result if isinstance(result, tuple | list) else [result]
-    return [value for value in values if isinstance(value, torch.Tensor)]
-
-
-def activation_named(name: str) -> Activation:
-    function: Activation = getattr(functional, name)
-    return function
-
-
-def _nearest(scored: Sequence[_Scored]) -> _Scored:
+def _nearest(scored: Iterable[tuple[float, LayerForm]]) -> tuple[float, LayerForm]:
     """Keep the likeliest form unless another is clearly nearer: rounding must not decide."""
-    best = scored[0]
-    for each in scored:
-        best = each if each.distance < _CLEARLY_NEARER * best.distance else best
+    best, *others = scored
+    for each in others:
+        best = each if each[0] < _CLEARLY_NEARER * best[0] else best
     return best
 
 
-def _with_epsilon(form: LayerForm, module: Module, call: Arguments) -> LayerForm:
-    """Find the epsilon of a class that holds none: a constant in its code, or else a usual one."""
-    methods = (value for base in type(module).__mro__[:-2] for value in vars(base).values())
-    constants = (c for method in methods if hasattr(method, "__code__") for c in _constants(method))
-    written = [c for c in constants if isinstance(c, float) and 0 < c <= _LARGEST_EPSILON]
-    # On data this faint, the variance is about as small as the usual epsilons.
-    probe = _Probe(module, call, 3e-3 if call.tensors[0].dtype == torch.float16 else 1e-4)
-    tried = (form.with_attrs(epsilon=epsilon) for epsilon in written or _EPSILONS)
-    return _nearest([_Scored(probe.distance(each), each) for each in tried]).form
-
-
-def _constants(method: Any) -> tuple[Any, ...]:
-    return () if modules.is_from_torch_nn(method) else method.__code__.co_consts
+def _small_constants(module: nn.Module) -> list[float]:
+    """List the numbers in the class's own code that may be an epsilon."""
+    methods = (value for base in type(module).__mro__ for value in vars(base).values())
+    own = (each for each in methods if hasattr(each, "__code__") and not is_from_torch_nn(each))
+    constants = (constant for method in own for constant in method.__code__.co_consts)
+    return [each for each in constants if isinstance(each, float) and 0 < each <= _LARGEST_EPSILON]
 
 
 class _Probe:
     """One call of the class's `forward`, on an x and on parameters of our choosing."""
 
-    def __init__(self, module: Module, call: Arguments, scale: float = 1.0) -> None:
+    def __init__(
+        self, module: nn.Module, held: Snapshot, args: Any, kwargs: Any, scale: float = 1.0
+    ) -> None:
         self._random, self._module = np.random.default_rng(0), module
-        x = call.tensors[0]
-        call = call.with_x(_like(x, scale * self._uneven(x.shape)))
-        held = modules.snapshot_of(module).tensors
-        made_up = {n: _like(t, self._parameter(n, t.shape, scale)) for n, t in held.items()}
+        x = tensors_among(args, kwargs)[0]
+        args, kwargs = copied((args, kwargs), {x: _like(x, scale * self._uneven(x.shape))})
+        own = snapshot_of(module).tensors
+        made_up = {t: _like(t, self._parameter(name, t.shape, scale)) for name, t in own.items()}
         try:
             with restored_afterwards(module, made_up):
-                self.held = modules.snapshot_of(module).frozen()
-                result = type(module).forward(
-                    module, *copied(call.args), **copied(dict(call.kwargs))
-                )
+                now = snapshot_of(module, tensors_among(args, kwargs)).frozen()
+                self._returned = tensors_among(type(module).forward(module, *args, **kwargs))[:1]
         except Exception as error:
-            raise UnrecognisedError(f"on other data it raises {error!r}") from None
-        self.given, self.y = call.tensors, next(iter(returned_tensors(result)), None)
-        if self.y is None or self.y.shape != x.shape or not self.y.is_floating_point():
-            raise UnrecognisedError("it returns no floats in the shape of x")
-        self.floats = (x, self.y, *held.values())
+            raise NormcheckError(f"on other data it raises {error!r}") from None
+        if not any(y.shape == x.shape and y.is_floating_point() for y in self._returned):
+            raise NormcheckError("it returns no floats in the shape of x")
+        # The model's own call may have changed a setting, as it does a momentum of None.
+        self.held = replace(now, settings=held.settings)
+        floats = (x, *self._returned, *made_up.values())
+        self.same = max(_SAME, *(2 * torch.finfo(tensor.dtype).eps for tensor in floats))
 
-    def scored(self, form: LayerForm) -> Iterator[_Scored]:
-        """Score the form alone and with each activation after it, if it fits the tensors."""
+    def scored(self, form: LayerForm) -> Iterator[tuple[float, LayerForm]]:
+        """Give the distance to the form, alone and with each activation after it, if it fits."""
         with suppress(NormcheckError):
             expected, actual = self._compared(form)
-            yield _Scored(_distance(expected, actual), form)
-            for name, attrs, activation in self._activations():
-                has_it = "activation" in form.op.keywords and attrs
-                fused = form.with_attrs(**attrs) if has_it else replace(form, then=name)
-                yield _Scored(_distance(activation(expected), actual), fused)
-
-    def distance(self, form: LayerForm) -> float:
-        expected, actual = self._compared(form)
-        return _distance(activation_named(form.then)(expected) if form.then else expected, actual)
+            yield _distance(expected, actual), form
+            for activation, attrs in self._activations().items():
+                is_fused = "activation" in form.op.keywords and attrs
+                longer = form.with_attrs(**attrs) if is_fused else replace(form, then=activation)
+                yield _distance(activation(expected), actual), longer
 
     def _compared(self, form: LayerForm) -> tuple[Tensor, Tensor]:
         """Return the first piece of the op's answer, and the same piece of the layer's."""
-        data = form.case(self.held, self.given, self.y)
-        name, slot = next(iter(form.op.output_slots(data.case).items()))
-        piece = next(piece for piece in reference.pieces(data) if piece.output == name)
-        actual = slot.layout.unpack(
-            as_array(self.y, name).reshape(form.shape), slot.shape, piece.box
-        )
+        layer = form.layer("", self.held, self.held, self._returned)
+        slot = form.op.output_slots(layer.data.case)["y"]
+        piece = next(piece for piece in reference.pieces(layer.data) if piece.output == "y")
+        actual = slot.layout.unpack(layer.outputs["y"], slot.shape, piece.box)
         return torch.tensor(piece.expected), torch.tensor(actual.astype(np.float64))
 
-    def _activations(self) -> Iterator[tuple[str, Mapping[str, Any], Activation]]:
-        """Give each activation with the attributes that stand for it, where an op has such."""
-        attrs: dict[str, dict[str, Any]] = {
-            "relu": {"activation": "relu"},
-            "silu": {"activation": "silu"},
-            "relu6": {"activation": "clamp", "activation_args": (0, 6)},
-        }
-        for name in _ACTIVATIONS.split():
-            yield name, attrs.get(name, {}), activation_named(name)
+    def _activations(self) -> dict[nn.Module, dict[str, Any]]:
         settings = (item for part in self._module.modules() for item in vars(part).items())
-        held = [value for key, value in settings if "slope" in key and isinstance(value, float)]
-        for slope in held or (0.01, 0.1, 0.2):
-            leaky = {"activation": "leaky_relu", "activation_args": (slope,)}
-            yield "leaky_relu", leaky, partial(functional.leaky_relu, negative_slope=slope)
+        slopes = [value for key, value in settings if "slope" in key and isinstance(value, float)]
+        return _ACTIVATIONS | {
+            nn.LeakyReLU(slope): {"activation": "leaky_relu", "activation_args": (slope,)}
+            for slope in slopes or _USUAL_SLOPES
+        }
 
     def _uneven(self, shape: Sequence[int]) -> Any:
         """Draw values whose mean and spread vary along every axis, so that no two sums agree."""

@@ -3,8 +3,8 @@
 import hashlib
 import io
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -15,7 +15,8 @@ from normcheck._core.atomic import encoded, writing
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import FileKind, Output, Seal, check_outputs
-from normcheck._models.layers import Layer
+from normcheck._judge.verdict import judge
+from normcheck._models.layers import Layer, Missed
 from normcheck._ops import op_for
 from normcheck._reports.text import printable
 from normcheck._spec.writing import as_yaml, case_keys
@@ -24,14 +25,34 @@ _CAPTURED = Seal("a captured spec", "capture")
 _LONGEST_STEM = 120  # leaves room for the suffixes within the 255 bytes of a file's name
 
 
-class SpecFolder:
-    """Holds the files until all are there, so that a run which fails changes nothing."""
+def unproven(layer: Layer) -> Missed | None:
+    """Say why the model's own output does not pass as the layer's case, unless it does.
 
-    def __init__(self, out: Path, pending: ExitStack) -> None:
-        self._out, self._pending = out, pending
+    Only a layer that passes is written as a spec. So no misreading of a model, be it of the axes,
+    the epsilon or a dtype, can lead to a spec that the model itself would fail.
+    """
+    case = layer.data.case
+    not_given = op_for(case).possible_outputs.keys() - layer.outputs.keys()
+    result = judge(layer.data, layer.outputs, may_lack=not_given, ranks=False)
+    if result.status == "pass":
+        return None
+    if result.status == "inconclusive":
+        reason = f"these data cannot show that it is {case.op}: {result.reason}"
+    else:
+        detail = result.reason or f"its error is {result.max_ratio:.3g} times the allowed one"
+        reason = f"its output is not that of {case.op}: {detail}"
+    return Missed(case.id, layer.kind, reason)
+
+
+class SpecFolder(ExitStack):
+    """Holds the files back until `finish`, so that a run which fails changes nothing."""
+
+    def __init__(self, out: Path) -> None:
+        if out.exists() and not out.is_dir():
+            raise NormcheckError(f"out: {out} is a file. Name a folder.")
+        super().__init__()
+        self._out = out
         self._outputs: list[Output] = []
-        # The names of the specs, by their folded case, which some file systems cannot tell apart.
-        self.stems: dict[str, str] = {}
 
     def add(self, layer: Layer) -> None:
         """Stage the layer's spec and its inputs."""
@@ -74,30 +95,22 @@ class SpecFolder:
     def finish(self) -> list[Path]:
         """Put all files in their places, and return the specs."""
         check_outputs(self._outputs)
-        self._pending.close()
-        return [self._out / f"{stem}.yaml" for stem in self.stems.values()]
+        self.close()
+        return [output.path for output in self._outputs if output.kind is _CAPTURED]
 
     def _stage(self, output: Output, contents: bytes) -> None:
-        output.stage(contents, self._pending)
+        output.stage(contents, self)
         self._outputs.append(output)
 
     def _free_stem(self, name: str) -> str:
         plain = re.sub(r"[^\w.]+", "-", name.replace("/", "."), flags=re.ASCII)
         plain = plain[-_LONGEST_STEM:].strip(".-_") or "layer"
         stems = (f"{plain}-{number}" if number > 1 else plain for number in count(1))
-        stem = next(stem for stem in stems if stem.casefold() not in self.stems)
-        self.stems[stem.casefold()] = stem
-        return stem
+        # Some file systems cannot tell apart names that differ only in case.
+        taken = {output.path.stem.casefold() for output in self._outputs}
+        return next(stem for stem in stems if stem.casefold() not in taken)
 
 
 def _has_hash_in(text: str, path: Path) -> bool:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest() in text
-
-
-@contextmanager
-def spec_folder(out: Path) -> Iterator[SpecFolder]:
-    if out.exists() and not out.is_dir():
-        raise NormcheckError(f"out: {out} is a file. Name a folder.")
-    with ExitStack() as pending:
-        yield SpecFolder(out, pending)

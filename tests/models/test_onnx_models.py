@@ -66,6 +66,7 @@ RANDOM = np.random.default_rng(0)
 CONSTANTS = {
     **{"two": 2, "eps": 0.01, "eighth": 0.125, "zero": 0, "one": 1},
     **{name: RANDOM.uniform(0.5, 2, 8) for name in ("g", "b", "bias")},
+    "eighths": np.full((8, 1), 0.125),
     "table": RANDOM.standard_normal((6, 8)),
 }
 CENTRED = "mu = ReduceMean(x, last) d = Sub(x, mu) p = Pow(d, two)"
@@ -95,6 +96,10 @@ GRAPHS = {
     "a mean over all axes": (
         f"p = Pow(x, two) m = ReduceMean(p) {ROOT} y = Div(x, s)",
         ["op: rms_norm", "axes: NCW"],
+    ),
+    "a mean that is a matrix product": (
+        f"p = Pow(x, two) m = MatMul(p, eighths) {ROOT} y = Div(x, s)",
+        ["op: rms_norm", "axes: W, epsilon: 0.01"],
     ),
     "an L2 norm": (
         "n = ReduceL2(x, last) c = Clip(n, eps) y = Div(x, c)",

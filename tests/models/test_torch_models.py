@@ -132,6 +132,31 @@ def test_a_module_is_a_kernel(torch, rms_class):
     assert normcheck.verify(impl=SloppyRMSNorm(48)).findings[0].code == "epsilon"
 
 
+def test_a_batch_norm_of_rows_in_training_is_a_kernel(torch):
+    assert normcheck.verify(impl=torch.nn.BatchNorm1d(16).train())
+
+
+def test_an_epsilon_that_no_data_show_is_the_ops_default(torch):
+    class Unit(torch.nn.Module):
+        def forward(self, x):
+            return torch.nn.functional.normalize(x, dim=-1)
+
+    report = normcheck.verify(impl=Unit())
+    assert report and "l2_norm, epsilon 1e-12" in report.notes[0]
+
+
+def test_a_norm_before_an_activation_that_no_op_has_is_judged_alone(torch):
+    class LayerNormAct(torch.nn.LayerNorm):
+        def forward(self, x):
+            return self.act(super().forward(x))
+
+    for act in (torch.nn.GELU(), torch.nn.LeakyReLU(0.3)):
+        layer = LayerNormAct(16)
+        layer.act = act
+        report = normcheck.check_model(layer, torch.randn(4, 16))
+        assert report and [each.case.id for each in report.cases] == ["LayerNormAct:layer_norm"]
+
+
 def test_torchs_own_function_is_a_kernel(torch):
     function = torch.nn.functional.layer_norm
     report = normcheck.verify(impl=function, dtype="float32", max_elements=600)
@@ -294,6 +319,10 @@ def test_what_normalizes_by_hand_is_named_and_nothing_else(torch):
         lambda x: torch.nn.functional.normalize(x, p=1),
         lambda x: x / x.abs().amax(-1, keepdim=True),
         lambda x: x / torch.max(x.abs().max(), torch.tensor(1e-6)),
+        lambda x: x * torch.rsqrt(x.square() @ torch.ones(8, 1)),
+        lambda x: x / torch.nn.functional.linear(x * x, torch.full((8, 8), 1 / 8)).sqrt(),
+        lambda x: x / (torch.ones(1, 4) @ x.abs()),
+        lambda x: x / (x[..., None, :] @ x[..., None]).squeeze(-1).sqrt(),
     ]
     for number, function in enumerate(norms):
         assert "Not judged: Block" in in_a_block(torch, function).problems[0], number
@@ -302,6 +331,8 @@ def test_what_normalizes_by_hand_is_named_and_nothing_else(torch):
         lambda x: x.sum(1) / torch.ones_like(x).sum(1),
         lambda x: (x.std(), x / 3),
         lambda x: x - x.amax(-1, keepdim=True),
+        lambda x: x / (x @ torch.randn(8, 1)).exp(),
+        lambda x: torch.sparse.mm(torch.eye(4).to_sparse(), x[0]) @ torch.eye(8).to_sparse(),
     ]
     for number, function in enumerate(others):
         assert in_a_block(torch, function), number
