@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from normcheck._core.case import Case
 from normcheck._core.errors import NormcheckError, suggest
@@ -19,9 +20,9 @@ from normcheck._ops.base.op import Op
 from normcheck._reports.python_report import Report
 from normcheck._spec.given_arrays import NO_LIMITS
 from normcheck._spec.loader import plan_case
-from normcheck._tracing.calling import Kernel, from_case, parameters_of, to_case
-from normcheck._tracing.example import Example, name_of, named_outputs
-from normcheck._tracing.specs import Traced, trace
+from normcheck._tracing.calling import Kernel
+from normcheck._tracing.example import Example, name_of, signature_of
+from normcheck._tracing.specs import Traced
 
 Function = Callable[..., Any]
 
@@ -35,10 +36,8 @@ def verify_against(
     if not all(isinstance(each, type) and issubclass(each, Exception) for each in refusals):
         raise NormcheckError("`declines` takes classes of exceptions, such as AssertionError.")
     args, kwargs = ((), example) if isinstance(example, Mapping) else (_as_tuple(example), {})
-    traced = trace(reference, Example.of(reference, args, kwargs), backward)
-    kernel = Kernel(
-        impl, reference, traced.generalized, refusals, parameters_of(impl, traced.generalized)
-    )
+    traced = Traced(Example.of(reference, args, kwargs), backward)
+    kernel = Kernel(impl, traced.translation, refusals)
     fixed = [name for name in traced.translation.held if name not in kernel.own_tensors]
     device = str(traced.tensors[traced.translation.main].device)
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
@@ -105,7 +104,7 @@ def _notes(traced: Traced, fixed: list[str], report: Report, declines: bool) -> 
 def capture_function(
     reference: Function, args: tuple[Any, ...], kwargs: dict[str, Any], out: Path, backward: bool
 ) -> list[Path]:
-    traced = trace(reference, Example.of(reference, args, kwargs), backward)
+    traced = Traced(Example.of(reference, args, kwargs), backward)
     fixed = [name for name, tensor in traced.translation.held.items() if not tensor.requires_grad]
     return _write_specs(traced, backward, fixed, out)
 
@@ -135,15 +134,22 @@ class Claim(NamedTuple):
 
 def claims(reference: Function, actual: Any, arguments: dict[str, Any]) -> Iterator[Claim]:
     """Yield a claim for the outputs among `actual`, and another for the gradients among them."""
-    own = Example.parameters_among(reference, arguments)
-    arriving = {name: value for name, value in arguments.items() if name not in own}
-    example = Example.of(reference, (), own)
-    traced = trace(reference, example, has_gradients=bool(arriving), varies_sizes=False)
+    parameters = signature_of(reference).parameters
+    # A keyword that the reference lacks is a gradient that arrives, if it looks like one.
+    arriving = {
+        name: value
+        for name, value in arguments.items()
+        if name not in parameters
+        and name[:1] == "d"
+        and any(map(torch.is_tensor, tree_leaves(value)))
+    }
+    example = Example.of(reference, (), {k: v for k, v in arguments.items() if k not in arriving})
+    traced = Traced(example, has_gradients=bool(arriving), varies_sizes=False)
     translation, forms = traced.translation, traced.translation.forms
-    given = dict(zip(translation.returned, named_outputs(actual, ()).values(), strict=False))
-    given = (
-        {example.renamed(k): v for k, v in actual.items()} if isinstance(actual, Mapping) else given
-    )
+    if isinstance(actual, Mapping):
+        given = {example.renamed(name): value for name, value in actual.items()}
+    else:
+        given = dict(zip(translation.returned, tree_leaves(actual), strict=False))
     gradients = [f"d{name}" for name in translation.inputs]
     for name in given.keys() - {*translation.returned, *gradients}:
         known = [*translation.outputs, *gradients]
@@ -152,8 +158,8 @@ def claims(reference: Function, actual: Any, arguments: dict[str, Any]) -> Itera
     def claim(outputs: Mapping[str, Any], differentiated: list[str], **more: Any) -> Claim:
         keys = traced.op_keys(differentiated)
         op = op_for(plan_case(keys, NO_LIMITS).case)
-        inputs = {name: to_case(t, forms[name]) for name, t in (traced.tensors | more).items()}
-        shaped = {n: to_case(t, forms[n]) if torch.is_tensor(t) else t for n, t in outputs.items()}
+        inputs = {name: forms[name].to_case(t) for name, t in (traced.tensors | more).items()}
+        shaped = {n: forms[n].to_case(t) if torch.is_tensor(t) else t for n, t in outputs.items()}
         return Claim(op, keys, inputs, shaped, traced.dimensions)
 
     if outputs := {name: value for name, value in given.items() if name in translation.outputs}:
@@ -178,7 +184,6 @@ def _arriving(traced: Traced, given: dict[str, Any]) -> dict[str, Any]:
     if not given:
         raise NormcheckError(f"gradients need the one that arrived. Add {names[0]}=...")
     zeros = {
-        f"d{name}": from_case(torch.zeros([*form.in_order.values()] or [1], dtype=form.dtype), form)
-        for name, form in outputs.items()
+        f"d{name}": torch.zeros(form.shape, dtype=form.dtype) for name, form in outputs.items()
     }
     return zeros | {name: value for name, value in given.items() if value is not None}

@@ -10,7 +10,8 @@ family, and share a letter.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -20,6 +21,15 @@ from normcheck._core.layouts import AXES_BY_RANK
 
 class UntraceableError(NormcheckError):
     """What a reference does has no formula. The message completes "the reference ..."."""
+
+
+@contextmanager
+def blamed_on(origin: str) -> Iterator[None]:
+    """Add to a refusal the operation that it is about."""
+    try:
+        yield
+    except UntraceableError as error:
+        raise UntraceableError(f"{error} ({origin})" if origin else str(error)) from None
 
 
 @dataclass(eq=False)
@@ -99,39 +109,46 @@ class Cut:
         return [whole[0], part[0]] if is_sliced and part else []
 
 
-def align_all(cuts: Sequence[Cut]) -> None:
-    """Aligning one cut may split an axis of another, so go on until nothing changes."""
-    before = None
-    while before != (now := [finest(cut.whole, cut.part) for cut in cuts]):
-        before = now
-        for cut in cuts:
-            cut.align()
+class Relations:
+    """How the axes of one reference that differ in length belong together."""
 
+    def __init__(self) -> None:
+        self.cuts: list[Cut] = []
+        # Each a dimension that is picked from by an index, and the axes that only that index has.
+        self.picks: list[tuple[Dimension, Dimension]] = []
 
-def assign_letters(inputs: Sequence[Dimension], related: Iterable[Dimension]) -> dict[Axis, str]:
-    """A letter for each axis of the inputs and for its whole family. The first input is x.
+    def align(self) -> None:
+        """Aligning one cut may split an axis of another, so go on until nothing changes."""
+        before = None
+        while before != (now := [finest(cut.whole, cut.part) for cut in self.cuts]):
+            before = now
+            for cut in self.cuts:
+                cut.align()
 
-    An axis that has nothing to do with x's, such as the heads of a key beside those of a query,
-    takes a letter that its own tensor has no other use for.
-    """
-    families: dict[Axis, set[Axis]] = {}
-    for axes in related:
-        family = set(axes).union(*(families.get(axis, ()) for axis in axes))
-        families |= dict.fromkeys(family, family)
-    if len(inputs[0]) not in AXES_BY_RANK:
-        raise UntraceableError(
-            f"needs {len(inputs[0])} axes of more than one element, counting those that its "
-            f"reshapes make, and a formula has from 1 to {max(AXES_BY_RANK)}"
-        )
-    of_x = dict(zip(AXES_BY_RANK[len(inputs[0])], inputs[0], strict=True))
-    letters: dict[Axis, str] = {}
-    for letter, axis in of_x.items():
-        letters |= dict.fromkeys(families.get(axis, [axis]), letter)
-    for axes in inputs[1:]:
-        for axis in (axis for axis in axes if axis not in letters):
-            free = [letter for letter in of_x if letter not in map(letters.get, axes)]
-            equally_long = [letter for letter in free if of_x[letter].size == axis.size]
-            is_forced = len(free) == sum(each not in letters for each in axes)
-            for letter in (free if is_forced else equally_long or free)[:1]:
-                letters |= dict.fromkeys(families.get(axis, [axis]), letter)
-    return letters
+    def letters(self, inputs: Sequence[Dimension]) -> dict[Axis, str]:
+        """Give a letter to each axis of the inputs and to its whole family. The first input is x.
+
+        An axis that has nothing to do with x's, such as the heads of a key beside those of a query,
+        takes a letter that its own tensor has no other use for.
+        """
+        if len(inputs[0]) not in AXES_BY_RANK:
+            raise UntraceableError(
+                f"needs {len(inputs[0])} axes of more than one element, counting those that its "
+                f"reshapes make, and a formula has from 1 to {max(AXES_BY_RANK)}"
+            )
+        # A table's rows are related to the last axis of the index that picks from them.
+        picked = ([*finest(along)[:1], *finest(own)[-1:]] for along, own in self.picks)
+        families: dict[Axis, set[Axis]] = {}
+        for axes in (*(cut.related for cut in self.cuts), *picked):
+            family = set(axes).union(*(families.get(axis, ()) for axis in axes))
+            families |= dict.fromkeys(family, family)
+        of_x = dict(zip(AXES_BY_RANK[len(inputs[0])], inputs[0], strict=True))
+        letters = {each: a for a, axis in of_x.items() for each in families.get(axis, [axis])}
+        for axes in inputs[1:]:
+            for axis in (axis for axis in axes if axis not in letters):
+                free = [letter for letter in of_x if letter not in map(letters.get, axes)]
+                equally_long = [letter for letter in free if of_x[letter].size == axis.size]
+                is_forced = len(free) == sum(each not in letters for each in axes)
+                for letter in (free if is_forced else equally_long or free)[:1]:
+                    letters |= dict.fromkeys(families.get(axis, [axis]), letter)
+        return letters

@@ -4,7 +4,6 @@ import inspect
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
-from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -15,6 +14,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._spec.definitions import is_free
 from normcheck._spec.families import TOP_KEYS
 
+IGNORED_INDEX = -100  # the target that torch's losses ignore by default
 _LONGEST_STEM = 30  # leaves room for a suffix, and for the d of a gradient
 
 
@@ -36,8 +36,10 @@ def name_of(function: Callable[..., Any]) -> str:
 class Example:
     """Tuples, lists and dicts are taken apart: the tensors of `rope` become rope_0 and rope_1."""
 
+    reference: Callable[..., Any]
     values: Mapping[str, Any]
     structure: TreeSpec
+    has_ignored_index: bool
 
     @classmethod
     def of(
@@ -53,16 +55,8 @@ class Example:
             values[free_name("_".join([own, *map(_key_text, inner)]), values)] = value
         if not any(isinstance(each, Tensor) for each in values.values()):
             raise NormcheckError("the reference's arguments hold no torch tensor. Pass tensors.")
-        return cls(values, structure)
-
-    @staticmethod
-    def parameters_among(reference: Callable[..., Any], given: Mapping[str, Any]) -> dict[str, Any]:
-        """The keywords of `assert_correct` that are the reference's. Any other is a gradient."""
-        try:
-            named = inspect.signature(getattr(reference, "forward", reference)).parameters
-        except ValueError:
-            named = MappingProxyType({})
-        return {k: v for k, v in given.items() if k in named or not _is_gradient(k, v)}
+        integers = (each for each in values.values() if getattr(each, "dtype", None) is torch.int64)
+        return cls(reference, values, structure, any(IGNORED_INDEX in each for each in integers))
 
     def renamed(self, key: str) -> str:
         """The formula's name for an output, or for the gradient of an argument.
@@ -81,32 +75,55 @@ class Example:
     def with_values(self, values: Mapping[str, Any]) -> "Example":
         return replace(self, values={n: values.get(n, value) for n, value in self.values.items()})
 
+    @property
+    def arguments(self) -> Any:
+        """The call's args and kwargs."""
+        return tree_unflatten(list(self.values.values()), self.structure)
+
     def call(self, function: Callable[..., Any]) -> Any:
-        args, kwargs = tree_unflatten(list(self.values.values()), self.structure)
+        args, kwargs = self.arguments
         return function(*args, **kwargs)
+
+    def variable_of(self, tensor: Tensor) -> str:
+        """For a tensor that the reference has from its surroundings, the variable that holds it."""
+        if inspect.isfunction(self.reference):
+            variables = inspect.getclosurevars(self.reference)
+            for name, value in {**variables.globals, **variables.nonlocals}.items():
+                inside = {f"{name}_{own}": each for own, each in state_of(value).items()}
+                for candidate, each in {name: value, **inside}.items():
+                    if each is tensor:
+                        return candidate
+        return "constant"
+
+
+def state_of(holder: Any) -> dict[str, Tensor]:
+    """A module's parameters and buffers. A buffer of one number is read as that number."""
+    if not isinstance(holder, torch.nn.Module):
+        return {}
+    buffers = {name: tensor for name, tensor in holder.named_buffers() if tensor.ndim}
+    return dict(holder.named_parameters()) | buffers
+
+
+def signature_of(reference: Callable[..., Any]) -> inspect.Signature:
+    """A function that is written in C has no signature, and is taken to accept anything."""
+    try:
+        return inspect.signature(getattr(reference, "forward", reference))
+    except ValueError:
+        return inspect.signature(lambda *args, **kwargs: None)
 
 
 def _positional_names(
     reference: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
 ) -> list[str]:
-    """A function that is written in C, or that takes *args, has no names of its own for them."""
-    unnamed = ["x", *(f"x{place}" for place in range(1, len(args)))]
-    try:
-        signature = inspect.signature(getattr(reference, "forward", reference))
-    except ValueError:
-        return unnamed
+    """Arguments that the reference has no names for are x, x1, x2 and so on."""
+    signature = signature_of(reference)
     try:
         signature.bind(*args, **kwargs)
     except TypeError as error:
-        raise NormcheckError(
-            f"these arguments do not fit the reference{signature}: {error}."
-        ) from None
+        problem = f"these arguments do not fit the reference{signature}: {error}."
+        raise NormcheckError(problem) from None
     named = [p.name for p in signature.parameters.values() if p.kind < p.VAR_POSITIONAL]
-    return named + unnamed[len(named) :]
-
-
-def _is_gradient(keyword: str, value: Any) -> bool:
-    return keyword.startswith("d") and any(map(torch.is_tensor, tree_flatten(value)[0]))
+    return named + [f"x{place or ''}" for place in range(len(named), len(args))]
 
 
 def _key_text(key: Any) -> str:

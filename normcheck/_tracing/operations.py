@@ -10,19 +10,15 @@ Any other is decomposed into these, by `decompositions` or by torch itself.
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
 import torch
-from torch import Tensor
 
-from normcheck._formula.expression import AXIS_LETTERS, Expression
-from normcheck._formula.parser import parse
+from normcheck._formula.expression import Expression
 from normcheck._formula.primitives import call
 from normcheck._tracing.axes import (
-    Axis,
     Cut,
     Dimension,
     UntraceableError,
@@ -31,7 +27,7 @@ from normcheck._tracing.axes import (
     new_dimension,
     size_of,
 )
-from normcheck._tracing.steps import HALF_TYPES, Step, Writer
+from normcheck._tracing.steps import HALF_TYPES, Call, Step, Writer
 
 _FUNCTIONS = (
     *("abs", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "erf", "tanh"),
@@ -40,7 +36,7 @@ _FUNCTIONS = (
 _COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
 _COPIES = ("clone", "alias", "lift_fresh", "lift_fresh_copy", "contiguous", "view_of", "positive")
 _ZEROS = ("zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "new_empty")
-ON_ELEMENTS = {
+_ON_ELEMENTS = {
     **{name: f"{name}({{self}})" for name in _FUNCTIONS},
     **{name: f"{{self}} {sign} {{other}}" for name, sign in _COMPARISONS.items()},
     **dict.fromkeys(_COPIES, "{self}"),
@@ -73,14 +69,14 @@ ON_ELEMENTS = {
     "isinf": "abs({self}) == inf",
     "detach": "detach({self})",
 }
-ON_TRUTHS = {
+_ON_TRUTHS = {
     "bitwise_not": "{self} == 0",
     "bitwise_and": "{self} & {other}",
     "bitwise_or": "{self} | {other}",
     "bitwise_xor": "{self} != {other}",
     "add": "{self} | {other}",
 }
-CONSTANTS = {
+_CONSTANTS = {
     **dict.fromkeys((*_ZEROS, "empty_strided", "empty_permuted", "new_empty_strided"), "0"),
     **dict.fromkeys(("ones", "ones_like", "new_ones"), "1"),
     **dict.fromkeys(("full", "full_like", "new_full"), "{fill_value}"),
@@ -88,7 +84,7 @@ CONSTANTS = {
     "scalar_tensor": "{s}",
 }
 # {over} stands for the letters of the dimensions that the operation works over.
-ON_DIMENSIONS = {
+_ON_DIMENSIONS = {
     "sum": "sum({self}, {over})",
     "mean": "mean({self}, {over})",
     "amax": "max({self}, {over})",
@@ -101,73 +97,8 @@ ON_DIMENSIONS = {
     "_softmax": "softmax({self}, {over})",
     "_log_softmax": "log_softmax({self}, {over})",
 }
-_OF_ONE_ELEMENT = {
-    ON_DIMENSIONS["_softmax"]: "{self} * 0 + 1",
-    ON_DIMENSIONS["_log_softmax"]: "{self} * 0",
-}
-# For the arguments that only some overloads of an operation have.
-_DEFAULTS = {"alpha": 1, "rounding_mode": None, "decimals": 0}
+_OF_ONE_ELEMENT = {"softmax": "{self} * 0 + 1", "log_softmax": "{self} * 0"}
 _SOFTPLUS_IS_LINEAR = 20  # from here on, softplus(v) and v are the same float32
-
-
-@dataclass
-class Call:
-    """One operation of the reference."""
-
-    arguments: Mapping[str, Any]  # by ATen's names, with a Step for each tensor
-    result: Tensor  # it has no data; the first, if there are several
-    cuts: list[Cut]  # those of the whole reference, to add to
-    picks: list[tuple[Dimension, Dimension]]  # the same: an axis picked from, and the index's own
-
-    @property
-    def source(self) -> Step:
-        """The first argument."""
-        step: Step = next(iter(self.arguments.values()))
-        return step
-
-    @property
-    def tensors(self) -> list[Step]:
-        values = self.arguments.values()
-        every = (each for v in values for each in (v if isinstance(v, list | tuple) else [v]))
-        return [each for each in every if isinstance(each, Step)]
-
-    def giving(
-        self, dimensions: Sequence[Dimension], write: Callable[[Writer], Expression]
-    ) -> Step:
-        return Step(dimensions, self.result.dtype, write, self.tensors)
-
-    def viewing(self, dimensions: Sequence[Dimension]) -> Step:
-        """The first argument's own elements, in other dimensions."""
-        step = self.giving(dimensions, lambda writer: writer(self.source))
-        return replace(step, counts=self.source.counts)
-
-    def cut(self, whole: Dimension, length: int, start: int, step: int = 1) -> Cut:
-        self.cuts.append(Cut(whole, new_dimension(length), start, step))
-        return self.cuts[-1]
-
-    def filled(self, template: str, writer: Writer, over: Sequence[Dimension] = ()) -> Expression:
-        """The template, read as any formula is."""
-        words: dict[str, str] = {"over": _in_order(writer.letters(*over))}
-        names = {}
-        for name, value in (_DEFAULTS | dict(self.arguments)).items():
-            if isinstance(value, Step):
-                operand = writer.spread(self._promoted(value, writer), *over)
-                words[name], names[f"{name}_"] = f"{name}_", operand
-            elif isinstance(value, int | float) and name != "decimals":
-                words[name] = f"({float(value)})"
-            else:
-                words[name] = "" if name == "rounding_mode" and value is None else str(value)
-        return parse(template.format(**words), names, ())
-
-    def _promoted(self, operand: Step, writer: Writer) -> Expression:
-        """torch first brings the operands to the type of the result."""
-        has_float = any(each.dtype.is_floating_point for each in self.tensors)
-        stays = operand.dtype == torch.bool and has_float  # as the condition of a choice does
-        return writer(operand) if stays else writer.typed(writer(operand), self.result.dtype)
-
-
-def _in_order(letters: str) -> str:
-    return "".join(letter for letter in AXIS_LETTERS if letter in letters)
 
 
 def _broadcast(shapes: Sequence[Sequence[Dimension]], sizes: Sequence[int]) -> list[Dimension]:
@@ -179,26 +110,27 @@ def _broadcast(shapes: Sequence[Sequence[Dimension]], sizes: Sequence[int]) -> l
     return dimensions
 
 
-def on_elements(template: str, own: Call) -> Step:
+def _on_elements(template: str, own: Call) -> Step:
     dimensions = _broadcast([step.dimensions for step in own.tensors], own.result.shape)
     return own.giving(dimensions, lambda writer: own.filled(template, writer))
 
 
-def constant(template: str, own: Call) -> Step:
+def _constant(template: str, own: Call) -> Step:
     """What it is made like lends it no more than a shape."""
     numbers = {k: v for k, v in own.arguments.items() if f"{{{k}}}" in template}
-    step = on_elements(template, replace(own, arguments=numbers))
+    step = _on_elements(template, replace(own, arguments=numbers))
     is_like_another = bool(own.tensors) and "size" not in own.arguments
     return replace(step, dimensions=own.source.dimensions) if is_like_another else step
 
 
-def on_dimensions(template: str, own: Call) -> Step:
+def _on_dimensions(template: str, own: Call) -> Step:
     dimensions, named = own.source.dimensions, own.arguments.get("dim")
     places = [named] if isinstance(named, int) else named or range(len(dimensions))
     places = {place % len(dimensions) for place in places} if dimensions else set()
     over = [dimensions[place] for place in places]
     if not finest(*over):  # a group of one element is its own sum, mean and maximum
-        template = re.sub(r"\w+\((.*), {over}\)", r"(\1)", _OF_ONE_ELEMENT.get(template, template))
+        itself = re.sub(r"\w+\((.*), {over}\)", r"(\1)", template)
+        template = _OF_ONE_ELEMENT.get(template.partition("(")[0], itself)
     if own.result.ndim < len(dimensions):
         dimensions = [each for place, each in enumerate(dimensions) if place not in places]
     kept = [
@@ -217,7 +149,7 @@ def _convert(own: Call) -> Step:
         template = "{self} != 0"
     elif source.dtype.is_floating_point and not dtype.is_floating_point:
         template = "trunc({self})"
-    step = on_elements(template, replace(own, arguments={"self": source}))
+    step = _on_elements(template, replace(own, arguments={"self": source}))
     if source is not own.source:  # it is copied into that tensor
         _broadcast([step.dimensions, own.source.dimensions], own.result.shape)
     return replace(step, counts=source.counts)
@@ -227,13 +159,13 @@ def _softplus(own: Call) -> Step:
     template = "softplus({self} * {beta}) / {beta}"
     if own.arguments["threshold"] < _SOFTPLUS_IS_LINEAR:
         template = f"where({{self}} * {{beta}} > {{threshold}}, {{self}}, {template})"
-    return on_elements(template, own)
+    return _on_elements(template, own)
 
 
 def _gelu(own: Call) -> Step:
     """torch takes its slope in float32 too. In a half type, little would be left of that."""
     wide = "float32({self})" if own.result.dtype in HALF_TYPES else "{self}"
-    return on_elements(f"gelu({wide}, '{{approximate}}')", own)
+    return _on_elements(f"gelu({wide}, '{{approximate}}')", own)
 
 
 def _reshape(own: Call) -> Step:
@@ -259,7 +191,8 @@ def _slice(own: Call) -> Step:
     taken = range(size_of(dimensions[place]))[ends]
     if len(taken) == size_of(dimensions[place]):
         return own.viewing(dimensions)
-    cut = own.cut(dimensions[place], len(taken), taken.start, taken.step)
+    cut = Cut(dimensions[place], new_dimension(len(taken)), taken.start, taken.step)
+    own.relations.cuts.append(cut)
     dimensions[place] = cut.part
     return own.giving(dimensions, lambda writer: _taken(writer, writer(own.source), cut))
 
@@ -296,7 +229,7 @@ def _cat(own: Call) -> Step:
     dimensions = _broadcast(others, own.result.shape)
     start, whole = 0, dimensions[place]
     for part in parts:
-        own.cuts.append(Cut(whole, part.dimensions[place], start))
+        own.relations.cuts.append(Cut(whole, part.dimensions[place], start))
         start += size_of(part.dimensions[place])
 
     def write(writer: Writer) -> Expression:
@@ -333,7 +266,7 @@ def _arange(own: Call) -> Step:
 def _picked(own: Call, along: Dimension, index: Step, dimensions: Sequence[Dimension]) -> Step:
     """The source's elements at `index`. An axis that only the index has replaces `along`."""
     others = [each for each in own.source.dimensions if each is not along]
-    own.picks.append((along, [axis for axis in index.axes if axis not in finest(*others)]))
+    own.relations.picks.append((along, [a for a in index.axes if a not in finest(*others)]))
 
     def write(writer: Writer) -> Expression:
         if len(letter := writer.letters(along)) != 1:
@@ -345,13 +278,10 @@ def _picked(own: Call, along: Dimension, index: Step, dimensions: Sequence[Dimen
 
 def _gather(own: Call) -> Step:
     place, index = own.arguments["dim"] % own.result.ndim, own.arguments["index"]
-    for other, (first, second) in enumerate(
-        zip(own.source.dimensions, index.dimensions, strict=True)
-    ):
-        if other != place and size_of(first) != size_of(second):
+    for other in (other for other in range(own.result.ndim) if other != place):
+        if size_of(own.source.dimensions[other]) != size_of(index.dimensions[other]):
             raise UntraceableError("gathers with an index that leaves some rows out")
-        if other != place:
-            equate(first, second)
+        equate(own.source.dimensions[other], index.dimensions[other])
     return _picked(own, own.source.dimensions[place], index, index.dimensions)
 
 
@@ -378,7 +308,10 @@ def _index(own: Call) -> Step:
 
 
 _RESHAPES = ("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze")
-OTHERS: dict[str, Callable[[Call], Step]] = {
+OPERATIONS: dict[str, Callable[[Call], Step]] = {
+    **{name: partial(_on_elements, template) for name, template in _ON_ELEMENTS.items()},
+    **{name: partial(_on_dimensions, template) for name, template in _ON_DIMENSIONS.items()},
+    **{name: partial(_constant, template) for name, template in _CONSTANTS.items()},
     **dict.fromkeys(("_to_copy", "convert_element_type", "copy"), _convert),
     **dict.fromkeys(_RESHAPES, _reshape),
     "softplus": _softplus,
@@ -392,8 +325,5 @@ OTHERS: dict[str, Callable[[Call], Step]] = {
     "gather": _gather,
     "index": _index,
 }
-
-
-def related_by_picks(picks: Sequence[tuple[Dimension, Dimension]]) -> list[list[Axis]]:
-    """A table's rows share their letter with the last axis of the index that picks from them."""
-    return [[*finest(along)[:1], *finest(own)[-1:]] for along, own in picks]
+# These come first where all operands are boolean.
+ON_TRUTHS = {name: partial(_on_elements, template) for name, template in _ON_TRUTHS.items()}

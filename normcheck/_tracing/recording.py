@@ -1,14 +1,12 @@
 """One run of a reference on tensors that have no data, with a step for each operation."""
 
-import dis
 import os
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
 from pathlib import Path
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any
 
 import torch
@@ -19,15 +17,14 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from normcheck._formula.expression import Expression
 from normcheck._formula.primitives import call
-from normcheck._tracing import operations
-from normcheck._tracing.axes import Cut, Dimension, UntraceableError, new_dimension
+from normcheck._models.modules import arguments_by_name, restored_afterwards
+from normcheck._tracing.axes import Relations, UntraceableError, blamed_on, new_dimension
 from normcheck._tracing.decompositions import DECOMPOSITIONS
-from normcheck._tracing.example import free_name
-from normcheck._tracing.operations import Call
-from normcheck._tracing.steps import Step, Writer
+from normcheck._tracing.example import IGNORED_INDEX, Example, free_name, state_of
+from normcheck._tracing.operations import ON_TRUTHS, OPERATIONS
+from normcheck._tracing.steps import Call, Step, Writer
 
 _NOT_THE_USERS = (f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
-DEFAULT_IGNORED_INDEX = -100
 # What cannot be bounded, by the words in the names of the operations that do it.
 _REFUSALS = {
     "multiplies matrices, which is out of scope": "mm addmm bmm baddbmm mv dot linear attention",
@@ -44,41 +41,31 @@ _REFUSALS = {
 }
 
 
-@dataclass
-class Input:
-    step: Step
-    held: Tensor | None = None  # the tensor itself, if the reference has it by itself
-
-
 class Recording(TorchDispatchMode):  # type: ignore[misc]
-    """Within a `with` block, notes each operation that torch runs.
+    """Runs the reference of an example, and notes each operation. Raises UntraceableError.
 
     What depends on no argument, such as an arange, is computed too. So a cache of the reference's
     own is not left with a tensor that has no data.
     """
 
-    def __init__(self, name_of: Callable[[Tensor], str], has_ignored_index: bool) -> None:
-        """`name_of` names a tensor that the reference holds by itself."""
+    def __init__(self, example: Example) -> None:
         super().__init__()
-        self._name_of, self._has_ignored_index = name_of, has_ignored_index
-        self.inputs: dict[str, Input] = {}
+        self.inputs: dict[str, Step] = {}
+        self.held: dict[str, Tensor] = {}  # the inputs that are no arguments, such as parameters
         self.steps: list[Step] = []  # each after its operands
-        self.cuts: list[Cut] = []
-        self.picks: list[tuple[Dimension, Dimension]] = []
-        # What each statement of each call assigns.
-        self.variables: dict[tuple[FrameType, int], tuple[str, Step]] = {}
+        self.relations = Relations()
+        self._example = example
         self._known: dict[int, tuple[Tensor, Step]] = {}  # the tensor is kept, so its id stays
-        self._outermost = ""  # the operation of the reference that is being decomposed
+        self._frames: list[FrameType] = []  # for each operation, the reference's own that ran it
+        self._origin = ""  # the operation that is under way, and its line in the reference
+        # It gets these in place of its arguments, and may leave results in them.
+        self.arguments = {name: self._input(name, t) for name, t in example.tensors.items()}
+        self.result = self._run_reference()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         """Otherwise torch imports its compiler, which takes seconds."""
         return False
-
-    def add_input(self, name: str, tensor: Tensor, held: Tensor | None = None) -> None:
-        dimensions = [new_dimension(size) for size in tensor.shape]
-        step = self._add(tensor, Step(dimensions, tensor.dtype, lambda _: Expression(name)))
-        self.inputs[name] = Input(step, held)
 
     def step_of(self, tensor: Tensor) -> Step:
         if id(tensor) in self._known:
@@ -90,37 +77,79 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
         if tensor.numel() == 1 and not isinstance(tensor, torch.nn.Parameter):
             number = Expression(float(tensor))
             return self._add(tensor, Step([[]] * tensor.ndim, tensor.dtype, lambda _: number))
-        self.add_input(free_name(self._name_of(tensor), self.inputs), tensor, held=tensor)
-        return self.step_of(tensor)
+        step = self.step_of(self._held_input(self._example.variable_of(tensor), tensor))
+        self._known[id(tensor)] = tensor, step
+        return step
+
+    def variables(self) -> Iterator[tuple[str, Step]]:
+        """Give what each local variable of the reference, or of a helper, held in the end."""
+        for frame in dict.fromkeys(self._frames):
+            parameters = frame.f_code.co_varnames[: frame.f_code.co_argcount]
+            for name, value in frame.f_locals.items():
+                if torch.is_tensor(value) and torch._is_functional_tensor(value):
+                    value = torch._from_functional_tensor(value)
+                if name not in parameters and id(value) in self._known:
+                    yield name, self.step_of(value)
+
+    def _input(self, name: str, tensor: Tensor) -> Tensor:
+        """Note an input, and return a tensor without data that stands for it."""
+        empty = torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        dimensions = [new_dimension(size) for size in tensor.shape]
+        self.inputs[name] = self._add(
+            empty, Step(dimensions, tensor.dtype, lambda _: Expression(name))
+        )
+        return empty
+
+    def _held_input(self, wanted: str, tensor: Tensor) -> Tensor:
+        name = free_name(wanted, [*self._example.values, *self.inputs])
+        self.held[name] = tensor
+        return self._input(name, tensor)
 
     def _add(self, tensor: Tensor, step: Step) -> Step:
+        step.origin = self._origin
         self._known[id(tensor)] = tensor, step
         self.steps.append(step)
         return step
 
+    def _run_reference(self) -> Any:
+        reference = self._example.reference
+        module = reference if isinstance(reference, torch.nn.Module) else torch.nn.Module()
+        # A module's own tensors are passed in too, so that it may write to them.
+        state = {name: self._held_input(name, tensor) for name, tensor in state_of(module).items()}
+
+        def run(arguments: dict[str, Tensor], state: dict[str, Tensor]) -> Any:
+            example = self._example.with_values(arguments)
+            if module is reference:
+                return torch.func.functional_call(module, state, *example.arguments)
+            return example.call(reference)
+
+        try:
+            with restored_afterwards(module), torch.enable_grad(), self:
+                # This turns each assignment to a slice into an operation that gives a copy.
+                return torch.func.functionalize(run, remove="mutations")(self.arguments, state)
+        except UntraceableError:
+            raise
+        except Exception as error:
+            raise UntraceableError(_described(error)) from error
+
     def __torch_dispatch__(
         self, operation: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
-        frame, name = _users_frame(), operation.overloadpacket.__name__
-        is_outermost = not self._outermost
-        self._outermost = self._outermost or name
-        line = f", at {Path(frame.f_code.co_filename).name}:{frame.f_lineno}" if frame else ""
-        origin = self._outermost.strip("_") + line
+        named = arguments_by_name(operation, args, kwargs or {})
+        if self._origin:  # it is part of a decomposition
+            return self._run(operation, named)
+        self._origin = operation.overloadpacket.__name__.strip("_")
+        if frame := _users_frame():
+            self._frames.append(frame)
+            self._origin += _place(frame.f_code.co_filename, frame.f_lineno)
         try:
-            with blamed_on(origin if is_outermost else ""):
-                result = self._run(operation, name, _by_name(operation, args, kwargs or {}), frame)
+            with blamed_on(self._origin):
+                return self._run(operation, named)
         finally:
-            self._outermost = "" if is_outermost else self._outermost
-        for step in reversed(self.steps):
-            if step.origin:
-                break
-            step.origin = origin
-        variable = frame and _assigned_at(frame.f_code).get(frame.f_lasti)
-        if frame and variable and isinstance(result, Tensor) and id(result) in self._known:
-            self.variables[frame, frame.f_lasti] = variable, self.step_of(result)
-        return result
+            self._origin = ""
 
-    def _run(self, operation: Any, name: str, named: dict[str, Any], frame: Any) -> Any:
+    def _run(self, operation: Any, named: dict[str, Any]) -> Any:
+        name = operation.overloadpacket.__name__
         tensors = [each for each in tree_leaves(named) if isinstance(each, Tensor)]
         is_in_place = name.endswith("_") and not name.endswith("__")
         has_data = not (is_in_place or any(tensor.is_meta for tensor in tensors))
@@ -133,96 +162,54 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
         _refuse_by_name(name, named)
         if name == "cat":  # what a slice has left over may be empty
             named["tensors"] = [each for each in tensors if each.numel()]
-        if name == "nll_loss_forward" and not self._ignores(named["ignore_index"], frame):
+        if name == "nll_loss_forward" and not self._ignores(named["ignore_index"]):
             named["ignore_index"] = None
-        if name in DECOMPOSITIONS:
-            with self:
-                return _with_all_results(operation, DECOMPOSITIONS[name](*named.values()))
-        translate = _translation(name, tensors)
+        on_truths = name in ON_TRUTHS and all(tensor.dtype == torch.bool for tensor in tensors)
+        translate = (ON_TRUTHS if on_truths else OPERATIONS).get(name)
         if translate is None:
-            return self._by_torchs_decomposition(operation, named)
+            return self._decomposed(operation, name, named)
         steps = tree_map_only(Tensor, self.step_of, named)
         if not has_data:
-            named = tree_map_only(Tensor, _without_data, named)
+            named = tree_map_only(Tensor, lambda t: t.to("meta") if t.ndim else t, named)
             named |= {"device": torch.device("meta")} if "device" in named else {}
         result = _called(operation, operation, named)
         first = tensors[0] if is_in_place else tree_leaves(result)[0]
-        if not first.numel():
-            return result
-        step = translate(Call(steps, first, self.cuts, self.picks))
-        self._add(first, step if torch.is_grad_enabled() else _detached(step))
+        if first.numel():
+            step = translate(Call(steps, first, self.relations))
+            self._add(first, step if torch.is_grad_enabled() else _detached(step))
         return first if is_in_place else result
 
-    def _by_torchs_decomposition(self, operation: Any, named: Mapping[str, Any]) -> Any:
-        if operation in decomposition_table:
-            with self:
+    def _decomposed(self, operation: Any, name: str, named: Mapping[str, Any]) -> Any:
+        """Run the operation as simpler ones, in our own way if we have one, or else in torch's."""
+        result = NotImplemented
+        with self:
+            if name in DECOMPOSITIONS:
+                result = DECOMPOSITIONS[name](*named.values())
+            elif operation in decomposition_table:
                 result = _called(decomposition_table[operation], operation, named)
-            if result is not NotImplemented:
-                return result
-        raise UntraceableError("has an operation that no formula can express")
+        if result is NotImplemented:
+            raise UntraceableError("has an operation that no formula can express")
+        return result
 
-    def _ignores(self, index: int, frame: FrameType | None) -> bool:
+    def _ignores(self, index: int) -> bool:
         """torch's losses always ignore -100, but a kernel need not, unless its user asks for it."""
-        is_named = frame is not None and "ignore_index" in str(frame.f_code.co_consts)
-        return index != DEFAULT_IGNORED_INDEX or is_named or self._has_ignored_index
-
-
-@contextmanager
-def blamed_on(origin: str) -> Iterator[None]:
-    """Add to a refusal the operation that it is about."""
-    try:
-        yield
-    except UntraceableError as error:
-        raise UntraceableError(f"{error} ({origin})" if origin else str(error)) from None
-
-
-def _translation(name: str, tensors: Sequence[Tensor]) -> Callable[[Call], Step] | None:
-    if name in operations.ON_TRUTHS and all(tensor.dtype == torch.bool for tensor in tensors):
-        return partial(operations.on_elements, operations.ON_TRUTHS[name])
-    for templates, translate in (
-        (operations.ON_ELEMENTS, operations.on_elements),
-        (operations.ON_DIMENSIONS, operations.on_dimensions),
-        (operations.CONSTANTS, operations.constant),
-    ):
-        if name in templates:
-            return partial(translate, templates[name])
-    return operations.OTHERS.get(name)
+        is_named = any("ignore_index" in str(frame.f_code.co_consts) for frame in self._frames[-1:])
+        return index != IGNORED_INDEX or is_named or self._example.has_ignored_index
 
 
 def _refuse_by_name(name: str, named: Mapping[str, Any]) -> None:
-    masks = (i for i in named.get("indices", ()) if i is not None and i.dtype == torch.bool)
-    if name == "index" and next(masks, None) is not None:
+    if name == "index" and any(i is not None and i.dtype == torch.bool for i in named["indices"]):
         name = "masked_select"
     for reason, words in _REFUSALS.items():
         if any(f"_{word}_" in f"_{name}_" for word in words.split()):
             raise UntraceableError(reason)
 
 
-def _by_name(operation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """All of an operation's arguments, in its own order, with the defaults filled in."""
-    declared = operation._schema.arguments
-    given = dict(zip((each.name for each in declared), args, strict=False)) | dict(kwargs)
-    return {each.name: given.get(each.name, each.default_value) for each in declared}
-
-
 def _called(function: Callable[..., Any], operation: Any, named: Mapping[str, Any]) -> Any:
-    declared = operation._schema.arguments
-    keywords = {
-        e.name: named[e.name] for e in declared if e.kwarg_only and named[e.name] is not None
-    }
-    return function(*(named[each.name] for each in declared if not each.kwarg_only), **keywords)
-
-
-def _with_all_results(operation: Any, found: Any) -> Any:
-    """Add stand-ins for the results that only autograd gets to see, such as a norm's mean."""
-    count = len(operation._schema.returns)
-    if count == 1 or isinstance(found, tuple):
-        return found
-    return found, *(torch.empty(0, device="meta") for _ in range(count - 1))
-
-
-def _without_data(tensor: Tensor) -> Tensor:
-    return tensor if tensor.is_meta or tensor.ndim == 0 else tensor.to("meta")
+    """Call a function that takes its arguments as the operation does."""
+    keywords = {each.name for each in operation._schema.arguments if each.kwarg_only}
+    args = [value for name, value in named.items() if name not in keywords]
+    return function(*args, **{name: named[name] for name in keywords if named[name] is not None})
 
 
 def _detached(step: Step) -> Step:
@@ -238,31 +225,22 @@ def _detached(step: Step) -> Step:
 def _users_frame() -> FrameType | None:
     """The innermost frame of the reference's own code. One of torch's own functions has none."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code is not run_recorded.__code__:
-        if is_the_users(frame.f_code.co_filename):
+    while frame and frame.f_code is not Recording._run_reference.__code__:
+        if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             return frame
         frame = frame.f_back
     return None
 
 
-def is_the_users(file: str) -> bool:
-    return not file.startswith(_NOT_THE_USERS)
+def _place(file: str, line: int | None) -> str:
+    return f", at {Path(file).name}:{line}"
 
 
-@cache
-def _assigned_at(code: CodeType) -> dict[int, str]:
-    """By the place of an instruction in a function, the variable that gets its result."""
-    instructions = [each for each in dis.get_instructions(code) if each.opname != "PRECALL"]
-    found: dict[int, str] = {}
-    for before, after in zip(instructions, instructions[2:], strict=False):
-        if after.opname.startswith("STORE_FAST"):
-            name = after.argval if isinstance(after.argval, str) else after.argval[0]
-            # While a call runs, its frame may point anywhere between the two neighbours.
-            found |= dict.fromkeys(range(before.offset + 2, after.offset, 2), name)
-    return found
-
-
-def run_recorded(function: Callable[..., Any], tensors: Sequence[Tensor], by: Recording) -> Any:
-    """Call `function` on the tensors. Assignments to slices become operations that give a copy."""
-    with torch.enable_grad(), by:
-        return torch.func.functionalize(function, remove="mutations")(*tensors)
+def _described(error: Exception) -> str:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    own = (frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS))
+    place = next((_place(frame.filename, frame.lineno) for frame in own), "")
+    text = str(error).partition("\n")[0].rstrip(".")
+    if "autograd.Function" in text or "custom_function_call" in text:
+        return f"has an autograd.Function of its own; write it with plain operations{place}"
+    return f"raised {type(error).__name__}{place}: {text}"

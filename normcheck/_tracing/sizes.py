@@ -7,9 +7,9 @@ and the function replaces the number. Any other axis keeps the example's size.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache, partial, reduce
 from itertools import combinations, product
@@ -21,7 +21,7 @@ from normcheck._formula.expression import Expression, parts_of
 from normcheck._formula.primitives import call
 from normcheck._tracing.axes import UntraceableError
 from normcheck._tracing.example import Example
-from normcheck._tracing.translation import Reference, Translation
+from normcheck._tracing.translation import Translation, size_along, translate
 
 _FACTORS = (2, 3)  # two points give a line, and the third one tests it
 _POWERS = (1, -1, 0.5, -0.5)  # for n - 1, 1 / n, sqrt(n) and n ** -0.5
@@ -30,43 +30,36 @@ _LARGEST_DENOMINATOR = 4096
 _GROWN = 3  # for a dimension of one element; odd, so that it is not taken for a pair
 
 
-@dataclass(frozen=True)
-class Generalized:
-    example: Example
-    translation: Translation
-    formulas: Mapping[str, Expression]  # with the letters of sizes in place of numbers
-    lengths: Mapping[str, Mapping[str, Expression]]  # by input and letter
-    free: str  # the letters of the axes that can vary
-    # The arguments that are one of x's sizes, such as a `normalized_shape`, each with its letters.
-    size_arguments: Mapping[str, str]
+# How another input's length may follow when x's grows from `before` to `after`.
+_FOLLOWERS: Sequence[Callable[[int, int, int], int]] = (
+    lambda length, before, after: length * after // before,
+    lambda length, before, after: length,
+    lambda length, before, after: length + after - before,
+)
 
 
-def generalized(reference: Reference, example: Example) -> Generalized:
-    example = _with_batch(reference, example)
-    traces, free = [reference.translate(example)], ""
-    size_arguments: dict[str, str] = {}
-    for letter in (a for a in traces[0].sizes if a not in _picked_by_arithmetic(traces[0])):
-        for follows, arguments in product(_FOLLOWERS, _size_arguments(example, traces[0], letter)):
-            probe = partial(_probe, reference, example, traces[0], letter, follows, arguments)
-            try:
-                _fitted([*traces, *(more := [probe(factor) for factor in _FACTORS])])
-            except UntraceableError:
-                continue
-            traces, free, size_arguments = (
-                [*traces, *more],
-                free + letter,
-                size_arguments | arguments,
-            )
-            break
-    return Generalized(example, traces[0], *_fitted(traces), free, size_arguments)
+def generalized(example: Example) -> Translation:
+    """Translate the reference with as many sizes free as can be. Raises UntraceableError."""
+    base = translate(_with_batch(example))
+    traces, found = [base], fitted([base])
+    # An index such as `position + 1` stays valid only if its values and its axis stay the same.
+    picks = [part for part in parts_of(base.formulas.values()) if part.applies("gather")]
+    fixed = "".join(pick.axes for pick in picks if is_computed(pick.operands[1]))
+    for letter in (letter for letter in base.sizes if letter not in fixed):
+        for follows, arguments in product(_FOLLOWERS, _size_arguments(base, letter)):
+            with suppress(UntraceableError):
+                more = [_probe(base, letter, factor, follows, arguments) for factor in _FACTORS]
+                found = replace(
+                    fitted([*traces, *more]),
+                    free=found.free + letter,
+                    size_arguments={**found.size_arguments, **arguments},
+                )
+                traces += more
+                break
+    return found
 
 
-def as_it_is(reference: Reference, example: Example) -> Generalized:
-    translation = reference.translate(example)
-    return Generalized(example, translation, *_fitted([translation]), "", {})
-
-
-def _with_batch(reference: Reference, example: Example) -> Example:
+def _with_batch(example: Example) -> Example:
     """Let the dimensions of one element grow, if it is clear which tensors grow with x."""
     tensors = example.tensors
     shape = max(tensors.values(), key=torch.numel).shape
@@ -77,54 +70,34 @@ def _with_batch(reference: Reference, example: Example) -> Example:
         {n: t.expand(sizes) for n, t in tensors.items() if t.shape == shape}
     )
     try:
-        reference.translate(grown)
+        translate(grown)
     except UntraceableError:
         return example
     return grown
-
-
-def _picked_by_arithmetic(translation: Translation) -> str:
-    """An index such as `position + 1` stays valid only if its values and its axis stay the same."""
-    picks = (part for part in parts_of(translation.formulas.values()) if part.applies("gather"))
-    return "".join(pick.axes for pick in picks if is_computed(pick.operands[1]))
 
 
 def is_computed(index: Expression) -> bool:
     return any(part.applies("+", "-", "*", "/") for part in parts_of([index]))
 
 
-# How another input's length may follow when x's grows from `before` to `after`.
-_FOLLOWERS = (
-    lambda length, before, after: length * after // before,
-    lambda length, before, after: length,
-    lambda length, before, after: length + after - before,
-)
-
-
-def _size_arguments(example: Example, base: Translation, letter: str) -> list[dict[str, str]]:
+def _size_arguments(base: Translation, letter: str) -> list[dict[str, str]]:
     """The integer arguments that may be this axis's size. The second guess is that none is."""
     dimension = next(letters for letters in base.inputs[base.main].dimensions if letter in letters)
     found = {
         name: letters
         for letters in (letter, dimension)
-        for name, value in example.values.items()
+        for name, value in base.example.values.items()
         if type(value) is int and value == size_along(letters, base.sizes)
     }
     return [found, {}] if found else [{}]
 
 
-def size_along(letters: str, lengths: Mapping[str, int]) -> int:
-    return math.prod(lengths[letter] for letter in letters)
-
-
 def _probe(
-    reference: Reference,
-    example: Example,
     base: Translation,
     letter: str,
-    follows: Any,
-    size_arguments: Mapping[str, str],
     factor: int,
+    follows: Callable[[int, int, int], int],
+    size_arguments: Mapping[str, str],
 ) -> Translation:
     """The reference with one axis `factor` times as long. May raise UntraceableError."""
     before, after = base.sizes[letter], base.sizes[letter] * factor
@@ -134,13 +107,11 @@ def _probe(
     }
     tables = _tables(base, letter)
     for name, form in base.inputs.items():
-        lengths = dict(form.lengths)
-        if letter in lengths and name not in tables:
-            own = lengths[letter]
-            lengths[letter] = after if own == before else follows(own, before, after)
-        shape = [size_along(letters, lengths) for letters in form.dimensions]
-        values[name] = torch.empty(shape, dtype=form.dtype, device="meta")
-    found = reference.translate(example.with_values(values))
+        if (own := form.lengths.get(letter)) and name not in tables:
+            length = after if own == before else follows(own, before, after)
+            form = form._replace(lengths={**form.lengths, letter: length})
+        values[name] = torch.empty(form.shape, dtype=form.dtype, device="meta")
+    found = translate(base.example.with_values(values))
     if found.sizes != sizes or _dimensions(found) != _dimensions(base):
         raise UntraceableError("has other axes at another size")
     return found
@@ -155,14 +126,11 @@ def _tables(base: Translation, letter: str) -> set[str]:
 
 
 def _dimensions(translation: Translation) -> list[tuple[str, tuple[str, ...]]]:
-    forms = {**translation.inputs, **translation.outputs}
-    return [(name, form.dimensions) for name, form in forms.items()]
+    return [(name, form.dimensions) for name, form in translation.forms.items()]
 
 
-def _fitted(
-    traces: Sequence[Translation],
-) -> tuple[dict[str, Expression], dict[str, dict[str, Expression]]]:
-    """The formulas and the lengths that give all of these. Raises UntraceableError if none do."""
+def fitted(traces: Sequence[Translation]) -> Translation:
+    """Return the first, with formulas and lengths that give all. Raises UntraceableError."""
     sizes = [trace.sizes for trace in traces]
 
     @cache
@@ -186,12 +154,15 @@ def _fitted(
         with nullcontext() if name in traces[0].outputs else suppress(KeyError, UntraceableError):
             formulas[name] = merged(*(trace.formulas[name] for trace in traces))
     inputs = traces[0].inputs.items()
-    return formulas, {name: {a: length(name, a) for a in form.lengths} for name, form in inputs}
+    lengths = {name: {a: length(name, a) for a in form.lengths} for name, form in inputs}
+    return replace(traces[0], formulas=formulas, lengths=lengths)
 
 
 def _function_of_sizes(numbers: Sequence[float], sizes: Sequence[Mapping[str, int]]) -> Expression:
     """A root or a reciprocal of `a * n + b`, or that itself, where n is a product of sizes."""
-    for power, letters in product(_POWERS, _products(sizes)):
+    varied = [letter for letter in sizes[0] if len({each[letter] for each in sizes}) > 1]
+    products = ["".join(some) for n in range(len(varied)) for some in combinations(varied, n + 1)]
+    for power, letters in product(_POWERS, products):
         is_negative = power != 1 and numbers[0] < 0
         if (power != 1 and not all(numbers)) or not all(map(math.isfinite, numbers)):
             continue
@@ -204,13 +175,8 @@ def _function_of_sizes(numbers: Sequence[float], sizes: Sequence[Mapping[str, in
     raise UntraceableError("has a number that is no simple function of its sizes")
 
 
-def _products(sizes: Sequence[Mapping[str, int]]) -> Iterator[str]:
-    varied = [letter for letter in sizes[0] if len({each[letter] for each in sizes}) > 1]
-    for count in range(1, len(varied) + 1):
-        yield from map("".join, combinations(varied, count))
-
-
 def _line(counts: Sequence[int], values: Sequence[float], letters: str) -> Expression | None:
+    """Write `a * n + b` through these points, if they lie on a line. n is the letters' product."""
     other = next(place for place, count in enumerate(counts) if count != counts[0])
     slope = (values[other] - values[0]) / (counts[other] - counts[0])
     offset = values[0] - slope * counts[0]

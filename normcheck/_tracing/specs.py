@@ -2,8 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -14,80 +13,53 @@ from torch import Tensor
 from normcheck._arrays.in_memory import dtype_name
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
-from normcheck._formula.expression import Expression, Formulas, parts_of, rewritten
+from normcheck._formula.expression import Expression, parts_of, rewritten
 from normcheck._formula.gradients import reached
 from normcheck._ops import find_op
 from normcheck._ops.base.defined import positive_names
 from normcheck._spec.writing import as_readable_yaml
 from normcheck._tracing import sizes
 from normcheck._tracing.axes import UntraceableError
-from normcheck._tracing.calling import to_case
 from normcheck._tracing.example import Example, free_name, name_of
 from normcheck._tracing.recognition import simplified
-from normcheck._tracing.recording import DEFAULT_IGNORED_INDEX
-from normcheck._tracing.translation import Form, Reference, Translation
+from normcheck._tracing.translation import translate
 
 _SHORT, _LONG = 24, 72  # characters: a step gets a name if it is long, or is repeated and not short
 _FEWEST_TELLING = 8  # so many elements have a property by design, and fewer may have it by chance
 _SUM_TOLERANCE = 0.01  # probabilities in bfloat16 add up to 1 within this
 
 
-def trace(
-    function: Callable[..., Any], example: Example, has_gradients: bool, varies_sizes: bool = True
-) -> "Traced":
-    name = free_name(name_of(function).replace("<lambda>", "reference"), ["describe"])
-    integers = (each for each in example.tensors.values() if each.dtype == torch.int64)
-    has_ignored_index = any((each == DEFAULT_IGNORED_INDEX).any() for each in integers)
-    reference = Reference(function, has_gradients, has_ignored_index)
-    try:
-        found = (sizes.generalized if varies_sizes else sizes.as_it_is)(reference, example)
-    except UntraceableError as error:
-        raise NormcheckError(
-            f"`{name}` cannot serve as a reference: it {error}."
-        ) from error.__cause__
-    return Traced(f"{name}_reference" if find_op(name) else name, found)
-
-
-@dataclass(frozen=True)
 class Traced:
-    name: str  # of the op
-    generalized: sizes.Generalized
+    """The op that a reference computes. Raises NormcheckError if it cannot be traced."""
 
-    @property
-    def translation(self) -> Translation:
-        return self.generalized.translation
-
-    @property
-    def tensors(self) -> dict[str, Tensor]:
-        """The example's, for each input."""
-        every = {**self.generalized.example.tensors, **self.translation.held}
-        return {name: every[name] for name in self.translation.inputs}
-
-    @cached_property
-    def dtype(self) -> torch.dtype:
-        """The dtype of the cases: the reference's half type if it has one, or else x's."""
-        translation = self.translation
-        return translation.half_type or translation.inputs[translation.main].dtype
-
-    @cached_property
-    def formulas(self) -> Formulas:
-        return simplified(self.generalized.formulas, self.translation.half_type is not None)
-
-    @cached_property
-    def parts(self) -> list[Expression]:
-        return parts_of(self.formulas[name] for name in self.translation.outputs)
-
-    @cached_property
-    def axes(self) -> str:
-        """The op's own: those that most steps work over, or else x's last dimension."""
-        groups = Counter(p.axes for p in self.parts if p.operands and p.primitive.takes_group)
-        last = next(filter(None, self.translation.inputs[self.translation.main].dimensions[::-1]))
-        return groups.most_common(1)[0][0] if groups else last
+    def __init__(self, example: Example, has_gradients: bool, varies_sizes: bool = True) -> None:
+        name = free_name(name_of(example.reference).replace("<lambda>", "reference"), ["describe"])
+        self.name = f"{name}_reference" if find_op(name) else name
+        try:
+            found = (
+                sizes.generalized(example) if varies_sizes else sizes.fitted([translate(example)])
+            )
+        except UntraceableError as error:
+            problem = f"`{name}` cannot serve as a reference: it {error}."
+            raise NormcheckError(problem) from error.__cause__
+        self.translation, x = found, found.inputs[found.main]
+        every = {**found.example.tensors, **found.held}
+        self.tensors = {name: every[name] for name in found.inputs}
+        # For each tensor and each gradient, the letters of each of the user's dimensions.
+        self.dimensions = {name: form.dimensions for name, form in found.forms.items()}
+        self.fixed_sizes = {a: size for a, size in found.sizes.items() if a not in found.free}
+        self._dtype = found.half_type or x.dtype  # of the cases
+        self._formulas = simplified(found.formulas, bool(found.half_type), has_gradients)
+        self._outputs = {name: self._formulas[name] for name in found.outputs}
+        self._parts = parts_of(self._outputs.values())
+        # The op's own axes are those that most steps work over, or else x's last dimension.
+        groups = Counter(p.axes for p in self._parts if p.operands and p.primitive.takes_group)
+        self._axes = max(groups, key=groups.__getitem__, default=[*filter(None, x.dimensions)][-1])
 
     @cached_property
     def differentiated(self) -> list[str]:
         """The inputs whose gradients are judged. If the example marks none, all that have one."""
-        has_gradient = reached({name: self.formulas[name] for name in self.translation.outputs})
+        has_gradient = reached(self._outputs)
         floats = {
             n: t for n, t in self.tensors.items() if t.is_floating_point() and n in has_gradient
         }
@@ -110,7 +82,7 @@ class Traced:
         dtypes = {
             name: dtype_name(form.dtype)
             for name, form in forms.items()
-            if form.dtype != self.dtype or (name in translation.outputs and translation.half_type)
+            if form.dtype != self._dtype or (name in translation.outputs and translation.half_type)
         }
         steps, outputs = self._texts
         define = {
@@ -118,15 +90,15 @@ class Traced:
             "dtypes": dtypes,
             "let": steps,
             "outputs": outputs,
-            "keep_brackets": self.dtype.itemsize == 2,
+            "keep_brackets": self._dtype.itemsize == 2,
             "backward": is_backward,
         }
         return {
             "op": f"{self.name}_backward" if is_backward else self.name,
             "define": {key: value for key, value in define.items() if value},
-            "attrs": {"axes": self.axes},
-            "dtype": dtype_name(self.dtype),
-            "param_dtype": dtype_name(self.dtype),
+            "attrs": {"axes": self._axes},
+            "dtype": dtype_name(self._dtype),
+            "param_dtype": dtype_name(self._dtype),
             "shape": list(translation.sizes.values()),
         }
 
@@ -137,18 +109,13 @@ class Traced:
 
     def array(self, name: str) -> Array:
         """An input's values. float64 holds those of any type."""
-        tensor = to_case(self.tensors[name].detach().cpu(), self.translation.inputs[name])
+        tensor = self.translation.inputs[name].to_case(self.tensors[name].detach().cpu())
         return np.asarray(tensor.double())
-
-    @property
-    def dimensions(self) -> dict[str, tuple[str, ...]]:
-        """For each tensor and each gradient, the letters of each of the user's dimensions."""
-        return {name: form.dimensions for name, form in self.translation.forms.items()}
 
     @property
     def legend(self) -> str:
         """Each tensor's dimensions, by x's letters or by a formula of those."""
-        translation, lengths = self.translation, self.generalized.lengths
+        translation, lengths = self.translation, self.translation.lengths
 
         def length(name: str, letter: str) -> str:
             if translation.forms[name].lengths[letter] == translation.sizes[letter]:
@@ -162,74 +129,66 @@ class Traced:
         names = (*translation.inputs, *translation.outputs)
         return ", ".join(f"{name} is [{shape(name)}]" for name in names) + "."
 
-    @property
-    def fixed_sizes(self) -> dict[str, int]:
-        return {a: n for a, n in self.translation.sizes.items() if a not in self.generalized.free}
-
     def _input(self, name: str, gradients: Collection[str], is_fixed: bool) -> str | dict[str, Any]:
-        translation, lengths = self.translation, self.generalized.lengths
-        of_x = lengths[translation.main]
-        own = {a: n for a, n in lengths[name].items() if n != of_x[a]}
-        texts: dict[str, Any] = {a: n.head if not n.names else str(n) for a, n in own.items()}
-        details: dict[str, Any] = {
-            "sizes": self.fixed_sizes
-            if name == translation.main
-            else {a: int(n) if isinstance(n, float) else n for a, n in texts.items()},
-            **self._valid_values(name, is_fixed),
+        """Write an input's entry in `define`: its axes, and whatever else there is to say."""
+        translation, form = self.translation, self.translation.inputs[name]
+        of_x = translation.lengths[translation.main]
+        own_sizes = {
+            letter: str(length) if length.names else form.lengths[letter]
+            for letter, length in translation.lengths[name].items()
+            if length != of_x[letter]
         }
-        is_float = translation.inputs[name].dtype.is_floating_point
-        if gradients and is_float and name not in gradients:
+        stated = self.fixed_sizes if name == translation.main else own_sizes
+        details = ({"sizes": stated} if stated else {}) | self._valid_values(name, is_fixed)
+        if gradients and form.dtype.is_floating_point and name not in gradients:
             details["gradient"] = False
-        details = {key: value for key, value in details.items() if value != {}}
-        over = self._over(translation.inputs[name])
+        every, letters = "".join(of_x), "".join(form.lengths)
+        rest = "".join(letter for letter in every if letter not in self._axes)
+        over = {rest: "rest", self._axes: "axes", every: "all", "": "none"}.get(letters, letters)
         return {"over": over, **details} if details else over
-
-    def _over(self, form: Form) -> str:
-        every = "".join(self.translation.sizes)
-        rest = "".join(letter for letter in every if letter not in self.axes)
-        letters = "".join(letter for letter in every if letter in form.lengths)
-        return {rest: "rest", self.axes: "axes", every: "all", "": "none"}.get(letters, letters)
 
     def _valid_values(self, name: str, is_fixed: bool) -> dict[str, Any]:
         """What the example shows about the values that an input may have."""
         tensor, form = self.tensors[name].detach(), self.translation.inputs[name]
         if not tensor.is_floating_point():
             return {} if tensor.dtype == torch.bool else self._range(name, tensor)
-        if is_fixed or not self.generalized.free:
+        if is_fixed or not self.translation.free:
             return {}
-        last_axis = [letter for letter in self.translation.sizes if letter in form.lengths][-1:]
-        if list(form.dimensions[-1:]) == last_axis and (kind := _distribution(tensor)):
+        if [*form.dimensions][-1:] == [*form.lengths][-1:] and (kind := _distribution(tensor)):
             return {"rows": kind}
         if _is_mask(tensor) and name != self.translation.main:
             return {"values": [0, 1]}
         if (kind := _repeats(tensor)) and (kind == "pairs" or len(form.dimensions[-1]) == 1):
             return {"rows": kind}
-        outputs = {output: self.formulas[output] for output in self.translation.outputs}
-        is_positive = name in positive_names(outputs) and bool((tensor > 0).all())
+        is_positive = name in positive_names(self._outputs) and bool((tensor > 0).all())
         return {"values": "positive"} if is_positive else {}
 
     def _range(self, name: str, tensor: Tensor) -> dict[str, Any]:
-        """An index gets its range from the formula. A length may reach its axis's size."""
+        """The values of an input of integers, by what the formula does with it.
+
+        An index gets its range from the formula itself. What is compared with the places along an
+        axis is one of those places, or a length, which may reach the axis's size. Any other input
+        keeps the example's range.
+        """
         low, high = int(tensor.min()), int(tensor.max())
-        indices = [p.operands[1] for p in self.parts if p.applies("gather")]
-        indices = [index for index in indices if name in index.names]
-        if indices and not any(map(sizes.is_computed, indices)):
-            return {"also": tensor[tensor < 0].unique().tolist()} if low < 0 else {}
-        for test in (p for p in self.parts if p.operands and p.primitive.gives == "truth"):
-            places = [operand for operand in test.operands if operand.applies("places")]
-            if places and Expression(name) in test.operands and not indices:
-                length = places[0].operands[0].operands[-1]
-                is_length = high == self.translation.sizes[places[0].axes] or not test.applies("==")
-                end = str(length) if is_length and low > 0 else f"{length} - 1"
-                return {"values": [min(max(low, 0), 1) if is_length else 0, end]} | (
-                    {"also": tensor[tensor < 0].unique().tolist()} if low < 0 else {}
-                )
+        also = {"also": tensor[tensor < 0].unique().tolist()} if low < 0 else {}
+        picks = (part for part in self._parts if part.applies("gather"))
+        if indices := [pick.operands[1] for pick in picks if name in pick.operands[1].names]:
+            return {"values": [low, high]} if any(map(sizes.is_computed, indices)) else also
+        for test in (p for p in self._parts if Expression(name) in p.operands):
+            places = next((each for each in test.operands if each.applies("places")), None)
+            if places and test.primitive.gives == "truth":
+                size = places.operands[0].operands[-1]
+                is_length = high == self.translation.sizes[places.axes] or not test.applies("==")
+                return {
+                    "values": [1, str(size)] if is_length and low > 0 else [0, f"{size} - 1"]
+                } | also
         return {"values": [low, high]}
 
     @cached_property
     def _texts(self) -> tuple[dict[str, str], dict[str, str]]:
         """The formulas as text: first those of the named steps, then those of the outputs."""
-        formulas = rewritten(self.formulas, lambda _, part: self._without_own_axes(part))
+        formulas = rewritten(self._formulas, lambda _, part: self._without_own_axes(part))
         outputs = {name: formulas[name] for name in self.translation.outputs}
         variables = {formula: name for name, formula in reversed(formulas.items())}
         parts = [part for part in parts_of(outputs.values()) if part.operands]
@@ -250,7 +209,7 @@ class Traced:
 
     def _without_own_axes(self, part: Expression) -> Expression:
         is_move = bool(part.operands) and part.primitive.kind == "moves"
-        is_own = part.axes == (self.axes[-1] if is_move else self.axes)
+        is_own = part.axes == (self._axes[-1] if is_move else self._axes)
         return Expression(part.head, part.operands) if is_own else part
 
 

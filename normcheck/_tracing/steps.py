@@ -1,18 +1,23 @@
 """The tensors of a traced reference, and how each is written once the axes have their letters."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from normcheck._formula.expression import Expression
+from normcheck._formula.parser import parse
 from normcheck._formula.primitives import call
 from normcheck._formula.shapes import axes_by_part, letters_of
-from normcheck._tracing.axes import Axis, Dimension, UntraceableError, finest
+from normcheck._tracing.axes import Axis, Dimension, Relations, UntraceableError, finest
 
 HALF_TYPES = (torch.float16, torch.bfloat16)
+# For the arguments that only some overloads of an operation have.
+_DEFAULTS = {"alpha": 1, "rounding_mode": None, "decimals": 0}
 
 
 @dataclass(eq=False)
@@ -75,3 +80,51 @@ class Writer:
             if (letter := self.letters([axis])) not in has:
                 formula = call("expand", formula, axis.size, axes=letter)
         return formula
+
+
+@dataclass
+class Call:
+    """One operation of the reference."""
+
+    arguments: Mapping[str, Any]  # by ATen's names, with a Step for each tensor
+    result: Tensor  # it has no data; the first, if there are several
+    relations: Relations  # those of the whole reference, to add to
+
+    @property
+    def source(self) -> Step:
+        """The first argument."""
+        step: Step = next(iter(self.arguments.values()))
+        return step
+
+    @property
+    def tensors(self) -> list[Step]:
+        return [each for each in tree_leaves(dict(self.arguments)) if isinstance(each, Step)]
+
+    def giving(
+        self, dimensions: Sequence[Dimension], write: Callable[[Writer], Expression]
+    ) -> Step:
+        return Step(dimensions, self.result.dtype, write, self.tensors)
+
+    def viewing(self, dimensions: Sequence[Dimension]) -> Step:
+        """The first argument's own elements, in other dimensions."""
+        step = self.giving(dimensions, lambda writer: writer(self.source))
+        return replace(step, counts=self.source.counts)
+
+    def filled(self, template: str, writer: Writer, over: Sequence[Dimension] = ()) -> Expression:
+        """Read a formula in which the arguments' names stand in braces, for a step `over` these."""
+        words, names = {"over": writer.letters(*over)}, {}
+        for name, value in (_DEFAULTS | dict(self.arguments)).items():
+            if isinstance(value, Step):
+                operand = writer.spread(self._promoted(value, writer), *over)
+                words[name], names[f"{name}_"] = f"{name}_", operand
+            elif isinstance(value, int | float) and name != "decimals":
+                words[name] = f"({float(value)})"
+            else:
+                words[name] = "" if name == "rounding_mode" and value is None else str(value)
+        return parse(template.format(**words), names, ())
+
+    def _promoted(self, operand: Step, writer: Writer) -> Expression:
+        """torch first brings the operands to the type of the result."""
+        has_float = any(each.dtype.is_floating_point for each in self.tensors)
+        stays = operand.dtype == torch.bool and has_float  # as the condition of a choice does
+        return writer(operand) if stays else writer.typed(writer(operand), self.result.dtype)

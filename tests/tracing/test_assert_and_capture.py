@@ -93,3 +93,39 @@ def test_a_c_kernel_is_held_to_a_reference_through_golden_files(folder, keeps, s
     folder.run("generate", status=0)
     folder.write("k.c", MASKED_GAIN.replace("KEEPS", keeps))
     folder.verify("golden", "--impl=k.c", "--max-elements=300", status=status)
+
+
+def captured(folder, reference, *example):
+    [spec] = normcheck.capture(reference, *example, out=folder.path / "specs")
+    return yaml.safe_load(spec.read_text())["define"]
+
+
+def log_sum_exp(x):
+    largest = x.amax(-1, keepdim=True).detach()
+    return largest + (x - largest).exp().sum(-1, keepdim=True).log()
+
+
+@pytest.mark.parametrize(
+    ("reference", "formula"),
+    [
+        (lambda x: F.layer_norm(x, x.shape[-1:]), "standardize(x, 1e-05)"),
+        (lambda x: F.rms_norm(x, x.shape[-1:], eps=0.5), "rms(x, 0.5)"),
+        (lambda x: F.group_norm(x, 2), "standardize(x, 1e-05)"),
+        (lambda x: F.batch_norm(x, None, None, training=True), "standardize(x, 1e-05)"),
+        (lambda x: x / (0.5 + (x * x).sum(-1, True) / x.shape[-1]).sqrt(), "rms(x, 0.5)"),
+        (lambda x: (e := (x - x.amax(-1, True)).exp()) / e.sum(-1, True), "softmax(x)"),
+        (log_sum_exp, "logsumexp(x)"),
+        (lambda x: x - log_sum_exp(x), "log_softmax(x)"),
+        (lambda x: x.exp() / x.exp().sum(0, True).sum(-1, True), "exp(x) / sum(sum(exp(x)), C)"),
+    ],
+)
+def test_what_is_spelt_out_or_decomposed_is_one_step_again(folder, reference, formula):
+    assert captured(folder, reference, torch.randn(4, 8))["outputs"] == {"y": formula}
+
+
+def test_steps_have_the_names_of_the_references_variables(folder):
+    def silu_and_mul(x):
+        gate, up = x.chunk(2, dim=-1)
+        return F.silu(gate) * up
+
+    assert captured(folder, silu_and_mul, torch.randn(4, 8))["outputs"] == {"y": "silu(gate) * up"}
