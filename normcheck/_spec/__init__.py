@@ -1,6 +1,7 @@
 """From a spec, as YAML or as Python values, to cases and their data.
 
-`loader` leads through the steps. `nodes` parses the YAML, `families` merges the top level into each
-entry of `cases`, `matrix` or `sampling` says which cases there are, and `cases` builds each of
-them. Their tensors are made only when they are read, by `fills`.
+`loader` leads through the steps. `nodes` parses the YAML, and `families` merges the top level into
+each entry of `cases`. `reading` then reads each combination of the matrix into plain values, by
+the `forms` that `keys`, `recipes` and `definitions` declare. `sampling` draws such values instead.
+From either, `cases` makes a checked case. Its `plan` makes the tensors, by `fills`, on demand.
 """

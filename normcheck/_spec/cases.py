@@ -1,355 +1,224 @@
-"""One combination of a matrix, made into a checked case."""
+"""From the values of a case, as a spec gives them or the rule draws them, to a checked `Case`.
 
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
+The values stand in one mapping, under the keys of a spec, with the attributes and the inputs among
+them. None asks for the default, and makes an input absent. What does not fit raises a `CaseError`,
+whose key is a path such as "quantization.x.zero_point".
+"""
 
-from normcheck._core.boxes import Shape
-from normcheck._core.case import KEYS, Case, Key, Slot, keys_of
-from normcheck._core.dtypes import DType
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+from normcheck._core.case import Case, Slot, keys_of
+from normcheck._core.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
 from normcheck._core.errors import CaseError
-from normcheck._core.layouts import Layout, default_layout
-from normcheck._core.lazy import lazy
-from normcheck._core.limits import Limits
+from normcheck._core.memory import Memory
 from normcheck._core.quantization import Quantization
-from normcheck._ops.base.op import TensorSpec
-from normcheck._spec import formats, scalars
-from normcheck._spec.attributes import attribute_label, read_attributes
-from normcheck._spec.data_files import Folder
-from normcheck._spec.families import JOIN, VALUE_KEYS, Family, Rung
-from normcheck._spec.fills import Fill, Recipe, hard, valid
-from normcheck._spec.fills.kinds import KINDS
-from normcheck._spec.fills.sources import Source
-from normcheck._spec.formats import read_memory
-from normcheck._spec.nodes import Node, once
-from normcheck._spec.plan import CasePlan, Recipes
-from normcheck._spec.recipes import asks_for_default, recipe_label
-from normcheck._spec.tensors import input_fill, literal_fill
-from normcheck._spec.tolerances import read_tolerance
+from normcheck._ops.base.op import Op
 
-MAX_SEED = 2**64 - 1
-_MAX_SIZE = 10**29  # so that it is the limit on a tensor's size that refuses
+Values: TypeAlias = Mapping[str, Any]
+
+_TAKEN_AS_GIVEN = (*keys_of("choice", "count", "switch"), "layout", "shape", "tolerance")
 
 
-@dataclass
-class Context:
-    """What the cases of one spec share."""
+def make_case(op: Op, values: Values, id: str = "", suite: str = "") -> Case:
+    """`values` must have a `layout`, and a `shape` in logical order."""
+    attrs = all_attributes(op, values)
+    for attribute in op.attributes:
+        if attribute.is_variant and attrs[attribute.name] == attribute.default:
+            del attrs[attribute.name]
+    keys = {key: values[key] for key in _TAKEN_AS_GIVEN if values.get(key) is not None}
+    keys |= main_dtypes(op, values)
+    case = Case(
+        id=id,
+        op=op.name,
+        output_layout=values.get("output_layout") or values["layout"],
+        attrs=op.complete(attrs, values["shape"]),
+        inputs=_present_inputs(op, values),
+        define=op.definition,
+        suite=suite,
+        **keys,
+    )
+    # Each of these depends on which tensors the case has, and on the types that they have so far.
+    if dtypes := _own_dtypes(op, case, values):
+        case = replace(case, dtypes=dtypes)
+    has_codes = any(d.is_quantized for d in (case.dtype, case.output_dtype, case.param_dtype))
+    if has_codes or values.get("quantization") is not None:
+        case = replace(case, quantization=_scales(op, case, values.get("quantization") or {}))
+    if values.get("memory"):
+        case = replace(case, memory=_memory(op, case, values["memory"]))
+    if case.in_place:
+        _check_in_place(op.input_slots(case)[op.main], next(iter(op.output_slots(case).values())))
+    return case
 
-    file: str
-    stem: str
-    folder: Folder
-    limits: Limits
-    seed: int | None  # replaces the spec's
-    trusted: bool = False  # a tested spec, whose recipes need not be read until they are used
-    # For each entry of a `quantization`, whether some case has that tensor as codes.
-    scales_used: dict[Node, bool] = field(default_factory=dict)
+
+def slots_of(op: Op, case: Case) -> dict[str, Slot]:
+    return {**op.input_slots(case), **op.output_slots(case)}
 
 
-class CaseBuilder:
-    """Reads the keys of a family, with one `chosen` value for each key of its matrix.
+def all_attributes(op: Op, values: Values) -> dict[str, Any]:
+    """An op may declare a trial with lists and whole numbers. A case has tuples and floats."""
 
-    `case` gives the call: shape, types and attributes. `recipes` says how to fill its tensors.
+    def typed(value: Any, kind: str) -> Any:
+        if isinstance(value, list | tuple):
+            return tuple(typed(entry, kind) for entry in value)
+        return float(value) if kind in ("float", "floats") else value
+
+    return {
+        a.name: a.default if values.get(a.name) is None else typed(values[a.name], a.kind)
+        for a in op.attributes
+    }
+
+
+def _present_inputs(op: Op, values: Values) -> tuple[str, ...]:
+    present = tuple(t.name for t in op.inputs if values.get(t.name, not t.is_variant))
+    for tensor in op.inputs:
+        if not (tensor.name in present or tensor.optional):
+            problem = f"{op.name} cannot do without {tensor.name}."
+            advice = "Give a recipe, or leave the key out for random data."
+            raise CaseError(tensor.name, f"{problem} {advice}")
+    return present
+
+
+def misplaced_dtype(dtype: DType, key: str) -> str:
+    """Say why this key cannot have this dtype, if it cannot."""
+    if dtype.is_quantized and not dtype.is_integer and key != "output_dtype":
+        return f"{dtype} is for outputs only. Write it as output_dtype."
+    if dtype == INT32 and key != "param_dtype":
+        return f"{dtype} is for parameters only. Write it as param_dtype."
+    return ""
+
+
+def main_dtypes(op: Op, values: Values) -> dict[str, DType]:
+    """The dtypes of x, of the output and of the parameters, by their keys."""
+
+    def given(key: str) -> DType | None:
+        dtype: DType | None = values.get(key)
+        if dtype and dtype.is_quantized and not op.quantizable:
+            advice = "Use float32, float16 or bfloat16."
+            raise CaseError(key, f"{op.name} takes no quantized tensors. {advice}")
+        if dtype and (problem := misplaced_dtype(dtype, key)):
+            raise CaseError(key, problem)
+        return dtype
+
+    dtype = given("dtype") or FLOAT32
+    if op.outputs[0].scaled_by:
+        output_dtype = values.get("output_dtype") or INT8
+        if output_dtype.itemsize > 1 or output_dtype == UINT8:
+            raise CaseError("output_dtype", f"{op.name} gives codes of int8 or of a float8 type.")
+    else:
+        output_dtype = given("output_dtype") or dtype
+    if op.exact and output_dtype != dtype:
+        problem = f"{op.name} only moves data, so its output is {dtype}, like x."
+        raise CaseError("output_dtype", f"{problem} Remove this key.")
+    scaled = values.get("quantization") or ()
+    are_codes = any(tensor.role == "parameter" and tensor.name in scaled for tensor in op.inputs)
+    default = FLOAT32 if dtype.is_quantized and not are_codes else dtype
+    param_dtype = given("param_dtype") or default
+    return {"dtype": dtype, "output_dtype": output_dtype, "param_dtype": param_dtype}
+
+
+def _own_dtypes(op: Op, case: Case, values: Values) -> dict[str, DType]:
+    """The key `dtypes`, and `output_dtype` for an op whose outputs are all reduced."""
+    asked = listed = values.get("dtypes") or {}
+    if values.get("output_dtype") and all(tensor.role == "statistic" for tensor in op.outputs):
+        asked = {tensor.name: case.output_dtype for tensor in op.outputs} | listed
+    slots = slots_of(op, case) if asked else {}
+    found = {name: new for name, new in asked.items() if name in slots and new != slots[name].dtype}
+    for name, dtype in found.items():
+        if problem := _cannot_have(op, case, slots[name], dtype):
+            raise CaseError(f"dtypes.{name}" if name in listed else "output_dtype", problem)
+    return found
+
+
+def _cannot_have(op: Op, case: Case, slot: Slot, dtype: DType) -> str:
+    """Only what is merely stored may be narrowed, so the bound for the case's dtypes still holds.
+
+    That is a reduced output, the gradient that arrives for one, or the gradient of an input.
     """
+    name, first = slot.name, op.outputs[0]
+    stored = {t.name for t in op.outputs if t.over != "all" or t.gradient_of}
+    stored -= {tensor.scaled_by for tensor in op.outputs}
+    stored |= {t.name for t in op.inputs if t.role == "statistic" and not t.offered}
+    if any(tensor.name == name and tensor.role == "parameter" for tensor in op.inputs):
+        if not (case.param_dtype.is_integer and (dtype.is_integer or dtype == FLOAT32)):
+            return (
+                "only integer parameters may differ, as an int32 beta does beside an int16 "
+                "gamma. Give them one type with param_dtype."
+            )
+    elif name == first.name and first.role == "output":
+        return "write this one as output_dtype."
+    elif name in stored:
+        if dtype.is_quantized or (dtype == FLOAT64 and case.dtype != FLOAT64):
+            return f"{name} can be float32, float16 or bfloat16, but not {dtype}."
+    elif op.exact or dtype != FLOAT32 or not slot.dtype.is_half:
+        return f"{name} would be {slot.dtype}. Only a half type can be replaced, and by float32."
+    return ""
 
-    def __init__(self, family: Family, chosen: Mapping[str, Node], context: Context) -> None:
-        self.family, self.op, self.chosen, self.context = family, family.op, chosen, context
-        self.values = family.values | {
-            name: node for key, node in chosen.items() for name in key.split(JOIN)
-        }
-        for key in VALUE_KEYS:
-            # An explicit null brings back the default; an empty value is a slip.
-            if key in self.values and self.values[key].text and self.values[key].is_null:
-                del self.values[key]
 
-    def plans(self) -> list[CasePlan]:
-        """The plan of the case; or several, if `data: hard` has more kinds than x has groups."""
-        try:
-            case = self.case()
-            if dtypes := formats.own_dtypes(self.values, self.op, case):
-                case = replace(case, dtypes=dtypes)
-            formats_used = (case.dtype, case.output_dtype, case.param_dtype)
-            if "quantization" in self.values or any(d.is_quantized for d in formats_used):
-                case = replace(case, quantization=self.quantization(self.slots(case)))
-            if "memory" in self.values:
-                memory = read_memory(self.values["memory"], self.op, self.slots(case))
-                case = replace(case, memory=memory)
-                self.slots(case)  # for its errors
-        except CaseError as error:
-            raise self.blame(error) from None
-        file, layouts = self.context.file, keys_of("layout")
-        varied = [node for key, node in self.chosen.items() if key not in layouts]
-        where, tensors_key = f"{file}:{self.family.node.line}", (id(self.family), *map(id, varied))
-        expected = self.values.get("expected")
-        expected_where = None if expected is None else f"{file}:{expected.line}"
-        parts, plans = self.data_parts(case), []
-        for part in parts:
-            own = replace(case, id=_with_label(case.id, f"data={part}")) if parts[1:] else case
-            read = partial(self.recipes, case, part)
-            plans.append(CasePlan(own, where, expected_where, (*tensors_key, part), read))
-            if not self.context.trusted:
-                _ = plans[-1].recipes  # for its errors
-        return plans
+def _scales(op: Op, case: Case, given: Mapping[str, Quantization]) -> dict[str, Quantization]:
+    """The scale and zero point of each tensor of codes.
 
-    def slots(self, case: Case) -> list[Slot]:
-        return [*self.op.input_slots(case).values(), *self.op.output_slots(case).values()]
+    An entry for any other tensor is passed over, as another case of the matrix may need it.
+    """
+    found: dict[str, Quantization] = {}
+    for name, slot in slots_of(op, case).items():
+        if slot.quantization is None:
+            continue
+        of_x = found.get("x") if op.exact else None
+        found[name] = scaled = given.get(name) or of_x or Quantization()
+        _check_scales(scaled, slot)
+        if op.exact and (scaled.axis or scaled != (of_x or scaled)):
+            problem = f"{op.name} copies codes, so it takes one scale and one zero point."
+            raise CaseError(f"quantization.{name}", f"{problem} Give them for x only.")
+    return found
 
-    def recipes(self, case: Case, part: str | None) -> Recipes:
-        inputs, outputs = self.op.input_slots(case), self.op.output_slots(case)
-        self.check_sizes(self.slots(case))
-        if case.in_place:
-            self.check_in_place(inputs[self.op.main], next(iter(outputs.values())))
-        return Recipes(self.fills(case, inputs, part), self.expected(outputs))
 
-    def data_parts(self, case: Case) -> Sequence[str | None]:
-        if "data" not in self.values:
-            return [None]
-        node = self.values["data"]
-        data = _data(node)
-        if data == hard.SPARSE and self.op.parameter_sum(case) is None:
-            raise node.error("sparse data are for a backward op with gamma. Write data: hard.")
-        if data != hard.HARD:
-            return [data]
-        return hard.parts(self.op, case) if self.is_left_out(self.op.main) else [hard.MIXED]
-
-    def is_left_out(self, name: str) -> bool:
-        node = self.values.get(name)
-        return node is None or asks_for_default(node)
-
-    def blame(self, error: CaseError) -> Exception:
-        """The op's error, placed at the line of the key that it is about."""
-        key = error.key.rpartition(".")[2]
-        if key in self.values:
-            return self.values[key].error(error.message)
-        return self.values.get("attrs", self.family.node).error(str(error))
-
-    def case(self) -> Case:
-        values, outer = self.values, self.outer
-        shape = self.shape()
-        dtypes = formats.read_dtypes(self.op, values)
-        layout = self.layout("layout", default_layout(len(shape)), dtypes["dtype"])
-        attrs = read_attributes(self.op, values, outer, self.family.node)
-        keys: dict[str, Any] = {
-            name: _plain_value(values[name], KEYS[name])
-            for name in keys_of("choice", "count", "switch")
-            if name in values
-        }
-        if "tolerance" in values:
-            keys["tolerance"] = read_tolerance(values["tolerance"], dtypes["dtype"], layout)
-        output_layout = self.layout("output_layout", layout, dtypes["output_dtype"])
-        keys |= {**dtypes, "layout": layout, "output_layout": output_layout}
-        unused = [a.name for a in self.op.attributes if a.is_variant and attrs[a.name] == a.default]
-        return Case(
-            id=self.id(shape, keys, attrs),
-            op=self.op.name,
-            shape=shape,
-            attrs=self.op.complete({n: v for n, v in attrs.items() if n not in unused}, shape),
-            inputs=self.present_inputs(),
-            define=self.op.definition,
-            suite=self.family.suite,
-            **keys,
+def _check_scales(scaled: Quantization, slot: Slot) -> None:
+    key, dtype, axes = f"quantization.{slot.name}", slot.dtype, slot.layout.axes
+    for zero_point in filter(None, scaled.zero_points or [scaled.zero_point]):
+        if not dtype.is_integer or dtype == INT32:
+            raise CaseError(f"{key}.zero_point", f"{dtype} has no zero point. Remove it.")
+        if not dtype.lowest <= zero_point <= dtype.highest:
+            advice = f"Use {dtype.lowest} to {dtype.highest}."
+            raise CaseError(f"{key}.zero_point", f"{zero_point} does not fit {dtype}. {advice}")
+    if scaled.axis not in axes:
+        advice = (
+            f"Write the list under one of {', '.join(axes)}, as in scale: {{{axes[0]}: [...]}}."
         )
+        raise CaseError(key, f"{slot.name} has no axis {scaled.axis}. {advice}")
 
-    @lazy
-    def written_shape(self) -> Shape:
-        if "shape" not in self.values:
-            raise self.family.node.error(
-                "the key 'shape' is missing. Give x's sizes, such as shape: [2, 19, 5, 7]."
-            )
-        node = self.values["shape"]
-        shape = _shape(node)
-        if len(shape) < self.op.min_rank:
-            axes = default_layout(self.op.min_rank).axes
-            raise node.error(
-                f"{self.op.name} needs at least {len(axes)} axes ({', '.join(axes)}), "
-                f"but {node} has {len(shape)}."
-            )
-        return shape
 
-    @lazy
-    def outer(self) -> Layout:
-        """The layout in whose order the spec is written."""
-        rank = len(self.written_shape)
-        node = self.family.values.get("layout")
-        if node is not None and not node.is_null:
-            dtype = formats.read_dtypes(self.op, self.values)["dtype"]
-            return scalars.layout(node, rank, dtype.itemsize)
-        default = default_layout(rank)
-        entries = self.family.matrix.get("layout", [])
-        if entries and not any(e.is_null or scalars.layout(e, rank) == default for e in entries):
-            raise entries[0].error(
-                f"this list leaves out {default}, so the order of `shape` is unclear. Say it "
-                f"outside the matrix: layout: {default} or layout: {entries[0]}."
-            )
-        return default
-
-    def shape(self) -> Shape:
-        """x's sizes in logical order: those written, with the matrix's in their place."""
-        sizes = dict(zip(self.outer.order, self.written_shape, strict=True))
-        for key, node in self.chosen.items():
-            if key in scalars.AXIS_LETTERS:
-                if key not in sizes:
-                    raise node.error(
-                        f"a tensor of rank {len(sizes)} has no axis {key}. "
-                        f"Choose from: {', '.join(sizes)}."
-                    )
-                sizes[key] = axis_size(node)
-        shape = tuple(sizes[letter] for letter in self.outer.axes)
-        rungs = [key for key, node in self.chosen.items() if isinstance(node, Rung)]
-        if not rungs:
-            return shape
-        attrs = read_attributes(self.op, self.values, self.outer, self.family.node)
-        nearest = dict(zip(self.outer.axes, self.op.nearest_shape(attrs, shape), strict=True))
-        return tuple((nearest if letter in rungs else sizes)[letter] for letter in self.outer.axes)
-
-    def layout(self, key: str, default: Layout, dtype: DType) -> Layout:
-        node = self.values.get(key)
-        return default if node is None else scalars.layout(node, len(default.axes), dtype.itemsize)
-
-    def present_inputs(self) -> tuple[str, ...]:
-        present = []
-        for tensor in self.op.inputs:
-            node = self.values.get(tensor.name)
-            if node is None and tensor.is_variant:
-                continue
-            if node is None or not node.is_null:
-                present.append(tensor.name)
-            elif not tensor.optional:
-                raise node.error(
-                    f"{self.op.name} cannot do without {tensor.name}. "
-                    "Give a recipe, or leave the key out for random data."
+def _memory(op: Op, case: Case, given: Values) -> dict[str, Memory]:
+    """The key `memory`, by tensor. What stands outside any tensor is for all with x's axes."""
+    tensors = {tensor.name for tensor in (*op.inputs, *op.outputs)}
+    shared = {key: part for key, part in given.items() if key not in tensors}
+    found = {}
+    for name, slot in slots_of(op, case).items():
+        own = given.get(name, {})
+        parts = (shared if name in op.like_x else {}) | own
+        letters = "N" if slot.layout.compact else slot.layout.order
+        for key in sorted(parts.keys() - {"offset"}):
+            if strays := "".join(letter for letter in parts[key] if letter not in letters):
+                raise CaseError(
+                    f"memory.{name}.{key}" if key in own else f"memory.{key}",
+                    f"{name} in {slot.layout} has no stride along '{strays[0]}'. "
+                    f"Choose from: {', '.join(letters)}.",
                 )
-        return tuple(present)
+            parts[key] = tuple(sorted(parts[key].items()))
+        if any(parts.values()):
+            found[name] = Memory(**parts)
+    return found
 
-    def id(self, shape: Shape, keys: Mapping[str, Any], attrs: Mapping[str, Any]) -> str:
-        labels = []
-        for key, node in self.chosen.items():
-            if key in attrs:
-                attribute = next(a for a in self.op.attributes if a.name == key)
-                label = attribute_label(attribute, attrs[key])
-            elif key == "shape":
-                label = scalars.joined(self.written_shape, "x")
-            elif key in scalars.AXIS_LETTERS:
-                label = str(shape[self.outer.axes.index(key)])
-            elif key in KEYS:
-                value = keys[key] if key in self.values else "null"
-                label = str(value).lower() if isinstance(value, bool) else str(value)
-            elif key == "seed":
-                label = "null" if node.is_null else str(_seed(node))
-            elif key == "data":
-                label = "null" if node.is_null else _data(node)
-            else:
-                label = recipe_label(node, self.context.folder)
-            labels.append(f"{key}={label}")
-        suffix = f"[{','.join(labels)}]" if labels else ""
-        return f"{self.context.stem}/{self.family.name}{suffix}"
 
-    def check_sizes(self, slots: list[Slot]) -> None:
-        limits = self.context.limits
-        for slot in slots:
-            size = math.prod(slot.shape) * slot.dtype.itemsize
-            if slot.layout.blocks or slot.spread:
-                elements = slot.spread.size if slot.spread else math.prod(slot.physical_shape)
-                size = elements * slot.dtype.itemsize
-            if size > limits.tensor_bytes:
-                with self.values["shape"].blamed():
-                    limits.check("tensor_bytes", size, f"{slot.name} {list(slot.shape)} takes")
-
-    def quantization(self, slots: list[Slot]) -> dict[str, Quantization]:
-        described = formats.described_tensors(self.op, self.values)
-        found = formats.read_quantization(self.op, described, slots)
-        used = self.context.scales_used
-        for name, node in described.items():
-            used[node] = name in found or used.get(node, False)
-        return found
-
-    def check_in_place(self, x: Slot, output: Slot) -> None:
-        for what in ("shape", "dtype", "layout"):
-            if getattr(x, what) != getattr(output, what):
-                raise self.values["in_place"].error(
-                    f"{output.name} cannot share x's memory: its {what} is "
-                    f"{getattr(output, what)}, and x's is {getattr(x, what)}. Make them equal."
-                )
-        if x.spread != output.spread:
-            raise self.values["in_place"].error(
-                f"{output.name} cannot share x's memory, as `memory` sets them apart."
+def _check_in_place(x: Slot, output: Slot) -> None:
+    problem = f"{output.name} cannot share x's memory"
+    for what in ("shape", "dtype", "layout"):
+        own, of_x = getattr(output, what), getattr(x, what)
+        if own != of_x:
+            advice = "Make them equal."
+            raise CaseError(
+                "in_place", f"{problem}: its {what} is {own}, and x's is {of_x}. {advice}"
             )
-
-    def fills(self, case: Case, slots: Mapping[str, Slot], part: str | None) -> dict[str, Fill]:
-        seed = str(_seed(self.values["seed"]) if "seed" in self.values else 0)
-        if self.context.seed is not None:
-            # The seeds of a matrix have to stay apart.
-            seed = (
-                f"{self.context.seed} {seed}" if "seed" in self.chosen else str(self.context.seed)
-            )
-        stream = f"{seed} {self.family.name}"
-        if part in KINDS:
-            stream += f" {part}"
-        group = self.op.data_group(case) if part else None
-        data = hard.HardData(self.op, case, group, part, stream) if part and group else None
-        fills = {}
-        for tensor in self.op.inputs:
-            name = tensor.name
-            if name in slots and not tensor.offered:
-                node, folder = self.values.get(name), self.context.folder
-                fill = input_fill(node, tensor, slots[name], self.outer, stream, folder)
-                if self.is_left_out(name):
-                    source = data.source(tensor, slots[name]) if data else None
-                    source = self.valid(case, tensor, source, fill.recipe.source)
-                    fill = replace(fill, recipe=Recipe(source))
-                fills[name] = fill
-        return fills
-
-    def valid(self, case: Case, tensor: TensorSpec, hard: Source | None, plain: Source) -> Source:
-        """The data of an input that has no recipe, within what the op says of its values."""
-        if tensor.meaning == "whole":
-            plain = valid.WholeNumbers(self.op.whole_values(case, tensor))
-        if tensor.rows.endswith("probabilities"):
-            return valid.Probabilities(tensor.rows.startswith("log"))
-        return valid.Repeated(hard or plain, tensor.rows) if tensor.rows else hard or plain
-
-    def expected(self, slots: Mapping[str, Slot]) -> dict[str, Fill]:
-        if "expected" not in self.values:
-            return {}
-        nodes = scalars.fields(self.values["expected"], list(slots), "output")
-        return {
-            name: literal_fill(node, slots[name], self.outer, self.context.folder)
-            for name, node in nodes.items()
-        }
-
-
-def _with_label(case_id: str, label: str) -> str:
-    if "data=hard" in case_id:
-        return case_id.replace("data=hard", label)
-    return f"{case_id[:-1]},{label}]" if case_id.endswith("]") else f"{case_id}[{label}]"
-
-
-def _plain_value(node: Node, key: Key) -> object:
-    if key.kind == "choice":
-        return scalars.choice(node, key.choices)
-    return scalars.integer(node, 0) if key.kind == "count" else scalars.boolean(node)
-
-
-@once
-def _shape(node: Node) -> Shape:
-    example = "[[2, 8], [3, 5]]" if node.key.endswith("matrix.shape") else "[2, 19, 5, 7]"
-    shape = tuple(map(axis_size, scalars.factors(node, example)))
-    with node.blamed():
-        default_layout(len(shape))
-    return shape
-
-
-@once
-def axis_size(node: Node) -> int:
-    return scalars.integer(node, 1, _MAX_SIZE)
-
-
-@once
-def _data(node: Node) -> str:
-    return scalars.choice(node, hard.DATA)
-
-
-@once
-def _seed(node: Node) -> int:
-    return scalars.integer(node, 0, MAX_SEED)
+    if x.spread != output.spread:
+        raise CaseError("in_place", f"{problem}, as `memory` sets them apart.")

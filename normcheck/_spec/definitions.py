@@ -8,156 +8,271 @@ from typing import Any
 
 from normcheck._core.case import Definition
 from normcheck._core.dtypes import ALL_DTYPES, BOOL, DTYPES, FLOAT64
-from normcheck._core.errors import CaseError, suggest
+from normcheck._core.errors import CaseError, NormcheckError, suggest
 from normcheck._formula.expression import Expression, parts_of
 from normcheck._formula.parser import parse_all, parse_number
 from normcheck._ops import defined_op, find_op
 from normcheck._ops.base.op import Op
-from normcheck._spec import scalars
+from normcheck._spec import forms
+from normcheck._spec.forms import Form, boolean, either, form
+from normcheck._spec.keys import LETTERS, any_dtype, attribute_form
 from normcheck._spec.nodes import KeyValue, Node, once
 
-SECTIONS = {
-    "inputs": "Each is over `all` of x's axes, the reduced `axes`, the `rest`, `none`, or letters.",
-    "attrs": "Numbers, each with its default. The op also has `axes`.",
-    "let": "A formula for each named step that is no output.",
-    "outputs": "A formula for each. It may use the steps and the other outputs.",
-}
-FIXED_DTYPES = "Inputs and outputs that have one dtype in all cases, such as masks and indices."
-SWITCHES = {
-    "backward": "The op takes dNAME for each output too, and gives dNAME for each input.",
-    "keep_brackets": "A kernel may not multiply out a sum while it rounds to a half type.",
-}
-OVER = ("all", "axes", "rest", "none")
-DETAILS = {
-    "sizes": "Its lengths along the axes where they are not x's, such as {C: C // 2}.",
-    "optional": "A case may leave it out, and with it its term or factor.",
-    "gradient": "With false, the backward pass gives none for it.",
-    "values": "`positive`, or the least and the most of the whole numbers that it holds.",
-    "also": "Further whole numbers that it may hold, such as an index that is ignored.",
-    "rows": "Along its last axis, its `halves` or `pairs` are equal, or it has `probabilities`.",
-}
-ROWS = ("halves", "pairs", "probabilities", "log_probabilities")
+MOST_ENTRIES = 64
+_OVER = ("all", "axes", "rest", "none")
 _NAME = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 # A kernel gets these beside its op's own.
 _KEYWORDS = ("axes", "axis_names", "options", "out", "rank", "strides", "scale_axes", "param_axes")
-MOST_ENTRIES = 64
+
+
+@form(either({"enum": list(_OVER)}, LETTERS))
+def _over(node: Node) -> str:
+    text = forms.text(node, "all, axes, rest, none, or axis letters")
+    if text.lower() in _OVER:
+        return text.lower()
+    letters = [forms.axis_letter(letter) for letter in text]
+    if None in letters or len(set(letters)) < len(letters):
+        advice = f"{suggest(text, _OVER)} Or give letters, as in NW."
+        raise node.error(f"'{node}' names no axes. {advice}")
+    return "".join(letter for letter in forms.AXIS_LETTERS if letter in letters)
+
+
+def _formula(what: str) -> Form[str]:
+    schema = {"type": ["string", "integer"]}
+    return Form(lambda node: " ".join(forms.text(node, what).split()), schema)
+
+
+_SIZE = _formula("a size, such as 3 or C // 2")
+_RANGE, _POSITIVE = forms.list_of(_SIZE, "[0, C - 1]", 2), forms.choice(["positive"])
+
+
+@form(either(_POSITIVE.schema, _RANGE.schema))
+def _values(node: Node) -> str | tuple[str, ...]:
+    return _POSITIVE.read(node) if node.items is None else _RANGE.read(node)
+
+
+_SIZES = forms.by_axis(_SIZE).then(lambda _, sizes: tuple(sizes.items()))
+_DETAILS = forms.record(
+    {
+        "over": _over,
+        "sizes": _SIZES.about("Its lengths where they are not x's, such as {C: C // 2}."),
+        "optional": boolean.about("A case may leave it out, and with it its term or factor."),
+        "gradient": boolean.about("With false, the backward pass gives none for it."),
+        "values": _values.about("`positive`, or the least and the most of its whole numbers."),
+        "also": forms.one_or_more(forms.integer(), "[-100]").about(
+            "Further whole numbers that it may hold, such as an index that is ignored."
+        ),
+        "rows": forms.choice(["halves", "pairs", "probabilities", "log_probabilities"]).about(
+            "Along its last axis, its `halves` or `pairs` are equal, or it has `probabilities`."
+        ),
+    },
+    required={"over": "all"},
+)
+
+
+@form(either(_over.schema, _DETAILS.schema))
+def _input(node: Node) -> dict[str, Any]:
+    """A bare word says what it is over."""
+    return {"over": _over.read(node)} if node.entries is None else _DETAILS.read(node)
+
+
+@form({"enum": list(ALL_DTYPES)})
+def _fixed_dtype(node: Node) -> str:
+    dtype = ALL_DTYPES.get(node.text or "") or any_dtype.read(node)
+    if dtype == FLOAT64:
+        raise node.error("float64 is for a whole case. Write dtype: float64.")
+    return dtype.name
+
+
+def _section(entry: Form[Any]) -> Form[dict[str, Any]]:
+    """A mapping whose keys are names that the user chooses."""
+
+    def read(node: Node) -> dict[str, Any]:
+        entries = forms.named(_rejoined(node), lambda key: _name(key, key.text), "{name: ...}")
+        if len(entries) > MOST_ENTRIES:
+            raise node.error(f"there are {len(entries)}, and at most {MOST_ENTRIES} are read.")
+        return {name: entry.read(value) for name, value in entries.items()}
+
+    return Form(read, forms.object_of({}, entry.schema))
+
+
+def _rejoined(section: Node) -> Node:
+    """Inside { }, YAML ends a formula at each comma, and takes what follows for a key."""
+    entries: dict[str, KeyValue] = {}
+    last = ""
+    for key, entry in (section.entries or {}).items():
+        start = (entries[last].value.text or "") if entries else ""
+        if entry.value.text == "" and sum(map(start.count, "([")) > sum(map(start.count, ")]")):
+            whole = replace(entries[last].value, text=f"{start}, {key}", memo=None)
+            entries[last] = entries[last]._replace(value=whole)
+        else:
+            entries[last := key] = entry
+    return replace(section, entries=entries) if entries else section
+
+
+def _name(node: Node, name: str | None) -> str:
+    if not (name and _NAME.fullmatch(name)):
+        raise node.error(f"'{node}' is no name. Use a letter, then up to 39 letters, digits or _.")
+    return name
+
+
+def is_free(name: str, taken: Collection[str]) -> bool:
+    """Whether an input, a step or an output may have this name."""
+    has_meaning = name in taken or name in _KEYWORDS or set(name) <= set(forms.AXIS_LETTERS)
+    return bool(_NAME.fullmatch(name)) and not (has_meaning or keyword.iskeyword(name))
+
+
+_FORMULAS = _section(_formula("a formula"))
+_REQUIRED = {"inputs": "{x: all, gamma: axes}", "outputs": "{y: x * gamma}"}
+DEFINE = forms.record(
+    {
+        "inputs": _section(_input).about(
+            "Each is over `all` of x's axes, the reduced `axes`, the `rest`, `none`, or letters."
+        ),
+        "attrs": _section(forms.number()).about("Numbers with defaults. The op also has `axes`."),
+        "let": _FORMULAS.about("A formula for each named step that is no output."),
+        "outputs": _FORMULAS.about("A formula for each, which may use steps and other outputs."),
+        # The keys are tensors, which can be resolved only once the other sections are read.
+        "dtypes": Form(lambda node: node, forms.object_of({}, _fixed_dtype.schema)).about(
+            "Inputs and outputs that have one dtype in all cases, such as masks and indices."
+        ),
+        "backward": boolean.about(
+            "The op takes dNAME for each output too, and gives dNAME for each input."
+        ),
+        "keep_brackets": boolean.about(
+            "A kernel may not multiply out a sum while it rounds to a half type."
+        ),
+    },
+    required=_REQUIRED,
+)
 
 
 @once
 def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
     """`keys` are those of a case, which share a namespace with the inputs and attributes."""
-    name = _name(op, ["describe"], scalars.text(op, "a name for your op"))
+    name = _name(op, forms.text(op, "a name for your op"))
+    if not is_free(name, ["describe"]):
+        raise op.error(f"the name '{name}' has another meaning here. Choose another.")
     if built_in := find_op(name):
         raise op.error(
             f"{built_in.name} is built in. Give your op another name, such as my_{name}, "
             "or remove `define`."
         )
-    sections = scalars.fields(node, [*SECTIONS, "dtypes", *SWITCHES])
-    for key, example in (("inputs", "{x: all, gamma: axes}"), ("outputs", "{y: x * gamma}")):
-        if key not in sections or sections[key].is_null or sections[key].entries == {}:
-            raise node.error(f"the key '{key}' is missing. Add one, such as {key}: {example}.")
-    taken = set(keys)
-    sections |= {key: _rejoined(sections[key]) for key in ("let", "outputs") if key in sections}
-    inputs, attrs, steps, outputs = (_entries(sections.get(key), taken) for key in SECTIONS)
-    described = {name: _described(entry) for name, entry in inputs.items()}
-    over = {name: _over(keys["over"]) for name, keys in described.items()}
-    dtypes = _dtypes(sections.get("dtypes"), inputs, outputs)
-    details = tuple(
-        (name, key, _detail(key, entry, attrs))
-        for name, keys in described.items()
-        for key, entry in keys.items()
-        if key != "over"
+    sections: dict[str, Any] = {"attrs": {}, "let": {}} | DEFINE.read(node)
+    for key in (key for key in _REQUIRED if not sections[key]):
+        raise node.error(f"the key '{key}' is missing. Add one, such as {key}: {_REQUIRED[key]}.")
+    tensors = forms.record(
+        dict.fromkeys(sections["inputs"] | sections["outputs"], _fixed_dtype), "tensor"
     )
-    main = _main_input(sections["inputs"], over, dtypes, details)
-    texts = {
-        n: " ".join(scalars.text(e, "a formula").split()) for n, e in (steps | outputs).items()
-    }
+    sections["dtypes"] = tensors.read(sections["dtypes"]) if "dtypes" in sections else {}
     try:
-        formulas = parse_all(texts, inputs, attrs)
+        _check_names(sections, set(keys))
+        found = _checked_op(name, sections)
     except CaseError as error:
-        raise (steps | outputs)[error.key].error(error.message) from None
-    _check_use(formulas, inputs, attrs, steps, outputs, details)
-    is_backward, keep_brackets = (k in sections and scalars.boolean(sections[k]) for k in SWITCHES)
-    for clash in (name for name in (*inputs, *outputs) if is_backward and f"d{name}" in taken):
-        problem = f"the gradient of {clash} is d{clash}, but that name has another meaning here."
-        raise (inputs | outputs)[clash].error(f"{problem} Rename one of them.")
-    definition = Definition(
-        tuple({main: "all", **over}.items()),
-        tuple((name, scalars.finite(entry)) for name, entry in attrs.items()),
-        tuple((name, texts[name]) for name in outputs),
-        is_backward,
-        tuple((name, texts[name]) for name in steps),
-        tuple(dtypes.items()),
-        details,
-        keep_brackets,
-    )
-    found = defined_op(name, definition)
-    for attribute in found.attributes[1:]:
-        read = scalars.integer if attribute.kind == "int" else scalars.finite
-        read(attrs[attribute.name], attribute.minimum)
-    for tensor in (tensor for tensor in found.inputs if tensor.meaning == "whole"):
-        _check_whole_values(inputs[tensor.name], tensor.name, formulas, definition)
-    if not found.outputs:
-        raise sections["backward"].error("no output has a gradient for any input.")
+        raise node.at(*error.key.split(".")).error(error.message) from None
+    for attribute in found.attributes[1:]:  # only the op knows which are counts
+        attribute_form(attribute).read(node.at("attrs", attribute.name))
     return found
 
 
-def is_free(name: str, taken: Collection[str]) -> bool:
-    """Whether an input, a step or an output may have this name."""
-    has_meaning = name in taken or name in _KEYWORDS or set(name) <= set(scalars.AXIS_LETTERS)
-    return bool(_NAME.fullmatch(name)) and not (has_meaning or keyword.iskeyword(name))
+def _check_names(sections: Mapping[str, Any], taken: set[str]) -> None:
+    for section in ("inputs", "attrs", "let", "outputs"):
+        for name in sections[section]:
+            if not is_free(name, taken):
+                problem = f"the name '{name}' has another meaning here."
+                raise CaseError(f"{section}.{name}", f"{problem} Choose another.")
+            taken.add(name)
+    for section in ("inputs", "outputs") if sections.get("backward") else ():
+        for name in (name for name in sections[section] if f"d{name}" in taken):
+            problem = f"the gradient of {name} is d{name}, but that name has another meaning here."
+            raise CaseError(f"{section}.{name}", f"{problem} Rename one of them.")
 
 
-def _main_input(
-    node: Node,
-    over: Mapping[str, str],
-    dtypes: Mapping[str, str],
-    details: Collection[tuple[str, str, Any]],
-) -> str:
+def _checked_op(name: str, sections: Mapping[str, Any]) -> Op:
+    inputs, attrs, steps, outputs = (sections[key] for key in ("inputs", "attrs", "let", "outputs"))
+    dtypes = sections["dtypes"]
+    for output in (output for output in outputs if output in dtypes):
+        dtype = ALL_DTYPES[dtypes[output]]
+        if dtype.is_integer and (dtype.name not in DTYPES or dtype.itemsize > 2):
+            problem = f"an output has floats, or codes of up to 16 bits, but not {dtype}."
+            raise CaseError(f"dtypes.{output}", problem)
+    try:
+        formulas = parse_all(steps | outputs, inputs, attrs)
+    except CaseError as error:
+        section = "let" if error.key in steps else "outputs"
+        raise CaseError(f"{section}.{error.key}", error.message) from None
+    over = {_main_input(inputs, dtypes): "all"} | {n: keys["over"] for n, keys in inputs.items()}
+    _check_use(formulas, sections)
+    definition = Definition(
+        inputs=tuple(over.items()),
+        attrs=tuple(attrs.items()),
+        outputs=tuple(outputs.items()),
+        backward=sections.get("backward", False),
+        let=tuple(steps.items()),
+        dtypes=tuple(dtypes.items()),
+        details=tuple(
+            (n, *item) for n in inputs for item in inputs[n].items() if item[0] != "over"
+        ),
+        keep_brackets=sections.get("keep_brackets", False),
+    )
+    op = defined_op(name, definition)
+    gathers = (part for part in parts_of(formulas.values()) if part.applies("gather"))
+    indices = {index for part in gathers for index in part.operands[1].names}
+    for whole in (tensor.name for tensor in op.inputs if tensor.meaning == "whole"):
+        if not (whole in indices or "values" in inputs[whole] or dtypes.get(whole) == BOOL.name):
+            advice = "so it needs a range, as in {over: rest, values: [0, 9]}"
+            raise CaseError(f"inputs.{whole}", f"{whole} is no index, {advice}.")
+    if not op.outputs:
+        raise CaseError("backward", "no output has a gradient for any input.")
+    return op
+
+
+def _main_input(inputs: Mapping[str, dict[str, Any]], dtypes: Mapping[str, str]) -> str:
     """The one that a case's shape and dtype describe: x, or else the first that can be."""
-    special = {name for name, dtype in dtypes.items() if ALL_DTYPES[dtype].is_quantized}
-    special |= {name for name, key, value in details if key == "optional" and value}
-    sizes = ((name, value) for name, key, value in details if key == "sizes")
-    special |= {name for name, own in sizes if not all(text.isdigit() for _, text in own)}
-    fitting = [name for name in over if over[name] == "all" and name not in special]
+    fitting = [
+        name
+        for name, keys in inputs.items()
+        if keys["over"] == "all" and not keys.get("optional")
+        if not (name in dtypes and ALL_DTYPES[dtypes[name]].is_quantized)
+        if all(size.isdigit() for _, size in keys.get("sizes", ()))
+    ]
     if not fitting:
-        raise node.error(
+        raise CaseError(
+            "inputs",
             "`shape` describes the first input of floats that is over `all` and not optional, and "
-            "there is none. Write one, such as x: all."
+            "there is none. Write one, such as x: all.",
         )
-    has_own_sizes = {name for name, key, _ in details if key == "sizes"}
-    return "x" if "x" in fitting and "x" not in has_own_sizes else fitting[0]
+    return "x" if "x" in fitting and "sizes" not in inputs["x"] else fitting[0]
 
 
-def _check_use(
-    formulas: Mapping[str, Expression],
-    inputs: Mapping[str, Node],
-    attrs: Mapping[str, Node],
-    steps: Mapping[str, Node],
-    outputs: Mapping[str, Node],
-    details: Collection[tuple[str, str, Any]],
-) -> None:
-    parts = parts_of(formulas[name] for name in outputs)
+def _check_use(formulas: Mapping[str, Expression], sections: Mapping[str, Any]) -> None:
+    inputs, attrs, steps, outputs = (sections[key] for key in ("inputs", "attrs", "let", "outputs"))
+    results = [formulas[name] for name in outputs]
+    parts = parts_of(results)
     used = {str(part) for part in parts if not part.operands}
     used |= {name for name in steps if formulas[name] in parts}
-    used |= set(re.findall(r"\w+", str([value for _, _, value in details])))
+    for name, keys in inputs.items():
+        ends = keys["values"] if isinstance(keys.get("values"), tuple) else ()
+        sizes = [*(("sizes", size) for _, size in keys.get("sizes", ()))]
+        for key, size in [*sizes, *(("values", end) for end in ends)]:
+            try:
+                parse_number(size, attrs)
+            except NormcheckError as error:
+                raise CaseError(f"inputs.{name}.{key}", str(error)) from None
+            used.update(re.findall(r"\w+", size))
     if any("G" in part.axes for part in parts):
         if len(named := attrs.keys() & {"groups", "block"}) != 1:
-            problem = (
-                "G needs one of the attributes `groups` and `block`, as in attrs: {groups: 8}."
-            )
-            raise next(iter(outputs.values())).error(problem)
+            problem = "G needs one of the attributes `groups` and `block`"
+            raise CaseError("outputs", f"{problem}, as in attrs: {{groups: 8}}.")
         used |= named
-    for name, entry in outputs.items():
-        if formulas[name].names.isdisjoint(inputs):
-            raise entry.error("this depends on no input.")
-    for name, entry in {**inputs, **attrs, **steps}.items():
-        if name not in used:
-            raise entry.error(f"no formula uses {name}. Use it, or remove it.")
-    optional = {name for name, key, value in details if key == "optional" and value}
-    for name in optional:
-        if problem := _cannot_drop_out(name, parts, [formulas[each] for each in outputs], inputs):
-            raise inputs[name].error(f"{name} cannot be optional: {problem}.")
+    for name in (name for name in outputs if formulas[name].names.isdisjoint(inputs)):
+        raise CaseError(f"outputs.{name}", "this depends on no input.")
+    for section in ("inputs", "attrs", "let"):
+        for name in (name for name in sections[section] if name not in used):
+            raise CaseError(f"{section}.{name}", f"no formula uses {name}. Use it, or remove it.")
+    for name in (name for name in inputs if inputs[name].get("optional")):
+        if problem := _cannot_drop_out(name, parts, results, inputs):
+            raise CaseError(f"inputs.{name}", f"{name} cannot be optional: {problem}.")
 
 
 def _cannot_drop_out(
@@ -177,106 +292,3 @@ def _cannot_drop_out(
         if any(map(has_only_it, step.operands)) and not is_term:
             return f"it is no mere term or factor of {step.summary}"
     return ""
-
-
-def _check_whole_values(
-    node: Node, name: str, formulas: Mapping[str, Expression], definition: Definition
-) -> None:
-    indices = (p.operands[1] for p in parts_of(formulas.values()) if p.applies("gather"))
-    is_known = "values" in definition.details_of(name) or (name, BOOL.name) in definition.dtypes
-    if not (is_known or any(name in index.names for index in indices)):
-        raise node.error(
-            f"{name} is no index, so it needs a range, as in {{over: rest, values: [0, 9]}}."
-        )
-
-
-def _described(node: Node) -> dict[str, Node]:
-    """An input's keys. A bare word says what it is over."""
-    keys = {"over": node} if node.entries is None else scalars.fields(node, ["over", *DETAILS])
-    if "over" not in keys:
-        raise node.error("the key 'over' is missing. Add one, such as over: all.")
-    return keys
-
-
-def _detail(key: str, node: Node, attrs: Collection[str]) -> Any:
-    def size(entry: Node) -> str:
-        text = " ".join(scalars.text(entry, "a size, such as 3 or C // 2").split())
-        with entry.blamed():
-            parse_number(text, attrs)
-        return text
-
-    match key:
-        case "sizes":
-            entries = scalars.fields(node, [*scalars.AXIS_LETTERS], "axis")
-            return tuple((letter, size(entry)) for letter, entry in entries.items())
-        case "values" if node.items is None:
-            return scalars.choice(node, ["positive"])
-        case "values":
-            return tuple(map(size, scalars.items(node, "[0, C - 1]", 2)))
-        case "also":
-            return tuple(map(scalars.integer, node.items or [node]))
-        case "rows":
-            return scalars.choice(node, ROWS)
-    return scalars.boolean(node)
-
-
-def _dtypes(node: Node | None, inputs: Collection[str], outputs: Collection[str]) -> dict[str, str]:
-    entries = {} if node is None else scalars.fields(node, [*inputs, *outputs], "tensor")
-    found = {}
-    for name, entry in entries.items():
-        dtype = ALL_DTYPES.get(entry.text or "") or scalars.dtype(entry)
-        if (
-            name in outputs
-            and dtype.is_integer
-            and (dtype.name not in DTYPES or dtype.itemsize > 2)
-        ):
-            raise entry.error(f"an output has floats, or codes of up to 16 bits, but not {dtype}.")
-        if dtype == FLOAT64:
-            raise entry.error("float64 is for a whole case. Write dtype: float64.")
-        found[name] = dtype.name
-    return found
-
-
-def _rejoined(outputs: Node) -> Node:
-    """Inside { }, YAML ends a formula at each comma, and takes what follows for a key."""
-    entries: dict[str, KeyValue] = {}
-    last = ""
-    for key, entry in (outputs.entries or {}).items():
-        start = (entries[last].value.text or "") if entries else ""
-        if entry.value.text == "" and sum(map(start.count, "([")) > sum(map(start.count, ")]")):
-            whole = replace(entries[last].value, text=f"{start}, {key}", memo=None)
-            entries[last] = replace(entries[last], value=whole)
-        else:
-            entries[last := key] = entry
-    return replace(outputs, entries=entries) if entries else outputs
-
-
-def _entries(section: Node | None, taken: set[str]) -> dict[str, Node]:
-    """Adds their names to `taken`."""
-    if section is None:
-        return {}
-    entries = scalars.named(section, lambda key: _name(key, taken, key.text or ""), "{name: ...}")
-    if len(entries) > MOST_ENTRIES:
-        raise section.error(f"there are {len(entries)}, and at most {MOST_ENTRIES} are read.")
-    taken.update(entries)
-    return entries
-
-
-def _name(node: Node, taken: Collection[str], name: str) -> str:
-    if not _NAME.fullmatch(name):
-        raise node.error(f"'{node}' is no name. Use a letter, then up to 39 letters, digits or _.")
-    if not is_free(name, taken):
-        raise node.error(f"the name '{name}' has another meaning here. Choose another.")
-    return name
-
-
-def _over(node: Node) -> str:
-    text = scalars.text(node, "all, axes, rest, none, or axis letters")
-    if text.lower() in OVER:
-        return text.lower()
-    letters = [scalars.axis_letter(letter) for letter in text]
-    if None in letters or len(set(letters)) < len(letters):
-        raise node.error(
-            f"'{node}' names no axes. {suggest(text, OVER)} Or give letters, as in NW."
-        )
-    return "".join(letter for letter in scalars.AXIS_LETTERS if letter in letters)

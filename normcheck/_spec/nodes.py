@@ -11,12 +11,13 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import yaml
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
+from normcheck._core.spellings import accepted_name
 
 MAX_DEPTH = 32  # the language itself needs 11
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -66,6 +67,14 @@ class Node:
     def error(self, message: str) -> SpecError:
         return SpecError(self.line, f"{self.key}: {message}" if self.key else message)
 
+    def at(self, *path: str) -> "Node":
+        """Follow these keys, in any spelling, as far as they are there, to place an error."""
+        if not (path and self.entries):
+            return self
+        spellings = [path[0], *(key for key in self.entries if accepted_name(key, path[:1]))]
+        found = [self.entries[key].value for key in spellings if key in self.entries]
+        return found[0].at(*path[1:]) if found else self
+
     @contextmanager
     def blamed(self) -> Iterator[None]:
         """Give this node's place to an error that has none."""
@@ -96,11 +105,10 @@ class Node:
         yield "]" if is_list else "}"
 
 
-@dataclass(slots=True)
-class KeyValue:
+class KeyValue(NamedTuple):
     key: Node
     value: Node
-    merged: bool = False  # came through `<<`, so the mapping's own keys override it
+    is_merged: bool = False  # came through `<<`, so the mapping's own keys override it
 
 
 def once(read: Callable[Concatenate[Node, _P], _T]) -> Callable[Concatenate[Node, _P], _T]:
@@ -243,7 +251,7 @@ def _merged(value: Node, entries: dict[str, KeyValue]) -> dict[str, KeyValue]:
         if source.entries is None:
             raise value.error("a merge takes a mapping or a list of them, as in <<: *defaults.")
         for text, entry in source.entries.items():
-            entries.setdefault(text, KeyValue(entry.key, entry.value, merged=True))
+            entries.setdefault(text, KeyValue(entry.key, entry.value, is_merged=True))
     return entries
 
 

@@ -1,94 +1,161 @@
-"""Recipes for tensors, as they are written."""
+"""Recipes as a spec writes them, and the checks that one fits its tensor."""
 
 import hashlib
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from normcheck._core.dtypes import Array
-from normcheck._spec import scalars
-from normcheck._spec.data_files import SUFFIXES, Folder, read_file, written_path
-from normcheck._spec.fills import Overwrite, Recipe, sources
-from normcheck._spec.fills.fill import AxisPattern
+from normcheck._core.boxes import Shape, box_shape, split
+from normcheck._core.case import Slot
+from normcheck._core.dtypes import FLOAT64, Array, DType
+from normcheck._core.layouts import Layout
+from normcheck._ops.base.op import TensorSpec
+from normcheck._spec import forms
+from normcheck._spec.data_files import SUFFIXES, Extent, Folder
+from normcheck._spec.fills.sources import NORMAL_TAIL, RANDOM, Fill, Overwrite, Placement, Recipe
+from normcheck._spec.forms import Form, any_number, by_axis, either, form, list_of, number
 from normcheck._spec.nodes import Node, once
-from normcheck._spec.schema_parts import (
-    NAME,
-    Schema,
-    either,
-    integer,
-    list_of,
-    mapping,
-    number,
-    ref,
+
+_LITERAL_BASES = ("values", "file", "constant")
+
+
+def label_of(value: object) -> str:
+    """A value as it stands in a case's id. A number has the shortest spelling that reads back."""
+    match value:
+        case None | bool():
+            return "null" if value is None else str(value).lower()
+        case float():
+            return repr(value).removesuffix(".0")
+        case Recipe():
+            return value.label
+        case (float(), *_):
+            return _joined(value)
+        case tuple():  # sizes, or a start and an end for each axis
+            return "x".join(_joined(n) if isinstance(n, tuple) else str(n) for n in value)
+    return str(value)
+
+
+def _joined(numbers: Iterable[object]) -> str:
+    return ":".join(map(label_of, numbers))
+
+
+def _within_float64(node: Node, ends: tuple[float, ...]) -> tuple[float, ...]:
+    if math.isinf(ends[1] - ends[0]):
+        raise node.error(f"{node} spans more than float64 can hold. Narrow it.")
+    return ends
+
+
+def _ascending(node: Node, ends: tuple[float, ...]) -> tuple[float, ...]:
+    if ends[0] > ends[1]:
+        raise node.error(f"{node} runs backwards. Write [low, high].")
+    if ends[0] == math.inf or ends[1] == -math.inf:
+        raise node.error(f"{node} leaves no finite value. Write [low, high].")
+    return ends
+
+
+def _normal(node: Node, mean_and_std: tuple[float, ...]) -> tuple[float, ...]:
+    if mean_and_std[1] < 0:
+        raise node.error(f"std must not be negative, but is {mean_and_std[1]:g}.")
+    _within_float64(node, _tails(*mean_and_std))
+    return mean_and_std
+
+
+def _tails(mean: float, std: float) -> tuple[float, float]:
+    return mean - NORMAL_TAIL * std, mean + NORMAL_TAIL * std
+
+
+@form(forms.array_of(either(any_number.schema, forms.ref("values"))))
+def _values(node: Node) -> Array:
+    entries = forms.items(node, "[1, 2, 3]")
+    if all(entry.items is None for entry in entries):
+        return np.array([any_number.read(entry) for entry in entries])
+    rows = [_values.read(entry) for entry in entries]
+    for entry, row in zip(entries, rows, strict=True):
+        if row.shape != rows[0].shape:
+            commas = forms.tight_commas(entry) + forms.tight_commas(entries[0])
+            advice = forms.COMMA_ADVICE if any(commas) else ""
+            raise entry.error(
+                f"the nested lists are uneven: {entry} has the shape {list(row.shape)}, and the "
+                f"first {list(rows[0].shape)}. Make them equal. {advice}"
+            )
+    return np.stack(rows)
+
+
+@form({"type": "string"})
+def _path(node: Node) -> str:
+    return forms.text(node, "the path of a file").replace("\\", "/")
+
+
+def _in_logical_order(node: Node, by_letter: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    """So the order of the keys changes no rounding and no id."""
+    return tuple((axis, by_letter[axis]) for axis in forms.AXIS_LETTERS if axis in by_letter)
+
+
+def _range(end: Form[Any]) -> Form[tuple[float, ...]]:
+    return list_of(end, "[low, high]", 2).then(_ascending).about("[low, high], both included.")
+
+
+_NORMAL = list_of(number(), "[mean, std]", 2).then(_normal)
+_RAMP = list_of(number(), "[first, last]", 2).then(_within_float64)
+_CHOICE = list_of(any_number, "[0, 0, 1]").then(forms.without_decimal_commas)
+_FACTORS = forms.one_or_more(number(), "[1, 10]").then(forms.without_decimal_commas)
+_PATTERN = by_axis(_FACTORS).then(_in_logical_order)
+_OVERWRITE = forms.record(
+    {"at": by_axis(forms.integer()).then(_in_logical_order), "value": any_number},
+    required={"at": "{N: 1, C: -1}", "value": "nan"},
+).then(lambda _, parts: Overwrite(**parts))
+
+BASES: dict[str, Form[Any]] = {
+    "normal": _NORMAL.about("[mean, std]"),
+    "uniform": _range(number()).then(_within_float64),
+    "constant": any_number.about("One value everywhere."),
+    "values": _values.shared("values").about("Flat or nested, in the order of `layout`."),
+    "file": _path.about("From the spec: x.npy, x.bin[:DTYPE], a.npz[:NAME], a.safetensors[:NAME]."),
+    "ramp": _RAMP.about("[first, last], evenly over the tensor in logical order."),
+    "choice": _CHOICE.about("Each entry is equally likely."),
+    "integers": _range(forms.integer()),
+}
+CHANGES: dict[str, Form[Any]] = {  # in the order of the fields of `Recipe`
+    "scale": _PATTERN.about("Factors that repeat along an axis."),
+    "shift": _PATTERN.about("Offsets that repeat along an axis, added after `scale`."),
+    "clip": _range(number(may_be_infinite=True)).about("[low, high], applied after `shift`."),
+    "set": forms.one_or_more(_OVERWRITE, "[{at: {N: 1, C: -1}, value: nan}]").about(
+        "Elements or slices to overwrite, last."
+    ),
+}
+_PARTS = forms.record(
+    {**BASES, **CHANGES, "name": forms.any_name.about("Stands for this matrix entry in the id.")}
 )
+_NO_OTHER_BASE = {
+    base: {"propertyNames": {"not": {"enum": sorted(BASES.keys() - {base})}}} for base in BASES
+}
 
 
-@dataclass(frozen=True, eq=False)
-class WrittenRecipe:
-    """A recipe as the spec has it, before it is held against the shape and dtype of a tensor."""
-
-    parts: dict[str, Node]
-    base: str | None  # the key of the source; None where the tensor's default is meant
-    source: sources.Source | None
-    changes: tuple[Any, ...]  # one for each of CHANGES; empty where it is not given
-
-    def recipe(self, default: sources.Source) -> Recipe:
-        return Recipe(self.source or default, *self.changes)
-
-
-class RecipeKey(NamedTuple):
-    read: Callable[..., Any]  # from its node; a base is given the spec's folder too
-    schema: Schema
-    help: str
-
-
-def asks_for_default(node: Node) -> bool:
-    return (node.text or "").lower() in ("random", "default")
-
-
+@form(_PARTS.schema | {"dependencies": _NO_OTHER_BASE})
 @once
-def read_recipe(node: Node, folder: Folder) -> WrittenRecipe:
-    if node.entries is None and not asks_for_default(node):
+def _recipe(node: Node) -> Recipe | str:
+    if (node.text or "").lower() in (RANDOM, "default"):
+        return RANDOM
+    if node.entries is None:
         raise node.error(f"'{node}' is no recipe. {_recipe_advice(node)}")
-    parts = {} if node.entries is None else scalars.fields(node, RECIPE_KEYS)
-    bases = [key for key in parts if key in BASES]
-    if len(bases) > 1:
-        raise node.error(
-            f"a recipe has one base, but here are {bases[0]} and {bases[1]}. Keep one."
-        )
-    base = bases[0] if bases else None
-    source = BASES[base].read(parts[base], folder) if base else None
-    changes = tuple(key.read(parts[name]) if name in parts else () for name, key in CHANGES.items())
-    return WrittenRecipe(parts, base, source, changes)
-
-
-@once
-def recipe_label(node: Node, folder: Folder) -> str:
-    """A recipe as it stands in a case's id. What is too long to spell out becomes a digest."""
-    if node.is_null:
-        return "null"
-    as_written = read_recipe(node, folder)
-    if "name" in as_written.parts:
-        return str(_LABEL.read(as_written.parts["name"]))
-    label = as_written.base or "random"
-    rest = repr(as_written.changes).encode() if any(as_written.changes) else b""
-    match as_written.source:
-        case sources.Values(values):
-            rest += values.astype("<f8").tobytes()
-        case sources.File():
-            label += ":" + written_path(as_written.parts["file"])
-        case sources.Choice(options):
-            label += ":" + scalars.joined(options)
-        case sources.Normal(a, b) | sources.Uniform(a, b) | sources.Ramp(a, b):
-            label += ":" + scalars.joined((a, b))
-        case sources.Integers(low, high):
-            label += ":" + scalars.joined((low, high))
-        case sources.Constant(value):
-            label += ":" + scalars.show(value)
-    return f"{label}+{hashlib.sha256(rest).hexdigest()[:8]}" if rest else label
+    parts = _PARTS.read(node)
+    base, *others = [key for key in parts if key in BASES] or [""]
+    if others:
+        raise node.error(f"a recipe has one base, but here are {base} and {others[0]}. Keep one.")
+    given = parts.get(base, ())
+    arguments = given if isinstance(given, tuple) else (given,)
+    changes = tuple(parts.get(key, ()) for key in CHANGES)
+    # What is too long to spell out in an id becomes a digest.
+    label, rest = base or RANDOM, repr(changes).encode() if any(changes) else b""
+    if base == "values":
+        rest += given.astype("<f8").tobytes()
+    elif base:
+        label += f":{_joined(arguments)}"
+    label += f"+{hashlib.sha256(rest).hexdigest()[:8]}" if rest else ""
+    return replace(Recipe(base, arguments, *changes), label=parts.get("name", label))
 
 
 def _recipe_advice(node: Node) -> str:
@@ -99,140 +166,162 @@ def _recipe_advice(node: Node) -> str:
     return "Write random, or a mapping such as {normal: [0, 1]}, {constant: 3} or {values: [...]}."
 
 
-def _uniform(node: Node, _: Folder) -> sources.Uniform:
-    return sources.Uniform(*_ascending(node, _ends(node, "[low, high]")))
+def _literal(node: Node, recipe: Recipe | str) -> Recipe:
+    if not (isinstance(recipe, Recipe) and recipe.base in _LITERAL_BASES):
+        raise node.error(f"a literal answer needs one of: {', '.join(_LITERAL_BASES)}.")
+    return recipe
 
 
-def _ramp(node: Node, _: Folder) -> sources.Ramp:
-    return sources.Ramp(*_ends(node, "[first, last]"))
+RECIPE = _recipe.shared("recipe")
+_HAS_A_LITERAL_BASE = either(*({"required": [base]} for base in _LITERAL_BASES))
+LITERAL = Form(RECIPE.then(_literal).read, {"allOf": [RECIPE.schema, _HAS_A_LITERAL_BASE]})
 
 
-def _integers(node: Node, _: Folder) -> sources.Integers:
-    low, high = map(scalars.integer, scalars.items(node, "[low, high]", 2))
-    _ascending(node, (low, high))
-    return sources.Integers(low, high)
+def input_recipe(
+    node: Node, tensor: TensorSpec, slot: Slot, outer: Layout, folder: Folder
+) -> Recipe:
+    """The recipe of `node`, checked against its tensor. `outer` is the spec's own layout."""
+    zero = slot.quantization.zero_point if slot.quantization else 0
+    least = zero if tensor.non_negative else None
+    default = Recipe().with_a_base(tensor, slot)
+    return _fitted(node, default, _as_written(slot, outer), outer, folder, slot.dtype, least)
 
 
-def _constant(node: Node, _: Folder) -> sources.Constant:
-    return sources.Constant(scalars.number(node))
+def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
+    recipe = _fitted(node, Recipe(), _as_written(slot, outer), outer, folder, FLOAT64, None)
+    return Fill(recipe, Placement(slot.shape, slot.layout.axes, ""), FLOAT64)
 
 
-def _choice(node: Node, _: Folder) -> sources.Choice:
-    scalars.refuse_decimal_commas(node)
-    return sources.Choice(tuple(map(scalars.number, scalars.items(node, "[0, 0, 1]"))))
-
-
-def _literal(node: Node, _: Folder) -> sources.Values:
-    return sources.Values(_values(node))
-
-
-def _normal(node: Node, _: Folder) -> sources.Normal:
-    mean, std = scalars.items(node, "[mean, std]", 2)
-    source = sources.Normal(scalars.finite(mean), scalars.finite(std, 0))
-    _refuse_overflow(node, source.extent.low, source.extent.high)
-    return source
-
-
-def _refuse_overflow(node: Node, first: float, last: float) -> None:
-    if math.isinf(last - first):
-        raise node.error(f"{node} spans more than float64 can hold. Narrow it.")
-
-
-def _ends(node: Node, example: str) -> tuple[float, float]:
-    first, last = map(scalars.finite, scalars.items(node, example, 2))
-    _refuse_overflow(node, first, last)
-    return first, last
-
-
-def _ascending(node: Node, ends: tuple[float, float]) -> tuple[float, float]:
-    if ends[0] > ends[1]:
-        raise node.error(f"{node} runs backwards. Write [low, high].")
-    return ends
-
-
-def _clip(node: Node) -> tuple[float, float]:
-    low, high = map(scalars.bound, scalars.items(node, "[low, high]", 2))
-    if low == math.inf or high == -math.inf:
-        raise node.error(f"{node} leaves no finite value. Write [low, high].")
-    return _ascending(node, (low, high))
+def _as_written(slot: Slot, outer: Layout) -> Slot:
+    """The slot in the spec's own layout, so that the cases in other layouts share one check."""
+    return Slot(slot.name, slot.shape, slot.dtype, outer.restricted_to(slot.layout.axes))
 
 
 @once
-def _values(node: Node) -> Array:
-    entries = scalars.items(node, "[1, 2, 3]")
-    if all(entry.items is None for entry in entries):
-        return np.array([scalars.number(entry) for entry in entries])
-    rows = [_values(entry) for entry in entries]
-    for entry, row in zip(entries, rows, strict=True):
-        if row.shape != rows[0].shape:
-            commas = scalars.has_tight_comma(entry) or scalars.has_tight_comma(entries[0])
-            advice = scalars.COMMA_ADVICE if commas else ""
-            raise entry.error(
-                f"the nested lists are uneven: {entry} has the shape {list(row.shape)}, and the "
-                f"first {list(rows[0].shape)}. Make them equal. {advice}"
+def _fitted(
+    node: Node,
+    default: Recipe,
+    slot: Slot,
+    outer: Layout,
+    folder: Folder,
+    dtype: DType,
+    least: int | None,
+) -> Recipe:
+    """Check that the values fit `dtype` whatever the seed, and that none is below `least`."""
+    recipe = RECIPE.read(node)
+    assert isinstance(recipe, Recipe)
+    base, layout = node.at(recipe.base), slot.layout
+    if not recipe.base:
+        recipe = replace(recipe, base=default.base, arguments=default.arguments)
+    if recipe.base in ("values", "file"):
+        [values] = recipe.arguments
+        with base.blamed():
+            if recipe.base == "file":
+                values, layout = folder.values_for(slot, values, outer)
+            _check_shape(base, np.shape(values), slot.shape, layout)
+        recipe = replace(recipe, arguments=(values, layout))
+    _check_axes(node, recipe, dict(zip(layout.axes, slot.shape, strict=True)))
+    extent = _extent(recipe, slot)
+    (_check_codes if dtype.is_integer else _check_range)(base, recipe, extent, dtype)
+    lowest = -math.inf if "-inf" in extent.non_finite else extent.low
+    if least is not None and lowest < least:
+        what = "negative" if least == 0 else f"negative (below its zero point, {least})"
+        raise base.error(
+            f"this input must not be {what}, but the recipe reaches {lowest:g}. "
+            f"Change it, or add clip: [{least}, inf]."
+        )
+    return recipe
+
+
+def _extent(recipe: Recipe, slot: Slot) -> Extent:
+    """A continuous range counts as whole numbers, as nobody minds its being rounded."""
+    if recipe.base == "file":
+        extent: Extent = recipe.arguments[0].extent
+    elif recipe.base in ("values", "choice", "constant"):
+        extent = Extent().including(
+            recipe.arguments[0] if recipe.base == "values" else recipe.arguments
+        )
+    else:
+        ends = _tails(*recipe.arguments) if recipe.base == "normal" else recipe.arguments
+        extent = Extent(min(ends), max(ends))
+    if recipe.scale or recipe.shift or recipe.clip:
+        extent = _adjusted_extent(recipe, extent, slot)
+    return extent.including([overwrite.value for overwrite in recipe.overwrites])
+
+
+def _adjusted_extent(recipe: Recipe, before: Extent, slot: Slot) -> Extent:
+    """Each change is monotonic, so the ends before them, over one period, give the new ends."""
+    period = tuple(
+        min(size, math.lcm(*(len(p) for a, p in recipe.scale + recipe.shift if a == letter)))
+        for letter, size in zip(slot.layout.axes, slot.shape, strict=True)
+    )
+    ends = (before.low, before.high) if before.low <= before.high else ()
+    extent = Extent()
+    for end in (*ends, *map(float, before.non_finite)):
+        for box in split(period):
+            values = np.full(box_shape(box), end, np.float64)
+            recipe.adjust(values, slot.layout.axes, box)
+            if end in ends and np.isinf(values).any():
+                return Extent(-math.inf, math.inf)
+            extent = extent.including(values)
+    return extent._replace(has_fractions=before.has_fractions)
+
+
+def _check_shape(node: Node, given: Shape, shape: Shape, written: Layout) -> None:
+    wanted = written.physical_shape(shape)
+    count = math.prod(given)
+    described = f"the tensor's shape is {list(wanted)} ({written})"
+    if count != math.prod(wanted):
+        commas = count > math.prod(wanted) and any(forms.tight_commas(node))
+        advice = f" {forms.COMMA_ADVICE}" if commas else ""
+        subject = "1 value does" if count == 1 else f"{count} values do"
+        raise node.error(
+            f"{subject} not fit: {described}, which takes {math.prod(wanted)}. "
+            f"Change the values or the shape.{advice}"
+        )
+    # A per-channel tensor is often stored as [1, C, 1, 1].
+    if given != wanted and len(given) > 1 and (max(given),) != wanted:
+        raise node.error(
+            f"these values have the shape {list(given)}, but {described}. "
+            "Set `layout` to the order that they are in, or reorder them."
+        )
+
+
+def _check_axes(node: Node, recipe: Recipe, sizes: dict[str, int]) -> None:
+    used = [("scale", letter, 0) for letter, _ in recipe.scale]
+    used += [("shift", letter, 0) for letter, _ in recipe.shift]
+    used += [("set", *place) for overwrite in recipe.overwrites for place in overwrite.at]
+    for key, letter, position in used:
+        if letter not in sizes:
+            raise node.at(key).error(
+                f"this tensor has no axis {letter}. Choose from: {', '.join(sizes)}."
             )
-    return np.stack(rows)
+        if not -sizes[letter] <= position < sizes[letter]:
+            raise node.at(key).error(
+                f"{letter}={position} is outside the tensor, whose {letter} is {sizes[letter]}. "
+                f"Use 0 to {sizes[letter] - 1}, or count from the end with -1."
+            )
 
 
-def _by_axis(node: Node, example: str) -> list[tuple[str, Node]]:
-    """In logical order, so that the order of the keys changes no rounding and no id."""
-
-    def resolve(key: Node) -> str:
-        letter = scalars.axis_letter(key.text or "")
-        if letter is None:
-            raise scalars.unknown_key(key, list(scalars.AXIS_LETTERS), "axis")
-        return letter
-
-    values = scalars.named(node, resolve, example)
-    return [(letter, values[letter]) for letter in scalars.AXIS_LETTERS if letter in values]
-
-
-def _pattern(node: Node) -> AxisPattern:
-    pattern = []
-    for letter, numbers in _by_axis(node, "{C: [1, 10]}"):
-        scalars.refuse_decimal_commas(numbers)
-        entries = [numbers] if numbers.text else scalars.items(numbers, "[1, 10]")
-        pattern.append((letter, tuple(map(scalars.finite, entries))))
-    return tuple(pattern)
+def _check_codes(node: Node, recipe: Recipe, extent: Extent, dtype: DType) -> None:
+    misfits = [*sorted(extent.non_finite), *(["a fraction"] if extent.has_fractions else [])]
+    # A normal distribution's tails saturate, as those of real quantized data do.
+    if not (recipe.base == "normal" and dtype.lowest <= recipe.arguments[0] <= dtype.highest):
+        ends = (extent.low, extent.high)
+        misfits += [f"{end:g}" for end in ends if not dtype.lowest <= end <= dtype.highest]
+    if misfits:
+        raise node.error(
+            f"{misfits[0]} does not fit {dtype}. Give the raw codes: "
+            f"whole numbers from {dtype.lowest} to {dtype.highest}."
+        )
 
 
-def _overwrites(node: Node) -> tuple[Overwrite, ...]:
-    example = "{at: {N: 1, C: -1}, value: nan}"
-    overwrites = []
-    for entry in [node] if node.entries else scalars.items(node, f"[{example}]"):
-        parts = scalars.fields(entry, ("at", "value"))
-        if len(parts) < 2:
-            raise entry.error(f"each entry needs at and value, as in {example}.")
-        at = tuple((a, scalars.integer(i)) for a, i in _by_axis(parts["at"], "{N: 1, C: -1}"))
-        overwrites.append(Overwrite(at, scalars.number(parts["value"])))
-    return tuple(overwrites)
-
-
-_PAIR = list_of(number(), 2, 2)
-_PATTERN = mapping(dict.fromkeys(scalars.AXIS_LETTERS, either(list_of(number()), number())))
-_PLACE = mapping(dict.fromkeys(scalars.AXIS_LETTERS, integer()))
-_OVERWRITE = mapping({"at": _PLACE, "value": number()}) | {"required": ["at", "value"]}
-_OVERWRITES = either(list_of(_OVERWRITE), _OVERWRITE)
-_FILE_HELP = "Relative to the spec: x.npy, x.bin[:DTYPE], a.npz[:NAME] or a.safetensors[:NAME]."
-
-BASES = {
-    "normal": RecipeKey(_normal, _PAIR, "[mean, std]"),
-    "uniform": RecipeKey(_uniform, _PAIR, "[low, high]"),
-    "constant": RecipeKey(_constant, number(), "One value everywhere."),
-    "values": RecipeKey(_literal, ref("values"), "Flat or nested, in the order of `layout`."),
-    "file": RecipeKey(read_file, {"type": "string"}, _FILE_HELP),
-    "ramp": RecipeKey(_ramp, _PAIR, "[first, last], evenly over the tensor in logical order."),
-    "choice": RecipeKey(_choice, list_of(number()), "Each entry is equally likely."),
-    "integers": RecipeKey(_integers, list_of(integer(), 2, 2), "[low, high], both included."),
-}
-# In the order of Recipe's fields.
-CHANGES = {
-    "scale": RecipeKey(_pattern, _PATTERN, "Factors that repeat along an axis."),
-    "shift": RecipeKey(
-        _pattern, _PATTERN, "Offsets that repeat along an axis, added after `scale`."
-    ),
-    "clip": RecipeKey(_clip, _PAIR, "[low, high], applied after `shift`."),
-    "set": RecipeKey(_overwrites, _OVERWRITES, "Elements or slices to overwrite, last."),
-}
-_LABEL = RecipeKey(scalars.name, NAME, "Stands for this matrix entry in the id.")
-RECIPE_KEYS = {**BASES, **CHANGES, "name": _LABEL}
+def _check_range(node: Node, recipe: Recipe, extent: Extent, dtype: DType) -> None:
+    largest = max(extent.low, extent.high, key=abs) if extent.low <= extent.high else 0
+    if abs(largest) > dtype.highest and not math.isfinite(float(dtype.round(largest))):
+        tails = f" (normal reaches {NORMAL_TAIL:g} standard deviations)"
+        raise node.error(
+            f"{largest:g}{tails if recipe.base == 'normal' else ''} does not fit {dtype}, whose "
+            f"largest value is {dtype.highest:g}. "
+            "Use smaller values, a clip or a wider dtype. For an infinity write inf."
+        )

@@ -1,87 +1,67 @@
-"""A JSON Schema of the spec language, for editors. It offers the usual spelling of each name."""
+"""A JSON Schema of the spec language, for editors. It is put together from the keys' forms."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import Any
 
-from normcheck._core.case import KEYS
-from normcheck._core.dtypes import ALL_DTYPES, DTYPES, INT32
-from normcheck._core.layouts import COMMON_LAYOUTS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
-from normcheck._spec.definitions import DETAILS, FIXED_DTYPES, OVER, ROWS, SECTIONS, SWITCHES
-from normcheck._spec.families import FREE_PREFIX, JOIN, MATRIX_KEYS, TOP_KEYS
-from normcheck._spec.fills.hard import DATA
-from normcheck._spec.formats import MEMORY_SCHEMA, QUANTIZATION_SCHEMA
-from normcheck._spec.matrix import COMBINATIONS
-from normcheck._spec.recipes import BASES, RECIPE_KEYS
-from normcheck._spec.scalars import AXIS_LETTERS
-from normcheck._spec.schema_parts import (
-    LAYOUT_PATTERN,
-    NAME,
-    NULL,
-    Schema,
-    either,
-    factors,
-    integer,
-    list_of,
-    mapping,
-    number,
-    number_from,
-    ref,
-)
+from normcheck._spec import forms
+from normcheck._spec.families import CASE_KEYS, FREE_PREFIX, JOIN
+from normcheck._spec.fills.sources import RANDOM
+from normcheck._spec.forms import AXIS_LETTERS, NULL, Schema, array_of, either, object_of, ref
+from normcheck._spec.keys import AXIS_SIZE, MATRIX_KEYS, VALUE_KEYS, attribute_form, keys_by_tensor
+from normcheck._spec.recipes import RECIPE
 from normcheck._spec.suites import DRAWN_SUITES
-from normcheck._spec.tensors import LITERAL_BASES
-from normcheck._spec.tolerances import TOLERANCE_SCHEMA
 
-_LETTERS = {"type": "string", "pattern": f"^[{AXIS_LETTERS}B]+$"}
-_DEFINES = {"required": ["define"]}
+_DEFINES, _HAS_AN_OP = {"required": ["define"]}, {"required": ["op"]}
+_CASES_HELP = "Each entry has a name and overrides the keys above. `standard` draws them by rule."
 
 
 def spec_schema() -> Schema:
     ops = list(all_ops().values())
-    shared = {"name": NAME, "op": either(_op_names(ops), NAME), "define": _define()}
-    shared |= {key: either(value, NULL) for key, value in _value_keys().items()}
-    shared |= {key: {"type": ["object", "null"]} for key in ("attrs", "inputs", "matrix")}
-    cases = either(list_of(ref("case")), {"enum": list(DRAWN_SUITES)})
-    top = mapping(_described({**shared, "cases": cases}))
+    built_in = {"enum": [op.name for op in ops], "enumDescriptions": [op.formula for op in ops]}
+    keys = {name: key.schema for name, key in CASE_KEYS.items()}
+    keys |= _nullable({name: CASE_KEYS[name] for name in (*VALUE_KEYS, "combine")})
+    keys["op"] = keys["op"] | either(built_in, forms.any_name.schema)
+    varied = {name: key.schema for name, key in MATRIX_KEYS.items()}
+    varied |= dict.fromkeys(AXIS_LETTERS, either(AXIS_SIZE.schema, {"const": "ladder"}))
+    keys["matrix"] = keys["matrix"] | {"properties": {k: _entries(v) for k, v in varied.items()}}
+    cases = either(array_of(ref("case")), {"enum": list(DRAWN_SUITES)})
+    any_op = _sections(ops) | _nullable(keys_by_tensor(ops)) | {"op": built_in}
+    own_op = [{"if": _names(op), "then": ref(op.name)} for op in ops]
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "normcheck spec",
-        **top,
+        **object_of(keys | {"cases": cases | {"description": _CASES_HELP}}),
         "patternProperties": {f"^{FREE_PREFIX}": {"description": "A place for anchors."}},
-        "anyOf": [{"required": ["op"]}, {"required": ["cases"]}],
+        "anyOf": [_HAS_AN_OP, {"required": ["cases"]}],
         # The names of an op that a spec defines are the user's own.
         "if": either(_DEFINES, _with_a_case(_DEFINES)),
         "else": {
             "allOf": [ref("any_op"), *map(_document_rule, ops)],
-            "properties": {"cases": {"items": ref("built_in_case")}},
+            "properties": {"cases": {"items": {"allOf": [ref("any_op"), *own_op]}}},
         },
         "definitions": {
-            **_common_definitions(),
-            "case": {**mapping(_described(shared)), "required": ["name"]},
-            "built_in_case": {
-                "allOf": [
-                    ref("any_op"),
-                    *({"if": _names(op), "then": ref(op.name)} for op in ops),
-                ],
-            },
-            "any_op": {"properties": _sections(ops)["properties"] | _by_name(ops)},
-            **{op.name: _sections([op]) for op in ops},
+            **forms.DEFINITIONS,
+            "case": object_of(keys) | {"required": ["name"]},
+            "any_op": {"properties": any_op},
+            **{op.name: {"properties": _sections([op])} for op in ops},
         },
+    }
+
+
+def _nullable(keys: Mapping[str, forms.Form[Any]]) -> dict[str, Schema]:
+    return {
+        name: either(key.schema, NULL) | {"description": key.schema["description"]}
+        for name, key in keys.items()
     }
 
 
 def _document_rule(op: Op) -> Schema:
     """The top-level op governs the cases that name none, and the top level if all are such."""
-    own_op = {"required": ["op"]}
-    mixed = _with_a_case(own_op)
-    return {
-        "if": _names(op),
-        "then": {
-            "properties": {"cases": {"items": {"if": own_op, "else": ref(op.name)}}},
-            "if": mixed,
-            "else": ref(op.name),
-        },
-    }
+    cases = {"cases": {"items": {"if": _HAS_AN_OP, "else": ref(op.name)}}}
+    rule = {"properties": cases, "if": _with_a_case(_HAS_AN_OP), "else": ref(op.name)}
+    return {"if": _names(op), "then": rule}
 
 
 def _with_a_case(case: Schema) -> Schema:
@@ -89,91 +69,30 @@ def _with_a_case(case: Schema) -> Schema:
 
 
 def _names(op: Op) -> Schema:
-    return {"required": ["op"], "properties": {"op": {"const": op.name}}}
+    return _HAS_AN_OP | {"properties": {"op": {"const": op.name}}}
 
 
-def _op_names(ops: list[Op]) -> Schema:
-    return {"enum": [op.name for op in ops], "enumDescriptions": [op.formula for op in ops]}
-
-
-def _define() -> Schema:
-    over, size = either({"enum": list(OVER)}, _LETTERS), {"type": ["string", "integer"]}
-    details = {
-        "sizes": mapping(dict.fromkeys(AXIS_LETTERS, size)),
-        "optional": {"type": "boolean"},
-        "gradient": {"type": "boolean"},
-        "values": either({"const": "positive"}, list_of(size)),
-        "also": either(integer(), list_of(integer())),
-        "rows": {"enum": list(ROWS)},
-    }
-    details = {key: schema | {"description": DETAILS[key]} for key, schema in details.items()}
-    entries = {
-        "inputs": either(over, mapping({"over": over, **details}) | {"required": ["over"]}),
-        "dtypes": {"enum": list(ALL_DTYPES)},
-        "attrs": number(),
-        "let": {"type": "string"},
-        "outputs": {"type": "string"},
-    }
-    helps = SECTIONS | {"dtypes": FIXED_DTYPES}
-    sections: dict[str, Schema] = {
-        key: {"type": "object", "additionalProperties": entry, "description": helps[key]}
-        for key, entry in entries.items()
-    }
-    sections |= {key: {"type": "boolean", "description": text} for key, text in SWITCHES.items()}
-    return mapping(sections) | {"required": ["inputs", "outputs"]}
-
-
-def _value_keys() -> dict[str, Schema]:
-    return {
-        **{key: ref(key) for key in MATRIX_KEYS},
-        "combine": {"enum": list(COMBINATIONS)},
-        "tolerance": ref("tolerance"),
-        "expected": {"type": "object", "additionalProperties": ref("literal")},
-        "quantization": {"type": "object", "additionalProperties": ref("quantization")},
-        "dtypes": {"type": "object", "additionalProperties": {"enum": list(DTYPES)}},
-        "memory": MEMORY_SCHEMA,
-    }
-
-
-def _by_name(ops: list[Op]) -> dict[str, Schema]:
-    """The keys whose values name one of `ops`, or their tensors."""
-    outputs = [tensor.name for op in ops for tensor in op.outputs]
-    tensors = [tensor.name for op in ops for tensor in op.inputs] + outputs
-    return {
-        "op": _op_names(ops),
-        "expected": either(mapping(dict.fromkeys(outputs, ref("literal"))), NULL),
-        "quantization": either(mapping(dict.fromkeys(tensors, ref("quantization"))), NULL),
-    }
-
-
-def _sections(ops: list[Op]) -> Schema:
+def _sections(ops: list[Op]) -> dict[str, Schema]:
     """`attrs`, `inputs` and `matrix`, as any of `ops` takes them."""
+    present = either(RECIPE.schema, {"const": RANDOM})
+    optional = either(present, NULL)
     attrs = _united((a.name, _attribute(a)) for op in ops for a in op.attributes)
-    inputs = _united(
-        (tensor.name, ref("optional_input" if tensor.optional else "input"))
-        for op in ops
-        for tensor in op.inputs
-        if not tensor.offered
-    )
-    matrix = {key: ref(f"{key}_entries") for key in MATRIX_KEYS}
-    matrix |= {letter: ref("size_entries") for letter in AXIS_LETTERS}
-    matrix |= {
-        key: _entries(one) for key, one in _united([*attrs.items(), *inputs.items()]).items()
-    }
+    tensors = (tensor for op in ops for tensor in op.inputs if not tensor.offered)
+    inputs = _united((tensor.name, optional if tensor.optional else present) for tensor in tensors)
+    own = _united([*attrs.items(), *inputs.items()])
+    # The keys that the matrix of every op may have are described at the top level.
+    matrix: dict[str, Schema] = {key: {} for key in (*MATRIX_KEYS, *AXIS_LETTERS)}
+    matrix |= {key: _entries(entry) for key, entry in own.items()}
     name = f"({'|'.join(inputs)})"
-    joined = {f"^{name}([{JOIN}]{name})+$": _entries(ref("optional_input"))}
-    sections = {
-        "attrs": mapping(attrs),
-        "inputs": mapping(inputs),
-        "matrix": mapping(matrix) | {"patternProperties": joined},
-    }
-    nullable = {"type": ["object", "null"]}
-    return {"properties": {key: section | nullable for key, section in sections.items()}}
+    joined = {"patternProperties": {f"^{name}([{JOIN}]{name})+$": _entries(optional)}}
+    sections = {"attrs": object_of(attrs), "inputs": object_of(inputs)}
+    sections["matrix"] = object_of(matrix) | joined
+    return {key: section | {"type": ["object", "null"]} for key, section in sections.items()}
 
 
 def _entries(entry: Schema) -> Schema:
     """A key of the matrix. A list there is always the list of entries."""
-    return {"if": {"type": "array"}, "then": list_of(entry), "else": entry}
+    return {"if": {"type": "array"}, "then": array_of(entry), "else": entry}
 
 
 def _united(pairs: Iterable[tuple[str, Schema]]) -> dict[str, Schema]:
@@ -185,71 +104,7 @@ def _united(pairs: Iterable[tuple[str, Schema]]) -> dict[str, Schema]:
 
 
 def _attribute(attribute: Attribute) -> Schema:
-    least, axes = attribute.minimum, [_LETTERS, integer(), list_of(either(_LETTERS, integer()))]
-    by_kind = {
-        "float": [number(least)],
-        "int": [integer(least)],
-        "choice": [{"enum": list(attribute.choices)}],
-        "axes": axes,
-        "letters": axes,
-        "floats": [list_of(number(least)), number(least)],
-        "ints": [factors(least)],
-        "pairs": [list_of(list_of(integer(least), 2, 2))],
-    }
-    described: Schema = {"description": attribute.help}
-    if attribute.default is REQUIRED:
-        return either(*by_kind[attribute.kind]) | described
-    return either(*by_kind[attribute.kind], NULL) | described | {"default": attribute.default}
-
-
-def _common_definitions() -> dict[str, Schema]:
-    return {
-        "number": number_from(None),
-        "non_negative": number_from(0),
-        **{name: _key(name) for name in KEYS},
-        "data": {"enum": list(DATA)},
-        "seed": integer(0),
-        "size_entries": _entries(either(integer(1), {"const": "ladder"})),
-        **{f"{name}_entries": _entries(ref(name)) for name in MATRIX_KEYS},
-        "tolerance": TOLERANCE_SCHEMA,
-        "quantization": QUANTIZATION_SCHEMA,
-        "values": list_of(either(number(), ref("values"))),
-        "recipe": _recipe(),
-        "input": either(ref("recipe"), {"const": "random"}),
-        "optional_input": either(ref("input"), NULL),
-        "literal": {
-            "allOf": [ref("recipe")],
-            "anyOf": [{"required": [base]} for base in LITERAL_BASES],
-        },
-    }
-
-
-def _key(name: str) -> Schema:
-    dtypes = [
-        dtype.name
-        for dtype in DTYPES.values()
-        if (name == "output_dtype" or dtype.is_integer or not dtype.is_quantized)
-        and (name == "param_dtype" or dtype != INT32)
-    ]
-    by_kind: dict[str, Schema] = {
-        "dtype": {"enum": dtypes},
-        "layout": {"type": "string", "pattern": LAYOUT_PATTERN, "examples": list(COMMON_LAYOUTS)},
-        "shape": factors(1),
-        "choice": {"enum": list(KEYS[name].choices)},
-        "count": integer(0),
-        "switch": {"type": "boolean"},
-    }
-    return by_kind[KEYS[name].kind]
-
-
-def _recipe() -> Schema:
-    one_base = {
-        base: {"propertyNames": {"not": {"enum": [other for other in BASES if other != base]}}}
-        for base in BASES
-    }
-    keys = {name: key.schema | {"description": key.help} for name, key in RECIPE_KEYS.items()}
-    return mapping(keys) | {"dependencies": one_base}
-
-
-def _described(properties: dict[str, Schema]) -> dict[str, Schema]:
-    return {key: value | {"description": TOP_KEYS[key]} for key, value in properties.items()}
+    schema = attribute_form(attribute).schema
+    if attribute.default is not REQUIRED:
+        schema = either(schema, NULL) | {"default": attribute.default}
+    return schema | {"description": attribute.help}

@@ -22,11 +22,15 @@ SPEC_SUFFIXES = (".yaml", ".yml")
 
 
 class Shipped(NamedTuple):
-    """A spec of a suite. One whose cases are drawn has a text and an op, but no file."""
+    """A spec of a suite. One whose cases are drawn has an op, but no file."""
 
     path: Path
-    text: str = ""
     op: str = ""
+    suite: str = ""
+
+    @property
+    def text(self) -> str:
+        return f"op: {self.op}\ncases: {self.suite}\n" if self.op else ""
 
 
 def shipped_specs(name: str) -> list[Shipped]:
@@ -38,8 +42,7 @@ def shipped_specs(name: str) -> list[Shipped]:
 
         prefix = "" if suite == "standard" else f"{suite}_"
         return [
-            Shipped(Path(f"suite {suite}", f"{prefix}{op}.yaml"), f"op: {op}\ncases: {suite}\n", op)
-            for op in all_ops()
+            Shipped(Path(f"suite {suite}", f"{prefix}{op}.yaml"), op, suite) for op in all_ops()
         ]
     package = Path(__file__).parent.parent
     top = package / "_shipped_specs"  # where a wheel has them

@@ -12,8 +12,14 @@ from hypothesis import strategies as st
 from normcheck._core.boxes import split, whole
 from normcheck._core.dtypes import FLOAT64
 from normcheck._core.layouts import default_layout
-from normcheck._spec.fills import Fill, Overwrite, Recipe, sources
-from normcheck._spec.fills.sources import random_words
+from normcheck._spec.fills.sources import (
+    Fill,
+    Overwrite,
+    Placement,
+    Recipe,
+    random_words,
+    standard_normal,
+)
 
 
 @pytest.fixture
@@ -99,7 +105,7 @@ def test_normal_has_its_moments_and_its_tails(made):
     assert abs((x**4).mean() - 3) < error * math.sqrt(96)
     assert abs((x[1:] * x[:-1]).mean()) < error
     assert (np.abs(x) > 3).mean() == pytest.approx(0.0027, rel=0.06)
-    ends = sources.Normal(0, 1).from_words(np.array([0, 2**31, 2**32 - 1], np.uint32))
+    ends = standard_normal(np.array([0, 2**31, 2**32 - 1], np.uint32))
     assert ends.tolist() == pytest.approx([-4, 0, 4], abs=1e-6)
 
 
@@ -143,13 +149,13 @@ def boxed_shapes(draw):
     return tuple(shape), tuple(box)
 
 
-@given(boxed_shapes(), st.sampled_from([sources.Normal(1.0, 2.0), sources.Ramp(0.0, 1.0)]))
-def test_any_box_is_a_part_of_the_whole(boxed, source):
+@given(boxed_shapes(), st.sampled_from([("normal", (1.0, 2.0)), ("ramp", (0.0, 1.0))]))
+def test_any_box_is_a_part_of_the_whole(boxed, base):
     shape, box = boxed
     pattern = (("C", (1.0, 2.0, 3.0)),)
-    recipe = Recipe(source, pattern, pattern, (0, 5), (Overwrite((("C", -1),), 9),))
-    fill = Fill(recipe, sources.Placement(shape, default_layout(len(shape)), "s"), FLOAT64)
-    at_once = recipe.read(fill.placement, whole(shape))
+    recipe = Recipe(*base, pattern, pattern, (0, 5), (Overwrite((("C", -1),), 9),))
+    fill = Fill(recipe, Placement(shape, default_layout(len(shape)).axes, "s"), FLOAT64)
+    at_once = recipe(fill.placement, whole(shape))
     assert np.array_equal(fill[box], at_once[box])
     assert np.array_equal(fill.array(), at_once)
 

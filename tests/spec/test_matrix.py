@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from normcheck import NormcheckError
-from normcheck._spec.matrix import choices
+from normcheck._spec.families import choices
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 from normcheck import NormcheckError
 from normcheck._ops import all_ops, op_for
 from normcheck._spec.loader import load_spec
-from normcheck._spec.sampling.dealer import Dealer
+from normcheck._spec.sampling.shapes import Dealer
 
 FLOATS = ("float32", "float16", "bfloat16")
 GATE = """

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from normcheck._core.errors import NormcheckError
-from normcheck._spec.loader import load_spec
+from normcheck._ops import op_for
+from normcheck._spec.loader import load_shipped, load_spec, plan_case
 from normcheck._spec.suites import (
     SUITES,
     is_shipped,
@@ -10,6 +13,7 @@ from normcheck._spec.suites import (
     spec_files,
     spec_hash,
 )
+from normcheck._spec.writing import case_keys, presence
 
 
 def test_a_folder_is_not_searched_below_its_top(folder):
@@ -40,5 +44,14 @@ def test_two_specs_with_one_stem(folder):
 @pytest.mark.parametrize("suite", SUITES)
 def test_shipped_specs_pass_the_checks_that_a_run_leaves_out(suite):
     for spec in shipped_specs(suite):
-        ops = {plan.case.op for plan in load_spec(spec.path, text=spec.text).cases}
-        assert not spec.op or ops <= {spec.op}
+        checked = load_spec(spec.path, text=spec.text)
+        assert not spec.op or {plan.case.op for plan in checked.cases} <= {spec.op}
+        assert not spec.op or load_shipped(spec) == checked
+
+
+@pytest.mark.parametrize("op", ["add_layer_norm", "rms_norm_quant", "batch_to_space_nd", "lrn"])
+def test_a_drawn_case_is_one_that_a_spec_could_give(op):
+    [shipped] = [spec for spec in shipped_specs("standard") if spec.op == op]
+    for case in (plan.case for plan in load_shipped(shipped).cases):
+        keys = case_keys(case) | {"inputs": presence(op_for(case), case.inputs)}
+        assert replace(plan_case(keys).case, id=case.id, suite=case.suite) == case

@@ -1,5 +1,5 @@
-"""Input tensors from recipes: the same values on every platform, and any box on demand."""
+"""The data of inputs: the same values on every platform, and any box of them on demand.
 
-from normcheck._spec.fills.fill import Fill, Overwrite, Recipe
-
-__all__ = ["Fill", "Overwrite", "Recipe"]
+`sources` has the random numbers and the recipes. `hard` makes the data of `data: hard`, from the
+`kinds` of group and the `specials` in them.
+"""

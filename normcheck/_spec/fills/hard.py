@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -14,18 +13,16 @@ from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._core.lazy import lazy
 from normcheck._formula.dangers import Dangers
-from normcheck._ops.base.op import Op, TensorSpec
+from normcheck._ops.base.op import Op, TensorSpec, WholeValues
 from normcheck._spec.fills.kinds import BLUNT_KINDS, KINDS, Blend, blends, spikes
 from normcheck._spec.fills.sources import (
     WORD_VALUES,
-    Extent,
-    Normal,
     Placement,
-    Source,
+    normal,
     random_words,
+    whole_numbers,
 )
 from normcheck._spec.fills.specials import Specials
-from normcheck._spec.fills.valid import WholeNumbers
 
 HARD = "hard"  # as many cases as it takes
 MIXED = "mixed"  # one case, whose groups go through the kinds
@@ -36,7 +33,6 @@ _DENSE_ADDENDS = 1024  # beyond this, one lost addend can hide in the bound of a
 _SPARSE_ADDENDS, _MOST_ADDENDS = 256, 2048
 _MOST_TURNS = 16
 _FEW = 8
-_NORMAL = Normal(0.0, 1.0)
 _GOLDEN_RATIO = 2654435761  # times 2^-32: its multiples spread evenly
 
 
@@ -67,30 +63,9 @@ def _kinds(op: Op, case: Case, group: Reduction) -> list[str]:
     return [kind for kind in KINDS if has_room or kind not in BLUNT_KINDS]
 
 
-@dataclass(frozen=True, eq=False)
-class _Computed(Source):
-    """Real values, stored as `slot` stores them."""
-
-    real: Callable[[Placement, Box], Array]
-    slot: Slot
-
-    def read(self, tensor: Placement, box: Box) -> Array:
-        values = self.real(tensor, box)
-        if scaled := self.slot.quantization:
-            axes = self.slot.layout.axes
-            scale, zero_point = scaled.starting_at(starts_of(axes, box)).over(axes, values.shape)
-            return values / scale + zero_point
-        dtype = self.slot.dtype
-        return np.clip(values, dtype.lowest, dtype.highest, out=values, where=values != -np.inf)
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(self.slot.dtype.lowest, self.slot.dtype.highest)
-
-
 @dataclass(frozen=True)
 class HardData:
-    """The inputs of one case. Each method that takes a box gives its real values."""
+    """The inputs of one case. Each method but `read` gives real values, and no codes."""
 
     op: Op
     case: Case
@@ -98,59 +73,57 @@ class HardData:
     part: str  # MIXED, SPARSE, or the kind of the first group
     stream: str
 
-    def source(self, tensor: TensorSpec, slot: Slot) -> Source | None:
-        """None where plain random data are as hard as any."""
-        if slot.quantization and tensor.role == "parameter":
-            return None
-        by_meaning: dict[str, Callable[[Placement, Box], Array]] = {
-            "data": partial(self._data, slot),
-            "gradient": self._gradient,
-            "gate": self._gate,
-            "gain": self._gain,
-            "positive": partial(_either_sign, negative=0),
-            "shift": self._shift,
-            "mean": self._mean,
-            "variance": self._variance,
-            "whole": lambda *place: WholeNumbers(self.op.whole_values(self.case, tensor)).read(
-                *place
-            ),
-        }
-        ordinary, dangers = by_meaning[tensor.meaning], self.op.dangers(self.case)
-        is_sparse = self.part.startswith(SPARSE) and tensor.over == "all"
-        if is_sparse or tensor.meaning in ("mean", "variance"):
-            return _Computed(ordinary, slot)
-        own = dangers.get(tensor.name, Dangers())
-        whole = self.op.whole_values(self.case, tensor) if tensor.meaning == "whole" else None
-        specials = Specials(tensor, slot, self.case, own, self._salt, whole)
-        return _Computed(partial(self._with_specials, specials, ordinary), slot)
-
-    def _with_specials(
-        self,
-        specials: Specials,
-        ordinary: Callable[[Placement, Box], Array],
-        tensor: Placement,
-        box: Box,
+    def read(
+        self, spec: TensorSpec, slot: Slot, whole: WholeValues | None, tensor: Placement, box: Box
     ) -> Array:
-        values = ordinary(tensor, box)
-        if specials.tensor.over == "all":
-            has_room = BLUNT_KINDS[0] in self._cycle or specials.tensor.meaning != "data"
-            specials.in_groups(
-                values, *self.group.locate(box), self.group.count, self._cycle, has_room
-            )
-        else:
-            # A single case of all the kinds has to show a parameter that is ignored.
-            specials.in_parameter(
-                values, row_major_positions(tensor.shape, box), self.part in KINDS
-            )
-        return values
+        """A box of one input, as `slot` stores it. `whole` is for a mask or an index."""
+        is_sparse = self.part.startswith(SPARSE) and spec.over == "all"
+        located = self.group.locate(box) if spec.over == "all" else None
+        values = whole_numbers(whole, tensor, box) if whole else self._real(spec, tensor, box)
+        if not (is_sparse or spec.meaning in ("mean", "variance")):
+            dangers = self._dangers.get(spec.name, Dangers())
+            specials = Specials(spec, slot, self.case, dangers, self._salt, whole)
+            if located:
+                has_room = BLUNT_KINDS[0] in self._cycle or spec.meaning != "data"
+                specials.in_groups(values, *located, self.group.count, self._cycle, has_room)
+            else:
+                # A single case of all the kinds has to show a parameter that is ignored.
+                positions = row_major_positions(tensor.shape, box)
+                specials.in_parameter(values, positions, may_be_neutral=self.part in KINDS)
+        if slot.quantization:
+            scaled = slot.quantization.starting_at(starts_of(tensor.axes, box))
+            scale, zero_point = scaled.over(tensor.axes, values.shape)
+            return values / scale + zero_point
+        dtype = slot.dtype
+        return np.clip(values, dtype.lowest, dtype.highest, out=values, where=values != -np.inf)
+
+    def _real(self, spec: TensorSpec, tensor: Placement, box: Box) -> Array:
+        match spec.meaning:
+            case "data":
+                return self._data(spec.name, tensor, box)
+            case "gradient":
+                return self._gradient(tensor, box)
+            case "gate":  # over the whole bend of an activation
+                return 2 * normal(tensor, box)
+            case "gain":
+                return self._gain(tensor, box)
+            case "shift":
+                return normal(tensor, box) * (self._output_unit / 2)
+            case "positive":
+                return _either_sign(tensor, box, negative=0)
+        # What is left is a statistic of x, for each channel.
+        blend, spread = self._blends(self.op.main, np.arange(box[0].start, box[0].stop))
+        if spec.meaning == "mean":
+            return np.asarray(blend.mean + normal(tensor, box) * spread / 4)
+        return np.asarray(spread * spread * _either_sign(tensor, box, negative=0) / 1.5)
+
+    @lazy
+    def _dangers(self) -> Mapping[str, Dangers]:
+        return self.op.dangers(self.case)
 
     @lazy
     def _batch(self) -> Reduction | None:
         return self.op.parameter_sum(self.case)
-
-    @lazy
-    def _x(self) -> Slot:
-        return self.op.input_slots(self.case)[self.op.inputs[0].name]
 
     @lazy
     def _salt(self) -> int:
@@ -166,12 +139,12 @@ class HardData:
         first = kinds.index(self.part) if self.part in kinds else self._salt % len(kinds)
         return kinds[first:] + kinds[:first]
 
-    def _blends(self, slot: Slot, groups: Array) -> tuple[Blend, Array]:
+    def _blends(self, name: str, groups: Array) -> tuple[Blend, Array]:
         """The blend of each of these groups, as arrays, and its spread. No two are quite alike."""
-        table = self._tables[slot.name]
+        table = self._tables[name]
         kinds = groups % table.shape[1]
         chance = ((groups + self._salt) * _GOLDEN_RATIO).astype(np.uint32) / WORD_VALUES
-        factor = 1 - chance / 16 if slot.quantization else 0.75 + 0.75 * chance
+        factor = 1 - chance / 16 if name in self.case.quantization else 0.75 + 0.75 * chance
         factor[(table[-1] == 0)[kinds] & (chance < 0.5)] = 0  # half of the flat groups are zero
         # Spikes have to stay exact.
         factor = np.where(
@@ -188,7 +161,7 @@ class HardData:
         # A parameter's gradient adds up the errors that the means of all its groups bring.
         longest = max(count, 4 * self._batch.count) if self._batch else count
         scales, tables = self.op.data_scales(self.case), {}
-        for name in {self._x.name, *names}:  # a gradient follows x, whatever that means
+        for name in {self.op.main, *names}:  # a gradient follows x, whatever that means
             # A wider tensor meets the others in their dtype.
             like = slots[name]._replace(dtype=self.case.dtype)
             by_kind = blends(like, count, longest, scales, added=len(names) > 1)
@@ -212,12 +185,12 @@ class HardData:
         places = positions - (self.group.count - len(ending))
         return np.where(places >= 0, ending[np.maximum(places, 0)], 0.0)
 
-    def _data(self, slot: Slot, tensor: Placement, box: Box) -> Array:
+    def _data(self, name: str, tensor: Placement, box: Box) -> Array:
         if self.part.startswith(SPARSE):
             return _either_sign(tensor, box, negative=0.5)
         groups, positions = self.group.locate(box)
-        blend, _ = self._blends(slot, groups)
-        values = self._profile(blend, _NORMAL.read(tensor, box), positions)
+        blend, _ = self._blends(name, groups)
+        values = self._profile(blend, normal(tensor, box), positions)
         values += blend.mean
         if np.any(blend.between):
             values += blend.between * (self._spikes(positions) == 0)
@@ -228,11 +201,11 @@ class HardData:
         if self.part.startswith(SPARSE):
             return np.where(self._is_addend(box), _either_sign(tensor, box, negative=0.5), 0.0)
         groups, positions = self.group.locate(box)
-        blend, spread = self._blends(self._x, groups)
-        x = Placement(tensor.shape, tensor.written, f"{self.stream} {self._x.name} {tensor.shape}")
-        values = self._profile(blend, _NORMAL.read(x, box), positions)
+        blend, spread = self._blends(self.op.main, groups)
+        x = tensor._replace(stream=f"{self.stream} {self.op.main} {tensor.shape}")
+        values = self._profile(blend, normal(x, box), positions)
         values *= 0.5 / np.where(spread > 0, spread, 1)
-        values += _NORMAL.read(tensor, box) + 0.5
+        values += normal(tensor, box) + 0.5
         if self.case.dtype == FLOAT16:
             values *= np.clip(16 * spread, 1 / 64, 1)  # or dx of a faint group would overflow
         return values
@@ -262,21 +235,6 @@ class HardData:
         gain = _either_sign(tensor, box, negative=0.25) * np.where(places % 7 == 5, 3, 0.75)
         gain[(places % 13 == 2) & (places < size - 1)] = 0
         return np.where(places % 29 == 7, 0.0, gain * self._output_unit - offset)
-
-    def _shift(self, tensor: Placement, box: Box) -> Array:
-        return _NORMAL.read(tensor, box) * (self._output_unit / 2)
-
-    def _gate(self, tensor: Placement, box: Box) -> Array:
-        """Over the whole bend of an activation."""
-        return 2 * _NORMAL.read(tensor, box)
-
-    def _mean(self, tensor: Placement, box: Box) -> Array:
-        blend, spread = self._blends(self._x, np.arange(box[0].start, box[0].stop))
-        return np.asarray(blend.mean + _NORMAL.read(tensor, box) * spread / 4)
-
-    def _variance(self, tensor: Placement, box: Box) -> Array:
-        _, spread = self._blends(self._x, np.arange(box[0].start, box[0].stop))
-        return np.asarray(spread * spread * np.abs(_either_sign(tensor, box, negative=0)) / 1.5)
 
 
 def _either_sign(tensor: Placement, box: Box, negative: float) -> Array:

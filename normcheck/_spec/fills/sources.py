@@ -1,35 +1,87 @@
-"""The bases of recipes, and the random words behind them.
+"""Sources of values, the recipes that change them, and the lazy tensors that they make.
 
-Values must be the same on every machine, so the sources use only sums and products, which round
-alike everywhere. Each element has one word of PCG64's raw output, which NumPy promises never to
-change; it promises nothing of its distributions. PCG64 can jump ahead, so any box of a tensor can
-be made without the rest.
+A source is a function that gives any box of a tensor as a new float64 array. Values must be the
+same on every machine, so the sources use only sums and products, which round alike everywhere.
+Each element has one word of PCG64's raw output, which NumPy promises never to change; it promises
+nothing of its distributions. PCG64 can jump ahead, so a box can be made without the rest.
 """
 
 import hashlib
 import itertools
 import math
 import threading
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
-from pathlib import Path
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache
 from statistics import NormalDist
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from normcheck._arrays.array_files import FileArray, as_numpy, raw_array
-from normcheck._arrays.sources import arrays_in
-from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions, split
+from normcheck._core import boxes
+from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions
+from normcheck._core.case import Slot
 from normcheck._core.dtypes import Array, DType
-from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
+from normcheck._core.quantization import Quantization
+from normcheck._ops.base.op import TensorSpec, WholeValues
 
 WORD_VALUES = 1 << 32
-_CHEAPER_THAN_A_SEEK = 256  # words
 NORMAL_TAIL = 4.0  # in standard deviations; ending the table here keeps the variance at 1
+RANDOM = "random"  # in place of a recipe, for an input that has the case's own kind of data
+_CHEAPER_THAN_A_SEEK = 256  # words
 _SEGMENT_BITS = 12
 _QUANTILE_GRID = 2.0**-16  # far coarser than the differences between maths libraries
+# Any so many neighbouring whole numbers hold the least, the most, and one of the `others`. It is a
+# prime, so that each lane of a vector gets them.
+_PERIOD = 7
+_PEAKEDNESS = 8  # as a power of uniform numbers, it spreads probabilities over many magnitudes
+_LEAST_WEIGHT = 0.25  # to that power, and divided by a vocabulary's sum, it is still a bfloat16
+
+
+class Placement(NamedTuple):
+    """The tensor that a source fills."""
+
+    shape: Shape  # in logical order
+    axes: str
+    stream: str  # names its random numbers
+
+    def words(self, box: Box, distribution: str) -> Array:
+        """Each distribution has words of its own, so its text must never change."""
+        return random_words(f"{self.stream} {distribution}", self.shape, box)
+
+
+Source: TypeAlias = Callable[[Placement, Box], Array]
+
+
+@dataclass(frozen=True)
+class Fill:
+    """A tensor in logical order whose boxes are computed when they are read. Thread-safe."""
+
+    source: Source
+    placement: Placement
+    format: DType
+
+    @property
+    def shape(self) -> Shape:
+        return self.placement.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.format.numpy
+
+    def __getitem__(self, box: Box, /) -> Array:
+        sizes = box_shape(box)
+        if 0 < math.prod(sizes) <= boxes.BOX_ELEMENTS:
+            return self.format.round(self.source(self.placement, box))
+        values = np.empty(sizes, self.dtype)
+        for part in boxes.split(sizes) if values.size else ():
+            values[part] = self[boxes.within(box, part)]
+        return values
+
+    def array(self) -> Array:
+        return self[boxes.whole(self.shape)]
 
 
 class _PerThread(threading.local):
@@ -46,6 +98,8 @@ def random_words(stream: str, shape: Shape, box: Box) -> Array:
     digest = hashlib.sha256(stream.encode()).digest()
     state = {"state": int.from_bytes(digest[:16]), "inc": int.from_bytes(digest[16:]) | 1}
     sizes = box_shape(box)
+    if sizes == shape:
+        return _run(state, 0, math.prod(shape)).reshape(shape)
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     # Each run covers the box's part of axis `cut`, and all of the axes after it.
     cut = len(shape) - 1
@@ -64,102 +118,33 @@ def random_words(stream: str, shape: Shape, box: Box) -> Array:
 
 
 def _run(state: dict[str, int], start: int, count: int) -> Array:
-    generator = _local.generator
-    generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": state["state"], "inc": state["inc"]},
-        "has_uint32": 0,
-        "uinteger": 0,
-    }
+    generator: Any = _local.generator
+    generator.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
     pairs, odd = divmod(start, 2)
     if pairs:
         generator.advance(pairs)
-    raw = generator.random_raw((odd + count + 1) // 2)
+    raw: Array = generator.random_raw((odd + count + 1) // 2)
     return raw.astype("<u8", copy=False).view("<u4")[odd : odd + count]
 
 
-@dataclass(frozen=True)
-class Placement:
-    """The tensor that a source fills."""
-
-    shape: Shape  # in logical order
-    written: Layout  # the order in which literal values and files list it
-    stream: str  # names its random numbers
-
-
-@dataclass(frozen=True)
-class Extent:
-    """What values can occur."""
-
-    low: float  # of the finite ones; above `high` if there are none
-    high: float
-    whole_numbers: bool = True
-    non_finite: tuple[float, ...] = ()
-
-    @classmethod
-    def of(cls, values: Array) -> "Extent":
-        usable = np.isfinite(values)
-        finite = values[usable]
-        return cls(
-            float(finite.min(initial=math.inf)),
-            float(finite.max(initial=-math.inf)),
-            bool((finite == np.rint(finite)).all()),
-            () if finite.size == values.size else tuple(np.unique(values[~usable]).tolist()),
-        )
-
-    def __or__(self, other: "Extent") -> "Extent":
-        return Extent(
-            min(self.low, other.low),
-            max(self.high, other.high),
-            self.whole_numbers and other.whole_numbers,
-            tuple(np.unique(self.non_finite + other.non_finite).tolist()),
-        )
+def normal(tensor: Placement, box: Box, mean: float = 0.0, std: float = 1.0) -> Array:
+    values = standard_normal(tensor.words(box, f"Normal({mean=}, {std=})"))
+    if std != 1:
+        values *= std
+    if mean:
+        values += mean
+    return values
 
 
-NOTHING = Extent(math.inf, -math.inf)
-
-
-class Source(ABC):
-    @abstractmethod
-    def read(self, tensor: Placement, box: Box) -> Array:
-        """A box of the tensor, as a new float64 array."""
-
-    @property
-    @abstractmethod
-    def extent(self) -> Extent:
-        """A continuous range counts as whole numbers, as nobody minds its being rounded."""
-
-
-class Random(Source):
-    def read(self, tensor: Placement, box: Box) -> Array:
-        return self.from_words(random_words(f"{tensor.stream} {self!r}", tensor.shape, box))
-
-    @abstractmethod
-    def from_words(self, words: Array) -> Array: ...
-
-
-@dataclass(frozen=True)
-class Normal(Random):
-    mean: float
-    std: float
-
-    def from_words(self, words: Array) -> Array:
-        intercepts, slopes = _normal_segments()
-        segment = (words >> (32 - _SEGMENT_BITS)).astype(np.intp)
-        values = words.astype(np.float64)
-        # No index is out of range; "wrap" only spares `take` its check and a buffer.
-        looked_up = slopes.take(segment, mode="wrap")
-        values *= looked_up
-        values += intercepts.take(segment, mode="wrap", out=looked_up)
-        if self.std != 1:
-            values *= self.std
-        if self.mean:
-            values += self.mean
-        return values
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(self.mean - NORMAL_TAIL * self.std, self.mean + NORMAL_TAIL * self.std)
+def standard_normal(words: Array) -> Array:
+    intercepts, slopes = _normal_segments()
+    segment = (words >> (32 - _SEGMENT_BITS)).astype(np.intp)
+    values = words.astype(np.float64)
+    # No index is out of range; "wrap" only spares `take` its check and a buffer.
+    looked_up = slopes.take(segment, mode="wrap")
+    values *= looked_up
+    values += intercepts.take(segment, mode="wrap", out=looked_up)
+    return values
 
 
 @cache
@@ -174,45 +159,20 @@ def _normal_segments() -> tuple[Array, Array]:
     return knots[:-1] - rises * np.arange(segments), rises * (segments / WORD_VALUES)
 
 
-@dataclass(frozen=True)
-class Uniform(Random):
-    low: float
-    high: float
-
-    def from_words(self, words: Array) -> Array:
-        values = words.astype(np.float64)
-        values *= (self.high - self.low) / WORD_VALUES
-        values += self.low
-        return values
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(self.low, self.high)
+def _uniform(tensor: Placement, box: Box, low: float, high: float) -> Array:
+    values = tensor.words(box, f"Uniform({low=}, {high=})") * ((high - low) / WORD_VALUES)
+    values += low
+    return values
 
 
-@dataclass(frozen=True)
-class Integers(Random):
-    low: int
-    high: int  # inclusive
-
-    def from_words(self, words: Array) -> Array:
-        return _below(self.high - self.low + 1, words).astype(np.float64) + self.low
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(self.low, self.high)
+def _integers(tensor: Placement, box: Box, low: int, high: int) -> Array:
+    words = tensor.words(box, f"Integers({low=}, {high=})")
+    return _below(high - low + 1, words).astype(np.float64) + low
 
 
-@dataclass(frozen=True)
-class Choice(Random):
-    options: tuple[float, ...]
-
-    def from_words(self, words: Array) -> Array:
-        return np.array(self.options).take(_below(len(self.options), words).astype(np.intp))
-
-    @cached_property
-    def extent(self) -> Extent:
-        return Extent.of(np.array(self.options))
+def _choice(tensor: Placement, box: Box, *options: float) -> Array:
+    words = tensor.words(box, f"Choice({options=})")
+    return np.array(options).take(_below(len(options), words).astype(np.intp))
 
 
 def _below(count: int, words: Array) -> Array:
@@ -220,98 +180,120 @@ def _below(count: int, words: Array) -> Array:
     return (words.astype(np.uint64) * np.uint64(count)) >> np.uint64(32)
 
 
-@dataclass(frozen=True)
-class Constant(Source):
-    value: float
-
-    def read(self, tensor: Placement, box: Box) -> Array:
-        return np.full(box_shape(box), self.value, np.float64)
-
-    @cached_property
-    def extent(self) -> Extent:
-        return Extent.of(np.array([self.value]))
+def _constant(tensor: Placement, box: Box, value: float) -> Array:
+    return np.full(box_shape(box), value, np.float64)
 
 
-@dataclass(frozen=True)
-class Ramp(Source):
-    first: float
-    last: float
-
-    def read(self, tensor: Placement, box: Box) -> Array:
-        position = row_major_positions(tensor.shape, box)
-        steps = max(math.prod(tensor.shape) - 1, 1)
-        values = position * ((self.last - self.first) / steps) + self.first
-        values[position == steps] = self.last
-        return values
-
-    @property
-    def extent(self) -> Extent:
-        return Extent(min(self.first, self.last), max(self.first, self.last))
+def _ramp(tensor: Placement, box: Box, first: float, last: float) -> Array:
+    position = row_major_positions(tensor.shape, box)
+    steps = max(math.prod(tensor.shape) - 1, 1)
+    values = position * ((last - first) / steps) + first
+    values[position == steps] = last
+    return values
 
 
-class Listed(Source):
-    """Values listed one by one, flat or in the tensor's written shape."""
-
-    @abstractmethod
-    def array(self) -> Array: ...
-
-    @cached_property
-    def shape(self) -> Shape:
-        return self.array().shape
-
-    def read(self, tensor: Placement, box: Box) -> Array:
-        listed = self.array().reshape(tensor.written.physical_shape(tensor.shape))
-        return _widened(tensor.written.unpack(listed, tensor.shape, box))
-
-    @cached_property
-    def extent(self) -> Extent:
-        extent = NOTHING
-        for box in split(self.shape, limit=1 << 20):
-            extent |= Extent.of(_widened(self.array()[box]))
-        return extent
+def _listed(tensor: Placement, box: Box, values: Any, layout: Layout) -> Array:
+    """`values` is an array or a file of one, either flat or in the shape that `layout` gives it."""
+    stored = np.asarray(values).reshape(layout.physical_shape(tensor.shape))
+    return widened(layout.unpack(stored, tensor.shape, box))
 
 
-def _widened(values: Array) -> Array:
+def widened(values: Array) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):  # signalling NaNs, long doubles
         return np.array(values, np.float64, order="C")
 
 
-@dataclass(frozen=True, eq=False)
-class Values(Listed):
-    values: Array
-
-    def array(self) -> Array:
-        return self.values
-
-
-@dataclass(frozen=True, eq=False)
-class File(Listed):
-    """A .npy file, or an array in a file of several."""
-
-    path: Path
-    part: str = ""  # what follows a colon: the name of an archive's array, or a raw file's dtype
-
-    def array(self) -> Array:
-        """Mapped anew each time, so that the pages of a large file do not pile up in memory."""
-        array = as_numpy(_opened(self))
-        if array.dtype.kind not in "fiu" and not array.dtype.name.startswith(("bfloat", "float8")):
-            raise NormcheckError(
-                f"{self.path} holds {array.dtype}, not real numbers. Save it as float32 or float64."
-            )
-        return np.atleast_1d(array)
+def whole_numbers(values: WholeValues, tensor: Placement, box: Box) -> Array:
+    """A mask or indices. The ends of the range are frequent, as that is where kernels go wrong."""
+    low, high, others = values
+    found = _integers(tensor, box, low, high)
+    places = row_major_positions(tensor.shape, box) + zlib.crc32(tensor.stream.encode())
+    turn, lot = np.divmod(places, _PERIOD)
+    for place, special in enumerate(filter(None, [(low,), (high,), others])):
+        found = np.where(lot == 2 * place, np.take(special, turn % len(special)), found)
+    return found
 
 
-@lru_cache(maxsize=8)  # an array of an .npz file has to be unpacked
-def _opened(file: File) -> FileArray:
-    arrays = arrays_in(file.path)
-    return arrays[file.part or next(iter(arrays))]()
+def valid_rows(rows: str, source: Source, tensor: Placement, box: Box) -> Array:
+    """Values that are along the last axis what `TensorSpec.rows` says, from `source` if it can."""
+    length = tensor.shape[-1]
+    if rows.endswith("probabilities"):
+        weights = _uniform(tensor, (*box[:-1], slice(0, length)), _LEAST_WEIGHT, 1) ** _PEAKEDNESS
+        shares = weights[..., box[-1]] / weights.sum(axis=-1, keepdims=True)
+        return np.asarray(np.log(shares) if rows.startswith("log") else shares)
+    places = np.arange(box[-1].start, box[-1].stop)
+    origins = places % max(length // 2, 1) if rows == "halves" else places - places % 2
+    first, last = int(origins.min()), int(origins.max())
+    return source(tensor, (*box[:-1], slice(first, last + 1))).take(origins - first, axis=-1)
 
 
-@dataclass(frozen=True, eq=False)
-class RawFile(Listed):
-    path: Path
-    sizes: Shape
-    dtype: DType
+_BASES: dict[str, Callable[..., Array]] = {
+    "normal": normal,
+    "uniform": _uniform,
+    "integers": _integers,
+    "choice": _choice,
+    "constant": _constant,
+    "ramp": _ramp,
+    "values": _listed,
+    "file": _listed,
+}
 
-    def array(self) -> Array:
-        return raw_array(self.path, self.sizes, self.dtype).map()
+
+class Overwrite(NamedTuple):
+    at: tuple[tuple[str, int], ...]  # axes left out are whole; negative counts from the end
+    value: float
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A source as a spec describes it: a base, and changes that are made in this order."""
+
+    base: str = ""  # none for the tensor's default
+    arguments: tuple[Any, ...] = ()  # of the base
+    # For each of some axis letters, numbers that repeat along that axis.
+    scale: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    shift: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    clip: tuple[float, ...] = ()  # low and high, or nothing
+    overwrites: tuple[Overwrite, ...] = ()
+    label: str = ""  # stands for it in the id of a case
+
+    def __call__(self, tensor: Placement, box: Box) -> Array:
+        values = _BASES[self.base](tensor, box, *self.arguments)
+        self.adjust(values, tensor.axes, box)
+        for at, value in self.overwrites:
+            index = [slice(None)] * len(box)
+            for letter, position in at:
+                axis = tensor.axes.index(letter)
+                local = position % tensor.shape[axis] - box[axis].start
+                index[axis] = slice(local, local + 1) if local >= 0 else slice(0)
+            values[tuple(index)] = value
+        return values
+
+    def adjust(self, values: Array, axes: str, box: Box) -> None:
+        """Scale, shift and clip the values of a box, in place."""
+        for pattern, combine in ((self.scale, np.multiply), (self.shift, np.add)):
+            for letter, numbers in pattern:
+                axis = axes.index(letter)
+                along = np.array(numbers)[np.arange(box[axis].start, box[axis].stop) % len(numbers)]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    combine(values, along.reshape(-1, *[1] * (len(box) - axis - 1)), out=values)
+        if self.clip:
+            # np.clip's choice between 0 and -0 differs from one processor to another.
+            low, high = self.clip
+            values[values < low] = low
+            values[values > high] = high
+
+    def with_a_base(self, tensor: TensorSpec, slot: Slot) -> "Recipe":
+        """This recipe, with the default base of that input if it has none of its own."""
+        if self.base:
+            return self
+        base, first, second = tensor.default_fill
+        if not slot.dtype.is_integer:
+            return replace(self, base=base, arguments=(float(first), float(second)))
+        scaled = slot.quantization or Quantization()
+        low, high = slot.dtype.lowest, slot.dtype.highest
+        if slot.dtype.itemsize >= 4:  # its whole range would drown x
+            high = int(min(max(max(first, second) / scaled.scale, 1), high // 2))
+            low = -high
+        low = scaled.zero_point if tensor.non_negative else low
+        return replace(self, base="integers", arguments=(int(low), int(high)))

@@ -1,5 +1,5 @@
 """The one rule that gives the cases of any op, from its declaration.
 
 `rule` says which cases there are, and `drawing` draws each of them. `shapes` and `features` hold
-the levels of the factors, `dealer` deals them, and `plans` makes cases of the result.
+the levels of the factors.
 """

@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from typing import Any, NamedTuple
 
-from normcheck._core.dtypes import DTYPES, DType
+from normcheck._core.dtypes import DTYPES, FLOAT32, INT32, DType
 from normcheck._core.errors import CaseError
+from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import REQUIRED, Op
+from normcheck._spec.cases import all_attributes
+from normcheck._spec.fills.sources import RANDOM, Recipe
 from normcheck._spec.sampling import shapes
-from normcheck._spec.sampling.dealer import Dealer
-from normcheck._spec.sampling.features import Draft, all_attributes, has_parameters_by_sample
-from normcheck._spec.sampling.shapes import Frame, Size
+from normcheck._spec.sampling.features import Draft, has_parameters_by_sample
+from normcheck._spec.sampling.shapes import Dealer, Frame, Size
 
 _ALIGNED_LENGTH, _ALIGNED_CHANNELS = 128, (8, 32)  # the multiples that restricted kernels ask for
 _SHORT_SUM = 1024  # addends; in a longer sum of dense data, a lost one hides in the bound
@@ -135,7 +137,7 @@ class Drawing:
         self, keys: Mapping[str, Any], frame: Frame, sizes: dict[str, int]
     ) -> dict[str, int]:
         """The nearest sizes that the op takes. Raises CaseError if the frame does not suit it."""
-        attrs = all_attributes(self.op, keys, frame)
+        attrs = all_attributes(self.op, {**keys, "axes": frame.axes})
         shape = self.op.nearest_shape(attrs, (*sizes.values(),))
         self.op.complete(attrs, shape)
         return dict(zip(sizes, shape, strict=True))
@@ -185,20 +187,21 @@ class Drawing:
             return {}
         levels: list[dict[str, Any]] = [{tensor.name: None} for tensor in optional]
         if not self.types.output:
-            levels.append({t.name: {"constant": int(t.meaning == "gain")} for t in optional})
+            neutral = {t.name: Recipe("constant", (float(t.meaning == "gain"),)) for t in optional}
+            levels.append(neutral)
         return self.dealer.deal("inputs", [*levels, {}, {}])
 
     def other_types(self, draft: Draft, style: Style) -> dict[str, Any]:
         keys: dict[str, Any] = {}
         if self.op.outputs[0].scaled_by:
             codes = ["int8", "float8_e4m3fn"] * 3 + ["float8_e4m3fnuz"]
-            keys["output_dtype"] = self.dealer.deal(("codes", style), codes)
+            keys["output_dtype"] = DTYPES[self.dealer.deal(("codes", style), codes)]
         elif self.types.output:
-            keys["output_dtype"] = self.types.output
+            keys["output_dtype"] = DTYPES[self.types.output]
         has_parameters = any(tensor.role == "parameter" for tensor in self.op.inputs)
         may_be_wide = has_parameters and draft.dtype.is_half and not self.given.has_all_types
         if may_be_wide and self.dealer.one_in(3, ("wide", style)):
-            keys["param_dtype"] = "float32"
+            keys["param_dtype"] = FLOAT32
         return keys
 
     def scales(self, draft: Draft, style: Style) -> dict[str, Any]:
@@ -219,7 +222,7 @@ class Drawing:
             scales[op.outputs[0].name] = self._output_scale(dtype, style)
         keys: dict[str, Any] = {"quantization": scales, "dtypes": None}
         parameters = [t for t in op.inputs if t.role == "parameter" and not t.is_variant]
-        present = [t for t in parameters if draft.keys.get(t.name, "random") == "random"]
+        present = [t for t in parameters if draft.keys.get(t.name, RANDOM) == RANDOM]
         are_optional = all(tensor.optional for tensor in parameters)
         if present and present == parameters and are_optional and dealer.one_in(3, "coded"):
             scales |= {
@@ -227,42 +230,42 @@ class Drawing:
                 for t in present
             }
             if "beta" in scales and dealer.one_in(2, "wide beta"):
-                scales["beta"], keys["dtypes"] = {"scale": 1e-5}, {"beta": "int32"}
+                scales["beta"], keys["dtypes"] = Quantization(1e-5), {"beta": INT32}
         return keys
 
-    def _output_scale(self, dtype: DType, style: Style) -> dict[str, Any]:
+    def _output_scale(self, dtype: DType, style: Style) -> Quantization:
         if self.op.fixed_output is None:
             is_symmetric = dtype.itemsize > 1 and style is not Style.FREE
             return self._scale("y", dtype, _OUTPUT_SCALES, is_symmetric)
         low, high = self.op.fixed_output
         if dtype.itemsize > 1:  # 16-bit codes are symmetric
-            return {"scale": max(-low, high) / (dtype.highest + 1)}
+            return Quantization(max(-low, high) / (dtype.highest + 1))
         scale = (high - low) / 256
         zero_point = min(dtype.lowest - round(low / scale), dtype.highest)
         if style is not Style.FREE or self.dealer.one_in(3, "fixed output"):
-            return {"scale": scale, "zero_point": int(zero_point)}
+            return Quantization(scale, int(zero_point))
         return self._scale("y", dtype, (1.7 * scale, 3 * scale, scale / 4), False)
 
     def _scale(
         self, name: str, dtype: DType, scales: Sequence[float], is_symmetric: bool
-    ) -> dict[str, Any]:
+    ) -> Quantization:
         scale = self.dealer.deal(("scale", name), scales)
         if not dtype.is_integer:
-            return {"scale": scale}
+            return Quantization(scale)
         if dtype.itemsize > 1:
-            return {"scale": scale / 256, "zero_point": 0 if is_symmetric else _WIDE_ZERO_POINT}
+            return Quantization(scale / 256, 0 if is_symmetric else _WIDE_ZERO_POINT)
         shift = self.dealer.deal(("zero point", name), (0, -5, 9, 0, -37, 23, -11))
-        return {"scale": scale, "zero_point": int(dtype.lowest) + 128 + shift * (not is_symmetric)}
+        return Quantization(scale, int(dtype.lowest) + 128 + shift * (not is_symmetric))
 
     def data(self, draft: Draft) -> str | None:
         """Sparse data are for the gradients of parameters, and most of all for their long sums."""
         if self.op.forward and (draft.elements > _SHORT_SUM or self.dealer.one_in(6, "short sum")):
-            batch = self.op.parameter_sum(draft.case)
+            batch = self.op.parameter_sum(draft.case())
             is_needed = batch and batch.count > 16 * _SHORT_SUM
             is_of_use = batch and (batch.count > _SHORT_SUM or draft.elements <= _SHORT_SUM)
             if is_needed or (is_of_use and self.dealer.one_in(2, "sparse")):
                 return "sparse"
-        group = self.op.data_group(draft.case) if draft.elements > _LONG_GROUP else None
+        group = self.op.data_group(draft.case()) if draft.elements > _LONG_GROUP else None
         if group and group.count > _LONG_GROUP and draft.elements > group.count:
             return "ramp"  # and a spike next: on other data, so long a sum has too wide a bound
         data = self.dealer.deal("data", _DATA)

@@ -1,19 +1,24 @@
 """What a kernel need not support. Each function gives one such feature to a case.
 
-They write the keys of a spec, in which inputs and attributes stand beside the others.
+They set the values that `make_case` takes, in which inputs and attributes stand beside the others.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from normcheck._core.case import Case
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from normcheck._core.layouts import parse_layout
+from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op
-from normcheck._spec.sampling.dealer import Dealer
-from normcheck._spec.sampling.shapes import Frame
+from normcheck._spec.cases import make_case
+from normcheck._spec.fills.sources import RANDOM, Overwrite, Recipe
+from normcheck._spec.plan import MAX_SEED, CasePlan
+from normcheck._spec.sampling.shapes import Dealer, Frame
 
+_CASES_OF_A_SEED = 10_000  # more than have one name, so that no two seeds share any data
 _GAPS = (3, 16, 1, 64, 8, 37)  # elements: some keep the rows aligned, and some do not
 
 
@@ -41,23 +46,32 @@ class Draft:
     def like_x(self) -> list[str]:
         return [t.name for t in (*self.op.inputs, *self.op.outputs) if t.over == "all"]
 
-    @property
-    def case(self) -> Case:
-        """Enough of the case to ask the op about its shapes and its sums."""
-        op, dtype, layout, shape = self.op, self.dtype, self.frame.layout, self.shape
-        attrs = op.complete(all_attributes(op, self.keys, self.frame), shape)
-        inputs = tuple(t.name for t in op.inputs if self.keys.get(t.name, not t.is_variant))
-        return Case("", op.name, dtype, layout, shape, dtype, layout, dtype, attrs, inputs)
+    def case(self, id: str = "", suite: str = "") -> Case:
+        layout, axes = self.frame
+        own = {"dtype": self.dtype, "layout": layout, "axes": axes, "shape": self.shape}
+        return make_case(self.op, self.keys | own, id, suite)
+
+    def id(self, stem: str) -> str:
+        layout, output_dtype = self.frame.layout, self.keys.get("output_dtype")
+        output = f",output_dtype={output_dtype}" if output_dtype else ""
+        shape = "x".join(str(self.sizes[letter]) for letter in layout.order)
+        call = f",call={self.call}" if self.call > 1 else ""
+        labels = (
+            f"dtype={self.dtype}{output},layout={layout},shape={shape},seed={self.keys['seed']}"
+        )
+        return f"{stem}/{self.name}[{labels}{call}]"
+
+    def plan(self, stem: str, where: str, suite: str, seed: int) -> CasePlan:
+        """The finished case of a spec with this stem. Another `seed` gives it other data."""
+        keys, name = self.keys, self.name
+        own_seed = str((seed * _CASES_OF_A_SEED + keys["seed"]) % MAX_SEED)
+        recipes = {key: value for key, value in keys.items() if isinstance(value, Recipe)}
+        case, tensors_key = self.case(self.id(stem), suite), (name, keys["seed"], self.call)
+        return CasePlan(case, where, tensors_key, name, own_seed, keys["data"], recipes)
 
 
-def all_attributes(op: Op, keys: Mapping[str, Any], frame: Frame) -> dict[str, Any]:
-    attrs = {each.name: each.default for each in op.attributes}
-    attrs |= {key: value for key, value in keys.items() if key in attrs and value is not None}
-    return attrs | {"axes": frame.axes} if frame.axes else attrs
-
-
-def _in_place(dealer: Dealer, draft: Draft) -> None:
-    draft.keys["in_place"] = True
+def _setting(**keys: object) -> Callable[[Dealer, Draft], None]:
+    return lambda _, draft: draft.keys.update(keys)
 
 
 def _padded_rows(dealer: Dealer, draft: Draft) -> None:
@@ -88,7 +102,7 @@ def has_parameters_by_sample(op: Op) -> bool:
 
 def _sliced_parameters(dealer: Dealer, draft: Draft) -> None:
     """Parameters that have a row for each sample are often slices of one projection."""
-    slots, gap = draft.op.input_slots(draft.case), {"gap": {"N": dealer.deal("gap", _GAPS)}}
+    slots, gap = draft.op.input_slots(draft.case()), {"gap": {"N": dealer.deal("gap", _GAPS)}}
     names = [t.name for t in draft.op.inputs if t.role == "parameter" and t.name in slots]
     draft.keys["memory"] = {name: gap for name in names if _has_rows(slots[name].layout.axes)}
 
@@ -104,27 +118,20 @@ def _unaligned(dealer: Dealer, draft: Draft) -> None:
     draft.keys["memory"] = dict.fromkeys(names, offset)
 
 
-def _poisoned_padding(dealer: Dealer, draft: Draft) -> None:
-    draft.keys["input_padding"] = "poison"
-
-
-def _zero_padding(dealer: Dealer, draft: Draft) -> None:
-    draft.keys["output_padding"] = "zero"
-
-
 def _other_half(dealer: Dealer, draft: Draft) -> None:
-    others = [half.name for half in (FLOAT16, BFLOAT16) if half != draft.dtype]
+    others = [half for half in (FLOAT16, BFLOAT16) if half != draft.dtype]
     draft.keys["param_dtype"] = dealer.deal("other half", others)
 
 
 def _other_output(dealer: Dealer, draft: Draft) -> None:
     others = (FLOAT16, BFLOAT16) if draft.dtype == FLOAT32 else (FLOAT32,)
-    draft.keys["output_dtype"] = dealer.deal("other output", others).name
+    draft.keys["output_dtype"] = dealer.deal("other output", others)
 
 
 def _transposed(dealer: Dealer, draft: Draft) -> None:
     layout = draft.frame.layout
-    draft.keys["output_layout"] = "channels_last" if layout.is_default else "channels_first"
+    other = "channels_last" if layout.is_default else "channels_first"
+    draft.keys["output_layout"] = parse_layout(other, len(layout.axes))
 
 
 def _side_tensors(op: Op) -> list[list[str]]:
@@ -141,11 +148,11 @@ def _side_tensors(op: Op) -> list[list[str]]:
 
 def _mixed_types(dealer: Dealer, draft: Draft) -> None:
     names = dealer.deal("side tensors", _side_tensors(draft.op))
-    draft.keys["dtypes"] = dict.fromkeys(names, "float32")
+    draft.keys["dtypes"] = dict.fromkeys(names, FLOAT32)
 
 
 def _variants_of(op: Op) -> list[dict[str, Any]]:
-    inputs = [{tensor.name: "random"} for tensor in op.inputs if tensor.is_variant]
+    inputs = [{tensor.name: RANDOM} for tensor in op.inputs if tensor.is_variant]
     return inputs + [
         dict(trial) for each in op.attributes if each.is_variant for trial in each.trials
     ]
@@ -167,11 +174,11 @@ def _channel_scales(dealer: Dealer, draft: Draft) -> None:
     names = [name for name in scales if has_channels or name in draft.like_x]
     which = dealer.deal("scaled by channel", ["=all", *names])
     for name in names if which == "=all" else [which]:
-        scale, zero_point = scales[name]["scale"], scales[name].get("zero_point", 0)
-        scales[name] = {"scale": {"C": [scale * factor for factor in (1, 1.5, 0.75, 2, 1.25)]}}
-        if zero_point:
-            inward = 1 if zero_point < (draft.dtype.lowest + draft.dtype.highest) / 2 else -1
-            scales[name]["zero_point"] = {"C": [zero_point + inward * n for n in (0, 9, 4)]}
+        scale, zero = scales[name].scale, scales[name].zero_point
+        factors = tuple(scale * factor for factor in (1, 1.5, 0.75, 2, 1.25))
+        inward = 1 if zero < (draft.dtype.lowest + draft.dtype.highest) / 2 else -1
+        zeros = tuple(zero + inward * step for step in (0, 9, 4)) if zero else (0,)
+        scales[name] = Quantization(min(factors), max(zeros), "C", factors, zeros)
 
 
 def _partial_block(dealer: Dealer, draft: Draft) -> None:
@@ -181,9 +188,9 @@ def _partial_block(dealer: Dealer, draft: Draft) -> None:
 
 def _non_finite(dealer: Dealer, draft: Draft) -> None:
     """A NaN in the first group and an infinity in the last must leave the others right."""
-    places = {"nan": 0, "inf": -1}
-    spoilt = [{"at": dict.fromkeys(draft.sizes, at), "value": v} for v, at in places.items()]
-    draft.keys |= {draft.op.inputs[0].name: {"set": spoilt}, "data": None}
+    first, last = (tuple((letter, at) for letter in draft.sizes) for at in (0, -1))
+    spoilt = Overwrite(first, math.nan), Overwrite(last, math.inf)
+    draft.keys |= {draft.op.main: Recipe(overwrites=spoilt), "data": None}
     if draft.op.forward:  # every gradient of a parameter would be NaN
         draft.keys |= {tensor.name: None for tensor in draft.op.inputs if tensor.optional}
 
@@ -195,6 +202,8 @@ class Feature(NamedTuple):
     add: Callable[[Dealer, Draft], None]
     frames: Literal["common", "padded", "tiled", "heads", "columns"] = "common"
     also: Callable[[Dealer, Draft], None] | None = None  # added to one of its cases in four
+    least: int = 2  # positions along N and C; a stride shows only along an axis with several
+    axes: str = ""  # the reduced ones, if it needs these
 
 
 def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
@@ -212,19 +221,21 @@ def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
     yield Feature("padded_rows", "guards", 3 if is_float else 1, _padded_rows)
     yield Feature("unaligned", "edge", 3 if is_float else 1, _unaligned)
     if has_plain_output and (first.dtype or dtype) == (op.inputs[0].dtype or dtype):
-        yield Feature("in_place", "guards", 4 if is_float else 2, _in_place, also=_padded_rows)
-        yield Feature("in_place", "guards", 2, _in_place, "columns")
+        in_place = _setting(in_place=True)
+        yield Feature("in_place", "guards", 4 if is_float else 2, in_place, also=_padded_rows)
+        yield Feature("in_place", "guards", 2, in_place, "columns")
     if is_float and not (first.scaled_by or op.forward):
         lanes = 1 if "axes" in op.keywords else 3
-        yield Feature("poisoned_padding", "guards", lanes, _poisoned_padding, "padded")
-        yield Feature("zero_padding", "guards", lanes, _zero_padding, "padded")
-        yield Feature("tiles", "edge", 1, lambda *_: None, "tiled")
+        poisoned, zero = _setting(input_padding="poison"), _setting(output_padding="zero")
+        yield Feature("poisoned_padding", "guards", lanes, poisoned, "padded")
+        yield Feature("zero_padding", "guards", lanes, zero, "padded")
+        yield Feature("tiles", "edge", 1, _setting(), "tiled")
     if variants := _variants_of(op):
         yield Feature("variants", "serving", 3 * len(variants), _variants, also=_strides)
     if "param_axes" in op.keywords:
         yield Feature("heads", "serving", 2, _heads, "heads")
     if first.scaled_by:
-        yield Feature("partial_block", "serving", 3, _partial_block)
+        yield Feature("partial_block", "serving", 3, _partial_block, axes="C")
     if is_float and has_parameters and varies_types:
         yield Feature("other_half", "guards", 1, _other_half)
     if is_float and has_plain_output and varies_types and not (op.forward or first.dtype):
@@ -232,7 +243,7 @@ def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
     if is_float and has_plain_output and not op.forward and "axes" not in op.keywords:
         yield Feature("transposed", "edge", 2, _transposed)
     if is_float and not (op.exact or op.inputs[0].rows):
-        yield Feature("non_finite", "", 1, _non_finite)
+        yield Feature("non_finite", "", 1, _non_finite, least=7)  # some groups stay clean
     if dtype.is_half and varies_types and (sets := _side_tensors(op)):
         yield Feature("mixed_types", "serving", 2 * len(sets), _mixed_types, also=_strides)
     if not (is_float or op.exact):

@@ -21,6 +21,7 @@ from typing import Any
 from normcheck._core.dtypes import DTYPES
 from normcheck._core.errors import CaseError
 from normcheck._ops.base.op import Op
+from normcheck._spec.fills.sources import Recipe
 from normcheck._spec.sampling import shapes
 from normcheck._spec.sampling.drawing import Changed, Drawing, Given, Style, Types
 from normcheck._spec.sampling.features import Draft, Feature, features_of, has_parameters_by_sample
@@ -34,9 +35,9 @@ _LONG_GROUP = 65_664  # the first multiple of 128 beyond that
 _VOCABULARY = 128_256  # Llama 3 has so many tokens
 _LONGEST_GROUP = 139_392  # the squares of so many codes, or of half this count, overflow 32 bits
 # A running float32 sum of a long group of these loses the same fraction from each late addend.
-_DRIFTING = {"choice": [6.0153, 7.0153, 8.0153]}
+_DRIFTING = Recipe("choice", (6.0153, 7.0153, 8.0153))
 # Loss scaling brings gradients near the end of float16's range. With so wide an x, dx still fits.
-_SCALED_GRADIENT, _WIDE_X = {"uniform": [-20_000, 60_000]}, {"normal": [0, 8]}
+_SCALED_GRADIENT, _WIDE_X = Recipe("uniform", (-20_000.0, 60_000.0)), Recipe("normal", (0.0, 8.0))
 _COMMON_WIDTH = 4096  # few models are wider
 _SMALL, _LARGE = 1 << 10, 1 << 13  # elements; these divide the cases into three rounds
 _MODEL_ROOM = 2048  # elements, so that a narrow model has a few rows
@@ -201,7 +202,7 @@ class _Rule(Drawing):
                 draft = replace(last, keys=keys, call=last.call + 1)
                 with suppress(CaseError):  # the new attributes may not suit the shape
                     if self.fitted(keys, frame, last.sizes) == last.sizes and (
-                        draft.case.attrs != last.case.attrs or "quantization" in keys
+                        draft.case().attrs != last.case().attrs or "quantization" in keys
                     ):
                         calls.append(draft)
             if calls[1:]:
@@ -272,7 +273,7 @@ class _Rule(Drawing):
             yield self.in_common_layouts(draft)
         for run in () if self.by_rows else ("plane", "plane", "channels"):
             draft = self.draw("ones", frame, Size(run, 1, 1, _SMALL), Style.USUAL, Changed.NONE)
-            group = self.op.data_group(draft.case)
+            group = self.op.data_group(draft.case())
             # The gradients of a group of one element are all zero, and decide nothing.
             if not (self.op.forward and group and group.count == 1):
                 yield self.in_common_layouts(draft)
@@ -410,11 +411,7 @@ class _Rule(Drawing):
 
     def with_feature(self, feature: Feature, count: int) -> Iterator[Draft]:
         """The first cases have only the usual attributes, so that any kernel meets the feature."""
-        # A stride, or a neighbouring group, shows only along an axis with several positions.
-        least = 7 if feature.name == "non_finite" else 2
-        frames = getattr(self.frames, feature.frames)
-        if feature.name == "partial_block":  # blocks lie along C
-            frames = [frame for frame in frames if frame.axes == "C"]
+        frames = [f for f in getattr(self.frames, feature.frames) if feature.axes in ("", f.axes)]
         for turn in range(count if frames else 0):
             frame, style = self.feature_frame(feature, frames, turn)
             if len(frame.layout.axes) < 2:
@@ -422,7 +419,7 @@ class _Rule(Drawing):
             changed = Changed.NONE if turn < 3 else None
             for _ in range(_ATTEMPTS):  # to find a shape that leaves lanes unused
                 size = self.feature_size(feature, turn)
-                draft = self.draw(feature.name, frame, size, style, changed, least)
+                draft = self.draw(feature.name, frame, size, style, changed, feature.least)
                 if not frame.layout.blocks or frame.layout.has_padding(draft.shape):
                     break
             feature.add(self.dealer, draft)
