@@ -12,9 +12,6 @@ from normcheck._core.errors import Inconclusive, NormcheckError, suggest
 from normcheck._core.layouts import Layout, default_layout, parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.checker import Checker
-from normcheck._jobs.selection import Selection
-from normcheck._jobs.settings import BLANK
-from normcheck._jobs.verification import Verification
 from normcheck._ops import get_op, op_name
 from normcheck._ops.base.op import Op
 from normcheck._reports.failure_text import Dimensions, explain_failure, with_keywords
@@ -127,8 +124,7 @@ def _assert_passes(
     dimensions: Dimensions | None = None,
 ) -> None:
     __tracebackhide__ = True
-    checker = Checker(model)
-    result = Verification(BLANK, Selection("your arrays"), checker).add(data, outputs, returned)
+    result = Checker(model).check_given(data, outputs, returned)
     if result.status == "pass":
         return
     message = f"{definition.name}: {with_keywords(explain_failure(result, True, dimensions))}"

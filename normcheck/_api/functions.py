@@ -1,9 +1,9 @@
 """Functions that the caller holds, as kernels."""
 
-import inspect
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from inspect import Parameter, Signature, getmembers
 from typing import Any, TypeAlias
 
 from normcheck._core.errors import NormcheckError
@@ -19,6 +19,7 @@ from normcheck._runners.target import Target
 
 Function: TypeAlias = Callable[..., Any]
 
+_DECLARED = ("tensors", "supports", "gives", "in_place", "promises")
 _SIZES = "normalized_shape"  # torch's way of saying which axes are reduced
 
 
@@ -31,7 +32,7 @@ def functions_of(impl: Any) -> dict[str, Function]:
     if isinstance(impl, Mapping):
         found = dict(impl)
     else:
-        found = {name: value for name, value in inspect.getmembers(impl, callable) if find_op(name)}
+        found = {name: value for name, value in getmembers(impl, callable) if find_op(name)}
     if not found or not all(isinstance(name, str) and callable(f) for name, f in found.items()):
         raise NormcheckError(
             "impl takes a function, a dict of functions by op, a torch module, or a name as "
@@ -52,10 +53,8 @@ def ops_named(functions: Mapping[str, Function], impl: Any) -> list[str]:
 
 def with_functions(run: Run, impl: Any, functions: Mapping[str, Function]) -> Target:
     """The run's target, with a kernel for each function."""
-    ops, known = (
-        list(dict.fromkeys(entry.op for entry in run.selection.entries)),
-        run.targets[0].ops,
-    )
+    ops = list(dict.fromkeys(entry.op for entry in run.selection.entries))
+    known = run.targets[0].ops
 
     def named(name: str) -> Op:
         return known.get(name) or get_op(name)
@@ -77,11 +76,11 @@ def with_functions(run: Run, impl: Any, functions: Mapping[str, Function]) -> Ta
     return target
 
 
-def _choose_tensors(run: Run, target: Target, op: str, kernel: worker.Function) -> None:
+def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None:
     """A lambda has no place for `tensors = "torch"`, so one case shows what it takes."""
 
     def first_error(tensors: str) -> str | None:
-        kernel.tensors = tensors
+        vars(kernel)["tensors"] = tensors
         entries = sorted((e for e in run.selection.entries if e.op == op), key=_plainest_first)
         with open_adapter(target) as adapter:
             answers = (adapter.run(entry.load(), entry.shipped) for entry in entries)
@@ -96,20 +95,19 @@ def _choose_tensors(run: Run, target: Target, op: str, kernel: worker.Function) 
         return
     blames_arrays = any(word in on_arrays for word in ("numpy", "ndarray"))
     works = blames_arrays or first_error("torch") is None
-    kernel.tensors = "torch" if works else "numpy"
+    vars(kernel)["tensors"] = "torch" if works else "numpy"
 
 
 def _plainest_first(entry: Any) -> tuple[bool, bool]:
     return entry.dtype != "float32", len(entry.case.inputs) < len(op_for(entry.case).inputs)
 
 
-def _kernel(op: Op, function: Function) -> worker.Function:
+def _kernel(op: Op, function: Function) -> Function:
     """`function` under normcheck's names for its parameters, and with its tuple as a dict."""
     try:
-        original = worker.Function.of(op.name, function)
+        declared = worker.Declaration.of_function(op.name, function)
     except TypeError as error:
         raise NormcheckError(f"{error}.") from None
-    declared = original.declared
     proper = _proper_names(op, declared.parameters)
     outputs = declared.gives or list(op.possible_outputs)
     positional = [each.name for each in declared.parameters if each.is_positional]
@@ -128,8 +126,12 @@ def _kernel(op: Op, function: Function) -> worker.Function:
             return dict(zip(outputs, result, strict=False))
         return result
 
-    renamed = [worker.Parameter(name) for name in dict.fromkeys(proper.values())]
-    return worker.Function(replace(declared, parameters=renamed), call, original.tensors)
+    # The worker reads a kernel's declarations from its signature and its attributes.
+    renamed = [Parameter(name, Parameter.KEYWORD_ONLY) for name in dict.fromkeys(proper.values())]
+    rest = [Parameter("rest", Parameter.VAR_KEYWORD)] if declared.takes_all else []
+    vars(call)["__signature__"] = Signature([*renamed, *rest])
+    vars(call).update({key: getattr(function, key) for key in _DECLARED if hasattr(function, key)})
+    return call
 
 
 def _proper_names(op: Op, parameters: Collection[worker.Parameter]) -> dict[str, str]:

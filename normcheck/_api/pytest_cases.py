@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pytest
 
@@ -22,7 +22,6 @@ from normcheck._judge.results import FAILING
 from normcheck._reports.failure_text import explain_failure
 from normcheck._reports.text import count, printable
 from normcheck._reports.unjudged import not_judged
-from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
 
 _COLLECTOR = "normcheck"
@@ -38,7 +37,7 @@ class CaseCollection:
         self._flags["targets"] = self._flags.pop("target")
         self._node_ids = node_ids
         self._stack = ExitStack()
-        self._suites: list[_Suite] = []
+        self._runners: list[_Runner] = []
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_modifyitems(
@@ -53,12 +52,11 @@ class CaseCollection:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         """Whatever has chosen among the cases, such as -k, the guard stays with those chosen."""
         selected = set(session.items)
-        for runner, cases, guard in self._suites:
-            chosen = [entry for test, entry in cases.items() if test in selected]
-            if 0 < len(chosen) < len(cases):
-                guard.check = partial(runner.check_part, chosen, guard in selected)
-                if guard not in selected:
-                    session.items.append(guard)
+        for runner in self._runners:
+            chosen = [entry for test, entry in runner.cases.items() if test in selected]
+            if 0 < len(chosen) < len(runner.cases):
+                runner.chosen, runner.guards_all = chosen, runner.guard in selected
+                session.items += [] if runner.guards_all else [runner.guard]
 
     def pytest_report_collectionfinish(self, config: pytest.Config) -> list[str]:
         passed_over = self._only_other_tests(config)
@@ -87,24 +85,9 @@ class CaseCollection:
         except NormcheckError:
             # A kernel that cannot start should fail its own tests, and not stop the collection.
             run = self._stack.enter_context(prepare(settings))
-        for target in run.targets:
-            runner = _Runner(run, target, self._stack)
-            whose = f"{target.impl}::" if len(run.targets) > 1 else ""
-            whose = "self-test::" if is_self_test(settings) else whose
-            cases = {
-                _Test.of(parent, whose + entry.id, partial(runner.check, entry)): entry
-                for entry in run.selection.entries
-            }
-            guard = _Test.of(parent, whose + _GUARD, runner.check_all)
-            self._suites.append(_Suite(runner, cases, guard))
-        tests = [test for suite in self._suites for test in (*suite.cases, suite.guard)]
+        self._runners = [_Runner(run, target, parent, self._stack) for target in run.targets]
+        tests = [test for runner in self._runners for test in (*runner.cases, runner.guard)]
         return _named(tests, self._node_ids) if self._node_ids else tests
-
-
-class _Suite(NamedTuple):
-    runner: _Runner
-    cases: dict[_Test, CaseEntry]
-    guard: _Test
 
 
 def _named(tests: list[_Test], node_ids: Sequence[str]) -> list[_Test]:
@@ -120,18 +103,31 @@ def _named(tests: list[_Test], node_ids: Sequence[str]) -> list[_Test]:
 class _Runner:
     """The tests of one implementation, which the first of them that this process runs starts."""
 
-    def __init__(self, run: Run, target: Target, stack: ExitStack) -> None:
-        self._run, self._target, self._stack = run, target, stack
+    def __init__(
+        self, run: Run, target: Target, parent: pytest.Collector, stack: ExitStack
+    ) -> None:
+        self._start = partial(stack.enter_context, run.verifying(target))
         self._started: KernelVerification | NormcheckError | None = None
+        whose = f"{target.impl}::" if len(run.targets) > 1 else ""
+        whose = "self-test::" if is_self_test(run.settings) else whose
+        self.cases = {
+            _Test.of(parent, whose + entry.id, partial(self._check, entry)): entry
+            for entry in run.selection.entries
+        }
+        self.guard = _Test.of(parent, whose + _GUARD, self._check_enough)
+        # If pytest has chosen some of the cases, the guard speaks of those. If it has chosen the
+        # guard too, that also speaks of them all.
+        self.chosen: list[CaseEntry] = []
+        self.guards_all = True
 
-    def check(self, entry: CaseEntry, test: _Test) -> None:
+    def _check(self, entry: CaseEntry, test: _Test) -> None:
         verification = self._verification()
-        result = verification.result_of(entry)
+        result = verification.results[entry]
         if result.status == "known":
             pytest.xfail(result.reason)
         if result.status in FAILING:
             pytest.fail(explain_failure(result), pytrace=False)
-        if problems := verification.problems_of_own([entry]):
+        if problems := list(verification.problems_of_own([entry])):
             _fail_on([result.reason, *problems])
         if result.status != "pass":
             pytest.skip(f"{result.status}: {result.reason}")
@@ -140,28 +136,21 @@ class _Runner:
         _warn(f"Not judged: {text}" for text in not_judged([result]))
         _warn(verification.checker.known.notes([result]))
 
-    def check_all(self, test: _Test) -> None:
+    def _check_enough(self, test: _Test) -> None:
         """Skips are green, so one test runs cases until it has seen that not all are skipped."""
         verification = self._verification()
         _warn(verification.notes_on_settings())
-        _warn(verification.unread_options(verification.selection.entries).notes)
-        _fail_on(verification.problems_of_whole())
-
-    def check_part(self, entries: list[CaseEntry], and_all: bool, test: _Test) -> None:
-        verification = self._verification()
-        if and_all:
-            self.check_all(test)
-        else:
-            _warn(verification.notes_on_settings())
-        problems = verification.problems_of_part(entries)
-        _fail_on([*problems, *verification.unread_options(entries).problems])
+        if self.guards_all:
+            _, notes = verification.unread_options(verification.selection.entries)
+            _warn(notes)
+            _fail_on(list(verification.problems_of_whole()))
+        if self.chosen:
+            _fail_on(verification.problems_of_part(self.chosen))
 
     def _verification(self) -> KernelVerification:
         if self._started is None:
             try:
-                greeted = self._run.started.get(self._target.impl)
-                adapter = greeted or self._stack.enter_context(open_adapter(self._target))
-                self._started = KernelVerification(self._run, self._target, adapter)
+                self._started = self._start()
             except NormcheckError as error:
                 self._started = error
         if isinstance(self._started, NormcheckError):

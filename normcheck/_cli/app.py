@@ -13,25 +13,27 @@ import typer
 from typer.core import TyperCommand
 
 from normcheck._cli.failures import NO_VERDICT, report_failure
+from normcheck._cli.options import HEADINGS
+from normcheck._cli.report_files import earlier_reports
 from normcheck._core.errors import NormcheckError
-from normcheck._jobs.settings import HEADINGS, RUN
+from normcheck._jobs.settings import RUN
 from normcheck._version import __version__
 
-# Each command, in the order of the help, and the module that has its function NAME_command. If the
-# command writes reports, the module also has `reports_of`.
+# Each command, in the order of the help, and the module that has its function NAME_command. The
+# module of a command that writes reports also has `reports_of`.
 COMMANDS = {
-    "generate": "generate",
-    "verify": "verify",
+    "generate": "cases",
+    "verify": "kernels",
     "diff": "diff",
-    "fuzz": "fuzz",
+    "fuzz": "kernels",
     "init": "init",
     "capture": "capture",
-    "export": "export",
-    "schema": "listings",
-    "show": "one_case",
-    "explain": "one_case",
-    "audit": "audit",
-    "list": "listings",
+    "export": "cases",
+    "schema": "cases",
+    "show": "kernels",
+    "explain": "kernels",
+    "audit": "cases",
+    "list": "cases",
 }
 
 # The base of typer's errors for wrong use has no public name that holds across its versions.
@@ -114,12 +116,10 @@ def _replace_earlier_reports(group: Any, arguments: list[str], message: str) -> 
     The slip may be anywhere: in the command's name, in its place, or in the very flag that names a
     report. So the command is the nearest one, and every word is tried as the path of a report.
     """
-    from normcheck._cli.report_files import earlier_reports
-
     words = [word for word in arguments if not word.startswith("-")]
     typed = next((word for word in words if word in COMMANDS), words[0] if words else "")
     name = next(iter(get_close_matches(typed, COMMANDS, n=1)), None)
-    if name is None or not hasattr(_module(name), "reports_of"):
+    if name not in ("verify", "diff"):
         return
     rest = [word for word in arguments if word != typed]
     paths = earlier_reports(word.split("=", 1)[-1] if word[:1] == "-" else word for word in rest)
@@ -136,10 +136,9 @@ class _GroupedHelp(TyperCommand):
         parts: dict[str, list[Any]] = {h: [] for h in ("Arguments", "Options", *HEADINGS.values())}
         for flag in self.get_params(ctx):
             usual = "Arguments" if flag.param_type_name == "argument" else "Options"
-            heading = HEADINGS[RUN] if "--help" in flag.opts and parts[HEADINGS[RUN]] else usual
-            parts[getattr(flag, "rich_help_panel", None) or heading].append(
-                flag.get_help_record(ctx)
-            )
+            if "--help" in flag.opts:
+                usual = HEADINGS[RUN] if parts[HEADINGS[RUN]] else usual
+            parts[getattr(flag, "rich_help_panel", None) or usual].append(flag.get_help_record(ctx))
         for heading in filter(parts.get, parts):
             with formatter.section(heading):
                 formatter.write_dl(parts[heading])

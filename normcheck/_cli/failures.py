@@ -122,7 +122,12 @@ def describe(error: BaseException) -> str:
     )
 
 
+def say(*lines: str) -> None:
+    """Print lines that may hold a user's names and paths."""
+    for line in lines:
+        print(printable(line))
+
+
 def print_notes(notes: Iterable[str]) -> None:
     """Print the notes of a command that has no report to hold them."""
-    for note in notes:
-        print(f"Note: {printable(note)}")
+    say(*(f"Note: {note}" for note in notes))

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from inspect import Parameter, Signature, signature
 from pathlib import Path
@@ -10,39 +10,51 @@ from typing import Annotated, Any, TypeAlias
 
 import typer
 
-from normcheck._jobs.settings import (
-    CASES,
-    ERROR_MODEL,
-    FILTERS,
-    FLAGS,
-    HEADINGS,
-    KERNEL,
-    REQUEST,
-    from_flags,
-    names_of,
-)
+from normcheck._jobs import settings
+from normcheck._jobs.settings import FLAGS, names_of
 from normcheck._reports.terminal.progress import name_the_slow
 
-Command: TypeAlias = Callable[..., None]
+Command: TypeAlias = Callable[..., int | None]  # returns its exit status, unless that is always 0
+
+# The parts of a command's help, in order. Its own flags come before them.
+HEADINGS = {
+    settings.CASES: "Which cases",
+    settings.FILTERS: "Which cases",
+    settings.KERNEL: "Which kernel, and how it is called",
+    settings.REQUEST: "Which kernel, and how it is called",
+    settings.ERROR_MODEL: "The allowed error",
+    settings.VERDICT: "What fails the run",
+    settings.REPORTS: "Reports",
+    settings.RUN: "The run itself",
+}
+# What a shell may offer as the values of a setting. A module is imported only to complete a word.
+_OFFERED = {
+    "suite": "_spec.suites:SUITES",
+    "op": "_ops:all_ops",
+    "dtype": "_core.dtypes:DTYPES",
+    "layout": "_core.layouts:COMMON_LAYOUTS",
+    "impl": "_runners.launch:BUILT_IN",
+    "allow": "_bounds.error_model:ALLOWANCES",
+    "assume": "_bounds.error_model:ASSUMPTIONS",
+}
 
 
-def takes(*wanted: str, but: Collection[str] = ()) -> Callable[[Command], Command]:
+def takes(*wanted: str) -> Callable[[Command], Command]:
     """Give a command the flags of these groups and settings, as a `Settings` in its first argument.
 
     Seven commands share some forty flags. Each flag is declared once, as a field of `Settings`, and
     is added here to the signature from which typer learns it.
     """
-    names = names_of(*wanted, but=but)
+    names = names_of(*wanted)
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_flags(**values: Any) -> None:
-            flags = {name: values.pop(name) for name in names}
-            command(replace(from_flags(flags), on_slow=name_the_slow), **values)
+        def with_flags(**values: Any) -> int | None:
+            flags = settings.from_flags({name: values.pop(name) for name in names})
+            return command(replace(flags, on_slow=name_the_slow), **values)
 
         _, *own = signature(command).parameters.values()
-        # typer learns a command's flags from its signature.
-        with_flags.__signature__ = Signature([*own, *map(_parameter, names)])  # type: ignore[attr-defined]
+        vars(with_flags)["__signature__"] = Signature([*own, *map(_parameter, names)])
         return with_flags
 
     return decorate
@@ -64,13 +76,13 @@ def _option(name: str) -> Any:
     def offer(incomplete: str) -> list[str]:
         from pkgutil import resolve_name
 
-        known = resolve_name(f"normcheck.{flag.values}")
+        known = resolve_name(f"normcheck.{_OFFERED[name]}")
         files = Path(incomplete[: incomplete.rfind("/") + 1]).glob("*") if name == "impl" else ()
         kernels = sorted(str(path) for path in files if path.suffix in (".py", ".c", ".cpp"))
         return [*(known() if callable(known) else known), *kernels]
 
     check = None if flag.pairs else _not_a_flag  # an option's key may be anything
-    offered = offer if flag.values else None
+    offered = offer if name in _OFFERED else None
     shown["rich_help_panel"] = HEADINGS[flag.group]
     return typer.Option(*flag.spellings, callback=check, autocompletion=offered, **shown)
 
@@ -83,14 +95,15 @@ def _not_a_flag(value: Any) -> Any:
     return value
 
 
-CaseName = Annotated[
-    str | None,
-    typer.Argument(
-        metavar="[CASE]", help="A case's id, or a part that only one id has. Or use -k or --case."
-    ),
-]
-# All that a rerun command can have, for the commands that take one case.
-ONE_CASE = (CASES, FILTERS, KERNEL, REQUEST, ERROR_MODEL, "require_all", "jobs", "no_config")
+def option(spelling: str, metavar: str | None, text: str) -> Any:
+    """A flag that only one command has."""
+    return typer.Option(spelling, metavar=metavar, help=text)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return typer.Argument(metavar=metavar, help=text, show_default=False)
+
+
 # For `diff`, which has no other settings.
 Verbose = Annotated[bool, _option("verbose")]
 JsonFile = Annotated[Path | None, _option("json")]

@@ -17,10 +17,12 @@ from normcheck._core.outputs import (
     check_outputs,
     report_outputs,
 )
-from normcheck._jobs.settings import Settings
+from normcheck._jobs.config import folders_above, settings_files
 
 Render = Callable[[str], str]  # the text of the report that is named: json, junit and so on
 Reporting = AbstractContextManager[Callable[[Render], None]]
+
+_VALUE = re.compile(r"""^[^#\n=:]*[=:][ \t]*["']?([^"'#\n]+)""", re.MULTILINE)  # after = or :
 
 
 @contextmanager
@@ -64,36 +66,13 @@ def earlier_reports(words: Iterable[str], folder: Path = Path()) -> dict[str, Pa
     return found
 
 
-def with_reports_of_broken_settings(given: Settings) -> dict[str, Any]:
-    """Return the settings by name, with any earlier reports that a refused TOML file mentions."""
-    from normcheck._jobs.config import with_defaults  # too slow to import for `diff`
-
-    paths = dict(vars(given))
-    try:
-        with_defaults(Settings(no_config=given.no_config))
-    except NormcheckError:
-        for file in _settings_files():
-            with suppress(OSError):
-                words = _values_in(file.read_text(encoding="utf-8", errors="replace"))
-                found = earlier_reports(words, file.parent)
-                return paths | {name: path for name, path in found.items() if not paths[name]}
-    return paths
-
-
-def _settings_files() -> Iterator[Path]:
-    from normcheck._jobs.project import OWN_FILE, SHARED_FILE, folders_above, has_our_table
-
-    for folder in folders_above():
-        if (folder / OWN_FILE).is_file():
-            yield folder / OWN_FILE
-        if (folder / SHARED_FILE).is_file() and has_our_table(folder / SHARED_FILE):
-            yield folder / SHARED_FILE
-
-
-def _values_in(toml: str) -> list[str]:
-    """List what follows `=` or `:` in each line, even with a quote missing."""
-    values = re.findall(r"""^[^#\n=:]*[=:][ \t]*["']?([^"'#\n]+)""", toml, re.MULTILINE)
-    return [value.strip() for value in values]
+def mentioned_in_settings() -> dict[str, Path]:
+    """Find the earlier reports in a TOML file that was refused, even if a quote is missing."""
+    for file in (file for folder in folders_above() for file in settings_files(folder)):
+        with suppress(OSError):
+            values = _VALUE.findall(file.read_text(encoding="utf-8", errors="replace"))
+            return earlier_reports(map(str.strip, values), file.parent)
+    return {}
 
 
 def _discard(outputs: list[Output]) -> None:

@@ -2,6 +2,6 @@
 
 A run starts with `settings`, whose defaults come from `config`. `selection` turns those into
 cases, and `implementations` into kernels. `checker` takes one case to its status, and
-`verification` takes all statuses to the verdict, with `coverage` and `known`. `verify`, `generate`,
-`fuzz`, `audit`, `explain` and `embed` are the commands.
+`verification` takes all statuses to the verdict. `verify` leads through these steps, so start
+there. `generate`, `fuzz`, `audit`, `explain` and `embed` are the other commands.
 """

@@ -1,4 +1,8 @@
-"""The defaults of the settings, from normcheck.toml or pyproject.toml."""
+"""The project that a command runs in: its folders of cases, and the defaults of its settings.
+
+The defaults stand in normcheck.toml or pyproject.toml. One that is silently passed over could turn
+a run green, so whatever looks like a setting and would not be read gets an error or a note.
+"""
 
 import os
 import re
@@ -6,15 +10,65 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from normcheck._core.errors import NormcheckError, squash, suggest
-from normcheck._jobs.project import OWN_FILE, SHARED_FILE, folders_above, has_our_table
 from normcheck._jobs.settings import BLANK, FLAGS, Settings, flag_of, impl_file
 
-_WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
-_MISNAMED = (f".{OWN_FILE}", f"{OWN_FILE}.txt", OWN_FILE.capitalize())
+_OWN_FILE, _SHARED_FILE = "normcheck.toml", "pyproject.toml"
+_MISNAMED = (f".{_OWN_FILE}", f"{_OWN_FILE}.txt", _OWN_FILE.capitalize())
+_OUR_TABLE = re.compile(rb"""^\s*\[?\s*tool\s*\.\s*["']?normcheck\b""", re.MULTILINE)
 _TYPO_SIMILARITY = 0.85  # takes a table that is one letter away from `normcheck`
+_WANTED = {bool: "true or false", int: "a whole number", float: "a number"}
+
+_ONLY_FLAGS = ("shard", "answers_from", "write_known_failures", "no_config")
+# These keys say how the file's own `impl` is started, so they lapse beside --from.
+_OF_THE_LAUNCH = ("device", "provider", "python", "in_process")
+# And these lapse beside another --impl.
+_OF_THE_KERNEL = (*_OF_THE_LAUNCH, "impl_option", "known_failures")
+
+
+class Project(NamedTuple):
+    root: Path  # from the current folder
+
+    @property
+    def specs(self) -> Path:
+        return self.root / "specs"
+
+    @property
+    def golden(self) -> Path:
+        return self.root / "golden"
+
+
+def find_project() -> Project:
+    """The nearest folder with settings or with both folders of cases; else the current one.
+
+    Elsewhere than here, a lone specs/ or golden/ may well be another tool's.
+    """
+    for project in map(Project, folders_above()):
+        enough = any if project.root == Path() else all
+        has_folders = enough(path.is_dir() for path in (project.specs, project.golden))
+        if has_folders or settings_files(project.root):
+            return project
+    return Project(Path())
+
+
+def folders_above() -> Iterator[Path]:
+    """The current folder and those above it, up to the top of the Git checkout."""
+    start = Path.cwd()
+    for above in (start, *start.parents):
+        yield Path(os.path.relpath(above))
+        if (above / ".git").exists():
+            return
+
+
+def settings_files(folder: Path) -> list[Path]:
+    """The files in a folder that are meant to hold our settings, whether or not they parse."""
+    own, shared = folder / _OWN_FILE, folder / _SHARED_FILE
+    files = [own] if own.is_file() else []
+    return (
+        [*files, shared] if shared.is_file() and _OUR_TABLE.search(shared.read_bytes()) else files
+    )
 
 
 def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Settings:
@@ -22,11 +76,9 @@ def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Setti
 
     With `only`, the keys of other settings are not even checked.
     """
-    if flags.no_config:
+    if flags.no_config or not (found := _nearest_table()):
         return flags
-    path, table = _find()
-    if path is None:
-        return flags
+    path, table = found
     keys = [key for key in table if only is None or key in only]
     defaults = dict(_read_key(path, key, table[key]) for key in keys)
     if len(defaults) < len(keys):
@@ -36,13 +88,10 @@ def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Setti
     if flags.targets or flags.suite:
         defaults = _without(defaults, ["targets", "suite"])
     if flags.answers_from:
-        defaults = _without(defaults, [n for n in defaults if FLAGS[n].describes == "launch"])
+        defaults = _without(defaults, ["impl", *_OF_THE_LAUNCH])
     own = {_kernel(impl) for impl in defaults.get("impl", ())}
-    others = tuple(
-        _for_other_impl(replace(flags, impl=(impl,)), defaults)
-        for impl in flags.impl
-        if own and _kernel(impl) not in own
-    )
+    foreign = (impl for impl in flags.impl if own and _kernel(impl) not in own)
+    others = tuple(_for_other_impl(flags, impl, defaults) for impl in foreign)
     if len(others) == len(flags.impl) == 1:
         return others[0]
     return replace(_filled(flags, defaults), of_other_impls=others)
@@ -66,30 +115,24 @@ def _kernel(impl: str) -> tuple[str, str]:
     return (os.path.realpath(file), impl.replace(file, "", 1)) if file else (impl, "")
 
 
-def _for_other_impl(flags: Settings, defaults: dict[str, Any]) -> Settings:
+def _for_other_impl(flags: Settings, impl: str, defaults: dict[str, Any]) -> Settings:
     """An implementation that is not the file's gets no options and no excuses from there."""
-    lapsed = [name for name in defaults if FLAGS[name].describes and name != "impl"]
-    settings = _filled(flags, _without(defaults, lapsed))
-    if not lapsed:
-        return settings
-    keys = ", ".join(flag_of(name).removeprefix("--") for name in lapsed)
-    note = (
-        f"{flags.config} has {keys} for {', '.join(defaults['impl'])}, "
-        f"which {flags.impl[0]} did not get."
-    )
-    return replace(settings, notes=(*settings.notes, note))
+    notes = flags.notes
+    if lapsed := ", ".join(name.replace("_", "-") for name in defaults if name in _OF_THE_KERNEL):
+        own = ", ".join(defaults["impl"])
+        notes += (f"{flags.config} has {lapsed} for {own}, which {impl} did not get.",)
+    return _filled(replace(flags, impl=(impl,), notes=notes), _without(defaults, _OF_THE_KERNEL))
 
 
-def _find() -> tuple[Path | None, dict[str, Any]]:
+def _nearest_table() -> tuple[Path, dict[str, Any]] | None:
     for folder in folders_above():
-        if os.path.lexists(own := folder / OWN_FILE):
+        if os.path.lexists(own := folder / _OWN_FILE):
             return own, _own_table(own)
-        if (shared := folder / SHARED_FILE).is_file() and (table := _shared_table(shared)):
+        if (shared := folder / _SHARED_FILE).is_file() and (table := _shared_table(shared)):
             return shared, table
-        for path in (folder / name for name in _MISNAMED):
-            if path.is_file():
-                raise NormcheckError(f"{path} would not be read. Rename it to {OWN_FILE}.")
-    return None, {}
+        for path in filter(Path.is_file, (folder / name for name in _MISNAMED)):
+            raise NormcheckError(f"{path} would not be read. Rename it to {_OWN_FILE}.")
+    return None
 
 
 def _passed_over(path: Path, table: dict[str, Any]) -> Iterator[str]:
@@ -101,8 +144,7 @@ def _passed_over(path: Path, table: dict[str, Any]) -> Iterator[str]:
                 f"In {path}, {key} follows the heading of the options, so it is one of them. "
                 "If it is meant for normcheck, move it above the heading."
             )
-    shared = path.with_name(SHARED_FILE)
-    if shared != path and shared.is_file() and has_our_table(shared):
+    for shared in settings_files(path.parent)[1:]:
         yield f"[tool.normcheck] in {shared} was not read, as {path} comes first."
 
 
@@ -121,7 +163,7 @@ def _shared_table(path: Path) -> dict[str, Any]:
     try:
         document = read_toml(path)
     except NormcheckError:
-        if has_our_table(path):
+        if path in settings_files(path.parent):
             raise
         return {}  # another tool's broken settings are none of our business
     if table := _tool_table(path, document):
@@ -134,6 +176,14 @@ def _shared_table(path: Path) -> dict[str, Any]:
                     f"{path}: [{prefix}{name}] would not be read. Name it [tool.normcheck]."
                 )
     return {}
+
+
+def _tool_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
+    tools = document.get("tool")
+    table = tools.get("normcheck", {}) if isinstance(tools, dict) else {}
+    if not isinstance(table, dict):
+        raise NormcheckError(f"{path}: tool.normcheck must be a table: [tool.normcheck].")
+    return table
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -153,24 +203,14 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise NormcheckError(f"{path} is not valid TOML: {error}{shown}") from error
 
 
-def _tool_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
-    tools = document.get("tool")
-    table = tools.get("normcheck", {}) if isinstance(tools, dict) else {}
-    if not isinstance(table, dict):
-        raise NormcheckError(f"{path}: tool.normcheck must be a table: [tool.normcheck].")
-    return table
-
-
 def _read_key(path: Path, key: str, value: Any) -> tuple[str, Any]:
     name = key.replace("-", "_")
-    flag = FLAGS.get(name)
-    if flag is None or not flag.in_file:
-        keys = [name.replace("_", "-") for name, flag in FLAGS.items() if flag.in_file]
-        hint = suggest(key, keys)
-        if flag:
-            hint = f"{flag_of(name)} can be given only on the command line."
-        elif isinstance(value, dict) and not hint.startswith("Did"):
-            hint = f"Take the line [{key}] out: the keys stand at the top of the file."
+    if name in _ONLY_FLAGS:
+        raise NormcheckError(f"{path}: {flag_of(name)} can be given only on the command line.")
+    if (flag := FLAGS.get(name)) is None:
+        hint = suggest(key, (each.replace("_", "-") for each in _without(FLAGS, _ONLY_FLAGS)))
+        if isinstance(value, dict):
+            hint = f"Take the line [{key}] out if it heads our keys, which stand at the top. {hint}"
         raise NormcheckError(f"{path}: unknown key '{key}'. {hint}")
     if not flag.repeats:
         return name, _read_value(path, key, flag.kind, value)
@@ -181,6 +221,7 @@ def _read_key(path: Path, key: str, value: Any) -> tuple[str, Any]:
 
 
 def _read_value(path: Path, key: str, kind: type, value: Any) -> Any:
+    """Check a value's type, and make any path in it lead from the file's folder."""
     accepted = {Path: (str,), float: (int, float)}.get(kind, (kind,))
     if type(value) not in accepted:
         wanted = _WANTED.get(kind, "a string in quotes")

@@ -2,92 +2,78 @@
 
 import math
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
-from normcheck._bounds.error_model import REVISION
 from normcheck._core.boxes import Sliceable
 from normcheck._core.case import Case, CaseData
 from normcheck._judge.reference import offered_inputs
-from normcheck._ops import op_for
-from normcheck._store.reader import CaseFile
-from normcheck._store.table import Row, hash_inputs
-from normcheck._store.tensors import LARGE_TENSOR, checksum
+from normcheck._store.tensors import LARGE_TENSOR
 
 if TYPE_CHECKING:
     from normcheck._spec.plan import CasePlan, DrawnData
+    from normcheck._store.table import Row
 
 # A larger input is made again, box by box, each time that it is read.
 _KEPT_ELEMENTS = 1 << 23
 
 
 @dataclass(eq=False)
-class CaseEntry(ABC):
+class CaseEntry:
+    """What filters ask of a case, with the way to the rest. It pickles, for other processes."""
+
     id: str
     op: str
     dtype: str
     layout: str
     elements: int  # of x
-    spec_sha256: str
-    shipped: bool  # of a suite, or drawn by its rule: a kernel may decline it
-    tensors_key: Hashable  # equal for cases that have the same logical tensors, in other layouts
+    source: "CasePlan | Row | CaseData"  # a golden file's row parses its case only when asked
+    load: Callable[[], CaseData]
+    shipped: bool = False  # of a suite, or drawn by its rule: a kernel may decline it
+    spec_sha256: str = ""
+    inputs_sha256: str = ""  # if a golden file has it on record
+    tensors_key: Hashable = None  # equal for cases with the same logical tensors, in other layouts
+    drawn: "DrawnData | None" = None
 
-    @property
-    @abstractmethod
-    def case(self) -> Case: ...
-
-    @property
-    def drawn(self) -> "DrawnData | None":
-        return None
-
-    @abstractmethod
-    def load(self) -> CaseData: ...
-
-    @abstractmethod
-    def inputs_sha256(self, data: CaseData) -> str: ...
-
-
-class GivenEntry(CaseEntry):
-    """A case that came with its outputs, and was checked at once. Its tensors are not kept."""
-
-    def __init__(self, case: Case) -> None:
-        self._case = case
+    @classmethod
+    def of(
+        cls, source: "CasePlan | CaseData", load: Callable[[], CaseData], **rest: Any
+    ) -> "CaseEntry":
+        case = source.case
         names = (case.id, case.op, case.dtype.name, case.layout.name)
-        super().__init__(*names, math.prod(case.shape), "", shipped=False, tensors_key=case.id)
+        return cls(*names, math.prod(case.shape), source, load, **rest)
 
     @property
     def case(self) -> Case:
-        return self._case
+        return self.source.case
 
-    def load(self) -> CaseData:
-        return CaseData(self._case, inputs={})
+    @property
+    def is_large(self) -> bool:
+        return self.elements > LARGE_TENSOR
 
-    def inputs_sha256(self, data: CaseData) -> str:
-        return hash_tensors(self._case, data.inputs)
-
-
-def family_of(entry: CaseEntry) -> str:
-    """The id without the kind of its data: equal for the cases that `data: hard` made of one."""
-    return re.sub(r"(?<=[\[,])data=\w+", "data", entry.id)
+    @property
+    def family(self) -> str:
+        """The id without the kind of data: equal for the cases that `data: hard` made of one."""
+        return re.sub(r"(?<=[\[,])data=\w+", "data", self.id)
 
 
-def is_large(entry: CaseEntry) -> bool:
-    return entry.elements > LARGE_TENSOR
+def planned_entry(plan: "CasePlan", spec_sha256: str, shipped: bool) -> CaseEntry:
+    return CaseEntry.of(
+        plan,
+        partial(_load_planned, plan),
+        shipped=shipped,
+        spec_sha256=spec_sha256,
+        tensors_key=(spec_sha256, plan.where, plan.tensors_key),
+        drawn=plan.drawn,
+    )
 
 
-def own_inputs(case: Case) -> list[str]:
-    """The names of the inputs that are not `offered`, that is, derived from the other inputs.
-
-    The last bits of a derived input may differ between machines, so it is not hashed.
-    """
-    return [t.name for t in op_for(case).inputs if t.name in case.inputs and not t.offered]
-
-
-def hash_tensors(case: Case, inputs: Mapping[str, Sliceable]) -> str:
-    return hash_inputs(case, {name: checksum(inputs[name]) for name in own_inputs(case)})
+def _load_planned(plan: "CasePlan") -> CaseData:
+    data = CaseData(plan.case, _InputsOnDemand(plan), plan.literals)
+    plan.check_literals(data)
+    return data
 
 
 class _InputsOnDemand(Mapping[str, Sliceable]):
@@ -112,46 +98,3 @@ class _InputsOnDemand(Mapping[str, Sliceable]):
 
     def __len__(self) -> int:
         return len(self._plan.case.inputs)
-
-
-class SpecEntry(CaseEntry):
-    def __init__(self, plan: "CasePlan", spec_sha256: str, shipped: bool) -> None:
-        self.plan, case = plan, plan.case
-        names = (case.id, case.op, case.dtype.name, case.layout.name)
-        tensors_key = (spec_sha256, plan.where, plan.tensors_key)
-        super().__init__(*names, math.prod(case.shape), spec_sha256, shipped, tensors_key)
-
-    @property
-    def case(self) -> Case:
-        return self.plan.case
-
-    @property
-    def drawn(self) -> "DrawnData | None":
-        return self.plan.drawn
-
-    def load(self) -> CaseData:
-        data = CaseData(self.case, _InputsOnDemand(self.plan), self.plan.literals)
-        self.plan.check_literals(data)
-        return data
-
-    def inputs_sha256(self, data: CaseData) -> str:
-        return hash_tensors(self.case, data.inputs)
-
-
-class GoldenEntry(CaseEntry):
-    def __init__(self, file: CaseFile, row: Row, shipped: bool) -> None:
-        self.file, self.row = file, row
-        names = (row.id, row.op, row.dtype, row.layout)
-        super().__init__(*names, row.elements, file.header["sha256"], shipped, tensors_key=row.id)
-
-    @property
-    def case(self) -> Case:
-        return self.row.case
-
-    def load(self) -> CaseData:
-        data = self.file.data(self.row)
-        # Another release's bound may fail a sound kernel, or pass a fault, that this one does not.
-        return data if self.file.header.get("bound") == REVISION else replace(data, stored=None)
-
-    def inputs_sha256(self, data: CaseData) -> str:
-        return self.row.inputs_sha256

@@ -5,19 +5,20 @@ import time
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 from typing import TypeAlias
 
+from normcheck._core.atomic import write_text
 from normcheck._core.case import Case
 from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose.examination import DESCRIPTION
 from normcheck._diagnose.investigation import SECONDS, Investigation
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Probe, variations
 from normcheck._diagnose.shrinking import Shrinking
-from normcheck._jobs.entries import CaseEntry, SpecEntry
-from normcheck._jobs.project import Project
+from normcheck._jobs.config import find_project
+from normcheck._jobs.entries import CaseEntry, planned_entry
 from normcheck._jobs.selection import filter_entries
 from normcheck._jobs.verification import KernelVerification
 from normcheck._judge.ranking import grouped, in_turn, interleaved
@@ -46,23 +47,16 @@ class Fault:
     calls: tuple[Probe, ...]
     timeout: int | None = None  # for a hang, the seconds after which it was cut off
 
-    @property
-    def spec(self) -> str:
-        comment = " ".join(f"{self.finding.code}: {self.finding.message}".split())
-        return f"# {comment}\n" + "---\n".join(as_yaml(call.document) for call in self.calls)
-
-
-@dataclass
-class _Search:
-    """The cases that are to come for one op, and how those before them ended."""
-
-    probes: Iterator[Probe]
-    shipped: bool  # none of its cases is the user's own
-    statuses: Counter[str] = field(default_factory=Counter)
-
-    @property
-    def has_taken_any(self) -> bool:
-        return self.statuses.total() > self.statuses["unsupported"]
+    def write(self, folder: Path) -> Path:
+        """Write the calls as a spec under a free name, unless the very same is there already."""
+        finding = self.finding
+        comment = " ".join(f"{finding.code}: {finding.message}".split())
+        text = f"# {comment}\n" + "---\n".join(as_yaml(call.document) for call in self.calls)
+        stem = f"{finding.op}_{finding.code.replace('-', '_')}"
+        paths = (folder / (f"{stem}_{n}.yaml" if n > 1 else f"{stem}.yaml") for n in count(1))
+        path = next(p for p in paths if not p.exists() or p.read_bytes() == text.encode())
+        write_text(path, text)
+        return path
 
 
 class Fuzzer:
@@ -70,17 +64,15 @@ class Fuzzer:
 
     def __init__(self, verification: KernelVerification, seed: int) -> None:
         self._verification, self._adapter = verification, verification.adapter
-        self._subject = verification.checker.subject(self._adapter, verification.pinned)
+        self._subject = verification.subject(verification.checker.known)
         self._largest = min(verification.settings.max_elements or _LARGEST, _LARGEST)
         self._seed = seed
         entries = verification.selection.entries
         own = (entry for entry in entries if not entry.shipped)
         self._unchecked = deque(in_turn(own, lambda entry: _form(entry.case)))
-        self._searches = {
-            op: _Search(self._probes(of_op), all(entry.shipped for entry in of_op))
-            for op, of_op in grouped(entries, lambda entry: entry.op).items()
-        }
-        self._exhausted: set[str] = set()  # ops
+        by_op = grouped(entries, lambda entry: entry.op)
+        self._to_come = {op: self._probes(of_op) for op, of_op in by_op.items()}
+        self._statuses = {op: Counter[str]() for op in sorted(by_op)}
         self._shrunk: Counter[object] = Counter()
         self._reported: set[object] = set()
         self._faults: list[Fault] = []
@@ -90,17 +82,13 @@ class Fuzzer:
     @property
     def statuses(self) -> dict[str, Counter[str]]:
         """For each op of which the kernel took a case, how the cases ended."""
-        return {
-            op: found.statuses
-            for op, found in sorted(self._searches.items())
-            if found.has_taken_any
-        }
+        return {op: n for op, n in self._statuses.items() if n.total() > n["unsupported"]}
 
     def report(self) -> Report:
         """The verdict, with a case for each fault."""
         verification = self._verification
-        options = verification.unread_options(())
-        problems = [*self._problems(), *options.problems]
+        unread, notes = verification.unread_options(())
+        problems = [*self._problems(), *unread]
         if self._unchecked:
             problems.append(
                 f"The time ran out before {len(self._unchecked):,} of your own cases were "
@@ -114,7 +102,7 @@ class Fuzzer:
             tuple(fault.result for fault in self._faults),
             self._subject.model,
             problems=tuple(problems),
-            notes=tuple(options.notes),
+            notes=tuple(notes),
         )
 
     def _problems(self) -> Iterator[str]:
@@ -123,10 +111,10 @@ class Fuzzer:
                 f"The time ran out in a call that may have hung: {self._unanswered}. "
                 "Say with --timeout how long a case may take."
             )
-        wanted = {*self._verification.selection.named_ops, *self._adapter.functions}
-        for op, search in sorted(self._searches.items()):
-            judged = sum(search.statuses[status] for status in ("pass", *FAILING))
-            if judged < _LEAST_PASSES and (search.has_taken_any or op in wanted):
+        wanted = {*self._verification.selection.named_ops, *self._adapter.functions, *self.statuses}
+        for op, statuses in self._statuses.items():
+            judged = sum(statuses[status] for status in ("pass", *FAILING))
+            if judged < _LEAST_PASSES and op in wanted:
                 yield f"Too few cases of {op} were judged ({judged}) to say anything."
         if not self.statuses:
             yield "The kernel took no case."
@@ -149,7 +137,7 @@ class Fuzzer:
             result = outcome.result
             if isinstance(call, CaseEntry):
                 self._verification.results[self._unchecked.popleft()] = result
-            self._searches[call.case.op].statuses[result.status] += 1
+            self._statuses[call.case.op][result.status] += 1
             if result.status in FAILING and (fault := self._new_fault(call, result, earlier)):
                 self._faults.append(fault)
                 yield fault
@@ -159,25 +147,21 @@ class Fuzzer:
     def _calls(self) -> Iterator[Call]:
         """The user's own cases, and then the ops in turn, as long as the kernel has any."""
         yield from list(self._unchecked)
-        while ops := [op for op in self._searches if self._goes_on(op)]:
-            for search in map(self._searches.__getitem__, ops):
-                if probe := next(search.probes, None):
-                    yield replace(probe, shipped=search.shipped)
-
-    def _goes_on(self, op: str) -> bool:
-        return not (self._adapter.lacks(op) or op in self._exhausted)
+        while self._to_come:
+            for op, probes in list(self._to_come.items()):
+                if not self._adapter.lacks(op) and (probe := next(probes, None)):
+                    yield probe
+                else:
+                    del self._to_come[op]
 
     def _probes(self, entries: Sequence[CaseEntry]) -> Iterator[Probe]:
         """One draw after another, until the filters and the limit on sizes leave nothing of one."""
+        shipped = all(entry.shipped for entry in entries)
         for draw in count(self._seed * _DRAWS + 1):
-            probes = (
-                p for p in self._drawn(entries, draw) if math.prod(p.case.shape) <= self._largest
-            )
-            if (first := next(probes, None)) is None:
-                self._exhausted.add(entries[0].op)
+            drawn = self._drawn(entries, draw)
+            if not (small := [p for p in drawn if math.prod(p.case.shape) <= self._largest]):
                 return
-            yield first
-            yield from probes
+            yield from (replace(probe, shipped=shipped) for probe in small)
 
     def _drawn(self, entries: Sequence[CaseEntry], draw: int) -> Iterable[Probe]:
         """The suite's cases anew; and for any other case, those that differ from it as they do."""
@@ -185,7 +169,7 @@ class Fuzzer:
         lists: list[Iterable[Probe]] = []
         specs = [spec for name in settings.suite for spec in shipped_specs(name) if spec.op == op]
         for spec in (load_shipped(spec, seed=draw, draw=draw) for spec in specs):
-            drawn = [SpecEntry(plan, spec.sha256, shipped=True) for plan in spec.cases]
+            drawn = [planned_entry(plan, spec.sha256, shipped=True) for plan in spec.cases]
             lists.append(map(Probe.like, filter_entries(drawn, settings.without("case", "op"))))
         others = (Probe.like(e).case for e in entries if not (specs and e.case.suite))
         forms = list({_form(case): case for case in others}.values())
@@ -247,8 +231,8 @@ def _unexplained(result: CaseResult) -> Finding:
     return Finding(result.case.op, Code.UNEXPLAINED.value, message, "", ())
 
 
-def defining_specs(project: Project) -> tuple[Path, ...]:
-    specs = spec_files(project.specs)
+def defining_specs() -> tuple[Path, ...]:
+    specs = spec_files(find_project().specs)
     return tuple(path for path in specs if any(plan.case.define for plan in load_spec(path).cases))
 
 

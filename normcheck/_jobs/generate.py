@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
-from itertools import groupby, islice
+from itertools import groupby
 from math import prod
 from pathlib import Path
 
@@ -18,16 +18,16 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._core.machine import map_in_threads, using_threads
 from normcheck._core.outputs import Output, check_outputs
-from normcheck._jobs.case_files import (
-    GOLDEN_SUFFIXES,
+from normcheck._jobs.case_files import GOLDEN_SUFFIXES, target_files
+from normcheck._jobs.config import find_project
+from normcheck._jobs.golden import (
     describe_origin,
+    hash_own_inputs,
+    hash_tensors,
     spec_of,
-    target_files,
     what_changed,
 )
-from normcheck._jobs.entries import hash_tensors, own_inputs
 from normcheck._jobs.parallel import Work, count_cores, count_processes, form_team
-from normcheck._jobs.project import find_project
 from normcheck._judge import reference
 from normcheck._judge.reference import Piece
 from normcheck._ops import op_for
@@ -36,7 +36,7 @@ from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, shipped_specs, spec_files, spec_hash
 from normcheck._store.reader import CaseFile
 from normcheck._store.replacing import GOLDEN_FILE
-from normcheck._store.table import hash_inputs, make_row
+from normcheck._store.table import make_row
 from normcheck._store.tensors import LARGE_TENSOR
 from normcheck._store.writer import CaseWriter, FileWriter, create
 from normcheck._version import __version__
@@ -90,38 +90,30 @@ def write_golden_files(
     tasks: Sequence[GoldenTask], jobs: int | None, advance: Callable[[], None] = lambda: None
 ) -> Iterator[GoldenSummary]:
     """Write each task's file. Helpers compute the small cases, while this process writes."""
-    inputs = [
-        path
-        for task in tasks
-        for path in (task.spec.path, *(task.spec.path.parent / name for name in task.spec.files))
-    ]
-    check_outputs(
-        [Output(f"--out for {t.spec.path}", t.golden, GOLDEN_FILE) for t in tasks], inputs
-    )
+    inputs = [task.spec.path.parent / name for task in tasks for name in task.spec.files]
+    outputs = [Output(f"--out for {task.spec.path}", task.golden, GOLDEN_FILE) for task in tasks]
+    check_outputs(outputs, [*inputs, *(task.spec.path for task in tasks)])
     for task in tasks:
         _refuse_another_specs_file(task)
-    sets = [_sharing_tensors(task.spec.cases) for task in tasks]
-    plans = [first for of_task in sets for first, *_ in of_task]
+    plans = [first for task in tasks for first, *_ in _sharing_tensors(task.spec.cases)]
     sizes = [None if _is_large(plan) else prod(plan.case.shape) for plan in plans]
-    processes = count_processes(jobs, [size for size in sizes if size])
+    processes = count_processes(jobs, sizes)
     with form_team(plans, sizes, processes, _start_computing, only_helpers=True) as team:
-        computed = team.results(_compute)
-        for task, of_task in zip(tasks, sets, strict=True):
-            header = describe_origin(task.spec, task.golden, task.in_package)
-            header["bound"] = REVISION
-            cases, inconclusive = task.spec.cases, 0
-            before = task.golden.stat() if task.golden.exists() else None
+        computed = team(_compute)
+        for task in tasks:
+            header = describe_origin(task.spec, task.golden, task.in_package) | {"bound": REVISION}
+            before, inconclusive = task.golden.stat() if task.golden.exists() else None, 0
             with (
                 create(task.golden, "golden", header, task.spec.text) as file,
                 using_threads(count_cores(jobs)),
             ):
-                for alike, ready in zip(of_task, islice(computed, len(of_task)), strict=True):
-                    conclusive = _write_cases(file, alike, ready)
+                for alike in _sharing_tensors(task.spec.cases):
+                    conclusive = _write_cases(file, alike, next(computed))
                     for plan in alike:
                         inconclusive += not conclusive and plan.case.tolerance is None
                         advance()
             is_new = before is None or not os.path.samestat(before, task.golden.stat())
-            yield GoldenSummary(task.golden, len(cases), inconclusive, is_new)
+            yield GoldenSummary(task.golden, len(task.spec.cases), inconclusive, is_new)
 
 
 def _sharing_tensors(plans: Sequence[CasePlan]) -> list[list[CasePlan]]:
@@ -162,14 +154,13 @@ def why_stale(task: GoldenTask) -> str | None:
                 return f"{task.spec.path} has changed"
         elif change := what_changed(golden, task.spec.path):
             return change
+        for row in golden.rows:
+            golden.tensors(row)
         if not is_of_this_release:
-            for row in golden.rows:
-                golden.tensors(row)
             return None
         if [row.id for row in golden.rows] != [plan.case.id for plan in task.spec.cases]:
             return f"{task.spec.path} now gives other cases"
         for row, plan in zip(golden.rows, task.spec.cases, strict=True):
-            golden.tensors(row)
             fresh = make_row(plan.case, "", hash_tensors(plan.case, plan.fills), {})
             same_case = fresh.details["case"] == row.details["case"]
             if not same_case or fresh.inputs_sha256 != row.inputs_sha256:
@@ -213,8 +204,8 @@ def _write_cases(file: FileWriter, alike: Sequence[CasePlan], ready: _Computed) 
         group = first if case is alike[0].case else file.add_case(case)
         if group is not first:
             group.share(first)
-        checksums = {name: group.checksum(name) for name in own_inputs(case)}
-        group.finish(status, hash_inputs(case, checksums), op_for(case).output_slots(case).values())
+        slots = op_for(case).output_slots(case).values()
+        group.finish(status, hash_own_inputs(case, group.checksum), slots)
     return is_conclusive
 
 

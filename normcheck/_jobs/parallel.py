@@ -5,9 +5,8 @@ import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import partial
-from typing import Generic, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.machine import usable_cores
@@ -16,6 +15,7 @@ from normcheck._core.processes import ChildDied, child_generator
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Work: TypeAlias = Callable[[Sequence[Item]], list[Result]]  # does one batch
+Start: TypeAlias = Callable[[], AbstractContextManager[Work[Item, Result]]]
 
 # A rough cost of checking a case, which only has to tell a short run from a long one.
 _SECONDS_PER_CASE = 1e-3
@@ -35,29 +35,11 @@ def count_cores(jobs: int | None) -> int:
     return jobs or usable_cores()
 
 
-def count_processes(jobs: int | None, sizes: Sequence[int]) -> int:
+def count_processes(jobs: int | None, sizes: Sequence[int | None]) -> int:
     """How many processes to give cases of these sizes: unless told, as many as will pay."""
-    seconds = len(sizes) * _SECONDS_PER_CASE + sum(sizes) * _SECONDS_PER_ELEMENT
-    useful = len(sizes) if jobs is not None else round(seconds / _SECONDS_PER_PROCESS)
+    costs = [_SECONDS_PER_CASE + size * _SECONDS_PER_ELEMENT for size in sizes if size]
+    useful = len(costs) if jobs is not None else round(sum(costs) / _SECONDS_PER_PROCESS)
     return max(1, min(count_cores(jobs), useful))
-
-
-@dataclass(frozen=True)
-class Team(Generic[Item, Result]):
-    """This process and its helpers, each with a fixed share of the items."""
-
-    batches: list[tuple[int, list[Item]]]  # each with its member
-    helpers: dict[int, Callable[[], list[Result]]]  # each waits for that member's next batch
-
-    def results(self, work: Work[Item, Result]) -> Iterator[Result]:
-        """A result for each item, in order. `work` does this process's share."""
-        try:
-            for member, items in self.batches:
-                yield from work(items) if member == _THIS_PROCESS else self.helpers[member]()
-        except ChildDied:
-            raise NormcheckError(
-                "a worker process was killed, perhaps for want of memory. Run with --jobs 1."
-            ) from None
 
 
 @contextmanager
@@ -65,25 +47,36 @@ def form_team(
     items: Sequence[Item],
     sizes: Sequence[int | None],
     processes: int,
-    start: Callable[[], AbstractContextManager[Work[Item, Result]]],
+    start: Start[Item, Result],
     only_helpers: bool = False,
-) -> Iterator[Team[Item, Result]]:
-    """Share out `items`. In each helper, `start` gives the function that does the work.
+) -> Iterator[Callable[[Work[Item, Result]], Iterator[Result]]]:
+    """Start helpers, each on a fixed share of the items, with the function that `start` gives it.
 
+    Gives a function that takes the same for this process, and yields each item's result in order.
     An item whose size is None stays in this process, so its result need not pickle. With
     `only_helpers` no other does, for a caller that has enough to do with the results.
     """
     first = 1 if only_helpers and processes > 1 else _THIS_PROCESS
     batches = _deal(items, sizes, range(first, processes))
+    helpers: dict[int, Callable[[], list[Result]]] = {}  # each waits for that member's next batch
+
+    def results(work: Work[Item, Result]) -> Iterator[Result]:
+        try:
+            for member, batch in batches:
+                yield from work(batch) if member == _THIS_PROCESS else helpers[member]()
+        except ChildDied:
+            raise NormcheckError(
+                "a worker process was killed, perhaps for want of memory. Run with --jobs 1."
+            ) from None
+
     # A fork spares each helper the imports and the specs, but is safe only without threads.
     can_fork = sys.platform == "linux" and hasattr(os, "fork") and threading.active_count() == 1
     with ExitStack() as stack:
-        helpers = {}
         for member in sorted({member for member, _ in batches} - {_THIS_PROCESS}):
             share = [batch for owner, batch in batches if owner == member]
             helper = child_generator(partial(_help, start, share), "fork" if can_fork else "spawn")
             helpers[member] = stack.enter_context(helper)
-        yield Team(batches, helpers)
+        yield results
 
 
 def _deal(
@@ -109,8 +102,6 @@ def _deal(
     return batches
 
 
-def _help(
-    start: Callable[[], AbstractContextManager[Work[Item, Result]]], share: list[list[Item]]
-) -> Generator[list[Result], None, None]:
+def _help(start: Start[Item, Result], share: list[list[Item]]) -> Generator[list[Result]]:
     with start() as work:
         yield from map(work, share)

@@ -1,49 +1,58 @@
-"""What a result file keeps of a case."""
+"""What a result file keeps of a run and of each case."""
 
 import shlex
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.error_model import REVISION, ErrorModel
 from normcheck._core.boxes import Box, Lazy, split
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
-from normcheck._jobs.entries import CaseEntry, is_large
-from normcheck._jobs.settings import (
-    ERROR_MODEL,
-    FILTERS,
-    KERNEL,
-    REQUEST,
-    VERDICT,
-    Settings,
-    as_words,
-    names_of,
-)
+from normcheck._jobs.entries import CaseEntry
+from normcheck._jobs.golden import hash_tensors
+from normcheck._jobs.settings import CHANGING_THE_OUTCOME, as_words
 from normcheck._judge import reference
 from normcheck._judge.comparison import criterion, judged_values
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import CaseResult, Implementation
 from normcheck._ops import op_for
 from normcheck._store.tensors import is_storable
-from normcheck._store.writer import FileWriter
+from normcheck._store.writer import FileWriter, create
+
+if TYPE_CHECKING:
+    from normcheck._jobs.verification import Run
 
 _FIGURES = ("reason", "rule", "max_abs_error", "max_ulp_error", "max_ratio", "derived_ratio")
+_WRITTEN_ELEMENTS = 1 << 18  # at a time, so that a large output is never copied whole
 
 
-@dataclass(frozen=True)
-class Recording:
+class Recording(NamedTuple):
     inputs_sha256: str
     outputs: Mapping[str, Array]  # as the kernel returned them
     allowed: Iterable[tuple[str, Box, Array]]  # for a large case, computed as they are taken
 
 
-def telling_flags(settings: Settings) -> list[str]:
-    """The flags that can change a run's outputs or statuses, for `diff` to show."""
-    names = names_of("seed", FILTERS, "shard", KERNEL, REQUEST, ERROR_MODEL, VERDICT, but=["impl"])
-    return [shlex.join(words) for name in names if (words := as_words(settings, [name]))]
+@contextmanager
+def result_file(
+    path: Path, run: "Run", implementation: Implementation
+) -> Iterator[Callable[[CaseResult, Recording], None]]:
+    """Give the function that adds a case. The header has what `diff` shows of a run."""
+    flags = (as_words(run.settings, [name]) for name in CHANGING_THE_OUTCOME)
+    header = {
+        "implementation": implementation.name,
+        "versions": dict(implementation.versions),
+        "device": implementation.device,
+        "model": run.model.name,
+        "source": run.selection.source,
+        "bound": REVISION,
+        "flags": [shlex.join(words) for words in flags if words],
+    }
+    with create(path, "results", header) as file:
+        yield partial(_write, file)
 
 
 def record(
@@ -57,20 +66,17 @@ def record(
             real = partial(judged_values, data.case, outputs, slot)
             kept[slot.name] = slot.layout.pack(Lazy(slot.shape, real)).astype(np.float32)
     allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model, kept) if kept else ()
-    if not is_large(entry):
+    if not entry.is_large:
         allowed = list(allowed)
-    return Recording(entry.inputs_sha256(data), kept, allowed)
+    return Recording(entry.inputs_sha256 or hash_tensors(data.case, data.inputs), kept, allowed)
 
 
-def write_recording(file: FileWriter, result: CaseResult, recording: Recording) -> None:
+def _write(file: FileWriter, result: CaseResult, recording: Recording) -> None:
     group = file.add_case(result.case)
     slots = op_for(result.case).output_slots(result.case)
     for name, array in recording.outputs.items():
-        boxes = split(array.shape, limit=1 << 18) if array.size > 1 else [None]
-        for box in boxes:
-            group.write(
-                name, array.dtype.name, array.shape, box, array if box is None else array[box]
-            )
+        for box in split(array.shape, limit=_WRITTEN_ELEMENTS) if array.size > 1 else [None]:
+            group.write(name, array.dtype.name, array.shape, box, array[box] if box else array)
         slot = slots[name]
         if array.shape == slot.physical_shape and not slot.layout.is_default:
             group.label(name, slot.layout, slot.shape)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 from normcheck._bounds.error_model import ALLOWANCES, ASSUMPTIONS
 from normcheck._core.errors import NormcheckError
@@ -23,29 +23,13 @@ VERDICT = "verdict"  # what counts as a failure
 REPORTS = "reports"
 RUN = "run"  # how normcheck goes about its work
 
-# The parts of a command's help, in order. Its own flags come before them.
-HEADINGS = {
-    CASES: "Which cases",
-    FILTERS: "Which cases",
-    KERNEL: "Which kernel, and how it is called",
-    REQUEST: "Which kernel, and how it is called",
-    ERROR_MODEL: "The allowed error",
-    VERDICT: "What fails the run",
-    REPORTS: "Reports",
-    RUN: "The run itself",
-}
-
 
 class Flag(NamedTuple):
     group: str
     help: str
     metavar: str | None = None
-    values: str | None = None  # MODULE:NAME of what a shell may offer; imported only to complete
     spellings: tuple[str, ...] = ()  # by default the setting's name, with dashes
-    in_file: bool = True  # is a key of normcheck.toml
-    pairs: bool = False  # KEY=VALUE: a table in the file, to which the flags add
-    # The file's value lapses beside another --impl; one that describes a launch, beside --from too.
-    describes: Literal["kernel", "launch"] | None = None
+    pairs: bool = False  # KEY=VALUE: a table in the TOML file, to which the flags add
     # These two follow from the setting's type.
     kind: type = str  # of one value
     repeats: bool = False
@@ -57,6 +41,7 @@ def _setting(default: object, *flag: Any, **details: Any) -> Any:
 
 _one, _many, _switch = partial(_setting, None), partial(_setting, ()), partial(_setting, False)
 
+_SUITE_HELP = "A shipped suite: upstream, standard, large, guards, serving or edge."
 _IMPL_HELP = (
     "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp, "
     "cmd:COMMAND, onnx:FILE.py or dump:PATH. Repeat it in verify to compare."
@@ -69,59 +54,34 @@ class Settings:
     targets: tuple[Path, ...] = _many(
         CASES, "Golden files, specs, or folders of either.", "[TARGET]..."
     )
-    suite: tuple[str, ...] = _many(
-        CASES,
-        "A shipped suite: upstream, standard, large, guards, serving or edge.",
-        "NAME",
-        "_spec.suites:SUITES",
-    )
-    op: tuple[str, ...] = _many(
-        FILTERS, "Only this op. Repeat a filter for several values.", "OP", "_ops:all_ops"
-    )
-    dtype: tuple[str, ...] = _many(FILTERS, "Only this dtype of x.", "DTYPE", "_core.dtypes:DTYPES")
-    layout: tuple[str, ...] = _many(
-        FILTERS, "Only this layout of x.", "LAYOUT", "_core.layouts:COMMON_LAYOUTS"
-    )
+    suite: tuple[str, ...] = _many(CASES, _SUITE_HELP, "NAME")
+    op: tuple[str, ...] = _many(FILTERS, "Only this op. Repeat a filter for several values.", "OP")
+    dtype: tuple[str, ...] = _many(FILTERS, "Only this dtype of x.", "DTYPE")
+    layout: tuple[str, ...] = _many(FILTERS, "Only this layout of x.", "LAYOUT")
     k: tuple[str, ...] = _many(
         FILTERS, "Only ids that contain this; * is the only wildcard.", "PATTERN", spellings=("-k",)
     )
     case: tuple[str, ...] = _many(FILTERS, "Only the case with exactly this id.", "ID")
     skip: tuple[str, ...] = _many(FILTERS, "Leave out the ids that contain this.", "PATTERN")
     max_elements: int | None = _one(FILTERS, "Only cases whose x has at most N elements.", "N")
-    shard: str | None = _one(RUN, "Only the I-th of N equal shares.", "I/N", in_file=False)
+    shard: str | None = _one(RUN, "Only the I-th of N equal shares.", "I/N")
     seed: int | None = _one(CASES, "Replace the seed of every spec.", "N")
     limit: tuple[str, ...] = _many(
         CASES, "Raise a limit, as in cases=200000.", "NAME=VALUE", pairs=True
     )
 
-    impl: tuple[str, ...] = _many(
-        KERNEL, _IMPL_HELP, "IMPL", "_runners.launch:BUILT_IN", describes="launch"
-    )
+    impl: tuple[str, ...] = _many(KERNEL, _IMPL_HELP, "IMPL")
     impl_option: tuple[str, ...] = _many(
-        REQUEST,
-        "A setting of the kernel's own, such as tile=64.",
-        "KEY=VALUE",
-        pairs=True,
-        describes="kernel",
+        REQUEST, "A setting of the kernel's own, such as tile=64.", "KEY=VALUE", pairs=True
     )
-    device: str | None = _one(
-        REQUEST, "torch's device, such as cuda.", "DEVICE", describes="launch"
-    )
-    provider: str | None = _one(REQUEST, "ONNX Runtime's provider.", "NAME", describes="launch")
-    python: str | None = _one(
-        KERNEL, "The interpreter that runs a Python kernel.", "PATH", describes="launch"
-    )
-    in_process: bool = _switch(
-        KERNEL, "Run a Python kernel unisolated, for a debugger.", describes="launch"
-    )
+    device: str | None = _one(REQUEST, "torch's device, such as cuda.", "DEVICE")
+    provider: str | None = _one(REQUEST, "ONNX Runtime's provider.", "NAME")
+    python: str | None = _one(KERNEL, "The interpreter that runs a Python kernel.", "PATH")
+    in_process: bool = _switch(KERNEL, "Run a Python kernel unisolated, for a debugger.")
     timeout: float | None = _one(KERNEL, "The time limit for one case.", "SECONDS")
     repeat: int | None = _one(REQUEST, "Run each case N times and demand equal outputs.", "N")
     answers_from: Path | None = _one(
-        KERNEL,
-        "Judge the answers to a bundle made by `export`.",
-        "DIR",
-        spellings=("--from",),
-        in_file=False,
+        KERNEL, "Judge the answers to a bundle made by `export`.", "DIR", spellings=("--from",)
     )
     jobs: int | None = _one(
         RUN,
@@ -131,16 +91,10 @@ class Settings:
     )
 
     allow: tuple[str, ...] = _many(
-        ERROR_MODEL,
-        f"Widen the bound for: {', '.join(ALLOWANCES)}. {_SCOPE_HELP}",
-        "NAME",
-        "_bounds.error_model:ALLOWANCES",
+        ERROR_MODEL, f"Widen the bound for: {', '.join(ALLOWANCES)}. {_SCOPE_HELP}", "NAME"
     )
     assume: tuple[str, ...] = _many(
-        ERROR_MODEL,
-        f"Narrow the bound for: {', '.join(ASSUMPTIONS)}. {_SCOPE_HELP}",
-        "NAME",
-        "_bounds.error_model:ASSUMPTIONS",
+        ERROR_MODEL, f"Narrow the bound for: {', '.join(ASSUMPTIONS)}. {_SCOPE_HELP}", "NAME"
     )
     tight: bool = _switch(ERROR_MODEL, "Use the tighter, layout-aware bound.")
     allow_unsupported: bool = _switch(VERDICT, "Accept unsupported cases in your own specs.")
@@ -148,7 +102,7 @@ class Settings:
     require_all: bool = _switch(VERDICT, "Fail every unsupported case.")
     min_passed: int | None = _one(VERDICT, "End with status 2 if fewer cases pass.", "N")
     known_failures: Path | None = _one(
-        VERDICT, "Count the failures that it lists as known.", "FILE", describes="kernel"
+        VERDICT, "Count the failures that it lists as known.", "FILE"
     )
 
     verbose: bool = _switch(REPORTS, "List everything, one by one.", spellings=("--verbose", "-v"))
@@ -160,10 +114,10 @@ class Settings:
     html: Path | None = _one(REPORTS, "Write the report as one page, with pictures.", "FILE")
     results: Path | None = _one(REPORTS, "Keep the outputs in HDF5, for `diff`.", "FILE")
     write_known_failures: Path | None = _one(
-        REPORTS, "Add this run's failures to that list.", "FILE", in_file=False
+        REPORTS, "Add this run's failures to that list.", "FILE"
     )
 
-    no_config: bool = _switch(RUN, "Take no defaults from a TOML file.", in_file=False)
+    no_config: bool = _switch(RUN, "Take no defaults from a TOML file.")
 
     config: Path | None = None  # the file that gave the defaults
     from_file: frozenset[str] = frozenset()  # the settings that only it gave
@@ -211,18 +165,24 @@ def names_of(*wanted: str, but: Collection[str] = ()) -> list[str]:
     return [name for name in chosen if name not in but]
 
 
+# The settings that can change a run's outputs or statuses, besides its cases and its kernel.
+CHANGING_THE_OUTCOME = names_of(
+    "seed", FILTERS, "shard", KERNEL, REQUEST, ERROR_MODEL, VERDICT, but=["impl"]
+)
+
+
 def flag_of(name: str) -> str:
     return FLAGS[name].spellings[0]
 
 
 def from_flags(values: Mapping[str, Any]) -> Settings:
     """Settings from values by name. None means unset, and one name may stand for a list of one."""
-    given = {name: value for name, value in values.items() if value is not None}
-    return Settings(**{name: _converted(name, value) for name, value in given.items()})
-
-
-def _converted(name: str, value: Any) -> Any:
-    return (many_values if FLAGS[name].repeats else one_value)(name, value, FLAGS[name].kind)
+    given: dict[str, Any] = {
+        name: (many_values if FLAGS[name].repeats else one_value)(name, value, FLAGS[name].kind)
+        for name, value in values.items()
+        if value is not None
+    }
+    return Settings(**given)
 
 
 def as_words(settings: Settings, names: Iterable[str]) -> list[str]:

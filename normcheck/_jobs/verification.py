@@ -1,82 +1,208 @@
-"""The one path to a verdict: an object that checks an implementation's cases and closes its run.
+"""The one path to a verdict: an object that holds an implementation's results and closes its run.
 
-Every front end goes through it. The command line, `verify`, pytest and `fuzz` have a kernel to
-call, and use a `KernelVerification`. `check_model` and `assert_correct` hold the outputs already,
-and hand them to a plain `Verification`.
+The command line, `verify`, pytest and `fuzz` have a kernel to call, and get a `KernelVerification`
+from their `Run`. `check_model` holds the outputs already, and adds them to a plain `Verification`.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import islice
+from typing import TYPE_CHECKING
 
-from normcheck._bounds.error_model import ErrorModel, parse_model
+from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
-from normcheck._diagnose import conclude
-from normcheck._jobs import coverage
-from normcheck._jobs.checker import Checker
-from normcheck._jobs.entries import CaseEntry, GivenEntry
-from normcheck._jobs.implementations import OWN_KERNELS, UnreadOptions, is_self_test, unread_options
+from normcheck._jobs.checker import Checker, ask, watching
+from normcheck._jobs.entries import CaseEntry
+from normcheck._jobs.implementations import OWN_KERNELS, is_self_test
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
-from normcheck._judge.results import FAILING, CaseResult, Implementation, Report
-from normcheck._ops import find_op, op_name
+from normcheck._judge.ranking import grouped
+from normcheck._judge.results import FAILING, CaseResult, Implementation, Report, RuledOut
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.channels import OutOfReachError
-from normcheck._runners.contract import Contract
-from normcheck._runners.launch import is_built_in
+from normcheck._runners.launch import is_built_in, open_adapter
 from normcheck._runners.needs import promises_needed
-from normcheck._runners.signatures import Signature
+from normcheck._runners.signatures import PLACEMENT, Signature, intended_name
 from normcheck._runners.target import Answer, Target
+from normcheck._runners.worker import EVERY_OPTION
+from normcheck._spec.suites import shipped_specs, spec_hash
 
-_SELF_TEST = (
-    "This was a self-test: normcheck checked its own built-in kernels, not yours. "
-    "Name yours with --impl."
-)
-_ONLY_UPSTREAM = (
-    "Only the upstream tests were met, whose data and tolerances let common faults through. "
-    "For a verdict to trust, run with --suite standard."
-)
-_UNPROMISED = (
-    "Left out, as the kernel does not promise them: {}. See `promises`, or NORMCHECK_PROMISES in C."
-)
+if TYPE_CHECKING:
+    from normcheck._diagnose.lab import Call, Subject
+    from normcheck._diagnose.trials import Survey
+
+_DECIDED = ("pass", *FAILING, "known")
+_RAN = (*_DECIDED, "inconclusive")
 
 
-@dataclass(frozen=True)
-class Run:
-    """Settings that have been checked, with the cases and the implementations that they name."""
+@dataclass
+class Verification:
+    """The results of one implementation, and the rules by which they become a verdict.
+
+    A run has failed if a case has. Otherwise it is incomplete, with status 2, if it has a
+    *problem*: a reason why it checked less than it would seem to. Under pytest or in a shard, a
+    case may have to run for its result, so each rule asks for results only until it has its answer.
+    """
 
     settings: Settings
     selection: Selection
-    targets: list[Target]
-    model: ErrorModel
-    known: Mapping[str, KnownFailures]  # by implementation
-    started: dict[str, Adapter] = field(default_factory=dict)  # those that were asked for their ops
+    checker: Checker
+    results: dict[CaseEntry, CaseResult] = field(default_factory=dict)
+    functions: Mapping[str, Signature] = field(default_factory=dict)  # the user's, by op
 
-    def checker(self, target: Target) -> Checker:
-        settings, known = self.settings, self.known[target.impl]
-        return Checker(self.model, settings.require_all, known, on_slow=settings.on_slow)
+    def add(
+        self, data: CaseData, outputs: Mapping[str, Array], gives: Collection[str]
+    ) -> CaseResult:
+        """Check a case whose outputs exist already. Its tensors are not kept."""
+        bare = CaseData(data.case, inputs={})
+        self.selection.entries.append(entry := CaseEntry.of(bare, lambda: bare))
+        self.results[entry] = self.checker.check_given(data, outputs, gives)
+        return self.results[entry]
 
-
-def error_model(settings: Settings, selection: Selection) -> ErrorModel:
-    """A flag must name an op that exists. A TOML file may also name those of other runs' specs."""
-
-    def known_name(op: str) -> str:
-        if any(entry.op == op for entry in selection.available):
-            return op
-        named_in_file = (
-            str(getattr(settings, n)) for n in settings.from_file & {"allow", "assume"}
+    def close(self, implementation: Implementation) -> Report:
+        entries = self.selection.entries
+        cases = tuple(self.results[entry] for entry in entries)
+        problems = [*self.problems_of_whole(), *self.problems_of_own(entries)]
+        findings: Sequence[Finding] = ()
+        try:
+            if any(self._with_status(entries, *FAILING)):
+                findings = self._findings()
+        except OutOfReachError as error:
+            problems.append(f"Every case has its verdict, but the search for causes ended: {error}")
+        # An op is lacking too if it has only shipped cases, all of which the kernel declined.
+        met = {e.op for e in entries if not e.shipped or self.results[e].status != "unsupported"}
+        lacking = dict.fromkeys(entry.op for entry in entries if entry.op not in met)
+        return Report(
+            implementation,
+            self.selection.source,
+            cases,
+            self.checker.model,
+            findings=tuple(findings),
+            lacking_ops=(*lacking, *self.selection.lacking_ops),
+            problems=tuple(problems),
         )
-        if find_op(op) or not any(op in entries for entries in named_in_file):
-            return op_name(op)
-        selection.notes.append(f"{settings.config} names the op {op}, which no case here has.")
-        return op
 
-    return parse_model(settings.allow, settings.tight, settings.assume, known_name)
+    def problems_of_whole(self) -> Iterator[str]:
+        entries, least = self.selection.entries, self.settings.min_passed or 0
+        if entries and not any(self._with_status(entries, "pass", *FAILING)):
+            statuses = sorted({self.results[entry].status for entry in entries})
+            yield f"No case passed: every selected case is {' or '.join(statuses)}."
+        elif (passed := len(list(islice(self._with_status(entries, "pass"), least)))) < least:
+            yield f"Only {passed:,} of the cases passed, and --min-passed asks for {least:,}."
+        named, by_op = self.selection.named_ops, grouped(self._of_all_shards, lambda e: e.op)
+        for op in sorted(named - by_op.keys()):
+            yield f"--op {op} selects no case, so {op} was not checked."
+        for op, cases in sorted(by_op.items()):
+            if any(self._with_status(cases, *_DECIDED)):
+                yield from self._unkept_promises(op, cases)
+                yield from self._declined_too_much(op, cases)
+            elif first := next(self._with_status(cases, "inconclusive"), None):
+                yield f"Every case of {op} that ran is inconclusive, {self._because(first)}"
+            elif op in named or op in self.functions:
+                why = "was named by --op" if op in named else "has a function"
+                because = self._because(cases[0])
+                yield f"{op} {why}, but every selected case of it is unsupported, {because}"
+
+    def problems_of_own(self, entries: Iterable[CaseEntry]) -> Iterator[str]:
+        """Why those of these cases that the user wrote were not checked."""
+        own = [entry for entry in entries if not entry.shipped]
+        unsupported = list(self._with_status(own, "unsupported"))
+        if unsupported and not self.settings.allow_unsupported:
+            yield (
+                f"Of your own cases, {_are(unsupported)} unsupported, and so not checked. "
+                "Support them, filter them out, or pass --allow-unsupported."
+            )
+        if self.settings.allow_inconclusive:
+            return
+        undecided = [e for e in self._with_status(own, "inconclusive") if not self._most_decide(e)]
+        # One whose output would fail under an assumption is the one to name.
+        undecided.sort(key=lambda e: not ((why := self.results[e].indecision) and why.would_fail))
+        if undecided:
+            yield (
+                f"Of your own cases, {_are(undecided)} inconclusive, and so not checked: "
+                f"{self.results[undecided[0]].reason}. To accept that, pass --allow-inconclusive."
+            )
+
+    def _with_status(self, entries: Iterable[CaseEntry], *wanted: str) -> Iterator[CaseEntry]:
+        return (entry for entry in entries if self.results[entry].status in wanted)
+
+    def _because(self, first: CaseEntry) -> str:
+        return f"the first because: {self.results[first].reason}"
+
+    @property
+    def _of_all_shards(self) -> list[CaseEntry]:
+        """What was checked does not depend on how the cases were dealt to shards."""
+        return [*self.selection.entries, *self.selection.other_shards]
+
+    @cached_property
+    def _families(self) -> dict[str, list[CaseEntry]]:
+        return grouped(self._of_all_shards, lambda entry: entry.family)
+
+    @cached_property
+    def _surveys(self) -> "dict[str, Survey[CaseEntry]]":
+        from normcheck._diagnose.trials import Survey
+
+        return defaultdict(partial(Survey, self.checker.model, self.results.__getitem__))
+
+    def _most_decide(self, entry: CaseEntry) -> bool:
+        """Whether over half of the cases that `data: hard` made with this one are conclusive."""
+        ran = list(self._with_status(self._families[entry.family], *_RAN))
+        return 2 * len(list(self._with_status(ran, "inconclusive"))) < len(ran)
+
+    def _unkept_promises(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
+        by_promise = defaultdict(list)
+        if (signature := self.functions.get(op)) and signature.supports:
+            for entry in cases:
+                for promise in signature.promises(entry.case):
+                    by_promise[promise].append(entry)
+        for promise, promised in by_promise.items():
+            if not any(self._with_status(promised, *_RAN)):
+                yield (
+                    f"{op}.supports declares the {promise}, but every selected case of it was "
+                    f"declined, {self._because(promised[0])}"
+                )
+
+    def _declined_too_much(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
+        """Say if the cases that passed would not show a basic mistake, such as a missing root.
+
+        That counts only on the whole standard suite. With a filter, it may be the user who left
+        out the cases that would, and not the kernel.
+        """
+        settings = self.settings
+        is_filtered = settings.k or settings.case or settings.skip or settings.max_elements
+        # To look for a declined case in other shards would run them all, where there is none.
+        of_this_shard = (entry for entry in self.selection.entries if entry.op == op)
+        declined = self._with_status(of_this_shard, "unsupported")
+        passed = self._with_status(cases, "pass")
+        if is_filtered or not (self.selection.is_standard and any(declined)):
+            return
+        if first := next(passed, None):
+            self._surveys[op].try_on(first)
+        if basics := self._surveys[op].settle_basics(passed):
+            reasons = (self.results[e].reason for e in self._with_status(cases, "unsupported"))
+            [(reason, _)] = Counter(reasons).most_common(1)
+            yield (
+                f"The kernel declined so much of {op} that the rest would pass even if "
+                f"{basics[0]}. Let it take more cases; it declined most because: {reason}"
+            )
+
+    def _findings(self) -> Sequence[Finding]:
+        from normcheck._diagnose import conclude
+
+        # The cases need not share their code, so one that passes says nothing of one that fails.
+        return conclude([result for result in self.results.values() if result.status == "fail"])
+
+
+def _are(entries: Sequence[CaseEntry]) -> str:
+    return f"{some_of(entry.id for entry in entries)} {'are' if len(entries) > 1 else 'is'}"
 
 
 class _ResultsOnDemand(dict[CaseEntry, CaseResult]):
@@ -90,157 +216,176 @@ class _ResultsOnDemand(dict[CaseEntry, CaseResult]):
         return self[entry]
 
 
-class Verification:
-    """The results of one implementation, and the rules by which they become a verdict.
-
-    A run has failed if a case has. Otherwise it is incomplete if it has a problem, of its own
-    cases or as a whole. pytest asks for the two kinds in separate tests, and `close` for both.
-    """
-
-    def __init__(self, settings: Settings, selection: Selection, checker: Checker) -> None:
-        self.settings, self.selection, self.checker = settings, selection, checker
-        self.results: dict[CaseEntry, CaseResult] = {}
-        self._functions: Mapping[str, Signature] = {}
-
-    @cached_property
-    def _coverage(self) -> coverage.Coverage:
-        return self._coverage_of(self.settings, self.selection)
-
-    def _coverage_of(self, settings: Settings, selection: Selection) -> coverage.Coverage:
-        # With a method of this object, a cycle would keep the cases' tensors until a collection.
-        result_of = self.results.__getitem__
-        return coverage.Coverage(
-            settings, selection, self._functions, self.checker.model, result_of
-        )
-
-    def add(
-        self, data: CaseData, outputs: Mapping[str, Array], gives: Collection[str]
-    ) -> CaseResult:
-        """Check a case whose outputs exist already. Outputs that `gives` leaves out may lack."""
-        entry = GivenEntry(data.case)
-        answer = Answer("ok", outputs, contract=Contract(tuple(gives)))
-        self.selection.entries.append(entry)
-        self.results[entry] = self.checker.verdict(data, answer, entry.shipped)
-        return self.results[entry]
-
-    def result_of(self, entry: CaseEntry) -> CaseResult:
-        return self.results[entry]
-
-    def problems_of_own(self, entries: Sequence[CaseEntry]) -> list[str]:
-        """Why those of these cases that the user wrote were not checked."""
-        return [*self._coverage.own_unsupported(entries), *self._coverage.own_undecided(entries)]
-
-    def problems_of_whole(self) -> list[str]:
-        """Why the run as a whole checked less than it would seem to."""
-        return list(self._coverage.problems())
-
-    def close(self, implementation: Implementation) -> Report:
-        entries = self.selection.entries
-        cases = tuple(map(self.result_of, entries))
-        problems = [*self.problems_of_whole(), *self.problems_of_own(entries)]
-        findings: Sequence[Finding] = ()
-        try:
-            if any(result.status in FAILING for result in cases):
-                findings = self._findings()
-        except OutOfReachError as error:
-            problems.append(f"Every case has its verdict, but the search for causes ended: {error}")
-        return Report(
-            implementation,
-            self.selection.source,
-            cases,
-            self.checker.model,
-            findings=tuple(findings),
-            lacking_ops=(
-                *coverage.lacking_ops(entries, self.result_of),
-                *self.selection.lacking_ops,
-            ),
-            problems=tuple(problems),
-        )
-
-    def _findings(self) -> Sequence[Finding]:
-        # The cases need not share their code, so one that passes says nothing of one that fails.
-        return conclude([result for result in self.results.values() if result.status == "fail"])
-
-
 class KernelVerification(Verification):
     """A verification that calls the kernel for any result that it does not have yet."""
 
-    def __init__(self, run: Run, target: Target, adapter: Adapter) -> None:
-        super().__init__(run.settings, run.selection, run.checker(target))
+    def __init__(self, run: "Run", target: Target, adapter: Adapter) -> None:
+        checker = run.checker(target)
+        results = _ResultsOnDemand(checker, adapter)
+        super().__init__(run.settings, run.selection, checker, results, adapter.functions)
         self.target, self.adapter = target, adapter
-        self.results = _ResultsOnDemand(self.checker, adapter)
-        self._functions = adapter.functions
-
-    def problems_of_whole(self) -> list[str]:
-        return [*super().problems_of_whole(), *self.unread_options(self.selection.entries).problems]
-
-    def problems_of_part(self, entries: list[CaseEntry]) -> list[str]:
-        """As `problems_of_whole`, for some of the cases. --op and --min-passed speak of all."""
-        settings = self.settings.without("op", "min_passed")
-        part = Selection(self.selection.source, entries)
-        return list(self._coverage_of(settings, part).problems())
-
-    def unread_options(self, entries: Iterable[CaseEntry]) -> UnreadOptions:
-        """The keys of --impl-option that the kernel has not asked for, so far or in these cases."""
-        return unread_options(self.target, self.adapter, map(self.result_of, entries))
-
-    def notes_on_settings(self) -> Iterator[str]:
-        """Notes on the settings, files and answers that the user gave and this run did not use."""
-        target, answered = self.target, set(self.adapter.answered)
-        yield from self.settings.for_impl(target.impl).notes
-        yield from self.selection.notes
-        if target.timeout and target.in_process:
-            yield "--timeout had no effect, as a kernel under --in-process has no time limit."
-        # With --op, the other ops' specs are not read at all.
-        if answered and not self.settings.op:
-            # A dump names a case by the two parts of its id: the spec's stem, or the rest.
-            ids = (entry.id for entry in self.selection.available)
-            names = {"", *(name for id in ids for name in (id, *id.split("/", 1)))}
-            if left := sorted(answered - names):
-                yield f"Not judged, as no target has them: the answers to {some_of(left)}."
 
     def report(self) -> Report:
         """Close the run, and say also what a pass rules out and what else is worth knowing."""
         entries, is_ours = self.selection.entries, self.target.impl == OWN_KERNELS
         is_own_test = is_ours and all(entry.shipped for entry in entries)
-        mistakes = () if is_own_test else tuple(self._coverage.mistakes())
+        mistakes = () if is_own_test else tuple(self._ruled_out())
         report = self.close(self.adapter.implementation)
-        notes = [
-            *self.notes_on_settings(),
-            *self.unread_options(entries).notes,
-            *self.checker.known.notes(report.cases),
-        ]
+        _, notes_on_options = self.unread_options(entries)
+        notes = [*self.notes_on_settings(), *notes_on_options]
+        notes += self.checker.known.notes(report.cases)
         if retried := [result.case.id for result in report.cases if result.retried]:
             verb = "were" if len(retried) > 1 else "was"
             notes.append(
                 f"The link to the kernel was lost in {some_of(retried)}, which {verb} run again."
             )
         if is_self_test(self.settings):
-            notes.append(_SELF_TEST)
-        elif not is_ours and coverage.met_only_upstream(entries, self.result_of):
-            notes.append(_ONLY_UPSTREAM)
+            notes.append(
+                "This was a self-test: normcheck checked its own built-in kernels, not yours. "
+                "Name yours with --impl."
+            )
+        elif not is_ours and self._met_only_upstream():
+            notes.append(
+                "Only the upstream tests were met, whose data and tolerances let common faults "
+                "through. For a verdict to trust, run with --suite standard."
+            )
         elif mistakes and not is_built_in(self.target.impl) and (left := self._unpromised()):
-            notes.append(_UNPROMISED.format(", ".join(left)))
+            notes.append(
+                "Some kinds of case were left out, as the kernel does not promise them: "
+                f"{', '.join(sorted(left))}. To get one, name it in the function's list "
+                "`promises`, or in NORMCHECK_PROMISES in C."
+            )
         return replace(report, mistakes=mistakes, notes=tuple(notes))
 
-    def _unpromised(self) -> list[str]:
-        """For a kernel that makes no promise: those that cases of its types and layouts need."""
-        taken: set[tuple[str, str, str]] = set()
-        wanted: dict[tuple[str, str, str], set[str]] = defaultdict(set)
-        for entry, result in self.results.items():
-            if result.status != "unsupported":
-                taken.add((entry.op, entry.dtype, entry.layout))
-            wanted[entry.op, entry.dtype, entry.layout].update(promises_needed(result.case))
-        made = self.adapter.promises
-        return [] if made else sorted({name for form in taken for name in wanted[form]})
+    def problems_of_whole(self) -> Iterator[str]:
+        yield from super().problems_of_whole()
+        yield from self.unread_options(self.selection.entries)[0]
+
+    def problems_of_part(self, entries: list[CaseEntry]) -> list[str]:
+        """As `problems_of_whole`, for some of the cases. --op and --min-passed speak of all."""
+        settings, part = self.settings.without("min_passed"), Selection("", entries=entries)
+        of_part = Verification(settings, part, self.checker, self.results, self.functions)
+        return [*of_part.problems_of_whole(), *self.unread_options(entries)[0]]
+
+    def notes_on_settings(self) -> Iterator[str]:
+        """Notes on the settings, files and answers that the user gave and this run did not use."""
+        yield from self.settings.for_impl(self.target.impl).notes
+        yield from self.selection.notes
+        if self.target.timeout and self.target.in_process:
+            yield "--timeout had no effect, as a kernel under --in-process has no time limit."
+        # With --op, the other ops' specs are not read at all.
+        if self.adapter.answered and not self.settings.op:
+            # A dump names a case by the two parts of its id: the spec's stem, or the rest.
+            ids = (entry.id for entry in self.selection.available)
+            names = {"", *(name for id in ids for name in (id, *id.split("/", 1)))}
+            if left := sorted(set(self.adapter.answered) - names):
+                yield f"Not judged, as no target has them: the answers to {some_of(left)}."
+
+    def unread_options(self, entries: Iterable[CaseEntry]) -> tuple[list[str], list[str]]:
+        """Problems and notes on the keys of --impl-option that the kernel has not asked for.
+
+        If the user gave `tiel` and the kernel looked for `tile`, that is a problem. Any other key
+        gets a note, as it may be meant for another --impl or for cases that did not run.
+        """
+        options, name = self.target.options, self.adapter.implementation.name
+        keys = [key for key in options if key not in PLACEMENT]
+        if keys and not self.adapter.takes_options:
+            idle = ", ".join(f"{key}={options[key]}" for key in keys)
+            why = f"no function of {name} names the parameter `options`"
+            return [], [f"--impl-option {idle} had no effect, as {why}."]
+        if not keys or (asked := self._options_asked(keys, entries)) is None:
+            return [], []
+        lacking = sorted(asked - options.keys() - {EVERY_OPTION})
+        problems, notes = [], []
+        for key in (key for key in keys if key not in asked):
+            never = f"{name} never asked for --impl-option {key}"
+            if meant := intended_name(key, lacking):
+                problems.append(f"{never}, but for {meant}, and so ran without it. Write {meant}.")
+            elif EVERY_OPTION not in asked:
+                others = f" It asked for {', '.join(lacking)}." if lacking else ""
+                notes.append(f"{never}, which so had no effect.{others}")
+        return problems, notes
+
+    def _options_asked(
+        self, keys: list[str], entries: Iterable[CaseEntry]
+    ) -> frozenset[str] | None:
+        """The keys that the kernel asked for in any of its processes; None if it does not tell."""
+        asked = self.adapter.options_asked
+        for result in (self.results[entry] for entry in entries):
+            if result.options_asked is not None:
+                asked = result.options_asked.union(asked or ())
+            if result.status == "pass" if asked is None else asked.issuperset(keys):
+                break
+        return asked
+
+    def subject(self, known: KnownFailures) -> "Subject":
+        """The kernel as experiments see it: called and judged as the cases of the run are."""
+        from normcheck._diagnose.lab import Subject
+
+        adapter, on_slow = self.adapter, self.checker.on_slow
+        checker = replace(self.checker, known=known, examines_above=math.inf)
+
+        def call_kernel(call: "Call", data: CaseData) -> Answer:
+            # A probe's id is costly, so it is made only when it is printed.
+            with watching(on_slow and (lambda _, seconds: on_slow(call.id, seconds))):
+                return ask(adapter, adapter.request(data, call.shipped), checker.model)
+
+        def verdict(call: "Call", data: CaseData, answer: Answer, model: ErrorModel) -> CaseResult:
+            return replace(checker, model=model).verdict(data, answer, call.shipped)
+
+        # The user's filters keep an experiment from changing these.
+        pinned = frozenset(name for name in ("dtype", "layout") if getattr(self.settings, name))
+        return Subject(adapter, checker.model, call_kernel, verdict, pinned)
 
     def _findings(self) -> Sequence[Finding]:
-        from normcheck._diagnose.investigation import investigate  # a pass does not need it
+        from normcheck._diagnose.investigation import investigate
 
-        subject = replace(self.checker, known=KnownFailures()).subject(self.adapter, self.pinned)
-        return investigate(subject, {e: self.result_of(e) for e in self.selection.entries})
+        entries, subject = self.selection.entries, self.subject(KnownFailures())
+        return investigate(subject, {entry: self.results[entry] for entry in entries})
 
-    @property
-    def pinned(self) -> frozenset[str]:
-        """What the user's filters keep an experiment from changing."""
-        return frozenset(name for name in ("dtype", "layout") if getattr(self.settings, name))
+    def _ruled_out(self) -> Iterator[RuledOut]:
+        for op, entries in grouped(self.selection.entries, lambda entry: entry.op).items():
+            passed = list(self._with_status(entries, "pass"))
+            if passed and not any(self._with_status(entries, *FAILING)):
+                yield self._surveys[op].of(passed)
+
+    def _met_only_upstream(self) -> bool:
+        """Whether nothing failed, and all that passed came from the upstream tests."""
+        entries = self.selection.entries
+        passed = {entry.spec_sha256 for entry in self._with_status(entries, "pass")}
+        if not passed or any(self._with_status(entries, *FAILING)):
+            return False
+        return passed <= {spec_hash(spec.path) for spec in shipped_specs("upstream")}
+
+    def _unpromised(self) -> set[str]:
+        """For a kernel that makes no promise: those that cases of its types and layouts need."""
+        if self.adapter.promises:
+            return set()
+        by_form = grouped(self.results, lambda entry: (entry.op, entry.dtype, entry.layout))
+        taken = (entries for entries in by_form.values() if any(self._with_status(entries, *_RAN)))
+        cases = (self.results[entry].case for entries in taken for entry in entries)
+        return {name for case in cases for name in promises_needed(case)}
+
+
+@dataclass(frozen=True)
+class Run:
+    """Settings that have been checked, with the cases and the implementations that they name."""
+
+    settings: Settings
+    selection: Selection
+    targets: list[Target]
+    model: ErrorModel
+    known: Mapping[str, KnownFailures]  # by implementation
+    greeted: Mapping[str, Adapter]  # those that were asked for their ops, and so are running
+
+    def checker(self, target: Target) -> Checker:
+        settings = self.settings
+        return Checker(self.model, settings.require_all, self.known[target.impl], settings.on_slow)
+
+    @contextmanager
+    def verifying(self, target: Target) -> Iterator[KernelVerification]:
+        """Have the implementation running for the block."""
+        with ExitStack() as stack:
+            with watching(self.settings.on_slow, f"the start of {target.name}"):
+                adapter = self.greeted.get(target.impl) or stack.enter_context(open_adapter(target))
+            yield KernelVerification(self, target, adapter)

@@ -9,10 +9,8 @@ import normcheck
 from normcheck._diagnose import investigation, lab
 from normcheck._jobs import fuzz
 from normcheck._jobs.settings import from_flags
-from normcheck._jobs.verification import KernelVerification
 from normcheck._jobs.verify import prepare
 from normcheck._runners import budget
-from normcheck._runners.launch import open_adapter
 
 KERNEL = """
 import time
@@ -48,8 +46,8 @@ def test_an_experiment_that_hangs_is_cut_off(project, monkeypatch, how):
 def fuzzed(project, least, seconds):
     project.write("k.py", KERNEL.format(least=least, epsilon="epsilon"))
     settings = from_flags({"targets": "s.yaml", "impl": "k.py"})
-    with prepare(settings) as run, open_adapter(run.targets[0]) as adapter:
-        fuzzer = fuzz.Fuzzer(KernelVerification(run, run.targets[0], adapter), seed=0)
+    with prepare(settings) as run, run.verifying(run.targets[0]) as verification:
+        fuzzer = fuzz.Fuzzer(verification, seed=0)
         return next(fuzzer.faults(seconds), None), fuzzer.report()
 
 

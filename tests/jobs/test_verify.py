@@ -229,7 +229,7 @@ def test_an_option_that_nothing_takes_is_pointed_out(project):
 
 def test_a_slow_case_is_named_while_it_runs_in_any_process(project):
     project.write("hangs.py", "import time\ndef rms_norm(x, gamma, epsilon): time.sleep(600)")
-    script = "from normcheck._jobs import watch; watch.FIRST_AFTER_SECONDS = 0.2\n"
+    script = "from normcheck._jobs import checker; checker.SLOW_SECONDS = 0.2\n"
     script += "from normcheck._cli import main; main()"
     command = [sys.executable, "-c", script, "verify", "specs", "--impl", "hangs.py", "-j", "2"]
     awaited = {f"rms/rms_norm[dtype=float32,C={size}]" for size in (4, 8)}

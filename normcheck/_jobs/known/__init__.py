@@ -4,29 +4,21 @@ Each case is judged against the list by itself, so that a shard, a single case a
 pytest get the same verdict as the whole run.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._core.atomic import is_stream, write_text
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.outputs import FileKind
 from normcheck._jobs.config import read_toml
-from normcheck._jobs.known.describing import describe_failure
 from normcheck._jobs.known.entry import Entry
-from normcheck._jobs.known.writing import entries_for
-from normcheck._judge.results import FAILING, CaseResult, Report, cause
+from normcheck._jobs.settings import Settings
+from normcheck._judge.results import FAILING, CaseResult, cause
 
-_PREAMBLE = """\
-# Known failures: a line for each case of your own, and for each op and cause in a shipped suite.
-# A line stops excusing a case that gets clearly worse, or fails in another way.
-"""
 _NAMED_IN_A_NOTE = 3
 _PASSES_OF_A_FIX = 20  # with fewer, a filter has most likely left out the cases that fail
 
@@ -49,26 +41,22 @@ class KnownFailures:
             self._by_id[parts[0] if len(parts) == 1 else None].append(entry)
 
     @classmethod
-    def read(cls, path: Path) -> "KnownFailures":
-        entries = {}
-        for title, value in read_toml(path).items():
-            try:
-                entries[title] = Entry.parse(title, value)
-            except ValueError as error:
-                raise NormcheckError(f"{path}: '{title}' {error}") from None
-        return cls(entries, path)
-
-    @classmethod
-    def for_run(cls, read: Path | None, written: Path | None) -> "KnownFailures":
-        """For --known-failures and --write-known-failures, which may both name one new file."""
-        is_new = read and written and read.resolve() == written.resolve() and not read.exists()
-        entries = cls.read(read).entries if read and not is_new else {}
-        return cls(entries, read, describes_all=written is not None)
+    def for_run(cls, settings: Settings) -> "KnownFailures":
+        path = settings.known_failures
+        is_new = path and not path.exists() and adds_to_its_list(settings)
+        entries = read_entries(path) if path and not is_new else {}
+        return cls(entries, path, describes_all=settings.write_known_failures is not None)
 
     def about(self, result: CaseResult, shipped: bool) -> list[Entry]:
         """The entries that are about a case, those that give its whole id first."""
         candidates = (*self._by_id.get(result.case.id, ()), *self._by_id.get(None, ()))
         return [entry for entry in candidates if entry.is_about(result, shipped)]
+
+    def with_remark(self, result: CaseResult) -> CaseResult:
+        """Say so in the result of a case that passes although it is listed."""
+        if listed := self._now_passes(result):
+            return replace(result, reason=f"now passes, though listed as known: {listed.reason}")
+        return result
 
     def apply(
         self,
@@ -79,55 +67,42 @@ class KnownFailures:
         shipped: bool,
     ) -> CaseResult:
         """Excuse a failure, or say why its entry no longer does. It must not be diagnosed yet."""
-        if result.status == "pass" and (listed := self._listed_by_id(result)):
-            return replace(result, reason=f"now passes, though listed as known: {listed.reason}")
-        if result.status not in FAILING:
-            return result
         entries = self.about(result, shipped)
         if self._describes_all or any(entry.has_limits for entry in entries):
-            result = replace(
-                result, failure=describe_failure(result, data, outputs, model, shipped)
-            )
-        if excuse := _excuse_among(entries, result):
+            from normcheck._jobs.known.describing import describe_failure
+
+            failure = describe_failure(result, data, outputs, model, shipped)
+            result = replace(result, failure=failure)
+        if excuse := next((entry for entry in entries if not entry.objection(result)), None):
             # A bare reason excuses anything, so it is told when a wrong value has become a crash.
             now = "" if excuse.has_limits or cause(result) in excuse.reason else cause(result)
             reason = f"{excuse.reason}; now: {now}" if now else excuse.reason
             return replace(result, status="known", reason=reason, clues=())
         if not entries:
             return result
-        assert result.failure is not None
-        objection = entries[0].objection(result, result.failure)
-        remark = f"listed as known ({entries[0].reason}), but {objection}"
+        remark = f"listed as known ({entries[0].reason}), but {entries[0].objection(result)}"
         return replace(result, reason="\n".join(filter(None, [result.reason, remark])))
 
-    def notes(self, results: Sequence[CaseResult]) -> list[str]:
+    def notes(self, results: Sequence[CaseResult]) -> Iterator[str]:
         """What the list and these results disagree on."""
-        fixed, changed = [], []
-        for result in results:
-            if result.status == "pass" and self._listed_by_id(result):
-                fixed.append(result.case.id)
-            elif result.status in FAILING and result.failure:
-                changed += [result.case.id] if self.about(result, result.failure.shipped) else []
-        notes = []
-        if changed:
-            named = some_of(changed, _NAMED_IN_A_NOTE)
-            notes.append(f"Listed in {self.path}, but got worse or failed in another way: {named}.")
-        if fixed:
-            named = some_of(fixed, _NAMED_IN_A_NOTE)
-            verb = "now pass" if len(fixed) > 1 else "now passes"
-            notes.append(
-                f"Listed in {self.path}, but {verb}: {named}. Take what is fixed off the list."
-            )
-        if idle := [title for title, entry in self.entries.items() if _is_idle(entry, results)]:
-            notes.append(
-                f"Listed in {self.path}, but no case of this run fails so: "
-                f"{some_of(idle, _NAMED_IN_A_NOTE)}. If no other case does, it is fixed."
-            )
-        return notes
+        failing = (result for result in results if result.status in FAILING)
+        changed = [r.case.id for r in failing if r.failure and self.about(r, r.failure.shipped)]
+        fixed = [result.case.id for result in results if self._now_passes(result)]
+        idle = [title for title, entry in self.entries.items() if _is_idle(entry, results)]
+        verb = "pass" if len(fixed) > 1 else "passes"
+        for names, remark, advice in (
+            (changed, "got worse or failed in another way", ""),
+            (fixed, f"now {verb}", " Take what is fixed off the list."),
+            (idle, "no case of this run fails so", " If no other case does, it is fixed."),
+        ):
+            if names:
+                named = some_of(names, _NAMED_IN_A_NOTE)
+                yield f"Listed in {self.path}, but {remark}: {named}.{advice}"
 
-    def _listed_by_id(self, result: CaseResult) -> Entry | None:
-        """The entry that lists this very case. One for an op does not say that each case fails."""
-        return next(iter(self.about(result, shipped=False)), None)
+    def _now_passes(self, result: CaseResult) -> Entry | None:
+        """The entry that lists a passing case by id. One for an op does not say that all fail."""
+        listed = self.about(result, shipped=False) if result.status == "pass" else ()
+        return next(iter(listed), None)
 
 
 def _is_idle(entry: Entry, results: Sequence[CaseResult]) -> bool:
@@ -135,47 +110,25 @@ def _is_idle(entry: Entry, results: Sequence[CaseResult]) -> bool:
     if not entry.op:
         return False
     met = [result for result in results if entry.is_about(result, shipped=True)]
-    is_needed = any(r.status == "known" and _excuse_among([entry], r) for r in met)
+    is_needed = any(r.status == "known" and not entry.objection(r) for r in met)
     return not is_needed and sum(r.status == "pass" for r in met) >= _PASSES_OF_A_FIX
 
 
-def _excuse_among(entries: Iterable[Entry], result: CaseResult) -> Entry | None:
-    failure = result.failure
-    return next((e for e in entries if failure is None or not e.objection(result, failure)), None)
+def read_entries(path: Path) -> dict[str, Entry]:
+    entries = {}
+    for title, value in read_toml(path).items():
+        try:
+            entries[title] = Entry.parse(title, value)
+        except ValueError as error:
+            raise NormcheckError(f"{path}: '{title}' {error}") from None
+    return entries
 
 
-def _is_a_list(path: Path) -> bool:
-    """A list is the user's to edit, as it is only ever added to. Any other file raises."""
-    KnownFailures.read(path)
-    return True
+def adds_to_its_list(settings: Settings) -> bool:
+    """Whether the run reads and writes one list, which then need not exist yet."""
+    read, written = settings.known_failures, settings.write_known_failures
+    return read is not None and written is not None and read.resolve() == written.resolve()
 
 
-KNOWN_FAILURES_FILE = FileKind("a list of failures", _is_a_list)
-
-
-def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
-    """Add entries for the failures that `path` does not excuse, and return their number."""
-    has_list = path.exists() and not is_stream(path)
-    listed = KnownFailures.read(path) if has_list else KnownFailures()
-    text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
-    # An entry may have been written as a [table], and lines after its heading would belong to it.
-    top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", text, maxsplit=1)
-    lines = [top.rstrip("\n")]
-    added = 0
-    for report in reports:
-        unlisted = [
-            (result, result.failure)
-            for result in report.cases
-            if result.failure
-            and not _excuse_among(listed.about(result, result.failure.shipped), result)
-        ]
-        entries = dict(listed.entries)
-        for title, entry in entries_for(report, unlisted):
-            titles = (f"{title} ({number})" if number > 1 else title for number in count(1))
-            free = next(each for each in titles if each not in entries)
-            entries[free] = entry
-            lines.append(entry.line(free))
-        listed = KnownFailures(entries)
-        added += len(unlisted)
-    write_text(path, "\n".join([*lines, "", *tables]))
-    return added
+# A list is the user's to edit, as it is only ever added to. Any other file raises an error.
+KNOWN_FAILURES_FILE = FileKind("a list of failures", lambda path: read_entries(path) is not None)

@@ -8,10 +8,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._core.case import Case, CaseData
+from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.failure import DATA_KINDS, DataKind, Excess, Failure
 from normcheck._diagnose.examination import fitting_formulas
+from normcheck._jobs.known.entry import group_axes
 from normcheck._judge.comparison import Checked, check_pieces
 from normcheck._judge.results import CaseResult, cause
 
@@ -85,11 +86,6 @@ def _capped(error: float, scale: float) -> float:
     return error / scale if error < scale else 1.0
 
 
-def group_axes(case: Case) -> str:
-    """The letters of the op's `axes`, or else of the spatial ones: near enough to its groups."""
-    return str(case.attrs.get("axes") or case.layout.axes[2:] or case.layout.axes[-1:])
-
-
 def _data_kinds(checked: Checked) -> Array:
     """For each element of a piece, the place in DATA_KINDS of what x is like in its group.
 
@@ -100,9 +96,7 @@ def _data_kinds(checked: Checked) -> Array:
         return np.zeros((), int)
     axes = tuple(case.layout.axes.index(letter) for letter in group_axes(case))
     with np.errstate(all="ignore"):
-        x = np.asarray(
-            checked.data.inputs[checked.data.case.inputs[0]][checked.piece.box], np.float64
-        )
+        x = np.asarray(checked.data.inputs[case.inputs[0]][checked.piece.box], np.float64)
         size = np.abs(x).max(axes, keepdims=True)
         mean, spread = x.mean(axes, keepdims=True), x.std(axes, keepdims=True)
         has_offset = np.abs(mean) > _OFFSET_IN_SPREADS * spread

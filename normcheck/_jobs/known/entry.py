@@ -1,17 +1,21 @@
 """One line of a list of known failures: which cases it is about, and how they may fail."""
 
-import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+from normcheck._core.case import Case
 from normcheck._core.errors import suggest
 from normcheck._core.failure import DATA_KINDS, Failure
 from normcheck._core.patterns import Pattern
-from normcheck._jobs.known.conditions import Condition, traits_of
 from normcheck._judge.results import CaseResult
+from normcheck._ops import op_for
+
+Traits: TypeAlias = Mapping[str, str | int]
+SIZES = ("length", "rows", "innermost")  # the traits that are numbers
 
 # How far a failure may outgrow its record before it is clearly worse. A case of the user's own
 # keeps its data, so only another compiler or machine moves its figures. A shipped suite may get
@@ -35,6 +39,63 @@ _KEYS = {
     "errors": _TABLE,
     "share": _NUMBER,
 }
+
+
+def group_axes(case: Case) -> str:
+    """The letters of the op's `axes`, or else of the spatial ones: near enough to its groups."""
+    return str(case.attrs.get("axes") or case.layout.axes[2:] or case.layout.axes[-1:])
+
+
+def traits_of(case: Case) -> Traits:
+    """What conditions can ask of a case. x has `rows` groups of `length` elements.
+
+    `innermost` is the size of its last axis in memory.
+    """
+    length = math.prod(case.sizes[axis] for axis in group_axes(case))
+    inputs = (tensor.name for tensor in op_for(case).inputs if tensor.optional)
+    return {
+        **{name: re.sub(r"[\s|]", "", str(value)) or "none" for name, value in case.attrs.items()},
+        **{name: "given" if name in case.inputs else "absent" for name in inputs},
+        "dtype": case.dtype.name,
+        "layout": case.layout.name,
+        "length": length,
+        "innermost": case.layout.physical_shape(case.shape)[-1],
+        "rows": math.prod(case.shape) // max(length, 1),
+    }
+
+
+class Condition(NamedTuple):
+    """One of `dtype=float16|bfloat16`, `gamma!=absent`, `length>1024`, `rows<8`, `length%8!=0`."""
+
+    trait: str
+    relation: str
+    value: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        size = f"({'|'.join(SIZES)})"
+        forms = (size + r"(%)([1-9]\d{0,8})!=0", size + r"([<>])(\d{1,18})", r"(\w+)(!?=)(.+)")
+        for form in forms:
+            if found := re.fullmatch(form, text):
+                return cls(*found.groups())
+        raise ValueError(
+            f"has the condition '{text}'. Write it as in dtype=float16|bfloat16, "
+            "gamma!=absent, length>1024, rows<8 or length%8!=0."
+        )
+
+    def __str__(self) -> str:
+        return f"{self.trait}{self.relation}{self.value}" + ("!=0" if self.relation == "%" else "")
+
+    def holds(self, traits: Traits) -> bool:
+        own = traits.get(self.trait, "default")
+        match self.relation:
+            case "%":
+                return int(own) % int(self.value) != 0
+            case ">":
+                return int(own) > int(self.value)
+            case "<":
+                return int(own) < int(self.value)
+        return (str(own) in self.value.split("|")) == (self.relation == "=")
 
 
 @dataclass(frozen=True)
@@ -69,24 +130,8 @@ class Entry:
             if _kind_of(given) != _KEYS[key]:
                 raise ValueError(f"needs {_KEYS[key]} for {key}.")
             keys[key] = tuple(given) if isinstance(given, list) else given
-        try:
-            keys["when"] = tuple(map(Condition.parse, keys.get("when", ())))
-        except ValueError as error:
-            raise ValueError(
-                f"has the condition '{error}'. Write it as in dtype=float16|bfloat16, "
-                "gamma!=absent, length>1024, rows<8 or length%8!=0."
-            ) from None
+        keys["when"] = tuple(map(Condition.parse, keys.get("when", ())))
         return cls(**{"case": "" if "op" in keys else title, **keys})
-
-    def line(self, title: str) -> str:
-        """The entry as one line of TOML, which `parse` reads back."""
-        keys = {
-            key: getattr(self, key) for key in _KEYS if getattr(self, key) not in ("", (), None)
-        }
-        if self.case == title:
-            del keys["case"]
-        members = ", ".join(f"{key} = {_as_toml(value)}" for key, value in keys.items())
-        return f"{_as_toml(title)} = {{{members}}}"
 
     @cached_property
     def pattern(self) -> Pattern:
@@ -103,9 +148,9 @@ class Entry:
         traits = traits_of(case) if self.when else {}
         return all(condition.holds(traits) for condition in self.when)
 
-    def objection(self, result: CaseResult, failure: Failure) -> str:
+    def objection(self, result: CaseResult) -> str:
         """Why the entry does not excuse a failure that it is about; empty if it does."""
-        if not self.has_limits:
+        if not self.has_limits or (failure := result.failure) is None:
             return ""
         if new := failure.symptoms.difference(self.symptoms):
             return f"now fails in another way: {', '.join(sorted(new))}"
@@ -172,18 +217,3 @@ def _kind_of(value: Any) -> str | None:
     if type(value) in (int, float):
         return _NUMBER if value >= 0 else None
     return _TEXT if isinstance(value, str) else None
-
-
-def _as_toml(value: Any) -> str:
-    if isinstance(value, tuple):
-        return f"[{', '.join(_as_toml(str(item)) for item in value)}]"
-    if isinstance(value, dict):
-        figures = (
-            f"{output if output.isascii() else _as_toml(output)}.{kind} = {_as_toml(error)}"
-            for output, row in value.items()
-            for kind, error in row.items()
-        )
-        return f"{{{', '.join(figures)}}}"
-    if isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
-    return f"{value:.3g}" if isinstance(value, float) else str(value)

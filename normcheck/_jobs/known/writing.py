@@ -1,19 +1,60 @@
-"""From the failures of a run to new entries."""
+"""Adding the failures of a run to a list, as entries that are as narrow as the run allows."""
 
+import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import fields
+from itertools import count
+from pathlib import Path
+from typing import Any
 
+from normcheck._core.atomic import is_stream, write_text
 from normcheck._core.failure import Failure
-from normcheck._jobs.known.conditions import conditions_for, traits_of
-from normcheck._jobs.known.entry import Entry
+from normcheck._jobs.known import KnownFailures, read_entries
+from normcheck._jobs.known.entry import SIZES, Condition, Entry, Traits, traits_of
 from normcheck._judge.results import CaseResult, Report, cause
+
+_PREAMBLE = """\
+# Known failures: a line for each case of your own, and for each op and cause in a shipped suite.
+# A line stops excusing a case that gets clearly worse, or fails in another way.
+"""
+_TELLING_SHARE = 0.2  # of a cause's failures; a formula that reproduces fewer does so by chance
+_VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
+# A layout, a size or an attribute counts as spared by a fault only if so many cases with it passed
+# that this many would have failed by chance. Cases of one family fail together, hence so many.
+_EXPECTED_FAILURES = 6
+_LEAST_SPARED_SHARE = 0.1  # fewer are often one family, which its data has spared
+# Conditions describe a fault if this share of the cases that meet them fail. With less, the data
+# decide, and what the failures have in common today is an accident of the suite.
+_DESCRIBED_SHARE = 0.7
 
 _Failed = tuple[CaseResult, Failure]
 
-_TELLING_SHARE = 0.2  # of a cause's failures; a formula that reproduces fewer does so by chance
+
+def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
+    """Add entries for the failures that `path` does not excuse, and return their number."""
+    has_list = path.exists() and not is_stream(path)
+    entries = read_entries(path) if has_list else {}
+    text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
+    # An entry may have been written as a [table], and lines after its heading would belong to it.
+    top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", text, maxsplit=1)
+    lines, added = [top.rstrip("\n")], 0
+    for report in reports:
+        about = KnownFailures(entries).about
+        failed = ((result, result.failure) for result in report.cases if result.failure)
+        unlisted = [(r, f) for r, f in failed if all(e.objection(r) for e in about(r, f.shipped))]
+        for title, entry in _entries_for(report, unlisted):
+            titles = (f"{title} ({number})" if number > 1 else title for number in count(1))
+            free = next(each for each in titles if each not in entries)
+            entries[free] = entry
+            lines.append(_line(free, entry))
+        added += len(unlisted)
+    write_text(path, "\n".join([*lines, "", *tables]))
+    return added
 
 
-def entries_for(report: Report, unlisted: Sequence[_Failed]) -> Iterator[tuple[str, Entry]]:
+def _entries_for(report: Report, unlisted: Sequence[_Failed]) -> Iterator[tuple[str, Entry]]:
     """Each with a title: one for each case of the user's own, and one for each op and cause."""
     # Findings come likeliest first, so the likeliest is written last.
     codes = {id: finding.code for finding in report.findings[::-1] for id in finding.cases}
@@ -26,7 +67,7 @@ def entries_for(report: Report, unlisted: Sequence[_Failed]) -> Iterator[tuple[s
             entry = _entry_by_id(result, failure, reason)
             yield entry.case, entry
     for (op, reason), failed in of_a_cause.items():
-        passed = [r for r in report.cases if r.case.op == op and r.status == "pass"]
+        passed = [traits_of(r.case) for r in report.cases if r.case.op == op and r.status == "pass"]
         yield f"{op}: {reason}", _entry_by_cause(op, reason, failed, passed)
 
 
@@ -42,7 +83,7 @@ def _entry_by_id(result: CaseResult, failure: Failure, reason: str) -> Entry:
 
 
 def _entry_by_cause(
-    op: str, reason: str, failed: Sequence[_Failed], passed: Sequence[CaseResult]
+    op: str, reason: str, failed: Sequence[_Failed], passed: Sequence[Traits]
 ) -> Entry:
     """The formulas excuse what they reproduce, so the errors have to cover only the other cases."""
     failures = [failure for _, failure in failed]
@@ -54,9 +95,7 @@ def _entry_by_cause(
             break
         formulas.append(name)
         unproved = [failure for failure in unproved if name not in failure.formulas]
-    when = conditions_for(
-        [traits_of(r.case) for r, _ in failed], [traits_of(r.case) for r in passed]
-    )
+    when = _conditions_for([traits_of(result.case) for result, _ in failed], passed)
     return Entry(
         reason,
         op=op,
@@ -75,3 +114,72 @@ def _largest_errors(failures: Sequence[Failure]) -> dict[str, dict[str, float]]:
             row = errors.setdefault(output, {})
             row[kind] = max(row.get(kind, 0.0), excess.error)
     return errors
+
+
+def _conditions_for(failed: Sequence[Traits], passed: Sequence[Traits]) -> list[Condition]:
+    """Conditions that every failed case meets, and that leave out many cases which passed.
+
+    The dtypes are always named. Further conditions are added one by one, the one that leaves out
+    the most passes first, and are kept only if together they describe the fault.
+    """
+    dtypes = Condition("dtype", "=", "|".join(dict.fromkeys(str(t["dtype"]) for t in failed)))
+    passed = [traits for traits in passed if dtypes.holds(traits)]
+    further: list[Condition] = []
+    while passed:
+        left = {c: list(filter(c.holds, passed)) for c in _shared_conditions(failed, passed)}
+        best = min(left, key=lambda condition: len(left[condition]), default=None)
+        if best is None or not _is_telling(len(passed) - len(left[best]), len(failed), len(passed)):
+            break
+        further.append(best)
+        passed = left[best]
+    is_described = len(failed) >= _DESCRIBED_SHARE * (len(failed) + len(passed))
+    return [dtypes, *further] if is_described else [dtypes]
+
+
+def _is_telling(spared: int, failures: int, passes: int) -> bool:
+    """Whether chance is unlikely to have put none of the failures among `spared` cases."""
+    cases = failures + passes
+    return spared >= _LEAST_SPARED_SHARE * cases and spared * failures >= _EXPECTED_FAILURES * cases
+
+
+def _shared_conditions(failed: Sequence[Traits], passed: Sequence[Traits]) -> Iterator[Condition]:
+    """Each is as wide as it can be: it leaves out only values with which a case has passed."""
+    for trait in dict.fromkeys(name for traits in (*failed, *passed) for name in traits):
+        failing = {traits.get(trait, "default") for traits in failed}
+        spared = {traits.get(trait, "default") for traits in passed} - failing
+        if trait not in SIZES:
+            if spared:
+                yield Condition(trait, "!=", "|".join(sorted(map(str, spared))))
+            continue
+        sizes = sorted(map(int, failing))
+        if smaller := [int(size) for size in spared if int(size) < sizes[0]]:
+            yield Condition(trait, ">", str(max(smaller)))
+        if larger := [int(size) for size in spared if int(size) > sizes[-1]]:
+            yield Condition(trait, "<", str(min(larger)))
+        for width in _VECTOR_WIDTHS:
+            if all(size % width for size in sizes):
+                yield Condition(trait, "%", str(width))
+
+
+def _line(title: str, entry: Entry) -> str:
+    """The entry as one line of TOML, which `Entry.parse` reads back."""
+    keys = {field.name: getattr(entry, field.name) for field in fields(entry)}
+    if entry.case == title:
+        del keys["case"]
+    members = ", ".join(f"{key} = {_as_toml(value)}" for key, value in keys.items() if value)
+    return f"{_as_toml(title)} = {{{members}}}"
+
+
+def _as_toml(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"[{', '.join(_as_toml(str(item)) for item in value)}]"
+    if isinstance(value, dict):
+        figures = (
+            f"{output if output.isascii() else _as_toml(output)}.{kind} = {_as_toml(error)}"
+            for output, row in value.items()
+            for kind, error in row.items()
+        )
+        return f"{{{', '.join(figures)}}}"
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
