@@ -14,7 +14,6 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.keywords import flattened
 from normcheck._jobs.settings import Settings
 from normcheck._jobs.verify import prepare, verify_target
-from normcheck._models.specs import SpecFolder
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op
 from normcheck._reports.python_report import Report
@@ -43,7 +42,7 @@ def verify_against(
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
         settings = replace(
             settings,
-            targets=tuple(_write_specs(traced, backward, fixed, Path(folder))),
+            targets=tuple(traced.write(Path(folder), backward, fixed)),
             impl=(f"{name_of(impl)}()",),
             in_process=True,
             device=None if device == "cpu" else device,
@@ -84,16 +83,16 @@ def _as_tuple(example: Any) -> tuple[Any, ...]:
 
 def _notes(traced: Traced, fixed: list[str], report: Report, declines: bool) -> Iterator[str]:
     """What the run did not vary or judge, and how to read a failure."""
-    if report.exit_status or traced.fixed_sizes:
+    translation, fixed_sizes = traced.translation, traced.translation.fixed_sizes
+    if report.exit_status or fixed_sizes:
         yield f"The letters are your tensors' dimensions: {traced.legend}"
-    if sizes := ", ".join(f"{letter}={size}" for letter, size in traced.fixed_sizes.items()):
+    if sizes := ", ".join(f"{letter}={size}" for letter, size in fixed_sizes.items()):
         yield f"Not varied, as the reference takes no other size: {sizes}."
     if fixed:
         yield f"Not varied, as the kernel is not given them: the values of {', '.join(fixed)}."
-    changed = [
-        n for n in traced.translation.changed if f"{n}_out" not in traced.translation.outputs
-    ]
-    if changed:
+    if changed := [
+        name for name in translation.changed if f"{name}_out" not in translation.outputs
+    ]:
         yield f"Not judged: what the reference writes into {', '.join(changed)}. Return it too."
     if not declines and any(each.reason.startswith("AssertionError") for each in report.cases):
         yield "If the kernel refuses sizes by an assertion, pass declines=AssertionError."
@@ -106,20 +105,7 @@ def capture_function(
 ) -> list[Path]:
     traced = Traced(Example.of(reference, args, kwargs), backward)
     fixed = [name for name, tensor in traced.translation.held.items() if not tensor.requires_grad]
-    return _write_specs(traced, backward, fixed, out)
-
-
-def _write_specs(traced: Traced, backward: bool, fixed: list[str], out: Path) -> list[Path]:
-    """The `fixed` inputs keep the values that they have, in files beside the specs."""
-    differentiated = [name for name in traced.differentiated if name not in fixed]
-    if backward and not differentiated:
-        raise NormcheckError(f"no output of `{traced.name}` has a gradient. Leave out `backward`.")
-    arrays = {name: traced.array(name) for name in fixed}
-    with SpecFolder(out) as folder:
-        for gradients in [[], differentiated] if backward else [[]]:
-            keys = traced.op_keys(gradients, fixed)
-            folder.add_spec(keys["op"], traced.text(keys), arrays)
-        return folder.finish()
+    return traced.write(out, backward, fixed)
 
 
 class Claim(NamedTuple):
@@ -134,15 +120,10 @@ class Claim(NamedTuple):
 
 def claims(reference: Function, actual: Any, arguments: dict[str, Any]) -> Iterator[Claim]:
     """Yield a claim for the outputs among `actual`, and another for the gradients among them."""
-    parameters = signature_of(reference).parameters
     # A keyword that the reference lacks is a gradient that arrives, if it looks like one.
-    arriving = {
-        name: value
-        for name, value in arguments.items()
-        if name not in parameters
-        and name[:1] == "d"
-        and any(map(torch.is_tensor, tree_leaves(value)))
-    }
+    parameters = signature_of(reference).parameters
+    further = {k: v for k, v in arguments.items() if k.startswith("d") and k not in parameters}
+    arriving = {k: v for k, v in further.items() if any(map(torch.is_tensor, tree_leaves(v)))}
     example = Example.of(reference, (), {k: v for k, v in arguments.items() if k not in arriving})
     traced = Traced(example, has_gradients=bool(arriving), varies_sizes=False)
     translation, forms = traced.translation, traced.translation.forms

@@ -41,10 +41,8 @@ class ModuleKernel:
             self._form = recognise(module, held, (x,), {})
             layer = self._form.layer("", held, held, [x])
         except NormcheckError as error:
-            reason = str(error).rstrip(".")
-            raise NormcheckError(
-                f"{type(module).__name__} is not one op: {reason}. {_INSTEAD}"
-            ) from None
+            problem = f"{type(module).__name__} is not one op: {str(error).rstrip('.')}."
+            raise NormcheckError(f"{problem} {_INSTEAD}") from None
         self._module, self._case = module, layer.data.case
         self.op, self.device = self._form.op, str(x.device)
         self.reading, self.gives = layer.reading, list(layer.outputs)
@@ -76,6 +74,7 @@ class ModuleKernel:
             for key, name in form.sources.items()
             if isinstance(name, str)
         }
+        # The op may see x in groups, which the module knows nothing of.
         viewed = form.shape != self._x.shape
         with restored_afterwards(self._module, stand_ins):
             result = self._module(x.reshape(-1, *self._x.shape[1:]) if viewed else x)
@@ -110,8 +109,7 @@ class ModuleKernel:
             given = None if case.get(spec.name) is None else tuple(case[spec.name].shape)
             require(given == shape, f"the module has no such {spec.name}")
         sizes = self._held.normalized_sizes
-        spanned = (-2, -1) if "param_axes" in form.attrs else form.attrs.get("axes", ())
-        reduced = math.prod(x.shape[axis] for axis in spanned)
+        reduced = math.prod(x.shape[axis] for axis in form.parameter_axes)
         require(not sizes or reduced in (1, math.prod(sizes)), "the module has another width")
 
 

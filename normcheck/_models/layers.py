@@ -1,7 +1,7 @@
 """How the tensors of a layer become a case, whether the model is torch's or ONNX's."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,11 @@ class Reading:
     attrs: Mapping[str, Any]
     shape: Shape  # in which the op sees x
     layout: str | None = None
+
+    @property
+    def parameter_axes(self) -> Sequence[int]:
+        """The axes of x that gamma and beta span, in an op that has `axes`."""
+        return (-2, -1) if "param_axes" in self.attrs else tuple(self.attrs.get("axes", ()))
 
     def with_attrs(self, **changed: Any) -> Self:
         return replace(self, attrs={**self.attrs, **changed})
@@ -72,8 +77,8 @@ class Reading:
 
     def shaped(self, array: Array, over: str) -> Array:
         """Reshape a tensor that is `over` all of x or its normalized axes. Any other is flat."""
-        axes = (-2, -1) if "param_axes" in self.attrs else self.attrs.get("axes", ())
-        shape = {"all": self.shape, "axes": [self.shape[axis] for axis in axes]}.get(over, ())
+        spanned = [self.shape[axis] for axis in self.parameter_axes]
+        shape = {"all": self.shape, "axes": spanned}.get(over, ())
         return array.reshape(shape if shape and math.prod(shape) == array.size else -1)
 
 

@@ -109,19 +109,13 @@ def slice_scatter(base: Tensor, part: Tensor, dim: int, *ends: Any) -> Tensor:
     dim, length = dim % base.ndim, base.shape[dim]
     taken = range(length)[slice(*ends)]
     if taken.step > 1 and len(taken) * taken.step == length:
-        lanes = list(base.unflatten(dim, (-1, taken.step)).unbind(dim + 1))
-        lanes[taken.start] = part
-        return torch.stack(lanes, dim + 1).reshape(base.shape)
+        lanes = base.unflatten(dim, (-1, taken.step))
+        return lanes.select_scatter(part, dim + 1, taken.start).reshape(base.shape)
     if taken.step > 1:
         raise UntraceableError("assigns to a strided slice that does not span its dimension")
     before = [base.narrow(dim, 0, taken.start)] if taken.start else []
     after = [base.narrow(dim, taken.stop, length - taken.stop)] if taken.stop < length else []
     return torch.cat([*before, part, *after], dim)
-
-
-def select_scatter(base: Tensor, part: Tensor, dim: int, index: int) -> Tensor:
-    start = index % base.shape[dim]
-    return slice_scatter(base, part.unsqueeze(dim), dim, start, start + 1, 1)
 
 
 def index_put(x: Tensor, indices: Sequence[Any], value: Tensor, accumulates: bool) -> Tensor:
@@ -142,6 +136,6 @@ def scatter(x: Tensor, dim: int, index: Tensor, value: Any, *how: Any) -> Tensor
 
 _OWN = (
     *(var_mean, var, native_group_norm, nll_loss_forward, select, split_with_sizes, repeat, roll),
-    *(constant_pad_nd, slice_scatter, select_scatter, index_put, scatter),
+    *(constant_pad_nd, slice_scatter, index_put, scatter),
 )
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {each.__name__: each for each in _OWN}

@@ -15,6 +15,7 @@ from itertools import product
 from normcheck._formula.expression import Expression, Formulas, parts_of, rewritten
 from normcheck._formula.parser import leaves_named, written
 from normcheck._formula.primitives import call
+from normcheck._tracing.translation import Translation, size_along
 
 _PLACES = leaves_named("vwe")
 _IDLE_STEPS = {
@@ -45,19 +46,21 @@ _SCALES = [
 ]
 
 
-def simplified(formulas: Formulas, has_half_type: bool, has_gradients: bool) -> Formulas:
+def simplified(translation: Translation, has_gradients: bool) -> Formulas:
+    """Without gradients, it does not matter what the reference detaches."""
+
     def is_wide(part: Expression) -> bool:
-        return part.is_wide or not has_half_type
+        return part.is_wide or not translation.half_type
 
     def simpler(_: Expression, part: Expression) -> Expression:
         if part.applies("detach") and not (has_gradients and part.names):
             return part.operands[0]
         if part.applies("trunc") and _is_integral(part.operands[0]):
             return part.operands[0]
-        part = _as_norm(_as_mean(_by_rules(_IDLE_STEPS, part, lambda _: True)), is_wide)
-        return _by_rules(_FUSIONS, part, is_wide)
+        part = _as_mean(_by_rules(_IDLE_STEPS, part, lambda _: True), translation)
+        return _by_rules(_FUSIONS, _as_norm(part, is_wide), is_wide)
 
-    return rewritten(formulas, simpler)
+    return rewritten(translation.formulas, simpler)
 
 
 def _match(pattern: str, part: Expression) -> tuple[str, dict[str, Expression]] | None:
@@ -96,15 +99,24 @@ def _is_integral(part: Expression) -> bool:
     return is_whole_number or part.applies("round", "floor", "ceil")
 
 
-def _as_mean(part: Expression) -> Expression:
-    """A sum that is divided by the size of its own axes."""
+def _as_mean(part: Expression, translation: Translation) -> Expression:
+    """A sum that is divided by the size of its own axes. A size that is fixed is a number there."""
     if not (part.applies("/", "*") and part.operands[0].applies("sum")):
         return part
     total, factor = part.operands
-    count = reduce(partial(call, "*"), map(Expression, total.axes))
-    is_mean = factor == (count if part.applies("/") else call("/", 1, count))
-    # Along an axis that is sliced, the sum may have fewer addends than x has elements.
-    is_whole = not any(p.operands and p.primitive.kind == "moves" for p in parts_of([total]))
+    if set(total.axes).isdisjoint(translation.free):
+        number = float(size_along(total.axes, translation.sizes))
+        count, inverse = Expression(number), Expression(1 / number)
+    else:
+        count = reduce(partial(call, "*"), map(Expression, total.axes))
+        inverse = call("/", 1, count)
+    is_mean = factor == (count if part.applies("/") else inverse)
+    # The sum may have fewer addends than x has elements, if an input is shorter or is sliced.
+    lengths = (translation.lengths[name] for name in total.names & translation.inputs.keys())
+    of_x = translation.lengths[translation.main]
+    is_shorter = any(own.get(a, of_x[a]) != of_x[a] for own in lengths for a in total.axes)
+    is_sliced = any(p.operands and p.primitive.kind == "moves" for p in parts_of([total]))
+    is_whole = not (is_shorter or is_sliced)
     return call("mean", total.operands[0], axes=total.axes) if is_mean and is_whole else part
 
 

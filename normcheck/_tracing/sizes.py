@@ -13,23 +13,22 @@ from dataclasses import replace
 from fractions import Fraction
 from functools import cache, partial, reduce
 from itertools import combinations, product
-from typing import Any
 
 import torch
 
 from normcheck._formula.expression import Expression, parts_of
+from normcheck._formula.parser import written
 from normcheck._formula.primitives import call
 from normcheck._tracing.axes import UntraceableError
 from normcheck._tracing.example import Example
 from normcheck._tracing.translation import Translation, size_along, translate
 
 _FACTORS = (2, 3)  # two points give a line, and the third one tests it
-_POWERS = (1, -1, 0.5, -0.5)  # for n - 1, 1 / n, sqrt(n) and n ** -0.5
+# The powers of a size that references use, each with its formula.
+_POWERS = {1: "v", -1: "1 / v", 0.5: "sqrt(v)", -0.5: "rsqrt(v)"}
 _TOLERANCE = 1e-9  # the reference works its numbers out in Python's floats
-_LARGEST_DENOMINATOR = 4096
+_LARGEST_DENOMINATOR = 4096  # of a slope that is written as a fraction; a block is no longer
 _GROWN = 3  # for a dimension of one element; odd, so that it is not taken for a pair
-
-
 # How another input's length may follow when x's grows from `before` to `after`.
 _FOLLOWERS: Sequence[Callable[[int, int, int], int]] = (
     lambda length, before, after: length * after // before,
@@ -38,10 +37,12 @@ _FOLLOWERS: Sequence[Callable[[int, int, int], int]] = (
 )
 
 
-def generalized(example: Example) -> Translation:
+def generalized(example: Example, varies_sizes: bool) -> Translation:
     """Translate the reference with as many sizes free as can be. Raises UntraceableError."""
-    base = translate(_with_batch(example))
-    traces, found = [base], fitted([base])
+    if not varies_sizes:
+        return _fitted([translate(example)])
+    base = _with_batch(example)
+    traces, found = [base], _fitted([base])
     # An index such as `position + 1` stays valid only if its values and its axis stay the same.
     picks = [part for part in parts_of(base.formulas.values()) if part.applies("gather")]
     fixed = "".join(pick.axes for pick in picks if is_computed(pick.operands[1]))
@@ -50,7 +51,7 @@ def generalized(example: Example) -> Translation:
             with suppress(UntraceableError):
                 more = [_probe(base, letter, factor, follows, arguments) for factor in _FACTORS]
                 found = replace(
-                    fitted([*traces, *more]),
+                    _fitted([*traces, *more]),
                     free=found.free + letter,
                     size_arguments={**found.size_arguments, **arguments},
                 )
@@ -59,21 +60,15 @@ def generalized(example: Example) -> Translation:
     return found
 
 
-def _with_batch(example: Example) -> Example:
-    """Let the dimensions of one element grow, if it is clear which tensors grow with x."""
-    tensors = example.tensors
-    shape = max(tensors.values(), key=torch.numel).shape
-    if 1 not in shape or any(1 in each.shape and each.shape != shape for each in tensors.values()):
-        return example
-    sizes = [_GROWN if size == 1 else size for size in shape]
-    grown = example.with_values(
-        {n: t.expand(sizes) for n, t in tensors.items() if t.shape == shape}
-    )
-    try:
-        translate(grown)
-    except UntraceableError:
-        return example
-    return grown
+def _with_batch(example: Example) -> Translation:
+    """Translate it with its dimensions of one element grown, if it is clear which tensors grow."""
+    shape = max(example.tensors.values(), key=torch.numel).shape
+    growing = {name: tensor for name, tensor in example.tensors.items() if 1 in tensor.shape}
+    if growing and all(tensor.shape == shape for tensor in growing.values()):
+        sizes = [_GROWN if size == 1 else size for size in shape]
+        with suppress(UntraceableError):
+            return translate(example.with_values({n: t.expand(sizes) for n, t in growing.items()}))
+    return translate(example)
 
 
 def is_computed(index: Expression) -> bool:
@@ -102,9 +97,7 @@ def _probe(
     """The reference with one axis `factor` times as long. May raise UntraceableError."""
     before, after = base.sizes[letter], base.sizes[letter] * factor
     sizes = {**base.sizes, letter: after}
-    values: dict[str, Any] = {
-        n: size_along(letters, sizes) for n, letters in size_arguments.items()
-    }
+    values = {name: size_along(letters, sizes) for name, letters in size_arguments.items()}
     tables = _tables(base, letter)
     for name, form in base.inputs.items():
         if (own := form.lengths.get(letter)) and name not in tables:
@@ -129,7 +122,7 @@ def _dimensions(translation: Translation) -> list[tuple[str, tuple[str, ...]]]:
     return [(name, form.dimensions) for name, form in translation.forms.items()]
 
 
-def fitted(traces: Sequence[Translation]) -> Translation:
+def _fitted(traces: Sequence[Translation]) -> Translation:
     """Return the first, with formulas and lengths that give all. Raises UntraceableError."""
     sizes = [trace.sizes for trace in traces]
 
@@ -163,15 +156,12 @@ def _function_of_sizes(numbers: Sequence[float], sizes: Sequence[Mapping[str, in
     varied = [letter for letter in sizes[0] if len({each[letter] for each in sizes}) > 1]
     products = ["".join(some) for n in range(len(varied)) for some in combinations(varied, n + 1)]
     for power, letters in product(_POWERS, products):
-        is_negative = power != 1 and numbers[0] < 0
-        if (power != 1 and not all(numbers)) or not all(map(math.isfinite, numbers)):
+        if not all(math.isfinite(number) and (number or power == 1) for number in numbers):
             continue
-        values = [n if power == 1 else abs(n) ** (1 / power) for n in numbers]
-        line = _line([size_along(letters, each) for each in sizes], values, letters)
-        if line is not None:
-            name = {0.5: "sqrt", -0.5: "rsqrt"}.get(power)
-            found = call(name, line) if name else line if power == 1 else call("/", 1, line)
-            return call("negative", found) if is_negative else found
+        values = [number if power == 1 else abs(number) ** (1 / power) for number in numbers]
+        if line := _line([size_along(letters, each) for each in sizes], values, letters):
+            sign = "-" if power != 1 and numbers[0] < 0 else ""
+            return written(f"{sign}({_POWERS[power]})", v=line)
     raise UntraceableError("has a number that is no simple function of its sizes")
 
 
@@ -181,9 +171,7 @@ def _line(counts: Sequence[int], values: Sequence[float], letters: str) -> Expre
     slope = (values[other] - values[0]) / (counts[other] - counts[0])
     offset = values[0] - slope * counts[0]
     margin = _TOLERANCE * max(map(abs, values))
-    if any(
-        abs(slope * n + offset - value) > margin for n, value in zip(counts, values, strict=True)
-    ):
+    if any(abs(slope * n + offset - y) > margin for n, y in zip(counts, values, strict=True)):
         return None
     ratio = Fraction(slope).limit_denominator(_LARGEST_DENOMINATOR)
     found = reduce(partial(call, "*"), map(Expression, letters))

@@ -2,27 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from normcheck._arrays.in_memory import dtype_name
-from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._formula.expression import Expression, parts_of, rewritten
 from normcheck._formula.gradients import reached
+from normcheck._models.specs import SpecFolder
 from normcheck._ops import find_op
 from normcheck._ops.base.defined import positive_names
 from normcheck._spec.writing import as_readable_yaml
-from normcheck._tracing import sizes
 from normcheck._tracing.axes import UntraceableError
 from normcheck._tracing.example import Example, free_name, name_of
 from normcheck._tracing.recognition import simplified
-from normcheck._tracing.translation import translate
+from normcheck._tracing.sizes import generalized, is_computed
 
 _SHORT, _LONG = 24, 72  # characters: a step gets a name if it is long, or is repeated and not short
 _FEWEST_TELLING = 8  # so many elements have a property by design, and fewer may have it by chance
@@ -36,9 +35,7 @@ class Traced:
         name = free_name(name_of(example.reference).replace("<lambda>", "reference"), ["describe"])
         self.name = f"{name}_reference" if find_op(name) else name
         try:
-            found = (
-                sizes.generalized(example) if varies_sizes else sizes.fitted([translate(example)])
-            )
+            found = generalized(example, varies_sizes)
         except UntraceableError as error:
             problem = f"`{name}` cannot serve as a reference: it {error}."
             raise NormcheckError(problem) from error.__cause__
@@ -47,22 +44,38 @@ class Traced:
         self.tensors = {name: every[name] for name in found.inputs}
         # For each tensor and each gradient, the letters of each of the user's dimensions.
         self.dimensions = {name: form.dimensions for name, form in found.forms.items()}
-        self.fixed_sizes = {a: size for a, size in found.sizes.items() if a not in found.free}
         self._dtype = found.half_type or x.dtype  # of the cases
-        self._formulas = simplified(found.formulas, bool(found.half_type), has_gradients)
+        self._formulas = simplified(found, has_gradients)
         self._outputs = {name: self._formulas[name] for name in found.outputs}
         self._parts = parts_of(self._outputs.values())
         # The op's own axes are those that most steps work over, or else x's last dimension.
         groups = Counter(p.axes for p in self._parts if p.operands and p.primitive.takes_group)
         self._axes = max(groups, key=groups.__getitem__, default=[*filter(None, x.dimensions)][-1])
 
-    @cached_property
-    def differentiated(self) -> list[str]:
+    def write(self, out: Path, backward: bool, fixed: Collection[str]) -> list[Path]:
+        """Write the spec, and with `backward` a second one. Both draw the standard suite's cases.
+
+        The `fixed` inputs keep the values that they have, in files beside the specs.
+        """
+        differentiated = [name for name in self._differentiated() if name not in fixed]
+        if backward and not differentiated:
+            raise NormcheckError(
+                f"no output of `{self.name}` has a gradient. Leave out `backward`."
+            )
+        # float64 holds the values of any type.
+        wide = {name: self.tensors[name].detach().cpu().double() for name in fixed}
+        arrays = {name: self.translation.inputs[name].to_case(wide[name]).numpy() for name in fixed}
+        header = f"# Traced from a torch reference, in which {self.legend}\n"
+        with SpecFolder(out) as folder:
+            for gradients in [[], differentiated] if backward else [[]]:
+                keys = {**self.op_keys(gradients, fixed), "cases": "standard"}
+                folder.add_spec(keys["op"], header + as_readable_yaml(keys), arrays)
+            return folder.finish()
+
+    def _differentiated(self) -> list[str]:
         """The inputs whose gradients are judged. If the example marks none, all that have one."""
-        has_gradient = reached(self._outputs)
-        floats = {
-            n: t for n, t in self.tensors.items() if t.is_floating_point() and n in has_gradient
-        }
+        reaches = reached(self._outputs)
+        floats = {n: t for n, t in self.tensors.items() if t.is_floating_point() and n in reaches}
         arguments = [name for name in floats if name not in self.translation.held]
         marked = [name for name, tensor in floats.items() if tensor.requires_grad]
         if set(marked) & set(arguments):
@@ -102,16 +115,6 @@ class Traced:
             "shape": list(translation.sizes.values()),
         }
 
-    def text(self, keys: Mapping[str, Any]) -> str:
-        """The spec with these keys, whose cases are drawn as the standard suite's are."""
-        header = f"# Traced from a torch reference, in which {self.legend}\n"
-        return header + as_readable_yaml({**keys, "cases": "standard"})
-
-    def array(self, name: str) -> Array:
-        """An input's values. float64 holds those of any type."""
-        tensor = self.translation.inputs[name].to_case(self.tensors[name].detach().cpu())
-        return np.asarray(tensor.double())
-
     @property
     def legend(self) -> str:
         """Each tensor's dimensions, by x's letters or by a formula of those."""
@@ -138,7 +141,7 @@ class Traced:
             for letter, length in translation.lengths[name].items()
             if length != of_x[letter]
         }
-        stated = self.fixed_sizes if name == translation.main else own_sizes
+        stated = translation.fixed_sizes if name == translation.main else own_sizes
         details = ({"sizes": stated} if stated else {}) | self._valid_values(name, is_fixed)
         if gradients and form.dtype.is_floating_point and name not in gradients:
             details["gradient"] = False
@@ -174,15 +177,14 @@ class Traced:
         also = {"also": tensor[tensor < 0].unique().tolist()} if low < 0 else {}
         picks = (part for part in self._parts if part.applies("gather"))
         if indices := [pick.operands[1] for pick in picks if name in pick.operands[1].names]:
-            return {"values": [low, high]} if any(map(sizes.is_computed, indices)) else also
+            return {"values": [low, high]} if any(map(is_computed, indices)) else also
         for test in (p for p in self._parts if Expression(name) in p.operands):
             places = next((each for each in test.operands if each.applies("places")), None)
             if places and test.primitive.gives == "truth":
                 size = places.operands[0].operands[-1]
                 is_length = high == self.translation.sizes[places.axes] or not test.applies("==")
-                return {
-                    "values": [1, str(size)] if is_length and low > 0 else [0, f"{size} - 1"]
-                } | also
+                ends = [1, str(size)] if is_length and low > 0 else [0, f"{size} - 1"]
+                return {"values": ends, **also}
         return {"values": [low, high]}
 
     @cached_property
@@ -200,9 +202,8 @@ class Traced:
             is_plumbing = part.applies("float32", "half", "detach")
             is_worth_a_name = len(text) > (_SHORT if uses[part] > 1 else _LONG)
             if name in outputs or (name and not is_plumbing) or is_worth_a_name:
-                name = name or free_name(
-                    f"step_{len(steps) + 1}", [*self.translation.inputs, *formulas, *steps]
-                )
+                taken = [*self.translation.inputs, *formulas, *steps]
+                name = name or free_name(f"step_{len(steps) + 1}", taken)
                 names[part], steps[name] = name, text
         texts = {name: steps.pop(name, "") or outputs[name].text(names) for name in outputs}
         return steps, texts

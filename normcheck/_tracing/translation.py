@@ -80,6 +80,10 @@ class Translation:
         return self.inputs[self.main].lengths
 
     @property
+    def fixed_sizes(self) -> dict[str, int]:
+        return {letter: size for letter, size in self.sizes.items() if letter not in self.free}
+
+    @property
     def forms(self) -> dict[str, Form]:
         """The forms of the inputs, of the outputs, and of the gradients of both."""
         forms = {**self.inputs, **self.outputs}

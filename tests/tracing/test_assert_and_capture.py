@@ -129,3 +129,21 @@ def test_steps_have_the_names_of_the_references_variables(folder):
         return F.silu(gate) * up
 
     assert captured(folder, silu_and_mul, torch.randn(4, 8))["outputs"] == {"y": "silu(gate) * up"}
+
+
+def test_a_sum_over_fewer_heads_than_x_has_is_no_mean():
+    def reference(q, k):
+        return q * (k.sum(0) / len(q))
+
+    q, k = torch.randn(4, 8), torch.randn(2, 8)
+    normcheck.assert_correct(reference, reference(q, k), q=q, k=k)
+    assert normcheck.verify(impl=reference, reference=reference, example=(q, k), max_elements=99)
+
+
+def test_a_sum_over_a_fixed_width_is_a_mean_too(folder):
+    gain = torch.randn(8)
+
+    def scaled(x):
+        return x * ((x * x).sum(-1, keepdim=True) / 8 + 0.5).rsqrt() * gain
+
+    assert captured(folder, scaled, torch.randn(4, 8))["outputs"] == {"y": "rms(x, 0.5) * gain"}

@@ -209,6 +209,21 @@ def test_an_argument_that_is_a_size_follows_it_and_a_batch_of_one_grows():
     assert all(len(set(sizes)) > 3 for sizes in zip(*seen, strict=True))
 
 
+def test_a_reference_may_assign_to_even_and_odd_places():
+    def reference(x):
+        y = torch.empty_like(x)
+        y[..., ::2], y[..., 1::2] = -x[..., 1::2], x[..., ::2]
+        y[-1] = 2 * y[-1]
+        return y
+
+    def kernel(x, factor=2):
+        y = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
+        return torch.cat([y[:-1], factor * y[-1:]])
+
+    verify(kernel, reference, normal(4, 16), backward=True).assert_passed()
+    assert verify(lambda x: kernel(x, 2.001), reference, normal(4, 16)).exit_status == 1
+
+
 def test_an_example_may_be_a_dict_in_float64():
     example = {"gate": normal(4, 8).double(), "up": normal(4, 8).double()}
     settings = {"reference": swiglu, "example": example, "max_elements": 600}
