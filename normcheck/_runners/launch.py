@@ -22,7 +22,7 @@ from normcheck._runners.target import Target
 
 BUILT_IN = {
     "numpy": "normcheck._runners.numpy_kernels",
-    "torch": "normcheck._runners.libraries.torch",
+    "torch": "normcheck._runners.libraries.torch:KERNELS",
     "onnxruntime": "normcheck._runners.libraries.onnxruntime:KERNELS",
     "litert": "normcheck._runners.libraries.litert",
 }

@@ -459,7 +459,7 @@ def load(source: str) -> Any:
     """The module or object that holds the kernels."""
     if source.startswith("onnx:") and source.endswith(".py"):
         graphs = importlib.import_module("normcheck._runners.libraries.onnx_file")
-        return graphs.kernels(load(source[len("onnx:") :]))
+        return graphs.FileRuntime(load(source[len("onnx:") :])).kernels()
     where, _colon, path = source.rpartition(":")
     if not where or source.endswith(".py"):
         where, path = source, ""

@@ -110,7 +110,7 @@ def mean_stddev(x, variance):
     kernels.mean_stddev_norm(
         x=x,
         out=y,
-        axes=(1,),
+        axis_names="C",
         epsilon=1e-8,
         shape=dict(zip("NC", x.shape, strict=True)),
         layout="NC",

@@ -6,8 +6,13 @@ from inspect import Parameter
 from typing import Any
 
 from normcheck._core.errors import NormcheckError
-from normcheck._runners.libraries.calling import Kernel, Keywords, dtype_name, require
-from normcheck._runners.libraries.loading import import_library
+from normcheck._runners.libraries.calling import (
+    Kernel,
+    Keywords,
+    dtype_name,
+    import_library,
+    require,
+)
 
 torch = import_library("torch", "torch")
 
@@ -38,14 +43,8 @@ def backward_of(forward: Kernel, outputs: Sequence[str] = BUILT_IN_OUTPUTS) -> K
         raise NormcheckError("backward_of: `outputs` must be a list of names, such as ['y'].")
 
     def backward(out: Any, **keywords: Any) -> dict[str, Any]:
-        require(
-            keywords.get("output_layout") in (None, keywords.get("layout")),
-            "autograd gives dx in x's layout",
-        )
-        require(
-            keywords.get("output_dtype") in (None, dtype_name(keywords["x"])),
-            "autograd gives dx in x's dtype",
-        )
+        for key, own in (("layout", keywords.get("layout")), ("dtype", dtype_name(keywords["x"]))):
+            require(keywords.get(f"output_{key}") in (None, own), f"autograd gives dx in x's {key}")
         return gradients(forward, keywords, out if isinstance(out, dict) else ["dx"], outputs)
 
     supports = getattr(forward, "supports", {})

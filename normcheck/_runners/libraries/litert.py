@@ -7,20 +7,12 @@ from typing import Any
 import numpy as np
 
 from normcheck._core.dtypes import Array
-from normcheck._runners.libraries.calling import (
-    Kernel,
-    Keywords,
-    as_rows,
-    call_in_library_order,
-    floor_under_norm,
-    require,
-    require_same_floor,
-)
-from normcheck._runners.libraries.loading import choose, import_library, only_option
+from normcheck._runners.libraries import calling
+from normcheck._runners.libraries.calling import Arguments, Function, Kernel, require
 
-schema = import_library("ai_edge_litert.schema_py_generated", "litert")
-runtime = import_library("ai_edge_litert.interpreter", "litert")
-flatbuffers = import_library("flatbuffers", "litert")
+schema = calling.import_library("ai_edge_litert.schema_py_generated", "litert")
+runtime = calling.import_library("ai_edge_litert.interpreter", "litert")
+flatbuffers = calling.import_library("flatbuffers", "litert")
 
 RESOLVERS = {
     "builtin": "BUILTIN",
@@ -33,8 +25,6 @@ L2_OUTPUTS = {
     "uint8": {"scale": 1 / 128, "zero_point": 128},
 }
 
-Margins = Sequence[Sequence[int]]
-
 
 def describe(options: Mapping[str, str]) -> dict[str, Any]:
     versions = {"ai-edge-litert": metadata.version("ai-edge-litert")}
@@ -42,16 +32,15 @@ def describe(options: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _resolver(options: Mapping[str, str]) -> str:
-    return choose("resolver", only_option("litert", "resolver", options, "builtin"), RESOLVERS)
+    name = calling.only_option("litert", "resolver", options, "builtin")
+    return calling.choose("resolver", name, RESOLVERS)
 
 
-def _kernel(function: Kernel) -> Kernel:
+def _kernel(function: Function) -> Kernel:
     def run(**case: Any) -> dict[str, Array]:
-        dtype = case["x"].dtype
-        require(
-            dtype.name in ("float32", "int8", "uint8"), f"LiteRT has no such kernel for {dtype}"
-        )
-        return call_in_library_order(function, case, channels_last=True)
+        dtype = case["x"].dtype.name
+        require(dtype in ("float32", "int8", "uint8"), f"LiteRT has no such kernel for {dtype}")
+        return calling.call_in_library_order(function, case, channels_last=True)
 
     return run
 
@@ -66,9 +55,9 @@ def _tensor(array: Array, buffer: int, quantization: Mapping[str, Any] | None = 
     return tensor
 
 
-def _model(op: str, settings: Any, x: Array, constants: Sequence[Array], case: Keywords) -> bytes:
+def _model(op: str, settings: Any, x: Array, constants: Sequence[Array], case: Arguments) -> bytes:
     """Build a model of one op. y is declared with x's shape, and the kernel resizes it."""
-    quantization = case["quantization"] or {}
+    quantization = case.quantization or {}
     tensors = [_tensor(x, 0, quantization.get("x")), _tensor(x, 0, quantization.get("y"))]
     tensors += [_tensor(constant, buffer) for buffer, constant in enumerate(constants, 1)]
     buffers = [schema.BufferT(constant.ravel().view(np.uint8)) for constant in constants]
@@ -87,10 +76,10 @@ def _model(op: str, settings: Any, x: Array, constants: Sequence[Array], case: K
     return bytes(builder.Output())
 
 
-def _invoke(op: str, settings: Any, case: Keywords, x: Array, *constants: Array) -> Array:
+def _invoke(op: str, settings: Any, case: Arguments, x: Array, *constants: Array) -> Array:
     interpreter = runtime.Interpreter(
         model_content=_model(op, settings, x, constants, case),
-        experimental_op_resolver_type=runtime.OpResolverType[_resolver(case["options"])],
+        experimental_op_resolver_type=runtime.OpResolverType[_resolver(case.options)],
     )
     interpreter.allocate_tensors()
     interpreter.set_tensor(0, np.ascontiguousarray(x))
@@ -99,48 +88,45 @@ def _invoke(op: str, settings: Any, case: Keywords, x: Array, *constants: Array)
 
 
 @_kernel
-def l2_norm(
-    case: Keywords, x: Array, normalized_shape: tuple[int, ...], epsilon: float, epsilon_mode: str
-) -> Array:
-    rows, floor = as_rows(x, normalized_shape), floor_under_norm(epsilon, epsilon_mode)
+def l2_norm(case: Arguments) -> Array:
+    x, codes = case.x, case.quantization
+    rows, floor = calling.as_rows(x, case), calling.floor_under_norm(case)
     if x.dtype.name in L2_OUTPUTS:
-        codes = case["quantization"]
         require(
             codes["y"] == L2_OUTPUTS[x.dtype.name],
             "LiteRT's output has scale 1/128 and zero point 0 (int8) or 128 (uint8)",
         )
         real = codes["x"]["scale"] * (rows - np.float64(codes["x"]["zero_point"]))
-        require_same_floor(real, floor, 0)
+        calling.require_same_floor(real, floor, 0)
     else:
-        require_same_floor(rows, floor, L2_EPSILON)
+        calling.require_same_floor(rows, floor, L2_EPSILON)
     return _invoke("L2_NORMALIZATION", schema.L2NormOptionsT(), case, rows).reshape(x.shape)
 
 
 @_kernel
-def lrn(
-    case: Keywords, x: Array, size: int, alpha: float, beta: float, bias: float, before: int
-) -> Array:
+def lrn(case: Arguments) -> Array:
+    x, radius, alpha = case.x, case.before, case.alpha / case.size
     require(x.dtype == np.float32, "LiteRT has no quantized LRN")
-    require(size % 2 and before == size // 2, "LiteRT takes only odd, centred windows")
-    settings = schema.LocalResponseNormalizationOptionsT(before, bias, alpha / size, beta)
+    require(case.size == 2 * radius + 1, "LiteRT takes only odd, centred windows")
+    settings = schema.LocalResponseNormalizationOptionsT(radius, case.bias, alpha, case.beta)
     pixels = x if x.ndim == 4 else x.reshape(1, 1, -1, x.shape[-1])
     return _invoke("LOCAL_RESPONSE_NORMALIZATION", settings, case, pixels).reshape(x.shape)
 
 
-def _move(op: str, settings: Any, case: Keywords, blocks: Sequence[int], margins: Margins) -> Array:
+def _move(op: str, settings: Any, case: Arguments, margins: Sequence[Sequence[int]]) -> Array:
     """Run an op that moves blocks. LiteRT wants a size and margins for every spatial axis."""
-    x = case["x"]
-    require(x.ndim in (3, 4), "LiteRT takes one or two spatial axes")
-    rest = x.ndim - 2 - len(blocks)
-    blocks, margins = list(blocks) + [1] * rest, list(margins) + [(0, 0)] * rest
-    return _invoke(op, settings, case, x, np.array(blocks, np.int32), np.array(margins, np.int32))
+    require(case.x.ndim in (3, 4), "LiteRT takes one or two spatial axes")
+    rest = case.x.ndim - 2 - len(case.block_shape)
+    blocks = np.array([*case.block_shape, *[1] * rest], np.int32)
+    edges = np.array([*margins, *[(0, 0)] * rest], np.int32)
+    return _invoke(op, settings, case, case.x, blocks, edges)
 
 
 @_kernel
-def batch_to_space_nd(case: Keywords, block_shape: Sequence[int], crops: Margins) -> Array:
-    return _move("BATCH_TO_SPACE_ND", schema.BatchToSpaceNDOptionsT(), case, block_shape, crops)
+def batch_to_space_nd(case: Arguments) -> Array:
+    return _move("BATCH_TO_SPACE_ND", schema.BatchToSpaceNDOptionsT(), case, case.crops)
 
 
 @_kernel
-def space_to_batch_nd(case: Keywords, block_shape: Sequence[int], paddings: Margins) -> Array:
-    return _move("SPACE_TO_BATCH_ND", schema.SpaceToBatchNDOptionsT(), case, block_shape, paddings)
+def space_to_batch_nd(case: Arguments) -> Array:
+    return _move("SPACE_TO_BATCH_ND", schema.SpaceToBatchNDOptionsT(), case, case.paddings)

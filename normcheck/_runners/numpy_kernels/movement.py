@@ -6,39 +6,36 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from normcheck._runners.numpy_kernels.call import Call, kernel, tiles
-from normcheck._runners.numpy_kernels.memory import Region, StoredArray
+from normcheck._runners.numpy_kernels.memory import Call, Region, Sizes, StoredArray, tiles
 
 Margins = Sequence[Sequence[int]]  # a (start, end) for each blocked axis
 
 
-@kernel
-def batch_to_space_nd(call: Call) -> None:
+def batch_to_space(call: Call) -> None:
     blocks, crops = call.keywords["block_shape"], call.keywords["crops"]
     sizes = call.sizes | {"N": call.sizes["N"] // math.prod(blocks)}
     for letter, block, crop in zip(call.layout.axes[2:], blocks, crops, strict=False):
         sizes[letter] = sizes[letter] * block - sum(crop)
     x, y = _tensors(call, sizes)
     for in_batch, in_space in _matching_regions(y, blocks, crops):
-        y.write(in_space, x.read(in_batch))
+        y[in_space] = x[in_batch]
     y.zero_padding()
 
 
-@kernel
-def space_to_batch_nd(call: Call) -> None:
+def space_to_batch(call: Call) -> None:
     blocks, paddings = call.keywords["block_shape"], call.keywords["paddings"]
     sizes = call.sizes | {"N": call.sizes["N"] * math.prod(blocks)}
     for letter, block, padding in zip(call.layout.axes[2:], blocks, paddings, strict=False):
         sizes[letter] = (sizes[letter] + sum(padding)) // block
     x, y = _tensors(call, sizes)
-    y.array[...] = x.zero_point
+    y.array[...] = x.quantization["zero_point"] if x.quantization else 0
     for in_batch, in_space in _matching_regions(x, blocks, paddings):
-        y.write(in_batch, x.read(in_space))
+        y[in_batch] = x[in_space]
     y.zero_padding()
 
 
-def _tensors(call: Call, output_sizes: dict[str, int]) -> tuple[StoredArray, StoredArray]:
-    x, y = call.input("x"), call.output("y", output_sizes)
+def _tensors(call: Call, output_sizes: Sizes) -> tuple[StoredArray, StoredArray]:
+    x, y = call.tensor("x", call.layout.axes), call.tensor("y", call.layout.axes, output_sizes)
     if np.may_share_memory(x.array, y.array):
         x.array = x.array.copy()
     return x, y
