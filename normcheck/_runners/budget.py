@@ -48,10 +48,6 @@ class Budget:
         expected = self._slowest * max(elements / self._largest, 1)
         return math.ceil(max(LEAST_PATIENCE_SECONDS, _PATIENCE_FACTOR * expected))
 
-    @contextmanager
-    def timing(self, elements: int) -> Iterator[None]:
-        """Learn from a call, unless it raises, how long calls take."""
-        started = time.monotonic()
-        yield
-        self._slowest = max(self._slowest, time.monotonic() - started)
-        self._largest = max(self._largest, elements)
+    def learn(self, elements: int, seconds: float) -> None:
+        """Take note of a call that was answered."""
+        self._slowest, self._largest = max(self._slowest, seconds), max(self._largest, elements)

@@ -17,9 +17,8 @@ from normcheck._core.outputs import Output, Seal, check_outputs
 from normcheck._runners import worker
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.guards import possible_modes
+from normcheck._runners.messages import CallMode, Reply, Request, failure, read_reply, start_message
 from normcheck._runners.needs import fact, fact_names, needs
-from normcheck._runners.reply import Reply, failure, read_hello, read_reply
-from normcheck._runners.request import STOP_MESSAGE, CallMode, Request, start_message
 from normcheck._runners.scaffold import fill_template
 from normcheck._runners.target import Target
 from normcheck._runners.worker import Message, WireError
@@ -87,13 +86,13 @@ def _token(request: Request, mode: CallMode, options: Mapping[str, str]) -> tupl
     """A label that names the call, and a hash of its options, attributes and input tensors."""
     label = hashlib.sha256(ascii((request.case.id, *mode)).encode())
     digest = hashlib.sha256(ascii(sorted(options.items())).encode())
-    for chunk in request.question(mode):
+    for chunk in request.encode(request.question(mode), mode):
         digest.update(chunk)
     return label.hexdigest()[:16], digest.hexdigest()[:32]
 
 
 def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
-    yield start_message(target)
+    yield from start_message(target)
     for data in cases:
         request = Request(data)
         op, case = request.op, request.case
@@ -104,8 +103,8 @@ def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
         ]
         for mode in possible_modes(request, target.repeat):
             token = "-".join(_token(request, mode, target.options))
-            yield from request.chunks(mode, (f"token {token}", *lines))
-    yield STOP_MESSAGE
+            yield from request.message(mode, f"token {token}", *lines)
+    yield from worker.encode("stop", [])
 
 
 class BundleChannel:
@@ -119,11 +118,11 @@ class BundleChannel:
         self._file: IO[bytes] = io.BytesIO()
         self._last = Message("hello", {})  # the last message that was read whole
 
-    def start(self) -> Message:
+    def start(self) -> Reply:
         try:
             self._file = self._path.open("rb")
-            hello = read_hello(self._file)
-            if hello.text("status") == "ok":
+            hello = read_reply(self._file)
+            if hello.status == "ok":
                 self._index()
         except FileNotFoundError:
             raise NormcheckError(

@@ -13,9 +13,7 @@ from normcheck._core.case import Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.spellings import accepted_name, meant_name
-from normcheck._runners.reply import Reply
-from normcheck._runners.request import CallMode, Request
-from normcheck._runners.worker import Message
+from normcheck._runners.messages import CallMode, Reply, Request
 
 _Reader = Callable[[Slot], Array]
 _SUFFIXES = (".npy", *RAW_SUFFIXES)
@@ -30,12 +28,12 @@ class DumpChannel:
         self._users: dict[Path, str] = {}  # the case that each place has answered
         self.ids: set[str] = set()  # the names of the entries, so that an unused one is reported
 
-    def start(self) -> Message:
+    def start(self) -> Reply:
         if not self._path.exists():
             raise NormcheckError(f"there is no such file or folder. It is read from {Path.cwd()}.")
         if self._path.is_dir():
             self.ids.update(map(_entry_name, filter(_is_entry, self._path.iterdir())))
-        return Message("hello", {"status": ["ok"], "runner": ["dump"], "revision": ["2"]})
+        return Reply("hello", {"status": ["ok"], "runner": ["dump"], "revision": ["2"]})
 
     def exchange(self, request: Request, mode: CallMode) -> Reply:
         case, place = request.case, self._place(request)
@@ -63,7 +61,7 @@ class DumpChannel:
         gives = " ".join({next(iter(slots)), *outputs})
         # The report names what a kernel gives that is no output of the op.
         unknown = dict.fromkeys([*others, *_other_files(place)], np.empty(0))
-        return Reply(Message("answer", {"gives": [gives]}), "ok", "", outputs | unknown)
+        return Reply("answer", {"status": ["ok"], "gives": [gives]}, outputs | unknown)
 
     def close(self, patient: bool) -> None:
         pass

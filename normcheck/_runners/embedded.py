@@ -13,14 +13,12 @@ from normcheck._core.dtypes import INT8
 from normcheck._judge import bias
 from normcheck._judge.intervals import Intervals, intervals
 from normcheck._judge.saved import with_saved
-from normcheck._runners import request as wire
-from normcheck._runners import worker
-from normcheck._runners.fetches import core_names, open_needs
+from normcheck._runners import fetches
 from normcheck._runners.guards import CLEAN_PADDING, MATERIAL_SHARE
-from normcheck._runners.request import FIRST, CallMode, Request
+from normcheck._runners.messages import FIRST, CallMode, Request, fill_bits, option_lines
 
 _RULES = {
-    "SECOND_FILL_BYTE": wire.fill_bits(INT8, second=True),
+    "SECOND_FILL_BYTE": fill_bits(INT8, second=True),
     "MATERIAL_SHARE": MATERIAL_SHARE,
     "LEAST_TRUNCATED": bias.LEAST_TRUNCATED,
     "NEARLY_ALL": bias.NEARLY_ALL,
@@ -88,7 +86,7 @@ class Image:
             self._room[name] = max(size, self._room.get(name, 0))
 
     def text(self, summary: str, options: Mapping[str, str], rules: Mapping[str, int]) -> str:
-        lines = "".join(f"option {worker.escape(f'{k}={v}')}\n" for k, v in options.items())
+        lines = "".join(f"{line}\n" for line in option_lines(options))
         counts = {"OPS": len(self._ops), "FAMILIES": len(self._families), "OPTIONS": _string(lines)}
         constants = {**self._room, **counts, **rules, **_RULES}
         parts = [
@@ -103,7 +101,8 @@ class Image:
         return "".join(f"{part}\n" for part in parts)
 
     def _inputs(self, name: str, request: Request, mode: CallMode) -> str:
-        self._table(f"const void *const {name}", [*map(self._array, request.payloads(mode))])
+        tensors = (b"".join(part.tobytes() for part in parts) for parts in request.tensors(mode))
+        self._table(f"const void *const {name}", [*map(self._array, tensors)])
         return name
 
     def _answer(self, request: Request, found: Intervals) -> str:
@@ -147,12 +146,12 @@ class Image:
 
 
 def _needs(request: Request) -> Iterator[str]:
-    for need, is_error in open_needs(request):
-        yield " ".join(("must" if is_error else "needs", *need.names))
-    # A backward kernel may have no use for epsilon, so it is not named for ignoring that.
     op, case = request.op, request.case
+    for need in fetches.open_needs(request):
+        yield " ".join(("must" if fetches.is_required(op, need) else "needs", *need.names))
+    # A backward kernel may have no use for epsilon, so it is not named for ignoring that.
     present = (*case.inputs, *(() if op.forward else op.decisive_attributes(case)))
-    yield from (f"core {name}" for name in core_names(op) if name in present)
+    yield from (f"core {name}" for name in fetches.core_names(op) if name in present)
 
 
 def _in_hexadecimal(found: re.Match[str]) -> str:

@@ -17,20 +17,47 @@ from normcheck._core.layouts import parse_layout
 from normcheck._judge.results import CaseResult, Unfetched
 from normcheck._ops import all_ops, find_op, get_op
 from normcheck._ops.base.op import REQUIRED, Op
-from normcheck._runners.contract import Contract
+from normcheck._runners.contract import Contract, read_contract
+from normcheck._runners.messages import Reply, Request
 from normcheck._runners.needs import CONTEXT, Need, by_name_only, known_names, needs
-from normcheck._runners.request import Request
 from normcheck._runners.signatures import intended_name
 from normcheck._runners.target import Answer
 
 # These come with every tensor, so there is no telling whether they were read.
 _ALWAYS_AT_HAND = frozenset(CONTEXT) - {"row_padding"}
+# The keywords that a kernel fetches by calling a function.
+_CALLS = {
+    "dtypes": "asked each tensor's dtype, by nc_is, nc_get or nc_set",
+    "strides": "called nc_offset or nc_stride",
+    "scale_axes": "called nc_scale",
+}
 # The findings that an ignored scale or epsilon gets where no formula proves it.
 _VAGUE = (Code.UNEXPLAINED, Code.WRONG_STATISTICS, Code.AFFINE)
 
 
+def read_answer(request: Request, reply: Reply, promises: Iterable[str]) -> Answer:
+    """What a reply comes to, given what the kernel fetched and declared in it.
+
+    A runner that does not tell what was fetched is taken to have read all of its case.
+    """
+    op, fetched, tells = request.op, reply.text("fetched").split(), "fetched" in reply.lines
+    contract = read_contract(op, reply.text("gives").split(), reply.text("in_place").split())
+    _check_spelling(op, reply.text("fetched"), reply.text("compared"))
+    if reason := contract.refusal(request.case):
+        return Answer("unsupported", reason=reason)
+    if reply.status != "ok":
+        return Answer(reply.status, reason=reply.reason)
+    seen = contract.words(op).union(fetched, (f"+{way}" for way in (*fetched, *promises)))
+    due = (need for need in open_needs(request) if tells or need.is_opt_in)
+    if missed := [need for need in due if seen.isdisjoint(need.names)]:
+        return _refusal(op, missed)
+    withheld = tuple(reply.text("withheld").split())
+    unfetched = tuple(_unfetched_core(request, seen, contract)) if tells else ()
+    return Answer("ok", reply.outputs, contract=contract, withheld=withheld, unfetched=unfetched)
+
+
 @lru_cache(maxsize=256)
-def check_spelling(op: Op, fetched: str, compared: str) -> None:
+def _check_spelling(op: Op, fetched: str, compared: str) -> None:
     """Refuse a name that can never match, since it would pass for a lack of support."""
     names = fetched.split()
     for name in (name for name in names if ":" not in name):
@@ -78,49 +105,35 @@ def core_names(op: Op) -> list[str]:
     return [name for name in (*inputs, *attributes) if name not in op.variants]
 
 
-def open_needs(request: Request) -> list[tuple[Need, bool]]:
-    """The needs that a C kernel meets by fetching, each with whether to miss it is an error."""
-    op = request.op
-    required = {tensor.name for tensor in op.inputs if not (tensor.optional or tensor.offered)}
-    required |= {a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes"}
-    judged_anyway = _ALWAYS_AT_HAND.union(core_names(op))
-    own = (need for need in needs(op, request.case) if judged_anyway.isdisjoint(need.names))
-    return [(need, need.names[0] in required) for need in own]
+def open_needs(request: Request) -> list[Need]:
+    """The needs that a C kernel meets by fetching."""
+    judged_anyway = _ALWAYS_AT_HAND.union(core_names(request.op))
+    return [
+        need for need in needs(request.op, request.case) if judged_anyway.isdisjoint(need.names)
+    ]
 
 
-def refusal(
-    request: Request, fetched: str | None, contract: Contract, promises: Iterable[str]
-) -> Answer | None:
-    """The answer for a kernel that missed a required input, or did not opt into a feature.
-
-    A runner that does not tell what was `fetched` is taken to have read all of its case.
-    """
-    words = (fetched or "").split()
-    seen = contract.words(request.op).union(words, (f"+{way}" for way in (*words, *promises)))
-    missed = [pair for pair in open_needs(request) if seen.isdisjoint(pair[0].names)]
-    missed = [pair for pair in missed if fetched is not None or pair[0].is_opt_in]
-    if not missed:
-        return None
-    need, is_error = max(missed, key=lambda pair: pair[1])
-    (name, *_), why = need
-    if need.is_opt_in:
-        return Answer("unsupported", reason=why)
-    if is_error:
-        return Answer("error", reason=f"the kernel returned NC_OK, but never fetched `{name}`")
-    return Answer("unsupported", reason=f"the kernel never {_lapse(name)}, {why}")
+def is_required(op: Op, need: Need) -> bool:
+    """Whether to miss this need is an error, as no case of the op can be right without it."""
+    inputs = (t.name for t in op.inputs if not (t.optional or t.offered))
+    attributes = (a.name for a in op.attributes if a.default is REQUIRED and a.kind != "axes")
+    return need.names[0] in (*inputs, *attributes)
 
 
-def _lapse(name: str) -> str:
-    return {
-        "dtypes": "asked each tensor's dtype, by nc_is, nc_get or nc_set",
-        "strides": "called nc_offset or nc_stride",
-        "scale_axes": "called nc_scale",
-    }.get(name, f"fetched `{name}`")
+def _refusal(op: Op, missed: Sequence[Need]) -> Answer:
+    """The answer for a kernel that missed a required input, or did not opt into a feature."""
+    if required := [need.names[0] for need in missed if is_required(op, need)]:
+        return Answer(
+            "error", reason=f"the kernel returned NC_OK, but never fetched `{required[0]}`"
+        )
+    need, name = missed[0], missed[0].names[0]
+    lapse = "" if need.is_opt_in else f"the kernel never {_CALLS.get(name, f'fetched `{name}`')}, "
+    return Answer("unsupported", reason=lapse + need.why)
 
 
-def unfetched_core(request: Request, fetched: str, contract: Contract) -> Iterator[Unfetched]:
+def _unfetched_core(request: Request, seen: set[str], contract: Contract) -> Iterator[Unfetched]:
     """The parts of the op's core that this case has, and that the kernel was not seen to read."""
-    op, case, seen = request.op, request.case, set(fetched.split())
+    op, case = request.op, request.case
     unseen = [name for name in core_names(op) if name not in seen]
     omitted = set(contract.omitted(op))
     for tensor in op.inputs:
@@ -135,7 +148,7 @@ def unfetched_core(request: Request, fetched: str, contract: Contract) -> Iterat
         is_set = case.attrs["epsilon"] != default
         yield Unfetched(Code.EPSILON, "never fetched `epsilon`", decline, is_suspect=is_set)
     # The fields `scale` and `zero_point` are read unseen.
-    if request.needs_scales and "scale_axes" not in seen:
+    if case.quantization and op.needs_quantization(case) and "scale_axes" not in seen:
         tensors = (op.inputs[0].name, op.outputs[0].name)
         scaled = " || ".join(f"{name}->scale != 1 || {name}->zero_point" for name in tensors)
         lapse = "may not apply the scales and zero points of the quantized tensors that it took"

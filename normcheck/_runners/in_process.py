@@ -14,10 +14,9 @@ from functools import cache
 from typing import Any, NoReturn
 
 from normcheck._runners.budget import Budget
-from normcheck._runners.reply import Reply, failure, read_hello, read_reply
-from normcheck._runners.request import CallMode, Request, start_message
+from normcheck._runners.messages import CallMode, Reply, Request, failure, read_reply, start_message
 from normcheck._runners.target import Target
-from normcheck._runners.worker import Message, WireError, Worker
+from normcheck._runners.worker import WireError, Worker
 
 _FAILED = 1  # the status of a run in which a case is an error
 _INTERRUPT_AGAIN_SECONDS = 1  # in case the kernel catches everything
@@ -30,16 +29,17 @@ class InProcessChannel:
         self._worker, self._target, self._budget = Worker(source), target, budget
         self._path = list(sys.path)
 
-    def start(self) -> Message:
-        return read_hello(self._serve([start_message(self._target)], "its start"))
+    def start(self) -> Reply:
+        return read_reply(self._serve(start_message(self._target), "its start"))
 
     def exchange(self, request: Request, mode: CallMode) -> Reply:
         budget, elements = self._budget, math.prod(request.case.shape)
-        seconds = min(budget.patience(elements), budget.seconds_left())
+        started, seconds = time.monotonic(), min(budget.patience(elements), budget.seconds_left())
         try:
-            with budget.timing(elements), _interrupted_after(seconds):
-                answers = self._serve(request.chunks(mode, ("token 0",)), request.case.id)
-            return read_reply(answers, request, "0")
+            with _interrupted_after(seconds):
+                answers = self._serve(request.message(mode), request.case.id)
+            budget.learn(elements, time.monotonic() - started)
+            return read_reply(answers, request)
         except _Overdue:
             budget.seconds_left()  # raises if it was the deadline that cut the call off
             return failure(f"timed out after {seconds:g} s")

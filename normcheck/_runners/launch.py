@@ -7,7 +7,7 @@ import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from normcheck._core.processes import has_posix
 from normcheck._runners import compiler, worker
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.budget import Budget
-from normcheck._runners.channels import Channel, ProcessChannel, RecoveringChannel
+from normcheck._runners.channels import Channel, ProcessChannel
 from normcheck._runners.in_process import InProcessChannel
 from normcheck._runners.target import Target
 
@@ -39,14 +39,25 @@ _BY_BUNDLE = (
 
 
 @contextmanager
-def open_adapter(target: Target) -> Iterator[Adapter]:
-    """Start the implementation. Raises NormcheckError if it cannot run any case."""
+def open_adapter(
+    target: Target, meanwhile: Callable[[], object] = lambda: None
+) -> Iterator[Adapter]:
+    """Start the implementation. Raises NormcheckError if it cannot run any case.
+
+    If it has a process of its own, `meanwhile` is called while that one loads.
+    """
     with ExitStack() as cleanup:
         budget = Budget()
         channel, built_with = _channel(target, budget, cleanup)
         # After Ctrl-C or an error, there is no waiting for the kernel to end by itself.
         cleanup.push(lambda kind, *_: channel.close(patient=kind is None))
-        adapter = _start(channel, target, budget)
+        try:
+            hello = (
+                channel.start(meanwhile) if isinstance(channel, ProcessChannel) else channel.start()
+            )
+            adapter = Adapter(target, channel, hello, budget, is_built_in(target.name))
+        except NormcheckError as error:
+            raise NormcheckError(_explained(target, str(error))) from None
         versions = {**adapter.implementation.versions, **built_with}
         adapter.implementation = dataclasses.replace(adapter.implementation, versions=versions)
         yield adapter
@@ -57,40 +68,32 @@ def is_built_in(impl: str) -> bool:
     return impl in BUILT_IN or (impl.startswith("onnx:") and impl.endswith(".py"))
 
 
-def _start(channel: Channel, target: Target, budget: Budget) -> Adapter:
+def _explained(target: Target, problem: str) -> str:
+    """Why the implementation did not start, with the fix where that is known."""
     name = target.name
-    try:
-        return Adapter(name, channel, target, budget, built_in=is_built_in(name))
-    except NormcheckError as error:
-        missing = re.search(r"No module named '([\w.]+)'", str(error))
-        module = name.partition(":")[0]
-        if missing and f"{module}.".startswith(f"{missing[1]}.") and not is_built_in(name):
-            raise _unknown(name) from None
-        if "No module named 'normcheck'" in str(error) and is_built_in(name) and target.python:
-            raise NormcheckError(
+    if missing := re.search(r"No module named '([\w.]+)'", problem):
+        if not is_built_in(name) and f"{name.partition(':')[0]}.".startswith(f"{missing[1]}."):
+            return _unknown(name)
+        if is_built_in(name) and missing[1] == "normcheck" and target.python:
+            return (
                 f"--impl {name} is part of normcheck, which {target.python} does not have. "
                 "Install it there, or leave out --python."
-            ) from None
-        if name.endswith(compiler.SUFFIXES) and not name.startswith("cmd:"):
-            _explain_compiled(name, str(error))
-        raise
+            )
+    if name.endswith(compiler.SUFFIXES) and not name.startswith("cmd:"):
+        if os.strerror(errno.ENOEXEC) in problem:
+            return (
+                f"{name} was compiled for another machine. Build it yourself, with "
+                '-I "$(normcheck init --include-dir)", and name what runs it, as in '
+                '--impl "cmd:qemu-aarch64 ./runner".'
+            )
+        if "exited with status 0 at start-up" in problem:
+            return f"{name}: {problem}\n{compiler.ENTRY_ADVICE}"
+    return f"{name}: {problem}"
 
 
-def _explain_compiled(name: str, problem: str) -> None:
-    if os.strerror(errno.ENOEXEC) in problem:
-        raise NormcheckError(
-            f"{name} was compiled for another machine. Build it yourself, with "
-            '-I "$(normcheck init --include-dir)", and name what runs it, as in '
-            '--impl "cmd:qemu-aarch64 ./runner".'
-        ) from None
-    if "exited with status 0 at start-up" in problem:
-        raise NormcheckError(f"{problem}\n{compiler.ENTRY_ADVICE}") from None
-
-
-def _unknown(impl: str) -> NormcheckError:
-    return NormcheckError(
-        f"unknown implementation '{impl}'. {suggest(impl, BUILT_IN)} Your own is given as {_FORMS}."
-    )
+def _unknown(impl: str) -> str:
+    hint = suggest(impl, BUILT_IN)
+    return f"unknown implementation '{impl}'. {hint} Your own is given as {_FORMS}."
 
 
 def _channel(target: Target, budget: Budget, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
@@ -111,14 +114,13 @@ def _channel(target: Target, budget: Budget, cleanup: ExitStack) -> tuple[Channe
     if impl.startswith("cmd:"):
         _refuse_python_flags(target, "a command")
         _require_posix("running a command as the kernel", _BY_BUNDLE)
-        command = ["/bin/sh", "-c", impl.removeprefix("cmd:")]
-        return _in_a_process(command, target, budget, maybe_remote=True), {}
+        return ProcessChannel(["/bin/sh", "-c", impl.removeprefix("cmd:")], target, budget), {}
     if impl.endswith(compiler.SUFFIXES):
         _refuse_python_flags(target, "a compiled kernel")
         _require_posix(f"building and running {impl}", _BY_BUNDLE)
         folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="normcheck-"))
         program, built_with = compiler.build(_existing(impl), Path(folder))
-        return _in_a_process([str(program)], target, budget), built_with
+        return ProcessChannel([str(program)], target, budget), built_with
     return _python_channel(target, budget), {}
 
 
@@ -137,7 +139,7 @@ def _python_channel(target: Target, budget: Budget) -> Channel:
             f"format, write --impl cmd:{source if '/' in source else './' + source}."
         )
     elif not _MODULE.fullmatch(source):
-        raise _unknown(source)
+        raise NormcheckError(_unknown(source))
     if target.in_process:
         if target.python:
             raise NormcheckError("--in-process runs in this Python; leave out --python.")
@@ -147,13 +149,7 @@ def _python_channel(target: Target, budget: Budget) -> Channel:
     _require_posix("running a kernel in a process of its own", "use `verify --in-process`")
     python = _interpreter(target.python) if target.python else sys.executable
     command = [python, "-u", worker.__file__, source]  # unbuffered, for the last output of a crash
-    return _in_a_process(command, target, budget)
-
-
-def _in_a_process(
-    command: list[str], target: Target, budget: Budget, maybe_remote: bool = False
-) -> Channel:
-    return RecoveringChannel(target.impl, ProcessChannel(command, target, budget, maybe_remote))
+    return ProcessChannel(command, target, budget)
 
 
 def _require_posix(what: str, instead: str) -> None:

@@ -60,131 +60,6 @@ _ADVICE = {
 }
 
 
-def _environment() -> dict[str, str]:
-    """Make the sanitizers halt at a report. The user's own options come last, and so win."""
-    strict = {name: f"halt_on_error=1:{os.environ.get(name, '')}" for name in _LENIENT_SANITIZERS}
-    return {**os.environ, **strict}
-
-
-def _widen(pipe: int) -> None:
-    # Linux only, and subject to a quota.
-    with contextlib.suppress(ImportError, AttributeError, OSError):
-        import fcntl
-
-        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
-
-
-class Process(io.RawIOBase):
-    """Reading gives the child's standard output; its standard error is kept in `printed`."""
-
-    def __init__(self, command: Sequence[str]) -> None:
-        self.printed = bytearray()
-        self.deadline = math.inf
-        self._echo = bool(os.environ.get("NORMCHECK_KERNEL_OUTPUT"))
-        self._running = contextlib.ExitStack()
-        child = self._child = self._running.enter_context(child_program(command, _environment()))
-        assert child.stdin and child.stdout and child.stderr
-        self._stdin = child.stdin
-        self._input, self._output = child.stdin.fileno(), child.stdout.fileno()
-        self._errors = child.stderr.fileno()
-        _widen(self._input)
-        _widen(self._output)
-        os.set_blocking(self._input, False)
-        os.set_blocking(self._errors, False)
-        self._reading, self._writing = select.poll(), select.poll()
-        for poller in (self._reading, self._writing):
-            poller.register(self._errors, select.POLLIN)
-            poller.register(self._output, select.POLLIN)
-        self._writing.register(self._input, select.POLLOUT)
-        self._early = bytearray()  # standard output that came while a request was being sent
-        self.stream: IO[bytes] = io.BufferedReader(self, _PIPE_BYTES)
-
-    def allow(self, seconds: float | None) -> None:
-        self.deadline = time.monotonic() + seconds if seconds else math.inf
-
-    def send(self, chunks: Iterable[Any]) -> None:
-        """Write the chunks. The time spent making them does not count against the child."""
-        paused = time.monotonic()
-        for chunk in chunks:
-            self.deadline += time.monotonic() - paused
-            self._write(chunk)
-            paused = time.monotonic()
-
-    def _write(self, data: Any) -> None:
-        view = memoryview(data)
-        while view:
-            try:
-                view = view[os.write(self._input, view) :]
-            except BlockingIOError:
-                if self._output in self._wait(self._writing):
-                    self._read_early()
-            except BrokenPipeError:
-                raise EOFError from None
-
-    def _read_early(self) -> None:
-        data = os.read(self._output, _PIPE_BYTES)
-        if not data:
-            raise EOFError
-        self._early += data
-        self.hear(self._early[: -_PIPE_BYTES * 4])
-        del self._early[: -_PIPE_BYTES * 4]
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, memory: Any) -> int:
-        if self._early:
-            size = min(len(memory), len(self._early))
-            memory[:size] = self._early[:size]
-            del self._early[:size]
-            return size
-        self._wait(self._reading)
-        return os.readv(self._output, [memory])
-
-    def _wait(self, poller: Any) -> list[int]:
-        """The descriptors that are ready, once there are any. Keeps standard error flowing."""
-        while True:
-            ready = [descriptor for descriptor, _ in poller.poll(_TICK_MS)]
-            if self._errors in ready:
-                ready.remove(self._errors)
-                self._drain_errors()
-            if time.monotonic() > self.deadline:
-                raise TimeoutError
-            if ready:
-                return ready
-            # A process that the child forked may hold the pipes open after its death.
-            if self._child.poll() is not None and all(
-                descriptor == self._errors for descriptor, _ in poller.poll(0)
-            ):
-                raise EOFError
-
-    def _drain_errors(self) -> None:
-        with contextlib.suppress(BlockingIOError, KeyError):
-            if data := os.read(self._errors, _PIPE_BYTES):
-                self.hear(data)
-            else:
-                self._reading.unregister(self._errors)
-                self._writing.unregister(self._errors)
-
-    def hear(self, data: bytes | bytearray) -> None:
-        """Keep the end of what the child has printed."""
-        self.printed += data
-        del self.printed[:-_KEPT_BYTES]
-        if self._echo and data != b"\n":
-            sys.stderr.write(data.decode(errors="replace"))
-
-    def finish(self, patient: bool) -> int | None:
-        """End the process and all that it started. Gives its status, if it ended by itself."""
-        with self._running:
-            self._stdin.close()
-            limit = time.monotonic() + (_GRACE_SECONDS if patient else 0)
-            while (status := self._child.poll()) is None and time.monotonic() < limit:
-                self._drain_errors()
-                time.sleep(0.002)
-            self._drain_errors()
-            return status
-
-
 class Blame(Enum):
     KERNEL = auto()
     LINK = auto()
@@ -198,53 +73,163 @@ class Ending(NamedTuple):
     blame: Blame
 
 
-def describe_exit(status: int | None, printed: str) -> str:
-    if status is None:
-        return "closed its output without an answer"
-    known = _signal_of(status)
-    name = f"{known.name} ({signal.strsignal(known)})" if known else ""
-    if status < 0:
-        return f"killed by {name or f'signal {-status}'}"
-    if name:
-        return f"exited with status {status}, which stands for {name}"
-    if words := _LAST_WORDS.search(printed):
-        return f"crashed ({words['what']})"
-    if status == _CARRIER_FAILED and not printed.strip():
-        return f"exited with status {status}, as ssh does after a signal on the far side"
-    return f"exited with status {status}"
+class Process(io.RawIOBase):
+    """Reading gives the child's standard output; its standard error is kept in `printed`."""
 
+    def __init__(self, command: Sequence[str]) -> None:
+        self.printed = bytearray()
+        self.has_last_words = False  # it reports its crashes
+        self._command, self.deadline = " ".join(command), math.inf
+        self._echo = bool(os.environ.get("NORMCHECK_KERNEL_OUTPUT"))
+        # The user's own options for the sanitizers come last, and so win.
+        strict = {key: f"halt_on_error=1:{os.environ.get(key, '')}" for key in _LENIENT_SANITIZERS}
+        self._running = contextlib.ExitStack()
+        child = self._child = self._running.enter_context(
+            child_program(command, os.environ | strict)
+        )
+        assert child.stdin and child.stdout and child.stderr
+        self._input, self._output, self._errors = child.stdin, child.stdout, child.stderr
+        with contextlib.suppress(ImportError, AttributeError, OSError):  # Linux only, with a quota
+            import fcntl
 
-def blame_for_exit(command: str, status: int | None, printed: str, has_last_words: bool) -> Blame:
-    """Who ended a command that may be a link to another machine."""
-    known = _signal_of(status) if status else None
-    crashed = known and known.name not in _SIGNALS_FROM_OUTSIDE
-    if crashed or _LAST_WORDS.search(printed) or _SANITIZER_SUMMARY.search(printed):
-        return Blame.KERNEL
-    if _LINK_WORDS.search(printed):
-        return Blame.LINK
-    # An older adb ends with 0 when its device is gone.
-    carrier_failed = status == _CARRIER_FAILED or (status == 0 and re.search(r"\badb\b", command))
-    if (known or carrier_failed) and has_last_words and not printed.strip():
-        return Blame.LIKELY_LINK
-    return Blame.EITHER  # any other status may be the runner's, or that of the likes of nc
+            for pipe in (self._input, self._output):
+                fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _WIDE_PIPE_BYTES)
+        os.set_blocking(self._input.fileno(), False)
+        os.set_blocking(self._errors.fileno(), False)
+        self._poller = select.poll()
+        self._poller.register(self._output, select.POLLIN)
+        self._poller.register(self._errors, select.POLLIN)
+        self._early = bytearray()  # standard output that came while a request was being sent
+        self.stream: IO[bytes] = io.BufferedReader(self, _PIPE_BYTES)
+
+    def send(self, chunks: Iterable[Any], seconds: float) -> None:
+        """Write a message, which the child has `seconds` to take and to answer.
+
+        The time spent making the chunks does not count against the child.
+        """
+        self.deadline = (paused := time.monotonic()) + seconds
+        for chunk in chunks:
+            self.deadline += time.monotonic() - paused
+            view = memoryview(chunk)
+            while view:
+                try:
+                    view = view[os.write(self._input.fileno(), view) :]
+                except BlockingIOError:
+                    self._wait_for_room()
+                except BrokenPipeError:
+                    raise EOFError from None
+            paused = time.monotonic()
+
+    def _wait_for_room(self) -> None:
+        """The child may print or answer before it reads on, so its output is taken meanwhile."""
+        self._poller.register(self._input, select.POLLOUT)
+        if self._output.fileno() in self._wait():
+            if not (data := self._output.read(_PIPE_BYTES)):
+                raise EOFError
+            self._early += data
+            self.hear(self._early[: -_PIPE_BYTES * 4])
+            del self._early[: -_PIPE_BYTES * 4]
+        self._poller.unregister(self._input)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, memory: Any) -> int:
+        if self._early:
+            size = min(len(memory), len(self._early))
+            memory[:size] = self._early[:size]
+            del self._early[:size]
+            return size
+        self._wait()
+        return os.readv(self._output.fileno(), [memory])
+
+    def _wait(self) -> list[int]:
+        """The descriptors that are ready, once there are any. Keeps standard error flowing."""
+        has_died = False
+        while True:
+            ready = [descriptor for descriptor, _ in self._poller.poll(0 if has_died else _TICK_MS)]
+            if self._errors.fileno() in ready:
+                ready.remove(self._errors.fileno())
+                self._drain_errors()
+            if time.monotonic() > self.deadline:
+                raise TimeoutError
+            if ready:
+                return ready
+            if has_died:  # a process that the child forked holds the pipes open
+                raise EOFError
+            has_died = self._child.poll() is not None
+
+    def _drain_errors(self) -> None:
+        with contextlib.suppress(BlockingIOError, KeyError):
+            if data := os.read(self._errors.fileno(), _PIPE_BYTES):
+                self.hear(data)
+            else:
+                self._poller.unregister(self._errors)
+
+    def hear(self, data: bytes | bytearray) -> None:
+        """Keep the end of what the child has printed."""
+        self.printed += data
+        del self.printed[:-_KEPT_BYTES]
+        if self._echo and data != b"\n":
+            sys.stderr.write(data.decode(errors="replace"))
+
+    def finish(self, patient: bool) -> int | None:
+        """End the process and all that it started. Gives its status, if it ended by itself."""
+        with self._running:
+            self._input.close()
+            limit = time.monotonic() + (_GRACE_SECONDS if patient else 0)
+            while (status := self._child.poll()) is None and time.monotonic() < limit:
+                self._drain_errors()
+                time.sleep(0.002)
+            self._drain_errors()
+            return status
+
+    def describe_exit(self, status: int | None) -> str:
+        if status is None:
+            return "closed its output without an answer"
+        known, printed = _signal_of(status), self.printed.decode(errors="replace")
+        name = f"{known.name} ({signal.strsignal(known)})" if known else ""
+        if status < 0:
+            return f"killed by {name or f'signal {-status}'}"
+        if name:
+            return f"exited with status {status}, which stands for {name}"
+        if words := _LAST_WORDS.search(printed):
+            return f"crashed ({words['what']})"
+        if status == _CARRIER_FAILED and not printed.strip():
+            return f"exited with status {status}, as ssh does after a signal on the far side"
+        return f"exited with status {status}"
+
+    def blame_for_exit(self, status: int | None) -> Blame:
+        """Who ended the command, if it may be a link to another machine."""
+        known, printed = _signal_of(status or 0), self.printed.decode(errors="replace")
+        crashed = known and known.name not in _SIGNALS_FROM_OUTSIDE
+        if crashed or _LAST_WORDS.search(printed) or _SANITIZER_SUMMARY.search(printed):
+            return Blame.KERNEL
+        if _LINK_WORDS.search(printed):
+            return Blame.LINK
+        # An older adb ends with 0 when its device is gone.
+        adb_failed = status == 0 and re.search(r"\badb\b", self._command)
+        is_cut_off = known or status == _CARRIER_FAILED or adb_failed
+        if is_cut_off and self.has_last_words and not printed.strip():
+            return Blame.LIKELY_LINK
+        return Blame.EITHER  # any other status may be the runner's, or that of the likes of nc
+
+    def last_output(self) -> str:
+        """What to append to a cause: the place of a crash, and what was printed before it."""
+        place, printed = "", self.printed.decode(errors="replace")
+        if words := _LAST_WORDS.search(printed):
+            printed = printed[: words.start()] + printed[words.end() :]
+            place = f" at {words['file']}:{words['line']}" if words["file"] else ""
+        if summary := _SANITIZER_SUMMARY.search(printed):
+            printed = summary[0]
+        lines = [line.rstrip() for line in printed.splitlines() if line.strip()][-_LAST_LINES:]
+        return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
 
 
 def _signal_of(status: int) -> signal.Signals | None:
     """A shell or adb in between reports a signal as 128 plus its number."""
     number = -status if status < 0 else status - 128
     return next((known for known in signal.Signals if known == number), None)
-
-
-def last_output(printed: str) -> str:
-    """What to append to a cause: the place of a crash, and what was printed before it."""
-    place = ""
-    if words := _LAST_WORDS.search(printed):
-        printed = printed[: words.start()] + printed[words.end() :]
-        place = f" at {words['file']}:{words['line']}" if words["file"] else ""
-    if summary := _SANITIZER_SUMMARY.search(printed):
-        printed = summary[0]
-    lines = [line.rstrip() for line in printed.splitlines() if line.strip()][-_LAST_LINES:]
-    return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
 
 
 def advice_on_start(problem: str) -> str:

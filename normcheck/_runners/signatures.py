@@ -6,8 +6,6 @@ in the same way, and quietly, so most of this module looks for those and refuses
 
 import difflib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
 
 from normcheck._core.case import KEYS, Case, keys_of
 from normcheck._core.dtypes import parse_dtype
@@ -16,78 +14,71 @@ from normcheck._core.layouts import AXES_BY_RANK, meanings
 from normcheck._core.spellings import meant_name
 from normcheck._ops import find_op
 from normcheck._ops.base.op import Op
-from normcheck._runners.contract import Contract, read_contract
-from normcheck._runners.needs import (
-    FACTS,
-    by_name_only,
-    checked_promises,
-    fact,
-    fact_names,
-    known_names,
-    needs,
-)
+from normcheck._runners import needs
+from normcheck._runners.contract import read_contract
 from normcheck._runners.target import Target
-from normcheck._runners.worker import Declaration, Message, support_word, unescape
+from normcheck._runners.worker import Declaration, Message, by_key, support_word, unescape
 
 PLACEMENT = ("device", "provider")  # the options that have flags of their own
 _TYPO_SIMILARITY = 0.85  # one wrong letter in a name of seven or more
 
 
-@dataclass(frozen=True)
-class Signature:
-    """A function's declaration, checked against its op."""
+class Signature(Declaration):
+    """A function's declaration, checked against its op. Raises NormcheckError for a slip."""
 
-    op: Op
-    declared: Declaration
-    supports: Mapping[str, Mapping[str, list[str]]]  # what each declared value stands for
-    contract: Contract
-
-    @cached_property
-    def _by_name(self) -> dict[str, bool]:
-        """The keywords that **kwargs does not take, each as if a case used it."""
-        return dict.fromkeys(by_name_only(self.op), True)
-
-    def takes(self, keyword: str) -> bool:
-        return self.declared.takes(keyword, self._by_name)
+    def __init__(self, op: Op, hello: Message, own_spelling_only: bool) -> None:
+        super().__init__(op.name, hello.lines)
+        self.op = op
+        # The keywords that **kwargs does not take, each as if a case used it.
+        self.by_name = dict.fromkeys(needs.by_name_only(op), True)
+        # For each key and value of `supports`, what the value stands for in normcheck's spelling.
+        self._meanings: dict[tuple[str, str], Sequence[str]] = {}
+        try:
+            for key, words in self.supports.items():
+                _check_key(op, key)
+                self._meanings |= {(key, word): _meanings(op, key, word) for word in words}
+                self.supports[key] = [name for word in words for name in self._meanings[key, word]]
+        except NormcheckError as error:
+            raise NormcheckError(f"{op.name}.supports: {error}") from None
+        for (_, word), proper in self._meanings.items():
+            if own_spelling_only and list(proper) != [word]:
+                raise NormcheckError(
+                    f"{op.name}.supports: write {', '.join(map(repr, proper))} for '{word}', and "
+                    "answer the bundle again. On its own the worker knows no other spellings."
+                )
+        self.contract = read_contract(op, self.gives, self.pairs)
+        _check_parameters(op, self)
+        needs.checked_promises(self.promised, f"{op.name}.promises")
 
     def refusal(self, case: Case, shipped: bool) -> str:
         """Why this function cannot do the case; empty if it can."""
-        if key := self._left_out(case):
-            return f"`supports` leaves out {key} {fact(self.op, case, key)}"
-        if reason := self.contract.refusal(case):
+        if reason := self._left_out(case) or self.contract.refusal(case):
             return reason
-        for need in needs(self.op, case):
-            if not any(self.declared.meets(word, self._by_name) for word in need.names):
+        for need in needs.needs(self.op, case):
+            if not any(self.meets(word, self.by_name) for word in need.names):
                 lapse = "" if need.is_opt_in else f"the function does not name `{need.names[0]}`, "
                 return lapse + need.why
         # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
         slots = self.op.input_slots(case) if shipped and case.quantization else {}
-        coded = any(
-            slots[t.name].quantization
-            for t in self.op.inputs
-            if t.role == "parameter" and t.name in slots
-        )
-        if coded and not (self.takes("param_dtype") or "param_dtype" in self.supports):
+        parameters = (t.name for t in self.op.inputs if t.role == "parameter" and t.name in slots)
+        is_told = "param_dtype" in self.supports or self.takes("param_dtype", {})
+        if slots and not is_told and any(slots[name].quantization for name in parameters):
             return "the function does not name `param_dtype`, which is an integer type here"
         return ""
 
     def promises(self, case: Case) -> list[str]:
         """The declared dtypes and layouts that this case would put to the test, in words."""
-        if self._left_out(case):
-            return []
         return [
             f"{key} {word}"
-            for key in keys_of("dtype", "layout")
-            for word, meant in self.supports.get(key, {}).items()
-            if fact(self.op, case, key) in meant
+            for (key, word), meant in ({} if self._left_out(case) else self._meanings).items()
+            if key in keys_of("dtype", "layout") and needs.fact(self.op, case, key) in meant
         ]
 
-    def _left_out(self, case: Case) -> str | None:
-        for key, declared in self.supports.items():
-            word = support_word(fact(self.op, case, key))
-            if not any(word in meant for meant in declared.values()):
-                return key
-        return None
+    def _left_out(self, case: Case) -> str:
+        for key, words in self.supports.items():
+            if support_word(value := needs.fact(self.op, case, key)) not in words:
+                return f"`supports` leaves out {key} {value}"
+        return ""
 
 
 def read_signatures(hello: Message, target: Target) -> dict[str, Signature]:
@@ -97,55 +88,34 @@ def read_signatures(hello: Message, target: Target) -> dict[str, Signature]:
     """
     ops = target.ops
     selected = [name for name in ops if name in (target.selected_ops or ops)]
-    for line in hello.all("unreadable"):
-        name, _, problem = line.partition(" ")
+    for name, problems in by_key(hello.all("unreadable")).items():
         if name in selected:
-            raise NormcheckError(f"{unescape(problem)}.")
-    declarations = list(Declaration.all_of_hello(hello))
-    own_spelling_only = target.answers_from is not None
-    signatures = {
-        declared.name: _checked(ops[declared.name], declared, own_spelling_only)
-        for declared in declarations
-        if declared.name in selected
-    }
-    _check_function_names(hello.all("helper"), set(selected) - signatures.keys(), ops)
-    if not declarations:
+            raise NormcheckError(f"{unescape(problems[0])}.")
+    declared, on_its_own = by_key(hello.all("function")), target.answers_from is not None
+    signatures = {op: Signature(ops[op], hello, on_its_own) for op in selected if op in declared}
+    for helper in hello.all("helper"):
+        meant = op.name if (op := find_op(helper)) else _mistyped(helper, ops)
+        if meant in selected and meant not in signatures:
+            raise NormcheckError(
+                f"the function `{helper}` would never be called: name it `{meant}`, "
+                "or start its name with an underscore if it is no kernel."
+            )
+    if not declared:
         raise NormcheckError(f"no function is named for an op. The ops are: {', '.join(ops)}.")
+    # A run would seem to be on a device or a provider of which no kernel can learn.
+    for key in () if takes_options(hello, signatures) or hello.text("device") else PLACEMENT:
+        if target.options.get(key, "cpu") != "cpu":
+            torch = ', or set tensors = "torch" on it' if key == "device" else ""
+            raise NormcheckError(
+                f"--{key} {target.options[key]} would have no effect, as no function takes it. "
+                f"Name the parameter `options` in a function{torch}; or leave out --{key}."
+            )
     return signatures
 
 
-def _checked(op: Op, declared: Declaration, own_spelling_only: bool) -> Signature:
-    supports = {
-        key: _checked_support(op, key, words, own_spelling_only)
-        for key, words in declared.supports.items()
-    }
-    contract = read_contract(op, declared.gives, declared.pairs)
-    _check_parameters(op, declared)
-    checked_promises(declared.promises, f"{op.name}.promises")
-    spelt = {
-        key: [name for meant in words.values() for name in meant] for key, words in supports.items()
-    }
-    return Signature(op, replace(declared, supports=spelt), supports, contract)
-
-
 def takes_options(hello: Message, signatures: Mapping[str, Signature]) -> bool:
-    listens = any(signature.takes("options") for signature in signatures.values())
+    listens = any(signature.takes("options", {}) for signature in signatures.values())
     return listens or "describe" in hello.all("helper")
-
-
-def check_placement(
-    hello: Message, signatures: Mapping[str, Signature], options: Mapping[str, str]
-) -> None:
-    """Refuse a device or provider that no kernel can learn of: the run would seem to be on it."""
-    if takes_options(hello, signatures) or hello.text("device"):
-        return
-    for key in PLACEMENT:
-        if options.get(key, "cpu") != "cpu":
-            torch = ', or set tensors = "torch" on it' if key == "device" else ""
-            raise NormcheckError(
-                f"--{key} {options[key]} would have no effect, as no function takes it. "
-                f"Name the parameter `options` in a function{torch}; or leave out --{key}."
-            )
 
 
 def intended_name(name: str, known: Collection[str]) -> str | None:
@@ -166,20 +136,8 @@ def _mistyped(name: str, known: Iterable[str]) -> str | None:
     return None
 
 
-def _check_function_names(helpers: list[str], lacking: set[str], ops: Collection[str]) -> None:
-    """Refuse a function whose name is another spelling of an op that is `lacking` one."""
-    for helper in helpers:
-        op = find_op(helper)
-        meant = op.name if op else _mistyped(helper, ops)
-        if meant in lacking:
-            raise NormcheckError(
-                f"the function `{helper}` would never be called: name it `{meant}`, "
-                "or start its name with an underscore if it is no kernel."
-            )
-
-
 def _check_parameters(op: Op, declared: Declaration) -> None:
-    known = known_names(op)
+    known = needs.known_names(op)
     for name, has_default, is_positional in declared.parameters:
         if name in known and is_positional:
             raise NormcheckError(
@@ -188,7 +146,7 @@ def _check_parameters(op: Op, declared: Declaration) -> None:
             )
         if name in known:
             continue
-        meant = intended_name(name, known_names(op, with_rare=not has_default))
+        meant = intended_name(name, needs.known_names(op, with_rare=not has_default))
         if meant and not (has_default and meant in declared.names):
             raise misnamed_parameter(op, name, meant)
         if not has_default:
@@ -202,41 +160,27 @@ def misnamed_parameter(op: Op, name: str, meant: str) -> NormcheckError:
 def unknown_parameter(op: Op, name: str) -> NormcheckError:
     return NormcheckError(
         f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
-        f"it a default. {suggest(name, known_names(op))}"
+        f"it a default. {suggest(name, needs.known_names(op))}"
     )
 
 
-def _checked_support(
-    op: Op, key: str, words: list[str], own_spelling_only: bool
-) -> dict[str, list[str]]:
-    place = f"{op.name}.supports"
-    if key not in (keys := fact_names(op)):
-        meant = intended_name(key, keys)
-        hint = f"Did you mean '{meant}'?" if meant else suggest(key, keys)
-        raise NormcheckError(f"{place}: unknown key '{key}'. {hint}")
-    try:
-        checked = {word: _checked_value(op, key, word) for word in words}
-    except NormcheckError as error:
-        raise NormcheckError(f"{place}: {error}") from None
-    for word, proper in checked.items():
-        if own_spelling_only and proper != [word]:
-            raise NormcheckError(
-                f"{place}: write {', '.join(map(repr, proper))} for '{word}', and answer the "
-                "bundle again. On its own the worker knows no other spellings."
-            )
-    return checked
+def _check_key(op: Op, key: str) -> None:
+    if key not in (keys := needs.fact_names(op)):
+        raise NormcheckError(
+            f"unknown key '{key}'. {suggest(intended_name(key, keys) or key, keys)}"
+        )
 
 
-def _checked_value(op: Op, key: str, word: str) -> list[str]:
+def _meanings(op: Op, key: str, word: str) -> Sequence[str]:
     """What a value of `supports` stands for, in normcheck's spelling."""
     choices: Sequence[object]
     if key in keys_of("dtype"):
         return [parse_dtype(word).name]
     if key in keys_of("layout"):
-        return list(meanings(word))
+        return meanings(word)
     if key == "rank":
         choices = sorted(AXES_BY_RANK)
-    elif key in FACTS:
+    elif key in needs.FACTS:
         choices = KEYS[key].choices or (False, True)
     else:
         attribute = next(attribute for attribute in op.attributes if attribute.name == key)

@@ -14,6 +14,8 @@ from normcheck._ops import all_ops, defined_op
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import Contract
 
+Status = Literal["ok", "unsupported", "error"]
+
 
 @dataclass(frozen=True)
 class Target:
@@ -53,7 +55,7 @@ class Target:
 
 @dataclass(frozen=True)
 class Answer:
-    status: Literal["ok", "unsupported", "error"]
+    status: Status
     outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
     reason: str = ""  # why the status is not "ok"
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case

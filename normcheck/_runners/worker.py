@@ -39,7 +39,8 @@ import numpy as np
 
 WIRE_VERSION = 1
 END = b"end\n"
-CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES = 1 << 20  # the most that is copied at once
+_PIPE_BYTES = 1 << 16  # what a pipe usually takes in one write
 _MARKER = re.compile(rb"normcheck-wire (\d{1,9}) ([a-z]+)(\r?)\n")
 _LONGEST_LINE = 1 << 16
 _LONGEST_HEAD = 1 << 20
@@ -50,7 +51,8 @@ class WireError(Exception):
     """Bytes that are not the wire format."""
 
 
-class Message(NamedTuple):
+@dataclass
+class Message:
     kind: str
     lines: dict[str, list[str]]  # by their first word, in order
 
@@ -59,6 +61,14 @@ class Message(NamedTuple):
 
     def text(self, key: str) -> str:
         return unescape(self.lines[key][0]) if key in self.lines else ""
+
+
+def by_key(lines: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for line in lines:
+        key, _space, rest = line.partition(" ")
+        found.setdefault(key, []).append(rest)
+    return found
 
 
 def escape(text: str) -> str:
@@ -71,48 +81,58 @@ def unescape(text: str) -> str:
     return re.sub(r"\\([\\n])", lambda found: "\n" if found[1] == "n" else "\\", text)
 
 
-def encode_head(kind: str, lines: Iterable[str]) -> bytes:
+def encode(kind: str, lines: Iterable[str], arrays: Iterable[Any] = ()) -> Iterator[Any]:
+    """A message, piece by piece. A small one is a single piece, and so takes a single write."""
     head = "\n".join(("", f"normcheck-wire {WIRE_VERSION} {kind}", *lines, "\n"))
-    return head.encode("utf-8", "replace")
+    pending = head.encode("utf-8", "replace")
+    for chunk in _chunks(arrays):
+        if len(pending) + len(chunk) > _PIPE_BYTES:
+            yield from (pending, chunk)
+            pending = b""
+        else:
+            pending += chunk
+    yield pending + END
 
 
-def discard(noise: bytes) -> None:
-    pass
+def _chunks(arrays: Iterable[Any]) -> Iterator[Any]:
+    """The bytes of some arrays in row-major order, without a copy of a large one."""
+    for array in arrays:
+        if array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES:
+            yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+        else:
+            yield from _chunks(np.array_split(array, 2) if len(array) > 1 else array)
 
 
-def read_head(stream: IO[bytes], noise: Callable[[bytes], object] = discard) -> Message:
+def checksum(arrays: Iterable[Any]) -> str:
+    total = 1
+    for chunk in _chunks(arrays):
+        total = zlib.adler32(chunk, total)
+    return f"{total:08x}"
+
+
+def read_head(stream: IO[bytes], noise: Callable[[bytes], object] | None = None) -> Message:
     """The next message, up to its tensors. What comes before it goes to `noise`."""
-    marker = _find_marker(stream, noise)
+    lines = iter(partial(stream.readline, _LONGEST_LINE), b"")
+    for line in lines:
+        marker = _MARKER.fullmatch(line)
+        if marker:
+            break
+        if noise:
+            noise(line)
+    else:
+        raise EOFError
     if marker[3]:
         raise WireError("a terminal rewrites its line ends; use `ssh -T` or `adb shell -T`")
     if int(marker[1]) != WIRE_VERSION:
         raise WireError(f"it is wire format {int(marker[1])}, and this side reads {WIRE_VERSION}")
-    text = _read_lines(stream)
-    lines: dict[str, list[str]] = {}
-    for line in text.decode("utf-8", "replace").split("\n"):
-        key, _space, rest = line.partition(" ")
-        lines.setdefault(key, []).append(rest)
-    return Message(marker[2].decode(), lines)
-
-
-def _find_marker(stream: IO[bytes], noise: Callable[[bytes], object]) -> re.Match[bytes]:
-    for line in iter(partial(stream.readline, _LONGEST_LINE), b""):
-        marker = _MARKER.fullmatch(line)
-        if marker:
-            return marker
-        noise(line)
-    raise EOFError
-
-
-def _read_lines(stream: IO[bytes]) -> bytes:
-    text = bytearray()
-    for line in iter(partial(stream.readline, _LONGEST_LINE), b"\n"):
-        text += line
-        if len(line) == _LONGEST_LINE or len(text) > _LONGEST_HEAD:
+    head = bytearray()
+    for line in lines:
+        if line == b"\n":
+            return Message(marker[2].decode(), by_key(head.decode("utf-8", "replace").split("\n")))
+        head += line
+        if len(line) == _LONGEST_LINE or len(head) > _LONGEST_HEAD:
             raise WireError("a line, or the head of a message, is too long")
-        if line[-1:] != b"\n":
-            raise EOFError
-    return bytes(text[:-1])
+    raise EOFError
 
 
 def read_into(stream: Any, memory: Any) -> None:
@@ -169,25 +189,6 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(name)
 
 
-def chunks(array: Any) -> Iterator[Any]:
-    """The bytes of an array in row-major order, without a copy of the whole."""
-    if array.flags.c_contiguous or array.nbytes <= CHUNK_BYTES:
-        yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
-    elif len(array) == 1:
-        yield from chunks(array[0])
-    else:
-        yield from chunks(array[: len(array) // 2])
-        yield from chunks(array[len(array) // 2 :])
-
-
-def checksum(arrays: Iterable[Any]) -> str:
-    total = 1
-    for array in arrays:
-        for chunk in chunks(array):
-            total = zlib.adler32(chunk, total)
-    return f"{total:08x}"
-
-
 @lru_cache(maxsize=4096)
 def _parse_attribute(line: str) -> tuple[str, Any]:
     name, kind, *words = line.split(" ")
@@ -233,7 +234,11 @@ class Buffer:
         self.memory[self.stop : self.stop + _GUARD] = self.canary
 
     def array(self, line: TensorLine) -> Any:
-        return _view(self.data, line, numpy_dtype(line.dtype))
+        try:
+            return _view(self.data, line, numpy_dtype(line.dtype))
+        except (ImportError, AttributeError):
+            problem = f"{line.dtype} needs ml_dtypes in the kernel's Python"
+            raise NotImplementedError(problem) from None
 
     def read_gaps(self) -> int | None:
         """A checksum of the memory with the elements blanked; None if they fill it."""
@@ -244,24 +249,22 @@ class Buffer:
         _view(copy, line, np.dtype(f"u{line.size // line.extent}")).fill(0)
         return zlib.crc32(copy)
 
-    def damage(self) -> list[str]:
+    def damage(self) -> Iterator[str]:
         """The lines of an answer that report what the kernel should not have written."""
-        name, holds, canary = self.line.name, self.memory.startswith, self.canary
-        lines = []
+        name, holds = self.line.name, self.memory.startswith
         if self.checksum is not None and self.checksum != zlib.crc32(self.data):
-            lines.append(f"modified {name}")
+            yield f"modified {name}"
         if self.gaps is not None and self.gaps != self.read_gaps():
-            lines.append(f"overrun {name} between")
-        # What reaches a canary's far edge may have gone on into the interpreter's own memory.
-        if not holds(canary, self.start - _GUARD):
-            lines.append(f"overrun {name} before")
-            if not holds(canary[:_ALIGNMENT], self.start - _GUARD):
-                lines.append("restart")
-        if not holds(canary, self.stop):
-            lines.append(f"overrun {name} after")
-            if not holds(canary[:_ALIGNMENT], self.stop + _GUARD - _ALIGNMENT):
-                lines.append("restart")
-        return lines
+            yield f"overrun {name} between"
+        for side, start, far_edge in (
+            ("before", self.start - _GUARD, 0),
+            ("after", self.stop, _GUARD - _ALIGNMENT),
+        ):
+            if not holds(self.canary, start):
+                yield f"overrun {name} {side}"
+                # What reaches that edge may have gone on into the interpreter's own memory.
+                if not holds(self.canary[:_ALIGNMENT], start + far_edge):
+                    yield "restart"
 
 
 class Call:
@@ -275,28 +278,26 @@ class Call:
         # The keywords that **kwargs does not take, each with whether this case uses it.
         self.by_name = dict.fromkeys(message.text("named").split(), True)
         self.by_name.update(dict.fromkeys(message.text("idle").split(), False))
+        self.shares: dict[str, str] = {}  # for an output, the input whose memory it is
         self.buffers: dict[str, Buffer] = {}
         for name, line in self.inputs.items():
             buffer = self.buffers[name] = Buffer(line, _INPUT_CANARY)
             read_into(stream, buffer.data)
             buffer.checksum = zlib.crc32(buffer.data)
         read_end(stream)
-        self.shares: dict[str, str] = {}  # for an output, the input whose memory it is
-        for name, line in self.outputs.items():
-            if "shares" in line.fields:
-                try:
-                    self.share(name, line.fields["shares"])
-                except NotImplementedError as error:
-                    raise WireError(str(error)) from None
 
-    def share(self, output: str, name: str) -> None:
-        if output not in self.outputs or name not in self.inputs or self.shares.get(output) == name:
-            return
-        fits = self.outputs[output][1:-1] == self.inputs[name][1:-1]
-        if not fits or output in self.shares or name in self.shares.values():
-            raise NotImplementedError(f"{output} cannot have the memory of {name}")
-        self.shares[output] = name
-        self.buffers[name].release()
+    def share(self, declared: Mapping[str, str]) -> None:
+        """Give outputs the memory of inputs, as the case asks and as the kernel has declared."""
+        for output, line in self.outputs.items():
+            for name in {
+                line.fields.get("shares", ""),
+                declared.get(output, ""),
+            } & self.inputs.keys():
+                fits = line[1:-1] == self.inputs[name][1:-1]
+                if not fits or output in self.shares or name in self.shares.values():
+                    raise NotImplementedError(f"{output} cannot have the memory of {name}")
+                self.shares[output] = name
+                self.buffers[name].release()
 
     def given(self, names: list[str]) -> dict[str, TensorLine]:
         """The outputs of a kernel that declares these; or else the required ones."""
@@ -315,50 +316,53 @@ class Call:
         buffer.gaps = buffer.read_gaps()
         return buffer
 
-    def shape(self) -> dict[str, int]:
-        fields = next(iter(self.inputs.values())).fields
-        return dict(zip(fields["axes"], map(int, fields["sizes"].split(","))))
+    def context(self) -> dict[str, Callable[[], Any]]:
+        """How to make each keyword that tells a kernel about its tensors."""
+        tensors = {
+            name: t for name, t in {**self.inputs, **self.outputs}.items() if "." not in name
+        }
+        x, lists = next(iter(self.inputs.values())).fields, self.inputs
 
-    def tensors(self) -> dict[str, TensorLine]:
-        return {name: t for name, t in {**self.inputs, **self.outputs}.items() if "." not in name}
-
-    def quantization(self) -> dict[str, dict[str, Any]] | None:
         def read(tensor: TensorLine, part: str, kind: type) -> Any:
-            line = self.inputs.get(f"{tensor.name}.{part}")
+            line = lists.get(f"{tensor.name}.{part}")
             return self.buffers[line.name].array(line) if line else kind(tensor.fields[part])
 
+        def quantization() -> dict[str, dict[str, Any]] | None:
+            return {
+                name: {"scale": read(t, "scale", float), "zero_point": read(t, "zero_point", int)}
+                for name, t in tensors.items()
+                if "scale" in t.fields
+            } or None
+
         return {
-            name: {"scale": read(t, "scale", float), "zero_point": read(t, "zero_point", int)}
-            for name, t in self.tensors().items()
-            if "scale" in t.fields
-        } or None
-
-    def scale_axes(self) -> dict[str, str]:
-        lists = ((name, self.inputs.get(f"{name}.scale")) for name in self.tensors())
-        return {name: line.fields["axes"] for name, line in lists if line}
-
-
-class NumpyTensors:
-    """Hands guarded memory to a kernel as NumPy arrays."""
-
-    def wrap(self, buffer: Buffer, line: TensorLine) -> Any:
-        try:
-            return buffer.array(line)
-        except (ImportError, AttributeError):
-            raise NotImplementedError(
-                f"{line.dtype} needs ml_dtypes in the kernel's Python"
-            ) from None
-
-    def collect(self) -> None:
-        """Bring back whatever the kernel did to the memory."""
+            "shape": lambda: dict(zip(x["axes"], _numbers(x["sizes"]))),
+            "quantization": quantization,
+            "dtypes": lambda: {name: line.dtype for name, line in tensors.items()},
+            "strides": lambda: {name: line.strides for name, line in tensors.items()},
+            "scale_axes": lambda: {
+                n: lists[f"{n}.scale"].fields["axes"] for n in tensors if f"{n}.scale" in lists
+            },
+        }
 
 
-class TorchTensors(NumpyTensors):
+class TorchTensors:
     """Hands guarded memory to a kernel as torch tensors on a device, canaries and all."""
 
     def __init__(self, device: str) -> None:
         self.torch, self.device = importlib.import_module("torch"), device
+        self.backend: Any = getattr(self.torch, device.partition(":")[0], None)
         self.moved: dict[Buffer, tuple[Any, Any]] = {}
+
+    def select_device(self) -> str:
+        """Make sure that the device works, and give its name."""
+        try:
+            device = self.torch.zeros(1).to(self.device).device
+        except Exception as error:
+            raise RuntimeError(f"torch cannot use the device '{self.device}': {error}") from None
+        if device.type not in ("cuda", "xpu"):
+            return str(device)
+        self.backend.set_device(device)  # Triton launches on the current one, which is waited for
+        return f"{device} ({self.backend.get_device_name(device)})"
 
     def wrap(self, buffer: Buffer, line: TensorLine) -> Any:
         try:
@@ -374,13 +378,16 @@ class TorchTensors(NumpyTensors):
         return data.as_strided(line.shape, line.strides, data.storage_offset() + line.offset)
 
     def collect(self) -> None:
+        """Bring back whatever the kernel did to the memory."""
         # A copy waits only for the current stream, and the kernel may have used another.
-        backend: Any = getattr(self.torch, self.device.partition(":")[0], None)
-        if hasattr(backend, "synchronize"):
-            backend.synchronize()
+        if hasattr(self.backend, "synchronize"):
+            self.backend.synchronize()
         for here, there in self.moved.values():
             if there is not here:
                 here.copy_(there.detach())
+
+
+# What a kernel returns, or raises.
 
 
 class BadReturn(Exception):
@@ -507,6 +514,11 @@ def support_word(value: Any) -> str:
     return "".join(name.replace("torch.", "").split())
 
 
+def _words(values: Any) -> list[str]:
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return [support_word(value) for value in (values if several else [values])]
+
+
 # To list such a value in `supports` is to make the promise.
 _PROMISED_BY_SUPPORTS = {
     "in_place": ("in_place", True),
@@ -515,97 +527,77 @@ _PROMISED_BY_SUPPORTS = {
 }
 
 
+def declare(name: str, function: Any) -> list[str]:
+    """The lines of a hello that say what a function takes and gives. Raises TypeError for a slip.
+
+    This is the one reader of signatures. A parameter is its name, then / if it is positional-only,
+    then = if it has a default.
+    """
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} has no signature to read; wrap it in a `def`") from None
+    tensors, supports = getattr(function, "tensors", "numpy"), getattr(function, "supports", {})
+    gives, in_place = getattr(function, "gives", None), getattr(function, "in_place", False)
+    if tensors not in ("numpy", "torch"):
+        raise TypeError(f"{name}.tensors is {tensors!r}; choose 'numpy' or 'torch'")
+    if not isinstance(supports, Mapping):
+        raise TypeError(f"{name}.supports must be a dict, such as {{'dtype': ['float32']}}")
+    if gives is not None and (isinstance(gives, Mapping) or not gives):
+        raise TypeError(f"{name}.gives must be a list of outputs, such as ['dx']")
+    if not isinstance(in_place, (Mapping, bool)):  # a bool is an object's own switch
+        raise TypeError(f"{name}.in_place must be a dict by output, such as {{'y': 'x'}}")
+
+    def word(parameter: inspect.Parameter) -> str:
+        mark = "/" if parameter.kind == parameter.POSITIONAL_ONLY else ""
+        mark += "" if parameter.default is parameter.empty else "="
+        return "**" if parameter.kind == parameter.VAR_KEYWORD else parameter.name + mark
+
+    supported = {support_word(key): _words(values) for key, values in supports.items()}
+    promises = _words(getattr(function, "promises", []))
+    for promise, (key, value) in _PROMISED_BY_SUPPORTS.items():
+        if support_word(value) in supported.get(key, ()):
+            promises.append(promise)
+    pairs = () if isinstance(in_place, bool) else in_place.items()
+    lines = [
+        ("function", [word(each) for each in parameters if each.kind != each.VAR_POSITIONAL]),
+        *(("supports", [key, *values]) for key, values in supported.items()),
+        ("gives", _words(gives or [])),
+        ("in_place", ["=".join(_words(pair)) for pair in pairs]),
+        ("promises", promises),
+    ]
+    return [" ".join((key, name, *words)) for key, words in lines]
+
+
 class Parameter(NamedTuple):
     name: str
     has_default: bool = False
     is_positional: bool = False  # it cannot be passed as a keyword
 
-    @classmethod
-    def of_word(cls, word: str) -> Parameter:
-        return cls(word.rstrip("/="), word.endswith("="), "/" in word)
 
-    @property
-    def word(self) -> str:
-        return self.name + ("/" if self.is_positional else "") + ("=" if self.has_default else "")
-
-
-@dataclass
 class Declaration:
-    """What a function's signature and attributes say that it takes and gives.
+    """What the lines of a hello declare of one function. Both sides of the wire go by it."""
 
-    This is the one reader of signatures. The worker reads a function with `of_function` and sends
-    the `lines`, from which normcheck has the same declaration again with `all_of_hello`.
-    """
+    def __init__(self, name: str, lines: Mapping[str, list[str]]) -> None:
+        def own(key: str) -> list[list[str]]:
+            split = (line.split(" ") for line in lines.get(key, ()))
+            return [words for first, *words in split if first == name]
 
-    name: str
-    parameters: list[Parameter]  # without *args and **kwargs
-    takes_all: bool  # it has **kwargs
-    supports: dict[str, list[str]]
-    gives: list[str]
-    pairs: list[str]  # OUTPUT=INPUT, for each output that it writes over an input
-    promises: list[str]
-
-    def __post_init__(self) -> None:
+        words, self.gives, self.pairs, self.promised = (
+            next(iter(own(key)), []) for key in ("function", "gives", "in_place", "promises")
+        )
+        self.name, self.takes_all = name, "**" in words
+        self.parameters = [
+            Parameter(w.rstrip("/="), "=" in w, "/" in w) for w in words if w != "**"
+        ]
         self.names = {parameter.name for parameter in self.parameters}
         self.required = {each.name for each in self.parameters if not each.has_default}
+        self.supports = {line[0]: line[1:] for line in own("supports") if line}
         self.in_place = dict(pair.partition("=")[::2] for pair in self.pairs)
 
-    @classmethod
-    def of_function(cls, name: str, function: Any) -> Declaration:
-        """Raises TypeError for a function that cannot be read."""
-        try:
-            found = inspect.signature(function).parameters.values()
-        except (TypeError, ValueError):
-            raise TypeError(f"{name} has no signature to read; wrap it in a `def`") from None
-        parameters = [
-            Parameter(each.name, each.default is not each.empty, each.kind == each.POSITIONAL_ONLY)
-            for each in found
-            if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        ]
-        supports = getattr(function, "supports", {})
-        if not isinstance(supports, Mapping):
-            raise TypeError(f"{name}.supports must be a dict, such as {{'dtype': ['float32']}}")
-        gives = getattr(function, "gives", None)
-        if gives is not None and (isinstance(gives, Mapping) or not gives):
-            raise TypeError(f"{name}.gives must be a list of outputs, such as ['dx']")
-        in_place = getattr(function, "in_place", False)
-        if isinstance(in_place, bool):  # an object's own switch
-            in_place = {}
-        if not isinstance(in_place, Mapping):
-            raise TypeError(f"{name}.in_place must be a dict by output, such as {{'y': 'x'}}")
-        supported = {support_word(key): _words(values) for key, values in supports.items()}
-        implied = [
-            promise
-            for promise, (key, value) in _PROMISED_BY_SUPPORTS.items()
-            if support_word(value) in supported.get(key, ())
-        ]
-        return cls(
-            name,
-            parameters,
-            any(each.kind == each.VAR_KEYWORD for each in found),
-            supported,
-            _words(gives or []),
-            ["=".join(_words(pair)) for pair in in_place.items()],
-            _words(getattr(function, "promises", [])) + implied,
-        )
-
-    @classmethod
-    def all_of_hello(cls, hello: Message) -> Iterator[Declaration]:
-        def lines_of(key: str, name: str) -> list[list[str]]:
-            lines = (line.split(" ") for line in hello.all(key))
-            return [words[1:] for words in lines if words[0] == name]
-
-        for line in hello.all("function"):
-            name, *words = line.split(" ")
-            yield cls(
-                name,
-                [Parameter.of_word(word) for word in words if word != "**"],
-                "**" in words,
-                {key: values for key, *values in lines_of("supports", name)},
-                next(iter(lines_of("gives", name)), []),
-                next(iter(lines_of("in_place", name)), []),
-                next(iter(lines_of("promises", name)), []),
-            )
+    @staticmethod
+    def of_function(name: str, function: Any) -> Declaration:
+        return Declaration(name, by_key(declare(name, function)))
 
     def takes(self, name: str, by_name: Mapping[str, bool]) -> bool:
         """Whether the function is passed this keyword. `by_name` is as `Call` has it.
@@ -622,22 +614,10 @@ class Declaration:
             key, _, value = word[1:].partition(":")
             if value:
                 return value in self.supports.get(key, ())
-            return key in self.promises or key in self.names
+            return key in self.promised or key in self.names
         if word.startswith("-"):
             return bool(self.gives) and word[1:] not in self.gives
         return word in self.pairs if "=" in word else self.takes(word, by_name)
-
-    def lines(self) -> Iterator[str]:
-        words = [parameter.word for parameter in self.parameters]
-        if self.takes_all:
-            words.append("**")
-        yield " ".join(("function", self.name, *words))
-        for key, values in self.supports.items():
-            yield " ".join(("supports", self.name, key, *values))
-        lists = {"gives": self.gives, "in_place": self.pairs, "promises": self.promises}
-        for key, values in lists.items():
-            if values:
-                yield " ".join((key, self.name, *values))
 
     def declines(self, call: Call) -> bool:
         """Whether to decline a case of a bundle, which has them all, supported or not."""
@@ -646,33 +626,6 @@ class Declaration:
         if not all(any(self.meets(word, call.by_name) for word in need) for need in needs):
             return True
         return any(facts[key] not in self.supports[key] for key in self.supports if key in facts)
-
-
-def _words(values: Any) -> list[str]:
-    several = isinstance(values, Iterable) and not isinstance(values, str)
-    return [support_word(value) for value in (values if several else [values])]
-
-
-@dataclass
-class Function:
-    """A kernel, with what it declares."""
-
-    declared: Declaration
-    call: Callable[..., Any]
-    tensors: str  # "numpy" or "torch"
-
-    @classmethod
-    def of(cls, name: str, function: Any) -> Function:
-        """Raises TypeError for a function that cannot be read."""
-        if isinstance(function, cls):
-            return function
-        tensors = getattr(function, "tensors", "numpy")
-        if tensors not in ("numpy", "torch"):
-            raise TypeError(f"{name}.tensors is {tensors!r}; choose 'numpy' or 'torch'")
-        return cls(Declaration.of_function(name, function), function, tensors)
-
-    def __call__(self, **keywords: Any) -> Any:
-        return self.call(**keywords)
 
 
 EVERY_OPTION = "*"
@@ -689,30 +642,31 @@ class Options(dict):  # type: ignore[type-arg]  # Python 3.7 cannot subscript it
         return dict, (self.copy(),)
 
 
-def _noting(method: str, by_key: bool) -> Callable[..., Any]:
+def _noting(method: str, is_keyed: bool) -> Callable[..., Any]:
     def noted(options: Options, *arguments: Any) -> Any:
-        options.asked.add(str(arguments[0]) if by_key else EVERY_OPTION)
+        options.asked.add(str(arguments[0]) if is_keyed else EVERY_OPTION)
         return getattr(dict, method)(options, *arguments)
 
     return noted
 
 
 for _method in ("__getitem__", "__contains__", "get", "pop", "setdefault"):
-    setattr(Options, _method, _noting(_method, by_key=True))
+    setattr(Options, _method, _noting(_method, is_keyed=True))
 for _method in ("__iter__", "keys", "values", "items", "copy"):
-    setattr(Options, _method, _noting(_method, by_key=False))
+    setattr(Options, _method, _noting(_method, is_keyed=False))
 
 
 class Worker:
+    """Loads the kernels at the start, and answers one message after another."""
+
     def __init__(
         self, source: str | Mapping[str, Any], on_files: bool = False, begun: int = 0
     ) -> None:
         self.source, self.on_files = source, on_files
         self.begun = begun  # cases that an earlier run on the same files began, to be skipped
-        self.functions: dict[str, Function] = {}
+        self.functions: dict[str, tuple[Any, Declaration]] = {}
         self.options: dict[str, str] = {}
         self.options_asked: set[str] = set()
-        self.device = "cpu"
         self.alarm = 0  # seconds after which a kernel ends itself, being out of normcheck's reach
         self.refusal = ""  # why the kernels could not be loaded
 
@@ -720,44 +674,46 @@ class Worker:
         """Answer one message, and say whether more may follow."""
         message = read_head(requests)
         try:
-            if message.kind == "case":
-                self._serve_case(message, requests, answers)
-                return True
-            read_end(requests)
-            if message.kind == "start":
-                lines = self._greet(message)
-                if not self.begun:
-                    _send(answers, "hello", lines)
-            elif message.kind == "prepare":
-                with suppress(ImportError):
-                    importlib.import_module("ml_dtypes")
-                _send(answers, "hello", ["status ok"])
-            else:
-                _send(answers, "bye", [])
+            for reply in self._replies(message, requests):
+                answers.writelines(reply)
+                answers.flush()
         except (ValueError, IndexError) as error:
             raise WireError(f"a line makes no sense: {error}") from None
-        return message.kind in ("start", "prepare") and not self.refusal
+        return message.kind in ("start", "prepare", "case") and not self.refusal
 
-    def _serve_case(self, message: Message, requests: IO[bytes], answers: IO[bytes]) -> None:
-        call = Call(message, requests)
+    def _replies(self, message: Message, requests: IO[bytes]) -> Iterator[Iterator[Any]]:
+        if message.kind == "case":
+            yield from self._replies_to_case(Call(message, requests))
+            return
+        read_end(requests)
+        if message.kind == "start":
+            lines = self._greet(message)
+            if not self.begun:
+                yield encode("hello", lines)
+        elif message.kind == "prepare":
+            with suppress(ImportError):
+                importlib.import_module("ml_dtypes")
+            yield encode("hello", ["status ok"])
+        else:
+            yield encode("bye", [])
+
+    def _replies_to_case(self, call: Call) -> Iterator[Iterator[Any]]:
         if self.begun:
             self.begun -= 1
             return
-        labels = [f"{key} {rest}" for key in ("token", "id") for rest in message.all(key)]
+        labels = [f"{key} {rest}" for key in ("token", "id") for rest in call.message.all(key)]
         if self.on_files:
-            _send(answers, "begun", labels)
-        arrays: list[Any] = []
-        lines = self._answer(call, arrays)
+            yield encode("begun", labels)
+        lines, arrays = self._answer(call)
         del call  # the inputs go before normcheck needs room for the outputs
         if self.options:
             lines.append(f"options_asked {escape(' '.join(sorted(self.options_asked)))}")
         if self.on_files:
             lines.append(f"adler32 {checksum(arrays)}")
-        _send(answers, "answer", labels + lines, arrays)
+        yield encode("answer", labels + lines, arrays)
 
     def _greet(self, message: Message) -> list[str]:
         self.options = dict(unescape(line).split("=", 1) for line in message.all("option"))
-        self.device = self.options.get("device", "cpu")
         self.alarm = int(message.text("alarm") or 0) if hasattr(signal, "alarm") else 0
         try:
             introduction = self._introduce(message.text("ops").split())
@@ -769,16 +725,18 @@ class Worker:
 
     def _introduce(self, ops: list[str]) -> Iterator[str]:
         holder = load(self.source) if isinstance(self.source, str) else self.source
-        callables = _callables(holder, ops)
+        callables, torch = _callables(holder, ops), None
         for op in (op for op in ops if op in callables):
             try:
-                self.functions[op] = Function.of(op, callables[op])
-                yield from self.functions[op].declared.lines()
+                lines = declare(op, callables[op])
             except TypeError as error:  # it may be a helper, in a run that has no case of this op
                 yield f"unreadable {op} {escape(str(error))}"
+            else:
+                self.functions[op] = callables[op], Declaration(op, by_key(lines))
+                torch = torch or self._torch_tensors(callables[op])
+                yield from lines
         yield from (f"helper {name}" for name in sorted(callables) if name not in ops)
-        on_torch = any(function.tensors == "torch" for function in self.functions.values())
-        device = _torch_device(self.device) if on_torch else ""
+        device = torch.select_device() if torch else ""
         extra = callables["describe"](self._options()) if _describes(callables) else {}
         versions = {"python": sys.version.split()[0]}
         for name in _LIBRARIES:
@@ -791,20 +749,24 @@ class Worker:
     def _options(self) -> Options:
         return Options(self.options, self.options_asked)
 
-    def _answer(self, call: Call, arrays: list[Any]) -> list[str]:
-        function = self.functions.get(call.message.text("op"))
-        if function is None or ("fact" in call.message.lines and function.declared.declines(call)):
-            return _ending("unsupported", "the signature leaves this case out")
+    def _torch_tensors(self, function: Any) -> TorchTensors | None:
+        on_torch = getattr(function, "tensors", "") == "torch"
+        return TorchTensors(self.options.get("device", "cpu")) if on_torch else None
+
+    def _answer(self, call: Call) -> tuple[list[str], list[Any]]:
+        """The lines of the answer, and its arrays."""
+        function, declared = self.functions.get(call.message.text("op"), (None, None))
+        if declared is None or ("fact" in call.message.lines and declared.declines(call)):
+            return _ending("unsupported", "the signature leaves this case out"), []
         if self.alarm:
             signal.alarm(self.alarm)
         try:
-            outputs = self._run(function, call)
+            outputs = self._run(function, declared, call)
         except NotImplementedError as error:
-            name = function.declared.name
-            return _ending("unsupported", str(error) or f"{name} raises {error!r}")
+            return _ending("unsupported", str(error) or f"{declared.name} raises {error!r}"), []
         except (Exception, SystemExit) as error:
-            lines = _ending("error", _describe_failure(function.declared, call, error))
-            return [*lines, "harmless"] if _is_harmless(error) else lines
+            lines = _ending("error", _describe_failure(declared, call, error))
+            return [*lines, "harmless"] if _is_harmless(error) else lines, []
         finally:
             if self.alarm:
                 signal.alarm(0)
@@ -812,53 +774,42 @@ class Worker:
         for name, dtype, array in outputs:
             shape = ",".join(map(str, array.shape))
             lines.append(f"output {name} dtype={dtype} shape={shape} bytes={array.nbytes}")
-            arrays.append(array)
         for buffer in call.buffers.values():
             lines.extend(buffer.damage())
-        return lines
+        return lines, [array for _, _, array in outputs]
 
-    def _run(self, function: Function, call: Call) -> list[tuple[str, str, Any]]:
-        tensors = TorchTensors(self.device) if function.tensors == "torch" else NumpyTensors()
-        declared = function.declared
-        for output, name in declared.in_place.items():
-            call.share(output, name)
-        keywords, given = self._keywords(declared, call, tensors), call.given(declared.gives)
+    def _run(self, function: Any, declared: Declaration, call: Call) -> list[tuple[str, str, Any]]:
+        """Call the kernel. Gives the name, the dtype and the array of each output."""
+        torch, takes, by_name = self._torch_tensors(function), declared.takes, call.by_name
+        wrap = torch.wrap if torch else Buffer.array
+        call.share(declared.in_place)
+        # These come first, as an op of the user's own may have an input of such a name.
+        context = {**call.context(), "options": self._options}
+        keywords = {name: make() for name, make in context.items() if takes(name, by_name)}
+        values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
+        keywords.update({name: value for name, value in values.items() if takes(name, by_name)})
+        for name, line in call.inputs.items():
+            if takes(name, by_name) and "." not in name:
+                keywords[name] = wrap(call.buffers[name], line)
+
+        given = call.given(declared.gives)
         overwritten = [name for name in declared.in_place if name in call.shares]
         handed = given if "out" in declared.names else overwritten
-        out = {name: tensors.wrap(call.output_buffer(given[name]), given[name]) for name in handed}
+        out = {name: wrap(call.output_buffer(given[name]), given[name]) for name in handed}
         if "out" in declared.names:
             # The same for every case, even one that has fewer outputs.
             several = len(declared.gives or [*given, *call.message.all("absent_output")]) > 1
             keywords["out"] = dict(out) if several else next(iter(out.values()))
-        returned = _by_name(function.call(**keywords), list(given), bool(out))
-        tensors.collect()
+
+        returned = _by_name(function(**keywords), list(given), bool(out))
+        if torch:
+            torch.collect()
         for name in overwritten:
             if name in returned and not _same_bits(returned.pop(name), out[name], name):
                 raise BadReturn(
                     f"another {name} than it left in {call.shares[name]}, which `in_place` declares"
                 )
         return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
-
-    def _keywords(self, declared: Declaration, call: Call, tensors: NumpyTensors) -> dict[str, Any]:
-        takes, by_name = declared.takes, call.by_name
-        values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
-        keywords = {name: value for name, value in values.items() if takes(name, by_name)}
-        for name, line in call.inputs.items():
-            if takes(name, by_name) and "." not in name:
-                keywords[name] = tensors.wrap(call.buffers[name], line)
-        context: dict[str, Callable[[], Any]] = {
-            "shape": call.shape,
-            "quantization": call.quantization,
-            "options": self._options,
-            "dtypes": lambda: {name: line.dtype for name, line in call.tensors().items()},
-            "strides": lambda: {name: line.strides for name, line in call.tensors().items()},
-            "scale_axes": call.scale_axes,
-        }
-        # An op of the user's own may have an input or an attribute of such a name.
-        return {
-            **{name: make() for name, make in context.items() if takes(name, by_name)},
-            **keywords,
-        }
 
 
 def _describe_failure(declared: Declaration, call: Call, error: BaseException) -> str:
@@ -874,14 +825,6 @@ def _describe_failure(declared: Declaration, call: Call, error: BaseException) -
 
 def _ending(status: str, reason: str) -> list[str]:
     return [f"status {status}", f"reason {escape(reason[:4000])}"]
-
-
-def _send(answers: IO[bytes], kind: str, lines: list[str], arrays: Iterable[Any] = ()) -> None:
-    answers.write(encode_head(kind, lines))
-    for array in arrays:
-        answers.writelines(chunks(array))
-    answers.write(END)
-    answers.flush()
 
 
 def _by_name(returned: Any, names: list[str], has_out: bool) -> dict[str, Any]:
@@ -907,22 +850,9 @@ def _describes(callables: dict[str, Any]) -> bool:
         return False
 
 
-def _torch_device(name: str) -> str:
-    torch = importlib.import_module("torch")
-    try:
-        device = torch.zeros(1).to(name).device
-    except Exception as error:
-        raise RuntimeError(f"torch cannot use the device '{name}': {error}") from None
-    if device.type not in ("cuda", "xpu"):
-        return str(device)
-    backend = getattr(torch, device.type)
-    backend.set_device(device)  # Triton launches on the current one, and that one is waited for
-    return f"{device} ({backend.get_device_name(device)})"
-
-
 def _private_streams() -> tuple[IO[bytes], IO[bytes]]:
     """Take standard input and output for the wire, so that no kernel can read or print to it."""
-    requests, answers = os.fdopen(os.dup(0), "rb", 1 << 16), os.fdopen(os.dup(1), "wb", 1 << 16)
+    requests, answers = os.fdopen(os.dup(0), "rb", _PIPE_BYTES), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     return requests, answers
@@ -932,7 +862,7 @@ def _cases_to_skip(answers: Path, resume: bool) -> int:
     """How many cases an earlier run began. Refuses a file that writing to would spoil."""
     if not answers.is_file():
         return 0
-    opening = encode_head("hello", [])[:-1]
+    opening = f"\nnormcheck-wire {WIRE_VERSION} hello\n".encode()
     with answers.open("rb") as earlier:
         if not opening.startswith(earlier.read(len(opening))):
             raise OSError(f"{answers} holds no answers, and would be overwritten")

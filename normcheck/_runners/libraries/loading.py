@@ -1,1 +1,1 @@
-from normcheck._runners.libraries.calling import import_onnxruntime as import_onnxruntime  # noqa: F401  MOVED
+from normcheck._runners.libraries.calling import import_onnxruntime as import_onnxruntime  # MOVED
