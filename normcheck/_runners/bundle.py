@@ -8,7 +8,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from normcheck._core.atomic import writing
 from normcheck._core.case import CaseData
@@ -21,7 +21,7 @@ from normcheck._runners.messages import CallMode, Reply, Request, failure, read_
 from normcheck._runners.needs import fact, fact_names, needs
 from normcheck._runners.scaffold import fill_template
 from normcheck._runners.target import Target
-from normcheck._runners.worker import Message, WireError
+from normcheck._runners.worker import WireError
 
 CASES_FILE, ANSWERS_FILE, GUIDE_FILE = "cases.wire", "answers.wire", "README.txt"
 _SEAL = Seal("part of a bundle", "export", "\n# {}\n")
@@ -31,17 +31,13 @@ _AGAIN = (
 )
 
 
-class Written(NamedTuple):
-    """What `write_bundle` did."""
-
-    size: int  # of the cases, in bytes
-    earlier_answers: Path | None  # where they were moved to
-
-
 def write_bundle(
     folder: Path, cases: Iterable[CaseData], target: Target, summary: str, verify_command: str
-) -> Written:
-    """Write the cases and all that it takes to answer them."""
+) -> tuple[int, Path | None]:
+    """Write the cases and all that it takes to answer them.
+
+    Gives the size of the cases in bytes, and where any earlier answers were moved to.
+    """
     tools = {
         GUIDE_FILE: fill_template("bundle.txt", cases=summary, verify=verify_command),
         HEADER.name: HEADER.read_bytes(),
@@ -55,7 +51,7 @@ def write_bundle(
             file.writelines(_SEAL.after(_chunks(cases, target)))
         write_tools(folder, tools)
         set_aside = _set_answers_aside(folder)
-    return Written(questions.path.stat().st_size, set_aside)
+    return questions.path.stat().st_size, set_aside
 
 
 def write_tools(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -116,7 +112,7 @@ class BundleChannel:
         self._places: dict[str, tuple[str, int | None]] = {}
         self.ids: set[str] = set()
         self._file: IO[bytes] = io.BytesIO()
-        self._last = Message("hello", {})  # the last message that was read whole
+        self._unanswered = ""  # while the file is read, the case that was begun last
 
     def start(self) -> Reply:
         try:
@@ -132,18 +128,17 @@ class BundleChannel:
         except OSError as error:
             raise NormcheckError(f"cannot read {self._path}: {error.strerror}.") from None
         except EOFError:
-            raise NormcheckError(self._describe_truncation()) from None
+            if self._unanswered:
+                raise NormcheckError(
+                    f"the file is truncated in {self._unanswered}. If the kernel died there, run "
+                    "it again with --resume at the end of its command; else copy the file again."
+                ) from None
+            raise NormcheckError(
+                "the file is truncated, or holds no answers. Copy it again, or answer again."
+            ) from None
         except WireError as error:
             raise NormcheckError(f"the file is damaged, or holds no answers: {error}.") from None
         return hello
-
-    def _describe_truncation(self) -> str:
-        if self._last.kind != "begun":
-            return "the file is truncated, or holds no answers. Copy it again, or answer again."
-        return (
-            f"the file is truncated in {self._last.text('id')}. If the kernel died there, run it "
-            "again with --resume at the end of its command; if not, copy the file again."
-        )
 
     def _index(self) -> None:
         size = os.fstat(self._file.fileno()).st_size
@@ -155,11 +150,14 @@ class BundleChannel:
             worker.read_end(self._file)
             if message.kind == "bye":
                 break
-            token = message.text("token")
-            label = token.partition("-")[0]
-            self._places[label] = token, None if message.kind == "begun" else position
-            self.ids.add(message.text("id"))
-            self._last = message
+            token, case, is_answer = (
+                message.text("token"),
+                message.text("id"),
+                message.kind != "begun",
+            )
+            self._places[token.partition("-")[0]] = token, position if is_answer else None
+            self._unanswered = "" if is_answer else case
+            self.ids.add(case)
         try:
             worker.read_head(self._file)
         except EOFError:

@@ -53,8 +53,7 @@ class Contract:
 
 def asked_in_place(case: Case) -> dict[str, str]:
     """What the spec key `in_place` stands for."""
-    op = op_for(case)
-    return {op.outputs[0].name: op.inputs[0].name} if case.in_place else {}
+    return {op_for(case).outputs[0].name: op_for(case).main} if case.in_place else {}
 
 
 def _difference(output: Slot, source: Slot) -> str:
@@ -66,7 +65,6 @@ def read_contract(op: Op, gives: Sequence[str], in_place: Sequence[str]) -> Cont
     """Read a contract from the words of the wire format, and refuse a name that does not fit."""
     for name in gives:
         _check_name(name, op.possible_outputs, f"{op.name}: `gives` names")
-    contract = Contract(tuple(gives))
     place, inputs = f"{op.name}: `in_place` names", [tensor.name for tensor in op.inputs]
     shares: dict[str, str] = {}
     for output, _, name in (word.partition("=") for word in in_place):
@@ -74,13 +72,13 @@ def read_contract(op: Op, gives: Sequence[str], in_place: Sequence[str]) -> Cont
             raise NormcheckError(f"{place} the input first. Write {name} and then {output}.")
         _check_name(output, [tensor.name for tensor in op.outputs], place)
         _check_name(name, inputs, place, "input")
-        if output in contract.omitted(op):
+        if gives and output not in gives:
             raise NormcheckError(f"{place} {output}, which `gives` leaves out. Name it in both.")
         if output in shares or name in shares.values():
             twice = output if output in shares else name
             raise NormcheckError(f"{place} {twice} twice. Each output has one input's memory.")
         shares[output] = name
-    return Contract(contract.gives, shares)
+    return Contract(tuple(gives), shares)
 
 
 def _check_name(name: str, known: Collection[str], place: str, kind: str = "output") -> None:

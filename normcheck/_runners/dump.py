@@ -17,6 +17,7 @@ from normcheck._runners.messages import CallMode, Reply, Request
 
 _Reader = Callable[[Slot], Array]
 _SUFFIXES = (".npy", *RAW_SUFFIXES)
+_KNOWN_SUFFIXES = (*_SUFFIXES, *ARCHIVE_SUFFIXES, ".yaml", ".yml")  # a dump may lie beside specs
 _NAMED_FILES = 4
 
 
@@ -36,52 +37,55 @@ class DumpChannel:
         return Reply("hello", {"status": ["ok"], "runner": ["dump"], "revision": ["2"]})
 
     def exchange(self, request: Request, mode: CallMode) -> Reply:
-        case, place = request.case, self._place(request)
-        if (first := self._users.setdefault(place, case.id)) != case.id:
-            raise NormcheckError(
-                f"{place} holds one case's outputs, but both {first} and {case.id} are selected. "
-                f"Choose one with --case, or give each its own: {self._path}/{_names(case.id)[0]}/."
-            )
-        slots = {**request.outputs, **{s.name: s for s in request.op.saved_slots(case)}}
-        readers, others = _readers(place, list(slots))
-        if place != self._path and place.is_dir():
-            others += [path.name for path in sorted(place.iterdir()) if _is_entry(path)]
-        # A dump may well hold the inputs too.
-        others = [name for name in others if not accepted_name(name, case.inputs)]
-        if readers.keys().isdisjoint(request.outputs):
-            name = next(iter(slots))
-            raise NormcheckError(
-                f"{place} has no output of {case.id}. Name them {', '.join(request.outputs)}, "
-                f"as in {name}.npy or {name}.bin."
-            )
-        lacking = [name for name in request.outputs if name not in readers]
-        _refuse_misnamed(place, others, lacking, [name for name in slots if name not in readers])
-        outputs = {name: read(slots[name]) for name, read in readers.items()}
+        case, place = request.case, self._place(request.case.id)
+        slots = {**request.outputs, **{slot.name: slot for slot in request.op.saved_slots(case)}}
+        files = sorted(place.iterdir()) if place.is_dir() else []
+        # Within a case's own folder, an archive or a folder of arrays is no other case's.
+        others = [path.name for path in files if place != self._path and _is_entry(path)]
+        readers: dict[str, _Reader] = {}
+        for spelling, reader in _arrays(place, list(slots)):
+            if (name := accepted_name(spelling, slots)) in readers:
+                raise NormcheckError(
+                    f"{place} has {name} twice. Keep the one that is to be judged."
+                )
+            if name:
+                readers[name] = reader
+            elif not accepted_name(spelling, case.inputs):  # a dump may well hold the inputs too
+                others.append(spelling)
+        unreadable = [
+            path.name
+            for path in files
+            if path.is_file() and path.suffix.lower() not in _KNOWN_SUFFIXES and path.name[0] != "."
+        ]
+        absent = [name for name in slots if name not in readers]
+        if problem := _find_problem(request, absent, others, unreadable):
+            raise NormcheckError(f"{place} has {problem}.")
         # The first is due in any case, so that a dump of a side product alone cannot pass.
-        gives = " ".join({next(iter(slots)), *outputs})
+        gives = " ".join({next(iter(slots)), *readers})
         # The report names what a kernel gives that is no output of the op.
-        unknown = dict.fromkeys([*others, *_other_files(place)], np.empty(0))
-        return Reply("answer", {"status": ["ok"], "gives": [gives]}, outputs | unknown)
+        outputs = dict.fromkeys([*others, *unreadable], np.empty(0))
+        outputs |= {name: read(slots[name]) for name, read in readers.items()}
+        return Reply("answer", {"status": ["ok"], "gives": [gives]}, outputs)
 
     def close(self, patient: bool) -> None:
         pass
 
-    def _place(self, request: Request) -> Path:
-        named = (name + end for name in _names(request.case.id) for end in ("", *ARCHIVE_SUFFIXES))
-        own = (self._path / name for name in named if len(name) < 256)
-        places = [path for path in own if path.exists()]
-        if len(places) > 1 and _entry_name(places[0]) == _entry_name(places[1]):
+    def _place(self, case: str) -> Path:
+        """A case's own entry is named as its id without the spec's stem, or else as that stem."""
+        stem, _, name = case.partition("/")
+        entries = (start + end for start in (name, stem) for end in ("", *ARCHIVE_SUFFIXES))
+        paths = (self._path / entry for entry in entries if len(entry) < 256)
+        place, *rest = [path for path in paths if path.exists()] or [self._path]
+        if rest and _entry_name(place) == _entry_name(rest[0]):
             raise NormcheckError(
-                f"both {places[0]} and {places[1]} are named for {request.case.id}. "
-                "Keep the one that is to be judged."
+                f"both {place} and {rest[0]} are named for {case}. Keep the one to be judged."
             )
-        return places[0] if places else self._path
-
-
-def _names(case_id: str) -> list[str]:
-    """What a case's own entry may be called: its id without the spec's stem, or else that stem."""
-    stem, _, name = case_id.partition("/")
-    return [name, stem]
+        if (first := self._users.setdefault(place, case)) != case:
+            raise NormcheckError(
+                f"{place} holds one case's outputs, but both {first} and {case} are selected. "
+                f"Choose one with --case, or give each its own: {self._path}/{name}/."
+            )
+        return place
 
 
 def _is_entry(path: Path) -> bool:
@@ -91,58 +95,45 @@ def _is_entry(path: Path) -> bool:
     return path.suffix.lower() in ARCHIVE_SUFFIXES
 
 
-def _other_files(place: Path) -> list[str]:
-    """The files of a folder that are in no format of arrays, but for specs and hidden ones."""
-    read = (*_SUFFIXES, *ARCHIVE_SUFFIXES, ".yaml", ".yml")
-    files = sorted(filter(Path.is_file, place.iterdir())) if place.is_dir() else []
-    return [path.name for path in files if path.suffix.lower() not in read and path.name[0] != "."]
-
-
 def _entry_name(path: Path) -> str:
     return path.stem if path.suffix.lower() in ARCHIVE_SUFFIXES else path.name
 
 
-def _readers(place: Path, outputs: list[str]) -> tuple[dict[str, _Reader], list[str]]:
-    """A reader for each output that is there, and the names of the other arrays."""
-    found: list[tuple[str, _Reader]]
+def _arrays(place: Path, outputs: list[str]) -> list[tuple[str, _Reader]]:
+    """The arrays of a folder, an archive or a single file, each with its name."""
     if place.is_dir():
         files = (path for path in sorted(place.iterdir()) if path.suffix.lower() in _SUFFIXES)
-        found = [(path.stem, partial(_from_file, path)) for path in files]
-    elif place.suffix.lower() in ARCHIVE_SUFFIXES:
+        return [(path.stem, partial(_from_file, path)) for path in files]
+    if place.suffix.lower() in ARCHIVE_SUFFIXES:
         arrays = array_files.open_array_file(place).arrays
-        found = [(name, partial(_fitted, array)) for name, array in arrays.items()]
-    else:
-        found = [(accepted_name(place.stem, outputs) or outputs[0], partial(_from_file, place))]
-    readers: dict[str, _Reader] = {}
-    others = []
-    for spelling, reader in found:
-        if (name := accepted_name(spelling, outputs)) in readers:
-            raise NormcheckError(f"{place} has {name} twice. Keep the one that is to be judged.")
-        if name:
-            readers[name] = reader
-        else:
-            others.append(spelling)
-    for file in _other_files(place):
-        if meant_name(file.partition(".")[0], set(outputs) - readers.keys()):
-            raise NormcheckError(
-                f"{place / file} is named for an output, but cannot be read as one. "
-                f"Save it as one of {', '.join(_SUFFIXES)}."
-            )
-    return readers, others
+        return [(name, partial(_fitted, array)) for name, array in arrays.items()]
+    return [(accepted_name(place.stem, outputs) or outputs[0], partial(_from_file, place))]
 
 
-def _refuse_misnamed(place: Path, others: list[str], lacking: list[str], absent: list[str]) -> None:
-    """An array of an unknown name may be an output that is `lacking`, and would go unjudged.
+def _find_problem(
+    request: Request, absent: list[str], others: list[str], unreadable: list[str]
+) -> str:
+    """What may be an `absent` output under another name or format, and so would go unjudged.
 
-    `absent` also has the saved statistics that are not there. Those are seldom dumped, so an array
-    is taken for one only if its name says so.
+    Saved statistics are seldom dumped, so an array is taken for one only if its name says so.
     """
-    suspects = [name for name in others if lacking or meant_name(name, absent)]
-    if suspects:
-        raise NormcheckError(
-            f"{place} has {some_of(suspects, _NAMED_FILES)}, which is no output's name, and lacks "
-            f"{', '.join(lacking or absent)}. Rename what is an output, and take the rest out."
+    lacking = [name for name in absent if name in request.outputs]
+    if files := [file for file in unreadable if meant_name(file.partition(".")[0], absent)]:
+        return (
+            f"{files[0]}, which is named for an output, but cannot be read as one. "
+            f"Save it as one of {', '.join(_SUFFIXES)}"
         )
+    if len(lacking) == len(request.outputs):
+        return (
+            f"no output of {request.case.id}. Name them {', '.join(lacking)}, "
+            f"as in {lacking[0]}.npy or {lacking[0]}.bin"
+        )
+    if suspects := [name for name in others if lacking or meant_name(name, absent)]:
+        return (
+            f"{some_of(suspects, _NAMED_FILES)}, which is no output's name, and lacks "
+            f"{', '.join(lacking or absent)}. Rename what is an output, and take the rest out"
+        )
+    return ""
 
 
 def _from_file(path: Path, slot: Slot) -> Array:

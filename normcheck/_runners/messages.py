@@ -186,6 +186,8 @@ class Request:
 
     def _memory(self, slot: Slot, logical: Sliceable, mode: CallMode) -> Iterable[Array]:
         layout, spread = slot.layout, slot.spread
+        if isinstance(logical, np.ndarray) and not (layout.blocks or spread):
+            return [logical.transpose(layout.to_memory)]
         if layout.is_default and not spread:
             return (logical[box] for box in split(slot.shape, limit=_BOX_ELEMENTS))
         # Packed whole, but gone again before an output of its size arrives.

@@ -15,6 +15,7 @@ from normcheck._core.dtypes import FLOAT64, INT16
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._ops.base.op import Op
 from normcheck._runners.contract import asked_in_place
+from normcheck._runners.worker import PROMISES
 
 # What any function may name, beside its op's inputs and attributes.
 CONTEXT = (
@@ -32,17 +33,13 @@ CONTEXT = (
 _NAMED_CONTEXT = ("dtypes", "strides", "scale_axes")
 # What `supports` can restrict, beside attributes. A bundle lists them in this order.
 FACTS = (*keys_of("dtype"), *keys_of("layout"), "rank", *sorted(keys_of("choice", "switch")))
-PROMISES = (
-    *("in_place", "unaligned", "poisoned_padding", "zero_padding", "other_half"),
-    *("partial_block", "float64", "int16", "tiles"),
-)
 
 
 class Need(NamedTuple):
     """One feature of a case. A kernel meets it with any one of the `names`, which have four forms.
 
     `gamma`: it names or fetches that keyword. `y=x`: it declares that it writes y over x.
-    `-dgamma`: it does not give that output. `+in_place`: it opts in by that way of `opt_ins`.
+    `-dgamma`: it does not give that output. `+in_place`: it opts in by that way of `_opt_ins`.
     """
 
     names: tuple[str, ...]
@@ -50,7 +47,7 @@ class Need(NamedTuple):
 
     @property
     def is_opt_in(self) -> bool:
-        """Whether this is one of `opt_ins`. Its `why` is then a whole sentence."""
+        """Whether this is one of `_opt_ins`. Its `why` is then a whole sentence."""
         return self.names[0].startswith("+")
 
 
@@ -88,7 +85,7 @@ def needs(op: Op, case: Case) -> Iterator[Need]:
     yield from _needs_of_named_context(op, case)
     for output, name in asked_in_place(case).items():
         yield Need(("out", f"{output}={name}"), "so it cannot run in place")
-    for ways in opt_ins(case):
+    for ways in _opt_ins(case):
         yield Need(tuple(f"+{way}" for way in ways), refusal_of(ways[0]))
 
 
@@ -167,7 +164,7 @@ def promises_needed(case: Case) -> list[str]:
     return [name for name in needed if needed[name]]
 
 
-def opt_ins(case: Case) -> Iterator[tuple[str, ...]]:
+def _opt_ins(case: Case) -> Iterator[tuple[str, ...]]:
     """For each rare thing in a case, the ways in which a kernel can show that it means to take it.
 
     A way is a promise, a keyword that the kernel names or fetches, or KEY:VALUE for a value that

@@ -100,18 +100,14 @@ def write_new_files(folder: Path, files: dict[str, bytes]) -> None:
             f"already there: {', '.join(taken)}. Nothing was written; "
             "give another folder, as in `normcheck init demo`."
         )
-    written: list[Path] = []
-    try:
+    with ExitStack() as undo:
         for name, contents in files.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            with (folder / name).open("xb") as file:
-                written.append(folder / name)
-                file.write(contents)
-    except OSError as error:
-        for path in written:
-            path.unlink()
-        place = error.filename or folder
-        raise NormcheckError(f"cannot write {place}: {error.strerror}. No file was kept.") from None
+            with writing(path := folder / name):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with path.open("xb") as file:
+                    undo.callback(path.unlink)
+                    file.write(contents)
+        undo.pop_all()
 
 
 def installed_source() -> InstallSource:

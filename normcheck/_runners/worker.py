@@ -519,6 +519,10 @@ def _words(values: Any) -> list[str]:
     return [support_word(value) for value in (values if several else [values])]
 
 
+PROMISES = (
+    *("in_place", "unaligned", "poisoned_padding", "zero_padding", "other_half"),
+    *("partial_block", "float64", "int16", "tiles"),
+)
 # To list such a value in `supports` is to make the promise.
 _PROMISED_BY_SUPPORTS = {
     "in_place": ("in_place", True),

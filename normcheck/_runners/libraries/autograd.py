@@ -69,14 +69,14 @@ def gradients(
     `keywords` is the gradient that arrives for the output NAME.
     """
     offered = {**_stand_ins(keywords), **keywords}
-    arguments = {name: value for name, value in offered.items() if _takes(forward, name)}
+    parameters = inspect.signature(forward).parameters
+    takes_all = any(parameter.kind == Parameter.VAR_KEYWORD for parameter in parameters.values())
+    arguments = {name: value for name, value in offered.items() if takes_all or name in parameters}
     leaves = {}
     for gradient in wanted:
         name = gradient.removeprefix("d")
-        require(
-            name in arguments,
-            f"the forward function does not name `{name}`, so there is no {gradient}",
-        )
+        reason = f"the forward function does not name `{name}`, so there is no {gradient}"
+        require(name in arguments, reason)
         leaves[gradient] = arguments[name] = arguments[name].detach().requires_grad_()
     with torch.enable_grad():
         result = forward(**arguments)
@@ -116,11 +116,6 @@ def _stand_ins(keywords: Keywords) -> dict[str, Any]:
     return FORWARD_ATTRIBUTES | tensors
 
 
-def _takes(function: Kernel, name: str) -> bool:
-    parameters = inspect.signature(function).parameters
-    return name in parameters or any(p.kind == p.VAR_KEYWORD for p in parameters.values())
-
-
 def _backward_signature(forward: Kernel, outputs: Sequence[str]) -> inspect.Signature:
     """The forward's parameters and the arriving gradients.
 
@@ -141,7 +136,5 @@ def _backward_signature(forward: Kernel, outputs: Sequence[str]) -> inspect.Sign
     if "running_mean" in defaults:
         defaults["mean"] = None  # or it would be taken for a misspelling of the saved `mean`
     named = [Parameter(name, Parameter.KEYWORD_ONLY, default=d) for name, d in defaults.items()]
-    rest = [
-        parameter for parameter in parameters.values() if parameter.kind == Parameter.VAR_KEYWORD
-    ]
+    rest = [each for each in parameters.values() if each.kind == Parameter.VAR_KEYWORD]
     return inspect.Signature([*named, *rest])

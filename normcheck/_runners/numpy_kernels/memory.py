@@ -10,7 +10,7 @@ import numpy as np
 
 from normcheck._core.dtypes import Array, parse_dtype
 from normcheck._core.layouts import Layout, parse_layout
-from normcheck._runners.needs import PROMISES
+from normcheck._runners.worker import PROMISES
 
 Kernel = Callable[..., None]
 Sizes = Mapping[str, int]  # by axis letter
