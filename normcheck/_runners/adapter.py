@@ -15,7 +15,7 @@ from normcheck._runners.channels import Channel
 from normcheck._runners.in_process import can_interrupt
 from normcheck._runners.messages import FIRST, CallMode, Reply, Request
 from normcheck._runners.needs import checked_promises, promises_needed, refusal_of
-from normcheck._runners.signatures import read_signatures, takes_options
+from normcheck._runners.signatures import Signature, read_signatures, takes_options
 from normcheck._runners.target import Answer, Target
 from normcheck._runners.worker import unescape
 
@@ -39,15 +39,16 @@ class Adapter:
         versions = dict(unescape(line).partition("=")[::2] for line in hello.all("version"))
         self.implementation = Implementation(target.name, versions, hello.text("device"))
         self.has_signatures = hello.text("runner") == "python"
-        self._signatures = read_signatures(hello, target) if self.has_signatures else {}
-        # The ops for which the user wrote a Python function.
-        self.functions = {} if built_in else self._signatures
-        # For each op that the kernel is known to lack, the reason.
-        lacking = target.ops.keys() - self._signatures.keys() if self.has_signatures else ()
-        self._lacking = {op: f"there is no function for {op}" for op in lacking}
-        promised = [name for each in self._signatures.values() for name in each.promised]
-        promised = promised if self.has_signatures else hello.text("promises").split()
+        self._signatures: dict[str, Signature] = {}
+        self._lacking: dict[str, str] = {}  # the reason, for each op that it is known to decline
+        promised = hello.text("promises").split()
+        if self.has_signatures:
+            self._signatures = read_signatures(hello, target)
+            others = (op for op in target.ops if op not in self._signatures)
+            self._lacking = {op: f"there is no function for {op}" for op in others}
+            promised = [name for each in self._signatures.values() for name in each.promised]
         self.promises = checked_promises(promised, "its promises")  # for any op
+        self.functions = {} if built_in else self._signatures  # those that the user wrote
         # Any kernel may read --impl-option, unless its signatures show that it does not.
         self.takes_options = not self.has_signatures or takes_options(hello, self._signatures)
         # The keys of --impl-option that the kernel has asked for; None if its runner does not tell.
@@ -121,10 +122,10 @@ class Adapter:
         if answer.status != "ok":
             return Answer(answer.status, reason=answer.reason)
         runner, call = self._hello.text("runner"), partial(self._exchange, request)
+        guarding = guards.Guards(request, answer.contract, runner, call)
+        is_prefilled = not signature or "out" in signature.names
         try:
-            clues = guards.Guards(request, answer.contract, runner, call).inspect(
-                reply, self._target.repeat, prefilled=not signature or "out" in signature.names
-            )
+            clues = guarding.inspect(reply, self._target.repeat, is_prefilled)
         except guards.Interrupted as error:
             return Answer("error", reason=str(error))
         return replace(answer, clues=clues) if clues else answer

@@ -147,7 +147,7 @@ class Image:
 
 def _needs(request: Request) -> Iterator[str]:
     op, case = request.op, request.case
-    for need in fetches.open_needs(request):
+    for need in fetches.open_needs(op, case):
         yield " ".join(("must" if fetches.is_required(op, need) else "needs", *need.names))
     # A backward kernel may have no use for epsilon, so it is not named for ignoring that.
     present = (*case.inputs, *(() if op.forward else op.decisive_attributes(case)))

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache
 
+from normcheck._core.case import Case
 from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError
 from normcheck._core.findings import Code, Finding
@@ -48,7 +49,7 @@ def read_answer(request: Request, reply: Reply, promises: Iterable[str]) -> Answ
     if reply.status != "ok":
         return Answer(reply.status, reason=reply.reason)
     seen = contract.words(op).union(fetched, (f"+{way}" for way in (*fetched, *promises)))
-    due = (need for need in open_needs(request) if tells or need.is_opt_in)
+    due = (need for need in open_needs(op, request.case) if tells or need.is_opt_in)
     if missed := [need for need in due if seen.isdisjoint(need.names)]:
         return _refusal(op, missed)
     withheld = tuple(reply.text("withheld").split())
@@ -105,12 +106,10 @@ def core_names(op: Op) -> list[str]:
     return [name for name in (*inputs, *attributes) if name not in op.variants]
 
 
-def open_needs(request: Request) -> list[Need]:
+def open_needs(op: Op, case: Case) -> list[Need]:
     """The needs that a C kernel meets by fetching."""
-    judged_anyway = _ALWAYS_AT_HAND.union(core_names(request.op))
-    return [
-        need for need in needs(request.op, request.case) if judged_anyway.isdisjoint(need.names)
-    ]
+    judged_anyway = _ALWAYS_AT_HAND.union(core_names(op))
+    return [need for need in needs(op, case) if judged_anyway.isdisjoint(need.names)]
 
 
 def is_required(op: Op, need: Need) -> bool:
@@ -122,10 +121,10 @@ def is_required(op: Op, need: Need) -> bool:
 
 def _refusal(op: Op, missed: Sequence[Need]) -> Answer:
     """The answer for a kernel that missed a required input, or did not opt into a feature."""
-    if required := [need.names[0] for need in missed if is_required(op, need)]:
-        return Answer(
-            "error", reason=f"the kernel returned NC_OK, but never fetched `{required[0]}`"
-        )
+    for need in missed:
+        if is_required(op, need):
+            reason = f"the kernel returned NC_OK, but never fetched `{need.names[0]}`"
+            return Answer("error", reason=reason)
     need, name = missed[0], missed[0].names[0]
     lapse = "" if need.is_opt_in else f"the kernel never {_CALLS.get(name, f'fetched `{name}`')}, "
     return Answer("unsupported", reason=lapse + need.why)

@@ -52,9 +52,10 @@ def open_adapter(
         # After Ctrl-C or an error, there is no waiting for the kernel to end by itself.
         cleanup.push(lambda kind, *_: channel.close(patient=kind is None))
         try:
-            hello = (
-                channel.start(meanwhile) if isinstance(channel, ProcessChannel) else channel.start()
-            )
+            if isinstance(channel, ProcessChannel):
+                hello = channel.start(meanwhile)
+            else:
+                hello = channel.start()
             adapter = Adapter(target, channel, hello, budget, is_built_in(target.name))
         except NormcheckError as error:
             raise NormcheckError(_explained(target, str(error))) from None

@@ -35,7 +35,9 @@ class Signature(Declaration):
         self._meanings: dict[tuple[str, str], Sequence[str]] = {}
         try:
             for key, words in self.supports.items():
-                _check_key(op, key)
+                if key not in (keys := needs.fact_names(op)):
+                    hint = suggest(intended_name(key, keys) or key, keys)
+                    raise NormcheckError(f"unknown key '{key}'. {hint}")
                 self._meanings |= {(key, word): _meanings(op, key, word) for word in words}
                 self.supports[key] = [name for word in words for name in self._meanings[key, word]]
         except NormcheckError as error:
@@ -59,18 +61,20 @@ class Signature(Declaration):
                 lapse = "" if need.is_opt_in else f"the function does not name `{need.names[0]}`, "
                 return lapse + need.why
         # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
-        slots = self.op.input_slots(case) if shipped and case.quantization else {}
-        parameters = (t.name for t in self.op.inputs if t.role == "parameter" and t.name in slots)
-        is_told = "param_dtype" in self.supports or self.takes("param_dtype", {})
-        if slots and not is_told and any(slots[name].quantization for name in parameters):
-            return "the function does not name `param_dtype`, which is an integer type here"
+        if shipped and case.quantization and not self.takes("param_dtype", self.by_name):
+            slots = self.op.input_slots(case)
+            given = (t.name for t in self.op.inputs if t.role == "parameter" and t.name in slots)
+            if "param_dtype" not in self.supports and any(slots[n].quantization for n in given):
+                return "the function does not name `param_dtype`, which is an integer type here"
         return ""
 
     def promises(self, case: Case) -> list[str]:
         """The declared dtypes and layouts that this case would put to the test, in words."""
+        if self._left_out(case):
+            return []
         return [
             f"{key} {word}"
-            for (key, word), meant in ({} if self._left_out(case) else self._meanings).items()
+            for (key, word), meant in self._meanings.items()
             if key in keys_of("dtype", "layout") and needs.fact(self.op, case, key) in meant
         ]
 
@@ -102,9 +106,10 @@ def read_signatures(hello: Message, target: Target) -> dict[str, Signature]:
             )
     if not declared:
         raise NormcheckError(f"no function is named for an op. The ops are: {', '.join(ops)}.")
-    # A run would seem to be on a device or a provider of which no kernel can learn.
-    for key in () if takes_options(hello, signatures) or hello.text("device") else PLACEMENT:
-        if target.options.get(key, "cpu") != "cpu":
+    # A run must not seem to be on a device or a provider of which no kernel can learn.
+    can_learn = takes_options(hello, signatures) or hello.text("device")
+    for key in PLACEMENT:
+        if target.options.get(key, "cpu") != "cpu" and not can_learn:
             torch = ', or set tensors = "torch" on it' if key == "device" else ""
             raise NormcheckError(
                 f"--{key} {target.options[key]} would have no effect, as no function takes it. "
@@ -162,13 +167,6 @@ def unknown_parameter(op: Op, name: str) -> NormcheckError:
         f"{op.name}: nothing can be passed for the parameter `{name}`. Remove it or give "
         f"it a default. {suggest(name, needs.known_names(op))}"
     )
-
-
-def _check_key(op: Op, key: str) -> None:
-    if key not in (keys := needs.fact_names(op)):
-        raise NormcheckError(
-            f"unknown key '{key}'. {suggest(intended_name(key, keys) or key, keys)}"
-        )
 
 
 def _meanings(op: Op, key: str, word: str) -> Sequence[str]:

@@ -289,11 +289,9 @@ class Call:
     def share(self, declared: Mapping[str, str]) -> None:
         """Give outputs the memory of inputs, as the case asks and as the kernel has declared."""
         for output, line in self.outputs.items():
-            for name in {
-                line.fields.get("shares", ""),
-                declared.get(output, ""),
-            } & self.inputs.keys():
-                fits = line[1:-1] == self.inputs[name][1:-1]
+            wishes = {line.fields.get("shares", ""), declared.get(output, "")}
+            for name in wishes.intersection(self.inputs):
+                fits = line[1:-1] == self.inputs[name][1:-1]  # all but the name and the fields
                 if not fits or output in self.shares or name in self.shares.values():
                     raise NotImplementedError(f"{output} cannot have the memory of {name}")
                 self.shares[output] = name
@@ -316,33 +314,36 @@ class Call:
         buffer.gaps = buffer.read_gaps()
         return buffer
 
-    def context(self) -> dict[str, Callable[[], Any]]:
-        """How to make each keyword that tells a kernel about its tensors."""
-        tensors = {
-            name: t for name, t in {**self.inputs, **self.outputs}.items() if "." not in name
-        }
-        x, lists = next(iter(self.inputs.values())).fields, self.inputs
+    def tensors(self) -> dict[str, TensorLine]:
+        """The inputs and outputs, without the lists NAME.scale and NAME.zero_point."""
+        return {name: t for name, t in {**self.inputs, **self.outputs}.items() if "." not in name}
 
+    # Each of the next five gives the keyword of its name.
+
+    def shape(self) -> dict[str, int]:
+        fields = next(iter(self.inputs.values())).fields
+        return dict(zip(fields["axes"], _numbers(fields["sizes"])))
+
+    def dtypes(self) -> dict[str, str]:
+        return {name: line.dtype for name, line in self.tensors().items()}
+
+    def strides(self) -> dict[str, tuple[int, ...]]:
+        return {name: line.strides for name, line in self.tensors().items()}
+
+    def scale_axes(self) -> dict[str, str]:
+        lists = ((name, self.inputs.get(f"{name}.scale")) for name in self.tensors())
+        return {name: line.fields["axes"] for name, line in lists if line}
+
+    def quantization(self) -> dict[str, dict[str, Any]] | None:
         def read(tensor: TensorLine, part: str, kind: type) -> Any:
-            line = lists.get(f"{tensor.name}.{part}")
+            line = self.inputs.get(f"{tensor.name}.{part}")
             return self.buffers[line.name].array(line) if line else kind(tensor.fields[part])
 
-        def quantization() -> dict[str, dict[str, Any]] | None:
-            return {
-                name: {"scale": read(t, "scale", float), "zero_point": read(t, "zero_point", int)}
-                for name, t in tensors.items()
-                if "scale" in t.fields
-            } or None
-
         return {
-            "shape": lambda: dict(zip(x["axes"], _numbers(x["sizes"]))),
-            "quantization": quantization,
-            "dtypes": lambda: {name: line.dtype for name, line in tensors.items()},
-            "strides": lambda: {name: line.strides for name, line in tensors.items()},
-            "scale_axes": lambda: {
-                n: lists[f"{n}.scale"].fields["axes"] for n in tensors if f"{n}.scale" in lists
-            },
-        }
+            name: {"scale": read(t, "scale", float), "zero_point": read(t, "zero_point", int)}
+            for name, t in self.tensors().items()
+            if "scale" in t.fields
+        } or None
 
 
 class TorchTensors:
@@ -450,11 +451,6 @@ def _place(frame: traceback.FrameSummary) -> str:
 def _is_installed(file: str) -> bool:
     in_a_package = re.search(r"(site|dist)-packages", file)
     return bool(in_a_package) or file.startswith(sysconfig.get_path("stdlib"))
-
-
-def _is_harmless(error: BaseException) -> bool:
-    """A compiler such as Triton's wraps the NameError of a typo in an exception of its own."""
-    return isinstance(error, _HARMLESS) or isinstance(error.__cause__, _HARMLESS)
 
 
 # Kernels.
@@ -769,8 +765,7 @@ class Worker:
         except NotImplementedError as error:
             return _ending("unsupported", str(error) or f"{declared.name} raises {error!r}"), []
         except (Exception, SystemExit) as error:
-            lines = _ending("error", _describe_failure(declared, call, error))
-            return [*lines, "harmless"] if _is_harmless(error) else lines, []
+            return _failure(declared, call, error), []
         finally:
             if self.alarm:
                 signal.alarm(0)
@@ -788,9 +783,10 @@ class Worker:
         wrap = torch.wrap if torch else Buffer.array
         call.share(declared.in_place)
         # These come first, as an op of the user's own may have an input of such a name.
-        context = {**call.context(), "options": self._options}
-        keywords = {name: make() for name, make in context.items() if takes(name, by_name)}
-        values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
+        context = (call.shape, call.dtypes, call.strides, call.scale_axes, call.quantization)
+        keywords = {make.__name__: make() for make in context if takes(make.__name__, by_name)}
+        absent = dict.fromkeys(call.message.all("absent_input"))
+        values = {"options": self._options(), **call.attributes, **absent}
         keywords.update({name: value for name, value in values.items() if takes(name, by_name)})
         for name, line in call.inputs.items():
             if takes(name, by_name) and "." not in name:
@@ -816,15 +812,18 @@ class Worker:
         return [(name, *_as_array(value, name)) for name, value in {**out, **returned}.items()]
 
 
-def _describe_failure(declared: Declaration, call: Call, error: BaseException) -> str:
-    if isinstance(error, BadReturn):
-        return f"{declared.name} returned {error}"
+def _failure(declared: Declaration, call: Call, error: BaseException) -> list[str]:
+    """The lines of the answer for a kernel that raised, or returned no output."""
     text = describe_error(error)
     absent = [name for name in call.message.all("absent_input") if name in declared.required]
-    if absent and "None" in str(error):
+    if isinstance(error, BadReturn):
+        text = f"{declared.name} returned {error}"
+    elif absent and "None" in str(error):
         given = ", ".join(f"{name}=None" for name in absent)
         text += f"\nThe case has {given}. To decline a case, raise NotImplementedError."
-    return text
+    # A compiler such as Triton's wraps the NameError of a typo in an exception of its own.
+    is_harmless = isinstance(error, _HARMLESS) or isinstance(error.__cause__, _HARMLESS)
+    return _ending("error", text) + (["harmless"] if is_harmless else [])
 
 
 def _ending(status: str, reason: str) -> list[str]:
