@@ -1,17 +1,19 @@
-"""The roundings that an error model grants a kernel in one case."""
+"""The roundings that an error model grants a kernel in one case, and the means to make them."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._bounds.estimate import Amount
-from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.rounding import Rounding, ways_to_round
+from normcheck._bounds.reduction import Amount, Reduction
 from normcheck._core.case import Case
 from normcheck._core.dtypes import ALL_DTYPES, FLOAT16, FLOAT32, FLOAT64, Array, DType
 from normcheck._core.lazy import lazy
+
+Rounding: TypeAlias = Callable[[Array], Array]
 
 # Arm's vrsqrte is the coarsest estimate in use; x86's rsqrtps has 11 bits.
 _ESTIMATED_ROOT_BITS = 8
@@ -25,51 +27,66 @@ _RELAXED_ROOT = _ROOT + 2 * _RELAXED_DIVISION
 _MERGES = 64
 
 
-@dataclass(frozen=True)
 class Arithmetic:
-    case: Case
-    model: ErrorModel
-    is_bare_norm: bool = False  # the op's result is that of a norm, with no further step
-    is_wide: bool = False  # for the steps that a formula holds in float32
+    """A kernel computes in its accumulator, and may keep statistics and steps in narrower types.
+
+    A "unit" is the relative error of one rounding to such a type. `is_bare_norm` says that the op's
+    result is that of a norm, with no further step. `is_wide` is for the steps that a formula holds
+    in float32.
+    """
+
+    def __init__(
+        self, case: Case, model: ErrorModel, is_bare_norm: bool = False, is_wide: bool = False
+    ) -> None:
+        self.case, self.model, self.is_bare_norm, self.is_wide = case, model, is_bare_norm, is_wide
+        self.relaxed = "relaxed-math" in model.allow
+        self.one_pass = "one-pass-variance" in model.allow
+        self.flushes = "flush-to-zero" in model.allow
+
+        usual = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+        # Accelerators that take float32 tensors and compute in half precision use float16.
+        half = case.dtype if case.dtype.is_half else FLOAT16
+        self.accumulator = half if "half-arithmetic" in model.allow else usual
+        self.unit = self.accumulator.roundoff + FLOAT64.roundoff  # the reference rounds too
+        self.accumulator_underflow = self.underflow(self.accumulator)
+        # Above this a step may overflow. An overflow of a half type is always a fault.
+        self.highest = usual.highest
+
+        # The mean, the variance and the reciprocal root are kept in this type.
+        self.statistics_type = kept = half if "half-statistics" in model.allow else self.accumulator
+        self.statistics_unit = 0.0 if kept is self.accumulator else self.store_unit(kept)
+        self.statistics_underflow = self.underflow(kept)
+
+        # Any half type of the case counts: Llama casts to x's type before gamma, whatever y's is.
+        declared = (ALL_DTYPES[name] for _, name in case.define.dtypes) if case.define else ()
+        dtypes = (case.output_dtype, case.dtype, *declared)
+        self.half_types = tuple(dict.fromkeys(dtype for dtype in dtypes if dtype.is_half))
+        # The result of a step may be kept in any of these. The coarsest is `storage_type`.
+        self.storage_types = types = () if model.one_rounding or is_wide else self.half_types
+        self.storage_type = min(types, key=lambda dtype: dtype.precision, default=None)
+        self.storage_unit = self.store_unit(self.storage_type) if self.storage_type else 0.0
+        self.storage_underflow = max([self.accumulator_underflow, *map(self.underflow, types)])
+        # Each way to store a step. They know no subnormals, as underflow has terms of its own.
+        ways = (nearest_bits, leading_bits) if model.truncates else (nearest_bits,)
+        self.stores = [partial(way, precision=dtype.precision) for dtype in types for way in ways]
+
+        # The roundings that a division costs beyond the one of any operation.
+        self.division_excess = _RELAXED_DIVISION - 1 if self.relaxed else 0
+        # The relative error of an exponential that is approximated on purpose.
+        self.exp_error = 2.0**-model.exp_bits if model.exp_bits else 0.0
+        # The relative error of a reciprocal square root, as it is stored: 2 ulp as a rule.
+        estimated = _ESTIMATED_ROOT_BITS if "approximate-rsqrt" in model.allow else math.inf
+        bits = min(model.rsqrt_bits or math.inf, estimated)
+        roundings = _RELAXED_ROOT if self.relaxed else _ROOT
+        self.root_error = roundings * self.unit + 2.0**-bits + self.statistics_unit
 
     @lazy
     def wide(self) -> "Arithmetic":
-        return self if self.is_wide else replace(self, is_wide=True)
+        return self if self.is_wide else Arithmetic(self.case, self.model, self.is_bare_norm, True)
 
     @lazy
     def narrow(self) -> "Arithmetic":
-        return replace(self, is_wide=False) if self.is_wide else self
-
-    @lazy
-    def accumulator(self) -> DType:
-        if "half-arithmetic" in self.model.allow:
-            return self._half_type
-        return FLOAT64 if self.case.dtype == FLOAT64 else FLOAT32
-
-    @lazy
-    def unit(self) -> float:
-        """The relative error of one operation. It includes the float64 reference's own."""
-        return self.accumulator.roundoff + FLOAT64.roundoff
-
-    @lazy
-    def statistics_type(self) -> DType:
-        """What the mean, the variance and the reciprocal root are kept in."""
-        return self._half_type if "half-statistics" in self.model.allow else self.accumulator
-
-    @lazy
-    def statistics_unit(self) -> float:
-        """The error of storing a statistic in a type narrower than the accumulator."""
-        kept = self.statistics_type
-        return 0.0 if kept == self.accumulator else self.store_unit(kept)
-
-    @lazy
-    def half_types(self) -> tuple[DType, ...]:
-        """The half types that a value may pass through, unless the kernel rounds only once."""
-        # Llama casts to x's type before gamma, whatever the type of the product.
-        case = self.case
-        declared = (ALL_DTYPES[name] for _, name in case.define.dtypes) if case.define else ()
-        dtypes = (case.output_dtype, case.dtype, *declared)
-        return tuple(dict.fromkeys(dtype for dtype in dtypes if dtype.is_half))
+        return Arithmetic(self.case, self.model, self.is_bare_norm) if self.is_wide else self
 
     @property
     def has_narrow_types(self) -> bool:
@@ -77,29 +94,6 @@ class Arithmetic:
         case = self.case
         least = min(case.dtype.precision, case.output_dtype.precision, case.param_dtype.precision)
         return least < self.accumulator.precision
-
-    @lazy
-    def storage_types(self) -> tuple[DType, ...]:
-        """The half types in which a kernel may keep the result of a step."""
-        return () if self.model.one_rounding or self.is_wide else self.half_types
-
-    @lazy
-    def storage_type(self) -> DType | None:
-        """The coarsest of them."""
-        return min(self.storage_types, key=lambda dtype: dtype.precision, default=None)
-
-    @lazy
-    def storage_unit(self) -> float:
-        return self.store_unit(self.storage_type) if self.storage_type else 0.0
-
-    @lazy
-    def storage_underflow(self) -> float:
-        return max(map(self.underflow, (self.accumulator, *self.storage_types)))
-
-    @lazy
-    def stores(self) -> tuple[Rounding, ...]:
-        """Each way in which a step's result may be rounded to a storage type."""
-        return ways_to_round(self.storage_types, self.model.truncates)
 
     @property
     def stores_within_a_norm(self) -> int:
@@ -113,42 +107,6 @@ class Arithmetic:
         if not self.is_bare_norm or self.case.output_dtype.is_quantized:
             return 1 + self.is_bare_norm
         return 2 if self.case.output_dtype.is_half and not self.model.tight else 0
-
-    @property
-    def highest(self) -> float:
-        """Above this a step may overflow. An overflow of a half type is always a fault."""
-        return FLOAT64.highest if self.case.dtype == FLOAT64 else FLOAT32.highest
-
-    @lazy
-    def root_error(self) -> float:
-        """The relative error of a reciprocal square root, as it is stored: 2 ulp as a rule."""
-        bits = self.model.rsqrt_bits or math.inf
-        if "approximate-rsqrt" in self.model.allow:
-            bits = min(bits, _ESTIMATED_ROOT_BITS)
-        roundings = _RELAXED_ROOT if self.relaxed else _ROOT
-        return roundings * self.unit + 2.0**-bits + self.statistics_unit
-
-    @property
-    def exp_error(self) -> float:
-        """The relative error of an exponential that is approximated on purpose."""
-        return 2.0**-self.model.exp_bits if self.model.exp_bits else 0.0
-
-    @property
-    def relaxed(self) -> bool:
-        return "relaxed-math" in self.model.allow
-
-    @property
-    def division_excess(self) -> int:
-        """The roundings that a division costs beyond the one of any operation."""
-        return _RELAXED_DIVISION - 1 if self.relaxed else 0
-
-    @property
-    def one_pass(self) -> bool:
-        return "one-pass-variance" in self.model.allow
-
-    @property
-    def flushes(self) -> bool:
-        return "flush-to-zero" in self.model.allow
 
     def store_unit(self, dtype: DType) -> float:
         """The relative error of a conversion to the narrower `dtype`."""
@@ -166,54 +124,61 @@ class Arithmetic:
         exponent = roundings * math.log1p(self.unit)
         if isinstance(exponent, float):
             return math.expm1(min(exponent, 100.0))
-        grown: Array = np.expm1(np.minimum(exponent, 100.0))
-        return grown
+        return np.expm1(np.minimum(exponent, 100.0))
 
-    def depth(self, reduction: Reduction) -> float:
+    def depth(self, group: Reduction) -> float:
         """The most additions that one addend goes through."""
-        depth: float = min(reduction.count - 1, self.model.depth or reduction.count)
+        depth: float = min(group.count - 1, self.model.depth or group.count)
         if self.model.tight:
-            depth = min(depth, reduction.vector_depth)
+            depth = min(depth, group.vector_depth)
         # Half of a float64 case's unit is the reference's, which may use a running sum.
-        return (depth + reduction.count - 1) / 2 if self.accumulator == FLOAT64 else depth
+        return (depth + group.count - 1) / 2 if self.accumulator is FLOAT64 else depth
 
-    def depth_of_sum(self, reduction: Reduction, nonzero: Array) -> Amount:
+    def depth_of_sum(self, group: Reduction, nonzero: Array) -> Amount:
         """The depth of each plain sum. Adding a zero is exact, so only `nonzero` addends count."""
-        depth: Array = np.minimum(self.depth(reduction), reduction.additions(nonzero))
-        return depth
+        return np.minimum(self.depth(group), group.additions(nonzero))
 
-    def depth_of_mean(self, reduction: Reduction, nonzero: Array) -> Amount:
+    def depth_of_mean(self, group: Reduction, nonzero: Array) -> Amount:
         """The depth of each mean, which may be a running one.
 
         A running mean rounds at a zero too, unless all before it were zeros. So the zeros at the
         start of a group are free, if the kernel goes through each part of the group forward.
         """
-        depth = self.depth(reduction)
+        depth = self.depth(group)
         if depth <= _MERGES:
             return depth
-        shallower: Array = np.minimum(depth, reduction.after_leading_zeros(nonzero) + _MERGES)
-        return shallower
+        return np.minimum(depth, group.after_leading_zeros(nonzero) + _MERGES)
 
-    def average_depth(self, reduction: Reduction) -> float:
-        """The depth on average over the addends. No tree exceeds a running sum's (n + 1) / 2."""
-        return min(self.depth(reduction), (reduction.count + 1) / 2)
+    def after_store(self, low: Array, high: Array) -> tuple[Array, Array]:
+        """The range of a value from `low` to `high`, after a store that it may or may not get.
 
-    def load_error(self, values: Array, name: str) -> Array | None:
-        """How far an input of x's dtype may move as it is loaded; None if not at all."""
-        dtype = self.case.dtype
-        errors = []
-        if dtype.is_quantized:
-            scaled = self.case.quantization.get(name)
-            origin = scaled.origin if scaled else 0.0
-            errors.append(3 * self.unit * (np.abs(values) + 2 * origin))
-        elif dtype.precision > self.accumulator.precision:
-            errors.append(self.unit * np.abs(values) + self.underflow(self.accumulator))
-        if self.flushes and not dtype.is_integer:
-            magnitude = np.abs(values)
-            errors.append(np.where(magnitude < dtype.smallest_normal, magnitude, 0.0))
-        return sum(errors[1:], errors[0]) if errors else None
+        Rounding is monotonic, so the ends of the range go to the ends. That is the whole proof.
+        """
+        least, most = low, high
+        for rounding in self.stores:
+            least, most = np.minimum(least, rounding(low)), np.maximum(most, rounding(high))
+        return least, most
 
-    @property
-    def _half_type(self) -> DType:
-        """Accelerators that take float32 tensors and compute in half precision use float16."""
-        return self.case.dtype if self.case.dtype.is_half else FLOAT16
+    def error_after_store(self, value: Array, error: Amount) -> Array:
+        """The same for a value that was within `error`."""
+        low, high = self.after_store(value - error, value + error)
+        return np.asarray(np.maximum(high - value, value - low))
+
+
+def truncated(values: Array, dtype: DType) -> Array:
+    """Round toward zero."""
+    step = dtype.spacing(values)
+    return np.asarray(np.trunc(values / step) * step)
+
+
+def nearest_bits(values: Array, precision: int) -> Array:
+    """Round to so many bits, ties to even, whatever the exponent. This is Veltkamp's splitting."""
+    scaled = values * (2.0 ** (FLOAT64.precision - precision) + 1)
+    scaled -= scaled - values
+    return scaled
+
+
+def leading_bits(values: Array, precision: int) -> Array:
+    """Cut to so many bits, whatever the exponent."""
+    mask = -1 << (FLOAT64.precision - precision)
+    return np.asarray((values.view(np.int64) & mask).view(np.float64))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import permutations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from normcheck._core.errors import NormcheckError, squash, suggest
@@ -57,10 +58,6 @@ class Entry(NamedTuple):
     def covers(self, op: str, dtype: str) -> bool:
         return self.op in ("", op) and self.dtype in ("", dtype)
 
-    @property
-    def is_assumption(self) -> bool:
-        return _look_up(ASSUMPTIONS, self.name) is not None
-
 
 @dataclass(frozen=True)
 class ErrorModel:
@@ -94,27 +91,19 @@ class ErrorModel:
 
     @property
     def allowances(self) -> list[str]:
-        """The model's allowances, written as `--allow` takes them."""
-        numbers = {
-            "rsqrt-bits": self.rsqrt_bits,
-            "exp-bits": self.exp_bits,
-            "steps": self.steps,
-            "floor": self.floor,
-        }
-        return [
-            *(name for name in RELAXATIONS if name in self.allow),
-            *(f"{name}={number}" for name, number in numbers.items() if number),
-            *(str(entry) for entry in self.scoped if not entry.is_assumption),
-        ]
+        return self._written(ALLOWANCES)
 
     @property
     def assumptions(self) -> list[str]:
-        """The model's assumptions, written as `--assume` takes them."""
-        return [
-            *(["one-rounding"] if self.one_rounding else []),
-            *([f"depth={self.depth}"] if self.depth else []),
-            *(str(entry) for entry in self.scoped if entry.is_assumption),
-        ]
+        return self._written(ASSUMPTIONS)
+
+    def _written(self, table: Mapping[str, str]) -> list[str]:
+        """The model's entries from one table, as its flag takes them."""
+        names, entries = [key.partition("=")[0] for key in table], []
+        for name in names:
+            if setting := name in self.allow or getattr(self, name.replace("-", "_"), None):
+                entries.append(Entry(name, None if setting is True else setting))
+        return [str(entry) for entry in (*entries, *self.scoped) if entry.name in names]
 
     @lazy
     def name(self) -> str:
@@ -149,9 +138,8 @@ def parse_model(
     """
     given = [*_entries("--allow", allow), *_entries("--assume", assume)]
     entries = dict.fromkeys(entry._replace(op=entry.op and op_name(entry.op)) for entry in given)
-    for first in entries:
-        for second in entries:
-            _refuse_contradiction(first, second)
+    for first, second in permutations(entries, 2):
+        _refuse_contradiction(first, second)
     scoped = [entry for entry in entries if entry.op or entry.dtype]
     scoped.sort(key=lambda entry: (bool(entry.op), bool(entry.dtype), str(entry)))
     everywhere = (entry for entry in entries if entry not in scoped)
@@ -159,8 +147,8 @@ def parse_model(
 
 
 def _refuse_contradiction(first: Entry, second: Entry) -> None:
-    if first != second and first._replace(number=None) == second._replace(number=None):
-        flag = "--assume" if first.is_assumption else "--allow"
+    if first._replace(number=None) == second._replace(number=None):
+        flag = "--assume" if _look_up(ASSUMPTIONS, first.name) else "--allow"
         raise NormcheckError(f"{flag}: {first} contradicts {second}. Give one of them.")
     op, dtype = first.op or second.op, first.dtype or second.dtype
     share_a_case = first.covers(op, dtype) and second.covers(op, dtype)

@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -56,26 +56,25 @@ class _Pending(NDArrayOperatorsMixin):
         raise AttributeError(name) if name.startswith("__") else NotYet
 
 
-PENDING: Any = _Pending()
+PENDING = cast(Array, _Pending())
 
 
-def may_hold(mask: Any) -> bool:
-    """Whether any element of `mask` is true, or may turn out to be. It never ends a turn."""
-    return mask is PENDING or bool(mask.any())
+def may_reach(values: Array, limit: float) -> bool:
+    """Whether any value is NaN or at least `limit`, or may turn out to be. It never ends a turn."""
+    return values is PENDING or not np.maximum.reduce(values, None) < limit
 
 
-@dataclass(frozen=True)
-class Contribution:
-    """What one box adds to the sums that one call takes."""
+@dataclass(eq=False)
+class _Subtotal:
+    """What some boxes add to the sums that one call takes."""
 
-    key: Hashable
     operation: np.ufunc
     values: Array
-    addends: int  # of each sum, in this box
+    addends: int  # of each sum, in these boxes
     count: int  # in all boxes
+    boxes: set[int] = field(default_factory=set)
 
 
-@dataclass
 class Visit:
     """One run of an op over one box.
 
@@ -83,11 +82,10 @@ class Visit:
     asks for them in the same order in every box and every pass, so that order tells them apart.
     """
 
-    box: Box
-    totals: dict[Hashable, Array]
-    shares: list[Contribution] = field(default_factory=list)
-    owes: bool = False  # a share had to wait for another sum
-    _calls: Counter[Hashable] = field(default_factory=Counter)
+    def __init__(self, box: Box, totals: dict[Hashable, Array]) -> None:
+        self.box, self._totals, self._calls = box, totals, Counter[Hashable]()
+        self.shares: dict[Hashable, _Subtotal] = {}
+        self.owes = False  # a share had to wait for another sum
 
     def total(
         self,
@@ -103,25 +101,17 @@ class Visit:
         """
         self._calls[sums] += 1
         key = (sums, self._calls[sums])
-        if key in self.totals:
-            return self.totals[key].copy()
+        if key in self._totals:
+            return self._totals[key].copy()
         values = share()
         if values is PENDING:
             self.owes = True
         else:
-            self.shares.append(Contribution(key, operation, values, addends, count))
-        pending: Array = PENDING
-        return pending
+            self.shares[key] = _Subtotal(operation, values, addends, count)
+        return PENDING
 
 
 current_visit: ContextVar[Visit | None] = ContextVar("visit", default=None)
-
-
-@dataclass
-class _Subtotal:
-    values: Array
-    missing: int  # addends
-    boxes: set[int]
 
 
 class Ledger:
@@ -141,19 +131,16 @@ class Ledger:
 
     def add(self, number: int, visit: Visit) -> None:
         """Call this in the order of the boxes, so that no total depends on the threads."""
-        for share in visit.shares:
-            subtotal = self._open.get(share.key)
-            if subtotal is None:
-                missing = share.count - share.addends
-                self._open[share.key] = _Subtotal(share.values.copy(), missing, {number})
-            elif number not in subtotal.boxes:
+        for key, share in visit.shares.items():
+            subtotal = self._open.setdefault(key, share)
+            if subtotal is not share and number not in subtotal.boxes:
                 with np.errstate(all="ignore"):
-                    share.operation(subtotal.values, share.values, out=subtotal.values)
-                subtotal.missing -= share.addends
-                subtotal.boxes.add(number)
+                    subtotal.values = share.operation(subtotal.values, share.values)
+                subtotal.addends += share.addends
+            subtotal.boxes.add(number)
 
     def end_pass(self) -> bool:
         """Enter the totals that have all their addends, and return whether there were any."""
-        complete = [key for key, subtotal in self._open.items() if not subtotal.missing]
+        complete = [key for key, each in self._open.items() if each.addends == each.count]
         self._totals |= {key: self._open.pop(key).values for key in complete}
         return bool(complete)

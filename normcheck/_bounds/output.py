@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import UNDERFLOW, Estimate, Term
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array, DType
 
@@ -29,7 +29,7 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
     narrower = dtype.precision < arithmetic.accumulator.precision
     if not (narrower or (dtype.is_half and arithmetic.model.truncates)):
         last = Term("last operation", arithmetic.unit, size)
-        return computed.plus(last, Term("underflow", arithmetic.underflow(dtype)))
+        return computed.plus(last, Term(UNDERFLOW, arithmetic.underflow(dtype)))
     size += computed.error * _second_order_margin(arithmetic)
     # A store moves a value by at most its roundoff times the power of two below that value.
     binade = dtype.binade(size)
@@ -37,7 +37,7 @@ def stored(computed: Estimate, slot: Slot, arithmetic: Arithmetic) -> Estimate:
         Term("last operation", 2 * arithmetic.unit, binade),
         Term("rounding of the output", arithmetic.store_unit(dtype), binade, unbiased=True),
     ]
-    return computed.plus(*terms, *[Term("underflow", dtype.smallest_normal)] * arithmetic.flushes)
+    return computed.plus(*terms, *[Term(UNDERFLOW, dtype.smallest_normal)] * arithmetic.flushes)
 
 
 def _with_floor(computed: Estimate, arithmetic: Arithmetic) -> Estimate:
@@ -119,12 +119,10 @@ def count_informative(
     narrow = np.zeros(computed.value.shape, bool)
     for also in _narrow_bounds(_with_floor(computed, arithmetic), arithmetic, group):
         narrow |= also
-        count = int(
-            np.count_nonzero(narrow if computed.judged is True else narrow & computed.judged)
-        )
+        count = np.count_nonzero(narrow if computed.judged is True else narrow & computed.judged)
         if count >= _PLAINLY_INFORMATIVE * narrow.size:
             break
-    return count
+    return int(count)
 
 
 def _narrow_bounds(

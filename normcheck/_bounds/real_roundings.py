@@ -9,18 +9,16 @@ round, we round them ourselves. The smaller of the two bounds holds. There are t
 - a sum over products with a norm, where the known roundings cancel as they really do.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount, Term
-from normcheck._bounds.normalized import Normalized
-from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.rounding import Rounding, stored_error, widened
-from normcheck._bounds.values import STORED, STORED_WITHIN, Value
+from normcheck._bounds.arithmetic import Arithmetic, Rounding
+from normcheck._bounds.norms import Normalized
+from normcheck._bounds.reduction import Amount, Reduction
+from normcheck._bounds.values import STORED, STORED_WITHIN, Term, Value
 from normcheck._core.dtypes import Array
 
 HALF_TERMS = (STORED, STORED_WITHIN)
@@ -35,11 +33,11 @@ _CACHED_ELEMENTS = 1 << 15  # so many of each of a dozen arrays stay in the proc
 _SPARSE = 1 / 4  # below this share of non-zero weights, it pays to pick those out
 
 
-def argument(value: Value, ways: Sequence[Rounding] | None = None) -> Value:
-    """`value` as a function gets it: rounded, and perhaps stored in one of `ways`."""
+def argument(value: Value, may_be_stored: bool = True) -> Value:
+    """`value` as a function gets it: rounded, and perhaps stored in a half type."""
     if value.is_rounded:
         return value
-    ways = value.arithmetic.stores if ways is None else ways
+    ways = value.arithmetic.stores if may_be_stored else []
     is_exact = not value.terms
     value = finished(value).plus(*value.roundings(1, 0, value.absolute))
     # They get another name, because no later product can be regrouped with these stores.
@@ -51,17 +49,16 @@ def argument(value: Value, ways: Sequence[Rounding] | None = None) -> Value:
         terms.append(Term(_IN_ARGUMENTS, 1.0, moved, unbiased=True))
     elif ways:
         terms.append(Term(_IN_ARGUMENTS, value.arithmetic.storage_unit, size, unbiased=True))
-    return replace(value, terms=tuple(terms))
+    return value.but(terms=tuple(terms))
 
 
 def in_float32(value: Value) -> Value:
     """`value` after the store that it may have had, for a step that works in float32."""
     wide = value.arithmetic.wide
     if value.arithmetic.storage_type is None or value.is_whole:
-        return replace(value, arithmetic=wide)
+        return value.but(arithmetic=wide)
     # No later step can be regrouped with those before the store, so their parts are forgotten.
-    stored = argument(value).as_a_whole()
-    return replace(stored, arithmetic=wide, is_rounded=True)
+    return argument(value).as_a_whole(arithmetic=wide, is_rounded=True)
 
 
 def finished(value: Value) -> Value:
@@ -79,36 +76,36 @@ def finished(value: Value) -> Value:
     is_simple = len(gain) <= 1 and len(set(map(id, others))) == len(others)
     if not (xhat.normalized and is_simple and all(each.is_rounded for each in others)):
         return value
-    normalized, moments = xhat.normalized, xhat.normalized.moments
+    normalized, moments, arithmetic = xhat.normalized, xhat.normalized.moments, value.arithmetic
     stored_rstd_error = _stored_rstd_error(normalized, moments.variance_error)
     loss = stored_rstd_error - normalized.rstd_error
     promising = loss < _PROMISING * value.arithmetic.storage_unit
     if not promising.any():
         return value
 
-    noise = 0.0 if moments.operand.noise is None else moments.operand.noise
+    noise = 0.0 if moments.noise is None else moments.noise
     selection = _Selection(promising & (moments.deviation != 0), value.value.shape)
     pick, scattered = selection.pick, selection.scattered
     deviation = (np.abs(pick(moments.deviation)), pick(moments.mean_error) + pick(noise))
-    stored_deviation = _stored(value, deviation)
+    stored_deviation = _stored(arithmetic, deviation)
     if normalized.norm.measures:
         norm, plain = normalized.norm, _times(deviation, deviation)
-        squares = _stored(value, _times(stored_deviation, stored_deviation))[1] - plain[1]
+        squares = _stored(arithmetic, _times(stored_deviation, stored_deviation))[1] - plain[1]
         added = norm.group.sum(scattered(squares)) / (norm.group.count if norm.averages else 1)
         stored_rstd_error = _stored_rstd_error(normalized, moments.variance_error + added)
     rstd = pick(normalized.rstd)
     gains = [(pick(each.absolute), pick(each.error)) for each in gain]
     plain = reduce(_times, [deviation, (rstd, rstd * pick(normalized.rstd_error)), *gains])
     followed = _in_any_order(
-        value, stored_deviation, (rstd, rstd * pick(stored_rstd_error)), *gains
+        arithmetic, stored_deviation, (rstd, rstd * pick(stored_rstd_error)), *gains
     )
-    followed = _stored(value, followed) if shift else followed
+    followed = _stored(arithmetic, followed) if shift else followed
 
     terms = [t._replace(name=STORED) if t.name in HALF_TERMS else t for t in value.terms]
     worst = sum(pick(term.factor) * pick(term.basis) for term in terms if term.name == STORED)
     saving = np.fmax(worst - np.maximum(followed[1] - plain[1], 0), 0)
     # The saving is a term of the same name, and so takes back a part of the worst case.
-    return replace(value, terms=(*terms, Term(STORED, 1.0, scattered(-saving), unbiased=True)))
+    return value.but(terms=(*terms, Term(STORED, 1.0, scattered(-saving), unbiased=True)))
 
 
 class _Selection:
@@ -139,10 +136,10 @@ class _Selection:
 def _stored_rstd_error(normalized: Normalized, variance_error: Amount) -> Array:
     """The relative error of rstd, if every step from the sum of the squares on may be stored."""
     norm, variance = normalized.norm, normalized.moments.variance
-    slack, ways = norm.arithmetic.root_error, norm.arithmetic.stores
+    slack = norm.arithmetic.root_error
 
     def stored(low: Array, high: Array) -> tuple[Array, Array]:
-        return widened(low * (1 - slack), high * (1 + slack), ways)
+        return norm.arithmetic.after_store(low * (1 - slack), high * (1 + slack))
 
     low, high = np.maximum(variance - variance_error, 0), variance + variance_error
     count = norm.group.count
@@ -153,18 +150,17 @@ def _stored_rstd_error(normalized: Normalized, variance_error: Amount) -> Array:
     low, high = stored(norm.divisor(low, norm.epsilon) ** 2, norm.divisor(high, norm.epsilon) ** 2)
     low, high = stored(np.sqrt(low), np.sqrt(high))
     low, high = stored(1 / high, 1 / low)
-    error: Array = np.maximum(high / normalized.rstd - 1, 1 - low / normalized.rstd)
-    return error
+    return np.maximum(high / normalized.rstd - 1, 1 - low / normalized.rstd)
 
 
-def _in_any_order(like: Value, *factors: Inexact) -> Inexact:
+def _in_any_order(arithmetic: Arithmetic, *factors: Inexact) -> Inexact:
     """The product of two factors, or of three of which any two may be multiplied and stored."""
     if len(factors) == 2:
         return _times(*factors)
     a, b, c = factors
     orders = ((a, b, c), (b, c, a), (c, a, b))
     products = [
-        _times(_stored(like, _times(first, second)), last) for first, second, last in orders
+        _times(_stored(arithmetic, _times(first, second)), last) for first, second, last in orders
     ]
     return products[0][0], reduce(np.maximum, (error for _, error in products))
 
@@ -173,10 +169,10 @@ def _times(a: Inexact, b: Inexact) -> Inexact:
     return a[0] * b[0], a[0] * b[1] + a[1] * (b[0] + b[1])
 
 
-def _stored(like: Value, step: Inexact) -> Inexact:
+def _stored(arithmetic: Arithmetic, step: Inexact) -> Inexact:
     """A step's result after its rounding in the accumulator, and a store that may follow."""
     size, error = step
-    return size, stored_error(size, error + like.arithmetic.unit * size, like.arithmetic.stores)
+    return size, arithmetic.error_after_store(size, error + arithmetic.unit * size)
 
 
 def stored_addends_error(product: Value, batch: Reduction) -> Amount:

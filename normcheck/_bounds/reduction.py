@@ -3,23 +3,24 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount
 from normcheck._bounds.ledger import PENDING, Visit, current_visit
-from normcheck._core.boxes import Box, Shape
+from normcheck._core.boxes import Box, Shape, box_shape
 from normcheck._core.case import Case
 from normcheck._core.dtypes import Array
 from normcheck._core.lazy import lazy
 
-_MANY_ELEMENTS = 1 << 11
-_LANES = 8
+Amount: TypeAlias = Array | float  # one number for each element, or one for all
+
+_MANY_ELEMENTS = 1 << 11  # from here on, einsum gains more than it costs to set up
+_LANES = 8  # of a vector unit, in float32
 _TAIL_ADDITIONS = 16  # a scalar tail, and the merging of unrolled accumulators
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Reduction:
     """A sum over some axes of x. Its results keep x's rank, so that they broadcast.
 
@@ -35,26 +36,19 @@ class Reduction:
     # No box cuts them.
     resized: str = ""
 
+    def __post_init__(self) -> None:
+        self.positions = tuple(map(self.case.layout.axes.index, self.letters))
+        self._whole_axes = self.positions[1:] if self.group_width else self.positions
+        sizes = {**self.case.sizes, "C": self.group_width or self.case.sizes["C"]}
+        self.sizes = {letter: sizes[letter] for letter in self.letters}  # of one sum
+        self.count = math.prod(self.sizes.values())
+
     def over(self, letters: str) -> "Reduction":
         return replace(self, letters=letters, group_width=0)
 
     def with_lengths(self, lengths: Mapping[str, int]) -> "Reduction":
         shape = tuple((self.case.sizes | dict(lengths)).values())
         return replace(self, case=replace(self.case, shape=shape), resized="".join(lengths))
-
-    @lazy
-    def positions(self) -> tuple[int, ...]:
-        return tuple(self.case.layout.axes.index(letter) for letter in self.letters)
-
-    @lazy
-    def sizes(self) -> dict[str, int]:
-        """The length of one sum along each of its axes."""
-        sizes = {**self.case.sizes, "C": self.group_width or self.case.sizes["C"]}
-        return {letter: sizes[letter] for letter in self.letters}
-
-    @lazy
-    def count(self) -> int:
-        return math.prod(self.sizes.values())
 
     @lazy
     def vector_depth(self) -> float:
@@ -101,14 +95,17 @@ class Reduction:
 
     def sum(self, values: Array, weights: Amount | None = None) -> Array:
         """Sum `values`, or their products with `weights`, over each group."""
-        if visit := current_visit.get():
-            return self._of_all_boxes(visit, np.add, self.sum_in_box, values, weights)
-        return self.sum_in_box(values, weights)
+        return self._over_boxes(np.add, self.sum_in_box, values, weights)
+
+    def mean(self, values: Array) -> Array:
+        return self.sum(values) / self.count
+
+    def max(self, values: Array) -> Array:
+        return self._over_boxes(np.maximum, self._max_in_box, values)
 
     def sum_of_shares(self, share: Callable[[], Array]) -> Array:
         """Add up what `share` gives in each box: results of `sum_in_box`, which may be stacked."""
-        visit = current_visit.get()
-        return self._total(visit, np.add, share) if visit else share()
+        return self._over_boxes(np.add, share)
 
     def sum_in_box(self, values: Array, weights: Amount | None = None) -> Array:
         """Sum these values alone, even if their groups go on in other boxes."""
@@ -123,34 +120,26 @@ class Reduction:
         sums = np.einsum(*operands, [axis for axis in axes if axis not in positions])
         return self._by_group(np.add, sums.reshape(self.shape_of_sums(factors[0].shape)))
 
-    def mean(self, values: Array, weights: Amount | None = None) -> Array:
-        return self.sum(values, weights) / self.count
-
     def additions(self, nonzero: Array) -> Amount:
         """How many additions of each sum can round, if only the `nonzero` addends are not zero."""
         if not current_visit.get() and nonzero.all():
             return float(self.count - 1)
-        additions: Array = np.maximum(self.sum(np.where(nonzero, 1.0, 0.0)) - 1, 0)
-        return additions
+        return np.asarray(np.maximum(self.sum(np.where(nonzero, 1.0, 0.0)) - 1, 0))
 
     def after_leading_zeros(self, nonzero: Array) -> Amount:
         """How many elements can follow a group's first `nonzero` one, in any order of the axes."""
         visit = current_visit.get()
         if not visit and nonzero.all():
             return float(self.count - 1)
-        following = self._following(nonzero.shape, self._box(visit) if visit else None)
-        return np.float64(1) * self.max(following * nonzero)
-
-    def _following(self, shape: Shape, box: Box | None) -> Array:
-        """For each element, the most elements of its group that can come after it."""
-        following = np.zeros([1] * len(shape), np.float32)
+        # For each element, the most elements of its group that can come after it.
+        following = np.zeros([1] * nonzero.ndim, np.float32)
         for axis, size in zip(self.positions, self.sizes.values(), strict=True):
-            places = np.arange(shape[axis]) + (box[axis].start if box else 0)
+            places = np.arange(nonzero.shape[axis]) + (self._box(visit)[axis].start if visit else 0)
             # If this is the outermost axis, each step along it skips count / size elements.
             skipped = (size - 1 - places % size) * (self.count / size)
-            along = [-1 if other == axis else 1 for other in range(len(shape))]
+            along = [-1 if other == axis else 1 for other in range(nonzero.ndim)]
             following = following + skipped.astype(np.float32).reshape(along)
-        return following
+        return np.float64(1) * self.max(following * nonzero)
 
     def everywhere(self, mask: Array | bool, shape: Shape) -> Array | bool:
         """For each group, whether `mask` holds for all of its elements in an array of `shape`."""
@@ -158,21 +147,8 @@ class Reduction:
             return True
         return ~self.max(~(mask & np.ones(shape, bool)))
 
-    def max(self, values: Array) -> Array:
-        if visit := current_visit.get():
-            return self._of_all_boxes(visit, np.maximum, self._max_in_box, values)
-        return self._max_in_box(values)
-
     def shape_of_sums(self, shape: Shape) -> Shape:
         return tuple(1 if axis in self._whole_axes else size for axis, size in enumerate(shape))
-
-    def per_group(self, statistic: Array) -> Array:
-        """Drop the copies that a statistic has for the channels of one group."""
-        return statistic[:, :: self.group_width] if self.group_width else statistic
-
-    @lazy
-    def _whole_axes(self) -> tuple[int, ...]:
-        return self.positions[1:] if self.group_width else self.positions
 
     def _max_in_box(self, values: Array) -> Array:
         largest = np.maximum.reduce(values, self._whole_axes, keepdims=True)
@@ -191,20 +167,22 @@ class Reduction:
         axes = zip(self.case.sizes.items(), visit.box, strict=True)
         return tuple(slice(0, n) if letter in self.resized else cut for (letter, n), cut in axes)
 
-    def _of_all_boxes(
-        self, visit: Visit, operation: np.ufunc, in_box: Callable[..., Array], *factors: Any
+    def _over_boxes(
+        self, operation: np.ufunc, in_box: Callable[..., Array], *factors: Any
     ) -> Array:
-        def share() -> Any:
+        """Combine what `in_box(*factors)` gives in all the boxes that hold parts of these sums."""
+        if (visit := current_visit.get()) is None:
+            return in_box(*factors)
+        box = self._box(visit)
+
+        def share() -> Array:
             if any(factor is PENDING for factor in factors):
                 return PENDING
-            shape, box = np.broadcast_shapes(*map(np.shape, factors)), self._box(visit)
-            assert all(shape[axis] == box[axis].stop - box[axis].start for axis in self.positions)
+            if shape := np.broadcast_shapes(*map(np.shape, factors)):
+                assert all(shape[axis] == box_shape(box)[axis] for axis in self.positions)
             return in_box(*factors)
 
-        return self._total(visit, operation, share)
-
-    def _total(self, visit: Visit, operation: np.ufunc, share: Callable[[], Array]) -> Array:
-        cuts, sizes = dict(zip(self.case.sizes, self._box(visit), strict=True)), dict(self.sizes)
+        cuts, sizes = dict(zip(self.case.sizes, box, strict=True)), dict(self.sizes)
         first = tuple(cut.start // sizes.get(letter, 1) for letter, cut in cuts.items())
         if self.group_width:  # the last group may be partial
             sizes["C"] = min(self.group_width, self.case.sizes["C"] - first[1] * self.group_width)

@@ -38,25 +38,23 @@ class Dangers(NamedTuple):
 
 
 def dangers(
-    case: Case,
-    written: Formulas,
-    outputs: Formulas,
-    inputs: Collection[str],
-    positive: Collection[str],
+    case: Case, written: Formulas, outputs: Formulas, main: str, positive: Collection[str]
 ) -> dict[str, Dangers]:
-    """Find the dangerous values of each of the `inputs` that has any in the `written` formulas.
+    """Find the dangerous values of each input that has any in the `written` formulas.
 
-    `outputs` are what the op gives, which for a backward pass are the gradients of those.
+    `outputs` are what the op gives, which for a backward pass are the gradients of those. Some
+    inputs have to stay `positive`.
     """
+    names = {main}.union(*(formula.names for formula in (*written.values(), *outputs.values())))
+    inputs = sorted(names - {*case.attrs, *case.sizes})
     written, outputs = _for_a_probe(written, case), _for_a_probe(outputs, case)
-    steps = [
-        part for part in parts_of(written.values()) if part.operands and part.primitive.dangers
-    ]
+    steps = [p for p in parts_of(written.values()) if p.operands and p.primitive.dangers]
     ordinary = {name: np.abs(_ORDINARY) if name in positive else _ORDINARY for name in inputs}
     found = {}
     for name in inputs:
         if reachable := [step for step in steps if name in step.operands[0].names]:
-            found[name] = _of_input(case, reachable, outputs, ordinary, name, name in positive)
+            with np.errstate(all="ignore"):
+                found[name] = _of_input(case, reachable, outputs, ordinary, name, name in positive)
     return found
 
 

@@ -2,36 +2,29 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Amount, Estimate, Term, total
-from normcheck._bounds.ledger import PENDING, may_hold
+from normcheck._bounds.ledger import PENDING, may_reach
 from normcheck._bounds.real_roundings import finished, in_float32
 from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.values import (
+    Estimate,
+    Term,
     Value,
     constant,
     data_input,
     normalized_value,
     parameter,
+    total,
     whole_numbers,
 )
-from normcheck._core.boxes import Shape
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
-from normcheck._formula.expression import (
-    NEGATIVE,
-    Expression,
-    Formulas,
-    Primitive,
-    parts_of,
-    replaced,
-)
+from normcheck._formula.expression import Expression, Formulas, call, derive, replaced
 
 # Real values in float64, with x's rank: an axis that a tensor lacks has size 1.
 Tensors: TypeAlias = Mapping[str, Array]
@@ -43,24 +36,9 @@ Computation: TypeAlias = Callable[[], Outputs]
 WHOLE_MEAN, WHOLE_VARIANCE = "mean of the whole group", "variance of the whole group"
 # A step that is used twice doubles its terms. Beyond so many, those of one name are added up.
 _MOST_TERMS = 48
-# The operators that may stand where a primitive takes a number.
-ON_NUMBERS: dict[str, np.ufunc] = {
-    "+": np.add,
-    "-": np.subtract,
-    "*": np.multiply,
-    "/": np.divide,
-    NEGATIVE: np.negative,
-}
 
 
-def _broadcast_as(value: Value, like: Value) -> Value:
-    return value.spread(np.broadcast_shapes(value.value.shape, like.value.shape))
-
-
-BROADCAST_AS = Primitive("broadcast_as", _broadcast_as, tensors=2, kind="choice", is_internal=True)
-
-
-@dataclass(frozen=True)
+@dataclass
 class Mistake:
     """A wrong formula that people write. Diagnosis and `audit` both try it."""
 
@@ -71,12 +49,10 @@ class Mistake:
     detail: str = ""  # the name again, with this case's figures
     basic: bool = False  # any kernel of the op can make it, and any useful shape shows it
     allowance: str = ""  # the relaxation under which it is no mistake
-    in_sums: bool = (
-        False  # it changes the sums over a group, so it cannot be tried on a part of one
-    )
+    in_sums: bool = False  # it changes the sums over a group, so a part of one cannot show it
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Evaluation:
     """Formulas on one box of tensors. Each step is computed once, when it is first asked for."""
 
@@ -93,10 +69,8 @@ class Evaluation:
     is_backward: bool = False
     known: dict[Expression, Value] = field(default_factory=dict)
 
-    @property
-    def shape(self) -> Shape:
-        """The shape of x in this box."""
-        return self.tensors[self.main].shape
+    def __post_init__(self) -> None:
+        self.shape = self.tensors[self.main].shape  # of x in this box
 
     def outputs(self) -> Outputs:
         # The outputs that are not like x come first. Where a group spans boxes, its statistics
@@ -106,37 +80,36 @@ class Evaluation:
         return {name: found[name] for name in self.formulas}
 
     def value(self, part: Expression) -> Value:
-        if part not in self.known:
-            is_step = bool(part.operands)
-            self.known[part] = self._step(part) if is_step else self._leaf(part, self.arithmetic)
-        return self.known[part]
-
-    def apply(self, part: Expression, *values: Value) -> Value:
-        """The rule of a step's primitive, on these values of its tensors."""
-        primitive, numbers = part.primitive, map(self.number, part.operands[len(values) :])
-        if part.works_wide and not primitive.gives:
-            values = tuple(map(in_float32, values))
-        if not primitive.has_axes:
-            found = primitive.bound(*values, *numbers)
-        else:
-            group = self.group_of(part, *values)
-            found = primitive.bound(
-                *(self.operand(part, v, group) for v in values), *numbers, group
-            )
-        if primitive.keeps_whole and all(value.is_whole for value in values):
-            is_truth = primitive.gives == "truth"
-            return replace(found.as_a_whole(), terms=(), is_whole=True, is_rounded=is_truth)
+        if (found := self.known.get(part)) is None:
+            found = self._step(part) if part.operands else self._leaf(part, self.arithmetic)
+            self.known[part] = found
         return found
 
     def number(self, part: Expression) -> Any:
-        return number_of(part, self.case.attrs, self.case.sizes)
+        return part.number({**self.case.sizes, **self.case.attrs})
+
+    def apply(self, step: Expression, *values: Value) -> Value:
+        """The rule of a step's primitive, on these values of its tensors."""
+        primitive, numbers = step.primitive, [self.number(n) for n in step.operands[len(values) :]]
+        if step.works_wide and not primitive.gives:
+            values = tuple(map(in_float32, values))
+        if primitive.has_axes:
+            group = self.group_of(step, *values)
+            found = primitive.bound(
+                *[self.operand(step, v, group) for v in values], *numbers, group
+            )
+        else:
+            found = primitive.bound(*values, *numbers)
+        if primitive.keeps_whole and all(value.is_whole for value in values):
+            return found.as_a_whole(terms=(), is_whole=True, is_rounded=primitive.gives == "truth")
+        return found
 
     def group_of(self, step: Expression, *values: Value) -> Reduction:
         """The elements that a step takes together, if its tensors have these values."""
         group = self.group(step.axes)
         if not (self.moved and step.primitive.takes_group):
             return group
-        shape = np.broadcast_shapes(self._ones, *(value.value.shape for value in values))
+        shape = np.broadcast_shapes([1] * len(self.shape), *(each.value.shape for each in values))
         lengths = dict(zip(self.case.layout.axes, shape, strict=True))
         return group.with_lengths({letter: lengths[letter] for letter in self.moved})
 
@@ -144,15 +117,11 @@ class Evaluation:
         """Broadcast `value` to x's rank, and over each group if the step works on groups."""
         if value.per_element or not step.primitive.has_axes:
             return value
-        along = list(self._ones)
+        along = [1] * len(self.shape)
         for letter, axis in zip(group.letters, group.positions, strict=True):
             if step.primitive.takes_group:
                 along[axis] = (group.case.shape if letter in self.moved else self.shape)[axis]
-        return value.spread(np.broadcast_shapes(value.value.shape, along))
-
-    @property
-    def _ones(self) -> Shape:
-        return (1,) * len(self.shape)
+        return value.spread(tuple(along))
 
     def as_output(self, name: str, estimate: Estimate) -> Estimate:
         """`estimate` in the shape of the output, with an axis of size 1 for each that it lacks."""
@@ -162,7 +131,7 @@ class Evaluation:
             # Whether a NaN spreads into a gradient depends on the order of the operations.
             judged = judged & np.isfinite(value)
         if "G" in axes:
-            once = partial(_per_group, self.group("G"))
+            once = self._once_for_each_group
             terms = (Term(t.name, once(t.factor), once(t.basis)) for t in estimate.terms)
             return Estimate(once(value), tuple(terms), once(estimate.magnitude), once(judged))
         sizes = dict(zip(self.case.layout.axes, self.shape, strict=True))
@@ -172,75 +141,85 @@ class Evaluation:
             value = value + np.zeros(shape)
         return Estimate(value, estimate.terms, estimate.magnitude, judged)
 
+    def _once_for_each_group(self, amount: Any) -> Any:
+        """In a formula, what belongs to a group of channels has a copy for each of those."""
+        has_copies = isinstance(amount, np.ndarray) and amount.ndim
+        return amount[:, :: self.group("G").group_width or 1] if has_copies else amount
+
     def _leaf(self, leaf: Expression, arithmetic: Arithmetic) -> Value:
-        name = str(leaf)
-        if name not in self.tensors:
+        if not isinstance(name := leaf.head, str) or name not in self.tensors:
             return constant(self.number(leaf), arithmetic)
         values, slot, is_like_x = self.tensors[name], self.slots.get(name), name in self.like_x
+        if slot and "G" in slot.layout.axes:
+            values = values.repeat(self.group("G").group_width, 1)[:, : self.shape[1]]
         if slot and slot.dtype.is_integer and slot.quantization is None:
-            return whole_numbers(values, arithmetic, per_element=is_like_x)
+            return whole_numbers(values, arithmetic, is_like_x)
         if is_like_x:
             return data_input(name, values, arithmetic)
         return parameter(values, self.slots[name].dtype, arithmetic)
 
-    def _step(self, part: Expression) -> Value:
+    def _step(self, step: Expression) -> Value:
         # A step in float32 has no cause to round a number or a parameter to the half type first.
         operands = [
             self._leaf(operand, self.arithmetic.wide)
-            if part.works_wide and not operand.operands
+            if step.works_wide and not operand.operands
             else self.value(operand)
-            for operand in part.tensors
+            for operand in step.tensors
         ]
-        judged = self._operands_judged(part, operands)
-        value = self.apply(part, *operands)
+        judged = self._operands_judged(step, operands)
+        value = self.apply(step, *operands)
         if (own := value.normalized) and own.norm.measures and WHOLE_VARIANCE in self.tensors:
             whole = own.moments.replaced(self.tensors.get(WHOLE_MEAN), self.tensors[WHOLE_VARIANCE])
             value = normalized_value(own.norm.normalize(whole), value)
-        if part in self.saved and not self.arithmetic.storage_type:  # or it is charged already
+        if step in self.saved and not self.arithmetic.storage_type:  # or it is charged already
             dtype = self.case.dtype
             rounding = dtype.roundoff * value.absolute + dtype.smallest_subnormal
             value = value.plus(Term("rounding of the input", 1.0, rounding))
         if len(value.terms) > _MOST_TERMS:
-            value = replace(value, terms=_by_name(value))
+            value = value.but(terms=_by_name(value))
         highest = self.arithmetic.highest
-        if may_hold(np.logical_not(np.max(value.size) < highest / 2)):
+        if may_reach(value.size, highest / 2):
             judged = judged & ~(value.size + value.error > highest)
-        return value if judged is True else replace(value, judged=value.judged & judged)
+        return value if judged is True else value.but(judged=value.judged & judged)
 
-    def _operands_judged(self, part: Expression, operands: list[Value]) -> Array | bool:
+    def _operands_judged(self, step: Expression, operands: list[Value]) -> Array | bool:
         """Where the terms of an operand do not hold, those of the step that uses it do not."""
         judged: Array | bool = True
-        for operand, value in zip(part.tensors, operands, strict=True):
-            if part.primitive.kind == "element":
+        for operand, value in zip(step.tensors, operands, strict=True):
+            if step.primitive.kind == "element":
                 judged = judged & value.judged
-            elif part.primitive.takes_group and operand.operands:
-                group = self.group_of(part, *operands)
+            elif step.primitive.takes_group and operand.operands:
+                group = self.group_of(step, *operands)
                 is_like_x = value.per_element and not self.moved
-                shape = self.shape if is_like_x else self.operand(part, value, group).value.shape
+                shape = self.shape if is_like_x else self.operand(step, value, group).value.shape
                 judged = judged & group.everywhere(value.judged, shape)
         return judged
 
-    def changed(
-        self,
-        parts: Mapping[Expression, Expression] | None = None,
-        values: Mapping[Expression, Value] | None = None,
-    ) -> "Evaluation":
-        """Return an evaluation in which some `parts` are written otherwise, or have other `values`.
+    def written(
+        self, changes: Mapping[Expression, Expression], only: Collection[str] = ()
+    ) -> Computation:
+        """The outputs if these parts are written otherwise, in all outputs or `only` in some."""
 
-        The steps that do not depend on the change are not computed again.
-        """
-        known, stale = dict(self.known), set(values or ())
-        for part in parts_of(self.formulas.values()) if stale else ():
-            if not stale.isdisjoint(part.operands):
-                stale.add(part)
-        known = {part: value for part, value in known.items() if part not in stale}
-        if parts and self.moved:  # a later slice needs an axis that the new step may lack
-            parts = {old: Expression(BROADCAST_AS, (new, old)) for old, new in parts.items()}
-        formulas = replaced(self.formulas, parts) if parts else self.formulas
-        return replace(self, formulas=formulas, known=known | dict(values or {}))
+        def compute() -> Outputs:
+            parts = changes
+            if self.moved:  # a later slice needs an axis that the new step may lack
+                parts = {old: call("broadcast_as", new, old) for old, new in changes.items()}
+            wrong = replaced({name: self.formulas[name] for name in only or self.formulas}, parts)
+            return replace(
+                self, formulas={**self.formulas, **wrong}, known={**self.known}
+            ).outputs()
+
+        return compute
+
+    def changed(self, values: Mapping[Expression, Value]) -> "Evaluation":
+        """Return an evaluation in which some parts have other values. It reuses all that it can."""
+        is_stale: Mapping[Expression, bool]
+        is_stale = derive(self.formulas, lambda part, operands: part in values or any(operands))
+        known = {part: value for part, value in self.known.items() if not is_stale.get(part, True)}
+        return replace(self, known=known | dict(values))
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Site:
     """One step of an evaluation, at which a mistake can be made."""
 
@@ -256,6 +235,10 @@ class Site:
     def group(self) -> Reduction:
         return self.evaluation.group_of(self.part, *map(self.evaluation.value, self.part.tensors))
 
+    @property
+    def numbers(self) -> list[Any]:
+        return list(map(self.evaluation.number, self.part.operands[len(self.part.tensors) :]))
+
     def operand(self, place: int = 0) -> Value:
         value = self.evaluation.value(self.part.operands[place])
         return self.evaluation.operand(self.part, value, self.group)
@@ -266,29 +249,16 @@ class Site:
         def compute() -> Outputs:
             found = wrong(*arguments)
             value = found if isinstance(found, Value) else self.value.mistaken_for(found)
-            return self.evaluation.changed(values={self.part: value}).outputs()
+            return self.evaluation.changed({self.part: value}).outputs()
 
         return compute
-
-
-def number_of(part: Expression, attrs: Mapping[str, Any], sizes: Mapping[str, int]) -> Any:
-    """The value of a part that is made of numbers, attributes and sizes."""
-    if isinstance(part.head, str):
-        return attrs[part.head] if part.head in attrs else sizes[part.head]
-    if not part.operands:
-        return part.head
-    operands = (np.float64(number_of(operand, attrs, sizes)) for operand in part.operands)
-    with np.errstate(all="ignore"):
-        return float(ON_NUMBERS[part.primitive.name](*operands))
-
-
-def _per_group(channels: Reduction, amount: Any) -> Any:
-    return channels.per_group(amount) if isinstance(amount, np.ndarray) and amount.ndim else amount
 
 
 def _by_name(value: Value) -> tuple[Term, ...]:
     groups: dict[str, list[Term]] = {}
     for term in value.terms:
         groups.setdefault(term.name, []).append(term)
-    sums: dict[str, Amount] = {name: total(terms, value.value) for name, terms in groups.items()}
-    return tuple(Term(name, 1.0, sums[name], terms[0].unbiased) for name, terms in groups.items())
+    return tuple(
+        Term(name, 1.0, total(terms, value.value), terms[0].unbiased)
+        for name, terms in groups.items()
+    )

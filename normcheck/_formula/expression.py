@@ -2,17 +2,29 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
 
 from normcheck._bounds.values import Value
 from normcheck._core.findings import Code
-from normcheck._core.lazy import lazy
 
 if TYPE_CHECKING:
     from normcheck._formula.evaluation import Mistake, Site
 
+Rule = TypeVar("Rule", bound=Callable[..., Value])
+Fact = TypeVar("Fact")
+
 NEGATIVE = "negative"
 AXIS_LETTERS = "NCDHW"  # in a formula, each of these stands for x's size along that axis
+# The operators that may stand where a primitive takes a number.
+ON_NUMBERS = {
+    "+": np.add,
+    "-": np.subtract,
+    "*": np.multiply,
+    "/": np.divide,
+    NEGATIVE: np.negative,
+}
 # Python's own order, from the operators that bind least.
 _RANKS = (("<", "<=", ">", ">=", "==", "!="), ("|",), ("&",), ("+", "-"), ("*", "/"))
 _PRECEDENCE = {name: rank for rank, names in enumerate(_RANKS) for name in names}
@@ -23,17 +35,21 @@ _LONGEST_SUMMARY = 60
 class Confusion(NamedTuple):
     """A formula that people write in place of a primitive."""
 
-    code: Code
     name: str  # {step} stands for the whole step, and {v} for its first operand
     template: str  # written as a gradient is
+    code: Code = Code.FORMULA
 
 
-@dataclass(frozen=True, eq=False)
+def acting_as(function: str, operands: str = "v") -> Confusion:
+    return Confusion(f"{{step}} acts as {function}", f"{function}({operands})")
+
+
+@dataclass(eq=False)
 class Primitive:
     """An operator or a function, with all that is known about it."""
 
     name: str
-    # Takes a Value for each tensor, then each number, and last the group if it works on groups.
+    # Takes a Value for each tensor, then each number, and last the group if it works along axes.
     bound: Callable[..., Value]
     # For each tensor, its gradient as a formula, unless it has none. In it, v, w and u are the
     # tensors, out is the result, g the gradient that arrives, and n the length of a group. The
@@ -56,23 +72,45 @@ class Primitive:
     confusions: Sequence[Confusion] = ()
     mistakes: "Callable[[Site], Iterable[Mistake]] | None" = None  # those that need more than text
 
-    @property
-    def takes_group(self) -> bool:
-        return self.kind in ("group", "reduces")
-
-    @property
-    def has_axes(self) -> bool:
-        return self.takes_group or self.kind == "moves"
+    def __post_init__(self) -> None:
+        self.takes_group = self.kind in ("group", "reduces")
+        self.has_axes = self.takes_group or self.kind == "moves"
 
 
-@dataclass(frozen=True, eq=False)
+PRIMITIVES: dict[str, Primitive] = {}
+
+
+def declare(name: str, *gradients: str, **facts: Any) -> Callable[[Rule], Rule]:
+    """Make the decorated function the bound of a primitive. `facts` are its further fields."""
+
+    def enter(bound: Rule) -> Rule:
+        PRIMITIVES[name] = Primitive(name, bound, gradients, **facts)
+        return bound
+
+    return enter
+
+
+@dataclass(eq=False)
 class Expression:
-    """Equal subtrees are one step, so a formula is really a graph, and may be far smaller."""
+    """Equal subtrees are one step, so a formula is really a graph. It is never changed in place."""
 
     head: Primitive | str | float  # what it applies to its operands; or a name, or a number
     operands: tuple["Expression", ...] = ()
     # The axes that it works on, if those are not the op's own: letters, or one axis's number.
     axes: str = ""
+
+    def __post_init__(self) -> None:
+        head, operands = self.head, self.operands
+        self._key = head, operands, self.axes
+        self._hash = hash(self._key)
+        self.depth: int = max([operand.depth + 1 for operand in operands], default=0)
+        # The inputs, attributes and sizes that it depends on.
+        own = frozenset([head] if isinstance(head, str) else [])
+        self.names: frozenset[str] = own.union(*[operand.names for operand in operands])
+        # Whether it is computed in float32, because it casts to that or has such an operand.
+        self.works_wide: bool = self.applies("float32") or any(each.is_wide for each in operands)
+        # Whether its result is in float32 too, so that no kernel may keep it in a half type.
+        self.is_wide: bool = self.works_wide and self.primitive.gives in ("", "float32")
 
     def __hash__(self) -> int:
         return self._hash
@@ -83,14 +121,6 @@ class Expression:
         )
 
     @property
-    def _key(self) -> tuple[object, ...]:
-        return self.head, self.operands, self.axes
-
-    @lazy
-    def _hash(self) -> int:
-        return hash(self._key)
-
-    @property
     def primitive(self) -> Primitive:
         assert isinstance(self.head, Primitive)
         return self.head
@@ -98,36 +128,26 @@ class Expression:
     def applies(self, *names: str) -> bool:
         return isinstance(self.head, Primitive) and self.head.name in names
 
-    def is_of(self, family: str) -> bool:
-        return isinstance(self.head, Primitive) and self.head.family == family
+    def is_of(self, *classes: str) -> bool:
+        """Whether it applies a primitive of one of these families or kinds."""
+        head = self.head
+        return isinstance(head, Primitive) and (head.family in classes or head.kind in classes)
 
     @property
     def tensors(self) -> tuple["Expression", ...]:
         """The operands other than the primitive's numbers."""
         return self.operands[: self.primitive.tensors] if self.operands else ()
 
-    @lazy
-    def names(self) -> frozenset[str]:
-        """The inputs, attributes and sizes that it depends on."""
-        own = [self.head] if isinstance(self.head, str) else []
-        return frozenset(own).union(*(operand.names for operand in self.operands))
-
-    @lazy
-    def depth(self) -> int:
-        return max((operand.depth + 1 for operand in self.operands), default=0)
-
-    @lazy
-    def works_wide(self) -> bool:
-        """Whether it is computed in float32, because it casts to that or has such an operand."""
-        return self.applies("float32") or any(operand.is_wide for operand in self.operands)
-
-    @lazy
-    def is_wide(self) -> bool:
-        """Whether its result is in float32, so that no kernel may keep it in a half type."""
-        return self.works_wide and self.primitive.gives in ("", "float32")
-
     def with_operands(self, *operands: "Expression") -> "Expression":
-        return Expression(self.head, operands, self.axes)
+        return self if operands == self.operands else Expression(self.head, operands, self.axes)
+
+    def number(self, meanings: Mapping[str, Any]) -> Any:
+        """The value of a part that is made of numbers, and of the attributes and sizes given."""
+        if not isinstance(self.head, Primitive):
+            return meanings[self.head] if isinstance(self.head, str) else self.head
+        operands = [np.float64(operand.number(meanings)) for operand in self.operands]
+        with np.errstate(all="ignore"):
+            return float(ON_NUMBERS[self.head.name](*operands))
 
     def __str__(self) -> str:
         return self.text({})
@@ -149,7 +169,7 @@ class Expression:
         if self in short:
             return short[self]
         if not isinstance(self.head, Primitive):
-            return self.head if isinstance(self.head, str) else number_text(self.head)
+            return self.head if isinstance(self.head, str) else repr(self.head).removesuffix(".0")
         name, words = self.head.name, [operand.text(short) for operand in self.operands]
         own, ranks = self._rank({}), [operand._rank(short) for operand in self.operands]
         if name in ("slice", "select") and not self.axes:
@@ -170,19 +190,15 @@ class Expression:
             piece = f"[{words.pop()}]"
         elif name == "places":
             name, words = "arange", [self.operands[0].operands[-1].text(short)]
-        axes = [self.axes] if self.axes else []
-        if self.axes and (self.primitive.kind == "moves" or self.axes.isdigit()):
-            axes = [f"dim={self.axes}"]
-        return f"{name}({', '.join([*words, *axes])}){piece}"
+        if self.axes:
+            words.append(
+                f"dim={self.axes}" if self.is_of("moves") or self.axes.isdigit() else self.axes
+            )
+        return f"{name}({', '.join(words)}){piece}"
 
     def _rank(self, short: Mapping["Expression", str]) -> int:
         is_step = isinstance(self.head, Primitive) and self not in short
         return _PRECEDENCE.get(self.primitive.name, _TIGHTEST) if is_step else _TIGHTEST
-
-
-def number_text(number: float) -> str:
-    """The shortest text that gives the very same number."""
-    return repr(number).removesuffix(".0")
 
 
 def _subscript(numbers: Sequence[str]) -> str:
@@ -198,6 +214,12 @@ def _subscript(numbers: Sequence[str]) -> str:
 Formulas: TypeAlias = Mapping[str, Expression]  # by output, in order
 
 
+def call(name: str, *operands: Expression | float, axes: str = "") -> Expression:
+    """The step that applies the primitive of this name."""
+    parts = (each if isinstance(each, Expression) else Expression(float(each)) for each in operands)
+    return Expression(PRIMITIVES[name], tuple(parts), axes)
+
+
 def parts_of(formulas: Iterable[Expression]) -> list[Expression]:
     """Every distinct part, each after its operands."""
     found: dict[Expression, None] = {}
@@ -211,9 +233,14 @@ def parts_of(formulas: Iterable[Expression]) -> list[Expression]:
     return list(found)
 
 
-def replaced(formulas: Formulas, changes: Mapping[Expression, Expression]) -> dict[str, Expression]:
-    """The formulas with each part that is in `changes` replaced, wherever it occurs."""
-    return rewritten(formulas, lambda old, new: changes.get(old, new))
+def derive(
+    formulas: Formulas, rule: Callable[[Expression, list[Fact]], Fact]
+) -> dict[Expression, Fact]:
+    """One fact about each part, which `rule` derives from the facts about the part's operands."""
+    found: dict[Expression, Fact] = {}
+    for part in parts_of(formulas.values()):
+        found[part] = rule(part, [found[operand] for operand in part.operands])
+    return found
 
 
 def rewritten(
@@ -223,11 +250,14 @@ def rewritten(
 
     The rule is given the part as it was, and the same with its operands rewritten already.
     """
-    new: dict[Expression, Expression] = {}
-    for part in parts_of(formulas.values()):
-        operands = tuple(new[operand] for operand in part.operands)
-        new[part] = rule(part, part if operands == part.operands else part.with_operands(*operands))
+    new: Mapping[Expression, Expression]
+    new = derive(formulas, lambda part, operands: rule(part, part.with_operands(*operands)))
     return {name: new[formula] for name, formula in formulas.items()}
+
+
+def replaced(formulas: Formulas, changes: Mapping[Expression, Expression]) -> dict[str, Expression]:
+    """The formulas with each part that is in `changes` replaced, wherever it occurs."""
+    return rewritten(formulas, changes.get)
 
 
 def bare(formulas: Formulas) -> dict[str, Expression]:
@@ -237,7 +267,7 @@ def bare(formulas: Formulas) -> dict[str, Expression]:
         if part.applies("places"):
             return Expression(1.0)
         is_plumbing = part.applies("float32", "half", "detach", "broadcast_as", "stored_unscaled")
-        if is_plumbing or (part.operands and part.primitive.kind == "moves"):
+        if is_plumbing or part.is_of("moves"):
             return next((operand for operand in part.operands if operand.names), part.operands[0])
         return part
 

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Mapping
 from functools import reduce
 
-from normcheck._formula.expression import Expression, Formulas, parts_of
+from normcheck._formula.expression import AXIS_LETTERS, Expression, Formulas, call, parts_of
 from normcheck._formula.parser import filled
-from normcheck._formula.primitives import call
 from normcheck._formula.shapes import Letters, axes_by_part, working_axes
 
 
@@ -27,7 +26,7 @@ def gradients(
     only output has fewer axes than its input is a loss, and gets one more rounding.
     """
     axes = axes_by_part(formulas, inputs, letters)
-    moved = {letters(p.axes)[-1:] for p in axes if p.operands and p.primitive.kind == "moves"}
+    moved = {letters(p.axes)[-1:] for p in axes if p.is_of("moves")}
     passed: dict[Expression, list[Expression]] = {part: [] for part in axes}
     for name, formula in formulas.items():
         passed[formula].append(Expression(f"d{name}"))
@@ -37,23 +36,19 @@ def gradients(
         # A reference may cast a half tensor once for each use. The gradients then meet in half.
         is_cast_up = part.applies("float32") and str(part.operands[0].head) not in in_float32
         arriving = _total(passed[part], part.operands[0].is_wide if is_cast_up else part.is_wide)
-        if moved and part.primitive.kind == "reduces":
+        if moved and part.is_of("reduces"):
             # Along a sliced axis, only the operand knows how many elements the sum had.
             arriving = call("broadcast_as", arriving, part.operands[0])
+        working = working_axes(part, [axes[operand] for operand in part.tensors], letters)
+        working -= set(letters(part.axes)[-1:] if part.is_of("moves") else "")
         for operand, rule in zip(part.tensors, part.primitive.gradients, strict=False):
-            if not rule or operand.names.isdisjoint(variables):
-                continue
-            gradient = filled(rule, part, g=arriving)
-            lacking = working_axes(part, axes, letters) - axes[operand]
-            lacking -= set(letters(part.axes)[-1:] if part.primitive.kind == "moves" else "")
-            if over := "".join(letter for letter in "NCDHW" if letter in lacking):
-                gradient = _summed(gradient, over, operand, axes)
-            passed[operand].append(gradient)
-    found = {name: passed.get(Expression(name)) for name in variables}
+            if rule and not operand.names.isdisjoint(variables):
+                gradient = filled(rule, part, g=arriving)
+                passed[operand].append(_summed(gradient, working, operand, axes[operand]))
     totals = {
-        name: each[0] if not each[1:] else _total(each, name in in_float32)
-        for name, each in found.items()
-        if each
+        name: _total(found, name in in_float32) if found[1:] else found[0]
+        for name in variables
+        if (found := passed.get(Expression(name)))
     }
     (output, result), *others = formulas.items()
     # The arriving gradient must broadcast to each input's, which it may not along a moved axis.
@@ -75,12 +70,17 @@ def reached(formulas: Formulas) -> set[str]:
 
 
 def _summed(
-    gradient: Expression, over: str, operand: Expression, axes: Mapping[Expression, frozenset[str]]
+    gradient: Expression, axes: frozenset[str], operand: Expression, own: frozenset[str]
 ) -> Expression:
-    """A sum for a statistic may be kept as statistics are. One for a parameter is a plain sum."""
-    if "G" in axes[operand]:
+    """Sum a gradient over those of its `axes` that are not the operand's `own`.
+
+    A sum for a statistic may be kept as statistics are. One for a parameter is a plain sum.
+    """
+    if not (over := "".join(letter for letter in AXIS_LETTERS if letter in axes - own)):
+        return gradient
+    if "G" in own:
         return call("sum", gradient, axes=over.replace("C", "G"))
-    is_statistic = any(p.operands and p.primitive.takes_group for p in parts_of([operand]))
+    is_statistic = any(part.is_of("group", "reduces") for part in parts_of([operand]))
     return call("sum" if is_statistic else "batch_sum", gradient, axes=over)
 
 

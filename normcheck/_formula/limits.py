@@ -7,17 +7,16 @@ may overflow is kept apart from its range, so that "about 100, or infinite" does
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
-from normcheck._bounds.estimate import Estimate
-from normcheck._bounds.values import Value, finite_size, normalized_value
+from normcheck._bounds.values import Estimate, Value, finite_size, normalized_value
 from normcheck._core.dtypes import FLOAT64, Array
 from normcheck._formula.evaluation import Evaluation, Outputs
-from normcheck._formula.expression import Expression, parts_of
+from normcheck._formula.expression import Expression, derive
 
 # What leaves float64's own range is known to be at least this. There is room left to round it.
 _HUGE = 1e290
@@ -42,15 +41,12 @@ class _Range(NamedTuple):
 
 def extremes(evaluation: Evaluation) -> list[Outputs]:
     """Outputs that enclose those of every sound kernel. An infinite one is only that value."""
-    ranges: dict[Expression, _Range] = {}
-    for part in parts_of(evaluation.formulas.values()):
-        if part.operands:
-            ranges[part] = _of_step(evaluation, part, ranges)
+    ranges = derive(evaluation.formulas, partial(_range, evaluation))
     # A range without an end gets one beyond the kernel's numbers, so that it is no overflow.
     far = min(2 * evaluation.arithmetic.highest, FLOAT64.highest)
     found: list[Outputs] = [{}, {}, {}, {}]
     for name, formula in evaluation.formulas.items():
-        own = ranges.get(formula) or _within_bound(evaluation.value(formula))
+        own = ranges[formula] or _within_bound(evaluation.value(formula))
         own = own._replace(low=np.clip(own.low, -far, far), high=np.clip(own.high, -far, far))
         for outputs, end in zip(found, (own.low, own.high, *own.overflowed), strict=True):
             outputs[name] = evaluation.as_output(name, Estimate(end, judged=~np.isnan(own.low)))
@@ -64,14 +60,17 @@ def _within_bound(value: Value) -> _Range:
     return _Range(middle - error, middle + error)
 
 
-def _of_step(evaluation: Evaluation, part: Expression, ranges: dict[Expression, _Range]) -> _Range:
+def _range(evaluation: Evaluation, part: Expression, of_operands: list[_Range | None]) -> _Range | None:
+    """The range of a step. An input or a number has none but its bound."""
+    if not part.operands:
+        return None
     value = evaluation.value(part)
     bounded = _within_bound(value)
     if value.normalized:
         corners = (normalized_value(corner, value) for corner in value.normalized.corners())
-        hull = _hull((replace(each, judged=value.judged), False) for each in corners)
+        hull = _hull((each.but(judged=value.judged), False) for each in corners)
     elif part.primitive.extreme_at_ends:
-        points = (_points(evaluation.value(each), ranges.get(each), part) for each in part.tensors)
+        points = map(partial(_points, part), map(evaluation.value, part.tensors), of_operands)
         hull = _hull(
             (evaluation.apply(part, *(point for point, _ in chosen)), any(o for _, o in chosen))
             for chosen in product(*points)
@@ -88,9 +87,9 @@ def _of_step(evaluation: Evaluation, part: Expression, ranges: dict[Expression, 
     return _Range(np.where(may_rise & may_fall, np.nan, low), high, may_rise, may_fall)
 
 
-def _points(value: Value, ends: _Range | None, user: Expression) -> Iterator[tuple[Value, bool]]:
+def _points(user: Expression, value: Value, ends: _Range | None) -> Iterator[tuple[Value, bool]]:
     """The values at which to try an operand, each with whether it stands for an overflow."""
-    ends = ends or _within_bound(value)  # an input has no range but its bound
+    ends = ends or _within_bound(value)
     if ends.low is ends.high:
         yield value, False
         return

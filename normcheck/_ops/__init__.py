@@ -1,4 +1,4 @@
-"""The ops, found by looking: each module defines the op of its name, and perhaps its BACKWARD."""
+"""The ops, found by looking: each subclass of `Op` with a `name`, in any module of this folder."""
 
 import difflib
 import importlib
@@ -27,11 +27,12 @@ _OTHER_SPELLINGS = {
 
 @cache
 def all_ops() -> dict[str, Op]:
-    ops: list[Op] = []
-    for found in pkgutil.iter_modules(__path__):
-        defined = vars(importlib.import_module(f"{__name__}.{found.name}"))
-        ops += [each() for each in defined.values() if getattr(each, "name", "") == found.name]
-        ops += [defined["BACKWARD"]] if "BACKWARD" in defined else []
+    modules = (
+        importlib.import_module(f"{__name__}.{m.name}") for m in pkgutil.iter_modules(__path__)
+    )
+    classes = {each for module in modules for each in vars(module).values() if type(each) is type}
+    ops = [each() for each in classes if issubclass(each, Op) and hasattr(each, "name")]
+    ops += [Backward(op, op.backward) for op in ops if op.backward]
     return {op.name: op for op in sorted(ops, key=lambda op: op.name)}
 
 

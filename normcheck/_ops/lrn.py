@@ -1,3 +1,5 @@
+"""Local response normalization, over a window of channels."""
+
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,16 +12,13 @@ from normcheck._core.case import Case
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._formula.evaluation import Tensors
-from normcheck._ops.base.common import X
-from normcheck._ops.base.formula import FormulaOp, Grouping
-from normcheck._ops.base.op import REQUIRED, Attribute, Scales, TensorSpec, WrongOutput
+from normcheck._ops.base.op import REQUIRED, Attribute, Op, Scales, TensorSpec, WrongOutput
 
 
-class LocalResponseNorm(FormulaOp):
+class LocalResponseNorm(Op):
     name = "lrn"
     formula = "y = window_norm(x, size, before, alpha, beta, bias)"
-    grouping = Grouping(lambda case: "C", statistics="")
-    inputs = (X,)
+    statistics_over = "NDHW"
     outputs = (TensorSpec("y", role="output", fault_code=Code.WINDOW),)
     attributes = (
         Attribute(
@@ -87,13 +86,8 @@ class LocalResponseNorm(FormulaOp):
         error = np.fmin(np.abs(output.actual / output.expected - 1), 1)
         if not np.any((residue < error) & output.wrong):
             message = "errors follow a much larger channel that has left the window: a sliding sum"
-            yield Clue(
-                Code.WINDOW,
-                message,
-                "Sum each window afresh; never subtract a square.",
-                Strength.SIGN,
-                "sliding sum",
-            )
+            fix = "Sum each window afresh; never subtract a square."
+            yield Clue(Code.WINDOW, message, fix, Strength.SIGN, "sliding sum")
 
     def independent_axes(self, case: Case) -> dict[str, int]:
         return dict.fromkeys(case.layout.axes.replace("C", ""), 1)
@@ -101,8 +95,6 @@ class LocalResponseNorm(FormulaOp):
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         size, before = attrs["size"], attrs["before"]
         if before is not None and before >= size:
-            raise CaseError(
-                "before",
-                f"a window of {size} leaves at most {size - 1} channels before the centre.",
-            )
+            problem = f"a window of {size} leaves at most {size - 1} channels before the centre."
+            raise CaseError("before", problem)
         return {**attrs, "before": (size - 1) // 2 if before is None else before}

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from normcheck._formula.primitives import PUBLIC_FUNCTIONS
+from normcheck._formula.expression import PRIMITIVES
 from normcheck._judge.verdict import judge
 from normcheck._ops import op_for
 from normcheck._spec.fills.kinds import KINDS
@@ -180,7 +180,8 @@ def autograd(outputs, data):
 
 def test_the_composer_has_every_function():
     listed = {*UNARY, *STAIRS, *REDUCING, *SOFTMAXES, *NORMS, *OTHERS, *PLUMBING}
-    assert listed == set(PUBLIC_FUNCTIONS)
+    public = (name for name, each in PRIMITIVES.items() if not each.is_internal)
+    assert listed == set(filter(str.isidentifier, public))
 
 
 def watched_autograd(outputs, data):

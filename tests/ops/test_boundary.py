@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from normcheck import assert_correct
-from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import Estimate, Term
 from normcheck._ops import all_ops
 from normcheck._ops.base.common import AXES, X
 from normcheck._ops.base.op import Op
@@ -41,8 +41,8 @@ def test_an_op_of_another_kind_is_judged_and_diagnosed(monkeypatch):
 
 
 def test_no_other_package_asks_for_the_class_of_an_op(repository):
-    classes = {cls.__name__ for op in all_ops().values() for cls in type(op).__mro__[:-3]}
-    assert {"FormulaOp", "Backward", "LocalResponseNorm"} <= classes
+    classes = {cls.__name__ for op in all_ops().values() for cls in type(op).__mro__[:-1]}
+    assert {"Op", "Backward", "LocalResponseNorm"} <= classes
     for file in (repository / "normcheck").rglob("*.py"):
         if "_ops" not in file.parts:
             assert not re.search(rf"isinstance\(.*\b({'|'.join(classes)})\b", file.read_text()), (
@@ -50,6 +50,7 @@ def test_no_other_package_asks_for_the_class_of_an_op(repository):
             )
 
 
-def test_the_folder_holds_a_file_for_each_op_and_no_other(repository):
-    files = {file.stem for file in (repository / "normcheck/_ops").glob("*.py")}
-    assert files == {"__init__", *(name for name, op in all_ops().items() if not op.forward)}
+def test_every_op_in_the_folder_is_found(repository):
+    texts = (file.read_text() for file in (repository / "normcheck/_ops").glob("*.py"))
+    names = re.findall(r'^    (?:name|backward) = "(\w+)"$', "".join(texts), re.M)
+    assert sorted(names) == list(all_ops())

@@ -1,30 +1,34 @@
-"""The four operators. Their mistakes, such as a term that is left out, are in `mistakes`.
+"""The four operators, and the steps that change only the type of a value.
 
 A kernel may regroup sums and products, so a rounding is charged to a step's size, which is the
-most that any regrouped partial result can be.
+most that any regrouped partial result can be. The operators' mistakes, such as a term that is left
+out, depend on what the operands mean, so they are in `_ops/base/mistakes.py`.
 """
 
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount, Term, scaled
-from normcheck._bounds.real_roundings import argument
-from normcheck._bounds.values import UNDERFLOW, Value, finite_size
+from normcheck._bounds.real_roundings import argument, in_float32
+from normcheck._bounds.reduction import Amount
+from normcheck._bounds.values import STORED, UNDERFLOW, Term, Value, finite_size, scaled
 from normcheck._core.dtypes import Array
-from normcheck._formula.expression import NEGATIVE, Primitive
+from normcheck._formula.expression import NEGATIVE, declare
 
 _DIVISION = 3  # roundings beside the result's own: 2 ulp, or a reciprocal and a product
 # Roundings in the accumulator for all the products that a sum may yet go through. That is more than
 # any formula has, and still a five-hundredth of one rounding to float16.
 _MULTIPLIED_OUT = 16
 
+_operator = partial(declare, tensors=2, extreme_at_ends=True, keeps_whole=True)
 
+
+@_operator(NEGATIVE, "-g", tensors=1, is_internal=True)
 def negative(a: Value) -> Value:
-    return replace(a.as_a_whole(), value=-a.value, non_negative=False)
+    return a.as_a_whole(value=-a.value, non_negative=False)
 
 
+@_operator("+", "g", "g")
 def add(a: Value, b: Value) -> Value:
     """In the worst order, each operand is rounded once with every addend of the other.
 
@@ -39,19 +43,15 @@ def add(a: Value, b: Value) -> Value:
         terms += own.roundings(stores + (not other.is_rounded), stores, own.size)
     # A parameter that is added makes the result larger, but not the part that a kernel computes.
     magnitudes = [each.magnitude for each in (a, b) if each.is_data] or [size]
-    total = a.joined(b, value, size=size, addends=a.addends + b.addends, **finite_size(value))
-    case = a.arithmetic.case
+    addends, magnitude = a.addends + b.addends, sum(magnitudes[1:], magnitudes[0])
+    facts = {"size": size, "magnitude": magnitude, "summands": (a, b) if addends == 2 else ()}
+    found = a.joined(b, value, terms, addends=addends, **facts, **finite_size(value))
     # Below the normal range, the sum of two numbers of one type is exact.
-    if terms or a.arithmetic.flushes or case.dtypes:
-        terms.append(total.underflow)
-    return replace(
-        total,
-        terms=tuple(terms),
-        magnitude=sum(magnitudes[1:], magnitudes[0]),
-        summands=(a, b) if total.addends == 2 else (),
-    )
+    may_underflow = terms or a.arithmetic.flushes or a.arithmetic.case.dtypes
+    return found.plus(found.underflow) if may_underflow else found
 
 
+@_operator("-", "g", "-g")
 def subtract(a: Value, b: Value) -> Value:
     return add(a, negative(b))
 
@@ -65,10 +65,11 @@ def _as_factor(value: Value) -> Value:
     is_kept = definition and definition.keep_brackets and arithmetic.storage_type
     if not is_kept or value.size is value.absolute:
         return value
-    in_float32 = value.roundings(_MULTIPLIED_OUT, 0, value.size)
-    return replace(value.as_a_whole().plus(*in_float32), size=value.absolute, addends=1)
+    multiplied_out = value.roundings(_MULTIPLIED_OUT, 0, value.size)
+    return value.plus(*multiplied_out).as_a_whole(size=value.absolute, addends=1)
 
 
+@_operator("*", "g * w", "g * v")
 def multiply(a: Value, b: Value) -> Value:
     is_square = a is b
     a = _as_factor(a)
@@ -106,9 +107,10 @@ def multiply(a: Value, b: Value) -> Value:
         factors=(*(a.factors or [a]), *(b.factors or [b])),
     )
     non_negative = product.non_negative or is_square
-    return replace(product, terms=(*terms, product.underflow), non_negative=non_negative)
+    return product.but(terms=(*terms, product.underflow), non_negative=non_negative)
 
 
+@_operator("/", "g / w", "-(g * out) / w", keeps_whole=False)
 def divide(a: Value, divisor: Value) -> Value:
     a, b, arithmetic = _as_factor(a), argument(divisor), a.arithmetic
     value, least = a.value / b.value, np.abs(b.value) - b.error
@@ -120,19 +122,46 @@ def divide(a: Value, divisor: Value) -> Value:
         *a.roundings(not a.is_rounded, not a.is_rounded, size),
         Term("division", (_DIVISION + arithmetic.division_excess) * arithmetic.unit, size),
         # The reciprocal may be taken first, and leave the range at either end.
-        Term(UNDERFLOW, arithmetic.underflow(arithmetic.accumulator), a.size),
+        Term(UNDERFLOW, arithmetic.accumulator_underflow, a.size),
     )
     judged = ~(gain > arithmetic.highest)
     quotient = a.joined(b, value, size=size, addends=a.addends, judged=judged, **facts)
     magnitude = a.magnitude / np.abs(b.value) if a.is_data else facts["absolute"]
-    return replace(quotient, terms=(*terms, quotient.underflow), magnitude=magnitude)
+    return quotient.but(terms=(*terms, quotient.underflow), magnitude=magnitude)
 
 
-_operator = partial(Primitive, tensors=2, extreme_at_ends=True, keeps_whole=True)
-PRIMITIVES = (
-    _operator("+", add, ["g", "g"]),
-    _operator("-", subtract, ["g", "-g"]),
-    _operator("*", multiply, ["g * w", "g * v"]),
-    _operator("/", divide, ["g / w", "-(g * out) / w"], keeps_whole=False),
-    _operator(NEGATIVE, negative, ["-g"], tensors=1, is_internal=True),
-)
+@declare("float32", "g", gives="float32", extreme_at_ends=True)
+def float32(value: Value) -> Value:
+    """No later step may be kept in a half type, as under torch's type promotion, until `half`.
+
+    So a formula can say exactly where its reference rounds.
+    """
+    return in_float32(value).but(is_whole=False)
+
+
+@declare("half", "g", gives="half", extreme_at_ends=True)
+def half(value: Value) -> Value:
+    """The step that uses the result charges the store."""
+    is_rounded = value.is_rounded and not value.arithmetic.is_wide
+    return value.but(arithmetic=value.arithmetic.narrow, is_rounded=is_rounded, is_whole=False)
+
+
+@declare("detach", extreme_at_ends=True)
+def detach(value: Value) -> Value:
+    return value
+
+
+@declare("stored_unscaled", tensors=2, is_internal=True)
+def stored_unscaled(gradient: Value, arriving: Value) -> Value:
+    """The gradient of a loss, which a kernel may store before it multiplies it by `arriving`.
+
+    Such a kernel works the gradient out in its forward pass and leaves it in the half type, often
+    over the logits. The store costs one rounding, and an underflow that is scaled along.
+    """
+    arithmetic = gradient.arithmetic.narrow
+    if not arithmetic.storage_type:
+        return gradient
+    return gradient.plus(
+        Term(STORED, arithmetic.storage_unit, gradient.absolute + gradient.error, unbiased=True),
+        Term(UNDERFLOW, arithmetic.storage_underflow, arriving.absolute),
+    ).as_a_whole()

@@ -4,22 +4,23 @@ A truth is 1 or 0. Where a sound kernel may come out on either side of a compari
 an error of 1, and a choice by it admits both branches.
 """
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from normcheck._bounds.estimate import Term
 from normcheck._bounds.real_roundings import argument
-from normcheck._bounds.values import Value, finite_size
+from normcheck._bounds.values import Term, Value, finite_size
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Code
-from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.expression import Confusion, acting_as, declare
 from normcheck._formula.primitives.movement import rearranged
 
 _DOUBT = "the outcome of a comparison"
 _BEYOND_A_THRESHOLD = (-30.0, 30.0)  # the threshold itself, and its double, are added to these
+_WRONG_BRANCHES = [
+    Confusion("{step} always takes its first branch", "w"),
+    Confusion("{step} always takes its second branch", "u"),
+    Confusion("the branches of {step} are swapped", "where(v, u, w)"),
+]
 
 
 def compare(test: np.ufunc, first: Value, second: Value) -> Value:
@@ -32,9 +33,18 @@ def compare(test: np.ufunc, first: Value, second: Value) -> Value:
         is_close = (np.abs(a.value - b.value) <= reach) & (reach > 0)
         terms = (Term(_DOUBT, 1.0, np.where(is_close, 1.0, 0.0)),)
     facts = {"is_rounded": True, "is_whole": not terms, "non_negative": True, "magnitude": 1.0}
-    return replace(a.joined(b, truth, terms=terms, **facts), arithmetic=a.arithmetic.narrow)
+    return a.joined(b, truth, terms, **facts).but(arithmetic=a.arithmetic.narrow)
 
 
+@declare(
+    "where",
+    "",
+    "where(v, g, 0)",
+    "where(v, 0, g)",
+    tensors=3,
+    kind="choice",
+    confusions=_WRONG_BRANCHES,
+)
 def where(condition: Value, a: Value, b: Value) -> Value:
     """What stands in the branch that is not taken does not matter, even if it is NaN."""
     is_true = condition.value != 0
@@ -43,8 +53,7 @@ def where(condition: Value, a: Value, b: Value) -> Value:
         return np.where(is_true, first, second)
 
     taken = rearranged(choose, a, b)
-    taken = replace(
-        taken,
+    taken = taken.but(
         judged=taken.judged & condition.judged,
         per_element=taken.per_element or condition.per_element,
         is_data=taken.is_data or condition.is_data,
@@ -54,8 +63,7 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     other = rearranged(choose, b, a)
     in_doubt = (condition.absolute <= condition.error) & (condition.error > 0)
     distance = np.abs(other.value - taken.value) + other.error
-    return replace(
-        taken,
+    return taken.but(
         terms=(*taken.terms, Term(_DOUBT, 1.0, np.where(in_doubt, distance, 0.0))),
         size=np.where(in_doubt, np.maximum(taken.size, other.size), taken.size),
         judged=taken.judged & ~(in_doubt & ~(other.judged & np.isfinite(distance))),
@@ -63,7 +71,7 @@ def where(condition: Value, a: Value, b: Value) -> Value:
     )
 
 
-def extreme(pick: Callable[[Array, Array], Array], first: Value, second: Value) -> Value:
+def extreme(pick: np.ufunc, first: Value, second: Value) -> Value:
     """The minimum or the maximum. It rises with both operands, so their ends give its ends."""
     a, b = argument(first), argument(second)
     result = pick(a.value, b.value)
@@ -78,7 +86,7 @@ def extreme(pick: Callable[[Array, Array], Array], first: Value, second: Value) 
     return a.joined(
         b,
         result,
-        terms=terms,
+        terms,
         judged=~np.isnan(result),  # fmaxf drops a NaN where a comparison keeps it
         is_rounded=True,
         magnitude=np.maximum(magnitudes[0], magnitudes[-1]),
@@ -87,7 +95,7 @@ def extreme(pick: Callable[[Array, Array], Array], first: Value, second: Value) 
     )
 
 
-def staircase(function: Callable[[Array], Array], value: Value) -> Value:
+def staircase(function: np.ufunc, value: Value) -> Value:
     """The rule of a function that rises in steps. At a step's edge, both sides are right."""
     v = argument(value)
     result = function(v.value)
@@ -99,67 +107,37 @@ def staircase(function: Callable[[Array], Array], value: Value) -> Value:
     )
 
 
-def _comparison(name: str, test: np.ufunc, *others: str) -> Primitive:
-    confusions = [
-        Confusion(Code.FORMULA, f"{{step}} is tested with {other}", f"v {other} w")
-        for other in others
-    ]
-    bound = partial(compare, test)
-    return Primitive(
-        name, bound, tensors=2, gives="truth", dangers=_BEYOND_A_THRESHOLD, confusions=confusions
-    )
+def _comparison(name: str, test: np.ufunc, *others: str) -> None:
+    wrong = [Confusion(f"{{step}} is tested with {other}", f"v {other} w") for other in others]
+    facts = {"gives": "truth", "dangers": _BEYOND_A_THRESHOLD, "confusions": wrong}
+    declare(name, tensors=2, **facts)(partial(compare, test))
 
 
-def _extreme(name: str, pick: np.ufunc, wins: str, opposite: str) -> Primitive:
-    """At a tie, any split of the gradient is right: `step` is in doubt there."""
-    loses = wins[::-1]
-    return Primitive(
-        name,
-        partial(extreme, pick),
-        [f"g * step({wins})", f"g * step({loses})"],
-        tensors=2,
-        extreme_at_ends=True,
-        keeps_whole=True,
-        dangers=_BEYOND_A_THRESHOLD,
-        confusions=[
-            Confusion(Code.FORMULA, "the limit in {step} is left out", "v"),
-            Confusion(Code.FORMULA, f"{{step}} acts as {opposite}", f"{opposite}(v, w)"),
-        ],
-    )
+def _extreme(name: str, pick: np.ufunc, lead: str, opposite: str) -> None:
+    """v is picked where `lead` is positive. At a tie `step` is in doubt, so any split is right."""
+    wrong = [Confusion("the limit in {step} is left out", "v"), acting_as(opposite, "v, w")]
+    gradients = f"g * step({lead})", f"g * step({lead[::-1]})"
+    facts = {"extreme_at_ends": True, "keeps_whole": True, "dangers": _BEYOND_A_THRESHOLD}
+    declare(name, *gradients, tensors=2, confusions=wrong, **facts)(partial(extreme, pick))
 
 
-def _staircase(name: str, function: np.ufunc, *others: str) -> Primitive:
-    wrong = (Confusion(Code.FORMULA, f"{{step}} acts as {each}", f"{each}(v)") for each in others)
-    return Primitive(name, partial(staircase, function), extreme_at_ends=True, confusions=[*wrong])
+def _staircase(name: str, function: np.ufunc, *others: str) -> None:
+    wrong = list(map(acting_as, others))
+    declare(name, extreme_at_ends=True, confusions=wrong)(partial(staircase, function))
 
 
-_logical = partial(Primitive, tensors=2, gives="truth", keeps_whole=True)
-PRIMITIVES = (
-    _comparison(">", np.greater, ">=", "<"),
-    _comparison(">=", np.greater_equal, ">", "<="),
-    _comparison("<", np.less, "<=", ">"),
-    _comparison("<=", np.less_equal, "<", ">="),
-    _comparison("==", np.equal, "!="),
-    _comparison("!=", np.not_equal, "=="),
-    _logical("&", partial(extreme, np.minimum)),
-    _logical("|", partial(extreme, np.maximum)),
-    Primitive(
-        "where",
-        where,
-        ["", "where(v, g, 0)", "where(v, 0, g)"],
-        tensors=3,
-        kind="choice",
-        confusions=[
-            Confusion(Code.FORMULA, "{step} always takes its first branch", "w"),
-            Confusion(Code.FORMULA, "{step} always takes its second branch", "u"),
-            Confusion(Code.FORMULA, "the branches of {step} are swapped", "where(v, u, w)"),
-        ],
-    ),
-    _extreme("maximum", np.maximum, "v - w", "minimum"),
-    _extreme("minimum", np.minimum, "w - v", "maximum"),
-    _staircase("sign", np.sign),
-    _staircase("round", np.rint, "floor", "trunc"),
-    _staircase("floor", np.floor, "round", "trunc"),
-    _staircase("ceil", np.ceil, "round", "floor"),
-    _staircase("trunc", np.trunc, "round", "floor"),
-)
+_comparison(">", np.greater, ">=", "<")
+_comparison(">=", np.greater_equal, ">", "<=")
+_comparison("<", np.less, "<=", ">")
+_comparison("<=", np.less_equal, "<", ">=")
+_comparison("==", np.equal, "!=")
+_comparison("!=", np.not_equal, "==")
+declare("&", tensors=2, gives="truth", keeps_whole=True)(partial(extreme, np.minimum))
+declare("|", tensors=2, gives="truth", keeps_whole=True)(partial(extreme, np.maximum))
+_extreme("maximum", np.maximum, "v - w", "minimum")
+_extreme("minimum", np.minimum, "w - v", "maximum")
+_staircase("sign", np.sign)
+_staircase("round", np.rint, "floor", "trunc")
+_staircase("floor", np.floor, "round", "trunc")
+_staircase("ceil", np.ceil, "round", "floor")
+_staircase("trunc", np.trunc, "round", "floor")

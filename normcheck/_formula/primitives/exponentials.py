@@ -1,22 +1,19 @@
 """softmax, log_softmax and logsumexp, which share one sum of exponentials."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount, Term, scaled, total
 from normcheck._bounds.real_roundings import argument
-from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.values import STORED, UNDERFLOW, Value, finite_size
+from normcheck._bounds.reduction import Amount, Reduction
+from normcheck._bounds.values import STORED, UNDERFLOW, Term, Value, finite_size, scaled, total
 from normcheck._core.dtypes import FLOAT32, Array
 from normcheck._core.findings import Code
-from normcheck._formula.evaluation import Computation, Mistake, Site
-from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.evaluation import Mistake, Site
+from normcheck._formula.expression import Confusion, declare
 from normcheck._formula.primitives.functions import exp_roundings
-from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
+from normcheck._formula.primitives.sums import idle_lanes, lost_elements
 
 # An online softmax may rescale its sum with each addition: an exp near zero, a product and a sum.
 _ONLINE_STEP = 6
@@ -63,28 +60,78 @@ class _Exponentials:
             Term("sum", arithmetic.growth(steps) + kept + _RESCALINGS * arithmetic.exp_error),
             Term("log", 8 * unit * (1 + log_sum)),
         ]
-
-    def with_stored_logarithm(self, like: Value) -> list[Term]:
-        """torch rounds the sum and its logarithm to the half type."""
-        return [*self.common_terms, Term(STORED, like.arithmetic.storage_unit * (1 + self.log_sum))]
+        # On the way to a logarithm, torch rounds the sum and its logarithm to the half type.
+        self.stored_logarithm = Term(STORED, arithmetic.storage_unit * (1 + log_sum))
 
 
+def _mistakes(site: Site) -> Iterator[Mistake]:
+    x, group, right = site.operand().value, site.group, site.value
+    largest, count = group.max(x), group.count
+
+    def summing(shift: Amount, stray: Amount = 0.0, kept: int | None = None) -> Value:
+        """The step if it sums exp(x - shift) in float32, with a `stray` addend or too few."""
+        exponentials = FLOAT32.round(np.exp(x - shift)).astype(np.float64)
+        found: Array = FLOAT32.round(group.sum(exponentials)).astype(np.float64) + stray
+        if kept is not None:
+            found = group.sum(exponentials * (group.places() < kept))
+        if site.part.applies("logsumexp"):
+            return right.mistaken_for(shift + np.log(found))
+        if site.part.applies("log_softmax"):
+            return right.mistaken_for(x - (shift + np.log(found)))
+        value = exponentials / found
+        # Exponentials that are subnormal have few bits left.
+        coarse = Term("subnormals", np.nan_to_num(2 * FLOAT32.smallest_subnormal * count / found))
+        terms = scaled(right.terms, np.fmax(np.nan_to_num(value / right.value, posinf=1), 1))
+        return right.mistaken_for(value).but(terms=(*terms, coarse))
+
+    def with_zeros(lanes: int) -> Value:
+        return summing(shift := np.maximum(largest, 0), lanes * np.exp(-shift))
+
+    for name, compute in {
+        # This one claims less, so it comes first and is named where both fit.
+        "the maximum starts at zero": site.giving(with_zeros, 0),
+        "the maximum is not subtracted before exp": site.giving(summing, 0),
+    }.items():
+        yield Mistake(Code.OVERFLOW, name, _SHIFT_FIX, compute, in_sums=True)
+    name = "the tail is not masked: zeros enter the sum of exponentials"
+    yield from idle_lanes(name, count, partial(site.giving, with_zeros))
+    name = "the tail is masked too early: each idle lane adds exp(0)"
+    yield from idle_lanes(name, count, partial(site.giving, summing, largest))
+    keeping = partial(site.giving, summing, largest, 0.0)
+    yield from lost_elements("the sum of exponentials", count, keeping)
+
+
+_declare = partial(declare, family="exponentials", dangers=_DANGERS, mistakes=_mistakes)
+_LOST_MAXIMUM = Confusion("the maximum is not added back", "out - max(v)")
+_LOST_LOGARITHM = Confusion("{step} lacks the logarithm of the sum", "v - max(v)")
+_LOST_SUM = Confusion("{step} is not divided by the sum", "exp(v - max(v))")
+
+
+@_declare(
+    "logsumexp",
+    "g * exp(v - out)",
+    kind="reduces",
+    extreme_at_ends=True,
+    confusions=[_LOST_MAXIMUM],
+)
 def logsumexp(value: Value, group: Reduction) -> Value:
     found = _Exponentials(value, group)
-    terms = (*found.with_stored_logarithm(value), *value.roundings(1, 0, found.size))
+    terms = (*found.common_terms, found.stored_logarithm, *value.roundings(1, 0, found.size))
     facts = {"size": found.size, "judged": found.judged, "per_element": False}
     return value.giving(found.logarithm, terms, **facts)
 
 
+@_declare("log_softmax", "g - exp(out) * sum(g)", kind="group", confusions=[_LOST_LOGARITHM])
 def log_softmax(value: Value, group: Reduction) -> Value:
     found = _Exponentials(value, group)
     # The distance from the maximum may be stored before the logarithm is subtracted.
     stored = value.roundings(0, 1, found.distance)
-    terms = (*found.with_stored_logarithm(value), *found.own_terms, *stored)
+    terms = (*found.common_terms, found.stored_logarithm, *found.own_terms, *stored)
     facts = finite_size(found.share) | {"magnitude": np.maximum(found.distance, found.log_sum)}
     return value.giving(found.share, terms, judged=found.judged, **facts)
 
 
+@_declare("softmax", "out * (g - sum(g * out))", kind="group", confusions=[_LOST_SUM])
 def softmax(value: Value, group: Reduction) -> Value:
     found, arithmetic = _Exponentials(value, group), value.arithmetic
     roundings = exp_roundings(arithmetic, found.distance) + 4 + arithmetic.division_excess
@@ -99,86 +146,3 @@ def softmax(value: Value, group: Reduction) -> Value:
     highest = np.exp(np.minimum(found.share + total(relative, result), _LARGEST_EXPONENT))
     terms = (*scaled(relative, highest), Term(UNDERFLOW, 2 * arithmetic.storage_underflow))
     return value.giving(result, terms, absolute=result, judged=found.judged, non_negative=True)
-
-
-class _Sum(NamedTuple):
-    shift: Amount
-    exponentials: Array  # of x less the shift
-    total: Array
-
-
-def _mistakes(site: Site) -> Iterator[Mistake]:
-    x, group = site.operand().value, site.group
-
-    def shifted_by(shift: Amount) -> _Sum:
-        exponentials = FLOAT32.round(np.exp(x - shift)).astype(np.float64)
-        return _Sum(shift, exponentials, FLOAT32.round(group.sum(exponentials)).astype(np.float64))
-
-    def with_zeros(lanes: int) -> _Sum:
-        found = shifted_by(np.maximum(group.max(x), 0))
-        return found._replace(total=found.total + lanes * np.exp(-found.shift))
-
-    def with_ones(lanes: int) -> _Sum:
-        found = shifted_by(group.max(x))
-        return found._replace(total=found.total + lanes)
-
-    def first(kept: int) -> _Sum:
-        found = shifted_by(group.max(x))
-        return found._replace(total=group.sum(found.exponentials * (group.places() < kept)))
-
-    def using(summed: Callable[[int], _Sum], number: int) -> Computation:
-        return site.giving(lambda: _from_sum(site, summed(number)))
-
-    for name, compute in {
-        # This one claims less, so it comes first and is named where both fit.
-        "the maximum starts at zero": using(with_zeros, 0),
-        "the maximum is not subtracted before exp": using(shifted_by, 0),
-    }.items():
-        yield Mistake(Code.OVERFLOW, name, _SHIFT_FIX, compute, in_sums=True)
-    for name, padded in {
-        "the tail is not masked: zeros enter the sum of exponentials": with_zeros,
-        "the tail is masked too early: each idle lane adds exp(0)": with_ones,
-    }.items():
-        yield from idle_lanes(name, group.count, partial(using, padded))
-    yield from lost_elements("the sum of exponentials", group.count, partial(using, first))
-
-
-def _from_sum(site: Site, found: _Sum) -> Value:
-    """What the step gives with a wrong sum of exponentials."""
-    right, logarithm = site.value, found.shift + np.log(found.total)
-    if site.part.applies("logsumexp"):
-        return right.mistaken_for(logarithm)
-    if site.part.applies("log_softmax"):
-        return right.mistaken_for(site.operand().value - logarithm)
-    value = found.exponentials / found.total
-    # Exponentials that are subnormal have few bits left.
-    coarse = np.nan_to_num(2 * FLOAT32.smallest_subnormal * site.group.count / found.total)
-    terms = scaled(right.terms, np.fmax(np.nan_to_num(value / right.value, posinf=1), 1))
-    return replace(right.mistaken_for(value), terms=(*terms, Term("subnormals", coarse)))
-
-
-_primitive = partial(Primitive, family="exponentials", dangers=_DANGERS, mistakes=_mistakes)
-PRIMITIVES = (
-    _primitive(
-        "logsumexp",
-        logsumexp,
-        ["g * exp(v - out)"],
-        kind="reduces",
-        extreme_at_ends=True,
-        confusions=[Confusion(Code.FORMULA, "the maximum is not added back", "out - max(v)")],
-    ),
-    _primitive(
-        "softmax",
-        softmax,
-        ["out * (g - sum(g * out))"],
-        kind="group",
-        confusions=[Confusion(Code.FORMULA, "{step} is not divided by the sum", "exp(v - max(v))")],
-    ),
-    _primitive(
-        "log_softmax",
-        log_softmax,
-        ["g - exp(out) * sum(g)"],
-        kind="group",
-        confusions=[Confusion(Code.FORMULA, "{step} lacks the logarithm of the sum", "v - max(v)")],
-    ),
-)

@@ -2,19 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
-from normcheck._bounds.estimate import Amount, Term, scaled
 from normcheck._bounds.real_roundings import argument
-from normcheck._bounds.values import STORED_WITHIN, Value
+from normcheck._bounds.reduction import Amount
+from normcheck._bounds.values import STORED_WITHIN, Term, Value, scaled
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
-from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.expression import Confusion, Rule, acting_as, declare
 from normcheck._formula.primitives.arithmetic import multiply, negative
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
@@ -30,12 +29,40 @@ _ROOT_OF_2_BY_PI, _GELU_CUBIC = math.sqrt(2 / math.pi), 0.044715
 _STEEPEST_SILU = 1.1
 _SILU_CURVATURE = 0.5  # at 0; it falls off like (2 + |v|) exp(-|v|)
 _RELAXED_EXP = 3  # the roundings of the sigmoid that an exp good to 3 + 2|v| ulp adds
+_GELU_TANH = f"tanh({_ROOT_OF_2_BY_PI} * (v + {_GELU_CUBIC} * (v * v * v)))"
+_ACTIVATIONS = {
+    "a plain relu": "relu(v)",
+    "relu6": "clamp(v, 0, 6)",
+    "leaky_relu with a slope of 0.01": "leaky_relu(v, 0.01)",
+    **{name: f"{name}(v)" for name in ("silu", "gelu", "sigmoid", "tanh")},
+}
 
 
+def _function(
+    name: str, gradient: str, dangers: Sequence[float], *confusions: tuple[str, str]
+) -> Callable[[Rule], Rule]:
+    """Declare a function that only rises or falls on each side of zero."""
+    wrong = [Confusion(*each) for each in (*confusions, (f"the {name} of {{v}} is left out", "v"))]
+    return declare(name, gradient, dangers=dangers, extreme_at_ends=True, confusions=wrong)
+
+
+def _activation(
+    name: str, gradient: str, *confusions: tuple[str, str], **facts: Any
+) -> Callable[[Rule], Rule]:
+    """Declare an activation. Beside its own `confusions`, it may be taken for any usual one."""
+    others = ((f"{{step}} acts as {other}", text) for other, text in _ACTIVATIONS.items())
+    pairs = [("{step} is not applied", "v"), *confusions, *others]
+    wrong = [Confusion(*pair, Code.ACTIVATION) for pair in pairs]
+    usual = {"dangers": _BEYOND_EXP, "extreme_at_ends": True}
+    return declare(name, gradient, family="activation", confusions=wrong, **usual | facts)
+
+
+@_function("abs", "g * (step(v) - step(-v))", dangers=())
 def absolute(value: Value) -> Value:
-    return replace(negative(value), value=np.abs(value.value), non_negative=True)
+    return negative(value).but(value=np.abs(value.value), non_negative=True)
 
 
+@_function("sqrt", "g / (2 * out)", _POSITIVE, ("{step} acts as rsqrt", "rsqrt(v)"))
 def sqrt(value: Value) -> Value:
     v = argument(value)
     root = np.sqrt(v.value)
@@ -44,12 +71,20 @@ def sqrt(value: Value) -> Value:
     return _mapped(v, root, slope, "root", _root_roundings(v), judged=_sign_is_known(v))
 
 
+@_function(
+    "rsqrt",
+    "-(g * 0.5 * (out * out * out))",
+    _POSITIVE,
+    ("{step} acts as sqrt", "sqrt(v)"),
+    ("{step} lacks the root", "1 / v"),
+)
 def rsqrt(value: Value) -> Value:
     v = argument(value)
     slope, judged = _least(v) ** -1.5 / 2, _sign_is_known(v) & (_least(v) != 0)
     return _mapped(v, v.value**-0.5, slope, "root", _root_roundings(v) - 1, judged=judged)
 
 
+@_function("exp", "g * out", _BEYOND_WIDE_EXP, ("{step} has the base 2", "exp2(v)"))
 def exp(value: Value) -> Value:
     v = argument(value)
     result, slope = np.exp(v.value), np.exp(v.value + v.error)
@@ -63,6 +98,7 @@ def exp_roundings(arithmetic: Arithmetic, size: Array) -> Array:
     return np.asarray(6 + approximation + (4 if arithmetic.relaxed else 2) * size)
 
 
+@_function("log", "g / v", _POSITIVE, ("{step} has the base 2", f"log(v) / {math.log(2)}"))
 def log(value: Value) -> Value:
     v = argument(value)
     judged = _sign_is_known(v) & (_least(v) != 0)
@@ -71,18 +107,29 @@ def log(value: Value) -> Value:
     )
 
 
+@_activation("tanh", "g * (1 - out * out)")
 def tanh(value: Value) -> Value:
     return _bounded(value, np.tanh, lambda x: np.cosh(x) ** -2, "tanh", 3, 8)
 
 
+@_function("erf", f"g * {2 / math.sqrt(math.pi)} * exp(-(v * v))", _BEYOND_EXP)
 def erf(value: Value) -> Value:
     return _bounded(value, _erf, lambda x: 2 / math.sqrt(math.pi) * np.exp(-x * x), "erf", 3, 10)
 
 
+@_activation("sigmoid", "g * (out * (1 - out))")
 def sigmoid(value: Value) -> Value:
     return _bounded(value, _logistic, lambda x: np.cosh(x / 2) ** -2 / 4, "sigmoid", 7, 4)
 
 
+@_activation(
+    "gelu",
+    f"g * (0.5 + 0.5 * erf(v * {math.sqrt(0.5)})"
+    f" + v * {1 / math.sqrt(2 * math.pi)} * exp(-(0.5 * v * v)))",
+    ("{step} is the approximation by tanh", "gelu_tanh(v)"),
+    ("{step} is the approximation by sigmoid", "v * sigmoid(1.702 * v)"),
+    extreme_at_ends=False,  # it has a dip below zero, as silu has
+)
 def gelu(value: Value) -> Value:
     def normal(x: Array) -> Array:
         return np.asarray((1 + _erf(x / math.sqrt(2))) / 2)
@@ -90,9 +137,15 @@ def gelu(value: Value) -> Value:
     def density(x: Array) -> Array:
         return np.asarray(np.exp(-x * x / 2) / math.sqrt(2 * math.pi))
 
-    return replace(multiply(value, _bounded(value, normal, density, "erf", 7, 8)), factors=())
+    return multiply(value, _bounded(value, normal, density, "erf", 7, 8)).but(factors=())
 
 
+@_activation(
+    "gelu_tanh",
+    f"g * (0.5 + 0.5 * {_GELU_TANH} + 0.5 * v * (1 - {_GELU_TANH} * {_GELU_TANH})"
+    f" * ({_ROOT_OF_2_BY_PI} * (1 + {3 * _GELU_CUBIC} * (v * v))))",
+    extreme_at_ends=False,
+)
 def gelu_tanh(value: Value) -> Value:
     """The approximation by tanh. Its cubic is computed in the accumulator, as torch does it."""
 
@@ -106,17 +159,26 @@ def gelu_tanh(value: Value) -> Value:
         steepness = _ROOT_OF_2_BY_PI * (1 + 3 * _GELU_CUBIC * x * x)
         return np.asarray(steepness / 2 * np.cosh(inner(x)) ** -2)
 
-    return replace(multiply(value, _bounded(value, gate, slope, "tanh", 7, 12)), factors=())
+    return multiply(value, _bounded(value, gate, slope, "tanh", 7, 12)).but(factors=())
 
 
+@_activation("softplus", "g * sigmoid(v)", ("{step} overflows in exp", "log(1 + exp(v))"))
 def softplus(value: Value) -> Value:
     """The absolute error admits log(1 + exp(v)), and the last term a switch to v above 20."""
     v = argument(value)
     found = _mapped(v, np.logaddexp(0, v.value), _logistic(v.value + v.error), "log", 16, 16)
     switch = Term("the switch to v", 1.0, np.where(v.value > 19, np.exp(-v.value), 0.0))
-    return replace(found.plus(switch), magnitude=np.maximum(v.magnitude, found.absolute))
+    return found.plus(switch).but(magnitude=np.maximum(v.magnitude, found.absolute))
 
 
+@declare(
+    "pow",
+    "g * (w * pow(v, w - 1))",
+    "where(out == 0, 0, g * (out * log(v)))",
+    tensors=2,
+    dangers=_POSITIVE,
+    confusions=[Confusion("the exponent of {step} is left out", "v")],
+)
 def power(base: Value, exponent: Value) -> Value:
     """A kernel may compute exp(w * log(v)). The result is extreme at the corners of both ranges."""
     v, w = argument(base), argument(exponent)
@@ -134,14 +196,25 @@ def power(base: Value, exponent: Value) -> Value:
     return found.plus(Term("error of the operands", 1.0, moved), own, found.underflow)
 
 
-def wave(function: np.ufunc, derivative: np.ufunc, value: Value) -> Value:
-    """sin or cos. Reducing the argument may cost a rounding of it, as on a GPU's fast path."""
+@declare("sin", "g * cos(v)", dangers=_FAR_ANGLES, confusions=[acting_as("cos")])
+def sin(value: Value) -> Value:
+    return _wave(np.sin, np.cos, value)
+
+
+@declare("cos", "-(g * sin(v))", dangers=_FAR_ANGLES, confusions=[acting_as("sin")])
+def cos(value: Value) -> Value:
+    return _wave(np.cos, np.sin, value)
+
+
+def _wave(function: np.ufunc, derivative: np.ufunc, value: Value) -> Value:
+    """Reducing the argument may cost a rounding of it, as on a GPU's fast path."""
     v = argument(value)
     slope = np.minimum(np.abs(derivative(v.value)) + v.error, 1)
     found = _mapped(v, function(v.value), slope, "sine", 4, 8, non_negative=False, magnitude=1.0)
     return found.plus(Term("reduction of the argument", 2 * v.arithmetic.unit, v.absolute))
 
 
+@_activation("silu", "g * (sigmoid(v) + v * sigmoid(v) * (1 - sigmoid(v)))", extreme_at_ends=False)
 def silu(value: Value) -> Value:
     v, arithmetic = argument(value), value.arithmetic
     gate = _logistic(v.value)
@@ -164,6 +237,14 @@ def silu(value: Value) -> Value:
     )
 
 
+@_activation(
+    "clamp",
+    "g * (step(v - low) * step(high - v))",
+    ("{step} lacks its lower limit", "minimum(v, high)"),
+    ("{step} lacks its upper limit", "maximum(v, low)"),
+    numbers=["low", "high"],
+    dangers=_BEYOND_KINKS,
+)
 def clamp(value: Value, low: float, high: float) -> Value:
     """What is safely beyond a limit must be exact."""
     v = argument(value)
@@ -173,10 +254,14 @@ def clamp(value: Value, low: float, high: float) -> Value:
     return _activated(v, result, slope, is_rounded=True, non_negative=low >= 0)
 
 
+@_activation("relu", "g * step(v)", dangers=_BEYOND_KINKS)
 def relu(value: Value) -> Value:
     return clamp(value, 0.0, math.inf)
 
 
+@_activation(
+    "leaky_relu", "g * (step(v) + slope * step(-v))", numbers=["slope"], dangers=_BEYOND_KINKS
+)
 def leaky_relu(value: Value, leak: float) -> Value:
     v = argument(value)
     slope = np.where(v.value + 2 * v.error < 0, abs(leak), max(1.0, abs(leak)))
@@ -186,6 +271,7 @@ def leaky_relu(value: Value, leak: float) -> Value:
     return found.plus(leaked, found.underflow)
 
 
+@declare("step", is_internal=True)
 def step(value: Value) -> Value:
     """The slope of relu. Where the argument may lie on either side of zero, both are right."""
     v = argument(value)
@@ -261,133 +347,3 @@ def _sign_is_known(v: Value) -> Array | bool:
 
 def _root_roundings(like: Value) -> float:
     return like.arithmetic.root_error / like.arithmetic.unit
-
-
-_ACTIVATIONS = {
-    "a plain relu": "relu(v)",
-    "relu6": "clamp(v, 0, 6)",
-    "leaky_relu with a slope of 0.01": "leaky_relu(v, 0.01)",
-    **{name: f"{name}(v)" for name in ("silu", "gelu", "sigmoid", "tanh")},
-}
-
-
-def _function(
-    name: str,
-    bound: Callable[..., Value],
-    gradient: str,
-    *confusions: tuple[str, str],
-    dangers: Sequence[float] = (),
-) -> Primitive:
-    wrong = [*confusions, (f"the {name} of {{v}} is left out", "v")]
-    found = [Confusion(Code.FORMULA, *each) for each in wrong]
-    return Primitive(
-        name, bound, [gradient], extreme_at_ends=True, dangers=dangers, confusions=found
-    )
-
-
-def _activation(
-    name: str,
-    bound: Callable[..., Value],
-    gradients: Sequence[str],
-    *confusions: tuple[str, str],
-    numbers: Sequence[str] = (),
-    dangers: Sequence[float] = _BEYOND_EXP,
-) -> Primitive:
-    others = ((f"{{step}} acts as {other}", text) for other, text in _ACTIVATIONS.items())
-    wrong = [("{step} is not applied", "v"), *confusions, *others]
-    return Primitive(
-        name,
-        bound,
-        gradients,
-        numbers=numbers,
-        family="activation",
-        dangers=dangers,
-        extreme_at_ends=name not in ("silu", "gelu", "gelu_tanh"),  # these have a dip below zero
-        confusions=[Confusion(Code.ACTIVATION, *each) for each in wrong],
-    )
-
-
-def _wave(name: str, function: np.ufunc, slope: np.ufunc, gradient: str, other: str) -> Primitive:
-    swapped = Confusion(Code.FORMULA, f"{{step}} acts as {other}", f"{other}(v)")
-    bound = partial(wave, function, slope)
-    return Primitive(name, bound, [gradient], dangers=_FAR_ANGLES, confusions=[swapped])
-
-
-_GELU_TANH = f"tanh({_ROOT_OF_2_BY_PI} * (v + {_GELU_CUBIC} * (v * v * v)))"
-PRIMITIVES = (
-    _function("abs", absolute, "g * (step(v) - step(-v))"),
-    _function(
-        "sqrt", sqrt, "g / (2 * out)", ("{step} acts as rsqrt", "rsqrt(v)"), dangers=_POSITIVE
-    ),
-    _function(
-        "rsqrt",
-        rsqrt,
-        "-(g * 0.5 * (out * out * out))",
-        ("{step} acts as sqrt", "sqrt(v)"),
-        ("{step} lacks the root", "1 / v"),
-        dangers=_POSITIVE,
-    ),
-    _function(
-        "exp",
-        exp,
-        "g * out",
-        ("{step} has the base 2", f"exp(v * {math.log(2)})"),
-        dangers=_BEYOND_WIDE_EXP,
-    ),
-    _function(
-        "log", log, "g / v", ("{step} has the base 2", f"log(v) / {math.log(2)}"), dangers=_POSITIVE
-    ),
-    _function("erf", erf, f"g * {2 / math.sqrt(math.pi)} * exp(-(v * v))", dangers=_BEYOND_EXP),
-    _activation("tanh", tanh, ["g * (1 - out * out)"]),
-    _activation("sigmoid", sigmoid, ["g * (out * (1 - out))"]),
-    _activation("silu", silu, ["g * (sigmoid(v) + v * sigmoid(v) * (1 - sigmoid(v)))"]),
-    _activation(
-        "gelu",
-        gelu,
-        [
-            f"g * (0.5 + 0.5 * erf(v * {math.sqrt(0.5)})"
-            f" + v * {1 / math.sqrt(2 * math.pi)} * exp(-(0.5 * v * v)))"
-        ],
-        ("{step} is the approximation by tanh", "gelu_tanh(v)"),
-        ("{step} is the approximation by sigmoid", "v * sigmoid(1.702 * v)"),
-    ),
-    _activation(
-        "gelu_tanh",
-        gelu_tanh,
-        [
-            f"g * (0.5 + 0.5 * {_GELU_TANH} + 0.5 * v * (1 - {_GELU_TANH} * {_GELU_TANH})"
-            f" * ({_ROOT_OF_2_BY_PI} * (1 + {3 * _GELU_CUBIC} * (v * v))))"
-        ],
-    ),
-    _activation(
-        "softplus", softplus, ["g * sigmoid(v)"], ("{step} overflows in exp", "log(1 + exp(v))")
-    ),
-    _activation("relu", relu, ["g * step(v)"], dangers=_BEYOND_KINKS),
-    _activation(
-        "clamp",
-        clamp,
-        ["g * (step(v - low) * step(high - v))"],
-        ("{step} lacks its lower limit", "minimum(v, high)"),
-        ("{step} lacks its upper limit", "maximum(v, low)"),
-        numbers=("low", "high"),
-        dangers=_BEYOND_KINKS,
-    ),
-    _activation(
-        "leaky_relu",
-        leaky_relu,
-        ["g * (step(v) + slope * step(-v))"],
-        numbers=("slope",),
-        dangers=_BEYOND_KINKS,
-    ),
-    _wave("sin", np.sin, np.cos, "g * cos(v)", other="cos"),
-    _wave("cos", np.cos, np.sin, "-(g * sin(v))", other="sin"),
-    Primitive(
-        "pow",
-        power,
-        ["g * (w * pow(v, w - 1))", "where(out == 0, 0, g * (out * log(v)))"],
-        tensors=2,
-        dangers=_POSITIVE,
-        confusions=[Confusion(Code.FORMULA, "the exponent of {step} is left out", "v")],
-    ),
-    Primitive("step", step, is_internal=True),
-)

@@ -8,28 +8,24 @@ where each one has gone, and so where its gradient has to return.
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount, Term
-from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.values import Value, whole_numbers
+from normcheck._bounds.reduction import Amount, Reduction
+from normcheck._bounds.values import Term, Value, whole_numbers
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
-from normcheck._formula.evaluation import BROADCAST_AS, Mistake, Site
-from normcheck._formula.expression import Confusion, Primitive, parts_of
+from normcheck._formula.evaluation import Mistake, Site
+from normcheck._formula.expression import Confusion, declare, parts_of
 
 
 def rearranged(move: Callable[..., Array], *values: Value) -> Value:
     """The value whose elements `move` takes from those of `values`."""
 
     def moved(amounts: Sequence[Amount | bool]) -> Array:
-        return move(
-            *(np.broadcast_to(a, v.value.shape) for a, v in zip(amounts, values, strict=True))
-        )
+        return move(*map(np.broadcast_to, amounts, [value.value.shape for value in values]))
 
     def of_all(field: str) -> list[Any]:
         return [getattr(value, field) for value in values]
@@ -49,8 +45,7 @@ def rearranged(move: Callable[..., Array], *values: Value) -> Value:
 def _slice(v: Array, start: float, stop: float, step: float, axis: int) -> Array:
     """An end that is left open is an infinity."""
     first, last = (int(min(max(end, -sys.maxsize), sys.maxsize)) for end in (start, stop))
-    index: Any = (slice(None),) * axis + (slice(first, last, int(step)),)
-    return np.asarray(v[index])
+    return v[*[slice(None)] * axis, first : last : int(step)]
 
 
 def _chunk(v: Array, count: float, place: float, axis: int) -> Array:
@@ -94,8 +89,8 @@ class Movement:
         for index in (each for each in operands[self.sources :] if isinstance(each, Value)):
             is_known = index.is_whole | (index.error == 0)
             is_valid = is_known & (index.value >= 0) & (index.value < values[0].value.shape[axis])
-            found = replace(found, judged=found.judged & index.judged & is_valid)
-        return replace(found, per_element=found.per_element and found.value.shape[axis] > 1)
+            found = found.but(judged=found.judged & index.judged & is_valid)
+        return found.but(per_element=found.per_element and found.value.shape[axis] > 1)
 
     def gradient(self, g: Value, *operands: Any) -> Value:
         """Each element of one source gets the sum of `g` over the places that it has gone to.
@@ -116,26 +111,28 @@ class Movement:
             weights = np.broadcast_to(amount, result).ravel()
             return np.bincount(origins, weights, size + 1)[:size].reshape(shape)
 
-        found = rearranged(returned, replace(g, judged=True))
-        found = replace(found, judged=returned(np.logical_not(g.judged)) == 0, per_element=False)
+        found = rearranged(returned, g.but(judged=True))
+        found = found.but(judged=returned(np.logical_not(g.judged)) == 0, per_element=False)
         if self.function is not _gather and self.function is not _expand:
             return found
         # Where an element has gone to several places, a kernel may add in the half type.
         additions = np.maximum(returned(g.nonzero) - 1, 0) * found.size
         terms = (*found.terms, *g.roundings(2, 2, additions))
-        return replace(found, terms=terms, absolute=np.abs(found.value))
+        return found.but(terms=terms, absolute=np.abs(found.value))
 
     def _bind(self, operands: Sequence[Any]) -> tuple[Callable[..., Array], Sequence[Value], int]:
         *others, group = operands[self.sources :]
         others = [each.value if isinstance(each, Value) else each for each in others]
         axis = group.positions[-1]
-
-        def move(*arrays: Array) -> Array:
-            return self.function(*arrays, *others, axis)
-
-        return move, operands[: self.sources], axis
+        return lambda *arrays: self.function(*arrays, *others, axis), operands[: self.sources], axis
 
 
+@declare("broadcast_as", tensors=2, kind="choice", is_internal=True)
+def broadcast_as(value: Value, like: Value) -> Value:
+    return value.spread(like.value.shape)
+
+
+@declare("places", kind="moves", is_internal=True)
 def places(like: Value, group: Reduction) -> Value:
     """The place of each element along the axis, from 0."""
     axis, shape = group.positions[-1], like.value.shape
@@ -146,52 +143,36 @@ def places(like: Value, group: Reduction) -> Value:
 
 def _mistakes(site: Site) -> Iterator[Mistake]:
     evaluation, step, axis = site.evaluation, site.part, site.group.positions[-1]
+
+    def shifted(shift: int) -> Value:
+        source = rearranged(partial(np.roll, shift=shift, axis=axis), site.operand())
+        return evaluation.apply(step, source, *map(evaluation.value, step.tensors[1:]))
+
     for shift, word in ((-1, "late"), (1, "early")):
-
-        def shifted(shift: int = shift) -> Value:
-            source = rearranged(partial(np.roll, shift=shift, axis=axis), site.operand())
-            return evaluation.apply(step, source, *map(evaluation.value, step.tensors[1:]))
-
         name = f"{site.text} reads one place too {word}"
-        yield Mistake(Code.FORMULA, name, "", site.giving(shifted))
+        yield Mistake(Code.FORMULA, name, "", site.giving(shifted, shift))
     for other in parts_of(evaluation.formulas.values()):
         if other == step:
             break
         is_sibling = other.head is step.head and other.operands[0] == step.operands[0]
         if is_sibling and evaluation.value(other).value.shape == site.value.value.shape:
-            swapped = evaluation.changed({step: other, other: step})
             name = f"{site.text} and {other} are swapped"
-            yield Mistake(Code.FORMULA, name, "", swapped.outputs)
+            yield Mistake(Code.FORMULA, name, "", evaluation.written({step: other, other: step}))
 
 
-def _movement(
-    name: str, movement: Movement, tensors: int = 1, numbers: Sequence[str] = (), **facts: Any
-) -> tuple[Primitive, Primitive]:
-    """The primitive, and that of its gradient."""
-    operands = ", ".join([*"vw"[:tensors], *numbers])
-    rules = [f"{name}_gradient(g, {operands}, {source})" for source in range(movement.sources)]
-    moving = partial(Primitive, kind="moves")
-    return (
-        moving(name, movement, rules, tensors, numbers, **facts),
-        moving(
-            f"{name}_gradient",
-            movement.gradient,
-            (),
-            tensors + 1,
-            [*numbers, "of"],
-            is_internal=True,
-        ),
-    )
+def _declare(name: str, movement: Movement, *numbers: str, tensors: int = 1, **facts: Any) -> None:
+    """Declare a movement, and the primitive that is its gradient."""
+    operands, back = ", ".join([*"vw"[:tensors], *numbers]), f"{name}_gradient"
+    rules = [f"{back}(g, {operands}, {source})" for source in range(movement.sources)]
+    moving = partial(declare, kind="moves")
+    moving(name, *rules, tensors=tensors, numbers=numbers, **facts)(movement)
+    moving(back, tensors=tensors + 1, numbers=[*numbers, "of"], is_internal=True)(movement.gradient)
 
 
-_SWAPPED = Confusion(Code.FORMULA, "the parts of {step} are in the other order", "cat([w, v])")
-PRIMITIVES = (
-    *_movement("slice", Movement(_slice), numbers=["start", "stop", "step"], mistakes=_mistakes),
-    *_movement("chunk", Movement(_chunk), numbers=["count", "place"], mistakes=_mistakes),
-    *_movement("select", Movement(_select), numbers=["index"], mistakes=_mistakes),
-    *_movement("gather", Movement(_gather), tensors=2, mistakes=_mistakes),
-    *_movement("cat", Movement(_cat, sources=2), tensors=2, confusions=[_SWAPPED]),
-    *_movement("expand", Movement(_expand), numbers=["length"]),
-    Primitive("places", places, kind="moves", is_internal=True),
-    BROADCAST_AS,
-)
+_SWAPPED = Confusion("the parts of {step} are in the other order", "cat([w, v])")
+_declare("slice", Movement(_slice), "start", "stop", "step", mistakes=_mistakes)
+_declare("chunk", Movement(_chunk), "count", "place", mistakes=_mistakes)
+_declare("select", Movement(_select), "index", mistakes=_mistakes)
+_declare("gather", Movement(_gather), tensors=2, mistakes=_mistakes)
+_declare("cat", Movement(_cat, sources=2), tensors=2, confusions=[_SWAPPED])
+_declare("expand", Movement(_expand), "length")

@@ -1,53 +1,36 @@
-"""The mistakes that people make in a norm: in its epsilon, its statistics, its sums and types."""
+"""The mistakes that people make in a norm, in its gradient, and in the statistics that it saves."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount
-from normcheck._bounds.moments import Moments
-from normcheck._bounds.normalized import Norm, Normalized, root_of_sum
-from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.values import normalized_value
+from normcheck._bounds.norms import Normalized, root_of_sum
+from normcheck._bounds.reduction import Amount, Reduction
+from normcheck._bounds.values import Term, Value, normalized_value
 from normcheck._core.dtypes import FLOAT16, FLOAT32, Array, DType
 from normcheck._core.findings import Code
-from normcheck._formula.evaluation import Computation, Mistake, Site
-from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
+from normcheck._formula.evaluation import Computation, Mistake, Outputs, Site
+from normcheck._formula.primitives.sums import idle_lanes, lost_elements
 
-USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
-EPSILON_FIX = "Use the case's epsilon, or state yours in the spec."
+_USUAL_EPSILONS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-8, 1e-12)
 ONE_PASS_FIX = "Subtract the mean before squaring (two passes), or use Welford's update."
-HALF_FIX = "Keep sums, mean, variance and rstd in float32."
+_HALF_FIX = "Keep sums, mean, variance and rstd in float32."
 OVERFLOW_FIX = "Convert to float32 before squaring, summing or counting."
 _GROUP_FIX = "Take each group's statistics from exactly its own elements."
 _INTEGER_FIX = "Sum codes and their squares in 64 bits, or in blocks that cannot overflow."
+_RSTD_FIX = "Save the factor that the kernel multiplies by: 1 / sqrt(variance + epsilon)."
+_MEAN_FIX = "Save the mean that the kernel subtracts."
 
 
-@dataclass(frozen=True)
 class NormSite:
     """A norm in a formula. Each `with_` method gives the norm with one of its steps changed."""
 
-    site: Site
-
-    @cached_property
-    def right(self) -> Normalized:
-        assert self.site.value.normalized is not None
-        return self.site.value.normalized
-
-    @property
-    def norm(self) -> Norm:
-        return self.right.norm
-
-    @property
-    def moments(self) -> Moments:
-        return self.right.moments
-
-    @property
-    def x(self) -> Array:
-        return self.moments.operand.x
+    def __init__(self, site: Site) -> None:
+        self.site, self.right = site, site.value.as_norm
+        self.norm, self.moments, self.x = self.right.norm, self.right.moments, self.right.moments.x
 
     def outputs(self, wrong: Callable[..., Normalized], *arguments: Any) -> Computation:
         """The op's outputs if the norm is `wrong(*arguments)`."""
@@ -71,33 +54,30 @@ class NormSite:
     def with_rstd(self, rstd: Array) -> Normalized:
         return replace(self.right, rstd=rstd)
 
-    def other_epsilon(self, epsilon: float) -> Mistake:
-        return Mistake(
-            Code.EPSILON,
-            f"epsilon is fixed at {epsilon:g}",
-            EPSILON_FIX,
-            self.outputs(self.with_epsilon, epsilon),
-            f"behaves as epsilon = {epsilon:g} where the case says {self.norm.epsilon:g}",
-        )
 
-
-def mistakes(site: Site) -> Iterator[Mistake]:
+def in_norm(site: Site) -> Iterator[Mistake]:
     """The more specific ones come first."""
     at = NormSite(site)
-    if not at.norm.measures:
-        yield from _own_statistics(at)
-    else:
-        yield from _in_sums(_integer_overflows(at))
-    yield from _epsilon(at)
-    yield from _formula(at)
-    yield from _other_group(at)
     if at.norm.measures:
-        for family in (_sums, _other_axes, _tails, _precision):
-            yield from _in_sums(family(at))
+        yield from (replace(mistake, in_sums=True) for mistake in _integer_overflows(at))
+    else:
+        name = "the batch's own statistics replace the given ones"
+        fix = "Normalize each channel with its given mean and var."
+        yield Mistake(Code.WRONG_STATISTICS, name, fix, at.outputs(at.with_group, at.norm.group))
+    for family in (_epsilon, _formula, _other_group):
+        yield from family(at)
+    for family in (_sums, _other_axes, _tails, _precision) if at.norm.measures else ():
+        yield from (replace(mistake, in_sums=True) for mistake in family(at))
 
 
-def _in_sums(found: Iterator[Mistake]) -> Iterator[Mistake]:
-    return (replace(mistake, in_sums=True) for mistake in found)
+def fixed_epsilons(
+    word: str, own: float, using: Callable[[float], Computation]
+) -> Iterator[Mistake]:
+    """One mistake for each usual value that a kernel may be `using` for the epsilon `word`."""
+    fix = "Use the case's epsilon, or state yours in the spec."
+    for usual in (usual for usual in _USUAL_EPSILONS if usual != own):
+        detail = f"behaves as {word} = {usual:g} where the case says {own:g}"
+        yield Mistake(Code.EPSILON, f"{word} is fixed at {usual:g}", fix, using(usual), detail)
 
 
 def _epsilon(at: NormSite) -> Iterator[Mistake]:
@@ -117,7 +97,7 @@ def _epsilon(at: NormSite) -> Iterator[Mistake]:
         early = at.outputs(at.with_epsilon, epsilon / at.norm.group.count)
         name = "epsilon is added before the sum is divided by n"
         yield Mistake(Code.EPSILON, name, fix, early, in_sums=True)
-    yield from (at.other_epsilon(usual) for usual in USUAL_EPSILONS if usual != epsilon)
+    yield from fixed_epsilons("epsilon", epsilon, partial(at.outputs, at.with_epsilon))
 
 
 def _formula(at: NormSite) -> Iterator[Mistake]:
@@ -149,13 +129,6 @@ def _sums(at: NormSite) -> Iterator[Mistake]:
     wrong["the squares are averaged where they should be summed"] = using(None, variance / count)
     for name, compute in wrong.items():
         yield Mistake(Code.WRONG_STATISTICS, name, "", compute, basic=True)
-
-
-def _own_statistics(at: NormSite) -> Iterator[Mistake]:
-    """The mistake of measuring the statistics, in a norm that is given them."""
-    name = "the batch's own statistics replace the given ones"
-    fix = "Normalize each channel with its given mean and var."
-    yield Mistake(Code.WRONG_STATISTICS, name, fix, at.outputs(at.with_group, at.norm.group))
 
 
 def _other_group(at: NormSite) -> Iterator[Mistake]:
@@ -243,7 +216,9 @@ def _precision(at: NormSite) -> Iterator[Mistake]:
         yield Mistake(Code.ONE_PASS_VARIANCE, name, ONE_PASS_FIX, at.outputs(one_pass))
     if at.norm.centred and dtype.is_half:
         compute = at.outputs(at.with_statistics, _rounded(moments.mean, dtype))
-        yield Mistake(Code.LOW_PRECISION, "the mean is rounded to the half type", HALF_FIX, compute)
+        yield Mistake(
+            Code.LOW_PRECISION, "the mean is rounded to the half type", _HALF_FIX, compute
+        )
     if dtype == FLOAT16:
         compute = at.outputs(squared_in_half)
         yield Mistake(Code.OVERFLOW, "squares overflow float16", OVERFLOW_FIX, compute)
@@ -261,7 +236,7 @@ def _integer_overflows(at: NormSite) -> Iterator[Mistake]:
         mean = (total / count - origin) * scale
         variance = np.maximum(spread, 0) * (scale / count) ** 2
         # Integer sums have no rounding error.
-        exact = replace(at.moments.replaced(mean, variance), variance_error=0 * variance)
+        exact = at.moments.replaced(mean, variance)._replace(variance_error=0 * variance)
         return at.norm.normalize(exact)
 
     # A kernel that centres may sum the codes as they are, or less their zero point.
@@ -277,10 +252,80 @@ def _integer_overflows(at: NormSite) -> Iterator[Mistake]:
                 "n times the sum of squared deviations": (total, wrapped(spread)),
             }.items():
                 if np.any(sums[0] != total) or np.any(sums[1] != spread):
-                    name, compute = f"{what} overflows a {bits}-bit integer", from_sums
-                    yield Mistake(
-                        Code.OVERFLOW, name, _INTEGER_FIX, at.outputs(compute, origin, *sums)
-                    )
+                    name = f"{what} overflows a {bits}-bit integer"
+                    compute = at.outputs(from_sums, origin, *sums)
+                    yield Mistake(Code.OVERFLOW, name, _INTEGER_FIX, compute)
+
+
+def in_gradient(site: Site) -> Iterator[Mistake]:
+    g, normalized, group = site.operand(0).value, site.operand(1).as_norm, site.group
+    dx, xhat, rstd = site.value.value, normalized.value, normalized.rstd
+    centred, mean = normalized.norm.centred, "mean" if normalized.norm.averages else "sum"
+    shift = rstd * group.mean(g)
+    slope = rstd * xhat * group.sum(g * xhat) * normalized.weight_of_products()[0]
+    right = f"rstd * (g{' - mean(g)' * centred} - xhat * {mean}(g * xhat))"
+    fix = f"Use dx = {right}, where g is the gradient that arrives at xhat, such as dy * gamma."
+
+    def mistake(name: str, wrong: Array, basic: bool = False) -> Mistake:
+        return Mistake(Code.GRADIENT, name, fix, site.giving(np.asarray, wrong), basic=basic)
+
+    if centred:
+        yield mistake("dx lacks the term mean(g)", dx + shift, basic=True)
+    else:
+        yield mistake("dx has a mean term", dx - shift)
+    yield mistake(f"dx lacks the term xhat * {mean}(g * xhat)", dx + slope, basic=True)
+    yield mistake("dx treats the statistics as constants", rstd * g)
+    if normalized.norm.averages:
+        fewer = max(group.count - 1, 1)
+        yield mistake("the means in dx are divided by n - 1", dx + (dx - rstd * g) / fewer)
+        yield mistake("the variance's term in dx is divided by n - 1", dx - slope / fewer)
+    yield mistake("dx lacks the factor rstd", dx / rstd, basic=True)
+
+
+def in_saved_rstd(site: Site) -> Iterator[Mistake]:
+    """The mistakes of a kernel that normalizes with the right rstd, but saves another."""
+    at = NormSite(replace(site, part=site.part.operands[0]))
+    right, count = at.right, at.norm.group.count
+    square, root = ("variance", "standard deviation") if at.norm.centred else ("mean square", "RMS")
+
+    def saving(source: Normalized, power: float) -> Value:
+        value = source.rstd**power
+        return site.value.giving(value, (Term("rstd", abs(power) * source.rstd_error, value),))
+
+    bare, wrong = at.with_epsilon(0.0), Code.WRONG_STATISTICS
+    found = {
+        f"rstd holds the {square}": (wrong, bare, -2),
+        f"rstd holds the {square} plus epsilon": (wrong, right, -2),
+        f"rstd holds the {root}, not its reciprocal": (wrong, right, -1),
+        f"rstd holds the {root} without epsilon": (wrong, bare, -1),
+        "the saved rstd lacks the square root": (wrong, right, 2),
+        "the saved rstd lacks epsilon": (Code.EPSILON, bare, 1),
+    }
+    if count > 1:
+        unbiased = at.with_statistics(None, at.moments.variance * count / (count - 1))
+        found["the saved rstd comes from a sum divided by n - 1"] = (Code.BESSEL, unbiased, 1)
+    for name, (code, source, power) in found.items():
+        yield Mistake(code, name, _RSTD_FIX, site.giving(saving, source, power))
+
+
+def in_saved_mean(site: Site) -> Iterator[Mistake]:
+    """The mistakes that change the saved mean alone, and not a running average of it."""
+    outputs, count = site.evaluation.outputs, site.operand().as_norm.norm.group.count
+
+    def times(factor: float) -> Outputs:
+        right = outputs()
+        return right | {"mean": right["mean"].mapped(right["mean"].value * factor, abs(factor))}
+
+    def swapped() -> Outputs:
+        right = outputs()
+        return right | {"mean": right["rstd"], "rstd": right["mean"]}
+
+    mistake = partial(Mistake, Code.WRONG_STATISTICS)
+    if count > 1:
+        yield mistake("mean holds the sum", _MEAN_FIX, partial(times, count))
+    yield mistake("the saved mean is negated", _MEAN_FIX, partial(times, -1))
+    if "rstd" in site.evaluation.formulas:
+        yield mistake("mean and rstd are swapped", "Check the order of the outputs.", swapped)
 
 
 def _wrapped(bits: int, values: Array) -> Array:

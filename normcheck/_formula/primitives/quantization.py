@@ -6,21 +6,19 @@ real value that it gives with the kernel's own scale, so the scale's error is no
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from normcheck._bounds.estimate import Term
 from normcheck._bounds.output import rounding_at
 from normcheck._bounds.real_roundings import argument
 from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.values import Value
+from normcheck._bounds.values import Term, Value, scaled
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Mistake, Site
-from normcheck._formula.expression import Primitive
+from normcheck._formula.expression import declare
 
 _FIX = "Compute scale = max(min(max(abs(v)), upper) / qmax, least), and the codes v / scale."
 _USUAL_QMAX = (127, 128, 224, 240, 448)
@@ -33,19 +31,7 @@ class _Scaling(NamedTuple):
     signed: bool = False  # a mistake: the maximum of the values, not of their sizes
 
     def scale(self, largest: Array) -> Array:
-        scale: Array = np.maximum(np.minimum(largest, self.upper) / self.qmax, self.least)
-        return scale
-
-
-def quantize(value: Value, *operands: Any) -> Value:
-    """What the codes stand for. The operands are qmax, upper, least, and a scale's block."""
-    *numbers, blocks = operands
-    return _quantized(value, _scaling(value, *numbers), blocks)
-
-
-def scale_of(codes: Value) -> Value:
-    assert codes.scale is not None
-    return codes.scale
+        return np.maximum(np.minimum(largest, self.upper) / self.qmax, self.least)
 
 
 def _scaling(like: Value, qmax: float | None, upper: float | None, least: float) -> _Scaling:
@@ -93,7 +79,7 @@ def _quantized(value: Value, scaling: _Scaling, blocks: Reduction) -> Value:
 
 def _mistakes(site: Site) -> Iterator[Mistake]:
     real, blocks, codes = site.operand(), site.group, site.value
-    right = _scaling(real, *map(site.evaluation.number, site.part.operands[1:]))
+    right = _scaling(real, *site.numbers)
     scale, dtype = scale_of(codes), real.arithmetic.case.output_dtype
 
     def with_scaling(scaling: _Scaling, over: Reduction = blocks) -> Value:
@@ -101,16 +87,12 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         own = scale_of(found)
         rounded = dtype.round(found.value / own.value).astype(np.float64) * own.value
         # With one scale for a row, every block has a copy of it.
-        return replace(found, value=rounded, scale=own.spread(scale.value.shape))
+        return found.but(value=rounded, scale=own.spread(scale.value.shape))
 
     def inverted() -> Value:
         gain = scale.value**-2.0
-        found, reciprocal = (
-            codes.mapped(codes.value * gain, gain),
-            scale.mapped(1 / scale.value, gain),
-        )
-        wrong_scale = scale.giving(reciprocal.value, reciprocal.terms)
-        return codes.giving(found.value, found.terms, scale=wrong_scale)
+        reciprocal = scale.giving(1 / scale.value, scaled(scale.terms, gain))
+        return codes.giving(codes.value * gain, scaled(codes.terms, gain), scale=reciprocal)
 
     wrong: dict[str, Callable[[], Value]] = {
         "the maximum is taken without abs": partial(with_scaling, right._replace(signed=True)),
@@ -127,13 +109,21 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         wrong["one scale serves all blocks of a row"] = partial(with_scaling, right, row)
     if dtype.is_integer:
         cut = codes.value - np.sign(codes.value) * scale.value / 2
-        wrong["the codes are rounded towards zero"] = partial(replace, codes, value=cut)
+        wrong["the codes are rounded towards zero"] = partial(codes.but, value=cut)
     for name, compute in wrong.items():
         yield Mistake(Code.QUANTIZATION, name, _FIX, site.giving(compute))
 
 
-_internal = partial(Primitive, is_internal=True)
-PRIMITIVES = (
-    _internal("quantize", quantize, numbers=_Scaling._fields[:3], kind="group", mistakes=_mistakes),
-    _internal("scale_of", scale_of, kind="statistic"),
+@declare(
+    "quantize", numbers=_Scaling._fields[:3], kind="group", is_internal=True, mistakes=_mistakes
 )
+def quantize(value: Value, *operands: Any) -> Value:
+    """What the codes stand for. The operands are qmax, upper, least, and a scale's block."""
+    *numbers, blocks = operands
+    return _quantized(value, _scaling(value, *numbers), blocks)
+
+
+@declare("scale_of", kind="statistic", is_internal=True)
+def scale_of(codes: Value) -> Value:
+    assert codes.scale is not None
+    return codes.scale

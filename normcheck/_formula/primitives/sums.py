@@ -1,26 +1,80 @@
-"""Sums, means and maxima over a group."""
+"""Sums, means and maxima over a group, and what vectorized kernels get wrong in them."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import partial, reduce
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount, Term, total
 from normcheck._bounds.output import WIDE_SHARE
 from normcheck._bounds.real_roundings import HALF_TERMS, argument, stored_addends_error
-from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.values import UNDERFLOW, Value, constant, finite_size
+from normcheck._bounds.reduction import Amount, Reduction
+from normcheck._bounds.values import UNDERFLOW, Term, Value, constant, finite_size, total
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Code
-from normcheck._formula.evaluation import Mistake, Site
-from normcheck._formula.expression import Confusion, Primitive
+from normcheck._formula.evaluation import Computation, Mistake, Site
+from normcheck._formula.expression import Confusion, declare
 from normcheck._formula.primitives.arithmetic import multiply
-from normcheck._formula.primitives.lanes import idle_lanes, lost_elements
 
 _MEAN_ROUNDINGS = 4  # for the division by n, or for the steps of a running mean
+_TAIL_FIX = "Handle the elements after the last whole vector, and mask the lanes beyond them."
+_BUFFER_FIX = "Loop over the whole group, however long it is."
+_WIDTHS = (4, 8, 16, 32, 64)  # of vectors and wavefronts
+_TILES = (256, 1024)  # of a GPU's thread blocks
+_BUFFERS = tuple(1 << power for power in range(7, 17))  # to which a kernel may limit a row
 
 
+def lost_elements(
+    subject: str, count: int, keeping: Callable[[int], Computation], is_plural: bool = False
+) -> Iterator[Mistake]:
+    """Mistakes that end a sum early. `keeping` is given how many elements are summed."""
+    s = "" if is_plural else "s"
+    # A loop to `i + width < n` leaves out a whole vector.
+    lost = {w: "the last whole vector" for w in _WIDTHS if w < count and count % w == 0}
+    tails = {count % width for width in (*_WIDTHS, *_TILES) if width < count or width in _WIDTHS}
+    # Without a tail it is still a mistake to drop it, but one that changes nothing here.
+    lost |= dict.fromkeys(sorted(tails - {0}) or [0], "the tail")
+    for length, part in lost.items():
+        name, compute = f"{subject} leave{s} out {part}", keeping(count - length)
+        detail = f"{subject} leave{s} out the last {length} of {count} elements"
+        yield Mistake(Code.TAIL, name, _TAIL_FIX, compute, detail, in_sums=True)
+    for limit in (size for size in _BUFFERS if size < count):
+        name = f"{subject} stop{s} at a fixed length"
+        detail = f"{subject} cover{s} only the first {limit} of {count} elements"
+        yield Mistake(Code.TAIL, name, _BUFFER_FIX, keeping(limit), detail, in_sums=True)
+
+
+def idle_lanes(name: str, count: int, adding: Callable[[int], Computation]) -> Iterator[Mistake]:
+    """One mistake for each usual number of lanes beyond a group, which `adding` takes."""
+    widths = (*_WIDTHS, *(tile for tile in _TILES if tile < count), 1 << (count - 1).bit_length())
+    for lanes in sorted({-count % width for width in widths} - {0}):
+        detail = f"{name} ({count} elements padded to {count + lanes})"
+        yield Mistake(Code.TAIL, name, _TAIL_FIX, adding(lanes), detail, in_sums=True)
+
+
+def _mistakes(site: Site) -> Iterator[Mistake]:
+    group, addends = site.group, site.operand().value
+    divisor = group.count if site.part.applies("mean") else 1
+
+    def first(kept: int) -> Array:
+        return group.sum(np.where(group.places() < kept, addends, 0)) / divisor
+
+    def padded(lanes: int) -> Array:
+        return group.sum(addends) / (group.count + lanes)
+
+    yield from lost_elements(site.text, group.count, partial(site.giving, first))
+    if site.part.applies("mean"):
+        name = "padding is counted in the statistics"
+        yield from idle_lanes(name, group.count, partial(site.giving, padded))
+
+
+_reduction = partial(declare, kind="reduces", extreme_at_ends=True)
+_SUM_AS_MEAN = Confusion("{step} is a mean", "mean(v)", Code.WRONG_STATISTICS)
+_MEAN_AS_SUM = Confusion("{step} is a sum", "sum(v)", Code.WRONG_STATISTICS)
+_BESSEL = Confusion("{step} is divided by n - 1", "sum(v) / (n - 1)", Code.BESSEL)
+_FROM_ZERO = Confusion("{step} starts at zero", "relu(max(v))", Code.WRONG_STATISTICS)
+
+
+@declare("batch_sum", kind="reduces", is_internal=True)
 def batch_sum(v: Value, group: Reduction) -> Value:
     """A plain sum that is no statistic: the gradient of an input that is broadcast, like gamma."""
     value, size, additions = group.sum(v.value), group.sum(v.size), group.additions(v.nonzero)
@@ -30,9 +84,8 @@ def batch_sum(v: Value, group: Reduction) -> Value:
         weight = weight if weight.per_element else weight.spread(v.value.shape)
         terms, reach = _products_with_a_norm(v, weight, norms[0], size, additions, group), size
         # Where every group is flat, the sum is measured against a small xhat.
-        squares = np.where(
-            squares == 0, group.sum(weight.value, weight.value) * WIDE_SHARE**2, squares
-        )
+        if_flat = group.sum(weight.value, weight.value) * WIDE_SHARE**2
+        squares = np.where(squares == 0, if_flat, squares)
     else:
         terms = _addends(v, group)
         reach = size + total(terms, size)
@@ -40,10 +93,12 @@ def batch_sum(v: Value, group: Reduction) -> Value:
     return _reduced(v, value, terms, size, squares)
 
 
+@_reduction("sum", "g", keeps_whole=True, confusions=[_SUM_AS_MEAN], mistakes=_mistakes)
 def sum_over(v: Value, group: Reduction) -> Value:
     return _as_statistic(batch_sum(v, group))
 
 
+@_reduction("mean", "g / n", confusions=[_BESSEL, _MEAN_AS_SUM], mistakes=_mistakes)
 def mean_over(v: Value, group: Reduction) -> Value:
     arithmetic, count = v.arithmetic, group.count
     depth = arithmetic.depth_of_mean(group, v.nonzero)
@@ -52,12 +107,13 @@ def mean_over(v: Value, group: Reduction) -> Value:
     reach = size + total(terms, size)
     growth = arithmetic.growth(depth + _MEAN_ROUNDINGS + arithmetic.division_excess)
     # Each addend may be divided, and underflow, by itself.
-    tiny = count * arithmetic.underflow(arithmetic.accumulator)
+    tiny = count * arithmetic.accumulator_underflow
     terms.append(Term("sum", growth * reach + tiny))
     mean = _reduced(v, value, terms, size, group.sum(v.value, v.value) / count**2)
-    return _as_statistic(replace(mean, judged=~(reach * (1 + growth) * count > arithmetic.highest)))
+    return _as_statistic(mean.but(judged=~(reach * (1 + growth) * count > arithmetic.highest)))
 
 
+@_reduction("max", "g * share_of_max(v)", confusions=[_FROM_ZERO])
 def max_over(value: Value, group: Reduction) -> Value:
     v = argument(value)
     largest = group.max(v.value)
@@ -74,6 +130,7 @@ def max_over(value: Value, group: Reduction) -> Value:
     )
 
 
+@declare("share_of_max", kind="group", is_internal=True)
 def share_of_max(value: Value, group: Reduction) -> Value:
     """The slope of the maximum. If several elements may be the largest, any split is right."""
     v = argument(value)
@@ -83,6 +140,7 @@ def share_of_max(value: Value, group: Reduction) -> Value:
     return v.giving(is_largest / group.sum(is_largest), (doubt,), is_rounded=True, magnitude=1.0)
 
 
+@declare("count", kind="reduces", is_internal=True)
 def count(v: Value, group: Reduction) -> Value:
     return constant(group.count, v.arithmetic)
 
@@ -93,19 +151,17 @@ def _addends(v: Value, group: Reduction) -> list[Term]:
     terms = [*v.terms, *v.roundings(computed, computed, v.size)]
     if v.factors and v.non_negative:
         # Squares have to be kept in a type that holds them: in float16 they are a fault.
-        wide = v.arithmetic.underflow(v.arithmetic.accumulator)
-        terms = [*(term for term in terms if term.name != UNDERFLOW), Term(UNDERFLOW, wide)]
+        wide = Term(UNDERFLOW, v.arithmetic.accumulator_underflow)
+        terms = [*(term for term in terms if term.name != UNDERFLOW), wide]
     return [Term("addends", group.sum(total(terms, v.value), v.nonzero))] if terms else []
 
 
-def _sum_error(
-    like: Value, value: Array, size: Array, additions: Amount, group: Reduction
-) -> Array:
+def _sum_error(v: Value, value: Array, size: Array, additions: Amount, group: Reduction) -> Amount:
     """No partial sum exceeds the larger of the positive and the negative addends' totals."""
-    arithmetic = like.arithmetic
+    arithmetic = v.arithmetic
     by_depth = arithmetic.growth(arithmetic.depth(group)) * size
-    error: Array = np.fmin(by_depth, arithmetic.growth(additions) * (size + np.abs(value)) / 2)
-    return error
+    by_sign = arithmetic.growth(additions) * (size + np.abs(value)) / 2
+    return np.asarray(np.fmin(by_depth, by_sign))
 
 
 def _products_with_a_norm(
@@ -116,8 +172,7 @@ def _products_with_a_norm(
     They are far smaller together than one by one. The errors of a group's statistics are common to
     its addends, which cancel them as they cancel each other.
     """
-    assert xhat.normalized is not None
-    normalized, arithmetic = xhat.normalized, v.arithmetic
+    normalized, arithmetic = xhat.as_norm, v.arithmetic
     weights, weight_sizes = weight.value, weight.size
     letters = normalized.norm.group.letters
     within = batch.over("".join(a for a in batch.letters if a in letters))
@@ -159,60 +214,9 @@ def _reduced(v: Value, value: Array, terms: list[Term], size: Array, squares: Ar
     # A sum that happens to cancel still has the size of a random walk over its addends.
     magnitude = np.maximum(facts["absolute"], np.sqrt(squares))
     facts |= {"size": size, "magnitude": magnitude, "non_negative": v.non_negative}
-    return v.giving(value, tuple(terms), per_element=False, **facts)
+    return v.giving(value, terms, per_element=False, **facts)
 
 
 def _as_statistic(v: Value) -> Value:
-    arithmetic = v.arithmetic
-    tiny = arithmetic.underflow(arithmetic.statistics_type)
-    return v.plus(
-        Term("sum", arithmetic.statistics_unit, v.size), Term(UNDERFLOW, tiny), v.underflow
-    )
-
-
-def _mistakes(site: Site) -> Iterator[Mistake]:
-    group, addends = site.group, site.operand().value
-    divisor = group.count if site.part.applies("mean") else 1
-
-    def first(kept: int) -> Array:
-        return group.sum(np.where(group.places() < kept, addends, 0)) / divisor
-
-    def padded(lanes: int) -> Array:
-        return group.sum(addends) / (group.count + lanes)
-
-    yield from lost_elements(site.text, group.count, partial(site.giving, first))
-    if site.part.applies("mean"):
-        name = "padding is counted in the statistics"
-        yield from idle_lanes(name, group.count, partial(site.giving, padded))
-
-
-_reduction = partial(Primitive, kind="reduces", extreme_at_ends=True)
-PRIMITIVES = (
-    _reduction(
-        "sum",
-        sum_over,
-        ["g"],
-        keeps_whole=True,
-        confusions=[Confusion(Code.WRONG_STATISTICS, "{step} is a mean", "mean(v)")],
-        mistakes=_mistakes,
-    ),
-    _reduction(
-        "mean",
-        mean_over,
-        ["g / n"],
-        confusions=[
-            Confusion(Code.BESSEL, "{step} is divided by n - 1", "sum(v) / (n - 1)"),
-            Confusion(Code.WRONG_STATISTICS, "{step} is a sum", "sum(v)"),
-        ],
-        mistakes=_mistakes,
-    ),
-    _reduction(
-        "max",
-        max_over,
-        ["g * share_of_max(v)"],
-        confusions=[Confusion(Code.WRONG_STATISTICS, "{step} starts at zero", "relu(max(v))")],
-    ),
-    Primitive("batch_sum", batch_sum, kind="reduces", is_internal=True),
-    Primitive("share_of_max", share_of_max, kind="group", is_internal=True),
-    Primitive("count", count, kind="reduces", is_internal=True),
-)
+    kept = Term("sum", v.arithmetic.statistics_unit, v.size)
+    return v.plus(kept, Term(UNDERFLOW, v.arithmetic.statistics_underflow), v.underflow)

@@ -10,12 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normcheck._bounds.estimate import Term
-from normcheck._bounds.values import STORED_WITHIN, Value
+from normcheck._bounds.values import STORED_WITHIN, Term, Value
 from normcheck._core.dtypes import FLOAT32, Array
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Mistake, Site
-from normcheck._formula.expression import Primitive
+from normcheck._formula.expression import declare
 from normcheck._formula.primitives.norms import operand_of_norm
 
 _WINDOW_FIX = "Sum the squares of channels c - before to c - before + size - 1 that exist."
@@ -32,13 +31,8 @@ class _Window(NamedTuple):
         return self.bias + self.alpha / self.size * squares
 
 
-def window_norm(value: Value, *numbers: float) -> Value:
-    window = _Window._make(numbers)
-    return _divided(value, _window_sums(np.square(value.value), window.size, window.before), window)
-
-
 def _divided(value: Value, squares: Array, window: _Window) -> Value:
-    (x, noise, _), arithmetic = operand_of_norm(value), value.arithmetic
+    (x, noise), arithmetic = operand_of_norm(value), value.arithmetic
     base, beta, kept = window.base(squares), window.beta, arithmetic.statistics_type
     roundings = window.size + 6 + arithmetic.division_excess
     error = (arithmetic.growth(roundings) + 2 * arithmetic.statistics_unit) * base
@@ -83,7 +77,7 @@ def _window_sums(values: Array, size: int, before: int) -> Array:
 
 
 def _mistakes(site: Site) -> Iterator[Mistake]:
-    x, own = site.operand(), _Window._make(map(site.evaluation.number, site.part.operands[1:]))
+    x, own = site.operand(), _Window._make(site.numbers)
     size, before, squares = own.size, own.before, np.square(x.value)
     right = _window_sums(squares, size, before)
 
@@ -117,5 +111,7 @@ def _mistakes(site: Site) -> Iterator[Mistake]:
         yield Mistake(Code.OVERFLOW, name, "Use sqrt(t) * sqrt(sqrt(t)).", cube)
 
 
-_internal = partial(Primitive, is_internal=True)
-PRIMITIVES = (_internal("window_norm", window_norm, numbers=_Window._fields, mistakes=_mistakes),)
+@declare("window_norm", numbers=_Window._fields, is_internal=True, mistakes=_mistakes)
+def window_norm(value: Value, *numbers: float) -> Value:
+    window = _Window._make(numbers)
+    return _divided(value, _window_sums(np.square(value.value), window.size, window.before), window)

@@ -1,1 +1,1 @@
-"""What an op declares, and the families of ops that share their workings."""
+"""What an op declares, and all that follows from its formula."""

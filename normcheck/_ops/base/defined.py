@@ -1,8 +1,8 @@
 """An op that a spec defines. All that a built-in op declares is read from its formulas."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from normcheck._core.boxes import Shape
@@ -12,19 +12,16 @@ from normcheck._core.errors import CaseError, NormcheckError
 from normcheck._core.findings import Code
 from normcheck._core.layouts import default_layout
 from normcheck._core.spellings import accepted_name
-from normcheck._formula.evaluation import number_of
 from normcheck._formula.expression import AXIS_LETTERS, Expression, Formulas, bare, parts_of
 from normcheck._formula.parser import parse_all, parse_number
 from normcheck._formula.shapes import axes_by_part, lengths_along, letters_of, whole_number
-from normcheck._ops.base.common import AXES, EPSILON, check_groups
-from normcheck._ops.base.formula import FormulaOp
-from normcheck._ops.base.op import Attribute, TensorSpec, WholeValues
+from normcheck._ops.base.common import AROUND_ONE, AROUND_ZERO, AXES, EPSILON
+from normcheck._ops.base.op import Attribute, Op, TensorSpec, WholeValues, axes_over, remembered
 
 _NEEDS_POSITIVE = ("sqrt", "rsqrt", "log")
-_GROUP_ATTRIBUTES = ("groups", "block")  # either one says what the axis G is
 
 
-class DefinedOp(FormulaOp):
+class DefinedOp(Op):
     def __init__(self, name: str, definition: Definition) -> None:
         """Raises CaseError, with the name of a formula as its key, if that does not parse."""
         self.name, self.definition = name, definition
@@ -36,9 +33,7 @@ class DefinedOp(FormulaOp):
         self._formulas = {output: self._statements[output] for output, _ in definition.outputs}
         self._parts = parts_of(self._formulas.values())
         self._bare_parts = parts_of(bare(self._formulas).values())
-        self._moves = [p for p in self._parts if p.operands and p.primitive.kind == "moves"]
-        self._has_groups = any("G" in part.axes for part in self._parts)
-        self._lengths = lru_cache(maxsize=1024)(self._lengths_along)
+        self._moves = [part for part in self._parts if part.is_of("moves")]
         self.formula = "; ".join(f"{step} = {text}" for step, text in texts.items())
         self.quantizable = not (self._dtypes or self._moves)
         self.inputs = tuple(map(self._input, self._over))
@@ -72,17 +67,17 @@ class DefinedOp(FormulaOp):
         else:
             is_positive = name in positive_names(self._formulas)
         if is_positive or values == "positive" or tensor.rows == "probabilities":
-            return replace(tensor, meaning="positive", default_fill=("uniform", 0.5, 1.5))
+            return replace(tensor, meaning="positive", default_fill=AROUND_ONE)
         if over == "all":
             return tensor if tensor.over == "all" else replace(tensor, meaning="gate")
         # Some hard shifts are so large that they would leave nothing else of a softmax.
         is_added = all(part.applies("+", "-") and not _has_number(part) for part in users)
         if is_added and not any(part.is_of("exponentials") for part in self._parts):
-            return replace(tensor, meaning="shift", default_fill=("uniform", -1.0, 1.0))
-        return replace(tensor, meaning="gain", default_fill=("uniform", 0.5, 1.5))
+            return replace(tensor, meaning="shift", default_fill=AROUND_ZERO)
+        return replace(tensor, meaning="gain", default_fill=AROUND_ONE)
 
     def _attribute(self, name: str, default: float) -> Attribute:
-        if self._has_groups and name in _GROUP_ATTRIBUTES:
+        if name in ("groups", "block") and any("G" in part.axes for part in self._parts):
             return Attribute(name, "int", int(default), "", minimum=1, fault_code=Code.FORMULA)
         is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
         if is_epsilon or accepted_name(name, ["epsilon"]):
@@ -102,36 +97,32 @@ class DefinedOp(FormulaOp):
         dense = {Expression(t.name) for t in self.inputs if t.role == "input"}
         like_x = {Expression(t.name) for t in self.inputs if t.over == "all"}
         picked: set[Expression] = set()  # one element of each row, which `cat` may join up again
-        for part in (p for p in self._parts if p.operands and p.primitive.kind != "reduces"):
+        for part in (p for p in self._parts if p.operands and not p.is_of("reduces")):
             is_dense, is_picked = (not each.isdisjoint(part.operands) for each in (dense, picked))
             if part.applies("select", "gather") and part.operands[1] not in dense:
                 is_dense, is_picked = False, is_dense
             if is_dense or is_picked:
                 (dense if is_dense or part.applies("cat") else picked).add(part)
-            if part.primitive.kind != "moves" and not like_x.isdisjoint(part.operands):
+            if not (part.is_of("moves") or like_x.isdisjoint(part.operands)):
                 like_x.add(part)
         for name, formula in self._formulas.items():
             over = "all" if formula in like_x else "formula"
-            tensor = TensorSpec(name, over, "output", dtype=self._dtypes.get(name))
-            role = tensor.role if formula in dense else "statistic"
-            yield replace(tensor, role=role, fault_code=Code.FORMULA)
+            role: Any = "output" if formula in dense else "statistic"
+            yield TensorSpec(
+                name, over, role, dtype=self._dtypes.get(name), fault_code=Code.FORMULA
+            )
 
     # The axes and the sizes of its tensors.
 
     def axes_of(self, case: Case, tensor: TensorSpec) -> str:
         own, of_x = case.attrs["axes"], case.layout.axes
         if tensor.over != "formula":
-            return self._axes_of_input(tensor.over, own, of_x)
+            return axes_over(tensor.over, own, of_x)
         letters = self._axes_by_part(own, of_x)[self._formulas[tensor.name]]
         return "".join(a for a in of_x.replace("C", "CG") if a in letters)
 
-    def _axes_of_input(self, over: str, own: str, of_x: str) -> str:
-        rest = "".join(letter for letter in of_x if letter not in own)
-        words = {"all": of_x, "resized": of_x, "axes": own, "rest": rest, "none": ""}
-        return words.get(over, over)
-
     def _axes_by_part(self, own: str, of_x: str) -> dict[Expression, frozenset[str]]:
-        inputs = {t.name: self._axes_of_input(t.over, own, of_x) for t in self.inputs}
+        inputs = {t.name: axes_over(t.over, own, of_x) for t in self.inputs}
         return axes_by_part(self._formulas, inputs, partial(letters_of, own=own, of_x=of_x))
 
     def moved_axes(self, case: Case) -> str:
@@ -139,75 +130,59 @@ class DefinedOp(FormulaOp):
 
     def _moved(self, own: str, of_x: str) -> str:
         moved = {letters_of(step.axes, own, of_x)[-1] for step in self._moves}
-        others = (self._details[tensor.name] for tensor in self.inputs[1:])
-        moved |= {letter for details in others for letter, _ in details.get("sizes", ())}
+        moved |= {letter for tensor in self.inputs[1:] for letter in self._sizes(tensor.name)}
         return "".join(letter for letter in of_x if letter in moved)
 
     def lengths_of(self, case: Case, tensor: TensorSpec) -> Mapping[str, int]:
         part = self._formulas.get(tensor.name, Expression(tensor.name))
         along = {a: self._along(a, case.attrs, case.shape) for a in self.moved_axes(case)}
-        return {letter: lengths[part] for letter, lengths in along.items() if part in lengths}
+        return {letter: lengths[part] for letter, lengths in along.items() if lengths.get(part)}
 
     def _along(self, letter: str, attrs: Mapping[str, Any], shape: Shape) -> dict[Expression, int]:
+        """The length of each part along one axis. Raises NormcheckError if they do not fit."""
         return self._lengths(letter, tuple(attrs.items()), shape)
 
-    def _lengths_along(
-        self, letter: str, settings: tuple[tuple[str, Any], ...], shape: Shape
-    ) -> dict[Expression, int]:
-        """The length of each part along one axis. Raises NormcheckError if they do not fit."""
-        attrs, of_x = dict(settings), default_layout(len(shape)).axes
-        number = self._numbers(attrs, shape)
-        inputs = {}
+    @remembered
+    def _lengths(self, letter: str, attrs: tuple[Any, ...], shape: Shape) -> dict[Expression, int]:
+        of_x = default_layout(len(shape)).axes
+        numbers, inputs = dict([*attrs, *zip(of_x, shape, strict=True)]), {}
         for tensor in self.inputs:
-            if letter in self._axes_of_input(tensor.over, attrs["axes"], of_x):
-                text = dict(self._details[tensor.name].get("sizes", ())).get(letter, letter)
-                inputs[tensor.name] = whole_number(self._size(text), number)
+            if letter in axes_over(tensor.over, numbers["axes"], of_x):
+                text = self._sizes(tensor.name).get(letter, letter)
+                inputs[tensor.name] = whole_number(parse_number(text, self._defaults), numbers)
                 if inputs[tensor.name] < 1:
                     raise NormcheckError(f"{tensor.name} would be empty along {letter}.")
-        letters = partial(letters_of, own=attrs["axes"], of_x=of_x)
-        return lengths_along(letter, self._formulas, inputs, letters, number)
+        letters = partial(letters_of, own=numbers["axes"], of_x=of_x)
+        return lengths_along(letter, self._formulas, inputs, letters, numbers)
 
-    def _size(self, text: str) -> Expression:
-        return parse_number(text, self._defaults)
-
-    def _numbers(self, attrs: Mapping[str, Any], shape: Shape) -> Callable[[Expression], float]:
-        sizes = dict(zip(default_layout(len(shape)).axes, shape, strict=True))
-        return partial(number_of, attrs=attrs, sizes=sizes)
-
-    def group_width(self, case: Case) -> int:
-        if not self._has_groups:
-            return case.sizes["C"]
-        return int(case.attrs.get("block") or super().group_width(case))
+    def _sizes(self, name: str) -> dict[str, str]:
+        """By axis letter, the lengths that the spec gives an input. Those of x are numbers."""
+        return dict(self._details[name].get("sizes", ()))
 
     def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
         """An index stays within the axis that it picks from, unless the spec gives a range."""
         details, leaf = self._details[tensor.name], Expression(tensor.name)
-        tests = (
-            p.operands for p in self._bare_parts if p.applies("==", "!=") and leaf in p.operands
-        )
-        tested = {int(o.head) for operands in tests for o in operands if isinstance(o.head, float)}
+        tests = (p for p in self._bare_parts if p.applies("==", "!=") and leaf in p.operands)
+        tested = {int(o.head) for test in tests for o in test.operands if isinstance(o.head, float)}
         others = () if tensor.dtype == BOOL else tuple(sorted(tested | {*details.get("also", ())}))
         if "values" in details:
-            number = self._numbers(case.attrs, case.shape)
-            low, high = (int(number(self._size(text))) for text in details["values"])
+            ends = (parse_number(text, self._defaults) for text in details["values"])
+            low, high = (int(end.number({**case.attrs, **case.sizes})) for end in ends)
             return WholeValues(low, high, others)
-        lengths = []
-        for pick in self.picks_by(tensor.name):
-            letter = self.letters(case, pick.axes)[-1]
-            lengths.append(self._along(letter, case.attrs, case.shape).get(pick.operands[0], 1))
+        lengths = [
+            self._along(self.letters(case, step.axes)[-1], case.attrs, case.shape)[step.operands[0]]
+            or 1
+            for step in self._moves
+            if step.applies("gather") and tensor.name in step.operands[1].names
+        ]
         return WholeValues(0, min(lengths, default=2) - 1, others)
-
-    def picks_by(self, name: str) -> list[Expression]:
-        """The steps whose index depends on this input."""
-        return [s for s in self._moves if s.applies("gather") and name in s.operands[1].names]
 
     # The shapes that it takes.
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
         of_x = default_layout(len(shape)).axes
-        sizes = dict(zip(of_x, shape, strict=True)) | self._fixed_sizes(of_x)
-        if self._has_groups and "C" in sizes:
-            sizes["C"] += -sizes["C"] % int(attrs.get("groups") or attrs["block"])
+        fixed = (int(self._sizes(self.main).get(a, n)) for a, n in zip(of_x, shape, strict=True))
+        sizes = dict(zip(of_x, super().nearest_shape(attrs, tuple(fixed)), strict=True))
         if self.named_axes <= set(of_x):
             for letter in self._moved(attrs["axes"], of_x):
                 tried = _sizes_near(sizes[letter])
@@ -221,19 +196,10 @@ class DefinedOp(FormulaOp):
         except NormcheckError:
             return False
 
-    def _fixed_sizes(self, of_x: str) -> dict[str, int]:
-        own = self._details[self.main].get("sizes", ())
-        return {letter: int(text) for letter, text in own if letter in of_x}
-
-    @property
-    def _takes_partial_block(self) -> bool:
-        """A last block may be partial, unless some step counts the elements of a block."""
-        return all(part.applies("max", "sum") for part in self._parts if "G" in part.axes)
-
     def _named_axes(self) -> frozenset[str]:
         words = [tensor.over for tensor in self.inputs] + [part.axes for part in self._parts]
         words += [str(part) for part in self._parts if part.head in [*AXIS_LETTERS]]
-        words += [a for details in self._details.values() for a, _ in details.get("sizes", ())]
+        words += [letter for name in self._over for letter in self._sizes(name)]
         return frozenset("".join(word for word in words if word.isupper()).replace("G", "C"))
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
@@ -243,29 +209,29 @@ class DefinedOp(FormulaOp):
         if lacking := sorted({*self.named_axes - set(of_x), *beyond}):
             problem = f"`define` names the axis {lacking[0]}, but this shape has only {of_x}."
             raise CaseError("shape", problem)
-        for letter, size in self._fixed_sizes(of_x).items():
-            if shape[of_x.index(letter)] != size:
+        for letter, size in self._sizes(self.main).items():
+            if shape[of_x.index(letter)] != int(size):
                 raise CaseError("shape", f"`define` fixes the size of {letter} at {size}.")
-        if self._has_groups:
+        if self.grouped_by:
             self._check_groups(attrs, shape)
         try:
             for letter in self._moved(attrs["axes"], of_x):
                 self._along(letter, attrs, shape)
         except NormcheckError as error:
             raise CaseError("shape", f"this shape does not fit the op: {error}") from None
-        return dict(attrs)
+        return super().complete(attrs, shape)
 
     def _check_groups(self, attrs: Mapping[str, Any], shape: Shape) -> None:
         own, of_x = attrs["axes"], default_layout(len(shape)).axes
         if len(shape) < 2 or "C" in self._moved(own, of_x):
             raise CaseError("shape", "groups lie along C, which must be whole and follow an N.")
-        if "groups" in attrs:
-            check_groups(attrs["groups"], shape[1])
-        elif shape[1] % attrs["block"] and not self._takes_partial_block:
+        # A last block may be partial, unless some step counts the elements of a block.
+        counts = any("G" in part.axes and not part.applies("max", "sum") for part in self._parts)
+        if self.grouped_by == "block" and shape[1] % attrs["block"] and counts:
             problem = "A last block may be partial only under `max` and `sum`."
             raise CaseError("block", f"blocks do not divide C = {shape[1]}. {problem}")
         axes = self._axes_by_part(own, of_x)
-        for step in (part for part in self._parts if part.operands and part.primitive.takes_group):
+        for step in (part for part in self._parts if part.is_of("group", "reduces")):
             if "G" in axes[step.operands[0]] and not {"C", "G"}.isdisjoint(step.axes or own):
                 raise CaseError("shape", f"{step.summary} cannot be taken across the groups.")
 
@@ -285,11 +251,10 @@ def positive_names(formulas: Formulas) -> set[str]:
     pending += [step.operands[0] for step in steps if step.applies("pow")]
     while pending:
         inner = pending.pop()
+        is_square = len(set(inner.operands)) < len(inner.operands)
         if not inner.operands:
             found |= inner.names
-        elif inner.applies("+", "*", "/", "sum", "mean") and len(set(inner.operands)) == len(
-            inner.operands
-        ):
+        elif inner.applies("+", "*", "/", "sum", "mean") and not is_square:
             pending += inner.operands
     return found
 

@@ -1,77 +1,59 @@
-"""The mistakes of an op that is a formula: those of its primitives, and those of its own terms."""
+"""The mistakes of an op: those of its primitives, and those of its own terms and inputs."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from normcheck._bounds.estimate import Term
-from normcheck._bounds.values import Value
+from normcheck._bounds.values import Term, Value
 from normcheck._core.dtypes import BFLOAT16
 from normcheck._core.findings import Code
-from normcheck._formula.evaluation import Evaluation, Mistake, Outputs, Site
-from normcheck._formula.expression import Expression, Formulas, parts_of, replaced
-from normcheck._formula.parser import filled
-from normcheck._formula.primitives import PRIMITIVES
-from normcheck._formula.primitives.norm_mistakes import EPSILON_FIX, USUAL_EPSILONS
-from normcheck._ops.base.op import Op, TensorSpec
+from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Site
+from normcheck._formula.expression import Expression, Formulas, call, derive, parts_of, replaced
+from normcheck._formula.parser import filled, written
+from normcheck._formula.primitives.norm_mistakes import fixed_epsilons
 
-Changes = Mapping[Expression, Expression]
+if TYPE_CHECKING:
+    from normcheck._ops.base.op import Op
 
 _GROSS = (Code.WRONG_STATISTICS, Code.FORMULA)  # in a step over groups, any shape shows these
+_DY = Expression("dy")
 
 
-@dataclass(frozen=True)
 class Variations:
-    op: Op
-    evaluation: Evaluation
-    epsilons: Sequence[Expression]
-    written: Formulas  # the op's own formulas, or for a backward pass those of the forward one
-    step_names: Mapping[Expression, str]
+    """The ways to get one evaluation of an op wrong. Most put one expression in another's place."""
+
+    def __init__(self, op: "Op", evaluation: Evaluation) -> None:
+        self._op, self._evaluation = op, evaluation
+        self._program = program = op.program(evaluation.case)
+        # The steps on tensors. Those that work out a number, such as a slice's end, are not.
+        numbers = set(parts_of(n for p in program.parts for n in p.operands[len(p.tensors) :]))
+        self._steps = [part for part in program.parts if part.operands and part not in numbers]
+        used = {operand for step in self._steps for operand in step.operands}
+        self._inputs = {Expression(t.name): t for t in op.inputs if Expression(t.name) in used}
+        self._short_names = dict(program.step_names)
+        if op.forward:  # in a gradient, the steps of the forward pass go by their usual names
+            self._short_names |= {f: name for name, f in program.written.items() if f.operands}
+            self._short_names |= {program.norms[0]: "xhat"} if len(program.norms) == 1 else {}
+
+    def site(self, part: Expression) -> Site:
+        return Site(self._evaluation, part, self._text(part))
 
     def mistakes(self) -> Iterator[Mistake]:
         """Later steps come first, because their mistakes are the more specific ones."""
         yield from self._of_parameter_gradients()
+        forward = set(parts_of(self._program.written.values()))
         for step in reversed(self._steps):
-            if len(step.operands) == 2 and step.applies("+", "-", "*", "/"):
+            if step.applies("+", "-", "*", "/"):
                 yield from self._of_terms(step)
                 yield from self._of_order(step)
-            elif step in self._written_parts or step.applies("norm_gradient", "sum"):
+            elif step in forward or step.applies("norm_gradient", "sum"):
                 yield from self._of_primitive(step)
         yield from self._of_inputs()
         yield from self._of_epsilons()
-
-    def site(self, part: Expression) -> Site:
-        return Site(self.evaluation, part, self._text(part))
-
-    @cached_property
-    def _steps(self) -> list[Expression]:
-        """The steps on tensors. Those that work out a number, such as a slice's end, are not."""
-        steps = [part for part in parts_of(self.evaluation.formulas.values()) if part.operands]
-        numbers = set(parts_of(n for step in steps for n in step.operands[len(step.tensors) :]))
-        return [step for step in steps if step not in numbers]
-
-    @cached_property
-    def _written_parts(self) -> set[Expression]:
-        saved = (step for step in self._steps if step.primitive.kind == "statistic")
-        return {*parts_of(self.written.values()), *saved}
-
-    @cached_property
-    def _inputs(self) -> dict[Expression, TensorSpec]:
-        """The inputs that the formulas use."""
-        used = {operand for step in self._steps for operand in step.operands}
-        return {Expression(t.name): t for t in self.op.inputs if Expression(t.name) in used}
-
-    @cached_property
-    def _short_names(self) -> dict[Expression, str]:
-        """In a gradient, the steps of the forward pass go by their usual names."""
-        if not self.evaluation.is_backward:
-            return dict(self.step_names)
-        norms = [part for part in self._steps if part.is_of("norm")]
-        outputs = {formula: name for name, formula in self.written.items() if formula.operands}
-        return dict(self.step_names) | outputs | ({norms[0]: "xhat"} if len(norms) == 1 else {})
 
     def _text(self, part: Expression) -> str:
         return part.shortened(self._short_names)
@@ -80,41 +62,30 @@ class Variations:
         self,
         code: Code,
         name: str,
-        changes: Changes,
+        changes: Mapping[Expression, Expression],
         only: Collection[str] = (),
         basic: bool = False,
     ) -> Mistake:
-        """The formulas with these `changes`, in all outputs or `only` in some."""
-
-        def compute() -> Outputs:
-            wrong = self.evaluation.changed(changes).outputs()
-            return (
-                self.evaluation.outputs() | {name: wrong[name] for name in only} if only else wrong
-            )
-
-        return Mistake(code, name, "", compute, basic=basic)
+        return Mistake(code, name, "", self._evaluation.written(changes, only), basic=basic)
 
     def _of_primitive(self, step: Expression) -> Iterator[Mistake]:
         primitive, site = step.primitive, self.site(step)
-        found = list(primitive.mistakes(site)) if primitive.mistakes else []
-        if sum(other.head is primitive for other in self._steps) > 1 and primitive.family:
-            place = f", in {site.text}"  # their names do not say which step is meant
-            found = [
-                replace(m, name=m.name + place, detail=m.detail and m.detail + place) for m in found
-            ]
-        yield from found
-        for code, name, template in primitive.confusions:
+        # The names of a family's mistakes do not say which of several such steps is meant.
+        is_ambiguous = primitive.family and sum(s.head is primitive for s in self._steps) > 1
+        place = f", in {site.text}" if is_ambiguous else ""
+        for own in primitive.mistakes(site) if primitive.mistakes else ():
+            yield replace(own, name=own.name + place, detail=own.detail and own.detail + place)
+        subject = "the activation" if self._op.takes_activation else site.text
+        for name, template, code in primitive.confusions:
             if (wrong := filled(template, step)) != step:
-                subject = "the activation" if "activation" in self.op.keywords else site.text
                 name = name.format(step=subject, v=self._text(step.operands[0]))
-                # A sum over the batch may have a single addend in all cases of its axes.
-                basic = primitive.takes_group and code in _GROSS and not step.applies("batch_sum")
+                basic = primitive.takes_group and code in _GROSS
                 mistake = self._mistake(code, name, {step: wrong}, basic=basic)
                 yield replace(mistake, in_sums=primitive.takes_group)
-        if primitive.family == "activation":
+        if step.is_of("activation"):
             yield from self._of_early_activation(step)
-        if primitive.takes_group and (primitive.gradients and not step.is_of("norm")):
-            for other in () if self.evaluation.moved else site.group.rivals():
+        if primitive.takes_group and primitive.gradients and not step.is_of("norm"):
+            for other in () if self._evaluation.moved else site.group.rivals():
                 name = f"{site.text} is taken over {other.letters}"
                 changes = {step: replace(step, axes=other.letters)}
                 yield replace(self._mistake(Code.WRONG_STATISTICS, name, changes), in_sums=True)
@@ -124,14 +95,13 @@ class Variations:
         norms = [part for part in parts_of([linear]) if part.is_of("norm") and part != linear]
         if len(norms) == 1 and (later := sorted(linear.names - norms[0].names, reverse=True)):
             early = step.with_operands(norms[0], *step.operands[1:])
-            moved = replaced({"": linear}, {norms[0]: early})[""]
             name = f"the activation comes before {' and '.join(later)}"
-            yield self._mistake(Code.ACTIVATION, name, {step: moved})
+            yield self._mistake(Code.ACTIVATION, name, {step: _with(linear, norms[0], early)})
 
     def _of_terms(self, step: Expression) -> Iterator[Mistake]:
         """An operand is left out, or has the opposite effect."""
         left, right = step.operands
-        if left == right or not set(step.operands).isdisjoint(self.epsilons):
+        if left == right or not set(step.operands).isdisjoint(self._program.epsilons):
             return
         kind = "term" if step.applies("+", "-") else "divisor" if step.applies("/") else "factor"
         for gone, rest in [(right, left), *[(left, right)] * step.applies("+", "*")]:
@@ -150,168 +120,136 @@ class Variations:
         opposite = {"+": "-", "-": "+", "/": "*"}.get(step.primitive.name)
         if opposite and self._is_data(step):
             verb = {"-": "subtracted", "+": "added", "*": "a factor, not a divisor"}[opposite]
-            wrong = Expression(PRIMITIVES[opposite], step.operands)
             name = f"{self._text(right)} is {verb}"
-            yield self._mistake(self._code(right, step), name, {step: wrong})
+            yield self._mistake(self._code(right, step), name, {step: call(opposite, left, right)})
 
     def _of_stream(
         self, step: Expression, stream: Expression, rest: Expression
     ) -> Iterator[Mistake]:
         """A tensor that is added, as a residual is. The sum may be wrong in some outputs alone."""
-        formulas = self.evaluation.formulas
+        formulas, mistake = self._evaluation.formulas, partial(self._mistake, Code.RESIDUAL)
         returned = [name for name, formula in formulas.items() if formula == step]
-        users = [
-            n
-            for n, formula in formulas.items()
-            if n not in returned and step in parts_of([formula])
-        ]
+        users = [name for name, formula in formulas.items() if step in parts_of(formula.operands)]
         scopes = [[name] for name in returned] + [users] * bool(users)
-        twice = {step: filled("out + w", step, w=stream)}
         for only in [[], *scopes] if scopes[1:] else [[]]:
             where = f" in {only[0]}" if only else ""
-            yield self._mistake(
-                Code.RESIDUAL, f"{stream} is left out{where}", {step: rest}, only, True
-            )
-            yield self._mistake(Code.RESIDUAL, f"{stream} is added twice{where}", twice, only)
+            yield mistake(f"{stream} is left out{where}", {step: rest}, only, basic=True)
+            yield mistake(f"{stream} is added twice{where}", {step: call("+", step, stream)}, only)
         for name in [name for name in users if returned and formulas[name].applies("+", "*")]:
-            alone = replaced({name: formulas[name]}, {step: rest})[name]
-            late = {formulas[name]: filled("v + w", step, v=alone, w=stream)}
-            yield self._mistake(Code.RESIDUAL, f"{stream} is added last in {name}", late)
+            late = call("+", _with(formulas[name], step, rest), stream)
+            yield mistake(f"{stream} is added last in {name}", {formulas[name]: late})
         if rest.applies("norm_gradient"):
             scaled = filled("out + s * rstd_of(w)", rest, s=stream)
-            name = f"{stream} is added before the factor rstd"
-            yield self._mistake(Code.RESIDUAL, name, {step: scaled})
-            dy = Expression("dy")
-            early = {dy: filled("v + w", step, v=dy, w=stream)}
-            changes = early | {step: replaced({"": rest}, early)[""]}
-            yield self._mistake(Code.RESIDUAL, f"{stream} is added to dy", changes)
+            yield mistake(f"{stream} is added before the factor rstd", {step: scaled})
+            early = call("+", _DY, stream)
+            yield mistake(f"{stream} is added to dy", {_DY: early, step: _with(rest, _DY, early)})
 
     def _of_order(self, step: Expression) -> Iterator[Mistake]:
         """A parameter is applied too early, or two of them not at all."""
-        inner, last = step.operands
+        (inner, last), mistake = step.operands, partial(self._mistake, Code.AFFINE)
         if self._code(last, step) != Code.AFFINE or len(names := self._tensors(last)) != 1:
             return
         if step.applies("*") and inner.is_of("norm"):
-            early = inner.with_operands(
-                step.with_operands(inner.operands[0], last), *inner.operands[1:]
-            )
-            name = f"{names[0]} is applied before normalizing"
-            yield self._mistake(Code.AFFINE, name, {step: early, inner: early})
+            early = inner.with_operands(call("*", inner.operands[0], last), *inner.operands[1:])
+            yield mistake(f"{names[0]} is applied before normalizing", {step: early, inner: early})
         if step.applies("+") and inner.applies("*") and self._is_data(inner.operands[0]):
             data, gain = inner.operands
             for other in self._tensors(gain)[:1] if not self._is_data(gain) else ():
-                name = f"{other} and {names[0]} are both ignored"
-                yield self._mistake(Code.AFFINE, name, {step: data}, basic=True)
-                name = f"{names[0]} is added before {other} is applied"
-                early = inner.with_operands(step.with_operands(data, last), gain)
-                yield self._mistake(Code.AFFINE, name, {step: early})
+                yield mistake(f"{other} and {names[0]} are both ignored", {step: data}, basic=True)
+                early = call("*", call("+", data, last), gain)
+                yield mistake(f"{names[0]} is added before {other} is applied", {step: early})
 
     def _of_inputs(self) -> Iterator[Mistake]:
-        formulas, case = self.evaluation.formulas, self.evaluation.case
-        slots = self.evaluation.slots
+        evaluation, case, slots = self._evaluation, self._evaluation.case, self._evaluation.slots
         for (first, one), (second, other) in combinations(self._inputs.items(), 2):
             swap = {first: second, second: first}
             are_alike = slots[one.name].shape == slots[other.name].shape and one.over == other.over
             are_alike &= "whole" not in (one.meaning, other.meaning)
-            if are_alike and _forms(replaced(formulas, swap)) != _forms(formulas):
-                code = (
-                    self._code(first, first)
-                    if one.meaning not in ("gain", "shift")
-                    else Code.AFFINE
-                )
-                yield self._mistake(code, f"{first} and {second} are swapped", swap)
-        for leaf in (leaf for leaf, tensor in self._inputs.items() if tensor.meaning == "gain"):
-            raised = Expression(PRIMITIVES["+"], (Expression(1.0), leaf))
-            if not any(
-                s.applies("+") and leaf in s.operands and not self._is_data(s) for s in self._steps
+            if are_alike and _forms(replaced(evaluation.formulas, swap)) != _forms(
+                evaluation.formulas
             ):
-                yield self._mistake(Code.AFFINE, f"1 is added to {leaf}", {leaf: raised})
-            site, values = self.site(leaf), self.evaluation.tensors[str(leaf)]
+                code = Code.AFFINE if one.meaning in ("gain", "shift") else self._code(first, first)
+                yield self._mistake(code, f"{first} and {second} are swapped", swap)
+        offsets = [step for step in self._steps if step.applies("+") and not self._is_data(step)]
+        for leaf in (leaf for leaf, tensor in self._inputs.items() if tensor.meaning == "gain"):
+            if not any(leaf in step.operands for step in offsets):
+                yield self._mistake(
+                    Code.AFFINE, f"1 is added to {leaf}", {leaf: call("+", 1, leaf)}
+                )
+            site, values = self.site(leaf), evaluation.tensors[str(leaf)]
             firsts = {f"the first {leaf} is used throughout": (slice(1),) * values.ndim}
             if case.attrs.get("param_axes"):
                 cuts = (slice(None if a in case.attrs["axes"] else 1) for a in case.layout.axes)
                 firsts[f"the first head's {leaf} is used for all"] = tuple(cuts)
             for name, cut in firsts.items() if values.size > 1 else ():
-                compute = site.giving(np.broadcast_to, values[cut], values.shape)
+                compute = site.giving(np.broadcast_to, values[cut], site.value.value.shape)
                 yield Mistake(Code.AFFINE, name, "", compute)
-        x = self.evaluation.tensors[self.op.main]
+        x = evaluation.tensors[self._op.main]
         subnormal = (np.abs(x) < case.dtype.smallest_normal) & (x != 0)
         if not case.dtype.is_quantized and subnormal.any():
-            flushed = self.site(Expression(self.op.main)).giving(np.where, subnormal, 0.0, x)
+            flushed = self.site(Expression(self._op.main)).giving(np.where, subnormal, 0.0, x)
             name, fix = "subnormal inputs are flushed to zero", "Keep subnormals."
             yield Mistake(Code.LOW_PRECISION, name, fix, flushed, allowance="flush-to-zero")
 
     def _of_epsilons(self) -> Iterator[Mistake]:
         """The mistakes in epsilons that the formula adds itself. A norm has those of its own."""
+
+        def using(epsilon: Expression, number: float) -> Computation:
+            return self._evaluation.written({epsilon: Expression(number)})
+
+        roots = [step for step in self._steps if step.applies("sqrt", "rsqrt")]
         for step in (step for step in self._steps if step.applies("+")):
             for rest, epsilon in (step.operands, step.operands[::-1]):
-                if epsilon not in self.epsilons:
+                if epsilon not in self._program.epsilons:
                     continue
-                own, word = (
-                    self.evaluation.number(epsilon),
-                    str(epsilon) if epsilon.names else "epsilon",
-                )
+                word = str(epsilon) if epsilon.names else "epsilon"
                 yield self._mistake(Code.EPSILON, f"{word} is left out", {step: rest})
-                for usual in (usual for usual in USUAL_EPSILONS if usual != own):
-                    name = f"{word} is fixed at {usual:g}"
-                    found = self._mistake(Code.EPSILON, name, {epsilon: Expression(usual)})
-                    detail = f"behaves as {word} = {usual:g} where the case says {own:g}"
-                    yield replace(found, fix=EPSILON_FIX, detail=detail)
-                for root in (
-                    r for r in self._steps if r.applies("sqrt", "rsqrt") and step in r.operands
-                ):
+                yield from fixed_epsilons(
+                    word, self._evaluation.number(epsilon), partial(using, epsilon)
+                )
+                for root in (root for root in roots if step in root.operands):
                     template = "sqrt(v) + w" if root.applies("sqrt") else "1 / (sqrt(v) + w)"
-                    outside = filled(template, step, v=rest, w=epsilon)
                     name = "epsilon is added outside the square root"
-                    yield self._mistake(Code.EPSILON, name, {root: outside})
+                    yield self._mistake(
+                        Code.EPSILON, name, {root: written(template, v=rest, w=epsilon)}
+                    )
 
     def _of_parameter_gradients(self) -> Iterator[Mistake]:
         """A kernel computes these sums side by side, so each mistake is made in all of them."""
-        formulas = self.evaluation.formulas
-        sums = {name: each for name, each in formulas.items() if each.applies("batch_sum")}
+        evaluation = self._evaluation
+        sums = {
+            name: each for name, each in evaluation.formulas.items() if each.applies("batch_sum")
+        }
         if not sums:
             return
-        sites, code = list(map(self.site, sums.values())), Code.PARAMETER_GRADIENT
+
+        def giving(wrong: Callable[[Site], Value]) -> Computation:
+            sites = list(map(self.site, sums.values()))
+            return lambda: evaluation.changed({s.part: wrong(s) for s in sites}).outputs()
+
+        found: dict[str, Computation] = {}
+        # The gradient of a parameter before the norm goes through that, and cannot do without it.
+        is_after = not any(part.applies("norm_gradient") for part in parts_of(sums.values()))
+        for norm in (s for s in self._steps if is_after and self._short_names.get(s) == "xhat"):
+            found["sum dy * x in place of dy * xhat"] = evaluation.written(
+                {norm: norm.operands[0]}, sums
+            )
+        for step in (s for s in self._steps if s.applies("*") and s.operands[0] == _DY):
+            if self._code(step.operands[1], step) == Code.AFFINE:
+                found[f"sum {self._text(step)}"] = evaluation.written({_DY: step}, sums)
+        found |= {"are averaged": giving(_averaged), "cover only the first sample": giving(_first)}
         right = (f"{self._text(each.operands[0])} for {name}" for name, each in sums.items())
         fix = f"Sum {', and '.join(right)}, over all the axes that the parameter lacks."
-        changes: dict[str, Changes] = {}
-        for norm in (step for step in self._steps if self._short_names.get(step) == "xhat"):
-            changes["the parameter gradients sum dy * x in place of dy * xhat"] = {
-                norm: norm.operands[0]
-            }
-        for step in (
-            step
-            for step in self._steps
-            if step.applies("*") and step.operands[0] == Expression("dy")
-        ):
-            if self._code(step.operands[1], step) == Code.AFFINE:
-                changes[f"the parameter gradients sum {self._text(step)}"] = {
-                    step.operands[0]: step
-                }
-        for name, change in changes.items():
-            wrong = replaced(sums, change)
-            found = self._mistake(code, name, {sums[output]: wrong[output] for output in sums})
-            yield replace(found, fix=fix)
-
-        def all_giving(wrong: Callable[[Site], Value]) -> Outputs:
-            return self.evaluation.changed(values={s.part: wrong(s) for s in sites}).outputs()
-
-        for name, wrong_sum in {
-            "are averaged": _averaged,
-            "cover only the first sample": _first,
-        }.items():
-            yield Mistake(
-                code, f"the parameter gradients {name}", fix, partial(all_giving, wrong_sum)
-            )
+        for what, compute in found.items():
+            yield Mistake(Code.PARAMETER_GRADIENT, f"the parameter gradients {what}", fix, compute)
         name = "the parameter gradients are running sums in half precision"
-        stalling = partial(all_giving, _running_sum_in_half)
-        yield Mistake(Code.LOW_PRECISION, name, "Accumulate them in float32.", stalling)
+        yield Mistake(Code.LOW_PRECISION, name, "Accumulate them in float32.", giving(_stalled))
 
     def _tensors(self, part: Expression) -> list[str]:
-        return [tensor.name for tensor in self.op.inputs if tensor.name in part.names]
+        return [tensor.name for tensor in self._op.inputs if tensor.name in part.names]
 
     def _is_data(self, part: Expression) -> bool:
-        return not part.names.isdisjoint(self.op.like_x)
+        return not part.names.isdisjoint(self._op.like_x)
 
     def _code(self, operand: Expression, step: Expression) -> Code:
         """The finding for a fault in one operand of a step."""
@@ -325,7 +263,11 @@ class Variations:
             return Code.AFFINE
         if operand.is_of("activation"):
             return Code.ACTIVATION
-        return Code.GRADIENT if self.evaluation.is_backward else Code.FORMULA
+        return Code.GRADIENT if self._op.forward else Code.FORMULA
+
+
+def _with(formula: Expression, old: Expression, new: Expression) -> Expression:
+    return replaced({"": formula}, {old: new})[""]
 
 
 def _averaged(site: Site) -> Value:
@@ -338,8 +280,8 @@ def _first(site: Site) -> Value:
     return site.value.mistaken_for(site.group.sum(addends))
 
 
-def _running_sum_in_half(site: Site) -> Value:
-    """Another order of the addends stalls at much the same value, so the estimate is loose."""
+def _stalled(site: Site) -> Value:
+    """A running sum in a half type. Another order stalls nearby, so the estimate is loose."""
     batch, exact = site.group, site.value.value
     half = batch.case.dtype if batch.case.dtype.is_half else BFLOAT16
     addends = half.round(site.operand().value)
@@ -347,17 +289,18 @@ def _running_sum_in_half(site: Site) -> Value:
     stalled = np.add.accumulate(rows.reshape(-1, exact.size))[-1].astype(np.float64)
     stalled = stalled.reshape(exact.shape)
     error = Term("order", 0.1, np.abs(stalled - exact) + half.spacing(stalled))
-    return site.value.giving(stalled, (error,))
+    return site.value.giving(stalled, [error])
 
 
 def _forms(formulas: Formulas) -> list[int]:
     """Numbers that are the same for sums and products whose operands only have another order."""
-    form: dict[Expression, int] = {}
-    operands: dict[Expression, list[int]] = {}
-    for part in parts_of(formulas.values()):
-        own = operands[part] = [form[operand] for operand in part.operands]
-        if part.applies("+", "*"):
-            inner = (operands[o] if o.head is part.head else [form[o]] for o in part.operands)
-            own[:] = sorted(number for numbers in inner for number in numbers)
-        form[part] = hash((part.head, part.axes, *own))
-    return [form[formula] for formula in formulas.values()]
+
+    def form(part: Expression, of_operands: list[int]) -> int:
+        if not part.applies("+", "*"):
+            return hash((part.head, part.axes, *of_operands))
+        # Adding up hashes forgets their order, and the brackets between steps of one operator.
+        pairs = zip(part.operands, of_operands, strict=True)
+        return sum(n if operand.head is part.head else hash((part.head, n)) for operand, n in pairs)
+
+    found = derive(formulas, form)
+    return [found[formula] for formula in formulas.values()]

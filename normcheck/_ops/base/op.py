@@ -1,12 +1,11 @@
-"""What an op declares. All other code asks the op."""
+"""An op is its formula. All other code asks the op, and the op reads the answer off the formula."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Any, ClassVar, Literal, NamedTuple
+from functools import cached_property, lru_cache, partial
+from typing import Any, Literal, NamedTuple, TypeVar, cast
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
@@ -19,11 +18,21 @@ from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout
 from normcheck._core.memory import Memory, spread_out
 from normcheck._core.quantization import Quantization
-from normcheck._formula.dangers import Dangers
-from normcheck._formula.evaluation import Computation, Mistake, Outputs, Site, Tensors
+from normcheck._formula import limits
+from normcheck._formula.dangers import Dangers, dangers
+from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Outputs, Site, Tensors
+from normcheck._formula.expression import Expression, Formulas, bare, call, parts_of
+from normcheck._formula.parser import parse_all
+from normcheck._formula.shapes import letters_of
+from normcheck._ops.base.mistakes import Variations
+from normcheck._ops.base.program import Program, epsilons_of, without
+
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 REQUIRED: Any = object()
 SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
+_ACTIVATION_ARGUMENTS = {"clamp": ("low", "high"), "leaky_relu": ("slope",)}
+_USUAL_SLOPE = (0.01,)
 
 
 @dataclass(frozen=True)
@@ -58,7 +67,7 @@ class TensorSpec:
     fault_code: Code | None = None  # the finding for an output that goes wrong in a way of its own
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Attribute:
     name: str
     # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), the last two strings.
@@ -75,7 +84,7 @@ class Attribute:
     fault_code: Code | None = None  # the finding if a kernel misreads it
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class WrongOutput:
     """Arrays with x's rank, in codes if the output is quantized."""
 
@@ -107,171 +116,47 @@ class WholeValues(NamedTuple):
     others: tuple[int, ...] = ()  # such as the index that is to be ignored
 
 
-class Op(ABC):
-    """Nearly every op is a `FormulaOp`, which derives all of these methods from its formula.
+def remembered(method: Method) -> Method:
+    """For what every step of a case asks of its op. There is room for a whole batch of cases."""
+    return cast(Method, lru_cache(maxsize=256)(method))
 
-    Only the two that move blocks between batch and space implement them by hand.
+
+def axes_over(over: str, own: str, of_x: str) -> str:
+    """The letters that `TensorSpec.over` stands for, in an op that reduces its `own` axes."""
+    rest = "".join(letter for letter in of_x if letter not in own)
+    return {"all": of_x, "resized": of_x, "axes": own, "rest": rest, "none": ""}.get(over, over)
+
+
+class Op:
+    """A subclass declares an op by the attributes below. Few need to override a method.
+
+    `formula` has statements such as `y = rms(x, epsilon) * gamma`. An optional input that a case
+    lacks drops out, with its term or its factor. If a case has an `activation`, that is applied to
+    y. A saved statistic is that of the formula's norm.
     """
 
     name: str
     formula: str
-    inputs: tuple[TensorSpec, ...]
+    inputs: tuple[TensorSpec, ...] = (TensorSpec("x"),)
     outputs: tuple[TensorSpec, ...] = (TensorSpec("y", role="output"),)
     saved: tuple[TensorSpec, ...] = ()  # further outputs, of a case whose kernel gives them
     attributes: tuple[Attribute, ...]
+    # What a tensor with one value for each group is over. Sums go over all the other axes.
+    statistics_over = "rest"
+    backward = ""  # the name of its backward pass, if it has one
+    backward_x = ""  # an output that the backward pass is given as its x
     forward: str | None = None  # for a backward op, the op whose gradients it gives
     definition: Definition | None = None  # for an op that a spec defines
-    min_rank: int = 1
+    min_rank = 1
     named_axes: frozenset[str] = frozenset()  # the letters in a definition, which x has to have
-    exact: ClassVar[bool] = False  # moves data: codes are copied, and equal bits are demanded
-    quantizable: bool = True  # takes and gives codes
+    exact = False  # moves data: codes are copied, and equal bits are demanded
+    quantizable = True  # takes and gives codes
     fixed_output: tuple[float, float] | None = None  # the range that runtimes give a y of codes
 
     @property
     def main(self) -> str:
         """The input that a case's shape, dtype and layout describe. We call it x."""
         return self.inputs[0].name
-
-    @abstractmethod
-    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
-        """The reference and its allowed error, for one box of independent elements."""
-
-    def written(self, attrs: Mapping[str, Any]) -> str:
-        """The formula, for an op in which an attribute picks one of several."""
-        return self.formula
-
-    def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
-        """The roundings that `model` grants a kernel in this case."""
-        return Arithmetic(case, model)
-
-    def extremes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterable[Outputs]:
-        """Results that enclose every sound kernel's, however wide the bound. May be none."""
-        return ()
-
-    def reductions(self, case: Case) -> Sequence[Reduction]:
-        """The sums over whole axes that the op takes."""
-        return ()
-
-    def moved_axes(self, case: Case) -> str:
-        """The axes along which a tensor or a step may differ from x in length. No box cuts one."""
-        return ""
-
-    def independent_axes(self, case: Case) -> dict[str, int]:
-        """The axes along which the work can be cut, each with its smallest step."""
-        steps = {letter: 1 for letter in case.layout.axes if letter not in self.moved_axes(case)}
-        for reduction in self.reductions(case):
-            for letter in reduction.letters:
-                if letter == "C" and reduction.group_width and "C" in steps:
-                    steps["C"] = reduction.group_width
-                else:
-                    steps.pop(letter, None)
-        return steps
-
-    def group_width(self, case: Case) -> int:
-        """How many channels form a group; all of them, for an op without groups."""
-        return int(case.sizes["C"] // case.attrs.get("groups", 1))
-
-    def cut_down(self, case: Case, box: Box) -> Case:
-        """The case whose x is one box of this case's."""
-        attrs, shape = dict(case.attrs), box_shape(box)
-        if shape == case.shape:
-            return case
-        if "groups" in attrs:
-            attrs["groups"] = max(shape[1] // self.group_width(case), 1)
-        starts = starts_of(case.layout.axes, box)
-        scales = {name: each.starting_at(starts) for name, each in case.quantization.items()}
-        return replace(case, shape=shape, attrs=attrs, quantization=scales)
-
-    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
-        """Fill in the defaults that depend on other values; raise CaseError for a misfit.
-
-        `attrs` has every attribute, each already of its kind, among its choices and in range.
-        """
-        return dict(attrs)
-
-    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
-        """The least shape that fits the attributes, with no size below that in `shape`."""
-        return shape
-
-    def data_group(self, case: Case) -> Reduction | None:
-        """The elements that `data: hard` gives one kind of values; None if values do not matter."""
-        return next(iter(self.reductions(case)), None)
-
-    def data_scales(self, case: Case) -> Scales:
-        return Scales()
-
-    def dangers(self, case: Case) -> Mapping[str, Dangers]:
-        """For `data: hard`: the values of each input at which some step is dangerous."""
-        return {}
-
-    def axes_of(self, case: Case, tensor: TensorSpec) -> str:
-        """The letters of a tensor that is not over all of x's axes."""
-        if tensor.over == "rest":
-            return "".join(a for a in case.layout.axes if a not in case.attrs["axes"])
-        if tensor.role == "parameter" and case.attrs.get("param_axes"):
-            return str(case.attrs["param_axes"])
-        return str({"axes": case.attrs.get("axes"), "none": ""}.get(tensor.over, tensor.over))
-
-    def lengths_of(self, case: Case, tensor: TensorSpec) -> Mapping[str, int]:
-        """By axis letter, the sizes of a tensor that may differ from x's."""
-        return {}
-
-    def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
-        raise NotImplementedError(f"{self.name} has no masks or indices")
-
-    def output_shape(self, case: Case) -> Shape:
-        return case.shape
-
-    def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
-        return {}
-
-    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterable[Mistake]:
-        """The op's own wrong formulas. The diagnosis adds the ones that all ops share."""
-        return ()
-
-    def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
-        """The inputs and steps of the op's formula, each after its operands, for the diagnosis."""
-        return []
-
-    def parameter_sum(self, case: Case) -> Reduction | None:
-        """The longest sum that gives a parameter's gradient, if the case has one."""
-        return None
-
-    def features(self, case: Case) -> set[Code]:
-        """The optional steps that the case switches on, each as the code of a fault in it."""
-        return set()
-
-    def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterable[Clue]:
-        """Signs in a wrong output that only this op can read."""
-        return ()
-
-    def with_attrs(
-        self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any
-    ) -> Computation:
-        """The computation of a kernel that acts on other attributes than the case's."""
-        return lambda: self.evaluate(
-            replace(case, attrs={**case.attrs, **changed}), tensors, arithmetic
-        )
-
-    def decisive_attributes(self, case: Case) -> list[str]:
-        """The attributes, `axes` aside, that a kernel must read to get this case right."""
-        read = [a for a in self.attributes if a.name in case.attrs and a.name != "axes"]
-
-        def is_default(attribute: Attribute) -> bool:
-            default = attribute.default
-            if default is None and case.attrs[attribute.name] is not None:
-                with suppress(CaseError):
-                    unset = {**case.attrs, attribute.name: None}
-                    default = self.complete(unset, case.shape)[attribute.name]
-            return bool(case.attrs[attribute.name] == default)
-
-        return [
-            attribute.name for attribute in read if not (attribute.inert or is_default(attribute))
-        ]
-
-    def needs_quantization(self, case: Case) -> bool:
-        """Whether the result depends on the scales and zero points."""
-        return any(value != Quantization() for value in case.quantization.values())
 
     @cached_property
     def keywords(self) -> frozenset[str]:
@@ -296,48 +181,331 @@ class Op(ABC):
     def possible_outputs(self) -> dict[str, TensorSpec]:
         return {tensor.name: tensor for tensor in (*self.outputs, *self.saved)}
 
-    def input_slots(self, case: Case) -> Mapping[str, Slot]:
-        return _slots(self, case)[0]
+    @cached_property
+    def grouped_by(self) -> str:
+        """The attribute that divides C into groups: "groups" is a count, "block" a width."""
+        whole = (attribute.name for attribute in self.attributes if attribute.kind == "int")
+        return next((name for name in whole if name in ("groups", "block")), "")
 
+    @cached_property
+    def takes_activation(self) -> bool:
+        return any(each.name == "activation" and each.choices for each in self.attributes)
+
+    # The formula of a case.
+
+    def written(self, attrs: Mapping[str, Any]) -> str:
+        """The formula, for an op in which an attribute picks one of several."""
+        return self.formula
+
+    @remembered
+    def statements(self, text: str) -> Formulas:
+        """The outputs and the named steps."""
+        texts = dict(statement.split(" = ") for statement in text.split("; "))
+        return parse_all(texts, self.keywords, self.keywords, is_own=True)
+
+    @remembered
+    def program(self, case: Case) -> Program:
+        return self.program_with(case.attrs, case.inputs, tuple(dict(case.saved)))
+
+    def program_with(
+        self, attrs: Mapping[str, Any], inputs: tuple[str, ...], saved: tuple[str, ...] = ()
+    ) -> Program:
+        """Cases that differ only in their shapes, dtypes or numbers get the very same program."""
+        zeros = tuple(a.name for a in self.attributes if attrs.get(a.name, a.default) == 0)
+        has_activation = self.takes_activation and attrs["activation"]
+        activation = (
+            (attrs["activation"], *(attrs["activation_args"] or ())) if has_activation else ()
+        )
+        return self._program(self.written(attrs), inputs, zeros, activation, saved)
+
+    @remembered
+    def _program(
+        self,
+        text: str,
+        inputs: tuple[str, ...],
+        zeros: tuple[str, ...],
+        activation: tuple[Any, ...],
+        saved: tuple[str, ...],
+    ) -> Program:
+        absent = [tensor.name for tensor in self.inputs if tensor.name not in inputs]
+        steps = without(self.statements(text), absent, inputs, zeros)
+        formulas = {tensor.name: steps.pop(tensor.name) for tensor in self.outputs}
+        if activation:
+            formulas["y"] = call(activation[0], formulas["y"], *activation[1:])
+        norms = [part for part in parts_of(formulas.values()) if part.is_of("norm")]
+        formulas |= {name: call(f"{name}_of", norms[0]) for name in saved}
+        step_names = {step: name for name, step in steps.items() if self.definition}
+        return Program(formulas, formulas, epsilons_of(formulas, inputs), step_names)
+
+    def letters(self, case: Case, axes: str = "") -> str:
+        """The axis letters that the `axes` of a step stand for in this case."""
+        of_x = case.layout.axes
+        kept = axes_over(self.statistics_over, case.attrs.get("axes", ""), of_x)
+        return letters_of(axes, "".join(letter for letter in of_x if letter not in kept), of_x)
+
+    @remembered
+    def group(self, case: Case, axes: str = "") -> Reduction:
+        """The elements that a step with these `axes` takes together. G is a group of channels."""
+        width = self.group_width(case) if "G" in (axes or self.statistics_over) else 0
+        return Reduction(case, self.letters(case, axes).replace("G", "C"), width)
+
+    def group_width(self, case: Case) -> int:
+        """How many channels form a group; all of them, for an op without groups."""
+        number, channels = int(case.attrs.get(self.grouped_by, 0)), case.sizes["C"]
+        return channels // number if self.grouped_by == "groups" else number or channels
+
+    # The reference, the bound and the mistakes, each for one box of independent elements.
+
+    def arithmetic(self, case: Case, model: ErrorModel) -> Arithmetic:
+        """The roundings that `model` grants a kernel in this case."""
+        return Arithmetic(case, model, self.program(case).is_bare_norm)
+
+    def evaluation(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Evaluation:
+        slots = {**self.input_slots(case), **self.output_slots(case)}
+        formulas, group = self.program(case).formulas, partial(self.group, case)
+        main, moved = self.main, self.moved_axes(case)
+        return Evaluation(
+            case, formulas, tensors, arithmetic, slots, self.like_x, group, main, moved
+        )
+
+    def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
+        """The reference and its allowed error."""
+        return self.evaluation(case, tensors, arithmetic).outputs()
+
+    def extremes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Outputs]:
+        """Results that enclose every sound kernel's, however wide the bound. May be none."""
+        return [] if self.exact else limits.extremes(self.evaluation(case, tensors, arithmetic))
+
+    def offered_inputs(self, case: Case, tensors: Tensors) -> dict[str, Array]:
+        """The values of the inputs that are `offered`, which only a backward pass has."""
+        return {}
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        """The op's own wrong formulas. The diagnosis adds the ones that all ops share."""
+        return Variations(self, self.evaluation(case, tensors, arithmetic)).mistakes()
+
+    def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
+        """The inputs and steps of the op's formula, each after its operands, for the diagnosis."""
+        site = Variations(self, self.evaluation(case, tensors, arithmetic)).site
+        return [
+            site(part) for part in self.program(case).parts if not part.names.isdisjoint(tensors)
+        ]
+
+    def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterable[Clue]:
+        """Signs in a wrong output that only this op can read."""
+        return ()
+
+    def with_attrs(
+        self, case: Case, tensors: Tensors, arithmetic: Arithmetic, **changed: Any
+    ) -> Computation:
+        """The computation of a kernel that acts on other attributes than the case's."""
+        attrs = {**case.attrs, **changed}
+        return lambda: self.evaluate(replace(case, attrs=attrs), tensors, arithmetic)
+
+    # The sums of a case, and how it can be cut.
+
+    def reductions(self, case: Case) -> Sequence[Reduction]:
+        """The sums over whole axes that the op takes."""
+        named = [""] * ("axes" in case.attrs) + self.program(case).group_axes
+        found = (self.group(case, axes) for axes in named)
+        return list({(each.letters, each.group_width): each for each in found}.values())
+
+    def parameter_sum(self, case: Case) -> Reduction | None:
+        """The longest sum that gives a parameter's gradient, if the case has one."""
+        parts = self.program(case).parts
+        sums = (self.group(case, each.axes) for each in parts if each.applies("batch_sum"))
+        return max(sums, key=lambda each: each.count, default=None)
+
+    def moved_axes(self, case: Case) -> str:
+        """The axes along which a tensor or a step may differ from x in length. No box cuts one."""
+        return ""
+
+    def independent_axes(self, case: Case) -> dict[str, int]:
+        """The axes along which the work can be cut, each with its smallest step."""
+        # A formula that names a size would mean something else for a part of that axis.
+        whole = {*self.moved_axes(case), *self.program(case).names}
+        steps = {letter: 1 for letter in case.layout.axes if letter not in whole}
+        for reduction in self.reductions(case):
+            for letter in reduction.letters:
+                if letter == "C" and reduction.group_width and "C" in steps:
+                    steps["C"] = reduction.group_width
+                else:
+                    steps.pop(letter, None)
+        return steps
+
+    def cut_down(self, case: Case, box: Box) -> Case:
+        """The case whose x is one box of this case's."""
+        attrs, shape = dict(case.attrs), box_shape(box)
+        if shape == case.shape:
+            return case
+        if self.grouped_by == "groups":
+            attrs["groups"] = max(shape[1] // self.group_width(case), 1)
+        starts = starts_of(case.layout.axes, box)
+        scales = {name: each.starting_at(starts) for name, each in case.quantization.items()}
+        return replace(case, shape=shape, attrs=attrs, quantization=scales)
+
+    # Which cases there are, and what their data should be.
+
+    def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
+        """Fill in the defaults that depend on other values; raise CaseError for a misfit.
+
+        `attrs` has every attribute, each already of its kind, among its choices and in range.
+        """
+        if self.grouped_by == "groups" and shape[1] % attrs["groups"]:
+            divisors = ", ".join(str(n) for n in range(1, 65) if shape[1] % n == 0)
+            problem = f"{attrs['groups']} groups do not divide C = {shape[1]}. Use {divisors}."
+            raise CaseError("groups", problem)
+        if attrs.get("param_axes") and not set(attrs["axes"]) <= set(attrs["param_axes"]):
+            raise CaseError("param_axes", f"it must include the reduced axes, {attrs['axes']}.")
+        if self.takes_activation:
+            return {**attrs, "activation_args": _activation_arguments(attrs)}
+        return dict(attrs)
+
+    def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
+        """The least shape that fits the attributes, with no size below that in `shape`.
+
+        It has whole blocks, since most kernels take no others.
+        """
+        if not (step := attrs.get(self.grouped_by)) or len(shape) < 2:
+            return shape
+        return (shape[0], shape[1] + -shape[1] % int(step), *shape[2:])
+
+    def features(self, case: Case) -> set[Code]:
+        """The optional steps that the case switches on, each as the code of a fault in it."""
+        on = {
+            Code.ACTIVATION: self.takes_activation and case.attrs["activation"],
+            Code.AFFINE: any(t.optional and t.name in case.inputs for t in self.inputs),
+        }
+        return {code for code in on if on[code]}
+
+    def decisive_attributes(self, case: Case) -> list[str]:
+        """The attributes, `axes` aside, that a kernel must read to get this case right."""
+
+        def is_default(attribute: Attribute) -> bool:
+            default = attribute.default
+            if default is None and case.attrs[attribute.name] is not None:
+                with suppress(CaseError):
+                    unset = {**case.attrs, attribute.name: None}
+                    default = self.complete(unset, case.shape)[attribute.name]
+            return bool(case.attrs[attribute.name] == default)
+
+        read = (each for each in self.attributes if each.name in case.attrs.keys() - {"axes"})
+        return [each.name for each in read if not (each.inert or is_default(each))]
+
+    def needs_quantization(self, case: Case) -> bool:
+        """Whether the result depends on the scales and zero points."""
+        return any(value != Quantization() for value in case.quantization.values())
+
+    def data_group(self, case: Case) -> Reduction | None:
+        """The elements that `data: hard` gives one kind of values; None if values do not matter."""
+        return None if self.exact else self.group(case)
+
+    def dangers(self, case: Case) -> Mapping[str, Dangers]:
+        """For `data: hard`: the values of each input at which some step is dangerous."""
+        program, numbers = self.program(case), repr(case.attrs)
+        if numbers not in program.dangers:
+            positive = [t.name for t in self.inputs if t.meaning in ("positive", "variance")]
+            found = dangers(case, program.written, program.formulas, self.main, positive)
+            program.dangers[numbers] = found
+        return program.dangers[numbers]
+
+    def data_scales(self, case: Case) -> Scales:
+        """How large and how small the hard data of x should be.
+
+        Under an exponential they go beyond float32's range of about 100 on both sides. Otherwise
+        faint data have a variance near epsilon. Huge data are limited to 300 if the formula
+        multiplies them before it normalizes, so that a product of several stays finite.
+        """
+        program = self.program(case)
+        if any(part.applies("exp") or part.is_of("exponentials") for part in program.parts):
+            unit = self.dangers(case).get(self.main, Dangers()).stretch
+            return Scales(unit, faint=0.15 * unit, huge=200 * unit, below=150, masked=-150 * unit)
+        sizes = (abs(float(case.attrs.get(str(leaf), leaf.head))) for leaf in program.epsilons)
+        faint = math.sqrt(min(filter(None, sizes), default=1e-4))
+        unnormalized: set[Expression] = {Expression(name) for name in self.like_x}
+        for part in parts_of(bare(program.formulas).values()):
+            if not (unnormalized.isdisjoint(part.operands) or part.is_of("norm")):
+                if not part.applies("+"):
+                    return Scales(faint=faint, huge=300)
+                unnormalized.add(part)
+        return Scales(faint=faint)
+
+    def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
+        raise NotImplementedError(f"{self.name} has no masks or indices")
+
+    # The tensors of a case.
+
+    def axes_of(self, case: Case, tensor: TensorSpec) -> str:
+        """The letters of a tensor that is not over all of x's axes."""
+        if tensor.role == "parameter" and case.attrs.get("param_axes"):
+            return str(case.attrs["param_axes"])
+        return axes_over(tensor.over, case.attrs.get("axes", ""), case.layout.axes)
+
+    def lengths_of(self, case: Case, tensor: TensorSpec) -> Mapping[str, int]:
+        """By axis letter, the sizes of a tensor that may differ from x's."""
+        return {}
+
+    def output_shape(self, case: Case) -> Shape:
+        return case.shape
+
+    @remembered
+    def input_slots(self, case: Case) -> Mapping[str, Slot]:
+        inputs = (tensor for tensor in self.inputs if tensor.name in case.inputs)
+        return {t.name: self._slot(t, case, case.shape, case.layout) for t in inputs}
+
+    @remembered
     def output_slots(self, case: Case) -> Mapping[str, Slot]:
-        return _slots(self, case)[1]
+        outputs = [t for t in self.outputs if t.only_with is None or t.only_with in case.inputs]
+        outputs += [self.possible_outputs[name] for name, _ in case.saved]
+        shape = self.output_shape(case)
+        return {t.name: self._slot(t, case, shape, case.output_layout) for t in outputs}
 
     def saved_slots(self, case: Case) -> list[Slot]:
         """The slots of the statistics that a kernel may add to its outputs."""
-        return [_slot(self, tensor, case, case.shape, case.layout) for tensor in self.saved]
+        return [self._slot(tensor, case, case.shape, case.layout) for tensor in self.saved]
+
+    def _slot(self, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
+        if tensor.role == "statistic":
+            usual = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+            dtype = DTYPES.get(dict(case.saved).get(tensor.name, ""), usual)
+        elif tensor.role == "parameter":
+            dtype = case.param_dtype
+        else:
+            dtype = case.dtype if tensor.role == "input" else case.output_dtype
+        dtype = tensor.dtype or case.dtypes.get(
+            tensor.name, case.dtypes.get(tensor.gradient_of, dtype)
+        )
+        if tensor.over != "all":
+            sizes = {
+                **case.sizes,
+                "G": -(-case.sizes["C"] // self.group_width(case)),
+                SCALAR_AXIS: 1,
+            }
+            sizes |= self.lengths_of(case, tensor)
+            layout = case.layout.restricted_to(self.axes_of(case, tensor) or SCALAR_AXIS)
+            shape = tuple(sizes[letter] for letter in layout.axes)
+        has_scale = dtype.is_quantized and not tensor.scaled_by and tensor.meaning != "whole"
+        scaled = case.quantization.get(tensor.name, Quantization()) if has_scale else None
+        gap, spread = case.row_padding if tensor.over == "all" else 0, None
+        if gap or tensor.name in case.memory:
+            memory = case.memory.get(tensor.name, Memory())
+            spread = spread_out(layout.dimensions(shape), dtype.itemsize, memory, gap)
+        return Slot(tensor.name, shape, dtype, layout, scaled, spread, tensor.scaled_by)
 
 
-@lru_cache(maxsize=256)
-def _slots(op: Op, case: Case) -> tuple[Mapping[str, Slot], Mapping[str, Slot]]:
-    """Every step of a case asks for these, so they are remembered for a whole batch."""
-    inputs = (t for t in op.inputs if t.name in case.inputs)
-    outputs = [t for t in op.outputs if t.only_with is None or t.only_with in case.inputs]
-    outputs += [op.possible_outputs[name] for name, _ in case.saved]
-    shape = op.output_shape(case)
-    return (
-        {t.name: _slot(op, t, case, case.shape, case.layout) for t in inputs},
-        {t.name: _slot(op, t, case, shape, case.output_layout) for t in outputs},
-    )
-
-
-def _slot(op: Op, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
-    if tensor.role == "statistic":
-        usual = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
-        dtype = DTYPES.get(dict(case.saved).get(tensor.name, ""), usual)
-    elif tensor.role == "parameter":
-        dtype = case.param_dtype
-    else:
-        dtype = case.dtype if tensor.role == "input" else case.output_dtype
-    dtype = tensor.dtype or case.dtypes.get(tensor.name, case.dtypes.get(tensor.gradient_of, dtype))
-    if tensor.over != "all":
-        sizes = {**case.sizes, "G": -(-case.sizes["C"] // op.group_width(case)), SCALAR_AXIS: 1}
-        sizes |= op.lengths_of(case, tensor)
-        layout = case.layout.restricted_to(op.axes_of(case, tensor) or SCALAR_AXIS)
-        shape = tuple(sizes[letter] for letter in layout.axes)
-    has_scale = dtype.is_quantized and not tensor.scaled_by and tensor.meaning != "whole"
-    scaled = case.quantization.get(tensor.name, Quantization()) if has_scale else None
-    gap, spread = case.row_padding if tensor.over == "all" else 0, None
-    if gap or tensor.name in case.memory:
-        memory = case.memory.get(tensor.name, Memory())
-        spread = spread_out(layout.dimensions(shape), dtype.itemsize, memory, gap)
-    return Slot(tensor.name, shape, dtype, layout, scaled, spread, tensor.scaled_by)
+def _activation_arguments(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:
+    name, args = attrs["activation"], attrs["activation_args"] or None
+    if name == "leaky_relu" and args is None:
+        return _USUAL_SLOPE
+    wanted = _ACTIVATION_ARGUMENTS.get(name, ())
+    if not wanted:
+        # A matrix may cross one list of arguments with activations that take none.
+        if name is None and args is not None:
+            raise CaseError("activation_args", "there is no activation. Set `activation` too.")
+        return None
+    if args is None or len(args) != len(wanted):
+        key = "activation" if args is None else "activation_args"
+        raise CaseError(key, f"{name} needs `activation_args: [{', '.join(wanted)}]`.")
+    if name == "clamp" and args[0] > args[1]:
+        raise CaseError("activation_args", "low is above high. Write them as [low, high].")
+    return tuple(args)

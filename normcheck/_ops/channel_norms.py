@@ -1,3 +1,5 @@
+"""The norms of convolutional networks, whose parameters have one value for each channel."""
+
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -10,24 +12,70 @@ from normcheck._core.case import Case
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Mistake, Tensors
-from normcheck._ops.base.backward import backward
 from normcheck._ops.base.common import (
+    ACTIVATION,
+    AROUND_ZERO,
     EPSILON,
     X,
     Y,
     beta,
-    channel_mean,
-    channel_variance,
     gamma,
     saved_statistics,
 )
-from normcheck._ops.base.formula import PER_CHANNEL, FormulaOp
-from normcheck._ops.base.op import Attribute, TensorSpec
+from normcheck._ops.base.op import REQUIRED, Attribute, Op, TensorSpec
 
+MEAN = TensorSpec("mean", "C", "parameter", "mean", default_fill=AROUND_ZERO)
+VARIANCE = TensorSpec(
+    "var", "C", "parameter", "variance", non_negative=True, default_fill=("uniform", 0.5, 2.0)
+)
+GROUPS = Attribute(
+    "groups",
+    "int",
+    REQUIRED,
+    "how many groups the channels form",
+    minimum=1,
+    usual=8,
+    trials=tuple({"groups": groups} for groups in (1, 2, 3, 32, 32, 64, 67)),
+)
 _RUNNING = ("new_running_mean", "new_running_var")
 
 
-class BatchNormTrain(FormulaOp):
+class InstanceNorm(Op):
+    name = "instance_norm"
+    formula = "y = standardize(x, epsilon) * gamma + beta"
+    statistics_over = "NC"
+    inputs = (X, gamma("C"), beta("C"))
+    saved = saved_statistics("NC")
+    attributes = (EPSILON, *ACTIVATION)
+    min_rank = 3
+    backward = "instance_norm_backward"
+
+
+class GroupNorm(Op):
+    name = "group_norm"
+    formula = "y = standardize(x, epsilon) * gamma + beta"
+    statistics_over = "NG"
+    inputs = (X, gamma("C"), beta("C"))
+    saved = saved_statistics("NG")
+    attributes = (GROUPS, EPSILON, *ACTIVATION)
+    min_rank = 2
+    backward = "group_norm_backward"
+
+
+class BatchNorm(Op):
+    name = "batch_norm"
+    formula = "y = standardize_by(x, mean, var, epsilon) * gamma + beta"
+    statistics_over = "C"
+    inputs = (X, MEAN, VARIANCE, gamma("C"), beta("C"))
+    attributes = (
+        EPSILON,
+        Attribute("momentum", "float", 0.9, "has no effect at inference", inert=True),
+        *ACTIVATION,
+    )
+    min_rank = 2
+
+
+class BatchNormTrain(Op):
     name = "batch_norm_train"
     formula = (
         "xhat = standardize(x, epsilon); y = xhat * gamma + beta; "
@@ -35,11 +83,11 @@ class BatchNormTrain(FormulaOp):
         "new_running_mean = moving_average(running_mean, mean, momentum, momentum_weighs); "
         "new_running_var = moving_average(running_var, var, momentum, momentum_weighs)"
     )
-    grouping = PER_CHANNEL
+    statistics_over = "C"
     inputs = (
         X,
-        replace(channel_mean("running_mean"), only_for=("new_running_mean",)),
-        replace(channel_variance("running_var"), only_for=("new_running_var",)),
+        replace(MEAN, name="running_mean", only_for=("new_running_mean",)),
+        replace(VARIANCE, name="running_var", only_for=("new_running_var",)),
         gamma("C"),
         beta("C"),
     )
@@ -85,34 +133,27 @@ class BatchNormTrain(FormulaOp):
     )
     min_rank = 2
     quantizable = False
+    backward = "batch_norm_backward"
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
-        changed = partial(self.with_attrs, case, tensors, arithmetic)
-        fix = "Follow the case's convention, or state yours in the spec with `{}`."
-        yield Mistake(
-            Code.RUNNING_STATISTICS,
-            "momentum weighs the other term",
-            fix.format("momentum_weighs"),
-            changed(momentum=1 - case.attrs["momentum"]),
+        changed, momentum = (
+            partial(self.with_attrs, case, tensors, arithmetic),
+            case.attrs["momentum"],
         )
-        momentum = case.attrs["momentum"]
+        mistake = partial(Mistake, Code.RUNNING_STATISTICS)
+        follow = "Follow the case's convention, or state yours in the spec with `{}`.".format
+        compute = changed(momentum=1 - momentum)
+        yield mistake("momentum weighs the other term", follow("momentum_weighs"), compute)
         weight = momentum if case.attrs["momentum_weighs"] == "new" else 1 - momentum
         if weight < 1:
             raised = tensors["running_var"] + case.attrs["epsilon"] * weight / (1 - weight)
-            yield Mistake(
-                Code.RUNNING_STATISTICS,
-                "the running variance includes epsilon",
-                "Track the variance itself; add epsilon only under the root.",
-                partial(self.evaluate, case, {**tensors, "running_var": raised}, arithmetic),
-            )
+            compute = partial(self.evaluate, case, {**tensors, "running_var": raised}, arithmetic)
+            fix = "Track the variance itself; add epsilon only under the root."
+            yield mistake("the running variance includes epsilon", fix, compute)
         if self.group(case).count > 1:
             other = "unbiased" if case.attrs["running_variance"] == "biased" else "biased"
-            yield Mistake(
-                Code.RUNNING_STATISTICS,
-                f"the running variance is the {other} one",
-                fix.format("running_variance"),
-                changed(running_variance=other),
-            )
+            name = f"the running variance is the {other} one"
+            yield mistake(name, follow("running_variance"), changed(running_variance=other))
         yield from super().mistakes(case, tensors, arithmetic)
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
@@ -123,10 +164,6 @@ class BatchNormTrain(FormulaOp):
         if attrs["momentum"] > 1:
             raise CaseError("momentum", "a weight lies between 0 and 1.")
         if shape != self.nearest_shape(attrs, shape):
-            raise CaseError(
-                "running_variance", "one value has no unbiased variance. Use a larger batch."
-            )
+            problem = "one value has no unbiased variance. Use a larger batch."
+            raise CaseError("running_variance", problem)
         return super().complete(attrs, shape)
-
-
-BACKWARD = backward(BatchNormTrain, name="batch_norm_backward")

@@ -1,0 +1,64 @@
+"""An op's formulas as they apply to the cases that have certain inputs and attributes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from normcheck._core.spellings import accepted_name
+from normcheck._formula.dangers import Dangers
+from normcheck._formula.expression import Expression, Formulas, derive, parts_of
+
+_LARGEST_EPSILON = 1e-3  # a larger number that is added is not there to keep a divisor from zero
+
+
+@dataclass(eq=False)
+class Program:
+    formulas: Formulas  # of the outputs
+    written: Formulas  # the same, or for a backward pass those that it was derived from
+    epsilons: Sequence[Expression] = ()  # the attributes and numbers that keep a divisor from zero
+    step_names: Mapping[Expression, str] = field(default_factory=dict)  # those that a spec gives
+
+    def __post_init__(self) -> None:
+        self.parts = parts_of(self.formulas.values())
+        self.names = frozenset[str]().union(*(each.names for each in self.formulas.values()))
+        self.norms = [part for part in self.parts if part.is_of("norm")]
+        # The `axes` of each step that works on groups.
+        self.group_axes = sorted({p.axes for p in self.parts if p.is_of("group", "reduces")})
+        # What `Op.dangers` has found, by the values of the attributes.
+        self.dangers: dict[str, Mapping[str, Dangers]] = {}
+
+    @property
+    def is_bare_norm(self) -> bool:
+        """Whether the first output is the result of a norm, with no further step."""
+        result = next(iter(self.formulas.values()), Expression(0.0))
+        result = result.operands[0] if result.applies("quantize") else result
+        return result.is_of("norm") or result.applies("window_norm")
+
+
+def without(
+    formulas: Formulas, absent: Collection[str], present: Collection[str], zeros: Collection[str]
+) -> dict[str, Expression]:
+    """Drop each operand whose inputs are all `absent`, and the `zeros` that are added to others."""
+
+    def is_dropped(operand: Expression, step: Expression) -> bool:
+        if step.applies("+") and operand.head in zeros:
+            return not step.names.isdisjoint(present)
+        return not operand.names.isdisjoint(absent) and operand.names.isdisjoint(present)
+
+    def kept(part: Expression, operands: list[Expression]) -> Expression:
+        pairs = zip(part.operands, operands, strict=True)
+        left = [new for old, new in pairs if not is_dropped(old, part)]
+        return part.with_operands(*left) if left == operands else next(iter(left), part)
+
+    found = derive(formulas, kept)
+    return {name: found[formula] for name, formula in formulas.items()}
+
+
+def epsilons_of(formulas: Formulas, inputs: Collection[str]) -> list[Expression]:
+    parts = parts_of(formulas.values())
+    found = [part.operands[len(part.tensors)] for part in parts if part.is_of("norm")]
+    for added in (operand for part in parts if part.applies("+") for operand in part.operands):
+        is_small = isinstance(added.head, float) and 0 <= added.head <= _LARGEST_EPSILON
+        is_attribute = isinstance(added.head, str) and added.head not in inputs
+        if is_small or (is_attribute and accepted_name(str(added), ["epsilon"])):
+            found.append(added)
+    return list(dict.fromkeys(found))
