@@ -60,7 +60,9 @@ def _within_bound(value: Value) -> _Range:
     return _Range(middle - error, middle + error)
 
 
-def _range(evaluation: Evaluation, part: Expression, of_operands: list[_Range | None]) -> _Range | None:
+def _range(
+    evaluation: Evaluation, part: Expression, of_operands: list[_Range | None]
+) -> _Range | None:
     """The range of a step. An input or a number has none but its bound."""
     if not part.operands:
         return None

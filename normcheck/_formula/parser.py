@@ -77,7 +77,7 @@ def parse(
 
 def parse_number(text: str, attrs: Collection[str]) -> Expression:
     """A formula of numbers, attributes and sizes alone."""
-    found = parse(text, {name: Expression(name) for name in attrs}, attrs)
+    found = parse(text, leaves_named(attrs), attrs)
     if not _is_number(found, attrs):
         raise NormcheckError(_NO_NUMBER)
     return found
@@ -95,13 +95,17 @@ def parse_all(
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
         raise CaseError(cycle[0], f"this depends on itself: {' uses '.join(cycle)}.") from None
-    names = {name: Expression(name) for name in (*inputs, *attrs)}
+    names = leaves_named([*inputs, *attrs])
     for name in order:
         try:
             names[name] = parse(texts[name], names, attrs, is_own)
         except NormcheckError as error:
             raise CaseError(name, str(error)) from None
     return {name: names[name] for name in texts}
+
+
+def leaves_named(names: Collection[str]) -> dict[str, Expression]:
+    return {name: Expression(name) for name in names}
 
 
 def filled(template: str, step: Expression, **more: Expression) -> Expression:
@@ -128,7 +132,7 @@ def written(template: str, axes: str = "", **meanings: Expression) -> Expression
 
 @cache
 def _template(text: str, names: tuple[str, ...]) -> Expression:
-    return parse(text, {name: Expression(name) for name in names}, names, is_own=True)
+    return parse(text, leaves_named(names), names, is_own=True)
 
 
 @dataclass(eq=False)

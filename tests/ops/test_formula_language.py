@@ -5,6 +5,9 @@ import pytest
 import yaml
 
 import normcheck
+from normcheck._bounds.error_model import STANDARD
+from normcheck._ops import op_for
+from normcheck._spec.loader import plan_case
 
 
 def silu(v):
@@ -133,6 +136,37 @@ def test_the_gradient_of_a_pick_returns_to_its_place(tmp_path):
     spec = write_spec(tmp_path, "picked_backward", OPS["picked"][0] | {"backward": True})
     normcheck.verify(spec, impl=picked_backward).assert_passed()
     assert normcheck.verify(spec, impl=shifted).exit_status == 1
+
+
+def test_a_gradient_may_arrive_for_each_group(tmp_path):
+    def sums_backward(x, dy):
+        return {"dx": dy.repeat(16, 1)[:, : x.shape[1]]}
+
+    define = {"inputs": ROWS, "attrs": {"block": 16}, "outputs": {"y": "sum(x, G)"}}
+    spec = write_spec(tmp_path, "sums_backward", define | {"backward": True}, shape=[9, 40])
+    normcheck.verify(spec, impl=sums_backward).assert_passed()
+    wrong = normcheck.verify(spec, impl=lambda x, dy: sums_backward(x, dy[:, ::-1]))
+    assert wrong.exit_status == 1
+
+
+def test_the_gradient_of_a_parameter_before_a_norm_is_diagnosed():
+    inputs = {"x": "all", "w": "axes"}
+    define = {"inputs": inputs, "outputs": {"y": "rms(x * w, 1e-5)"}, "backward": True}
+    plan = plan_case({"op": "early_backward", "define": define, "shape": [3, 8]})
+    case, op = plan.case, op_for(plan.case)
+    tensors = {name: np.atleast_2d(each).astype(float) for name, each in plan.data().inputs.items()}
+    with np.errstate(all="ignore"):
+        for mistake in op.mistakes(case, tensors, op.arithmetic(case, STANDARD)):
+            assert mistake.compute().keys() == {"dx", "dw"}
+
+
+@pytest.mark.parametrize("name", ["activation", "activation_args", "groups", "block"])
+def test_an_attribute_may_have_the_name_of_a_built_in_one(tmp_path, name):
+    define = {"inputs": ROWS, "attrs": {name: 2.5}, "outputs": {"y": f"x * {name}"}}
+    case = plan_case({"op": "scaled", "define": define, "shape": [3, 8]}).case
+    assert op_for(case).cut_down(case, (slice(0, 1), slice(0, 8))).attrs == case.attrs
+    spec = write_spec(tmp_path, "scaled", define)
+    normcheck.verify(spec, impl=lambda x, **_: x * np.float32(2.5)).assert_passed()
 
 
 def test_a_comparison_that_is_within_its_error_admits_both_branches(tmp_path):
