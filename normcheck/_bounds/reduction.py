@@ -124,7 +124,7 @@ class Reduction:
         """How many additions of each sum can round, if only the `nonzero` addends are not zero."""
         if not current_visit.get() and nonzero.all():
             return float(self.count - 1)
-        return np.asarray(np.maximum(self.sum(np.where(nonzero, 1.0, 0.0)) - 1, 0))
+        return np.maximum(self.sum(np.where(nonzero, 1.0, 0.0)), 1) - 1
 
     def after_leading_zeros(self, nonzero: Array) -> Amount:
         """How many elements can follow a group's first `nonzero` one, in any order of the axes."""

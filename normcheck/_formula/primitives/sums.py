@@ -160,8 +160,8 @@ def _sum_error(v: Value, value: Array, size: Array, additions: Amount, group: Re
     """No partial sum exceeds the larger of the positive and the negative addends' totals."""
     arithmetic = v.arithmetic
     by_depth = arithmetic.growth(arithmetic.depth(group)) * size
-    by_sign = arithmetic.growth(additions) * (size + np.abs(value)) / 2
-    return np.asarray(np.fmin(by_depth, by_sign))
+    error: Array = np.fmin(by_depth, arithmetic.growth(additions) * (size + np.abs(value)) / 2)
+    return error
 
 
 def _products_with_a_norm(
