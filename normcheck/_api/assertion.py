@@ -14,7 +14,7 @@ from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.checker import Checker
 from normcheck._ops import get_op, op_name
 from normcheck._ops.base.op import Op
-from normcheck._reports.failure_text import Dimensions, explain_failure, with_keywords
+from normcheck._reports.case_text import Dimensions, explain_failure, with_keywords
 from normcheck._spec.given_arrays import case_of, is_needed
 
 

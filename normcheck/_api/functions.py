@@ -8,7 +8,10 @@ from typing import Any, TypeAlias
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.spellings import accepted_name, meant_name
+from normcheck._jobs.settings import Settings
 from normcheck._jobs.verification import Run
+from normcheck._jobs.verify import prepare, verify_target
+from normcheck._judge.results import Report
 from normcheck._ops import find_op, get_op, op_for
 from normcheck._ops.base.op import Op
 from normcheck._runners import worker
@@ -23,57 +26,51 @@ _DECLARED = ("tensors", "supports", "gives", "in_place", "promises")
 _SIZES = "normalized_shape"  # torch's way of saying which axes are reduced
 
 
-def functions_of(impl: Any) -> dict[str, Function]:
+def verify_functions(impl: Any, settings: Settings) -> Report:
+    """Without targets, the cases are the standard suite's, of the functions' ops."""
+    functions = _functions_of(impl)
+    name = ", ".join(f"{name}()" for name in functions)
+    if not (settings.targets or settings.op):
+        if callable(impl) and not any(map(find_op, functions)):
+            raise NormcheckError(
+                f'`{name}` is not named for an op. Say which it computes, as in op="rms_norm".'
+            )
+        settings = replace(settings, op=tuple(functions))
+    suites = settings.suite or (() if settings.targets else ("standard",))
+    with prepare(replace(settings, impl=(name,), suite=suites)) as run:
+        [target], ops = run.targets, list(dict.fromkeys(e.op for e in run.selection.entries))
+        is_named = any(key in target.ops or find_op(key) for key in functions)
+        # What the caller says outranks the function's name.
+        if callable(impl) and len(ops) == 1 and (settings.op or not is_named):
+            functions = {ops[0]: impl}
+        elif callable(impl) and not is_named:
+            raise NormcheckError(
+                f"the cases are of {', '.join(ops)}. Say with op= which one `{name}` computes, "
+                "or give a dict of functions by op."
+            )
+        kernels = {}
+        for key, function in functions.items():
+            op = target.ops.get(key) or get_op(key)
+            kernel = kernels[op.name] = _kernel(op, function)
+            if not hasattr(function, "tensors") and "torch" in sys.modules:
+                _choose_tensors(run, replace(target, kernels={op.name: kernel}), op.name, kernel)
+        return verify_target(run, replace(target, kernels=kernels))
+
+
+def _functions_of(impl: Any) -> dict[str, Function]:
     """Return the functions of a dict or a Python module by name, or `impl` alone if it is one."""
     if isinstance(impl, type):
         raise NormcheckError(f"impl is the class {impl.__name__}. Give an instance of it.")
     if callable(impl):
         return {getattr(getattr(impl, "func", impl), "__name__", type(impl).__name__): impl}
-    if isinstance(impl, Mapping):
-        found = dict(impl)
-    else:
-        found = {name: value for name, value in getmembers(impl, callable) if find_op(name)}
+    members = ((name, value) for name, value in getmembers(impl, callable) if find_op(name))
+    found = dict(impl if isinstance(impl, Mapping) else members)
     if not found or not all(isinstance(name, str) and callable(f) for name, f in found.items()):
         raise NormcheckError(
             "impl takes a function, a dict of functions by op, a torch module, or a name as "
             f"--impl does. This {type(impl).__name__} is none of those."
         )
     return found
-
-
-def ops_named(functions: Mapping[str, Function], impl: Any) -> list[str]:
-    """The ops that the functions are named for, where no spec and no `op` says."""
-    if callable(impl) and not any(map(find_op, functions)):
-        raise NormcheckError(
-            f"`{next(iter(functions))}` is not the name of an op. Say which it computes, as in "
-            'op="rms_norm".'
-        )
-    return [get_op(name).name for name in functions]
-
-
-def with_functions(run: Run, impl: Any, functions: Mapping[str, Function]) -> Target:
-    """The run's target, with a kernel for each function."""
-    ops = list(dict.fromkeys(entry.op for entry in run.selection.entries))
-    known = run.targets[0].ops
-
-    def named(name: str) -> Op:
-        return known.get(name) or get_op(name)
-
-    is_unnamed = callable(impl) and not any(name in known or find_op(name) for name in functions)
-    if is_unnamed and len(ops) > 1:
-        raise NormcheckError(
-            f"the cases are of {', '.join(ops)}. Say with op= which one "
-            f"`{next(iter(functions))}` computes, or give a dict of functions by op."
-        )
-    # What the caller says outranks the function's name.
-    if is_unnamed or (callable(impl) and len(ops) == 1 and run.settings.op):
-        functions = {ops[0]: impl}
-    kernels = {named(name).name: _kernel(named(name), f) for name, f in functions.items()}
-    target = replace(run.targets[0], kernels=kernels)
-    for op, function in zip(kernels, functions.values(), strict=False):
-        if not hasattr(function, "tensors") and "torch" in sys.modules:
-            _choose_tensors(run, replace(target, kernels={op: kernels[op]}), op, kernels[op])
-    return target
 
 
 def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None:

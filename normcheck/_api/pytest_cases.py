@@ -19,9 +19,8 @@ from normcheck._jobs.settings import REPORTS, from_flags
 from normcheck._jobs.verification import KernelVerification, Run
 from normcheck._jobs.verify import prepare
 from normcheck._judge.results import FAILING
-from normcheck._reports.failure_text import explain_failure
+from normcheck._reports.case_text import explain_failure, not_judged
 from normcheck._reports.text import count, printable
-from normcheck._reports.unjudged import not_judged
 from normcheck._runners.target import Target
 
 _COLLECTOR = "normcheck"

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeAlias
 
-from normcheck._api.functions import functions_of, ops_named, with_functions
+from normcheck._api.functions import verify_functions
 from normcheck._arrays.in_memory import dtype_name, is_torch_module
 from normcheck._core.errors import NormcheckError
 from normcheck._core.keywords import flattened, one_value
@@ -92,38 +92,27 @@ def verify(
         return verify_against(impl, reference, example, backward, declines, from_flags(keywords))
     if example is not None or backward or declines:
         raise NormcheckError("`example`, `backward` and `declines` need a `reference`. Add one.")
-    if not isinstance(impl, str | os.PathLike | list | tuple | None):
-        return Report.of(_verify_object(keywords.pop("impl"), from_flags(keywords)))
-    settings = from_flags(keywords)
-    if len(settings.impl) > 1:
-        raise NormcheckError(
-            f"`impl` is {len(settings.impl)} implementations, and a report is of one. "
-            "Call `verify` once for each."
-        )
-    with prepare(settings, greet=True) as run:
-        return Report.of(verify_target(run, run.targets[0]))
-
-
-def _verify_object(impl: Any, settings: Settings) -> PlainReport:
-    """Verify an implementation that is an object of the caller's, and so runs in this process."""
+    if isinstance(impl, str | os.PathLike | list | tuple | None):
+        return Report.of(_verify_named(from_flags(keywords)))
+    settings = from_flags(keywords | {"impl": None, "in_process": True})
     for name in ("python", "timeout"):
         if getattr(settings, name):
             raise NormcheckError(
                 f"`{name}` needs a kernel in a process of its own, and an object runs in this "
                 'one. Name its file instead, as in impl="kernels.py".'
             )
-    run = _verify_module if is_torch_module(impl) else _verify_functions
-    return run(impl, replace(settings, in_process=True))
+    verify_object = _verify_module if is_torch_module(impl) else verify_functions
+    return Report.of(verify_object(impl, settings))
 
 
-def _verify_functions(impl: Any, settings: Settings) -> PlainReport:
-    functions = functions_of(impl)
-    settings = replace(settings, impl=(", ".join(f"{name}()" for name in functions),))
-    if not settings.targets:
-        ops = settings.op or tuple(ops_named(functions, impl))
-        settings = replace(settings, op=ops, suite=settings.suite or ("standard",))
-    with prepare(settings) as run:
-        return verify_target(run, with_functions(run, impl, functions))
+def _verify_named(settings: Settings) -> PlainReport:
+    if len(settings.impl) > 1:
+        raise NormcheckError(
+            f"`impl` is {len(settings.impl)} implementations, and a report is of one. "
+            "Call `verify` once for each."
+        )
+    with prepare(settings, greet=True) as run:
+        return verify_target(run, run.targets[0])
 
 
 def _verify_module(module: Any, settings: Settings) -> PlainReport:

@@ -1,5 +1,6 @@
 """The command line."""
 
+import gc
 import os
 import sys
 
@@ -19,4 +20,5 @@ def main() -> None:
         status = run(sys.argv[1:])
     except (Exception, KeyboardInterrupt) as error:
         status = report_failure(error)
+    gc.freeze()  # or Python ends by searching all that it has imported for cycles, for some 50 ms
     sys.exit(status)

@@ -19,7 +19,7 @@ from normcheck._jobs.settings import (
     as_words,
     names_of,
 )
-from normcheck._reports.terminal.progress import progress
+from normcheck._reports.progress import progress
 from normcheck._reports.text import count, printable, shell_command
 
 if TYPE_CHECKING:
@@ -171,8 +171,8 @@ def audit_command(
     """
     from normcheck._jobs.audit import audit
     from normcheck._jobs.selection import select
-    from normcheck._reports.terminal.audit import print_audit
-    from normcheck._reports.terminal.console import make_console
+    from normcheck._reports.commands import print_audit
+    from normcheck._reports.console import make_console
 
     with select(replace(flags, targets=tuple(specs))) as selection:
         audits = audit(selection.entries)
@@ -191,8 +191,8 @@ def list_command(
         normcheck list group_norm
     """
     from normcheck._ops import OTHER_OPS, all_ops, find_op
-    from normcheck._reports.terminal.console import make_console
-    from normcheck._reports.terminal.listing import TOPICS, print_op, print_topic
+    from normcheck._reports.console import make_console
+    from normcheck._reports.listing import TOPICS, print_op, print_topic
 
     console = make_console()
     if topic is None or topic.lower() in TOPICS:

@@ -31,8 +31,8 @@ from normcheck._jobs.settings import (
     from_flags,
     names_of,
 )
+from normcheck._reports.progress import progress
 from normcheck._reports.rerun import Rerun
-from normcheck._reports.terminal.progress import progress
 from normcheck._reports.text import count, printable
 
 if TYPE_CHECKING:
@@ -66,10 +66,9 @@ def verify_command(flags: Settings) -> int:
     with reports_of(vars(flags)) as publish:
         from normcheck._jobs.verify import prepare, verify_target
         from normcheck._judge.pictures import WorstPictures
-        from normcheck._reports.files import json_report
-        from normcheck._reports.summary import headline
-        from normcheck._reports.terminal.console import make_console
-        from normcheck._reports.terminal.verify import print_reports
+        from normcheck._reports import json_report
+        from normcheck._reports.console import make_console
+        from normcheck._reports.verify import headline, print_reports
 
         settings = with_defaults(flags)
         advises = settings.verbose or settings.json is not None  # no other report has the advice
@@ -149,8 +148,8 @@ def fuzz_command(
     """
     from normcheck._jobs.fuzz import Fuzzer, defining_specs
     from normcheck._jobs.verify import prepare
-    from normcheck._reports.terminal.console import make_console
-    from normcheck._reports.terminal.fuzz import print_fault, print_outcome
+    from normcheck._reports.commands import print_fault, print_outcome
+    from normcheck._reports.console import make_console
 
     if not 0 < time < float("inf"):
         raise NormcheckError(f"--time takes seconds above 0, not {time:g}.")
@@ -196,15 +195,15 @@ def show_command(
     """
     from normcheck._jobs.verify import verify_target
     from normcheck._judge.pictures import WorstPictures
-    from normcheck._reports.files import json_report
-    from normcheck._reports.heatmap import drawing
-    from normcheck._reports.terminal.console import make_console
-    from normcheck._reports.terminal.show import print_case
+    from normcheck._reports import json_report
+    from normcheck._reports.commands import print_case
+    from normcheck._reports.console import make_console
+    from normcheck._reports.pictures import limits
 
     console, reports = make_console(), list["Report"]()
     with _run_of_one_case(with_defaults(flags), name) as run:
         for target in run.targets:
-            pictures = WorstPictures(output=output, axes=axes, limits=drawing.limits(console))
+            pictures = WorstPictures(output=output, axes=axes, limits=limits(console))
             reports.append(verify_target(run, target, observe=pictures, advises=False))
             if target is not run.targets[0]:
                 console.line()
@@ -225,8 +224,8 @@ def explain_command(flags: Settings, name: CaseName = None) -> None:
     """
     from normcheck._jobs.explain import explain, widest_element
     from normcheck._jobs.implementations import OWN_KERNELS, is_self_test
-    from normcheck._reports.terminal.console import make_console
-    from normcheck._reports.terminal.explain import print_explanation
+    from normcheck._reports.commands import print_explanation
+    from normcheck._reports.console import make_console
 
     settings = with_defaults(flags).without("require_all", "known_failures")
     if has_no_kernel := is_self_test(settings):

@@ -12,7 +12,7 @@ import typer
 
 from normcheck._jobs import settings
 from normcheck._jobs.settings import FLAGS, names_of
-from normcheck._reports.terminal.progress import name_the_slow
+from normcheck._reports.progress import name_the_slow
 
 Command: TypeAlias = Callable[..., int | None]  # returns its exit status, unless that is always 0
 

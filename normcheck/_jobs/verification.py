@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from importlib import import_module
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -386,6 +387,13 @@ class Run:
     def verifying(self, target: Target) -> Iterator[KernelVerification]:
         """Have the implementation running for the block."""
         with ExitStack() as stack:
-            with watching(self.settings.on_slow, f"the start of {target.name}"):
-                adapter = self.greeted.get(target.impl) or stack.enter_context(open_adapter(target))
+            adapter = self.greeted.get(target.impl)
+            adapter = adapter or start_kernel(target, self.settings, stack, "_diagnose.trials")
             yield KernelVerification(self, target, adapter)
+
+
+def start_kernel(target: Target, settings: Settings, stack: ExitStack, needed_next: str) -> Adapter:
+    """Start an implementation, and use the wait for it to import the module that is needed next."""
+    meanwhile = partial(import_module, f"normcheck.{needed_next}")
+    with watching(settings.on_slow, f"the start of {target.name}"):
+        return stack.enter_context(open_adapter(target, meanwhile))

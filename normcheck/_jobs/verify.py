@@ -10,7 +10,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.machine import using_threads
 from normcheck._core.outputs import Output, check_outputs, report_outputs
 from normcheck._jobs import implementations
-from normcheck._jobs.checker import Checker, Observer, Outcome, watching
+from normcheck._jobs.checker import Checker, Observer, Outcome
 from normcheck._jobs.config import find_project
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.implementations import OWN_KERNELS, make_targets
@@ -18,7 +18,7 @@ from normcheck._jobs.known import KNOWN_FAILURES_FILE, KnownFailures, adds_to_it
 from normcheck._jobs.parallel import Work, count_cores, count_processes, form_team
 from normcheck._jobs.selection import Selection, select
 from normcheck._jobs.settings import Settings
-from normcheck._jobs.verification import Run
+from normcheck._jobs.verification import Run, start_kernel
 from normcheck._judge.advice import Search, with_advice
 from normcheck._judge.results import Report
 from normcheck._ops import find_op, op_name
@@ -44,9 +44,8 @@ def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
         for target in make_targets(settings, own, also=ops):
             if target.has_answered or target.impl == OWN_KERNELS:
                 return set()
-            with watching(settings.on_slow, f"the start of {target.name}"):
-                adapter = greeted[target.impl] = stack.enter_context(open_adapter(target))
-                lacking.intersection_update(implementations.lacking_ops(adapter, ops))
+            greeted[target.impl] = start_kernel(target, settings, stack, "_spec.loader")
+            lacking.intersection_update(implementations.lacking_ops(greeted[target.impl], ops))
         return lacking
 
     # A function that is named for an op is a kernel only if the filters leave it a case.
