@@ -1,5 +1,6 @@
-"""Reading the arrays in other programs' files, for `diff` and for a spec's `file:`.
+"""Reading anybody's arrays: for `diff`, for a spec's `file:`, and under golden and result files.
 
-`sources` opens a file of any format as the `nodes` that it holds. `array_files` reads NumPy's
-formats and safetensors. The `hdf5_` modules read HDF5, within a `crash_guard`.
+A file of any format is walked as the `nodes` that it holds. `array_files` reads NumPy's formats and
+safetensors, which `sources` turns into nodes. The `hdf5_` modules read HDF5. `damage` says why a
+file cannot be read.
 """

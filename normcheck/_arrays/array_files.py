@@ -15,14 +15,16 @@ from typing import IO, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
+from normcheck._arrays.damage import first_bytes
 from normcheck._core.boxes import Box, Shape
 from normcheck._core.dtypes import BFLOAT16, DTYPES, Array, DType
-from normcheck._core.errors import LFS_POINTER, NormcheckError, lfs_pointer
+from normcheck._core.errors import NormcheckError
 
 RAW_SUFFIXES = (".bin", ".raw")
 ARCHIVE_SUFFIXES = (".npz", ".safetensors")
 _INDEX_SUFFIX = ".safetensors.index*.json"  # a variant has its name before the .json
 _HELD_BYTES = 1 << 20  # an array up to this size is read whole, and a larger one is mapped
+_NPY_MAGIC = np.lib.format.MAGIC_PREFIX
 _LONGEST_HEADER = 1 << 20  # NumPy's own limit refuses a record of some hundred fields
 _SAFETENSORS_TYPES = {
     "BOOL": "bool",
@@ -36,6 +38,7 @@ _SAFETENSORS_TYPES = {
     **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
 
+Order: TypeAlias = Literal["C", "F"]
 Opened = TypeVar("Opened", bound=Any)
 
 
@@ -47,7 +50,7 @@ class MappedArray:
     offset: int
     shape: Shape
     dtype: np.dtype[Any]
-    order: Literal["C", "F"] = "C"
+    order: Order = "C"
 
     def __getitem__(self, box: Box, /) -> Array:
         return np.array(self.map()[box], self.dtype)
@@ -78,22 +81,25 @@ class ArrayFile:
 
 
 def is_array_file(path: Path) -> bool:
-    return path.suffix.lower() in _READERS or (path.is_dir() and bool(shards_of(path)))
+    if path.is_dir():
+        return bool(shards_of(path))
+    return path.suffix.lower() in (".npy", ".json", *ARCHIVE_SUFFIXES)
 
 
 def open_array_file(path: Path) -> ArrayFile:
-    """A file with another suffix is read as a .npy file."""
+    """Open a file by its suffix. As in numpy.load, the first bytes tell .npz from .npy."""
     with _reading(path):
-        reader = _checkpoint if path.is_dir() else _READERS.get(path.suffix.lower(), _numpy_file)
-        return reader(path)
+        if path.is_dir() or path.suffix.lower() == ".json":
+            return _checkpoint(path)
+        start = first_bytes(path)
+        if path.suffix.lower() == ".safetensors":
+            return _safetensors(path)
+        return _npz(path) if start.startswith(b"PK") else _npy(path)
 
 
 def is_raw_file(path: Path) -> bool:
     """A .bin file is raw unless it starts as a .npy file, as numpy.save writes to any name."""
-    if path.suffix.lower() not in RAW_SUFFIXES:
-        return False
-    with _reading(path), path.open("rb") as file:
-        return file.read(np.lib.format.MAGIC_LEN)[:-2] != np.lib.format.MAGIC_PREFIX
+    return path.suffix.lower() in RAW_SUFFIXES and not first_bytes(path).startswith(_NPY_MAGIC)
 
 
 def raw_array(path: Path, shape: Shape, dtype: DType) -> MappedArray:
@@ -103,7 +109,6 @@ def raw_array(path: Path, shape: Shape, dtype: DType) -> MappedArray:
         held, wanted = path.stat().st_size, count * dtype.itemsize
     if held == wanted:
         return MappedArray(path, 0, shape, dtype.numpy)
-    _refuse_pointer(path)
     advice = "Check the shape, and that the file is whole."
     if held in (count, 2 * count, 4 * count, 8 * count):
         advice = f"That would fit a dtype of {8 * held // count} bits: check the dtype."
@@ -112,9 +117,7 @@ def raw_array(path: Path, shape: Shape, dtype: DType) -> MappedArray:
     )
 
 
-def scratch_array(
-    shape: Shape, dtype: np.dtype[Any], order: Literal["C", "F"] = "C"
-) -> MappedArray:
+def scratch_array(shape: Shape, dtype: np.dtype[Any], order: Order = "C") -> MappedArray:
     """Make an array in a temporary file, which goes with the array or with the process."""
     import tempfile
 
@@ -132,149 +135,102 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except (NormcheckError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise NormcheckError(f"{path}: no such file. Check the path.") from None
     except Exception as error:  # these parsers have no error type in common
+        first_bytes(path)  # which knows the causes that all formats share
         if isinstance(error, OSError) and error.strerror:
             raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
-        _refuse_pointer(path)
         raise NormcheckError(
             f"{path} is damaged, or is no {path.suffix if is_array_file(path) else '.npy'} file "
             f"({error}). Fetch it or write it again."
         ) from error
 
 
-def _refuse_pointer(path: Path) -> None:
+def _npy(path: Path) -> ArrayFile:
     with path.open("rb") as file:
-        if file.read(64).startswith(LFS_POINTER):
-            raise lfs_pointer(path) from None
-
-
-def _numpy_file(path: Path) -> ArrayFile:
-    """As in numpy.load, the first bytes tell an archive from one array, whatever its name."""
-    with path.open("rb") as file:
-        if file.read(2) == b"PK":
-            return _npz(path)
-    array = _mapped_npy(path, str(path))
+        shape, dtype, order = _npy_header(file, str(path))
+        array = MappedArray(path, file.tell(), shape, dtype, order)
+        file.seek(0, os.SEEK_END)
+        _check_end(file, array.offset + math.prod(shape) * dtype.itemsize, str(path))
     return ArrayFile({path.stem: lambda: array})
 
 
-def _mapped_npy(path: Path, name: str) -> MappedArray:
-    """Have NumPy read the header, and note where it found the values."""
-    with _sound_but_unread(name):
-        mapped = np.lib.format.open_memmap(path, "r", max_header_size=_LONGEST_HEADER)
-    with path.open("rb") as file:
-        file.seek(mapped.offset + mapped.nbytes)
-        _refuse_further_arrays(file, name)
-    order: Literal["C", "F"] = "C" if mapped.flags.c_contiguous else "F"
-    return MappedArray(path, mapped.offset, mapped.shape, _true_dtype(mapped.dtype), order)
+def _npy_header(stream: IO[bytes], name: str) -> tuple[Shape, np.dtype[Any], Order]:
+    """Read up to an array's values. Some sound files are refused, but are not called damaged."""
+    version, _ = np.lib.format.read_magic(stream)
+    length = int.from_bytes(stream.read(2 if version == 1 else 4), "little")
+    if not 1 <= version <= 3 or length > _LONGEST_HEADER:
+        raise ValueError(f"its header has version {version} and {length:,} bytes")
+    # NumPy offers no reader for version 3, which is version 2 in UTF-8. With escapes, both agree.
+    text = stream.read(length).decode("utf-8" if version == 3 else "latin-1")
+    if re.search(r"'descr': '[<>|]f1'", text):
+        raise NormcheckError(
+            f"{name} holds floats of 8 bits, which NumPy saves but cannot read back. "
+            "Save them as safetensors, or as float32."
+        )
+    escaped = text.encode("ascii", "backslashreplace")
+    header = io.BytesIO(len(escaped).to_bytes(4, "little") + escaped)
+    shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(header, len(escaped))
+    if min(shape, default=0) < 0:
+        raise ValueError(f"its shape is {shape}")
+    if dtype.hasobject:
+        raise NormcheckError(
+            f"{name} holds pickled Python objects, which could run code if they were read. "
+            "Save arrays of numbers instead."
+        )
+    # numpy.save writes ml_dtypes' types as plain bytes, and only bfloat16 has two of them.
+    return shape, BFLOAT16.numpy if dtype == "V2" else dtype, "F" if is_fortran else "C"
 
 
-@contextmanager
-def _sound_but_unread(name: str) -> Iterator[None]:
-    """NumPy refuses some files that it wrote itself. Keep those from being called damaged."""
-    try:
-        yield
-    except ValueError as error:
-        if "Python objects" in str(error) or "allow_pickle=False" in str(error):
-            raise NormcheckError(
-                f"{name} holds pickled Python objects, which could run code if they were read. "
-                "Save arrays of numbers instead."
-            ) from None
-        if re.search(r"not a valid dtype descriptor: '.f1'", str(error)):
-            raise NormcheckError(
-                f"{name} holds floats of 8 bits, which NumPy saves but cannot read back. "
-                "Save them as safetensors, or as float32."
-            ) from None
-        raise
-
-
-def _refuse_further_arrays(rest: IO[bytes], name: str) -> None:
-    """numpy.save can append to an open file. To read only the first array would hide the others."""
-    if rest.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX:
+def _check_end(file: IO[bytes], end: int, name: str) -> None:
+    """Check that an array which ends at `end` is whole, and is the last. `file` is at its end."""
+    if file.tell() < end:
+        raise ValueError("it is cut short")
+    file.seek(end)
+    # numpy.save can append to an open file. To read only the first array would hide the others.
+    if file.read(len(_NPY_MAGIC)) == _NPY_MAGIC:
         raise NormcheckError(f"{name} holds several arrays in a row. Save them with numpy.savez.")
-
-
-def _true_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """numpy.save writes ml_dtypes' types as plain bytes, and only bfloat16 has two of them."""
-    return BFLOAT16.numpy if dtype == "V2" else dtype
 
 
 def _npz(path: Path) -> ArrayFile:
     """numpy.load would hold each member whole, so a large one is unpacked to a file."""
+    import shutil
     import zipfile
 
     archive = _once_in_each_process(lambda: zipfile.ZipFile(path))
 
-    @contextmanager
-    def opened(info: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-        with _reading(path):
-            try:
-                member = archive().open(info)
-            except RuntimeError as error:  # it is encrypted, or Python lacks its compression
-                raise NormcheckError(f"cannot unpack {path}: {error}.") from None
-            with member:
-                yield member
+    def opened(info: zipfile.ZipInfo) -> IO[bytes]:
+        try:
+            return archive().open(info)
+        except RuntimeError as error:  # it is encrypted, or Python lacks its compression
+            raise NormcheckError(f"cannot unpack {path}: {error}.") from None
 
     def is_array(info: zipfile.ZipInfo) -> bool:
         if info.filename.endswith(".npy"):
             return True
         with opened(info) as member:
-            return member.read(np.lib.format.MAGIC_LEN).startswith(np.lib.format.MAGIC_PREFIX)
+            return member.read(len(_NPY_MAGIC)) == _NPY_MAGIC
 
-    def array(info: zipfile.ZipInfo) -> FileArray:
+    def unpack(info: zipfile.ZipInfo, has_header: bool) -> FileArray:
         name = f"{path}: {info.filename}"
-        with opened(info) as member:
-            if info.file_size > _HELD_BYTES:
-                return _unpacked_npy(member, name)
-            with _sound_but_unread(name):
-                # To its end, where zipfile checks the checksum.
-                whole = io.BytesIO(member.read())
-                values = np.lib.format.read_array(whole, max_header_size=_LONGEST_HEADER)
-            return values.view(_true_dtype(values.dtype))
+        as_bytes: tuple[Shape, np.dtype[Any], Order] = (info.file_size,), _undecoded("bytes"), "C"
+        with _reading(path), opened(info) as member:
+            shape, dtype, order = _npy_header(member, name) if has_header else as_bytes
+            large = scratch_array(shape, dtype, order) if info.file_size > _HELD_BYTES else None
+            held: Any = large.file if large else io.BytesIO()
+            shutil.copyfileobj(member, held, _HELD_BYTES)  # at its end, zipfile checks the checksum
+            held.flush()
+            _check_end(held, math.prod(shape) * dtype.itemsize, name)
+            return large or np.ndarray(shape, dtype, held.getbuffer(), order=order)
 
-    def plain_bytes(info: zipfile.ZipInfo) -> FileArray:
-        with opened(info) as member:
-            return _copied_to_scratch(member, (info.file_size,), _undecoded("bytes"))
-
-    arrays: dict[str, Callable[[], FileArray]] = {}
-    others: dict[str, Callable[[], FileArray]] = {}
-    for info in (info for info in archive().infolist() if not info.is_dir()):
-        if is_array(info):
-            arrays[info.filename.removesuffix(".npy")] = partial(array, info)
-        else:
-            others[info.filename] = partial(plain_bytes, info)
-    return ArrayFile(arrays, others=others)
-
-
-def _unpacked_npy(member: IO[bytes], name: str) -> MappedArray:
-    """NumPy maps only a file with a name, but only one without is sure to go with the process."""
-    import shutil
-    import tempfile
-
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "member.npy").open("w+b") as file:
-        shutil.copyfileobj(member, file, _HELD_BYTES)
-        file.flush()
-        named = _mapped_npy(Path(file.name), name)
-        file.seek(named.offset)
-        return _copied_to_scratch(file, named.shape, named.dtype, named.order)
-
-
-def _copied_to_scratch(
-    stream: IO[bytes], shape: Shape, dtype: np.dtype[Any], order: Literal["C", "F"] = "C"
-) -> MappedArray:
-    import shutil
-
-    array = scratch_array(shape, dtype, order)
-    assert not isinstance(array.file, Path)
-    shutil.copyfileobj(stream, array.file, _HELD_BYTES)
-    array.file.flush()
-    return array
+    members = [(info, is_array(info)) for info in archive().infolist() if not info.is_dir()]
+    return ArrayFile(
+        {m.filename.removesuffix(".npy"): partial(unpack, m, True) for m, npy in members if npy},
+        others={m.filename: partial(unpack, m, False) for m, npy in members if not npy},
+    )
 
 
 def _once_in_each_process(open_file: Callable[[], Opened]) -> Callable[[], Opened]:
     """Keep a file open. A forked process opens its own, or both would share one position in it."""
-
     files: dict[int, Opened] = {}
 
     def for_this_process() -> Opened:
@@ -377,11 +333,3 @@ def _checkpoint(path: Path) -> ArrayFile:
         if lost := _weight_map(index).keys() - arrays.keys():
             raise NormcheckError(f"{index} lists '{min(lost)}', but none of its shards has it.")
     return ArrayFile(arrays, metadata)
-
-
-_READERS = {
-    ".npy": _numpy_file,
-    ".npz": _numpy_file,
-    ".safetensors": _safetensors,
-    ".json": _checkpoint,
-}

@@ -4,22 +4,20 @@ import math
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from h5py import h5d, h5g, h5s, h5t
+from h5py import h5d, h5s, h5t, h5z
 
-from normcheck._arrays.hdf5_file import Hdf5File, Hdf5Path, resolve
+from normcheck._arrays.damage import damaged
+from normcheck._arrays.hdf5_file import MAX_LINKS, Hdf5File, Place, as_text, reading
 from normcheck._arrays.nodes import Holes
 from normcheck._core.boxes import Shape
-from normcheck._store.safety import damaged, link_cycle, require_filters
+from normcheck._core.errors import NormcheckError
 
 RAW_FILES = "a dataset with external storage"
-_MAX_NESTING = 16  # of virtual datasets
 
 
-@dataclass(frozen=True)
-class Storage:
+class Storage(NamedTuple):
     holes: Holes | None = None
     chunk: Shape = ()
     chunk_bytes: int = 0
@@ -30,24 +28,25 @@ class Storage:
 _PLAIN = Storage()
 
 
-def storage_of(place: Hdf5Path, name: str, dataset: Any, shape: Shape, depth: int = 0) -> Storage:
-    """Describe how a dataset is stored. A missing source is an error, as HDF5 would read zeros."""
+def storage_of(place: Place, name: str, dataset: Any, depth: int = 0) -> Storage:
+    """Describe h5py's `DatasetID`. A missing source is an error, as HDF5 would read zeros."""
     if dataset.get_offset() is not None and dataset.get_storage_size():
-        return _PLAIN
+        return _PLAIN  # one run of bytes in this file
     file, properties, stored = place.file, dataset.get_create_plist(), dataset.get_type()
+    shape = (0,) if dataset.shape is None else dataset.shape
     declared = math.prod(shape) * stored.get_size()
 
-    def holes(written: int, pattern: Callable[[], object] = tuple) -> Holes:
+    def holes(elements: int, pattern: Callable[[], object] = tuple) -> Holes:
         filled = (
             properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED
             and properties.get_fill_time() != h5d.FILL_TIME_NEVER
             and not isinstance(stored, h5t.TypeStringID)  # for which h5py always sets one
         )
-        return Holes(declared, written, filled, pattern if written else tuple)
+        return Holes(declared, elements * stored.get_size(), filled, pattern if elements else tuple)
 
     if properties.get_layout() == h5d.VIRTUAL:
         gaps = _check_sources(file, name, properties, shape, depth) if file.follows else None
-        missing = holes(gaps[0] * stored.get_size(), lambda: gaps[1]) if gaps else None
+        missing = holes(gaps[0], lambda: gaps[1]) if gaps else None
         return Storage(missing, elsewhere="a virtual dataset")
     if not declared:  # not before, as a virtual dataset may be empty for want of its sources
         return _PLAIN
@@ -57,21 +56,40 @@ def storage_of(place: Hdf5Path, name: str, dataset: Any, shape: Shape, depth: in
         return Storage(elsewhere=RAW_FILES)
     if properties.get_layout() != h5d.CHUNKED:
         return _PLAIN if dataset.get_storage_size() else Storage(holes(0))
-    require_filters(file.path, name, properties)
+    _require_filters(file, name, properties)
     chunk = properties.get_chunk()
     if len(chunk) != len(shape) or 0 in chunk:
         raise damaged(file.path, f"the chunks of '{name}' do not fit its shape")
-    needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
-    held, chunk_bytes = dataset.get_num_chunks(), math.prod(chunk) * stored.get_size()
 
     def written_chunks() -> object:
         corners: set[Shape] = set()
-        with file.watched(name):
+        with reading(file.path, name):
             h5d.open(file.id, place.path).chunk_iter(lambda info: corners.add(info.chunk_offset))
         return chunk, corners
 
-    missing = holes(held * chunk_bytes, written_chunks) if held < needed else None
-    return Storage(missing, chunk, chunk_bytes, properties.get_nfilters() > 0)
+    needed = math.prod(-(-size // step) for size, step in zip(shape, chunk, strict=True))
+    held, size = dataset.get_num_chunks(), math.prod(chunk)
+    missing = holes(held * size, written_chunks) if held < needed else None
+    return Storage(missing, chunk, size * stored.get_size(), properties.get_nfilters() > 0)
+
+
+def _require_filters(file: Hdf5File, name: str, properties: Any) -> None:
+    for position in range(properties.get_nfilters()):
+        number, _, _, label = properties.get_filter(position)
+        if h5z.filter_avail(number):
+            continue
+        try:
+            import hdf5plugin  # noqa: F401 (registers its filters)
+
+            fix = "hdf5plugin lacks it too. Set HDF5_PLUGIN_PATH to a folder that has it"
+        except ImportError:
+            fix = "Run `pip install hdf5plugin`, which has the usual ones"
+        if not h5z.filter_avail(number):
+            raise NormcheckError(
+                f"{file.path}: '{name}' needs the HDF5 filter {number} "
+                f"({as_text(label) or 'unnamed'}), which is missing here. {fix}, or rewrite the "
+                "file with `h5repack -f NONE` where it is installed."
+            )
 
 
 def _check_sources(
@@ -82,8 +100,8 @@ def _check_sources(
     Returns None if they fill the dataset. Otherwise it returns the number of elements that they
     map, and a value that is equal for two datasets with the same holes.
     """
-    if depth > _MAX_NESTING:
-        raise link_cycle(file.path, name)
+    if depth > MAX_LINKS:
+        raise file.link_cycle(name)
     mapped, inherited = h5s.create_simple(shape), []
     mapped.select_none()
     grows = False
@@ -92,7 +110,15 @@ def _check_sources(
         # With %b, a series of sources, which ends at the first that is missing.
         file_name, inside = (re.sub("%(.)", lambda m: m[1].replace("b", "0"), n) for n in names)
         owner = file if file_name == "." else file.source(name, file_name)
-        source_shape, holes = _source(file, name, Hdf5Path(owner, b""), inside, depth)
+        found = owner.root.find(inside.encode(), name)
+        if not (found and found.kind == "dataset"):
+            raise file.missing_source(name, f"{owner.path}:{inside}")
+        with reading(found.file.path, inside):
+            source = h5d.open(found.file.id, found.path)
+            source_shape, storage = source.shape or (), storage_of(found, inside, source, depth + 1)
+        if storage.elsewhere == RAW_FILES:  # HDF5 would look in the current folder
+            raise file.unreadable(name, f"takes its values from {RAW_FILES}")
+        holes = storage.holes
         inherited += [(number, holes.pattern())] if holes and not holes.filled else []
         target = properties.get_virtual_vspace(number)
         if _is_unlimited(target):
@@ -111,22 +137,6 @@ def _check_sources(
         _add_selection(mapped, target)
     count = math.prod(shape) if grows else mapped.get_select_npoints()
     return (count, (mapped.encode(), inherited)) if inherited or count < math.prod(shape) else None
-
-
-def _source(
-    file: Hdf5File, name: str, root: Hdf5Path, inside: str, depth: int
-) -> tuple[Shape, Holes | None]:
-    found = resolve(root, name, inside.encode())
-    if isinstance(found, Hdf5Path):
-        with found.file.watched(inside):
-            if found.status().type == h5g.DATASET:
-                source = h5d.open(found.file.id, found.path)
-                shape = source.shape or ()
-                storage = storage_of(found, inside, source, shape, depth + 1)
-                if storage.elsewhere == RAW_FILES:  # HDF5 would look in the current folder
-                    raise file.unreadable(name, f"takes its values from {RAW_FILES}")
-                return shape, storage.holes
-    raise file.missing_source(name, f"{root.file.path}:{inside}")
 
 
 def _is_unlimited(space: Any) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 from h5py import h5r, h5t
 
 from normcheck._arrays import binary128
+from normcheck._arrays.hdf5_file import as_text
 from normcheck._arrays.nodes import Element, element_of, field_name
 from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import DTYPES, FLOAT64, Array, DType
-from normcheck._store.safety import as_text
 
 Describe: TypeAlias = Callable[[Any], str]  # what a reference points to
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def field_name(names: Iterable[str]) -> str:
     return ".".join(name.replace(".", "..") for name in names)
 
 
-@dataclass  # not frozen, which would slow down thousands of small datasets
+@dataclass(slots=True)  # not frozen, which would slow down thousands of small datasets
 class FileTensor:
     """A tensor from any kind of file, in logical order."""
 
@@ -94,7 +94,7 @@ class Holes:
     blank: str = ""  # what it reads as, if nothing at all was written
 
 
-@dataclass
+@dataclass(slots=True)
 class Contents:
     """The tensors and attributes of a node, once it is open."""
 
@@ -123,14 +123,5 @@ class FileNode(NamedTuple):
     target: str = ""  # of a link
 
 
-class NodeSource(Protocol):
-    """An open file."""
-
-    @property
-    def file(self) -> Any:
-        """Its `Hdf5File`, or None for another format."""
-
-    def kind_at(self, name: str) -> NodeKind | None: ...
-
-    def nodes(self, root: str, excludes: Callable[[str], bool]) -> Mapping[str, FileNode]:
-        """Find all nodes at and below `root` that are not excluded."""
+# An open file. It gives the nodes at and below a name, but for those that a function excludes.
+Walk: TypeAlias = Callable[[str, Callable[[str], bool]], dict[str, FileNode]]

@@ -1,8 +1,7 @@
-"""A file of any format as named nodes. In a file of arrays, a / in a name makes a group."""
+"""A file of any format as named arrays, and a file of arrays as nodes."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,99 +9,61 @@ from typing import Any
 import numpy as np
 
 from normcheck._arrays.array_files import FileArray, MappedArray, is_array_file, open_array_file
-from normcheck._arrays.crash_guard import guarded
+from normcheck._arrays.damage import run_guarded
 from normcheck._arrays.nodes import (
     Contents,
     Fields,
     FileNode,
     FileTensor,
-    NodeKind,
-    NodeSource,
+    Walk,
     element_of,
     field_name,
 )
-from normcheck._core.boxes import Box, Lazy, Shape, whole
+from normcheck._core.boxes import Box, Lazy, Shape
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 
 HDF5_SUFFIXES = (".h5", ".hdf5", ".nc")
 
 
-def open_source(path: Path, stack: ExitStack, follows_links: bool = False) -> NodeSource:
-    """Open a file by its suffix, and any other as HDF5. It stays open until `stack` closes."""
-    if is_array_file(path):
-        return ArraySource(path)
-    from normcheck._arrays.hdf5_datasets import Hdf5Source
-    from normcheck._arrays.hdf5_file import Hdf5File
-
-    return Hdf5Source(Hdf5File(path, stack, follows_links))
-
-
 def arrays_in(path: Path) -> Mapping[str, Callable[[], FileArray]]:
     """Give a reader for each array in a file of any format, by its name."""
-    if is_array_file(path) or not _is_hdf5(path):
+    if is_array_file(path):
         return open_array_file(path).arrays
-    with guarded(partial(_dataset_names, path)) as names:
-        return {name[1:]: partial(_read_guarded, path, name) for name in names()}
-
-
-def _is_hdf5(path: Path) -> bool:
-    """Take a folder or a damaged file for HDF5 too, so that its reader says what is wrong."""
     import h5py
 
-    return path.suffix.lower() in HDF5_SUFFIXES or path.is_dir() or bool(h5py.is_hdf5(path))
+    from normcheck._arrays.hdf5_datasets import dataset_names, read_numbers
+
+    # A folder or a damaged file counts as HDF5 too, so that its reader says what is wrong.
+    if not (path.suffix.lower() in HDF5_SUFFIXES or path.is_dir() or h5py.is_hdf5(path)):
+        return open_array_file(path).arrays
+    names = run_guarded(dataset_names, path)
+    return {name[1:]: partial(run_guarded, read_numbers, path, name) for name in names}
 
 
-def _dataset_names(path: Path) -> list[str]:
-    with ExitStack() as stack:
-        nodes = open_source(path, stack).nodes("", lambda _: False)
-        return [name for name, node in nodes.items() if node.kind != "group"]
+def walk_of_arrays(path: Path) -> Walk:
+    """Open a .npy, .npz or safetensors file as datasets. A / in a name makes a group."""
+    file = open_array_file(path)
+    metadata = {key: partial(_fields, np.array(text)) for key, text in file.metadata.items()}
+    nodes = {"": FileNode(path, "", "group", lambda: Contents({}, dict(metadata)))}
+    for key, load in {**file.arrays, **file.others}.items():
+        name = "/" + key.removeprefix("/")
+        if name in nodes:
+            raise NormcheckError(f"{path} has both '{name}' and '{name[1:]}'. Rename one.")
+        nodes[name] = FileNode(path, name, "dataset", partial(_contents, load))
 
+    def walk(root: str, excludes: Callable[[str], bool]) -> dict[str, FileNode]:
+        prefix = f"{root}/"
+        found = {name: node for name, node in nodes.items() if name.startswith(prefix)}
+        if found or root in nodes:
+            found[root] = nodes.get(root, FileNode(path, root, "group"))
+        return {name: node for name, node in found.items() if not excludes(name)}
 
-def _read_guarded(path: Path, name: str) -> Array:
-    with guarded(partial(_read_dataset, path, name)) as values:
-        return values()
-
-
-def _read_dataset(path: Path, name: str) -> Array:
-    with ExitStack() as stack:
-        node = open_source(path, stack).nodes(name, lambda _: False).get(name)
-        contents = node.open() if node else Contents()
-        tensor = contents.fields.get("")
-        if tensor is None or tensor.is_null or tensor.element.kind != "number":
-            raise NormcheckError(f"{path}: '{name}' is no dataset of numbers in that file itself.")
-        if contents.holes:
-            raise NormcheckError(f"{path}: all or part of '{name}' was never written.")
-        return np.asarray(tensor.values[whole(tensor.values.shape)])
-
-
-class ArraySource:
-    """The arrays of a .npy, .npz or safetensors file, as datasets."""
-
-    file = None
-
-    def __init__(self, path: Path) -> None:
-        file = open_array_file(path)
-        metadata = {key: partial(_fields, np.array(text)) for key, text in file.metadata.items()}
-        self._nodes = {"": FileNode(path, "", "group", lambda: Contents({}, dict(metadata)))}
-        for key, load in {**file.arrays, **file.others}.items():
-            name = "/" + key.removeprefix("/")
-            if name in self._nodes:
-                raise NormcheckError(f"{path} has both '{name}' and '{name[1:]}'. Rename one.")
-            self._nodes[name] = FileNode(path, name, "dataset", partial(_contents, load))
-
-    def kind_at(self, name: str) -> NodeKind | None:
-        if name in self._nodes:
-            return self._nodes[name].kind
-        return "group" if any(other.startswith(f"{name}/") for other in self._nodes) else None
-
-    def nodes(self, root: str, excludes: Callable[[str], bool]) -> dict[str, FileNode]:
-        below = (name for name in self._nodes if name == root or name.startswith(f"{root}/"))
-        return {name: self._nodes[name] for name in below if not excludes(name)}
+    return walk
 
 
 def _contents(load: Callable[[], FileArray]) -> Contents:
-    return Contents(_fields(load()))
+    return Contents(_fields(load()), {})
 
 
 def _fields(array: FileArray) -> Fields:

@@ -1,18 +1,21 @@
 """The command `diff`."""
 
 import gc
+import os
 from collections.abc import Mapping
 from functools import partial
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from normcheck._arrays.crash_guard import guarded
+from normcheck._arrays.damage import guarded
 from normcheck._cli import options
 from normcheck._cli.report_files import Reporting, reporting
+from normcheck._core.machine import usable_cores
 from normcheck._diff.options import DiffOptions, FilePart
-from normcheck._diff.results import DiffReport
-from normcheck._diff.sharing import has_second_core
+
+if TYPE_CHECKING:
+    from normcheck._reports.document import Document
 
 
 def _value(name: str, metavar: str, text: str) -> Any:
@@ -66,49 +69,42 @@ def diff_command(
         normcheck diff device.h5 host.h5 --ulp 4 --exclude timings
         normcheck diff y.npy model.h5:/block1/y --rtol 1e-3
     """
-    # Each tensor makes some twenty objects that all stay alive. At its usual pace, the collector
-    # would spend a third of a run on small tensors in searching them for cycles.
-    gc.set_threshold(100_000)
-    with reporting({"json": json, "html": html}) as publish:
-        wanted = DiffOptions(
-            atol=atol,
-            rtol=rtol,
-            ulp=ulp,
-            exact=exact,
-            include=tuple(include or ()),
-            exclude=tuple(exclude or ()),
-            as_stored=as_stored,
-            allow_unwritten=allow_unwritten,
-            attrs=attrs,
-            follow_links=follow_links,
-            fail_worse=fail_worse,
-        )
-        with guarded(partial(_compare, a, b, wanted, pictures=html is not None)) as result:
+    flags = dict(locals())
+    with reports_of(flags) as publish:
+        wanted = DiffOptions.from_arguments(flags)
+        with guarded(partial(_compare, wanted, flags)) as result:
             # Imported here, so that Rich loads while the other process compares.
-            from normcheck._diff.report import print_report
+            from normcheck._reports.console import make_console, print_document
 
-            report = result()
-            print_report(report, verbose)
-        publish(partial(_render, report))
-    raise typer.Exit(report.exit_status)
+            status, document, files = result()
+            print_document(make_console(), document)
+        publish(files.__getitem__)
+    raise typer.Exit(status)
 
 
 def reports_of(flags: Mapping[str, Any]) -> Reporting:
     return reporting({"json": flags.get("json"), "html": flags.get("html")})
 
 
-def _render(report: DiffReport, name: str) -> str:
-    from normcheck._diff import json_report
-    from normcheck._diff.report import render_page
-
-    return json_report.render(report) if name == "json" else render_page(report)
-
-
-def _compare(a: str, b: str, wanted: DiffOptions, pictures: bool) -> DiffReport:
+def _compare(
+    wanted: DiffOptions, flags: Mapping[str, Any]
+) -> tuple[int, "Document", dict[str, str]]:
+    """Give the exit status and the finished reports, which pass sooner than all the entries."""
     from normcheck._diff.files import compare_files
-    from normcheck._reports.terminal.progress import progress
+    from normcheck._diff.report import as_json, as_page, for_terminal
+    from normcheck._reports.progress import progress
 
-    meter = partial(progress, "Comparing", unit="object")
-    return compare_files(
-        FilePart.parse(a), FilePart.parse(b), wanted, meter, pictures, may_fork=has_second_core()
+    # Each tensor makes some twenty objects that all stay alive. At its usual pace, the collector
+    # would spend a third of a run on small tensors in searching them for cycles.
+    gc.set_threshold(100_000)
+    report = compare_files(
+        FilePart.parse(flags["a"]),
+        FilePart.parse(flags["b"]),
+        wanted,
+        partial(progress, "Comparing", unit="object"),
+        pictures=flags["html"] is not None,
+        may_fork=hasattr(os, "fork") and usable_cores() > 1,
     )
+    writers = {"json": as_json, "html": as_page}
+    files = {name: write(report) for name, write in writers.items() if flags[name] is not None}
+    return report.exit_status, for_terminal(report, flags["verbose"]), files

@@ -1,8 +1,9 @@
 """Compare two files of arrays.
 
-`files` opens both, and has `by_path` or `by_case` pair their tensors into tasks. `running` carries
-those out, in up to two processes. `comparing` turns each pair into an entry of the `results`, and
-`batches` and `screens` are faster ways to the same figures. `report` shows them.
+`files` opens both, and has `by_path` or `by_case` pair their tensors. Each pair goes down one
+pipeline, in `comparing`: it is read box by box, the `screens` set aside the elements that change
+no figure, and `measuring` takes the figures of the rest. Those are the `results`, which `report`
+shows.
 
 Importing this package loads neither NumPy nor h5py.
 """
@@ -11,7 +12,7 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
-from normcheck._core.keywords import many_values, one_value
+from normcheck._core.keywords import one_value
 from normcheck._diff.options import DiffOptions, FilePart
 from normcheck._diff.results import DiffReport
 
@@ -39,22 +40,9 @@ def diff(
     The files agree if the report's `exit_status` is 0. Raises NormcheckError for wrong use, for
     an unreadable file, and for cases whose inputs are unequal.
     """
+    options = DiffOptions.from_arguments(locals())
     from normcheck._diff.files import compare_files
 
-    numbers = {"atol": atol, "rtol": rtol, "ulp": ulp, "fail_worse": fail_worse}
-    switches = {
-        "exact": exact,
-        "as_stored": as_stored,
-        "allow_unwritten": allow_unwritten,
-        "attrs": attrs,
-        "follow_links": follow_links,
-    }
-    options = DiffOptions(
-        include=many_values("include", include, str),
-        exclude=many_values("exclude", exclude, str),
-        **{name: one_value(name, n, float) for name, n in numbers.items() if n is not None},
-        **{name: one_value(name, switch, bool) for name, switch in switches.items()},
-    )
     one_value("a", a, Path)
     one_value("b", b, Path)
     return compare_files(FilePart.parse(a), FilePart.parse(b), options)

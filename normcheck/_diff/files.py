@@ -1,72 +1,75 @@
-"""From two files to one report: opening them, planning the tasks, and saying what was left out."""
+"""From two files to one report: opening them, running the tasks, and saying what was left out."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
+from normcheck._arrays.array_files import is_array_file
+from normcheck._arrays.damage import guarded
 from normcheck._arrays.nodes import FileNode
-from normcheck._arrays.sources import open_source
-from normcheck._core.errors import NormcheckError, some_of
-from normcheck._diff.by_path import PathPairing
-from normcheck._diff.options import DiffOptions, FilePart
-from normcheck._diff.pairs import DiffTask
-from normcheck._diff.path_filter import PathFilter
-from normcheck._diff.results import (
-    DIFFERENCES,
-    ComparedFile,
-    DiffReport,
-    FileKind,
-    Rule,
-    TensorDiff,
-    Verdict,
-)
-from normcheck._diff.running import TaskResults, run_tasks
-from normcheck._diff.sharing import ALONE, Advance, WorkShare
+from normcheck._arrays.sources import walk_of_arrays
+from normcheck._core.errors import NormcheckError
+from normcheck._core.limits import count_unwritten, read_limit
+from normcheck._core.machine import keep_freed_memory, using_threads
+from normcheck._core.picture import Picture
+from normcheck._diff.by_path import DiffTask, PathPairing, Unwritten
+from normcheck._diff.comparing import Advance, Comparer, Pair, draw
+from normcheck._diff.options import DiffOptions, FilePart, PathFilter
+from normcheck._diff.results import Change, ComparedFile, DiffReport, FileKind, Rule, TensorDiff
 from normcheck._reports.text import count
-from normcheck._store import INDEX
+from normcheck._store import INDEX, is_marked_as_ours
 
 if TYPE_CHECKING:
-    from normcheck._diff.by_case import OwnFile
+    from normcheck._store.reader import CaseFile
 
 Progress: TypeAlias = Callable[[int], AbstractContextManager[Advance]]  # given the tasks' number
-Cases: TypeAlias = dict[str, dict[str, set[Verdict]]]  # the verdicts of outputs, by op and case
+Findings: TypeAlias = list[TensorDiff | Unwritten | Change]  # of one task
 
 _NAMES_IN_A_HINT = 3
-_WHOLE_NAMES = "It must match whole names; * is a wildcard."
+_PICTURES = 6  # of the worst pairs; each costs a second pass over its values
+# From here on, two processes take the tasks in turns. With fewer, they share the large tensors.
+# Threads would not do, as h5py lets only one at a time read or inflate.
+_MANY_TASKS = 100
 
 
 class OpenFile:
     """One side of a comparison: an open file, and the object in it that is meant."""
 
     def __init__(self, operand: FilePart, stack: ExitStack, follows: bool) -> None:
-        self.path, self.root = operand.path, operand.inside
-        kind: FileKind = "plain"
-        self.own: OwnFile | None = None
+        self.given, self.path, self.root = operand, operand.path, operand.inside
+        self.own: CaseFile | None = None  # if it is a golden or result file
         self.survives_fork = True
+        if is_array_file(self.path):
+            self._walk = walk_of_arrays(self.path)
+        else:
+            self._open_hdf5(stack, follows)
+        self.kind: FileKind = self.own.kind if self.own else "plain"
         self.is_nameless = self.path.suffix.lower() == ".npy"  # its one array has no name
-        self._source = open_source(self.path, stack, follows)
-        if file := self._source.file:
-            from normcheck._store.kinds import kind_of
-
-            self.survives_fork = file.survives_fork
-            kind = kind_of(self.path, file.file) or "plain"
-        if kind != "plain":
-            from normcheck._diff import by_case
-
-            self.own = stack.enter_context(by_case.OwnFile(self.path))
         if self.is_nameless and not self.root:
             self.root = f"/{self.path.stem}"
-        if self.root and not self._source.kind_at(self.root):
+        if not self.kind_at(self.root):
             raise NormcheckError(f"{self.path} has no '{self.root}'. {self._offer(self.root)}")
-        origin = self.own.header.get("implementation", "") if self.own else ""
-        self.described = ComparedFile(str(operand), kind, origin)
 
-    @property
-    def root_kind(self) -> str | None:
-        return self._source.kind_at(self.root) if self.root else "group"
+    def _open_hdf5(self, stack: ExitStack, follows: bool) -> None:
+        from normcheck._arrays.hdf5_datasets import walk_of_hdf5
+        from normcheck._arrays.hdf5_file import Hdf5File, reading
+
+        file = stack.enter_context(Hdf5File(self.path, follows))
+        self._walk, self.survives_fork = walk_of_hdf5(file), file.survives_fork
+        with reading(self.path):
+            if is_marked_as_ours(file.file):
+                from normcheck._store import reader
+
+                self.own = stack.enter_context(reader.CaseFile(self.path))
+
+    def kind_at(self, name: str | None) -> str | None:
+        if not name:
+            return "group"
+        node = self._walk(name, lambda other: other != name).get(name)
+        return node.kind if node and node.kind != "link to nothing" else None
 
     def shown(self, prefix: str) -> Callable[[str], str]:
         """Return a function from this file's names to the report's, whose root is `prefix`."""
@@ -82,180 +85,203 @@ class OpenFile:
             is_index = self.own is not None and name == f"/{INDEX}"
             return is_index or paths.excludes(aliases.get(name) or shown(name))
 
-        found = self._source.nodes(self.root or "", excludes)
-        # The root of a golden or result file has the format's own attributes.
-        kept = (name for name in found if name or not self.own)
-        return {aliases.get(name) or shown(name): found[name] for name in kept}
+        found = self._walk(self.root or "", excludes)
+        if self.own:
+            found.pop("", None)  # whose attributes are the format's own
+        return {aliases.get(name) or shown(name): node for name, node in found.items()}
 
     def choose_partner(self, other: "OpenFile") -> None:
         """Choose the dataset for `other`'s one array: its namesake here, or else the only one."""
-        if other.root and self._source.kind_at(other.root) not in (None, "group"):
+        if self.kind_at(other.root) not in (None, "group"):
             self.root = other.root
         elif len(names := self._datasets()) == 1:
             self.root = names[0]
         else:
             raise NormcheckError(
-                f"{other.described.path} is one array, and {self.path} has none named "
-                f"'{other.root}'. {self._offer(other.root or '')}"
+                f"{other.given} is one array, and {self.path} has none named '{other.root}'. "
+                f"{self._offer(other.root)}"
             )
 
+    def described(self, apart: tuple[str, ...]) -> ComparedFile:
+        origin = self.own.header.get("implementation", "") if self.own else ""
+        return ComparedFile(str(self.given), self.kind, origin, apart)
+
     def _datasets(self) -> list[str]:
-        found = self._source.nodes("", lambda name: name == f"/{INDEX}")
+        found = self._walk("", lambda name: name == f"/{INDEX}")
         return sorted(name for name, node in found.items() if node.kind == "dataset")
 
-    def _offer(self, wanted: str) -> str:
-        from difflib import get_close_matches
-
-        names = get_close_matches(wanted, self._datasets(), _NAMES_IN_A_HINT, cutoff=0)
+    def _offer(self, wanted: str | None) -> str:
+        names = get_close_matches(wanted or "", self._datasets(), _NAMES_IN_A_HINT, cutoff=0)
         examples = " or ".join(f"{self.path}:{name}" for name in names)
         return f"Name one that it has, such as {examples}." if names else "It holds no dataset."
-
-
-def align(a: OpenFile, b: OpenFile) -> str:
-    """Settle which object of each file is meant. Return the name that both have in the report."""
-    for file, other in ((a, b), (b, a)):
-        if file.root is None and other.root_kind == "dataset":
-            file.choose_partner(other)
-    if {a.root_kind, b.root_kind} == {"dataset", "group"}:
-        raise NormcheckError(
-            f"{a.described.path} is a {a.root_kind}, and {b.described.path} is a {b.root_kind}. "
-            "Name two datasets, or two groups."
-        )
-    return (b.root if a.is_nameless and not b.is_nameless else a.root) or ""
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """What is to be compared, and what is known before that."""
-
-    tasks: list[DiffTask]
-    by_case: bool = False
-    # For two result files: the cases whose status changed, and what only one of the runs had.
-    statuses: tuple[TensorDiff, ...] = ()
-    apart: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())
 
 
 def compare_files(
     a: FilePart,
     b: FilePart,
     options: DiffOptions,
-    progress: Progress = lambda _: nullcontext(ALONE.advance),
+    progress: Progress = lambda _: nullcontext(lambda _: None),
     pictures: bool = False,
     may_fork: bool = False,
 ) -> DiffReport:
     """Compare two files. With `pictures`, the worst pairs are drawn for a page."""
-    paths = PathFilter(options.include, options.exclude)
+    paths = PathFilter(options)
+    read_limit("unwritten_bytes")  # a slip in it is an error whatever the files hold
+    keep_freed_memory()
     with ExitStack() as stack:
         first, second = (OpenFile(operand, stack, options.follow_links) for operand in (a, b))
-        plan = _plan(first, second, paths, options)
-        are_runs = plan.by_case and first.described.kind == second.described.kind == "results"
-        if options.fail_worse and not are_runs:
+        tasks, by_case, apart = _plan(first, second, paths, options)
+        if options.fail_worse and not (by_case and first.kind == second.kind == "results"):
             raise NormcheckError(
                 "--fail-worse needs two whole files of `verify --results`, which hold each "
                 "case's error. For other files, give --atol, --rtol or --ulp."
             )
-        with progress(len(plan.tasks)) as advance:
-            share = WorkShare(advance, may_fork and first.survives_fork and second.survives_fork)
-            found = run_tasks(plan.tasks, paths, options, share, pictures)
+        may_fork = may_fork and first.survives_fork and second.survives_fork
+        with progress(len(tasks)) as advance:
+            findings = _run_all(tasks, paths, options, advance, may_fork)
+        by_task = zip(tasks, findings, strict=True)
+        found = [(entry, task) for task, own in by_task for entry in _entries(own)]
+        found.sort(key=lambda item: item[0].severity, reverse=True)
+        drawn = _draw_the_worst(found, options) if pictures else {}
+    entries = [entry for entry, _ in found if options.attrs or entry.subject != "attribute"]
+    changes = [change for own in findings for change in own if isinstance(change, Change)]
+    unwritten = [holed for own in findings for holed in own if isinstance(holed, Unwritten)]
     rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
-    if options.by_bound and (found.stored or plan.by_case):
+    if options.by_bound and (by_case or any(entry.has_bound for entry in entries)):
         rule = "stored"
-    cases: Cases = defaultdict(lambda: defaultdict(set))
-    for (number, _), entry in found.entries:
-        if (task := plan.tasks[number]).case and not entry.is_attribute:
-            cases[task.op][task.case].add(entry.verdict)
-    differing = {c for op in cases.values() for c in op if not op[c].isdisjoint(DIFFERENCES)}
-    entries = [entry for _, entry in found.entries if options.attrs or not entry.is_attribute]
-    # A changed status needs an entry of its own only where no output of that case differs.
-    entries += [entry for entry in plan.statuses if entry.name not in differing]
-    entries.sort(key=lambda entry: entry.severity, reverse=True)
     return DiffReport(
-        a=replace(first.described, apart=plan.apart[0]),
-        b=replace(second.described, apart=plan.apart[1]),
+        a=first.described(apart[0]),
+        b=second.described(apart[1]),
         rule=rule,
         tolerance=options.tolerance,
         entries=tuple(entries),
-        changes=tuple(sorted((c for _, c in found.changes), key=lambda c: c.size, reverse=True)),
-        problems=tuple(find_problems(found, entries, cases, options)),
-        pictures={name: picture for _, name, picture in found.pictures if picture},
-        attributes=tuple(e for _, e in found.entries if e.is_attribute and e.is_difference),
+        changes=tuple(sorted(changes, key=lambda change: change.size, reverse=True)),
+        problems=(
+            *_unwritten_problems(unwritten, options),
+            *_left_out(entries, paths),
+            *_undecided(found),
+        ),
+        pictures=drawn,
+        attributes=tuple(e for e, _ in found if e.subject == "attribute" and e.is_difference),
         is_with_itself=a.inside == b.inside and a.path.samefile(b.path),
-        notes=tuple(notes_on_patterns(found, options)),
+        notes=tuple(paths.notes()),
         fail_worse=options.fail_worse,
     )
 
 
-def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: DiffOptions) -> _Plan:
+def _plan(
+    a: OpenFile, b: OpenFile, paths: PathFilter, options: DiffOptions
+) -> tuple[list[DiffTask], bool, tuple[tuple[str, ...], tuple[str, ...]]]:
     """Pair two whole files of our own by case, and anything else by path.
 
-    If one side is a file of our own, its outputs then get the allowed errors that it holds.
+    Returns the tasks, whether they are cases, and what only each of two runs had.
     """
-    prefix = align(a, b)
-    if a.own and b.own and not (a.root or b.root):
-        return _plan_cases(a.own, b.own, paths, options)
+    prefix = _align(a, b)
     if not (own := b.own or a.own):
         first, second = a.nodes(prefix, paths, {}), b.nodes(prefix, paths, {})
-        return _Plan(PathPairing(first, second, paths, options).tasks())
-    from normcheck._diff.by_case import golden_aliases, with_stored_bounds
+        return list(PathPairing(first, second, paths, options).tasks().values()), False, ((), ())
+    from normcheck._diff.by_case import CasePairing, OutputsByPath
+    from normcheck._diff.changes import tell_apart
 
+    if a.own and b.own and not (a.root or b.root):
+        apart = tell_apart(a.own, b.own) if a.kind == b.kind == "results" else ((), ())
+        return CasePairing(a.own, b.own, paths, options).tasks(), True, apart
     own_side, other_side = (b, a) if b.own else (a, b)
+    outputs = OutputsByPath(own, own_side is b, options)
     theirs = other_side.nodes(prefix, paths, {})
-    ours = own_side.nodes(prefix, paths, golden_aliases(own, theirs, own_side.shown(prefix)))
+    ours = own_side.nodes(prefix, paths, outputs.aliases(theirs, own_side.shown(prefix)))
     first, second = (theirs, ours) if b.own else (ours, theirs)
     tasks = PathPairing(first, second, paths, options).tasks()
-    return _Plan(with_stored_bounds(tasks, own, ours, own_side is b, options))
+    return [outputs.under_its_bound(tasks[name], ours.get(name)) for name in tasks], False, ((), ())
 
 
-def _plan_cases(a: "OwnFile", b: "OwnFile", paths: PathFilter, options: DiffOptions) -> _Plan:
-    from normcheck._diff.by_case import CasePairing
-    from normcheck._diff.changes import changed_statuses, tell_apart
-
-    pairing = CasePairing(a, b, paths, options)
-    if not a.kind == b.kind == "results":
-        return _Plan(pairing.tasks(), by_case=True)
-    return _Plan(pairing.tasks(), True, tuple(changed_statuses(pairing.matches)), tell_apart(a, b))
-
-
-def find_problems(
-    found: TaskResults, entries: Sequence[TensorDiff], cases: Cases, options: DiffOptions
-) -> Iterator[str]:
-    """Say why less was compared than it would seem."""
-    if not options.allow_unwritten:
-        yield from _unwritten(found)
-    if skipped := sum(entry.verdict == "skipped" for entry in entries):
-        yield (
-            f"the values of {count(skipped, 'object')} are in other files, and were not compared. "
-            "Pass --follow-links, or leave them out with --exclude."
+def _align(a: OpenFile, b: OpenFile) -> str:
+    """Settle which object of each file is meant. Return the name that both have in the report."""
+    for file, other in ((a, b), (b, a)):
+        if file.root is None and other.kind_at(other.root) == "dataset":
+            file.choose_partner(other)
+    first, second = a.kind_at(a.root), b.kind_at(b.root)
+    if {first, second} == {"dataset", "group"}:
+        raise NormcheckError(
+            f"{a.given} is a {first}, and {b.given} is a {second}. "
+            "Name two datasets, or two groups."
         )
-    for text in options.include:
-        if ("--include", text) not in found.filter_use.matched:
-            yield f"--include '{text}' matches nothing. {_WHOLE_NAMES}"
-    if not entries:
-        cause = "the patterns leave" if options.include or options.exclude else "the files hold"
-        yield f"nothing was compared: {cause} no dataset."
-    elif all(entry.verdict == "unsupported" for entry in entries):
-        yield "nothing was compared: every case is unsupported on both sides."
-    yield from _undecided(cases)
+    return (b.root if a.is_nameless and not b.is_nameless else a.root) or ""
 
 
-def notes_on_patterns(found: TaskResults, options: DiffOptions) -> Iterator[str]:
-    """Say where a pattern took less than its user may think."""
-    use = found.filter_use
-    for flag, texts in (("--include", options.include), ("--exclude", options.exclude)):
-        for text in texts:
-            if paths := use.nearly.get((flag, text)):
-                yield (
-                    f"{flag} '{text}' does not take {some_of(sorted(paths), _NAMES_IN_A_HINT)}, "
-                    "as a dot does not end a name. Use * for the rest, as in '*.bias' or 'conv1.*'."
-                )
-            elif flag == "--exclude" and (flag, text) not in use.matched:
-                yield f"--exclude '{text}' left nothing out. {_WHOLE_NAMES}"
+def _run_all(
+    tasks: list[DiffTask], paths: PathFilter, options: DiffOptions, advance: Advance, may_fork: bool
+) -> list[Findings]:
+    """Give the findings of each task, the same in one process as in two."""
+    if not may_fork or len(tasks) < _MANY_TASKS:
+        with using_threads(2 if may_fork else 1):  # for the checksums of large tensors
+            return _run(tasks, Comparer(options, may_fork), advance)
+    findings: list[Findings] = [[]] * len(tasks)
+    with guarded(lambda: (_run(tasks[1::2], Comparer(options), lambda _: None), paths)) as theirs:
+        findings[::2] = _run(tasks[::2], Comparer(options), lambda done: advance(2 * done))
+        findings[1::2], their_paths = theirs()
+    paths.learn_from(their_paths)
+    return findings
 
 
-def _unwritten(found: TaskResults) -> Iterator[str]:
-    names: dict[Path, list[str]] = defaultdict(list)
-    for _, holed in found.unwritten:
-        if holed.passes_for_zeros:
+def _run(tasks: list[DiffTask], comparer: Comparer, advance: Advance) -> list[Findings]:
+    findings: list[Findings] = []
+    unwritten: Counter[Path] = Counter()
+    left = 1.0  # of the task at hand, which may have several large pairs
+
+    def advance_in_task(part: float) -> None:
+        nonlocal left
+        advance(min(part, left))
+        left = max(0.0, left - part)
+
+    for task in tasks:
+        findings.append([])
+        left = 1.0
+        for step in task.steps():
+            if isinstance(step, Pair):
+                comparer.add(step, advance_in_task)
+            elif isinstance(step, Unwritten):
+                _count_unwritten(step, unwritten)  # before any of it is read
+            findings[-1].append(step.entry if isinstance(step, Pair) else step)
+        advance(left)
+    comparer.flush()
+    return findings
+
+
+def _count_unwritten(holed: Unwritten, totals: Counter[Path]) -> None:
+    totals[holed.path] = count_unwritten(
+        holed.path, holed.name, holed.declared, holed.written, totals[holed.path]
+    )
+
+
+def _entries(findings: Findings) -> list[TensorDiff]:
+    """Pick a task's entries. A changed status needs one only if no output of its case differs."""
+    entries = [entry for entry in findings if isinstance(entry, TensorDiff)]
+    if len(entries) > 1 and sum(entry.is_difference for entry in entries) > 1:
+        return [entry for entry in entries if entry.verdict != "status"]
+    return entries
+
+
+def _draw_the_worst(
+    found: Sequence[tuple[TensorDiff, DiffTask]], options: DiffOptions
+) -> dict[str, Picture]:
+    """Draw the first entries that have a worst element. Their tasks give their pairs again."""
+    unequal = [(e, task) for e, task in found if e.numeric and e.figures and e.figures.worst]
+    return {
+        entry.name: picture
+        for entry, task in unequal[:_PICTURES]
+        for step in task.steps()
+        if isinstance(step, Pair) and step.entry.name == entry.name
+        if (picture := draw(step, entry.axes, options))
+    }
+
+
+def _unwritten_problems(unwritten: list[Unwritten], options: DiffOptions) -> Iterator[str]:
+    totals: Counter[Path] = Counter()
+    names = defaultdict(list)
+    for holed in unwritten:
+        _count_unwritten(holed, totals)  # again, as each of two processes has seen only its own
+        if holed.passes_for_zeros and not options.allow_unwritten:
             names[holed.path].append(holed.name)
     for path, (first, *others) in names.items():
         more = f" and of {len(others):,} more" if others else ""
@@ -265,11 +291,30 @@ def _unwritten(found: TaskResults) -> Iterator[str]:
         )
 
 
-def _undecided(cases: Cases) -> Iterator[str]:
-    for op, verdicts in cases.items():
-        ran = [found for found in verdicts.values() if found != {"unsupported"}]
-        if ran and all("inconclusive" in found for found in ran):
-            yield (
-                f"{op}: in every case, the allowed errors are too wide to mean anything. "
-                "Give --atol, --rtol or --ulp, or add a case that is conclusive."
-            )
+def _left_out(entries: Sequence[TensorDiff], paths: PathFilter) -> Iterator[str]:
+    if skipped := sum(entry.verdict == "skipped" for entry in entries):
+        yield (
+            f"the values of {count(skipped, 'object')} are in other files, and were not compared. "
+            "Pass --follow-links, or leave them out with --exclude."
+        )
+    yield from paths.problems()
+    if not entries:
+        cause = "the patterns leave" if paths.patterns else "the files hold"
+        yield f"nothing was compared: {cause} no dataset."
+    elif all(entry.verdict == "unsupported" for entry in entries):
+        yield "nothing was compared: every case is unsupported on both sides."
+
+
+def _undecided(found: Sequence[tuple[TensorDiff, DiffTask]]) -> Iterator[str]:
+    """Name the ops of which every case that ran has an inconclusive output."""
+    ran, inconclusive = defaultdict(set), defaultdict(set)
+    for entry, task in found:
+        if task.case and entry.subject != "attribute" and entry.verdict != "unsupported":
+            ran[task.op].add(task.case)
+            if entry.verdict == "inconclusive":
+                inconclusive[task.op].add(task.case)
+    for op in sorted(op for op in ran if ran[op] == inconclusive[op]):
+        yield (
+            f"{op}: in every case, the allowed errors are too wide to mean anything. "
+            "Give --atol, --rtol or --ulp, or add a case that is conclusive."
+        )

@@ -1,29 +1,32 @@
-"""The errors of blocks of values of any type, and the running figures over a tensor's blocks."""
+"""The errors of blocks of values of any type, and the figures that sum them up."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from normcheck._arrays.binary128 import PARTS, exact_gap, rounded
+from normcheck._arrays.binary128 import exact_gap, rounded
 from normcheck._core.case import Tolerance
-from normcheck._core.compare import Comparison, Tally, compare, error_ratio, unequal_bits
+from normcheck._core.compare import Comparison, compare, error_ratio, unequal_bits
 from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
 from normcheck._diff.results import Figures, Value, WorstElement
 
 MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
 LARGEST_EXACT_INTEGER = 2**53  # float64 holds every integer up to this
+_LONGEST_TEXT = 200
+
+Locate: TypeAlias = Callable[[int], tuple[int, ...]]  # a position in a block, to a logical index
 
 
-@dataclass(frozen=True)
-class Criterion:
+class Criterion(NamedTuple):
     """When two values count as alike."""
 
     tolerance: Tolerance
     unit: DType  # whose spacing is an ulp
     exact: bool = False
+    same_type: bool = False  # of both sides
 
 
 def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = None) -> Comparison:
@@ -45,10 +48,6 @@ def measure(a: Array, b: Array, criterion: Criterion, stored: Array | None = Non
         if criterion.exact:
             found.ratio[_unequal_zeros(a, b) & (found.error == 0)] = np.inf
     return found
-
-
-def relative_errors(found: Comparison) -> Array:
-    return np.where(found.error > 0, found.error_over(found.size), 0.0)
 
 
 def mismatches(unequal: Array) -> Comparison:
@@ -100,92 +99,72 @@ def _unequal_zeros(a: Array, b: Array) -> Array:
     return np.asarray(np.logical_or.reduce(each))
 
 
-Locate: TypeAlias = Callable[[int], tuple[int, ...]]  # a position in a block, to a logical index
+def figures_of(
+    a: Array, b: Array, found: Comparison, sizes: Sequence[int], locates: Sequence[Locate]
+) -> list[Figures]:
+    """Sum up a comparison part by part. The parts lie end to end, and have these `sizes`.
 
-_LONGEST_TEXT = 200
+    A call of NumPy costs more than the arithmetic on a small tensor, so all parts go at once.
+    """
+    starts = np.cumsum(sizes) - sizes
 
+    def count(marks: Array) -> list[int]:
+        return np.add.reduceat(marks, starts, dtype=int).tolist() if marks.any() else zeros
 
-class PairTally(Tally[WorstElement]):
-    """The running figures of one pair of tensors: those of `verify`, and what `diff` adds."""
+    def largest(values: Array) -> list[float]:
+        return list(np.maximum.reduceat(values, starts).tolist())
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.unjudged = 0
-        self.relative = 0.0
-        self.non_finite = np.zeros(4, np.int64)
-        self.box = 0  # the number of the box being added
-        self.worst_box = 0  # decides ties between processes
-
-    def add_block(self, a: Array, b: Array, found: Comparison, locate: Locate) -> None:
-        self.unjudged += int(np.count_nonzero(np.isnan(found.allowed)))
-        self.non_finite += [*_count_non_finite(a), *_count_non_finite(b)]
-        self.add(found, self.describer(a, b, found, locate))
-
-    def add_extremes(self, found: Comparison, element_at: Callable[[int], WorstElement]) -> None:
-        self.relative = max(self.relative, found.largest_matched(relative_errors(found)))
-        earlier = self.worst
-        super().add_extremes(found, element_at)
-        if self.worst is not earlier:
-            self.worst_box = self.box
-
-    def add_suspects(
-        self,
-        a: Array,
-        b: Array,
-        at: Array,
-        criterion: Criterion,
-        locate: Locate,
-        stored: Array | None = None,
-    ) -> None:
-        """Measure only the elements at the rising positions `at`, which may set a record."""
-        a, b = a[at], b[at]
-        found = measure(a, b, criterion, None if stored is None else stored[at])
-        self.add_extremes(found, self.describer(a, b, found, lambda n: locate(int(at[n]))))
-
-    @staticmethod
-    def describer(
-        a: Array, b: Array, found: Comparison, locate: Locate
-    ) -> Callable[[int], WorstElement]:
-        def element_at(at: int) -> WorstElement:
-            error, allowed = float(found.error[at]), float(found.allowed[at])
-            return WorstElement(locate(at), _plain(a[at]), _plain(b[at]), error, allowed)
-
-        return element_at
-
-
-def figures(parts: Sequence[PairTally]) -> Figures:
-    """Join the tallies of the processes that shared a pair."""
-    nan_a, inf_a, nan_b, inf_b = (sum(int(t.non_finite[n]) for t in parts) for n in range(4))
-    unmatched = sum(tally.unmatched for tally in parts)
-    worst = max(parts, key=lambda tally: (tally.rank, -tally.worst_box))
-    return Figures(
-        elements=sum(tally.elements for tally in parts),
-        over=sum(tally.over for tally in parts),
-        unmatched=unmatched,
-        unjudged=sum(tally.unjudged for tally in parts),
-        max_abs_error=max(tally.max_abs_error for tally in parts),
-        max_rel_error=math.inf if unmatched else max(tally.relative for tally in parts),
-        max_ulp_error=max(tally.max_ulp_error for tally in parts),
-        max_ratio=worst.ratio,
-        max_matched_error=max(tally.absolute for tally in parts),
-        non_finite=(nan_a, inf_a, nan_b, inf_b),
-        worst=worst.worst if worst.rank > (0, 0) else None,
+    zeros, has_infinite_errors = [0] * len(sizes), math.isinf(found.largest_error)
+    matched = np.where(found.unmatched, 0.0, found.error) if has_infinite_errors else found.error
+    at = _worst_positions(found, starts, sizes)
+    columns = zip(
+        sizes,
+        count(found.ratio > 1),
+        count(found.unmatched) if has_infinite_errors else zeros,
+        count(np.isnan(found.allowed)),
+        largest(found.error),
+        largest(np.fmax(found.error_over(found.size), 0.0)),  # 0 / 0 is no error
+        largest(found.ulps),
+        found.ratio[at].tolist(),
+        largest(matched),
+        zip(*map(count, _non_finite(a)), *map(count, _non_finite(b)), strict=True),
+        strict=True,
     )
+    figures = [Figures(*row) for row in columns]
+    details = (_plain_values(values[at]) for values in (a, b, found.error, found.allowed))
+    elements = zip(figures, locates, (at - starts).tolist(), *details, strict=True)
+    for each, locate, position, *values in elements:
+        if each.max_ratio or each.max_abs_error:
+            each.worst = WorstElement(locate(position), *values)
+    return figures
 
 
-def _count_non_finite(values: Array) -> tuple[int, int]:
+def _worst_positions(found: Comparison, starts: Array, sizes: Sequence[int]) -> Array:
+    """Find the first element of each part that has the highest `Figures.rank`."""
+    if len(starts) == 1:
+        return np.array([found.worst()])
+    top = np.repeat(np.maximum.reduceat(found.ratio, starts), sizes)
+    by_error = (top == 0) | np.isinf(top)
+    rank = np.where(found.ratio == top, np.where(by_error, found.error, 0.0), -1.0)
+    best = np.flatnonzero(rank == np.repeat(np.maximum.reduceat(rank, starts), sizes))
+    return np.asarray(best[np.searchsorted(best, starts)])
+
+
+def _non_finite(values: Array) -> tuple[Array, Array]:
+    """Mark the NaNs, and the infinities."""
     values = rounded(values)
-    if values.dtype.kind not in "fc":
-        return 0, 0
-    others = values.size - int(np.count_nonzero(np.isfinite(values)))
-    nans = int(np.count_nonzero(np.isnan(values))) if others else 0
-    return nans, others - nans
+    if values.dtype.kind not in "fc" or np.isfinite(values).all():
+        return np.zeros(0, bool), np.zeros(0, bool)
+    return np.isnan(values), np.isinf(values) & ~np.isnan(values)
+
+
+def _plain_values(values: Array) -> list[Any]:
+    is_plain = values.dtype.kind in "biuf" and values.itemsize <= 8
+    return list(values.tolist() if is_plain else map(_plain, rounded(values)))
 
 
 def _plain(value: Any) -> Value:
     """Turn an element into a Python value for the report."""
-    if isinstance(value, np.void) and value.dtype == PARTS:
-        value = rounded(np.asarray(value))[()]
     if isinstance(value, np.void):
         return f"0x{value.tobytes()[:_LONGEST_TEXT].hex()}"
     if isinstance(value, np.generic):

@@ -1,17 +1,13 @@
-"""The report of `diff`, on the terminal and as a page.
-
-Both show the same facts, table, sections, remarks and verdict, through the renderers that the
-reports of `verify` use too.
-"""
+"""The report of `diff`: as a document for the terminal or a page, and as JSON."""
 
 import decimal
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import TypeVar
+from dataclasses import asdict
+from typing import Any
 
 from normcheck._core.errors import some_of
-from normcheck._diff import results
 from normcheck._diff.results import (
     CLEAR_GROWTH,
     Change,
@@ -19,38 +15,45 @@ from normcheck._diff.results import (
     DiffReport,
     Figures,
     TensorDiff,
+    Value,
     WorstElement,
     literal,
 )
-from normcheck._reports.paragraphs import (
-    Paragraph,
-    Remark,
-    Section,
-    Verdict,
-    print_remarks,
-    print_section,
-    print_verdict,
-)
-from normcheck._reports.table import (
+from normcheck._reports.document import (
     TONE_OF_EXIT_STATUS,
     Cell,
     Column,
+    Document,
+    Paragraph,
+    Remark,
+    Section,
     Table,
     TableRow,
     Tone,
-    print_table,
+    Verdict,
 )
-from normcheck._reports.terminal.console import make_console, plain, print_line
-from normcheck._reports.text import MISSING, amount, count, figure, pair, position, rounded, share
+from normcheck._reports.text import (
+    MISSING,
+    amount,
+    count,
+    figure,
+    pair,
+    position,
+    rounded,
+    share,
+    strict_json,
+)
+from normcheck._version import __version__
 
-_COUNTED: dict[results.Verdict, str] = {
-    "error": "ended in error",
-    "missing": "on one side only",
+_JSON_FORMAT = 1
+_COUNTED = {  # what follows "3 datasets" or "1 case", by their verdict
+    "error": "with an error",
+    "missing": "missing on one side",
     "shape": "of another shape",
     "type": "of another type",
     "differs": "over tolerance",
     "status": "with another status",
-    "skipped": "not followed",
+    "skipped": "not followed into other files",
     "inconclusive": "inconclusive",
     "within": "within tolerance",
     "equal": "equal",
@@ -58,6 +61,7 @@ _COUNTED: dict[results.Verdict, str] = {
 }
 _TONE_OF_TREND: dict[str, Tone] = {"better": "good", "worse": "bad"}
 _VERDICTS = {0: "SAME", 1: "DIFFERENT", 2: "INCOMPLETE"}  # by exit status
+_OTHER_STATUS = "Another status, though the outputs are within the tolerance"
 _NAMES_IN_A_LINE = 2
 # Without -v, a comparison of thousands of datasets should fit on one screen.
 _ROWS_ON_TERMINAL = 6
@@ -67,40 +71,33 @@ _ENTRIES_ON_PAGE = 20
 _USELESS_TOLERANCE = {"atol": math.inf, "rtol": 1.0, "ulp": 1e6}
 
 
-Item = TypeVar("Item")
-Group = tuple[str, list[str]]  # what is to be said, and the names of the entries that it is true of
-
-
-def print_report(report: DiffReport, verbose: bool) -> None:
-    console, unequal = make_console(), _unequal_entries(report)
-    print_remarks(console, facts(report))
+def for_terminal(report: DiffReport, verbose: bool) -> Document:
+    unequal = _unequal_entries(report)
     rows = [e for e in report.entries if e.figures] if verbose else unequal[:_ROWS_ON_TERMINAL]
-    if rows:
-        console.line()
-        print_table(console, table(report, rows))
-    if len(rows) < len(unequal):
-        print_line(console, plain(f"and {len(unequal) - len(rows):,} more; -v lists all", "dim"))
-    for section in sections(report, None if verbose else _ENTRIES_ON_TERMINAL):
-        print_section(console, section)
-    console.line()
-    print_remarks(console, remarks(report))
-    print_verdict(console, outcome(report))
+    hidden = len(unequal) - len(rows)
+    return [
+        *_facts(report),
+        _table(report, rows),
+        *([f"and {hidden:,} more; -v lists all"] if hidden > 0 else []),
+        *_sections(report, None if verbose else _ENTRIES_ON_TERMINAL),
+        "",
+        *_remarks(report),
+        _verdict(report),
+    ]
 
 
-def render_page(report: DiffReport) -> str:
-    """Make the page of --html, which needs no other file."""
-    from normcheck._reports.files import page
+def as_page(report: DiffReport) -> str:
+    from normcheck._reports import page
 
-    body = [page.verdict(*outcome(report))]
-    body += page.remarks([*facts(report), *remarks(report)])
-    if report.entries:
-        body += [page.element("h2", "Results"), page.table(table(report, report.entries))]
-    for section in reversed(sections(report, _ENTRIES_ON_PAGE)):
-        body += page.section(section)
-    return page.page(f"{report.a.path} against {report.b.path}", body)
+    summary: Document = [_verdict(report), *_facts(report), *_remarks(report)]
+    details: Document = [
+        _table(report, report.entries),
+        *reversed(_sections(report, _ENTRIES_ON_PAGE)),
+    ]
+    return page.render(f"{report.a.path} against {report.b.path}", [*summary, *details])
 
 
-def facts(report: DiffReport) -> list[Remark]:
+def _facts(report: DiffReport) -> list[Remark]:
     """Say what was compared, and by which rule."""
     files = (
         Remark(side, "", [_describe_file(f)]) for side, f in (("A", report.a), ("B", report.b))
@@ -124,13 +121,15 @@ def _describe_rule(report: DiffReport) -> str:
     return "equal bits" if report.rule == "exact" else "none"
 
 
-def outcome(report: DiffReport) -> Verdict:
-    counts = ", ".join(f"{n:,} {_COUNTED[verdict]}" for verdict, n in report.summary.items() if n)
+def _verdict(report: DiffReport) -> Verdict:
+    kinds = Counter((entry.verdict, entry.subject) for entry in report.entries)
+    counts = ", ".join(
+        f"{count(n, noun)} {_COUNTED[verdict]}" for (verdict, noun), n in kinds.items()
+    )
     status, counts = report.exit_status, counts or "nothing was compared"
-    if report.attributes and not any(entry.is_attribute for entry in report.entries):
-        counts += (
-            f"; {count(len(report.attributes), 'unequal attribute')}, which --attrs would count"
-        )
+    if report.attributes and all(subject != "attribute" for _, subject in kinds):
+        unequal = count(len(report.attributes), "unequal attribute")
+        counts += f"; {unequal}, which --attrs would count"
     if report.is_with_itself:
         counts += "; but A and B are one and the same file"
     word, tone = _VERDICTS[status], TONE_OF_EXIT_STATUS[status]
@@ -155,21 +154,21 @@ def _how_much_worse(report: DiffReport) -> str:
     return f"; but {growth}; --fail-worse X would fail that"
 
 
-def remarks(report: DiffReport) -> list[Remark]:
+def _remarks(report: DiffReport) -> list[Remark]:
     found = [Remark("Note", "", [note]) for note in report.notes]
     found += [Remark("Problem", "doubtful", [problem]) for problem in report.problems]
     needed = _tolerance_flags(report.smallest_tolerance)
     has_own_bounds = report.rule == "stored"
     if needed and len(_unequal_entries(report)) > 1 and not has_own_bounds:
-        found.insert(0, Remark("Smallest tolerance for the values", "", [needed]))
+        found.insert(0, Remark("Smallest tolerance for all values, each flag alone", "", [needed]))
     return found
 
 
-def sections(report: DiffReport, limit: int | None) -> list[Section]:
+def _sections(report: DiffReport, limit: int | None) -> list[Section]:
     """List the sections, the most important last. Each has at most `limit` entries."""
 
     def section(
-        title: str, tone: Tone, items: Sequence[Item], write: Callable[[Item], Paragraph]
+        title: str, tone: Tone, items: Sequence[Any], write: Callable[[Any], Paragraph]
     ) -> Section:
         shown = [write(item) for item in items[:limit]]
         return Section(title, tone, shown, len(items) - len(shown))
@@ -178,19 +177,41 @@ def sections(report: DiffReport, limit: int | None) -> list[Section]:
         lines, picture = list(_details(entry)), report.pictures.get(entry.name)
         return Paragraph(entry.name, _summary_of_sides(entry), lines, picture=picture)
 
-    def group(item: tuple[str, list[str]]) -> Paragraph:
-        text, names = item
-        return Paragraph(text, some_of(names, _NAMES_IN_A_LINE if limit else len(names)))
+    def by_remark(title: str, tone: Tone, entries: Iterable[TensorDiff]) -> Section:
+        """Say once what the figures do not show, and name the entries that it is true of."""
+        names = defaultdict(list)
+        for entry in entries:
+            for text in _notes(entry):
+                names[text].append(entry.name)
 
-    entries = _worst_entries(report) if limit else _unequal_entries(report)
-    found = [section("Worst elements", "", entries, worst)]
-    found += [section(title, tone, groups, group) for title, tone, groups in _groups(report, limit)]
+        def write(text: str) -> Paragraph:
+            return Paragraph(
+                text, some_of(names[text], _NAMES_IN_A_LINE if limit else len(names[text]))
+            )
+
+        return section(title, tone, list(names), write)
+
+    def having(verdict: str) -> list[TensorDiff]:
+        return [entry for entry in report.entries if entry.verdict == verdict]
+
+    unequal = [entry for entry in _unequal_entries(report) if entry.is_difference or not limit]
+    values = [entry for entry in report.entries if entry.subject != "attribute"]
+    unmeasured = (e for e in values if e.is_difference and not e.figures and e.verdict != "status")
+    attributes_count = len(values) < len(report.entries)
+    found = [
+        section("Worst elements", "", unequal, worst),
+        by_remark("Unsupported on both sides", "", [] if limit else having("unsupported")),
+        by_remark("Notes", "", (e for e in values if e.figures or e.verdict == "equal")),
+        by_remark("Not followed", "doubtful", having("skipped")),
+        by_remark("Attributes", "bad" if attributes_count else "doubtful", report.attributes),
+        by_remark("Not comparable", "bad", unmeasured),
+        by_remark(_OTHER_STATUS, "bad", having("status")),
+    ]
     for trend, tone in _TONE_OF_TREND.items():
-        changes = [change for change in report.changes if change.trend == trend]
-        changes = [change for change in changes if limit is None or _is_clear(change)]
+        changes = [c for c in report.changes if c.trend == trend and (not limit or _is_clear(c))]
         title = f"{trend.capitalize()} in B: {count(len(changes), 'case')}"
         found.append(section(title, tone, changes, _change))
-    return [each for each in found if each.entries]
+    return found
 
 
 def _unequal_entries(report: DiffReport) -> list[TensorDiff]:
@@ -198,13 +219,7 @@ def _unequal_entries(report: DiffReport) -> list[TensorDiff]:
     return [entry for entry in report.entries if entry.figures and entry.verdict != "equal"]
 
 
-def _worst_entries(report: DiffReport) -> list[TensorDiff]:
-    """List the entries that have an element beyond the tolerance."""
-    entries = [entry for entry in report.entries if entry.figures and entry.figures.worst]
-    return [entry for entry in entries if entry.is_difference]
-
-
-def table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
+def _table(report: DiffReport, entries: Iterable[TensorDiff]) -> Table:
     """Make the table. Under stored allowed errors, it shows their share and no relative error."""
     by_bound = report.rule == "stored"
     units = ("absolute", "/ allowed") if by_bound else ("absolute", "relative", "ulps")
@@ -250,14 +265,15 @@ def _details(entry: TensorDiff) -> Iterator[str]:
     if entry.paired_with:
         yield f"against {entry.paired_with} in B"
     yield _worst_element(entry, found.worst)
-    if any(found.non_finite):
-        yield _non_finite(found)
+    nan_a, inf_a, nan_b, inf_b = found.non_finite
+    if kinds := [k for k in (("NaN", nan_a, nan_b), ("infinite", inf_a, inf_b)) if any(k[1:])]:
+        yield "; ".join(f"{kind}: {a:,} in A, {b:,} in B" for kind, a, b in kinds)
     if found.unmatched and entry.numeric:
         rest = found.max_matched_error
         others = f"; the others are off by up to {figure(rest)}" if rest else ""
         yield f"no tolerance admits {count(found.unmatched, 'element')}{others}"
     elif found.over and (flags := _tolerance_flags(found.smallest_tolerance)):
-        yield f"would pass with {flags}"
+        yield f"smallest tolerance, each flag alone: {flags}"
 
 
 def _summary_of_sides(entry: TensorDiff) -> str:
@@ -283,45 +299,15 @@ def _worst_element(entry: TensorDiff, worst: WorstElement) -> str:
     return f"{where}A {a}, B {b}" + (f", allowed {figure(worst.allowed)}" if worst.allowed else "")
 
 
-def _non_finite(found: Figures) -> str:
-    nan_a, inf_a, nan_b, inf_b = found.non_finite
-    kinds = (("NaN", nan_a, nan_b), ("infinite", inf_a, inf_b))
-    return "; ".join(f"{kind}: {a:,} in A, {b:,} in B" for kind, a, b in kinds if a or b)
-
-
 def _tolerance_flags(needed: Mapping[str, float]) -> str:
     """Write each tolerance as a flag, rounded up so that it can be pasted."""
     useful = {name: v for name, v in needed.items() if 0 < v < _USELESS_TOLERANCE[name]}
     return " or ".join(f"--{n} {rounded(v, decimal.ROUND_CEILING):g}" for n, v in useful.items())
 
 
-def _groups(report: DiffReport, limit: int | None) -> list[tuple[str, Tone, list[Group]]]:
-    """Gather under titles what the figures do not show, the most important last."""
-
-    def having(verdict: results.Verdict) -> list[Group]:
-        return _grouped((entry for entry in report.entries if entry.verdict == verdict), _reason)
-
-    values = [entry for entry in report.entries if not entry.is_attribute]
-    unmeasured = (e for e in values if e.is_difference and not e.figures and e.verdict != "status")
-    compared = (entry for entry in values if entry.figures or entry.verdict == "equal")
-    counted = len(values) < len(report.entries)
-    found: list[tuple[str, Tone, list[Group]]] = [
-        ("Unsupported on both sides", "", [] if limit else having("unsupported")),
-        ("Notes", "", _grouped(compared, _notes)),
-        ("Not followed", "doubtful", having("skipped")),
-        ("Attributes", "bad" if counted else "doubtful", _grouped(report.attributes, _reason)),
-        ("Not comparable", "bad", _grouped(unmeasured, _reason)),
-        ("Another status, though the outputs are within the tolerance", "bad", having("status")),
-    ]
-    return [section for section in found if section[2]]
-
-
-def _reason(entry: TensorDiff) -> list[str]:
-    return [entry.reason] if entry.reason else []
-
-
 def _notes(entry: TensorDiff) -> Iterator[str]:
-    yield from _reason(entry)
+    if entry.reason:
+        yield entry.reason
     if not (entry.a and entry.b and entry.figures):
         return
     if entry.a.dtype != entry.b.dtype:
@@ -332,16 +318,6 @@ def _notes(entry: TensorDiff) -> Iterator[str]:
         yield "NaN or infinity that counts as equal"
     if entry.figures.unjudged:
         yield "unequal where no allowed error exists, and not judged there"
-
-
-def _grouped(
-    entries: Iterable[TensorDiff], texts: Callable[[TensorDiff], Iterable[str]]
-) -> list[Group]:
-    names = defaultdict(list)
-    for entry in entries:
-        for text in texts(entry):
-            names[text].append(entry.name)
-    return list(names.items())
 
 
 def _is_clear(change: Change) -> bool:
@@ -359,3 +335,50 @@ def _change(change: Change) -> Paragraph:
     if change.by != "max_abs_error" and share(a.max_ratio) != share(b.max_ratio):
         parts.append(f"error/allowed {share(a.max_ratio)} -> {share(b.max_ratio)}")
     return Paragraph(change.case, details=["; ".join(parts)])
+
+
+def as_json(report: DiffReport) -> str:
+    """The keys are public, and docs/reference/diff.md lists them."""
+    return strict_json(
+        {
+            "format": _JSON_FORMAT,
+            "version": __version__,
+            "a": asdict(report.a),
+            "b": asdict(report.b),
+            "rule": report.rule,
+            "tolerance": report.tolerance,
+            "exit_status": report.exit_status,
+            "summary": report.summary,
+            "smallest_tolerance": report.smallest_tolerance,
+            "datasets": [_json_entry(entry) for entry in report.entries],
+            "attributes": [_json_entry(entry) for entry in report.attributes],
+            "changes": [asdict(change) for change in report.changes],
+            "fail_worse": report.fail_worse,
+            "problems": report.problems,
+            "notes": report.notes,
+        }
+    )
+
+
+def _json_entry(entry: TensorDiff) -> dict[str, Any]:
+    def plain(value: Value) -> Any:
+        return {"real": value.real, "imag": value.imag} if isinstance(value, complex) else value
+
+    found = entry.figures or Figures()
+    nan_a, inf_a, nan_b, inf_b = found.non_finite
+    figures = vars(found) | {
+        "non_finite": {"a": {"nan": nan_a, "inf": inf_a}, "b": {"nan": nan_b, "inf": inf_b}},
+        "smallest_tolerance": found.smallest_tolerance,
+    }
+    if worst := found.worst:
+        values = {"axes": entry.axes or None, "a": plain(worst.a), "b": plain(worst.b)}
+        figures["worst"] = vars(worst) | values
+    return {
+        "name": entry.name,
+        "status": entry.verdict,
+        "reason": entry.reason or None,
+        "a": vars(entry.a) if entry.a else None,
+        "b": vars(entry.b) if entry.b else None,
+        "paired_with": entry.paired_with or None,
+        **(figures if entry.figures else dict.fromkeys(figures)),
+    }

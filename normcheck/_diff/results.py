@@ -3,11 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from operator import attrgetter
-from typing import Any, Literal, TypeAlias, get_args
+from dataclasses import dataclass, field, replace
+from operator import add, attrgetter
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from normcheck._core.picture import Picture
+if TYPE_CHECKING:
+    from normcheck._core.picture import Picture
 
 Verdict: TypeAlias = Literal[
     "error", "missing", "shape", "type", "differs", "status",
@@ -17,8 +18,13 @@ VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
 DIFFERENCES = VERDICTS[: VERDICTS.index("skipped")]
 FileKind: TypeAlias = Literal["golden", "results", "plain"]
 Rule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
+Subject: TypeAlias = Literal["dataset", "attribute", "output", "case"]
+Trend: TypeAlias = Literal["better", "worse"]
+Measure: TypeAlias = Literal["status", "max_ratio", "max_abs_error"]
 Value: TypeAlias = bool | int | float | complex | str
 
+_COUNTS = ("elements", "over", "unmatched", "unjudged")
+_RECORDS = ("max_abs_error", "max_rel_error", "max_ulp_error", "max_ratio", "max_matched_error")
 _LONGEST_VALUE = 60
 CLEAR_GROWTH = 2.0  # another order of the same sums changes an error by less
 
@@ -56,6 +62,22 @@ class Figures:
     worst: WorstElement | None = None
 
     @property
+    def rank(self) -> tuple[float, float]:
+        """How bad the worst element is. Where its share is 0 or infinite, its error decides."""
+        error = self.worst.error if self.worst else 0.0
+        return self.max_ratio, error if self.max_ratio in (0, math.inf) else 0.0
+
+    def joined(self, later: "Figures") -> "Figures":
+        """Give the figures of two parts of a tensor. Of equally bad elements, the first stays."""
+        nan_a, inf_a, nan_b, inf_b = map(add, self.non_finite, later.non_finite)
+        return Figures(
+            **{name: getattr(self, name) + getattr(later, name) for name in _COUNTS},
+            **{name: max(getattr(self, name), getattr(later, name)) for name in _RECORDS},
+            non_finite=(nan_a, inf_a, nan_b, inf_b),
+            worst=later.worst if later.rank > self.rank else self.worst,
+        )
+
+    @property
     def smallest_tolerance(self) -> dict[str, float]:
         """The least value of each of atol, rtol and ulp that would pass on its own."""
         if self.unjudged:
@@ -77,18 +99,33 @@ class Side:
 
 @dataclass(unsafe_hash=True)
 class TensorDiff:
-    """One dataset, one field of its records, or one output of a case."""
+    """An entry of the report. Each field of a dataset's records has one of its own."""
 
     name: str
-    verdict: Verdict
+    verdict: Verdict = "equal"
     reason: str = ""  # for a verdict that no figures explain
+    subject: Subject = "dataset"
     a: Side | None = None
     b: Side | None = None
     axes: str = ""  # the letters of the logical axes, if they are known
     figures: Figures | None = None
     numeric: bool = True  # False for strings and the like, to which no tolerance applies
     paired_with: str = ""  # B's case, where its id is not A's
-    is_attribute: bool = False
+    has_bound: bool = False  # it is judged by allowed errors that the files hold
+    is_conclusive: bool = True  # whether those mean anything
+
+    def only_in(self, side: str) -> "TensorDiff":
+        return replace(self, verdict="missing", reason=f"only in {side}")
+
+    def add(self, part: Figures) -> None:
+        """Count in the figures of a further part of the values."""
+        found = self.figures.joined(part) if self.figures and self.figures.elements else part
+        self.figures = found
+        if found.over:
+            self.verdict = "differs"
+        elif found.max_abs_error or found.unjudged:
+            is_judged = self.is_conclusive and found.unjudged < found.elements
+            self.verdict = "within" if is_judged else "inconclusive"
 
     @property
     def is_difference(self) -> bool:
@@ -97,8 +134,7 @@ class TensorDiff:
     @property
     def severity(self) -> tuple[float, ...]:
         """The order of entries, in which larger is worse."""
-        found = self.figures or Figures()
-        place = -VERDICTS.index(self.verdict)
+        found, place = self.figures or Figures(), -VERDICTS.index(self.verdict)
         return place, found.max_ratio, found.max_ulp_error, found.max_abs_error
 
 
@@ -116,8 +152,8 @@ class Change:
     """A case that did better or worse in B than in A."""
 
     case: str
-    trend: Literal["better", "worse"]
-    by: Literal["status", "max_ratio", "max_abs_error"]
+    trend: Trend
+    by: Measure
     a: Outcome
     b: Outcome
     # B's largest error over A's, if that is beyond `CLEAR_GROWTH` or --fail-worse, and B's error is
@@ -151,7 +187,7 @@ class DiffReport:
     entries: tuple[TensorDiff, ...]  # the worst first
     changes: tuple[Change, ...] = ()  # between two result files, the largest first
     problems: tuple[str, ...] = ()  # why less was compared than it would seem
-    pictures: Mapping[str, Picture] = field(default_factory=dict)  # by the entry's name
+    pictures: Mapping[str, "Picture"] = field(default_factory=dict)  # by the entry's name
     attributes: tuple[TensorDiff, ...] = ()  # that differ; among the entries too, if they count
     is_with_itself: bool = False  # A and B name one and the same
     notes: tuple[str, ...] = ()  # on patterns that took less than it would seem
@@ -182,6 +218,6 @@ class DiffReport:
     def smallest_tolerance(self) -> dict[str, float]:
         """The least value of each term that would pass all compared values on its own."""
         each = [entry.figures for entry in self.entries if entry.figures]
-        names = ("unjudged", "max_abs_error", "max_rel_error", "max_ulp_error")
+        names = ("unjudged", *_RECORDS)
         largest: dict[str, Any] = {n: max(map(attrgetter(n), each), default=0) for n in names}
         return Figures(**largest).smallest_tolerance if each else {}

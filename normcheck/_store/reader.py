@@ -1,96 +1,87 @@
 """Reading golden and result files. Nothing is handed on before its checksum holds."""
 
 import json
-from collections.abc import Iterable
+import math
+from collections.abc import Container
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import h5py
-from h5py import h5a, h5d, h5l, h5o
+import numpy as np
+from h5py import h5d, h5l
 
-from normcheck._core.boxes import Lazy, Sliceable, whole
+from normcheck._arrays.damage import damaged
+from normcheck._arrays.hdf5_file import Hdf5File, Place, reading
+from normcheck._arrays.hdf5_storage import storage_of
+from normcheck._arrays.nodes import Element, FileTensor
+from normcheck._core.boxes import Lazy, Shape, Sliceable, whole
 from normcheck._core.case import CaseData, StoredBound
+from normcheck._core.dtypes import DTYPES
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
-from normcheck._store import INDEX, table
-from normcheck._store.kinds import Kind, kind_of, root_attribute
-from normcheck._store.safety import check_dataset, damaged, follow, open_hdf5, reading
+from normcheck._core.limits import count_unwritten
+from normcheck._core.machine import map_in_threads
+from normcheck._store import FORMAT, INDEX, LARGE_TENSOR, Kind, is_marked_as_ours, table
 from normcheck._store.table import Row
-from normcheck._store.tensors import checksums, open_tensor
-
-_ROOT_ATTRIBUTES = {b"normcheck", b"normcheck_version", b"checksum", b"format_version"}
-_TENSOR_ATTRIBUTES = {b"dtype", b"layout", b"channels"}
+from normcheck._store.tensors import HASHED_AT_ONCE, checksum, in_boxes, read_whole
 
 
-@dataclass
-class StoredOutput:
-    """A golden file's expected output or a result file's actual one, in logical order."""
+@dataclass(slots=True)
+class StoredOutput(FileTensor):
+    """A golden file's expected output or a result file's actual one, in logical order.
 
-    values: Sliceable  # as returned, if the kernel got the shape wrong
-    dtype: str  # of the case's output; a golden file's values are float64
-    layout: Layout | None  # in which the kernel returns it; None if it got the shape wrong
-    allowed: Sliceable | None  # derived, in a golden file; in force, in a result file
-    literal: Sliceable | None  # the spec's own answer, in a golden file
+    Its `element` is that of the case's output, though a golden file's values are float64.
+    """
+
+    allowed: Sliceable | None = None  # derived, in a golden file; in force, in a result file
+    is_conclusive: bool = True  # whether those allowed errors mean anything
+    literal: Sliceable | None = None  # the spec's own answer, in a golden file
+    is_misshapen: bool = False  # the kernel got the shape wrong, so the values are as returned
 
 
-class CaseFile:
+@cache
+def output_element(dtype: str) -> Element:
+    known = DTYPES.get(dtype)
+    return Element(dtype, "number", known if known and not known.is_integer else None)
+
+
+class CaseFile(Hdf5File):
     """An open golden or result file. Opening reads the table of cases and no tensor."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self._file = open_hdf5(path)
-        self._parents: dict[str, Any] = {}
+        super().__init__(path)
         try:
-            kind = kind_of(path, self._file)
-            if kind is None:
-                raise NormcheckError(
-                    f"{path} is an HDF5 file, but normcheck did not write it. "
-                    "`normcheck generate` writes golden files; `normcheck diff` reads any."
-                )
-            self.kind: Kind = kind
             with reading(path, INDEX):
+                self.kind = self._read_kind()
+                self.version = _root_attribute(self, "normcheck_version")
                 self.header, self.rows = self._read_index()
-                self.version = table.decode(root_attribute(self._file, "normcheck_version"))
         except BaseException:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def __reduce__(self) -> tuple[Any, ...]:
         return CaseFile, (self.path,)
 
-    def close(self) -> None:
-        self._file.close()
-
-    def tensors(self, row: Row, names: Iterable[str] | None = None) -> dict[str, Sliceable]:
+    def tensors(self, row: Row, names: Container[str] | None = None) -> dict[str, Sliceable]:
         """Read and check a case's datasets, or those named. A large one is read again on demand."""
-        *parents, leaf = table.group_names(row.id)
         with reading(self.path, row.id):
-            records = row.details["tensors"]
-            parent = self._parent("/".join(parents))
-            case = self._link_within_file(row.id, parent, table.encode(leaf))
-            tensors = {}
-            for name in records if names is None else names:
-                where, link = f"{row.id}/{name}", case + b"/" + name.encode()
-                dataset = h5d.open(parent, self._link_within_file(where, parent, link))
-                tensors[name] = open_tensor(self.path, where, dataset, records[name])
-        for name, sha256 in zip(tensors, checksums([*tensors.values()]), strict=True):
+            records, group = row.details["tensors"], b""
+            for name in table.group_names(row.id):
+                group = self._link(group, name, row.id)
+            tensors = {
+                name: self._tensor(group, name, f"{row.id}/{name}", record)
+                for name, record in records.items()
+                if names is None or name in names
+            }
+        read = list(tensors.values())
+        are_small = all(isinstance(tensor, np.ndarray) for tensor in read)
+        sums = map(checksum, read) if are_small else map_in_threads(checksum, read, HASHED_AT_ONCE)
+        for name, sha256 in zip(tensors, sums, strict=True):
             if sha256 != records[name]["sha256"]:
                 raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
         return tensors
-
-    def _link_within_file(self, name: str, group: Any, link: bytes) -> bytes:
-        """Refuse a link into another file. Only one that is not a hard link needs following."""
-        if group.links.get_info(link).type != h5l.TYPE_HARD:
-            follow(self.path, name, group, link)
-        return link
 
     def data(self, row: Row) -> CaseData:
         """Read a case of a golden file, with its inputs and its stored bound."""
@@ -111,65 +102,115 @@ class CaseFile:
 
     def outputs(self, row: Row, with_allowed: bool = True) -> dict[str, StoredOutput]:
         """Read the outputs that a case has. Those of a golden file always have allowed errors."""
-        wanted = None
-        if self.kind == "results" and not with_allowed:
-            wanted = [name for name in row.details["tensors"] if not name.startswith("allowed.")]
-        tensors = self.tensors(row, wanted)
+        is_golden, details = self.kind == "golden", row.details
+        tensors = self.tensors(row, None if is_golden or with_allowed else details["outputs"])
         outputs = {}
-        for name, slot in row.details["outputs"].items():
-            values = tensors.get(f"expected.{name}" if self.kind == "golden" else name)
-            if values is None:
+        for name, slot in details["outputs"].items():
+            layout = Layout.restore(*slot["layout"])
+            if is_golden:
+                element = output_element(slot["dtype"])
+                output = StoredOutput(tensors[f"expected.{name}"], element, axes=layout.axes)
+            elif name in tensors:
+                dtype = details["tensors"][name]["dtype"]
+                output = _returned(tensors[name], dtype, layout, tuple(slot["shape"]))
+            else:
                 continue
-            layout, shape = Layout.restore(*slot["layout"]), tuple(slot["shape"])
-            dtype, fits = slot["dtype"], True
-            if self.kind == "results":
-                dtype = row.details["tensors"][name]["dtype"]
-                fits = values.shape == layout.physical_shape(shape)
-                if fits and not layout.is_default:
-                    values = Lazy(shape, partial(layout.unpack, values, shape))
-            allowed, literal = tensors.get(f"allowed.{name}"), tensors.get(f"literal.{name}")
-            outputs[name] = StoredOutput(values, dtype, layout if fits else None, allowed, literal)
+            output.allowed = None if output.is_misshapen else tensors.get(f"allowed.{name}")
+            output.is_conclusive = row.status != "inconclusive"
+            output.literal = tensors.get(f"literal.{name}")
+            outputs[name] = output
         return outputs
 
-    def has_additions(self) -> bool:
-        """Whether the file has an object or an attribute that normcheck does not write."""
-        attributes = {b".": _ROOT_ATTRIBUTES}  # that each object may have, by its path
-        for name in ("", "/header", "/spec", "/cases"):
-            attributes[table.encode(INDEX + name)] = set()
-        with reading(self.path):
-            for row in self.rows:
-                groups = list(map(table.encode, table.group_names(row.id)))
-                case = b"/".join(groups)
-                attributes |= {groups[0]: set(), case: set()}
-                for name in row.details["tensors"]:
-                    attributes[b"/".join([case, name.encode()])] = _TENSOR_ATTRIBUTES
+    def _tensor(self, group: bytes, name: str, where: str, record: dict[str, Any]) -> Sliceable:
+        dataset = self._dataset(group, name, where)
+        dtype, shape = record["dtype"], tuple(record["shape"])
+        if math.prod(shape) <= LARGE_TENSOR:
+            return read_whole(dataset, dtype, shape)
+        if dataset.shape != shape:
+            raise damaged(self.path, f"'{where}' has the shape {dataset.shape}, not {shape}")
+        return in_boxes(self.path, where, dataset, dtype, shape)
 
-            def addition(path: bytes, link: Any = None) -> bool | None:
-                if path not in attributes or (link and link.type != h5l.TYPE_HARD):
-                    return True
-                found: set[bytes] = set()
-                h5a.iterate(h5o.open(self._file.id, path), found.add)
-                return None if found <= attributes[path] else True
+    def _dataset(self, group: bytes, name: str, where: str) -> Any:
+        """Open a dataset, unless some of its values are not to be had from this file."""
+        path = self._link(group, name, where)
+        dataset = h5d.open(self.id, path)
+        if dataset.get_offset() is None:  # as it is no plain run of bytes
+            storage = storage_of(Place("dataset", self, path), where, dataset)
+            if storage.elsewhere:
+                raise self._elsewhere(where, storage.elsewhere)
+            if storage.holes:
+                count_unwritten(self.path, where, storage.holes.declared, storage.holes.written)
+        return dataset
 
-            return bool(addition(b".") or self._file.id.links.visit(addition, info=True))
+    def _link(self, group: bytes, name: str, where: str) -> bytes:
+        """Give the path of hard links to which a group's link leads. Errors blame `where`."""
+        path = group + b"/" + table.encode(name)
+        if self.id.links.get_info(path).type == h5l.TYPE_HARD:
+            return path
+        found = self.root.find(path, where)
+        if not found or found.kind == "link to nothing":
+            raise damaged(self.path, f"'{where}' is a link to nothing")
+        if found.kind == "external link":
+            raise self._elsewhere(where, "an external link")
+        return found.path
+
+    def _elsewhere(self, name: str, what: str) -> NormcheckError:
+        return NormcheckError(
+            f"{self.path}: '{name}' is {what}, so its values come from somewhere else and may be "
+            "missing unnoticed. Store the values in the file itself."
+        )
+
+    def _read_kind(self) -> Kind:
+        if not is_marked_as_ours(self.file):
+            raise NormcheckError(
+                f"{self.path} is an HDF5 file, but normcheck did not write it. "
+                "`normcheck generate` writes golden files; `normcheck diff` reads any."
+            )
+        if "format_version" not in self.file.attrs:
+            raise damaged(self.path, "it has no format version, so it was never finished")
+        if (version := int(self.file.attrs["format_version"])) > FORMAT:
+            raise NormcheckError(
+                f"{self.path} has the newer format version {version}, and this normcheck reads up "
+                f"to {FORMAT}. Upgrade normcheck, or write the file again with this one."
+            )
+        kind = _root_attribute(self, "normcheck")
+        if version < 1 or kind not in ("golden", "results"):
+            raise damaged(self.path, "its format version or its kind is unknown")
+        return "golden" if kind == "golden" else "results"
 
     def _read_index(self) -> tuple[dict[str, Any], list[Row]]:
-        header, spec, cases = (self._read_whole(name) for name in ("header", "spec", "cases"))
-        names = ("normcheck", "normcheck_version")
-        texts = [*(root_attribute(self._file, name) for name in names), bytes(header), bytes(spec)]
-        if table.index_checksum(texts, cases).encode() != root_attribute(self._file, "checksum"):
+        index = self._link(b"", INDEX, INDEX)
+        header, spec, cases = (
+            h5py.Dataset(self._dataset(index, name, f"{INDEX}/{name}"))[()]
+            for name in ("header", "spec", "cases")
+        )
+        found = table.index_checksum(self.kind, self.version, bytes(header), bytes(spec), cases)
+        if found != _root_attribute(self, "checksum"):
             raise damaged(self.path, "its table of cases does not match its checksum")
         return json.loads(bytes(header)), table.decode_table(cases)
 
-    def _read_whole(self, name: str) -> Any:
-        where = f"{INDEX}/{name}"
-        dataset = follow(self.path, where, self._file.id, where.encode())
-        if not isinstance(dataset, h5d.DatasetID):
-            raise damaged(self.path, f"'{where}' is not a dataset")
-        check_dataset(self.path, where, dataset)
-        return h5py.Dataset(dataset)[()]
 
-    def _parent(self, name: str) -> Any:
-        if name not in self._parents:
-            self._parents[name] = follow(self.path, name, self._file.id, table.encode(name))
-        return self._parents[name]
+def _returned(stored: Sliceable, dtype: str, layout: Layout, shape: Shape) -> StoredOutput:
+    """Give what a kernel returned in logical order, and in a type that NumPy computes with."""
+    values, element = stored, output_element(dtype)
+    if element.precision and not element.precision.is_native:
+        values = Lazy(stored.shape, lambda box: stored[box].astype(np.float32))
+    if stored.shape != layout.physical_shape(shape):
+        return StoredOutput(values, element, is_misshapen=True)
+    if not layout.is_default:
+        values = Lazy(shape, partial(layout.unpack, values, shape))
+    return StoredOutput(values, element, layout, layout.steps)
+
+
+def looks_golden(path: Path) -> bool:
+    """Whether a file calls itself a golden file, or may be one that is damaged or not fetched."""
+    try:
+        with Hdf5File(path) as file, reading(path):
+            return "normcheck" in file.file.attrs and _root_attribute(file, "normcheck") == "golden"
+    except NormcheckError:
+        return True
+
+
+def _root_attribute(file: Hdf5File, name: str) -> str:
+    value = file.file.attrs[name]
+    return value if isinstance(value, str) else table.decode(bytes(np.bytes_(value)))

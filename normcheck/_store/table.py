@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Any
@@ -124,9 +124,9 @@ def decode_table(table: Array) -> list[Row]:
     return list(map(Row, *columns, table["details"].tolist(), table["elements"].tolist()))
 
 
-def index_checksum(texts: Iterable[bytes], table: Array) -> str:
+def index_checksum(kind: str, version: str, header: bytes, spec: bytes, table: Array) -> str:
     """Hash the index column by column, so that a tool may rewrite it with other padding."""
-    digest = hashlib.sha256(b"\0".join(texts))
+    digest = hashlib.sha256(b"\0".join([encode(kind), encode(version), header, spec]))
     for name in (*_TEXT_COLUMNS, "details"):
         digest.update(b"\0".join(table[name].tolist()))
     digest.update(table["elements"].astype("<i8").tobytes())

@@ -8,21 +8,24 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from h5py import h5f, h5g, h5p, h5t
+from h5py import h5a, h5f, h5g, h5l, h5o, h5p, h5s, h5t
 
+from normcheck._arrays.hdf5_file import HDF5_ERRORS, reading
 from normcheck._core.atomic import writing
 from normcheck._core.boxes import Box, Shape, Sliceable
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
+from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
-from normcheck._core.outputs import Output
-from normcheck._store import INDEX, table
-from normcheck._store.kinds import FORMAT, Kind
-from normcheck._store.replacing import GOLDEN_FILE, RESULT_FILE, differ
-from normcheck._store.safety import HDF5_ERRORS
+from normcheck._core.outputs import FileKind, Output
+from normcheck._store import FORMAT, INDEX, Kind, table
+from normcheck._store.reader import CaseFile
 from normcheck._store.table import Row
-from normcheck._store.tensors import TensorWriter, set_attribute, write_plain
+from normcheck._store.tensors import TensorWriter, new_dataset
 from normcheck._version import __version__
+
+_ROOT_ATTRIBUTES = {b"normcheck", b"normcheck_version", b"checksum", b"format_version"}
+_TENSOR_ATTRIBUTES = {b"dtype", b"layout", b"channels"}
 
 
 class CaseWriter:
@@ -38,6 +41,8 @@ class CaseWriter:
         with writing(self._path, HDF5_ERRORS):
             if name not in self._tensors:
                 self._tensors[name] = TensorWriter(self._path, self._group, name, dtype, shape)
+                if dtype.startswith("float8"):  # which is stored as bytes
+                    _set_attribute(self._tensors[name].dataset, "dtype", dtype)
             self._tensors[name].write(box, values)
 
     def stored(self, name: str) -> Sliceable:
@@ -46,11 +51,11 @@ class CaseWriter:
 
     def label(self, name: str, layout: Layout, shape: Shape) -> None:
         """Say, for any reader, in which layout a tensor of this logical shape was written."""
-        dataset = self._tensors[name].stored.dataset
+        dataset = self._tensors[name].dataset
         with writing(self._path, HDF5_ERRORS):
-            set_attribute(dataset, "layout", layout.name)
+            _set_attribute(dataset, "layout", layout.name)
             if layout.block:
-                set_attribute(dataset, "channels", shape[1])
+                _set_attribute(dataset, "channels", shape[1])
 
     def share(self, other: "CaseWriter") -> None:
         """Give this case the tensors of a finished one, as further names of the same datasets."""
@@ -95,18 +100,18 @@ class FileWriter:
         return h5g.create(parent, table.encode(name), lcpl=self._utf8, gcpl=self._undated)
 
     def _add_index(self, kind: Kind, header: Mapping[str, Any], spec_text: str) -> None:
-        header_text = table.to_json(header)
-        texts = [table.encode(text) for text in (kind, __version__, header_text, spec_text)]
+        texts = table.encode(table.to_json(header)), table.encode(spec_text)
         cases = table.encode_table(self._rows)
         index = self._add_group(self._file, INDEX)
-        write_plain(index, "header", np.array(table.encode(header_text)))
-        write_plain(index, "spec", np.array(table.encode(spec_text)))
-        write_plain(index, "cases", cases)
+        arrays = {"header": np.array(texts[0]), "spec": np.array(texts[1]), "cases": cases}
+        for name, array in arrays.items():
+            stored = h5t.py_create(array.dtype)
+            new_dataset(index, name, stored, array.shape).write(h5s.ALL, h5s.ALL, array, stored)
         root = h5g.open(self._file, b"/")
-        set_attribute(root, "normcheck", kind)
-        set_attribute(root, "normcheck_version", __version__)
-        set_attribute(root, "checksum", table.index_checksum(texts, cases))
-        set_attribute(root, "format_version", FORMAT)
+        _set_attribute(root, "normcheck", kind)
+        _set_attribute(root, "normcheck_version", __version__)
+        _set_attribute(root, "checksum", table.index_checksum(kind, __version__, *texts, cases))
+        _set_attribute(root, "format_version", FORMAT)
 
 
 @contextmanager
@@ -118,7 +123,7 @@ def create(
     A golden file that already holds the same is left alone, so that a checkout shows no change.
     """
     if kind == "golden":
-        replacing = Output("--out", path, GOLDEN_FILE).replacing(partial(differ, path))
+        replacing = Output("--out", path, GOLDEN_FILE).replacing(partial(_differ, path))
     else:
         replacing = Output("--results", path, RESULT_FILE).replacing()
     with replacing as temporary:
@@ -156,3 +161,61 @@ def _create(path: Path) -> Any:
 
 def _describe(slot: Slot) -> dict[str, Any]:
     return {"dtype": slot.judged.dtype.name, "shape": slot.shape, "layout": slot.layout.stored}
+
+
+def _set_attribute(owner: Any, name: str, value: str | int) -> None:
+    # Strings of variable length live in a heap that has no checksum.
+    array = np.array(value.encode()) if isinstance(value, str) else np.array(value, "<i8")
+    scalar = h5s.create(h5s.SCALAR)
+    h5a.create(owner, name.encode(), h5t.py_create(array.dtype), scalar).write(array)
+
+
+def _differ(old: Path, new: Path) -> bool:
+    """Whether two files hold different things, whichever versions of normcheck wrote them.
+
+    A row has the checksum of each of its tensors, so no tensor needs to be read.
+    """
+    try:
+        with CaseFile(old) as first, CaseFile(new) as second:
+            return (first.header, first.rows) != (second.header, second.rows)
+    except NormcheckError:
+        return True
+
+
+def _is_untouched(kind: Kind, path: Path) -> bool:
+    """Whether nothing in the file was changed, which its checksums show, or added to it."""
+    try:
+        with CaseFile(path) as file, reading(path):
+            if file.kind != kind or _has_additions(file):
+                return False
+            for row in file.rows:
+                file.tensors(row)
+    except NormcheckError:
+        return False
+    return True
+
+
+def _has_additions(file: CaseFile) -> bool:
+    """Whether the file has an object or an attribute that normcheck does not write."""
+    attributes = {".": _ROOT_ATTRIBUTES}  # that each object may have, by its path
+    attributes |= {INDEX + name: set() for name in ("", "/header", "/spec", "/cases")}
+    for row in file.rows:
+        groups = table.group_names(row.id)
+        case = "/".join(groups)
+        attributes |= {groups[0]: set(), case: set()}
+        attributes |= {f"{case}/{name}": _TENSOR_ATTRIBUTES for name in row.details["tensors"]}
+
+    def addition(path: bytes, link: Any = None) -> bool | None:
+        """Answer None to let the visit go on."""
+        allowed = attributes.get(table.decode(path))
+        if allowed is None or (link and link.type != h5l.TYPE_HARD):
+            return True
+        found: set[bytes] = set()
+        h5a.iterate(h5o.open(file.id, path), found.add)
+        return None if found <= allowed else True
+
+    return bool(addition(b".") or file.id.links.visit(addition, info=True))
+
+
+GOLDEN_FILE = FileKind("a golden file", partial(_is_untouched, "golden"))
+RESULT_FILE = FileKind("a result file", partial(_is_untouched, "results"))

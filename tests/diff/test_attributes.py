@@ -25,7 +25,7 @@ def test_unequal_attributes_are_always_said(files):
     files.write(side({"by": "me"}, scale_factor=1e-5), side({}, {"n": 1}, scale_factor=2e-5))
     done = files.run("--atol", "1", "--html", "d.html", status=0)
     assert "1e-05 in A, 2e-05 in B: /g/x@scale_factor" in done.text
-    assert "SAME: 1 equal; 3 unequal attributes, which --attrs would count" in done.text
+    assert "SAME: 1 dataset equal; 3 unequal attributes, which --attrs would count" in done.text
     assert "/g/x@scale_factor" in (files.folder.path / "d.html").read_text()
     report = files.json("--attrs", "--atol", "1", status=1)
     names = {entry["name"]: entry["status"] for entry in report["attributes"]}

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import h5py
 import numpy as np
 import pytest
 
-from normcheck._arrays.crash_guard import guarded, now_reading
+from normcheck._arrays.damage import guarded, now_reading
 from normcheck._arrays.hdf5_file import Hdf5File
 from normcheck._core.errors import NormcheckError
 from normcheck._diff import diff
@@ -25,7 +24,9 @@ from normcheck._diff.options import DiffOptions, FilePart
 def test_a_file_that_is_compared_with_itself_is_said_to_be(files):
     files.write([1.0], [1.0]).b.unlink()
     files.b.symlink_to(files.a)
-    assert "SAME: 1 equal; but A and B are one and the same file" in files.run(status=0).text
+    assert (
+        "SAME: 1 dataset equal; but A and B are one and the same file" in files.run(status=0).text
+    )
 
 
 def test_the_json_report(files):
@@ -58,7 +59,7 @@ def test_the_suggested_tolerance_can_be_pasted(files):
     assert "float32 in A, float16 in B" in text
     suggestions = re.findall(r"(--\w+) (\S+)", text)
     assert [flag for flag, _ in suggestions] == ["--atol", "--rtol", "--ulp"]
-    assert "SAME: 1 within tolerance" in files.run(*suggestions[0], status=0).text
+    assert "SAME: 1 dataset within tolerance" in files.run(*suggestions[0], status=0).text
     for flag, value in suggestions:
         assert files.diff(**{flag[2:]: float(value)}).exit_status == 0
         assert files.diff(**{flag[2:]: float(value) * 0.99}).exit_status == 1
@@ -71,7 +72,10 @@ def test_a_thousand_datasets_fit_one_screen_with_the_worst_first(files):
     assert len(lines) <= 45
     assert max(map(len, lines)) <= 80
     assert re.findall(r"layer(\d+)", "".join(lines))[:3] == ["799", "798", "797"]
-    counts = "200 on one side only, 8 of another shape, 499 over tolerance, 292 within tolerance"
+    counts = (
+        "200 datasets missing on one side, 8 datasets of another shape, "
+        "499 datasets over tolerance, 292 datasets within tolerance"
+    )
     assert counts in " ".join(" ".join(lines).split())
 
 
@@ -212,8 +216,8 @@ def test_two_processes_find_what_one_does(files, many):
     both = (FilePart(files.a), FilePart(files.b), options)
     alone, shared = (compare_files(*both, may_fork=forks) for forks in (False, True))
     assert (shared, len(alone.differences)) == (alone, 92 if many else 3)
-    with ExitStack() as stack:
-        assert Hdf5File(files.a, stack, follows=False).survives_fork
+    with Hdf5File(files.a) as file:
+        assert file.survives_fork
 
 
 def test_nothing_is_needed_from_posix(files):
@@ -230,7 +234,7 @@ def test_nothing_is_needed_from_posix(files):
     files.write(*({f"t{number}": step for number in range(200)} for step in (0, 1)))
     command = [sys.executable, files.folder.write("run.py", script), "diff", files.a, files.b]
     done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode, "200 over tolerance" in done.stdout) == (1, True), done.stderr
+    assert (done.returncode, "200 datasets over tolerance" in done.stdout) == (1, True), done.stderr
 
 
 def test_a_pattern_that_takes_less_than_it_seems_gets_a_note(files):

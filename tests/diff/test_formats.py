@@ -247,7 +247,7 @@ def test_two_objects(files):
     files.write({"run1/x": 1, "run1/y": 2, "z": 5}, {"run2/x": 1, "run2/y": 3, "run2/w": 0, "z": 6})
     text = files.folder.run("diff", "a.h5:/run1", "b.h5:/run2/", "--exclude", "w", status=1).text
     assert "A: a.h5:/run1 B: b.h5:/run2 " in text
-    assert "DIFFERENT: 1 over tolerance, 1 equal" in text
+    assert "DIFFERENT: 1 dataset over tolerance, 1 dataset equal" in text
     assert diff(f"{files.a}:/run1/x", f"{files.b}:/run2/x").exit_status == 0
     assert diff(f"{files.a}:/run1/x", f"{files.a}:/run1/y").exit_status == 1
     assert [entry.figures.worst.b for entry in diff(f"{files.a}:/z", files.b).entries] == [6]

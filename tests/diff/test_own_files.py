@@ -238,7 +238,12 @@ def test_a_changed_value_in_a_golden_file_is_damage(runs, files, tensor):
 def test_the_report_of_two_runs(runs, folder):
     arguments = [runs("sound"), runs("spoilt"), "--html", "d.html"]
     done = folder.run("diff", *arguments, status=1)
-    for words in ("Worse in B: 2 cases", "pass -> fail", "at N=1 C=4 H=2 W=3", "6 unsupported"):
+    for words in (
+        "Worse in B: 2 cases",
+        "pass -> fail",
+        "at N=1 C=4 H=2 W=3",
+        "6 cases unsupported",
+    ):
         assert words in done.text
     assert "<svg" in (folder.path / "d.html").read_text()
 
@@ -261,7 +266,7 @@ def test_a_changed_status_is_a_difference_and_the_header_tells_why(folder):
     assert "k.py), with --tight B: b.h5" in text
     assert "k.py), with --impl-option scratch=x Tolerance:" in text
     assert "pass in A, fail in B" in text
-    assert "DIFFERENT: 1 with another status, 1 equal" in text
+    assert "DIFFERENT: 1 case with another status, 1 output equal" in text
     (entry,) = normcheck.diff(b, a, atol=1).differences
     assert (entry.name, entry.reason) == ("s/l2_norm", "fail in A, pass in B")
     same = normcheck.diff(b, b)
@@ -322,7 +327,8 @@ def test_an_error_that_grows_within_its_bound_is_told_and_can_fail_the_compariso
         folder.write(f"{name}.py", kernel % gain)
         folder.run("verify", "s.yaml", f"--impl={name}.py", f"--results={name}.h5", status=0)
     assert (
-        "SAME: 1 within tolerance; but worse in B" in folder.run("diff", "a.h5", "drifting.h5").text
+        "SAME: 1 output within tolerance; but worse in B"
+        in folder.run("diff", "a.h5", "drifting.h5").text
     )
     assert "WORSE" in folder.run("diff", "a.h5", "drifting.h5", "--fail-worse=4", status=1).text
     folder.run("diff", "a.h5", "drifting.h5", "--fail-worse=1000", status=0)

@@ -12,7 +12,7 @@ from h5py import h5d, h5p, h5s, h5t, h5z
 from normcheck._arrays.nodes import Element, FileTensor
 from normcheck._core.boxes import Lazy, box_shape
 from normcheck._core.errors import NormcheckError
-from normcheck._diff.pairs import Traversal
+from normcheck._diff.comparing import boxes_of
 
 NET = {"net/layer1/y": 1, "net/layer1/gamma": 2, "net/layer10/y": 3, "y": 4, "time[s]": 5}
 
@@ -217,14 +217,14 @@ def test_edge_chunks_that_are_stored_unfiltered(files):
         assert not hdf5.H5Pset_chunk_opts(ctypes.c_int64(properties.id), dont_filter_partial_chunks)
         file.create_dataset("x", data=values, dcpl=properties)
 
-    assert "SAME: 1 equal" in files.write(write, values).run(status=0).text
+    assert "SAME: 1 dataset equal" in files.write(write, values).run(status=0).text
 
 
 @pytest.mark.parametrize("driver", ["core", "stdio"])
 def test_any_driver_of_hdf5(files, driver):
     values = created(data=np.arange(1 << 21, dtype="f4"), chunks=(1 << 10,))
     done = files.write(values, values).run(status=0, env={"HDF5_DRIVER": driver})
-    assert "SAME: 1 equal" in done.text
+    assert "SAME: 1 dataset equal" in done.text
 
 
 def test_memory_does_not_grow_with_the_dataset(files):
@@ -240,7 +240,7 @@ def test_memory_does_not_grow_with_the_dataset(files):
 
 def boxes(shape, *grains):
     tensors = (FileTensor(Lazy(shape, None), Element("", "number"), None, g, 4) for g in grains)
-    return list(Traversal(*tensors).boxes())
+    return boxes_of(*tensors)[0]
 
 
 def test_boxes_follow_the_chunks_of_both_files():

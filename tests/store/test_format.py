@@ -47,7 +47,7 @@ def test_the_kept_files_still_hold_their_values(name):
             y = file.outputs(row)["y"]
             values = y.values[0:1, 0:2, 0:2].astype(float)
             scale = 0.5 if row.id == "kept/float8" else 1
-            precision = {"float32": 1e-6, "bfloat16": 2**-8, "float8_e4m3fn": 2**-4}[y.dtype]
+            precision = {"float32": 1e-6, "bfloat16": 2**-8, "float8_e4m3fn": 2**-4}[y.element.name]
             np.testing.assert_allclose(values * scale, Y, rtol=precision)
 
 

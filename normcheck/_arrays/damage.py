@@ -1,18 +1,20 @@
-"""Reading in a child process, because HDF5 can crash or spin for ever on a damaged file.
+"""Files that cannot be read: saying why, and outliving a reader that crashes or hangs on them.
 
-normcheck's own files checksum their metadata. Most other files do not.
+HDF5 can do either on a damaged file. normcheck's own files checksum their metadata, but most other
+files do not, so those are read in a child process.
 """
 
 import mmap
 import os
 import signal
+import stat
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import TypeVar
 
-from normcheck._core.errors import NormcheckError
+from normcheck._core.errors import LFS_POINTER, NormcheckError, lfs_pointer
 from normcheck._core.limits import read_limit, variable_of
 from normcheck._core.processes import ChildDied, child_generator
 
@@ -23,14 +25,37 @@ _place = mmap.mmap(-1, _PLACE_BYTES)  # shared with the parent: the file that is
 T = TypeVar("T")
 
 
+def damaged(path: Path | str, cause: str) -> NormcheckError:
+    return NormcheckError(
+        f"{path} is damaged: {cause}. Fetch it again, or delete it and write it anew."
+    )
+
+
+def first_bytes(path: Path) -> bytes:
+    """Read how a file starts, and refuse what is no file of any format."""
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            kind = "a folder" if path.is_dir() else "a pipe or a device"
+            raise NormcheckError(f"{path} is {kind}. Give a file.")
+        with path.open("rb") as file:
+            start = file.read(64)
+    except FileNotFoundError:
+        raise NormcheckError(f"{path}: no such file. Check the path.") from None
+    except OSError as error:
+        raise NormcheckError(f"cannot read {path}: {error.strerror}.") from error
+    if start.startswith(LFS_POINTER):
+        raise lfs_pointer(path)
+    return start
+
+
 def now_reading(path: Path) -> None:
     """Tell the parent which file to blame, should this process crash or hang."""
-    text = _terminated(str(path))
+    text = _terminated(path)
     _place[: len(text)] = text
 
 
 @lru_cache
-def _terminated(path: str) -> bytes:
+def _terminated(path: Path) -> bytes:
     return os.fsencode(path)[: _PLACE_BYTES - 1] + b"\0"
 
 
@@ -47,6 +72,11 @@ def guarded(work: Callable[[], T]) -> Iterator[Callable[[], T]]:
             yield result
     except ChildDied as death:
         raise _why_dead(death.status, seconds, place) from None
+
+
+def run_guarded(work: Callable[..., T], *arguments: object) -> T:
+    with guarded(partial(work, *arguments)) as result:
+        return result()
 
 
 def _unless_stalled(
@@ -79,9 +109,7 @@ def _why_dead(status: int, seconds: float, place: mmap.mmap) -> NormcheckError:
             f"{variable_of('stall_seconds')}."
         )
     if name in _CRASHES:
-        return NormcheckError(
-            f"{path} is damaged: HDF5 crashed on it ({name}). Fetch it or write it again."
-        )
+        return damaged(path, f"HDF5 crashed on it ({name})")
     return NormcheckError(
         f"reading {path} was cut short ({name}). Check that the machine has memory to spare."
     )
