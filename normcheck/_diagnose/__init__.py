@@ -2,19 +2,16 @@
 
 `investigation` leads through these steps, for the failures of one op:
 
-1. `failures` chooses the cases that are examined.
-2. `examination` gathers the clues in one case. It tries the known `mistakes`, changes the `steps`
-   of the formula one at a time, and reads the `signs` and `places` of the errors. All that is done
-   on a `sample`: the kernel's outputs for an `excerpt` of the case, which is quick to recompute.
-3. `causes` ranks the clues of many cases, and divides the failures among the best ones.
-4. The kernel is called again, through a `lab`. `shrinking` finds the smallest case that fails, and
-   the `triggers` of the fault. `experiments` test each cause on other data and on `alterations` of
-   the same, and look for `allowances` that would admit the fault.
+1. `examination` gathers the clues in one case. It tries the known `mistakes`, changes the `steps`
+   of the formula one at a time, reads the `signs` and `places` of the errors, and holds them
+   against the `allowances`. All that is done on a `sample`: the kernel's outputs for an `excerpt`
+   of the case, which is quick to recompute.
+2. `causes` ranks the clues of many cases, and divides the failures among the best ones.
+3. The kernel is called again, through a `lab`. `shrinking` finds the smallest case that fails, and
+   the `triggers` of the fault. `experiments` test each cause, and make a finding of it.
 
 `trials` uses the known mistakes the other way round: to say which of them a case would show.
 """
 
-from normcheck._diagnose.causes import conclude
-from normcheck._diagnose.examination import with_clues
-
-__all__ = ["conclude", "with_clues"]
+from normcheck._diagnose.causes import conclude as conclude  # MOVED
+from normcheck._diagnose.examination import with_clues as with_clues  # MOVED

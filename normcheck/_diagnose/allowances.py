@@ -3,14 +3,13 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from normcheck._bounds.error_model import Entry
 from normcheck._bounds.output import WIDE_SHARE
 from normcheck._core.findings import Clue, Code, Strength
-from normcheck._diagnose.sample import Hypothesis, Sample
+from normcheck._diagnose.sample import Sample, errors_of, largest_finite
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 
@@ -42,35 +41,35 @@ def widest(name: str) -> Entry:
     return Entry(name, _FEWEST_BITS.get(name))
 
 
-def hypotheses(sample: Sample) -> Iterator[Hypothesis]:
-    """That the errors are small enough for one of the allowances."""
+def admitting(sample: Sample) -> Iterator[Clue]:
+    """A clue for each allowance for which the errors are small enough."""
     output, excerpt = sample.output, sample.excerpt
-    actual, expected = output.actual[output.wrong], output.expected[output.wrong]
-    largest = np.max(np.abs(output.expected), where=np.isfinite(output.expected), initial=0)
-    if excerpt.op.exact or not np.abs(actual - expected).max() < _GROSS * largest:
+    is_small = errors_of(output)[output.wrong].max() < _GROSS * largest_finite(output.expected)
+    if excerpt.op.exact or not is_small:
         return
     dtypes = [slot.dtype for slot in excerpt.op.input_slots(excerpt.case).values()]
     has_half_type = any(dtype.is_half for dtype in (*dtypes, excerpt.slots[sample.name].dtype))
+    is_too_small = np.abs(sample.wrong_values) < np.abs(output.expected[output.wrong])
     applies = {
-        "truncation": np.mean(np.abs(actual) < np.abs(expected)) > _LEANING,
+        "truncation": is_too_small.mean() > _LEANING,
         # In float32, a half type's bound is wide enough for most small faults of the formula.
         "half-statistics": has_half_type,
         "half-arithmetic": has_half_type,
     }
-    for name in _CAUSES:
-        if applies.get(name, True):
-            yield Hypothesis(name, partial(_admitted, sample, name))
+    for name, cause in _CAUSES.items():
+        if applies.get(name, True) and sample.wants(name) and _is_within(sample, widest(name)):
+            message = f"the errors are small: no larger than those of {cause}"
+            code = Code.ONE_PASS_VARIANCE if name == Code.ONE_PASS_VARIANCE else Code.LOW_PRECISION
+            yield Clue(code, message, "", Strength.ADMITTED, name, allowance=name)
 
 
-def _admitted(sample: Sample, name: str) -> Iterator[Clue]:
-    relaxed = replace(sample.excerpt, model=sample.excerpt.model.adding(widest(name)))
-    for each in sample.wrong_names:
-        output, allowed = sample.outputs[each], relaxed.stored(each, relaxed.right[each]).error
-        if np.any(output.wrong & ~(np.abs(output.actual - output.expected) <= allowed)):
-            return
-    message = f"the errors are small: no larger than those of {_CAUSES[name]}"
-    code = Code.ONE_PASS_VARIANCE if name == Code.ONE_PASS_VARIANCE else Code.LOW_PRECISION
-    yield Clue(code, message, "", Strength.ADMITTED, name, allowance=name)
+def _is_within(sample: Sample, allowance: Entry) -> bool:
+    relaxed = replace(sample.excerpt, model=sample.excerpt.model.adding(allowance))
+    for name in sample.wrong_names:
+        output, allowed = sample.outputs[name], relaxed.stored(name, relaxed.right[name]).error
+        if not np.all((errors_of(output) <= allowed) | ~output.wrong):
+            return False
+    return True
 
 
 def narrowest(
@@ -113,14 +112,9 @@ def _first_that_admits(
     statuses = []
     for judge in judges:
         if (status := judge(settings[0]).status) == "fail":
-            admits = partial(_admits, judge)
-            if len(settings) == 1 or not admits(settings[-1]):
+            if len(settings) == 1 or judge(settings[-1]).status == "fail":
                 return None
-            settings = settings[bisect_left(settings, True, key=admits) :]
-            status = judge(settings[0]).status
+            first = bisect_left(settings, True, key=lambda entry: judge(entry).status != "fail")
+            settings, status = settings[first:], judge(settings[first]).status
         statuses.append(status)
     return settings[0] if 2 * statuses.count("pass") > len(statuses) else None
-
-
-def _admits(judge: Callable[[Entry], CaseResult], entry: Entry) -> bool:
-    return judge(entry).status != "fail"

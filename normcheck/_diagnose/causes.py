@@ -3,18 +3,25 @@
 The best cause is the one with the strongest kind of clue, and among those the one that shows in
 the most cases. It takes the failures that it explains, and the rest start again. So a second fault
 gets a cause of its own, and what is left at the end is only described.
+
+Examining a case costs about as much as checking thirty, so a run with many failures examines only
+some. Every other failure is counted with the examined one that is most like it.
 """
 
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose.examination import DESCRIPTION
-from normcheck._judge.ranking import grouped
+from normcheck._judge.ranking import grouped, in_turn
 from normcheck._judge.results import FAILING, CaseResult
 
+HANDY_ELEMENTS = range(32, 1 << 16)  # smaller cases fit any formula, and larger ones are slow
+_MOST_EXAMINED = 24  # enough to tell a clue that a fifth of the failures have from chance
+_LEAST_EXAMINED = 8  # cases that are not handy fill the choice up to this number
 # The share of the open failures in which a kind of clue must show, so as not to be chance. A
 # formula is hard to fit by accident, and may hold on only one path of a kernel. An allowance admits
 # any small error, so it says something only if it admits nearly all.
@@ -128,7 +135,7 @@ def _best(failed: list[CaseResult], refuted: Collection[Key]) -> Cause | None:
     if best is None:
         return None
     own, clue = showing[best], _keys(showing[best][0])[best]
-    symptoms = {key for key in showing if 2 * _count(key, own) > len(own)}
+    symptoms = {key for key in showing if 2 * sum(key in _keys(r) for r in own) > len(own)}
     alike = [r for r in failed if best not in _keys(r) and _is_alike(r, clue, symptoms, refuted)]
     return Cause(clue, [*own, *alike], len(own))
 
@@ -137,10 +144,6 @@ def _least_share(key: Key) -> float:
     """A guard that trips is never chance. That an output looks badly rounded may be."""
     is_rounding = key.strength == Strength.OBSERVED and key.topic == Code.LOW_PRECISION
     return _LEAST_SHARE[Strength.PROOF if is_rounding else key.strength]
-
-
-def _count(key: Key, results: Iterable[CaseResult]) -> int:
-    return sum(key in _keys(result) for result in results)
 
 
 def _is_alike(result: CaseResult, lead: Clue, symptoms: set[Key], refuted: Collection[Key]) -> bool:
@@ -165,3 +168,40 @@ def _described(failed: list[CaseResult]) -> Cause:
     [(code, _)] = Counter(clue.code for _, clue in notes).most_common(1)
     witness, clue = next((result, clue) for result, clue in notes if clue.code == code)
     return Cause(clue, [witness, *(r for r in failed if r is not witness)], len(failed))
+
+
+def chosen_to_examine(failed: Sequence[CaseResult]) -> list[CaseResult]:
+    """Mostly handy cases, of as many forms as there are, and at least one of each kind."""
+    shuffled = sorted(failed, key=lambda r: zlib.crc32(r.case.id.encode(errors="replace")))
+    varied = in_turn(shuffled, _form)
+    handy_first = sorted(varied, key=lambda result: result.elements not in HANDY_ELEMENTS)
+    handy = sum(result.elements in HANDY_ELEMENTS for result in failed)
+    chosen = handy_first[: min(_MOST_EXAMINED, max(handy, _LEAST_EXAMINED))]
+    kinds = set(map(_kind, chosen))
+    by_kind = grouped(handy_first, _kind)
+    return chosen + [results[0] for kind, results in by_kind.items() if kind not in kinds]
+
+
+def most_alike(
+    examined: Sequence[CaseResult], others: Iterable[CaseResult]
+) -> Iterator[tuple[CaseResult, list[CaseResult]]]:
+    """Pairs of an examined failure and some others of its kind, whose form is closest to its."""
+    by_kind = grouped(examined, _kind)
+    forms = {result.case.id: _form(result) for result in examined}
+    for (kind, form), alike in grouped(others, lambda r: (_kind(r), _form(r))).items():
+        if kind in by_kind:
+            yield max(by_kind[kind], key=lambda result: len(forms[result.case.id] & form)), alike
+
+
+def _kind(result: CaseResult) -> Hashable:
+    """The dtype, the worst output and the tripped guards. Failures of two kinds are never alike."""
+    guards = (clue.code for clue in result.clues if clue.strength == Strength.OBSERVED)
+    output = result.worst.output if result.worst else None
+    return result.case.dtype, output, frozenset(guards)
+
+
+def _form(result: CaseResult) -> frozenset[Hashable]:
+    """All of a case but its sizes and data, as a set, so that two forms can be compared."""
+    case = result.case
+    parts = (case.id.partition("[")[0], case.layout, case.output_dtype, case.inputs)
+    return frozenset((*enumerate(parts), *((name, repr(v)) for name, v in case.attrs.items())))

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -15,9 +14,10 @@ from normcheck._core.findings import Clue, Code, Strength, observation
 from normcheck._diagnose import allowances, signs, steps
 from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._diagnose.places import Places
-from normcheck._diagnose.sample import Hypothesis, Sample, take_sample
+from normcheck._diagnose.sample import Sample, errors_of, take_sample
 from normcheck._formula.evaluation import Mistake, Outputs
-from normcheck._judge.results import CaseResult, Worst
+from normcheck._judge.results import CaseResult
+from normcheck._judge.verdict import TRUNCATED
 
 DESCRIPTION = "description"  # the topic of the clue that only says what the errors look like
 _SHALLOW = 256  # a depth of sums at which a gross error stands out, however long the sum
@@ -55,23 +55,24 @@ def fitting_formulas(
     data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
 ) -> list[str]:
     """The names of the known mistakes that reproduce the wrong outputs of a failed case."""
-    assert result.worst is not None
     with np.errstate(all="ignore"):
-        sample = _sample(data, outputs, result.worst, model)
+        sample = _sample(data, outputs, result, model)
         if result.verdicts_disagree:
-            return [clue.formula for clue in _within_bound(sample) if clue.formula]
-        mistakes = known_mistakes(sample.excerpt) if sample.wrong_names else ()
-        return [clue.formula for m in mistakes for clue in _tried(sample, m) if clue.formula]
+            clues = list(_within_bound(sample))
+        else:
+            clues = _tried(sample, _mistakes(sample)) if sample.wrong_names else []
+    return [clue.formula for clue in clues if clue.formula]
 
 
 def _sample(
-    data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
 ) -> Sample:
     """The sample to examine. If only a one-sided limit objects, its bound is made narrower."""
-    sample = take_sample(data, outputs, worst, model)
+    assert result.worst is not None
+    sample = take_sample(data, outputs, result.worst, model)
     if sample.wrong_names or model.depth:
         return sample
-    return take_sample(data, outputs, worst, replace(model, depth=_SHALLOW))
+    return take_sample(data, outputs, result.worst, replace(model, depth=_SHALLOW))
 
 
 def _examine(
@@ -82,51 +83,44 @@ def _examine(
     wanted: Callable[[str], bool],
 ) -> list[Clue]:
     """The clues in wrong values. The costly fits are left out once a formula is proved."""
-    assert result.worst is not None
-    sample = _sample(data, outputs, result.worst, model)
+    sample = replace(_sample(data, outputs, result, model), wants=wanted)
     if result.verdicts_disagree:
         return list(_within_bound(sample))
     if not sample.wrong_names:
         return [_beyond_limits(sample)]
-    if badly_rounded := list(signs.of_rounding(sample)):
-        return badly_rounded
-
-    def tested(hypotheses: Iterable[Hypothesis]) -> list[Clue]:
-        return [clue for topic, test in hypotheses if wanted(topic) for clue in test()]
-
-    def tried(mistakes: Iterable[Mistake]) -> list[Clue]:
-        return tested(Hypothesis(m.name, partial(_tried, sample, m)) for m in mistakes)
-
-    narrowed = list(_beyond_assumptions(data, outputs, result.worst, model))
+    if all(signs.is_truncated(sample, name) for name in sample.wrong_names):
+        return [TRUNCATED]
+    narrowed = list(_beyond_assumptions(data, outputs, result, model))
     # In a single group, the rounding of one sum looks just like a factor, or like a few lost terms.
-    may_be_one_sum = bool(narrowed) and _has_one_group(sample)
-    mistakes = [
-        mistake
-        for mistake in known_mistakes(sample.excerpt)
-        if not (may_be_one_sum and mistake.code == Code.TAIL)
-    ]
-    # Errors near the bound may fit several formulas, and the closest is then the likeliest.
-    clues = tried(sorted(mistakes, key=partial(_distance, sample)) if narrowed else mistakes)
-    clues = _without_doubtful_figures(clues)
+    group, can_be_fitted = sample.excerpt.group, np.isfinite(sample.wrong_values).all()
+    may_be_one_sum = narrowed and group and group.count == math.prod(sample.excerpt.case.shape)
+    mistakes = (m for m in _mistakes(sample) if not (may_be_one_sum and m.code == Code.TAIL))
+    clues = _without_doubtful_figures(_tried(sample, mistakes))
     if not _has(clues, Strength.PROOF):
-        clues += tried(steps.exact_changes(sample))
+        clues += _tried(sample, steps.exact_changes(sample))
     clues += signs.of_values(sample)
-    clues += tested(steps.loose_fits(sample))
+    if can_be_fitted:
+        clues += steps.loose_fits(sample)
     if not _has(clues, Strength.PROOF):
-        if not may_be_one_sum:
-            clues += tested(steps.fits(sample))
-        clues += signs.of_extremes(sample)
-        clues += narrowed
-        clues += tested(allowances.hypotheses(sample))
+        if can_be_fitted and not may_be_one_sum:
+            clues += steps.fits(sample)
+        clues += [*signs.of_extremes(sample), *narrowed, *allowances.admitting(sample)]
     places = None
     if math.prod(data.case.shape) <= _QUICK_TO_SCAN or not _has(clues, Strength.FIT):
         places = Places.of(data, outputs, sample.name, model)
         at_an_end = list(places.clues())
-        if at_an_end and signs.described(sample.output):
+        if at_an_end and signs.described(sample):
             # One value throughout is fitted by a factor of zero, which says less than its place.
             clues = [clue for clue in clues if clue.strength != Strength.FIT]
         clues += at_an_end
     return [*clues, _description(sample, places)]
+
+
+def _mistakes(sample: Sample) -> Iterator[Mistake]:
+    """The known mistakes that act on the sample as they do on the whole case."""
+    excerpt = sample.excerpt
+    if excerpt.has_right_formula:
+        yield from (m for m in known_mistakes(excerpt) if excerpt.has_whole_sums or not m.in_sums)
 
 
 def _without_doubtful_figures(clues: list[Clue]) -> list[Clue]:
@@ -135,34 +129,30 @@ def _without_doubtful_figures(clues: list[Clue]) -> list[Clue]:
     return [replace(c, message=c.formula) if fits[c.formula] > 1 else c for c in clues]
 
 
-def _has_one_group(sample: Sample) -> bool:
-    case = sample.excerpt.case
-    group = sample.excerpt.op.data_group(case)
-    return group is not None and group.count == math.prod(case.shape)
-
-
 def _has(clues: list[Clue], strength: Strength) -> bool:
     return any(clue.strength >= strength for clue in clues)
 
 
-def _tried(sample: Sample, mistake: Mistake) -> Iterator[Clue]:
-    """A proof if the mistake reproduces the outputs; or a note if it would fail the case too."""
-    computed = mistake.compute()
-    if not sample.has_shapes_of(computed):
-        return
-    output = sample.output
-    is_telling = mistake.code in _GIVING_NAN or np.isfinite(output.actual[output.wrong]).any()
-    is_close = is_telling and _comes_closer(sample, computed)
-    reproduced = sample.reproduced(computed) if is_close else set()
-    if reproduced == sample.outputs.keys():
-        yield _proof(mistake)
-    # A fault that spares the main output cannot lie in a step that it depends on.
-    elif reproduced >= {next(iter(sample.outputs)), *sample.wrong_names}:
-        clue = _proof(mistake)
-        message = f"{clue.message}, in {' and '.join(sample.wrong_names)} alone"
-        yield replace(clue, message=message, strength=Strength.SIGN)
-    elif sample.would_be_wrong(computed):
-        yield Clue(mistake.code, mistake.name, "", Strength.NOTE, mistake.name)
+def _tried(sample: Sample, mistakes: Iterable[Mistake]) -> list[Clue]:
+    """A proof for each that reproduces the outputs, or a note if it would fail the case too."""
+    clues, is_any_finite = [], np.isfinite(sample.wrong_values).any()
+    for mistake in (mistake for mistake in mistakes if sample.wants(mistake.name)):
+        if not sample.has_shapes_of(computed := mistake.compute()):
+            continue
+        is_close = (is_any_finite or mistake.code in _GIVING_NAN) and _comes_closer(
+            sample, computed
+        )
+        reproduced = sample.reproduced(computed) if is_close else set()
+        if reproduced == sample.outputs.keys():
+            clues.append(_proof(mistake))
+        # A fault that spares the main output cannot lie in a step that it depends on.
+        elif reproduced >= {next(iter(sample.outputs)), *sample.wrong_names}:
+            clue = _proof(mistake)
+            message = f"{clue.message}, in {' and '.join(sample.wrong_names)} alone"
+            clues.append(replace(clue, message=message, strength=Strength.SIGN))
+        elif sample.would_be_wrong(computed):
+            clues.append(Clue(mistake.code, mistake.name, "", Strength.NOTE, mistake.name))
+    return clues
 
 
 def _proof(mistake: Mistake) -> Clue:
@@ -180,24 +170,18 @@ def _comes_closer(sample: Sample, computed: Outputs) -> bool:
     return not abs(value - actual) > abs(expected - actual) / 2
 
 
-def _distance(sample: Sample, mistake: Mistake) -> float:
-    """The largest error that the kernel's outputs have if the mistake is taken as the answer."""
-    computed = mistake.compute()
-    if not sample.has_shapes_of(computed):
-        return math.inf
-    gaps = (sample.predicted(computed, n).value - o.actual for n, o in sample.outputs.items())
-    return float(np.nan_to_num(np.max([np.abs(gap).max() for gap in gaps]), nan=math.inf))
-
-
 def _within_bound(sample: Sample) -> Iterator[Clue]:
     """The clues for errors that only a spec's tolerance objects to.
 
     The bound cannot tell formulas apart here, so one counts if it leaves a tenth of the error.
     """
-    error = max(np.abs(o.expected - o.actual).max() for o in sample.outputs.values())
-    for mistake in known_mistakes(sample.excerpt):
-        if _distance(sample, mistake) < error / 10:
-            yield _proof(mistake)
+    outputs = sample.outputs
+    limit = max(errors_of(output).max() for output in outputs.values()) / 10
+    for mistake in _mistakes(sample):
+        if sample.has_shapes_of(computed := mistake.compute()):
+            gaps = (sample.predicted(computed, n).value - outputs[n].actual for n in outputs)
+            if all(np.all(np.abs(gap) < limit) for gap in gaps):
+                yield _proof(mistake)
     message = "the outputs are within the derived bound, and fail only the spec's tolerance"
     fix = "Make the kernel more accurate if the tolerance is a requirement; if not, remove it."
     yield Clue(Code.UNEXPLAINED, message, fix, Strength.NOTE, DESCRIPTION)
@@ -216,11 +200,12 @@ def _beyond_limits(sample: Sample) -> Clue:
 
 
 def _beyond_assumptions(
-    data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel
+    data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
 ) -> Iterator[Clue]:
     """The clue for errors that only --tight or --assume objects to."""
+    assert result.worst is not None
     plain = replace(model, tight=False, one_rounding=False, depth=None)
-    if plain != model and not take_sample(data, outputs, worst, plain).wrong_names:
+    if plain != model and not take_sample(data, outputs, result.worst, plain).wrong_names:
         flags = ["--tight"] * model.tight + [f"--assume {each}" for each in model.assumptions]
         message = f"the errors are within the standard bound, but beyond that of {' '.join(flags)}"
         fix = "Sum in more lanes, round only the output to a half type, or assume less."
@@ -233,7 +218,7 @@ def _description(sample: Sample, places: Places | None) -> Clue:
     parts = [f"{name} is wrong"]
     if places and (number := int(places.wrong.sum())):
         is_whole = sample.output.wrong.size == places.wrong.size
-        value = signs.described(sample.output) if is_whole else ""
+        value = signs.described(sample) if is_whole else ""
         elements = f"{number:,} of the {places.wrong.size:,} elements of {name}"
         parts = [f"{elements} {'are' if number > 1 else 'is'} {value or 'wrong'}"]
         parts += filter(None, [str(places), "" if value else _size_of_errors(sample)])
@@ -247,6 +232,5 @@ def _description(sample: Sample, places: Places | None) -> Clue:
 
 def _size_of_errors(sample: Sample) -> str:
     output = sample.output
-    errors = np.abs(output.actual - output.expected)[output.wrong]
-    share = errors.max() / np.max(np.abs(output.expected), where=output.wrong, initial=0)
+    share = errors_of(output)[output.wrong].max() / np.abs(output.expected[output.wrong]).max()
     return f"by up to about {100 * share:.1g}% of the largest" if 0 < share < 0.095 else ""

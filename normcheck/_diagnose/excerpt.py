@@ -7,7 +7,7 @@ changes the sums over the group.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,7 +21,6 @@ from normcheck._bounds.output import stored
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Box, box_shape, holds, overlap
 from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.compare import Tally
 from normcheck._core.dtypes import Array
 from normcheck._formula.evaluation import (
     WHOLE_MEAN,
@@ -33,10 +32,8 @@ from normcheck._formula.evaluation import (
 )
 from normcheck._formula.primitives.norm_mistakes import NormSite
 from normcheck._judge import reference
-from normcheck._judge.comparison import checked
 from normcheck._judge.passes import boxes_of, over_boxes
 from normcheck._judge.reference import Piece
-from normcheck._judge.results import Worst
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op
 
@@ -53,8 +50,18 @@ class Excerpt:
     model: ErrorModel = STANDARD
     # The remaining fields are for a window. This is what each output lacks of the true one.
     rest: Mapping[str, Array] = field(default_factory=dict)
-    tries_sums: bool = True  # whether mistakes in the sums over a group are to be tried
-    has_right_formula: bool = True  # if not, even that misses the reference, so nothing is tried
+    has_whole_sums: bool = True  # or else a mistake in the sums does not act as in the whole case
+    has_whole_groups: bool = True
+
+    @classmethod
+    def of(cls, data: CaseData, box: Box, model: ErrorModel = STANDARD) -> "Excerpt":
+        tensors = reference.real_values(data.case, data.inputs, box)
+        return cls(op_for(data.case).cut_down(data.case, box), tensors, model)
+
+    @property
+    def has_right_formula(self) -> bool:
+        """Whether it can give the reference. Only a norm has a stand-in for a part of its sums."""
+        return self.has_whole_groups or self.norm is not None
 
     @cached_property
     def op(self) -> Op:
@@ -83,6 +90,10 @@ class Excerpt:
     def right(self) -> Outputs:
         return self.op.evaluate(self.case, self.tensors, self.arithmetic)
 
+    @cached_property
+    def group(self) -> Reduction | None:
+        return self.op.data_group(self.case)
+
     def with_inputs(self, changed: Tensors) -> Outputs:
         return self.op.evaluate(self.case, {**self.tensors, **changed}, self.arithmetic)
 
@@ -99,57 +110,25 @@ class Excerpt:
         return computed if self.op.exact else stored(computed, self.slots[name], self.arithmetic)
 
 
-@dataclass(frozen=True)
-class Window:
-    excerpt: Excerpt
-    pieces: list[Piece]  # the true reference of each output within the window
-    has_whole_groups: bool
-
-
 def is_vast(case: Case, block: Box) -> bool:
     """Whether a block of whole groups is so large that only a window of it can be held."""
     return math.prod(box_shape(block)) > _MOST_ELEMENTS and bool(op_for(case).reductions(case))
 
 
-def window_on_error(
-    data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel, block: Box
-) -> Window:
-    """A box around a wrong element: of the first output if that has one, or else around `worst`.
-
-    Summed outputs, such as dgamma, are in the window only if it is on one of them.
-    """
-    case, op = data.case, op_for(data.case)
-    slots = {name: slot for name, slot in op.output_slots(case).items() if name in outputs}
-    main = next(iter(slots.values()))
-    if worst.output != main.name:
-        worst = _worst_if_wrong(data, outputs, main, model, block) or worst
-    summed = worst.output not in op.like_x
-    own_axes = slots[worst.output].layout.axes
+def box_around(case: Case, block: Box, output: str, index: Mapping[str, int]) -> Box:
+    """The box of a vast block that holds this element, and if possible all that adds up to it."""
+    op = op_for(case)
+    own_axes = op.output_slots(case)[output].layout.axes
     own_sum = Reduction(case, "".join(a for a in case.layout.axes if a not in own_axes))
-    kept = own_sum if summed and own_sum.count <= _LONGEST_KEPT_SUM else None
-    at = [worst.index.get(letter, 0) for letter in case.layout.axes]
-    box = next(box for box in boxes_of(case, block, kept) if holds(box, at))
-    return _window(data, model, block, box, [n for n in slots if summed or n in op.like_x])
+    kept = own_sum if output not in op.like_x and own_sum.count <= _LONGEST_KEPT_SUM else None
+    at = [index.get(letter, 0) for letter in case.layout.axes]
+    return next(box for box in boxes_of(case, block, kept) if holds(box, at))
 
 
-def first_window(data: CaseData, model: ErrorModel, block: Box, limit: int) -> Window:
-    """The block's first box, with the outputs that have x's shape.
-
-    Mistakes in the sums are tried too, though they then cover only the box.
-    """
-    op, box = op_for(data.case), boxes_of(data.case, block, limit=limit)[0]
-    names = [name for name in op.output_slots(data.case) if name in op.like_x]
-    return _window(data, model, block, box, names, tries_sums=True)
-
-
-def _window(
-    data: CaseData,
-    model: ErrorModel,
-    block: Box,
-    box: Box,
-    names: list[str],
-    tries_sums: bool = False,
-) -> Window:
+def window(
+    data: CaseData, model: ErrorModel, block: Box, box: Box, names: Sequence[str]
+) -> tuple[Excerpt, list[Piece]]:
+    """A box of a vast block, with the true reference of the named outputs within it."""
     case, op = data.case, op_for(data.case)
     slots, sums = op.output_slots(case), op.reductions(case)
     groups, summed = _widened(box, sums[:1] if op.forward else sums), set(names) - op.like_x
@@ -157,48 +136,29 @@ def _window(
     parts = {name: reference.slot_box(case, slots[name], box) for name in names}
     gathered = _gather(parts, ((p.output, p.box, (p.expected, p.allowed)) for p, _ in found))
     pieces = [Piece(name, parts[name], *gathered[name]) for name in names]
-    tensors = reference.real_values(case, data.inputs, box)
-    excerpt = Excerpt(op.cut_down(case, box), tensors, model)
+    excerpt = Excerpt.of(data, box, model)
     if groups == box and not summed:
-        return Window(excerpt, pieces, True)
+        return excerpt, pieces
     if norm := excerpt.norm:
         mean, variance = _statistics(data, box, groups, norm.norm.group)
         whole = {WHOLE_VARIANCE: variance} | ({WHOLE_MEAN: mean} if norm.norm.centred else {})
-        excerpt = replace(excerpt, tensors=tensors | whole)
-    # Without a norm, the box has no stand-in for the sums that it holds only a part of.
-    is_right = bool(norm) or tries_sums or groups == box
-    rest = _rest(excerpt, pieces)
-    excerpt = replace(excerpt, rest=rest, tries_sums=tries_sums, has_right_formula=is_right)
-    return Window(excerpt, pieces, groups == box)
+        excerpt = replace(excerpt, tensors={**excerpt.tensors, **whole})
+    rest = {}
+    for piece in (piece for piece in pieces if excerpt.slots[piece.output].quantization is None):
+        own = excerpt.right[piece.output].value
+        rest[piece.output] = np.nan_to_num(piece.expected.reshape(own.shape) - own)
+    return replace(excerpt, rest=rest, has_whole_sums=False, has_whole_groups=groups == box), pieces
 
 
-def _rest(excerpt: Excerpt, pieces: list[Piece]) -> dict[str, Array]:
-    """For each output that is not in codes, its true value less the window's own."""
-    real = (piece for piece in pieces if excerpt.slots[piece.output].quantization is None)
-    own = ((piece, excerpt.right[piece.output].value) for piece in real)
-    return {p.output: np.nan_to_num(p.expected.reshape(value.shape) - value) for p, value in own}
-
-
-def _worst_if_wrong(
-    data: CaseData, outputs: Mapping[str, Array], slot: Slot, model: ErrorModel, block: Box
-) -> Worst | None:
-    """The worst element of the first piece that has a wrong one."""
-    for piece, _ in reference.estimates_by_box(data, model, block, [slot.name]):
-        tally, found = Tally[Worst](), checked(data, outputs, slot, piece)
-        tally.add(found.derived, found.element_at)
-        if tally.ratio > 1:
-            return tally.worst
-    return None
-
-
-def _widened(window: Box, sums: Iterable[Reduction]) -> Box:
-    """The smallest box that holds every sum of which the window has a part."""
-    box = list(window)
+def _widened(box: Box, sums: Iterable[Reduction]) -> Box:
+    """The smallest box that holds every sum of which this one has a part."""
+    cuts = list(box)
     for reduction in sums:
         for axis, size in zip(reduction.positions, reduction.sizes.values(), strict=True):
-            cut = box[axis]
-            box[axis] = slice(cut.start // size * size, math.ceil(cut.stop / size) * size)
-    return tuple(box)
+            cuts[axis] = slice(
+                cuts[axis].start // size * size, math.ceil(cuts[axis].stop / size) * size
+            )
+    return tuple(cuts)
 
 
 def _statistics(

@@ -1,4 +1,4 @@
-"""Putting a cause to the test, by calling the kernel again on one of its cases, the *witness*.
+"""The study of one cause, by calling the kernel again on one of its cases, the *witness*.
 
 Three questions are asked, each with a budget of its own:
 
@@ -8,7 +8,7 @@ Three questions are asked, each with a budget of its own:
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,20 +16,23 @@ from itertools import chain
 
 from normcheck._bounds.error_model import Entry
 from normcheck._core.case import Case
-from normcheck._core.findings import Clue, Code, Strength
-from normcheck._diagnose import allowances, alterations
-from normcheck._diagnose.failures import HANDY_ELEMENTS
-from normcheck._diagnose.lab import Call, Lab, Outcome, Probe
-from normcheck._diagnose.shrinking import Shrinking, on_hard_data
+from normcheck._core.findings import Clue, Code, Finding, Strength
+from normcheck._diagnose import allowances
+from normcheck._diagnose.causes import HANDY_ELEMENTS, Cause, clearest_first
+from normcheck._diagnose.lab import Call, Lab, Outcome, Probe, Rearranged
+from normcheck._diagnose.shrinking import Shrinking
 from normcheck._diagnose.trials import would_fail
 from normcheck._diagnose.triggers import Condition
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
+from normcheck._runners.guards import WRONG_IN_PLACE
 
 _OTHER_SEEDS = 2  # a clue may miss on one set of data by chance, but hardly on two
 # An error this many times its limit does not pass by chance after a change to the data.
 _CLEAR_RATIO = 16
+# The causes that a kernel may have on purpose. An allowance would only hide any other.
+_DELIBERATE = (Code.LOW_PRECISION, Code.ONE_PASS_VARIANCE, Code.QUANTIZATION)
 _WRONG_STRIDES = Clue(
     Code.LAYOUT,
     "the gaps of an input are read, and the outputs are wrong even if those hold zeros",
@@ -38,64 +41,89 @@ _WRONG_STRIDES = Clue(
 )
 
 
-@dataclass(frozen=True)
-class Experiments:
+@dataclass
+class Study:
+    cause: Cause
+    failures: list[CaseResult]  # all that it explains, examined or not
+    shrinking: Shrinking  # of the witness. It has no `start` if that was not shrunk
+    calls: Mapping[str, Call]  # by the id of a failure
+    passed: Sequence[Case]  # the op's cases that passed in the run
     new_lab: Callable[[], Lab]
-    witness: CaseResult
-    call: Call  # the one that gave that result
-    shrinking: Shrinking | None  # None if the witness was not shrunk
 
     @property
-    def _start(self) -> Probe | None:
-        """The probe from which the witness was shrunk, if it was."""
-        return self.shrinking.start if self.shrinking else None
+    def call(self) -> Call:
+        return self.calls[self.cause.witness.case.id]
 
     @property
-    def _fails_on_plain_data(self) -> bool:
-        """Whether the fault shows on plain random data."""
-        return bool(self.shrinking and self.shrinking.fails_on_plain_data)
+    def cases(self) -> list[Case]:
+        return [result.case for result in self.failures]
 
-    def refute(self, clue: Clue, conditions: Sequence[Condition]) -> bool:
-        """Whether the kernel behaves otherwise than this cause predicts."""
-        if clue.strength in (Strength.NOTE, Strength.OBSERVED):
+    @property
+    def is_of_state(self) -> bool:
+        """Whether the witness failed because of an earlier call."""
+        return self.shrinking.passes_alone or self.cause.clue.code == Code.STATE
+
+    def conditions(self) -> list[Condition]:
+        return self.shrinking.conditions(self.cases, self.passed)
+
+    def is_refuted(self) -> bool:
+        """Whether the kernel behaves otherwise than the cause predicts."""
+        clue, witness, call = self.cause.clue, self.cause.witness, self.call
+        if clue.strength in (Strength.NOTE, Strength.OBSERVED) or self.is_of_state:
             return False
-        if clue.code == Code.AFFINE and self._start and not _parameters(self._start.case):
-            return clue.strength == Strength.FIT  # the kernel fails without parameters too
-        lab, probe = self.new_lab(), self._start or Probe.like(self.call)
+        lab, probe = self.new_lab(), self.shrinking.start or Probe.like(call)
         with suppress(OutOfBudgetError):
             # Plain data in tiny groups may be hard by chance, but then they show the clue too.
-            if clue.needs_hard_data and self._fails_on_plain_data:
+            if clue.needs_hard_data and self.shrinking.fails_on_plain_data:
                 return not _shows(lab, clue, lab.charged(probe))
             if clue.strength == Strength.PLACE:
-                return not _shows(lab, clue, lab.charged(alterations.reversed_data(self.call)))
-            if clue.strength == Strength.FIT and clue.code == Code.AFFINE:
-                return _fails_with_uniform_parameters(lab, self.call, self.witness)
+                return not _shows(lab, clue, lab.charged(Rearranged.reversed(call)))
+            if clue.strength == Strength.FIT and clue.code == Code.AFFINE and witness.worst:
+                uniform = Rearranged.repeating(
+                    call, _parameters(call.case), witness.worst.index, {}
+                )
+                return lab.status_of(uniform) == "fail"
             if clue.strength == Strength.ADMITTED:
-                return is_on_one_path(conditions) or _exceeds_allowance(lab, clue, probe)
-            if math.prod(self.call.case.shape) < HANDY_ELEMENTS.stop:
-                probe = Probe.like(self.call)
-            return not self.witness.verdicts_disagree and not _predicts(lab, clue, probe)
+                return _is_on_one_path(self.conditions()) or _exceeds_allowance(lab, clue, probe)
+            if math.prod(call.case.shape) < HANDY_ELEMENTS.stop:
+                probe = Probe.like(call)
+            return not witness.verdicts_disagree and not _predicts(lab, clue, probe)
         return clue.strength == Strength.PLACE  # a place is never blamed untested
 
-    def better_clue(self, clue: Clue) -> Clue | None:
-        """A cause that a change to the inputs reveals, if it says more than this clue."""
-        lab = self.new_lab()
+    def finding(self) -> Finding:
+        clue, smallest, conditions = self.cause.clue, self.shrinking.smallest, self.conditions()
+        ids, trigger = tuple(case.id for case in self.cases), self.shrinking.trigger(conditions)
+        finding = replace(self.cause.finding(), cases=ids, trigger=trigger)
+        finding = replace(finding, spec=smallest.id if smallest else "")
+        if better := self._better_clue():
+            clue, finding = better, replace(finding, message=better.message, fix=better.fix)
+            finding = replace(finding, code=clue.code.value, evidence="contrast")
+        elif (code := _code_of_trigger(clue, conditions, bool(smallest))) and code != finding.code:
+            finding = replace(finding, code=code.value, fix="", evidence="contrast")
+        if _may_be_deliberate(clue, conditions) and (entry := self._allowance(clue.allowance)):
+            fix = f"{finding.fix} If that is meant, --allow {entry} admits these cases."
+            finding = replace(finding, fix=fix.strip(), allowance=str(entry))
+        return finding
+
+    def _better_clue(self) -> Clue | None:
+        """A cause that a change to the inputs reveals, if it says more than the clue."""
+        clue, call, start, lab = self.cause.clue, self.call, self.shrinking.start, self.new_lab()
         with suppress(OutOfBudgetError):
-            if clue.code == Code.PADDING and (self.call.case.memory or self.call.case.row_padding):
-                return _WRONG_STRIDES if lab.fails_with_zeros_in_gaps(self.call) else None
+            if clue.code == Code.PADDING and (call.case.memory or call.case.row_padding):
+                return _WRONG_STRIDES if lab.fails_with_zeros_in_gaps(call) else None
             # A fault that needs rare data may pass after any change, which would prove nothing.
-            is_weak = clue.strength in (Strength.NOTE, Strength.FIT) or _is_a_limit(clue)
-            if self._start and self._fails_on_plain_data and is_weak:
-                return next(_mix_ups(lab, self._start, clue), None)
+            is_weak = clue.strength in (Strength.NOTE, Strength.FIT)
+            if start and self.shrinking.fails_on_plain_data and is_weak:
+                return next(_mix_ups(lab, start, clue), None)
         return None
 
-    def allowance(
-        self, clue: Clue, failures: Sequence[CaseResult], calls: Sequence[Call]
-    ) -> Entry | None:
-        """The mildest value of --allow under which these failures, of these calls, would pass."""
+    def _allowance(self, suggested: str) -> Entry | None:
+        """The mildest value of --allow under which the failures would pass."""
+        failures = sorted(self.failures, key=clearest_first)
+        calls = [self.calls[failure.case.id] for failure in failures]
         # Most allowances are ruled out by the first call, so that one is small and is kept.
-        if self._start and failures[0].elements >= HANDY_ELEMENTS.stop:
-            calls = [self._start, *calls]
+        if self.shrinking.start and failures[0].elements >= HANDY_ELEMENTS.stop:
+            calls.insert(0, self.shrinking.start)
         lab = replace(self.new_lab(), elements=math.inf)
 
         def judge_of(call: Call) -> Callable[[Entry], CaseResult]:
@@ -106,12 +134,12 @@ class Experiments:
         with suppress(OutOfBudgetError):
             first = judge_of(calls[0])
             return allowances.narrowest(
-                clue.allowance, failures, lambda: chain([first], map(judge_of, calls[1:]))
+                suggested, failures, lambda: chain([first], map(judge_of, calls[1:]))
             )
         return None
 
 
-def is_on_one_path(conditions: Sequence[Condition]) -> bool:
+def _is_on_one_path(conditions: Sequence[Condition]) -> bool:
     """Whether a size or a feature decides, as it does for a bug and not for rounding.
 
     Errors of rounding do grow with the size in a narrow type, and any error may hide in the wide
@@ -119,11 +147,6 @@ def is_on_one_path(conditions: Sequence[Condition]) -> bool:
     """
     kinds = {each.kind for each in conditions if not (each.kind == "below" and each.is_of_a_sum)}
     return bool(kinds - {"layout"}) and "dtype" not in kinds
-
-
-def _is_a_limit(clue: Clue) -> bool:
-    """Whether the errors start at a round position, as they do after an index that wraps."""
-    return clue.strength == Strength.PLACE and bool(clue.figure)
 
 
 def _shows(lab: Lab, clue: Clue, outcome: Outcome | None) -> bool:
@@ -144,7 +167,7 @@ def _predicts(lab: Lab, clue: Clue, probe: Probe) -> bool:
     has_failed = has_shown = False
     reseeded = (replace(probe, seed=probe.seed + n + 1) for n in range(_OTHER_SEEDS))
     # Among many sets of data, one would give the same fitted number by chance.
-    hard = () if clue.figure else on_hard_data(replace(probe, data=None))
+    hard = () if clue.figure else replace(probe, data=None).on_hard_data()
     for other in (*reseeded, *hard):
         if has_shown and not clue.formula:
             break
@@ -163,17 +186,11 @@ def _predicts(lab: Lab, clue: Clue, probe: Probe) -> bool:
 def _exceeds_allowance(lab: Lab, clue: Clue, probe: Probe) -> bool:
     """Whether hard data make the case fail even under the widest setting of the allowance."""
     widest = allowances.widest(clue.allowance)
-    for other in on_hard_data(probe):
+    for other in probe.on_hard_data():
         outcome = lab.charged(other)
         if outcome and lab.judged_with(other, outcome, widest).status == "fail":
             return True
     return False
-
-
-def _fails_with_uniform_parameters(lab: Lab, call: Call, failure: CaseResult) -> bool:
-    index = failure.worst.index if failure.worst else {}
-    outcome = lab.charged(alterations.with_uniform(call, _parameters(call.case), index))
-    return outcome is not None and outcome.result.status == "fail"
 
 
 def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:
@@ -183,25 +200,21 @@ def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:
         return
     op, index = op_for(probe.case), outcome.result.worst.index
 
-    def passes(call: Call) -> bool:
-        altered = lab.charged(call)
-        return altered is not None and altered.result.status == "pass"
-
     def found(code: Code, message: str, fix: str) -> Clue:
         # A backward op or a quantized output keeps the finding code of the earlier clue.
-        is_backward = op.forward is not None
-        is_specific = is_backward or probe.case.output_dtype.is_quantized
+        is_specific = op.forward is not None or probe.case.output_dtype.is_quantized
         return Clue(clue.code if is_specific else code, message, fix, Strength.SIGN)
 
     parameters = _parameters(probe.case)
     for names in [[name] for name in parameters] + ([parameters] if parameters[1:] else []):
-        if passes(alterations.with_uniform(probe, names, index)):
+        if lab.status_of(Rearranged.repeating(probe, names, index, {})) == "pass":
             listed, verb = " and ".join(names), "are" if names[1:] else "is"
             message = f"a failing case passes once {listed} {verb} the same at every position"
             yield found(Code.AFFINE, message, f"Check at which position {listed} {verb} read.")
-    has_groups = op.data_group(probe.case) and not (op.exact or op.moved_axes(probe.case))
-    may_blame_groups = clue.strength != Strength.FIT and not probe.case.memory
-    if has_groups and may_blame_groups and passes(alterations.with_equal_groups(probe, index)):
+    group = None if op.exact or op.moved_axes(probe.case) else op.data_group(probe.case)
+    if not group or clue.strength == Strength.FIT or probe.case.memory:
+        return
+    if lab.status_of(Rearranged.repeating(probe, op.like_x, index, group.sizes)) == "pass":
         message = "a failing case passes once all its groups hold the same data"
         fix = "Check which group's elements and sums each output is computed from."
         yield found(Code.WRONG_STATISTICS, message, fix)
@@ -211,3 +224,27 @@ def _parameters(case: Case) -> list[str]:
     """The names of the inputs that lack some of x's axes, such as gamma."""
     inputs = (tensor for tensor in op_for(case).inputs if tensor.name in case.inputs)
     return [tensor.name for tensor in inputs if tensor.over != "all" and not tensor.offered]
+
+
+def _may_be_deliberate(clue: Clue, conditions: Sequence[Condition]) -> bool:
+    """Whether to look for an allowance. None is offered where it would hide a bug."""
+    if clue.strength >= Strength.SIGN and clue.code not in _DELIBERATE:
+        return False
+    return clue.strength >= Strength.PROOF or not _is_on_one_path(conditions)
+
+
+def _code_of_trigger(clue: Clue, conditions: Sequence[Condition], is_searched: bool) -> Code | None:
+    """Where the clue says little of a cause, what the fault needs may still say where it lies."""
+    is_vague = clue.code == Code.FORMULA and clue.strength < Strength.PROOF
+    codes = {condition.code for condition in conditions if condition.code}
+    if clue.strength == Strength.PLACE:
+        codes -= {Code.QUANTIZATION}  # codes often take a path of their own, with a tail of its own
+    if codes and (is_vague or clue.strength <= Strength.PLACE):
+        return codes.pop() if len(codes) == 1 else None
+    # A last vector that overlaps the one before it is harmless, except in place.
+    may_be_a_tail = clue.strength <= Strength.FIT or clue == WRONG_IN_PLACE
+    if may_be_a_tail and any(condition.kind == "remainder" for condition in conditions):
+        return Code.TAIL
+    if is_vague and is_searched and not conditions:
+        return Code.FORMULA  # the kernel computes something else, wherever it is tried
+    return None

@@ -7,26 +7,23 @@ cause, the clues are ranked again without it. `verify` and `fuzz` both come here
 
 import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import NamedTuple
 
-from normcheck._core.case import Case
-from normcheck._core.findings import Clue, Code, Finding, Strength, observation
-from normcheck._diagnose.causes import Cause, Key, clearest_first, key_of, rank, untested_places
-from normcheck._diagnose.experiments import Experiments, is_on_one_path
-from normcheck._diagnose.failures import chosen_to_examine, most_alike
+from normcheck._core.findings import Code, Finding, Strength, observation
+from normcheck._diagnose import causes
+from normcheck._diagnose.causes import Cause, Key
+from normcheck._diagnose.experiments import Study
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Outcome, Probe, Subject
 from normcheck._diagnose.shrinking import Shrinking
-from normcheck._diagnose.triggers import Condition, conditions_in_run, in_words, meeting
+from normcheck._diagnose.triggers import meeting
 from normcheck._judge.ranking import grouped, worst_first
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
 from normcheck._runners.fetches import with_unfetched
-from normcheck._runners.guards import WRONG_IN_PLACE
 
 SECONDS = 30  # for all the experiments of a run, or on one fault that `fuzz` finds
 _ELEMENTS = 1 << 23  # for one series of experiments: about a thousand small calls
@@ -34,32 +31,15 @@ _WITNESSES = 4  # that are shrunk for one op. A kernel with more faults should b
 # Most tests fit no case of a fault. So only the first few failures get every test, and the later
 # ones those that have given a clue. If these give none, a few more failures get every test.
 _THOROUGH, _MOST_THOROUGH = 3, 8
-_FEW = 5  # times fewer failures than another cause has: the least share in which a proof counts
 _SHOWN_FAILURES = 3  # the worst that a report prints, whose commands need their earlier call
 
 _STATE_FIX = "Keep nothing from one call to the next, or key it on all that it depends on."
 _PASSES_LATER = observation(Code.STATE, "a failing case passes when it is run again", _STATE_FIX)
-# The causes that a kernel may have on purpose. An allowance would only hide any other.
-_DELIBERATE = (Code.LOW_PRECISION, Code.ONE_PASS_VARIANCE, Code.QUANTIZATION)
 
 
 class Traced(NamedTuple):
     finding: Finding
     calls: tuple[Call, ...]  # the smallest that are known to show the fault; the last one fails
-
-
-@dataclass
-class _Study:
-    """A cause, with what the experiments on its witness have shown."""
-
-    cause: Cause
-    shrinking: Shrinking | None  # None if the witness was not shrunk
-    passes_alone: bool  # in a new process, so that it failed for an earlier call
-    failures: list[CaseResult]  # all that it explains, examined or not
-
-    @property
-    def cases(self) -> list[Case]:
-        return [result.case for result in self.failures]
 
 
 def investigate(subject: Subject, results: Mapping[Call, CaseResult]) -> list[Finding]:
@@ -90,19 +70,23 @@ class Investigation:
         self._calls = {result.case.id: call for call, result in failed.items()}
         self._failed = list(failed.values())
         self._op = self._failed[0].case.op
+        of_op = (result for result in history.values() if result.case.op == self._op)
+        self._passed = [result.case for result in of_op if result.status == "pass"]
         self._can_ask = subject.adapter.can_be_asked
-        self._shrunk: dict[str, tuple[Shrinking | None, bool]] = {}  # by the witness's id
+        self._shrunk: dict[str, Shrinking] = {}  # by the witness's id
         self._has_stopped_answering = False
 
     def findings(self) -> list[Traced]:
         studies = self._surviving_studies()
         self._add_unexamined_failures(studies)
-        studies = self._merged(studies)
-        states = [s for s in studies if s.passes_alone or s.cause.clue.code == Code.STATE]
-        found = [self._state_finding(states)] if states else []
-        found += [self._finding(study) for study in studies if study not in states]
-        findings = with_unfetched((traced.finding for traced in found), self._with_unfetched())
-        return [Traced(new, traced.calls) for new, traced in zip(findings, found, strict=True)]
+        studies = _merged(studies)
+        states = [study for study in studies if study.is_of_state]
+        traced = [self._state_finding(states)] if states else []
+        for study in (study for study in studies if not study.is_of_state):
+            smallest = study.shrinking.smallest
+            traced.append(Traced(study.finding(), (smallest,) if smallest else ()))
+        findings = with_unfetched((each.finding for each in traced), self._with_unfetched())
+        return [Traced(new, each.calls) for new, each in zip(findings, traced, strict=True)]
 
     def _with_unfetched(self) -> Iterator[CaseResult]:
         """The failures, less the doubt that the kernel applies scales if it passed with some."""
@@ -115,32 +99,25 @@ class Investigation:
         # Under --in-process, the kernel may be stopped in a debugger.
         return Lab(self._subject, self._deadline if self._can_ask else math.inf, elements)
 
-    @cached_property
-    def _passed(self) -> list[Case]:
-        results = self._history.values()
-        return [r.case for r in results if r.status == "pass" and r.case.op == self._op]
-
-    def _surviving_studies(self) -> list[_Study]:
+    def _surviving_studies(self) -> list[Study]:
         """The causes are ranked again and again, until no experiment refutes any of them."""
-        examined = self._examined(left_out=())
-        refuted: set[Key] = set() if self._can_ask else untested_places(examined)
+        examined = self._examined()
+        refuted: set[Key] = set() if self._can_ask else causes.untested_places(examined)
         while True:
             studies = []
-            for cause in rank(examined, refuted):
+            for cause in causes.rank(examined, refuted):
                 studies.append(study := self._study(cause))
-                if self._is_refuted(study):
-                    refuted.add(key_of(cause.clue))
+                if self._can_ask and study.is_refuted():
+                    refuted.add(causes.key_of(cause.clue))
                     break
             else:
                 return studies
-            if cause.clue.strength == Strength.PROOF:  # it had made the weaker tests needless
-                examined = self._examined(k.topic for k in refuted if k.strength == Strength.PROOF)
 
-    def _examined(self, left_out: Iterable[str]) -> list[CaseResult]:
-        """Some of the failures, with their clues. The topics `left_out` are not tested."""
-        examined, thorough, model, skipped = [], 0, self._subject.model, set(left_out)
+    def _examined(self) -> list[CaseResult]:
+        """Some of the failures, with their clues."""
+        examined, thorough, model = [], 0, self._subject.model
         telling: set[str] = set()
-        for result in chosen_to_examine(self._failed):
+        for result in causes.chosen_to_examine(self._failed):
             # A guard's clue needs no other, and a large case was examined during the run.
             outcome = None if result.clues else self._run_again(result)
             if outcome and outcome.result.status != "fail":
@@ -149,7 +126,7 @@ class Investigation:
                 if thorough >= _THOROUGH:
                     result = outcome.examined(model, telling.__contains__)
                 if thorough < _MOST_THOROUGH and not _telling_topics(result):
-                    result = outcome.examined(model, lambda topic: topic not in skipped)
+                    result = outcome.examined(model)
                     thorough += 1
                 telling |= _telling_topics(result)
             if result.clues:
@@ -172,110 +149,39 @@ class Investigation:
         self._has_stopped_answering = time.monotonic() > self._deadline
         return None
 
-    def _study(self, cause: Cause) -> _Study:
+    def _study(self, cause: Cause) -> Study:
         witness = cause.witness.case.id
         may_shrink = self._can_ask and cause.clue.code != Code.NONDETERMINISTIC
         if may_shrink and witness not in self._shrunk and len(self._shrunk) < _WITNESSES:
             self._shrunk[witness] = self._shrink(cause)
-        shrinking, passes_alone = self._shrunk.get(witness, (None, False))
-        return _Study(cause, shrinking, passes_alone, list(cause.cases))
+        shrinking = self._shrunk.get(witness) or Shrinking(self._lab(), cause.witness)
+        return Study(cause, list(cause.cases), shrinking, self._calls, self._passed, self._lab)
 
-    def _shrink(self, cause: Cause) -> tuple[Shrinking | None, bool]:
-        """The second result says whether the witness passes in a new process."""
+    def _shrink(self, cause: Cause) -> Shrinking:
+        """Shrink the witness, and see whether it fails in a new process too."""
         failure, lab = cause.witness, self._lab()
-        call, shrinking = self._calls[failure.case.id], None
+        call, shrinking = self._calls[failure.case.id], Shrinking(lab, failure)
         # A spec's tolerance suits no other data, and any small case passes a statistical test.
         is_statistical = cause.clue.code == Code.LOW_PRECISION and not failure.wrong_elements
         if not (failure.verdicts_disagree or is_statistical or cause.clue.code == Code.STATE):
-            shrinking = Shrinking(lab, failure)
             shrinking.run(Probe.like(call), [result.case for result in cause.cases], self._passed)
         with suppress(OutOfBudgetError):
-            if shrinking and shrinking.smallest:
+            if shrinking.smallest:
                 if lab.fails_alone(shrinking.smallest):
-                    return shrinking, False
-                shrinking = None  # its failures came from the calls before them
-            return shrinking, not lab.fails_alone(call)
-        return shrinking, False
+                    return shrinking
+                shrinking = Shrinking(lab, failure)  # its failures came from the calls before them
+            shrinking.passes_alone = not lab.fails_alone(call)
+        return shrinking
 
-    def _conditions(self, study: _Study) -> list[Condition]:
-        if study.shrinking and study.shrinking.start:
-            return study.shrinking.conditions(study.cases, self._passed)
-        return conditions_in_run(study.cases, self._passed)
-
-    def _experiments(self, study: _Study) -> Experiments:
-        witness = study.cause.witness
-        return Experiments(self._lab, witness, self._calls[witness.case.id], study.shrinking)
-
-    def _is_refuted(self, study: _Study) -> bool:
-        if not self._can_ask or study.passes_alone:
-            return False
-        return self._experiments(study).refute(study.cause.clue, self._conditions(study))
-
-    def _add_unexamined_failures(self, studies: list[_Study]) -> None:
+    def _add_unexamined_failures(self, studies: list[Study]) -> None:
         study_of = {result.case.id: study for study in studies for result in study.failures}
         # As they were in the run: their examination may have added clues that others would lack.
         examined = [result for result in self._failed if result.case.id in study_of]
         others = (result for result in self._failed if result.case.id not in study_of)
-        for nearest, alike in most_alike(examined, others):
+        for nearest, alike in causes.most_alike(examined, others):
             study_of[nearest.case.id].failures += alike
 
-    def _merged(self, studies: list[_Study]) -> list[_Study]:
-        """One fault does not leave the same marks in every case, so it may have got two causes."""
-        kept: list[_Study] = []
-        for study in studies:
-            host = next((each for each in kept if self._is_part_of(study, each)), None)
-            if host is None:
-                kept.append(study)
-            else:
-                host.failures += study.failures
-                host.cause = replace(host.cause, cases=host.cause.cases + study.cause.cases)
-        return kept
-
-    def _is_part_of(self, study: _Study, host: _Study) -> bool:
-        """Whether a less likely cause is only another face of the `host`.
-
-        It is if the trigger of either covers the cases of the other, unless it is proved to be of
-        another kind. If neither has a trigger, it must be the rarer one or have the same code, and
-        the two must not be different formulas.
-        """
-        clue, lead = study.cause.clue, host.cause.clue
-        # The outputs of a single case may look badly rounded by chance.
-        is_stray = clue.code == Code.LOW_PRECISION and len(study.failures) == 1
-        is_proved = clue.strength >= Strength.PROOF and not is_stray
-        if is_proved and clue.code != lead.code:
-            return False
-        of_host = self._conditions(host)
-        # A limit on sizes is the edge of the cases seen so far, so a few that tell nothing move it.
-        if clue.strength == Strength.NOTE and _FEW * len(study.cases) < len(host.cases):
-            of_host = [condition for condition in of_host if not condition.quantity]
-        sides = [(of_host, study.cases), (self._conditions(study), host.cases)]
-        if triggered := [(conditions, cases) for conditions, cases in sides if conditions]:
-            return any(meeting(conditions, cases) == cases for conditions, cases in triggered)
-        if host.shrinking is None:  # no trigger may only mean that none was looked for
-            return False
-        is_rarer = len(study.cause.cases) < len(host.cause.cases)
-        return not (is_proved and lead.formula) and (is_rarer or clue.code == lead.code)
-
-    def _finding(self, study: _Study) -> Traced:
-        clue, shrinking, conditions = study.cause.clue, study.shrinking, self._conditions(study)
-        finding = replace(study.cause.finding(), cases=tuple(case.id for case in study.cases))
-        smallest = shrinking.smallest if shrinking else None
-        trigger = shrinking.trigger(conditions) if shrinking else "; ".join(in_words(conditions))
-        finding = replace(finding, trigger=trigger, spec=smallest.id if smallest else "")
-        if better := self._experiments(study).better_clue(clue):
-            clue, finding = better, replace(finding, message=better.message, fix=better.fix)
-            finding = replace(finding, code=clue.code.value, evidence="contrast")
-        elif (code := _code_of_trigger(clue, conditions, bool(smallest))) and code != finding.code:
-            finding = replace(finding, code=code.value, fix="", evidence="contrast")
-        if _may_be_deliberate(clue, conditions):
-            failures = sorted(study.failures, key=clearest_first)
-            calls = [self._calls[failure.case.id] for failure in failures]
-            if entry := self._experiments(study).allowance(clue, failures, calls):
-                fix = f"{finding.fix} If that is meant, --allow {entry} admits these cases."
-                finding = replace(finding, fix=fix.strip(), allowance=str(entry))
-        return Traced(finding, (smallest,) if smallest else ())
-
-    def _state_finding(self, studies: list[_Study]) -> Traced:
+    def _state_finding(self, studies: list[Study]) -> Traced:
         """It has the earlier call that its witness needs, and those of the worst failures."""
         ids = tuple(case.id for study in studies for case in study.cases)
         worst = worst_first(result for result in self._failed if result.status == "fail")
@@ -308,25 +214,36 @@ def _telling_topics(result: CaseResult) -> set[str]:
     return {clue.topic for clue in result.clues if clue.strength >= Strength.FIT}
 
 
-def _may_be_deliberate(clue: Clue, conditions: Sequence[Condition]) -> bool:
-    """Whether to look for an allowance. None is offered where it would hide a bug."""
-    if clue.strength >= Strength.SIGN and clue.code not in _DELIBERATE:
+def _merged(studies: list[Study]) -> list[Study]:
+    """One fault does not leave the same marks in every case, so it may have got two causes."""
+    kept: list[Study] = []
+    for study in studies:
+        host = next((each for each in kept if _is_part_of(study, each)), None)
+        if host is None:
+            kept.append(study)
+        else:
+            host.failures += study.failures
+            host.cause = replace(host.cause, cases=host.cause.cases + study.cause.cases)
+    return kept
+
+
+def _is_part_of(study: Study, host: Study) -> bool:
+    """Whether a less likely cause is only another face of the `host`.
+
+    It is if the trigger of either covers the cases of the other, unless it is proved to be of
+    another kind. If neither has a trigger, it must be the rarer one or have the same code, and
+    the two must not be different formulas.
+    """
+    clue, lead = study.cause.clue, host.cause.clue
+    # The outputs of a single case may look badly rounded by chance.
+    is_stray = clue.code == Code.LOW_PRECISION and len(study.failures) == 1
+    is_proved = clue.strength >= Strength.PROOF and not is_stray
+    if is_proved and clue.code != lead.code:
         return False
-    return clue.strength >= Strength.PROOF or not is_on_one_path(conditions)
-
-
-def _code_of_trigger(clue: Clue, conditions: Sequence[Condition], is_searched: bool) -> Code | None:
-    """Where the clue says little of a cause, what the fault needs may still say where it lies."""
-    is_vague = clue.code == Code.FORMULA and clue.strength < Strength.PROOF
-    codes = {condition.code for condition in conditions if condition.code}
-    if clue.strength == Strength.PLACE:
-        codes -= {Code.QUANTIZATION}  # codes often take a path of their own, with a tail of its own
-    if codes and (is_vague or clue.strength <= Strength.PLACE):
-        return codes.pop() if len(codes) == 1 else None
-    # A last vector that overlaps the one before it is harmless, except in place.
-    may_be_a_tail = clue.strength <= Strength.FIT or clue == WRONG_IN_PLACE
-    if may_be_a_tail and any(condition.kind == "remainder" for condition in conditions):
-        return Code.TAIL
-    if is_vague and is_searched and not conditions:
-        return Code.FORMULA  # the kernel computes something else, wherever it is tried
-    return None
+    sides = [(host.conditions(), study.cases), (study.conditions(), host.cases)]
+    if triggered := [(conditions, cases) for conditions, cases in sides if conditions]:
+        return any(meeting(conditions, cases) == cases for conditions, cases in triggered)
+    if not host.shrinking.has_begun:  # no trigger may only mean that none was looked for
+        return False
+    is_rarer = len(study.cause.cases) < len(host.cause.cases)
+    return not (is_proved and lead.formula) and (is_rarer or clue.code == lead.code)

@@ -1,21 +1,26 @@
-"""Calling a kernel again: on a case of the run, or on a *probe*, made up for an experiment."""
+"""Calling a kernel again: on a case of the run, on its data rearranged, or on a made-up *probe*."""
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
 
 from normcheck._bounds.error_model import Entry, ErrorModel
 from normcheck._core.case import Case, CaseData
+from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._diagnose.examination import with_clues
+from normcheck._judge.reference import offered_inputs
 from normcheck._judge.results import FAILING, CaseResult
 from normcheck._judge.saved import with_saved
 from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.budget import OutOfBudgetError
 from normcheck._runners.target import Answer
+from normcheck._spec.fills import hard
 from normcheck._spec.loader import plan_case
 from normcheck._spec.plan import DrawnData
 from normcheck._spec.sampling.drawing import Given
@@ -45,9 +50,6 @@ class Call(Protocol):
         """The name, kind of data and seed from which its inputs can be made again, if any."""
 
     def load(self) -> CaseData: ...
-
-
-AnyCall = TypeVar("AnyCall", bound=Call)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,11 @@ class Probe:
             rest["tolerance"] = {k: v for k, v in vars(tolerance).items() if v} or {"atol": 0}
         return {"name": self.name, **case_keys(self.case), **{k: v for k, v in rest.items() if v}}
 
+    def on_hard_data(self) -> Iterator["Probe"]:
+        """The probe itself, and then with each part of `data: hard`."""
+        parts = (part for part in hard.parts(op_for(self.case), self.case) if part in hard.DATA)
+        return (replace(self, data=data) for data in dict.fromkeys([self.data, *parts]))
+
     def load(self) -> CaseData:
         """Raises NormcheckError if the parts of the case do not fit together."""
         data = plan_case(self.document).data()
@@ -102,6 +109,50 @@ def variations(case: Case, draw: int) -> Iterator[Probe]:
         epsilon = {"epsilon": draft.keys["epsilon"]} if "epsilon" in draft.keys else {}
         varied = replace(case, shape=draft.shape, attrs={**case.attrs, **epsilon})
         yield Probe(varied, draft.keys["data"], draft.keys["seed"] + draw)
+
+
+class Rearranged:
+    """A call with the elements of some inputs moved, to tell the data from their places."""
+
+    drawn = None
+
+    def __init__(
+        self, call: Call, names: Collection[str], sources: Callable[[str, Array], Array]
+    ) -> None:
+        """Given an axis's letter and positions, `sources` says where each gets its value."""
+        self._call, self._names, self._sources = call, names, sources
+        self.id, self.shipped = f"{call.id}, rearranged", call.shipped
+        self.case = replace(call.case, tolerance=None)
+
+    @classmethod
+    def reversed(cls, call: Call) -> "Rearranged":
+        """Every input reversed along every axis. An error that the data cause moves with them."""
+        return cls(call, call.case.inputs, lambda letter, positions: positions[::-1])
+
+    @classmethod
+    def repeating(
+        cls, call: Call, names: Collection[str], index: Mapping[str, int], sizes: Mapping[str, int]
+    ) -> "Rearranged":
+        """The named inputs repeat the tile that holds `index`. Sizes that are not given are 1."""
+
+        def sources(letter: str, positions: Array) -> Array:
+            size = sizes.get(letter, 1)
+            return np.asarray(index.get(letter, 0) // size * size + positions % size)
+
+        return cls(call, names, sources)
+
+    def load(self) -> CaseData:
+        op, inputs = op_for(self.case), {}
+        slots, offered = op.input_slots(self.case), {t.name for t in op.inputs if t.offered}
+        for name, stored in self._call.load().inputs.items():
+            values = stored[tuple(map(slice, stored.shape))]
+            for axis, letter in enumerate(slots[name].layout.axes if name in self._names else ""):
+                sources = self._sources(letter, np.arange(values.shape[axis]))
+                values = values.take(sources, axis, mode="clip")
+            inputs[name] = values
+        if offered & inputs.keys():  # saved statistics have to follow the new data
+            inputs |= offered_inputs(self.case, inputs)
+        return CaseData(self.case, inputs)
 
 
 @dataclass(frozen=True)
@@ -143,8 +194,7 @@ class Lab:
 
     subject: Subject
     deadline: float  # by time.monotonic
-    # This many elements are left to spend.
-    elements: float = math.inf
+    elements: float = math.inf  # that are left to spend
     _results: dict[str, CaseResult | None] = field(default_factory=dict)
 
     def run(self, call: Call) -> Outcome | None:
@@ -161,18 +211,22 @@ class Lab:
         with self.subject.adapter.budget.until(self.deadline + GRACE_SECONDS):
             answer = self.subject.ask(call, data)
         seconds = time.monotonic() - started
-        result = replace(
-            self.subject.judge(call, data, answer, self.subject.model), seconds=seconds
-        )
+        result = self.subject.judge(call, data, answer, self.subject.model)
         # A tolerance was chosen for its case's own data. On others, a kernel may need the bound.
         breaks_only_tolerance = result.status == "fail" and result.verdicts_disagree
         if isinstance(call, Probe) and breaks_only_tolerance and not result.reason:
             result = replace(result, status="pass")
-        return Outcome(data, answer, result)
+        return Outcome(data, answer, replace(result, seconds=seconds))
 
     def charged(self, call: Call) -> Outcome | None:
-        self._spend(call)
+        self.elements -= math.prod(call.case.shape) + _CALL_ELEMENTS
+        if self.elements < 0 or time.monotonic() > self.deadline:
+            raise OutOfBudgetError
         return self.run(call)
+
+    def status_of(self, call: Call) -> str:
+        outcome = self.charged(call)
+        return outcome.result.status if outcome else ""
 
     def result_of(self, probe: Probe) -> CaseResult | None:
         """The probe's result. The same probe is run and charged only once."""
@@ -205,7 +259,7 @@ class Lab:
         outcome = self.run(call)
         return outcome is not None and outcome.result.status in FAILING
 
-    def primer(self, call: Call, earlier: Sequence[AnyCall]) -> AnyCall | None:
+    def primer(self, call: Call, earlier: Sequence[Call]) -> Call | None:
         """One of the earlier calls after which this one fails, the nearer the better.
 
         We replay ever more of the last calls until the failure is back, and then halve those.
@@ -220,8 +274,3 @@ class Lab:
             first, second = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
             suspects = second if self.fails_alone(call, second) else first
         return suspects[0] if suspects and self.fails_alone(call, suspects) else None
-
-    def _spend(self, call: Call) -> None:
-        self.elements -= math.prod(call.case.shape) + _CALL_ELEMENTS
-        if self.elements < 0 or time.monotonic() > self.deadline:
-            raise OutOfBudgetError

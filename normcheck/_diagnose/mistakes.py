@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, combinations
+from itertools import combinations
 
 import numpy as np
 
@@ -30,17 +30,13 @@ _USUAL_BLOCKS = (4, 8, 16)  # channels
 
 def known_mistakes(excerpt: Excerpt) -> Iterator[Mistake]:
     """Every mistake that could be made in this case, the more specific ones first."""
-    if not excerpt.has_right_formula:
-        return
-    families = [_in_layouts(excerpt), _in_attributes(excerpt)]
+    yield from _in_layouts(excerpt)
+    yield from _in_attributes(excerpt)
     if not excerpt.op.exact:
-        families += [
-            _with_one_scale(excerpt),
-            _in_reading_codes(excerpt),
-            _in_writing_codes(excerpt),
-        ]
-    own = excerpt.op.mistakes(excerpt.case, excerpt.tensors, excerpt.arithmetic)
-    yield from (m for m in chain(*families, own) if excerpt.tries_sums or not m.in_sums)
+        yield from _with_one_scale(excerpt)
+        yield from _in_reading_codes(excerpt)
+        yield from _in_writing_codes(excerpt)
+    yield from excerpt.op.mistakes(excerpt.case, excerpt.tensors, excerpt.arithmetic)
 
 
 def _in_layouts(excerpt: Excerpt) -> Iterator[Mistake]:
@@ -53,11 +49,9 @@ def _in_layouts(excerpt: Excerpt) -> Iterator[Mistake]:
     for other in _rivals(given, excerpt.case.shape):
         if given == wanted:
             yield mistake(f"{given} is read and written as {other}", other, other, whole)
-        yield mistake(f"{whole[0]} is read as {other}, but it is {given}", other, wanted, whole)
-        for tensor in whole[1:]:
-            yield mistake(
-                f"{tensor} is read as {other}, but it is {given}", other, wanted, [tensor]
-            )
+        for tensor in whole:
+            misread = whole if tensor == whole[0] else [tensor]  # the others are read as x is
+            yield mistake(f"{tensor} is read as {other}, but it is {given}", other, wanted, misread)
     for other in _rivals(wanted, excerpt.op.output_shape(excerpt.case)):
         name = f"the output is right if read as {other}, but {wanted} is asked for"
         yield mistake(name, given, other, [])
@@ -124,12 +118,10 @@ def _in_attributes(excerpt: Excerpt) -> Iterator[Mistake]:
             yield Mistake(code, f"{name} acts as '{other}'", f"Read {name}.", compute)
         default = op.complete({**attrs, name: attribute.default}, excerpt.case.shape)[name]
         if default != attrs[name] and not attribute.choices:
+            what = f"{name} is ignored in favour of its default"
+            detail = f"behaves as {name} = {default:g} where the case says {attrs[name]:g}"
             yield Mistake(
-                code,
-                f"{name} is ignored in favour of its default",
-                f"Read {name}.",
-                excerpt.with_attrs(**{name: default}),
-                f"behaves as {name} = {default:g} where the case says {attrs[name]:g}",
+                code, what, f"Read {name}.", excerpt.with_attrs(**{name: default}), detail
             )
         if attribute.kind == "float" and attrs[name] % 1 and attribute.default % 1 == 0:
             cut, fix = excerpt.with_attrs(**{name: attrs[name] // 1}), f"Keep {name} in a float."

@@ -1,18 +1,18 @@
 """The part of a failed case that is examined, and the test of whether a formula reproduces it."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.estimate import Estimate
-from normcheck._core.case import CaseData
+from normcheck._core.boxes import Box
+from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array
-from normcheck._core.findings import Clue, Code
-from normcheck._diagnose.excerpt import Excerpt, is_vast, window_on_error
+from normcheck._core.findings import Code
+from normcheck._diagnose.excerpt import Excerpt, box_around, is_vast, window
 from normcheck._formula.evaluation import Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import checked
@@ -28,19 +28,14 @@ _SLACK = 2.0  # on a wrong formula's bound, as its own roundings are known only 
 _LEFT_OVER, _VAGUEST = 0.75, 4
 
 
-class Hypothesis(NamedTuple):
-    """A costly test of a sample. It is named, so that later cases can run only the useful ones."""
-
-    topic: str
-    test: Callable[[], Iterable[Clue]]
-
-
 @dataclass(frozen=True)
 class Sample:
     """An excerpt of a failed case, with what the kernel gave for it."""
 
     excerpt: Excerpt
     outputs: dict[str, WrongOutput]  # all that the kernel gave, right ones too
+    # Whether the costly test with this topic is to be run. Later cases run only the useful ones.
+    wants: Callable[[str], bool] = lambda topic: True
 
     @cached_property
     def wrong_names(self) -> list[str]:
@@ -54,6 +49,11 @@ class Sample:
     @property
     def output(self) -> WrongOutput:
         return self.outputs[self.name]
+
+    @property
+    def wrong_values(self) -> Array:
+        """What the kernel gave for the wrong elements of that output."""
+        return self.output.actual[self.output.wrong]
 
     @property
     def code(self) -> Code:
@@ -107,29 +107,50 @@ class Sample:
         return bool(2 * np.count_nonzero(is_foreseen & output.wrong) >= output.wrong.sum())
 
 
+def errors_of(output: WrongOutput) -> Array:
+    return np.asarray(np.abs(output.actual - output.expected))
+
+
+def largest_finite(values: Array) -> float:
+    return float(np.max(np.abs(values), where=np.isfinite(values), initial=0))
+
+
 def take_sample(
     data: CaseData, outputs: Mapping[str, Array], worst: Worst, model: ErrorModel = STANDARD
 ) -> Sample:
     """Whole groups around the worst element, as a case of their own; or a window on vast ones."""
     case, op = data.case, op_for(data.case)
+    slots = {name: slot for name, slot in op.output_slots(case).items() if name in outputs}
     block = block_around(case, worst.index, _SAMPLE_ELEMENTS)
     if is_vast(case, block):
-        window = window_on_error(data, outputs, worst, model, block)
-        excerpt, pieces = window.excerpt, window.pieces
+        # The first output tells the most. Summed ones, such as dgamma, are examined if it is right.
+        main = next(iter(slots.values()))
+        if worst.output != main.name:
+            worst = _first_wrong(data, outputs, main, model, block) or worst
+        names = [name for name in slots if name in op.like_x or worst.output not in op.like_x]
+        box = box_around(case, block, worst.output, worst.index)
+        excerpt, pieces = window(data, model, block, box, names)
     else:
-        tensors = reference.real_values(case, data.inputs, block)
-        excerpt = Excerpt(op.cut_down(case, block), tensors, model)
+        excerpt = Excerpt.of(data, block, model)
+        as_piece = partial(reference.as_piece, case, excerpt.arithmetic, block)
         pieces = [
-            reference.as_piece(
-                case, excerpt.arithmetic, block, slot, excerpt.stored(n, excerpt.right[n])
-            )
-            for n, slot in op.output_slots(case).items()
-            if n in outputs
+            as_piece(slots[name], excerpt.stored(name, excerpt.right[name])) for name in slots
         ]
     found = {}
     for piece in pieces:
-        slot = op.output_slots(case)[piece.output]
+        slot = slots[piece.output]
         against = checked(data, outputs, slot, piece).derived
         arrays = (against.actual, piece.expected, piece.allowed, against.ratio)
         found[slot.name] = WrongOutput(*(reference.with_rank_of_x(case, slot, a) for a in arrays))
     return Sample(excerpt, found)
+
+
+def _first_wrong(
+    data: CaseData, outputs: Mapping[str, Array], slot: Slot, model: ErrorModel, block: Box
+) -> Worst | None:
+    """The worst element of the first piece of this output that has a wrong one."""
+    for piece, _ in reference.estimates_by_box(data, model, block, [slot.name]):
+        found = checked(data, outputs, slot, piece)
+        if found.derived.largest_ratio > 1:
+            return found.element_at(int(found.derived.ratio.argmax()))
+    return None

@@ -6,7 +6,7 @@ every kind of hard data, since the data that failed before may not suit its new 
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -19,7 +19,6 @@ from normcheck._diagnose.triggers import Condition, Trait
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
-from normcheck._spec.fills import hard
 
 _STEPS = (1, 8, 32, 128)  # a kernel may take only the multiples of one of these
 _QUICK_SIZES = (1 << 12, 1 << 16, 1 << 20)  # elements to which a large case is cut for a first try
@@ -40,24 +39,27 @@ class Shrinking:
     fails_on_plain_data: bool | None = None  # of `start`; None if that is not known
     smallest_needs_hard_data: bool = False
     needs_own_data: bool = False  # the case passes on all the data that a probe can have
-    is_complete: bool = False
+    passes_alone: bool = False  # in a new process, so that it failed for an earlier call
+    has_begun: bool = False
+    has_ended: bool = False
     _passed_shapes: dict[Shape, Case] = field(default_factory=dict)  # `start` in other shapes
 
     def run(
         self, probe: Probe, failed_in_run: Sequence[Case], passed_in_run: Sequence[Case]
     ) -> None:
+        self.has_begun = True
         with suppress(OutOfBudgetError):
             if start := self.first_failing(probe):
-                self.start = self.smallest = start
+                self.start = self.smallest = start  # in case the budget ends in the next step
                 self.start = self.smallest = start = self._simplified(start)
                 self._cut_sizes(start)
                 self._follow_hunches(start, failed_in_run, passed_in_run)
-            self.is_complete = True
+            self.has_ended = True
 
     def conditions(self, failed: Sequence[Case], passed: Sequence[Case]) -> list[Condition]:
         """What the fault needs, given the run's cases that failed by it and those that passed."""
         if self.start is None:
-            return []
+            return triggers.conditions_in_run(failed, passed)
         failed = [self.start.case, *failed, *self.failed]
         found = list(filter(None, (trait.condition(failed) for trait in self.needed)))
         tested = list(self._passed_shapes.values())
@@ -70,7 +72,7 @@ class Shrinking:
         clauses = triggers.in_words(conditions)
         if self.smallest_needs_hard_data:
             clauses.append("only on some data: the smallest case passes on plain random numbers")
-        if not self.is_complete:
+        if self.has_begun and not self.has_ended:
             clauses.append("the search was cut short")
         if clauses or self.start is None:
             return "; ".join(clauses)
@@ -98,7 +100,7 @@ class Shrinking:
         A case that is unsupported, or that fails in another way, has done neither.
         """
         has_passed = False
-        for tried in on_hard_data(probe):
+        for tried in probe.on_hard_data():
             result = self.lab.result_of(tried)
             if result and self.fails(tried):
                 self.failed.append(result.case)
@@ -158,7 +160,7 @@ class Shrinking:
         def narrows(size: int) -> bool:
             """Try a size, and say whether that narrowed the range of those that are left."""
             nonlocal probe, passing
-            case = resized(probe.case, letter, size)
+            case = _with_size(probe.case, letter, size)
             if not passing < case.sizes[letter] < probe.case.sizes[letter]:
                 return False
             if failing := self._reshaped(probe, case.shape):
@@ -199,29 +201,22 @@ class Shrinking:
                     self._reshaped(start, shape)
 
     def _resized(self, probe: Probe, letter: str, size: int) -> Probe | None:
-        return self._reshaped(probe, resized(probe.case, letter, size).shape)
+        return self._reshaped(probe, _with_size(probe.case, letter, size).shape)
 
     def _reshaped(self, probe: Probe, shape: Shape) -> Probe | None:
         """The probe in another shape, if that fails too. A pass is noted."""
         case = replace(probe.case, shape=op_for(probe.case).nearest_shape(probe.case.attrs, shape))
-        failing, has_passed = self._on_every_data(replace(probe, case=case))
+        probe = replace(probe, case=case)
+        failing, has_passed = self._on_every_data(probe)
         if has_passed and self.fails_on_plain_data is False:
             # A fault that needs rare values may have been missed by chance, so it gets another.
-            failing, has_passed = self._on_every_data(
-                replace(probe, case=case, seed=probe.seed + 1)
-            )
+            failing, has_passed = self._on_every_data(replace(probe, seed=probe.seed + 1))
         if has_passed:
             self._passed_shapes[case.shape] = case
         return failing
 
 
-def on_hard_data(probe: Probe) -> Iterator[Probe]:
-    """The probe itself, and then with each part of `data: hard`."""
-    parts = (part for part in hard.parts(op_for(probe.case), probe.case) if part in hard.DATA)
-    return (replace(probe, data=data) for data in dict.fromkeys([probe.data, *parts]))
-
-
-def resized(case: Case, letter: str, size: int) -> Case:
+def _with_size(case: Case, letter: str, size: int) -> Case:
     """The case with that size, or with the next that the op's attributes admit."""
     shape = tuple((case.sizes | {letter: max(size, 1)}).values())
     return replace(case, shape=op_for(case).nearest_shape(case.attrs, shape))
@@ -231,7 +226,7 @@ def _cut_down(case: Case, elements: int) -> Case:
     """The case with about so many elements. Its longest axis is halved again and again."""
     while math.prod(case.shape) > elements:
         letter = max(case.sizes, key=case.sizes.__getitem__)
-        smaller = resized(case, letter, case.sizes[letter] // 2)
+        smaller = _with_size(case, letter, case.sizes[letter] // 2)
         if smaller.shape == case.shape:
             break
         case = smaller

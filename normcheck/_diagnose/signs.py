@@ -7,18 +7,18 @@ from functools import partial
 import numpy as np
 
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.rounding import truncated
 from normcheck._core.case import Case, CaseData
-from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT64, Array, DType
+from normcheck._core.dtypes import FLOAT16, FLOAT64, Array
 from normcheck._core.findings import Clue, Code, Strength, observation
+from normcheck._diagnose.excerpt import Excerpt
 from normcheck._diagnose.mistakes import WRITING_FIX
-from normcheck._diagnose.sample import Sample
+from normcheck._diagnose.sample import Sample, errors_of, largest_finite
 from normcheck._formula.expression import rewritten
 from normcheck._formula.primitives.norm_mistakes import ONE_PASS_FIX, OVERFLOW_FIX
 from normcheck._judge.comparison import check_pieces
-from normcheck._judge.verdict import TRUNCATED
 from normcheck._ops import op_for
-from normcheck._ops.base.op import WrongOutput
 
 # Up to 10, neither exp(v) nor v^4 overflows float16. Up to 40, exp(2 v) does not overflow float32.
 _SAFE_IN_FLOAT16, _SAFE_OTHERWISE = 10, 40
@@ -63,30 +63,7 @@ def of_overwritten(
         yield observation(Code.UNWRITTEN, message, fix)
 
 
-def of_rounding(sample: Sample) -> Iterator[Clue]:
-    """Outputs that are seen to be the right ones, rounded badly."""
-    for dtype in (FLOAT16, BFLOAT16):
-        if all(_is_rounded(sample, name, dtype) for name in sample.wrong_names):
-            message = f"{sample.name} is the right answer rounded to {dtype}"
-            fix = f"Keep {sample.name} in its own dtype."
-            yield observation(Code.LOW_PRECISION, message, fix, "half-arithmetic")
-            return
-    if all(_is_truncated(sample, name) for name in sample.wrong_names):
-        yield TRUNCATED
-
-
-def _is_rounded(sample: Sample, name: str, dtype: DType) -> bool:
-    output = sample.outputs[name]
-    is_narrower = 0 < dtype.precision < sample.excerpt.slots[name].dtype.precision
-    actual, expected = output.actual[output.wrong], output.expected[output.wrong]
-    if not is_narrower or np.unique(actual).size < _ENOUGH_ELEMENTS:
-        return False
-    is_near = np.abs(actual - expected) <= dtype.spacing(expected) + output.allowed[output.wrong]
-    is_on_grid = dtype.round(actual).astype(np.float64) == actual
-    return bool(np.all(is_near & is_on_grid & (actual != expected)))
-
-
-def _is_truncated(sample: Sample, name: str) -> bool:
+def is_truncated(sample: Sample, name: str) -> bool:
     """Whether every element, right or wrong, is an answer cut toward zero."""
     output, dtype = sample.outputs[name], sample.excerpt.slots[name].dtype
     if not dtype.is_half or not output.actual[output.wrong].any():
@@ -102,20 +79,7 @@ def of_values(sample: Sample) -> Iterator[Clue]:
     """The signs that an op knows for itself, and those that any op can show."""
     excerpt = sample.excerpt
     yield from excerpt.op.symptoms(excerpt.case, excerpt.tensors, sample.output)
-    if excerpt.op.exact:
-        return
-    if excerpt.slots[sample.name].quantization is not None:
-        yield from _of_codes(sample.output, excerpt.slots[sample.name].dtype)
-    for sign in (
-        _masked_groups,
-        _narrow_values,
-        _cancellation,
-        _non_finite,
-        _large_groups,
-        _overflow_without_casts,
-        _tiny_answers,
-        _shuffled,
-    ):
+    for sign in () if excerpt.op.exact else _SIGNS:
         yield from sign(sample)
 
 
@@ -161,29 +125,24 @@ def _narrow_values(sample: Sample) -> Iterator[Clue]:
 
 def _cancellation(sample: Sample) -> Iterator[Clue]:
     """The errors are those that a variance in one pass is allowed, or a NaN where it may be < 0."""
-    excerpt, norm_site, output = sample.excerpt, sample.excerpt.norm, sample.output
-    if (
-        not (norm_site and norm_site.norm.measures and norm_site.norm.centred)
-        or output.wrong.shape != norm_site.x.shape
-    ):
+    excerpt, at, output = sample.excerpt, sample.excerpt.norm, sample.output
+    if not (at and at.norm.measures and at.norm.centred) or output.wrong.shape != at.x.shape:
         return
-    total = norm_site.moments.variance + norm_site.norm.epsilon
-    offsets = np.broadcast_to(np.abs(norm_site.moments.mean) / np.sqrt(total), output.wrong.shape)
-    if offsets[output.wrong].max() < _FAR_FROM_ZERO:
+    total = at.moments.variance + at.norm.epsilon
+    offsets = np.broadcast_to(np.abs(at.moments.mean) / np.sqrt(total), output.wrong.shape)
+    if (offset := offsets[output.wrong].max()) < _FAR_FROM_ZERO:
         return
     relaxed = replace(excerpt, model=replace(excerpt.model, allow=frozenset({"one-pass-variance"})))
     assert relaxed.norm is not None
-    allowed = relaxed.stored(sample.name, relaxed.right[sample.name]).error
     may_be_negative = relaxed.norm.moments.variance_error > total
-    is_within = np.abs(output.actual - output.expected) <= allowed
+    is_within = errors_of(output) <= relaxed.stored(sample.name, relaxed.right[sample.name]).error
     # A wrong variance scales a group, and never turns an element's sign.
     collapsed = _collapsed_output(sample)
     is_turned = (output.actual - collapsed) * (output.expected - collapsed) < -(output.allowed**2)
-    is_explained = (is_within | may_be_negative) & ~is_turned
-    if np.all(is_explained | ~output.wrong):
+    if np.all((is_within | may_be_negative) & ~is_turned | ~output.wrong):
         message = (
-            f"groups whose mean is up to {offsets[output.wrong].max():,.0f} times their spread are "
-            "wrong, by as much as a variance in one pass, E[x^2] - E[x]^2, would make them"
+            f"groups whose mean is up to {offset:,.0f} times their spread are wrong, "
+            "by as much as a variance in one pass, E[x^2] - E[x]^2, would make them"
         )
         clue = Clue(Code.ONE_PASS_VARIANCE, message, ONE_PASS_FIX, Strength.SIGN, "cancellation")
         yield replace(clue, allowance="one-pass-variance", needs_hard_data=True)
@@ -192,8 +151,8 @@ def _cancellation(sample: Sample) -> Iterator[Clue]:
 def _masked_groups(sample: Sample) -> Iterator[Clue]:
     """NaN just in groups that have a masked element, as comes of -inf less -inf."""
     excerpt, output = sample.excerpt, sample.output
-    group, x = excerpt.op.data_group(excerpt.case), excerpt.tensors[excerpt.op.main]
-    if group is None or output.wrong.shape != x.shape or described(output) != "NaN":
+    group, x = excerpt.group, excerpt.tensors[excerpt.op.main]
+    if group is None or output.wrong.shape != x.shape or described(sample) != "NaN":
         return
     if np.all((group.sum(np.isneginf(x).astype(np.float64)) > 0) | ~output.wrong):
         message = f"{sample.name} is NaN, and only in groups that hold a -inf"
@@ -204,9 +163,9 @@ def _masked_groups(sample: Sample) -> Iterator[Clue]:
 def _non_finite(sample: Sample) -> Iterator[Clue]:
     """NaN or infinity, just where some input or step of the formula is large."""
     excerpt, output = sample.excerpt, sample.output
-    if np.isfinite(output.actual[output.wrong]).any():
+    if np.isfinite(sample.wrong_values).any():
         return
-    group, suspects = excerpt.op.data_group(excerpt.case), []
+    group, suspects = excerpt.group, []
     safe = _SAFE_IN_FLOAT16 if excerpt.case.dtype == FLOAT16 else _SAFE_OTHERWISE
     for site in excerpt.sites:
         sizes = site.value.absolute
@@ -224,81 +183,74 @@ def _non_finite(sample: Sample) -> Iterator[Clue]:
                     suspects.append((spared, f"{place} {least:.3g} or more in size"))
     if suspects:
         _, where = min(suspects, key=lambda suspect: suspect[0])
-        message = f"{sample.name} is {described(output)}, and only {where}"
+        message = f"{sample.name} is {described(sample)}, and only {where}"
         fix = "Use a form of the formula whose steps stay in range, or a wider type."
         yield Clue(Code.OVERFLOW, message, fix, Strength.SIGN, "non-finite", needs_hard_data=True)
 
 
-def _large_groups(sample: Sample) -> Iterator[Clue]:
-    """In float16, a sum of squares that overflows makes a group collapse."""
-    excerpt, output = sample.excerpt, sample.output
-    group = excerpt.op.data_group(excerpt.case)
-    x = excerpt.norm.x if excerpt.norm else excerpt.tensors[excerpt.op.main]
-    if excerpt.case.dtype != FLOAT16 or group is None or output.wrong.shape != x.shape:
+def _overflowing_groups(sample: Sample) -> Iterator[Clue]:
+    """Gross errors, only in the groups in which a step or a sum of squares is beyond float16."""
+    excerpt, output, group = sample.excerpt, sample.output, sample.excerpt.group
+    if excerpt.case.dtype != FLOAT16 or group is None or output.wrong.shape != excerpt.case.shape:
         return
-    is_large = group.sum(np.square(np.nan_to_num(x, posinf=0, neginf=0))) > FLOAT16.highest
+    # An infinite divisor makes a group collapse, and one that saturates leaves it too large.
     has_collapsed = ~(np.abs(output.actual - _collapsed_output(sample)) > output.allowed)
     has_broken_down = np.all(has_collapsed | np.isinf(output.actual) | ~output.wrong)
-    # Squares that saturate leave a whole group too large, which tells only if others are right.
     is_inflated = np.all((np.abs(output.actual) > np.abs(output.expected)) | ~output.wrong)
-    is_most_of_the_groups = 2 * output.wrong.sum() > np.sum(
-        (group.sum(output.wrong * 1.0) > 0) & (x != 0)
-    )
-    is_telling = has_broken_down or (is_inflated and is_most_of_the_groups and not is_large.all())
-    if is_telling and np.all(is_large | ~output.wrong):
-        message = f"{sample.name} is wrong only in groups whose squares add up to over 65504"
-        yield Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "large groups")
+    in_wrong_groups = (group.sum(output.wrong * 1.0) > 0) & (excerpt.tensors[excerpt.op.main] != 0)
+    has_saturated = is_inflated and 2 * output.wrong.sum() > in_wrong_groups.sum()
+    beyond_casts = _beyond_missing_casts(sample)
+    for what, sizes in _sizes_in_groups(excerpt, group):
+        is_large = sizes > FLOAT16.highest
+        message = f"{sample.name} is far off only in groups where {what} overflows float16"
+        clue = Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "overflowing groups")
+        # Saturation looks like any factor, so it tells only if other groups are right.
+        is_telling = has_broken_down or (has_saturated and not is_large.all())
+        if is_telling and np.all(is_large | ~output.wrong):
+            yield clue
+        elif beyond_casts.any() and np.all(is_large | ~beyond_casts):
+            yield replace(clue, fix="Convert to float32 where the formula does.")
 
 
-def _overflow_without_casts(sample: Sample) -> Iterator[Clue]:
-    """A step overflows, as the kernel stays in the half type where the formula casts to float32.
+def _sizes_in_groups(excerpt: Excerpt, group: Reduction) -> Iterator[tuple[str, Array]]:
+    """What may overflow, with its largest finite size in each group."""
+    finite = partial(np.nan_to_num, posinf=0, neginf=0)
+    for site in (site for site in excerpt.sites if site.value.value.shape == excerpt.case.shape):
+        if site.value.normalized:
+            squares = np.square(finite(site.operand().value))
+            yield f"the sum of squares in {site.text}", site.group.sum(squares)
+        else:
+            yield site.text, group.max(finite(site.value.absolute))
+    if not excerpt.norm:
+        yield "the sum of squares", group.sum(np.square(finite(excerpt.tensors[excerpt.op.main])))
 
-    The errors are then within the bound of the formula without its casts, except in the groups in
-    which a step is beyond the range of that type.
-    """
-    excerpt, output, dtype = sample.excerpt, sample.output, sample.excerpt.case.dtype
-    casts = [site for site in excerpt.sites if site.part.applies("float32")]
-    if not (casts and dtype.is_half and excerpt.has_right_formula):
-        return
+
+def _beyond_missing_casts(sample: Sample) -> Array:
+    """If the formula casts to float32, the errors that it would not explain to leave that out."""
+    casts = [site for site in sample.excerpt.sites if site.part.applies("float32")]
+    if not (casts and sample.excerpt.has_right_formula):
+        return np.zeros_like(sample.output.wrong)
     evaluation = casts[0].evaluation
     uncast = rewritten(
         evaluation.formulas, lambda _, part: part.operands[0] if part.applies("float32") else part
     )
     relaxed = sample.predicted(replace(evaluation, formulas=uncast).outputs(), sample.name)
-    is_gross = output.wrong & ~(np.abs(output.actual - output.expected) <= relaxed.error)
-    group = excerpt.op.data_group(excerpt.case)
-    if not (is_gross.any() and group and is_gross.shape == excerpt.case.shape):
-        return
-    for site in excerpt.sites:
-        what, sizes = site.text, site.value.absolute
-        if sizes.shape != is_gross.shape:
-            continue
-        if site.value.normalized:
-            what = f"the sum of squares in {site.text}"
-            sizes = site.group.sum(np.square(site.operand().absolute))
-        is_beyond = group.max(np.broadcast_to(sizes, is_gross.shape)) > dtype.highest
-        if np.all(is_beyond | ~is_gross):
-            message = f"{sample.name} is far off only in groups where {what} overflows {dtype}"
-            fix = "Convert to float32 where the formula does."
-            yield Clue(Code.OVERFLOW, message, fix, Strength.SIGN, "step overflows")
-            return
+    return sample.output.wrong & ~(errors_of(sample.output) <= relaxed.error)
 
 
 def _collapsed_output(sample: Sample) -> Array | float:
     """What the first wrong output is if the formula's divisor becomes infinite."""
-    if not (norm_site := sample.excerpt.norm):
+    if not (at := sample.excerpt.norm):
         return 0.0
-    return sample.predicted(
-        norm_site.outputs(norm_site.with_rstd, 0 * norm_site.right.rstd)(), sample.name
-    ).value
+    return sample.predicted(at.outputs(at.with_rstd, 0 * at.right.rstd)(), sample.name).value
 
 
 def _tiny_answers(sample: Sample) -> Iterator[Clue]:
     """A tail that is cut off or clamped. A sum over it may spoil other answers, by what it lost."""
     output = sample.output
-    sizes, errors = np.abs(output.expected), np.abs(output.actual - output.expected)
+    sizes, errors = np.abs(output.expected), errors_of(output)
     is_lost = output.wrong & ~(errors < sizes / 2)
-    limit = _TINY * min(np.max(sizes, where=np.isfinite(sizes), initial=0), 1)
+    limit = _TINY * min(largest_finite(sizes), 1)
     if not (is_lost.any() and np.all((errors + sizes)[is_lost] < limit)):
         return
     if np.any(output.wrong & (errors > output.allowed + errors[is_lost].sum())):
@@ -329,23 +281,35 @@ def _shuffled(sample: Sample) -> Iterator[Clue]:
             return
 
 
-def _of_codes(output: WrongOutput, dtype: DType) -> Iterator[Clue]:
-    """Signs that a quantized output saturates wrongly. Its stored values are called codes."""
-    expected, actual = output.expected[output.wrong], output.actual[output.wrong]
-    sign = partial(Clue, Code.QUANTIZATION, fix=WRITING_FIX, strength=Strength.SIGN, topic="ends")
-    largest = np.abs(output.actual).max()
-    is_clamped = np.all((np.abs(actual) == largest) & (np.abs(expected) > largest))
-    is_at_an_end = (output.expected <= dtype.lowest + 1) | (output.expected >= dtype.highest - 1)
+def _codes_at_the_ends(sample: Sample) -> Iterator[Clue]:
+    """A quantized output that saturates wrongly. Its stored values are called codes."""
+    output, slot = sample.output, sample.excerpt.slots[sample.name]
+    if slot.quantization is None:
+        return
+    low, high = slot.dtype.lowest + 1, slot.dtype.highest - 1
+    is_at_an_end = (output.expected <= low) | (output.expected >= high)
     # If nearly all the answers lie at the ends, then so do the wrong ones, whatever the cause.
     if is_at_an_end[output.wrong].all() and is_at_an_end.mean() < 0.9:
-        yield sign("only codes at the ends of the type's range are wrong")
-    elif is_clamped and largest > 0 and expected.size >= _ENOUGH_ELEMENTS / 2:
-        yield sign(f"codes are clamped at {largest:g}, short of the type's range")
+        message = "only codes at the ends of the type's range are wrong"
+        yield Clue(Code.QUANTIZATION, message, WRITING_FIX, Strength.SIGN, "ends")
 
 
-def described(output: WrongOutput) -> str:
+# Of two signs that as many cases have, the earlier one is taken.
+_SIGNS = (
+    _codes_at_the_ends,
+    _masked_groups,
+    _narrow_values,
+    _cancellation,
+    _non_finite,
+    _overflowing_groups,
+    _tiny_answers,
+    _shuffled,
+)
+
+
+def described(sample: Sample) -> str:
     """What all the wrong elements are, such as "NaN" or "0"; empty if they differ."""
-    actual = output.actual[output.wrong]
+    actual = sample.wrong_values
     if np.isnan(actual).all():
         return "NaN"
     if not np.isfinite(actual).any():

@@ -9,24 +9,26 @@ Nothing here knows any op. A step is changed in one of two ways:
   kernel's own output, so a fit counts only if it has far fewer of them than there are elements.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeAlias
+from typing import Literal, TypeAlias
 
 import numpy as np
 
-from normcheck._bounds.estimate import Amount, Term
+from normcheck._bounds.estimate import Term
 from normcheck._bounds.values import Value, normalized_value
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from normcheck._core.findings import Clue, Code, Strength
-from normcheck._diagnose.sample import Hypothesis, Sample
+from normcheck._diagnose.sample import Sample, errors_of, largest_finite
 from normcheck._formula.evaluation import Mistake, Outputs, Site
 from normcheck._formula.primitives.norm_mistakes import NormSite
 from normcheck._ops.base.op import Attribute
 
 # Adds up the elements that share one fitted number, and keeps their rank.
 Pooling: TypeAlias = Callable[[Array], Array]
+# A free number of a fit. The step is multiplied by 1 plus it, or else it is added to the step.
+Knob: TypeAlias = Literal["scaled", "shifted"]
 
 _ITERATIONS = 5  # of Gauss-Newton. One is enough unless an activation or a saturation follows
 _NUDGE = 1e-5  # for the slopes, relative to the step's size: far above float64's rounding
@@ -35,13 +37,6 @@ _SPARE_ELEMENTS = 2  # that each fitted group must have beyond its free numbers
 _ATTRIBUTE_RANGE = (1e-14, 1e3)  # from below any epsilon to above any exponent or bias
 _HALVINGS = 20  # of that range's logarithm, which leave four digits
 _FLAT = 100  # below so many times epsilon, epsilon moves a variance's root by half a percent
-
-
-class _Knob(NamedTuple):
-    """A free number of a fit."""
-
-    site: Site
-    scales: bool  # the step is multiplied by 1 plus the number, or else the number is added to it
 
 
 def exact_changes(sample: Sample) -> Iterator[Mistake]:
@@ -64,40 +59,24 @@ def exact_changes(sample: Sample) -> Iterator[Mistake]:
                     yield Mistake(code, name, "", site.giving(_taken, site.value, sources, axis))
 
 
-def fits(sample: Sample) -> Iterator[Hypothesis]:
+def fits(sample: Sample) -> Iterator[Clue]:
     """The fits of one number for the whole case. Later steps come first, as they claim less."""
-    if not _has_finite_errors(sample):
-        return
     for site in reversed(_changeable(sample)):
-        for knob in (_Knob(site, scales=True), _Knob(site, scales=False)):
-            topic = f"{site.text} is {'scaled' if knob.scales else 'shifted'}"
-            yield Hypothesis(topic, partial(_constant, sample, knob, topic))
-    for attribute in sample.excerpt.op.attributes:
+        yield from _constant(sample, site, "scaled")
+        yield from _constant(sample, site, "shifted")
+    for attribute in sample.excerpt.op.attributes if sample.excerpt.has_right_formula else ():
         if isinstance(sample.excerpt.case.attrs.get(attribute.name), float):
-            topic = f"another {attribute.name}"
-            yield Hypothesis(topic, partial(_other_attribute, sample, attribute, topic))
+            yield from _other_attribute(sample, attribute)
 
 
-def loose_fits(sample: Sample) -> Iterator[Hypothesis]:
+def loose_fits(sample: Sample) -> Iterator[Clue]:
     """The fits of one number for each element of a parameter, or for each group."""
-    if not _has_finite_errors(sample):
-        return
-    sites = _changeable(sample)
-    parameters = [site for site in sites if _code_of_input(sample, site) == Code.AFFINE]
-    subsets = [[site] for site in parameters]
-    if len(parameters) == 2 and parameters[0].value.value.shape == parameters[1].value.value.shape:
-        subsets.append(parameters)
-    for subset in subsets:
-        topic = f"other {' and '.join(site.text for site in subset)}"
-        yield Hypothesis(topic, partial(_other_parameters, sample, subset, topic))
-    for site in reversed(sites):
+    for site in _changeable(sample):
+        if _code_of_input(sample, site) == Code.AFFINE:
+            yield from _other_parameter(sample, site)
+    for site in reversed(_changeable(sample)):
         if site.part.operands and site.part.primitive.takes_group:
-            topic = f"{site.text} by group"
-            yield Hypothesis(topic, partial(_by_group, sample, site, topic))
-
-
-def _has_finite_errors(sample: Sample) -> bool:
-    return bool(np.isfinite(sample.output.actual[sample.output.wrong]).all())
+            yield from _by_group(sample, site)
 
 
 def _changeable(sample: Sample) -> list[Site]:
@@ -135,52 +114,51 @@ def _narrowed(site: Site, dtype: DType) -> Iterator[Mistake]:
         yield Mistake(Code.LOW_PRECISION, name, fix, site.giving(held), allowance="half-arithmetic")
 
 
-def _constant(sample: Sample, knob: _Knob, topic: str) -> Iterator[Clue]:
-    found = _fit(sample, [knob], partial(np.sum, keepdims=True))
-    if found is None:
+def _constant(sample: Sample, site: Site, knob: Knob) -> Iterator[Clue]:
+    topic, throughout = f"{site.text} is {knob}", partial(np.sum, keepdims=True)
+    if not (sample.wants(topic) and (found := _fit(sample, site, [knob], throughout))):
         return
-    amount, step = found[0].item(), _name_of(sample, knob.site)
-    change = f"is off by {amount:.3g} throughout"
-    if knob.scales:
-        change = f"is {_factor(amount)} times what it should be"
-    code = sample.code
-    yield Clue(code, f"{step} {change}", "", Strength.SIGN, topic, figure=f"{amount:.2g}")
+    amount, step = found[knob].item(), _name_of(sample, site)
+    message = f"{step} is off by {amount:.3g} throughout"
+    if knob == "scaled":
+        message = f"{step} is {_factor(amount)} times what it should be"
+    yield Clue(sample.code, message, "", Strength.SIGN, topic, figure=f"{amount:.2g}")
     # If the number changes from case to case, the step is still the place to look.
-    yield Clue(code, f"for example, {step} {change}", "", Strength.FIT, topic)
+    yield Clue(sample.code, f"for example, {message}", "", Strength.FIT, topic)
 
 
-def _other_parameters(sample: Sample, sites: list[Site], topic: str) -> Iterator[Clue]:
-    shape = sites[0].value.value.shape
+def _other_parameter(sample: Sample, site: Site) -> Iterator[Clue]:
+    topic, shape = f"other {site.text}", site.value.value.shape
+    if not sample.wants(topic) or len(shape) != sample.output.actual.ndim:
+        return
     shared = tuple(axis for axis, size in enumerate(shape) if size == 1)
-    pooling = partial(np.sum, axis=shared, keepdims=True)
-    knobs = [_Knob(site, scales=False) for site in sites]
-    if len(shape) == sample.output.actual.ndim and _fit(sample, knobs, pooling):
-        names = " and ".join(site.text for site in sites)
-        message = f"{sample.name} is what other values of {names} would give"
-        fix = f"Check at which position {names} {'are' if sites[1:] else 'is'} read."
+    if _fit(sample, site, ["shifted"], partial(np.sum, axis=shared, keepdims=True)):
+        message = f"{sample.name} is what other values of {site.text} would give"
+        fix = f"Check at which position {site.text} is read."
         yield Clue(Code.AFFINE, message, fix, Strength.FIT, topic)
 
 
-def _by_group(sample: Sample, site: Site, topic: str) -> Iterator[Clue]:
+def _by_group(sample: Sample, site: Site) -> Iterator[Clue]:
     """A factor or an offset for each group is what a wrong sum over the group leaves."""
-    if sample.output.actual.shape != sample.excerpt.case.shape:
+    topic = f"{site.text} by group"
+    if not sample.wants(topic) or sample.output.actual.shape != sample.excerpt.case.shape:
         return
-    scale, shift, step = _Knob(site, True), _Knob(site, False), _name_of(sample, site)
-    for knobs in ([scale], [shift], [scale, shift]):
-        if (found := _fit(sample, knobs, site.group.sum)) is None:
-            continue
-        amounts = map(sample.at_worst, found)
-        changes = ", and by ".join(
-            f"one factor, such as {_factor(a)}" if knob.scales else f"one offset, such as {a:.3g}"
-            for knob, a in zip(knobs, amounts, strict=True)
-        )
-        message = f"within a group, {step} is off by {changes}"
-        if knobs == [scale] and _only_flat_groups_are_wrong(sample, site):
-            flat = f"{message}, and only in groups whose variance is small beside epsilon"
-            yield Clue(Code.EPSILON, flat, "", Strength.SIGN, topic, "flat", needs_hard_data=True)
-        fix = "Check which elements enter the sums over a group, and what they are divided by."
-        yield Clue(_code_of_groups(sample), message, fix, Strength.FIT, topic)
+    choices: list[list[Knob]] = [["scaled"], ["shifted"], ["scaled", "shifted"]]
+    found = next(
+        filter(None, (_fit(sample, site, knobs, site.group.sum) for knobs in choices)), None
+    )
+    if found is None:
         return
+    changes = ", and by ".join(
+        f"one factor, such as {_factor(a)}" if knob == "scaled" else f"one offset, such as {a:.3g}"
+        for knob, a in zip(found, map(sample.at_worst, found.values()), strict=True)
+    )
+    message = f"within a group, {_name_of(sample, site)} is off by {changes}"
+    if "shifted" not in found and _only_flat_groups_are_wrong(sample, site):
+        flat = f"{message}, and only in groups whose variance is small beside epsilon"
+        yield Clue(Code.EPSILON, flat, "", Strength.SIGN, topic, "flat", needs_hard_data=True)
+    fix = "Check which elements enter the sums over a group, and what they are divided by."
+    yield Clue(_code_of_groups(sample), message, fix, Strength.FIT, topic)
 
 
 def _only_flat_groups_are_wrong(sample: Sample, site: Site) -> bool:
@@ -192,18 +170,16 @@ def _only_flat_groups_are_wrong(sample: Sample, site: Site) -> bool:
     return not is_flat.all() and bool(np.all(is_flat | ~sample.output.wrong))
 
 
-def _other_attribute(sample: Sample, attribute: Attribute, topic: str) -> Iterator[Clue]:
+def _other_attribute(sample: Sample, attribute: Attribute) -> Iterator[Clue]:
     """The value that gives the worst element is found by bisection, and tried on all elements."""
-    excerpt, name = sample.excerpt, attribute.name
-    if not excerpt.has_right_formula:
-        return
+    excerpt, name, topic = sample.excerpt, attribute.name, f"another {attribute.name}"
 
     def is_above(value: float) -> bool:
         predicted = sample.predicted(excerpt.with_attrs(**{name: value})(), sample.name)
         return sample.at_worst(predicted.value) > sample.at_worst(sample.output.actual)
 
-    low, high = _ATTRIBUTE_RANGE
-    if (side := is_above(low)) == is_above(high):
+    own, (low, high) = excerpt.case.attrs[name], _ATTRIBUTE_RANGE
+    if not sample.wants(topic) or (side := is_above(low)) == is_above(high):
         return
     for _ in range(_HALVINGS):
         middle = (low * high) ** 0.5
@@ -211,16 +187,16 @@ def _other_attribute(sample: Sample, attribute: Attribute, topic: str) -> Iterat
     for value in (float(f"{low:.{digits}g}") for digits in (1, 2, 3, 4)):
         if _accounts_for(sample, excerpt.with_attrs(**{name: value})()):
             code = attribute.fault_code or (Code.EPSILON if name == "epsilon" else Code.FORMULA)
-            message = (
-                f"behaves as {name} = {value:g} where the case says {excerpt.case.attrs[name]:g}"
-            )
+            message = f"behaves as {name} = {value:g} where the case says {own:g}"
             yield Clue(
                 code, message, f"Use the case's {name}.", Strength.SIGN, topic, f"{value:.1g}"
             )
             return
 
 
-def _fit(sample: Sample, knobs: Sequence[_Knob], pooling: Pooling) -> list[Array] | None:
+def _fit(
+    sample: Sample, site: Site, knobs: Sequence[Knob], pooling: Pooling
+) -> dict[Knob, Array] | None:
     """The amounts of the knobs with which the formula gives the first wrong output, if any do.
 
     This is least squares, with each element weighted by its allowed error. The elements that
@@ -233,32 +209,33 @@ def _fit(sample: Sample, knobs: Sequence[_Knob], pooling: Pooling) -> list[Array
     has_errors = pooling(output.wrong.astype(np.float64)) > 0
     if np.any(has_errors & (counts < len(knobs) + _SPARE_ELEMENTS)):
         return None
-    if not all(_spreads_over(counts, knob.site.value.value) for knob in knobs):
+    if not _spreads_over(counts, site.value.value):
         return None
     # An allowed error may be next to nothing, and must not outweigh all the others.
-    leeway = output.allowed + _NUDGE * np.abs(output.actual - output.expected)
+    leeway = output.allowed + _NUDGE * errors_of(output)
     weight = np.where(is_usable & (leeway > 0), 1 / leeway, 0.0)
 
-    def misses(amounts: list[Array]) -> Array:
-        predicted = sample.predicted(_turned(knobs, amounts), sample.name).value
+    def misses(predicted: Array) -> Array:
         return np.asarray(np.nan_to_num(weight * (output.actual - predicted), posinf=0, neginf=0))
 
-    amounts = [np.zeros(counts.shape) for _ in knobs]
-    missed = np.nan_to_num(weight * (output.actual - output.expected), posinf=0, neginf=0)
+    def misses_at(amounts: Mapping[Knob, Array]) -> Array:
+        return misses(sample.predicted(_turned(site, amounts), sample.name).value)
+
+    nudges = {"scaled": _NUDGE, "shifted": _NUDGE * (largest_finite(site.value.value) or 1.0)}
+    amounts, missed = {knob: np.zeros(counts.shape) for knob in knobs}, misses(output.expected)
     for _ in range(_ITERATIONS):
-        slopes = []
-        for number, knob in enumerate(knobs):
-            nudge = _NUDGE * (1.0 if knob.scales else _typical_size(knob.site))
-            nudged = [amount + nudge * (n == number) for n, amount in enumerate(amounts)]
-            slopes.append((missed - misses(nudged)) / nudge)
+        slopes = [
+            (missed - misses_at(amounts | {knob: amounts[knob] + nudges[knob]})) / nudges[knob]
+            for knob in knobs
+        ]
         moves = [move * has_errors for move in _least_squares(slopes, missed, pooling)]
         left = missed - sum(move * slope for move, slope in zip(moves, slopes, strict=True))
         if not np.sum(left[output.wrong] ** 2) < _HOPELESS * np.sum(missed[output.wrong] ** 2):
             return None
-        amounts = [amount + move for amount, move in zip(amounts, moves, strict=True)]
-        if _accounts_for(sample, _turned(knobs, amounts)):
+        amounts = {knob: amounts[knob] + move for knob, move in zip(knobs, moves, strict=True)}
+        if _accounts_for(sample, _turned(site, amounts)):
             return amounts
-        missed = misses(amounts)
+        missed = misses_at(amounts)
     return None
 
 
@@ -279,29 +256,17 @@ def _spreads_over(amounts: Array, values: Array) -> bool:
     return amounts.ndim == values.ndim and all(own in (1, size) for own, size in pairs)
 
 
-def _typical_size(site: Site) -> float:
-    sizes = site.value.absolute
-    return float(np.max(sizes, where=np.isfinite(sizes), initial=0)) or 1.0
-
-
-def _turned(knobs: Sequence[_Knob], amounts: Sequence[Array]) -> Outputs:
+def _turned(site: Site, amounts: Mapping[Knob, Array]) -> Outputs:
     """The outputs with each knob at its amount."""
-    values = {}
-    for site in (knob.site for knob in knobs):
-        own = {k.scales: a for k, a in zip(knobs, amounts, strict=True) if k.site is site}
-        values[site.part] = _scaled_and_shifted(site, 1 + own.get(True, 0.0), own.get(False, 0.0))
-    return knobs[0].site.evaluation.changed(values=values).outputs()
-
-
-def _scaled_and_shifted(site: Site, gain: Amount, shift: Amount) -> Value:
-    """A norm is changed through its rstd and its mean, since later steps may read those."""
-    right = site.value
+    right, gain, shift = site.value, 1 + amounts.get("scaled", 0.0), amounts.get("shifted", 0.0)
     if right.normalized is None:
-        return _with_values(right, right.value * gain + shift, right.error * np.abs(gain))
-    at = NormSite(site)
-    rstd = at.right.rstd * gain
-    moved = at.with_statistics(at.moments.mean - np.nan_to_num(shift / rstd))
-    return normalized_value(replace(moved, rstd=rstd), right)
+        value = _with_values(right, right.value * gain + shift, right.error * np.abs(gain))
+    else:  # a norm is changed through its rstd and its mean, since later steps may read those
+        at = NormSite(site)
+        rstd = at.right.rstd * gain
+        moved = at.with_statistics(at.moments.mean - np.nan_to_num(shift / rstd))
+        value = normalized_value(replace(moved, rstd=rstd), right)
+    return site.evaluation.changed(values={site.part: value}).outputs()
 
 
 def _accounts_for(sample: Sample, computed: Outputs) -> bool:

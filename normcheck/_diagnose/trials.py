@@ -6,23 +6,28 @@ This is what `audit` reports, and what a passing run says that it has ruled out.
 import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic
+from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.findings import Code
-from normcheck._diagnose.excerpt import Excerpt, Window, first_window, is_vast
-from normcheck._diagnose.lab import AnyCall
+from normcheck._diagnose.excerpt import Excerpt, is_vast, window
 from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._formula.evaluation import Mistake, Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
-from normcheck._judge.passes import block_around
+from normcheck._judge.passes import block_around, boxes_of
 from normcheck._judge.ranking import grouped, in_turn, interleaved
+from normcheck._judge.reference import Piece
 from normcheck._judge.results import CaseResult, RuledOut
 from normcheck._ops import op_for
+
+if TYPE_CHECKING:  # a passing run needs no lab
+    from normcheck._diagnose.lab import Call
+
+AnyCall = TypeVar("AnyCall", bound="Call")
 
 _TRIED_ELEMENTS = 1 << 19  # room for every kind of group that `data: hard` has, at any size
 # Mistakes with these codes come after the sums, so a part of a group shows them as the whole does.
@@ -48,46 +53,47 @@ def trials(
     skipped: Collection[str],
     model: ErrorModel = STANDARD,
     unjudged: Collection[str] = (),
+    wanted: Callable[[Mistake], bool] = lambda mistake: True,
 ) -> list[Trial]:
-    """Try the case's mistakes, less the `skipped` ones and those in `unjudged` outputs alone."""
-    return _trials(data, lambda name: name not in skipped, model, unjudged)
+    """Try the case's `wanted` mistakes, less the `skipped` and those in `unjudged` outputs alone.
+
+    Of a large case, only the first box is tried.
+    """
+    case, op, model = data.case, op_for(data.case), model.for_case(data.case)
+    block = block_around(case, {}, _TRIED_ELEMENTS)
+    with np.errstate(all="ignore"):
+        if is_vast(case, block):
+            box = boxes_of(case, block, limit=_TRIED_ELEMENTS)[0]
+            names = [name for name in op.output_slots(case) if name in op.like_x]
+            excerpt, pieces = window(data, model, block, box, names)
+        else:
+            excerpt = Excerpt.of(data, block)
+            pieces = reference.evaluate(case, data.inputs, block, model)
+        mistakes = (m for m in known_mistakes(excerpt) if m.name not in skipped and wanted(m))
+        return list(filter(None, (_try(m, data, excerpt, pieces, unjudged) for m in mistakes)))
 
 
 def would_fail(data: CaseData, formula: str, model: ErrorModel, unjudged: Collection[str]) -> bool:
     """Whether the case has mistakes of that name, and each of them clearly fails it."""
-    found = _trials(data, lambda name: name == formula, model, unjudged)
+    found = trials(data, (), model, unjudged, lambda mistake: mistake.name == formula)
     return bool(found) and all(trial.derived_ratio > _CLEARLY for trial in found)
 
 
-def _trials(
-    data: CaseData, wanted: Callable[[str], bool], model: ErrorModel, unjudged: Collection[str]
-) -> list[Trial]:
-    """Try the `wanted` mistakes on the case, or on the first box of a large one."""
-    case, box = data.case, block_around(data.case, {}, _TRIED_ELEMENTS)
-    model = model.for_case(case)
-    with np.errstate(all="ignore"):
-        if is_vast(case, box):
-            window = first_window(data, model, box, _TRIED_ELEMENTS)
-        else:
-            tensors = reference.real_values(case, data.inputs, box)
-            excerpt = Excerpt(op_for(case).cut_down(case, box), tensors)
-            window = Window(excerpt, reference.evaluate(case, data.inputs, box, model), True)
-        mistakes = (each for each in known_mistakes(window.excerpt) if wanted(each.name))
-        tried = (_try(window, mistake, data, unjudged) for mistake in mistakes)
-        return [trial for trial in tried if trial]
-
-
 def _try(
-    window: Window, mistake: Mistake, data: CaseData, unjudged: Collection[str]
+    mistake: Mistake,
+    data: CaseData,
+    excerpt: Excerpt,
+    pieces: list[Piece],
+    unjudged: Collection[str],
 ) -> Trial | None:
     # A part of a group would show a wrong sum, such as a lost tail, that the whole may hide.
-    if not (window.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
+    if not (excerpt.has_whole_groups or mistake.basic or mistake.code in _AFTER_THE_SUMS):
         return Trial(mistake, 0.0, 0.0)
-    excerpt, computed, checks = window.excerpt, mistake.compute(), []
+    computed, checks = mistake.compute(), []
     if unjudged and _changes_only(unjudged, computed, excerpt):
         return None
     computed = excerpt.completed(computed)
-    pieces = [piece for piece in window.pieces if piece.output not in unjudged]
+    pieces = [piece for piece in pieces if piece.output not in unjudged]
     # Statistics over other axes have another shape than the output that would hold them.
     for piece in (p for p in pieces if computed[p.output].value.size == p.expected.size):
         slot = excerpt.slots[piece.output]
@@ -124,6 +130,7 @@ class Survey(Generic[AnyCall]):
         self._forms_with: dict[str, set[Hashable]] = {}  # by the name of a mistake
         self._shown: set[str] = set()
         self._tried: set[str] = set()  # ids
+        self._tried_for_basics: set[str] = set()
 
     @property
     def open(self) -> list[Mistake]:
@@ -154,19 +161,22 @@ class Survey(Generic[AnyCall]):
 
     def settle_basics(self, calls: Iterable[AnyCall]) -> list[str]:
         """Try cases until no basic mistake is open, and return the names of those that stay so."""
-        calls = iter(calls)
+        calls = (call for call in calls if call.id not in self._tried_for_basics)
         while basics := [mistake.name for mistake in self.open if mistake.basic]:
             if (call := next(calls, None)) is None:
                 break
-            if call.id not in self._tried:
-                self.try_on(call)
+            self._try(call, lambda mistake: mistake.basic)
         return basics
 
     def try_on(self, call: AnyCall) -> None:
         self._tried.add(call.id)
+        self._try(call, lambda mistake: True)
+
+    def _try(self, call: AnyCall, wanted: Callable[[Mistake], bool]) -> None:
+        self._tried_for_basics.add(call.id)
         result = self._result_of(call)  # says which outputs were judged
         data = replace(call.load(), case=result.case)
-        for trial in trials(data, self._shown, self._model, result.unjudged):
+        for trial in trials(data, self._shown, self._model, result.unjudged, wanted):
             name = trial.mistake.name
             self._mistakes[name] = trial.mistake
             self._forms_with.setdefault(name, set()).add(self._form(call))

@@ -7,11 +7,11 @@ meets all the conditions does not mean that it fails, as its data may be kind.
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from normcheck._core.case import Case, keys_of
 from normcheck._core.dtypes import FLOAT32
@@ -19,7 +19,7 @@ from normcheck._core.findings import Code
 from normcheck._core.layouts import default_layout
 from normcheck._judge.ranking import grouped
 from normcheck._ops import op_for
-from normcheck._ops.base.op import REQUIRED, Attribute
+from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
 
 Kind: TypeAlias = Literal["feature", "dtype", "layout", "above", "below", "remainder"]
 Quantity: TypeAlias = Callable[[Case], int]
@@ -72,97 +72,91 @@ def in_words(conditions: Sequence[Condition]) -> list[str]:
 
 def traits(case: Case) -> list[Trait]:
     """The traits that the case has."""
-    found = (*_features(case), *_formats(case))
-    return [trait for trait in found if trait.value(case)]
-
-
-def _features(case: Case) -> Iterator[Trait]:
     op = op_for(case)
-    # With a quantized output, every step decides which codes are reached, and so is no suspect.
-    codes = {} if case.output_dtype.is_quantized else {c.value: c for c in op.features(case)}
-    for attribute in (each for each in op.attributes if each.default is not REQUIRED):
-        name = attribute.name
-        is_word = isinstance(case.attrs.get(name), str)
-        text = f"only with {name} {{}}" if is_word else f"only with a non-default {name}"
-        code = codes.get(name.partition("_")[0]) or (Code.CROPS if Code.CROPS in codes else None)
-        yield Trait("feature", text, partial(_if_decisive, name), partial(_reset, attribute), code)
+    found = [_of_attribute(each, case) for each in op.attributes if each.default is not REQUIRED]
     if "axes" in case.attrs:
-        yield Trait("feature", "only with other axes than the last", _has_other_axes, _on_last_axis)
-    for tensor in (each for each in op.inputs if each.optional):
-        name, is_given = tensor.name, tensor.name in case.inputs
-        if tensor.is_variant and not is_given:
-            continue
-        is_parameter = tensor.meaning in ("gain", "shift") and not op.forward
-        code = Code.AFFINE if is_parameter and not case.output_dtype.is_quantized else None
-        text = f"only {'with' if is_given else 'without'} {name}"
-        yield Trait(
-            "feature", text, partial(_has_input, name, is_given), partial(_toggled, name), code
-        )
-    for name in (*keys_of("choice", "count", "switch"), "memory", "dtypes"):
-        default = getattr(Case, name, {})
-        remove = partial(_with_fields, {name: default})
-        text, code = f"only in cases that set `{name}`", Code.LAYOUT if name == "memory" else None
-        yield Trait("feature", text, partial(_differs, name, default), remove, code)
+        found.append(_OTHER_AXES)
+    optional = (t for t in op.inputs if t.optional and (t.name in case.inputs or not t.is_variant))
+    found += (_of_input(tensor, case) for tensor in optional)
+    found += map(_of_key, (*keys_of("choice", "count", "switch"), "memory", "dtypes"))
+    if not case.dtype.is_quantized:
+        found += (_of_other_dtype(name, case) for name in ("output_dtype", "param_dtype"))
+    return [trait for trait in (*found, _of_dtype(case), _of_layout(case)) if trait.value(case)]
 
 
-def _formats(case: Case) -> Iterator[Trait]:
-    op = op_for(case)
-    for name in ("output_dtype", "param_dtype") if not case.dtype.is_quantized else ():
-        text, remove = f"only with {name} {{}}", partial(_with_fields, {name: case.dtype})
-        code = Code.QUANTIZATION if getattr(case, name).is_quantized else None
-        is_of_parameters = name == "param_dtype" and not op.forward
-        yield Trait(
-            "dtype",
-            text,
-            partial(_if_unlike_x, name),
-            remove,
-            Code.AFFINE if is_of_parameters else code,
-        )
-    kept = ["output_dtype"] if op.outputs[0].scaled_by else []
-    yield Trait(
-        "dtype",
-        "only in {}, not in float32",
-        lambda case: case.dtype != FLOAT32 and case.dtype.name,
-        partial(_with_fields, {name: FLOAT32 for name in keys_of("dtype") if name not in kept}),
-        Code.QUANTIZATION if case.dtype.is_quantized else None,
+def _of_attribute(attribute: Attribute, own: Case) -> Trait:
+    """That a kernel has to read the attribute. If its value is a word, that word is named."""
+    name = attribute.name
+    is_word = isinstance(own.attrs.get(name), str)
+
+    def value(case: Case) -> object:
+        is_decisive = name in op_for(case).decisive_attributes(case)
+        return is_decisive and (case.attrs[name] if is_word else True)
+
+    # With a quantized output, every step decides which codes are reached, and so is no suspect.
+    codes = {} if own.output_dtype.is_quantized else {c.value: c for c in op_for(own).features(own)}
+    code = codes.get(name.partition("_")[0]) or codes.get(Code.CROPS)
+    text = f"only with {name} {{}}" if is_word else f"only with a non-default {name}"
+    return Trait("feature", text, value, partial(_reset, attribute), code)
+
+
+_OTHER_AXES = Trait(
+    "feature",
+    "only with other axes than the last",
+    lambda case: case.attrs["axes"] != case.layout.order[-1],
+    lambda case: replace(case, attrs={**case.attrs, "axes": case.layout.order[-1]}),
+)
+
+
+def _of_input(tensor: TensorSpec, own: Case) -> Trait:
+    """That an optional input is given, or that it is not."""
+    op, name, is_given = op_for(own), tensor.name, tensor.name in own.inputs
+
+    def toggled(case: Case) -> Case:
+        names = {*case.inputs} ^ {name}
+        return _with_fields({"inputs": tuple(t.name for t in op.inputs if t.name in names)}, case)
+
+    is_parameter = tensor.meaning in ("gain", "shift") and not op.forward
+    code = Code.AFFINE if is_parameter and not own.output_dtype.is_quantized else None
+    text = f"only {'with' if is_given else 'without'} {name}"
+    return Trait("feature", text, lambda case: (name in case.inputs) == is_given, toggled, code)
+
+
+def _of_key(name: str) -> Trait:
+    default, text = getattr(Case, name, {}), f"only in cases that set `{name}`"
+    remove, code = partial(_with_fields, {name: default}), Code.LAYOUT if name == "memory" else None
+    return Trait("feature", text, lambda case: getattr(case, name) != default, remove, code)
+
+
+def _of_other_dtype(name: str, own: Case) -> Trait:
+    """That the output or the parameters have another dtype than x."""
+
+    def value(case: Case) -> object:
+        return getattr(case, name) != case.dtype and str(getattr(case, name))
+
+    code = Code.QUANTIZATION if getattr(own, name).is_quantized else None
+    if name == "param_dtype" and not op_for(own).forward:
+        code = Code.AFFINE
+    remove = partial(_with_fields, {name: own.dtype})
+    return Trait("dtype", f"only with {name} {{}}", value, remove, code)
+
+
+def _of_dtype(own: Case) -> Trait:
+    kept = ["output_dtype"] if op_for(own).outputs[0].scaled_by else []
+    remove = partial(_with_fields, {name: FLOAT32 for name in keys_of("dtype") if name not in kept})
+    text, code = "only in {}, not in float32", Code.QUANTIZATION if own.dtype.is_quantized else None
+    return Trait(
+        "dtype", text, lambda case: case.dtype != FLOAT32 and case.dtype.name, remove, code
     )
-    plain = default_layout(len(case.shape))
-    yield Trait(
-        "layout",
-        f"only in {{}}, not in {plain}",
-        lambda case: next(
-            (a.name for a in (case.layout, case.output_layout) if not a.is_default), ""
-        ),
-        partial(_with_fields, {"layout": plain, "output_layout": plain}),
-    )
 
 
-def _if_decisive(name: str, case: Case) -> str | bool:
-    """Whether a kernel has to read the attribute. If so, a word stands for itself."""
-    if name not in op_for(case).decisive_attributes(case):
-        return False
-    return value if isinstance(value := case.attrs[name], str) else True
+def _of_layout(own: Case) -> Trait:
+    def value(case: Case) -> object:
+        return next((a.name for a in (case.layout, case.output_layout) if not a.is_default), "")
 
-
-def _if_unlike_x(name: str, case: Case) -> str:
-    """The name of the output's or the parameters' dtype, unless x has the same."""
-    return "" if getattr(case, name) == case.dtype else str(getattr(case, name))
-
-
-def _differs(name: str, default: object, case: Case) -> bool:
-    return bool(getattr(case, name) != default)
-
-
-def _has_input(name: str, is_given: bool, case: Case) -> bool:
-    return (name in case.inputs) == is_given
-
-
-def _has_other_axes(case: Case) -> bool:
-    return bool(case.attrs["axes"] != case.layout.order[-1])
-
-
-def _on_last_axis(case: Case) -> Case:
-    return replace(case, attrs={**case.attrs, "axes": case.layout.order[-1]})
+    plain = default_layout(len(own.shape))
+    remove = partial(_with_fields, {"layout": plain, "output_layout": plain})
+    return Trait("layout", f"only in {{}}, not in {plain}", value, remove)
 
 
 def _reset(attribute: Attribute, case: Case) -> Case:
@@ -174,16 +168,9 @@ def _reset(attribute: Attribute, case: Case) -> Case:
     return replace(case, attrs=op.complete(attrs, shape), shape=shape)
 
 
-def _toggled(name: str, case: Case) -> Case:
-    names = (tensor.name for tensor in op_for(case).inputs)
-    return _with_fields(
-        {"inputs": tuple(n for n in names if (n in case.inputs) != (n == name))}, case
-    )
-
-
-def _with_fields(fields: dict[str, object], case: Case) -> Case:
+def _with_fields(fields: dict[str, Any], case: Case) -> Case:
     """The changed case, less the scales of the tensors that are no longer quantized."""
-    case, op = replace(case, **fields), op_for(case)  # type: ignore[arg-type]
+    case, op = replace(case, **fields), op_for(case)
     slots = {**op.input_slots(case), **op.output_slots(case)}
     coded = [name for name, slot in slots.items() if slot.quantization]
     return replace(case, quantization={n: q for n, q in case.quantization.items() if n in coded})
@@ -259,12 +246,7 @@ def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list
         if above and name in lengths:
             text = f"below {above:,}" if above > 2 else "1"
             found.append(on_size("below", text, partial(operator.gt, above)))
-        remainders: dict[str, Callable[[int], bool]] = {
-            **{f"not a multiple of {w}": partial(_has_remainder, w, True) for w in _WIDTHS},
-            **{f"a multiple of {w}": partial(_has_remainder, w, False) for w in _WIDTHS},
-            "not a power of two": lambda size: size.bit_count() > 1,
-        }
-        for words, test in remainders.items():
+        for words, test in _REMAINDERS.items():
             # Unless passing sizes lie among the failing ones, a limit says the same more plainly.
             among = [size for size in others if min(sizes) < size < max(sizes) and not test(size)]
             if among and all(map(test, sizes)):
@@ -285,6 +267,13 @@ def _is_summed(quantity: str, case: Case) -> bool:
 
 def _has_remainder(width: int, wanted: bool, size: int) -> bool:
     return bool(size % width) == wanted
+
+
+_REMAINDERS: dict[str, Callable[[int], bool]] = {
+    **{f"not a multiple of {width}": partial(_has_remainder, width, True) for width in _WIDTHS},
+    **{f"a multiple of {width}": partial(_has_remainder, width, False) for width in _WIDTHS},
+    "not a power of two": lambda size: size.bit_count() > 1,
+}
 
 
 def _lengths(case: Case) -> dict[str, Quantity]:
