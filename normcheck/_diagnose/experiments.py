@@ -111,8 +111,10 @@ class Study:
         with suppress(OutOfBudgetError):
             if clue.code == Code.PADDING and (call.case.memory or call.case.row_padding):
                 return _WRONG_STRIDES if lab.fails_with_zeros_in_gaps(call) else None
+            # Errors from a round position on may only be those of the second sample or group.
+            is_a_limit = clue.strength == Strength.PLACE and clue.figure
+            is_weak = clue.strength in (Strength.NOTE, Strength.FIT) or is_a_limit
             # A fault that needs rare data may pass after any change, which would prove nothing.
-            is_weak = clue.strength in (Strength.NOTE, Strength.FIT)
             if start and self.shrinking.fails_on_plain_data and is_weak:
                 return next(_mix_ups(lab, start, clue), None)
         return None

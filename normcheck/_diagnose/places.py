@@ -28,6 +28,7 @@ class Places:
 
     slot: Slot
     wrong: Array  # in logical order
+    values: Array  # as the kernel returned them
     reduced: str  # the letters of the axes that a group spans
 
     @classmethod
@@ -40,12 +41,13 @@ class Places:
         for checked in check_pieces(data, outputs, model):
             if checked.slot.name == name:
                 wrong[checked.piece.box] = checked.derived.ratio > 1
-        return cls(slot, wrong, group.letters if group else "")
+        return cls(slot, wrong, outputs[name], group.letters if group else "")
 
     def clues(self) -> Iterator[Clue]:
         """Errors at an end. The data may have put them there, which only an experiment can tell."""
         for what, hits in self._profiles():
             yield from _at_the_end(what, hits)
+        yield from self._constant_end()
 
     def _profiles(self) -> Iterator[tuple[str, Array]]:
         """Ways to run through the tensor, each with the steps that hold an error."""
@@ -63,6 +65,17 @@ class Places:
     def _along(self, kept: list[int]) -> Array:
         others = tuple(axis for axis in range(self.wrong.ndim) if axis not in kept)
         return np.ravel(self.wrong.any(axis=others))
+
+    def _constant_end(self) -> Iterator[Clue]:
+        """Most errors lie in a run of one value at the end of memory, as if a loop had stopped."""
+        values, wrong = self.values.ravel(), self.slot.layout.pack(self.wrong).ravel()
+        length = int(np.argmax(values[::-1] != values[-1]))
+        if length > 1 and 2 * np.count_nonzero(wrong[-length:]) >= max(wrong.sum(), length):
+            message = (
+                f"the last {length:,} of the {values.size:,} elements of {self.slot.name} in "
+                f"memory are all {float(values[-1]):g}"
+            )
+            yield Clue(Code.TAIL, message, "Check the loop bounds.", Strength.PLACE, "constant end")
 
     def __str__(self) -> str:
         """Such as "only at N=1, C=16..18"; empty if the errors are all over the tensor."""

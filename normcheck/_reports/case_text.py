@@ -9,12 +9,10 @@ from typing import TypeAlias
 import numpy as np
 
 from normcheck._core.findings import Finding
-from normcheck._diagnose import conclude
 from normcheck._judge.ranking import grouped, magnitude
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
-from normcheck._runners.fetches import with_unfetched
 from normcheck._runners.signatures import intended_name
 from normcheck._spec.writing import without_definition
 
@@ -95,6 +93,9 @@ def explain_failure(
     result: CaseResult, indexed: bool = False, dimensions: Dimensions | None = None
 ) -> str:
     """The status and findings of a case. If `indexed`, the worst element gets its subscript."""
+    from normcheck._diagnose.causes import conclude  # a passing run needs neither
+    from normcheck._runners.fetches import with_unfetched
+
     found = with_unfetched(conclude([result]), [result])
     lines = [result.status + "".join(f" ({f.code})" for f in found[:1])]
     lines += describe(result, subscript(result, dimensions) if indexed else "")

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from normcheck._core.picture import Picture
+if TYPE_CHECKING:  # it loads NumPy, which the process that prints a diff does not need
+    from normcheck._core.picture import Picture
 
 Tone: TypeAlias = Literal["", "good", "doubtful", "bad", "faint"]
 TONE_OF_EXIT_STATUS: dict[int, Tone] = {0: "good", 1: "bad", 2: "doubtful"}
@@ -50,7 +51,7 @@ class Paragraph:
     details: Sequence[str] = ()
     output: Sequence[str] = ()  # a kernel's own words, line for line
     command: Sequence[str] = ()
-    picture: Picture | None = None  # only a page shows it
+    picture: "Picture | None" = None  # only a page shows it
 
     @property
     def after_title(self) -> str:

@@ -154,3 +154,32 @@ def test_a_clamped_argument_is_placed_at_its_function(folder):
     [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
     assert finding["code"] == "activation"
     assert "only where the argument of silu(z) is -10" in finding["message"]
+
+
+def test_the_second_sample_is_not_taken_for_a_size_limit(folder):
+    source = """
+        import numpy as np
+
+        def modulated_layer_norm(x, scale, shift, epsilon):
+            rstd = 1 / np.sqrt(x.var(-1, keepdims=True) + np.float32(epsilon))
+            return (x - x.mean(-1, keepdims=True)) * rstd * (1 + scale[0]) + shift[0]
+    """
+    folder.write("k.py", source)
+    folder.write("s.yaml", "{op: modulated_layer_norm, shape: [2, 16, 256]}")
+    [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
+    assert finding["code"] == "affine"
+
+
+def test_a_loop_that_stops_early_is_placed_though_its_rows_are_wrong_too(folder):
+    source = """
+        import numpy as np
+
+        def rms_norm(x, gamma, epsilon):
+            y = np.zeros_like(x)
+            y[0] = x[-1] / np.sqrt((x[-1] ** 2).mean() + np.float32(epsilon)) * gamma
+            return y
+    """
+    folder.write("k.py", source)
+    folder.write("s.yaml", "{op: rms_norm, shape: [5, 12]}")
+    [finding] = folder.verify("s.yaml", "--impl=k.py", status=1)["findings"]
+    assert "the last 48 of the 60 elements of y in memory are all 0" in finding["message"]
