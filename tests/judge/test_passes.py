@@ -173,7 +173,7 @@ def test_explain_gives_the_same_terms(output, index):
 
 
 class Softmax(Op):
-    name, formula, inputs, attributes = "own_softmax", "", (X,), (AXES,)
+    name, formula, inputs, attributes = "own_softmax", "y = softmax(x)", (X,), (AXES,)
 
     def reductions(self, case):
         return [Reduction(case, case.attrs["axes"])]
