@@ -23,10 +23,11 @@ from normcheck._runners.worker import WireError, encode
 
 # Importing a framework or reaching a board takes longer than the cases that --timeout is set for.
 _START_SECONDS, _SHORTEST_START_SECONDS = 600.0, 60.0
-_ALARM_DELAY, _LONGEST_ALARM = 2, 10**6
+_ALARM_DELAY = 2  # seconds after --timeout, so that normcheck sees the timeout first
+_LONGEST_ALARM = 10**6  # a longer --timeout is as good as none, and may not fit a C integer
 _PAUSES = (0, 1, 4)  # seconds before each attempt to start again
 _CONTROL_ELEMENTS = 1 << 20  # a larger case is not kept, for its memory
-_FREE_RETRIES = 4
+_FREE_RETRIES = 4  # of one kind of error; each loads the kernel anew, which may take seconds
 _BREAKDOWNS = (EOFError, TimeoutError, WireError)
 
 

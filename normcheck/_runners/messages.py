@@ -160,10 +160,11 @@ class Request:
     def _describe(self, slot: Slot) -> str:
         """A tensor's name and fields."""
         name, layout, spread = slot.name, slot.layout, slot.spread
-        sizes = _listed(slot.shape)
         shape = slot.shape if layout.is_default else slot.physical_shape
         size = (spread.size if spread else math.prod(shape)) * slot.dtype.itemsize
-        words = f"{name} dtype={slot.dtype.name} shape={_listed(shape)} bytes={size} sizes={sizes}"
+        listed = _listed(shape)
+        sizes = listed if shape == slot.shape else _listed(slot.shape)
+        words = f"{name} dtype={slot.dtype.name} shape={listed} bytes={size} sizes={sizes}"
         memory = self.case.memory.get(name)
         if spread and memory:
             words += f" strides={_listed(spread.strides)} offset={spread.offset}"

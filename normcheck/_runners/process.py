@@ -19,11 +19,11 @@ from typing import IO, Any, NamedTuple
 
 from normcheck._core.processes import child_program
 
-_TICK_MS = 100
+_TICK_MS = 100  # how often a wait looks at the deadline, and at whether the child lives
 _PIPE_BYTES = 1 << 16
 _WIDE_PIPE_BYTES = 1 << 20  # a large tensor then takes fewer switches between the processes
-_KEPT_BYTES = 1 << 14
-_GRACE_SECONDS = 2.0
+_KEPT_BYTES = 1 << 14  # of what was printed; enough for the report of a sanitizer
+_GRACE_SECONDS = 2.0  # for a child to end by itself, before it is killed
 # These sanitizers only print and go on, and nobody sees what a passing kernel prints.
 _LENIENT_SANITIZERS = ("UBSAN_OPTIONS", "TSAN_OPTIONS")
 _LAST_LINES, _LAST_CHARACTERS = 8, 800

@@ -42,9 +42,8 @@ END = b"end\n"
 _CHUNK_BYTES = 1 << 20  # the most that is copied at once
 _PIPE_BYTES = 1 << 16  # what a pipe usually takes in one write
 _MARKER = re.compile(rb"normcheck-wire (\d{1,9}) ([a-z]+)(\r?)\n")
-_LONGEST_LINE = 1 << 16
-_LONGEST_HEAD = 1 << 20
-_WIDEST_ELEMENT = 32
+_LONGEST_LINE, _LONGEST_HEAD = 1 << 16, 1 << 20  # so that damaged input cannot fill the memory
+_WIDEST_ELEMENT = 32  # bytes, of a complex256
 
 
 class WireError(Exception):
@@ -97,7 +96,9 @@ def encode(kind: str, lines: Iterable[str], arrays: Iterable[Any] = ()) -> Itera
 def _chunks(arrays: Iterable[Any]) -> Iterator[Any]:
     """The bytes of some arrays in row-major order, without a copy of a large one."""
     for array in arrays:
-        if array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES:
+        if array.flags.c_contiguous and array.nbytes <= _PIPE_BYTES:
+            yield array.tobytes()
+        elif array.flags.c_contiguous or array.nbytes <= _CHUNK_BYTES:
             yield np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
         else:
             yield from _chunks(np.array_split(array, 2) if len(array) > 1 else array)
@@ -785,8 +786,9 @@ class Worker:
         # These come first, as an op of the user's own may have an input of such a name.
         context = (call.shape, call.dtypes, call.strides, call.scale_axes, call.quantization)
         keywords = {make.__name__: make() for make in context if takes(make.__name__, by_name)}
-        absent = dict.fromkeys(call.message.all("absent_input"))
-        values = {"options": self._options(), **call.attributes, **absent}
+        if takes("options", by_name):
+            keywords["options"] = self._options()
+        values = {**call.attributes, **dict.fromkeys(call.message.all("absent_input"))}
         keywords.update({name: value for name, value in values.items() if takes(name, by_name)})
         for name, line in call.inputs.items():
             if takes(name, by_name) and "." not in name:
