@@ -17,7 +17,7 @@ from normcheck._formula.gradients import reached
 from normcheck._models.specs import SpecFolder
 from normcheck._ops import find_op
 from normcheck._ops.base.defined import positive_names
-from normcheck._spec.writing import as_readable_yaml
+from normcheck._spec.writing import as_yaml
 from normcheck._tracing.axes import UntraceableError
 from normcheck._tracing.example import Example, free_name, name_of
 from normcheck._tracing.recognition import simplified
@@ -69,7 +69,7 @@ class Traced:
         with SpecFolder(out) as folder:
             for gradients in [[], differentiated] if backward else [[]]:
                 keys = {**self.op_keys(gradients, fixed), "cases": "standard"}
-                folder.add_spec(keys["op"], header + as_readable_yaml(keys), arrays)
+                folder.add_spec(keys["op"], header + as_yaml(keys), arrays)
             return folder.finish()
 
     def _differentiated(self) -> list[str]:
