@@ -9,9 +9,9 @@ round, we round them ourselves. The smaller of the two bounds holds. There are t
 - a sum over products with a norm, where the known roundings cancel as they really do.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial, reduce
-from typing import TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,18 +19,16 @@ from normcheck._bounds.arithmetic import Arithmetic, Rounding
 from normcheck._bounds.norms import Normalized
 from normcheck._bounds.reduction import Amount, Reduction
 from normcheck._bounds.values import STORED, STORED_WITHIN, Term, Value
+from normcheck._core.boxes import Shape
 from normcheck._core.dtypes import Array
 
 HALF_TERMS = (STORED, STORED_WITHIN)
 _IN_ARGUMENTS = "arguments in the storage type"
-Inexact: TypeAlias = tuple[Array, Array]  # a size, and its error
 
 # To follow a group is to carry out its roundings, rather than to charge their worst case.
 # A group is followed if its statistics lose less than this share of one rounding's worst case.
 # In the other groups there is little to gain, and following them would take several times as long.
 _PROMISING = 1 / 8
-_CACHED_ELEMENTS = 1 << 15  # so many of each of a dozen arrays stay in the processor's cache
-_SPARSE = 1 / 4  # below this share of non-zero weights, it pays to pick those out
 
 
 def argument(value: Value, may_be_stored: bool = True) -> Value:
@@ -74,63 +72,81 @@ def finished(value: Value) -> Value:
     others = [*gain, *shift]
     # A tensor that is both the gain and the shift could be factored out, which is a fourth order.
     is_simple = len(gain) <= 1 and len(set(map(id, others))) == len(others)
-    if not (xhat.normalized and is_simple and all(each.is_rounded for each in others)):
-        return value
-    normalized, moments, arithmetic = xhat.normalized, xhat.normalized.moments, value.arithmetic
-    stored_rstd_error = _stored_rstd_error(normalized, moments.variance_error)
-    loss = stored_rstd_error - normalized.rstd_error
-    promising = loss < _PROMISING * value.arithmetic.storage_unit
-    if not promising.any():
-        return value
+    if xhat.normalized and is_simple and all(each.is_rounded for each in others):
+        return _followed(value, xhat.normalized, gain, has_shift=bool(shift))
+    return value
 
-    noise = 0.0 if moments.noise is None else moments.noise
-    selection = _Selection(promising & (moments.deviation != 0), value.value.shape)
-    pick, scattered = selection.pick, selection.scattered
-    deviation = (np.abs(pick(moments.deviation)), pick(moments.mean_error) + pick(noise))
-    stored_deviation = _stored(arithmetic, deviation)
-    if normalized.norm.measures:
-        norm, plain = normalized.norm, _times(deviation, deviation)
-        squares = _stored(arithmetic, _times(stored_deviation, stored_deviation))[1] - plain[1]
+
+class _Inexact(NamedTuple):
+    """The size of a number that a kernel computes, and how far the kernel's may be from it."""
+
+    size: Array
+    error: Array
+
+    def times(self, other: "_Inexact") -> "_Inexact":
+        error = self.size * other.error + self.error * (other.size + other.error)
+        return _Inexact(self.size * other.size, error)
+
+    def stored(self, arithmetic: Arithmetic) -> "_Inexact":
+        """After its rounding in the accumulator, and a store that may follow."""
+        error = self.error + arithmetic.unit * self.size
+        return _Inexact(self.size, arithmetic.error_after_store(self.size, error))
+
+
+def _followed(value: Value, normalized: Normalized, gain: list[Value], has_shift: bool) -> Value:
+    """Compute the error of (x - mean) * rstd * gain with every store, and with none.
+
+    The difference is what the stores really cost. A term that is negative takes the rest of their
+    worst case back.
+    """
+    norm, moments, arithmetic = normalized.norm, normalized.moments, value.arithmetic
+    rstd_error = _stored_rstd_error(normalized, moments.variance_error)
+    is_promising = rstd_error - normalized.rstd_error < _PROMISING * arithmetic.storage_unit
+    if not is_promising.any():
+        return value
+    pick, scattered = _selection(is_promising, value.value.shape)
+    noise = 0.0 if moments.noise is None else pick(moments.noise)
+    deviation = _Inexact(np.abs(pick(moments.deviation)), pick(moments.mean_error) + noise)
+    rstd, gains = pick(normalized.rstd), [_Inexact(pick(g.absolute), pick(g.error)) for g in gain]
+    plain_rstd = _Inexact(rstd, rstd * pick(normalized.rstd_error))
+    plain = reduce(_Inexact.times, [deviation, plain_rstd, *gains])
+
+    stored = deviation.stored(arithmetic)
+    if norm.measures:  # stored squares move the variance
+        squares = stored.times(stored).stored(arithmetic).error - deviation.times(deviation).error
         added = norm.group.sum(scattered(squares)) / (norm.group.count if norm.averages else 1)
-        stored_rstd_error = _stored_rstd_error(normalized, moments.variance_error + added)
-    rstd = pick(normalized.rstd)
-    gains = [(pick(each.absolute), pick(each.error)) for each in gain]
-    plain = reduce(_times, [deviation, (rstd, rstd * pick(normalized.rstd_error)), *gains])
-    followed = _in_any_order(
-        arithmetic, stored_deviation, (rstd, rstd * pick(stored_rstd_error)), *gains
-    )
-    followed = _stored(arithmetic, followed) if shift else followed
+        rstd_error = _stored_rstd_error(normalized, moments.variance_error + added)
+    product = _in_any_order(arithmetic, stored, _Inexact(rstd, rstd * pick(rstd_error)), *gains)
+    cost = (product.stored(arithmetic) if has_shift else product).error - plain.error
 
     terms = [t._replace(name=STORED) if t.name in HALF_TERMS else t for t in value.terms]
     worst = sum(pick(term.factor) * pick(term.basis) for term in terms if term.name == STORED)
-    saving = np.fmax(worst - np.maximum(followed[1] - plain[1], 0), 0)
-    # The saving is a term of the same name, and so takes back a part of the worst case.
-    return value.but(terms=(*terms, Term(STORED, 1.0, scattered(-saving), unbiased=True)))
+    refund = np.fmin(np.maximum(cost, 0) - worst, 0)
+    return value.but(terms=(*terms, Term(STORED, 1.0, scattered(refund), unbiased=True)))
 
 
-class _Selection:
-    """Some elements of a box, as a flat list that is quick to work on."""
+def _selection(is_chosen: Array, shape: Shape) -> tuple[Callable[..., Array], ...]:
+    """Return a function that picks the chosen elements of a box, and one that puts them back.
 
-    def __init__(self, is_chosen: Array, shape: tuple[int, ...]) -> None:
-        chosen = np.flatnonzero(np.broadcast_to(is_chosen, shape))
-        self._shape, self._indices = shape, np.unravel_index(chosen, shape)
-        self._positions = {shape: chosen}  # in an array that broadcasts to the box, by its shape
+    Along an axis that `is_chosen` is broadcast over, the picked elements keep their places. So what
+    has one value for each group stays that small. The elements that are not put back are zero.
+    """
+    places, first = np.nonzero(is_chosen), np.zeros(1, int)
 
-    def positions(self, shape: tuple[int, ...]) -> Array:
-        if shape not in self._positions:
-            # Clipping sends every index along an axis of length 1 to 0, which is broadcasting.
-            self._positions[shape] = np.ravel_multi_index(self._indices, shape, mode="clip")
-        return self._positions[shape]
+    def index(own: Shape) -> tuple[Any, ...]:
+        axes = zip(is_chosen.shape, own, places, strict=True)
+        return tuple([slice(None) if mask == 1 else at if n > 1 else first for mask, n, at in axes])
 
-    def pick(self, amount: Amount) -> Array:
+    def pick(amount: Amount) -> Array:
         array = np.asarray(amount)
-        return array.take(self.positions(array.shape)) if array.ndim else array
+        return array[index(array.shape)] if array.ndim else array
 
-    def scattered(self, picked: Array) -> Array:
-        """The whole box, with zeros at all other elements."""
-        whole = np.zeros(self._shape)
-        whole.put(self.positions(self._shape), picked)
+    def scattered(picked: Array) -> Array:
+        whole = np.zeros(shape)
+        whole[index(shape)] = picked
         return whole
+
+    return pick, scattered
 
 
 def _stored_rstd_error(normalized: Normalized, variance_error: Amount) -> Array:
@@ -153,26 +169,13 @@ def _stored_rstd_error(normalized: Normalized, variance_error: Amount) -> Array:
     return np.maximum(high / normalized.rstd - 1, 1 - low / normalized.rstd)
 
 
-def _in_any_order(arithmetic: Arithmetic, *factors: Inexact) -> Inexact:
+def _in_any_order(arithmetic: Arithmetic, *factors: _Inexact) -> _Inexact:
     """The product of two factors, or of three of which any two may be multiplied and stored."""
     if len(factors) == 2:
-        return _times(*factors)
-    a, b, c = factors
-    orders = ((a, b, c), (b, c, a), (c, a, b))
-    products = [
-        _times(_stored(arithmetic, _times(first, second)), last) for first, second, last in orders
-    ]
-    return products[0][0], reduce(np.maximum, (error for _, error in products))
-
-
-def _times(a: Inexact, b: Inexact) -> Inexact:
-    return a[0] * b[0], a[0] * b[1] + a[1] * (b[0] + b[1])
-
-
-def _stored(arithmetic: Arithmetic, step: Inexact) -> Inexact:
-    """A step's result after its rounding in the accumulator, and a store that may follow."""
-    size, error = step
-    return size, arithmetic.error_after_store(size, error + arithmetic.unit * size)
+        return _Inexact.times(*factors)
+    orders = (factors[turn:] + factors[:turn] for turn in range(3))
+    products = [a.times(b).stored(arithmetic).times(c) for a, b, c in orders]
+    return _Inexact(products[0].size, reduce(np.maximum, (each.error for each in products)))
 
 
 def stored_addends_error(product: Value, batch: Reduction) -> Amount:
@@ -201,48 +204,23 @@ def _sums_of_versions(
     factor: Value, weights: Array, batch: Reduction, rounds_product: bool, rounding: Rounding
 ) -> Array:
     """This box's share of the exact sum, and then of the sum for each version and each end."""
-    unit, tensors = factor.arithmetic.unit, list[Amount]()
+    exact, unit, size = factor.value, factor.arithmetic.unit, np.abs(factor.value)
+    error = factor.error_without(STORED_WITHIN) if factor.inner_factor else factor.error
+    versions = [(exact, error + unit * size)]  # each is a centre, and the reach around it
     if factor.inner_factor:
         inner, drift = factor.inner_factor
+        # Storing the inner factor multiplies the whole factor by a number from low to high.
         low, high = rounding(inner * (1 - drift)) / inner, rounding(inner * (1 + drift)) / inner
-        # Storing the inner factor multiplies the whole factor by a number from low to high. The
-        # two tensors are the middle of that range and the relative error around it.
         middle = (low + high) / 2
-        tensors = [middle, (high - low) / 2 + (unit - drift) * middle]
-    error = factor.error_without(STORED_WITHIN) if tensors else factor.error
-
-    def addends(weights: Array, exact: Array, error: Array, *inner: Array) -> Iterator[Array]:
-        yield weights * exact
-        size = np.abs(exact)
-        versions = [(exact, error + unit * size)]
-        if inner:
-            versions.append((exact * inner[0], error * inner[0] + inner[1] * size))
-        for centre, reach in versions:
-            signed = np.copysign(reach, weights)
-            for end in (centre - signed, centre + signed):
-                plain, cast = weights * end, weights * rounding(end)
-                # The version whose inner factor is not stored counts only with its own store.
-                yield from (cast,) if centre is exact else (cast, plain)
-                yield from (rounding(plain), rounding(cast)) if rounds_product else ()
-
-    parts = _parts(batch, weights, factor.value, error, *tensors)
-    return reduce(np.add, (np.stack(list(map(add, addends(*part)))) for add, part in parts))
-
-
-def _parts(
-    batch: Reduction, weights: Array, *others: Amount
-) -> Iterator[tuple[Callable[[Array], Array], list[Array]]]:
-    """The tensors in parts that are quick to work on, each with the function that sums it."""
-    if np.count_nonzero(weights) > _SPARSE * weights.size:
-        tensors = np.broadcast_arrays(weights, *others)
-        rows = len(weights)
-        step = max(1, _CACHED_ELEMENTS * rows // weights.size) if 0 in batch.positions else rows
-        for start in range(0, rows, step):
-            yield batch.sum_in_box, [tensor[start : start + step] for tensor in tensors]
-        return
-    selection, shape = _Selection(weights != 0, weights.shape), batch.shape_of_sums(weights.shape)
-
-    def add(addends: Array) -> Array:
-        return np.bincount(selection.positions(shape), addends, np.prod(shape)).reshape(shape)
-
-    yield add, [selection.pick(tensor) for tensor in (weights, *others)]
+        relative = (high - low) / 2 + (unit - drift) * middle
+        versions.append((exact * middle, error * middle + relative * size))
+    sums = [batch.sum_in_box(weights * exact)]
+    for centre, reach in versions:
+        signed = np.copysign(reach, weights)
+        for end in (centre - signed, centre + signed):
+            plain, cast = weights * end, weights * rounding(end)
+            # The version whose inner factor is not stored counts only with its own store.
+            addends = [cast] if centre is exact else [cast, plain]
+            addends += [rounding(plain), rounding(cast)] if rounds_product else []
+            sums += map(batch.sum_in_box, addends)
+    return np.stack(sums)

@@ -57,12 +57,14 @@ def scaled(
 
 def total(terms: Iterable[Term], like: Array) -> Array:
     """The sum of `terms`, in a new array of the shape of `like`."""
+    if like is PENDING:
+        return PENDING
     by_basis: dict[int, tuple[Amount, Amount]] = {}
     for _, factor, basis, _ in terms:
+        if factor is PENDING or basis is PENDING:
+            return PENDING
         earlier = by_basis.get(id(basis))
         by_basis[id(basis)] = (earlier[0] + factor if earlier else factor, basis)
-    if like is PENDING or any(part is PENDING for pair in by_basis.values() for part in pair):
-        return PENDING
     summed = np.zeros(())
     # The small ones come first, so that adding them up costs no pass over the large.
     for factor, basis in sorted(by_basis.values(), key=_elements):
@@ -238,7 +240,7 @@ def data_input(name: str, values: Array, arithmetic: Arithmetic) -> Value:
         errors.append(arithmetic.unit * size + arithmetic.accumulator_underflow)
     if arithmetic.flushes and not dtype.is_integer:
         errors.append(np.where(size < dtype.smallest_normal, size, 0.0))
-    return found.plus(*(Term("rounding of the input", 1.0, error) for error in errors))
+    return found.plus(*[Term("rounding of the input", 1.0, error) for error in errors])
 
 
 def parameter(values: Array, dtype: DType, arithmetic: Arithmetic) -> Value:

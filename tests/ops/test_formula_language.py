@@ -169,6 +169,17 @@ def test_an_attribute_may_have_the_name_of_a_built_in_one(tmp_path, name):
     normcheck.verify(spec, impl=lambda x, **_: x * np.float32(2.5)).assert_passed()
 
 
+def test_whole_numbers_may_be_compared_with_infinity_but_not_reach_it(tmp_path):
+    def spec(high):
+        inputs = {"x": "all", "count": {"over": "rest", "values": [0, high]}}
+        outputs = {"y": "where(count != inf, x, 0)"}
+        return write_spec(tmp_path, "counted", {"inputs": inputs, "outputs": outputs})
+
+    normcheck.verify(spec(9), impl=lambda x, count: x.copy()).assert_passed()
+    with pytest.raises(normcheck.NormcheckError, match=r"counted.yaml:\d+.*not finite"):
+        normcheck.verify(spec("C - -inf"), impl=lambda x, count: x.copy())
+
+
 def test_a_comparison_that_is_within_its_error_admits_both_branches(tmp_path):
     define = {"inputs": ROWS, "outputs": {"y": "where(x * 0.1 > 0.3, x, -x)"}}
     inputs = {"x": {"values": [3, 1, 5, 7]}}

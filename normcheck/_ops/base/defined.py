@@ -1,5 +1,6 @@
 """An op that a spec defines. All that a built-in op declares is read from its formulas."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -79,14 +80,13 @@ class DefinedOp(Op):
     def _attribute(self, name: str, default: float) -> Attribute:
         if name in ("groups", "block") and any("G" in part.axes for part in self._parts):
             return Attribute(name, "int", int(default), "", minimum=1, fault_code=Code.FORMULA)
-        is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
-        if is_epsilon or accepted_name(name, ["epsilon"]):
-            trials = tuple({name: trial["epsilon"]} for trial in EPSILON.trials)
-            return Attribute(
-                name, "float", default, "", minimum=0, trials=trials, fault_code=Code.EPSILON
-            )
         trials = ({name: 1.5 * default or 1.0}, {name: 0.75 * default or 0.5})
-        return Attribute(name, "float", default, "", trials=trials, fault_code=Code.FORMULA)
+        found = Attribute(name, "float", default, "", trials=trials, fault_code=Code.FORMULA)
+        is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
+        if not (is_epsilon or accepted_name(name, ["epsilon"])):
+            return found
+        usual = tuple({name: trial["epsilon"]} for trial in EPSILON.trials)
+        return replace(found, minimum=0, trials=usual, fault_code=Code.EPSILON)
 
     def _outputs(self) -> Iterator[TensorSpec]:
         """An output is like x if it takes all of x's elements one by one, and leaves them in place.
@@ -107,10 +107,9 @@ class DefinedOp(Op):
                 like_x.add(part)
         for name, formula in self._formulas.items():
             over = "all" if formula in like_x else "formula"
-            role: Any = "output" if formula in dense else "statistic"
-            yield TensorSpec(
-                name, over, role, dtype=self._dtypes.get(name), fault_code=Code.FORMULA
-            )
+            tensor = TensorSpec(name, over, "output", dtype=self._dtypes.get(name))
+            role = tensor.role if formula in dense else "statistic"
+            yield replace(tensor, role=role, fault_code=Code.FORMULA)
 
     # The axes and the sizes of its tensors.
 
@@ -163,18 +162,22 @@ class DefinedOp(Op):
         """An index stays within the axis that it picks from, unless the spec gives a range."""
         details, leaf = self._details[tensor.name], Expression(tensor.name)
         tests = (p for p in self._bare_parts if p.applies("==", "!=") and leaf in p.operands)
-        tested = {int(o.head) for test in tests for o in test.operands if isinstance(o.head, float)}
-        others = () if tensor.dtype == BOOL else tuple(sorted(tested | {*details.get("also", ())}))
+        numbers = (o.head for test in tests for o in test.operands if isinstance(o.head, float))
+        tested = {*map(int, filter(math.isfinite, numbers)), *details.get("also", ())}
+        others = () if tensor.dtype == BOOL else tuple(sorted(tested))
         if "values" in details:
-            ends = (parse_number(text, self._defaults) for text in details["values"])
-            low, high = (int(end.number({**case.attrs, **case.sizes})) for end in ends)
-            return WholeValues(low, high, others)
-        lengths = [
-            self._along(self.letters(case, step.axes)[-1], case.attrs, case.shape)[step.operands[0]]
-            or 1
-            for step in self._moves
-            if step.applies("gather") and tensor.name in step.operands[1].names
-        ]
+            meanings = {**case.attrs, **case.sizes}
+            ends = [parse_number(end, self._defaults).number(meanings) for end in details["values"]]
+            if not all(map(math.isfinite, ends)):
+                raise CaseError(
+                    "shape", f"the range of {tensor.name} has an end that is not finite."
+                )
+            return WholeValues(int(ends[0]), int(ends[1]), others)
+        lengths = []
+        for step in self._moves:
+            if step.applies("gather") and tensor.name in step.operands[1].names:
+                along = self._along(self.letters(case, step.axes)[-1], case.attrs, case.shape)
+                lengths.append(along[step.operands[0]] or 1)
         return WholeValues(0, min(lengths, default=2) - 1, others)
 
     # The shapes that it takes.

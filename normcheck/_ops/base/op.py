@@ -214,10 +214,8 @@ class Op:
     ) -> Program:
         """Cases that differ only in their shapes, dtypes or numbers get the very same program."""
         zeros = tuple(a.name for a in self.attributes if attrs.get(a.name, a.default) == 0)
-        has_activation = self.takes_activation and attrs["activation"]
-        activation = (
-            (attrs["activation"], *(attrs["activation_args"] or ())) if has_activation else ()
-        )
+        name = attrs["activation"] if self.takes_activation else None
+        activation = (name, *(attrs["activation_args"] or ())) if name else ()
         return self._program(self.written(attrs), inputs, zeros, activation, saved)
 
     @remembered
@@ -265,10 +263,8 @@ class Op:
     def evaluation(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Evaluation:
         slots = {**self.input_slots(case), **self.output_slots(case)}
         formulas, group = self.program(case).formulas, partial(self.group, case)
-        main, moved = self.main, self.moved_axes(case)
-        return Evaluation(
-            case, formulas, tensors, arithmetic, slots, self.like_x, group, main, moved
-        )
+        main, moved, like_x = self.main, self.moved_axes(case), self.like_x
+        return Evaluation(case, formulas, tensors, arithmetic, slots, like_x, group, main, moved)
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
         """The reference and its allowed error."""
@@ -288,10 +284,9 @@ class Op:
 
     def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
         """The inputs and steps of the op's formula, each after its operands, for the diagnosis."""
-        site = Variations(self, self.evaluation(case, tensors, arithmetic)).site
-        return [
-            site(part) for part in self.program(case).parts if not part.names.isdisjoint(tensors)
-        ]
+        variations = Variations(self, self.evaluation(case, tensors, arithmetic))
+        parts = (part for part in self.program(case).parts if not part.names.isdisjoint(tensors))
+        return list(map(variations.site, parts))
 
     def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterable[Clue]:
         """Signs in a wrong output that only this op can read."""
@@ -424,13 +419,18 @@ class Op:
             return Scales(unit, faint=0.15 * unit, huge=200 * unit, below=150, masked=-150 * unit)
         sizes = (abs(float(case.attrs.get(str(leaf), leaf.head))) for leaf in program.epsilons)
         faint = math.sqrt(min(filter(None, sizes), default=1e-4))
-        unnormalized: set[Expression] = {Expression(name) for name in self.like_x}
+        return Scales(faint=faint, huge=300 if self._multiplies_first(program) else math.inf)
+
+    @remembered
+    def _multiplies_first(self, program: Program) -> bool:
+        """Whether data go through any step but a sum before they reach a norm."""
+        unnormalized = {Expression(name) for name in self.like_x}
         for part in parts_of(bare(program.formulas).values()):
             if not (unnormalized.isdisjoint(part.operands) or part.is_of("norm")):
                 if not part.applies("+"):
-                    return Scales(faint=faint, huge=300)
+                    return True
                 unnormalized.add(part)
-        return Scales(faint=faint)
+        return False
 
     def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
         raise NotImplementedError(f"{self.name} has no masks or indices")
@@ -474,16 +474,11 @@ class Op:
             dtype = case.param_dtype
         else:
             dtype = case.dtype if tensor.role == "input" else case.output_dtype
-        dtype = tensor.dtype or case.dtypes.get(
-            tensor.name, case.dtypes.get(tensor.gradient_of, dtype)
-        )
+        dtype = case.dtypes.get(tensor.gradient_of, dtype)
+        dtype = tensor.dtype or case.dtypes.get(tensor.name, dtype)
         if tensor.over != "all":
-            sizes = {
-                **case.sizes,
-                "G": -(-case.sizes["C"] // self.group_width(case)),
-                SCALAR_AXIS: 1,
-            }
-            sizes |= self.lengths_of(case, tensor)
+            groups = -(-case.sizes["C"] // self.group_width(case))
+            sizes = {**case.sizes, "G": groups, SCALAR_AXIS: 1, **self.lengths_of(case, tensor)}
             layout = case.layout.restricted_to(self.axes_of(case, tensor) or SCALAR_AXIS)
             shape = tuple(sizes[letter] for letter in layout.axes)
         has_scale = dtype.is_quantized and not tensor.scaled_by and tensor.meaning != "whole"
