@@ -129,8 +129,7 @@ class Survey(Generic[AnyCall]):
         self._mistakes: dict[str, Mistake] = {}
         self._forms_with: dict[str, set[Hashable]] = {}  # by the name of a mistake
         self._shown: set[str] = set()
-        self._tried: set[str] = set()  # ids
-        self._tried_for_basics: set[str] = set()
+        self._tried: dict[str, bool] = {}  # by id, whether only the basic mistakes were tried
 
     @property
     def open(self) -> list[Mistake]:
@@ -142,12 +141,11 @@ class Survey(Generic[AnyCall]):
         for call in in_turn(firsts, self._features)[:_FORMS]:
             self.try_on(call)
         others = in_turn(interleaved(by_form.values()), lambda call: call.id.partition("[")[0])
-        useful = (call for call in others if call.id not in self._tried and self._may_help(call))
         fruitless = 0
-        while fruitless < _FRUITLESS_TRIES and (other := next(useful, None)):
-            shown = len(self._shown)
-            self.try_on(other)
-            fruitless = 0 if len(self._shown) > shown else fruitless + 1
+        for call in filter(self._may_help, others):
+            fruitless = 0 if self.try_on(call) else fruitless + 1
+            if fruitless == _FRUITLESS_TRIES:
+                break
         self.settle_basics(others)
         cases = [self._result_of(call).case for call in passed]
         op = op_for(cases[0])
@@ -161,31 +159,31 @@ class Survey(Generic[AnyCall]):
 
     def settle_basics(self, calls: Iterable[AnyCall]) -> list[str]:
         """Try cases until no basic mistake is open, and return the names of those that stay so."""
-        calls = (call for call in calls if call.id not in self._tried_for_basics)
+        calls = (call for call in calls if call.id not in self._tried)
         while basics := [mistake.name for mistake in self.open if mistake.basic]:
             if (call := next(calls, None)) is None:
                 break
-            self._try(call, lambda mistake: mistake.basic)
+            self.try_on(call, only_basics=True)
         return basics
 
-    def try_on(self, call: AnyCall) -> None:
-        self._tried.add(call.id)
-        self._try(call, lambda mistake: True)
-
-    def _try(self, call: AnyCall, wanted: Callable[[Mistake], bool]) -> None:
-        self._tried_for_basics.add(call.id)
-        result = self._result_of(call)  # says which outputs were judged
+    def try_on(self, call: AnyCall, only_basics: bool = False) -> bool:
+        """Try the mistakes that are not yet ruled out, and say whether this case shows any."""
+        self._tried[call.id] = only_basics
+        result, form = self._result_of(call), self._form(call)  # it says which outputs were judged
         data = replace(call.load(), case=result.case)
-        for trial in trials(data, self._shown, self._model, result.unjudged, wanted):
-            name = trial.mistake.name
-            self._mistakes[name] = trial.mistake
-            self._forms_with.setdefault(name, set()).add(self._form(call))
-            if trial.ratio > 1:
-                self._shown.add(name)
+        found = trials(
+            data, self._shown, self._model, result.unjudged, lambda m: m.basic or not only_basics
+        )
+        for trial in found:
+            self._mistakes[trial.mistake.name] = trial.mistake
+            self._forms_with.setdefault(trial.mistake.name, set()).add(form)
+        self._shown |= {trial.mistake.name for trial in found if trial.ratio > 1}
+        return any(trial.ratio > 1 for trial in found)
 
     def _may_help(self, call: AnyCall) -> bool:
-        form = self._form(call)
-        return any(form in self._forms_with[mistake.name] for mistake in self.open)
+        forms = (self._forms_with[mistake.name] for mistake in self.open)
+        form, has_more_to_try = self._form(call), self._tried.get(call.id, True)
+        return has_more_to_try and any(form in each for each in forms)
 
     def _features(self, call: AnyCall) -> Hashable:
         case = self._result_of(call).case  # a golden file's call may yet have to parse its own

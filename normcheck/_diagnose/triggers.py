@@ -7,7 +7,7 @@ meets all the conditions does not mean that it fails, as its data may be kind.
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -22,9 +22,7 @@ from normcheck._ops import op_for
 from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
 
 Kind: TypeAlias = Literal["feature", "dtype", "layout", "above", "below", "remainder"]
-Quantity: TypeAlias = Callable[[Case], int]
 
-_GROUP_LENGTH, _GROUP_WIDTH = "the length of a group", "C / groups"
 _WIDTHS = tuple(1 << power for power in range(1, 11))  # of vectors, warps and tiles
 _CHANCE = 0.02  # that a run without experiments gets a condition which its fault does not have
 _TRIVIAL = 4  # smaller sizes hide most faults, so that they pass is no news
@@ -41,6 +39,18 @@ class Condition:
     is_of_a_sum: bool = False  # the op's sums grow with that size
     is_trivial: bool = False  # it is true, but not worth stating
     code: Code | None = None  # for a fault that has this condition, and that nothing else explains
+
+
+class _Quantity(NamedTuple):
+    """A size of a case that a condition can speak of."""
+
+    name: str
+    of: Callable[[Case], int]
+    is_of_a_sum: bool
+    is_a_length: bool = True  # of a loop that a kernel is likely to have
+
+    def condition(self, kind: Kind, text: str, test: Callable[[int], bool]) -> Condition:
+        return Condition(kind, text, lambda case: test(self.of(case)), self.name, self.is_of_a_sum)
 
 
 class Trait(NamedTuple):
@@ -234,35 +244,22 @@ def breaking(condition: Condition, cases: Sequence[Case]) -> int:
 def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list[Condition]:
     """The conditions that all failed cases meet, the simplest first. Limits lie at passed ones."""
     found = []
-    lengths, products = _lengths(failed[0]), _products(failed[0])
-    for name, quantity in (lengths | products).items():
-        sizes, others = set(map(quantity, failed)), set(map(quantity, passed))
-        on_size = partial(_on_size, name, quantity, _is_summed(name, failed[0]))
+    for quantity in _quantities(failed[0]):
+        sizes, others = set(map(quantity.of, failed)), set(map(quantity.of, passed))
         below = max((size for size in others if size < min(sizes)), default=0)
-        if below >= (1 if name in lengths else _LEAST_PRODUCT):
-            limit = on_size("above", f"above {below:,}", partial(operator.lt, below))
+        if below >= (1 if quantity.is_a_length else _LEAST_PRODUCT):
+            limit = quantity.condition("above", f"above {below:,}", partial(operator.lt, below))
             found.append(replace(limit, is_trivial=below < _TRIVIAL))
         above = min((size for size in others if size > max(sizes)), default=0)
-        if above and name in lengths:
+        if above and quantity.is_a_length:
             text = f"below {above:,}" if above > 2 else "1"
-            found.append(on_size("below", text, partial(operator.gt, above)))
+            found.append(quantity.condition("below", text, partial(operator.gt, above)))
+        # Unless passing sizes lie among the failing ones, a limit says the same more plainly.
+        among = [size for size in others if min(sizes) < size < max(sizes)]
         for words, test in _REMAINDERS.items():
-            # Unless passing sizes lie among the failing ones, a limit says the same more plainly.
-            among = [size for size in others if min(sizes) < size < max(sizes) and not test(size)]
-            if among and all(map(test, sizes)):
-                found.append(on_size("remainder", words, test))
+            if all(map(test, sizes)) and not all(map(test, among)):
+                found.append(quantity.condition("remainder", words, test))
     return sorted(found, key=lambda condition: condition.kind == "remainder")
-
-
-def _on_size(
-    name: str, quantity: Quantity, summed: bool, kind: Kind, text: str, test: Callable[[int], bool]
-) -> Condition:
-    return Condition(kind, text, lambda case: test(quantity(case)), name, summed)
-
-
-def _is_summed(quantity: str, case: Case) -> bool:
-    summed = {letter for each in op_for(case).reductions(case) for letter in each.letters}
-    return quantity in (_GROUP_LENGTH, _GROUP_WIDTH) or not summed.isdisjoint(quantity.split(" * "))
 
 
 def _has_remainder(width: int, wanted: bool, size: int) -> bool:
@@ -276,28 +273,27 @@ _REMAINDERS: dict[str, Callable[[int], bool]] = {
 }
 
 
-def _lengths(case: Case) -> dict[str, Quantity]:
-    """The lengths of the loops that a kernel for this case is likely to have."""
-    letters = case.layout.axes
-    found: dict[str, Quantity] = {letter: partial(_product, letter) for letter in letters}
-    if len(letters) > 3:
-        found[" * ".join(letters[2:])] = partial(_product, letters[2:])
-    if op_for(case).data_group(case):
-        found[_GROUP_LENGTH] = _group_length
-        found["the number of groups"] = lambda case: math.prod(case.shape) // _group_length(case)
+def _quantities(case: Case) -> Iterator[_Quantity]:
+    """The lengths of the axes, of a plane and of the groups; then all other products of sizes."""
+    op, axes = op_for(case), case.layout.axes
+    summed = {letter for reduction in op.reductions(case) for letter in reduction.letters}
+
+    def product(letters: Sequence[str], is_a_length: bool = True) -> _Quantity:
+        def of(case: Case) -> int:
+            return math.prod(case.sizes.get(letter, 1) for letter in letters)
+
+        return _Quantity(" * ".join(letters), of, not summed.isdisjoint(letters), is_a_length)
+
+    yield from map(product, [*axes, axes[2:]] if len(axes) > 3 else axes)
+    if op.data_group(case):
+        yield _Quantity("the length of a group", _group_length, True)
+        yield _Quantity(
+            "the number of groups", lambda c: math.prod(c.shape) // _group_length(c), False
+        )
     if "groups" in case.attrs:
-        found[_GROUP_WIDTH] = op_for(case).group_width
-    return found
-
-
-def _products(case: Case) -> dict[str, Quantity]:
-    letters = case.layout.axes
-    subsets = (some for n in range(2, len(letters) + 1) for some in combinations(letters, n))
-    return {" * ".join(some): partial(_product, some) for some in subsets}
-
-
-def _product(letters: Sequence[str], case: Case) -> int:
-    return math.prod(case.sizes.get(letter, 1) for letter in letters)
+        yield _Quantity("C / groups", op.group_width, True)
+    subsets = (some for n in range(2, len(axes) + 1) for some in combinations(axes, n))
+    yield from (product(some, False) for some in subsets if some != tuple(axes[2:]))
 
 
 def _group_length(case: Case) -> int:
