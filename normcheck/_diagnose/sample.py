@@ -152,5 +152,5 @@ def _first_wrong(
     for piece, _ in reference.estimates_by_box(data, model, block, [slot.name]):
         found = checked(data, outputs, slot, piece)
         if found.derived.largest_ratio > 1:
-            return found.element_at(int(found.derived.ratio.argmax()))
+            return found.element_at(found.derived.worst())
     return None
