@@ -137,6 +137,7 @@ def _quantized(op: str, case: Arguments) -> Tensor:
     require(case.x.is_cpu, "torch's quantized kernels run only on the CPU")
     require(case.param_dtype == "float32", "torch's quantized kernels take float32 parameters")
     require(not vars(case).get("activation"), "torch's quantized kernels take no activation")
+    require(op != "group_norm" or case.x.ndim > 2, "this kernel of torch's takes 3 axes or more")
     arguments = [case.gamma, case.beta]
     if op == "batch_norm":
         gamma = torch.ones_like(case.mean) if case.gamma is None else case.gamma

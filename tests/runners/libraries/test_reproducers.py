@@ -226,6 +226,19 @@ def test_torch_normalize_keeps_the_norm_and_epsilon_in_float16(torch, functional
 
 
 @runtimes
+@pytest.mark.filterwarnings("ignore:.*quantized tensor creation functions")
+def test_torch_quantized_group_norm_computes_only_as_many_images_as_a_group_has_elements(torch):
+    x = torch.from_numpy(normal(0, (12, 64, 2, 2)))
+    codes = torch.quantize_per_tensor(x, 1 / 16, 128, torch.quint8)
+    right = torch.group_norm(codes.dequantize(), 32)
+    for memory_format, computed in [(torch.contiguous_format, 12), (torch.channels_last, 8)]:
+        given = codes.contiguous(memory_format=memory_format)
+        y = torch.ops.quantized.group_norm(given, 32, None, None, 1e-5, 1 / 16, 128).dequantize()
+        is_right = [error(*images) < 0.1 for images in zip(y, right, strict=True)]
+        assert is_right == [True] * computed + [False] * (12 - computed)
+
+
+@runtimes
 def test_torch_local_response_norm_squares_in_float16(torch, functional):
     x = torch.full((1, 3, 1), 300.0)
     assert functional.local_response_norm(x, 3).min() > 50

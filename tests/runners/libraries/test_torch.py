@@ -73,6 +73,20 @@ def test_the_quantized_kernels_pass(check):
         outcome.assert_sound(12, op=op)
 
 
+def test_a_rank_that_the_quantized_group_norm_refuses_is_no_error(folder, check):
+    folder.write(
+        "spec.yaml",
+        """
+        op: group_norm
+        dtype: int8
+        attrs: {groups: 2}
+        quantization: {x: {scale: 0.05}, y: {scale: 0.05}}
+        cases: [{name: flat, shape: [3, 8]}, {name: wide, shape: [3, 8, 5]}]
+        """,
+    )
+    check("spec.yaml --impl torch --allow-unsupported", status=0).assert_sound(1, op="group_norm")
+
+
 def test_the_reference_gradients_agree_with_float64_autograd(folder, check):
     folder.write(
         "spec.yaml",
