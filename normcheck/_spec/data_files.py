@@ -1,16 +1,13 @@
 """A recipe's `file`: which file it names, and which of its values go to a tensor."""
 
 import difflib
-import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from normcheck._arrays import array_files
 from normcheck._arrays.array_files import ARCHIVE_SUFFIXES, RAW_SUFFIXES
@@ -21,30 +18,10 @@ from normcheck._core.dtypes import BFLOAT16, Array, DType, parse_dtype
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.layouts import Layout
 from normcheck._core.spellings import accepted_name
-from normcheck._spec.fills.sources import widened
+from normcheck._spec.fills.sources import Extent
 
 SUFFIXES = (".npy", *RAW_SUFFIXES, *ARCHIVE_SUFFIXES, *HDF5_SUFFIXES)
 _OFFERED_NAMES, _OFFERED_FILES = 8, 20  # the most that an error message lists
-
-
-class Extent(NamedTuple):
-    """What values can occur. By default, none."""
-
-    low: float = math.inf  # of the finite ones
-    high: float = -math.inf
-    has_fractions: bool = False
-    non_finite: frozenset[str] = frozenset()  # of "-inf", "inf" and "nan"
-
-    def including(self, values: ArrayLike) -> "Extent":
-        wide = np.asarray(values, np.float64)
-        is_finite = np.isfinite(wide)
-        finite = wide[is_finite]
-        return Extent(
-            float(finite.min(initial=self.low)),
-            float(finite.max(initial=self.high)),
-            self.has_fractions or bool((finite != np.rint(finite)).any()),
-            self.non_finite | {str(value) for value in np.unique(wide[~is_finite])},
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +44,7 @@ class _StoredArray:
     def extent(self) -> Extent:
         extent = Extent()
         for box in split(np.shape(self), limit=1 << 20):
-            extent = extent.including(widened(np.asarray(self)[box]))
+            extent = extent.including(np.asarray(self)[box])
         return extent
 
 

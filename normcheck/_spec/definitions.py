@@ -159,8 +159,11 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
             "or remove `define`."
         )
     sections: dict[str, Any] = {"attrs": {}, "let": {}} | DEFINE.read(node)
-    for key in (key for key in _REQUIRED if not sections[key]):
-        raise node.error(f"the key '{key}' is missing. Add one, such as {key}: {_REQUIRED[key]}.")
+    for key in _REQUIRED:
+        if not sections[key]:
+            raise node.error(
+                f"the key '{key}' is missing. Add one, such as {key}: {_REQUIRED[key]}."
+            )
     tensors = forms.record(
         dict.fromkeys(sections["inputs"] | sections["outputs"], _fixed_dtype), "tensor"
     )
@@ -183,9 +186,10 @@ def _check_names(sections: Mapping[str, Any], taken: set[str]) -> None:
                 raise CaseError(f"{section}.{name}", f"{problem} Choose another.")
             taken.add(name)
     for section in ("inputs", "outputs") if sections.get("backward") else ():
-        for name in (name for name in sections[section] if f"d{name}" in taken):
-            problem = f"the gradient of {name} is d{name}, but that name has another meaning here."
-            raise CaseError(f"{section}.{name}", f"{problem} Rename one of them.")
+        for name in sections[section]:
+            if f"d{name}" in taken:
+                problem = f"the gradient of {name} is d{name}, but that name has another meaning"
+                raise CaseError(f"{section}.{name}", f"{problem} here. Rename one of them.")
 
 
 def _checked_op(name: str, sections: Mapping[str, Any]) -> Op:
@@ -253,7 +257,7 @@ def _check_use(formulas: Mapping[str, Expression], sections: Mapping[str, Any]) 
     used |= {name for name in steps if formulas[name] in parts}
     for name, keys in inputs.items():
         ends = keys["values"] if isinstance(keys.get("values"), tuple) else ()
-        sizes = [*(("sizes", size) for _, size in keys.get("sizes", ()))]
+        sizes = [("sizes", size) for _, size in keys.get("sizes", ())]
         for key, size in [*sizes, *(("values", end) for end in ends)]:
             try:
                 parse_number(size, attrs)
@@ -265,11 +269,15 @@ def _check_use(formulas: Mapping[str, Expression], sections: Mapping[str, Any]) 
             problem = "G needs one of the attributes `groups` and `block`"
             raise CaseError("outputs", f"{problem}, as in attrs: {{groups: 8}}.")
         used |= named
-    for name in (name for name in outputs if formulas[name].names.isdisjoint(inputs)):
-        raise CaseError(f"outputs.{name}", "this depends on no input.")
+    for name in outputs:
+        if formulas[name].names.isdisjoint(inputs):
+            raise CaseError(f"outputs.{name}", "this depends on no input.")
     for section in ("inputs", "attrs", "let"):
-        for name in (name for name in sections[section] if name not in used):
-            raise CaseError(f"{section}.{name}", f"no formula uses {name}. Use it, or remove it.")
+        for name in sections[section]:
+            if name not in used:
+                raise CaseError(
+                    f"{section}.{name}", f"no formula uses {name}. Use it, or remove it."
+                )
     for name in (name for name in inputs if inputs[name].get("optional")):
         if problem := _cannot_drop_out(name, parts, results, inputs):
             raise CaseError(f"inputs.{name}", f"{name} cannot be optional: {problem}.")

@@ -271,11 +271,12 @@ def record(
 
     def read(node: Node) -> dict[str, Any]:
         parts = fields(node, forms, what)
-        for key in (key for key in required if key not in parts):
-            raise node.error(
-                f"the key '{key}' is missing, and this needs {' and '.join(required)}. "
-                f"Add one, such as {key}: {required[key]}."
-            )
+        for key in required:
+            if key not in parts:
+                raise node.error(
+                    f"the key '{key}' is missing, and this needs {' and '.join(required)}. "
+                    f"Add one, such as {key}: {required[key]}."
+                )
         return {key: forms[key].read(part) for key, part in parts.items()}
 
     schema = object_of({key: each.schema for key, each in forms.items()})

@@ -67,10 +67,10 @@ class CasePlan:
 
     def _source(self, tensor: TensorSpec, slot: Slot, hard: HardData | None) -> Source:
         """An input without a recipe gets data within what the op says of its values."""
+        op = op_for(self.case)
         if tensor.name in self.recipes:
-            return self.recipes[tensor.name].with_a_base(tensor, slot)
-        is_whole = tensor.meaning == "whole"
-        whole = op_for(self.case).whole_values(self.case, tensor) if is_whole else None
+            return self.recipes[tensor.name].based_on(sources.default_recipe(op, self.case, tensor))
+        whole = op.whole_values(self.case, tensor) if tensor.meaning == "whole" else None
         source: Source
         # For parameters of codes, plain random data are as hard as any.
         if hard and not (slot.quantization and tensor.role == "parameter"):
@@ -78,7 +78,7 @@ class CasePlan:
         elif whole:
             source = partial(sources.whole_numbers, whole)
         else:
-            source = Recipe().with_a_base(tensor, slot)
+            source = sources.default_recipe(op, self.case, tensor)
         return partial(sources.valid_rows, tensor.rows, source) if tensor.rows else source
 
     @property

@@ -73,11 +73,12 @@ def plans_of(families: Sequence[Family], context: Context) -> tuple[CasePlan, ..
             if len(plans) > context.limits.cases:
                 with family.node.blamed():
                     context.limits.check("cases", len(plans), "the spec has at least")
-    for node in (node for node, is_used in context.scales_used.items() if not is_used):
-        raise node.error(
-            "no case has this tensor as codes, so its scale would be ignored. Set dtype, "
-            "output_dtype or param_dtype to an integer type, or remove the entry."
-        )
+    for node, is_used in context.scales_used.items():
+        if not is_used:
+            raise node.error(
+                "no case has this tensor as codes, so its scale would be ignored. Set dtype, "
+                "output_dtype or param_dtype to an integer type, or remove the entry."
+            )
     return tuple(plans)
 
 
@@ -125,6 +126,7 @@ def standard_families(families: Sequence[Family]) -> list[Family]:
 
 @once
 def _value(node: Node, read: Any, *facts: object) -> Any:
+    """Read a node only once, however many cases of a matrix share it."""
     return read(node, *facts)
 
 
@@ -161,7 +163,7 @@ class Reader:
     def written_plans(self) -> list[CasePlan]:
         """The plan of the case; or several, if `data: hard` has more kinds than x has groups."""
         with self.blaming():
-            outer, values = self.outer(), self.written_values()
+            values = self.written_values()
             case = make_case(self.op, values, self.id(values))
             self.check_scales(case)
             seed = str(values.get("seed", 0))
@@ -173,11 +175,12 @@ class Reader:
                 own = replace(case, id=_with_label(case.id, f"data={part}")) if parts[1:] else case
                 key = (id(self.family), *map(id, varied), part)
                 plan = CasePlan(own, self.where, key, self.family.name, seed, part)
-                plans.append(self.with_recipes(plan, values, outer))
+                plans.append(self.with_recipes(plan, values, self.outer))
             return plans
 
     def written_values(self) -> dict[str, Any]:
-        outer, sizes = self.outer(), self.written_sizes()
+        """The values for `make_case`. Layouts come last, as a dtype decides some block sizes."""
+        outer, sizes = self.outer, self.written_sizes()
         plain = (key for key in self.nodes if key in VALUE_KEYS and key not in _DEPEND_ON_THE_TYPES)
         values = {key: self.read(key) for key in plain} | self.inputs()
         values |= {each.name: self.attribute(each, outer) for each in self.op.attributes}
@@ -201,6 +204,7 @@ class Reader:
             "tolerance": self.read("tolerance", dtype, layout),
         }
 
+    @cached_property
     def outer(self) -> Layout:
         """The layout in whose order the spec is written."""
         if "shape" not in self.nodes:
@@ -226,7 +230,7 @@ class Reader:
         return default
 
     def written_sizes(self) -> dict[str, int]:
-        return dict(zip(self.outer().order, self.read("shape"), strict=True))
+        return dict(zip(self.outer.order, self.read("shape"), strict=True))
 
     def inputs(self) -> dict[str, Recipe | str | None]:
         names = (tensor.name for tensor in self.op.inputs if tensor.name in self.nodes)
@@ -257,6 +261,7 @@ class Reader:
     def id(self, values: Mapping[str, Any]) -> str:
         sizes = dict(zip(values["layout"].axes, values["shape"], strict=True))
         shown = {**values, **sizes, "shape": self.read("shape")}
+        # Joined inputs have one value. A key that a null has taken out of `nodes` shows that null.
         names = {key: key.partition(JOIN)[0] for key in self.chosen}
         labels = (
             f"{key}={label_of(shown[name] if name in self.nodes else None)}"
@@ -266,6 +271,7 @@ class Reader:
         return f"{self.context.path.stem}/{self.family.name}{suffix}"
 
     def check_scales(self, case: Case) -> None:
+        """Note which entries are in use, and hold each list without an axis to the channels."""
         if "quantization" not in self.nodes:
             return
         tensors = [tensor.name for tensor in (*self.op.inputs, *self.op.outputs)]
@@ -300,7 +306,7 @@ class Reader:
             self.check_size(slot)
         for tensor in op.inputs:
             if (node := self.nodes.get(tensor.name)) and isinstance(values[tensor.name], Recipe):
-                recipes[tensor.name] = input_recipe(node, tensor, slots[tensor.name], outer, folder)
+                recipes[tensor.name] = input_recipe(node, op, plan.case, tensor, outer, folder)
         if recipes:
             plan = replace(plan, recipes=recipes)
         if node := self.nodes.get("expected"):
@@ -346,9 +352,11 @@ class Reader:
         return plans
 
     def given(self) -> Given:
+        """What the spec settles beside `cases: standard`."""
         family, op = self.family, self.op
         rule = f"`cases: {family.suite}`"
-        for entries in family.matrix.values():
+        if family.matrix:
+            entries = next(iter(family.matrix.values()))
             raise entries[0].error(f"{rule} varies the cases itself. Remove the matrix.")
         for key, node in family.values.items():
             if key not in (*_SETTLED_BY_A_SPEC, *op.keywords, "data"):
@@ -357,8 +365,8 @@ class Reader:
                     f"attrs, inputs, {', '.join(_SETTLED_BY_A_SPEC)}."
                 )
         has_shape = "shape" in self.nodes
-        layout = self.outer() if has_shape else self.read("layout", None) or self.named_layout()
-        shape = _logical(self.written_sizes(), self.outer()) if has_shape else ()
+        layout = self.outer if has_shape else self.read("layout", None) or self.named_layout()
+        shape = _logical(self.written_sizes(), self.outer) if has_shape else ()
         settled = (each for each in op.attributes if each.name in {*self.nodes, "axes"})
         attrs = {each.name: self.attribute(each, layout or default_layout(2)) for each in settled}
         axes = attrs.pop("axes", "")

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from normcheck._core.boxes import Shape, box_shape, split
-from normcheck._core.case import Slot
+from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT64, Array, DType
 from normcheck._core.layouts import Layout
-from normcheck._ops.base.op import TensorSpec
+from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec import forms
-from normcheck._spec.data_files import SUFFIXES, Extent, Folder
-from normcheck._spec.fills.sources import NORMAL_TAIL, RANDOM, Fill, Overwrite, Placement, Recipe
+from normcheck._spec.data_files import SUFFIXES, Folder
+from normcheck._spec.fills import sources
+from normcheck._spec.fills.sources import NORMAL_TAIL, RANDOM, Extent, Fill, Recipe
 from normcheck._spec.forms import Form, any_number, by_axis, either, form, list_of, number
 from normcheck._spec.nodes import Node, once
 
@@ -106,7 +107,7 @@ _PATTERN = by_axis(_FACTORS).then(_in_logical_order)
 _OVERWRITE = forms.record(
     {"at": by_axis(forms.integer()).then(_in_logical_order), "value": any_number},
     required={"at": "{N: 1, C: -1}", "value": "nan"},
-).then(lambda _, parts: Overwrite(**parts))
+).then(lambda _, parts: sources.Overwrite(**parts))
 
 BASES: dict[str, Form[Any]] = {
     "normal": _NORMAL.about("[mean, std]"),
@@ -178,18 +179,19 @@ LITERAL = Form(RECIPE.then(_literal).read, {"allOf": [RECIPE.schema, _HAS_A_LITE
 
 
 def input_recipe(
-    node: Node, tensor: TensorSpec, slot: Slot, outer: Layout, folder: Folder
+    node: Node, op: Op, case: Case, tensor: TensorSpec, outer: Layout, folder: Folder
 ) -> Recipe:
     """The recipe of `node`, checked against its tensor. `outer` is the spec's own layout."""
+    slot = op.input_slots(case)[tensor.name]
     zero = slot.quantization.zero_point if slot.quantization else 0
     least = zero if tensor.non_negative else None
-    default = Recipe().with_a_base(tensor, slot)
+    default = sources.default_recipe(op, case, tensor)
     return _fitted(node, default, _as_written(slot, outer), outer, folder, slot.dtype, least)
 
 
 def literal_fill(node: Node, slot: Slot, outer: Layout, folder: Folder) -> Fill:
     recipe = _fitted(node, Recipe(), _as_written(slot, outer), outer, folder, FLOAT64, None)
-    return Fill(recipe, Placement(slot.shape, slot.layout.axes, ""), FLOAT64)
+    return Fill(recipe, sources.Placement(slot.shape, slot.layout.axes, ""), FLOAT64)
 
 
 def _as_written(slot: Slot, outer: Layout) -> Slot:
@@ -211,8 +213,7 @@ def _fitted(
     recipe = RECIPE.read(node)
     assert isinstance(recipe, Recipe)
     base, layout = node.at(recipe.base), slot.layout
-    if not recipe.base:
-        recipe = replace(recipe, base=default.base, arguments=default.arguments)
+    recipe = recipe.based_on(default)
     if recipe.base in ("values", "file"):
         [values] = recipe.arguments
         with base.blamed():
@@ -246,7 +247,8 @@ def _extent(recipe: Recipe, slot: Slot) -> Extent:
         extent = Extent(min(ends), max(ends))
     if recipe.scale or recipe.shift or recipe.clip:
         extent = _adjusted_extent(recipe, extent, slot)
-    return extent.including([overwrite.value for overwrite in recipe.overwrites])
+    overwritten = [overwrite.value for overwrite in recipe.overwrites]
+    return extent.including(overwritten) if overwritten else extent
 
 
 def _adjusted_extent(recipe: Recipe, before: Extent, slot: Slot) -> Extent:

@@ -4,8 +4,6 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import yaml
-
 from normcheck._core.case import KEYS, Case
 from normcheck._core.memory import Memory
 from normcheck._core.quantization import Quantization
@@ -52,12 +50,8 @@ def _memory(memory: Memory) -> dict[str, object]:
     return {key: dict(part) if isinstance(part, tuple) else part for key, part in parts.items()}
 
 
-def as_yaml(document: Mapping[str, object]) -> str:
-    return "".join(f"{_entry(key, value)}\n" for key, value in document.items())
-
-
-def as_readable_yaml(document: Mapping[str, Any]) -> str:
-    """As `as_yaml` does, but with a line for each input and each formula of `define`."""
+def as_yaml(document: Mapping[str, Any]) -> str:
+    """A line for each key, and within `define` for each input and each formula."""
     lines = []
     for key, value in document.items():
         lines.append("define:" if key == "define" else _entry(key, value))
@@ -71,17 +65,25 @@ def as_readable_yaml(document: Mapping[str, Any]) -> str:
 
 def _line(key: str, value: object) -> str:
     """Outside of braces, a formula needs no quotes for its commas."""
-    if not isinstance(value, str):
-        return _entry(key, value)
-    return yaml.safe_dump({key: value}, width=math.inf).strip()
+    if isinstance(value, str):
+        return _dumped({key: value}, default_flow_style=False, width=math.inf)
+    return _entry(key, value)
 
 
 def on_one_line(document: Mapping[str, object]) -> str:
-    return yaml.safe_dump(document, default_flow_style=True, sort_keys=False, width=1000).strip()
+    return _dumped(document, default_flow_style=True, sort_keys=False, width=1000)
+
+
+def _dumped(document: Mapping[str, object], **options: Any) -> str:
+    import yaml  # slow to import, and a run that passes writes no spec
+
+    return str(yaml.safe_dump(document, **options)).strip()
 
 
 def without_definition(line: str) -> str:
     """A case that is written on one line, less its `define`, which is long and the user's own."""
+    import yaml
+
     keys = yaml.safe_load(line)
     return on_one_line(keys) if keys.pop("define", None) else line
 

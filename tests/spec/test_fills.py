@@ -170,3 +170,13 @@ def test_threads_do_not_disturb_one_another(load):
 def test_a_file_in_fortran_order_is_read_by_its_indices(folder, made):
     np.save(folder.path / "x.npy", np.asfortranarray([[1, 2, 3], [4, 5, 6]], np.int16))
     assert made("{file: x.npy}", [2, 3], "half").tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int32", "int64"])
+def test_a_recipe_without_a_base_keeps_whole_numbers_in_their_range(load, dtype):
+    inputs = "{x: all, i: {over: rest, values: [2, 5]}}"
+    define = f"{{inputs: {inputs}, dtypes: {{i: {dtype}}}, outputs: {{y: x * i}}}}"
+    recipe = "{set: {at: {N: 0}, value: 3}}"
+    [plan] = load(f"op: mine\nshape: [99, 4]\ndefine: {define}\ninputs: {{i: {recipe}}}")
+    values = plan.fills["i"].array().tolist()
+    assert values[0] == 3 and set(values) == {2, 3, 4, 5}

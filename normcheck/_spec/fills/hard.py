@@ -30,9 +30,9 @@ SPARSE = "sparse"  # one case, in which few addends of each parameter's gradient
 DATA = (HARD, MIXED, SPARSE, *KINDS)
 
 _DENSE_ADDENDS = 1024  # beyond this, one lost addend can hide in the bound of a dense sum
-_SPARSE_ADDENDS, _MOST_ADDENDS = 256, 2048
-_MOST_TURNS = 16
-_FEW = 8
+_SPARSE_ADDENDS, _MOST_ADDENDS = 256, 2048  # of a sparse sum: the aim, and the most that still tell
+_MOST_TURNS = 16  # each is a further case of the full size
+_FEW = 8  # elements; in the backward pass, a shorter group is often nearly flat by chance
 _GOLDEN_RATIO = 2654435761  # times 2^-32: its multiples spread evenly
 
 
@@ -95,7 +95,9 @@ class HardData:
             scale, zero_point = scaled.over(tensor.axes, values.shape)
             return values / scale + zero_point
         dtype = slot.dtype
-        return np.clip(values, dtype.lowest, dtype.highest, out=values, where=values != -np.inf)
+        if values.min() < dtype.lowest or values.max() > dtype.highest:
+            np.clip(values, dtype.lowest, dtype.highest, out=values, where=values != -np.inf)
+        return values
 
     def _real(self, spec: TensorSpec, tensor: Placement, box: Box) -> Array:
         match spec.meaning:
@@ -172,18 +174,23 @@ class HardData:
     def _profile(self, blend: Blend, noise: Array, positions: Array) -> Array:
         """A group's distances from its blend's mean, in place of `noise`."""
         count = self.group.count
-        edge = np.where(positions == 0, 1 << (count.bit_length() - 1), positions + positions % 2)
         noise *= blend.noise
-        noise += blend.ramp * ((2 * positions + 1) / count - 1)
-        noise += blend.seams * (np.sqrt(edge & -edge) - 1)
-        noise += blend.last * (positions == count - 1)
-        noise += blend.spikes * self._spikes(positions)
+        # Long groups are few, so most of the profiles are absent from their box.
+        if np.count_nonzero(blend.ramp):
+            noise += blend.ramp * ((2 * positions + 1) / count - 1)
+        if np.count_nonzero(blend.seams):
+            edge = np.where(positions, positions + (positions & 1), 1 << (count.bit_length() - 1))
+            noise += blend.seams * (np.sqrt(edge & -edge) - 1)
+        if np.count_nonzero(blend.last):
+            noise += blend.last * (positions == count - 1)
+        if np.count_nonzero(blend.spikes):
+            noise += blend.spikes * self._spikes(positions)
         return noise
 
     def _spikes(self, positions: Array) -> Array:
         ending = spikes(self.group.count)
         places = positions - (self.group.count - len(ending))
-        return np.where(places >= 0, ending[np.maximum(places, 0)], 0.0)
+        return np.where(places >= 0, ending.take(places, mode="clip"), 0.0)
 
     def _data(self, name: str, tensor: Placement, box: Box) -> Array:
         if self.part.startswith(SPARSE):
@@ -192,7 +199,7 @@ class HardData:
         blend, _ = self._blends(name, groups)
         values = self._profile(blend, normal(tensor, box), positions)
         values += blend.mean
-        if np.any(blend.between):
+        if np.count_nonzero(blend.between):
             values += blend.between * (self._spikes(positions) == 0)
         return values
 

@@ -18,14 +18,15 @@ from statistics import NormalDist
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from normcheck._core import boxes
 from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions
-from normcheck._core.case import Slot
-from normcheck._core.dtypes import Array, DType
+from normcheck._core.case import Case
+from normcheck._core.dtypes import INT32, Array, DType
 from normcheck._core.layouts import Layout
 from normcheck._core.quantization import Quantization
-from normcheck._ops.base.op import TensorSpec, WholeValues
+from normcheck._ops.base.op import Op, TensorSpec, WholeValues
 
 WORD_VALUES = 1 << 32
 NORMAL_TAIL = 4.0  # in standard deviations; ending the table here keeps the variance at 1
@@ -195,10 +196,10 @@ def _ramp(tensor: Placement, box: Box, first: float, last: float) -> Array:
 def _listed(tensor: Placement, box: Box, values: Any, layout: Layout) -> Array:
     """`values` is an array or a file of one, either flat or in the shape that `layout` gives it."""
     stored = np.asarray(values).reshape(layout.physical_shape(tensor.shape))
-    return widened(layout.unpack(stored, tensor.shape, box))
+    return _widened(layout.unpack(stored, tensor.shape, box))
 
 
-def widened(values: Array) -> Array:
+def _widened(values: ArrayLike) -> Array:
     with np.errstate(invalid="ignore", over="ignore"):  # signalling NaNs, long doubles
         return np.array(values, np.float64, order="C")
 
@@ -237,6 +238,27 @@ _BASES: dict[str, Callable[..., Array]] = {
     "values": _listed,
     "file": _listed,
 }
+
+
+class Extent(NamedTuple):
+    """What values can occur. By default, none."""
+
+    low: float = math.inf  # of the finite ones
+    high: float = -math.inf
+    has_fractions: bool = False
+    non_finite: frozenset[str] = frozenset()  # of "-inf", "inf" and "nan"
+
+    def including(self, values: ArrayLike) -> "Extent":
+        wide = _widened(values)
+        is_finite = np.isfinite(wide)
+        finite, others = wide[is_finite], wide[~is_finite]
+        tests = {"-inf": others < 0, "inf": others > 0, "nan": np.isnan(others)}
+        return Extent(
+            float(finite.min(initial=self.low)),
+            float(finite.max(initial=self.high)),
+            self.has_fractions or bool((finite != np.rint(finite)).any()),
+            self.non_finite | {name for name, found in tests.items() if found.any()},
+        )
 
 
 class Overwrite(NamedTuple):
@@ -283,17 +305,21 @@ class Recipe:
             values[values < low] = low
             values[values > high] = high
 
-    def with_a_base(self, tensor: TensorSpec, slot: Slot) -> "Recipe":
-        """This recipe, with the default base of that input if it has none of its own."""
-        if self.base:
-            return self
-        base, first, second = tensor.default_fill
-        if not slot.dtype.is_integer:
-            return replace(self, base=base, arguments=(float(first), float(second)))
-        scaled = slot.quantization or Quantization()
-        low, high = slot.dtype.lowest, slot.dtype.highest
-        if slot.dtype.itemsize >= 4:  # its whole range would drown x
-            high = int(min(max(max(first, second) / scaled.scale, 1), high // 2))
-            low = -high
-        low = scaled.zero_point if tensor.non_negative else low
-        return replace(self, base="integers", arguments=(int(low), int(high)))
+    def based_on(self, default: "Recipe") -> "Recipe":
+        """This recipe, with the base of `default` if it has none of its own."""
+        return self if self.base else replace(self, base=default.base, arguments=default.arguments)
+
+
+def default_recipe(op: Op, case: Case, tensor: TensorSpec) -> Recipe:
+    """Plain random data for an input."""
+    slot, (base, first, second) = op.input_slots(case)[tensor.name], tensor.default_fill
+    if tensor.meaning == "whole":
+        return Recipe("integers", op.whole_values(case, tensor)[:2])
+    if not slot.dtype.is_integer:
+        return Recipe(base, (float(first), float(second)))
+    scaled = slot.quantization or Quantization()
+    low, high = slot.dtype.lowest, slot.dtype.highest
+    if slot.dtype == INT32:  # its whole range would drown x
+        high = int(min(max(max(first, second) / scaled.scale, 1), high // 2))
+        low = -high
+    return Recipe("integers", (int(scaled.zero_point if tensor.non_negative else low), int(high)))

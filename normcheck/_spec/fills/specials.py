@@ -96,7 +96,7 @@ class Specials:
         count = math.prod(self.slot.shape)
         if count < _SHORTEST_PARAMETER:
             return
-        lot, place, entry, chance = self._draws(np.zeros([1] * values.ndim, int))
+        lot, place, entry, chance = self._draws(np.zeros(1, int)).ravel()
         if may_be_neutral and lot % 8 == 0 and self.tensor.meaning in _NEUTRAL:
             offset = self.case.attrs.get("gamma_offset", 0.0) * (self.tensor.meaning == "gain")
             values.fill(_NEUTRAL[self.tensor.meaning] - offset)
@@ -131,7 +131,8 @@ class Specials:
         rows += [side_by_side] * len(plain) if side_by_side else []
         singles = [*plain, *(() if is_shared else found.of_groups)]
         rows += [[value] for value in singles if abs(value) < dtype.highest / 2]
-        return np.array([np.resize(row, max(map(len, rows))) for row in rows])
+        width = max(map(len, rows))
+        return np.array([(row * width)[:width] for row in rows])
 
     def _in_turn(self, entry: Array, turn: Array) -> Array:
         width = self._table.shape[1]
@@ -155,23 +156,22 @@ def _is_at(place: Array, chance: Array, positions: Array, count: int) -> Array:
     """Which `positions` in groups of `count` lie at each group's place. `chance` sizes that."""
     tiles = _tiles_within(count)
     tile, stride = np.minimum(tiles[chance % len(tiles)], count - 1), 2 << chance % 4
-    anywhere, end = chance // len(_TILES) % count, count - 1
-    tile_start = anywhere // tile * tile
-    # Each is a first position, a last one and a step. "All but one" is what lies outside its own.
-    ranges = {
-        "head": (0, tile - 1, 1),
-        "first": (0, 0, 1),
-        "last": (end, end, 1),
-        "one": (anywhere, anywhere, 1),
-        "tail": (count - tile, end, 1),
-        "tile": (tile_start, tile_start + tile - 1, 1),
-        "every k-th": (anywhere % stride, end, stride),
-        "all but one": (anywhere, anywhere, 1),
-        "all": (0, end, 1),
+    anywhere = chance // len(_TILES) % count
+    # In the order of PLACES, a first position and a length. "All but one" lies outside its own.
+    runs = {
+        "head": (0, tile),
+        "first": (0, 1),
+        "last": (count - 1, 1),
+        "one": (anywhere, 1),
+        "tail": (count - tile, tile),
+        "tile": (anywhere // tile * tile, tile),
+        "every k-th": (anywhere % stride, count - anywhere % stride),
+        "all but one": (anywhere, 1),
+        "all": (0, count),
     }
-    columns = zip(*(ranges[name] for name in PLACES), strict=True)
-    first, last, step = (np.choose(place, column) for column in columns)
-    is_inside = (positions >= first) & (positions <= last)
-    if (step > 1).any():
-        is_inside &= (positions - first) & (step - 1) == 0
+    first, length = (place.choose(column) for column in zip(*runs.values(), strict=True))
+    steps = positions - first
+    is_inside = (steps >= 0) & (steps < length)
+    if (is_strided := place == _EVERY_KTH).any():
+        is_inside &= steps & (is_strided * (stride - 1)) == 0
     return np.asarray(is_inside ^ (place == _ALL_BUT_ONE))

@@ -82,6 +82,10 @@ class Drawing:
         self.dealer = Dealer(f"{seed} {op.name} {types.dtypes[0]} {types.output}")
         self.by_rows = "axes" in op.keywords
         self.frames = _frames_of(op, given)
+        # The run that makes a group long, and the one that makes the groups many.
+        self.long, self.many = ("length", "count") if self.by_rows else ("plane", "batch")
+        self.required_trials = self._trials(are_required=True)
+        self.optional_trials = self._trials(are_required=False)
         self.classes = shapes.ROW_SIZES if self.by_rows else shapes.IMAGE_SIZES
         self.can_be_bare = any(tensor.optional and not tensor.is_variant for tensor in op.inputs)
         # An op with further tensors of about x's size, or with margins, gets less room for each.
@@ -91,19 +95,20 @@ class Drawing:
     def draw(
         self,
         name: str,
-        frame: Frame,
         size: Size,
-        style: Style,
-        changed: Changed | None = None,
+        frame: Frame | None = None,
+        style: Style = Style.USUAL,
+        changed: Changed | None = Changed.NONE,
         least: int = 1,
         attrs: Mapping[str, Any] | None = None,
     ) -> Draft:
-        """Draw one case, in which N and C have at least `least` positions.
+        """Draw one case. By default it has the commonest frame, and nearly any kernel takes it.
 
-        If that is above one, every other axis has two or more. The attributes, but for `attrs`,
-        are drawn again until they suit the frame and the size: 32 groups do not fit three
-        channels, for example. The last attempt has the defaults.
+        N and C have at least `least` positions; if that is above one, every other axis has two or
+        more. The attributes, but for `attrs`, are drawn again until they suit the frame and the
+        size: 32 groups do not fit three channels, for example. The last attempt has the defaults.
         """
+        frame = frame or self.frames.common[0]
         dealer, letters = self.dealer, frame.layout.axes
         if style is Style.ALIGNED:
             multiple = _ALIGNED_LENGTH if self.by_rows else dealer.deal("step", _ALIGNED_CHANNELS)
@@ -142,17 +147,17 @@ class Drawing:
         self.op.complete(attrs, shape)
         return dict(zip(sizes, shape, strict=True))
 
-    def attributes(self, style: Style, changed: Changed | None = None) -> dict[str, Any]:
+    def attributes(self, style: Style, changed: Changed | None) -> dict[str, Any]:
         """The attributes of one case. One that has no default varies in every case.
 
         A kernel declines an attribute that it lacks, so outside the FREE style a case sets at most
-        epsilon and one other. `changed` says which; by default that is dealt.
+        epsilon and one other. `changed` says which; with None that is dealt.
         """
         given, dealer = self.given.attrs, self.dealer
         attrs = {each.name: each.usual for each in self.op.attributes if each.usual is not None}
-        for name, trials in self.trials(are_required=True).items():
+        for name, trials in self.required_trials.items():
             attrs |= dealer.deal((name, style), [*trials, {}, {}])
-        optional = self.trials(are_required=False)
+        optional = dict(self.optional_trials)
         if style is Style.FREE and changed is None:
             for name, trials in optional.items():
                 attrs |= dealer.deal(name, trials) if dealer.one_in(2, ("off", name)) else {}
@@ -167,7 +172,7 @@ class Drawing:
             attrs |= dealer.deal(("other attribute", style is Style.BARE), others)
         return attrs | dict(given)
 
-    def trials(self, are_required: bool) -> dict[str, list[Mapping[str, Any]]]:
+    def _trials(self, are_required: bool) -> dict[str, list[Mapping[str, Any]]]:
         """The values to try for each required, or each optional, attribute that is left open."""
         found = {
             each.name: [trial for trial in each.trials if self.given.attrs.keys().isdisjoint(trial)]

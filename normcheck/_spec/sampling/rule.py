@@ -44,8 +44,9 @@ _MODEL_ROOM = 2048  # elements, so that a narrow model has a few rows
 _SIZES_PER_COLUMN_CASE = 5  # few kernels take columns, so those get a fifth as many cases
 # A case is drawn far smaller than this, unless the op fixes some of its sizes.
 _MOST_ELEMENTS = 1 << 21
-_ATTEMPTS = 12  # to draw a case that has some property
+_ATTEMPTS = 12  # to draw a shape that leaves lanes of a block unused
 _FEATURE_ROUNDS = 4  # in a suite that has nothing but features
+_ONE_ELEMENT = Size("", 1, 1, 1)
 _STYLES = (Style.ALIGNED, Style.USUAL, Style.FREE, Style.BARE)
 
 
@@ -126,7 +127,7 @@ class _Rule(Drawing):
             size = self.dealer.deal(("size", style), self.classes)
             if self.dealer.one_in(3, ("single", style)):  # a kernel may have a path for one row
                 size = size._replace(fewest=1)
-            draft = self.draw(self.types.name or "sizes", self.frame(style), size, style)
+            draft = self.draw(self.types.name or "sizes", size, self.frame(style), style, None)
             drafts = self.in_each_layout(draft, style)
             if draft.elements <= _SMALL and self.dealer.one_in(4, ("repeat", style)):
                 drafts += self.next_calls(drafts[:2], style)
@@ -179,8 +180,7 @@ class _Rule(Drawing):
     def as_given(self) -> Iterator[Turn]:
         """The spec's own shape, if it has one."""
         if self.given.frame and self.given.shape:
-            size = Size("", 1, 1, 1)
-            draft = self.draw("given", self.given.frame, size, Style.USUAL, Changed.NONE)
+            draft = self.draw("given", _ONE_ELEMENT)
             yield [replace(draft, sizes=dict(zip(draft.sizes, self.given.shape, strict=True)))]
 
     def other_settings(
@@ -192,9 +192,9 @@ class _Rule(Drawing):
 
     def same_inputs(self) -> Iterator[Turn]:
         """Calls that differ only in a setting, which the key of a kernel's cache may leave out."""
-        size = Size("length" if self.by_rows else "plane", 5, 16, room=1)
+        size = Size(self.long, 5, 16, room=1)
         for frame in self.frames.common[: 1 if self.by_rows else 2]:
-            calls = [self.draw("same_inputs", frame, size, Style.ALIGNED, Changed.NONE)]
+            calls = [self.draw("same_inputs", size, frame, Style.ALIGNED)]
             calls[0].keys["data"] = None  # hard data follow the attributes
             for changed in (Changed.EPSILON, Changed.OTHER):
                 last = calls[-1]
@@ -210,26 +210,24 @@ class _Rule(Drawing):
 
     def attribute_pairs(self) -> Iterator[Draft]:
         """One attribute may choose a path that forgets another, so every two meet."""
-        optional = self.trials(are_required=False)
+        optional = dict(self.optional_trials)
         optional.pop("epsilon", None)  # the other cases cross it with all
         size = Size("length", 17, 64, 1, shapes.EVERY_KIND)
         size = size if self.by_rows else Size("plane", 17, 64, room=1)
         for pair in combinations(optional, 2) if self.is_float else ():
             first, second = (self.dealer.deal(("paired", name), optional[name]) for name in pair)
             frame = self.dealer.deal("paired frame", self.frames.common[: 1 if self.by_rows else 2])
-            attrs = {**first, **second}
-            yield self.draw("attributes", frame, size, Style.USUAL, Changed.NONE, attrs=attrs)
+            yield self.draw("attributes", size, frame, attrs={**first, **second})
 
     def tiny_epsilon(self) -> Iterator[Draft]:
         """The least epsilon, which a half type cannot hold, and enough groups for some of zeros."""
-        trials = self.trials(are_required=False).get("epsilon", [])
+        trials = self.optional_trials.get("epsilon", [])
         least = min(trials, key=lambda trial: trial["epsilon"], default=None)
         if least is None:
             return
         groups = 6 * shapes.EVERY_KIND
-        size = Size("count" if self.by_rows else "batch", groups, groups, room=1, multiple=8)
-        frame = self.frames.common[0]
-        draft = self.draw("tiny_epsilon", frame, size, Style.USUAL, Changed.NONE, attrs=least)
+        size = Size(self.many, groups, groups, room=1, multiple=8)
+        draft = self.draw("tiny_epsilon", size, attrs=least)
         draft.keys["data"] = "mixed"
         yield draft
 
@@ -237,24 +235,23 @@ class _Rule(Drawing):
         """A forward kernel with no optional input and no attribute takes few of the other cases."""
         if not self.can_be_bare or self.op.forward:
             return
-        frame, x = self.frames.common[0], self.op.inputs[0].name
         for size in () if self.by_rows else shapes.BARE_IMAGES:
-            draft = self.draw("bare", frame, size, Style.BARE, Changed.NONE)
+            draft = self.draw("bare", size, style=Style.BARE)
             draft.keys["data"] = "mixed"
             blocked = shapes.BARE_BLOCKS if self.op.quantizable and size.focus == "channels" else []
             yield [*self.in_common_layouts(draft), *(replace(draft, frame=f) for f in blocked)]
         has_x_and_y = len(self.op.like_x) == 2 and not self.op.outputs[0].scaled_by
         if self.by_rows and has_x_and_y and self.types.dtypes == ["float32"]:
             size = Size("length", _LONG_GROUP, _LONG_GROUP, room=1, fewest=1)
-            draft = self.draw("bare", frame, size, Style.BARE, Changed.NONE)
-            draft.keys |= {"data": None, x: _DRIFTING}
+            draft = self.draw("bare", size, style=Style.BARE)
+            draft.keys |= {"data": None, self.op.main: _DRIFTING}
             yield [draft]
 
     def ranks(self) -> Iterator[Draft]:
         """A kernel that folds several axes into one loop may forget one of them."""
         for frame in () if self.types.output else self.frames.ranks:
             size = self.dealer.deal("rank size", [s for s in self.classes if s.high in (16, 64)])
-            yield self.draw("ranks", frame, size, Style.USUAL, Changed.NONE, least=2)
+            yield self.draw("ranks", size, frame, least=2)
 
     def columns(self) -> Iterator[Draft]:
         """Groups that lie side by side in memory, for which a kernel has loops of their own."""
@@ -262,23 +259,21 @@ class _Rule(Drawing):
         for turn in range(self.types.cases // _SIZES_PER_COLUMN_CASE if frames else 0):
             style = Style.BARE if turn % 4 == 3 else Style.USUAL
             size = self.dealer.deal("column size", shapes.COLUMN_SIZES)
-            yield self.draw("columns", self.dealer.deal("columns", frames), size, style)
+            yield self.draw("columns", size, self.dealer.deal("columns", frames), style, None)
 
     def models(self) -> Iterator[Turn]:
         """Exact sizes, for which a kernel may have a path of its own: those of models, and ones."""
-        frame = self.frames.common[0]
         for size in self.model_sizes():
             changed = Changed.NONE if size.fewest == shapes.EVERY_KIND else None
-            draft = self.draw("model", frame, self.affordable(size), Style.USUAL, changed)
-            yield self.in_common_layouts(draft)
+            yield self.in_common_layouts(self.draw("model", self.affordable(size), changed=changed))
         for run in () if self.by_rows else ("plane", "plane", "channels"):
-            draft = self.draw("ones", frame, Size(run, 1, 1, _SMALL), Style.USUAL, Changed.NONE)
+            draft = self.draw("ones", Size(run, 1, 1, _SMALL))
             group = self.op.data_group(draft.case())
             # The gradients of a group of one element are all zero, and decide nothing.
             if not (self.op.forward and group and group.count == 1):
                 yield self.in_common_layouts(draft)
         if not self.op.forward:
-            yield self.in_common_layouts(self.draw("ones", frame, Size("", 1, 1, 1), Style.USUAL))
+            yield self.in_common_layouts(self.draw("ones", _ONE_ELEMENT, changed=None))
 
     def model_sizes(self) -> Iterator[Size]:
         """In a forward pass over rows, each float type meets every common width.
@@ -305,10 +300,7 @@ class _Rule(Drawing):
     def large(self) -> Iterator[Draft]:
         """Long groups and many groups, for kernels that split a group or loop over several."""
         sizes = shapes.LARGE_ROWS if self.by_rows else shapes.LARGE_IMAGES
-        own, frame = (
-            "to_codes" if self.types.output else self.types.dtypes[0],
-            self.frames.common[0],
-        )
+        own = "to_codes" if self.types.output else self.types.dtypes[0]
         # A spec that settles the dtype has no other cases to share the sizes with.
         met = [size for size, types in sizes.items() if self.given.dtype or own in types.split()]
         if self.op.exact and own == "bfloat16":
@@ -316,11 +308,11 @@ class _Rule(Drawing):
         # Only one case has that many groups, so every kernel must take it.
         changes = cycle([Changed.NONE, Changed.EPSILON, Changed.NONE, ~Changed.NONE])
         for size in met:
-            changed = Changed.NONE if size.focus in ("count", "batch") else next(changes)
-            yield self.draw("large", frame, self.affordable(size), Style.USUAL, changed)
+            changed = Changed.NONE if size.focus == self.many else next(changes)
+            yield self.draw("large", self.affordable(size), changed=changed)
         if self.can_be_bare and own in ("float32", "float16"):
-            size = Size("length" if self.by_rows else "plane", 4097, 4700, room=1)
-            yield self.draw("large", frame, size, Style.BARE)
+            size = Size(self.long, 4097, 4700, room=1)
+            yield self.draw("large", size, style=Style.BARE, changed=None)
 
     def wrapping_sums(self) -> Iterator[Draft]:
         """A flat row of codes, and an ordinary one, at each length at which a sum may wrap."""
@@ -329,20 +321,18 @@ class _Rule(Drawing):
             return
         has_room = dtype == "int8" and len(self.op.like_x) == 2
         for length in (each for each in shapes.WRAPPING_LENGTHS if has_room or each < _LARGE):
-            size = Size("length", length, length, room=1)
-            draft = self.draw("large", self.frames.common[0], size, Style.USUAL, Changed.NONE)
+            draft = self.draw("large", Size("length", length, length, room=1))
             draft.keys["data"] = "flat"
             yield draft
 
     def scaled_losses(self) -> Iterator[Draft]:
         """A gradient that float16 holds, though not its sums or its products with gamma."""
         gradients = [tensor.name for tensor in self.op.inputs if tensor.meaning == "gradient"]
-        x = self.op.inputs[0].name
+        x = self.op.main
         if self.types.dtypes != ["float16"] or not gradients or x in self.given.inputs:
             return
-        focus = "length" if self.by_rows else "plane"
-        for size in (Size(focus, 17, 64, 256, 2, 8), Size(focus, 2049, 2200, 1, 1, 8)):
-            draft = self.draw("scaled_loss", self.frames.common[0], size, Style.USUAL, Changed.NONE)
+        for size in (Size(self.long, 17, 64, 256, 2, 8), Size(self.long, 2049, 2200, 1, 1, 8)):
+            draft = self.draw("scaled_loss", size)
             draft.keys |= {"data": None, x: _WIDE_X, gradients[0]: _SCALED_GRADIENT}
             yield draft
 
@@ -360,7 +350,7 @@ class _Rule(Drawing):
         float16. The light ones, whose only large tensors are x and y, meet more.
         """
         op, dtype, common = self.op, self.types.dtypes[0], self.frames.common
-        many, long = ("count", "length") if self.by_rows else ("batch", "plane")
+        many, long = self.many, self.long
         has_x_and_y = len(op.like_x) == 2 and not (op.forward or has_parameters_by_sample(op))
         is_light = has_x_and_y and not op.outputs[0].scaled_by
         has_sums = is_light and not (op.exact or op.inputs[0].rows)
@@ -372,8 +362,7 @@ class _Rule(Drawing):
             focus: str, total: int, frame: Frame = usual, multiple: int = 1, is_bare: bool = False
         ) -> Draft:
             size = Size(focus, total, total, room=1, fewest=1, multiple=multiple)
-            style = Style.BARE if is_bare else Style.USUAL
-            draft = self.draw("limit", frame, size, style, Changed.NONE)
+            draft = self.draw("limit", size, frame, Style.BARE if is_bare else Style.USUAL)
             if focus == long and not op.forward:  # in a ramp, no part stands for the whole
                 draft.keys["data"] = "huge" if dtype == "int8" else "ramp"
             return draft
@@ -406,7 +395,7 @@ class _Rule(Drawing):
                 yield limit(long, _LONGEST_GROUP if has_sums else _LONG_GROUP)
             if has_sums and "epsilon" in op.keywords:
                 drifting = limit(long, _LONG_GROUP)
-                drifting.keys |= {"data": None, op.inputs[0].name: _DRIFTING}
+                drifting.keys |= {"data": None, op.main: _DRIFTING}
                 yield drifting
 
     def with_feature(self, feature: Feature, count: int) -> Iterator[Draft]:
@@ -417,9 +406,9 @@ class _Rule(Drawing):
             if len(frame.layout.axes) < 2:
                 return
             changed = Changed.NONE if turn < 3 else None
-            for _ in range(_ATTEMPTS):  # to find a shape that leaves lanes unused
+            for _ in range(_ATTEMPTS):
                 size = self.feature_size(feature, turn)
-                draft = self.draw(feature.name, frame, size, style, changed, feature.least)
+                draft = self.draw(feature.name, size, frame, style, changed, feature.least)
                 if not frame.layout.blocks or frame.layout.has_padding(draft.shape):
                     break
             feature.add(self.dealer, draft)
