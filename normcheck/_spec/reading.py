@@ -240,9 +240,8 @@ class Reader:
         """A null, like no key, stands for the default."""
         name, node = attribute.name, self.nodes.get(attribute.name)
         if node and (not node.is_null or (node.text == "" and attribute.default is not None)):
-            return (
-                self.read(name, outer) if attribute.kind in ("axes", "letters") else self.read(name)
-            )
+            names_axes = attribute.kind in ("axes", "letters")
+            return self.read(name, outer) if names_axes else self.read(name)
         place = node or self.family.node
         if attribute.kind == "axes":
             if len(outer.axes) > _MOST_AXES_WITH_A_DEFAULT:

@@ -237,6 +237,13 @@ def test_a_spec_settles_what_it_names(load):
     assert len({case.shape for case in cases}) > 50
 
 
+@pytest.mark.parametrize("layout", ["NC", "NCW", "NHWC", "NC4HW4", "NDHWC"])
+def test_a_spec_settles_the_layout_of_images(load, layout):
+    found = load(f"op: batch_norm\ncases: standard\ndtype: float16\nlayout: {layout}")
+    assert {plan.case.layout.name for plan in found} == {layout}
+    assert len({plan.case.id for plan in found}) == len(found) > 50
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [("matrix: {C: [1, 2]}", "Remove the matrix"), ("in_place: true", "chooses this for each")],

@@ -235,10 +235,11 @@ class _Rule(Drawing):
         """A forward kernel with no optional input and no attribute takes few of the other cases."""
         if not self.can_be_bare or self.op.forward:
             return
+        has_blocks = self.op.quantizable and not self.given.frame
         for size in () if self.by_rows else shapes.BARE_IMAGES:
             draft = self.draw("bare", size, style=Style.BARE)
             draft.keys["data"] = "mixed"
-            blocked = shapes.BARE_BLOCKS if self.op.quantizable and size.focus == "channels" else []
+            blocked = shapes.BARE_BLOCKS if has_blocks and size.focus == "channels" else []
             yield [*self.in_common_layouts(draft), *(replace(draft, frame=f) for f in blocked)]
         has_x_and_y = len(self.op.like_x) == 2 and not self.op.outputs[0].scaled_by
         if self.by_rows and has_x_and_y and self.types.dtypes == ["float32"]:
