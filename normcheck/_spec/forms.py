@@ -157,7 +157,8 @@ def number(least: float | None = None, may_be_infinite: bool = False) -> Form[fl
     schema = any_number.schema | ({} if least is None else {"minimum": least})
     if least is not None and least >= 0:
         schema["pattern"] = rf"^\+?{_UNSIGNED_IN_A_SCHEMA}$"
-    return Form(any_number.then(checked).read, schema)
+    name = "number" if least is None else f"number_from_{least:g}"
+    return Form(any_number.then(checked).read, schema).shared(name)
 
 
 def integer(least: float | None = None, most: int = _INT_MAX) -> Form[int]:
