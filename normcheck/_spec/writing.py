@@ -101,6 +101,3 @@ def _keys(case: Case) -> Iterator[tuple[str, object]]:
 
 def _entry(key: str, value: object) -> str:
     return on_one_line({key: value}).removeprefix("{").removesuffix("}")
-
-
-as_readable_yaml = as_yaml  # MOVED
