@@ -119,12 +119,13 @@ def _narrow(selection: Selection, settings: Settings) -> None:
     chosen = selection.entries = filter_entries(selection.available, settings)
     if not chosen:
         given = " ".join(as_words(settings, names_of(FILTERS)))
+        whose = " for the kernel's ops" if selection.lacking_ops else ""
         raise NormcheckError(
-            f"no case is selected by {given}: none of the {len(ids):,} in {selection.source} fits. "
-            f"Loosen the filters, or take other cases, such as --suite standard; ids look like "
-            f"{ids[0]}."
+            f"no case is selected by {given}: none of the {len(ids):,}{whose} in "
+            f"{selection.source} fits. Loosen the filters, or take other cases, such as "
+            f"--suite standard; ids look like {ids[0]}."
         )
-    selection.notes += _notes_on_filters(chosen, selection.available, settings)
+    selection.notes += _notes_on_filters(selection, settings)
     if settings.shard is not None:
         dealt = _ids_of_shard(chosen, settings.shard)
         selection.entries = [entry for entry in chosen if entry.id in dealt]
@@ -154,16 +155,16 @@ def filter_entries(entries: Sequence[CaseEntry], settings: Settings) -> list[Cas
     ]
 
 
-def _notes_on_filters(
-    chosen: Sequence[CaseEntry], available: Sequence[CaseEntry], settings: Settings
-) -> Iterator[str]:
+def _notes_on_filters(selection: Selection, settings: Settings) -> Iterator[str]:
     """Notes on values that do nothing, and on own cases that the TOML file's filters leave out."""
+    chosen, available = selection.entries, selection.available
     for name in ("dtype", "layout", "k", "case"):  # an idle --op is worse: it is a problem
         values = getattr(settings, name)
         for value in values if len(values) > 1 else ():
             if not filter_entries(chosen, from_flags({name: value})):
                 yield f"{flag_of(name)} {value} selects no case."
-    for value in () if settings.op else settings.skip:  # with --op, other ops' ids are not known
+    # The ids of the ops that were left out beforehand are not known.
+    for value in () if settings.op or selection.lacking_ops else settings.skip:
         if not filter_entries(available, Settings(k=(value,))):
             yield f"--skip {value} leaves out no case."
     if names := [name for name in names_of(FILTERS) if name in settings.from_file]:

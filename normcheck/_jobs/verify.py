@@ -38,19 +38,25 @@ def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
     # A mistyped value is refused before the cases are planned. Op names in it need those cases.
     parse_model(settings.allow, settings.tight, settings.assume, str)
     greeted: dict[str, Adapter] = {}
+    is_filtered = settings.k or settings.skip
 
     def find_lacking(own: Sequence[CaseEntry], ops: Sequence[str]) -> set[str]:
         lacking = set(ops)
         for target in make_targets(settings, own, also=ops):
-            if target.has_answered or target.impl == OWN_KERNELS:
+            # A kernel that does not list its ops would be tried on those that a filter keeps away.
+            is_safe = target.impl.partition(":")[0].endswith(".py") or not is_filtered
+            if target.has_answered or target.impl == OWN_KERNELS or not is_safe:
                 return set()
-            greeted[target.impl] = start_kernel(target, settings, stack, "_spec.loader")
+            try:
+                greeted[target.impl] = start_kernel(target, settings, stack, "_spec.loader")
+            except NormcheckError:
+                if not is_filtered:
+                    raise
+                return set()  # a function is no kernel if the filters leave its op no case
             lacking.intersection_update(implementations.lacking_ops(greeted[target.impl], ops))
         return lacking
 
-    # A function that is named for an op is a kernel only if the filters leave it a case.
-    is_filtered = settings.op or settings.k or settings.case or settings.skip
-    greets = greet and settings.impl and not (is_filtered or settings.require_all)
+    greets = greet and settings.impl and not (settings.op or settings.case or settings.require_all)
     with ExitStack() as stack:
         selection = stack.enter_context(select(settings, find_lacking if greets else None))
         model = _error_model(settings, selection)

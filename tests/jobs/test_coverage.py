@@ -165,3 +165,17 @@ def test_only_a_kernel_that_declares_them_meets_the_suites_8_bit_parameters(fold
     folder.write("float_gamma.py", source.replace("quantization):", "quantization, param_dtype):"))
     cases = folder.verify(*flags, status=1)["cases"]
     assert {case["id"] for case in cases if case["status"] == "fail"} == coded
+
+
+@pytest.mark.parametrize("flags", [("-k", "/ones"), ("--skip", "lrn/")], ids=str)
+def test_filters_on_ids_plan_no_op_that_a_python_kernel_lacks(verify, flags):
+    report = verify("sound", *flags, "--max-elements=999", status=0)
+    assert {case["op"] for case in report["cases"]} == {"rms_norm"}
+    assert not any("leaves out no case" in note for note in report["notes"])
+
+
+def test_a_filter_may_keep_a_helper_from_counting_as_a_kernel(folder):
+    folder.write("k.py", KERNELS + "rms_norm = sound['rms_norm']\ndef softmax(banana, peel): pass")
+    flags = ("--impl=k.py", "--max-elements=999")
+    assert "`banana`" in folder.verify(*flags, status=2)["problems"][0]
+    assert folder.verify(*flags, "-k", "rms_*/ones", status=0)["summary"]["pass"]
