@@ -5,14 +5,13 @@ from typing import Any
 
 from normcheck._arrays.in_memory import as_array, dtype_name, share_memory
 from normcheck._bounds.error_model import ErrorModel, parse_model
-from normcheck._core.boxes import Shape
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import Inconclusive, NormcheckError, suggest
-from normcheck._core.layouts import Layout, default_layout, parse_layout
+from normcheck._core.layouts import parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.checker import Checker
-from normcheck._ops import get_op, op_name
+from normcheck._ops import get_op, op_for, op_name
 from normcheck._ops.base.op import Op
 from normcheck._reports.case_text import Dimensions, explain_failure, with_keywords
 from normcheck._spec.given_arrays import case_of, is_needed
@@ -52,52 +51,44 @@ def assert_correct(
     """
     __tracebackhide__ = True
     model = parse_model(allow, tight, assume, op_name)
-    if callable(op):
-        # These keywords describe a built-in op's case. Here they can only be the reference's own.
-        own = {"layout": layout, "shape": shape, "output_dtype": output_dtype, "dtypes": dtypes}
-        own |= {"output_layout": output_layout, "quantization": quantization}
-        arguments |= {name: value for name, value in own.items() if value is not None}
-        _assert_by_reference(op, actual, arguments, model)
+    keys: dict[str, Any] = {"layout": layout, "shape": shape, "output_layout": output_layout}
+    keys |= {"output_dtype": output_dtype, "dtypes": dtypes, "quantization": quantization}
+    if not callable(op):
+        _assert_by_name(get_op(op), actual, arguments, keys, model)
         return
-    definition = get_op(op)
-    input_names = [tensor.name for tensor in definition.inputs]
-    known = [*input_names, *(attribute.name for attribute in definition.attributes)]
-    named = _by_proper_name(arguments, known, f"{definition.name} has no input or attribute")
-    inputs = {name: named[name] for name in input_names if named.get(name) is not None}
-    arrays = {name: as_array(value, name) for name, value in inputs.items()}
-    returned = _by_output(definition, actual, arrays)
-    given = {name: value for name, value in returned.items() if value is not None}
-    outputs = {name: as_array(value, name) for name, value in given.items()}
-    _check_tensors(definition, inputs, given)
-
-    memory = parse_layout(layout) if layout else None
-    if layout and memory and not memory.blocks:
-        memory = parse_layout(layout, arrays["x"].ndim)  # channels_last depends on the rank
-    data = case_of(
-        definition,
-        arrays,
-        attrs={name: value for name, value in named.items() if name not in input_names},
-        layout=layout if memory and memory.blocks else memory and memory.name,
-        shape=_written_shape(arrays["x"], memory, shape),
-        output_layout=output_layout,
-        output_dtype=None if output_dtype is None else dtype_name(output_dtype),
-        quantization=quantization,
-        dtypes=_own_dtypes(definition, arrays, outputs, dtypes or {}) or None,
-    )
-    _assert_passes(definition, data, outputs, returned, model)
-
-
-def _assert_by_reference(
-    reference: Callable[..., Any], actual: Any, arguments: dict[str, Any], model: ErrorModel
-) -> None:
     from normcheck._api.references import claims
 
+    # Those keywords describe a built-in op's case. Here they can only be the reference's own.
+    for claim in claims(op, actual, arguments | _without_none(keys)):
+        data = case_of(claim.op, _as_arrays(claim.inputs), **claim.keys)
+        _assert_passes(data, _as_arrays(claim.outputs), claim.outputs, model, claim.dimensions)
+
+
+def _assert_by_name(
+    op: Op, actual: Any, arguments: Mapping[str, Any], keys: dict[str, Any], model: ErrorModel
+) -> None:
     __tracebackhide__ = True
-    for op, keys, inputs, returned, dimensions in claims(reference, actual, arguments):
-        given = {name: value for name, value in returned.items() if value is not None}
-        arrays = {name: as_array(value, name) for name, value in inputs.items()}
-        outputs = {name: as_array(value, name) for name, value in given.items()}
-        _assert_passes(op, case_of(op, arrays, **keys), outputs, returned, model, dimensions)
+    input_names = [tensor.name for tensor in op.inputs]
+    known = [*input_names, *(attribute.name for attribute in op.attributes)]
+    attrs = _by_proper_name(arguments, known, f"{op.name} has no input or attribute")
+    inputs = _without_none({name: attrs.pop(name, None) for name in input_names})
+    arrays = _as_arrays(inputs)
+    returned = _by_output(op, actual, arrays)
+    outputs = _as_arrays(returned)
+    _check_tensors(op, inputs, _without_none(returned))
+    keys |= _layout_and_shape(arrays["x"], keys["layout"], keys["shape"])
+    keys["dtypes"] = _own_dtypes(op, arrays, outputs, keys["dtypes"] or {}) or None
+    if keys["output_dtype"] is not None:
+        keys["output_dtype"] = dtype_name(keys["output_dtype"])
+    _assert_passes(case_of(op, arrays, attrs=attrs, **keys), outputs, returned, model)
+
+
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _as_arrays(values: Mapping[str, Any]) -> dict[str, Array]:
+    return {name: as_array(value, name) for name, value in _without_none(values).items()}
 
 
 def _own_dtypes(
@@ -116,7 +107,6 @@ def _own_dtypes(
 
 
 def _assert_passes(
-    definition: Op,
     data: CaseData,
     outputs: Mapping[str, Array],
     returned: Collection[str],
@@ -124,12 +114,12 @@ def _assert_passes(
     dimensions: Dimensions | None = None,
 ) -> None:
     __tracebackhide__ = True
-    result = Checker(model).check_given(data, outputs, returned)
+    result, op = Checker(model).check_given(data, outputs, returned), op_for(data.case)
     if result.status == "pass":
         return
-    message = f"{definition.name}: {with_keywords(explain_failure(result, True, dimensions))}"
-    slots = definition.output_slots(data.case)
-    for tensor in definition.outputs:
+    message = f"{op.name}: {with_keywords(explain_failure(result, True, dimensions))}"
+    slots = op.output_slots(data.case)
+    for tensor in op.outputs:
         is_main = tensor.role == "output" and tensor.name in outputs and not dimensions
         if is_main and (dtype := outputs[tensor.name].dtype.name) != slots[tensor.name].dtype.name:
             message += f'\n  If that dtype is meant, add output_dtype="{dtype}".'
@@ -164,7 +154,7 @@ def _by_output(op: Op, actual: Any, arrays: Mapping[str, Array]) -> dict[str, An
             f"{len(actual)} outputs are given, and {op.name} has only {', '.join(names)}. "
             "Leave out the others."
         )
-    return {name: value for name, value in zip(names, actual, strict=False) if value is not None}
+    return _without_none(dict(zip(names, actual, strict=False)))
 
 
 def _check_tensors(op: Op, inputs: Mapping[str, Any], outputs: Mapping[str, Any]) -> None:
@@ -188,10 +178,16 @@ def _check_tensors(op: Op, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
                 )
 
 
-def _written_shape(x: Array, layout: Layout | None, shape: Sequence[int] | None) -> Shape:
-    if layout and layout.blocks and not shape:
-        raise NormcheckError(f"layout {layout} hides x's sizes. Add shape=(N, C, ...).")
-    if not shape:
-        return x.shape
-    layout = layout or default_layout(len(shape))
-    return layout.restricted_to(layout.axes).physical_shape(tuple(shape))
+def _layout_and_shape(x: Array, name: str | None, shape: Sequence[int] | None) -> dict[str, Any]:
+    """The two keys as a spec has them: its shape lists the sizes in the order of the layout."""
+    if name and parse_layout(name).blocks:
+        layout = parse_layout(name)
+        if not shape:
+            raise NormcheckError(f"layout {layout} hides x's sizes. Add shape=(N, C, ...).")
+    elif name:
+        layout = parse_layout(name, x.ndim)  # channels_last depends on the rank
+        name = layout.name
+    else:
+        return {"layout": None, "shape": tuple(shape or x.shape)}
+    sizes = layout.restricted_to(layout.axes).physical_shape(tuple(shape)) if shape else x.shape
+    return {"layout": name, "shape": sizes}

@@ -258,6 +258,7 @@ def _run_of_one_case(settings: Settings, first: str | None) -> "Iterator[Run]":
     A rerun command should work with `show` in place of `verify`, so -k or --case may name the case
     instead. A team's defaults for `verify` must neither hide the case nor have files written.
     """
+    from normcheck._jobs.implementations import make_targets
     from normcheck._jobs.verify import prepare
 
     settings = settings.without(*settings.from_file.intersection(names_of(FILTERS)), REPORTS)
@@ -268,7 +269,7 @@ def _run_of_one_case(settings: Settings, first: str | None) -> "Iterator[Run]":
         raise NormcheckError("name a case: by its id or a part of it, or with -k or --case.")
     with prepare(settings) as run:
         run.selection.entries = [_choose(first or "", run.selection)]
-        yield run
+        yield replace(run, targets=list(make_targets(settings, run.selection.entries)))
 
 
 def _choose(name: str, selection: "Selection") -> "CaseEntry":

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from normcheck._core.boxes import Sliceable
 from normcheck._core.case import Case, CaseData
 from normcheck._judge.reference import offered_inputs
-from normcheck._store.tensors import LARGE_TENSOR
+from normcheck._store import LARGE_TENSOR
 
 if TYPE_CHECKING:
     from normcheck._spec.plan import CasePlan, DrawnData

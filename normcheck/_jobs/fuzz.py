@@ -28,12 +28,12 @@ from normcheck._spec.loader import load_shipped, load_spec
 from normcheck._spec.suites import shipped_specs, spec_files
 from normcheck._spec.writing import as_yaml
 
-_SHRINKS_OF_A_KIND = 3
-_LARGEST = 1 << 18  # elements
+_SHRINKS_OF_A_KIND = 3  # further failures that look alike are mostly the same fault
+_LARGEST = 1 << 18  # elements; a larger case takes as long as hundreds of small ones
 _DRAWS = 1 << 32  # that each --seed has to itself
 _FORMS_OF_A_DRAW = 8  # drawing takes some milliseconds for each
 _STRETCH = 16  # cases of one form, before the next has its turn
-_LEAST_PASSES = 10  # for each op
+_LEAST_PASSES = 10  # for each op; with fewer, to find no fault says nothing
 _HISTORY = 64  # calls that may have left something behind for a later one
 
 Earlier: TypeAlias = Sequence[tuple[Probe, CaseResult]]  # the last calls, in their order

@@ -34,10 +34,10 @@ from normcheck._ops import op_for
 from normcheck._spec.loader import load_shipped, load_spec
 from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, shipped_specs, spec_files, spec_hash
+from normcheck._store import LARGE_TENSOR
 from normcheck._store.reader import CaseFile
 from normcheck._store.replacing import GOLDEN_FILE
 from normcheck._store.table import make_row
-from normcheck._store.tensors import LARGE_TENSOR
 from normcheck._store.writer import CaseWriter, FileWriter, create
 from normcheck._version import __version__
 

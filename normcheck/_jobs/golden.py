@@ -30,10 +30,15 @@ def entries_of(golden: CaseFile) -> Iterator[CaseEntry]:
     # A suite's file has no path of a spec, whichever release wrote it.
     is_of_a_suite = header["path"] is None or is_shipped(header["sha256"])
     for row in golden.rows:
-        names, load = (row.id, row.op, row.dtype, row.layout), partial(_load, golden, row)
-        shipped = is_of_a_suite or bool(header.get("drawn") and row.case.suite)
-        hashes = (header["sha256"], row.inputs_sha256)
-        yield CaseEntry(*names, row.elements, row, load, shipped, *hashes, tensors_key=row.id)
+        yield CaseEntry(
+            *(row.id, row.op, row.dtype, row.layout, row.elements),
+            source=row,
+            load=partial(_load, golden, row),
+            shipped=is_of_a_suite or bool(header.get("drawn") and row.case.suite),
+            spec_sha256=header["sha256"],
+            inputs_sha256=row.inputs_sha256,
+            tensors_key=row.id,
+        )
 
 
 def _load(golden: CaseFile, row: Row) -> CaseData:

@@ -260,13 +260,15 @@ class KernelVerification(Verification):
 
     def problems_of_whole(self) -> Iterator[str]:
         yield from super().problems_of_whole()
-        yield from self.unread_options(self.selection.entries)[0]
+        problems, _ = self.unread_options(self.selection.entries)
+        yield from problems
 
     def problems_of_part(self, entries: list[CaseEntry]) -> list[str]:
         """As `problems_of_whole`, for some of the cases. --op and --min-passed speak of all."""
         settings, part = self.settings.without("min_passed"), Selection("", entries=entries)
         of_part = Verification(settings, part, self.checker, self.results, self.functions)
-        return [*of_part.problems_of_whole(), *self.unread_options(entries)[0]]
+        problems, _ = self.unread_options(entries)
+        return [*of_part.problems_of_whole(), *problems]
 
     def notes_on_settings(self) -> Iterator[str]:
         """Notes on the settings, files and answers that the user gave and this run did not use."""
@@ -315,7 +317,8 @@ class KernelVerification(Verification):
         for result in (self.results[entry] for entry in entries):
             if result.options_asked is not None:
                 asked = result.options_asked.union(asked or ())
-            if result.status == "pass" if asked is None else asked.issuperset(keys):
+            # A kernel that has passed a case without telling never will.
+            if (asked and asked.issuperset(keys)) or (asked is None and result.status == "pass"):
                 break
         return asked
 

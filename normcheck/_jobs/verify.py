@@ -25,7 +25,7 @@ from normcheck._ops import find_op, op_name
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.target import Target
-from normcheck._store.tensors import LARGE_TENSOR
+from normcheck._store import LARGE_TENSOR
 
 
 @contextmanager
