@@ -1,6 +1,5 @@
 """Reading anybody's arrays: for `diff`, for a spec's `file:`, and under golden and result files.
 
 A file of any format is walked as the `nodes` that it holds. `array_files` reads NumPy's formats and
-safetensors, which `sources` turns into nodes. The `hdf5_` modules read HDF5. `damage` says why a
-file cannot be read.
+safetensors, and the `hdf5_` modules read HDF5. `damage` says why a file cannot be read.
 """

@@ -1,4 +1,4 @@
-"""The arrays in .npy, .npz, safetensors and raw files, read box by box."""
+"""The arrays in .npy, .npz, safetensors and raw files, read box by box or walked as nodes."""
 
 import io
 import json
@@ -15,13 +15,23 @@ from typing import IO, Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
 
-from normcheck._arrays.damage import first_bytes
-from normcheck._core.boxes import Box, Shape
+from normcheck._arrays.damage import first_bytes, run_guarded
+from normcheck._arrays.nodes import (
+    Contents,
+    Fields,
+    FileNode,
+    FileTensor,
+    Walk,
+    element_of,
+    field_name,
+)
+from normcheck._core.boxes import Box, Lazy, Shape
 from normcheck._core.dtypes import BFLOAT16, DTYPES, Array, DType
 from normcheck._core.errors import NormcheckError
 
 RAW_SUFFIXES = (".bin", ".raw")
 ARCHIVE_SUFFIXES = (".npz", ".safetensors")
+HDF5_SUFFIXES = (".h5", ".hdf5", ".nc")
 _INDEX_SUFFIX = ".safetensors.index*.json"  # a variant has its name before the .json
 _HELD_BYTES = 1 << 20  # an array up to this size is read whole, and a larger one is mapped
 _NPY_MAGIC = np.lib.format.MAGIC_PREFIX
@@ -95,6 +105,21 @@ def open_array_file(path: Path) -> ArrayFile:
         if path.suffix.lower() == ".safetensors":
             return _safetensors(path)
         return _npz(path) if start.startswith(b"PK") else _npy(path)
+
+
+def arrays_in(path: Path) -> Mapping[str, Callable[[], FileArray]]:
+    """Give a reader for each array in a file of any format, by its name."""
+    if is_array_file(path):
+        return open_array_file(path).arrays
+    import h5py
+
+    from normcheck._arrays.hdf5_datasets import dataset_names, read_numbers
+
+    # A folder or a damaged file counts as HDF5 too, so that its reader says what is wrong.
+    if not (path.suffix.lower() in HDF5_SUFFIXES or path.is_dir() or h5py.is_hdf5(path)):
+        return open_array_file(path).arrays
+    names = run_guarded(dataset_names, path)
+    return {name[1:]: partial(run_guarded, read_numbers, path, name) for name in names}
 
 
 def is_raw_file(path: Path) -> bool:
@@ -333,3 +358,66 @@ def _checkpoint(path: Path) -> ArrayFile:
         if lost := _weight_map(index).keys() - arrays.keys():
             raise NormcheckError(f"{index} lists '{min(lost)}', but none of its shards has it.")
     return ArrayFile(arrays, metadata)
+
+
+def walk_of_arrays(path: Path) -> Walk:
+    """Open a .npy, .npz or safetensors file as datasets. A / in a name makes a group."""
+    file = open_array_file(path)
+    metadata = {key: partial(_fields, np.array(text)) for key, text in file.metadata.items()}
+    nodes = {"": FileNode(path, "", "group", lambda: Contents({}, dict(metadata)))}
+    for key, load in {**file.arrays, **file.others}.items():
+        name = "/" + key.removeprefix("/")
+        if name in nodes:
+            raise NormcheckError(f"{path} has both '{name}' and '{name[1:]}'. Rename one.")
+        nodes[name] = FileNode(path, name, "dataset", partial(_contents, load))
+
+    def walk(root: str, excludes: Callable[[str], bool]) -> dict[str, FileNode]:
+        prefix = f"{root}/"
+        found = {name: node for name, node in nodes.items() if name.startswith(prefix)}
+        if found or root in nodes:
+            found[root] = nodes.get(root, FileNode(path, root, "group"))
+        return {name: node for name, node in found.items() if not excludes(name)}
+
+    return walk
+
+
+def _contents(load: Callable[[], FileArray]) -> Contents:
+    return Contents(_fields(load()), {})
+
+
+def _fields(array: FileArray) -> Fields:
+    if isinstance(array, np.ndarray) and not array.dtype.names:
+        element = element_of(array.dtype)
+        return {"": FileTensor(element.decode(array), element, element_bytes=array.itemsize)}
+    return {field_name(leaf[0]): _field(array, *leaf) for leaf in _leaves(array.dtype)}
+
+
+def _leaves(dtype: np.dtype[Any]) -> Iterator[tuple[tuple[str, ...], Shape, np.dtype[Any]]]:
+    """Give each innermost field: its names, the axes that it adds, and its dtype."""
+    if not dtype.base.names:
+        yield (), dtype.shape, dtype.base
+    for name in dtype.base.names or ():
+        for names, inner_shape, leaf in _leaves(dtype.base[name]):
+            yield (name, *names), (*dtype.shape, *inner_shape), leaf
+
+
+def _field(
+    array: FileArray, names: tuple[str, ...], inner_shape: Shape, dtype: np.dtype[Any]
+) -> FileTensor:
+    element, rank = element_of(dtype), len(array.shape)
+
+    def read(box: Box) -> Array:
+        values = np.asarray(array[box[:rank]], array.dtype)
+        for name in names:
+            values = values[name]
+        if inner_shape:
+            values = values[(slice(None),) * rank + box[rank:]]
+        return np.asarray(element.decode(values))
+
+    return FileTensor(
+        Lazy((*array.shape, *inner_shape), read),
+        element,
+        grain=(1,) * rank + inner_shape,
+        element_bytes=array.dtype.itemsize // max(1, math.prod(inner_shape)),
+        column_major=isinstance(array, MappedArray) and array.order == "F",
+    )

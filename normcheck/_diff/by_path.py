@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 from normcheck._arrays.nodes import Contents, Fields, FileNode, FileTensor
 from normcheck._core.boxes import Box, Lazy, Shape, whole
 from normcheck._core.dtypes import Array
@@ -137,7 +139,7 @@ def _attribute(entry: TensorDiff, a: Fields, b: Fields) -> TensorDiff:
     """Compare an attribute's values. They have units of their own, so no tolerance applies."""
     if a.keys() != b.keys():
         return replace(entry, verdict="type", reason="A and B have other fields")
-    for field in a:
+    for field in (field for field in a if not _are_plainly_equal(a[field], b[field])):
         found, comparer = TensorDiff(entry.name), Comparer(_BY_VALUE)
         comparer.add(Pair(found, a[field], b[field]))
         comparer.flush()
@@ -148,6 +150,14 @@ def _attribute(entry: TensorDiff, a: Fields, b: Fields) -> TensorDiff:
         if found.is_difference:
             return replace(entry, verdict=found.verdict, reason=found.reason, a=found.a, b=found.b)
     return entry
+
+
+def _are_plainly_equal(a: FileTensor, b: FileTensor) -> bool:
+    """Settle most attributes quickly. False leaves the question open."""
+    x, y = a.values, b.values
+    if not (isinstance(x, np.ndarray) and isinstance(y, np.ndarray)) or a.element.kind == "lists":
+        return False
+    return (side_of(a), a.element.labels, x.tolist()) == (side_of(b), b.element.labels, y.tolist())
 
 
 def _unwritten(*sides: tuple[FileNode, Contents]) -> Iterator[Unwritten]:
@@ -163,7 +173,8 @@ def _unwritten(*sides: tuple[FileNode, Contents]) -> Iterator[Unwritten]:
 def _without_values(name: str, a: FileNode | None, b: FileNode | None) -> TensorDiff:
     """Make the entry of any two objects that are not both datasets or both groups."""
     if a and b and "external link" in (a.kind, b.kind):
-        return _skipped(name, *("an external link" * (n.kind == "external link") for n in (a, b)))
+        what = ("an external link" if node.kind == "external link" else "" for node in (a, b))
+        return _skipped(name, *what)
     if a is None or a.kind == "group":
         return TensorDiff(name).only_in("B")
     if b is None or b.kind == "group":

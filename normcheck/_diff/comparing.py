@@ -143,8 +143,8 @@ class Comparer:
         def add_boxes(some: list[Box], advance: Advance = lambda _: None) -> Figures | None:
             for box in some:
                 self._add_box(pair, box)
-                self.flush()  # so that the next box is screened against the records of this one
                 advance(1 / len(some))
+            self.flush()
             return pair.entry.figures
 
         is_chunked = max(math.prod(pair.a.grain), math.prod(pair.b.grain)) > 1
@@ -183,9 +183,13 @@ class Comparer:
             if found := screen(block.a, block.b, block.allowed, criterion, so_far):
                 suspects, over = found
                 entry.add(Figures(block.a.size - suspects.size, over))
+                if not suspects.size:
+                    continue
                 block = block.part(suspects)
             for part in block.split(MEASURED_ELEMENTS):
                 self._let_wait(pair, part)
+        # Its parts would keep the whole box in memory, and the next box needs their records.
+        self.flush()
 
     def _let_wait(self, pair: Pair, piece: _Piece) -> None:
         names = pair.a.element.name, pair.b.element.name
@@ -314,7 +318,7 @@ def draw(pair: Pair, axes: str, options: DiffOptions) -> Picture | None:
     criterion = pair.criterion(options)
     block = next((t.layout.block for t in (pair.b, pair.a) if t.layout and t.layout.block), 0)
     sizes = zip(axes or [f"axis{number}" for number in range(len(shape))], shape, strict=True)
-    maps = candidates([Scale(name, size, edge=block * (name == "C")) for name, size in sizes])
+    maps = candidates([Scale(name, size, edge=block if name == "C" else 0) for name, size in sizes])
     histogram = HistogramBuilder("steps" if criterion.unit.is_integer else "ulps")
     for box in boxes_of(pair.a, pair.b)[0]:
         a, b, stored = pair.a.values[box], pair.b.values[box], pair.allowed_in(box)

@@ -7,10 +7,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
-from normcheck._arrays.array_files import is_array_file
+from normcheck._arrays.array_files import is_array_file, walk_of_arrays
 from normcheck._arrays.damage import guarded
 from normcheck._arrays.nodes import FileNode
-from normcheck._arrays.sources import walk_of_arrays
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import count_unwritten, read_limit
 from normcheck._core.machine import keep_freed_memory, using_threads
@@ -41,6 +40,7 @@ class OpenFile:
     def __init__(self, operand: FilePart, stack: ExitStack, follows: bool) -> None:
         self.given, self.path, self.root = operand, operand.path, operand.inside
         self.own: CaseFile | None = None  # if it is a golden or result file
+        self.apart: tuple[str, ...] = ()  # what its run had and the other file's run did not
         self.survives_fork = True
         if is_array_file(self.path):
             self._walk = walk_of_arrays(self.path)
@@ -102,9 +102,14 @@ class OpenFile:
                 f"{self._offer(other.root)}"
             )
 
-    def described(self, apart: tuple[str, ...]) -> ComparedFile:
+    @property
+    def has_cases(self) -> bool:
+        """Whether a whole golden or result file is meant."""
+        return self.own is not None and not self.root
+
+    def described(self) -> ComparedFile:
         origin = self.own.header.get("implementation", "") if self.own else ""
-        return ComparedFile(str(self.given), self.kind, origin, apart)
+        return ComparedFile(str(self.given), self.kind, origin, self.apart)
 
     def _datasets(self) -> list[str]:
         found = self._walk("", lambda name: name == f"/{INDEX}")
@@ -130,7 +135,8 @@ def compare_files(
     keep_freed_memory()
     with ExitStack() as stack:
         first, second = (OpenFile(operand, stack, options.follow_links) for operand in (a, b))
-        tasks, by_case, apart = _plan(first, second, paths, options)
+        tasks = _plan(first, second, paths, options)
+        by_case = first.has_cases and second.has_cases
         if options.fail_worse and not (by_case and first.kind == second.kind == "results"):
             raise NormcheckError(
                 "--fail-worse needs two whole files of `verify --results`, which hold each "
@@ -150,8 +156,8 @@ def compare_files(
     if options.by_bound and (by_case or any(entry.has_bound for entry in entries)):
         rule = "stored"
     return DiffReport(
-        a=first.described(apart[0]),
-        b=second.described(apart[1]),
+        a=first.described(),
+        b=second.described(),
         rule=rule,
         tolerance=options.tolerance,
         entries=tuple(entries),
@@ -169,30 +175,26 @@ def compare_files(
     )
 
 
-def _plan(
-    a: OpenFile, b: OpenFile, paths: PathFilter, options: DiffOptions
-) -> tuple[list[DiffTask], bool, tuple[tuple[str, ...], tuple[str, ...]]]:
-    """Pair two whole files of our own by case, and anything else by path.
-
-    Returns the tasks, whether they are cases, and what only each of two runs had.
-    """
+def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: DiffOptions) -> list[DiffTask]:
+    """Pair two whole files of our own by case, and anything else by path."""
     prefix = _align(a, b)
     if not (own := b.own or a.own):
         first, second = a.nodes(prefix, paths, {}), b.nodes(prefix, paths, {})
-        return list(PathPairing(first, second, paths, options).tasks().values()), False, ((), ())
+        return list(PathPairing(first, second, paths, options).tasks().values())
     from normcheck._diff.by_case import CasePairing, OutputsByPath
     from normcheck._diff.changes import tell_apart
 
-    if a.own and b.own and not (a.root or b.root):
-        apart = tell_apart(a.own, b.own) if a.kind == b.kind == "results" else ((), ())
-        return CasePairing(a.own, b.own, paths, options).tasks(), True, apart
+    if a.own and b.own and a.has_cases and b.has_cases:
+        if a.kind == b.kind == "results":
+            a.apart, b.apart = tell_apart(a.own, b.own)
+        return CasePairing(a.own, b.own, paths, options).tasks()
     own_side, other_side = (b, a) if b.own else (a, b)
     outputs = OutputsByPath(own, own_side is b, options)
     theirs = other_side.nodes(prefix, paths, {})
     ours = own_side.nodes(prefix, paths, outputs.aliases(theirs, own_side.shown(prefix)))
     first, second = (theirs, ours) if b.own else (ours, theirs)
     tasks = PathPairing(first, second, paths, options).tasks()
-    return [outputs.under_its_bound(tasks[name], ours.get(name)) for name in tasks], False, ((), ())
+    return [outputs.under_its_bound(tasks[name], ours.get(name)) for name in tasks]
 
 
 def _align(a: OpenFile, b: OpenFile) -> str:
@@ -266,14 +268,14 @@ def _draw_the_worst(
     found: Sequence[tuple[TensorDiff, DiffTask]], options: DiffOptions
 ) -> dict[str, Picture]:
     """Draw the first entries that have a worst element. Their tasks give their pairs again."""
+    pictures = {}
     unequal = [(e, task) for e, task in found if e.numeric and e.figures and e.figures.worst]
-    return {
-        entry.name: picture
-        for entry, task in unequal[:_PICTURES]
-        for step in task.steps()
-        if isinstance(step, Pair) and step.entry.name == entry.name
-        if (picture := draw(step, entry.axes, options))
-    }
+    for entry, task in unequal[:_PICTURES]:
+        pairs = (step for step in task.steps() if isinstance(step, Pair))
+        pair = next(pair for pair in pairs if pair.entry.name == entry.name)
+        if picture := draw(pair, entry.axes, options):
+            pictures[entry.name] = picture
+    return pictures
 
 
 def _unwritten_problems(unwritten: list[Unwritten], options: DiffOptions) -> Iterator[str]:

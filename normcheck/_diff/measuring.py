@@ -106,28 +106,34 @@ def figures_of(
 
     A call of NumPy costs more than the arithmetic on a small tensor, so all parts go at once.
     """
-    starts = np.cumsum(sizes) - sizes
+    bounds = np.cumsum([0, *sizes])
+    starts = bounds[:-1]
 
-    def count(marks: Array) -> list[int]:
-        return np.add.reduceat(marks, starts, dtype=int).tolist() if marks.any() else zeros
+    def count(marks: Array) -> Any:
+        if not marks.any():
+            return zeros
+        return np.diff(np.flatnonzero(marks).searchsorted(bounds)).tolist()
 
-    def largest(values: Array) -> list[float]:
-        return list(np.maximum.reduceat(values, starts).tolist())
+    def largest(values: Array) -> Any:
+        return np.maximum.reduceat(values, starts).tolist()
 
-    zeros, has_infinite_errors = [0] * len(sizes), math.isinf(found.largest_error)
-    matched = np.where(found.unmatched, 0.0, found.error) if has_infinite_errors else found.error
-    at = _worst_positions(found, starts, sizes)
-    columns = zip(
+    at, zeros = _worst_positions(found, starts, sizes), [0] * len(sizes)
+    errors = matched = largest(found.error)
+    unmatched = zeros
+    if math.inf in errors:
+        unmatched = count(found.unmatched)
+        matched = largest(np.where(found.unmatched, 0.0, found.error))
+    columns = zip(  # of `Figures`, in its order
         sizes,
         count(found.ratio > 1),
-        count(found.unmatched) if has_infinite_errors else zeros,
+        unmatched,
         count(np.isnan(found.allowed)),
-        largest(found.error),
+        errors,
         largest(np.fmax(found.error_over(found.size), 0.0)),  # 0 / 0 is no error
         largest(found.ulps),
         found.ratio[at].tolist(),
-        largest(matched),
-        zip(*map(count, _non_finite(a)), *map(count, _non_finite(b)), strict=True),
+        matched,
+        zip(*map(count, (*_non_finite(a), *_non_finite(b))), strict=True),
         strict=True,
     )
     figures = [Figures(*row) for row in columns]
@@ -151,7 +157,7 @@ def _worst_positions(found: Comparison, starts: Array, sizes: Sequence[int]) -> 
 
 
 def _non_finite(values: Array) -> tuple[Array, Array]:
-    """Mark the NaNs, and the infinities."""
+    """Mark the NaNs, and the infinities. The marks may be empty where there are none."""
     values = rounded(values)
     if values.dtype.kind not in "fc" or np.isfinite(values).all():
         return np.zeros(0, bool), np.zeros(0, bool)

@@ -89,20 +89,20 @@ def for_terminal(report: DiffReport, verbose: bool) -> Document:
 def as_page(report: DiffReport) -> str:
     from normcheck._reports import page
 
-    summary: Document = [_verdict(report), *_facts(report), *_remarks(report)]
-    details: Document = [
-        _table(report, report.entries),
-        *reversed(_sections(report, _ENTRIES_ON_PAGE)),
-    ]
-    return page.render(f"{report.a.path} against {report.b.path}", [*summary, *details])
+    table, sections = _table(report, report.entries), _sections(report, _ENTRIES_ON_PAGE)
+    return page.render(
+        f"{report.a.path} against {report.b.path}",
+        [_verdict(report), *_facts(report), *_remarks(report), table, *reversed(sections)],
+    )
 
 
 def _facts(report: DiffReport) -> list[Remark]:
     """Say what was compared, and by which rule."""
-    files = (
-        Remark(side, "", [_describe_file(f)]) for side, f in (("A", report.a), ("B", report.b))
-    )
-    return [*files, Remark("Tolerance", "", [_describe_rule(report)])]
+    return [
+        Remark("A", "", [_describe_file(report.a)]),
+        Remark("B", "", [_describe_file(report.b)]),
+        Remark("Tolerance", "", [_describe_rule(report)]),
+    ]
 
 
 def _describe_file(file: ComparedFile) -> str:
@@ -160,7 +160,7 @@ def _remarks(report: DiffReport) -> list[Remark]:
     needed = _tolerance_flags(report.smallest_tolerance)
     has_own_bounds = report.rule == "stored"
     if needed and len(_unequal_entries(report)) > 1 and not has_own_bounds:
-        found.insert(0, Remark("Smallest tolerance for all values, each flag alone", "", [needed]))
+        found.insert(0, Remark("Smallest tolerance that passes all values", "", [needed]))
     return found
 
 
@@ -185,9 +185,8 @@ def _sections(report: DiffReport, limit: int | None) -> list[Section]:
                 names[text].append(entry.name)
 
         def write(text: str) -> Paragraph:
-            return Paragraph(
-                text, some_of(names[text], _NAMES_IN_A_LINE if limit else len(names[text]))
-            )
+            shown = _NAMES_IN_A_LINE if limit else len(names[text])
+            return Paragraph(text, some_of(names[text], shown))
 
         return section(title, tone, list(names), write)
 
@@ -197,13 +196,13 @@ def _sections(report: DiffReport, limit: int | None) -> list[Section]:
     unequal = [entry for entry in _unequal_entries(report) if entry.is_difference or not limit]
     values = [entry for entry in report.entries if entry.subject != "attribute"]
     unmeasured = (e for e in values if e.is_difference and not e.figures and e.verdict != "status")
-    attributes_count = len(values) < len(report.entries)
+    do_attributes_count = len(values) < len(report.entries)
     found = [
         section("Worst elements", "", unequal, worst),
         by_remark("Unsupported on both sides", "", [] if limit else having("unsupported")),
         by_remark("Notes", "", (e for e in values if e.figures or e.verdict == "equal")),
         by_remark("Not followed", "doubtful", having("skipped")),
-        by_remark("Attributes", "bad" if attributes_count else "doubtful", report.attributes),
+        by_remark("Attributes", "bad" if do_attributes_count else "doubtful", report.attributes),
         by_remark("Not comparable", "bad", unmeasured),
         by_remark(_OTHER_STATUS, "bad", having("status")),
     ]
@@ -239,12 +238,11 @@ def _row(entry: TensorDiff, units: Sequence[str]) -> TableRow:
         over = [Cell(f"{found.over:,}", order=found.over), Cell(_percent(part), order=part)]
     if found and entry.numeric:
         relative = found.max_rel_error
+        relative_text = figure(relative) if relative < 1 else amount(relative)
         largest = {
             "absolute": Cell(figure(found.max_abs_error), order=found.max_abs_error),
             "/ allowed": Cell(share(found.max_ratio), order=found.max_ratio),
-            "relative": Cell(
-                figure(relative) if relative < 1 else amount(relative), order=relative
-            ),
+            "relative": Cell(relative_text, order=relative),
             "ulps": Cell(amount(found.max_ulp_error), order=found.max_ulp_error),
         }
     cells = [Cell(entry.name), *over, *(largest.get(unit, nothing) for unit in units), verdict]
@@ -266,14 +264,15 @@ def _details(entry: TensorDiff) -> Iterator[str]:
         yield f"against {entry.paired_with} in B"
     yield _worst_element(entry, found.worst)
     nan_a, inf_a, nan_b, inf_b = found.non_finite
-    if kinds := [k for k in (("NaN", nan_a, nan_b), ("infinite", inf_a, inf_b)) if any(k[1:])]:
-        yield "; ".join(f"{kind}: {a:,} in A, {b:,} in B" for kind, a, b in kinds)
+    if any(found.non_finite):
+        kinds = ("NaN", nan_a, nan_b), ("infinite", inf_a, inf_b)
+        yield "; ".join(f"{kind}: {a:,} in A, {b:,} in B" for kind, a, b in kinds if a or b)
     if found.unmatched and entry.numeric:
         rest = found.max_matched_error
         others = f"; the others are off by up to {figure(rest)}" if rest else ""
         yield f"no tolerance admits {count(found.unmatched, 'element')}{others}"
     elif found.over and (flags := _tolerance_flags(found.smallest_tolerance)):
-        yield f"smallest tolerance, each flag alone: {flags}"
+        yield f"smallest tolerance that passes: {flags}"
 
 
 def _summary_of_sides(entry: TensorDiff) -> str:

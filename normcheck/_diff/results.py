@@ -23,8 +23,6 @@ Trend: TypeAlias = Literal["better", "worse"]
 Measure: TypeAlias = Literal["status", "max_ratio", "max_abs_error"]
 Value: TypeAlias = bool | int | float | complex | str
 
-_COUNTS = ("elements", "over", "unmatched", "unjudged")
-_RECORDS = ("max_abs_error", "max_rel_error", "max_ulp_error", "max_ratio", "max_matched_error")
 _LONGEST_VALUE = 60
 CLEAR_GROWTH = 2.0  # another order of the same sums changes an error by less
 
@@ -71,10 +69,17 @@ class Figures:
         """Give the figures of two parts of a tensor. Of equally bad elements, the first stays."""
         nan_a, inf_a, nan_b, inf_b = map(add, self.non_finite, later.non_finite)
         return Figures(
-            **{name: getattr(self, name) + getattr(later, name) for name in _COUNTS},
-            **{name: max(getattr(self, name), getattr(later, name)) for name in _RECORDS},
-            non_finite=(nan_a, inf_a, nan_b, inf_b),
-            worst=later.worst if later.rank > self.rank else self.worst,
+            self.elements + later.elements,
+            self.over + later.over,
+            self.unmatched + later.unmatched,
+            self.unjudged + later.unjudged,
+            max(self.max_abs_error, later.max_abs_error),
+            max(self.max_rel_error, later.max_rel_error),
+            max(self.max_ulp_error, later.max_ulp_error),
+            max(self.max_ratio, later.max_ratio),
+            max(self.max_matched_error, later.max_matched_error),
+            (nan_a, inf_a, nan_b, inf_b),
+            later.worst if later.worst and later.rank > self.rank else self.worst,
         )
 
     @property
@@ -218,6 +223,6 @@ class DiffReport:
     def smallest_tolerance(self) -> dict[str, float]:
         """The least value of each term that would pass all compared values on its own."""
         each = [entry.figures for entry in self.entries if entry.figures]
-        names = ("unjudged", *_RECORDS)
+        names = ("unjudged", "max_abs_error", "max_rel_error", "max_ulp_error")
         largest: dict[str, Any] = {n: max(map(attrgetter(n), each), default=0) for n in names}
         return Figures(**largest).smallest_tolerance if each else {}

@@ -43,7 +43,10 @@ def screen(
     if found is None:
         return None
     suspects, is_over = found
-    at = np.unique(np.concatenate(suspects)) if suspects else np.empty(0, np.intp)
+    at = np.empty(0, np.intp)
+    if suspects:
+        at = np.sort(np.concatenate(suspects))
+        at = at[np.diff(at, prepend=-1) > 0]  # np.unique takes ten times as long
     return at, 0 if is_over is None else _count(is_over) - _count(is_over[at])
 
 
@@ -56,12 +59,18 @@ def _sift_floats(
     and is surely over or under the tolerance unless it is within that slack of the limit.
     """
     atol, rtol, ulp = terms = vars(criterion.tolerance).values()
+    if not all(_is_in_range(term) for term in terms if term):
+        return None
     dtype = FLOAT64 if 8 in (a.itemsize, b.itemsize) else FLOAT32
     a, b = a.astype(dtype.numpy, copy=False), b.astype(dtype.numpy, copy=False)
     absolute = a - b
     top_absolute = float(np.abs(absolute, out=absolute).max())
-    if not math.isfinite(top_absolute) or not all(_is_in_range(term or 1) for term in terms):
-        return None
+    if not math.isfinite(top_absolute):
+        # Whatever is not finite is a suspect. The rest is sifted with zeros in its place.
+        is_finite = np.isfinite(absolute)
+        a, b = np.where(is_finite, a, 0), np.where(is_finite, b, 0)
+        rest = _sift_floats(a, b, stored, criterion, so_far)
+        return rest and ([*rest[0], np.flatnonzero(~is_finite)], rest[1])
     if stored is not None and not stored.min() > 0:  # as for a NaN, where nothing is judged
         return None
     if criterion.exact and _count(_bits(a) != _bits(b)) != _count(absolute > 0):
@@ -76,9 +85,9 @@ def _sift_floats(
     binade, ulps, top_ulps, top_relative = _estimate_ulps(absolute, b, dtype, criterion.unit)
     suspects = []
     # While its ceiling is below the record, the relative error matters only to a tolerance.
-    if rtol or top_relative * (1 + _SLACK) >= so_far.max_rel_error:
-        relative = np.abs(b)
-        top_relative = _largest(np.divide(absolute, relative, out=relative))
+    if rtol or (atol and ulp) or top_relative * (1 + _SLACK) >= so_far.max_rel_error:
+        size = np.abs(b)
+        top_relative = _largest(relative := absolute / size)
         suspects += _records(relative, top_relative, so_far.max_rel_error, _SLACK)
     slack = 0.0 if top_relative < _CLOSE else _SLACK
     suspects += _records(absolute, top_absolute, so_far.max_matched_error, slack)
@@ -95,10 +104,11 @@ def _sift_floats(
     if stored is None and not atol and not ulp:
         shares, top, limit = relative, top_relative, rtol
     else:
-        with np.errstate(over="raise", under="raise"):
-            if stored is None:
-                stored = _sum_of_terms(b, binade, atol, rtol, ulp * ulp_of_one)
-            shares, limit = absolute / stored, 1.0
+        limit = 1.0
+        if stored is None:
+            shares = _shares_of_sum(absolute, size, binade, atol, rtol, ulp * ulp_of_one)
+        else:
+            shares = absolute / stored
         if not _is_in_range(top := _largest(shares)):
             return None
     suspects += _records(shares, top, so_far.max_ratio * limit, _SLACK)
@@ -121,13 +131,17 @@ def _estimate_ulps(
     return binade, ulps, _largest(ulps), math.inf
 
 
-def _sum_of_terms(b: Array, binade: Array, atol: float, rtol: float, per_binade: float) -> Array:
-    allowed: Array = np.abs(b)
-    allowed *= rtol
-    if per_binade:
-        allowed += np.multiply(binade, per_binade, out=binade)
-    allowed += atol
-    return allowed
+def _shares_of_sum(
+    absolute: Array, size: Array, binade: Array, atol: float, rtol: float, per_binade: float
+) -> Array:
+    """Divide the errors by the whole tolerance. This overwrites `size` and `binade`."""
+    with np.errstate(over="raise", under="raise"):  # which declines the block
+        size *= rtol
+        if per_binade:
+            binade *= per_binade
+            size += binade
+        size += atol
+        return np.asarray(np.divide(absolute, size, out=size))
 
 
 def _records(estimates: Array, top: float, record: float, slack: float) -> list[Array]:
@@ -149,8 +163,8 @@ def _against_limit(
         return suspects, None
     nearest = estimates.dtype.type(high)
     is_over = estimates > (np.nextafter(nearest, 0) if float(nearest) > high else nearest)
-    if slack:
-        suspects = [*suspects, np.flatnonzero((estimates > low) != is_over)]
+    if slack and _count(may_be_over := estimates > low) > _count(is_over):
+        suspects = [*suspects, np.flatnonzero(may_be_over & ~is_over)]
     return suspects, is_over
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5l
+from h5py import h5d, h5g, h5i, h5l
 
 from normcheck._arrays.damage import damaged
 from normcheck._arrays.hdf5_file import Hdf5File, Place, reading
@@ -54,6 +54,7 @@ class CaseFile(Hdf5File):
         super().__init__(path)
         try:
             with reading(path, INDEX):
+                self._groups = {"": h5g.open(self.id, b"/")}
                 self.kind = self._read_kind()
                 self.version = _root_attribute(self, "normcheck_version")
                 self.header, self.rows = self._read_index()
@@ -66,12 +67,12 @@ class CaseFile(Hdf5File):
 
     def tensors(self, row: Row, names: Container[str] | None = None) -> dict[str, Sliceable]:
         """Read and check a case's datasets, or those named. A large one is read again on demand."""
+        *stem, leaf = table.group_names(row.id)
         with reading(self.path, row.id):
-            records, group = row.details["tensors"], b""
-            for name in table.group_names(row.id):
-                group = self._link(group, name, row.id)
+            records, group = row.details["tensors"], self._group("".join(stem))
+            case = self._link(group, table.encode(leaf), row.id)
             tensors = {
-                name: self._tensor(group, name, f"{row.id}/{name}", record)
+                name: self._tensor(group, case + b"/" + name.encode(), f"{row.id}/{name}", record)
                 for name, record in records.items()
                 if names is None or name in names
             }
@@ -121,8 +122,8 @@ class CaseFile(Hdf5File):
             outputs[name] = output
         return outputs
 
-    def _tensor(self, group: bytes, name: str, where: str, record: dict[str, Any]) -> Sliceable:
-        dataset = self._dataset(group, name, where)
+    def _tensor(self, group: Any, link: bytes, where: str, record: dict[str, Any]) -> Sliceable:
+        dataset = self._dataset(group, link, where)
         dtype, shape = record["dtype"], tuple(record["shape"])
         if math.prod(shape) <= LARGE_TENSOR:
             return read_whole(dataset, dtype, shape)
@@ -130,29 +131,34 @@ class CaseFile(Hdf5File):
             raise damaged(self.path, f"'{where}' has the shape {dataset.shape}, not {shape}")
         return in_boxes(self.path, where, dataset, dtype, shape)
 
-    def _dataset(self, group: bytes, name: str, where: str) -> Any:
+    def _dataset(self, group: Any, link: bytes, where: str) -> Any:
         """Open a dataset, unless some of its values are not to be had from this file."""
-        path = self._link(group, name, where)
-        dataset = h5d.open(self.id, path)
+        dataset = h5d.open(group, self._link(group, link, where))
         if dataset.get_offset() is None:  # as it is no plain run of bytes
-            storage = storage_of(Place("dataset", self, path), where, dataset)
+            storage = storage_of(Place("dataset", self, h5i.get_name(dataset)), where, dataset)
             if storage.elsewhere:
                 raise self._elsewhere(where, storage.elsewhere)
             if storage.holes:
                 count_unwritten(self.path, where, storage.holes.declared, storage.holes.written)
         return dataset
 
-    def _link(self, group: bytes, name: str, where: str) -> bytes:
-        """Give the path of hard links to which a group's link leads. Errors blame `where`."""
-        path = group + b"/" + table.encode(name)
-        if self.id.links.get_info(path).type == h5l.TYPE_HARD:
-            return path
-        found = self.root.find(path, where)
+    def _group(self, name: str) -> Any:
+        """Open a group of the root. It stays open, as that shortens the paths of its cases."""
+        if name not in self._groups:
+            root = self._groups[""]
+            self._groups[name] = h5g.open(root, self._link(root, table.encode(name), name))
+        return self._groups[name]
+
+    def _link(self, group: Any, link: bytes, where: str) -> bytes:
+        """Refuse a link that leads out of the file. Only one that is no hard link can."""
+        if group.links.get_info(link).type == h5l.TYPE_HARD:
+            return link
+        found = self.root.find(h5i.get_name(group) + b"/" + link, where)
         if not found or found.kind == "link to nothing":
             raise damaged(self.path, f"'{where}' is a link to nothing")
         if found.kind == "external link":
             raise self._elsewhere(where, "an external link")
-        return found.path
+        return link
 
     def _elsewhere(self, name: str, what: str) -> NormcheckError:
         return NormcheckError(
@@ -179,9 +185,8 @@ class CaseFile(Hdf5File):
         return "golden" if kind == "golden" else "results"
 
     def _read_index(self) -> tuple[dict[str, Any], list[Row]]:
-        index = self._link(b"", INDEX, INDEX)
         header, spec, cases = (
-            h5py.Dataset(self._dataset(index, name, f"{INDEX}/{name}"))[()]
+            h5py.Dataset(self._dataset(self._group(INDEX), name.encode(), f"{INDEX}/{name}"))[()]
             for name in ("header", "spec", "cases")
         )
         found = table.index_checksum(self.kind, self.version, bytes(header), bytes(spec), cases)

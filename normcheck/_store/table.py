@@ -12,10 +12,8 @@ from typing import Any
 import numpy as np
 
 from normcheck._core.case import KEYS, Case, Definition, Tolerance
-from normcheck._core.dtypes import DTYPES, Array, DType
-from normcheck._core.layouts import Layout, parse_layout
-from normcheck._core.memory import Memory
-from normcheck._core.quantization import Quantization
+from normcheck._core.dtypes import DTYPES, Array, DType, Quantization
+from normcheck._core.layouts import Layout, Memory, parse_layout
 
 _CASE_COLUMNS = ("id", "op", "dtype", "layout")  # the other fields of a case are details
 _FIELDS = tuple(field.name for field in fields(Case))

@@ -173,7 +173,7 @@ def test_pickles_are_not_read(tmp_path, suffix):
         diff(path, path)
 
 
-@pytest.mark.filterwarnings("ignore:CaseOutput array in format")
+@pytest.mark.filterwarnings("ignore:Stored array in format")
 @pytest.mark.parametrize("suffix", SUFFIXES[:2])
 @pytest.mark.parametrize("rows", [2, 300_000])
 def test_all_that_numpy_reads_is_read(tmp_path, suffix, rows):
@@ -195,6 +195,19 @@ def test_sound_files_that_cannot_be_read_are_not_called_damaged(tmp_path):
         np.save(file, [2])
     with pytest.raises(NormcheckError, match="several arrays"):
         diff(path, path)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [(b"(3,), ", b"(-3,),"), (b"(3,)", b"(9,)"), (b"NUMPY\1", b"NUMPY\7")]
+)
+def test_a_header_that_does_not_fit_its_values(tmp_path, old, new):
+    plain, archive = save(tmp_path / "a.npy", {"y": np.ones(3)}), tmp_path / "a.npz"
+    plain.write_bytes(plain.read_bytes().replace(old, new))
+    with zipfile.ZipFile(archive, "w") as file:
+        file.write(plain, "y.npy")
+    for path in (plain, archive):
+        with pytest.raises(NormcheckError, match="is damaged"):
+            diff(path, path)
 
 
 def test_a_member_that_is_no_array_compares_by_its_bytes(tmp_path):

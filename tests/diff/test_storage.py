@@ -238,6 +238,16 @@ def test_memory_does_not_grow_with_the_dataset(files):
     assert peak < values.nbytes / 2
 
 
+def test_memory_does_not_grow_with_the_number_of_datasets(files):
+    values = np.random.default_rng(0).random((100, 1 << 16), np.float32)
+    files.write(*({f"t{n}": row * gain for n, row in enumerate(values)} for gain in (1, 1.001)))
+    tracemalloc.start()
+    differing = files.diff().summary["differs"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (differing, peak < values.nbytes / 2) == (100, True)
+
+
 def boxes(shape, *grains):
     tensors = (FileTensor(Lazy(shape, None), Element("", "number"), None, g, 4) for g in grains)
     return boxes_of(*tensors)[0]
