@@ -256,8 +256,7 @@ def fields(node: Node, known: Collection[str], what: str = "key") -> dict[str, N
     """A mapping's values, all of whose keys must be among `known`."""
 
     def resolve(key: Node) -> str:
-        spelling = key.text or ""
-        name = axis_letter(spelling) if what == "axis" else accepted_name(spelling, known)
+        name = accepted_name(key.text or "", known)
         if name is None:
             raise unknown_key(key, known, what)
         return name
@@ -285,7 +284,16 @@ def record(
 
 
 def by_axis(entry: Form[Any]) -> Form[dict[str, Any]]:
-    return record(dict.fromkeys(AXIS_LETTERS, entry), "axis")
+    def resolve(key: Node) -> str:
+        letter = axis_letter(key.text or "")
+        if letter is None:
+            raise unknown_key(key, list(AXIS_LETTERS), "axis")
+        return letter
+
+    def read(node: Node) -> dict[str, Any]:
+        return {axis: entry.read(part) for axis, part in named(node, resolve, "{C: ...}").items()}
+
+    return Form(read, object_of(dict.fromkeys(AXIS_LETTERS, entry.schema)))
 
 
 def axis_letter(spelling: str) -> str | None:
