@@ -77,10 +77,8 @@ class Norm:
     def _centred_moments(self, x: Array, noise: Array | None, nonzero: Array) -> Moments:
         group, arithmetic = self.group, self.arithmetic
         growth, division = arithmetic.growth, arithmetic.division_excess
-        depth, depth_without_zeros = (
-            arithmetic.depth(group),
-            arithmetic.depth_of_mean(group, nonzero),
-        )
+        depth = arithmetic.depth(group)
+        depth_without_zeros = arithmetic.depth_of_mean(group, nonzero)
         # On average over the addends, no tree is deeper than a running sum.
         average_depth = min(depth, (group.count + 1) / 2)
         mean = group.mean(x)
@@ -113,11 +111,8 @@ class Norm:
             averaging = growth(average_depth + 4 + division)
             mean_error += averaging * (origin - offset)
             error += 2 * origin * averaging * (origin + spread)
-        mean_error += arithmetic.statistics_unit * offset
-        # The mean may underflow, and so may each of Welford's steps.
-        mean_error += (
-            arithmetic.statistics_underflow + average_depth * arithmetic.accumulator_underflow
-        )
+        mean_error += arithmetic.statistics_unit * offset + arithmetic.statistics_underflow
+        mean_error += average_depth * arithmetic.accumulator_underflow  # in Welford's steps
         if noise is not None:
             mean_error += group.mean(noise)
         if not isinstance(depth_without_zeros, float):  # it differs from group to group
@@ -179,9 +174,8 @@ class Norm:
         arithmetic, largest = self.arithmetic, moments.variance + moments.variance_error
         # Epsilon and the sum are rounded, and they may be stored. The root halves those two errors.
         slack, tiny = arithmetic.unit + arithmetic.statistics_unit, arithmetic.statistics_underflow
-        largest = np.where(
-            largest + self.epsilon < arithmetic.statistics_type.highest, largest, np.inf
-        )
+        is_in_range = largest + self.epsilon < arithmetic.statistics_type.highest
+        largest = np.where(is_in_range, largest, np.inf)
         least = self.divisor(np.maximum(moments.variance - loss, 0), self.epsilon - tiny)
         return least * (1 - slack), self.divisor(largest, self.epsilon + tiny) * (1 + slack)
 

@@ -90,16 +90,14 @@ class Evaluation:
 
     def apply(self, step: Expression, *values: Value) -> Value:
         """The rule of a step's primitive, on these values of its tensors."""
-        primitive, numbers = step.primitive, [self.number(n) for n in step.operands[len(values) :]]
+        primitive, others = step.primitive, list(map(self.number, step.operands[len(values) :]))
         if step.works_wide and not primitive.gives:
             values = tuple(map(in_float32, values))
         if primitive.has_axes:
             group = self.group_of(step, *values)
-            found = primitive.bound(
-                *[self.operand(step, v, group) for v in values], *numbers, group
-            )
-        else:
-            found = primitive.bound(*values, *numbers)
+            values = tuple(self.operand(step, value, group) for value in values)
+            others.append(group)
+        found = primitive.bound(*values, *others)
         if primitive.keeps_whole and all(value.is_whole for value in values):
             return found.as_a_whole(terms=(), is_whole=True, is_rounded=primitive.gives == "truth")
         return found
@@ -205,9 +203,8 @@ class Evaluation:
             if self.moved:  # a later slice needs an axis that the new step may lack
                 parts = {old: call("broadcast_as", new, old) for old, new in changes.items()}
             wrong = replaced({name: self.formulas[name] for name in only or self.formulas}, parts)
-            return replace(
-                self, formulas={**self.formulas, **wrong}, known={**self.known}
-            ).outputs()
+            formulas = {**self.formulas, **wrong}
+            return replace(self, formulas=formulas, known=dict(self.known)).outputs()
 
         return compute
 

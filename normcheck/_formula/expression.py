@@ -116,9 +116,12 @@ class Expression:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expression) and self._hash == other._hash and self._key == other._key
-        )
+        if not (isinstance(other, Expression) and self._hash == other._hash):
+            return False
+        if is_equal := self._key == other._key:
+            # Two copies of a graph are then compared once for each step, and not for each path.
+            self._key = other._key
+        return is_equal
 
     @property
     def primitive(self) -> Primitive:
@@ -154,15 +157,8 @@ class Expression:
 
     @property
     def summary(self) -> str:
-        return self.shortened({})
-
-    def shortened(self, short: Mapping["Expression", str]) -> str:
-        """The same as `text`, but for a sentence: what is too long for that is cut short."""
-        short = dict(short)
-        for inner in parts_of([self]):
-            if len(text := inner.text(short)) > _LONGEST_SUMMARY:
-                short[inner] = f"{text[: _LONGEST_SUMMARY - 3]}..."
-        return self.text(short)
+        """The text for a sentence, in which what is too long for that is cut short."""
+        return self.text(abbreviations([self], {}))
 
     def text(self, short: Mapping["Expression", str]) -> str:
         """Write the formula as a user would, with the steps in `short` called by their names."""
@@ -191,9 +187,8 @@ class Expression:
         elif name == "places":
             name, words = "arange", [self.operands[0].operands[-1].text(short)]
         if self.axes:
-            words.append(
-                f"dim={self.axes}" if self.is_of("moves") or self.axes.isdigit() else self.axes
-            )
+            is_keyword = self.is_of("moves") or self.axes.isdigit()
+            words.append(f"dim={self.axes}" if is_keyword else self.axes)
         return f"{name}({', '.join(words)}){piece}"
 
     def _rank(self, short: Mapping["Expression", str]) -> int:
@@ -231,6 +226,17 @@ def parts_of(formulas: Iterable[Expression]) -> list[Expression]:
         elif part not in found:
             pending += [(part, True), *((operand, False) for operand in part.operands[::-1])]
     return list(found)
+
+
+def abbreviations(
+    formulas: Iterable[Expression], names: Mapping[Expression, str]
+) -> dict[Expression, str]:
+    """What `text` is to write for parts: their `names`, or the start of a text that is too long."""
+    short = dict(names)
+    for part in parts_of(formulas):
+        if len(text := part.text(short)) > _LONGEST_SUMMARY:
+            short[part] = f"{text[: _LONGEST_SUMMARY - 3]}..."
+    return short
 
 
 def derive(

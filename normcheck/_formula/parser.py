@@ -110,10 +110,8 @@ def leaves_named(names: Collection[str]) -> dict[str, Expression]:
 
 def filled(template: str, step: Expression, **more: Expression) -> Expression:
     """Parse a template about a `step`. `Primitive.gradients` describes the names in it."""
-    primitive = step.primitive
-    meanings = dict(
-        zip([*"vwu"[: primitive.tensors], *primitive.numbers], step.operands, strict=True)
-    )
+    names = [*"vwu"[: step.primitive.tensors], *step.primitive.numbers]
+    meanings = dict(zip(names, step.operands, strict=True))
     meanings |= {"out": step, "n": call("count", step.operands[0], axes=step.axes)}
     return written(template, step.axes, **meanings | more)
 
@@ -266,9 +264,8 @@ class _Parser:
                 arguments += [left_out] * (place + 1 - len(arguments))
                 arguments[place] = keyword.value
             elif keyword.arg not in ("keepdim", "keepdims"):  # every result broadcasts anyway
-                raise self._error(
-                    keyword, f"{name} takes no `{keyword.arg}`. Write {_usage(name)}."
-                )
+                problem = f"{name} takes no `{keyword.arg}`. Write {_usage(name)}."
+                raise self._error(keyword, problem)
         return arguments, "" if axes is None else self._axes(name, axes)
 
     def _axes(self, function: str, node: ast.expr) -> str:
@@ -317,10 +314,8 @@ class _Parser:
         match name, arguments:
             case "split", [operand, ast.List(parts) | ast.Tuple(parts)]:
                 edges = [Expression(0.0), *accumulate(map(self._number, parts), partial(call, "+"))]
-                place = self._place(index, len(parts))
-                return _sliced(
-                    self._read(operand), edges[place], edges[place + 1], Expression(1.0), axes
-                )
+                start, stop = edges[self._place(index, len(parts)) :][:2]
+                return _sliced(self._read(operand), start, stop, Expression(1.0), axes)
             case "chunk", [operand, ast.Constant(int() as count)] if 0 < count <= MAX_DEPTH:
                 return call(name, self._read(operand), count, self._place(index, count), axes=axes)
         raise self._error(node, f"wrong arguments. Write {_usage(name)}.")

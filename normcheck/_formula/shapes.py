@@ -61,9 +61,8 @@ def lengths_along(
             return inputs.get(str(part), 0)
         own = letters(part.axes)
         if part.is_of("moves") and own[-1:] == letter:
-            moved = _after_movement(
-                part, [n or 1 for n in of_operands[: len(part.tensors)]], numbers
-            )
+            given = [n or 1 for n in of_operands[: len(part.tensors)]]
+            moved = _after_movement(part, given, numbers)
             return 0 if part.applies("select", "gather") and not of_operands[1] else moved
         if len(lengths := sorted(set(of_operands) - {0})) > 1:
             raise NormcheckError(

@@ -28,16 +28,15 @@ BLOCK_SHAPE = Attribute(
     "the block's size along the leading spatial axes",
     minimum=1,
     usual=[2, 2],
-    trials=tuple({"block_shape": block} for block in _BLOCKS),
+    trials=_BLOCKS,
 )
 
 
 def _margin(name: str, help: str) -> Attribute:
     """Crops or paddings. They are tried below a block's size, beyond it, and at one end alone."""
     at_one_end = ([[0, 1], [0, 1]], [[1, 0], [1, 0]], [[1, 0], [0, 0]], [[0, 0], [3, 4]])
-    alone = ({name: pairs} for pairs in at_one_end)
     by_block = ({"block_shape": block, name: [[5, 2], [1, 3]]} for block in ([2, 2], *_BLOCKS[:5]))
-    return Attribute(name, "pairs", None, help, minimum=0, trials=(*alone, *by_block))
+    return Attribute(name, "pairs", None, help, minimum=0, trials=(*at_one_end, *by_block))
 
 
 class _BlockMovement(Op):
@@ -60,10 +59,8 @@ class _BlockMovement(Op):
         """The crops or paddings: one pair for each blocked axis."""
         blocked, spatial = len(attrs["block_shape"]), len(shape) - 2
         if not 1 <= blocked <= spatial:
-            problem = (
-                f"it has {blocked} sizes, but x has {spatial} spatial axes. Give 1 to {spatial}."
-            )
-            raise CaseError("block_shape", problem)
+            problem = f"it has {blocked} sizes, but x has {spatial} spatial axes."
+            raise CaseError("block_shape", f"{problem} Give 1 to {spatial}.")
         pairs = ((0, 0),) * blocked if attrs[self.margin] is None else tuple(attrs[self.margin])
         if len(pairs) != blocked:
             problem = f"give one [start, end] for each of the {blocked} sizes of block_shape."
@@ -128,19 +125,13 @@ class BatchToSpace(_BlockMovement):
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
         block, crops = attrs["block_shape"], self.margins(attrs, shape)
-        if shape[0] % math.prod(block):
-            raise CaseError(
-                "block_shape",
-                f"a block of {math.prod(block)} does not divide the batch N = {shape[0]}. "
-                f"Make N a multiple of {math.prod(block)}.",
-            )
+        if shape[0] % (count := math.prod(block)):
+            problem = f"a block of {count} does not divide the batch N = {shape[0]}."
+            raise CaseError("block_shape", f"{problem} Make N a multiple of {count}.")
         for size, factor, crop in zip(shape[2:], block, crops, strict=False):
-            if sum(crop) >= size * factor:
-                raise CaseError(
-                    "crops",
-                    f"{list(crop)} leaves nothing of an axis of {size * factor}. "
-                    f"Crop at most {size * factor - 1} in all.",
-                )
+            if sum(crop) >= (grown := size * factor):
+                problem = f"{list(crop)} leaves nothing of an axis of {grown}."
+                raise CaseError("crops", f"{problem} Crop at most {grown - 1} in all.")
         return {**attrs, "crops": crops}
 
 

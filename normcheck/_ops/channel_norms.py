@@ -19,7 +19,9 @@ from normcheck._ops.base.common import (
     X,
     Y,
     beta,
+    choice,
     gamma,
+    real,
     saved_statistics,
 )
 from normcheck._ops.base.op import REQUIRED, Attribute, Op, TensorSpec
@@ -35,7 +37,7 @@ GROUPS = Attribute(
     "how many groups the channels form",
     minimum=1,
     usual=8,
-    trials=tuple({"groups": groups} for groups in (1, 2, 3, 32, 32, 64, 67)),
+    trials=(1, 2, 3, 32, 32, 64, 67),
 )
 _RUNNING = ("new_running_mean", "new_running_var")
 
@@ -99,36 +101,26 @@ class BatchNormTrain(Op):
     )
     attributes = (
         EPSILON,
-        Attribute(
+        real(
             "momentum",
-            "float",
             0.9,
             "a weight in the running statistics",
-            minimum=0,
+            trials=(0.25, 0, 1),
             only_for=_RUNNING,
-            trials=({"momentum": 0.25}, {"momentum": 0}, {"momentum": 1}),
             fault_code=Code.RUNNING_STATISTICS,
         ),
-        Attribute(
+        choice(
             "momentum_weighs",
-            "choice",
-            "old",
-            "the running value (ONNX, Paddle, Keras) or the batch's (torch)",
             ("old", "new"),
+            "the running value (ONNX, Paddle, Keras) or the batch's (torch)",
+            trials=[{"momentum": 0.1, "momentum_weighs": "new", "running_variance": "unbiased"}],
             only_for=_RUNNING,
-            trials=(
-                {"momentum_weighs": "new"},
-                {"momentum": 0.1, "momentum_weighs": "new", "running_variance": "unbiased"},
-            ),
         ),
-        Attribute(
+        choice(
             "running_variance",
-            "choice",
-            "biased",
-            "divided by n (ONNX, Paddle, Keras) or by n - 1 (torch)",
             ("biased", "unbiased"),
+            "divided by n (ONNX, Paddle, Keras) or by n - 1 (torch)",
             only_for=("new_running_var",),
-            trials=({"running_variance": "unbiased"},),
         ),
     )
     min_rank = 2

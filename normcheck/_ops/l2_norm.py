@@ -10,8 +10,8 @@ from normcheck._bounds.norms import L2_DIVISORS
 from normcheck._core.case import Case
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Mistake, Tensors
-from normcheck._ops.base.common import AXES
-from normcheck._ops.base.op import Attribute, Op, Scales
+from normcheck._ops.base.common import AXES, choice, real
+from normcheck._ops.base.op import Op, Scales
 
 _FIXED_EPSILONS = (1e-6, 1e-7, 1e-10)  # of runtimes whose op has no such attribute
 
@@ -22,22 +22,12 @@ class L2Norm(Op):
     fixed_output = (-1, 1)
     attributes = (
         AXES,
-        Attribute(
-            "epsilon",
-            "float",
-            1e-12,
-            "keeps the divisor above zero",
-            minimum=0,
-            trials=({"epsilon": 3e-4}, {"epsilon": 1e-6}),
-        ),
-        Attribute(
+        real("epsilon", 1e-12, "keeps the divisor above zero", trials=(3e-4, 1e-6)),
+        choice(
             "epsilon_mode",
-            "choice",
-            "max_norm",
+            tuple(L2_DIVISORS),
             "with S the sum of the squares, x is divided by max(sqrt(S), epsilon), "
             "sqrt(max(S, epsilon)) or sqrt(S + epsilon)",
-            tuple(L2_DIVISORS),
-            trials=({"epsilon_mode": "max_square"}, {"epsilon_mode": "add"}),
         ),
     )
     backward = "l2_norm_backward"

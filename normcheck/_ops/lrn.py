@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from normcheck._core.case import Case
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._formula.evaluation import Tensors
+from normcheck._ops.base.common import real
 from normcheck._ops.base.op import REQUIRED, Attribute, Op, Scales, TensorSpec, WrongOutput
+
+_real = partial(real, fault_code=Code.WINDOW)
 
 
 class LocalResponseNorm(Op):
@@ -28,35 +32,13 @@ class LocalResponseNorm(Op):
             "channels in the window: y = x / (bias + alpha / size * its sum of x^2)^beta",
             minimum=1,
             usual=5,
-            trials=tuple({"size": size} for size in (1, 2, 3, 4, 9, 17)),
+            trials=(1, 2, 3, 4, 9, 17),
         ),
-        Attribute(
-            "alpha",
-            "float",
-            1e-4,
-            "the weight of the squares, divided by size",
-            minimum=0,
-            usual=0.3,
-            trials=({"alpha": None},),
-            fault_code=Code.WINDOW,
+        _real(
+            "alpha", 1e-4, "the weight of the squares, divided by size", trials=[None], usual=0.3
         ),
-        Attribute(
-            "beta",
-            "float",
-            0.75,
-            "the exponent",
-            trials=({"beta": 0.5}, {"beta": 0.6}, {"beta": 1}),
-            fault_code=Code.WINDOW,
-        ),
-        Attribute(
-            "bias",
-            "float",
-            1.0,
-            "added to the weighted squares",
-            minimum=0,
-            trials=({"bias": 0.5}, {"bias": 2}),
-            fault_code=Code.WINDOW,
-        ),
+        _real("beta", 0.75, "the exponent", trials=(0.5, 0.6, 1), minimum=None),
+        _real("bias", 1.0, "added to the weighted squares", trials=(0.5, 2)),
         Attribute(
             "before",
             "int",

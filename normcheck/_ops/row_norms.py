@@ -9,13 +9,23 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
-from normcheck._ops.base.common import AXES, EPSILON, X, Y, beta, gamma, saved_statistics
+from normcheck._ops.base.common import (
+    AXES,
+    EPSILON,
+    X,
+    Y,
+    beta,
+    choice,
+    gamma,
+    real,
+    saved_statistics,
+)
 from normcheck._ops.base.op import Attribute, Op, TensorSpec, axes_over
 
 RESIDUAL = TensorSpec("residual")
 RESIDUAL_OUT = TensorSpec("residual_out", fault_code=Code.RESIDUAL)
-GAMMA_OFFSET = Attribute(
-    "gamma_offset", "float", 0.0, "added to gamma: 1 gives 1 + gamma", trials=({"gamma_offset": 1},)
+GAMMA_OFFSET = real(
+    "gamma_offset", 0.0, "added to gamma: 1 gives 1 + gamma", trials=[1], minimum=None
 )
 VARIANT_GAMMA_OFFSET = replace(GAMMA_OFFSET, is_variant=True)
 PARAM_AXES = Attribute(
@@ -34,20 +44,17 @@ SCALING = (
         0,
         "channels that share a scale; 0 for all of `axes`",
         minimum=0,
-        trials=({"block": 128}, {"block": 128}, {"block": 64}, {"block": 32}),
+        trials=(128, 128, 64, 32),
     ),
-    Attribute(
+    real(
         "qmax",
-        "float",
         None,
         "the largest value's code; by default the dtype's highest",
+        trials=[112],
         minimum=1,
-        trials=({"qmax": 112},),
     ),
-    Attribute(
-        "upper", "float", None, "a larger value saturates", minimum=0, trials=({"upper": 2.5},)
-    ),
-    Attribute("least", "float", 0.0, "no scale is smaller", minimum=0, trials=({"least": 0.02},)),
+    real("upper", None, "a larger value saturates", trials=[2.5]),
+    real("least", 0.0, "no scale is smaller", trials=[0.02]),
 )
 
 
@@ -110,13 +117,10 @@ class GatedRmsNorm(Op):
     attributes = (
         AXES,
         EPSILON,
-        Attribute(
+        choice(
             "gate",
-            "choice",
-            "last",
-            "after the norm (Qwen3-Next), or before it (Mamba 2), as rms(x * silu(z))",
             ("last", "first"),
-            trials=({"gate": "first"},),
+            "after the norm (Qwen3-Next), or before it (Mamba 2), as rms(x * silu(z))",
             fault_code=Code.ACTIVATION,
         ),
         PARAM_AXES,
@@ -138,13 +142,10 @@ class ModulatedLayerNorm(Op):
     attributes = (
         AXES,
         EPSILON,
-        Attribute(
+        choice(
             "modulation",
-            "choice",
-            "sample",
-            "scale and shift have N and the reduced axes, or all of x's",
             ("sample", "token"),
-            trials=({"modulation": "token"},),
+            "scale and shift have N and the reduced axes, or all of x's",
         ),
     )
     backward = "modulated_layer_norm_backward"

@@ -180,6 +180,12 @@ def test_whole_numbers_may_be_compared_with_infinity_but_not_reach_it(tmp_path):
         normcheck.verify(spec("C - -inf"), impl=lambda x, count: x.copy())
 
 
+def test_a_formula_with_a_billion_paths_is_read_at_once():
+    power = "square(" * 30 + "x" + ")" * 30
+    define = {"inputs": ROWS, "outputs": {"y": f"{power} + {power}"}}
+    assert plan_case({"op": "power", "define": define, "shape": [2, 3]}).case.shape == (2, 3)
+
+
 def test_a_comparison_that_is_within_its_error_admits_both_branches(tmp_path):
     define = {"inputs": ROWS, "outputs": {"y": "where(x * 0.1 > 0.3, x, -x)"}}
     inputs = {"x": {"values": [3, 1, 5, 7]}}

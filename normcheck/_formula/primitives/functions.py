@@ -101,10 +101,8 @@ def exp_roundings(arithmetic: Arithmetic, size: Array) -> Array:
 @_function("log", "g / v", _POSITIVE, ("{step} has the base 2", f"log(v) / {math.log(2)}"))
 def log(value: Value) -> Value:
     v = argument(value)
-    judged = _sign_is_known(v) & (_least(v) != 0)
-    return _mapped(
-        v, np.log(v.value), 1 / _least(v), "log", 7, 8, judged=judged, non_negative=False
-    )
+    slope, judged = 1 / _least(v), _sign_is_known(v) & (_least(v) != 0)
+    return _mapped(v, np.log(v.value), slope, "log", 7, 8, judged=judged, non_negative=False)
 
 
 @_activation("tanh", "g * (1 - out * out)")

@@ -132,6 +132,8 @@ def _sums(at: NormSite) -> Iterator[Mistake]:
 
 
 def _other_group(at: NormSite) -> Iterator[Mistake]:
+    """A group gets the statistics of the first group, or of the one before it."""
+
     def moved(move: Callable[[Array], Array]) -> Normalized:
         mean = move(at.moments.mean) if isinstance(at.moments.mean, np.ndarray) else None
         return at.with_statistics(mean, move(at.moments.variance))
@@ -164,15 +166,13 @@ def _other_axes(at: NormSite) -> Iterator[Mistake]:
         def interleaved(values: Array) -> Array:
             return own.sum(values[:, order])[:, np.argsort(order)]
 
-        yield Mistake(
-            Code.WRONG_STATISTICS,
-            "channel c is put in group c % groups",
-            "A group is C / groups neighbouring channels.",
-            at.outputs(at.with_sums, interleaved, own.count),
-        )
+        compute = at.outputs(at.with_sums, interleaved, own.count)
+        fix = "A group is C / groups neighbouring channels."
+        yield Mistake(Code.WRONG_STATISTICS, "channel c is put in group c % groups", fix, compute)
 
 
 def _tails(at: NormSite) -> Iterator[Mistake]:
+    """Elements at the end of a group are lost, or idle lanes beyond it are counted."""
     group, count, moments = at.norm.group, at.norm.group.count, at.moments
 
     def first(divides_by_all: bool, kept: int) -> Normalized:
@@ -216,9 +216,8 @@ def _precision(at: NormSite) -> Iterator[Mistake]:
         yield Mistake(Code.ONE_PASS_VARIANCE, name, ONE_PASS_FIX, at.outputs(one_pass))
     if at.norm.centred and dtype.is_half:
         compute = at.outputs(at.with_statistics, _rounded(moments.mean, dtype))
-        yield Mistake(
-            Code.LOW_PRECISION, "the mean is rounded to the half type", _HALF_FIX, compute
-        )
+        name = "the mean is rounded to the half type"
+        yield Mistake(Code.LOW_PRECISION, name, _HALF_FIX, compute)
     if dtype == FLOAT16:
         compute = at.outputs(squared_in_half)
         yield Mistake(Code.OVERFLOW, "squares overflow float16", OVERFLOW_FIX, compute)

@@ -37,9 +37,8 @@ class Backward(Op):
         self.name, self.forward, self.definition = name, forward.name, forward.definition
         self.statistics_over, self.min_rank = forward.statistics_over, forward.min_rank
         self.named_axes, self.formula = forward.named_axes, self.written({})
-        self.attributes = tuple(
-            a for a in forward.attributes if not (a.only_for or a in ACTIVATION)
-        )
+        needed = (each for each in forward.attributes if not (each.only_for or each in ACTIVATION))
+        self.attributes = tuple(needed)
         self._defaults = {each.name: each.default for each in forward.attributes}
         results = [t for t in forward.outputs if forward.definition or t.over == "all"]
         self._results = [t for t in results if not (t.dtype and t.dtype.is_quantized)]
@@ -131,10 +130,10 @@ class Backward(Op):
         in_float32 = [tensor.name for tensor in self._variables if tensor.dtype == FLOAT32]
         letters = partial(letters_of, own=own, of_x=of_x)
         derived = gradients(formulas, dict(axes), variables, letters, in_float32)
-        given = {formulas[self._x_is]: Expression(self._op.main)} if self._x_is else {}
-        return replace(
-            forward, formulas=replaced(derived, given), written=replaced(formulas, given)
-        )
+        if self._x_is:
+            given = {formulas[self._x_is]: Expression(self._op.main)}
+            derived, formulas = replaced(derived, given), replaced(formulas, given)
+        return replace(forward, formulas=derived, written=formulas)
 
     def evaluation(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Evaluation:
         saved = [part for tensor, part in self._offers(self.program(case)) if tensor.over == "all"]

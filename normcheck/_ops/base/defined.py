@@ -16,7 +16,7 @@ from normcheck._core.spellings import accepted_name
 from normcheck._formula.expression import AXIS_LETTERS, Expression, Formulas, bare, parts_of
 from normcheck._formula.parser import parse_all, parse_number
 from normcheck._formula.shapes import axes_by_part, lengths_along, letters_of, whole_number
-from normcheck._ops.base.common import AROUND_ONE, AROUND_ZERO, AXES, EPSILON
+from normcheck._ops.base.common import AROUND_ONE, AROUND_ZERO, AXES, EPSILON_TRIALS, real
 from normcheck._ops.base.op import Attribute, Op, TensorSpec, WholeValues, axes_over, remembered
 
 _NEEDS_POSITIVE = ("sqrt", "rsqrt", "log")
@@ -80,13 +80,11 @@ class DefinedOp(Op):
     def _attribute(self, name: str, default: float) -> Attribute:
         if name in ("groups", "block") and any("G" in part.axes for part in self._parts):
             return Attribute(name, "int", int(default), "", minimum=1, fault_code=Code.FORMULA)
-        trials = ({name: 1.5 * default or 1.0}, {name: 0.75 * default or 0.5})
-        found = Attribute(name, "float", default, "", trials=trials, fault_code=Code.FORMULA)
         is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
-        if not (is_epsilon or accepted_name(name, ["epsilon"])):
-            return found
-        usual = tuple({name: trial["epsilon"]} for trial in EPSILON.trials)
-        return replace(found, minimum=0, trials=usual, fault_code=Code.EPSILON)
+        if is_epsilon or accepted_name(name, ["epsilon"]):
+            return real(name, default, "", trials=EPSILON_TRIALS, fault_code=Code.EPSILON)
+        trials = (1.5 * default or 1.0, 0.75 * default or 0.5)
+        return real(name, default, "", trials=trials, minimum=None, fault_code=Code.FORMULA)
 
     def _outputs(self) -> Iterator[TensorSpec]:
         """An output is like x if it takes all of x's elements one by one, and leaves them in place.

@@ -13,7 +13,7 @@ from normcheck._core.dtypes import BFLOAT16
 from normcheck._core.findings import Code
 from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Site
 from normcheck._formula.expression import Expression, Formulas, call, derive, parts_of, replaced
-from normcheck._formula.parser import filled, written
+from normcheck._formula.parser import filled
 from normcheck._formula.primitives.norm_mistakes import fixed_epsilons
 
 if TYPE_CHECKING:
@@ -28,16 +28,10 @@ class Variations:
 
     def __init__(self, op: "Op", evaluation: Evaluation) -> None:
         self._op, self._evaluation = op, evaluation
-        self._program = program = op.program(evaluation.case)
-        # The steps on tensors. Those that work out a number, such as a slice's end, are not.
-        numbers = set(parts_of(n for p in program.parts for n in p.operands[len(p.tensors) :]))
-        self._steps = [part for part in program.parts if part.operands and part not in numbers]
+        self._program = op.program(evaluation.case)
+        self._steps = self._program.steps
         used = {operand for step in self._steps for operand in step.operands}
         self._inputs = {Expression(t.name): t for t in op.inputs if Expression(t.name) in used}
-        self._short_names = dict(program.step_names)
-        if op.forward:  # in a gradient, the steps of the forward pass go by their usual names
-            self._short_names |= {f: name for name, f in program.written.items() if f.operands}
-            self._short_names |= {program.norms[0]: "xhat"} if len(program.norms) == 1 else {}
 
     def site(self, part: Expression) -> Site:
         return Site(self._evaluation, part, self._text(part))
@@ -52,11 +46,12 @@ class Variations:
                 yield from self._of_order(step)
             elif step in forward or step.applies("norm_gradient", "sum"):
                 yield from self._of_primitive(step)
+        yield from self._of_swaps()
         yield from self._of_inputs()
         yield from self._of_epsilons()
 
     def _text(self, part: Expression) -> str:
-        return part.shortened(self._short_names)
+        return part.text(self._program.short_names)
 
     def _mistake(
         self,
@@ -159,23 +154,25 @@ class Variations:
                 early = call("*", call("+", data, last), gain)
                 yield mistake(f"{names[0]} is added before {other} is applied", {step: early})
 
-    def _of_inputs(self) -> Iterator[Mistake]:
-        evaluation, case, slots = self._evaluation, self._evaluation.case, self._evaluation.slots
+    def _of_swaps(self) -> Iterator[Mistake]:
+        """Two inputs of one shape change places, where that makes a difference."""
+        formulas, slots = self._program.formulas, self._evaluation.slots
         for (first, one), (second, other) in combinations(self._inputs.items(), 2):
             swap = {first: second, second: first}
             are_alike = slots[one.name].shape == slots[other.name].shape and one.over == other.over
             are_alike &= "whole" not in (one.meaning, other.meaning)
-            if are_alike and _forms(replaced(evaluation.formulas, swap)) != _forms(
-                evaluation.formulas
-            ):
+            if are_alike and _forms(replaced(formulas, swap)) != _forms(formulas):
                 code = Code.AFFINE if one.meaning in ("gain", "shift") else self._code(first, first)
                 yield self._mistake(code, f"{first} and {second} are swapped", swap)
+
+    def _of_inputs(self) -> Iterator[Mistake]:
+        """A gain or x is misread."""
+        evaluation, case = self._evaluation, self._evaluation.case
         offsets = [step for step in self._steps if step.applies("+") and not self._is_data(step)]
         for leaf in (leaf for leaf, tensor in self._inputs.items() if tensor.meaning == "gain"):
             if not any(leaf in step.operands for step in offsets):
-                yield self._mistake(
-                    Code.AFFINE, f"1 is added to {leaf}", {leaf: call("+", 1, leaf)}
-                )
+                raised = call("+", 1, leaf)
+                yield self._mistake(Code.AFFINE, f"1 is added to {leaf}", {leaf: raised})
             site, values = self.site(leaf), evaluation.tensors[str(leaf)]
             firsts = {f"the first {leaf} is used throughout": (slice(1),) * values.ndim}
             if case.attrs.get("param_axes"):
@@ -204,22 +201,18 @@ class Variations:
                     continue
                 word = str(epsilon) if epsilon.names else "epsilon"
                 yield self._mistake(Code.EPSILON, f"{word} is left out", {step: rest})
-                yield from fixed_epsilons(
-                    word, self._evaluation.number(epsilon), partial(using, epsilon)
-                )
+                own = self._evaluation.number(epsilon)
+                yield from fixed_epsilons(word, own, partial(using, epsilon))
+                divisor = call("+", call("sqrt", rest), epsilon)
                 for root in (root for root in roots if step in root.operands):
-                    template = "sqrt(v) + w" if root.applies("sqrt") else "1 / (sqrt(v) + w)"
+                    outside = divisor if root.applies("sqrt") else call("/", 1, divisor)
                     name = "epsilon is added outside the square root"
-                    yield self._mistake(
-                        Code.EPSILON, name, {root: written(template, v=rest, w=epsilon)}
-                    )
+                    yield self._mistake(Code.EPSILON, name, {root: outside})
 
     def _of_parameter_gradients(self) -> Iterator[Mistake]:
         """A kernel computes these sums side by side, so each mistake is made in all of them."""
-        evaluation = self._evaluation
-        sums = {
-            name: each for name, each in evaluation.formulas.items() if each.applies("batch_sum")
-        }
+        evaluation, formulas = self._evaluation, self._program.formulas
+        sums = {name: formula for name, formula in formulas.items() if formula.applies("batch_sum")}
         if not sums:
             return
 
@@ -230,10 +223,9 @@ class Variations:
         found: dict[str, Computation] = {}
         # The gradient of a parameter before the norm goes through that, and cannot do without it.
         is_after = not any(part.applies("norm_gradient") for part in parts_of(sums.values()))
-        for norm in (s for s in self._steps if is_after and self._short_names.get(s) == "xhat"):
-            found["sum dy * x in place of dy * xhat"] = evaluation.written(
-                {norm: norm.operands[0]}, sums
-            )
+        if is_after and len(norms := self._program.norms) == 1:
+            unnormalized = {norms[0]: norms[0].operands[0]}
+            found["sum dy * x in place of dy * xhat"] = evaluation.written(unnormalized, sums)
         for step in (s for s in self._steps if s.applies("*") and s.operands[0] == _DY):
             if self._code(step.operands[1], step) == Code.AFFINE:
                 found[f"sum {self._text(step)}"] = evaluation.written({_DY: step}, sums)
@@ -295,12 +287,12 @@ def _stalled(site: Site) -> Value:
 def _forms(formulas: Formulas) -> list[int]:
     """Numbers that are the same for sums and products whose operands only have another order."""
 
-    def form(part: Expression, of_operands: list[int]) -> int:
-        if not part.applies("+", "*"):
-            return hash((part.head, part.axes, *of_operands))
-        # Adding up hashes forgets their order, and the brackets between steps of one operator.
-        pairs = zip(part.operands, of_operands, strict=True)
-        return sum(n if operand.head is part.head else hash((part.head, n)) for operand, n in pairs)
+    def form(part: Expression, of_operands: list[tuple[int, ...]]) -> tuple[int, ...]:
+        """A number for the step, and then one for each operand. Brackets in a chain are dropped."""
+        commutes, numbers = part.applies("+", "*"), list[int]()
+        for operand, own in zip(part.operands, of_operands, strict=True):
+            numbers += own[1:] if commutes and operand.head is part.head else [hash(own)]
+        return hash((part.head, part.axes)), *(sorted(numbers) if commutes else numbers)
 
     found = derive(formulas, form)
-    return [found[formula] for formula in formulas.values()]
+    return [hash(found[formula]) for formula in formulas.values()]

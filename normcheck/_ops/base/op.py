@@ -80,8 +80,12 @@ class Attribute:
     inert: bool = False  # has no effect on the result
     only_for: tuple[str, ...] = ()  # the only outputs that depend on it
     usual: Any = None  # in most drawn cases; None for the default
-    trials: tuple[Mapping[str, Any], ...] = ()  # other settings, which the other drawn cases try
+    # What the other drawn cases try: a value, or a mapping that sets other attributes too.
+    trials: Sequence[Any] = ()
     fault_code: Code | None = None  # the finding if a kernel misreads it
+
+    def __post_init__(self) -> None:
+        self.trials = tuple(t if isinstance(t, Mapping) else {self.name: t} for t in self.trials)
 
 
 @dataclass(eq=False)

@@ -2,10 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from normcheck._core.spellings import accepted_name
 from normcheck._formula.dangers import Dangers
-from normcheck._formula.expression import Expression, Formulas, derive, parts_of
+from normcheck._formula.expression import Expression, Formulas, abbreviations, derive, parts_of
 
 _LARGEST_EPSILON = 1e-3  # a larger number that is added is not there to keep a divisor from zero
 
@@ -26,7 +27,24 @@ class Program:
         # What `Op.dangers` has found, by the values of the attributes.
         self.dangers: dict[str, Mapping[str, Dangers]] = {}
 
-    @property
+    @cached_property
+    def steps(self) -> list[Expression]:
+        """The steps on tensors. Those that work out a number, such as a slice's end, are not."""
+        numbers = set(
+            parts_of(n for part in self.parts for n in part.operands[len(part.tensors) :])
+        )
+        return [part for part in self.parts if part.operands and part not in numbers]
+
+    @cached_property
+    def short_names(self) -> dict[Expression, str]:
+        """For findings. In a gradient, the steps of the forward pass go by their usual names."""
+        names = dict(self.step_names)
+        if self.written is not self.formulas:
+            names |= {formula: name for name, formula in self.written.items() if formula.operands}
+            names |= {self.norms[0]: "xhat"} if len(self.norms) == 1 else {}
+        return abbreviations(self.formulas.values(), names)
+
+    @cached_property
     def is_bare_norm(self) -> bool:
         """Whether the first output is the result of a norm, with no further step."""
         result = next(iter(self.formulas.values()), Expression(0.0))
