@@ -209,8 +209,6 @@ class Op:
 
     @remembered
     def program(self, case: Case) -> Program:
-        if not self.formula:
-            return Program({}, {})
         return self.program_with(case.attrs, case.inputs, tuple(dict(case.saved)))
 
     def program_with(
