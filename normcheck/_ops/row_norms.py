@@ -1,14 +1,20 @@
 """The norms over `axes`, as transformers use them: plain, fused with a neighbour, or quantizing."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from normcheck._bounds.arithmetic import Arithmetic
+from normcheck._bounds.norms import L2_DIVISORS
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
+from normcheck._formula.evaluation import Mistake, Tensors
 from normcheck._ops.base.common import (
     AXES,
     EPSILON,
@@ -20,7 +26,7 @@ from normcheck._ops.base.common import (
     real,
     saved_statistics,
 )
-from normcheck._ops.base.op import Attribute, Op, TensorSpec, axes_over
+from normcheck._ops.base.op import Attribute, Op, Scales, TensorSpec, axes_over
 
 RESIDUAL = TensorSpec("residual")
 RESIDUAL_OUT = TensorSpec("residual_out", fault_code=Code.RESIDUAL)
@@ -56,6 +62,7 @@ SCALING = (
     real("upper", None, "a larger value saturates", trials=[2.5]),
     real("least", 0.0, "no scale is smaller", trials=[0.02]),
 )
+_FIXED_EPSILONS = (1e-6, 1e-7, 1e-10)  # of runtimes whose L2 norm has no such attribute
 
 
 class LayerNorm(Op):
@@ -80,6 +87,44 @@ class MeanStddevNorm(Op):
     name = "mean_stddev_norm"
     formula = "y = standardize(x, epsilon)"
     attributes = (AXES, replace(EPSILON, default=1e-8))
+
+
+class L2Norm(Op):
+    name = "l2_norm"
+    formula = "y = l2(x, epsilon, epsilon_mode)"
+    fixed_output = (-1, 1)
+    attributes = (
+        AXES,
+        real("epsilon", 1e-12, "keeps the divisor above zero", trials=(3e-4, 1e-6)),
+        choice(
+            "epsilon_mode",
+            tuple(L2_DIVISORS),
+            "with S the sum of the squares, x is divided by max(sqrt(S), epsilon), "
+            "sqrt(max(S, epsilon)) or sqrt(S + epsilon)",
+        ),
+    )
+    backward = "l2_norm_backward"
+
+    def data_scales(self, case: Case) -> Scales:
+        """Make faint data so small that the norm of a group is half of the least divisor.
+
+        Epsilon then decides the result, unless a spike lifts the group above that floor. If
+        epsilon is 0 there is no floor, and the usual spread of 0.01 serves.
+        """
+        floor = float(L2_DIVISORS[case.attrs["epsilon_mode"]](np.zeros(()), case.attrs["epsilon"]))
+        return Scales(faint=floor / 2 / math.sqrt(self.group(case).count) or 0.01)
+
+    def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
+        own = case.attrs["epsilon_mode"]
+        for mode in (mode for mode in L2_DIVISORS if mode != own):
+            other = self.with_attrs(case, tensors, arithmetic, epsilon_mode=mode)
+            fix = "Apply epsilon as the case's epsilon_mode says, or set that in your spec."
+            yield Mistake(Code.EPSILON, f"epsilon is applied as in epsilon_mode {mode}", fix, other)
+        for fixed in _FIXED_EPSILONS if own != "add" else ():
+            added = self.with_attrs(case, tensors, arithmetic, epsilon_mode="add", epsilon=fixed)
+            name = f"a fixed epsilon of {fixed:g} is added under the root"
+            yield Mistake(Code.EPSILON, name, "Use the case's epsilon and epsilon_mode.", added)
+        yield from super().mistakes(case, tensors, arithmetic)
 
 
 class AddLayerNorm(Op):
