@@ -129,7 +129,7 @@ class _Reader:
         def read_box(box: Box) -> Array:
             with reading(self._file.path, name):
                 read = partial(opened().read, *selection(shape, box[:rank]))
-                values = self._read(name, box_shape(box[:rank]), member, read, not storage.holes)
+                values = self._read(name, box_shape(box[:rank]), member, read)
             return values[(slice(None),) * rank + box[rank:]] if member.inner_shape else values
 
         chunk = storage.chunk
@@ -140,12 +140,9 @@ class _Reader:
         values = Lazy(shape + member.inner_shape, read_box)
         return FileTensor(values, member.element, None, chunk + member.inner_shape, size)
 
-    def _read(
-        self, name: str, shape: Shape, member: Member, read: Any, is_all_written: bool = False
-    ) -> Array:
+    def _read(self, name: str, shape: Shape, member: Member, read: Any) -> Array:
         """Have `read` fill an array with a field, and decode it. HDF5 may leave holes untouched."""
-        allocate = np.empty if is_all_written else np.zeros
-        values = allocate(shape + member.inner_shape, member.buffer)
+        values = np.zeros(shape + member.inner_shape, member.buffer)
         try:
             if values.size:
                 read(values, member.memory_type)

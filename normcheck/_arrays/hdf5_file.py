@@ -62,7 +62,7 @@ class Hdf5File:
         try:
             self.id = _open(path)
             self.file = h5py.File(self.id)
-            self.root = Place("group", self, b"", _address(h5g.get_objinfo(self.id, b"/")))
+            self._root_address = _address(h5g.get_objinfo(self.id, b"/"))
         except HDF5_ERRORS as error:
             raise _why_not_open(path, start, _cause(error)) from error
 
@@ -76,6 +76,10 @@ class Hdf5File:
         for source in self._sources.values():
             source.close()
         self.file.close()
+
+    @property
+    def root(self) -> "Place":
+        return Place("group", self, b"", self._root_address)
 
     @property
     def survives_fork(self) -> bool:

@@ -52,6 +52,7 @@ class CaseFile(Hdf5File):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
+        self._sound: set[tuple[str, str]] = set()  # the large tensors whose checksums have held
         try:
             with reading(path, INDEX):
                 self._groups = {"": h5g.open(self.id, b"/")}
@@ -76,12 +77,7 @@ class CaseFile(Hdf5File):
                 for name, record in records.items()
                 if names is None or name in names
             }
-        read = list(tensors.values())
-        are_small = all(isinstance(tensor, np.ndarray) for tensor in read)
-        sums = map(checksum, read) if are_small else map_in_threads(checksum, read, HASHED_AT_ONCE)
-        for name, sha256 in zip(tensors, sums, strict=True):
-            if sha256 != records[name]["sha256"]:
-                raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
+        self._check(row, tensors)
         return tensors
 
     def data(self, row: Row) -> CaseData:
@@ -121,6 +117,19 @@ class CaseFile(Hdf5File):
             output.literal = tensors.get(f"literal.{name}")
             outputs[name] = output
         return outputs
+
+    def _check(self, row: Row, tensors: dict[str, Sliceable]) -> None:
+        """Check small tensors whenever they are read, and large ones the first time."""
+        records = row.details["tensors"]
+        sums = {name: checksum(t) for name, t in tensors.items() if isinstance(t, np.ndarray)}
+        large = [n for n in tensors if n not in sums and (row.id, n) not in self._sound]
+        if large:
+            found = map_in_threads(checksum, [tensors[name] for name in large], HASHED_AT_ONCE)
+            sums.update(zip(large, found, strict=True))
+        for name, sha256 in sums.items():
+            if sha256 != records[name]["sha256"]:
+                raise damaged(self.path, f"'{row.id}/{name}' does not match its checksum")
+        self._sound.update((row.id, name) for name in large)
 
     def _tensor(self, group: Any, link: bytes, where: str, record: dict[str, Any]) -> Sliceable:
         dataset = self._dataset(group, link, where)

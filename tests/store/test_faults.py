@@ -7,6 +7,7 @@ import h5py
 import numpy as np
 import pytest
 
+import normcheck
 from normcheck._core.errors import NormcheckError
 from normcheck._store.reader import CaseFile
 
@@ -52,6 +53,18 @@ def test_verify_refuses_a_flipped_value(folder, golden):
         file[X][1, 2] += 1e-6
     done = folder.run("verify", golden, "--impl", "numpy", status=2)
     assert "damaged" in done.text and "checksum" in done.text and X in done.text
+
+
+def test_a_large_tensor_that_is_damaged_is_refused_each_time(folder):
+    spec = folder.write("large.yaml", "{op: l2_norm, shape: [1100, 1000]}")
+    [golden] = normcheck.generate(spec, out=folder.path)
+    with h5py.File(golden, "r+") as file:
+        file["large/l2_norm/allowed.y"][-1, -1] += 1
+    with CaseFile(golden) as file:
+        assert set(file.tensors(file.rows[0], ["x"])) == {"x"}
+        for _ in range(2):
+            with pytest.raises(NormcheckError, match=r"allowed\.y' does not match its checksum"):
+                file.tensors(file.rows[0])
 
 
 def test_an_edited_table_is_refused(golden):
