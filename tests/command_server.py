@@ -15,7 +15,7 @@ from importlib import import_module
 from normcheck._ops import all_ops
 
 SECONDS = 600
-LOADED = "_cli.app _cli.diff _jobs.generate _jobs.verify _reports.terminal.verify _spec.loader"
+LOADED = "_cli.app _cli.diff _jobs.generate _jobs.verify _reports.verify _spec.loader"
 
 
 def become(command):

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 
-from normcheck._reports.terminal.progress import progress
+from normcheck._reports.progress import progress
 
 from . import awkward
 from .kernels import select

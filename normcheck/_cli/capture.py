@@ -29,7 +29,7 @@ def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("cap
 
     from normcheck._models.layers import Layer, in_words
     from normcheck._models.specs import SpecFolder
-    from normcheck._reports.terminal.console import make_console, print_line, print_wrapped
+    from normcheck._reports.console import make_console, print_line, print_wrapped
     from normcheck._reports.text import count, shell_command
 
     try:

@@ -16,7 +16,7 @@ from normcheck._cli.options import argument, option, takes
 from normcheck._cli.report_files import Render, Reporting, mentioned_in_settings, reporting
 from normcheck._core.errors import NormcheckError
 from normcheck._core.outputs import REPORT_KINDS
-from normcheck._core.patterns import Pattern
+from normcheck._core.spellings import Pattern
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (
     CASES,

@@ -1,16 +1,12 @@
 """The one element-wise comparison, for verify and for diff."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 
 from normcheck._core.dtypes import Array, DType
 from normcheck._core.lazy import lazy
-
-Element = TypeVar("Element")
 
 
 @dataclass(frozen=True)
@@ -57,10 +53,6 @@ class Comparison:
                 halved = np.abs(self.actual / 2 - self.expected / 2) / divisor
                 quotient = np.where(self.too_far_apart, 2 * halved, quotient)
         return quotient
-
-    def largest_matched(self, values: Array) -> float:
-        matched = values[~self.unmatched] if math.isinf(self.largest_error) else values
-        return float(matched.max(initial=0))
 
     def worst(self) -> int:
         """Find the position of the largest ratio. If that is 0 or infinite, the error decides."""
@@ -120,44 +112,3 @@ def unequal_bits(a: Array, b: Array) -> Array:
     """Where two float arrays differ in value or in the sign of zero. Any NaN equals any NaN."""
     differs = (a != b) | (np.signbit(a) != np.signbit(b))
     return np.asarray(differs & ~(np.isnan(a) & np.isnan(b)))
-
-
-class Tally(Generic[Element]):
-    """Running figures over the comparisons of one tensor's or one case's parts."""
-
-    def __init__(self) -> None:
-        self.elements = 0
-        self.over = 0  # beyond their allowed error
-        self.unmatched = 0
-        self.absolute = self.ulps = 0.0  # the largest, the unmatched aside
-        self.ratio = 0.0
-        self.worst: Element | None = None
-        self.rank = (-1.0, 0.0)  # of the worst element; the first of equal ones stays
-
-    @property
-    def max_abs_error(self) -> float:
-        return math.inf if self.unmatched else self.absolute
-
-    @property
-    def max_ulp_error(self) -> float:
-        return math.inf if self.unmatched else self.ulps
-
-    def add(self, found: Comparison, element_at: Callable[[int], Element]) -> None:
-        """Count a comparison in. `element_at` describes the element at a flat position."""
-        self.elements += found.error.size
-        if found.largest_ratio > 1:
-            self.over += int(np.count_nonzero(found.ratio > 1))
-        if math.isinf(found.largest_error):
-            self.unmatched += int(np.count_nonzero(found.unmatched))
-        self.add_extremes(found, element_at)
-
-    def add_extremes(self, found: Comparison, element_at: Callable[[int], Element]) -> None:
-        """Update only the records, for elements that have been counted already."""
-        self.absolute = max(self.absolute, found.largest_matched(found.error))
-        self.ulps = max(self.ulps, found.largest_matched(found.ulps))
-        if not found.error.size or found.largest_ratio < self.ratio:
-            return
-        at, ratio = found.worst(), found.largest_ratio
-        rank = (ratio, float(found.error.flat[at]) if ratio in (0, math.inf) else 0.0)
-        if rank > self.rank:
-            self.rank, self.ratio, self.worst = rank, ratio, element_at(at)

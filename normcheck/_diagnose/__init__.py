@@ -12,6 +12,3 @@
 
 `trials` uses the known mistakes the other way round: to say which of them a case would show.
 """
-
-from normcheck._diagnose.causes import conclude as conclude  # MOVED
-from normcheck._diagnose.examination import with_clues as with_clues  # MOVED

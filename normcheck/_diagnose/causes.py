@@ -16,8 +16,7 @@ from typing import NamedTuple
 
 from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose.examination import DESCRIPTION
-from normcheck._judge.ranking import grouped, in_turn
-from normcheck._judge.results import FAILING, CaseResult
+from normcheck._judge.results import FAILING, CaseResult, grouped, in_turn
 
 HANDY_ELEMENTS = range(32, 1 << 16)  # smaller cases fit any formula, and larger ones are slow
 _MOST_EXAMINED = 24  # enough to tell a clue that a fifth of the failures have from chance

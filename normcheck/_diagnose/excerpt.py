@@ -16,9 +16,9 @@ import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._bounds.estimate import Amount, Estimate
 from normcheck._bounds.output import stored
-from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.reduction import Amount, Reduction
+from normcheck._bounds.values import Estimate
 from normcheck._core.boxes import Box, box_shape, holds, overlap
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array

@@ -19,8 +19,7 @@ from normcheck._diagnose.experiments import Study
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Outcome, Probe, Subject
 from normcheck._diagnose.shrinking import Shrinking
 from normcheck._diagnose.triggers import meeting
-from normcheck._judge.ranking import grouped, worst_first
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import CaseResult, grouped, worst_first
 from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
 from normcheck._runners.fetches import with_unfetched

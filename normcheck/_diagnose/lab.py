@@ -15,7 +15,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._diagnose.examination import with_clues
 from normcheck._judge.reference import offered_inputs
 from normcheck._judge.results import FAILING, CaseResult
-from normcheck._judge.saved import with_saved
+from normcheck._judge.verdict import with_saved
 from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.budget import OutOfBudgetError

@@ -12,13 +12,12 @@ from itertools import combinations
 
 import numpy as np
 
-from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import Estimate, Term
 from normcheck._core.boxes import Shape
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import Array, Quantization
 from normcheck._core.findings import Code
 from normcheck._core.layouts import Layout
-from normcheck._core.quantization import Quantization
 from normcheck._diagnose.excerpt import Excerpt
 from normcheck._formula.evaluation import Mistake, Outputs
 

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._bounds.estimate import Estimate
+from normcheck._bounds.values import Estimate
 from normcheck._core.boxes import Box
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from normcheck._bounds.arithmetic import truncated
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.reduction import Reduction
-from normcheck._bounds.rounding import truncated
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import FLOAT16, FLOAT64, Array
 from normcheck._core.findings import Clue, Code, Strength, observation

@@ -16,8 +16,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from normcheck._bounds.estimate import Term
-from normcheck._bounds.values import Value, normalized_value
+from normcheck._bounds.values import Term, Value, normalized_value
 from normcheck._core.dtypes import BFLOAT16, FLOAT16, Array, DType
 from normcheck._core.findings import Clue, Code, Strength
 from normcheck._diagnose.sample import Sample, errors_of, largest_finite

@@ -19,9 +19,8 @@ from normcheck._formula.evaluation import Mistake, Outputs
 from normcheck._judge import reference
 from normcheck._judge.comparison import Checked
 from normcheck._judge.passes import block_around, boxes_of
-from normcheck._judge.ranking import grouped, in_turn, interleaved
 from normcheck._judge.reference import Piece
-from normcheck._judge.results import CaseResult, RuledOut
+from normcheck._judge.results import CaseResult, RuledOut, grouped, in_turn, interleaved
 from normcheck._ops import op_for
 
 if TYPE_CHECKING:  # a passing run needs no lab

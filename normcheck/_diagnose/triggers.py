@@ -17,7 +17,7 @@ from normcheck._core.case import Case, keys_of
 from normcheck._core.dtypes import FLOAT32
 from normcheck._core.findings import Code
 from normcheck._core.layouts import default_layout
-from normcheck._judge.ranking import grouped
+from normcheck._judge.results import grouped
 from normcheck._ops import op_for
 from normcheck._ops.base.op import REQUIRED, Attribute, TensorSpec
 

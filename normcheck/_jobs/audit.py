@@ -15,7 +15,7 @@ from normcheck._diagnose.lab import Probe, variations
 from normcheck._diagnose.trials import trials
 from normcheck._formula.evaluation import Mistake
 from normcheck._jobs.entries import CaseEntry
-from normcheck._judge.ranking import grouped
+from normcheck._judge.results import grouped
 from normcheck._ops import op_for
 from normcheck._spec.writing import as_yaml
 

@@ -225,7 +225,7 @@ def _holds_cases(folder: Path, taken: set[Path]) -> bool:
 
 def _is_own(path: Path) -> bool:
     """Whether this is a golden file or a spec of the user's, and not any HDF5 or YAML."""
-    from normcheck._store.kinds import looks_golden
+    from normcheck._store.reader import looks_golden
 
     with suppress(OSError, NormcheckError, UnicodeDecodeError):
         if path.suffix.lower() in GOLDEN_SUFFIXES:

@@ -15,13 +15,12 @@ from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.known import KnownFailures
 from normcheck._judge.advice import Search
 from normcheck._judge.results import FAILING, CaseResult
-from normcheck._judge.saved import with_saved
-from normcheck._judge.verdict import judge
+from normcheck._judge.verdict import judge, with_saved
 from normcheck._ops import op_for
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.contract import Contract
 from normcheck._runners.guards import WRONG_IN_PLACE
-from normcheck._runners.request import Request
+from normcheck._runners.messages import Request
 from normcheck._runners.target import Answer
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Checker:
         data, outputs = with_saved(data, answer.outputs, promised=answer.contract.gives)
         result = self.known.apply(result, data, outputs, model, shipped)
         if has_wrong_outputs and math.prod(data.case.shape) > self.examines_above:
-            from normcheck._diagnose import with_clues
+            from normcheck._diagnose.examination import with_clues
 
             result = with_clues(data, outputs, result, model, answer.contract.shares(data.case))
         if self.search and result.status in FAILING:

@@ -7,7 +7,7 @@ from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.verification import Run
-from normcheck._judge.ranking import grouped
+from normcheck._judge.results import grouped
 from normcheck._runners.bundle import write_tools
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.embedded import Image

@@ -8,7 +8,7 @@ import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._bounds.estimate import Amount
+from normcheck._bounds.reduction import Amount
 from normcheck._core.boxes import box_shape, holds
 from normcheck._core.case import CaseData, Slot
 from normcheck._judge import reference

@@ -21,8 +21,15 @@ from normcheck._jobs.config import find_project
 from normcheck._jobs.entries import CaseEntry, planned_entry
 from normcheck._jobs.selection import filter_entries
 from normcheck._jobs.verification import KernelVerification
-from normcheck._judge.ranking import grouped, in_turn, interleaved
-from normcheck._judge.results import FAILING, CaseResult, Report, cause
+from normcheck._judge.results import (
+    FAILING,
+    CaseResult,
+    Report,
+    cause,
+    grouped,
+    in_turn,
+    interleaved,
+)
 from normcheck._runners.budget import LEAST_PATIENCE_SECONDS, OutOfBudgetError
 from normcheck._spec.loader import load_shipped, load_spec
 from normcheck._spec.suites import shipped_specs, spec_files

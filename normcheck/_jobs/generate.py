@@ -36,9 +36,8 @@ from normcheck._spec.plan import CasePlan, Spec
 from normcheck._spec.suites import require_unique_stems, shipped_specs, spec_files, spec_hash
 from normcheck._store import LARGE_TENSOR
 from normcheck._store.reader import CaseFile
-from normcheck._store.replacing import GOLDEN_FILE
 from normcheck._store.table import make_row
-from normcheck._store.writer import CaseWriter, FileWriter, create
+from normcheck._store.writer import GOLDEN_FILE, CaseWriter, FileWriter, create
 from normcheck._version import __version__
 
 _FILL_ELEMENTS = 1 << 17

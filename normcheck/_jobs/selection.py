@@ -18,7 +18,7 @@ from normcheck._core.dtypes import parse_dtype
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.layouts import meanings
 from normcheck._core.limits import Limits
-from normcheck._core.patterns import Pattern
+from normcheck._core.spellings import Pattern
 from normcheck._jobs.case_files import Loader, left_in_subfolders
 from normcheck._jobs.config import Project, find_project
 from normcheck._jobs.entries import CaseEntry

@@ -25,8 +25,7 @@ from normcheck._jobs.implementations import OWN_KERNELS, is_self_test
 from normcheck._jobs.known import KnownFailures
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
-from normcheck._judge.ranking import grouped
-from normcheck._judge.results import FAILING, CaseResult, Implementation, Report, RuledOut
+from normcheck._judge.results import FAILING, CaseResult, Implementation, Report, RuledOut, grouped
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.channels import OutOfReachError
 from normcheck._runners.launch import is_built_in, open_adapter
@@ -196,7 +195,7 @@ class Verification:
             )
 
     def _findings(self) -> Sequence[Finding]:
-        from normcheck._diagnose import conclude
+        from normcheck._diagnose.causes import conclude
 
         # The cases need not share their code, so one that passes says nothing of one that fails.
         return conclude([result for result in self.results.values() if result.status == "fail"])

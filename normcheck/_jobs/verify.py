@@ -85,7 +85,7 @@ def _check_files(settings: Settings, selection: Selection) -> None:
     """Refuse outputs that would cost an input, or that could not hold the run."""
     outputs = report_outputs(vars(settings))
     if results := settings.results:
-        from normcheck._store.replacing import RESULT_FILE
+        from normcheck._store.writer import RESULT_FILE
 
         outputs.append(Output("--results", results, RESULT_FILE))
     if written := settings.write_known_failures:

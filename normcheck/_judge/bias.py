@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from normcheck._bounds.arithmetic import truncated
 from normcheck._bounds.error_model import ErrorModel
-from normcheck._bounds.estimate import Estimate, total
-from normcheck._bounds.rounding import truncated
+from normcheck._bounds.values import Estimate, total
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array, DType
 from normcheck._judge import reference

@@ -14,7 +14,7 @@ import numpy as np
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.boxes import Box
 from normcheck._core.case import Case, CaseData, Slot
-from normcheck._core.compare import Comparison, Tally, compare
+from normcheck._core.compare import Comparison, compare
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError
 from normcheck._core.lazy import lazy
@@ -119,10 +119,38 @@ def element(slot: Slot, piece: Piece, found: Comparison, position: int) -> Worst
 
 
 @dataclass
+class Tally:
+    """Running figures over the comparisons that decide a case."""
+
+    elements: int = 0
+    over: int = 0  # beyond their allowed error
+    max_abs_error: float = 0.0  # this and the next are infinite for a NaN on one side
+    max_ulp_error: float = 0.0
+    ratio: float = 0.0
+    worst: Worst | None = None
+    _rank: tuple[float, float] = (-1.0, 0.0)  # of the worst element; the first of equal ones stays
+
+    def add(self, checked: Checked) -> None:
+        found = checked.in_force
+        ratio = found.largest_ratio
+        self.elements += found.error.size
+        if ratio > 1:
+            self.over += int(np.count_nonzero(found.ratio > 1))
+        self.max_abs_error = max(self.max_abs_error, found.largest_error)
+        self.max_ulp_error = max(self.max_ulp_error, float(found.ulps.max(initial=0)))
+        if not found.error.size or ratio < self.ratio:
+            return
+        at = found.worst()
+        rank = (ratio, float(found.error.flat[at]) if ratio in (0, math.inf) else 0.0)
+        if rank > self._rank:
+            self._rank, self.ratio, self.worst = rank, ratio, checked.element_at(at)
+
+
+@dataclass
 class Measured:
     """What has been seen of a case's outputs so far. `add` takes in one more piece."""
 
-    tally: Tally[Worst] = field(default_factory=Tally)
+    tally: Tally = field(default_factory=Tally)
     undecided: list[str] = field(default_factory=list)  # the outputs that make it inconclusive
     # For an output with too few meaningful bounds in some piece, an element that is typical of it.
     typical: dict[str, Worst] = field(default_factory=dict)
@@ -157,7 +185,7 @@ class Measured:
 
     def _add_errors(self, checked: Checked) -> None:
         found, dtype = checked.derived, checked.slot.dtype
-        self.tally.add(checked.in_force, checked.element_at)
+        self.tally.add(checked)
         self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
         if not (dtype.is_half or dtype.is_quantized):
             self.excess_ratio = max(self.excess_ratio, found.largest_ratio)

@@ -15,8 +15,8 @@ import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._bounds.estimate import Estimate
 from normcheck._bounds.output import allowed_error, count_informative, stored
+from normcheck._bounds.values import Estimate
 from normcheck._core.boxes import Box, Sliceable, box_shape, split, starts_of
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array

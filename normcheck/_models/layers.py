@@ -11,7 +11,7 @@ from normcheck._core.boxes import Shape
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.layouts import AXES_BY_RANK
-from normcheck._judge.ranking import grouped
+from normcheck._judge.results import grouped
 from normcheck._ops.base.op import Op
 from normcheck._spec.given_arrays import case_of
 

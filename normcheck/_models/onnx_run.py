@@ -14,7 +14,7 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._models.layers import Layer, Missed, Reading
 from normcheck._models.onnx_sites import Guess, NormSite, Values, sites_of
 from normcheck._models.specs import unproven
-from normcheck._runners.libraries.loading import import_onnxruntime
+from normcheck._runners.libraries.calling import import_onnxruntime
 
 onnxruntime = import_onnxruntime()
 

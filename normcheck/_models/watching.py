@@ -19,7 +19,7 @@ from torch import Tensor
 from torch.nn import Module
 
 from normcheck._core.errors import NormcheckError
-from normcheck._core.patterns import Pattern
+from normcheck._core.spellings import Pattern
 from normcheck._models import modules
 from normcheck._models.divisions import Divisions
 from normcheck._models.forms import LayerForm

@@ -12,10 +12,9 @@ from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.values import Estimate
 from normcheck._core.boxes import Shape
 from normcheck._core.case import Case
-from normcheck._core.dtypes import Array
+from normcheck._core.dtypes import Array, Quantization
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Code
-from normcheck._core.quantization import Quantization
 from normcheck._formula.evaluation import Mistake, Outputs, Tensors
 from normcheck._ops.base.op import REQUIRED, Attribute, Op, TensorSpec
 from normcheck._ops.base.program import Program

@@ -9,8 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from normcheck._core.findings import Finding
-from normcheck._judge.ranking import grouped, magnitude
-from normcheck._judge.results import CaseResult
+from normcheck._judge.results import CaseResult, grouped, magnitude
 from normcheck._ops import op_for
 from normcheck._reports.text import count, figure, pair, position, printable, printable_lines, share
 from normcheck._runners.signatures import intended_name

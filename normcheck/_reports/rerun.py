@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from normcheck._core.findings import Code, Finding
-from normcheck._core.patterns import Pattern
+from normcheck._core.spellings import Pattern
 
 _SEARCHED_IDS = 20_000  # searching all ids for every failure takes quadratic time
 

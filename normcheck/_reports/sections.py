@@ -7,8 +7,19 @@ from dataclasses import dataclass, replace
 
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
-from normcheck._judge.ranking import grouped, in_turn, interleaved, magnitude, worst_first
-from normcheck._judge.results import FAILING, CaseResult, Report, RuledOut, cause, without_numbers
+from normcheck._judge.results import (
+    FAILING,
+    CaseResult,
+    Report,
+    RuledOut,
+    cause,
+    grouped,
+    in_turn,
+    interleaved,
+    magnitude,
+    without_numbers,
+    worst_first,
+)
 from normcheck._reports.case_text import (
     WHY_LEFT_OUT,
     describe,

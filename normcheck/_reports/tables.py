@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from string import ascii_uppercase
 from typing import TypeAlias
 
-from normcheck._judge.ranking import grouped, magnitude
-from normcheck._judge.results import FAILING, CaseResult, Report, Status, cause
+from normcheck._judge.results import FAILING, CaseResult, Report, Status, cause, grouped, magnitude
 from normcheck._ops import op_for
 from normcheck._reports.document import Cell, Column, Table, TableRow, Tone
 from normcheck._reports.text import MISSING, error_and_limit, share

@@ -10,8 +10,7 @@ from rich.console import Console
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case
-from normcheck._judge.ranking import worst_first
-from normcheck._judge.results import CaseResult, Report, Status
+from normcheck._judge.results import CaseResult, Report, Status, worst_first
 from normcheck._reports.case_text import not_judged
 from normcheck._reports.console import print_document
 from normcheck._reports.document import TONE_OF_EXIT_STATUS, Block, Remark, Section, Verdict

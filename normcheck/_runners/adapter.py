@@ -8,7 +8,7 @@ from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._judge.results import Implementation
-from normcheck._judge.saved import with_saved
+from normcheck._judge.verdict import with_saved
 from normcheck._runners import fetches, guards
 from normcheck._runners.budget import Budget
 from normcheck._runners.channels import Channel

@@ -12,7 +12,7 @@ from normcheck._core.case import CaseData
 from normcheck._core.dtypes import INT8
 from normcheck._judge import bias
 from normcheck._judge.intervals import Intervals, intervals
-from normcheck._judge.saved import with_saved
+from normcheck._judge.verdict import with_saved
 from normcheck._runners import fetches
 from normcheck._runners.guards import CLEAN_PADDING, MATERIAL_SHARE
 from normcheck._runners.messages import FIRST, CallMode, Request, fill_bits, option_lines

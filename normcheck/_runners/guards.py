@@ -14,7 +14,7 @@ from normcheck._core.case import Slot
 from normcheck._core.compare import unequal_bits
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, observation
-from normcheck._judge.saved import with_saved
+from normcheck._judge.verdict import with_saved
 from normcheck._runners.contract import Contract, how_to_declare
 from normcheck._runners.messages import CallMode, Reply, Request, fill_bits
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from normcheck._core.case import Case, Slot, keys_of
-from normcheck._core.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType
+from normcheck._core.dtypes import FLOAT32, FLOAT64, INT8, INT32, UINT8, DType, Quantization
 from normcheck._core.errors import CaseError
-from normcheck._core.memory import Memory
-from normcheck._core.quantization import Quantization
+from normcheck._core.layouts import Memory
 from normcheck._ops.base.op import Op
 
 Values: TypeAlias = Mapping[str, Any]

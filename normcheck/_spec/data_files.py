@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from normcheck._arrays import array_files
-from normcheck._arrays.array_files import ARCHIVE_SUFFIXES, RAW_SUFFIXES
-from normcheck._arrays.sources import HDF5_SUFFIXES, arrays_in
+from normcheck._arrays.array_files import ARCHIVE_SUFFIXES, HDF5_SUFFIXES, RAW_SUFFIXES, arrays_in
 from normcheck._core.boxes import Shape, split
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import BFLOAT16, Array, DType, parse_dtype

@@ -6,10 +6,9 @@ from functools import lru_cache
 from typing import Any
 
 from normcheck._core.case import KEYS, Key, Tolerance
-from normcheck._core.dtypes import DTYPES, FLOAT32, DType, parse_dtype
+from normcheck._core.dtypes import DTYPES, FLOAT32, DType, Quantization, parse_dtype
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import COMMON_LAYOUTS, Layout, default_layout, parse_layout
-from normcheck._core.quantization import Quantization
 from normcheck._core.spellings import accepted_name
 from normcheck._ops.base.op import Attribute, Op
 from normcheck._spec import forms

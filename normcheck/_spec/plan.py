@@ -11,7 +11,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import CaseError, NormcheckError
 from normcheck._core.lazy import lazy
 from normcheck._judge import reference
-from normcheck._judge.literals import check_literals
+from normcheck._judge.comparison import check_literals
 from normcheck._ops import op_for
 from normcheck._ops.base.op import TensorSpec
 from normcheck._spec.fills import sources

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from normcheck._core.case import KEYS, Case
-from normcheck._core.memory import Memory
-from normcheck._core.quantization import Quantization
+from normcheck._core.dtypes import Quantization
+from normcheck._core.layouts import Memory
 from normcheck._ops import op_for
 from normcheck._ops.base.op import Op
 

@@ -13,10 +13,6 @@ from normcheck._arrays.hdf5_file import reading, selection
 from normcheck._core.boxes import Box, Lazy, Shape, Sliceable, box_shape, split, start_of_run
 from normcheck._core.dtypes import DTYPES, Array
 
-# isort: off
-from normcheck._store import LARGE_TENSOR as LARGE_TENSOR
-# isort: on
-
 HASHED_AT_ONCE = 1 << 18  # elements
 
 

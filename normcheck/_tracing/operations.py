@@ -16,8 +16,7 @@ from functools import partial, reduce
 
 import torch
 
-from normcheck._formula.expression import Expression
-from normcheck._formula.primitives import call
+from normcheck._formula.expression import Expression, call
 from normcheck._tracing.axes import (
     Cut,
     Dimension,

@@ -12,9 +12,8 @@ from contextlib import suppress
 from functools import cache, partial, reduce
 from itertools import product
 
-from normcheck._formula.expression import Expression, Formulas, parts_of, rewritten
+from normcheck._formula.expression import Expression, Formulas, call, parts_of, rewritten
 from normcheck._formula.parser import leaves_named, written
-from normcheck._formula.primitives import call
 from normcheck._tracing.translation import Translation, size_along
 
 _PLACES = leaves_named("vwe")

@@ -15,8 +15,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from normcheck._formula.expression import Expression
-from normcheck._formula.primitives import call
+from normcheck._formula.expression import Expression, call
 from normcheck._models.modules import arguments_by_name, restored_afterwards
 from normcheck._tracing.axes import Relations, UntraceableError, blamed_on, new_dimension
 from normcheck._tracing.decompositions import DECOMPOSITIONS

@@ -16,9 +16,8 @@ from itertools import combinations, product
 
 import torch
 
-from normcheck._formula.expression import Expression, parts_of
+from normcheck._formula.expression import Expression, call, parts_of
 from normcheck._formula.parser import written
-from normcheck._formula.primitives import call
 from normcheck._tracing.axes import UntraceableError
 from normcheck._tracing.example import Example
 from normcheck._tracing.translation import Translation, size_along, translate

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from normcheck._formula.expression import Expression
+from normcheck._formula.expression import Expression, call
 from normcheck._formula.parser import parse
-from normcheck._formula.primitives import call
 from normcheck._formula.shapes import axes_by_part, letters_of
 from normcheck._tracing.axes import Axis, Dimension, Relations, UntraceableError, finest
 

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import STANDARD, ErrorModel
-from normcheck._diagnose import conclude, with_clues
+from normcheck._diagnose.causes import conclude
+from normcheck._diagnose.examination import with_clues
 from normcheck._diagnose.trials import trials
 from normcheck._judge import passes
 from normcheck._judge.verdict import judge

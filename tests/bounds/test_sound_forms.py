@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from normcheck import assert_correct
-from normcheck._bounds.rounding import nearest_bits
+from normcheck._bounds.arithmetic import nearest_bits
 
 F32, F16, BF16 = np.float32, np.float16, ml_dtypes.bfloat16
 EPSILON = F32(1e-5)

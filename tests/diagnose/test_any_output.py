@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import LADDER
-from normcheck._diagnose import conclude, with_clues
-from normcheck._judge.saved import with_saved
-from normcheck._judge.verdict import judge
+from normcheck._diagnose.causes import conclude
+from normcheck._diagnose.examination import with_clues
+from normcheck._judge.verdict import judge, with_saved
 from normcheck._ops import all_ops
 from normcheck._spec.loader import load_spec
 from tests.conftest import golden

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 from normcheck._bounds.error_model import STANDARD
-from normcheck._diagnose import conclude, excerpt, sample, trials, with_clues
+from normcheck._diagnose import excerpt, sample, trials
+from normcheck._diagnose.causes import conclude
+from normcheck._diagnose.examination import with_clues
 from normcheck._judge.verdict import judge
 from normcheck._ops import all_ops
 from tests.conftest import golden

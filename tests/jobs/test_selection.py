@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import normcheck
 from normcheck import NormcheckError
-from normcheck._core.patterns import Pattern
+from normcheck._core.spellings import Pattern
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.selection import select
 from normcheck._jobs.settings import from_flags

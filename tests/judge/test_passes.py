@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 import normcheck
 from normcheck._bounds.error_model import LADDER, ErrorModel
-from normcheck._bounds.estimate import Estimate, Term
 from normcheck._bounds.reduction import Reduction
+from normcheck._bounds.values import Estimate, Term
 from normcheck._core.errors import NormcheckError
 from normcheck._core.machine import using_threads
 from normcheck._jobs.explain import explain

@@ -14,7 +14,3 @@ from normcheck._formula.primitives import (  # noqa: F401
     sums,
     window,
 )
-
-# isort: off
-from normcheck._formula.expression import call as call  # MOVED
-# isort: on

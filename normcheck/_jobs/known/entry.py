@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from normcheck._core.case import Case
 from normcheck._core.errors import suggest
-from normcheck._core.failure import DATA_KINDS, Failure
-from normcheck._core.patterns import Pattern
+from normcheck._core.findings import DATA_KINDS, Failure
+from normcheck._core.spellings import Pattern
 from normcheck._judge.results import CaseResult
 from normcheck._ops import op_for
 

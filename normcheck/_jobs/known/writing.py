@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from normcheck._core.atomic import is_stream, write_text
-from normcheck._core.failure import Failure
+from normcheck._core.findings import Failure
 from normcheck._jobs.known import KnownFailures, read_entries
 from normcheck._jobs.known.entry import SIZES, Condition, Entry, Traits, traits_of
 from normcheck._judge.results import CaseResult, Report, cause

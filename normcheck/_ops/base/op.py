@@ -12,12 +12,10 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Box, Shape, box_shape, starts_of
 from normcheck._core.case import Case, Definition, Slot
-from normcheck._core.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType
+from normcheck._core.dtypes import DTYPES, FLOAT32, FLOAT64, Array, DType, Quantization
 from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code
-from normcheck._core.layouts import Layout
-from normcheck._core.memory import Memory, spread_out
-from normcheck._core.quantization import Quantization
+from normcheck._core.layouts import Layout, Memory, spread_out
 from normcheck._formula import limits
 from normcheck._formula.dangers import Dangers, dangers
 from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Outputs, Site, Tensors

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from normcheck._bounds.rounding import leading_bits
+from normcheck._bounds.arithmetic import leading_bits
 from normcheck._core.case import Slot
 from normcheck._core.dtypes import FLOAT16, Array
 from normcheck._ops.base.op import Scales

@@ -23,9 +23,8 @@ from numpy.typing import ArrayLike
 from normcheck._core import boxes
 from normcheck._core.boxes import Box, Shape, box_shape, row_major_positions
 from normcheck._core.case import Case
-from normcheck._core.dtypes import INT32, Array, DType
+from normcheck._core.dtypes import INT32, Array, DType, Quantization
 from normcheck._core.layouts import Layout
-from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op, TensorSpec, WholeValues
 
 WORD_VALUES = 1 << 32

@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from enum import Enum, Flag, auto
 from typing import Any, NamedTuple
 
-from normcheck._core.dtypes import DTYPES, FLOAT32, INT32, DType
+from normcheck._core.dtypes import DTYPES, FLOAT32, INT32, DType, Quantization
 from normcheck._core.errors import CaseError
-from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import REQUIRED, Op
 from normcheck._spec.cases import all_attributes
 from normcheck._spec.fills.sources import RANDOM, Recipe

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from normcheck._core.case import Case
-from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType
+from normcheck._core.dtypes import BFLOAT16, FLOAT16, FLOAT32, DType, Quantization
 from normcheck._core.layouts import parse_layout
-from normcheck._core.quantization import Quantization
 from normcheck._ops.base.op import Op
 from normcheck._spec.cases import make_case
 from normcheck._spec.fills.sources import RANDOM, Overwrite, Recipe

@@ -1,2 +1,0 @@
-# isort: off
-from normcheck._core.spellings import Pattern as Pattern

@@ -1,2 +1,0 @@
-# isort: off
-from normcheck._core.dtypes import Quantization as Quantization

@@ -1,2 +1,0 @@
-# isort: off
-from normcheck._reports.verify import render_page as render  # noqa: F401  MOVED

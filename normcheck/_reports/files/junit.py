@@ -1,2 +1,0 @@
-# isort: off
-from normcheck._reports.junit import render as render  # MOVED

@@ -1,2 +1,0 @@
-# isort: off
-from normcheck._reports.verify import headline as headline  # MOVED

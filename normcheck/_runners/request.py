@@ -1,1 +1,0 @@
-from normcheck._runners.messages import Request as Request  # MOVED

@@ -1,1 +1,0 @@
-from normcheck._store.reader import looks_golden as looks_golden
