@@ -16,6 +16,7 @@ from .daily import failures, one_op, result_files, small_cases, small_tensors
 from .diff import diff
 from .measure import NORMCHECK, PROCESSOR_TIME, Line, peak_mebibytes, race, ratio, run
 from .memory import assertion, long_sums
+from .others import calls, commands, plugin
 
 PEERS = Path(__file__).with_name("peers.py")
 BY_HAND = (sys.executable, PEERS)
@@ -48,7 +49,8 @@ def standard_suite(rounds: int) -> Iterator[Line]:
 
 def main() -> int:
     daily = (one_op, small_cases, failures, result_files, small_tensors)
-    jobs = (*daily, diff, large_case, long_sums, assertion, standard_suite)
+    others = (commands, plugin, calls)
+    jobs = (*daily, diff, large_case, long_sums, assertion, standard_suite, *others)
     parts = {part.__name__: part for part in jobs}
     parser = argparse.ArgumentParser("python -m benchmarks.speed", description=__doc__)
     parser.add_argument("--only", choices=parts, action="append")

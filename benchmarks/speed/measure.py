@@ -6,7 +6,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +21,7 @@ Line = tuple[str, float, float, str]
 
 
 def ratio(what: str, times: list[float], target: float = math.inf) -> Line:
-    return what, times[0] / times[1], target, f"{times[0]:.2f} s / {times[1]:.2f} s"
+    return what, times[0] / times[1], target, f"{times[0]:.3g} s / {times[1]:.3g} s"
 
 
 def _start(command: Command) -> subprocess.Popen[bytes]:
@@ -55,6 +55,18 @@ def race(
 
     statuses = statuses or [0] * len(commands)
     times = [list(map(afresh, commands, statuses)) for _ in range(rounds)]
+    return [min(own) for own in zip(*times, strict=True)]
+
+
+def race_in_process(*jobs: Callable[[], object], rounds: int) -> list[float]:
+    """Return each function's best processor time, as `race` does for commands."""
+
+    def seconds(job: Callable[[], object]) -> float:
+        start = time.process_time()
+        job()
+        return time.process_time() - start
+
+    times = [list(map(seconds, jobs)) for _ in range(rounds)]
     return [min(own) for own in zip(*times, strict=True)]
 
 

@@ -1,11 +1,9 @@
 """Memory where one sum is far larger than a box, and `assert_correct` beside torch."""
 
-import math
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from .measure import NORMCHECK, Line, peak_mebibytes, ratio
+from .measure import NORMCHECK, Line, peak_mebibytes, race_in_process, ratio
 
 KERNELS = Path(__file__).with_name("flat_kernels.py")
 BACKWARD = "op: layer_norm_backward\nshape: [8192, 4096]\ndtype: bfloat16"
@@ -47,13 +45,5 @@ def assertion(rounds: int) -> Iterator[Line]:
         exact = torch.layer_norm(x.double(), [4096], gamma.double(), beta.double())
         torch.testing.assert_close(y, exact.bfloat16())
 
-    best = [math.inf, math.inf]
-    for _ in range(4 * rounds):
-        best = [min(old, _seconds(job)) for old, job in zip(best, (ours, peer), strict=True)]
-    yield ratio("assert_correct, time / torch's in float64", best, 1.5)
-
-
-def _seconds(job: Callable[[], None]) -> float:
-    start = time.process_time()
-    job()
-    return time.process_time() - start
+    times = race_in_process(ours, peer, rounds=4 * rounds)
+    yield ratio("assert_correct, time / torch's in float64", times, 1.5)
