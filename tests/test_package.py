@@ -38,6 +38,14 @@ def test_imports_run_one_way(repository):
                 assert rows[rest[0]] <= rows[own], f"{file} imports {rest[0]}"
 
 
+def test_the_internals_name_only_files_that_exist(repository):
+    folders = [repository / name for name in ("normcheck", "tests", "benchmarks")]
+    files = [file.as_posix() for folder in folders for file in folder.rglob("*.py")]
+    for page in (repository / "docs/internals").glob("*.md"):
+        for name in re.findall(r"`([\w/]+\.py)`", page.read_text()):
+            assert any(file.endswith(f"/{name}") for file in files), f"{page.name} names {name}"
+
+
 def test_all_but_the_public_names_look_private(repository):
     package = repository / "normcheck"
     names = {file.relative_to(package).parts[0] for file in package.rglob("*.py")}
