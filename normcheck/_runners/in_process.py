@@ -93,6 +93,7 @@ def _failing_on_exit(kernel: str, what: str) -> Iterator[None]:
     """Within the block, `os._exit` and C's `exit` end the process with status 1, and say why.
 
     Neither unwinds, so there is no report. A process that the kernel forks ends as it likes.
+    C's `_exit` can be seen only from another process, which the command line has for that.
     """
     process, real_exit = os.getpid(), os._exit
 
