@@ -47,7 +47,8 @@ def check_model(
     """
     settings = Settings(allow_unsupported=allow_unsupported, allow_inconclusive=allow_inconclusive)
     checker = Checker(parse_model(allow, tight, assume, op_name))
-    verification = Verification(settings, Selection("its norm layers"), checker)
+    layers = Selection("its norm layers")
+    verification = Verification(settings, layers, checker, if_empty="No norm layer was judged.")
     readings = Counter[str]()
 
     def judge(layer: Layer) -> None:
@@ -67,8 +68,6 @@ def check_model(
         notes, problems = notes + problems, []
     elif problems:
         problems.append("To accept that, name them in `skip`, or pass allow_unsupported=True.")
-    if not verification.results:
-        problems.append("No norm layer was judged.")
     tensors = (*model.parameters(), *inputs, *keywords.values())
     devices = dict.fromkeys(str(each.device) for each in tensors if torch.is_tensor(each))
     versions = {"torch": torch.__version__}

@@ -29,7 +29,10 @@ Function = Callable[..., Any]
 def verify_against(
     impl: Any, reference: Any, example: Any, backward: bool, declines: Any, settings: Settings
 ) -> Report:
-    """The kernel meets the very specs that `capture` would write."""
+    """Verify a kernel on the very specs that `capture` would write of the reference.
+
+    They go through a temporary folder, as a spec holds a module's fixed tensors in files beside it.
+    """
     _check_call(reference, example, impl, settings)
     refusals = tuple(flattened(declines))
     if not all(isinstance(each, type) and issubclass(each, Exception) for each in refusals):
@@ -43,6 +46,7 @@ def verify_against(
         settings = replace(
             settings,
             targets=tuple(traced.write(Path(folder), backward, fixed)),
+            source=f"the reference {name_of(reference)}",
             impl=(f"{name_of(impl)}()",),
             in_process=True,
             device=None if device == "cpu" else device,
@@ -50,11 +54,15 @@ def verify_against(
         with prepare(settings) as run:
             entries, target = run.selection.entries, run.targets[0]
             entries[:] = [entry for entry in entries if _is_dense(entry.case)]
+            if not entries:
+                raise NormcheckError(
+                    "the filters select only cases about strides, alignment or working in place. "
+                    "Beside a reference those do not run, as the kernel gets fresh tensors."
+                )
             kernels = {name: kernel.for_op(target.ops[name]) for name in target.defined}
             report = verify_target(run, replace(target, kernels=kernels), advises=False)
     notes = (*report.notes, *_notes(traced, fixed, Report.of(report), bool(refusals)))
-    report = replace(report, source=f"the reference {name_of(reference)}", notes=notes)
-    return Report.of(report, traced.dimensions)
+    return Report.of(replace(report, notes=notes), traced.dimensions)
 
 
 def _check_call(reference: Any, example: Any, impl: Any, settings: Settings) -> None:

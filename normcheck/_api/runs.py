@@ -126,15 +126,16 @@ def _verify_module(module: Any, settings: Settings) -> PlainReport:
         device=None if kernel.device == "cpu" else kernel.device,
     )
     with tempfile.TemporaryDirectory(prefix="normcheck-") as folder:
-        has_cases = settings.targets or settings.suite
-        if not has_cases:
+        if not (settings.targets or settings.suite):
             spec = Path(folder) / f"{name}.yaml"
             spec.write_text(kernel.spec(settings.dtype), encoding="utf-8")
             # These cases are ours, and as in a shipped suite, a few may have a wide bound.
-            settings = replace(settings, targets=(spec,), allow_inconclusive=True)
+            settings = replace(
+                settings, targets=(spec,), source="hard data", allow_inconclusive=True
+            )
         with prepare(settings) as run:
             target = replace(run.targets[0], kernels={kernel.op.name: kernel})
             report = verify_target(run, target)
     if kernel.reading:
         report = replace(report, notes=(f"{name} was read as {kernel.reading}.", *report.notes))
-    return report if has_cases else replace(report, source="hard data")
+    return report

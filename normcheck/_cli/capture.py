@@ -3,16 +3,14 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
+from normcheck._cli.options import argument, option
 from normcheck._core.errors import NormcheckError
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL.onnx", help="The model to run.")]
+Model = Annotated[Path, argument("MODEL.onnx", "The model to run.")]
 Inputs = Annotated[
-    list[str] | None,
-    typer.Option("--input", metavar="NAME=FILE.npy", help="One of the model's inputs. Repeat it."),
+    list[str] | None, option("--input", "NAME=FILE.npy", "One of the model's inputs. Repeat it.")
 ]
-Folder = Annotated[Path, typer.Option("--out", metavar="DIR", help="Where to write the specs.")]
+Folder = Annotated[Path, option("--out", "DIR", "Where to write the specs.")]
 
 
 def capture_command(model: Model, inputs: Inputs = None, out: Folder = Path("captured")) -> None:

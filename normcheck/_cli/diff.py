@@ -6,10 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from normcheck._arrays.damage import guarded
-from normcheck._cli import options
+from normcheck._cli.options import HtmlFile, JsonFile, Verbose, argument, option
 from normcheck._cli.report_files import Reporting, reporting
 from normcheck._core.machine import usable_cores
 from normcheck._diff.options import DiffOptions, FilePart
@@ -18,46 +16,42 @@ if TYPE_CHECKING:
     from normcheck._reports.document import Document
 
 
-def _value(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text)
-
-
 def diff_command(
-    a: Annotated[str, typer.Argument(metavar="A", help="A file, or FILE:/path for one object.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The expected side.")],
-    atol: Annotated[float | None, _value("--atol", "X", "Allow an error of X.")] = None,
-    rtol: Annotated[float | None, _value("--rtol", "X", "Allow X times |B| more.")] = None,
-    ulp: Annotated[float | None, _value("--ulp", "N", "Allow N ulps of B more.")] = None,
+    a: Annotated[str, argument("A", "A file, or FILE:/path for one object.")],
+    b: Annotated[str, argument("B", "The expected side.")],
+    atol: Annotated[float | None, option("--atol", "X", "Allow an error of X.")] = None,
+    rtol: Annotated[float | None, option("--rtol", "X", "Allow X times |B| more.")] = None,
+    ulp: Annotated[float | None, option("--ulp", "N", "Allow N ulps of B more.")] = None,
     exact: Annotated[
-        bool, typer.Option("--exact", help="Demand equal bits; any NaN equals any NaN.")
+        bool, option("--exact", None, "Demand equal bits; any NaN equals any NaN.")
     ] = False,
     fail_worse: Annotated[
         float | None,
-        _value("--fail-worse", "X", "Fail a case whose error in B is over X times that in A."),
+        option("--fail-worse", "X", "Fail a case whose error in B is over X times that in A."),
     ] = None,
     include: Annotated[
         list[str] | None,
-        _value("--include", "PATTERN", "Only these paths or cases; * is the only wildcard."),
+        option("--include", "PATTERN", "Only these paths or cases; * is the only wildcard."),
     ] = None,
     exclude: Annotated[
-        list[str] | None, _value("--exclude", "PATTERN", "Not these. Patterns repeat.")
+        list[str] | None, option("--exclude", "PATTERN", "Not these. Patterns repeat.")
     ] = None,
     attrs: Annotated[
-        bool, typer.Option("--attrs", help="Count unequal attributes as differences.")
+        bool, option("--attrs", None, "Count unequal attributes as differences.")
     ] = False,
     follow_links: Annotated[
-        bool, typer.Option("--follow-links", help="Read external links and virtual datasets.")
+        bool, option("--follow-links", None, "Read external links and virtual datasets.")
     ] = False,
     as_stored: Annotated[
-        bool, typer.Option("--as-stored", help="Ignore the datasets' layout attributes.")
+        bool, option("--as-stored", None, "Ignore the datasets' layout attributes.")
     ] = False,
     allow_unwritten: Annotated[
-        bool, typer.Option("--allow-unwritten", help="Take what was never written for zeros.")
+        bool, option("--allow-unwritten", None, "Take what was never written for zeros.")
     ] = False,
-    verbose: options.Verbose = False,
-    json: options.JsonFile = None,
-    html: options.HtmlFile = None,
-) -> None:
+    verbose: Verbose = False,
+    json: JsonFile = None,
+    html: HtmlFile = None,
+) -> int:
     """Compare two runs, or any two HDF5, .npy, .npz or .safetensors files.
 
     Datasets pair by path, cases by id. Without --atol, --rtol or --ulp, the tolerance is the
@@ -79,7 +73,7 @@ def diff_command(
             status, document, files = result()
             print_document(make_console(), document)
         publish(files.__getitem__)
-    raise typer.Exit(status)
+    return status
 
 
 def reports_of(flags: Mapping[str, Any]) -> Reporting:

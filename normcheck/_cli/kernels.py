@@ -256,12 +256,14 @@ def _run_of_one_case(settings: Settings, first: str | None) -> "Iterator[Run]":
     """Prepare a run of the case that the first argument names.
 
     A rerun command should work with `show` in place of `verify`, so -k or --case may name the case
-    instead. A team's defaults for `verify` must neither hide the case nor have files written.
+    instead. A team's defaults for `verify` must not hide the case, have files written, or ask for
+    more passes than one.
     """
     from normcheck._jobs.implementations import make_targets
     from normcheck._jobs.verify import prepare
 
-    settings = settings.without(*settings.from_file.intersection(names_of(FILTERS)), REPORTS)
+    filters_of_the_file = settings.from_file.intersection(names_of(FILTERS))
+    settings = settings.without(*filters_of_the_file, REPORTS, "min_passed")
     if first and (settings.k or settings.case) and Path(first).exists():
         given = settings.without(*settings.from_file & {"targets", "suite"})
         settings, first = replace(given, targets=(Path(first), *given.targets)), None

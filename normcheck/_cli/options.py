@@ -97,7 +97,7 @@ def _not_a_flag(value: Any) -> Any:
 
 def option(spelling: str, metavar: str | None, text: str) -> Any:
     """A flag that only one command has."""
-    return typer.Option(spelling, metavar=metavar, help=text)
+    return typer.Option(spelling, metavar=metavar, help=text, callback=_not_a_flag)
 
 
 def argument(metavar: str, text: str) -> Any:

@@ -122,7 +122,8 @@ def _load(entries: Sequence[CaseEntry]) -> Iterator[CaseData]:
             data = replace(data, inputs=first.inputs, memo=first.memo)
         elif data.memo is None and not entry.is_large:
             data = replace(data, memo={})
-        firsts.setdefault(entry.tensors_key, data)
+        if entry.tensors_key is not None:
+            firsts.setdefault(entry.tensors_key, data)
         yield data
 
 

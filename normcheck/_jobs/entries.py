@@ -34,7 +34,8 @@ class CaseEntry:
     shipped: bool = False  # of a suite, or drawn by its rule: a kernel may decline it
     spec_sha256: str = ""
     inputs_sha256: str = ""  # if a golden file has it on record
-    tensors_key: Hashable = None  # equal for cases with the same logical tensors, in other layouts
+    # Equal for cases with the same logical tensors, in other layouts. None if it shares none.
+    tensors_key: Hashable = None
     drawn: "DrawnData | None" = None
 
     @classmethod

@@ -37,7 +37,6 @@ def entries_of(golden: CaseFile) -> Iterator[CaseEntry]:
             shipped=is_of_a_suite or bool(header.get("drawn") and row.case.suite),
             spec_sha256=header["sha256"],
             inputs_sha256=row.inputs_sha256,
-            tensors_key=row.id,
         )
 
 

@@ -1,5 +1,6 @@
 """The implementations that a run's flags name: how each is started, and which ops it has."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -14,7 +15,6 @@ from normcheck._runners.launch import is_built_in
 from normcheck._runners.target import Target
 
 OWN_KERNELS = "numpy"
-_LONGEST_NAME = 255  # of a file; to ask after a longer word of a command would be an error
 _HOW_TO_NAME = (
     "Name yours with --impl (kernels.py, kernel.c, cmd:COMMAND, torch, ...) or with `impl` in "
     "normcheck.toml; `--impl numpy` runs the built-in kernels."
@@ -96,10 +96,11 @@ def source_files(settings: Settings) -> list[Path]:
             names += shlex.split(impl.removeprefix("cmd:"))
         except ValueError:
             names += impl.removeprefix("cmd:").split()
-    paths = [Path(name) for name in names if len(name) <= _LONGEST_NAME]
+    paths = list(map(Path, names))
     if settings.answers_from:
         paths += [settings.answers_from, *settings.answers_from.glob("*")]
-    return [path for path in paths if path.is_file()]
+    # Unlike Path.is_file, this does not raise for a word that is too long to be a file's name.
+    return list(filter(os.path.isfile, paths))
 
 
 def lacking_ops(adapter: Adapter, ops: Sequence[str]) -> list[str]:

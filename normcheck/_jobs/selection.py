@@ -52,7 +52,7 @@ def select(settings: Settings, find_lacking: FindLacking | None = None) -> Itera
     if bare := not targets and not suites:
         targets, suites = ((project.golden,), ()) if _has_cases(project) else ((), ("standard",))
     words = [f"{target}/" if target.is_dir() else str(target) for target in targets]
-    source = ", ".join([*words, *(f"suite {name}" for name in suites)])
+    source = settings.source or ", ".join([*words, *(f"suite {name}" for name in suites)])
     with Loader(Limits.parse(settings.limit), settings.seed) as loader:
         has_golden = project.golden.resolve() in (target.resolve() for target in targets)
         # Unless the command line names it, the project's golden folder stands for all its specs.

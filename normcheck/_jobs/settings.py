@@ -41,6 +41,7 @@ def _setting(default: object, *flag: Any, **details: Any) -> Any:
 
 _one, _many, _switch = partial(_setting, None), partial(_setting, ()), partial(_setting, False)
 
+_MOST_CASES = 2**31 - 1  # a board counts its passes in 32 bits
 _SUITE_HELP = "A shipped suite: upstream, standard, large, guards, serving or edge."
 _IMPL_HELP = (
     "numpy, torch, onnxruntime, litert, FILE.py[:obj], MODULE:obj, FILE.c, FILE.cpp, "
@@ -125,6 +126,7 @@ class Settings:
     # The file's options and known failures are for its own kernel. Each other --impl has its
     # settings here, without them.
     of_other_impls: tuple["Settings", ...] = ()
+    source: str = ""  # what reports call the cases, if the paths of the targets would mislead
     on_slow: Callable[[str, float], None] | None = None  # told of a case that takes long
 
     def __post_init__(self) -> None:
@@ -134,6 +136,8 @@ class Settings:
                     f"{flag_of(name)} is empty, as after an unset shell variable. "
                     "Give it a value, or leave it out."
                 )
+        if self.min_passed is not None and not 0 <= self.min_passed <= _MOST_CASES:
+            raise NormcheckError(f"--min-passed takes a number of cases, not {self.min_passed}.")
 
     def for_impl(self, impl: str) -> "Settings":
         """The settings that hold for one of the run's implementations."""

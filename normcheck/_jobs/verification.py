@@ -57,6 +57,7 @@ class Verification:
     checker: Checker
     results: dict[CaseEntry, CaseResult] = field(default_factory=dict)
     functions: Mapping[str, Signature] = field(default_factory=dict)  # the user's, by op
+    if_empty: str = "No case was selected."  # the problem of a run that has no case
 
     def add(
         self, data: CaseData, outputs: Mapping[str, Array], gives: Collection[str]
@@ -77,22 +78,25 @@ class Verification:
                 findings = self._findings()
         except OutOfReachError as error:
             problems.append(f"Every case has its verdict, but the search for causes ended: {error}")
-        # An op is lacking too if it has only shipped cases, all of which the kernel declined.
-        met = {e.op for e in entries if not e.shipped or self.results[e].status != "unsupported"}
-        lacking = dict.fromkeys(entry.op for entry in entries if entry.op not in met)
+        # The report lists no case of an op that the kernel lacks. So an op with a case of the
+        # user's own does not count as lacking, and neither does one with a case that ran.
+        listed = {e.op for e in entries if not e.shipped or self.results[e].status != "unsupported"}
+        ops = dict.fromkeys([*(entry.op for entry in entries), *self.selection.lacking_ops])
         return Report(
             implementation,
             self.selection.source,
             cases,
             self.checker.model,
             findings=tuple(findings),
-            lacking_ops=(*lacking, *self.selection.lacking_ops),
+            lacking_ops=tuple(op for op in ops if op not in listed),
             problems=tuple(problems),
         )
 
     def problems_of_whole(self) -> Iterator[str]:
         entries, least = self.selection.entries, self.settings.min_passed or 0
-        if entries and not any(self._with_status(entries, "pass", *FAILING)):
+        if not entries:
+            yield self.if_empty
+        elif not any(self._with_status(entries, "pass", *FAILING)):
             statuses = sorted({self.results[entry].status for entry in entries})
             yield f"No case passed: every selected case is {' or '.join(statuses)}."
         elif (passed := len(list(islice(self._with_status(entries, "pass"), least)))) < least:

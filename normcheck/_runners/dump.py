@@ -1,6 +1,7 @@
 """Outputs that a device has written already: `--impl dump:PATH`."""
 
 import math
+import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -74,8 +75,9 @@ class DumpChannel:
         """A case's own entry is named as its id without the spec's stem, or else as that stem."""
         stem, _, name = case.partition("/")
         entries = (start + end for start in (name, stem) for end in ("", *ARCHIVE_SUFFIXES))
-        paths = (self._path / entry for entry in entries if len(entry) < 256)
-        place, *rest = [path for path in paths if path.exists()] or [self._path]
+        # Unlike Path.exists, this does not raise for an id that is too long to be a file's name.
+        found = list(filter(os.path.exists, (self._path / entry for entry in entries)))
+        place, *rest = found or [self._path]
         if rest and _entry_name(place) == _entry_name(rest[0]):
             raise NormcheckError(
                 f"both {place} and {rest[0]} are named for {case}. Keep the one to be judged."

@@ -162,7 +162,7 @@ def _require_posix(what: str, instead: str) -> None:
 
 def _interpreter(given: str | Path) -> str:
     """The program that --python names, itself or as the folder of its environment."""
-    path = Path(given).expanduser()
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path raises for an unknown user)
     found = shutil.which(path / "bin" / "python" if path.is_dir() else str(given))
     found = found or shutil.which(path.absolute())
     if found is None:

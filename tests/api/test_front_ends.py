@@ -1,6 +1,7 @@
 """The same kernels through every front end, which must all give the same verdict."""
 
 import runpy
+import signal
 import subprocess
 import sys
 
@@ -162,6 +163,48 @@ def test_a_kernel_that_ends_this_process_is_not_green(folder, ending, when):
         assert subprocess.run([sys.executable, "-c", script], cwd=folder.path).returncode == 1
 
 
+@pytest.mark.parametrize("config", ["", "in-process = true"], ids=["flag", "file"])
+def test_nor_is_one_that_ends_it_without_any_handler(folder, config):
+    folder.write("k.py", "import ctypes\ndef rms_norm(x, gamma): ctypes.CDLL(None)._exit(0)")
+    folder.write("s.yaml", "{op: rms_norm, shape: [3, 8]}")
+    folder.write("normcheck.toml", config)
+    flags = [] if config else ["--in-process"]
+    done = folder.run("verify", "s.yaml", "--impl=k.py", *flags, status=1)
+    assert "the kernel ended the process" in done.text
+
+
+def test_an_exit_handler_of_the_kernel_cannot_undo_a_failure(folder):
+    source = """
+        import atexit, ctypes
+        atexit.register(ctypes.CDLL(None)._exit, 0)
+        def rms_norm(x, gamma): return x
+    """
+    folder.write("k.py", source)
+    folder.write("s.yaml", "{op: rms_norm, shape: [3, 8]}")
+    assert "FAILED" in folder.run("verify", "s.yaml", "--impl=k.py", "--in-process", status=1).text
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGKILL])
+def test_a_signal_to_the_command_ends_a_kernel_in_its_process(folder, stop):
+    folder.write("k.py", "import time\ndef rms_norm(x, gamma): print('running'); time.sleep(600)")
+    folder.write("s.yaml", "{op: rms_norm, shape: [3, 8]}")
+    command = [sys.executable, "-m", "normcheck", "verify", "s.yaml", "--impl=k.py", "--in-process"]
+    with subprocess.Popen(command, cwd=folder.path, stderr=subprocess.PIPE) as process:
+        assert process.stderr.readline() == b"running\n"
+        process.send_signal(stop)
+        process.communicate(timeout=30)  # the pipe stays open while any process of the run lives
+    assert process.returncode == (143 if stop == signal.SIGTERM else -stop)
+
+
+def test_the_debugger_reaches_a_kernel_in_this_process(folder):
+    folder.write("k.py", "def rms_norm(x, gamma):\n    breakpoint()\n    return x")
+    folder.write("s.yaml", "{op: rms_norm, shape: [3, 8]}")
+    command = [sys.executable, "-m", "normcheck", "verify", "s.yaml", "--impl=k.py", "--in-process"]
+    typed = "p x.shape\n" + "continue\n" * 9
+    done = subprocess.run(command, cwd=folder.path, input=typed, capture_output=True, text=True)
+    assert "(3, 8)" in done.stderr and done.returncode == 1
+
+
 def test_a_process_that_the_kernel_forks_ends_as_it_likes(folder):
     source = """
         import os
@@ -173,3 +216,17 @@ def test_a_process_that_the_kernel_forks_ends_as_it_likes(folder):
     folder.write("s.yaml", "{op: rms_norm, shape: [3, 8]}")
     [case] = folder.verify("s.yaml", "--impl=k.py", "--in-process", status=2)["cases"]
     assert case["reason"] == "status 7"
+
+
+@pytest.mark.runtimes
+def test_a_reference_whose_selected_cases_do_not_run_is_not_green(folder):
+    import torch
+
+    def reference(x):
+        return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-6)
+
+    given = {"impl": lambda x: x, "reference": reference, "example": torch.randn(4, 64)}
+    with pytest.raises(normcheck.NormcheckError, match="only cases about strides"):
+        normcheck.verify(**given, k="in_place")
+    with pytest.raises(normcheck.NormcheckError, match="in the reference reference fits"):
+        normcheck.verify(**given, k="nothing")

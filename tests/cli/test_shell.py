@@ -185,3 +185,36 @@ def test_shell_completion(failing, typed, offered):
     words = {"COMP_WORDS": f"normcheck {typed}", "COMP_CWORD": str(len(typed.split()))}
     done = failing.run(status=0, env={"_NORMCHECK_COMPLETE": "complete_bash", **words})
     assert done.stdout.split() == offered
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "generate s.yaml --out --check",
+        "export s.yaml --out --tight",
+        "diff a.h5 b.h5 --exclude --exact",
+        "init --source --upgrade",
+        "capture m.onnx --out --help",
+    ],
+)
+def test_no_flag_is_lost_as_the_value_of_another(failing, command):
+    *_, flag = arguments = command.split()
+    assert f"{flag} would be taken" in failing.run(*arguments, status=2).text
+    assert not (failing.path / flag).exists()
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--min-passed=-1", "--min-passed takes a number of cases"),
+        (f"--min-passed={10**20}", "--min-passed takes a number of cases"),
+        ("--python=~no-such-user/python", "there is no such program"),
+    ],
+)
+def test_an_odd_value_is_no_internal_error(failing, flag, message):
+    assert message in failing.run(*VERIFY, flag, status=2).text
+
+
+def test_a_word_of_a_command_need_not_be_a_possible_file_name(failing):
+    done = failing.run("verify", "s.yaml", "--impl", f"cmd:true {'é' * 200}", status=2)
+    assert "exited with status 0 at start-up" in done.text

@@ -179,3 +179,11 @@ def test_a_filter_may_keep_a_helper_from_counting_as_a_kernel(folder):
     flags = ("--impl=k.py", "--max-elements=999")
     assert "`banana`" in folder.verify(*flags, status=2)["problems"][0]
     assert folder.verify(*flags, "-k", "rms_*/ones", status=0)["summary"]["pass"]
+
+
+def test_an_own_case_is_listed_though_the_kernel_lacks_its_op(folder):
+    folder.write("s.yaml", "{op: l2_norm, shape: [3, 8]}")
+    folder.write("k.py", "def softmax(x): return x")
+    flags = ["--suite=standard", "--impl=k.py", "--max-elements=30", "--junit=r.xml"]
+    folder.run("verify", "s.yaml", *flags, status=1)
+    assert 'name="s/l2_norm"' in (folder.path / "r.xml").read_text()

@@ -76,3 +76,9 @@ def test_a_case_without_outputs_tells_why(sample):
 )
 def test_wrong_use(sample, arguments, message):
     assert message in show(sample, *arguments, status=2).text
+
+
+def test_one_case_is_not_held_to_the_files_least_number_of_passes(folder):
+    folder.write("s.yaml", "{op: rms_norm, shape: [3, 8]}")
+    folder.write("normcheck.toml", "min-passed = 5")
+    folder.run("show", "s/", "s.yaml", "--impl=numpy", status=0)
