@@ -247,11 +247,15 @@ def _npz(path: Path) -> ArrayFile:
             _check_end(held, math.prod(shape) * dtype.itemsize, name)
             return large or np.ndarray(shape, dtype, held.getbuffer(), order=order)
 
-    members = [(info, is_array(info)) for info in archive().infolist() if not info.is_dir()]
-    return ArrayFile(
-        {m.filename.removesuffix(".npy"): partial(unpack, m, True) for m, npy in members if npy},
-        others={m.filename: partial(unpack, m, False) for m, npy in members if not npy},
-    )
+    members = {}
+    for info in (info for info in archive().infolist() if not info.is_dir()):
+        name = info.filename.removesuffix(".npy")
+        if name in members:  # one of them would go unread
+            raise NormcheckError(f"{path} has two members named '{name}'. Rename one.")
+        members[name] = info
+    arrays = {name: partial(unpack, m, True) for name, m in members.items() if is_array(m)}
+    others = {name: partial(unpack, m, False) for name, m in members.items() if name not in arrays}
+    return ArrayFile(arrays, others=others)
 
 
 def _once_in_each_process(open_file: Callable[[], Opened]) -> Callable[[], Opened]:

@@ -247,13 +247,14 @@ def _excuse_overflows(pair: Pair, golden: FileTensor) -> None:
 
 
 class OutputsByPath:
-    """A golden or result file whose datasets pair by path, as its partner has no cases."""
+    """A golden or result file whose datasets pair by path.
 
-    def __init__(self, file: CaseFile, is_b: bool, options: DiffOptions) -> None:
+    That is so if its partner has no cases, or if only a part of either file is meant.
+    """
+
+    def __init__(self, file: CaseFile, is_b: bool, with_allowed: bool) -> None:
         self._file, self._is_b, self._is_golden = file, is_b, file.kind == "golden"
-        # A run's allowed errors are in logical order, and do not fit its outputs as stored.
-        with_allowed = options.by_bound and (self._is_golden or not options.as_stored)
-        # The outputs of a case follow one another.
+        # The outputs of a case follow one another, so it is enough to keep the last case read.
         self._outputs_of = lru_cache(1)(lambda n: _outputs(file, file.rows[n], with_allowed))
         prefix = "expected." if self._is_golden else ""
         # By its path in the file, the number of each output's case, and its name.

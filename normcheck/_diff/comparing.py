@@ -33,7 +33,8 @@ from normcheck._diff.screens import screen
 
 Advance: TypeAlias = Callable[[float], None]  # is told of each further part of the work
 
-_BOX_BYTES = 2 << 20
+_NUMERIC_KINDS = ("number", "lists")  # to which a tolerance applies
+_BOX_BYTES = 2 << 20  # enough to outweigh the cost of a read, and little beside the interpreter
 # Boxes grow up to this so that no chunk is read twice. One chunk is never too large.
 _LARGEST_BOX_BYTES = 4 << 20
 _SHORTEST_RUN = 512  # elements that lie side by side, for a read to be worth its call
@@ -115,10 +116,12 @@ class Comparer:
         elif not _are_comparable(a, b):
             entry.verdict = "type"
             entry.reason = f"A holds {a.element.name}, B holds {b.element.name}"
-        elif size * max(a.element_bytes, b.element_bytes, 4) <= _BOX_BYTES:
-            self._add_box(pair, whole(b.values.shape))
         else:
-            self._add_large(pair, advance)
+            entry.numeric = a.element.kind == b.element.kind and b.element.kind in _NUMERIC_KINDS
+            if size * _element_bytes(a, b) <= _BOX_BYTES:
+                self._add_box(pair, whole(b.values.shape))
+            else:
+                self._add_large(pair, advance)
 
     def flush(self) -> None:
         """Measure the pieces that wait."""
@@ -168,7 +171,6 @@ class Comparer:
         elif pair.b.element.kind == "lists":
             self._add_lists(pair, piece)
         else:
-            pair.entry.numeric = False
             a, b, unequal = _unequal(pair, a, b)
             _add_mismatches(piece._replace(a=a, b=b), unequal)
 
@@ -259,6 +261,11 @@ def _are_comparable(a: FileTensor, b: FileTensor) -> bool:
     return {first.kind, second.kind} == {"number", "code"}
 
 
+def _element_bytes(a: FileTensor, b: FileTensor) -> int:
+    """Give the memory that an element takes. Narrow floats are decoded to four bytes."""
+    return max(a.element_bytes, b.element_bytes, 4)
+
+
 def _flat(tensor: Sliceable, box: Box, order: Shape) -> Array:
     is_scalar = not box and isinstance(tensor, np.ndarray)  # indexing would give its bare element
     return np.asarray(tensor if is_scalar else tensor[box]).transpose(order).ravel()
@@ -276,7 +283,7 @@ def _index(box: Box, order: Shape, position: int) -> Shape:
 def boxes_of(a: FileTensor, b: FileTensor) -> tuple[list[Box], int]:
     """Cut two tensors along the chunks of both, in B's order. Also give the bytes of a box."""
     shape, order = b.values.shape, b.order
-    element_bytes = max(a.element_bytes, b.element_bytes, 4)
+    element_bytes = _element_bytes(a, b)
     grain = _common_grain(a, b, _LARGEST_BOX_BYTES // element_bytes)
     limit = max(1, _BOX_BYTES // element_bytes)
     stored = split(tuple(shape[axis] for axis in order), [grain[axis] for axis in order], limit)

@@ -39,14 +39,14 @@ class OpenFile:
 
     def __init__(self, operand: FilePart, stack: ExitStack, follows: bool) -> None:
         self.given, self.path, self.root = operand, operand.path, operand.inside
-        self.own: CaseFile | None = None  # if it is a golden or result file
+        self.case_file: CaseFile | None = None  # if it is a golden or result file
         self.apart: tuple[str, ...] = ()  # what its run had and the other file's run did not
         self.survives_fork = True
         if is_array_file(self.path):
             self._walk = walk_of_arrays(self.path)
         else:
             self._open_hdf5(stack, follows)
-        self.kind: FileKind = self.own.kind if self.own else "plain"
+        self.kind: FileKind = self.case_file.kind if self.case_file else "plain"
         self.is_nameless = self.path.suffix.lower() == ".npy"  # its one array has no name
         if self.is_nameless and not self.root:
             self.root = f"/{self.path.stem}"
@@ -63,7 +63,7 @@ class OpenFile:
             if is_marked_as_ours(file.file):
                 from normcheck._store import reader
 
-                self.own = stack.enter_context(reader.CaseFile(self.path))
+                self.case_file = stack.enter_context(reader.CaseFile(self.path))
 
     def kind_at(self, name: str | None) -> str | None:
         if not name:
@@ -82,11 +82,11 @@ class OpenFile:
         shown = self.shown(prefix)
 
         def excludes(name: str) -> bool:
-            is_index = self.own is not None and name == f"/{INDEX}"
+            is_index = self.case_file is not None and name == f"/{INDEX}"
             return is_index or paths.excludes(aliases.get(name) or shown(name))
 
         found = self._walk(self.root or "", excludes)
-        if self.own:
+        if self.case_file:
             found.pop("", None)  # whose attributes are the format's own
         return {aliases.get(name) or shown(name): node for name, node in found.items()}
 
@@ -105,10 +105,10 @@ class OpenFile:
     @property
     def has_cases(self) -> bool:
         """Whether a whole golden or result file is meant."""
-        return self.own is not None and not self.root
+        return self.case_file is not None and not self.root
 
     def described(self) -> ComparedFile:
-        origin = self.own.header.get("implementation", "") if self.own else ""
+        origin = self.case_file.header.get("implementation", "") if self.case_file else ""
         return ComparedFile(str(self.given), self.kind, origin, self.apart)
 
     def _datasets(self) -> list[str]:
@@ -176,25 +176,46 @@ def compare_files(
 
 
 def _plan(a: OpenFile, b: OpenFile, paths: PathFilter, options: DiffOptions) -> list[DiffTask]:
-    """Pair two whole files of our own by case, and anything else by path."""
+    """Pair two whole golden or result files by case, and anything else by path."""
     prefix = _align(a, b)
-    if not (own := b.own or a.own):
+    if not (a.case_file or b.case_file):
         first, second = a.nodes(prefix, paths, {}), b.nodes(prefix, paths, {})
         return list(PathPairing(first, second, paths, options).tasks().values())
-    from normcheck._diff.by_case import CasePairing, OutputsByPath
+    if not (a.case_file and b.case_file and a.has_cases and b.has_cases):
+        return _plan_outputs_by_path(a, b, prefix, paths, options)
+    from normcheck._diff.by_case import CasePairing
     from normcheck._diff.changes import tell_apart
 
-    if a.own and b.own and a.has_cases and b.has_cases:
-        if a.kind == b.kind == "results":
-            a.apart, b.apart = tell_apart(a.own, b.own)
-        return CasePairing(a.own, b.own, paths, options).tasks()
-    own_side, other_side = (b, a) if b.own else (a, b)
-    outputs = OutputsByPath(own, own_side is b, options)
-    theirs = other_side.nodes(prefix, paths, {})
-    ours = own_side.nodes(prefix, paths, outputs.aliases(theirs, own_side.shown(prefix)))
-    first, second = (theirs, ours) if b.own else (ours, theirs)
-    tasks = PathPairing(first, second, paths, options).tasks()
-    return [outputs.under_its_bound(tasks[name], ours.get(name)) for name in tasks]
+    if a.kind == b.kind == "results":
+        a.apart, b.apart = tell_apart(a.case_file, b.case_file)
+    return CasePairing(a.case_file, b.case_file, paths, options).tasks()
+
+
+def _plan_outputs_by_path(
+    a: OpenFile, b: OpenFile, prefix: str, paths: PathFilter, options: DiffOptions
+) -> list[DiffTask]:
+    """Pair by path, and give each output of a golden or result file its allowed errors."""
+    from normcheck._diff.by_case import OutputsByPath
+
+    # A golden file comes last, as its outputs take the names that the other file has for them.
+    first, last = sorted((a, b), key=lambda side: side.kind == "golden")
+    # The allowed errors are those of the result files, or else of the last golden one. But a run's
+    # are in logical order, and do not fit its outputs as stored.
+    runs = [side for side in (a, b) if side.kind == "results" and not options.as_stored]
+    golden = [last] if last.kind == "golden" else []
+    bounding = (runs or golden) if options.by_bound else []
+    outputs = {
+        side: OutputsByPath(side.case_file, is_b=side is b, with_allowed=side in bounding)
+        for side in (first, last)
+        if side.case_file
+    }
+    nodes = {first: first.nodes(prefix, paths, {})}
+    aliases = outputs[last].aliases(nodes[first], last.shown(prefix)) if last in outputs else {}
+    nodes[last] = last.nodes(prefix, paths, aliases)
+    tasks = PathPairing(nodes[a], nodes[b], paths, options).tasks()
+    for side, own in outputs.items():
+        tasks = {name: own.under_its_bound(tasks[name], nodes[side].get(name)) for name in tasks}
+    return list(tasks.values())
 
 
 def _align(a: OpenFile, b: OpenFile) -> str:

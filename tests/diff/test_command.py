@@ -220,6 +220,16 @@ def test_two_processes_find_what_one_does(files, many):
         assert file.survives_fork
 
 
+def test_one_large_chunk_of_booleans_is_no_numbers_in_two_processes_either(files):
+    def side(fill):
+        return lambda file: file.create_dataset("x", data=fill(1 << 20, bool), chunks=(1 << 20,))
+
+    files.write(side(np.zeros), side(np.ones))
+    both = (FilePart(files.a), FilePart(files.b), DiffOptions())
+    alone, shared = (compare_files(*both, may_fork=forks) for forks in (False, True))
+    assert (shared, alone.entries[0].numeric) == (alone, False)
+
+
 def test_nothing_is_needed_from_posix(files):
     hidden = ["fork", "killpg", "sched_getaffinity", "pread", "preadv"]
     script = f"""

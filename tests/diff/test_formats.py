@@ -302,3 +302,14 @@ def test_an_array_is_judged_by_the_bound_of_a_golden_file(folder):
         assert (report.rule, report.entries[0].verdict) == ("stored", verdict)
         dump = save(folder.path / "y.npz", {"y": np.float32([values])})
         assert diff(dump, f"{golden}:/s/l2_norm", include="y").entries[0].verdict == verdict
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize("name", ["y", "y.npy"])
+def test_no_member_of_an_archive_hides_another(tmp_path, name):
+    paths = [save(tmp_path / f"{n}.npz", {"y": np.full(3, n)}) for n in (1, 2)]
+    for path in paths:
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.write(save(tmp_path / "same.npy", {"y": np.zeros(3)}), name)
+    with pytest.raises(NormcheckError, match="two members named 'y'"):
+        diff(*paths)

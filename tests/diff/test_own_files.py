@@ -235,6 +235,25 @@ def test_a_changed_value_in_a_golden_file_is_damage(runs, files, tensor):
             normcheck.diff(files.a, other)
 
 
+@pytest.mark.parametrize("part", [PLAIN, f"{PLAIN}/y"])
+def test_damage_on_either_side_shows_when_parts_are_compared(runs, files, part):
+    shutil.copy(runs(), files.a)
+    with h5py.File(files.a, "r+") as file:
+        y = file[PLAIN]["y"]
+        y[0, 0, 0, 0] = np.nextafter(y[0, 0, 0, 0], np.float32(9))
+    for a, b in ((files.a, runs()), (runs(), files.a)):
+        with pytest.raises(NormcheckError, match=r"a\.h5 is damaged.*checksum"):
+            normcheck.diff(f"{a}:/{part}", f"{b}:/{part}")
+
+
+def test_a_part_has_the_allowed_errors_of_the_whole(runs):
+    wide = runs("spoilt", allow="relaxed-math")
+    for both in ((wide, runs()), (wide, runs.golden), (runs.golden, wide)):
+        (whole,) = normcheck.diff(*both, include=PLAIN).entries
+        (part,) = normcheck.diff(*(f"{file}:/{PLAIN}" for file in both), include="y").entries
+        assert part.figures == whole.figures
+
+
 def test_the_report_of_two_runs(runs, folder):
     arguments = [runs("sound"), runs("spoilt"), "--html", "d.html"]
     done = folder.run("diff", *arguments, status=1)
