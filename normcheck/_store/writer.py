@@ -205,16 +205,18 @@ def _has_additions(file: CaseFile) -> bool:
         attributes |= {groups[0]: set(), case: set()}
         attributes |= {f"{case}/{name}": _TENSOR_ATTRIBUTES for name in row.details["tensors"]}
 
-    def addition(path: bytes, link: Any = None) -> bool | None:
-        """Answer None to let the visit go on."""
+    # The visit only takes notes. h5py turns an error in its callback into a SystemError.
+    link_types = {b".": h5l.TYPE_HARD}
+    file.id.links.visit(lambda path, link: link_types.update({path: link.type}), info=True)
+    for path, link_type in link_types.items():
         allowed = attributes.get(table.decode(path))
-        if allowed is None or (link and link.type != h5l.TYPE_HARD):
+        if allowed is None or link_type != h5l.TYPE_HARD:
             return True
         found: set[bytes] = set()
         h5a.iterate(h5o.open(file.id, path), found.add)
-        return None if found <= allowed else True
-
-    return bool(addition(b".") or file.id.links.visit(addition, info=True))
+        if not found <= allowed:
+            return True
+    return False
 
 
 GOLDEN_FILE = FileKind("a golden file", partial(_is_untouched, "golden"))

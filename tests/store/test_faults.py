@@ -1,6 +1,7 @@
 """Files that are broken, or not what they seem, are refused with the cause."""
 
 import random
+import re
 import shutil
 
 import h5py
@@ -38,6 +39,20 @@ def test_no_flipped_byte_changes_what_is_read(golden):
             refused += 1
     # The rest lie in the one block of 2 KiB that HDF5 reserves for small data and never reads.
     assert refused >= len(positions) - 2048 // positions.step
+
+
+def test_a_damaged_file_is_not_written_over(folder, golden):
+    spec = folder.write("tiny.yaml", "{op: layer_norm, shape: [2, 3]}")
+    original = golden.read_bytes()
+    headers = [found.end() + 8 for found in re.finditer(b"OHDR", original)]
+    assert len(headers) > 10
+    for position in headers:
+        flipped = bytearray(original)
+        flipped[position] ^= 1
+        golden.write_bytes(flipped)
+        with pytest.raises(NormcheckError, match="would be overwritten"):
+            normcheck.generate(spec, out=golden.parent)
+        assert golden.read_bytes() == flipped
 
 
 def test_every_truncation_is_called_damaged(golden):
