@@ -230,6 +230,7 @@ def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
     if data.stored is None or model != STANDARD:
         yield from _computed(data, model, _derive)
         return
+    keep_freed_memory()
     for name, expected in data.stored.expected.items():
         for box in split(expected.shape):
             values = expected[box]
