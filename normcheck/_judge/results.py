@@ -92,6 +92,8 @@ class CaseResult:
     picture: Picture | None = None  # only where a report asks for one
     failure: Failure | None = None  # how it fails, where a list of known failures asks
     retried: bool = False  # after a lost link
+    raised_at: str = ""  # FILE:LINE of the kernel's own code, for an error that is an exception
+    lacks_function: bool = False  # it is unsupported, as a Python kernel has no function for the op
     # What this case and those before it in its process have met; None if no advice is sought.
     met_so_far: Met | None = field(default=None, compare=False)
     # The keys of --impl-option that its process has asked for so far; None if it does not tell.

@@ -20,6 +20,7 @@ from normcheck._bounds.error_model import LADDER, RELAXATIONS, ROUNDING_EARLY, T
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.case import Case, CaseData
 from normcheck._core.dtypes import Array
+from normcheck._core.keywords import as_typed
 from normcheck._core.lazy import lazy
 from normcheck._judge.bias import LEAST_MISROUNDING, rounding_bias
 from normcheck._judge.comparison import Measured, check_pieces, measure
@@ -181,7 +182,7 @@ def why_inconclusive(
         narrowed = measure(data, outputs, stricter)
         would_fail = narrowed.derived_ratio > 1
         if narrowed.conclusive or would_fail:
-            flags = " ".join(f"--assume {name}" for name in stricter.assumptions)
+            flags = as_typed("assume", *stricter.assumptions)
             outcome = "fail" if would_fail else "pass"
             remedy = f"{flags} would decide it, and the output would {outcome}"
             return Indecision(names, remedy=remedy, would_fail=would_fail)
