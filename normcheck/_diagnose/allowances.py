@@ -82,7 +82,9 @@ def narrowest(
     `suggested` is the name of the one that the cause points to, if any. `judges` gives a function
     for each failure, which judges the kernel's answer to it under an allowance.
     """
-    for name in dict.fromkeys(filter(None, ["flush-to-zero", suggested, *_NARROW])):
+    # The cause's own allowance comes first, but flushing subnormals is the mildest of floors.
+    first = ["flush-to-zero", suggested] if suggested == "floor" else [suggested, "flush-to-zero"]
+    for name in dict.fromkeys(filter(None, [*first, *_NARROW])):
         if entry := _first_that_admits(_settings(name, failures), judges()):
             return entry
     return None

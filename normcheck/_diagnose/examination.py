@@ -23,6 +23,7 @@ DESCRIPTION = "description"  # the topic of the clue that only says what the err
 _SHALLOW = 256  # a depth of sums at which a gross error stands out, however long the sum
 # Many a mistake gives NaN on some data. Only for these is a NaN or an infinity the usual symptom.
 _GIVING_NAN = (Code.OVERFLOW, Code.EPSILON, Code.ONE_PASS_VARIANCE, Code.LOW_PRECISION)
+_SMALL_SHARE = 0.095  # errors of 10% or more are simply wrong, and their size says nothing
 _QUICK_TO_SCAN = 1 << 20  # elements. A larger output is scanned only if nothing else explains it
 
 
@@ -36,8 +37,8 @@ def with_clues(
 ) -> CaseResult:
     """The result with the clues that its outputs hold, after those of the guards.
 
-    `shares` has, for an output that was written in place, the input. Of the costly hypotheses,
-    only those with a `wanted` topic are tested.
+    `shares` maps each output that was written in place to the input whose memory it has. Of the
+    costly tests, only those with a `wanted` topic are run.
     """
     if result.status != "fail":
         return result
@@ -67,7 +68,11 @@ def fitting_formulas(
 def _sample(
     data: CaseData, outputs: Mapping[str, Array], result: CaseResult, model: ErrorModel
 ) -> Sample:
-    """The sample to examine. If only a one-sided limit objects, its bound is made narrower."""
+    """The sample to examine.
+
+    A long sum has so wide a bound that only a one-sided limit may object to a gross error. The
+    sample then gets the bound of a shallow sum, under which the wrong elements stand out.
+    """
     assert result.worst is not None
     sample = take_sample(data, outputs, result.worst, model)
     if sample.wrong_names or model.depth:
@@ -109,7 +114,7 @@ def _examine(
     if math.prod(data.case.shape) <= _QUICK_TO_SCAN or not _has(clues, Strength.FIT):
         places = Places.of(data, outputs, sample.name, model)
         at_an_end = list(places.clues())
-        if at_an_end and signs.described(sample):
+        if at_an_end and signs.common_value(sample):
             # One value throughout is fitted by a factor of zero, which says less than its place.
             clues = [clue for clue in clues if clue.strength != Strength.FIT]
         clues += at_an_end
@@ -139,9 +144,8 @@ def _tried(sample: Sample, mistakes: Iterable[Mistake]) -> list[Clue]:
     for mistake in (mistake for mistake in mistakes if sample.wants(mistake.name)):
         if not sample.has_shapes_of(computed := mistake.compute()):
             continue
-        is_close = (is_any_finite or mistake.code in _GIVING_NAN) and _comes_closer(
-            sample, computed
-        )
+        may_fit = is_any_finite or mistake.code in _GIVING_NAN
+        is_close = may_fit and _comes_closer(sample, computed)
         reproduced = sample.reproduced(computed) if is_close else set()
         if reproduced == sample.outputs.keys():
             clues.append(_proof(mistake))
@@ -218,19 +222,22 @@ def _description(sample: Sample, places: Places | None) -> Clue:
     parts = [f"{name} is wrong"]
     if places and (number := int(places.wrong.sum())):
         is_whole = sample.output.wrong.size == places.wrong.size
-        value = signs.described(sample) if is_whole else ""
+        value = signs.common_value(sample) if is_whole else ""
         elements = f"{number:,} of the {places.wrong.size:,} elements of {name}"
         parts = [f"{elements} {'are' if number > 1 else 'is'} {value or 'wrong'}"]
-        parts += filter(None, [str(places), "" if value else _size_of_errors(sample)])
+        parts += filter(None, [places.in_words, "" if value else _size_of_errors(sample)])
     message = f"no known mistake fits; in one case {', '.join(parts)}"
     if others:
         message += f"; {' and '.join(others)} {'are' if others[1:] else 'is'} wrong too"
     outputs = sample.excerpt.op.possible_outputs
     codes = filter(None, (outputs[each].fault_code for each in sample.wrong_names))
-    return Clue(next(codes, Code.UNEXPLAINED), message, "", Strength.NOTE, DESCRIPTION)
+    code = next(codes, Code.UNEXPLAINED)
+    if code == Code.FORMULA and places and places.in_words:
+        code = Code.UNEXPLAINED  # another formula would not keep to some positions
+    return Clue(code, message, "", Strength.NOTE, DESCRIPTION)
 
 
 def _size_of_errors(sample: Sample) -> str:
     output = sample.output
     share = errors_of(output)[output.wrong].max() / np.abs(output.expected[output.wrong]).max()
-    return f"by up to about {100 * share:.1g}% of the largest" if 0 < share < 0.095 else ""
+    return f"by up to about {100 * share:.1g}% of the largest" if 0 < share < _SMALL_SHARE else ""

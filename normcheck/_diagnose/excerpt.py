@@ -92,7 +92,7 @@ class Excerpt:
 
     @cached_property
     def group(self) -> Reduction | None:
-        return self.op.data_group(self.case)
+        return group_of(self.case)
 
     def with_inputs(self, changed: Tensors) -> Outputs:
         return self.op.evaluate(self.case, {**self.tensors, **changed}, self.arithmetic)
@@ -108,6 +108,13 @@ class Excerpt:
     def stored(self, name: str, computed: Estimate) -> Estimate:
         """An output as it lands in its dtype: in codes, if that is quantized."""
         return computed if self.op.exact else stored(computed, self.slots[name], self.arithmetic)
+
+
+def group_of(case: Case) -> Reduction | None:
+    """The elements that the op takes together; None if its formula takes each by itself."""
+    op = op_for(case)
+    is_elementwise = op.definition and not op.program(case).group_axes
+    return None if is_elementwise else op.data_group(case)
 
 
 def is_vast(case: Case, block: Box) -> bool:

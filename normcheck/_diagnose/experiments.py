@@ -19,7 +19,9 @@ from normcheck._core.case import Case
 from normcheck._core.findings import Clue, Code, Finding, Strength
 from normcheck._diagnose import allowances
 from normcheck._diagnose.causes import HANDY_ELEMENTS, Cause, clearest_first
+from normcheck._diagnose.excerpt import group_of
 from normcheck._diagnose.lab import Call, Lab, Outcome, Probe, Rearranged
+from normcheck._diagnose.places import LIMIT_FIX
 from normcheck._diagnose.shrinking import Shrinking
 from normcheck._diagnose.trials import would_fail
 from normcheck._diagnose.triggers import Condition
@@ -31,6 +33,7 @@ from normcheck._runners.guards import WRONG_IN_PLACE
 _OTHER_SEEDS = 2  # a clue may miss on one set of data by chance, but hardly on two
 # An error this many times its limit does not pass by chance after a change to the data.
 _CLEAR_RATIO = 16
+_ROUND = 4  # the length of a buffer or a block is a multiple of this
 # The causes that a kernel may have on purpose. An allowance would only hide any other.
 _DELIBERATE = (Code.LOW_PRECISION, Code.ONE_PASS_VARIANCE, Code.QUANTIZATION)
 _WRONG_STRIDES = Clue(
@@ -67,7 +70,13 @@ class Study:
         return self.shrinking.conditions(self.cases, self.passed)
 
     def is_refuted(self) -> bool:
-        """Whether the kernel behaves otherwise than the cause predicts."""
+        """Whether the kernel behaves otherwise than the cause predicts.
+
+        Each kind of clue has its own prediction. A cause that needs hard data spares plain ones.
+        Errors at a place stay there when the data are reversed. A misread parameter does no harm
+        once it is the same everywhere. Rounding is on every path, and stays within its allowance.
+        Any other clue shows again on other data.
+        """
         clue, witness, call = self.cause.clue, self.cause.witness, self.call
         if clue.strength in (Strength.NOTE, Strength.OBSERVED) or self.is_of_state:
             return False
@@ -91,15 +100,21 @@ class Study:
         return clue.strength == Strength.PLACE  # a place is never blamed untested
 
     def finding(self) -> Finding:
+        """The cause as a report states it, revised by what the experiments have shown."""
         clue, smallest, conditions = self.cause.clue, self.shrinking.smallest, self.conditions()
-        ids, trigger = tuple(case.id for case in self.cases), self.shrinking.trigger(conditions)
-        finding = replace(self.cause.finding(), cases=ids, trigger=trigger)
-        finding = replace(finding, spec=smallest.id if smallest else "")
+        finding = replace(
+            self.cause.finding(),
+            cases=tuple(case.id for case in self.cases),
+            trigger=self.shrinking.trigger(conditions, self.cases),
+            spec=smallest.id if smallest else "",
+        )
         if better := self._better_clue():
             clue, finding = better, replace(finding, message=better.message, fix=better.fix)
             finding = replace(finding, code=clue.code.value, evidence="contrast")
         elif (code := _code_of_trigger(clue, conditions, bool(smallest))) and code != finding.code:
             finding = replace(finding, code=code.value, fix="", evidence="contrast")
+        elif _is_at_an_end(clue) and smallest and self.shrinking.has_ended:
+            finding = _without_unfounded_tail(finding, conditions)
         if _may_be_deliberate(clue, conditions) and (entry := self._allowance(clue.allowance)):
             fix = f"{finding.fix} If that is meant, --allow {entry} admits these cases."
             finding = replace(finding, fix=fix.strip(), allowance=str(entry))
@@ -200,26 +215,31 @@ def _mix_ups(lab: Lab, probe: Probe, clue: Clue) -> Iterator[Clue]:
     outcome = lab.charged(probe)
     if not (outcome and outcome.result.worst and (outcome.result.max_ratio or 0) > _CLEAR_RATIO):
         return
-    op, index = op_for(probe.case), outcome.result.worst.index
+    case, op, index = probe.case, op_for(probe.case), outcome.result.worst.index
 
     def found(code: Code, message: str, fix: str) -> Clue:
         # A backward op or a quantized output keeps the finding code of the earlier clue.
-        is_specific = op.forward is not None or probe.case.output_dtype.is_quantized
+        is_specific = op.forward is not None or case.output_dtype.is_quantized
         return Clue(clue.code if is_specific else code, message, fix, Strength.SIGN)
 
-    parameters = _parameters(probe.case)
+    parameters = _parameters(case)
     for names in [[name] for name in parameters] + ([parameters] if parameters[1:] else []):
         if lab.status_of(Rearranged.repeating(probe, names, index, {})) == "pass":
             listed, verb = " and ".join(names), "are" if names[1:] else "is"
             message = f"a failing case passes once {listed} {verb} the same at every position"
             yield found(Code.AFFINE, message, f"Check at which position {listed} {verb} read.")
-    group = None if op.exact or op.moved_axes(probe.case) else op.data_group(probe.case)
-    if not group or clue.strength == Strength.FIT or probe.case.memory:
+    group = None if op.exact or op.moved_axes(case) else op.data_group(case)
+    if not group or clue.strength == Strength.FIT or case.memory:
         return
-    if lab.status_of(Rearranged.repeating(probe, op.like_x, index, group.sizes)) == "pass":
+    if lab.status_of(Rearranged.repeating(probe, op.like_x, index, group.sizes)) != "pass":
+        return
+    if group_of(case):
         message = "a failing case passes once all its groups hold the same data"
         fix = "Check which group's elements and sums each output is computed from."
         yield found(Code.WRONG_STATISTICS, message, fix)
+    else:
+        message = "a failing case passes once all its rows hold the same data"
+        yield found(Code.LAYOUT, message, "Check from which row each input is read.")
 
 
 def _parameters(case: Case) -> list[str]:
@@ -233,6 +253,25 @@ def _may_be_deliberate(clue: Clue, conditions: Sequence[Condition]) -> bool:
     if clue.strength >= Strength.SIGN and clue.code not in _DELIBERATE:
         return False
     return clue.strength >= Strength.PROOF or not _is_on_one_path(conditions)
+
+
+def _is_at_an_end(clue: Clue) -> bool:
+    """Whether all that speaks for the cause is that the errors lie in the last positions."""
+    return clue.strength == Strength.PLACE and not clue.figure
+
+
+def _without_unfounded_tail(finding: Finding, conditions: Sequence[Condition]) -> Finding:
+    """Blame errors in the last positions on a tail only if the sizes that fail bear that out.
+
+    A fault in what follows the last whole block comes and goes with a remainder, and one at the end
+    of a buffer starts above a round size. Any other fault may lie at the end too, as one in the
+    last row does, or one at N=2 in a batch of three.
+    """
+    if any(each.kind == "remainder" for each in conditions):
+        return finding
+    if any(each.kind == "above" and each.limit % _ROUND == 0 for each in conditions):
+        return replace(finding, fix=LIMIT_FIX)
+    return replace(finding, code=Code.UNEXPLAINED.value, fix="")
 
 
 def _code_of_trigger(clue: Clue, conditions: Sequence[Condition], is_searched: bool) -> Code | None:

@@ -84,11 +84,14 @@ class Investigation:
         for study in (study for study in studies if not study.is_of_state):
             smallest = study.shrinking.smallest
             traced.append(Traced(study.finding(), (smallest,) if smallest else ()))
-        findings = with_unfetched((each.finding for each in traced), self._with_unfetched())
+        findings = with_unfetched((each.finding for each in traced), self._failures_with_suspects())
         return [Traced(new, each.calls) for new, each in zip(findings, traced, strict=True)]
 
-    def _with_unfetched(self) -> Iterator[CaseResult]:
-        """The failures, less the doubt that the kernel applies scales if it passed with some."""
+    def _failures_with_suspects(self) -> Iterator[CaseResult]:
+        """The failures, each with the unfetched values that may be to blame.
+
+        A kernel that never fetched the scales is cleared of that if it passed a case with some.
+        """
         applies_scales = any(op_for(case).needs_quantization(case) for case in self._passed)
         for result in self._failed:
             kept = (u for u in result.unfetched if u.is_suspect or u.code != Code.QUANTIZATION)
@@ -181,7 +184,11 @@ class Investigation:
             study_of[nearest.case.id].failures += alike
 
     def _state_finding(self, studies: list[Study]) -> Traced:
-        """It has the earlier call that its witness needs, and those of the worst failures."""
+        """One finding for all the failures that come of earlier calls.
+
+        The earlier call is looked for only where a report prints the command that repeats it: for
+        the first witness, and for the worst failures.
+        """
         ids = tuple(case.id for study in studies for case in study.cases)
         worst = worst_first(result for result in self._failed if result.status == "fail")
         shown = [ids[0], *(result.case.id for result in worst[:_SHOWN_FAILURES])]
@@ -206,7 +213,8 @@ class Investigation:
             return None
         calls = list(self._history)
         before = calls[: calls.index(call)] if call in self._history else calls
-        return lab.primer(call, [c for c in before if self._history[c].status != "unsupported"])
+        taken = [each for each in before if self._history[each].status != "unsupported"]
+        return lab.earlier_call_needed(call, taken)
 
 
 def _telling_topics(result: CaseResult) -> set[str]:
@@ -229,9 +237,9 @@ def _merged(studies: list[Study]) -> list[Study]:
 def _is_part_of(study: Study, host: Study) -> bool:
     """Whether a less likely cause is only another face of the `host`.
 
-    It is if the trigger of either covers the cases of the other, unless it is proved to be of
-    another kind. If neither has a trigger, it must be the rarer one or have the same code, and
-    the two must not be different formulas.
+    One that is proved, and has another code, never is. Otherwise it is if the trigger of either
+    cause holds for all the cases of the other. If neither has a trigger, it has to be the rarer
+    one or have the host's code, and the two must not be different formulas.
     """
     clue, lead = study.cause.clue, host.cause.clue
     # The outputs of a single case may look badly rounded by chance.

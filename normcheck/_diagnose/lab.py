@@ -219,6 +219,7 @@ class Lab:
         return Outcome(data, answer, replace(result, seconds=seconds))
 
     def charged(self, call: Call) -> Outcome | None:
+        """As `run`, but raises OutOfBudgetError if there is not enough work or time left."""
         self.elements -= math.prod(call.case.shape) + _CALL_ELEMENTS
         if self.elements < 0 or time.monotonic() > self.deadline:
             raise OutOfBudgetError
@@ -259,7 +260,7 @@ class Lab:
         outcome = self.run(call)
         return outcome is not None and outcome.result.status in FAILING
 
-    def primer(self, call: Call, earlier: Sequence[Call]) -> Call | None:
+    def earlier_call_needed(self, call: Call, earlier: Sequence[Call]) -> Call | None:
         """One of the earlier calls after which this one fails, the nearer the better.
 
         We replay ever more of the last calls until the failure is back, and then halve those.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -18,8 +19,11 @@ _WIDEST_BLOCK = 1024  # of the vectors and tiles after which a kernel handles a 
 _SMALLEST_BUFFER = 256  # a smaller power of two is more likely the width of a block
 _GRID_LIMITS = (32767, 32768, 65535, 65536, 1 << 24)  # of launch grids and of narrow indices
 _LISTED = 4  # positions along one axis. More are given as a range
+# A range of positions is named only if, with its own density of errors, the rest of the axis would
+# hold this many. That the rest holds none is then hardly chance.
+_TELLING_ERRORS = 3
 _TAIL_FIX = "Check the code that handles what is left after the last whole block."
-_LIMIT_FIX = "Check for a fixed buffer, a grid limit or a narrow index."
+LIMIT_FIX = "Check for a fixed buffer, a grid limit or a narrow index."
 
 
 @dataclass(frozen=True)
@@ -73,11 +77,12 @@ class Places:
         if length > 1 and 2 * np.count_nonzero(wrong[-length:]) >= max(wrong.sum(), length):
             message = (
                 f"the last {length:,} of the {values.size:,} elements of {self.slot.name} in "
-                f"memory are all {float(values[-1]):g}"
+                f"memory are all {float(values[-1]) or 0:g}"
             )
             yield Clue(Code.TAIL, message, "Check the loop bounds.", Strength.PLACE, "constant end")
 
-    def __str__(self) -> str:
+    @cached_property
+    def in_words(self) -> str:
         """Such as "only at N=1, C=16..18"; empty if the errors are all over the tensor."""
         letters = enumerate(self.slot.layout.axes)
         confined = (_positions(letter, self._along([axis])) for axis, letter in letters)
@@ -96,14 +101,14 @@ def _at_the_end(what: str, hits: Array) -> Iterator[Clue]:
     tail, lowest_bit = size - first, first & -first
     if first in _GRID_LIMITS or (first == lowest_bit and _SMALLEST_BUFFER <= first <= tail):
         message = f"only the {what} from {first:,} on are wrong"
-        yield Clue(Code.TAIL, message, _LIMIT_FIX, Strength.PLACE, f"limit of {what}", str(first))
+        yield Clue(Code.TAIL, message, LIMIT_FIX, Strength.PLACE, f"limit of {what}", str(first))
     elif tail == 1 < first or tail < min(lowest_bit, _WIDEST_BLOCK):
         message = f"only the last {tail:,} of {size:,} {what} {'are' if tail > 1 else 'is'} wrong"
         yield Clue(Code.TAIL, message, _TAIL_FIX, Strength.PLACE, f"tail of {what}")
 
 
 def _positions(letter: str, hits: Array) -> str:
-    """The positions along one axis that hold an error; empty if they span all of it."""
+    """The positions along one axis that hold an error; empty if they span about all of it."""
     count, first = np.count_nonzero(hits), int(hits.argmax())
     last = hits.size - 1 - int(hits[::-1].argmax())
     if 0 < count <= min(_LISTED, hits.size - 1):
@@ -112,4 +117,6 @@ def _positions(letter: str, hits: Array) -> str:
     distances = (np.flatnonzero(hits[cut]) + (cut.start - first) for (cut,) in split(hits.shape))
     if (step := math.gcd(*map(np.gcd.reduce, distances))) > 1:
         return f"lane {first % step} of {step} along {letter}"
-    return f"{letter}={first}..{last}" if last - first + 1 < hits.size else ""
+    span = last - first + 1
+    is_telling = count * (hits.size - span) >= _TELLING_ERRORS * span
+    return f"{letter}={first}..{last}" if is_telling else ""

@@ -35,11 +35,11 @@ class Shrinking:
     start: Probe | None = None  # fails at a roomy size, without the traits that it does not need
     smallest: Probe | None = None
     needed: list[Trait] = field(default_factory=list)  # without each of these, the case passed
-    failed: list[Case] = field(default_factory=list)
+    failed: list[Case] = field(default_factory=list)  # the experiments that failed
     fails_on_plain_data: bool | None = None  # of `start`; None if that is not known
     smallest_needs_hard_data: bool = False
     needs_own_data: bool = False  # the case passes on all the data that a probe can have
-    passes_alone: bool = False  # in a new process, so that it failed for an earlier call
+    passes_alone: bool = False  # in a new process, so an earlier call made it fail
     has_begun: bool = False
     has_ended: bool = False
     _passed_shapes: dict[Shape, Case] = field(default_factory=dict)  # `start` in other shapes
@@ -47,6 +47,7 @@ class Shrinking:
     def run(
         self, probe: Probe, failed_in_run: Sequence[Case], passed_in_run: Sequence[Case]
     ) -> None:
+        """Shrink the probe, which is like the failed case, for as long as the budget lasts."""
         self.has_begun = True
         with suppress(OutOfBudgetError):
             if start := self.first_failing(probe):
@@ -65,8 +66,8 @@ class Shrinking:
         tested = list(self._passed_shapes.values())
         return found + triggers.size_conditions(failed, tested, triggers.meeting(found, passed))
 
-    def trigger(self, conditions: Sequence[Condition]) -> str:
-        """What a report prints after "When:"."""
+    def trigger(self, conditions: Sequence[Condition], failed: Sequence[Case]) -> str:
+        """What a report prints after "When:", given the run's cases that failed by the fault."""
         if self.needs_own_data:
             return f"on the data of {self.failure.case.id}, but not on others of that shape"
         clauses = triggers.in_words(conditions)
@@ -76,6 +77,10 @@ class Shrinking:
             clauses.append("the search was cut short")
         if clauses or self.start is None:
             return "; ".join(clauses)
+        failed = [self.start.case, *failed, *self.failed]
+        if limits := triggers.trivial_limits(failed, list(self._passed_shapes.values())):
+            sizes = " and ".join(f"{each.quantity} {each.text}" for each in limits)
+            return f"not tied to any type or feature that was tried, but it needs {sizes}"
         return "not tied to any size, type or feature that was tried"
 
     def first_failing(self, probe: Probe) -> Probe | None:

@@ -15,7 +15,7 @@ from normcheck._core.findings import Clue, Code, Strength, observation
 from normcheck._diagnose.excerpt import Excerpt
 from normcheck._diagnose.mistakes import WRITING_FIX
 from normcheck._diagnose.sample import Sample, errors_of, largest_finite
-from normcheck._formula.expression import rewritten
+from normcheck._formula.expression import Expression, rewritten
 from normcheck._formula.primitives.norm_mistakes import ONE_PASS_FIX, OVERFLOW_FIX
 from normcheck._judge.comparison import check_pieces
 from normcheck._ops import op_for
@@ -26,6 +26,7 @@ _TINY = 2.0**-10  # an answer this far below the largest is lost beside it in a 
 _FAR_FROM_ZERO = 4  # in spreads: from such a mean on, E[x^2] - E[x]^2 loses four bits or more
 _CLEAR_RATIO = 256  # smaller errors leave the sorted values alike, whatever their cause
 _ENOUGH_ELEMENTS = 8  # fewer values may lie on a coarse grid, or be a permutation, by chance
+_NEARLY_ALL = 0.9
 
 
 def of_misfit(case: Case, outputs: Mapping[str, Array], reason: str) -> Clue:
@@ -152,7 +153,7 @@ def _masked_groups(sample: Sample) -> Iterator[Clue]:
     """NaN just in groups that have a masked element, as comes of -inf less -inf."""
     excerpt, output = sample.excerpt, sample.output
     group, x = excerpt.group, excerpt.tensors[excerpt.op.main]
-    if group is None or output.wrong.shape != x.shape or described(sample) != "NaN":
+    if group is None or output.wrong.shape != x.shape or common_value(sample) != "NaN":
         return
     if np.all((group.sum(np.isneginf(x).astype(np.float64)) > 0) | ~output.wrong):
         message = f"{sample.name} is NaN, and only in groups that hold a -inf"
@@ -183,7 +184,7 @@ def _non_finite(sample: Sample) -> Iterator[Clue]:
                     suspects.append((spared, f"{place} {least:.3g} or more in size"))
     if suspects:
         _, where = min(suspects, key=lambda suspect: suspect[0])
-        message = f"{sample.name} is {described(sample)}, and only {where}"
+        message = f"{sample.name} is {common_value(sample)}, and only {where}"
         fix = "Use a form of the formula whose steps stay in range, or a wider type."
         yield Clue(Code.OVERFLOW, message, fix, Strength.SIGN, "non-finite", needs_hard_data=True)
 
@@ -204,6 +205,7 @@ def _overflowing_groups(sample: Sample) -> Iterator[Clue]:
         is_large = sizes > FLOAT16.highest
         message = f"{sample.name} is far off only in groups where {what} overflows float16"
         clue = Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "overflowing groups")
+        clue = replace(clue, needs_hard_data=True)
         # Saturation looks like any factor, so it tells only if other groups are right.
         is_telling = has_broken_down or (has_saturated and not is_large.all())
         if is_telling and np.all(is_large | ~output.wrong):
@@ -221,12 +223,21 @@ def _sizes_in_groups(excerpt: Excerpt, group: Reduction) -> Iterator[tuple[str, 
             yield f"the sum of squares in {site.text}", site.group.sum(squares)
         else:
             yield site.text, group.max(finite(site.value.absolute))
-    if not excerpt.norm:
+    if not excerpt.norm and any(_squares(site.part) for site in excerpt.sites):
         yield "the sum of squares", group.sum(np.square(finite(excerpt.tensors[excerpt.op.main])))
 
 
+def _squares(step: Expression) -> bool:
+    is_product = step.applies("*") and step.operands[0] == step.operands[1]
+    return is_product or step.applies("window_norm")
+
+
 def _beyond_missing_casts(sample: Sample) -> Array:
-    """If the formula casts to float32, the errors that it would not explain to leave that out."""
+    """Mark the errors that are too large for the roundings of the formula without its casts.
+
+    A kernel that leaves out a cast to float32 rounds more, and may overflow too. If the formula
+    has no such cast, nothing is marked.
+    """
     casts = [site for site in sample.excerpt.sites if site.part.applies("float32")]
     if not (casts and sample.excerpt.has_right_formula):
         return np.zeros_like(sample.output.wrong)
@@ -289,7 +300,7 @@ def _codes_at_the_ends(sample: Sample) -> Iterator[Clue]:
     low, high = slot.dtype.lowest + 1, slot.dtype.highest - 1
     is_at_an_end = (output.expected <= low) | (output.expected >= high)
     # If nearly all the answers lie at the ends, then so do the wrong ones, whatever the cause.
-    if is_at_an_end[output.wrong].all() and is_at_an_end.mean() < 0.9:
+    if is_at_an_end[output.wrong].all() and is_at_an_end.mean() < _NEARLY_ALL:
         message = "only codes at the ends of the type's range are wrong"
         yield Clue(Code.QUANTIZATION, message, WRITING_FIX, Strength.SIGN, "ends")
 
@@ -307,11 +318,11 @@ _SIGNS = (
 )
 
 
-def described(sample: Sample) -> str:
+def common_value(sample: Sample) -> str:
     """What all the wrong elements are, such as "NaN" or "0"; empty if they differ."""
     actual = sample.wrong_values
     if np.isnan(actual).all():
         return "NaN"
     if not np.isfinite(actual).any():
         return "infinite" if np.isinf(actual).all() else "NaN or infinite"
-    return f"{actual[0]:g}" if actual.size > 1 and np.all(actual == actual[0]) else ""
+    return f"{actual[0] or 0:g}" if actual.size > 1 and np.all(actual == actual[0]) else ""

@@ -37,8 +37,13 @@ class Condition:
     holds: Callable[[Case], bool]
     quantity: str = ""  # the size that it speaks of, such as "N * C"
     is_of_a_sum: bool = False  # the op's sums grow with that size
-    is_trivial: bool = False  # it is true, but not worth stating
+    limit: int = 0  # for the kind "above", the largest size that passed
     code: Code | None = None  # for a fault that has this condition, and that nothing else explains
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether it only leaves out sizes at which most faults would hide."""
+        return self.kind == "above" and self.limit < _TRIVIAL
 
 
 class _Quantity(NamedTuple):
@@ -190,7 +195,8 @@ def conditions_in_run(failed: Sequence[Case], passed: Sequence[Case]) -> list[Co
     """The conditions that the run's own cases support, for a kernel that cannot be asked.
 
     All failed cases meet each of them, and so many passing ones break it that this is hardly
-    chance. The least likely to be chance is taken first, and the next must tell more than that.
+    chance. The one that the most passes break is taken first, and each further one is weighed only
+    on the passes that are left. The more candidates of its kind there are, the more it must show.
     """
     candidates = [each for trait in traits(failed[0]) if (each := trait.condition(failed))]
     candidates += (c for c in candidate_conditions(failed, passed) if c.kind == "remainder")
@@ -233,23 +239,34 @@ def size_conditions(
     return [condition for condition in found if not condition.is_trivial]
 
 
+def trivial_limits(failed: Sequence[Case], tested: Sequence[Case]) -> list[Condition]:
+    """The lower limits on single axes that `size_conditions` leaves out as trivial."""
+    found = candidate_conditions(failed, tested)
+    return [each for each in found if each.is_trivial and each.quantity in failed[0].sizes]
+
+
 def meeting(conditions: Sequence[Condition], cases: Sequence[Case]) -> list[Case]:
+    """The cases that meet all the conditions."""
     return [case for case in cases if all(each.holds(case) for each in conditions)]
 
 
 def breaking(condition: Condition, cases: Sequence[Case]) -> int:
+    """How many of the cases do not meet the condition."""
     return len(cases) - len(meeting([condition], cases))
 
 
 def candidate_conditions(failed: Sequence[Case], passed: Sequence[Case]) -> list[Condition]:
-    """The conditions that all failed cases meet, the simplest first. Limits lie at passed ones."""
+    """The conditions on sizes that all failed cases meet, the simplest first.
+
+    A limit lies at the nearest size that passed: if 64 passed and 70 failed, it is "above 64".
+    """
     found = []
     for quantity in _quantities(failed[0]):
         sizes, others = set(map(quantity.of, failed)), set(map(quantity.of, passed))
         below = max((size for size in others if size < min(sizes)), default=0)
         if below >= (1 if quantity.is_a_length else _LEAST_PRODUCT):
-            limit = quantity.condition("above", f"above {below:,}", partial(operator.lt, below))
-            found.append(replace(limit, is_trivial=below < _TRIVIAL))
+            larger = quantity.condition("above", f"above {below:,}", partial(operator.lt, below))
+            found.append(replace(larger, limit=below))
         above = min((size for size in others if size > max(sizes)), default=0)
         if above and quantity.is_a_length:
             text = f"below {above:,}" if above > 2 else "1"
