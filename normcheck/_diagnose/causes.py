@@ -39,7 +39,7 @@ _ROOMY = 200  # elements: few enough to experiment on quickly, and too many to f
 _CLEAR_RATIO = 4  # below it, a change to a failing case may make it pass by chance
 
 
-class Key(NamedTuple):
+class ClueKey(NamedTuple):
     """The clues of one cause agree in these."""
 
     strength: Strength
@@ -72,8 +72,8 @@ class Cause:
         return replace(finding, evidence="proof") if clue.strength >= Strength.PROOF else finding
 
 
-def key_of(clue: Clue) -> Key:
-    return Key(clue.strength, clue.topic, clue.figure)
+def key_of(clue: Clue) -> ClueKey:
+    return ClueKey(clue.strength, clue.topic, clue.figure)
 
 
 def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
@@ -83,13 +83,13 @@ def conclude(results: Sequence[CaseResult]) -> tuple[Finding, ...]:
     return tuple(cause.finding() for own in by_op for cause in rank(own, untested_places(own)))
 
 
-def untested_places(failed: Sequence[CaseResult]) -> set[Key]:
+def untested_places(failed: Sequence[CaseResult]) -> set[ClueKey]:
     """The places of errors that too few cases share for the data not to be the reason."""
     keys = (key for result in failed for key in _keys(result) if key.strength == Strength.PLACE)
     return {key for key, cases in Counter(keys).items() if cases < _CASES_FOR_A_PLACE}
 
 
-def rank(failed: Sequence[CaseResult], refuted: Collection[Key]) -> list[Cause]:
+def rank(failed: Sequence[CaseResult], refuted: Collection[ClueKey]) -> list[Cause]:
     """The causes of some failures of one op, which have their clues."""
     remaining, causes = sorted(failed, key=clearest_first), []
     while cause := _best(remaining, refuted):
@@ -110,14 +110,14 @@ def clearest_first(result: CaseResult) -> tuple[bool, float]:
     return is_marginal, max(size, 1 / size)
 
 
-def _keys(result: CaseResult) -> dict[Key, Clue]:
-    keys: dict[Key, Clue] = {}
+def _keys(result: CaseResult) -> dict[ClueKey, Clue]:
+    keys: dict[ClueKey, Clue] = {}
     for clue in result.clues:
         keys.setdefault(key_of(clue), clue)
     return keys
 
 
-def _best(failed: list[CaseResult], refuted: Collection[Key]) -> Cause | None:
+def _best(failed: list[CaseResult], refuted: Collection[ClueKey]) -> Cause | None:
     showing = defaultdict(list)
     for result in failed:
         for key in _keys(result):
@@ -125,7 +125,7 @@ def _best(failed: list[CaseResult], refuted: Collection[Key]) -> Cause | None:
                 showing[key].append(result)
     common = (key for key in showing if len(showing[key]) >= _least_share(key) * len(failed))
 
-    def merit(key: Key) -> tuple[Strength, int]:
+    def merit(key: ClueKey) -> tuple[Strength, int]:
         strength, cases = key.strength, len(showing[key])
         return _IF_LONE.get(strength, strength) if cases == 1 < len(failed) else strength, cases
 
@@ -139,13 +139,15 @@ def _best(failed: list[CaseResult], refuted: Collection[Key]) -> Cause | None:
     return Cause(clue, [*own, *alike], len(own))
 
 
-def _least_share(key: Key) -> float:
+def _least_share(key: ClueKey) -> float:
     """A guard that trips is never chance. That an output looks badly rounded may be."""
     is_rounding = key.strength == Strength.OBSERVED and key.topic == Code.LOW_PRECISION
     return _LEAST_SHARE[Strength.PROOF if is_rounding else key.strength]
 
 
-def _is_alike(result: CaseResult, lead: Clue, symptoms: set[Key], refuted: Collection[Key]) -> bool:
+def _is_alike(
+    result: CaseResult, lead: Clue, symptoms: set[ClueKey], refuted: Collection[ClueKey]
+) -> bool:
     """Whether a cause explains a failure that lacks its clue.
 
     The failure must have another symptom that the cause's cases mostly have, and no proof of

@@ -7,19 +7,21 @@ cause, the clues are ranked again without it. `verify` and `fuzz` both come here
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from normcheck._core.findings import Code, Finding, Strength, observation
+from normcheck._core.findings import Clue, Code, Finding, Strength, observation
 from normcheck._diagnose import causes
-from normcheck._diagnose.causes import Cause, Key
+from normcheck._diagnose.causes import Cause, ClueKey
+from normcheck._diagnose.examination import DESCRIPTION
 from normcheck._diagnose.experiments import Study
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Outcome, Probe, Subject
 from normcheck._diagnose.shrinking import Shrinking
 from normcheck._diagnose.triggers import meeting
 from normcheck._judge.results import CaseResult, grouped, worst_first
+from normcheck._judge.results import cause as cause_of
 from normcheck._ops import op_for
 from normcheck._runners.budget import OutOfBudgetError
 from normcheck._runners.fetches import with_unfetched
@@ -36,7 +38,7 @@ _STATE_FIX = "Keep nothing from one call to the next, or key it on all that it d
 _PASSES_LATER = observation(Code.STATE, "a failing case passes when it is run again", _STATE_FIX)
 
 
-class Traced(NamedTuple):
+class Diagnosis(NamedTuple):
     finding: Finding
     calls: tuple[Call, ...]  # the smallest that are known to show the fault; the last one fails
 
@@ -51,12 +53,51 @@ def investigate(subject: Subject, results: Mapping[Call, CaseResult]) -> list[Fi
         if result.status == "fail" or (result.clues and result.status == "error")
     }
     for of_op in grouped(failed.items(), lambda pair: pair[1].case.op).values():
-        investigation = Investigation(subject, dict(of_op), results, deadline)
-        found += [traced.finding for traced in investigation.findings()]
+        investigation = _Investigation(subject, dict(of_op), results, deadline)
+        found += [diagnosis.finding for diagnosis in investigation.diagnoses()]
     return found
 
 
-class Investigation:
+def investigate_one(
+    subject: Subject,
+    call: Call,
+    result: CaseResult,
+    earlier: Iterable[tuple[Call, CaseResult]],
+    deadline: float,
+) -> Diagnosis:
+    """Diagnose a single failure or crash, so that it can be written as a spec.
+
+    `earlier` are the last calls before it, in their order. The calls of the diagnosis are probes,
+    unless only the data of the call itself show the fault.
+    """
+    deadline = min(deadline, time.monotonic() + SECONDS - GRACE_SECONDS)
+    fallback, lab = undiagnosed(call, result), Lab(subject, deadline)
+    # A case that has failed is a fault, even if there is no time left to learn more.
+    with suppress(OutOfBudgetError):
+        if not isinstance(call, Probe):
+            probe = Shrinking(lab, result).first_failing(Probe.like(call))
+            if probe and (again := lab.result_of(probe)):
+                call, result = probe, again
+        if result.status == "error":  # it has no values to examine, but it can be shrunk
+            note = Clue(Code.UNEXPLAINED, cause_of(result), "", Strength.NOTE, DESCRIPTION)
+            result = replace(result, clues=(*result.clues, note))
+        # An earlier call may be written beside this one, and two cases of a spec need two names.
+        history: dict[Call, CaseResult] = {
+            replace(Probe.like(each), name="before"): its_result for each, its_result in earlier
+        }
+        found = _Investigation(subject, {call: result}, history, deadline).diagnoses()
+        finding, calls = found[0] if found else (fallback.finding, ())
+        return Diagnosis(finding, calls if calls and isinstance(call, Probe) else (call,))
+    return fallback
+
+
+def undiagnosed(call: Call, result: CaseResult) -> Diagnosis:
+    """What can be said of a failure without calling the kernel again."""
+    message = cause_of(result) or "an output is beyond its allowed error"
+    return Diagnosis(Finding(result.case.op, Code.UNEXPLAINED.value, message, "", ()), (call,))
+
+
+class _Investigation:
     def __init__(
         self,
         subject: Subject,
@@ -75,17 +116,19 @@ class Investigation:
         self._shrunk: dict[str, Shrinking] = {}  # by the witness's id
         self._has_stopped_answering = False
 
-    def findings(self) -> list[Traced]:
+    def diagnoses(self) -> list[Diagnosis]:
+        """One for each fault, the likeliest first."""
         studies = self._surviving_studies()
         self._add_unexamined_failures(studies)
         studies = _merged(studies)
+        self._forget_strayed_shrinkings(studies)
         states = [study for study in studies if study.is_of_state]
-        traced = [self._state_finding(states)] if states else []
+        found = [self._diagnosis_of_state(states)] if states else []
         for study in (study for study in studies if not study.is_of_state):
             smallest = study.shrinking.smallest
-            traced.append(Traced(study.finding(), (smallest,) if smallest else ()))
-        findings = with_unfetched((each.finding for each in traced), self._failures_with_suspects())
-        return [Traced(new, each.calls) for new, each in zip(findings, traced, strict=True)]
+            found.append(Diagnosis(study.finding(), (smallest,) if smallest else ()))
+        findings = with_unfetched((each.finding for each in found), self._failures_with_suspects())
+        return [Diagnosis(new, each.calls) for new, each in zip(findings, found, strict=True)]
 
     def _failures_with_suspects(self) -> Iterator[CaseResult]:
         """The failures, each with the unfetched values that may be to blame.
@@ -104,7 +147,7 @@ class Investigation:
     def _surviving_studies(self) -> list[Study]:
         """The causes are ranked again and again, until no experiment refutes any of them."""
         examined = self._examined()
-        refuted: set[Key] = set() if self._can_ask else causes.untested_places(examined)
+        refuted: set[ClueKey] = set() if self._can_ask else causes.untested_places(examined)
         while True:
             studies = []
             for cause in causes.rank(examined, refuted):
@@ -183,7 +226,21 @@ class Investigation:
         for nearest, alike in causes.most_alike(examined, others):
             study_of[nearest.case.id].failures += alike
 
-    def _state_finding(self, studies: list[Study]) -> Traced:
+    def _forget_strayed_shrinkings(self, studies: list[Study]) -> None:
+        """Drop what shrinking has shown for a cause, if it ended at a likelier cause's case.
+
+        Any failure counts while a case is shrunk. So where one fault shows everywhere, the search
+        for a second one strays into it, and would report that the second shows everywhere too.
+        """
+        reached: list[str] = []
+        for study in studies:
+            if (smallest := study.shrinking.smallest) is None:
+                continue
+            if (form := Probe(smallest.case, smallest.data).id) in reached:  # whatever its seed
+                study.shrinking = Shrinking(self._lab(), study.cause.witness)
+            reached.append(form)
+
+    def _diagnosis_of_state(self, studies: list[Study]) -> Diagnosis:
         """One finding for all the failures that come of earlier calls.
 
         The earlier call is looked for only where a report prints the command that repeats it: for
@@ -205,7 +262,7 @@ class Investigation:
         message = "a case that failed passes alone, so its answer depends on an earlier call"
         finding = Finding(self._op, Code.STATE.value, message, _STATE_FIX, ids, "proof", trigger)
         needed = (pairs[0][0], self._calls[pairs[0][1]]) if pairs else (self._calls[ids[0]],)
-        return Traced(replace(finding, calls=calls), needed)
+        return Diagnosis(replace(finding, calls=calls), needed)
 
     def _earlier_call(self, lab: Lab, call: Call) -> Call | None:
         """A call of the run after which this one fails, although it passes alone."""

@@ -23,6 +23,7 @@ _LISTED = 4  # positions along one axis. More are given as a range
 # hold this many. That the rest holds none is then hardly chance.
 _TELLING_ERRORS = 3
 _TAIL_FIX = "Check the code that handles what is left after the last whole block."
+_LOOP_FIX = "Check the loop bounds."
 LIMIT_FIX = "Check for a fixed buffer, a grid limit or a narrow index."
 
 
@@ -79,13 +80,13 @@ class Places:
                 f"the last {length:,} of the {values.size:,} elements of {self.slot.name} in "
                 f"memory are all {float(values[-1]) or 0:g}"
             )
-            yield Clue(Code.TAIL, message, "Check the loop bounds.", Strength.PLACE, "constant end")
+            yield Clue(Code.TAIL, message, _LOOP_FIX, Strength.PLACE, "constant end")
 
     @cached_property
     def in_words(self) -> str:
         """Such as "only at N=1, C=16..18"; empty if the errors are all over the tensor."""
-        letters = enumerate(self.slot.layout.axes)
-        confined = (_positions(letter, self._along([axis])) for axis, letter in letters)
+        letters, errors = enumerate(self.slot.layout.axes), int(self.wrong.sum())
+        confined = (_positions(letter, self._along([axis]), errors) for axis, letter in letters)
         where = ", ".join(filter(None, confined))
         return where and f"only at {where}"
 
@@ -104,11 +105,12 @@ def _at_the_end(what: str, hits: Array) -> Iterator[Clue]:
         yield Clue(Code.TAIL, message, LIMIT_FIX, Strength.PLACE, f"limit of {what}", str(first))
     elif tail == 1 < first or tail < min(lowest_bit, _WIDEST_BLOCK):
         message = f"only the last {tail:,} of {size:,} {what} {'are' if tail > 1 else 'is'} wrong"
-        yield Clue(Code.TAIL, message, _TAIL_FIX, Strength.PLACE, f"tail of {what}")
+        fix = _TAIL_FIX if tail < lowest_bit else _LOOP_FIX  # no block ends at an odd position
+        yield Clue(Code.TAIL, message, fix, Strength.PLACE, f"tail of {what}")
 
 
-def _positions(letter: str, hits: Array) -> str:
-    """The positions along one axis that hold an error; empty if they span about all of it."""
+def _positions(letter: str, hits: Array, errors: int) -> str:
+    """The positions along one axis that hold the `errors`; empty if they span about all of it."""
     count, first = np.count_nonzero(hits), int(hits.argmax())
     last = hits.size - 1 - int(hits[::-1].argmax())
     if 0 < count <= min(_LISTED, hits.size - 1):
@@ -118,5 +120,5 @@ def _positions(letter: str, hits: Array) -> str:
     if (step := math.gcd(*map(np.gcd.reduce, distances))) > 1:
         return f"lane {first % step} of {step} along {letter}"
     span = last - first + 1
-    is_telling = count * (hits.size - span) >= _TELLING_ERRORS * span
+    is_telling = errors * (hits.size - span) >= _TELLING_ERRORS * span
     return f"{letter}={first}..{last}" if is_telling else ""

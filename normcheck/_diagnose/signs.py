@@ -205,11 +205,10 @@ def _overflowing_groups(sample: Sample) -> Iterator[Clue]:
         is_large = sizes > FLOAT16.highest
         message = f"{sample.name} is far off only in groups where {what} overflows float16"
         clue = Clue(Code.OVERFLOW, message, OVERFLOW_FIX, Strength.SIGN, "overflowing groups")
-        clue = replace(clue, needs_hard_data=True)
         # Saturation looks like any factor, so it tells only if other groups are right.
         is_telling = has_broken_down or (has_saturated and not is_large.all())
         if is_telling and np.all(is_large | ~output.wrong):
-            yield clue
+            yield replace(clue, needs_hard_data=True)
         elif beyond_casts.any() and np.all(is_large | ~beyond_casts):
             yield replace(clue, fix="Convert to float32 where the formula does.")
 

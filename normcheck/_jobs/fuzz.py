@@ -1,35 +1,27 @@
-"""A search for failing cases: the rule of the standard suite, drawn again and again."""
+"""A search for failing cases: the rule of the standard suite, drawn again and again.
+
+This module chooses the calls and decides which failures are new. `investigate_one` diagnoses each.
+"""
 
 import math
 import time
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import TypeAlias
 
 from normcheck._core.atomic import write_text
 from normcheck._core.case import Case
-from normcheck._core.findings import Clue, Code, Finding, Strength
-from normcheck._diagnose.examination import DESCRIPTION
-from normcheck._diagnose.investigation import SECONDS, Investigation
+from normcheck._core.findings import Finding
+from normcheck._diagnose.investigation import SECONDS, investigate_one, undiagnosed
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Probe, variations
-from normcheck._diagnose.shrinking import Shrinking
 from normcheck._jobs.config import find_project
 from normcheck._jobs.entries import CaseEntry, planned_entry
 from normcheck._jobs.selection import filter_entries
+from normcheck._jobs.settings import Settings
 from normcheck._jobs.verification import KernelVerification
-from normcheck._judge.results import (
-    FAILING,
-    CaseResult,
-    Report,
-    cause,
-    grouped,
-    in_turn,
-    interleaved,
-)
+from normcheck._judge.results import FAILING, CaseResult, Report, grouped, in_turn, interleaved
 from normcheck._runners.budget import LEAST_PATIENCE_SECONDS, OutOfBudgetError
 from normcheck._spec.loader import load_shipped, load_spec
 from normcheck._spec.suites import shipped_specs, spec_files
@@ -37,13 +29,11 @@ from normcheck._spec.writing import as_yaml
 
 _SHRINKS_OF_A_KIND = 3  # further failures that look alike are mostly the same fault
 _LARGEST = 1 << 18  # elements; a larger case takes as long as hundreds of small ones
-_DRAWS = 1 << 32  # that each --seed has to itself
-_FORMS_OF_A_DRAW = 8  # drawing takes some milliseconds for each
+_DRAWS = 1 << 32  # each --seed has so many draws to itself
+_FORMS_OF_A_DRAW = 8  # drawing the variations of one form takes some milliseconds
 _STRETCH = 16  # cases of one form, before the next has its turn
 _LEAST_PASSES = 10  # for each op; with fewer, to find no fault says nothing
 _HISTORY = 64  # calls that may have left something behind for a later one
-
-Earlier: TypeAlias = Sequence[tuple[Probe, CaseResult]]  # the last calls, in their order
 
 
 @dataclass(frozen=True)
@@ -72,16 +62,14 @@ class Fuzzer:
     def __init__(self, verification: KernelVerification, seed: int) -> None:
         self._verification, self._adapter = verification, verification.adapter
         self._subject = verification.subject(verification.checker.known)
-        self._largest = min(verification.settings.max_elements or _LARGEST, _LARGEST)
-        self._seed = seed
-        entries = verification.selection.entries
+        entries, settings = verification.selection.entries, verification.settings
         own = (entry for entry in entries if not entry.shipped)
         self._unchecked = deque(in_turn(own, lambda entry: _form(entry.case)))
         by_op = grouped(entries, lambda entry: entry.op)
-        self._to_come = {op: self._probes(of_op) for op, of_op in by_op.items()}
+        self._to_come = {op: _probes(of_op, settings, seed) for op, of_op in by_op.items()}
         self._statuses = {op: Counter[str]() for op in sorted(by_op)}
-        self._shrunk: Counter[object] = Counter()
-        self._reported: set[object] = set()
+        self._failures: Counter[Hashable] = Counter()  # how many there were of each kind
+        self._reported: set[tuple[str, str, str]] = set()  # op, code and formula
         self._faults: list[Fault] = []
         self._unanswered = ""  # the call that was cut off at the end
         self._last_deadline = math.inf
@@ -127,10 +115,10 @@ class Fuzzer:
             yield "The kernel took no case."
 
     def faults(self, seconds: float) -> Iterator[Fault]:
-        """No call starts after `seconds`, and none lasts more than `SECONDS` beyond that."""
+        """Search for so many seconds. The last call or diagnosis may take `SECONDS` more."""
         deadline = time.monotonic() + seconds
         self._last_deadline = deadline + SECONDS - GRACE_SECONDS
-        earlier: deque[tuple[Probe, CaseResult]] = deque(maxlen=_HISTORY)
+        earlier: deque[tuple[Call, CaseResult]] = deque(maxlen=_HISTORY)
         for call in self._calls():
             if time.monotonic() > deadline:
                 return
@@ -149,7 +137,7 @@ class Fuzzer:
                 self._faults.append(fault)
                 yield fault
             if result.status != "unsupported":
-                earlier.append((Probe.like(call), result))
+                earlier.append((call, result))
 
     def _calls(self) -> Iterator[Call]:
         """The user's own cases, and then the ops in turn, as long as the kernel has any."""
@@ -161,91 +149,72 @@ class Fuzzer:
                 else:
                     del self._to_come[op]
 
-    def _probes(self, entries: Sequence[CaseEntry]) -> Iterator[Probe]:
-        """One draw after another, until the filters and the limit on sizes leave nothing of one."""
-        shipped = all(entry.shipped for entry in entries)
-        for draw in count(self._seed * _DRAWS + 1):
-            drawn = self._drawn(entries, draw)
-            if not (small := [p for p in drawn if math.prod(p.case.shape) <= self._largest]):
-                return
-            yield from (replace(probe, shipped=shipped) for probe in small)
-
-    def _drawn(self, entries: Sequence[CaseEntry], draw: int) -> Iterable[Probe]:
-        """The suite's cases anew; and for any other case, those that differ from it as they do."""
-        op, settings = entries[0].op, self._verification.settings
-        lists: list[Iterable[Probe]] = []
-        specs = [spec for name in settings.suite for spec in shipped_specs(name) if spec.op == op]
-        for spec in (load_shipped(spec, seed=draw, draw=draw) for spec in specs):
-            drawn = [planned_entry(plan, spec.sha256, shipped=True) for plan in spec.cases]
-            lists.append(map(Probe.like, filter_entries(drawn, settings.without("case", "op"))))
-        others = (Probe.like(e).case for e in entries if not (specs and e.case.suite))
-        forms = list({_form(case): case for case in others}.values())
-        start = draw * _FORMS_OF_A_DRAW % max(len(forms), 1)
-        lists += (
-            variations(case, draw)
-            for case in (forms[start:] + forms)[: min(len(forms), _FORMS_OF_A_DRAW)]
-        )
-        # Calls that belong together stay so, within each stretch of a list.
-        stretches = ([*_stretches(list(probes))] for probes in lists)
-        return (probe for stretch in interleaved(stretches) for probe in stretch)
-
-    def _new_fault(self, call: Call, result: CaseResult, earlier: Earlier) -> Fault | None:
-        """None if it looks like one that is known already."""
-        case = result.case
+    def _new_fault(
+        self, call: Call, result: CaseResult, earlier: Iterable[tuple[Call, CaseResult]]
+    ) -> Fault | None:
+        """Diagnose a failure. Return None if it looks like one that has been reported."""
+        case, timeout = result.case, None
         kind = (case.op, result.status, case.dtype, result.worst and result.worst.output)
-        self._shrunk[kind] += 1
-        # Ever more rarely, so that a second fault behind a common one has its chance.
-        if self._shrunk[kind] > _SHRINKS_OF_A_KIND and self._shrunk[kind].bit_count() > 1:
+        self._failures[kind] += 1
+        # After the first few, only the 4th, the 8th, the 16th and so on are diagnosed. That still
+        # gives its chance to a second fault behind a common one.
+        if self._failures[kind] > _SHRINKS_OF_A_KIND and self._failures[kind].bit_count() > 1:
             return None
-        # A case that has failed is a fault, even if there is no time left to learn more.
-        calls = (call,) if isinstance(call, Probe) else ()
-        fault = Fault(_unexplained(result), result, calls)
         has_hung = result.status == "error" and result.seconds >= LEAST_PATIENCE_SECONDS
         if has_hung and self._verification.target.timeout is None:
             # Each step of shrinking would take as long again.
+            (finding, calls), timeout = undiagnosed(call, result), round(result.seconds)
             sizes = " ".join(f"{letter}={size}" for letter, size in case.sizes.items())
-            finding = replace(fault.finding, trigger=f"at {sizes}; no other size was tried")
-            fault = Fault(finding, result, calls, timeout=round(result.seconds))
+            finding = replace(finding, trigger=f"at {sizes}; no other size was tried")
         else:
-            with suppress(OutOfBudgetError):
-                fault = self._investigated(call, result, earlier)
-        finding = fault.finding
+            deadline = self._last_deadline
+            finding, calls = investigate_one(self._subject, call, result, earlier, deadline)
         if (case.op, finding.code, finding.formula) in self._reported:
             return None
+        # A later finding with this code and no formula is most likely the same fault.
         self._reported |= {(case.op, finding.code, formula) for formula in (finding.formula, "")}
-        return fault
-
-    def _investigated(self, call: Call, result: CaseResult, earlier: Earlier) -> Fault:
-        deadline = min(time.monotonic() + SECONDS - GRACE_SECONDS, self._last_deadline)
-        lab, failure = Lab(self._subject, deadline), result
-        # Only a probe can be written as a spec, so one stands in for a case of the user's own.
-        if not isinstance(call, Probe):
-            probe = Shrinking(lab, result).first_failing(Probe.like(call))
-            if probe and (again := lab.result_of(probe)):
-                call, failure = probe, again
-        if failure.status == "error":  # it has no values to examine, but it can be shrunk
-            note = Clue(Code.UNEXPLAINED, cause(failure), "", Strength.NOTE, DESCRIPTION)
-            failure = replace(failure, clues=(*failure.clues, note))
-        history: dict[Call, CaseResult] = {replace(p, name="before"): r for p, r in earlier}
-        found = Investigation(self._subject, {call: failure}, history, deadline).findings()
-        finding, calls = found[0] if found else (_unexplained(result), ())
-        probes = tuple(each for each in calls or [call] if isinstance(each, Probe))
-        return Fault(replace(finding, spec=""), result, probes if isinstance(call, Probe) else ())
+        probes = tuple(each for each in calls if isinstance(each, Probe))
+        return Fault(replace(finding, spec=""), result, probes, timeout)
 
 
-def _unexplained(result: CaseResult) -> Finding:
-    message = cause(result) or "an output is beyond its allowed error"
-    return Finding(result.case.op, Code.UNEXPLAINED.value, message, "", ())
+def _probes(entries: Sequence[CaseEntry], settings: Settings, seed: int) -> Iterator[Probe]:
+    """Draw after draw for the cases of one op, until a draw has none that may be run."""
+    largest = min(settings.max_elements or _LARGEST, _LARGEST)
+    shipped = all(entry.shipped for entry in entries)
+    for draw in count(seed * _DRAWS + 1):
+        drawn = _drawn(entries, settings, draw)
+        if not (small := [probe for probe in drawn if math.prod(probe.case.shape) <= largest]):
+            return
+        yield from (replace(probe, shipped=shipped) for probe in small)
+
+
+def _drawn(entries: Sequence[CaseEntry], settings: Settings, draw: int) -> Iterator[Probe]:
+    """One draw: the op's cases of the suite anew, and variations of some of its other cases."""
+    op = entries[0].op
+    series: list[list[Probe]] = []
+    specs = [spec for name in settings.suite for spec in shipped_specs(name) if spec.op == op]
+    for spec in (load_shipped(spec, seed=draw, draw=draw) for spec in specs):
+        drawn = [planned_entry(plan, spec.sha256, shipped=True) for plan in spec.cases]
+        series.append(list(map(Probe.like, filter_entries(drawn, settings.without("case", "op")))))
+    others = (Probe.like(entry).case for entry in entries if not (specs and entry.case.suite))
+    # Each draw takes the forms that follow those of the draw before it.
+    forms = deque({_form(case): case for case in others}.values())
+    forms.rotate(-draw * _FORMS_OF_A_DRAW)
+    series += (list(variations(case, draw)) for case in islice(forms, _FORMS_OF_A_DRAW))
+    # The series take turns by stretches, so that calls which belong together stay together.
+    return chain.from_iterable(interleaved(map(_stretches, series)))
 
 
 def defining_specs() -> tuple[Path, ...]:
+    """The project's specs that define an op of their own."""
     specs = spec_files(find_project().specs)
     return tuple(path for path in specs if any(plan.case.define for plan in load_spec(path).cases))
 
 
 def _form(case: Case) -> Hashable:
+    """What the variations of a case keep: about all but its sizes and its data."""
     return case.op, case.dtype, case.layout, case.inputs, repr(case.attrs)
 
 
-def _stretches(probes: list[Probe]) -> Iterator[list[Probe]]:
-    return (probes[start : start + _STRETCH] for start in range(0, len(probes), _STRETCH))
+def _stretches(probes: list[Probe]) -> list[Iterable[Probe]]:
+    return [probes[start : start + _STRETCH] for start in range(0, len(probes), _STRETCH)]

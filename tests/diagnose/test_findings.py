@@ -87,6 +87,8 @@ def test_two_faults_give_two_findings(folder):
     folder.write("k.py", KERNEL.format(**faults))
     report = folder.verify(folder.write("s.yaml", SPEC), "--impl", "k.py", status=1)
     assert [finding["code"] for finding in report["findings"][:2]] == ["epsilon", "tail"]
+    # The first fault shows at every size, which must not be said of the second.
+    assert "not tied" not in report["findings"][1]["trigger"]
 
 
 def test_a_fault_that_only_the_specs_tolerance_shows_is_named(folder):
