@@ -111,6 +111,12 @@ def test_a_smaller_error_is_excused_and_a_worse_one_can_be_accepted(listed):
     assert set(first.splitlines()) < set(Path("known.toml").read_text().splitlines())
 
 
+def test_new_lines_do_not_land_inside_a_long_reason(listed):
+    Path("known.toml").write_text('"other/*" = """\n[BUG-1] to be mended\n"""\n')
+    listed("gain", OWN)("gain", status=0)
+    assert tomllib.loads(Path("known.toml").read_text())["other/*"] == "[BUG-1] to be mended\n"
+
+
 @pytest.mark.parametrize(
     ("fault", "further"),
     [("epsilon", "gain"), ("one_pass", "gain"), ("tail", "no_beta"), ("no_beta", "epsilon")],

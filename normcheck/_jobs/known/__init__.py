@@ -1,7 +1,8 @@
 """The list of known failures: failing cases that do not fail the run while they stay as they were.
 
 Each case is judged against the list by itself, so that a shard, a single case and a test of
-pytest get the same verdict as the whole run.
+pytest get the same verdict as the whole run. `describing` says how a case fails, an `entry` says
+whether that is still excused, `when` narrows an entry to some cases, and `writing` adds entries.
 """
 
 from collections import defaultdict
@@ -15,7 +16,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.outputs import FileKind
 from normcheck._jobs.config import read_toml
-from normcheck._jobs.known.entry import Entry
+from normcheck._jobs.known.entry import ListEntry
 from normcheck._jobs.settings import Settings
 from normcheck._judge.results import FAILING, CaseResult, cause
 
@@ -28,14 +29,14 @@ class KnownFailures:
 
     def __init__(
         self,
-        entries: Mapping[str, Entry] | None = None,
+        entries: Mapping[str, ListEntry] | None = None,
         path: Path | None = None,
         describes_all: bool = False,
     ) -> None:
         self.entries, self.path = dict(entries or {}), path
         self._describes_all = describes_all  # so that the run's failures can be written down
         # A list may have thousands of whole ids, so those are looked up and not tried in turn.
-        self._by_id: dict[str | None, list[Entry]] = defaultdict(list)
+        self._by_id: dict[str | None, list[ListEntry]] = defaultdict(list)
         for entry in self.entries.values():
             parts = entry.pattern.parts
             self._by_id[parts[0] if len(parts) == 1 else None].append(entry)
@@ -47,7 +48,7 @@ class KnownFailures:
         entries = read_entries(path) if path and not is_new else {}
         return cls(entries, path, describes_all=settings.write_known_failures is not None)
 
-    def about(self, result: CaseResult, shipped: bool) -> list[Entry]:
+    def about(self, result: CaseResult, shipped: bool) -> list[ListEntry]:
         """The entries that are about a case, those that give its whole id first."""
         candidates = (*self._by_id.get(result.case.id, ()), *self._by_id.get(None, ()))
         return [entry for entry in candidates if entry.is_about(result, shipped)]
@@ -99,13 +100,13 @@ class KnownFailures:
                 named = some_of(names, _NAMED_IN_A_NOTE)
                 yield f"Listed in {self.path}, but {remark}: {named}.{advice}"
 
-    def _now_passes(self, result: CaseResult) -> Entry | None:
+    def _now_passes(self, result: CaseResult) -> ListEntry | None:
         """The entry that lists a passing case by id. One for an op does not say that all fail."""
         listed = self.about(result, shipped=False) if result.status == "pass" else ()
         return next(iter(listed), None)
 
 
-def _is_idle(entry: Entry, results: Sequence[CaseResult]) -> bool:
+def _is_idle(entry: ListEntry, results: Sequence[CaseResult]) -> bool:
     """Whether an entry for an op and a cause met many cases that pass, and excused none."""
     if not entry.op:
         return False
@@ -114,11 +115,11 @@ def _is_idle(entry: Entry, results: Sequence[CaseResult]) -> bool:
     return not is_needed and sum(r.status == "pass" for r in met) >= _PASSES_OF_A_FIX
 
 
-def read_entries(path: Path) -> dict[str, Entry]:
+def read_entries(path: Path) -> dict[str, ListEntry]:
     entries = {}
     for title, value in read_toml(path).items():
         try:
-            entries[title] = Entry.parse(title, value)
+            entries[title] = ListEntry.parse(title, value)
         except ValueError as error:
             raise NormcheckError(f"{path}: '{title}' {error}") from None
     return entries

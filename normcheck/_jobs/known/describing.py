@@ -12,7 +12,7 @@ from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import DATA_KINDS, DataKind, Excess, Failure
 from normcheck._diagnose.examination import fitting_formulas
-from normcheck._jobs.known.entry import group_axes
+from normcheck._jobs.known.when import group_axes
 from normcheck._judge.comparison import Checked, check_pieces
 from normcheck._judge.results import CaseResult, cause
 

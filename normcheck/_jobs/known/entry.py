@@ -1,21 +1,16 @@
 """One line of a list of known failures: which cases it is about, and how they may fail."""
 
 import math
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
-from normcheck._core.case import Case
 from normcheck._core.errors import suggest
 from normcheck._core.findings import DATA_KINDS, Failure
 from normcheck._core.spellings import Pattern
+from normcheck._jobs.known.when import Clause, facts_of
 from normcheck._judge.results import CaseResult
-from normcheck._ops import op_for
-
-Traits: TypeAlias = Mapping[str, str | int]
-SIZES = ("length", "rows", "innermost")  # the traits that are numbers
 
 # How far a failure may outgrow its record before it is clearly worse. A case of the user's own
 # keeps its data, so only another compiler or machine moves its figures. A shipped suite may get
@@ -41,65 +36,8 @@ _KEYS = {
 }
 
 
-def group_axes(case: Case) -> str:
-    """The letters of the op's `axes`, or else of the spatial ones: near enough to its groups."""
-    return str(case.attrs.get("axes") or case.layout.axes[2:] or case.layout.axes[-1:])
-
-
-def traits_of(case: Case) -> Traits:
-    """What conditions can ask of a case. x has `rows` groups of `length` elements.
-
-    `innermost` is the size of its last axis in memory.
-    """
-    length = math.prod(case.sizes[axis] for axis in group_axes(case))
-    inputs = (tensor.name for tensor in op_for(case).inputs if tensor.optional)
-    return {
-        **{name: re.sub(r"[\s|]", "", str(value)) or "none" for name, value in case.attrs.items()},
-        **{name: "given" if name in case.inputs else "absent" for name in inputs},
-        "dtype": case.dtype.name,
-        "layout": case.layout.name,
-        "length": length,
-        "innermost": case.layout.physical_shape(case.shape)[-1],
-        "rows": math.prod(case.shape) // max(length, 1),
-    }
-
-
-class Condition(NamedTuple):
-    """One of `dtype=float16|bfloat16`, `gamma!=absent`, `length>1024`, `rows<8`, `length%8!=0`."""
-
-    trait: str
-    relation: str
-    value: str
-
-    @classmethod
-    def parse(cls, text: str) -> "Condition":
-        size = f"({'|'.join(SIZES)})"
-        forms = (size + r"(%)([1-9]\d{0,8})!=0", size + r"([<>])(\d{1,18})", r"(\w+)(!?=)(.+)")
-        for form in forms:
-            if found := re.fullmatch(form, text):
-                return cls(*found.groups())
-        raise ValueError(
-            f"has the condition '{text}'. Write it as in dtype=float16|bfloat16, "
-            "gamma!=absent, length>1024, rows<8 or length%8!=0."
-        )
-
-    def __str__(self) -> str:
-        return f"{self.trait}{self.relation}{self.value}" + ("!=0" if self.relation == "%" else "")
-
-    def holds(self, traits: Traits) -> bool:
-        own = traits.get(self.trait, "default")
-        match self.relation:
-            case "%":
-                return int(own) % int(self.value) != 0
-            case ">":
-                return int(own) > int(self.value)
-            case "<":
-                return int(own) < int(self.value)
-        return (str(own) in self.value.split("|")) == (self.relation == "=")
-
-
 @dataclass(frozen=True)
-class Entry:
+class ListEntry:
     """An entry is about the shipped cases of `op`, or else about the ids that fit `case`.
 
     One without any limit excuses every failure. With a limit, it excuses only what it names.
@@ -108,7 +46,7 @@ class Entry:
     reason: str
     case: str = ""
     op: str = ""
-    when: tuple[Condition, ...] = ()
+    when: tuple[Clause, ...] = ()
     # The limits, in the terms of `Failure`:
     symptoms: tuple[str, ...] = ()
     formulas: tuple[str, ...] = ()  # with `op`, what one of these reproduces may have any error
@@ -116,7 +54,7 @@ class Entry:
     share: float | None = None
 
     @classmethod
-    def parse(cls, title: str, value: Any) -> "Entry":
+    def parse(cls, title: str, value: Any) -> "ListEntry":
         """Read a key and its value. A ValueError has a sentence that follows the title."""
         keys = dict(value) if isinstance(value, dict) else {"reason": value}
         if not isinstance(keys.get("reason"), str) or not keys["reason"].strip():
@@ -130,7 +68,7 @@ class Entry:
             if _kind_of(given) != _KEYS[key]:
                 raise ValueError(f"needs {_KEYS[key]} for {key}.")
             keys[key] = tuple(given) if isinstance(given, list) else given
-        keys["when"] = tuple(map(Condition.parse, keys.get("when", ())))
+        keys["when"] = tuple(map(Clause.parse, keys.get("when", ())))
         return cls(**{"case": "" if "op" in keys else title, **keys})
 
     @cached_property
@@ -145,8 +83,8 @@ class Entry:
         case = result.case
         if (self.op and not (shipped and case.op == self.op)) or not self.pattern.matches(case.id):
             return False
-        traits = traits_of(case) if self.when else {}
-        return all(condition.holds(traits) for condition in self.when)
+        facts = facts_of(case) if self.when else {}
+        return all(clause.holds(facts) for clause in self.when)
 
     def objection(self, result: CaseResult) -> str:
         """Why the entry does not excuse a failure that it is about; empty if it does."""
@@ -187,6 +125,7 @@ class Entry:
         return ""
 
     def _has_moved(self, failure: Failure) -> bool:
+        """Whether any error differs from its record, be it larger or smaller."""
         return not all(
             math.isclose(excess.error, self._recorded(*key) or 0, rel_tol=_SAME_ERROR)
             for key, excess in failure.values.items()
@@ -207,6 +146,7 @@ def _percent(share: float) -> str:
 
 
 def _kind_of(value: Any) -> str | None:
+    """Which of the kinds in `_KEYS` a value of TOML has, if any."""
     if isinstance(value, list):
         return _TEXTS if all(isinstance(item, str) for item in value) else None
     if isinstance(value, dict):

@@ -2,8 +2,10 @@
 
 import json
 import re
+import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import fields
 from itertools import count
 from pathlib import Path
@@ -12,7 +14,8 @@ from typing import Any
 from normcheck._core.atomic import is_stream, write_text
 from normcheck._core.findings import Failure
 from normcheck._jobs.known import KnownFailures, read_entries
-from normcheck._jobs.known.entry import SIZES, Condition, Entry, Traits, traits_of
+from normcheck._jobs.known.entry import ListEntry
+from normcheck._jobs.known.when import Facts, clauses_for, facts_of
 from normcheck._judge.results import CaseResult, Report, cause
 
 _PREAMBLE = """\
@@ -20,25 +23,16 @@ _PREAMBLE = """\
 # A line stops excusing a case that gets clearly worse, or fails in another way.
 """
 _TELLING_SHARE = 0.2  # of a cause's failures; a formula that reproduces fewer does so by chance
-_VECTOR_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
-# A layout, a size or an attribute counts as spared by a fault only if so many cases with it passed
-# that this many would have failed by chance. Cases of one family fail together, hence so many.
-_EXPECTED_FAILURES = 6
-_LEAST_SPARED_SHARE = 0.1  # fewer are often one family, which its data has spared
-# Conditions describe a fault if this share of the cases that meet them fail. With less, the data
-# decide, and what the failures have in common today is an accident of the suite.
-_DESCRIBED_SHARE = 0.7
 
 _Failed = tuple[CaseResult, Failure]
 
 
 def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
-    """Add entries for the failures that `path` does not excuse, and return their number."""
+    """Add entries for the failures that `path` does not excuse, and count those failures."""
     has_list = path.exists() and not is_stream(path)
     entries = read_entries(path) if has_list else {}
     text = path.read_text(encoding="utf-8") if has_list else _PREAMBLE
-    # An entry may have been written as a [table], and lines after its heading would belong to it.
-    top, *tables = re.split(r"(?m)^(?=[ \t]*\[)", text, maxsplit=1)
+    top, tables = _split_at_first_table(text)
     lines, added = [top.rstrip("\n")], 0
     for report in reports:
         about = KnownFailures(entries).about
@@ -50,13 +44,25 @@ def add_known_failures(path: Path, reports: Sequence[Report]) -> int:
             entries[free] = entry
             lines.append(_line(free, entry))
         added += len(unlisted)
-    write_text(path, "\n".join([*lines, "", *tables]))
+    write_text(path, "\n".join(lines) + "\n" + (tables and f"\n{tables}"))
     return added
 
 
-def _entries_for(report: Report, unlisted: Sequence[_Failed]) -> Iterator[tuple[str, Entry]]:
-    """Each with a title: one for each case of the user's own, and one for each op and cause."""
-    # Findings come likeliest first, so the likeliest is written last.
+def _split_at_first_table(text: str) -> tuple[str, str]:
+    """New lines must go before any [table], as those after its heading would belong to it.
+
+    A line within a long string may start with a bracket too. What precedes that is no whole TOML.
+    """
+    for bracket in re.finditer(r"(?m)^[ \t]*\[", text):
+        with suppress(tomllib.TOMLDecodeError):
+            tomllib.loads(top := text[: bracket.start()])
+            return top, text[bracket.start() :]
+    return text, ""
+
+
+def _entries_for(report: Report, unlisted: Sequence[_Failed]) -> Iterator[tuple[str, ListEntry]]:
+    """Titles and entries: one for each case of the user's own, and for each op and cause."""
+    # A case of several findings gets the code of the first, which is the likeliest.
     codes = {id: finding.code for finding in report.findings[::-1] for id in finding.cases}
     of_a_cause: dict[tuple[str, str], list[_Failed]] = defaultdict(list)
     for result, failure in unlisted:
@@ -67,12 +73,12 @@ def _entries_for(report: Report, unlisted: Sequence[_Failed]) -> Iterator[tuple[
             entry = _entry_by_id(result, failure, reason)
             yield entry.case, entry
     for (op, reason), failed in of_a_cause.items():
-        passed = [traits_of(r.case) for r in report.cases if r.case.op == op and r.status == "pass"]
+        passed = [facts_of(r.case) for r in report.cases if r.case.op == op and r.status == "pass"]
         yield f"{op}: {reason}", _entry_by_cause(op, reason, failed, passed)
 
 
-def _entry_by_id(result: CaseResult, failure: Failure, reason: str) -> Entry:
-    return Entry(
+def _entry_by_id(result: CaseResult, failure: Failure, reason: str) -> ListEntry:
+    return ListEntry(
         cause(result) if result.status == "error" and cause(result) else reason,
         case=result.case.id.replace("*", "\\*"),
         symptoms=tuple(sorted(failure.symptoms)),
@@ -83,8 +89,8 @@ def _entry_by_id(result: CaseResult, failure: Failure, reason: str) -> Entry:
 
 
 def _entry_by_cause(
-    op: str, reason: str, failed: Sequence[_Failed], passed: Sequence[Traits]
-) -> Entry:
+    op: str, reason: str, failed: Sequence[_Failed], passed: Sequence[Facts]
+) -> ListEntry:
     """The formulas excuse what they reproduce, so the errors have to cover only the other cases."""
     failures = [failure for _, failure in failed]
     formulas: list[str] = []
@@ -95,8 +101,8 @@ def _entry_by_cause(
             break
         formulas.append(name)
         unproved = [failure for failure in unproved if name not in failure.formulas]
-    when = _conditions_for([traits_of(result.case) for result, _ in failed], passed)
-    return Entry(
+    when = clauses_for([facts_of(result.case) for result, _ in failed], passed)
+    return ListEntry(
         reason,
         op=op,
         when=tuple(when),
@@ -116,53 +122,8 @@ def _largest_errors(failures: Sequence[Failure]) -> dict[str, dict[str, float]]:
     return errors
 
 
-def _conditions_for(failed: Sequence[Traits], passed: Sequence[Traits]) -> list[Condition]:
-    """Conditions that every failed case meets, and that leave out many cases which passed.
-
-    The dtypes are always named. Further conditions are added one by one, the one that leaves out
-    the most passes first, and are kept only if together they describe the fault.
-    """
-    dtypes = Condition("dtype", "=", "|".join(dict.fromkeys(str(t["dtype"]) for t in failed)))
-    passed = [traits for traits in passed if dtypes.holds(traits)]
-    further: list[Condition] = []
-    while passed:
-        left = {c: list(filter(c.holds, passed)) for c in _shared_conditions(failed, passed)}
-        best = min(left, key=lambda condition: len(left[condition]), default=None)
-        if best is None or not _is_telling(len(passed) - len(left[best]), len(failed), len(passed)):
-            break
-        further.append(best)
-        passed = left[best]
-    is_described = len(failed) >= _DESCRIBED_SHARE * (len(failed) + len(passed))
-    return [dtypes, *further] if is_described else [dtypes]
-
-
-def _is_telling(spared: int, failures: int, passes: int) -> bool:
-    """Whether chance is unlikely to have put none of the failures among `spared` cases."""
-    cases = failures + passes
-    return spared >= _LEAST_SPARED_SHARE * cases and spared * failures >= _EXPECTED_FAILURES * cases
-
-
-def _shared_conditions(failed: Sequence[Traits], passed: Sequence[Traits]) -> Iterator[Condition]:
-    """Each is as wide as it can be: it leaves out only values with which a case has passed."""
-    for trait in dict.fromkeys(name for traits in (*failed, *passed) for name in traits):
-        failing = {traits.get(trait, "default") for traits in failed}
-        spared = {traits.get(trait, "default") for traits in passed} - failing
-        if trait not in SIZES:
-            if spared:
-                yield Condition(trait, "!=", "|".join(sorted(map(str, spared))))
-            continue
-        sizes = sorted(map(int, failing))
-        if smaller := [int(size) for size in spared if int(size) < sizes[0]]:
-            yield Condition(trait, ">", str(max(smaller)))
-        if larger := [int(size) for size in spared if int(size) > sizes[-1]]:
-            yield Condition(trait, "<", str(min(larger)))
-        for width in _VECTOR_WIDTHS:
-            if all(size % width for size in sizes):
-                yield Condition(trait, "%", str(width))
-
-
-def _line(title: str, entry: Entry) -> str:
-    """The entry as one line of TOML, which `Entry.parse` reads back."""
+def _line(title: str, entry: ListEntry) -> str:
+    """The entry as one line of TOML, which `ListEntry.parse` reads back."""
     keys = {field.name: getattr(entry, field.name) for field in fields(entry)}
     if entry.case == title:
         del keys["case"]
