@@ -12,7 +12,7 @@ from normcheck._arrays.array_files import as_numpy, open_array_file
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, suggest
 from normcheck._models.layers import Layer, Missed, Reading
-from normcheck._models.onnx_sites import Guess, NormSite, Values, sites_of
+from normcheck._models.onnx_sites import GraphSite, Guess, Values, sites_of
 from normcheck._models.specs import unproven
 from normcheck._runners.libraries.calling import import_onnxruntime
 
@@ -26,10 +26,10 @@ def layers_of(path: Path, inputs: Sequence[str]) -> Iterator[Layer | Missed]:
     model = _load(path)
     feeds = _feeds(model.graph, inputs)
     found = list(sites_of(model.graph))
-    wanted = [tensor for site in found if isinstance(site, NormSite) for tensor in site.tensors]
+    wanted = [tensor for site in found if isinstance(site, GraphSite) for tensor in site.tensors]
     values = _run(path, model, feeds, [*filter(None, dict.fromkeys(wanted))]) if wanted else {}
     for site in found:
-        yield _first_proven(site, values) if isinstance(site, NormSite) else site
+        yield _first_proven(site, values) if isinstance(site, GraphSite) else site
 
 
 def _load(path: Path) -> Any:
@@ -109,7 +109,7 @@ def _run(path: Path, model: Any, feeds: Mapping[str, Array], wanted: list[str]) 
         ) from None
 
 
-def _first_proven(site: NormSite, values: Values) -> Layer | Missed:
+def _first_proven(site: GraphSite, values: Values) -> Layer | Missed:
     """Return the first guess that gives the model's output, or why the last and plainest fails."""
     missed = Missed(site.name, site.kind, "no op computes what it does")
     for guess in site.guesses(values):
@@ -123,7 +123,7 @@ def _first_proven(site: NormSite, values: Values) -> Layer | Missed:
     return missed
 
 
-def _layer(site: NormSite, guess: Guess, values: Values) -> Layer:
+def _layer(site: GraphSite, guess: Guess, values: Values) -> Layer:
     """Raises NormcheckError if the tensors do not fit the op."""
     inputs = {role: values[tensor] for role, tensor in guess.sources.items()}
     shape, y = inputs["x"].shape, values[guess.y]

@@ -62,14 +62,14 @@ class Guess(NamedTuple):
     remark: str = ""
 
 
-class NormSite(NamedTuple):
+class GraphSite(NamedTuple):
     name: str
     kind: str
     tensors: Iterable[str]  # whose values the guesses need
     guesses: Callable[[Values], Iterable[Guess]]
 
 
-def sites_of(graph: Any) -> Iterator[NormSite | Missed]:
+def sites_of(graph: Any) -> Iterator[GraphSite | Missed]:
     """Find all that normalizes, in the order of a run. A node may get a further output."""
     links, divisions = _Links(graph), set[str]()
     for node in graph.node:
@@ -97,7 +97,7 @@ def _subgraphs(node: Node) -> list[Any]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
-def _fused_site(name: str, node: Node) -> NormSite:
+def _fused_site(name: str, node: Node) -> GraphSite:
     roles = zip(_FUSED_NODES[node.op_type][1].split(), node.input, strict=False)
     sources = {role: tensor for role, tensor in roles if tensor and role != "_"}
     if node.op_type == "EmbedLayerNormalization":
@@ -105,7 +105,7 @@ def _fused_site(name: str, node: Node) -> NormSite:
         node.output.extend([""] * (3 - len(node.output)))
         sources["x"] = node.output[2] = node.output[2] or f"{node.output[0]}/embedding_sum"
     tensors = [*sources.values(), node.output[0]]
-    return NormSite(name, node.op_type, tensors, partial(_fused_guesses, node, sources))
+    return GraphSite(name, node.op_type, tensors, partial(_fused_guesses, node, sources))
 
 
 def _fused_guesses(node: Node, sources: Mapping[str, str], values: Values) -> Iterator[Guess]:
@@ -231,12 +231,12 @@ class _SpeltOut:
             for y, x in product(self._ends()[::-1], self._starts()[::-1])
         }
 
-    def site(self) -> NormSite:
+    def site(self) -> GraphSite:
         tensors = self._summing.input[1:]
         for ends, nodes in self._spans.items():
             tensors += [*ends, *(tensor for _, tensor in self._constants(nodes))]
         name = self._division.name.rpartition("/")[0] or self._division.name
-        return NormSite(name or self._division.output[0], "spelt out", tensors, self._guesses)
+        return GraphSite(name or self._division.output[0], "spelt out", tensors, self._guesses)
 
     def _starts(self) -> list[str]:
         """Start at what is both summed and divided, and go back over casts, centring and exp."""

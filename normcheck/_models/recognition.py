@@ -64,12 +64,12 @@ def recognise(module: nn.Module, held: Snapshot, args: Any, kwargs: Any) -> Laye
     """
     if held.stock:
         return stock_form(held)
-    probe = _Probe(module, held, args, kwargs)
-    scored = [each for form in forms(probe.held) for each in probe.scored(form)]
+    trial = _TrialCall(module, held, args, kwargs)
+    scored = [each for form in forms(trial.held) for each in trial.scored(form)]
     if not scored:
         raise NormcheckError("no op takes the tensors that it holds, and gives one of x's shape")
-    distance, form = _nearest((d, form) for d, form in scored if d < probe.same or not form.then)
-    if distance >= probe.same and form.unexplained:
+    distance, form = _nearest((d, form) for d, form in scored if d < trial.same or not form.then)
+    if distance >= trial.same and form.unexplained:
         raise NormcheckError(
             f"no op computes what it does. The nearest, {form.op.name}, has no place for "
             f"{', '.join(dict.fromkeys(form.unexplained))}"
@@ -81,11 +81,11 @@ def recognise(module: nn.Module, held: Snapshot, args: Any, kwargs: Any) -> Laye
         return form
     # On data this faint, the variance is about as small as the usual epsilons.
     faint = 3e-3 if held.given[0].dtype == torch.float16 else 1e-4
-    probe = _Probe(module, held, args, kwargs, faint)
+    trial = _TrialCall(module, held, args, kwargs, faint)
     # Where the data cannot tell two epsilons apart, the op's default is the better guess.
     usual = [form, *(form.with_attrs(epsilon=epsilon) for epsilon in _EPSILONS)]
     tried = [form.with_attrs(epsilon=epsilon) for epsilon in _small_constants(module)] or usual
-    return _nearest(next(probe.scored(each)) for each in tried)[1]
+    return _nearest(next(trial.scored(each)) for each in tried)[1]
 
 
 def _nearest(scored: Iterable[tuple[float, LayerForm]]) -> tuple[float, LayerForm]:
@@ -104,7 +104,7 @@ def _small_constants(module: nn.Module) -> list[float]:
     return [each for each in constants if isinstance(each, float) and 0 < each <= _LARGEST_EPSILON]
 
 
-class _Probe:
+class _TrialCall:
     """One call of the class's `forward`, on an x and on parameters of our choosing."""
 
     def __init__(

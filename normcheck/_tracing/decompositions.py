@@ -7,6 +7,7 @@ takes ATen's arguments in ATen's order.
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any
 
 import torch
@@ -28,7 +29,7 @@ def var_mean(x: Tensor, dim: Any, correction: float | None, keepdim: bool) -> tu
     if correction == 0:
         variance = (centred * centred).mean(dims, keepdim)
     else:
-        count = math.prod(x.shape[each] for each in dims) - (correction or 1)
+        count = math.prod(x.shape[each] for each in dims) - (correction or 1)  # None stands for 1
         variance = (centred * centred).sum(dims, keepdim) / count
     return variance.to(x.dtype), wide.mean(dims, keepdim).to(x.dtype)
 
@@ -57,14 +58,17 @@ def nll_loss_forward(
     losses = -x.gather(-1, index[..., None])[..., 0]
     shares = counted.float()
     if weight is not None:
-        losses, shares = losses * weight[index], shares * weight[index]
+        # An index without dimensions would be read as a Python number.
+        weights = weight[index] if index.ndim else weight[index[None]][0]
+        losses, shares = losses * weights, shares * weights
     losses = losses if ignored is None else torch.where(counted, losses, 0)
     total = shares.sum().to(x.dtype)
-    if reduction == _NONE or x.ndim == 1:
+    if reduction == _NONE:
         return losses, total
     if reduction == _SUM:
         return losses.sum(), total
-    return losses.mean() if ignored is weight is None else losses.sum() / total, total
+    all_count_alike = ignored is None and weight is None
+    return losses.mean() if all_count_alike else losses.sum() / total, total
 
 
 def select(x: Tensor, dim: int, index: int) -> Tensor:
@@ -76,9 +80,10 @@ def split_with_sizes(x: Tensor, sizes: Sequence[int], dim: int) -> list[Tensor]:
 
 
 def repeat(x: Tensor, counts: Sequence[int]) -> Tensor:
+    """Put a new dimension before each, expand those to the counts, and merge each pair."""
     sizes = [1] * (len(counts) - x.ndim) + [*x.shape]
     pairs = list(zip(counts, sizes, strict=True))
-    copies = x.reshape([n for size in sizes for n in (1, size)]).expand(*sum(pairs, ()))
+    copies = x.reshape([n for size in sizes for n in (1, size)]).expand(*chain(*pairs))
     return copies.reshape([count * size for count, size in pairs])
 
 

@@ -3,7 +3,7 @@
 The names are those of ATen, the level at which torch runs everything. An operation is one of:
 
 - a template over the names of its arguments, if it works on each element or on whole dimensions;
-- a function of a `Call`, if it moves data or needs more than a template.
+- a function of a `TorchCall`, if it moves data or needs more than a template.
 
 Any other is decomposed into these, by `decompositions` or by torch itself.
 """
@@ -26,7 +26,7 @@ from normcheck._tracing.axes import (
     new_dimension,
     size_of,
 )
-from normcheck._tracing.steps import HALF_TYPES, Call, Step, Writer
+from normcheck._tracing.steps import HALF_TYPES, Step, TorchCall, Writer
 
 _FUNCTIONS = (
     *("abs", "sqrt", "rsqrt", "exp", "exp2", "expm1", "log", "log2", "log1p", "erf", "tanh"),
@@ -109,20 +109,20 @@ def _broadcast(shapes: Sequence[Sequence[Dimension]], sizes: Sequence[int]) -> l
     return dimensions
 
 
-def _on_elements(template: str, own: Call) -> Step:
+def _on_elements(template: str, own: TorchCall) -> Step:
     dimensions = _broadcast([step.dimensions for step in own.tensors], own.result.shape)
     return own.giving(dimensions, lambda writer: own.filled(template, writer))
 
 
-def _constant(template: str, own: Call) -> Step:
-    """What it is made like lends it no more than a shape."""
+def _constant(template: str, own: TorchCall) -> Step:
+    """A tensor of one number. In `zeros_like(x)` it has x's axes, but does not depend on x."""
     numbers = {k: v for k, v in own.arguments.items() if f"{{{k}}}" in template}
     step = _on_elements(template, replace(own, arguments=numbers))
     is_like_another = bool(own.tensors) and "size" not in own.arguments
     return replace(step, dimensions=own.source.dimensions) if is_like_another else step
 
 
-def _on_dimensions(template: str, own: Call) -> Step:
+def _on_dimensions(template: str, own: TorchCall) -> Step:
     dimensions, named = own.source.dimensions, own.arguments.get("dim")
     places = [named] if isinstance(named, int) else named or range(len(dimensions))
     places = {place % len(dimensions) for place in places} if dimensions else set()
@@ -141,7 +141,7 @@ def _on_dimensions(template: str, own: Call) -> Step:
 # The operations that convert or move data.
 
 
-def _convert(own: Call) -> Step:
+def _convert(own: TorchCall) -> Step:
     source, dtype = own.arguments.get("src", own.source), own.result.dtype
     template = "{self}"
     if dtype == torch.bool and source.dtype != torch.bool:
@@ -151,23 +151,23 @@ def _convert(own: Call) -> Step:
     step = _on_elements(template, replace(own, arguments={"self": source}))
     if source is not own.source:  # it is copied into that tensor
         _broadcast([step.dimensions, own.source.dimensions], own.result.shape)
-    return replace(step, counts=source.counts)
+    return replace(step, is_arange=source.is_arange)
 
 
-def _softplus(own: Call) -> Step:
+def _softplus(own: TorchCall) -> Step:
     template = "softplus({self} * {beta}) / {beta}"
     if own.arguments["threshold"] < _SOFTPLUS_IS_LINEAR:
         template = f"where({{self}} * {{beta}} > {{threshold}}, {{self}}, {template})"
     return _on_elements(template, own)
 
 
-def _gelu(own: Call) -> Step:
-    """torch takes its slope in float32 too. In a half type, little would be left of that."""
+def _gelu(own: TorchCall) -> Step:
+    """torch computes the gradient in float32, as its terms would cancel in a half type."""
     wide = "float32({self})" if own.result.dtype in HALF_TYPES else "{self}"
     return _on_elements(f"gelu({wide}, '{{approximate}}')", own)
 
 
-def _reshape(own: Call) -> Step:
+def _reshape(own: TorchCall) -> Step:
     if own.result.dtype != own.source.dtype:
         raise UntraceableError("reads the bits of a tensor as another type")
     dimensions = [new_dimension(size) for size in own.result.shape]
@@ -175,16 +175,16 @@ def _reshape(own: Call) -> Step:
     return own.viewing(dimensions)
 
 
-def _permute(own: Call) -> Step:
+def _permute(own: TorchCall) -> Step:
     return own.viewing([own.source.dimensions[place] for place in own.arguments["dims"]])
 
 
-def _expand(own: Call) -> Step:
+def _expand(own: TorchCall) -> Step:
     step = own.viewing(_broadcast([own.source.dimensions], own.result.shape))
-    return replace(step, counts=False)
+    return replace(step, is_arange=False)
 
 
-def _slice(own: Call) -> Step:
+def _slice(own: TorchCall) -> Step:
     place, dimensions = own.arguments["dim"], list(own.source.dimensions)
     ends = slice(*(own.arguments[name] for name in ("start", "end", "step")))
     taken = range(size_of(dimensions[place]))[ends]
@@ -197,6 +197,7 @@ def _slice(own: Call) -> Step:
 
 
 def _taken(writer: Writer, formula: Expression, cut: Cut) -> Expression:
+    """Write a cut as a slice of its outermost axis, or as one place of each axis that it drops."""
     formula, whole = writer.spread(formula, cut.whole), finest(cut.whole)
     if cut.related:
         inner, step = cut.inner_size, cut.step
@@ -211,7 +212,7 @@ def _taken(writer: Writer, formula: Expression, cut: Cut) -> Expression:
     return formula
 
 
-def _flip(own: Call) -> Step:
+def _flip(own: TorchCall) -> Step:
     def write(writer: Writer) -> Expression:
         flipped = [own.source.dimensions[place] for place in own.arguments["dims"]]
         formula = writer.spread(writer(own.source), *flipped)
@@ -222,7 +223,7 @@ def _flip(own: Call) -> Step:
     return own.giving(own.source.dimensions, write)
 
 
-def _cat(own: Call) -> Step:
+def _cat(own: TorchCall) -> Step:
     parts, place = own.tensors, own.arguments["dim"] % own.result.ndim
     others = [[*part.dimensions[:place], [], *part.dimensions[place + 1 :]] for part in parts]
     dimensions = _broadcast(others, own.result.shape)
@@ -246,7 +247,7 @@ def _cat(own: Call) -> Step:
     return own.giving(dimensions, write)
 
 
-def _arange(own: Call) -> Step:
+def _arange(own: TorchCall) -> Step:
     dimension = new_dimension(own.result.numel())
     numbers = {name: own.arguments.get(name, usual) for name, usual in (("start", 0), ("step", 1))}
 
@@ -259,10 +260,10 @@ def _arange(own: Call) -> Step:
         template = f"({' + '.join(terms) or 0}) * {{step}} + {{start}}"
         return replace(own, arguments=numbers).filled(template, writer)
 
-    return replace(own.giving([dimension], write), counts=[*numbers.values()] == [0, 1])
+    return replace(own.giving([dimension], write), is_arange=numbers == {"start": 0, "step": 1})
 
 
-def _picked(own: Call, along: Dimension, index: Step, dimensions: Sequence[Dimension]) -> Step:
+def _picked(own: TorchCall, along: Dimension, index: Step, dimensions: Sequence[Dimension]) -> Step:
     """The source's elements at `index`. An axis that only the index has replaces `along`."""
     others = [each for each in own.source.dimensions if each is not along]
     own.relations.picks.append((along, [a for a in index.axes if a not in finest(*others)]))
@@ -275,7 +276,7 @@ def _picked(own: Call, along: Dimension, index: Step, dimensions: Sequence[Dimen
     return own.giving(dimensions, write)
 
 
-def _gather(own: Call) -> Step:
+def _gather(own: TorchCall) -> Step:
     place, index = own.arguments["dim"] % own.result.ndim, own.arguments["index"]
     for other in (other for other in range(own.result.ndim) if other != place):
         if size_of(own.source.dimensions[other]) != size_of(index.dimensions[other]):
@@ -284,7 +285,7 @@ def _gather(own: Call) -> Step:
     return _picked(own, own.source.dimensions[place], index, index.dimensions)
 
 
-def _index(own: Call) -> Step:
+def _index(own: TorchCall) -> Step:
     """table[positions], or logits[arange(n), target], in which the arange only counts the rows."""
     source, indices = own.source.dimensions, dict(enumerate(own.arguments["indices"]))
     indices = {place: index for place, index in indices.items() if index is not None}
@@ -292,7 +293,7 @@ def _index(own: Call) -> Step:
     picking = [
         place
         for place, index in indices.items()
-        if not (index.counts and size_of(index.axes) == size_of(source[place]))
+        if not (index.is_arange and size_of(index.axes) == size_of(source[place]))
     ]
     if picking[1:] or last - first >= len(indices):
         raise UntraceableError("picks by several indices at once")
@@ -307,7 +308,7 @@ def _index(own: Call) -> Step:
 
 
 _RESHAPES = ("view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze")
-OPERATIONS: dict[str, Callable[[Call], Step]] = {
+OPERATIONS: dict[str, Callable[[TorchCall], Step]] = {
     **{name: partial(_on_elements, template) for name, template in _ON_ELEMENTS.items()},
     **{name: partial(_on_dimensions, template) for name, template in _ON_DIMENSIONS.items()},
     **{name: partial(_constant, template) for name, template in _CONSTANTS.items()},

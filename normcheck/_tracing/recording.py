@@ -21,7 +21,7 @@ from normcheck._tracing.axes import Relations, UntraceableError, blamed_on, new_
 from normcheck._tracing.decompositions import DECOMPOSITIONS
 from normcheck._tracing.example import IGNORED_INDEX, Example, free_name, state_of
 from normcheck._tracing.operations import ON_TRUTHS, OPERATIONS
-from normcheck._tracing.steps import Call, Step, Writer
+from normcheck._tracing.steps import Step, TorchCall, Writer
 
 _NOT_THE_USERS = (f"{Path(torch.__file__).parent}{os.sep}", f"{Path(__file__).parents[1]}{os.sep}")
 # What cannot be bounded, by the words in the names of the operations that do it.
@@ -40,7 +40,7 @@ _REFUSALS = {
 }
 
 
-class Recording(TorchDispatchMode):  # type: ignore[misc]
+class ReferenceRun(TorchDispatchMode):  # type: ignore[misc]
     """Runs the reference of an example, and notes each operation. Raises UntraceableError.
 
     What depends on no argument, such as an arange, is computed too. So a cache of the reference's
@@ -61,12 +61,8 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
         self.arguments = {name: self._input(name, t) for name, t in example.tensors.items()}
         self.result = self._run_reference()
 
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Otherwise torch imports its compiler, which takes seconds."""
-        return False
-
     def step_of(self, tensor: Tensor) -> Step:
+        """Return a tensor's step. One from outside the run becomes a number, or a further input."""
         if id(tensor) in self._known:
             return self._known[id(tensor)][1]
         if not tensor.numel():
@@ -148,6 +144,7 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
             self._origin = ""
 
     def _run(self, operation: Any, named: dict[str, Any]) -> Any:
+        """Run one operation, and note its step. One that has no formula is taken apart first."""
         name = operation.overloadpacket.__name__
         tensors = [each for each in tree_leaves(named) if isinstance(each, Tensor)]
         is_in_place = name.endswith("_") and not name.endswith("__")
@@ -174,7 +171,7 @@ class Recording(TorchDispatchMode):  # type: ignore[misc]
         result = _called(operation, operation, named)
         first = tensors[0] if is_in_place else tree_leaves(result)[0]
         if first.numel():
-            step = translate(Call(steps, first, self.relations))
+            step = translate(TorchCall(steps, first, self.relations))
             self._add(first, step if torch.is_grad_enabled() else _detached(step))
         return first if is_in_place else result
 
@@ -205,7 +202,7 @@ def _refuse_by_name(name: str, named: Mapping[str, Any]) -> None:
 
 
 def _called(function: Callable[..., Any], operation: Any, named: Mapping[str, Any]) -> Any:
-    """Call a function that takes its arguments as the operation does."""
+    """TorchCall a function that takes its arguments as the operation does."""
     keywords = {each.name for each in operation._schema.arguments if each.kwarg_only}
     args = [value for name, value in named.items() if name not in keywords]
     return function(*args, **{name: named[name] for name in keywords if named[name] is not None})
@@ -224,7 +221,7 @@ def _detached(step: Step) -> Step:
 def _users_frame() -> FrameType | None:
     """The innermost frame of the reference's own code. One of torch's own functions has none."""
     frame: FrameType | None = sys._getframe()
-    while frame and frame.f_code is not Recording._run_reference.__code__:
+    while frame and frame.f_code is not ReferenceRun._run_reference.__code__:
         if not frame.f_code.co_filename.startswith(_NOT_THE_USERS):
             return frame
         frame = frame.f_back

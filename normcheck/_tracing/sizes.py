@@ -29,6 +29,7 @@ _TOLERANCE = 1e-9  # the reference works its numbers out in Python's floats
 _LARGEST_DENOMINATOR = 4096  # of a slope that is written as a fraction; a block is no longer
 _GROWN = 3  # for a dimension of one element; odd, so that it is not taken for a pair
 # How another input's length may follow when x's grows from `before` to `after`.
+# It may grow in proportion, stay as it is, or grow by as many elements.
 _FOLLOWERS: Sequence[Callable[[int, int, int], int]] = (
     lambda length, before, after: length * after // before,
     lambda length, before, after: length,
@@ -48,7 +49,7 @@ def generalized(example: Example, varies_sizes: bool) -> Translation:
     for letter in (letter for letter in base.sizes if letter not in fixed):
         for follows, arguments in product(_FOLLOWERS, _size_arguments(base, letter)):
             with suppress(UntraceableError):
-                more = [_probe(base, letter, factor, follows, arguments) for factor in _FACTORS]
+                more = [_stretched(base, letter, factor, follows, arguments) for factor in _FACTORS]
                 found = replace(
                     _fitted([*traces, *more]),
                     free=found.free + letter,
@@ -71,6 +72,7 @@ def _with_batch(example: Example) -> Translation:
 
 
 def is_computed(index: Expression) -> bool:
+    """Whether an index goes through arithmetic before it is used."""
     return any(part.applies("+", "-", "*", "/") for part in parts_of([index]))
 
 
@@ -86,7 +88,7 @@ def _size_arguments(base: Translation, letter: str) -> list[dict[str, str]]:
     return [found, {}] if found else [{}]
 
 
-def _probe(
+def _stretched(
     base: Translation,
     letter: str,
     factor: int,
@@ -122,7 +124,10 @@ def _dimensions(translation: Translation) -> list[tuple[str, tuple[str, ...]]]:
 
 
 def _fitted(traces: Sequence[Translation]) -> Translation:
-    """Return the first, with formulas and lengths that give all. Raises UntraceableError."""
+    """Return the first trace, with a function of the sizes for each number in which they differ.
+
+    Raises UntraceableError if they differ in anything else.
+    """
     sizes = [trace.sizes for trace in traces]
 
     @cache

@@ -80,6 +80,7 @@ class Traced:
         marked = [name for name, tensor in floats.items() if tensor.requires_grad]
         if set(marked) & set(arguments):
             return marked
+        # Nobody wants the gradient of a mask or of a rotary table.
         are_data = (n for n in arguments if not (_is_mask(floats[n]) or _repeats(floats[n])))
         return [*are_data, *marked]
 
@@ -220,7 +221,10 @@ def _is_mask(tensor: Tensor) -> bool:
 
 
 def _repeats(tensor: Tensor) -> str:
-    """A kernel may read only half of a rotary table."""
+    """Say whether the "halves" or the "pairs" of each row are equal, as in a rotary table.
+
+    The cases keep that, since a kernel may read only one of each two.
+    """
     if tensor.ndim == 0 or tensor.shape[-1] % 2 or bool((tensor == tensor[..., :1]).all()):
         return ""
     if torch.equal(*tensor.chunk(2, -1)):
@@ -229,7 +233,10 @@ def _repeats(tensor: Tensor) -> str:
 
 
 def _distribution(tensor: Tensor) -> str:
-    """A loss's gradient is often simplified by the fact that probabilities add up to 1."""
+    """Say whether the rows hold "probabilities" or "log_probabilities".
+
+    The cases keep that, since a kernel for a loss may rely on a sum of 1.
+    """
     values = tensor.float()
     if tensor.numel() < _FEWEST_TELLING or values.shape[-1] == 1:
         return ""

@@ -1,5 +1,6 @@
 """The tensors of a traced reference, and how each is written once the axes have their letters."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,6 +18,7 @@ from normcheck._tracing.axes import Axis, Dimension, Relations, UntraceableError
 HALF_TYPES = (torch.float16, torch.bfloat16)
 # For the arguments that only some overloads of an operation have.
 _DEFAULTS = {"alpha": 1, "rounding_mode": None, "decimals": 0}
+_FILLS = ("value", "fill_value", "s")  # the arguments whose number is put into the result
 
 
 @dataclass(eq=False)
@@ -31,7 +33,7 @@ class Step:
     write: Callable[["Writer"], Expression]
     operands: Sequence["Step"] = ()
     origin: str = ""  # the operation and its line in the reference
-    counts: bool = False  # it holds 0, 1, 2 and so on, along its only dimension that is not 1
+    is_arange: bool = False  # it holds 0, 1, 2 and so on, along its only dimension that is not 1
 
     @property
     def axes(self) -> list[Axis]:
@@ -73,8 +75,9 @@ class Writer:
 
     def spread(self, formula: Expression, *dimensions: Dimension) -> Expression:
         """The step's formula, expanded along those of these axes over which it is broadcast."""
-        same: Any = partial(letters_of, own="", of_x="")
-        has = axes_by_part({"": formula}, self.inputs, same)[formula]
+        # A traced step names all its axes, so none of them stands for those of the op or of x.
+        as_named: Any = partial(letters_of, own="", of_x="")
+        has = axes_by_part({"": formula}, self.inputs, as_named)[formula]
         for axis in finest(*dimensions):
             if (letter := self.letters([axis])) not in has:
                 formula = call("expand", formula, axis.size, axes=letter)
@@ -82,7 +85,7 @@ class Writer:
 
 
 @dataclass
-class Call:
+class TorchCall:
     """One operation of the reference."""
 
     arguments: Mapping[str, Any]  # by ATen's names, with a Step for each tensor
@@ -107,7 +110,7 @@ class Call:
     def viewing(self, dimensions: Sequence[Dimension]) -> Step:
         """The first argument's own elements, in other dimensions."""
         step = self.giving(dimensions, lambda writer: writer(self.source))
-        return replace(step, counts=self.source.counts)
+        return replace(step, is_arange=self.source.is_arange)
 
     def filled(self, template: str, writer: Writer, over: Sequence[Dimension] = ()) -> Expression:
         """Read a formula in which the arguments' names stand in braces, for a step `over` these."""
@@ -117,10 +120,16 @@ class Call:
                 operand = writer.spread(self._promoted(value, writer), *over)
                 words[name], names[f"{name}_"] = f"{name}_", operand
             elif isinstance(value, int | float) and name != "decimals":
-                words[name] = f"({float(value)})"
+                words[name] = f"({self._as_stored(value) if name in _FILLS else float(value)})"
             else:
                 words[name] = "" if name == "rounding_mode" and value is None else str(value)
         return parse(template.format(**words), names, ())
+
+    def _as_stored(self, number: float) -> float:
+        """What a number becomes when it is filled into the result."""
+        if self.result.dtype == torch.bool:
+            return float(number != 0)
+        return float(number if self.result.is_floating_point() else math.trunc(number))
 
     def _promoted(self, operand: Step, writer: Writer) -> Expression:
         """torch first brings the operands to the type of the result."""

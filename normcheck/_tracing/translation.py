@@ -12,7 +12,7 @@ from torch import Tensor
 from normcheck._formula.expression import AXIS_LETTERS, Expression
 from normcheck._tracing.axes import UntraceableError, blamed_on, equate, finest, size_of
 from normcheck._tracing.example import Example, free_name, named_outputs
-from normcheck._tracing.recording import Recording
+from normcheck._tracing.recording import ReferenceRun
 from normcheck._tracing.steps import HALF_TYPES, Step, Writer
 
 
@@ -20,7 +20,7 @@ def size_along(letters: str, lengths: Mapping[str, int]) -> int:
     return math.prod(lengths[letter] for letter in letters)
 
 
-class Form(NamedTuple):
+class TensorForm(NamedTuple):
     """How one of the user's tensors lies along the axes of the formula."""
 
     dimensions: tuple[str, ...]  # the letters of each; one of size 1 has none
@@ -32,7 +32,7 @@ class Form(NamedTuple):
         """The shape that the user knows."""
         return [size_along(letters, self.lengths) for letters in self.dimensions]
 
-    def resized(self, like: Tensor) -> "Form":
+    def resized(self, like: Tensor) -> "TensorForm":
         """Take the lengths of a case's tensor. One without axes has one element there."""
         return self._replace(lengths=dict(zip(self.lengths, like.shape, strict=False)))
 
@@ -57,8 +57,8 @@ class Form(NamedTuple):
 @dataclass(frozen=True)
 class Translation:
     example: Example
-    inputs: Mapping[str, Form]  # those on which an output depends; x is the first
-    outputs: Mapping[str, Form]
+    inputs: Mapping[str, TensorForm]  # those on which an output depends; x is the first
+    outputs: Mapping[str, TensorForm]
     formulas: Mapping[str, Expression]  # of the outputs, and of the reference's own variables
     held: Mapping[str, Tensor]  # the inputs that are no arguments, such as a module's parameters
     changed: Sequence[str]  # the arguments that the reference writes to
@@ -84,15 +84,15 @@ class Translation:
         return {letter: size for letter, size in self.sizes.items() if letter not in self.free}
 
     @property
-    def forms(self) -> dict[str, Form]:
+    def forms(self) -> dict[str, TensorForm]:
         """The forms of the inputs, of the outputs, and of the gradients of both."""
         forms = {**self.inputs, **self.outputs}
         return forms | {f"d{name}": form for name, form in forms.items()}
 
 
 def translate(example: Example) -> Translation:
-    """Raises UntraceableError."""
-    run = Recording(example)
+    """Run the reference once, and write its outputs as formulas. Raises UntraceableError."""
+    run = ReferenceRun(example)
     changed = [name for name, t in run.arguments.items() if run.step_of(t) is not run.inputs[name]]
     in_arguments = {f"{name}_out": run.arguments[name] for name in changed}
     returned = named_outputs(in_arguments if run.result is None else run.result, run.inputs)
@@ -106,7 +106,8 @@ def translate(example: Example) -> Translation:
     for output, given in product(outputs.values(), inputs.values()):
         _split_alike(given, output)
     run.relations.align()
-    inputs = {(main := _main_input(inputs, run)): inputs[main], **inputs}
+    main = _main_input(inputs, run)
+    inputs = {main: inputs[main], **inputs}
     letters = run.relations.letters([step.axes for step in inputs.values()])
     over = {n: "".join(letters.get(axis, "") for axis in step.axes) for n, step in inputs.items()}
 
@@ -115,6 +116,12 @@ def translate(example: Example) -> Translation:
         with blamed_on(step.origin):
             _check_type(step, is_output=step in outputs.values())
             writer.add(step)
+    case_dtype = writer.half_type or inputs[main].dtype
+    for name, step in (inputs | outputs).items():
+        if step.dtype == torch.float64 and case_dtype != torch.float64:
+            raise UntraceableError(
+                f"has {name} in float64 beside {case_dtype}; give all tensors float64, or none"
+            )
     formulas = {name: _as_output(writer, step) for name, step in outputs.items()}
     for variable, step in run.variables():
         if step in steps:
@@ -147,7 +154,7 @@ def _split_alike(given: Step, output: Step) -> None:
                 equate(own, stacked)
 
 
-def _main_input(inputs: Mapping[str, Step], run: Recording) -> str:
+def _main_input(inputs: Mapping[str, Step], run: ReferenceRun) -> str:
     """The argument of floats with the most axes, unless it is only a table to pick rows from."""
     picked_from = [along for along, own_axes in run.relations.picks if own_axes]
 
@@ -188,7 +195,7 @@ def _as_output(writer: Writer, step: Step) -> Expression:
     return writer.spread(formula, *step.dimensions)
 
 
-def _form(writer: Writer, step: Step) -> Form:
+def _form(writer: Writer, step: Step) -> TensorForm:
     lengths = {writer.letters([axis]): axis.size for axis in step.axes}
     in_order = {letter: lengths[letter] for letter in AXIS_LETTERS if letter in lengths}
-    return Form(tuple(map(writer.letters, step.dimensions)), in_order, step.dtype)
+    return TensorForm(tuple(map(writer.letters, step.dimensions)), in_order, step.dtype)

@@ -58,6 +58,28 @@ def test_gradients_are_judged(tensors):
         normcheck.assert_correct(reference, {"dx": x.grad}, x=x, w=w)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: x * torch.full_like(n, 2.7),
+        lambda x, n: x * n.masked_fill(n > 1, -2.7),
+        lambda x, n: x * (n > 2).masked_fill(n > 1, 2),
+        lambda x, n: F.cross_entropy(x, n[1], weight=x.abs()),
+        lambda x, n: F.cross_entropy(x, n[1], weight=x.abs(), reduction="sum"),
+        lambda x, n: F.cross_entropy(x, n[1]),
+    ],
+)
+def test_a_reference_passes_as_its_own_kernel(function):
+    x, n = torch.tensor([0.5, -1.5, 2.0, 3.0]), torch.tensor([0, 3, 2, 1])
+    normcheck.assert_correct(function, function(x, n), x=x, n=n)
+
+
+def test_one_tensor_in_float64_is_refused_in_the_references_terms():
+    x = torch.ones(2, 8)
+    with pytest.raises(normcheck.NormcheckError, match="has y in float64 beside"):
+        normcheck.assert_correct(lambda x: x.double().exp(), x.double().exp(), x=x)
+
+
 def test_an_output_of_another_shape_fails(tensors):
     with pytest.raises(AssertionError, match="shape"):
         normcheck.assert_correct(reference, torch.zeros(6, 32), **tensors)
