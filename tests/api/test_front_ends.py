@@ -9,6 +9,7 @@ import pytest
 
 import normcheck
 from tests.api.test_pytest_plugin import run_pytest
+from tests.counted_fuzz import fuzz_for
 
 KERNELS = """
 import numpy as np
@@ -97,13 +98,7 @@ def test_every_front_end_gives_the_same_verdict(folder, trial):
     for impl in ("k.py", {"layer_norm": function}):
         assert verdict_of(normcheck.verify("spec.yaml", impl=impl)) == verdict
 
-    folder.run(
-        "fuzz",
-        "spec.yaml",
-        "--impl=k.py",
-        "--time=0.3" if exit_status else "--time=2",
-        status=exit_status,
-    )
+    fuzz_for(folder, 60, "spec.yaml", "--impl=k.py", status=exit_status)
 
     tests = run_pytest("--normcheck-target=spec.yaml", "--normcheck-impl=k.py").outcomes
     assert [*tests.values()] == ["passed", "failure" if exit_status else "passed", "passed"]

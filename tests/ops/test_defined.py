@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from normcheck import NormcheckError
+from tests.counted_fuzz import fuzz_for
 
 GATED = """
 op: my_gated_norm
@@ -173,7 +174,7 @@ def test_another_formula_makes_the_golden_file_stale(folder):
 def test_fuzz_searches_the_ops_that_the_project_defines(folder):
     folder.write("specs/gated.yaml", GATED)
     folder.write("k.py", KERNEL.replace("    with", "    w = w * (x.shape[-1] < 200)\n    with"))
-    folder.run("fuzz", "--impl", "k.py", "--op", "my_gated_norm", "--time", "1", status=1)
+    fuzz_for(folder, 100, "--impl", "k.py", "--op", "my_gated_norm", status=1)
     [found] = (folder.path / "fuzz").iterdir()
     assert yaml.safe_load(found.read_text())["shape"] == [1, 200]
     folder.run("verify", found, "--impl", "k.py", status=1)

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.counted_fuzz import fuzz_for
 from tests.runners.test_embedded import assert_agreement, embedded
 
 LAYER_NORM = """
@@ -89,8 +90,8 @@ def test_fuzz_and_the_embedded_judge_name_it_too(folder):
     kernel = folder.write("k.c", f"#define FORGETS GAMMA\n{LAYER_NORM}")
     folder.write("spec.yaml", "{op: layer_norm, shape: [4, 32]}")
     assert "never fetched gamma" in embedded(folder, kernel).stdout
-    done = folder.run("fuzz", "spec.yaml", "--impl=k.c", "--time=0.1", status=1)
-    assert "never fetched `gamma`" in done.text
+    printed = fuzz_for(folder, 1, "spec.yaml", "--impl=k.c", status=1)
+    assert "never fetched `gamma`" in " ".join(printed.split())
 
 
 def test_a_kernel_that_takes_the_saved_rstd_needs_no_epsilon(folder):
