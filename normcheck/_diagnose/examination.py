@@ -11,6 +11,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.findings import Clue, Code, Strength, observation
+from normcheck._core.keywords import as_typed
 from normcheck._diagnose import allowances, signs, steps
 from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._diagnose.places import Places
@@ -210,7 +211,8 @@ def _beyond_assumptions(
     assert result.worst is not None
     plain = replace(model, tight=False, one_rounding=False, depth=None)
     if plain != model and not take_sample(data, outputs, result.worst, plain).wrong_names:
-        flags = ["--tight"] * model.tight + [f"--assume {each}" for each in model.assumptions]
+        flags = [as_typed("tight")] if model.tight else []
+        flags += [as_typed("assume", *model.assumptions)] if model.assumptions else []
         message = f"the errors are within the standard bound, but beyond that of {' '.join(flags)}"
         fix = "Sum in more lanes, round only the output to a half type, or assume less."
         yield Clue(Code.LOW_PRECISION, message, fix, Strength.SIGN, "assumptions")

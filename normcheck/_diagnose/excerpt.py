@@ -61,7 +61,7 @@ class Excerpt:
     @property
     def has_right_formula(self) -> bool:
         """Whether it can give the reference. Only a norm has a stand-in for a part of its sums."""
-        return self.has_whole_groups or self.norm is not None
+        return self.has_whole_groups or self.norm_site is not None
 
     @cached_property
     def op(self) -> Op:
@@ -81,7 +81,7 @@ class Excerpt:
         return self.op.sites(self.case, self.tensors, self.arithmetic)
 
     @cached_property
-    def norm(self) -> NormSite | None:
+    def norm_site(self) -> NormSite | None:
         """The formula's norm, if it has exactly one."""
         norms = [site for site in self.sites if site.part.is_of("norm")]
         return NormSite(norms[0]) if len(norms) == 1 else None
@@ -146,9 +146,9 @@ def window(
     excerpt = Excerpt.of(data, box, model)
     if groups == box and not summed:
         return excerpt, pieces
-    if norm := excerpt.norm:
-        mean, variance = _statistics(data, box, groups, norm.norm.group)
-        whole = {WHOLE_VARIANCE: variance} | ({WHOLE_MEAN: mean} if norm.norm.centred else {})
+    if site := excerpt.norm_site:
+        mean, variance = _statistics(data, box, groups, site.norm.group)
+        whole = {WHOLE_VARIANCE: variance} | ({WHOLE_MEAN: mean} if site.norm.centred else {})
         excerpt = replace(excerpt, tensors={**excerpt.tensors, **whole})
     rest = {}
     for piece in (piece for piece in pieces if excerpt.slots[piece.output].quantization is None):
@@ -175,9 +175,9 @@ def _statistics(
     case = data.case
 
     def compute(box: Box) -> dict[str, tuple[Amount, Array]]:
-        norm = Excerpt(case, reference.real_values(case, data.inputs, box)).norm
-        assert norm is not None
-        return {"x": (norm.moments.mean, norm.moments.variance)}
+        site = Excerpt(case, reference.real_values(case, data.inputs, box)).norm_site
+        assert site is not None
+        return {"x": (site.moments.mean, site.moments.variance)}
 
     def finish(box: Box, x: Slot, found: Iterable[Amount]) -> tuple[str, Box, list[Array]]:
         return x.name, box, [np.broadcast_to(values, box_shape(box)) for values in found]

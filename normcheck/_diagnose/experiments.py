@@ -17,6 +17,7 @@ from itertools import chain
 from normcheck._bounds.error_model import Entry
 from normcheck._core.case import Case
 from normcheck._core.findings import Clue, Code, Finding, Strength
+from normcheck._core.keywords import as_typed
 from normcheck._diagnose import allowances
 from normcheck._diagnose.causes import HANDY_ELEMENTS, Cause, clearest_first
 from normcheck._diagnose.excerpt import group_of
@@ -116,7 +117,7 @@ class Study:
         elif _is_at_an_end(clue) and smallest and self.shrinking.has_ended:
             finding = _without_unfounded_tail(finding, conditions)
         if _may_be_deliberate(clue, conditions) and (entry := self._allowance(clue.allowance)):
-            fix = f"{finding.fix} If that is meant, --allow {entry} admits these cases."
+            fix = f"{finding.fix} If that is meant, {as_typed('allow', entry)} admits these cases."
             finding = replace(finding, fix=fix.strip(), allowance=str(entry))
         return finding
 

@@ -1,7 +1,9 @@
 """The known mistakes of a case: named wrong formulas, which need no sight of a kernel's outputs.
 
-Those in the op's own formula come from the op. This module adds the ones that any op can have: in
-reading layouts, attributes, scales and zero points.
+`known_mistakes` gathers them all. A mistake that only one primitive or one op admits is declared
+with that: a norm's, such as a wrong epsilon, are in `_formula/primitives/norm_mistakes.py`. Those
+in how a formula joins its steps come from `Op.mistakes`. This module has the ones outside the
+formula: in reading layouts, attributes, scales and zero points.
 """
 
 import math
@@ -44,23 +46,23 @@ def _in_layouts(excerpt: Excerpt) -> Iterator[Mistake]:
         return Mistake(Code.LAYOUT, name, _LAYOUT_FIX, compute)
 
     given, wanted = excerpt.case.layout, excerpt.case.output_layout
-    whole = [t.name for t in excerpt.op.inputs if t.over == "all" and t.name in excerpt.tensors]
+    like_x = [t.name for t in excerpt.op.inputs if t.over == "all" and t.name in excerpt.tensors]
     for other in _rivals(given, excerpt.case.shape):
         if given == wanted:
-            yield mistake(f"{given} is read and written as {other}", other, other, whole)
-        for tensor in whole:
-            misread = whole if tensor == whole[0] else [tensor]  # the others are read as x is
+            yield mistake(f"{given} is read and written as {other}", other, other, like_x)
+        for tensor in like_x:
+            misread = like_x if tensor == like_x[0] else [tensor]  # the others are read as x is
             yield mistake(f"{tensor} is read as {other}, but it is {given}", other, wanted, misread)
     for other in _rivals(wanted, excerpt.op.output_shape(excerpt.case)):
         name = f"the output is right if read as {other}, but {wanted} is asked for"
         yield mistake(name, given, other, [])
-    at = excerpt.norm
-    if at and at.norm.measures and not given.blocks and not given.is_default:
-        letters = {given.order[position] for position in at.norm.group.positions}
+    site = excerpt.norm_site
+    if site and site.norm.measures and not given.blocks and not given.is_default:
+        letters = {given.order[position] for position in site.norm.group.positions}
         misplaced = Reduction(excerpt.case, "".join(a for a in given.axes if a in letters))
-        if misplaced.letters != at.norm.group.letters:
+        if misplaced.letters != site.norm.group.letters:
             name = f"the axes of {given} are taken to be those of {given.axes}"
-            compute = at.outputs(at.with_group, misplaced)
+            compute = site.outputs(site.with_group, misplaced)
             yield Mistake(Code.LAYOUT, name, _LAYOUT_FIX, compute, in_sums=True)
 
 
@@ -108,7 +110,7 @@ def _reread(values: Array, written: Layout, read: Layout) -> Array:
 
 
 def _in_attributes(excerpt: Excerpt) -> Iterator[Mistake]:
-    """Attributes that a kernel does not read, cuts to integers, or takes for one another."""
+    """An attribute with a `fault_code` is not read, is cut to an integer, or is swapped."""
     op, attrs = excerpt.op, excerpt.case.attrs
     known = {a.name: (a, a.fault_code) for a in op.attributes if a.fault_code and a.name in attrs}
     for name, (attribute, code) in known.items():
@@ -151,11 +153,11 @@ def _with_one_scale(excerpt: Excerpt) -> Iterator[Mistake]:
 
 
 def _in_reading_codes(excerpt: Excerpt) -> Iterator[Mistake]:
-    slot, at = next(iter(excerpt.op.input_slots(excerpt.case).values())), excerpt.norm
+    slot, site = next(iter(excerpt.op.input_slots(excerpt.case).values())), excerpt.norm_site
     if not (slot.quantization and slot.quantization.origin):
         return
     # Subtracting the mean takes a zero point away, unless the mean is an output or the points vary.
-    is_centred = at and at.norm.measures and at.norm.centred
+    is_centred = site and site.norm.measures and site.norm.centred
     if is_centred and not slot.quantization.axis and len(excerpt.slots.keys() - {"rstd"}) == 1:
         return
     scale, zero_point = slot.quantization.over(excerpt.case.layout.axes, excerpt.case.shape)

@@ -126,16 +126,19 @@ def _narrow_values(sample: Sample) -> Iterator[Clue]:
 
 def _cancellation(sample: Sample) -> Iterator[Clue]:
     """The errors are those that a variance in one pass is allowed, or a NaN where it may be < 0."""
-    excerpt, at, output = sample.excerpt, sample.excerpt.norm, sample.output
-    if not (at and at.norm.measures and at.norm.centred) or output.wrong.shape != at.x.shape:
+    excerpt, site, output = sample.excerpt, sample.excerpt.norm_site, sample.output
+    if (
+        not (site and site.norm.measures and site.norm.centred)
+        or output.wrong.shape != site.x.shape
+    ):
         return
-    total = at.moments.variance + at.norm.epsilon
-    offsets = np.broadcast_to(np.abs(at.moments.mean) / np.sqrt(total), output.wrong.shape)
+    total = site.moments.variance + site.norm.epsilon
+    offsets = np.broadcast_to(np.abs(site.moments.mean) / np.sqrt(total), output.wrong.shape)
     if (offset := offsets[output.wrong].max()) < _FAR_FROM_ZERO:
         return
     relaxed = replace(excerpt, model=replace(excerpt.model, allow=frozenset({"one-pass-variance"})))
-    assert relaxed.norm is not None
-    may_be_negative = relaxed.norm.moments.variance_error > total
+    assert relaxed.norm_site is not None
+    may_be_negative = relaxed.norm_site.moments.variance_error > total
     is_within = errors_of(output) <= relaxed.stored(sample.name, relaxed.right[sample.name]).error
     # A wrong variance scales a group, and never turns an element's sign.
     collapsed = _collapsed_output(sample)
@@ -222,7 +225,7 @@ def _sizes_in_groups(excerpt: Excerpt, group: Reduction) -> Iterator[tuple[str, 
             yield f"the sum of squares in {site.text}", site.group.sum(squares)
         else:
             yield site.text, group.max(finite(site.value.absolute))
-    if not excerpt.norm and any(_squares(site.part) for site in excerpt.sites):
+    if not excerpt.norm_site and any(_squares(site.part) for site in excerpt.sites):
         yield "the sum of squares", group.sum(np.square(finite(excerpt.tensors[excerpt.op.main])))
 
 
@@ -250,9 +253,9 @@ def _beyond_missing_casts(sample: Sample) -> Array:
 
 def _collapsed_output(sample: Sample) -> Array | float:
     """What the first wrong output is if the formula's divisor becomes infinite."""
-    if not (at := sample.excerpt.norm):
+    if not (site := sample.excerpt.norm_site):
         return 0.0
-    return sample.predicted(at.outputs(at.with_rstd, 0 * at.right.rstd)(), sample.name).value
+    return sample.predicted(site.outputs(site.with_rstd, 0 * site.right.rstd)(), sample.name).value
 
 
 def _tiny_answers(sample: Sample) -> Iterator[Clue]:

@@ -56,7 +56,7 @@ class NormSite:
 
 
 def in_norm(site: Site) -> Iterator[Mistake]:
-    """The more specific ones come first."""
+    """The mistakes in a norm, the more specific ones first."""
     at = NormSite(site)
     if at.norm.measures:
         yield from (replace(mistake, in_sums=True) for mistake in _integer_overflows(at))
@@ -183,7 +183,8 @@ def _tails(at: NormSite) -> Iterator[Mistake]:
     def counting(lanes: int) -> Normalized:
         mean = moments.mean * count / (count + lanes)
         squares = group.sum(np.square(at.x - mean)) + lanes * mean**2
-        return at.with_statistics(mean, squares / (count + lanes) * (at.norm.averages or count))
+        variance = squares / (count + lanes)
+        return at.with_statistics(mean, variance if at.norm.averages else variance * count)
 
     def centring(lanes: int) -> Normalized:
         return at.with_statistics(None, moments.variance + moments.mean**2 * lanes / count)
@@ -257,12 +258,13 @@ def _integer_overflows(at: NormSite) -> Iterator[Mistake]:
 
 
 def in_gradient(site: Site) -> Iterator[Mistake]:
+    """The right dx is `rstd * g - shift - slope`. A mistake drops or changes one of these terms."""
     g, normalized, group = site.operand(0).value, site.operand(1).as_norm, site.group
     dx, xhat, rstd = site.value.value, normalized.value, normalized.rstd
     centred, mean = normalized.norm.centred, "mean" if normalized.norm.averages else "sum"
     shift = rstd * group.mean(g)
     slope = rstd * xhat * group.sum(g * xhat) * normalized.weight_of_products()[0]
-    right = f"rstd * (g{' - mean(g)' * centred} - xhat * {mean}(g * xhat))"
+    right = f"rstd * (g{' - mean(g)' if centred else ''} - xhat * {mean}(g * xhat))"
     fix = f"Use dx = {right}, where g is the gradient that arrives at xhat, such as dy * gamma."
 
     def mistake(name: str, wrong: Array, basic: bool = False) -> Mistake:

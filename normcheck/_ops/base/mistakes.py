@@ -61,6 +61,7 @@ class Variations:
         only: Collection[str] = (),
         basic: bool = False,
     ) -> Mistake:
+        """The formulas with these `changes`, in `only` some outputs or else in all."""
         return Mistake(code, name, "", self._evaluation.written(changes, only), basic=basic)
 
     def _of_primitive(self, step: Expression) -> Iterator[Mistake]:
@@ -96,15 +97,17 @@ class Variations:
     def _of_terms(self, step: Expression) -> Iterator[Mistake]:
         """An operand is left out, or has the opposite effect."""
         left, right = step.operands
+        # A square has no operand to lose, and `_of_epsilons` has the mistakes in an epsilon.
         if left == right or not set(step.operands).isdisjoint(self._program.epsilons):
             return
         kind = "term" if step.applies("+", "-") else "divisor" if step.applies("/") else "factor"
-        for gone, rest in [(right, left), *[(left, right)] * step.applies("+", "*")]:
+        commutes = step.applies("+", "*")
+        for gone, rest in [(right, left), (left, right)] if commutes else [(right, left)]:
             code, parameters = self._code(gone, step), self._tensors(gone)
             if self._is_data(step) and not self._is_data(rest):
                 continue
             if code == Code.RESIDUAL:
-                yield from self._of_stream(step, gone, rest)
+                yield from self._of_residual(step, gone, rest)
             elif code == Code.AFFINE and self._is_data(step) and len(parameters) == 1:
                 yield self._mistake(code, f"{parameters[0]} is ignored", {step: rest}, basic=True)
             elif isinstance(gone.head, str) and not parameters:
@@ -118,26 +121,29 @@ class Variations:
             name = f"{self._text(right)} is {verb}"
             yield self._mistake(self._code(right, step), name, {step: call(opposite, left, right)})
 
-    def _of_stream(
-        self, step: Expression, stream: Expression, rest: Expression
+    def _of_residual(
+        self, step: Expression, residual: Expression, rest: Expression
     ) -> Iterator[Mistake]:
         """A tensor that is added, as a residual is. The sum may be wrong in some outputs alone."""
         formulas, mistake = self._evaluation.formulas, partial(self._mistake, Code.RESIDUAL)
         returned = [name for name, formula in formulas.items() if formula == step]
         users = [name for name, formula in formulas.items() if step in parts_of(formula.operands)]
-        scopes = [[name] for name in returned] + [users] * bool(users)
-        for only in [[], *scopes] if scopes[1:] else [[]]:
+        # The mistake is in all outputs, which an empty list stands for, or in one of these parts.
+        parts = [names for names in (*([name] for name in returned), users) if names]
+        for only in [[], *parts] if len(parts) > 1 else [[]]:
             where = f" in {only[0]}" if only else ""
-            yield mistake(f"{stream} is left out{where}", {step: rest}, only, basic=True)
-            yield mistake(f"{stream} is added twice{where}", {step: call("+", step, stream)}, only)
+            yield mistake(f"{residual} is left out{where}", {step: rest}, only, basic=True)
+            yield mistake(
+                f"{residual} is added twice{where}", {step: call("+", step, residual)}, only
+            )
         for name in [name for name in users if returned and formulas[name].applies("+", "*")]:
-            late = call("+", _with(formulas[name], step, rest), stream)
-            yield mistake(f"{stream} is added last in {name}", {formulas[name]: late})
+            late = call("+", _with(formulas[name], step, rest), residual)
+            yield mistake(f"{residual} is added last in {name}", {formulas[name]: late})
         if rest.applies("norm_gradient"):
-            scaled = filled("out + s * rstd_of(w)", rest, s=stream)
-            yield mistake(f"{stream} is added before the factor rstd", {step: scaled})
-            early = call("+", _DY, stream)
-            yield mistake(f"{stream} is added to dy", {_DY: early, step: _with(rest, _DY, early)})
+            scaled = filled("out + s * rstd_of(w)", rest, s=residual)
+            yield mistake(f"{residual} is added before the factor rstd", {step: scaled})
+            early = call("+", _DY, residual)
+            yield mistake(f"{residual} is added to dy", {_DY: early, step: _with(rest, _DY, early)})
 
     def _of_order(self, step: Expression) -> Iterator[Mistake]:
         """A parameter is applied too early, or two of them not at all."""
@@ -229,7 +235,10 @@ class Variations:
         for step in (s for s in self._steps if s.applies("*") and s.operands[0] == _DY):
             if self._code(step.operands[1], step) == Code.AFFINE:
                 found[f"sum {self._text(step)}"] = evaluation.written({_DY: step}, sums)
-        found |= {"are averaged": giving(_averaged), "cover only the first sample": giving(_first)}
+        found |= {
+            "are averaged": giving(_averaged),
+            "cover only the first sample": giving(_first_sample),
+        }
         right = (f"{self._text(each.operands[0])} for {name}" for name, each in sums.items())
         fix = f"Sum {', and '.join(right)}, over all the axes that the parameter lacks."
         for what, compute in found.items():
@@ -238,9 +247,11 @@ class Variations:
         yield Mistake(Code.LOW_PRECISION, name, "Accumulate them in float32.", giving(_stalled))
 
     def _tensors(self, part: Expression) -> list[str]:
+        """The inputs on which a part depends."""
         return [tensor.name for tensor in self._op.inputs if tensor.name in part.names]
 
     def _is_data(self, part: Expression) -> bool:
+        """Whether a part depends on an input of x's shape, and not on parameters alone."""
         return not part.names.isdisjoint(self._op.like_x)
 
     def _code(self, operand: Expression, step: Expression) -> Code:
@@ -266,7 +277,7 @@ def _averaged(site: Site) -> Value:
     return site.value.mistaken_for(site.value.value / site.group.count)
 
 
-def _first(site: Site) -> Value:
+def _first_sample(site: Site) -> Value:
     addends = np.zeros(site.operand().value.shape)
     addends[0] = site.operand().value[0]
     return site.value.mistaken_for(site.group.sum(addends))
