@@ -39,7 +39,7 @@ def test_the_window_holds_the_error_and_the_right_formula_gives_the_reference(op
             own = found.excerpt.completed(found.excerpt.right)
             for each, output in found.outputs.items():
                 np.testing.assert_allclose(own[each].value, output.expected, 1e-9, 1e-15)
-            assert found.excerpt.has_right_formula == (found.excerpt.norm is not None)
+            assert found.excerpt.has_right_formula == (found.excerpt.norm_site is not None)
         assert found.excerpt.tensors["x"].size <= 300 and found.wrong_names == [name]
         wrong = found.outputs[name]
         assert wrong.actual[wrong.wrong].tolist() == [1e6]
