@@ -1,5 +1,6 @@
 """Functions that the caller holds, as kernels."""
 
+import re
 import sys
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -8,6 +9,7 @@ from typing import Any, TypeAlias
 
 from normcheck._core.errors import NormcheckError
 from normcheck._core.spellings import accepted_name, meant_name
+from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.settings import Settings
 from normcheck._jobs.verification import Run
 from normcheck._jobs.verify import prepare, verify_target
@@ -18,16 +20,17 @@ from normcheck._runners import worker
 from normcheck._runners.launch import open_adapter
 from normcheck._runners.needs import known_names
 from normcheck._runners.signatures import misnamed_parameter, unknown_parameter
-from normcheck._runners.target import Target
+from normcheck._runners.target import Answer, Target
 
 Function: TypeAlias = Callable[..., Any]
 
 _DECLARED = ("tensors", "supports", "gives", "in_place", "promises")
 _SIZES = "normalized_shape"  # torch's way of saying which axes are reduced
+_BLAMES_ARRAYS = re.compile("numpy|ndarray")  # in what Python or torch says of the wrong type
 
 
 def verify_functions(impl: Any, settings: Settings) -> Report:
-    """Without targets, the cases are the standard suite's, of the functions' ops."""
+    """Verify a function, a dict of them or a Python module, by default on the standard suite."""
     functions = _functions_of(impl)
     name = ", ".join(f"{name}()" for name in functions)
     if not (settings.targets or settings.op):
@@ -74,28 +77,36 @@ def _functions_of(impl: Any) -> dict[str, Function]:
 
 
 def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None:
-    """A lambda has no place for `tensors = "torch"`, so one case shows what it takes."""
+    """Find by one call whether a kernel takes NumPy arrays or torch tensors, and declare that.
 
-    def first_error(tensors: str) -> str | None:
+    A lambda has no place for `tensors = "torch"`. A kernel that fails on both kinds keeps the
+    arrays, unless it is those that its error blames, so that the report shows its real fault.
+    """
+
+    def first_answer(tensors: str) -> Answer | None:
         vars(kernel)["tensors"] = tensors
         entries = sorted((e for e in run.selection.entries if e.op == op), key=_plainest_first)
         with open_adapter(target) as adapter:
             answers = (adapter.run(entry.load(), entry.shipped) for entry in entries)
-            answer = next((answer for answer in answers if answer.status != "unsupported"), None)
-        if answer is None:
-            return "it takes no numpy array"
-        return answer.reason.partition("\n")[0] if answer.status == "error" else None
+            return next((answer for answer in answers if answer.status != "unsupported"), None)
 
-    on_a_device = target.options.get("device", "cpu") != "cpu"
-    on_arrays = "numpy is not on the device" if on_a_device else first_error("numpy")
-    if on_arrays is None:
-        return
-    blames_arrays = any(word in on_arrays for word in ("numpy", "ndarray"))
-    works = blames_arrays or first_error("torch") is None
-    vars(kernel)["tensors"] = "torch" if works else "numpy"
+    def takes_torch() -> bool:
+        if target.options.get("device", "cpu") != "cpu":
+            return True
+        if (on_arrays := first_answer("numpy")) is None:
+            return True
+        if on_arrays.status == "ok":
+            return False
+        if _BLAMES_ARRAYS.search(on_arrays.reason.partition("\n")[0]):
+            return True
+        on_tensors = first_answer("torch")
+        return on_tensors is not None and on_tensors.status == "ok"
+
+    vars(kernel)["tensors"] = "torch" if takes_torch() else "numpy"
 
 
-def _plainest_first(entry: Any) -> tuple[bool, bool]:
+def _plainest_first(entry: CaseEntry) -> tuple[bool, bool]:
+    """Order cases so that the first is float32 with all its inputs, which most kernels take."""
     return entry.dtype != "float32", len(entry.case.inputs) < len(op_for(entry.case).inputs)
 
 

@@ -1,4 +1,8 @@
-"""The tests of the pytest plugin."""
+"""The items that the plugin adds to a pytest session.
+
+Each case is a test. A skipped test is green, so each kernel also gets a test that enough was
+checked, which fails where `verify` would end with status 2.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +29,7 @@ from normcheck._runners.target import Target
 
 _COLLECTOR = "normcheck"
 _LEFT_OUT = "left_out_elements"
-_GUARD = "enough was checked"
+_ENOUGH = "enough was checked"
 
 
 class CaseCollection:
@@ -49,13 +53,13 @@ class CaseCollection:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection_finish(self, session: pytest.Session) -> None:
-        """Whatever has chosen among the cases, such as -k, the guard stays with those chosen."""
+        """Keep the test that enough was checked, if -k or the like has chosen only some cases."""
         selected = set(session.items)
         for runner in self._runners:
             chosen = [entry for test, entry in runner.cases.items() if test in selected]
             if 0 < len(chosen) < len(runner.cases):
-                runner.chosen, runner.guards_all = chosen, runner.guard in selected
-                session.items += [] if runner.guards_all else [runner.guard]
+                runner.chosen, runner.speaks_of_all = chosen, runner.enough in selected
+                session.items += [] if runner.speaks_of_all else [runner.enough]
 
     def pytest_report_collectionfinish(self, config: pytest.Config) -> list[str]:
         passed_over = self._only_other_tests(config)
@@ -85,7 +89,7 @@ class CaseCollection:
             # A kernel that cannot start should fail its own tests, and not stop the collection.
             run = self._stack.enter_context(prepare(settings))
         self._runners = [_Runner(run, target, parent, self._stack) for target in run.targets]
-        tests = [test for runner in self._runners for test in (*runner.cases, runner.guard)]
+        tests = [test for runner in self._runners for test in (*runner.cases, runner.enough)]
         return _named(tests, self._node_ids) if self._node_ids else tests
 
 
@@ -100,7 +104,7 @@ def _named(tests: list[_Test], node_ids: Sequence[str]) -> list[_Test]:
 
 
 class _Runner:
-    """The tests of one implementation, which the first of them that this process runs starts."""
+    """The tests of one implementation. Its kernel starts when the first of them runs."""
 
     def __init__(
         self, run: Run, target: Target, parent: pytest.Collector, stack: ExitStack
@@ -113,11 +117,11 @@ class _Runner:
             _Test.of(parent, whose + entry.id, partial(self._check, entry)): entry
             for entry in run.selection.entries
         }
-        self.guard = _Test.of(parent, whose + _GUARD, self._check_enough)
-        # If pytest has chosen some of the cases, the guard speaks of those. If it has chosen the
-        # guard too, that also speaks of them all.
+        self.enough = _Test.of(parent, whose + _ENOUGH, self._check_enough)
+        # If pytest has chosen some of the cases, `enough` speaks of those. If it has chosen that
+        # test too, it also speaks of them all.
         self.chosen: list[CaseEntry] = []
-        self.guards_all = True
+        self.speaks_of_all = True
 
     def _check(self, entry: CaseEntry, test: _Test) -> None:
         verification = self._verification()
@@ -136,10 +140,10 @@ class _Runner:
         _warn(verification.checker.known.notes([result]))
 
     def _check_enough(self, test: _Test) -> None:
-        """Skips are green, so one test runs cases until it has seen that not all are skipped."""
+        """Run as many cases as it takes to see that the run has no problem."""
         verification = self._verification()
         _warn(verification.notes_on_settings())
-        if self.guards_all:
+        if self.speaks_of_all:
             _, notes = verification.unread_options(verification.selection.entries)
             _warn(notes)
             _fail_on(list(verification.problems_of_whole()))

@@ -136,8 +136,8 @@ class _GroupedHelp(TyperCommand):
         parts: dict[str, list[Any]] = {h: [] for h in ("Arguments", "Options", *HEADINGS.values())}
         for flag in self.get_params(ctx):
             usual = "Arguments" if flag.param_type_name == "argument" else "Options"
-            if "--help" in flag.opts:
-                usual = HEADINGS[RUN] if parts[HEADINGS[RUN]] else usual
+            if "--help" in flag.opts and parts[HEADINGS[RUN]]:  # or it might have a heading alone
+                usual = HEADINGS[RUN]
             parts[getattr(flag, "rich_help_panel", None) or usual].append(flag.get_help_record(ctx))
         for heading in filter(parts.get, parts):
             with formatter.section(heading):

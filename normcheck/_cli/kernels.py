@@ -122,6 +122,7 @@ def _render(reports: "list[Report]", reruns: list[Rerun], name: str) -> str:
 
 
 def _refusal(impls: Sequence[str], message: str) -> Render:
+    """Render the reports of a run that was refused: no case, and the message as its problem."""
     from normcheck._judge.results import Implementation, Report
 
     report = Report(Implementation(", ".join(impls)), "nothing", (), problems=(message,))
@@ -265,6 +266,7 @@ def _run_of_one_case(settings: Settings, first: str | None) -> "Iterator[Run]":
     filters_of_the_file = settings.from_file.intersection(names_of(FILTERS))
     settings = settings.without(*filters_of_the_file, REPORTS, "min_passed")
     if first and (settings.k or settings.case) and Path(first).exists():
+        # A filter names the case, so the first argument is a target, as it is for `verify`.
         given = settings.without(*settings.from_file & {"targets", "suite"})
         settings, first = replace(given, targets=(Path(first), *given.targets)), None
     if not (first or settings.k or settings.case):

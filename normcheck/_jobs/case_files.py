@@ -49,26 +49,26 @@ class Loader(ExitStack):
         self._loaded: set[tuple[str, str]] = set()  # each spec's stem and hash
         self._specs: dict[str, Path] = {}  # by hash: those behind the user's own cases
 
-    def add_targets(self, targets: Sequence[Path], specs: Sequence[Path], strict: bool) -> None:
-        """Add specs and golden files.
+    def add_files(self, paths: Sequence[Path], due: Sequence[Path], strict: bool) -> None:
+        """Add the specs and golden files among `paths`, which may be folders of them.
 
-        Each of `specs` should have a golden file of its name among the targets, made from it. If
-        not, that is an error when `strict`, and otherwise a note.
+        The specs that are `due` are not loaded, but each should have a golden file of its name
+        among those, made from it. If not, that is an error when `strict`, and otherwise a note.
         """
-        stems = {path.stem for t in targets for path in (_files_in(t) if t.is_dir() else [t])}
-        if missing := ", ".join(str(spec) for spec in specs if spec.stem not in stems):
+        stems = {file.stem for p in paths for file in (_files_in(p) if p.is_dir() else [p])}
+        if missing := ", ".join(str(spec) for spec in due if spec.stem not in stems):
             if strict:
                 raise NormcheckError(
                     f"there is no golden file for {missing}, so the others are stale. Run "
                     f"`normcheck generate`, or check the specs themselves with `normcheck verify "
-                    f"{specs[0].parent}`."
+                    f"{due[0].parent}`."
                 )
             self.notes.append(
                 f"Left out, for want of a golden file: {missing}. Run `normcheck generate`."
             )
-        for path in _without_repeats(path for target in targets for path in target_files(target)):
+        for path in _without_repeats(file for given in paths for file in target_files(given)):
             if _is_hdf5(path):
-                self._add_golden(path, [spec for spec in specs if spec.stem == path.stem], strict)
+                self._add_golden(path, [spec for spec in due if spec.stem == path.stem], strict)
             else:
                 self._add_spec(path)
 
@@ -78,6 +78,7 @@ class Loader(ExitStack):
         self._add_planned(load_shipped(shipped, self._limits, self._seed), in_suite=True)
 
     def add_standard_cases_of_defined_ops(self) -> None:
+        """Draw the standard suite's cases for the ops that the user's specs define."""
         defining = dict.fromkeys(e.spec_sha256 for e in self.entries if e.op not in all_ops())
         for path in (self._specs[sha256] for sha256 in defining if sha256 in self._specs):
             spec = self._read(path, as_standard=True)
@@ -103,6 +104,7 @@ class Loader(ExitStack):
         self._extend(spec.path, (spec.stem, spec.sha256), entries, in_suite)
 
     def _add_golden(self, path: Path, namesakes: list[Path], strict: bool) -> None:
+        """Add a golden file's cases, unless it is stale. `namesakes` are due specs of its stem."""
         from normcheck._jobs.golden import entries_of, spec_of, what_changed
         from normcheck._store.reader import CaseFile
 
@@ -143,10 +145,16 @@ class Loader(ExitStack):
     def _extend(
         self, path: Path, spec: tuple[str, str], entries: list[CaseEntry], in_suite: bool
     ) -> None:
-        """Add a file's cases, unless another form of its spec has brought them already."""
+        """Add a file's cases, unless they are there already. `spec` is their stem and hash.
+
+        They are if the file was named twice, or if a spec comes with its own golden file or with
+        its suite. Any other two files with one stem are refused, as their ids would clash.
+        """
         first = path if in_suite else self._stems.setdefault(path.stem.casefold(), path)
-        is_twin = first is not path and (first.samefile(path) or _is_hdf5(first) != _is_hdf5(path))
-        if spec in self._loaded and (in_suite or is_twin):
+        is_the_same_or_its_other_form = first is not path and (
+            first.samefile(path) or _is_hdf5(first) != _is_hdf5(path)
+        )
+        if spec in self._loaded and (in_suite or is_the_same_or_its_other_form):
             return
         self._loaded.add(spec)
         require_unique_stems([first, path])
@@ -160,6 +168,7 @@ class Loader(ExitStack):
 
 
 def target_files(target: Path) -> list[Path]:
+    """The file that a target is, or the golden files and specs at the top of that folder."""
     if not target.exists():
         neighbours = list(map(str, target.parent.iterdir())) if target.parent.is_dir() else []
         near = get_close_matches(str(target), neighbours, n=1)

@@ -49,7 +49,8 @@ class Checker:
     # the others can be had by running them again.
     examines_above: float = 0
     ranks: bool = False  # find every error model that a case meets, which only the JSON lists
-    search: Search | None = None  # each process carries on with its own copy
+    # The search for the strictest assumptions that are met. Each process has its own copy.
+    search: Search | None = None
 
     def check(self, adapter: Adapter, entries: Sequence[CaseEntry]) -> list[Outcome]:
         """Load a batch of cases, call the kernel on each, and judge its answers.
@@ -94,10 +95,11 @@ class Checker:
         if self.require_all:
             result = _requiring_all(result, answer)
         if answer.clues:  # a guard fails a case whatever its values are
+            own_reason = result.reason if result.status in FAILING else ""
             result = replace(
                 result,
                 status="error" if result.status == "error" else "fail",
-                reason=(result.status in FAILING and result.reason) or answer.clues[0].message,
+                reason=own_reason or answer.clues[0].message,
                 clues=(*answer.clues, *result.clues),
             )
         if result.status not in FAILING:
@@ -114,7 +116,7 @@ class Checker:
 
 
 def _load(entries: Sequence[CaseEntry]) -> Iterator[CaseData]:
-    """Cases that differ only in their layouts share their inputs and their references."""
+    """Load a batch. Cases that differ only in layout share their inputs and their references."""
     firsts: dict[Hashable, CaseData] = {}
     for entry in entries:
         data = entry.load()
@@ -154,7 +156,7 @@ def _judge_answer(
     search: Search | None = None,
     ranks: bool = False,
 ) -> CaseResult:
-    """The result's case has the statistics that the kernel saves among its outputs."""
+    """Judge the values alone. In the result's case, the statistics that were saved are outputs."""
     if answer.status != "ok":
         return CaseResult(data.case, answer.status, answer.reason)
     op, contract = op_for(data.case), answer.contract

@@ -75,6 +75,9 @@ def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Setti
     """Fill in what the flags leave unset, from the nearest file in or above this folder.
 
     With `only`, the keys of other settings are not even checked.
+
+    Some of the file's keys describe its own kernel, and must not reach one that --impl names in its
+    place. Each such kernel gets settings of its own, which `Settings.for_impl` finds.
     """
     if flags.no_config or not (found := _nearest_table()):
         return flags
@@ -92,7 +95,7 @@ def with_defaults(flags: Settings, only: Collection[str] | None = None) -> Setti
     own = {_kernel(impl) for impl in defaults.get("impl", ())}
     foreign = (impl for impl in flags.impl if own and _kernel(impl) not in own)
     others = tuple(_for_other_impl(flags, impl, defaults) for impl in foreign)
-    if len(others) == len(flags.impl) == 1:
+    if len(others) == len(flags.impl) == 1:  # the run has no other kernel
         return others[0]
     return replace(_filled(flags, defaults), of_other_impls=others)
 
@@ -102,9 +105,10 @@ def _without(defaults: dict[str, Any], names: Collection[str]) -> dict[str, Any]
 
 
 def _filled(flags: Settings, defaults: dict[str, Any]) -> Settings:
+    """A flag replaces its default, except that KEY=VALUE pairs are added to it."""
     unset = frozenset(name for name in defaults if getattr(flags, name) == getattr(BLANK, name))
     changes = {name: defaults[name] for name in unset}
-    # Of several values for one key, the last counts.
+    # The flags' pairs come last, and so win.
     changes |= {n: value + getattr(flags, n) for n, value in defaults.items() if FLAGS[n].pairs}
     return replace(flags, **changes, from_file=unset)
 
@@ -130,8 +134,9 @@ def _nearest_table() -> tuple[Path, dict[str, Any]] | None:
             return own, _own_table(own)
         if (shared := folder / _SHARED_FILE).is_file() and (table := _shared_table(shared)):
             return shared, table
-        for path in filter(Path.is_file, (folder / name for name in _MISNAMED)):
-            raise NormcheckError(f"{path} would not be read. Rename it to {_OWN_FILE}.")
+        for name in _MISNAMED:
+            if (path := folder / name).is_file():
+                raise NormcheckError(f"{path} would not be read. Rename it to {_OWN_FILE}.")
     return None
 
 
@@ -160,6 +165,7 @@ def _own_table(path: Path) -> dict[str, Any]:
 
 
 def _shared_table(path: Path) -> dict[str, Any]:
+    """Our table in pyproject.toml. One with nearly its name, such as [normcheck], is refused."""
     try:
         document = read_toml(path)
     except NormcheckError:
@@ -229,7 +235,9 @@ def _read_value(path: Path, key: str, kind: type, value: Any) -> Any:
         raise NormcheckError(f"{path}: {key} must be {wanted}, not {given}.")
     if kind is Path:
         return path.parent / value
-    file = impl_file(value) if key == "impl" else key == "python" and "/" in value and value
+    file = impl_file(value) if key == "impl" else None
+    if key == "python" and "/" in value:  # a bare name is looked for on the PATH
+        file = value
     if not file or path.parent == Path():
         return value
     before, _, after = value.rpartition(file)

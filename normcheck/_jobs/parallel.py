@@ -1,4 +1,10 @@
-"""Many cases on several processes, with their results in order."""
+"""Many cases on several processes, with their results in order.
+
+The items are cut into batches, which are dealt in turn to this process and its helpers before any
+work starts. So no helper waits to be told what to do, and a run is the same every time. This
+process walks through the batches in order: it does its own, and for a helper's it waits. A helper
+runs ahead only until its pipe is full, so memory stays flat.
+"""
 
 import os
 import sys
@@ -50,11 +56,14 @@ def form_team(
     start: Start[Item, Result],
     only_helpers: bool = False,
 ) -> Iterator[Callable[[Work[Item, Result]], Iterator[Result]]]:
-    """Start helpers, each on a fixed share of the items, with the function that `start` gives it.
+    """Start the helpers. Each enters `start()`, which gives it the function that does a batch.
 
-    Gives a function that takes the same for this process, and yields each item's result in order.
+    The block gets a generator function. It takes this process's own function for a batch, and
+    yields each item's result in order.
+
     An item whose size is None stays in this process, so its result need not pickle. With
-    `only_helpers` no other does, for a caller that has enough to do with the results.
+    `only_helpers`, all other items go to the helpers, which suits a caller that has enough to do
+    with the results.
     """
     first = 1 if only_helpers and processes > 1 else _THIS_PROCESS
     batches = _deal(items, sizes, range(first, processes))

@@ -57,7 +57,7 @@ def select(settings: Settings, find_lacking: FindLacking | None = None) -> Itera
         has_golden = project.golden.resolve() in (target.resolve() for target in targets)
         # Unless the command line names it, the project's golden folder stands for all its specs.
         strict = bare or "targets" in settings.from_file
-        loader.add_targets(targets, spec_files(project.specs) if has_golden else [], strict)
+        loader.add_files(targets, spec_files(project.specs) if has_golden else [], strict)
         searched = (*targets, project.specs) if has_golden or bare else targets
         loader.notes += left_in_subfolders(searched, loader.inputs)
         outer = Project(settings.config.parent) if settings.config else project
@@ -70,16 +70,10 @@ def select(settings: Settings, find_lacking: FindLacking | None = None) -> Itera
         selection.is_standard = "standard" in map(str.casefold, suites)
         if selection.is_standard:
             loader.add_standard_cases_of_defined_ops()
-        shipped = list(dict.fromkeys(spec for name in suites for spec in shipped_specs(name)))
         selection.named_ops = _named_ops(settings, loader.entries)
-        # Cases take time to draw, so that is done only for ops that may be selected and can run.
+        shipped = list(dict.fromkeys(spec for name in suites for spec in shipped_specs(name)))
         wanted = [spec for spec in shipped if _may_be_selected(spec, selection.named_ops, settings)]
-        ops = list(dict.fromkeys(spec.op for spec in wanted if spec.op))
-        if find_lacking and ops and len(lacking := find_lacking(loader.entries, ops)) < len(ops):
-            selection.lacking_ops = [op for op in ops if op in lacking]
-        for spec in wanted:
-            if spec.op not in selection.lacking_ops:
-                loader.add_shipped(spec)
+        selection.lacking_ops = _add_suites(loader, wanted, find_lacking)
         for spec in shipped:
             if not loader.entries:  # the error for an empty selection gives an example of an id
                 loader.add_shipped(spec)
@@ -87,11 +81,29 @@ def select(settings: Settings, find_lacking: FindLacking | None = None) -> Itera
         yield selection
 
 
+def _add_suites(
+    loader: Loader, specs: Sequence[Shipped], find_lacking: FindLacking | None
+) -> list[str]:
+    """Add the shipped specs' cases, but for the ops that no kernel has. Returns those ops.
+
+    Cases take time to draw, which is why that is asked first. If the kernels lack every op, all
+    are drawn after all, so that the report can say why each was declined.
+    """
+    ops = list(dict.fromkeys(spec.op for spec in specs if spec.op))
+    lacking = find_lacking(loader.entries, ops) if find_lacking and ops else ()
+    left_out = [op for op in ops if op in lacking] if len(lacking) < len(ops) else []
+    for spec in specs:
+        if spec.op not in left_out:
+            loader.add_shipped(spec)
+    return left_out
+
+
 def _has_cases(project: Project) -> bool:
     return project.golden.is_dir() or bool(spec_files(project.specs))
 
 
 def _may_be_selected(spec: Shipped, named_ops: set[str], settings: Settings) -> bool:
+    """Whether the filters may leave any case of a shipped spec, as far as its name tells."""
     if spec.op and named_ops:
         return spec.op in named_ops
     # A printed rerun has -k STEM/NAME, and the stem of a drawn spec ends with its op.

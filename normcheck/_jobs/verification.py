@@ -69,6 +69,7 @@ class Verification:
         return self.results[entry]
 
     def close(self, implementation: Implementation) -> Report:
+        """Find the problems of the run and the causes of its failures, and give the report."""
         entries = self.selection.entries
         cases = tuple(self.results[entry] for entry in entries)
         problems = [*self.problems_of_whole(), *self.problems_of_own(entries)]
@@ -93,6 +94,7 @@ class Verification:
         )
 
     def problems_of_whole(self) -> Iterator[str]:
+        """Why the run as a whole, or one of its ops, proves less than it would seem to."""
         entries, least = self.selection.entries, self.settings.min_passed or 0
         if not entries:
             yield self.if_empty
@@ -106,7 +108,7 @@ class Verification:
             yield f"--op {op} selects no case, so {op} was not checked."
         for op, cases in sorted(by_op.items()):
             if any(self._with_status(cases, *_DECIDED)):
-                yield from self._unkept_promises(op, cases)
+                yield from self._declared_but_declined(op, cases)
                 yield from self._declined_too_much(op, cases)
             elif first := next(self._with_status(cases, "inconclusive"), None):
                 yield f"Every case of {op} that ran is inconclusive, {self._because(first)}"
@@ -126,9 +128,10 @@ class Verification:
             )
         if self.settings.allow_inconclusive:
             return
-        undecided = [e for e in self._with_status(own, "inconclusive") if not self._most_decide(e)]
+        inconclusive = self._with_status(own, "inconclusive")
+        undecided = [entry for entry in inconclusive if not self._is_family_conclusive(entry)]
         # One whose output would fail under an assumption is the one to name.
-        undecided.sort(key=lambda e: not ((why := self.results[e].indecision) and why.would_fail))
+        undecided.sort(key=lambda entry: not _would_fail(self.results[entry]))
         if undecided:
             yield (
                 f"Of your own cases, {_are(undecided)} inconclusive, and so not checked: "
@@ -156,22 +159,23 @@ class Verification:
 
         return defaultdict(partial(Survey, self.checker.model, self.results.__getitem__))
 
-    def _most_decide(self, entry: CaseEntry) -> bool:
+    def _is_family_conclusive(self, entry: CaseEntry) -> bool:
         """Whether over half of the cases that `data: hard` made with this one are conclusive."""
         ran = list(self._with_status(self._families[entry.family], *_RAN))
         return 2 * len(list(self._with_status(ran, "inconclusive"))) < len(ran)
 
-    def _unkept_promises(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
-        by_promise = defaultdict(list)
+    def _declared_but_declined(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
+        """Name each dtype and layout in a function's `supports` of which no case ran."""
+        by_claim = defaultdict(list)
         if (signature := self.functions.get(op)) and signature.supports:
             for entry in cases:
-                for promise in signature.promises(entry.case):
-                    by_promise[promise].append(entry)
-        for promise, promised in by_promise.items():
-            if not any(self._with_status(promised, *_RAN)):
+                for claim in signature.support_tested_by(entry.case):
+                    by_claim[claim].append(entry)
+        for claim, testing in by_claim.items():
+            if not any(self._with_status(testing, *_RAN)):
                 yield (
-                    f"{op}.supports declares the {promise}, but every selected case of it was "
-                    f"declined, {self._because(promised[0])}"
+                    f"{op}.supports declares the {claim}, but every selected case of it was "
+                    f"declined, {self._because(testing[0])}"
                 )
 
     def _declined_too_much(self, op: str, cases: Sequence[CaseEntry]) -> Iterator[str]:
@@ -203,6 +207,10 @@ class Verification:
 
         # The cases need not share their code, so one that passes says nothing of one that fails.
         return conclude([result for result in self.results.values() if result.status == "fail"])
+
+
+def _would_fail(result: CaseResult) -> bool:
+    return result.indecision is not None and result.indecision.would_fail
 
 
 def _are(entries: Sequence[CaseEntry]) -> str:
@@ -365,7 +373,10 @@ class KernelVerification(Verification):
         return passed <= {spec_hash(spec.path) for spec in shipped_specs("upstream")}
 
     def _unpromised(self) -> set[str]:
-        """For a kernel that makes no promise: those that cases of its types and layouts need."""
+        """The promises that would bring a kernel more cases of the dtypes and layouts it takes.
+
+        A kernel that makes any promise knows of them, and is told of none.
+        """
         if self.adapter.promises:
             return set()
         by_form = grouped(self.results, lambda entry: (entry.op, entry.dtype, entry.layout))

@@ -41,18 +41,22 @@ def prepare(settings: Settings, greet: bool = False) -> Iterator[Run]:
     is_filtered = settings.k or settings.skip
 
     def find_lacking(own: Sequence[CaseEntry], ops: Sequence[str]) -> set[str]:
+        """Start the kernels, and say which of `ops` none has. Empty where that cannot be told."""
         lacking = set(ops)
         for target in make_targets(settings, own, also=ops):
-            # A kernel that does not list its ops would be tried on those that a filter keeps away.
-            is_safe = target.impl.partition(":")[0].endswith(".py") or not is_filtered
-            if target.has_answered or target.impl == OWN_KERNELS or not is_safe:
+            # A Python file lists its ops. Another kernel has to be tried on each, also on one that
+            # the user keeps away from it with a filter, perhaps because it hangs there.
+            may_be_asked = target.impl.partition(":")[0].endswith(".py") or not is_filtered
+            if target.has_answered or target.impl == OWN_KERNELS or not may_be_asked:
                 return set()
             try:
                 greeted[target.impl] = start_kernel(target, settings, stack, "_spec.loader")
             except NormcheckError:
                 if not is_filtered:
                     raise
-                return set()  # a function is no kernel if the filters leave its op no case
+                # The slip may be in a function whose op the filters leave no case. That function
+                # is then a mere helper, and the kernel starts once the cases are known.
+                return set()
             lacking.intersection_update(implementations.lacking_ops(greeted[target.impl], ops))
         return lacking
 

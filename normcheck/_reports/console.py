@@ -117,7 +117,8 @@ def _fitted(table: Table, room: int) -> tuple[int, list[int], list[str]]:
     ]
     for headings in range(table.keys + 1):
         kept = widths[headings:]
-        spare = room - sum(kept) - len(kept) + (not headings)
+        least_gaps = len(kept) if headings else len(kept) - 1
+        spare = room - sum(kept) - least_gaps
         if spare >= 0:
             break
     gaps = ["  " if len(kept) - n <= spare else " " for n in range(len(kept))]

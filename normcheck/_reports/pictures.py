@@ -127,7 +127,7 @@ def _heat_map_lines(heat_map: HeatMap, room: int, ascii_only: bool) -> Iterator[
 def _ruler(edges: list[bool], width: int, step: int) -> str:
     """The indices above the columns: at the edges, if there are any, and as room allows."""
     longest = len(str(len(edges) * step))
-    stride = 1 << (longest // width).bit_length()
+    stride = 1 << (longest // width).bit_length()  # the least power of two that parts the numbers
     line, column = "", 0
     for cell, edge in enumerate(edges):
         column += 1 if edge else 0

@@ -12,6 +12,8 @@ _SEARCHED_IDS = 20_000  # searching all ids for every failure takes quadratic ti
 
 @dataclass(frozen=True)
 class Rerun:
+    """Makes the command for any case of one run."""
+
     arguments: Sequence[str]  # of `verify`: the targets, one implementation, the model
     ids: Collection[str]  # of all the cases that these arguments select
     findings: Sequence[Finding] = ()
@@ -30,7 +32,11 @@ class Rerun:
 
     @cached_property
     def _after_others(self) -> dict[str, list[str]]:
-        """By id, the flags for cases that may pass alone: its earlier call too, or the whole op."""
+        """The filters, by id, for the cases of an op whose kernel keeps state between calls.
+
+        Such a case may pass alone. So it runs after the case that was seen to make it fail, or if
+        none is known, with the whole op.
+        """
         filters: dict[str, list[str]] = {}
         for state in (finding for finding in self.findings if finding.code == Code.STATE):
             whole_op = [] if state.op in self.arguments else ["--op", state.op]

@@ -51,7 +51,8 @@ class _Row:
 
 _KEY_COLUMNS = (Column("op"), Column("dtype"), Column("layout"))
 _WORST = "worst element"  # the one that uses the largest share of its allowed error
-# The columns of results, in every format. The side-by-side table picks its own.
+# The columns of results, in every format. The side-by-side table picks its own. The verdict has to
+# be the last, as Markdown and HTML append a row's remark to its last cell.
 _COLUMNS: dict[Column, Callable[[_Row], Cell]] = {
     Column("error", numeric=True, owner=_WORST): lambda row: row.error,
     Column("allowed", numeric=True, owner=_WORST): lambda row: row.allowed,
@@ -133,6 +134,7 @@ def _row_labels(rows: dict[RowKey, list[CaseResult]], room: int | None) -> dict[
     the `room`. At each step the rows without a failure are merged before those with one.
     """
     failing = {key for key, own in rows.items() if any(r.status in FAILING for r in own)}
+    # How many of the three keys are kept, from the least merging to the most.
     for kept_if_failing, kept_otherwise in ((3, 3), (3, 2), (2, 2), (2, 1), (1, 1)):
         merged = defaultdict(list)
         for key in rows:

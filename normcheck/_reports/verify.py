@@ -162,7 +162,10 @@ def _covered(passed: Sequence[Case]) -> str:
 
 
 def _declined(results: Sequence[CaseResult]) -> str:
-    """The traits that the kernel always declined, by how many cases each accounts for."""
+    """Name what the unsupported cases have that no case which ran has, such as "int8".
+
+    Each counts for the first such trait that it has, and the commonest traits are named.
+    """
     taken = {t(r.case) for r in results if r.status != "unsupported" for t in _TRAITS}
     declined = (result.case for result in results if result.status == "unsupported")
     names = Counter(
@@ -175,6 +178,7 @@ def _declined(results: Sequence[CaseResult]) -> str:
 
 
 def _last(case: Case) -> str:
+    """The letter of the axis that is last in memory, which every kernel can reduce."""
     return case.layout.order[-1]
 
 

@@ -33,10 +33,14 @@ class Budget:
             self._deadline = outer
 
     def seconds_left(self) -> float:
-        """Raises OutOfBudgetError if there are none."""
+        """The time until the deadline. Raises OutOfBudgetError once that has passed."""
         if (left := self._deadline - time.monotonic()) <= 0:
             raise OutOfBudgetError
         return left
+
+    def check_deadline(self) -> None:
+        """Raise OutOfBudgetError if a call was cut off by the deadline, and not for hanging."""
+        self.seconds_left()
 
     def patience(self, elements: int) -> float:
         """The seconds after which a call of this size counts as hung, unless --timeout says.

@@ -88,6 +88,7 @@ def _token(request: Request, mode: CallMode, options: Mapping[str, str]) -> tupl
 
 
 def _chunks(cases: Iterable[CaseData], target: Target) -> Iterator[Any]:
+    """The bytes of cases.wire, which has every call that the guards may want of each case."""
     yield from start_message(target)
     for data in cases:
         request = Request(data)
@@ -141,6 +142,10 @@ class BundleChannel:
         return hello
 
     def _index(self) -> None:
+        """Note where each answer lies, without reading its tensors.
+
+        A runner writes `begun` before each case, so one without an answer is where it died.
+        """
         size = os.fstat(self._file.fileno()).st_size
         while True:
             position = self._file.tell()
@@ -150,11 +155,8 @@ class BundleChannel:
             worker.read_end(self._file)
             if message.kind == "bye":
                 break
-            token, case, is_answer = (
-                message.text("token"),
-                message.text("id"),
-                message.kind != "begun",
-            )
+            token, case = message.text("token"), message.text("id")
+            is_answer = message.kind != "begun"
             self._places[token.partition("-")[0]] = token, position if is_answer else None
             self._unanswered = "" if is_answer else case
             self.ids.add(case)

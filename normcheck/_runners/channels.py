@@ -26,7 +26,7 @@ _START_SECONDS, _SHORTEST_START_SECONDS = 600.0, 60.0
 _ALARM_DELAY = 2  # seconds after --timeout, so that normcheck sees the timeout first
 _LONGEST_ALARM = 10**6  # a longer --timeout is as good as none, and may not fit a C integer
 _PAUSES = (0, 1, 4)  # seconds before each attempt to start again
-_CONTROL_ELEMENTS = 1 << 20  # a larger case is not kept, for its memory
+_REPEATED_ELEMENTS = 1 << 20  # a larger call is not kept for repeating, as it holds its tensors
 _FREE_RETRIES = 4  # of one kind of error; each loads the kernel anew, which may take seconds
 _BREAKDOWNS = (EOFError, TimeoutError, WireError)
 
@@ -39,11 +39,20 @@ class Channel(Protocol):
 
     def exchange(self, request: Request, mode: CallMode) -> Reply: ...
 
-    def close(self, patient: bool) -> None: ...
+    def close(self, patient: bool) -> None:
+        """Let go of the kernel. If `patient`, its process has a moment to end by itself."""
 
 
 class OutOfReachError(NormcheckError):
     """The kernel can be asked no more, which says nothing about its answers."""
+
+
+class StartError(NormcheckError):
+    """A runner gave no hello. `errno` says why it could not be run, or `status` how it ended."""
+
+    def __init__(self, message: str, errno: int | None = None, status: int | None = None) -> None:
+        super().__init__(message)
+        self.errno, self.status = errno, status
 
 
 class ProcessChannel:
@@ -55,10 +64,10 @@ class ProcessChannel:
         self._process: Process | None = None
         self._tokens = itertools.count(1)
         self._unprepared = False  # a Python worker that has yet to import ml_dtypes
-        self._control: tuple[Request, CallMode] | None = None  # the last call that was answered
+        self._last_good_call: tuple[Request, CallMode] | None = None
         self._suspect = False  # this process has given an error, and no outputs since
         self._repeated: Counter[tuple[str, str]] = Counter()  # errors that a restart did not cure
-        self._given_up = ""
+        self._given_up = ""  # why the process could not be started again
 
     def start(self, meanwhile: Callable[[], object] = lambda: None) -> Reply:
         """The runner's hello. `meanwhile` is work to do while the runner loads."""
@@ -71,7 +80,8 @@ class ProcessChannel:
         try:
             process = self._process = Process(self._command)
         except OSError as error:
-            raise NormcheckError(f"cannot run '{self._command[0]}': {error.strerror}.") from None
+            problem = f"cannot run '{self._command[0]}': {error.strerror}."
+            raise StartError(problem, errno=error.errno) from None
         try:
             with contextlib.suppress(EOFError):  # what it printed says more than a broken pipe
                 process.send(start_message(self._target, *alarm), seconds)
@@ -79,8 +89,8 @@ class ProcessChannel:
             process.deadline = time.monotonic() + seconds
             hello = read_reply(process.stream, noise=process.hear)
         except _BREAKDOWNS as error:
-            problem = self._end(process, error, seconds, " at start-up").cause
-            raise NormcheckError(problem + advice_on_start(problem)) from None
+            problem, _, status = self._end(process, error, seconds, " at start-up")
+            raise StartError(problem + advice_on_start(problem), status=status) from None
         process.has_last_words = "last_words" in hello.lines
         self._unprepared, self._suspect = hello.text("runner") == "python", False
         return hello
@@ -106,19 +116,22 @@ class ProcessChannel:
             reply = self._retry_in_new_process(request, mode, reply)
         if reply.status == "ok":
             self._suspect = False
-            if math.prod(request.case.shape) <= _CONTROL_ELEMENTS:
-                self._control = request, mode
+            if math.prod(request.case.shape) <= _REPEATED_ELEMENTS:
+                self._last_good_call = request, mode
         elif reply.status == "error" and self._process:
-            if self._control is None:
+            if self._last_good_call is None:
                 self._suspect |= "harmless" not in reply.lines
-            elif isinstance(again := self._attempt(*self._control), Ending) or again.status != "ok":
-                self.close(patient=False)
+            else:
+                again = self._attempt(*self._last_good_call)
+                if isinstance(again, Ending) or again.status != "ok":
+                    self.close(patient=False)
         return reply
 
     def _retry_in_new_process(self, request: Request, mode: CallMode, error: Reply) -> Reply:
-        """After the first few times that an error stays the same, do so at powers of two only.
+        """Repeat in a new process a call that ended in `error`, as the old one may be spoilt.
 
-        Otherwise a kernel that always raises would be loaded anew for every case.
+        A kernel that always raises would thus be loaded anew for every case. So once an error has
+        outlasted a few restarts, it is retried only at its 8th, 16th, 32nd time, and so on.
         """
         kind = _kind(request, error)
         self._repeated[kind] += 1
@@ -159,11 +172,8 @@ class ProcessChannel:
     def _attempt(self, request: Request, mode: CallMode) -> Reply | Ending:
         process, token = self._process or self._start_again(request), str(next(self._tokens))
         process.printed.clear()
-        budget, timeout, elements = (
-            self._budget,
-            self._target.timeout,
-            math.prod(request.case.shape),
-        )
+        budget, timeout = self._budget, self._target.timeout
+        elements = math.prod(request.case.shape)
         seconds = budget.patience(elements) if timeout is None else timeout or math.inf
         slots = (*request.inputs.values(), *request.outputs.values())
         try:
@@ -192,13 +202,13 @@ class ProcessChannel:
         self._process = None
         status = process.finish(patient=isinstance(error, EOFError))
         if isinstance(error, TimeoutError):
-            self._budget.seconds_left()  # raises if it was the deadline that cut the call off
+            self._budget.check_deadline()
             cause, blame = f"timed out after {seconds:g} s{when}", Blame.EITHER
         elif isinstance(error, WireError):
             cause, blame = f"broke the wire format{when}: {error}", Blame.KERNEL
         else:
             cause, blame = process.describe_exit(status) + when, process.blame_for_exit(status)
-        return Ending(cause + process.last_output(), blame)
+        return Ending(cause + process.last_output(), blame, status)
 
     def _start_again(self, request: Request) -> Process:
         if self._given_up:

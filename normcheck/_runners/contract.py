@@ -13,10 +13,13 @@ from normcheck._ops.base.op import Op
 
 @dataclass(frozen=True)
 class Contract:
+    """The declarations `gives` and `in_place` of one op's kernel."""
+
     gives: tuple[str, ...] = ()  # empty for the outputs that the op requires
     in_place: Mapping[str, str] = field(default_factory=dict)  # for an output, the input
 
     def omitted(self, op: Op) -> list[str]:
+        """The op's outputs that the kernel has declared not to give."""
         return [t.name for t in op.outputs if self.gives and t.name not in self.gives]
 
     def words(self, op: Op) -> set[str]:
@@ -57,8 +60,11 @@ def asked_in_place(case: Case) -> dict[str, str]:
 
 
 def _difference(output: Slot, source: Slot) -> str:
-    kinds = {"shape": "shape", "dtype": "dtype", "layout": "layout", "spread": "stride or offset"}
-    return next((kinds[k] for k in kinds if getattr(output, k) != getattr(source, k)), "")
+    """What keeps an output from lying in the memory of an input; empty if nothing does."""
+    for trait in ("shape", "dtype", "layout"):
+        if getattr(output, trait) != getattr(source, trait):
+            return trait
+    return "stride or offset" if output.spread != source.spread else ""
 
 
 def read_contract(op: Op, gives: Sequence[str], in_place: Sequence[str]) -> Contract:

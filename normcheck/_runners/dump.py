@@ -115,8 +115,9 @@ def _arrays(place: Path, outputs: list[str]) -> list[tuple[str, _Reader]]:
 def _find_problem(
     request: Request, absent: list[str], others: list[str], unreadable: list[str]
 ) -> str:
-    """What may be an `absent` output under another name or format, and so would go unjudged.
+    """Say so if an `absent` output may be there under another name or in another format.
 
+    It would go unjudged. `others` are the arrays whose names mean nothing to this case.
     Saved statistics are seldom dumped, so an array is taken for one only if its name says so.
     """
     lacking = [name for name in absent if name in request.outputs]
@@ -155,7 +156,8 @@ def _fitted(opened: Callable[[], array_files.FileArray], slot: Slot) -> Array:
     if not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
     is_bits = array.dtype.kind in "iuV" and array.itemsize == slot.dtype.itemsize
-    if is_bits and not slot.dtype.is_native and array.dtype.isbuiltin < 2:
+    has_a_type_of_ml_dtypes = array.dtype.isbuiltin == 2  # those have the kind V, as raw bytes do
+    if is_bits and not slot.dtype.is_native and not has_a_type_of_ml_dtypes:
         array = array.view(slot.dtype.numpy)
     sizes = [size for size in slot.physical_shape if size > 1]
     if list(np.squeeze(array).shape) in (sizes, [math.prod(sizes)]):

@@ -24,10 +24,12 @@ _RULES = {
     "NEARLY_ALL": bias.NEARLY_ALL,
     "MOSTLY": bias.MOSTLY,
 }
+# The floats in the lines of a request: the values of an attribute, or the scale of a tensor.
 _FLOATS = re.compile(r"^(attr \S+ floats? )(.*)|^((?:in|out)put .* scale=)(\S+)", re.M)
 _TABLE_BYTES = 32  # of an entry of a table, at most, on a 32-bit target
 _TENSOR_BYTES = 400  # of an nc_tensor with the default guards, there
-_FIXED_RAM = 1600
+_FIXED_RAM = 1600  # what the header itself takes there, whatever the cases
+_TELLING = 2  # marks an element at which truncation would show; 1 marks any other inexact one
 
 
 @dataclass
@@ -36,9 +38,10 @@ class Image:
 
     model: ErrorModel
     flash: int = 0  # bytes of constant data
-    _arrays: dict[bytes, str] = field(default_factory=dict)
+    _arrays: dict[bytes, str] = field(default_factory=dict)  # the name in C, by the contents
     _tables: list[str] = field(default_factory=list)
-    _cases: dict[str, str] = field(default_factory=dict)  # by id
+    _cases: dict[str, str] = field(default_factory=dict)  # each one's nci_case, by its id
+    # C knows ops and families by these numbers. Family 0 may be inconclusive.
     _ops: dict[str, int] = field(default_factory=dict)
     _families: dict[str, int] = field(default_factory=lambda: {"": 0})
     _room: dict[str, int] = field(default_factory=dict)  # the most that a case needs
@@ -57,6 +60,7 @@ class Image:
         """
         request, case, number = Request(data), data.case, len(self._cases)
         lines = [*request.lines(FIRST), *_needs(request)]
+        # Only a Python worker reads these lines, so they would waste flash.
         lines = [line for line in lines if not line.startswith(("named", "idle", "absent_"))]
         text = _FLOATS.sub(_in_hexadecimal, "".join(f"{line}\n" for line in lines))
         inputs = self._inputs(f"nci_inputs_{number}", request, FIRST)
@@ -73,9 +77,15 @@ class Image:
             is_required,
         )
         self.flash += len(text) + len(case.id) + _TABLE_BYTES
+        self._make_room(request, text, found)
+
+    def _make_room(self, request: Request, text: str, found: list[Intervals]) -> None:
+        """Grow the header's static buffers to what this case needs."""
+        case = request.case
         sizes = [int(size) for size in re.findall(r"^\w*put .* bytes=(\d+)", text, re.M)]
         has_codes = case.dtype.is_quantized or case.output_dtype.is_quantized
         is_rerun = request.has_poison or has_codes
+        # A guard that calls the kernel again keeps the first outputs, each aligned to 8 bytes.
         kept = sum(each.expected.size * each.slot.dtype.itemsize + 8 for each in found)
         for name, size in {
             "TENSORS": len(sizes),
@@ -129,7 +139,7 @@ class Image:
             cut, inexact = bias.cut_toward_zero(found.expected, dtype)
             if (telling := bias.telling_elements(found.expected, inexact, dtype)) is not None:
                 kinds = inexact.astype(np.uint8)
-                kinds.flat[telling] = 2
+                kinds.flat[telling] = _TELLING
                 return self._array(dtype.round(cut).tobytes()), self._array(kinds.tobytes())
         return "NULL", "NULL"
 
@@ -146,6 +156,7 @@ class Image:
 
 
 def _needs(request: Request) -> Iterator[str]:
+    """The lines by which the header applies the rules of `fetches` on its own."""
     op, case = request.op, request.case
     for need in fetches.open_needs(op, case):
         yield " ".join(("must" if fetches.is_required(op, need) else "needs", *need.names))

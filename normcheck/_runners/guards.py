@@ -109,6 +109,7 @@ class Guards:
             )
 
     def _padding(self, poisoned: Outputs) -> Iterator[Clue]:
+        """The outputs must be about the same if the inputs' padding holds zeros in place of NaN."""
         for slot in far_apart(self.request, poisoned, self._rerun(CLEAN_PADDING).outputs):
             yield observation(
                 Code.PADDING,

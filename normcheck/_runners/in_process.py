@@ -41,7 +41,7 @@ class InProcessChannel:
             budget.learn(elements, time.monotonic() - started)
             return read_reply(answers, request)
         except _Overdue:
-            budget.seconds_left()  # raises if it was the deadline that cut the call off
+            budget.check_deadline()
             return failure(f"timed out after {seconds:g} s")
         except WireError as error:
             return failure(str(error))

@@ -16,7 +16,7 @@ from normcheck._core.processes import has_posix
 from normcheck._runners import compiler, worker
 from normcheck._runners.adapter import Adapter
 from normcheck._runners.budget import Budget
-from normcheck._runners.channels import Channel, ProcessChannel
+from normcheck._runners.channels import Channel, ProcessChannel, StartError
 from normcheck._runners.in_process import InProcessChannel
 from normcheck._runners.target import Target
 
@@ -58,7 +58,7 @@ def open_adapter(
                 hello = channel.start()
             adapter = Adapter(target, channel, hello, budget, is_built_in(target.name))
         except NormcheckError as error:
-            raise NormcheckError(_explained(target, str(error))) from None
+            raise NormcheckError(_explained(target, error)) from None
         versions = {**adapter.implementation.versions, **built_with}
         adapter.implementation = dataclasses.replace(adapter.implementation, versions=versions)
         yield adapter
@@ -69,25 +69,28 @@ def is_built_in(impl: str) -> bool:
     return impl in BUILT_IN or (impl.startswith("onnx:") and impl.endswith(".py"))
 
 
-def _explained(target: Target, problem: str) -> str:
+def _explained(target: Target, error: NormcheckError) -> str:
     """Why the implementation did not start, with the fix where that is known."""
-    name = target.name
-    if missing := re.search(r"No module named '([\w.]+)'", problem):
-        if not is_built_in(name) and f"{name.partition(':')[0]}.".startswith(f"{missing[1]}."):
+    name, problem = target.name, str(error)
+    if missing := re.search(r"No module named '([\w.]+)'", problem):  # Python's own words
+        # It may be the module that --impl names, or its package, and not one that it imports.
+        is_the_named = f"{name.partition(':')[0]}.".startswith(f"{missing[1]}.")
+        if is_the_named and not is_built_in(name):
             return _unknown(name)
         if is_built_in(name) and missing[1] == "normcheck" and target.python:
             return (
                 f"--impl {name} is part of normcheck, which {target.python} does not have. "
                 "Install it there, or leave out --python."
             )
-    if name.endswith(compiler.SUFFIXES) and not name.startswith("cmd:"):
-        if os.strerror(errno.ENOEXEC) in problem:
+    is_compiled = name.endswith(compiler.SUFFIXES) and not name.startswith("cmd:")
+    if is_compiled and isinstance(error, StartError):
+        if error.errno == errno.ENOEXEC:
             return (
                 f"{name} was compiled for another machine. Build it yourself, with "
                 '-I "$(normcheck init --include-dir)", and name what runs it, as in '
                 '--impl "cmd:qemu-aarch64 ./runner".'
             )
-        if "exited with status 0 at start-up" in problem:
+        if error.status == 0:
             return f"{name}: {problem}\n{compiler.ENTRY_ADVICE}"
     return f"{name}: {problem}"
 
@@ -98,6 +101,7 @@ def _unknown(impl: str) -> str:
 
 
 def _channel(target: Target, budget: Budget, cleanup: ExitStack) -> tuple[Channel, dict[str, str]]:
+    """Choose the way to the kernel. For one that is compiled here, also say how that was done."""
     impl = target.impl
     if target.kernels is not None:
         return InProcessChannel(target.kernels, target, budget), {}

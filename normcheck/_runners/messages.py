@@ -51,7 +51,7 @@ FIRST = CallMode()
 
 
 def fill_bits(dtype: DType, second: bool = False) -> int:
-    """What an output holds before the kernel runs."""
+    """The bits that each element of an output holds before the kernel runs."""
     byte = _SECOND_BYTE_FILL if second else _BYTE_FILL
     return _FILLS.get(dtype.name) or int.from_bytes(bytes([byte]) * dtype.itemsize)
 
@@ -92,6 +92,7 @@ class Request:
 
     @property
     def has_poison(self) -> bool:
+        """Whether an input has gaps or unused lanes that hold NaN, or for codes a far value."""
         case = self.case
         padded = case.input_padding == "poison" and case.layout.has_padding(case.shape)
         return padded or any(slot.spread for slot in self.inputs.values())
@@ -180,7 +181,7 @@ class Request:
             words += f" scale={float(scaled.scale)!r} zero_point={scaled.zero_point}"
         if name in self.case.dtypes:
             words += " own_dtype=1"
-        # To follow x's strides is not to say that a parameter may have any.
+        # A kernel that follows x's strides may still take its parameters to be dense.
         if self.case.suite and memory and memory.gap and name not in self.op.like_x:
             words += " own_strides=1"
         return words
@@ -234,7 +235,8 @@ def _attribute_line(name: str, kind: str, value: Any) -> str:
         return f"attr {name} text {value}"
     if kind == "pairs":
         value = [number for pair in value for number in pair]
-    numbers = map(float if kind.startswith("float") else int, value if kind[-1] == "s" else [value])
+    values = value if kind in ("ints", "floats", "pairs") else [value]
+    numbers = map(float if kind in ("float", "floats") else int, values)
     return " ".join(("attr", name, kind, *map(repr, numbers)))
 
 

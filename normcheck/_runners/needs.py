@@ -1,9 +1,12 @@
 """What a kernel has to show before it is judged on a case.
 
-A kernel is not failed for a feature that it never claimed. Each feature of a case is a `Need`,
-which a Python function meets by naming a keyword, and a C kernel by fetching it. What no signature
-can show, such as being able to run in place, is met by a promise. Only the standard suite waits
-for promises: cases that a user wrote, and those of the other suites, assume what they need.
+A kernel is not failed for a feature that it never claimed. Each feature of a case is a `Need`. A
+Python function meets it by naming a keyword, which `signatures` tests before the call. A C kernel
+meets it by fetching that keyword, which `fetches` tests afterwards.
+
+What no signature can show, such as being able to run in place, is met by a promise. Only the
+standard suite waits for promises: cases that a user wrote, and those of the other suites, assume
+what they need.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -43,7 +46,9 @@ class Need(NamedTuple):
     """
 
     names: tuple[str, ...]
-    why: str  # holds no value of the case, so that equal reasons can be counted together
+    # It completes "the function does not name `gamma`, ...". It holds no value of the case, so
+    # that equal reasons can be counted together.
+    why: str
 
     @property
     def is_opt_in(self) -> bool:
@@ -186,6 +191,7 @@ def _opt_ins(case: Case) -> Iterator[tuple[str, ...]]:
 
 
 def refusal_of(way: str) -> str:
+    """The reason for declining a case whose rare feature the kernel has not opted into."""
     if way in PROMISES:
         return f"the kernel does not promise `{way}`"
     return f"the kernel never asks for `{way}` by name, and these cases vary it"

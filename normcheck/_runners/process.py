@@ -22,6 +22,7 @@ from normcheck._core.processes import child_program
 _TICK_MS = 100  # how often a wait looks at the deadline, and at whether the child lives
 _PIPE_BYTES = 1 << 16
 _WIDE_PIPE_BYTES = 1 << 20  # a large tensor then takes fewer switches between the processes
+_EARLY_BYTES = 1 << 18  # of the output that comes during a request; the rest can only be noise
 _KEPT_BYTES = 1 << 14  # of what was printed; enough for the report of a sanitizer
 _GRACE_SECONDS = 2.0  # for a child to end by itself, before it is killed
 # These sanitizers only print and go on, and nobody sees what a passing kernel prints.
@@ -61,6 +62,8 @@ _ADVICE = {
 
 
 class Blame(Enum):
+    """Who is at fault for a call that got no answer."""
+
     KERNEL = auto()
     LINK = auto()
     # After these two the case is run again. If it ends in the same way, the kernel is to blame.
@@ -69,8 +72,11 @@ class Blame(Enum):
 
 
 class Ending(NamedTuple):
+    """What became of a process that gave no answer."""
+
     cause: str
     blame: Blame
+    status: int | None  # None if it had to be killed
 
 
 class Process(io.RawIOBase):
@@ -127,8 +133,8 @@ class Process(io.RawIOBase):
             if not (data := self._output.read(_PIPE_BYTES)):
                 raise EOFError
             self._early += data
-            self.hear(self._early[: -_PIPE_BYTES * 4])
-            del self._early[: -_PIPE_BYTES * 4]
+            self.hear(self._early[:-_EARLY_BYTES])
+            del self._early[:-_EARLY_BYTES]
         self._poller.unregister(self._input)
 
     def readable(self) -> bool:
@@ -215,7 +221,7 @@ class Process(io.RawIOBase):
         return Blame.EITHER  # any other status may be the runner's, or that of the likes of nc
 
     def last_output(self) -> str:
-        """What to append to a cause: the place of a crash, and what was printed before it."""
+        """What to append to a cause: the place of a crash, then lines of what was printed."""
         place, printed = "", self.printed.decode(errors="replace")
         if words := _LAST_WORDS.search(printed):
             printed = printed[: words.start()] + printed[words.end() :]
@@ -223,7 +229,7 @@ class Process(io.RawIOBase):
         if summary := _SANITIZER_SUMMARY.search(printed):
             printed = summary[0]
         lines = [line.rstrip() for line in printed.splitlines() if line.strip()][-_LAST_LINES:]
-        return place + ("; last output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
+        return place + ("\nlast output:\n" + "\n".join(lines)[-_LAST_CHARACTERS:] if lines else "")
 
 
 def _signal_of(status: int) -> signal.Signals | None:

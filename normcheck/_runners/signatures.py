@@ -27,22 +27,24 @@ class Signature(Declaration):
     """A function's declaration, checked against its op. Raises NormcheckError for a slip."""
 
     def __init__(self, op: Op, hello: Message, own_spelling_only: bool) -> None:
+        """`own_spelling_only` is for a bundle, whose worker has applied `supports` as written."""
         super().__init__(op.name, hello.lines)
         self.op = op
         # The keywords that **kwargs does not take, each as if a case used it.
         self.by_name = dict.fromkeys(needs.by_name_only(op), True)
         # For each key and value of `supports`, what the value stands for in normcheck's spelling.
-        self._meanings: dict[tuple[str, str], Sequence[str]] = {}
+        self._proper_names: dict[tuple[str, str], Sequence[str]] = {}
         try:
             for key, words in self.supports.items():
                 if key not in (keys := needs.fact_names(op)):
                     hint = suggest(intended_name(key, keys) or key, keys)
                     raise NormcheckError(f"unknown key '{key}'. {hint}")
-                self._meanings |= {(key, word): _meanings(op, key, word) for word in words}
-                self.supports[key] = [name for word in words for name in self._meanings[key, word]]
+                meant = {(key, word): _meanings(op, key, word) for word in words}
+                self._proper_names |= meant
+                self.supports[key] = [name for names in meant.values() for name in names]
         except NormcheckError as error:
             raise NormcheckError(f"{op.name}.supports: {error}") from None
-        for (_, word), proper in self._meanings.items():
+        for (_, word), proper in self._proper_names.items():
             if own_spelling_only and list(proper) != [word]:
                 raise NormcheckError(
                     f"{op.name}.supports: write {', '.join(map(repr, proper))} for '{word}', and "
@@ -60,7 +62,8 @@ class Signature(Declaration):
             if not any(self.meets(word, self.by_name) for word in need.names):
                 lapse = "" if need.is_opt_in else f"the function does not name `{need.names[0]}`, "
                 return lapse + need.why
-        # Naming `quantization` may mean x and y alone. Who writes such a case knows that it fits.
+        # A function that names `quantization` may expect it of x and y alone, so a shipped case
+        # with quantized parameters waits for `param_dtype`. A user's own case is sent anyway.
         if shipped and case.quantization and not self.takes("param_dtype", self.by_name):
             slots = self.op.input_slots(case)
             given = (t.name for t in self.op.inputs if t.role == "parameter" and t.name in slots)
@@ -68,13 +71,13 @@ class Signature(Declaration):
                 return "the function does not name `param_dtype`, which is an integer type here"
         return ""
 
-    def promises(self, case: Case) -> list[str]:
-        """The declared dtypes and layouts that this case would put to the test, in words."""
+    def support_tested_by(self, case: Case) -> list[str]:
+        """The dtypes and layouts in `supports` that this case has, as in "dtype float16"."""
         if self._left_out(case):
             return []
         return [
             f"{key} {word}"
-            for (key, word), meant in self._meanings.items()
+            for (key, word), meant in self._proper_names.items()
             if key in keys_of("dtype", "layout") and needs.fact(self.op, case, key) in meant
         ]
 
@@ -119,6 +122,7 @@ def read_signatures(hello: Message, target: Target) -> dict[str, Signature]:
 
 
 def takes_options(hello: Message, signatures: Mapping[str, Signature]) -> bool:
+    """Whether any of the functions, or `describe`, is given the values of --impl-option."""
     listens = any(signature.takes("options", {}) for signature in signatures.values())
     return listens or "describe" in hello.all("helper")
 
@@ -142,6 +146,7 @@ def _mistyped(name: str, known: Iterable[str]) -> str | None:
 
 
 def _check_parameters(op: Op, declared: Declaration) -> None:
+    """Refuse a parameter that can get no value, or that looks like a slip for one that can."""
     known = needs.known_names(op)
     for name, has_default, is_positional in declared.parameters:
         if name in known and is_positional:

@@ -19,6 +19,8 @@ Status = Literal["ok", "unsupported", "error"]
 
 @dataclass(frozen=True)
 class Target:
+    """An implementation and how to start it. It is not one of the `targets` that hold cases."""
+
     impl: str = ""  # as given to --impl; unused with `answers_from`
     options: Mapping[str, str] = field(default_factory=dict)
     python: str | Path | None = None  # the interpreter for Python kernels
@@ -55,6 +57,8 @@ class Target:
 
 @dataclass(frozen=True)
 class Answer:
+    """What a kernel made of one case, over all the calls that the guards took."""
+
     status: Status
     outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
     reason: str = ""  # why the status is not "ok"

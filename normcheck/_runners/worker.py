@@ -165,6 +165,7 @@ def parse_tensor(line: str) -> TensorLine:
         fields = dict([word.split("=", 1) for word in words])
         shape, offset = _numbers(fields["shape"]), int(fields.get("offset", 0))
         padded = (*shape[:-1], int(fields["row_stride"])) if "row_stride" in fields else shape
+        # The product of the sizes from each axis on. An axis's stride is that from the next one.
         spans = tuple(accumulate((1, *padded[::-1]), operator.mul))[::-1]
         strides = _numbers(fields["strides"]) if "strides" in fields else spans[1 : len(shape) + 1]
         extent = offset + (padded[0] * strides[0] if shape else 1)
@@ -219,6 +220,7 @@ class Buffer:
     """The memory of one tensor, between two canaries."""
 
     def __init__(self, line: TensorLine, canary: bytes) -> None:
+        """All of the memory starts out as canary, and the tensor's part of it is aligned."""
         self.line, self.canary = line, canary
         self.memory = bytearray(canary[:1]) * (line.size + 2 * _GUARD + _ALIGNMENT)
         address = ctypes.addressof(ctypes.c_char.from_buffer(self.memory))

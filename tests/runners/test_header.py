@@ -99,10 +99,10 @@ def test_each_guard_has_its_finding(probe):
 
 def test_each_way_to_die_costs_one_case(probe):
     expected = {
-        "dies-segfault": "killed by SIGSEGV (Segmentation fault); last output:\nlast words",
-        "dies-abort": "killed by SIGABRT (Aborted); last output:\nlast words",
-        "dies-exit": "exited with status 0; last output:\nlast words",
-        "dies-hang": "timed out after 1 s; last output:\nlast words",
+        "dies-segfault": "killed by SIGSEGV (Segmentation fault)\nlast output:\nlast words",
+        "dies-abort": "killed by SIGABRT (Aborted)\nlast output:\nlast words",
+        "dies-exit": "exited with status 0\nlast output:\nlast words",
+        "dies-hang": "timed out after 1 s\nlast output:\nlast words",
         "refuses": "no tiles\\\nleft",
         "seven": "the kernel returned 7, not NC_OK",
     }

@@ -272,7 +272,7 @@ def test_kernels_may_live_in_any_object(bench, impl, monkeypatch):
         ("k.cu", {}, "does not compile CUDA.*nvcc"),
         ("k.rs", {}, "no Python, C or C.. source"),
         ("gone.rs", {}, "unknown implementation"),
-        ("cmd:./gone", {}, "status 127 at start-up; last output:\n.*gone"),
+        ("cmd:./gone", {}, "status 127 at start-up\nlast output:\n.*gone"),
         ("cmd:cat", {}, "'start' message came in place of 'hello'"),
         ("cmd:true", {"in_process": True}, "--in-process is for Python kernels"),
         ("numpy", {"python": "./gone"}, "no such program"),

@@ -1,8 +1,10 @@
 """The built-in kernels: `--impl numpy`.
 
 They are written apart from the reference and share neither its arithmetic nor its packing, so
-that each checks the other. `memory` addresses their tensors, and `rows` runs a formula over those.
-To add one, write its formula in `formulas`, and give it the op's name here.
+that each checks the other. `memory` addresses their tensors, and `rows` cuts those into tiles.
+To add one, write a function of `Rows` in `formulas`, and give it the op's name here. If the op has
+a new tensor with all of x's axes, add its name to `memory.LIKE_X`: any other is taken for a
+parameter, or for a parameter's gradient.
 """
 
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""Running a formula over a tensor, a cache-sized tile of whole rows at a time.
+"""Running a NumPy function over a tensor, a cache-sized tile of whole rows at a time.
 
 A row is what one statistic is taken over. A tile is gathered with its rows contiguous, so that
 NumPy sums them pairwise whatever the layout.
@@ -51,10 +51,10 @@ class Rows:
         return self.sum(values) / self.length
 
 
-def by_rows(formula: Callable[[Rows], Mapping[str, Array]], reduced: str | None = None) -> Kernel:
-    """Make a kernel of a formula whose rows run along `reduced`, or else along the op's `axes`.
+def by_rows(compute: Callable[[Rows], Mapping[str, Array]], reduced: str | None = None) -> Kernel:
+    """Make a kernel of a function whose rows run along `reduced`, or else along the op's `axes`.
 
-    The formula may give more outputs than a case has. Those that are shaped as parameters are
+    The function may give more outputs than a case has. Those that are shaped as parameters are
     summed over the other axes for it, and rounded only at the end.
     """
 
@@ -68,7 +68,7 @@ def by_rows(formula: Callable[[Rows], Mapping[str, Array]], reduced: str | None 
         }
         for region in tiles(call.sizes, rows.kept, rows.group_width):
             rows.region = region
-            results = formula(rows)
+            results = compute(rows)
             for name, tensor in outputs.items():
                 if name in totals:
                     tensor.add_to(totals[name], region, results[name])
