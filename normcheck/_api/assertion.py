@@ -8,12 +8,13 @@ from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import Inconclusive, NormcheckError, suggest
+from normcheck._core.keywords import advising_keywords
 from normcheck._core.layouts import parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.checker import Checker
 from normcheck._ops import get_op, op_for, op_name
 from normcheck._ops.base.op import Op
-from normcheck._reports.case_text import Dimensions, explain_failure, with_keywords
+from normcheck._reports.case_text import Dimensions, explain_failure
 from normcheck._spec.given_arrays import case_of, is_needed
 
 
@@ -114,10 +115,12 @@ def _assert_passes(
     dimensions: Dimensions | None = None,
 ) -> None:
     __tracebackhide__ = True
-    result, op = Checker(model).check_given(data, outputs, returned), op_for(data.case)
+    with advising_keywords():
+        result = Checker(model).check_given(data, outputs, returned)
     if result.status == "pass":
         return
-    message = f"{op.name}: {with_keywords(explain_failure(result, True, dimensions))}"
+    op = op_for(data.case)
+    message = f"{op.name}: {explain_failure(result, indexed=True, dimensions=dimensions)}"
     slots = op.output_slots(data.case)
     for tensor in op.outputs:
         is_main = tensor.role == "output" and tensor.name in outputs and not dimensions

@@ -11,6 +11,7 @@ from normcheck._api.runs import Names, PathLike
 from normcheck._arrays.in_memory import is_torch_module
 from normcheck._bounds.error_model import parse_model
 from normcheck._core.errors import NormcheckError, some_of
+from normcheck._core.keywords import advising_keywords
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.selection import Selection
 from normcheck._jobs.settings import Settings
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _NAMED = 8  # the most skipped layers that a note names
 
 
+@advising_keywords()
 def check_model(
     model: Any,
     /,

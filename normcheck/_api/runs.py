@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 from normcheck._api.functions import verify_functions
 from normcheck._arrays.in_memory import dtype_name, is_torch_module
 from normcheck._core.errors import NormcheckError
-from normcheck._core.keywords import flattened, one_value
+from normcheck._core.keywords import advising_keywords, flattened, one_value
 from normcheck._core.limits import Limits
 from normcheck._jobs.generate import plan_tasks, write_golden_files
 from normcheck._jobs.settings import Settings, from_flags
@@ -35,6 +35,7 @@ def generate(
     return [written.path for written in write_golden_files(tasks, settings.jobs)]
 
 
+@advising_keywords()
 def verify(
     *targets: Paths,
     suite: Names = (),

@@ -158,7 +158,13 @@ def _judge_answer(
 ) -> CaseResult:
     """Judge the values alone. In the result's case, the statistics that were saved are outputs."""
     if answer.status != "ok":
-        return CaseResult(data.case, answer.status, answer.reason)
+        return CaseResult(
+            data.case,
+            answer.status,
+            answer.reason,
+            raised_at=answer.raised_at,
+            lacks_function=answer.lacks_function,
+        )
     op, contract = op_for(data.case), answer.contract
     data, outputs = with_saved(data, answer.outputs, promised=contract.gives)
     result = judge(data, outputs, model, search, contract.omitted(op), ranks)

@@ -19,6 +19,7 @@ from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
+from normcheck._core.keywords import as_typed
 from normcheck._jobs.checker import Checker, ask, watching
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.implementations import OWN_KERNELS, is_self_test
@@ -124,7 +125,7 @@ class Verification:
         if unsupported and not self.settings.allow_unsupported:
             yield (
                 f"Of your own cases, {_are(unsupported)} unsupported, and so not checked. "
-                "Support them, filter them out, or pass --allow-unsupported."
+                f"Support them, filter them out, or pass {as_typed('allow_unsupported')}."
             )
         if self.settings.allow_inconclusive:
             return
@@ -135,7 +136,8 @@ class Verification:
         if undecided:
             yield (
                 f"Of your own cases, {_are(undecided)} inconclusive, and so not checked: "
-                f"{self.results[undecided[0]].reason}. To accept that, pass --allow-inconclusive."
+                f"{self.results[undecided[0]].reason}. "
+                f"To accept that, pass {as_typed('allow_inconclusive')}."
             )
 
     def _with_status(self, entries: Iterable[CaseEntry], *wanted: str) -> Iterator[CaseEntry]:

@@ -1,7 +1,5 @@
 """A case and a finding in words, which every report, assertion and test shares."""
 
-import json
-import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from typing import TypeAlias
@@ -17,7 +15,6 @@ from normcheck._spec.writing import without_definition
 
 # For each tensor of a torch reference, the letters of the axes in each of its dimensions.
 Dimensions: TypeAlias = Mapping[str, tuple[str, ...]]
-_MODEL_FLAGS = re.compile(r"--(allow|assume) [\w=:.-]*\w(?: --\1 [\w=:.-]*\w)*")
 WHY_LEFT_OUT = "sound kernels differ beside a NaN or an infinity, and after 0 / 0 or an overflow"
 
 
@@ -120,14 +117,3 @@ def subscript(result: CaseResult, dimensions: Dimensions | None = None) -> str:
     index = ", ".join(map(str, places)) or "()"
     letters = position({axis: worst.index[axis] for axis in slot.layout.order})
     return f"{worst.output}[{index}] ({letters})"
-
-
-def with_keywords(text: str) -> str:
-    """Advice on flags, as the keywords that the Python API has for them."""
-
-    def keyword(flags: re.Match[str]) -> str:
-        values = flags[0].split()[1::2]
-        return f"{flags[1]}={json.dumps(values if len(values) > 1 else values[0])}"
-
-    text = _MODEL_FLAGS.sub(keyword, text).replace("--tight", "tight=True")
-    return re.sub(r"--allow-(unsupported|inconclusive)", r"allow_\1=True", text)

@@ -6,9 +6,8 @@ from functools import partial
 
 from normcheck._core.errors import Inconclusive
 from normcheck._judge import results
-from normcheck._reports.case_text import Dimensions, subscript, with_keywords
+from normcheck._reports.case_text import Dimensions, subscript
 from normcheck._reports.console import make_console, print_document
-from normcheck._reports.document import Block, Remark, Section
 from normcheck._reports.sections import Pointers
 from normcheck._reports.verify import on_screen, outcome
 
@@ -48,18 +47,5 @@ class Report(results.Report):
         pointers = Pointers(place=partial(subscript, dimensions=self._dimensions))
         document = on_screen([self], [pointers], _ENTRIES, "the report's `mistakes`")
         written = io.StringIO()
-        print_document(make_console(file=written), [*map(_for_python, document)], "the report")
+        print_document(make_console(file=written), list(document), "the report")
         return written.getvalue().strip("\n")
-
-
-def _for_python(block: Block) -> Block:
-    """The block with keywords in its advice, where the command line has flags."""
-    if isinstance(block, Remark):
-        return block._replace(lines=[*map(with_keywords, block.lines)])
-    if not isinstance(block, Section):
-        return block
-    entries = [
-        replace(entry, text=with_keywords(entry.text), details=[*map(with_keywords, entry.details)])
-        for entry in block.entries
-    ]
-    return replace(block, entries=entries)

@@ -1,9 +1,8 @@
 """The sections below the table of a `verify` report."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from normcheck._core.errors import some_of
 from normcheck._core.findings import Finding
@@ -66,7 +65,7 @@ def sections(report: Report, pointers: Pointers, limit: int | None, in_full: boo
         found += [left_out_section(report.cases), _mistakes(report.mistakes, limit)]
     return [
         *found,
-        _by_cause("Known failures", "doubtful", by_status.get("known", []), brief),
+        _limited("Known failures", "doubtful", _by_cause(by_status.get("known", [])), brief),
         _disagreements(report.cases, limit),
         _failing_ops(report.cases),
         Section("Errors", "bad", first_errors, len(errors) - len(first_errors)),
@@ -88,12 +87,16 @@ def _worst_failures(
 
 
 def _unsupported(report: Report, declined: Sequence[CaseResult], limit: int | None) -> Section:
-    section = _by_cause("Unsupported", "faint", declined, limit)
-    if not report.lacking_ops:
-        return section
-    names = some_of(report.lacking_ops, limit or len(report.lacking_ops))
-    lacking = Paragraph(f"{count(len(report.lacking_ops), 'op')} that it lacks", names)
-    return replace(section, entries=[lacking, *section.entries])
+    """First the ops that the kernel lacks, in suites and in the user's cases; then each reason."""
+    entries = []
+    if ops := report.lacking_ops:
+        names = some_of(ops, limit or len(ops))
+        entries.append(Paragraph(f"{count(len(ops), 'op')} that it lacks", names))
+    if own := [result.case.op for result in declined if result.lacks_function]:
+        reason = f"there is no function for {', '.join(dict.fromkeys(own))}"
+        entries.append(Paragraph(count(len(own), "case"), reason))
+    others = _by_cause([result for result in declined if not result.lacks_function])
+    return _limited("Unsupported", "faint", entries + others, limit and limit + len(entries))
 
 
 def left_out_section(results: Sequence[CaseResult]) -> Section:
@@ -120,15 +123,15 @@ def _mistakes(surveys: Sequence[RuledOut], limit: int | None) -> Section:
     return Section(title, "faint", entries, len(surveys) - len(entries))
 
 
-def _by_cause(title: str, tone: Tone, results: Sequence[CaseResult], limit: int | None) -> Section:
-    """An entry for each reason. Reasons that end with their op's name are listed together."""
-    groups = grouped(results, lambda result: cause(result).removesuffix(result.case.op))
-    entries = []
-    for stem, group in sorted(groups.items(), key=lambda item: -len(item[1]))[:limit]:
-        endings = dict.fromkeys(cause(result).removeprefix(stem) for result in group)
-        reason = stem + ", ".join(filter(None, endings))
-        entries.append(Paragraph(count(len(group), "case"), reason or "no reason given"))
-    return Section(title, tone, entries, len(groups) - len(entries))
+def _limited(title: str, tone: Tone, entries: Sequence[Paragraph], limit: int | None) -> Section:
+    shown = entries[:limit]
+    return Section(title, tone, shown, omitted=len(entries) - len(shown))
+
+
+def _by_cause(results: Sequence[CaseResult]) -> list[Paragraph]:
+    """An entry for each reason, the commonest first."""
+    counts = Counter(cause(result) or "no reason given" for result in results)
+    return [Paragraph(count(number, "case"), reason) for reason, number in counts.most_common()]
 
 
 def _failing_ops(results: Sequence[CaseResult]) -> Section:
@@ -167,8 +170,7 @@ def _disagreements(results: Sequence[CaseResult], limit: int | None) -> Section:
 
 def _kind_of_error(result: CaseResult) -> tuple[str, str]:
     """An exception from one line of a kernel is one error, whatever sizes its message names."""
-    raised = re.fullmatch(r"(.*) \((\S+:\d+)\)", cause(result))
-    return (without_numbers(raised[1]), raised[2]) if raised else (cause(result), "")
+    return without_numbers(cause(result)) if result.raised_at else cause(result), result.raised_at
 
 
 def _error(results: Sequence[CaseResult], pointers: Pointers, limit: int | None) -> Paragraph:

@@ -73,9 +73,10 @@ class Adapter:
     def request(self, data: CaseData, shipped: bool = False) -> Request | Answer:
         """What to ask the kernel; or its answer, if it is known to decline the case."""
         case, signature = data.case, self._signatures.get(data.case.op)
-        reason = self._lacking.get(case.op)
-        if signature:
-            reason = signature.refusal(case, shipped and bool(self.functions))
+        if self.lacks(case.op):
+            reason = self._lacking[case.op]
+            return Answer("unsupported", reason=reason, lacks_function=self.has_signatures)
+        reason = signature.refusal(case, shipped and bool(self.functions)) if signature else ""
         unmade = (name for name in promises_needed(case) if name not in self.promises)
         if reason := reason or next(map(refusal_of, unmade), ""):
             return Answer("unsupported", reason=reason)
@@ -120,14 +121,15 @@ class Adapter:
             if reply.status == "unsupported" and reply.all("fetched") == [""]:
                 self._lacking[request.op.name] = reply.reason
         if answer.status != "ok":
-            return Answer(answer.status, reason=answer.reason)
+            return Answer(answer.status, reason=answer.reason, raised_at=reply.text("raised_at"))
         runner, call = self._hello.text("runner"), partial(self._exchange, request)
         guarding = guards.Guards(request, answer.contract, runner, call)
         is_prefilled = not signature or "out" in signature.names
         try:
             clues = guarding.inspect(reply, self._target.repeat, is_prefilled)
-        except guards.Interrupted as error:
-            return Answer("error", reason=str(error))
+        except guards.Interrupted as further:
+            reason = f"on a further run of the same case: {further.reply.reason}"
+            return Answer("error", reason=reason, raised_at=further.reply.text("raised_at"))
         return replace(answer, clues=clues) if clues else answer
 
     def _exchange(self, request: Request, mode: CallMode) -> Reply:

@@ -36,7 +36,10 @@ WRONG_IN_PLACE = observation(
 
 
 class Interrupted(Exception):
-    """A further run of a case ended otherwise than the first."""
+    """A further run of a case gave no outputs, though the first did."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
 
 
 def possible_modes(request: Request, repeat: int) -> Iterator[CallMode]:
@@ -75,7 +78,7 @@ class Guards:
     def _rerun(self, mode: CallMode) -> Reply:
         reply = self.call(mode)
         if reply.status != "ok":
-            raise Interrupted(f"on a further run of the same case: {reply.reason}")
+            raise Interrupted(reply)
         return reply
 
     def _memory(self, reply: Reply) -> Iterator[Clue]:

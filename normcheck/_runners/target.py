@@ -62,6 +62,8 @@ class Answer:
     status: Status
     outputs: Mapping[str, Array] = field(default_factory=dict)  # physical arrays, as returned
     reason: str = ""  # why the status is not "ok"
+    raised_at: str = ""  # FILE:LINE, if the runner says where the kernel raised an error
+    lacks_function: bool = False  # it is a Python kernel without a function for the op
     clues: tuple[Clue, ...] = ()  # the guards that tripped; any of them fails the case
     retried: bool = False  # after a lost link
     contract: Contract = field(default_factory=Contract)

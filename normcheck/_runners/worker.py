@@ -428,8 +428,8 @@ _HARMLESS = (
 )
 
 
-def describe_error(error: BaseException) -> str:
-    """The exception with the innermost line of the kernel's own code, and then its traceback."""
+def describe_error(error: BaseException) -> tuple[str, str]:
+    """The exception with its traceback, and the innermost line of the kernel's own code in it."""
     text = f"{type(error).__name__}: {error}" if str(error) else type(error).__name__
     frames = [
         frame
@@ -437,14 +437,15 @@ def describe_error(error: BaseException) -> str:
         if frame.filename != __file__ and not _PLUMBING.search(frame.filename)
     ]
     if not frames:
-        return text
+        return text, ""
     # A kernel may be installed itself, and its own code is then the file that was called.
     own = [frame for frame in frames if not _is_installed(frame.filename)]
     own = own or [frame for frame in frames if frame.filename == frames[0].filename]
     shown = [frame for frame in frames if frame in own or frame is frames[-1]][-_TRACEBACK_LINES:]
     lines = [f"{_place(frame)} in {frame.name}: {frame.line or '?'}"[:200] for frame in shown]
     first, *rest = text[:2000].split("\n")
-    return "\n".join([f"{first} ({_place(own[-1])})", *rest, *lines])
+    place = _place(own[-1])
+    return "\n".join([f"{first} ({place})", *rest, *lines]), place
 
 
 def _place(frame: traceback.FrameSummary) -> str:
@@ -723,7 +724,7 @@ class Worker:
             return ["status ok", "runner python", "revision 2", "last_words", *introduction]
         except (Exception, SystemExit) as error:
             meant_for_users = type(error).__name__ == "NormcheckError"
-            self.refusal = str(error) if meant_for_users else describe_error(error)
+            self.refusal = str(error) if meant_for_users else describe_error(error)[0]
             return _ending("error", self.refusal)
 
     def _introduce(self, ops: list[str]) -> Iterator[str]:
@@ -818,7 +819,7 @@ class Worker:
 
 def _failure(declared: Declaration, call: Call, error: BaseException) -> list[str]:
     """The lines of the answer for a kernel that raised, or returned no output."""
-    text = describe_error(error)
+    text, place = describe_error(error)
     absent = [name for name in call.message.all("absent_input") if name in declared.required]
     if isinstance(error, BadReturn):
         text = f"{declared.name} returned {error}"
@@ -827,7 +828,8 @@ def _failure(declared: Declaration, call: Call, error: BaseException) -> list[st
         text += f"\nThe case has {given}. To decline a case, raise NotImplementedError."
     # A compiler such as Triton's wraps the NameError of a typo in an exception of its own.
     is_harmless = isinstance(error, _HARMLESS) or isinstance(error.__cause__, _HARMLESS)
-    return _ending("error", text) + (["harmless"] if is_harmless else [])
+    lines = _ending("error", text) + ([f"raised_at {escape(place)}"] if place else [])
+    return [*lines, "harmless"] if is_harmless else lines
 
 
 def _ending(status: str, reason: str) -> list[str]:

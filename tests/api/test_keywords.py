@@ -51,3 +51,12 @@ def test_so_do_generate_and_diff(project):
     }.items():
         with pytest.raises(normcheck.NormcheckError, match=message):
             call()
+
+
+def test_advice_names_keywords_and_leaves_a_kernels_own_words(folder):
+    def rms_norm(x, gamma):
+        raise NotImplementedError("build me with --tight")
+
+    spec = folder.write("s.yaml", "{op: rms_norm, shape: [2, 5]}")
+    text = str(normcheck.verify(spec, impl=rms_norm))
+    assert "allow_unsupported=True" in text and "with --tight" in text and "tight=True" not in text

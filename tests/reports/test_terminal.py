@@ -126,12 +126,11 @@ def test_the_same_error_in_another_layout_gives_way_to_a_different_one():
 
 
 def test_many_ops_are_summed_up():
-    missing = [
-        result(f"s/{op}", "unsupported", op, reason=f"no function for {op}") for op in ("a", "b")
-    ]
+    missing = [result(f"s/{op}", "unsupported", op, lacks_function=True) for op in ("a", "b")]
     ran = [result("s/1", "fail"), result("s/2"), result(op="lrn"), result(op="softmax")]
     lines = squeezed(printed(report(*missing, *ran), verbose=True))
-    assert "2 cases: no function for a, b" in lines and "1 of 3 ops: layer_norm (1/2)" in lines
+    assert "2 cases: there is no function for a, b" in lines
+    assert "1 of 3 ops: layer_norm (1/2)" in lines
 
 
 def test_both_kinds_of_disagreement_are_told():
@@ -256,3 +255,14 @@ def test_a_pass_takes_twelve_lines_and_says_what_it_covers(folder):
     done = folder.run("verify", *flags, "--impl", "k.py", status=0)
     assert len(done.stdout.splitlines()) <= 12
     assert re.search(r"passed \(rms_norm in float32\), \S+ unsupported \(.*float16", done.text)
+
+
+def test_errors_are_told_apart_by_the_line_that_raised_them(folder):
+    folder.write("s.yaml", "{op: rms_norm, shape: [3, 8], matrix: {C: [4, 5, 6, 7]}}")
+    source = """
+        def rms_norm(x, gamma):
+            assert x.shape[1] > 5, f"width {x.shape[1]}"
+            assert x.shape[1] < 6, f"width {x.shape[1]}"
+    """
+    folder.write("my kernel.py", source)
+    assert folder.run("verify", "s.yaml", "--impl=my kernel.py", status=1).text.count("1 more") == 2
