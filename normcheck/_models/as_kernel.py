@@ -69,8 +69,10 @@ class ModuleKernel:
         case |= {"beta": beta, "gamma_offset": gamma_offset, "param_axes": param_axes}
         form, x, own = self._form, case["x"], self._held.tensors
         self._require_own(case)
+        if form.added_to_gamma:  # the module will add it again
+            case["gamma"] = case["gamma"] - form.added_to_gamma
         stand_ins = {
-            own[name]: (case[key] - form.added_to_gamma * (key == "gamma")).reshape(own[name].shape)
+            own[name]: case[key].clone().reshape(own[name].shape)
             for key, name in form.sources.items()
             if isinstance(name, str)
         }

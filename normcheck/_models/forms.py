@@ -47,7 +47,7 @@ class LayerForm(Reading):
         if self.then:
             raise NormcheckError(f"it is {self.op.name} and then {self.then}, which no op is")
         inputs = {
-            key: as_array(before.given[at] if isinstance(at, int) else before.tensors[at], name)
+            key: as_array(before.given[at] if isinstance(at, int) else before.tensors[at], key)
             for key, at in self.sources.items()
         }
         if before.is_softmin:
@@ -107,7 +107,7 @@ def _family(held: Snapshot) -> list[Op]:
     else:
         # T5 and its heirs call their RMS norm a layer norm. They hold a gain, and nothing else.
         loosely = held.declared == "layer_norm" and not held.from_torch and len(held.tensors) == 1
-        words = [held.declared or "norm", *["rms_norm"] * loosely]
+        words = [held.declared or "norm", *(["rms_norm"] if loosely else [])]
         names = [name for word in words for name in sorted(all_ops(), key=len) if word in name]
     return [op for op in map(get_op, names) if not op.forward]
 

@@ -133,7 +133,9 @@ def _with_bias(guess: Guess, values: Values) -> Iterator[Guess]:
     values[sources["x"]] = values[guess.sources["x"]] + values[sources.pop("bias")]
     yield guess._replace(sources=sources, remark=", with its bias added to x")
     norm = "rms" if guess.op.name == "add_rms_norm" else "standardize"
-    formula = f"{norm}(x + residual + bias, epsilon) * gamma" + (" + beta" * ("beta" in sources))
+    formula = f"{norm}(x + residual + bias, epsilon) * gamma" + (
+        " + beta" if "beta" in sources else ""
+    )
     over = tuple((role, "all" if role in ("x", "residual") else "axes") for role in guess.sources)
     definition = Definition(over, (("epsilon", 1e-12),), (("y", formula),))
     yield guess._replace(op=defined_op(f"bias_{guess.op.name}", definition))

@@ -32,6 +32,8 @@ _NEAR = 0.25  # within this, even a layer without a telling name is taken for a 
 _SAME = 1e-3  # within this, or a few roundings of a half type, a layer computes the form
 _CLEARLY_NEARER = 0.5  # a later form must come this much nearer to replace a likelier one
 _LARGEST_EPSILON = 1e-3  # a larger constant in a class's code is something else
+# At this scale a variance is about as small as the usual epsilons. float16 would lose its squares.
+_FAINT, _FAINT_IN_FLOAT16 = 1e-4, 3e-3
 _EPSILONS = (
     *(float(f"{digit}e-{power}") for digit in range(1, 10) for power in range(2, 13)),
     *(torch.finfo(dtype).eps for dtype in (torch.float32, torch.float16, torch.bfloat16)),
@@ -79,8 +81,8 @@ def recognise(module: nn.Module, held: Snapshot, args: Any, kwargs: Any) -> Laye
         raise NormcheckError("no op computes anything like what it does")
     if form.then or held.epsilon is not None or "epsilon" not in form.op.keywords:
         return form
-    # On data this faint, the variance is about as small as the usual epsilons.
-    faint = 3e-3 if held.given[0].dtype == torch.float16 else 1e-4
+    # The layer does not hold its epsilon, so that is read off a second trial, on faint data.
+    faint = _FAINT_IN_FLOAT16 if held.given[0].dtype == torch.float16 else _FAINT
     trial = _TrialCall(module, held, args, kwargs, faint)
     # Where the data cannot tell two epsilons apart, the op's default is the better guess.
     usual = [form, *(form.with_attrs(epsilon=epsilon) for epsilon in _EPSILONS)]

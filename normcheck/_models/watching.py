@@ -33,6 +33,7 @@ _FUSED = {
     "softmax": re.compile(r"attention|cross_entropy|gumbel_softmax|logsumexp"),
     "norm": re.compile(r"cosine_|weight_norm|renorm"),
 }
+_NESTED = "it is given a nested tensor; pad that to a plain one"
 # What may follow a module's name: one of its parts, a function that it calls, or a call's number.
 _BELOW_A_NAME = ("", ".*", ":*", "#*")
 
@@ -212,12 +213,14 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         name, kind = self._names[module], type(module).__name__
         x = next(iter(before.given), None) if before else None
         is_norm = before and modules.is_norm(module)
-        keeps_shape = x is not None and returned and x.shape == returned[0].shape
+        keeps_shape = x is not None and returned and _have_one_shape(x, returned[0])
         if not (before and (is_norm or (keeps_shape and (inner or frame.by_hand)))):
             reason = f"its own code normalizes something, with {', '.join(sorted(frame.by_hand))}"
             return [*inner, Missed(name, kind, reason)] if frame.by_hand else inner
         if x is None or not x.is_floating_point():
             return [*inner, Missed(name, kind, "it is given no floats")]
+        if x.is_nested:
+            return [Missed(name, kind, _NESTED)]
         if not x.numel():
             return []
         try:
@@ -244,7 +247,15 @@ class Watcher(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         return self._forms[key]
 
 
+def _have_one_shape(first: Tensor, second: Tensor) -> bool:
+    """A nested tensor has no shape, and raises an error if it is asked for one."""
+    return not (first.is_nested or second.is_nested) and first.shape == second.shape
+
+
 def _function_layer(name: str, before: Snapshot, after: Snapshot, y: Tensor) -> Layer | Missed:
+    """Make a case of a call of one of torch's norm functions, which returned `y`."""
+    if y.is_nested:
+        return Missed(name, before.kind, _NESTED)
     if "softmax" in before.declared:  # its `dtype` casts x first
         before = replace(before, given=[before.given[0].to(y.dtype)])
     try:

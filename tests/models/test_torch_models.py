@@ -411,3 +411,20 @@ def test_a_layer_whose_output_fails_its_spec_is_not_captured(torch, tmp_path):
     with pytest.warns(UserWarning, match=r"1 \(RMSNorm\): its output is not that of rms_norm"):
         specs = normcheck.capture(model, torch.randn(3, 8), out=tmp_path)
     assert specs == [*tmp_path.glob("*.yaml")] == [tmp_path / "0.yaml"]
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_layer_that_is_given_a_nested_tensor_is_named(torch):
+    class Block(torch.nn.LayerNorm):
+        def forward(self, x):
+            return super().forward(x)
+
+    class Attention(torch.nn.Module):
+        def forward(self, x):
+            return x.softmax(-1)
+
+    model = torch.nn.Sequential(torch.nn.LayerNorm(8), Block(8), Attention())
+    x = torch.nested.nested_tensor([torch.randn(2, 8), torch.randn(3, 8)])
+    report = normcheck.check_model(model, x)
+    assert report.exit_status == 2
+    assert sum("nested tensor" in problem for problem in report.problems) == 3
