@@ -8,10 +8,11 @@ from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import Inconclusive, NormcheckError, suggest
-from normcheck._core.keywords import advising_keywords
+from normcheck._core.keywords import advising_keywords, many_values, one_value
 from normcheck._core.layouts import parse_layout
 from normcheck._core.spellings import accepted_name, meant_name
 from normcheck._jobs.checker import Checker
+from normcheck._jobs.settings import from_flags
 from normcheck._ops import get_op, op_for, op_name
 from normcheck._ops.base.op import Op
 from normcheck._reports.case_text import Dimensions, explain_failure
@@ -51,11 +52,12 @@ def assert_correct(
         assert_correct(reference, {"dx": x.grad, "dw": w.grad}, x=x, w=w, dy=dy)
     """
     __tracebackhide__ = True
-    model = parse_model(allow, tight, assume, op_name)
+    settings = from_flags({"allow": allow, "assume": assume, "tight": tight})
+    model = parse_model(settings.allow, settings.tight, settings.assume, op_name)
     keys: dict[str, Any] = {"layout": layout, "shape": shape, "output_layout": output_layout}
     keys |= {"output_dtype": output_dtype, "dtypes": dtypes, "quantization": quantization}
     if not callable(op):
-        _assert_by_name(get_op(op), actual, arguments, keys, model)
+        _assert_by_name(get_op(one_value("op", op, str)), actual, arguments, keys, model)
         return
     from normcheck._api.references import claims
 
@@ -77,7 +79,10 @@ def _assert_by_name(
     returned = _by_output(op, actual, arrays)
     outputs = _as_arrays(returned)
     _check_tensors(op, inputs, _without_none(returned))
-    keys |= _layout_and_shape(arrays["x"], keys["layout"], keys["shape"])
+    layout = "" if keys["layout"] is None else one_value("layout", keys["layout"], str)
+    keys |= _layout_and_shape(arrays["x"], layout, many_values("shape", keys["shape"], int))
+    if not isinstance(keys["dtypes"], Mapping | None):
+        raise NormcheckError('`dtypes` takes a dict by tensor, such as {"residual": "float32"}.')
     keys["dtypes"] = _own_dtypes(op, arrays, outputs, keys["dtypes"] or {}) or None
     if keys["output_dtype"] is not None:
         keys["output_dtype"] = dtype_name(keys["output_dtype"])
@@ -143,14 +148,18 @@ def _by_proper_name(given: Mapping[str, Any], known: list[str], lacks: str) -> d
 
 
 def _by_output(op: Op, actual: Any, arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """A None that is left in the result is a missing output, such as a `grad` that was not set."""
+    """Name the outputs. In a tuple, None skips one.
+
+    In a dict, it is an output that is missing, such as a `grad` that was not set.
+    """
     names = list(op.possible_outputs)
     if isinstance(actual, Mapping):
         return _by_proper_name(actual, names, f"{op.name} has no output")
     if not isinstance(actual, tuple | list) or not actual:
         return {names[0]: actual}
+    # A list of smaller arrays than x, or of lists, is the rows of one output.
     are_rows = "x" in arrays and getattr(actual[0], "ndim", 0) < arrays["x"].ndim
-    if len(op.outputs) == 1 and are_rows:
+    if len(op.outputs) == 1 and are_rows and actual[0] is not None:
         return {names[0]: actual}
     if any(value is not None for value in actual[len(names) :]):
         raise NormcheckError(
@@ -181,7 +190,7 @@ def _check_tensors(op: Op, inputs: Mapping[str, Any], outputs: Mapping[str, Any]
                 )
 
 
-def _layout_and_shape(x: Array, name: str | None, shape: Sequence[int] | None) -> dict[str, Any]:
+def _layout_and_shape(x: Array, name: str, shape: tuple[int, ...]) -> dict[str, Any]:
     """The two keys as a spec has them: its shape lists the sizes in the order of the layout."""
     if name and parse_layout(name).blocks:
         layout = parse_layout(name)
@@ -191,6 +200,8 @@ def _layout_and_shape(x: Array, name: str | None, shape: Sequence[int] | None) -
         layout = parse_layout(name, x.ndim)  # channels_last depends on the rank
         name = layout.name
     else:
-        return {"layout": None, "shape": tuple(shape or x.shape)}
-    sizes = layout.restricted_to(layout.axes).physical_shape(tuple(shape)) if shape else x.shape
+        return {"layout": None, "shape": shape or x.shape}
+    if shape and len(shape) != len(layout.axes):
+        raise NormcheckError(f"layout {layout} needs a `shape` with the sizes of {layout.axes}.")
+    sizes = layout.restricted_to(layout.axes).physical_shape(shape) if shape else x.shape
     return {"layout": name, "shape": sizes}

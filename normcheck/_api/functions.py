@@ -54,6 +54,8 @@ def verify_functions(impl: Any, settings: Settings) -> Report:
         kernels = {}
         for key, function in functions.items():
             op = target.ops.get(key) or get_op(key)
+            if op.name in kernels:
+                raise NormcheckError(f"`{key}` is a second function for {op.name}. Give only one.")
             kernel = kernels[op.name] = _kernel(op, function)
             if not hasattr(function, "tensors") and "torch" in sys.modules:
                 _choose_tensors(run, replace(target, kernels={op.name: kernel}), op.name, kernel)
@@ -66,14 +68,23 @@ def _functions_of(impl: Any) -> dict[str, Function]:
         raise NormcheckError(f"impl is the class {impl.__name__}. Give an instance of it.")
     if callable(impl):
         return {getattr(getattr(impl, "func", impl), "__name__", type(impl).__name__): impl}
-    members = ((name, value) for name, value in getmembers(impl, callable) if find_op(name))
-    found = dict(impl if isinstance(impl, Mapping) else members)
+    found = dict(impl) if isinstance(impl, Mapping) else _members_named_for_ops(impl)
     if not found or not all(isinstance(name, str) and callable(f) for name, f in found.items()):
         raise NormcheckError(
             "impl takes a function, a dict of functions by op, a torch module, or a name as "
             f"--impl does. This {type(impl).__name__} is none of those."
         )
     return found
+
+
+def _members_named_for_ops(holder: Any) -> dict[str, Function]:
+    """Beside `rms_norm`, another spelling such as the class `RMSNorm` is no kernel."""
+    members = dict(getmembers(holder, callable))
+    return {
+        name: member
+        for name, member in members.items()
+        if (op := find_op(name)) and (name == op.name or op.name not in members)
+    }
 
 
 def _choose_tensors(run: Run, target: Target, op: str, kernel: Function) -> None:

@@ -14,7 +14,7 @@ from normcheck._core.errors import NormcheckError, some_of
 from normcheck._core.keywords import advising_keywords
 from normcheck._jobs.checker import Checker
 from normcheck._jobs.selection import Selection
-from normcheck._jobs.settings import Settings
+from normcheck._jobs.settings import from_flags
 from normcheck._jobs.verification import Verification
 from normcheck._judge.results import Implementation
 from normcheck._models.layers import Layer, Missed, in_words
@@ -47,8 +47,9 @@ def check_model(
     A case's id is its layer's name. A layer that looks like a norm and cannot be judged is among
     the report's `problems`. The model and the inputs are left as they were.
     """
-    settings = Settings(allow_unsupported=allow_unsupported, allow_inconclusive=allow_inconclusive)
-    checker = Checker(parse_model(allow, tight, assume, op_name))
+    accepted = {"allow_unsupported": allow_unsupported, "allow_inconclusive": allow_inconclusive}
+    settings = from_flags({"allow": allow, "assume": assume, "tight": tight, **accepted})
+    checker = Checker(parse_model(settings.allow, settings.tight, settings.assume, op_name))
     layers = Selection("its norm layers")
     verification = Verification(settings, layers, checker, if_empty="No norm layer was judged.")
     readings = Counter[str]()

@@ -1,4 +1,5 @@
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -60,3 +61,33 @@ def test_advice_names_keywords_and_leaves_a_kernels_own_words(folder):
     spec = folder.write("s.yaml", "{op: rms_norm, shape: [2, 5]}")
     text = str(normcheck.verify(spec, impl=rms_norm))
     assert "allow_unsupported=True" in text and "with --tight" in text and "tight=True" not in text
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"shape": (3,), "layout": "NC"}, "needs a `shape` with the sizes of NC"),
+        ({"shape": "ab"}, "`shape` takes a whole number"),
+        ({"layout": 3}, "`layout` takes a string"),
+        ({"dtypes": ["float32"]}, "`dtypes` takes a dict"),
+        ({"allow": 3}, "`allow` takes a string"),
+        ({"tight": "false"}, "`tight` takes True or False"),
+    ],
+)
+def test_an_assertion_names_a_keyword_of_the_wrong_type(keywords, message):
+    x = np.ones((3, 4), np.float32)
+    normcheck.assert_correct("l2_norm", x / 2, x=x, shape=np.array(x.shape), allow=None)
+    with pytest.raises(normcheck.NormcheckError, match=message):
+        normcheck.assert_correct("l2_norm", x / 2, x=x, **keywords)
+
+
+def test_no_function_gives_way_to_another_for_its_op(folder):
+    def l2_norm(x):
+        return x / np.linalg.norm(x, axis=-1, keepdims=True)
+
+    spec = folder.write("s.yaml", "{op: l2_norm, shape: [2, 5]}")
+    with pytest.raises(normcheck.NormcheckError, match="a second function for l2_norm"):
+        normcheck.verify(spec, impl={"L2Norm": lambda x: x, "l2_norm": l2_norm})
+    module = ModuleType("kernels")
+    module.l2_norm, module.L2Norm = l2_norm, type("L2Norm", (), {})
+    assert normcheck.verify(spec, impl=module)
