@@ -4,10 +4,10 @@ A large case is evaluated box by box, in several passes. When a formula asks for
 beyond its box, the box's contribution goes into a `Ledger`, and the formula gets `PENDING` in place
 of the total. Arithmetic on `PENDING` gives `PENDING`, so the formula runs on and contributes to all
 the other sums that do not depend on this one. At the end of a pass the complete totals are entered,
-and the next pass gets them as numbers.
+and the next pass gets them as numbers. `_judge/passes.py` runs the passes.
 
-The invariant is that no number is ever made from a partial sum: any use of `PENDING` other than
-arithmetic raises `NotYet`, which ends that box's turn.
+The invariant is that no number is ever made from a partial sum: arithmetic, indexing and a few pure
+functions give `PENDING` again, and any other use raises `NotYet`, which ends that box's turn.
 """
 
 from collections import Counter
@@ -85,7 +85,7 @@ class Visit:
     def __init__(self, box: Box, totals: dict[Hashable, Array]) -> None:
         self.box, self._totals, self._calls = box, totals, Counter[Hashable]()
         self.shares: dict[Hashable, _Subtotal] = {}
-        self.owes = False  # a share had to wait for another sum
+        self.owes = False  # it could not add its share to some sum, so it needs another visit
 
     def total(
         self,
@@ -115,6 +115,8 @@ current_visit: ContextVar[Visit | None] = ContextVar("visit", default=None)
 
 
 class Ledger:
+    """The totals of one case that are complete, and the subtotals of those that are not."""
+
     def __init__(self) -> None:
         self._totals: dict[Hashable, Array] = {}
         self._open: dict[Hashable, _Subtotal] = {}

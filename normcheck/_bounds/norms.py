@@ -182,6 +182,8 @@ class Norm:
 
 @dataclass(eq=False)
 class Normalized:
+    """The result of a norm, with the statistics that its gradient and its bound are made from."""
+
     norm: Norm
     moments: Moments
     rstd: Array

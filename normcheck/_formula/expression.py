@@ -23,10 +23,11 @@ ON_NUMBERS = {
     "-": np.subtract,
     "*": np.multiply,
     "/": np.divide,
+    "//": np.floor_divide,
     NEGATIVE: np.negative,
 }
 # Python's own order, from the operators that bind least.
-_RANKS = (("<", "<=", ">", ">=", "==", "!="), ("|",), ("&",), ("+", "-"), ("*", "/"))
+_RANKS = (("<", "<=", ">", ">=", "==", "!="), ("|",), ("&",), ("+", "-"), ("*", "/", "//"))
 _PRECEDENCE = {name: rank for rank, names in enumerate(_RANKS) for name in names}
 _TIGHTEST = len(_RANKS)
 _LONGEST_SUMMARY = 60
@@ -202,7 +203,7 @@ def _subscript(numbers: Sequence[str]) -> str:
         return numbers[0]
     start, stop, step = numbers
     open_start, open_stop = ("inf", "-inf") if step.startswith("-") else ("0", "inf")
-    text = f"{start * (start != open_start)}:{stop * (stop != open_stop)}"
+    text = f"{'' if start == open_start else start}:{'' if stop == open_stop else stop}"
     return text if step == "1" else f"{text}:{step}"
 
 
@@ -267,14 +268,21 @@ def replaced(formulas: Formulas, changes: Mapping[Expression, Expression]) -> di
 
 
 def bare(formulas: Formulas) -> dict[str, Expression]:
-    """The arithmetic alone, without casts and movements, to read what happens to each input."""
+    """The arithmetic alone, without casts and movements, to read what happens to each input.
+
+    Where two parts are joined, the first stands for both. The second becomes a further formula.
+    """
+    joined: list[Expression] = []
 
     def without_plumbing(_: Expression, part: Expression) -> Expression:
         if part.applies("places"):
             return Expression(1.0)
         is_plumbing = part.applies("float32", "half", "detach", "broadcast_as", "stored_unscaled")
-        if is_plumbing or part.is_of("moves"):
-            return next((operand for operand in part.operands if operand.names), part.operands[0])
-        return part
+        if not (is_plumbing or part.is_of("moves")):
+            return part
+        first, *others = [operand for operand in part.operands if operand.names] or part.operands
+        joined.extend(others if part.applies("cat") else ())
+        return first
 
-    return rewritten(formulas, without_plumbing)
+    found = rewritten(formulas, without_plumbing)
+    return found | {f"joined part {number}": part for number, part in enumerate(joined)}

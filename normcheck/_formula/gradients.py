@@ -22,8 +22,11 @@ def gradients(
     its primitive's rule. An operand that was broadcast gets the sum over the axes that it lacks.
 
     As in autograd, a gradient has the type of what it belongs to. So it may be rounded wherever the
-    forward pass may. `in_float32` names the inputs that are declared to be float32. An op whose
-    only output has fewer axes than its input is a loss, and gets one more rounding.
+    forward pass may. `in_float32` names the inputs that are declared to be float32.
+
+    An op whose only output has fewer axes than its input is a loss. A loss kernel often computes
+    the gradient in its forward pass, stores it in the half type, and scales it when the backward
+    pass comes. The step `stored_unscaled` admits that store.
     """
     axes = axes_by_part(formulas, inputs, letters)
     moved = {letters(p.axes)[-1:] for p in axes if p.is_of("moves")}

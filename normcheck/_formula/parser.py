@@ -68,9 +68,10 @@ _NO_NUMBER = "this has to be a number, an attribute or a size such as C // 2."
 def parse(
     text: str, names: Mapping[str, Expression], constants: Collection[str], is_own: bool = False
 ) -> Expression:
-    """Those of the `names` that are `constants` may serve as numbers.
+    """Turn a formula into an expression, or raise NormcheckError with a mark under the fault.
 
-    Internal primitives may stand only in a formula that `is_own`, and not in a user's.
+    `names` gives the meaning of each name, and those in `constants` may serve as numbers. A formula
+    that `is_own` is normcheck's, not a user's. Only that may use internal primitives.
     """
     return _Parser(" ".join(text.split()), names, constants, is_own).parse()
 
@@ -194,8 +195,7 @@ class _Parser:
             case ast.Compare(left, [operator], [right]) if type(operator) in _OPERATORS:
                 return call(_OPERATORS[type(operator)], self._read(left), self._read(right))
             case ast.BinOp(left, ast.FloorDiv(), right):
-                # It divides sizes, and a size that leaves a remainder does not fit the op.
-                return call("/", self._number(left), self._number(right))
+                return call("//", self._number(left), self._number(right))
             case ast.BinOp(left, ast.Pow(), right):
                 return _raised(self._read(left), self._read(right))
             case ast.BinOp(left, ast.BitXor()):
@@ -243,7 +243,7 @@ class _Parser:
             raise self._error(node, f"wrong arguments. Write {_usage(name)}{other}.")
         count = PRIMITIVES[name].tensors
         numbers = list(map(self._number, arguments[count:]))
-        if PRIMITIVES[name].family == "norm" and (numbers[0].operands or str(numbers[0])[0] == "-"):
+        if PRIMITIVES[name].family == "norm" and (numbers[0].operands or _is_negative(numbers[0])):
             problem = "an epsilon is an attribute, or a number from 0 up."
             raise self._error(arguments[count], problem)
         return call(name, *map(self._read, arguments[:count]), *numbers, axes=axes)
@@ -299,7 +299,7 @@ class _Parser:
             axes = "" if True in is_dots[:place] else str(place)
             if isinstance(entry, ast.Slice) and ast.unparse(entry) != ":":
                 step = self._number(entry.step, 1.0)
-                ends = (math.inf, -math.inf) if step.summary[0] == "-" else (0.0, math.inf)
+                ends = (math.inf, -math.inf) if _is_negative(step) else (0.0, math.inf)
                 start, stop = map(self._number, (entry.lower, entry.upper), ends)
                 value = _sliced(value, start, stop, step, axes)
             elif not (is_dots[place] or isinstance(entry, ast.Slice)):
@@ -354,9 +354,15 @@ def _sliced(
 ) -> Expression:
     """A slice of one element is broadcast, as in NumPy, so it is the same as an index."""
     # The slice [-1:] has one element too, and its stop is infinity rather than 0.
-    if isinstance(start.head, float) and stop.head == (start.head + 1 or math.inf):
+    is_one = isinstance(start.head, float) and stop.head == (start.head + 1 or math.inf)
+    if is_one and not _is_negative(step):
         return call("select", value, start, axes=axes)
     return call("slice", value, start, stop, step, axes=axes)
+
+
+def _is_negative(number: Expression) -> bool:
+    """Whether it is written with a minus in front."""
+    return number.summary.startswith("-")
 
 
 def _is_number(found: Expression, constants: Collection[str]) -> bool:

@@ -6,17 +6,17 @@ Only along an axis that a step slices, joins or picks from can the lengths diffe
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from normcheck._core.errors import NormcheckError
-from normcheck._formula.expression import Expression, Formulas, derive
+from normcheck._formula.expression import Expression, Formulas, call, derive, parts_of
 from normcheck._formula.primitives.movement import Movement
 
 # Gives the letters that a step's `axes` stand for. G counts the groups within C.
 Letters: TypeAlias = Callable[[str], str]
-Numbers: TypeAlias = Mapping[str, float]  # the attributes, and the sizes by their letters
+Numbers: TypeAlias = Mapping[str, Any]  # the attributes, and the sizes by their letters
 
 
 def letters_of(axes: str, own: str, of_x: str) -> str:
@@ -76,8 +76,11 @@ def lengths_along(
 
 
 def whole_number(part: Expression, numbers: Numbers) -> int:
-    if not float(value := part.number(numbers)).is_integer():
-        raise NormcheckError(f"{part} is {value:g}, where a whole number is needed.")
+    """The value of a length or a place. A shape for which `//` leaves a remainder does not fit."""
+    quotients = (call("/", *each.operands) for each in parts_of([part]) if each.applies("//"))
+    for each in (*quotients, part):
+        if not float(value := each.number(numbers)).is_integer():
+            raise NormcheckError(f"{each} is {value:g}, where a whole number is needed.")
     return int(value)
 
 

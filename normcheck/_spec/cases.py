@@ -51,10 +51,6 @@ def make_case(op: Op, values: Values, id: str = "", suite: str = "") -> Case:
     return case
 
 
-def slots_of(op: Op, case: Case) -> dict[str, Slot]:
-    return {**op.input_slots(case), **op.output_slots(case)}
-
-
 def all_attributes(op: Op, values: Values) -> dict[str, Any]:
     """An op may declare a trial with lists and whole numbers. A case has tuples and floats."""
 
@@ -122,7 +118,7 @@ def _own_dtypes(op: Op, case: Case, values: Values) -> dict[str, DType]:
     asked = listed = values.get("dtypes") or {}
     if values.get("output_dtype") and all(tensor.role == "statistic" for tensor in op.outputs):
         asked = {tensor.name: case.output_dtype for tensor in op.outputs} | listed
-    slots = slots_of(op, case) if asked else {}
+    slots = op.slots(case) if asked else {}
     found = {name: new for name, new in asked.items() if name in slots and new != slots[name].dtype}
     for name, dtype in found.items():
         if problem := _cannot_have(op, case, slots[name], dtype):
@@ -161,7 +157,7 @@ def _scales(op: Op, case: Case, given: Mapping[str, Quantization]) -> dict[str, 
     An entry for any other tensor is passed over, as another case of the matrix may need it.
     """
     found: dict[str, Quantization] = {}
-    for name, slot in slots_of(op, case).items():
+    for name, slot in op.slots(case).items():
         if slot.quantization is None:
             continue
         of_x = found.get("x") if op.exact else None
@@ -190,10 +186,10 @@ def _check_scales(scaled: Quantization, slot: Slot) -> None:
 
 def _memory(op: Op, case: Case, given: Values) -> dict[str, Memory]:
     """The key `memory`, by tensor. What stands outside any tensor is for all with x's axes."""
-    tensors = {tensor.name for tensor in (*op.inputs, *op.outputs)}
+    tensors = {tensor.name for tensor in op.tensors}
     shared = {key: part for key, part in given.items() if key not in tensors}
     found = {}
-    for name, slot in slots_of(op, case).items():
+    for name, slot in op.slots(case).items():
         own = given.get(name, {})
         parts = (shared if name in op.like_x else {}) | own
         letters = "N" if slot.layout.compact else slot.layout.order

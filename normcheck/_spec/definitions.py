@@ -8,10 +8,10 @@ from typing import Any
 
 from normcheck._core.case import Definition
 from normcheck._core.dtypes import ALL_DTYPES, BOOL, DTYPES, FLOAT64
-from normcheck._core.errors import CaseError, NormcheckError, suggest
-from normcheck._formula.expression import Expression, parts_of
-from normcheck._formula.parser import parse_all, parse_number
+from normcheck._core.errors import CaseError, suggest
+from normcheck._formula.expression import AXIS_LETTERS, Expression, parts_of
 from normcheck._ops import defined_op, find_op
+from normcheck._ops.base.defined import DefinedOp
 from normcheck._ops.base.op import Op
 from normcheck._spec import forms
 from normcheck._spec.forms import Form, boolean, either, form
@@ -34,7 +34,7 @@ def _over(node: Node) -> str:
     if None in letters or len(set(letters)) < len(letters):
         advice = f"{suggest(text, _OVER)} Or give letters, as in NW."
         raise node.error(f"'{node}' names no axes. {advice}")
-    return "".join(letter for letter in forms.AXIS_LETTERS if letter in letters)
+    return "".join(letter for letter in AXIS_LETTERS if letter in letters)
 
 
 def _formula(what: str) -> Form[str]:
@@ -118,7 +118,7 @@ def _name(node: Node, name: str | None) -> str:
 
 def is_free(name: str, taken: Collection[str]) -> bool:
     """Whether an input, a step or an output may have this name."""
-    has_meaning = name in taken or name in _KEYWORDS or set(name) <= set(forms.AXIS_LETTERS)
+    has_meaning = name in taken or name in _KEYWORDS or set(name) <= set(AXIS_LETTERS)
     return bool(_NAME.fullmatch(name)) and not (has_meaning or keyword.iskeyword(name))
 
 
@@ -149,7 +149,10 @@ DEFINE = forms.record(
 
 @once
 def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
-    """`keys` are those of a case, which share a namespace with the inputs and attributes."""
+    """Read and check the `define` in `node`, and return its op, whose name is in `op`.
+
+    `keys` are those of a case, which share a namespace with the inputs and attributes.
+    """
     name = _name(op, forms.text(op, "a name for your op"))
     if not is_free(name, ["describe"]):
         raise op.error(f"the name '{name}' has another meaning here. Choose another.")
@@ -170,7 +173,11 @@ def read_definition(node: Node, op: Node, keys: tuple[str, ...]) -> Op:
     sections["dtypes"] = tensors.read(sections["dtypes"]) if "dtypes" in sections else {}
     try:
         _check_names(sections, set(keys))
-        found = _checked_op(name, sections)
+        definition = _definition(sections)
+        _check_formulas(DefinedOp(name, definition), definition)
+        found = defined_op(name, definition)
+        if not found.outputs:
+            raise CaseError("backward", "no output has a gradient for any input.")
     except CaseError as error:
         raise node.at(*error.key.split(".")).error(error.message) from None
     for attribute in found.attributes[1:]:  # only the op knows which are counts
@@ -192,43 +199,25 @@ def _check_names(sections: Mapping[str, Any], taken: set[str]) -> None:
                 raise CaseError(f"{section}.{name}", f"{problem} here. Rename one of them.")
 
 
-def _checked_op(name: str, sections: Mapping[str, Any]) -> Op:
-    inputs, attrs, steps, outputs = (sections[key] for key in ("inputs", "attrs", "let", "outputs"))
-    dtypes = sections["dtypes"]
-    for output in (output for output in outputs if output in dtypes):
+def _definition(sections: Mapping[str, Any]) -> Definition:
+    inputs, dtypes = sections["inputs"], sections["dtypes"]
+    for output in (output for output in sections["outputs"] if output in dtypes):
         dtype = ALL_DTYPES[dtypes[output]]
         if dtype.is_integer and (dtype.name not in DTYPES or dtype.itemsize > 2):
             problem = f"an output has floats, or codes of up to 16 bits, but not {dtype}."
             raise CaseError(f"dtypes.{output}", problem)
-    try:
-        formulas = parse_all(steps | outputs, inputs, attrs)
-    except CaseError as error:
-        section = "let" if error.key in steps else "outputs"
-        raise CaseError(f"{section}.{error.key}", error.message) from None
     over = {_main_input(inputs, dtypes): "all"} | {n: keys["over"] for n, keys in inputs.items()}
-    _check_use(formulas, sections)
-    definition = Definition(
+    details = ((name, *item) for name in inputs for item in inputs[name].items())
+    return Definition(
         inputs=tuple(over.items()),
-        attrs=tuple(attrs.items()),
-        outputs=tuple(outputs.items()),
+        attrs=tuple(sections["attrs"].items()),
+        outputs=tuple(sections["outputs"].items()),
         backward=sections.get("backward", False),
-        let=tuple(steps.items()),
+        let=tuple(sections["let"].items()),
         dtypes=tuple(dtypes.items()),
-        details=tuple(
-            (n, *item) for n in inputs for item in inputs[n].items() if item[0] != "over"
-        ),
+        details=tuple((name, key, value) for name, key, value in details if key != "over"),
         keep_brackets=sections.get("keep_brackets", False),
     )
-    op = defined_op(name, definition)
-    gathers = (part for part in parts_of(formulas.values()) if part.applies("gather"))
-    indices = {index for part in gathers for index in part.operands[1].names}
-    for whole in (tensor.name for tensor in op.inputs if tensor.meaning == "whole"):
-        if not (whole in indices or "values" in inputs[whole] or dtypes.get(whole) == BOOL.name):
-            advice = "so it needs a range, as in {over: rest, values: [0, 9]}"
-            raise CaseError(f"inputs.{whole}", f"{whole} is no index, {advice}.")
-    if not op.outputs:
-        raise CaseError("backward", "no output has a gradient for any input.")
-    return op
 
 
 def _main_input(inputs: Mapping[str, dict[str, Any]], dtypes: Mapping[str, str]) -> str:
@@ -249,38 +238,36 @@ def _main_input(inputs: Mapping[str, dict[str, Any]], dtypes: Mapping[str, str])
     return "x" if "x" in fitting and "sizes" not in inputs["x"] else fitting[0]
 
 
-def _check_use(formulas: Mapping[str, Expression], sections: Mapping[str, Any]) -> None:
-    inputs, attrs, steps, outputs = (sections[key] for key in ("inputs", "attrs", "let", "outputs"))
-    results = [formulas[name] for name in outputs]
+def _check_formulas(op: DefinedOp, definition: Definition) -> None:
+    """Refuse what no formula uses, and each input that a case could not make or leave out."""
+    formulas, inputs = op.statements(op.formula), [tensor.name for tensor in op.inputs]
+    results = [formulas[tensor.name] for tensor in op.outputs]
     parts = parts_of(results)
-    used = {str(part) for part in parts if not part.operands}
-    used |= {name for name in steps if formulas[name] in parts}
-    for name, keys in inputs.items():
-        ends = keys["values"] if isinstance(keys.get("values"), tuple) else ()
-        sizes = [("sizes", size) for _, size in keys.get("sizes", ())]
-        for key, size in [*sizes, *(("values", end) for end in ends)]:
-            try:
-                parse_number(size, attrs)
-            except NormcheckError as error:
-                raise CaseError(f"inputs.{name}.{key}", str(error)) from None
-            used.update(re.findall(r"\w+", size))
+    used = {name for each in (*results, *op.numbers_of_inputs) for name in each.names}
+    used |= {name for name, _ in definition.let if formulas[name] in parts}
     if any("G" in part.axes for part in parts):
-        if len(named := attrs.keys() & {"groups", "block"}) != 1:
+        if len(named := dict(definition.attrs).keys() & {"groups", "block"}) != 1:
             problem = "G needs one of the attributes `groups` and `block`"
             raise CaseError("outputs", f"{problem}, as in attrs: {{groups: 8}}.")
         used |= named
-    for name in outputs:
+    for name, _ in definition.outputs:
         if formulas[name].names.isdisjoint(inputs):
             raise CaseError(f"outputs.{name}", "this depends on no input.")
     for section in ("inputs", "attrs", "let"):
-        for name in sections[section]:
+        for name, _ in getattr(definition, section):
             if name not in used:
-                raise CaseError(
-                    f"{section}.{name}", f"no formula uses {name}. Use it, or remove it."
-                )
-    for name in (name for name in inputs if inputs[name].get("optional")):
-        if problem := _cannot_drop_out(name, parts, results, inputs):
+                problem = f"no formula uses {name}. Use it, or remove it."
+                raise CaseError(f"{section}.{name}", problem)
+    indices = {name for part in parts if part.applies("gather") for name in part.operands[1].names}
+    for tensor in op.inputs:
+        name, values = tensor.name, definition.details_of(tensor.name).get("values")
+        if tensor.optional and (problem := _cannot_drop_out(name, parts, results, inputs)):
             raise CaseError(f"inputs.{name}", f"{name} cannot be optional: {problem}.")
+        is_bounded = name in indices or tensor.dtype == BOOL
+        if tensor.meaning == "whole" and (values == "positive" or not (values or is_bounded)):
+            why = "has whole numbers" if values else "is no index"
+            advice = "so it needs a range, as in {over: rest, values: [0, 9]}"
+            raise CaseError(f"inputs.{name}", f"{name} {why}, {advice}.")
 
 
 def _cannot_drop_out(

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from normcheck._core.limits import Limits
 from normcheck._core.spellings import accepted_name
+from normcheck._formula.expression import AXIS_LETTERS
 from normcheck._ops import all_ops, get_op
 from normcheck._ops.base.op import Op
 from normcheck._spec import forms
@@ -114,7 +115,7 @@ def read_families(document: Node) -> list[Family]:
         own_matrix = _matrix(case, op)
         matrix = _merged_matrix(_matrix(top, seen), own_matrix, own)
         has_shape = "shape" in own and "shape" not in matrix
-        axes = (matrix.keys() - own_matrix.keys()) & set(forms.AXIS_LETTERS) if has_shape else ()
+        axes = (matrix.keys() - own_matrix.keys()) & set(AXIS_LETTERS) if has_shape else ()
         name = _name(node, top if node is document else case, op, node is document)
         values = _values(top, seen) | own
         says_no_size = "shape" not in values and not matrix
@@ -207,7 +208,7 @@ def _known(section: str, op: Op) -> list[str]:
     attributes = [attribute.name for attribute in op.attributes]
     inputs = [tensor.name for tensor in op.inputs if not tensor.offered]
     if section == "matrix":
-        return [*MATRIX_KEYS, *attributes, *inputs, *forms.AXIS_LETTERS]
+        return [*MATRIX_KEYS, *attributes, *inputs, *AXIS_LETTERS]
     return attributes if section == "attrs" else inputs
 
 
@@ -290,7 +291,7 @@ def _lists(section: Node, op: Op) -> dict[str, list[Node]]:
 def _entries(key: str, node: Node) -> list[Node]:
     if not (node.text or "").lower().startswith("lad"):
         return [node]
-    if key not in forms.AXIS_LETTERS:
+    if key not in AXIS_LETTERS:
         raise node.error("`ladder` lists the sizes of one axis. Write it as in C: ladder.")
     forms.choice(["ladder"]).read(node)
     return [Rung(node.line, node.key, str(size)) for size in _LADDER]

@@ -13,13 +13,13 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from normcheck._core.errors import squash, suggest
 from normcheck._core.spellings import accepted_name, meant_name
+from normcheck._formula.expression import AXIS_LETTERS
 from normcheck._spec.nodes import Node, SpecError, duplicate_key
 
 Schema: TypeAlias = dict[str, Any]
-Value = TypeVar("Value")
-Other = TypeVar("Other")
+Parsed = TypeVar("Parsed")
+Finished = TypeVar("Finished")
 
-AXIS_LETTERS = "NCDHW"
 COMMA_ADVICE = "Write decimals with a point, not a decimal comma, and no thousands separator."
 NULL: Schema = {"type": "null"}
 DEFINITIONS: dict[str, Schema] = {}  # of the forms that are `shared`
@@ -39,25 +39,25 @@ _UNSIGNED_IN_A_SCHEMA = r"((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?[fF]?|\.?([iI]nf|[nN]
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-class Form(NamedTuple, Generic[Value]):
-    read: Callable[..., Value]  # takes the node; a few take facts of their case after it
+class Form(NamedTuple, Generic[Parsed]):
+    read: Callable[..., Parsed]  # takes the node; a few take facts of their case after it
     schema: Schema
 
-    def about(self, text: str) -> "Form[Value]":
+    def about(self, text: str) -> "Form[Parsed]":
         """Add the help that an editor shows."""
         return Form(self.read, self.schema | {"description": text})
 
-    def then(self, finish: Callable[[Node, Value], Other]) -> "Form[Other]":
+    def then(self, finish: Callable[[Node, Parsed], Finished]) -> "Form[Finished]":
         """Check or convert the value after it has been read."""
         return Form(lambda node: finish(node, self.read(node)), self.schema)
 
-    def shared(self, name: str) -> "Form[Value]":
+    def shared(self, name: str) -> "Form[Parsed]":
         """Have the schema written only once, for a form that is nested in itself or in many."""
         DEFINITIONS[name] = self.schema
         return Form(self.read, ref(name))
 
 
-def form(schema: Schema) -> Callable[[Callable[..., Value]], Form[Value]]:
+def form(schema: Schema) -> Callable[[Callable[..., Parsed]], Form[Parsed]]:
     """Make the decorated reader a form with this schema."""
     return lambda read: Form(read, schema)
 
@@ -189,12 +189,14 @@ def items(node: Node, example: str, count: int | None = None) -> list[Node]:
     return node.items
 
 
-def list_of(entry: Form[Value], example: str, count: int | None = None) -> Form[tuple[Value, ...]]:
+def list_of(
+    entry: Form[Parsed], example: str, count: int | None = None
+) -> Form[tuple[Parsed, ...]]:
     schema = array_of(entry.schema, count)
     return Form(lambda node: tuple(map(entry.read, items(node, example, count))), schema)
 
 
-def one_or_more(entry: Form[Value], example: str) -> Form[tuple[Value, ...]]:
+def one_or_more(entry: Form[Parsed], example: str) -> Form[tuple[Parsed, ...]]:
     """A list, whose brackets may be left out if it has one entry."""
     listed = list_of(entry, example)
     schema = either(listed.schema, entry.schema)
@@ -223,7 +225,7 @@ def tight_commas(node: Node) -> list[bool]:
     ]
 
 
-def without_decimal_commas(node: Node, entries: Value) -> Value:
+def without_decimal_commas(node: Node, entries: Parsed) -> Parsed:
     """Refuse a list such as [0,9, 0,99], which would otherwise pass as four numbers."""
     tight = tight_commas(node)
     if any(tight) and not all(tight) and not any(map(all, itertools.pairwise(tight))):

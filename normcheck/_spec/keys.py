@@ -10,6 +10,7 @@ from normcheck._core.dtypes import DTYPES, FLOAT32, DType, Quantization, parse_d
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import COMMON_LAYOUTS, Layout, default_layout, parse_layout
 from normcheck._core.spellings import accepted_name
+from normcheck._formula.expression import AXIS_LETTERS
 from normcheck._ops.base.op import Attribute, Op
 from normcheck._spec import forms
 from normcheck._spec.cases import misplaced_dtype
@@ -20,7 +21,7 @@ from normcheck._spec.plan import MAX_SEED
 from normcheck._spec.recipes import LITERAL, RECIPE
 
 TERMS = ("atol", "rtol", "ulp")
-LETTERS = {"type": "string", "pattern": f"^[{forms.AXIS_LETTERS}B]+$"}
+LETTERS = {"type": "string", "pattern": f"^[{AXIS_LETTERS}B]+$"}
 AXIS_SIZE = integer(1, 10**29)  # so large that it is the limit on a tensor's size that refuses
 _LAYOUT_PATTERN = (
     r"^([NBCDHWL]{1,5}(\d+[ncdhw]?)*|NC\d+(DHW|HW|W)?\d+(-compact)?|nC(dhw|hw|w)?\d+c"
@@ -205,7 +206,7 @@ _OWN_MEMORY = record(_MEMORY).shared("memory")
 
 def keys_by_tensor(ops: Sequence[Op]) -> dict[str, Form[Any]]:
     """The keys whose values name the tensors of these ops. With no op, the schema allows any."""
-    tensors = [tensor.name for op in ops for tensor in (*op.inputs, *op.outputs)]
+    tensors = [tensor.name for op in ops for tensor in op.tensors]
     outputs = [tensor.name for op in ops for tensor in op.outputs]
 
     def each(names: Sequence[str], entry: Form[Any], what: str, **parts: Form[Any]) -> Form[Any]:

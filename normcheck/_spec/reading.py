@@ -1,4 +1,8 @@
-"""From the families of a spec to the plans of their cases, with each error placed at its line."""
+"""From the families of a spec to the plans of their cases, with each error placed at its line.
+
+A family is one entry of `cases`, with its matrix. Its cases are either written, one for each
+combination of the matrix, or drawn by the rule of `sampling`, as `cases: standard` asks.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,9 +18,10 @@ from normcheck._core.dtypes import FLOAT32
 from normcheck._core.errors import CaseError
 from normcheck._core.layouts import AXES_BY_RANK, Layout, default_layout
 from normcheck._core.limits import Limits
+from normcheck._formula.expression import AXIS_LETTERS
 from normcheck._ops.base.op import REQUIRED, Attribute
 from normcheck._spec import forms
-from normcheck._spec.cases import all_attributes, main_dtypes, make_case, slots_of
+from normcheck._spec.cases import all_attributes, main_dtypes, make_case
 from normcheck._spec.data_files import Folder
 from normcheck._spec.families import JOIN, Family, Rung
 from normcheck._spec.fills import hard
@@ -83,7 +88,7 @@ def plans_of(families: Sequence[Family], context: Context) -> tuple[CasePlan, ..
 
 
 def _refuse_same_id(case_id: str, reader: "Reader", first: "Reader") -> None:
-    """It is no mistake where `ladder` raises two sizes to one, or a size is listed beside it."""
+    """Raise, unless the id recurs through `C: ladder`, whose sizes are raised to fit the op."""
     problem, family = f"two cases have the same id, '{case_id}'", reader.family
     if family is not first.family:
         other = f"the other is on line {first.family.node.line}"
@@ -171,8 +176,11 @@ class Reader:
                 seed = f"{other} {seed}" if "seed" in self.chosen else str(other)
             varied = [node for key, node in self.chosen.items() if key not in keys_of("layout")]
             parts, plans = self.data_parts(case, values), []
+            # A single case keeps its plain id, even if one of tiny data follows it.
+            is_single = not parts[1:] or parts[1:] == [hard.TINY]
             for part in parts:
-                own = replace(case, id=_with_label(case.id, f"data={part}")) if parts[1:] else case
+                is_plain = is_single and part == parts[0]
+                own = case if is_plain else replace(case, id=_with_label(case.id, f"data={part}"))
                 key = (id(self.family), *map(id, varied), part)
                 plan = CasePlan(own, self.where, key, self.family.name, seed, part)
                 plans.append(self.with_recipes(plan, values, self.outer))
@@ -184,7 +192,7 @@ class Reader:
         plain = (key for key in self.nodes if key in VALUE_KEYS and key not in _DEPEND_ON_THE_TYPES)
         values = {key: self.read(key) for key in plain} | self.inputs()
         values |= {each.name: self.attribute(each, outer) for each in self.op.attributes}
-        for letter in (key for key in self.chosen if key in forms.AXIS_LETTERS):
+        for letter in (key for key in self.chosen if key in AXIS_LETTERS):
             if letter not in sizes:
                 raise self.chosen[letter].error(
                     f"a tensor of rank {len(sizes)} has no axis {letter}. "
@@ -206,7 +214,7 @@ class Reader:
 
     @cached_property
     def outer(self) -> Layout:
-        """The layout in whose order the spec is written."""
+        """The layout outside the matrix, in whose order the spec's shape and values are written."""
         if "shape" not in self.nodes:
             advice = "Give x's sizes, such as shape: [2, 19, 5, 7]."
             raise self.family.node.error(f"the key 'shape' is missing. {advice}")
@@ -273,13 +281,13 @@ class Reader:
         """Note which entries are in use, and hold each list without an axis to the channels."""
         if "quantization" not in self.nodes:
             return
-        tensors = [tensor.name for tensor in (*self.op.inputs, *self.op.outputs)]
+        tensors = [tensor.name for tensor in self.op.tensors]
         used = self.context.scales_used
         for name, entry in forms.fields(self.nodes["quantization"], tensors).items():
             used[entry] = name in case.quantization or used.get(entry, False)
             bare_lists = [part for _, part, _ in (entry.entries or {}).values() if part.items]
             for part in bare_lists if name in case.quantization else ():
-                slot = slots_of(self.op, case)[name]
+                slot = self.op.slots(case)[name]
                 count, channels = len(part.items or ()), slot.shape[slot.layout.axes.index("C")]
                 if count != channels:
                     raise part.error(
@@ -292,6 +300,9 @@ class Reader:
         if data == hard.SPARSE and self.op.parameter_sum(case) is None:
             advice = "Write data: hard."
             raise CaseError("data", f"sparse data are for a backward op with gamma. {advice}")
+        if data == hard.TINY and not self.op.tiny_sizes(case):
+            problem = "tiny data are for an op of your own that has an epsilon outside any norm."
+            raise CaseError("data", f"{problem} Write data: hard.")
         if data != hard.HARD:
             return [data]
         has_recipe = isinstance(values.get(self.op.main), Recipe)
@@ -300,7 +311,7 @@ class Reader:
     def with_recipes(self, plan: CasePlan, values: Mapping[str, Any], outer: Layout) -> CasePlan:
         """Check the plan's tensors, and give it the spec's recipes and literal answers."""
         op, folder, recipes = self.op, self.context.folder, dict(plan.recipes)
-        slots = slots_of(op, plan.case)
+        slots = op.slots(plan.case)
         for slot in slots.values():
             self.check_size(slot)
         for tensor in op.inputs:
@@ -312,8 +323,6 @@ class Reader:
             nodes = forms.fields(node, list(op.output_slots(plan.case)), "output")
             fills = {name: literal_fill(nodes[name], slots[name], outer, folder) for name in nodes}
             plan = replace(plan, expected=fills, expected_where=f"{self.context.path}:{node.line}")
-        if op.definition:
-            _ = plan.fills  # for its errors: the range of an index may be empty in this case
         return plan
 
     def check_size(self, slot: Slot) -> None:

@@ -12,6 +12,7 @@ from normcheck._core.boxes import Shape, box_shape, split
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import FLOAT64, Array, DType
 from normcheck._core.layouts import Layout
+from normcheck._formula.expression import AXIS_LETTERS
 from normcheck._ops.base.op import Op, TensorSpec
 from normcheck._spec import forms
 from normcheck._spec.data_files import SUFFIXES, Folder
@@ -92,7 +93,7 @@ def _path(node: Node) -> str:
 
 def _in_logical_order(node: Node, by_letter: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
     """So the order of the keys changes no rounding and no id."""
-    return tuple((axis, by_letter[axis]) for axis in forms.AXIS_LETTERS if axis in by_letter)
+    return tuple((axis, by_letter[axis]) for axis in AXIS_LETTERS if axis in by_letter)
 
 
 def _range(end: Form[Any]) -> Form[tuple[float, ...]]:

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from normcheck._formula.expression import AXIS_LETTERS
 from normcheck._ops import all_ops
 from normcheck._ops.base.op import REQUIRED, Attribute, Op
 from normcheck._spec import forms
 from normcheck._spec.families import CASE_KEYS, FREE_PREFIX, JOIN
 from normcheck._spec.fills.sources import RANDOM
-from normcheck._spec.forms import AXIS_LETTERS, NULL, Schema, array_of, either, object_of, ref
+from normcheck._spec.forms import NULL, Schema, array_of, either, object_of, ref
 from normcheck._spec.keys import AXIS_SIZE, MATRIX_KEYS, VALUE_KEYS, attribute_form, keys_by_tensor
 from normcheck._spec.recipes import RECIPE
 from normcheck._spec.suites import DRAWN_SUITES

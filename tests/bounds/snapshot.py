@@ -43,6 +43,8 @@ def cases(name):
     for variant, (shape, attrs) in VARIANTS.items():
         if not attrs.keys() <= op.keywords or (variant == "bare" and not optional):
             continue
+        if any(a.choices and attrs.get(a.name) not in (None, *a.choices) for a in op.attributes):
+            continue
         attrs = attrs | {key: value for key, value in REQUIRED.items() if key in op.keywords}
         keys = {"op": name, "shape": shape, "attrs": attrs}
         keys |= {"inputs": optional} if variant == "bare" else {}

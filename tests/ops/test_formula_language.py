@@ -7,7 +7,7 @@ import yaml
 import normcheck
 from normcheck._bounds.error_model import STANDARD
 from normcheck._ops import op_for
-from normcheck._spec.loader import plan_case
+from normcheck._spec.loader import load_spec, plan_case
 
 
 def silu(v):
@@ -178,6 +178,37 @@ def test_whole_numbers_may_be_compared_with_infinity_but_not_reach_it(tmp_path):
     normcheck.verify(spec(9), impl=lambda x, count: x.copy()).assert_passed()
     with pytest.raises(normcheck.NormcheckError, match=r"counted.yaml:\d+.*not finite"):
         normcheck.verify(spec("C - -inf"), impl=lambda x, count: x.copy())
+
+
+@pytest.mark.parametrize(
+    ("details", "words"),
+    [
+        ({"values": [5, 2]}, "the range of n is empty"),
+        ({"values": [1, "C - 9"]}, "the range of n is empty"),
+        ({"values": [0, "1e30"]}, "huge"),
+        ({"values": [0, "H"]}, "names the axis H"),
+        ({"values": [0, 1], "sizes": {"C": "H"}}, "names the axis H"),
+        ({"values": "positive"}, "so it needs a range"),
+    ],
+)
+def test_a_range_or_a_length_that_cannot_be_met_is_refused(tmp_path, details, words):
+    inputs = {"x": "all", "n": {"over": "all", **details}}
+    define = {"inputs": inputs, "dtypes": {"n": "int32"}, "outputs": {"y": "x * sum(n)"}}
+    with pytest.raises(normcheck.NormcheckError, match=rf"counted.yaml:\d+.*{words}"):
+        load_spec(write_spec(tmp_path, "counted", define, shape=[3, 8]))
+
+
+def test_drawn_cases_are_wide_enough_for_a_range(tmp_path):
+    inputs = {"x": "all", "n": {"over": "rest", "values": [1, "C - 9"]}}
+    define = {"inputs": inputs, "outputs": {"y": "x * n"}}
+    spec = write_spec(tmp_path, "counted", define, cases="standard", dtype="float32")
+    assert min(plan.case.sizes["C"] for plan in load_spec(spec).cases) == 10
+
+
+def test_a_floor_division_of_sizes_drops_the_remainder(tmp_path):
+    define = {"inputs": ROWS, "outputs": {"y": "x * (C // 3)"}}
+    spec = write_spec(tmp_path, "thirds", define, shape=[3, 8])
+    normcheck.verify(spec, impl={"thirds": lambda x: x * 2}).assert_passed()
 
 
 def test_a_formula_with_a_billion_paths_is_read_at_once():

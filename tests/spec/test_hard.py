@@ -1,6 +1,7 @@
 """`data: hard` exposes faults at any shape, and gives every sound kernel a conclusive pass."""
 
 import gc
+import json
 import tracemalloc
 
 import numpy as np
@@ -147,6 +148,73 @@ def test_dangers_are_reached_through_the_steps_before_them(factor):
     assert np.mean(abs(argument) < 10 * factor) > 0.5  # most of it stays ordinary
 
 
+def test_dangers_follow_the_sizes_of_each_case_whichever_came_first():
+    define = {"inputs": {"x": "all", "z": "all"}, "outputs": {"y": "x * silu(z / C)"}}
+    for width in (32, 1024, 32):
+        argument = inputs_of("gate", (9, width), define=define)["z"] / width
+        assert 700 > abs(argument).max() > 104
+
+
+@pytest.mark.parametrize("parts", ["x, log(z), exp(w / 100)", "exp(w / 100), log(z), x"])
+def test_each_part_of_a_join_gets_its_own_data(parts):
+    define = {"inputs": dict.fromkeys("xzw", "all"), "outputs": {"y": f"cat([{parts}])"}}
+    inputs = inputs_of("joined", (9, 256), define=define)
+    assert inputs["z"].min() > 0 and inputs["w"].min() < -10_400
+
+
+def _length(v):
+    return np.sqrt(np.square(v).sum(-1, keepdims=True))
+
+
+def _relative(v, epsilon):
+    return v / (v.mean(0) + epsilon)
+
+
+# In each, everyday data drown the epsilon, or g and b drown what it changes.
+FLOORS = {
+    "x * g * (sqrt(sum(x * x)) / (mean(sqrt(sum(x * x)), N) + 1e-6)) + b + x": (
+        lambda x, g, b, e: x * g * _relative(_length(x), e) + b + x
+    ),
+    "x / maximum(sqrt(sum(x * x)), 1e-6) * g + b": (
+        lambda x, g, b, e: x / np.maximum(_length(x), e) * g + b
+    ),
+    "g / (sqrt(sum(g * g)) + 1e-6) * x + b": lambda x, g, b, e: g / (_length(g) + e) * x + b,
+    "x * rms(g, 1e-6) + b": lambda x, g, b, e: x * g / np.sqrt(np.square(g).mean() + e) + b,
+}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "cases"),
+    [
+        *((dtype, {"cases": "standard"}) for dtype in ("float32", "float16", "bfloat16")),
+        *((dtype, {"data": "hard"}) for dtype in ("float32", "bfloat16")),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("formula", FLOORS)
+def test_tiny_data_show_an_epsilon_outside_a_norm_of_data(folder, formula, cases, dtype):
+    define = {"inputs": {"x": "all", "g": "axes", "b": "axes"}, "outputs": {"y": formula}}
+    keys = {"op": "floored", "define": define, "shape": [9, 2], "dtype": dtype}
+    spec = folder.write("s.yaml", json.dumps(keys | cases))
+
+    def statuses(epsilon):
+        def floored(x, g, b):
+            wide = (each.astype(np.float32) for each in (x, g, b))
+            return FLOORS[formula](*wide, np.float32(epsilon)).astype(x.dtype)
+
+        report = normcheck.verify(spec, impl={"floored": floored}, k="tiny")
+        return {result.status for result in report.cases}
+
+    assert statuses(1e-6) <= ({"pass", "inconclusive"} if dtype == "float16" else {"pass"})
+    assert "fail" in statuses(1e-5)
+
+
+def test_a_case_keeps_its_id_beside_one_of_tiny_data(folder):
+    define = "{inputs: {x: all}, outputs: {y: x / (sum(abs(x)) + 1e-6)}}"
+    cases = folder.cases(f"op: l1\ndefine: {define}\nshape: [9, 8]\ndata: hard")
+    assert [data.case.id for data in cases] == ["spec/l1", "spec/l1[data=tiny]"]
+
+
 def test_an_infinity_is_only_given_where_it_acts_as_a_mask():
     for op in ("gated_rms_norm", "add_layer_norm", "layer_norm_backward"):
         assert all(np.isfinite(values).all() for values in inputs_of(op).values())
@@ -211,6 +279,7 @@ def test_golden_files_and_other_processes_see_the_same_data(folder):
     ("line", "message"),
     [
         ("data: hrad", "s.yaml:3: data: unknown value 'hrad'. Did you mean 'hard'"),
+        ("data: tiny", "s.yaml:3: data: tiny data are for an op of your own"),
         ("data: sparse", "s.yaml:3: data: sparse data are for a backward op with gamma"),
     ],
 )

@@ -5,13 +5,13 @@ most that any regrouped partial result can be. The operators' mistakes, such as 
 out, depend on what the operands mean, so they are in `_ops/base/mistakes.py`.
 """
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 
 from normcheck._bounds.real_roundings import argument, in_float32
 from normcheck._bounds.reduction import Amount
-from normcheck._bounds.values import STORED, UNDERFLOW, Term, Value, finite_size, scaled
+from normcheck._bounds.values import STORED, UNDERFLOW, Term, Value, constant, finite_size, scaled
 from normcheck._core.dtypes import Array
 from normcheck._formula.expression import NEGATIVE, declare
 
@@ -80,7 +80,7 @@ def multiply(a: Value, b: Value) -> Value:
         """Only one factor is multiplied out. Otherwise (x - m) * (x - m) would admit one pass."""
         pairs = ((of_a, a, b), (of_b, b, a))
         found = [size * other.absolute for size, own, other in pairs if size is not own.absolute]
-        return np.maximum(found[0], found[1]) if found[1:] else found[0] if found else absolute
+        return reduce(np.maximum, found) if found else absolute
 
     size = larger(a.size, b.size)
     terms = [
@@ -128,6 +128,12 @@ def divide(a: Value, divisor: Value) -> Value:
     quotient = a.joined(b, value, size=size, addends=a.addends, judged=judged, **facts)
     magnitude = a.magnitude / np.abs(b.value) if a.is_data else facts["absolute"]
     return quotient.but(terms=(*terms, quotient.underflow), magnitude=magnitude)
+
+
+@declare("//", tensors=2)
+def floor_divide(a: Value, b: Value) -> Value:
+    """The parser admits only sizes, attributes and numbers here, so the result is a constant."""
+    return constant(float(np.floor_divide(a.value, b.value)), a.arithmetic)
 
 
 @declare("float32", "g", gives="float32", extreme_at_ends=True)

@@ -113,10 +113,10 @@ def _comparison(name: str, test: np.ufunc, *others: str) -> None:
     declare(name, tensors=2, **facts)(partial(compare, test))
 
 
-def _extreme(name: str, pick: np.ufunc, lead: str, opposite: str) -> None:
-    """v is picked where `lead` is positive. At a tie `step` is in doubt, so any split is right."""
+def _extreme(name: str, pick: np.ufunc, lead: str, lag: str, opposite: str) -> None:
+    """v is picked where `lead` is positive, and w where `lag` is. At a tie any split is right."""
     wrong = [Confusion("the limit in {step} is left out", "v"), acting_as(opposite, "v, w")]
-    gradients = f"g * step({lead})", f"g * step({lead[::-1]})"
+    gradients = f"g * step({lead})", f"g * step({lag})"
     facts = {"extreme_at_ends": True, "keeps_whole": True, "dangers": _BEYOND_A_THRESHOLD}
     declare(name, *gradients, tensors=2, confusions=wrong, **facts)(partial(extreme, pick))
 
@@ -134,8 +134,8 @@ _comparison("==", np.equal, "!=")
 _comparison("!=", np.not_equal, "==")
 declare("&", tensors=2, gives="truth", keeps_whole=True)(partial(extreme, np.minimum))
 declare("|", tensors=2, gives="truth", keeps_whole=True)(partial(extreme, np.maximum))
-_extreme("maximum", np.maximum, "v - w", "minimum")
-_extreme("minimum", np.minimum, "w - v", "maximum")
+_extreme("maximum", np.maximum, "v - w", "w - v", "minimum")
+_extreme("minimum", np.minimum, "w - v", "v - w", "maximum")
 _staircase("sign", np.sign)
 _staircase("round", np.rint, "floor", "trunc")
 _staircase("floor", np.floor, "round", "trunc")

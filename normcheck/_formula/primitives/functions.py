@@ -208,7 +208,8 @@ def _wave(function: np.ufunc, derivative: np.ufunc, value: Value) -> Value:
     """Reducing the argument may cost a rounding of it, as on a GPU's fast path."""
     v = argument(value)
     slope = np.minimum(np.abs(derivative(v.value)) + v.error, 1)
-    found = _mapped(v, function(v.value), slope, "sine", 4, 8, non_negative=False, magnitude=1.0)
+    facts = {"non_negative": False, "magnitude": 1.0}
+    found = _mapped(v, function(v.value), slope, "sine", relative=4, absolute=8, **facts)
     return found.plus(Term("reduction of the argument", 2 * v.arithmetic.unit, v.absolute))
 
 
@@ -286,7 +287,12 @@ def _mapped(
     absolute: float = 0.0,
     **facts: Any,
 ) -> Value:
-    """A function's result, which is off by so many roundings of itself and so many of 1."""
+    """A function's result, which is off by `relative` roundings of itself and `absolute` ones of 1.
+
+    The errors of `v` pass through `slope`, and `origin` names the function's own. These roundings
+    are in the accumulator. If a kernel may store an inner step in a half type, the function needs
+    a STORED_WITHIN term too, as `silu` has.
+    """
     found = v.giving(result, scaled(v.terms, slope), **{"non_negative": True, **facts})
     unit = v.arithmetic.unit
     own = [Term(origin, unit * relative, found.absolute), Term(origin, unit * absolute)]

@@ -48,6 +48,7 @@ def rms(value: Value, epsilon: float, group: Reduction) -> Value:
 
 @_norm("l2", _GRADIENT, numbers=["eps", "mode"], is_internal=True)
 def l2(value: Value, epsilon: float, mode: str, group: Reduction) -> Value:
+    """A formula has no words, so `mode` has to come from an attribute of the op."""
     divisor = L2_DIVISORS[mode]
     norm = Norm(group, epsilon, value.arithmetic, centred=False, averages=False, divisor=divisor)
     return _normalized(norm, value)

@@ -25,6 +25,7 @@ def choice(name: str, choices: tuple[str, ...], help: str, **facts: Any) -> Attr
     return Attribute(name, "choice", choices[0], help, choices, trials=trials, **facts)
 
 
+# For a norm. Another op declares its own, with a help that says where it is applied.
 EPSILON = real("epsilon", 1e-5, "added to the variance, inside the root", trials=EPSILON_TRIALS)
 AXES = Attribute("axes", "axes", None, "the axes that are normalized together")
 _ACTIVATIONS = ("relu", "clamp", "leaky_relu", "silu")

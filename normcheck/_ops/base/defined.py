@@ -15,22 +15,36 @@ from normcheck._core.layouts import default_layout
 from normcheck._core.spellings import accepted_name
 from normcheck._formula.expression import AXIS_LETTERS, Expression, Formulas, bare, parts_of
 from normcheck._formula.parser import parse_all, parse_number
-from normcheck._formula.shapes import axes_by_part, lengths_along, letters_of, whole_number
+from normcheck._formula.shapes import Numbers, axes_by_part, lengths_along, letters_of, whole_number
 from normcheck._ops.base.common import AROUND_ONE, AROUND_ZERO, AXES, EPSILON_TRIALS, real
 from normcheck._ops.base.op import Attribute, Op, TensorSpec, WholeValues, axes_over, remembered
 
 _NEEDS_POSITIVE = ("sqrt", "rsqrt", "log")
+_LARGEST_WHOLE = 2**62  # so that the length of any range fits 64 bits
 
 
 class DefinedOp(Op):
     def __init__(self, name: str, definition: Definition) -> None:
-        """Raises CaseError, with the name of a formula as its key, if that does not parse."""
+        """Raises CaseError, with a path such as "outputs.y" as its key, if a text is no formula."""
         self.name, self.definition = name, definition
         self._over, self._defaults = dict(definition.inputs), dict(definition.attrs)
         self._dtypes = {tensor: ALL_DTYPES[dtype] for tensor, dtype in definition.dtypes}
         self._details = {tensor: definition.details_of(tensor) for tensor in self._over}
         texts = dict(definition.let + definition.outputs)
-        self._statements = parse_all(texts, self._over, self._defaults)
+        try:
+            self._statements = parse_all(texts, self._over, self._defaults)
+        except CaseError as error:
+            section = "let" if error.key in dict(definition.let) else "outputs"
+            raise CaseError(f"{section}.{error.key}", error.message) from None
+        self._sizes: dict[str, dict[str, Expression]] = {}  # by input and axis, if they are not x's
+        self._ranges: dict[str, list[Expression]] = {}  # by input, the ends of its whole numbers
+        for tensor, details in self._details.items():
+            number, sizes = partial(self._number, tensor), details.get("sizes", ())
+            self._sizes[tensor] = {letter: number("sizes", text) for letter, text in sizes}
+            if details.get("values", "positive") != "positive":
+                self._ranges[tensor] = [number("values", text) for text in details["values"]]
+        of_x = next(iter(self._sizes.values()))
+        self._fixed_sizes = {letter: int(size.number({})) for letter, size in of_x.items()}
         self._formulas = {output: self._statements[output] for output, _ in definition.outputs}
         self._parts = parts_of(self._formulas.values())
         self._bare_parts = parts_of(bare(self._formulas).values())
@@ -45,9 +59,22 @@ class DefinedOp(Op):
     def statements(self, text: str) -> Formulas:
         return self._statements
 
+    @property
+    def numbers_of_inputs(self) -> list[Expression]:
+        """The lengths, and the ends of the ranges, that the definition gives its inputs."""
+        lengths = (length for sizes in self._sizes.values() for length in sizes.values())
+        return [*lengths, *(end for ends in self._ranges.values() for end in ends)]
+
+    def _number(self, tensor: str, key: str, text: str) -> Expression:
+        try:
+            return parse_number(text, self._defaults)
+        except NormcheckError as error:
+            raise CaseError(f"inputs.{tensor}.{key}", str(error)) from None
+
     # What the op declares.
 
     def _input(self, name: str) -> TensorSpec:
+        """Declare an input. What it means, and so what data it gets, follows from its uses."""
         details, over, dtype = self._details[name], self._over[name], self._dtypes.get(name)
         is_resized = over == "all" and "sizes" in details and name != next(iter(self._over))
         tensor = TensorSpec(
@@ -59,15 +86,14 @@ class DefinedOp(Op):
             has_gradient=details.get("gradient", True),
             rows=details.get("rows", ""),
         )
-        values = details.get("values")
-        if (dtype and dtype.is_integer) or values not in (None, "positive"):
+        if (dtype and dtype.is_integer) or name in self._ranges:
             return replace(tensor, meaning="whole", has_gradient=False)
         users = [part for part in self._bare_parts if Expression(name) in part.operands]
         if over == "all":
             is_positive = any(part.applies(*_NEEDS_POSITIVE) for part in users)
         else:
             is_positive = name in positive_names(self._formulas)
-        if is_positive or values == "positive" or tensor.rows == "probabilities":
+        if is_positive or "values" in details or tensor.rows == "probabilities":
             return replace(tensor, meaning="positive", default_fill=AROUND_ONE)
         if over == "all":
             return tensor if tensor.over == "all" else replace(tensor, meaning="gate")
@@ -127,7 +153,7 @@ class DefinedOp(Op):
 
     def _moved(self, own: str, of_x: str) -> str:
         moved = {letters_of(step.axes, own, of_x)[-1] for step in self._moves}
-        moved |= {letter for tensor in self.inputs[1:] for letter in self._sizes(tensor.name)}
+        moved |= {letter for tensor in self.inputs[1:] for letter in self._sizes[tensor.name]}
         return "".join(letter for letter in of_x if letter in moved)
 
     def lengths_of(self, case: Case, tensor: TensorSpec) -> Mapping[str, int]:
@@ -145,16 +171,12 @@ class DefinedOp(Op):
         numbers, inputs = dict([*attrs, *zip(of_x, shape, strict=True)]), {}
         for tensor in self.inputs:
             if letter in axes_over(tensor.over, numbers["axes"], of_x):
-                text = self._sizes(tensor.name).get(letter, letter)
-                inputs[tensor.name] = whole_number(parse_number(text, self._defaults), numbers)
+                length = self._sizes[tensor.name].get(letter, Expression(letter))
+                inputs[tensor.name] = whole_number(length, numbers)
                 if inputs[tensor.name] < 1:
                     raise NormcheckError(f"{tensor.name} would be empty along {letter}.")
         letters = partial(letters_of, own=numbers["axes"], of_x=of_x)
         return lengths_along(letter, self._formulas, inputs, letters, numbers)
-
-    def _sizes(self, name: str) -> dict[str, str]:
-        """By axis letter, the lengths that the spec gives an input. Those of x are numbers."""
-        return dict(self._details[name].get("sizes", ()))
 
     def whole_values(self, case: Case, tensor: TensorSpec) -> WholeValues:
         """An index stays within the axis that it picks from, unless the spec gives a range."""
@@ -163,14 +185,8 @@ class DefinedOp(Op):
         numbers = (o.head for test in tests for o in test.operands if isinstance(o.head, float))
         tested = {*map(int, filter(math.isfinite, numbers)), *details.get("also", ())}
         others = () if tensor.dtype == BOOL else tuple(sorted(tested))
-        if "values" in details:
-            meanings = {**case.attrs, **case.sizes}
-            ends = [parse_number(end, self._defaults).number(meanings) for end in details["values"]]
-            if not all(map(math.isfinite, ends)):
-                raise CaseError(
-                    "shape", f"the range of {tensor.name} has an end that is not finite."
-                )
-            return WholeValues(int(ends[0]), int(ends[1]), others)
+        if tensor.name in self._ranges:
+            return WholeValues(*self._range(tensor.name, {**case.attrs, **case.sizes}), others)
         lengths = []
         for step in self._moves:
             if step.applies("gather") and tensor.name in step.operands[1].names:
@@ -178,14 +194,25 @@ class DefinedOp(Op):
                 lengths.append(along[step.operands[0]] or 1)
         return WholeValues(0, min(lengths, default=2) - 1, others)
 
+    def _range(self, name: str, numbers: Numbers) -> tuple[int, int]:
+        """The least and the most of an input's `values`. Raises NormcheckError if it has none."""
+        low, high = (end.number(numbers) for end in self._ranges[name])
+        if not (abs(low) <= _LARGEST_WHOLE and abs(high) <= _LARGEST_WHOLE):
+            raise NormcheckError(f"the range of {name} has an end that is not finite, or huge.")
+        if int(low) > int(high):
+            raise NormcheckError(f"the range of {name} is empty: from {low:g} to {high:g}.")
+        return int(low), int(high)
+
     # The shapes that it takes.
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
         of_x = default_layout(len(shape)).axes
-        fixed = (int(self._sizes(self.main).get(a, n)) for a, n in zip(of_x, shape, strict=True))
+        fixed = (self._fixed_sizes.get(a, n) for a, n in zip(of_x, shape, strict=True))
         sizes = dict(zip(of_x, super().nearest_shape(attrs, tuple(fixed)), strict=True))
         if self.named_axes <= set(of_x):
-            for letter in self._moved(attrs["axes"], of_x):
+            in_ranges = {name for ends in self._ranges.values() for e in ends for name in e.names}
+            constrained = {*self._moved(attrs["axes"], of_x), *in_ranges}
+            for letter in (letter for letter in of_x if letter in constrained):
                 tried = _sizes_near(sizes[letter])
                 fitting = (n for n in tried if self._fits(letter, attrs, sizes | {letter: n}))
                 sizes[letter] = next(fitting, sizes[letter])
@@ -193,14 +220,21 @@ class DefinedOp(Op):
 
     def _fits(self, letter: str, attrs: Mapping[str, Any], sizes: Mapping[str, int]) -> bool:
         try:
-            return bool(self._along(letter, attrs, tuple(sizes.values())))
+            self._along(letter, attrs, tuple(sizes.values()))
+            for name, (low, high) in self._ranges.items():
+                if letter in low.names | high.names:
+                    self._range(name, {**attrs, **sizes})
         except NormcheckError:
             return False
+        return True
 
     def _named_axes(self) -> frozenset[str]:
-        words = [tensor.over for tensor in self.inputs] + [part.axes for part in self._parts]
+        """The letters in the definition. A C in a length or a range does not settle the rank."""
+        in_numbers = {name for number in self.numbers_of_inputs for name in number.names}
+        words = list(in_numbers - {*self._defaults, "C"})
+        words += [tensor.over for tensor in self.inputs] + [part.axes for part in self._parts]
         words += [str(part) for part in self._parts if part.head in [*AXIS_LETTERS]]
-        words += [letter for name in self._over for letter in self._sizes(name)]
+        words += [letter for name in self._over for letter in self._sizes[name]]
         return frozenset("".join(word for word in words if word.isupper()).replace("G", "C"))
 
     def complete(self, attrs: Mapping[str, Any], shape: Shape) -> dict[str, Any]:
@@ -210,14 +244,16 @@ class DefinedOp(Op):
         if lacking := sorted({*self.named_axes - set(of_x), *beyond}):
             problem = f"`define` names the axis {lacking[0]}, but this shape has only {of_x}."
             raise CaseError("shape", problem)
-        for letter, size in self._sizes(self.main).items():
-            if shape[of_x.index(letter)] != int(size):
+        for letter, size in self._fixed_sizes.items():
+            if shape[of_x.index(letter)] != size:
                 raise CaseError("shape", f"`define` fixes the size of {letter} at {size}.")
         if self.grouped_by:
             self._check_groups(attrs, shape)
         try:
             for letter in self._moved(attrs["axes"], of_x):
                 self._along(letter, attrs, shape)
+            for name in self._ranges:
+                self._range(name, {**attrs, **dict(zip(of_x, shape, strict=True))})
         except NormcheckError as error:
             raise CaseError("shape", f"this shape does not fit the op: {error}") from None
         return super().complete(attrs, shape)
@@ -246,7 +282,7 @@ def _sizes_near(size: int) -> Iterator[int]:
 
 
 def positive_names(formulas: Formulas) -> set[str]:
-    """The addends and factors of what has to be positive: under a root, a logarithm or a power."""
+    """The names of the addends and factors of a divisor, a root, a logarithm or a power."""
     steps, found = parts_of(bare(formulas).values()), set[str]()
     pending = [step.operands[-1] for step in steps if step.applies(*_NEEDS_POSITIVE, "/")]
     pending += [step.operands[0] for step in steps if step.applies("pow")]

@@ -17,7 +17,7 @@ from normcheck._core.errors import CaseError
 from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout, Memory, spread_out
 from normcheck._formula import limits
-from normcheck._formula.dangers import Dangers, dangers
+from normcheck._formula.dangers import Dangers, dangers, sizes_at_floors
 from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Outputs, Site, Tensors
 from normcheck._formula.expression import Expression, Formulas, bare, call, parts_of
 from normcheck._formula.parser import parse_all
@@ -41,7 +41,9 @@ class TensorSpec:
     # "all", the reduced "axes", the "rest", "none", or axis letters, where G counts the groups.
     # Any other word is for the op's own `axes_of`.
     over: str = "all"
-    role: Literal["input", "output", "parameter", "statistic"] = "input"  # decides the dtype
+    # It has the case's `dtype`, `output_dtype` or `param_dtype`, or as a statistic float32. So an
+    # output in x's own type, such as a residual sum, has the role "input".
+    role: Literal["input", "output", "parameter", "statistic"] = "input"
     # What `data: hard` makes of an input. A mean and a variance are those of a channel of x, and
     # "whole" numbers are masks, indices and counts, whose values `Op.whole_values` gives.
     meaning: Literal[
@@ -67,6 +69,8 @@ class TensorSpec:
 
 @dataclass(eq=False)
 class Attribute:
+    """A setting of an op, such as epsilon, which a spec gives under `attrs`."""
+
     name: str
     # `floats` and `ints` are tuples, `pairs` a tuple of (start, end), the last two strings.
     kind: Literal["float", "int", "choice", "floats", "ints", "pairs", "axes", "letters"]
@@ -78,7 +82,8 @@ class Attribute:
     inert: bool = False  # has no effect on the result
     only_for: tuple[str, ...] = ()  # the only outputs that depend on it
     usual: Any = None  # in most drawn cases; None for the default
-    # What the other drawn cases try: a value, or a mapping that sets other attributes too.
+    # What the other drawn cases try: a value, or a mapping that sets other attributes too. Each
+    # is stored as a mapping.
     trials: Sequence[Any] = ()
     fault_code: Code | None = None  # the finding if a kernel misreads it
 
@@ -88,7 +93,7 @@ class Attribute:
 
 @dataclass(eq=False)
 class WrongOutput:
-    """Arrays with x's rank, in codes if the output is quantized."""
+    """An output that failed. The arrays have x's rank, and hold codes if it is quantized."""
 
     actual: Array
     expected: Array
@@ -119,7 +124,7 @@ class WholeValues(NamedTuple):
 
 
 def remembered(method: Method) -> Method:
-    """For what every step of a case asks of its op. There is room for a whole batch of cases."""
+    """Cache a method that is called many times for each case, with room for a batch of cases."""
     return cast(Method, lru_cache(maxsize=256)(method))
 
 
@@ -160,6 +165,15 @@ class Op:
         """The input that a case's shape, dtype and layout describe. We call it x."""
         return self.inputs[0].name
 
+    @property
+    def tensors(self) -> tuple[TensorSpec, ...]:
+        return (*self.inputs, *self.outputs)
+
+    @cached_property
+    def by_rows(self) -> bool:
+        """Whether the op has `axes`. Any other takes images, whose channels have a fixed role."""
+        return any(attribute.name == "axes" for attribute in self.attributes)
+
     @cached_property
     def keywords(self) -> frozenset[str]:
         """The names of the inputs and attributes."""
@@ -177,7 +191,7 @@ class Op:
     @cached_property
     def like_x(self) -> frozenset[str]:
         """The inputs and outputs that have all of x's axes."""
-        return frozenset(t.name for t in (*self.inputs, *self.outputs) if t.over == "all")
+        return frozenset(t.name for t in self.tensors if t.over == "all")
 
     @cached_property
     def possible_outputs(self) -> dict[str, TensorSpec]:
@@ -261,9 +275,8 @@ class Op:
         return Arithmetic(case, model, self.program(case).is_bare_norm)
 
     def evaluation(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Evaluation:
-        slots = {**self.input_slots(case), **self.output_slots(case)}
         formulas, group = self.program(case).formulas, partial(self.group, case)
-        main, moved, like_x = self.main, self.moved_axes(case), self.like_x
+        slots, main, moved, like_x = self.slots(case), self.main, self.moved_axes(case), self.like_x
         return Evaluation(case, formulas, tensors, arithmetic, slots, like_x, group, main, moved)
 
     def evaluate(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Outputs:
@@ -303,7 +316,7 @@ class Op:
 
     def reductions(self, case: Case) -> Sequence[Reduction]:
         """The sums over whole axes that the op takes."""
-        named = [""] * ("axes" in case.attrs) + self.program(case).group_axes
+        named = [*([""] if self.by_rows else []), *self.program(case).group_axes]
         found = (self.group(case, axes) for axes in named)
         return list({(each.letters, each.group_width): each for each in found}.values())
 
@@ -399,12 +412,37 @@ class Op:
 
     def dangers(self, case: Case) -> Mapping[str, Dangers]:
         """For `data: hard`: the values of each input at which some step is dangerous."""
-        program, numbers = self.program(case), repr(case.attrs)
-        if numbers not in program.dangers:
-            positive = [t.name for t in self.inputs if t.meaning in ("positive", "variance")]
-            found = dangers(case, program.written, program.formulas, self.main, positive)
-            program.dangers[numbers] = found
-        return program.dangers[numbers]
+        program = self.program(case)
+        return self._dangers(program, tuple(program.numbers(case).items()))
+
+    @remembered
+    def _dangers(self, program: Program, numbers: tuple[Any, ...]) -> Mapping[str, Dangers]:
+        positive = self._inputs_that_mean("positive", "variance")
+        return dangers(program.written, program.formulas, dict(numbers), positive)
+
+    def tiny_sizes(self, case: Case) -> Mapping[str, float]:
+        """For `data: tiny`: how small some inputs must be for the formula's epsilons to matter.
+
+        It is empty if the other hard data show every epsilon, as they do in all built-in ops. Codes
+        have one scale, and so cannot be made that small.
+        """
+        if self.definition is None or case.quantization:
+            return {}
+        program = self.program(case)
+        reals = self._inputs_that_mean("data", "gate", "gain", "positive")
+        data = [t.name for t in self.inputs if t.name in reals and t.role == "input"]
+        return sizes_at_floors(
+            program.written,
+            program.numbers(case),
+            lambda axes: self.group(case, axes).count,
+            data=data,
+            parameters=[name for name in reals if name not in data],
+            shifts=self._inputs_that_mean("shift"),
+            positive=self._inputs_that_mean("positive"),
+        )
+
+    def _inputs_that_mean(self, *meanings: str) -> list[str]:
+        return [tensor.name for tensor in self.inputs if tensor.meaning in meanings]
 
     def data_scales(self, case: Case) -> Scales:
         """How large and how small the hard data of x should be.
@@ -462,20 +500,16 @@ class Op:
         shape = self.output_shape(case)
         return {t.name: self._slot(t, case, shape, case.output_layout) for t in outputs}
 
+    def slots(self, case: Case) -> dict[str, Slot]:
+        return {**self.input_slots(case), **self.output_slots(case)}
+
     def saved_slots(self, case: Case) -> list[Slot]:
         """The slots of the statistics that a kernel may add to its outputs."""
         return [self._slot(tensor, case, case.shape, case.layout) for tensor in self.saved]
 
     def _slot(self, tensor: TensorSpec, case: Case, shape: Shape, layout: Layout) -> Slot:
-        if tensor.role == "statistic":
-            usual = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
-            dtype = DTYPES.get(dict(case.saved).get(tensor.name, ""), usual)
-        elif tensor.role == "parameter":
-            dtype = case.param_dtype
-        else:
-            dtype = case.dtype if tensor.role == "input" else case.output_dtype
-        dtype = case.dtypes.get(tensor.gradient_of, dtype)
-        dtype = tensor.dtype or case.dtypes.get(tensor.name, dtype)
+        """`shape` and `layout` are those that the tensor has if it is over all axes."""
+        dtype = tensor.dtype or _dtype_in(case, tensor)
         if tensor.over != "all":
             groups = -(-case.sizes["C"] // self.group_width(case))
             sizes = {**case.sizes, "G": groups, SCALAR_AXIS: 1, **self.lengths_of(case, tensor)}
@@ -488,6 +522,18 @@ class Op:
             memory = case.memory.get(tensor.name, Memory())
             spread = spread_out(layout.dimensions(shape), dtype.itemsize, memory, gap)
         return Slot(tensor.name, shape, dtype, layout, scaled, spread, tensor.scaled_by)
+
+
+def _dtype_in(case: Case, tensor: TensorSpec) -> DType:
+    """What the case's `dtypes` say of a tensor or of its input, or else what its role gives."""
+    if own := case.dtypes.get(tensor.name) or case.dtypes.get(tensor.gradient_of):
+        return own
+    if tensor.role == "statistic":
+        usual = FLOAT64 if case.dtype == FLOAT64 else FLOAT32
+        return DTYPES.get(dict(case.saved).get(tensor.name, ""), usual)
+    if tensor.role == "parameter":
+        return case.param_dtype
+    return case.dtype if tensor.role == "input" else case.output_dtype
 
 
 def _activation_arguments(attrs: Mapping[str, Any]) -> tuple[float, ...] | None:

@@ -3,9 +3,10 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
+from normcheck._core.case import Case
 from normcheck._core.spellings import accepted_name
-from normcheck._formula.dangers import Dangers
 from normcheck._formula.expression import Expression, Formulas, abbreviations, derive, parts_of
 
 _LARGEST_EPSILON = 1e-3  # a larger number that is added is not there to keep a divisor from zero
@@ -13,6 +14,8 @@ _LARGEST_EPSILON = 1e-3  # a larger number that is added is not there to keep a 
 
 @dataclass(eq=False)
 class Program:
+    """The formulas that are run for a case, with what is often asked about them."""
+
     formulas: Formulas  # of the outputs
     written: Formulas  # the same, or for a backward pass those that it was derived from
     epsilons: Sequence[Expression] = ()  # the attributes and numbers that keep a divisor from zero
@@ -24,8 +27,11 @@ class Program:
         self.norms = [part for part in self.parts if part.is_of("norm")]
         # The `axes` of each step that works on groups.
         self.group_axes = sorted({p.axes for p in self.parts if p.is_of("group", "reduces")})
-        # What `Op.dangers` has found, by the values of the attributes.
-        self.dangers: dict[str, Mapping[str, Dangers]] = {}
+
+    def numbers(self, case: Case) -> dict[str, Any]:
+        """The values of the attributes and the sizes that the formulas name."""
+        names = self.names.union(*(formula.names for formula in self.written.values()))
+        return {name: n for name, n in {**case.sizes, **case.attrs}.items() if name in names}
 
     @cached_property
     def steps(self) -> list[Expression]:
@@ -72,11 +78,16 @@ def without(
 
 
 def epsilons_of(formulas: Formulas, inputs: Collection[str]) -> list[Expression]:
+    """The epsilon of each norm, and each small constant that is added or is a lower limit."""
+
+    def is_epsilon(leaf: Expression, step: Expression) -> bool:
+        if isinstance(leaf.head, float):  # the maximum with 0 is a relu
+            return 0 < leaf.head <= _LARGEST_EPSILON or (leaf.head == 0 and step.applies("+"))
+        is_attribute = isinstance(leaf.head, str) and leaf.head not in inputs
+        return is_attribute and bool(accepted_name(str(leaf), ["epsilon"]))
+
     parts = parts_of(formulas.values())
     found = [part.operands[len(part.tensors)] for part in parts if part.is_of("norm")]
-    for added in (operand for part in parts if part.applies("+") for operand in part.operands):
-        is_small = isinstance(added.head, float) and 0 <= added.head <= _LARGEST_EPSILON
-        is_attribute = isinstance(added.head, str) and added.head not in inputs
-        if is_small or (is_attribute and accepted_name(str(added), ["epsilon"])):
-            found.append(added)
+    for step in (part for part in parts if part.applies("+", "maximum")):
+        found += [operand for operand in step.operands if is_epsilon(operand, step)]
     return list(dict.fromkeys(found))

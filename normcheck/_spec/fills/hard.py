@@ -27,12 +27,15 @@ from normcheck._spec.fills.specials import Specials
 HARD = "hard"  # as many cases as it takes
 MIXED = "mixed"  # one case, whose groups go through the kinds
 SPARSE = "sparse"  # one case, in which few addends of each parameter's gradient are not zero
-DATA = (HARD, MIXED, SPARSE, *KINDS)
+TINY = "tiny"  # one case, whose inputs are all so small that an epsilon decides the result
+DATA = (HARD, MIXED, SPARSE, TINY, *KINDS)
 
 _DENSE_ADDENDS = 1024  # beyond this, one lost addend can hide in the bound of a dense sum
 _SPARSE_ADDENDS, _MOST_ADDENDS = 256, 2048  # of a sparse sum: the aim, and the most that still tell
 _MOST_TURNS = 16  # each is a further case of the full size
 _FEW = 8  # elements; in the backward pass, a shorter group is often nearly flat by chance
+_FEWEST_SPACINGS = 32  # of its dtype, which a tiny value spans so that it still has five bits
+_TINY_GRADIENT = 2.0**-8  # in float16, which then holds dy / epsilon for an epsilon of 1e-6
 _GOLDEN_RATIO = 2654435761  # times 2^-32: its multiples spread evenly
 
 
@@ -43,6 +46,9 @@ def parts(op: Op, case: Case) -> list[str]:
         return [MIXED]
     groups, kinds = math.prod(case.shape) // group.count, _kinds(op, case, group)
     found = [MIXED] if groups >= len(kinds) else kinds[::groups]
+    # In float16 the products of tiny values underflow, so that such a case is often inconclusive.
+    if op.tiny_sizes(case) and all(slot.dtype != FLOAT16 for slot in op.slots(case).values()):
+        found.append(TINY)
     batch = op.parameter_sum(case)
     if batch is None or batch.count <= _DENSE_ADDENDS:
         return found
@@ -56,7 +62,11 @@ def _turns(batch: Reduction) -> int:
 
 
 def _kinds(op: Op, case: Case, group: Reduction) -> list[str]:
-    """Blunt kinds would outnumber few groups, and spoil a sum that all groups feed."""
+    """The kinds of group that a case gets.
+
+    The blunt ones are left out where they would outnumber the others, and in a backward pass, where
+    they would spoil the sums that all groups feed.
+    """
     if op.reductions(case) and group.count < (_FEW if op.forward else 2):
         return ["faint"]  # such groups are often flat, so epsilon has to bound rstd
     has_room = math.prod(case.shape) > 2 * group.count and not op.forward
@@ -70,22 +80,29 @@ class HardData:
     op: Op
     case: Case
     group: Reduction  # the op's `data_group`
-    part: str  # MIXED, SPARSE, or the kind of the first group
+    part: str  # MIXED, SPARSE, TINY, or the kind of the first group
     stream: str
 
     def read(
         self, spec: TensorSpec, slot: Slot, whole: WholeValues | None, tensor: Placement, box: Box
     ) -> Array:
         """A box of one input, as `slot` stores it. `whole` is for a mask or an index."""
+        if whole:
+            values = whole_numbers(whole, tensor, box)
+        elif self.part == TINY:
+            values = self._tiny(spec, slot, tensor, box)
+        else:
+            values = self._real(spec, tensor, box)
         is_sparse = self.part.startswith(SPARSE) and spec.over == "all"
-        located = self.group.locate(box) if spec.over == "all" else None
-        values = whole_numbers(whole, tensor, box) if whole else self._real(spec, tensor, box)
-        if not (is_sparse or spec.meaning in ("mean", "variance")):
+        if not (is_sparse or self.part == TINY or spec.meaning in ("mean", "variance")):
             dangers = self._dangers.get(spec.name, Dangers())
             specials = Specials(spec, slot, self.case, dangers, self._salt, whole)
-            if located:
+            if spec.over == "all":
                 has_room = BLUNT_KINDS[0] in self._cycle or spec.meaning != "data"
-                specials.in_groups(values, *located, self.group.count, self._cycle, has_room)
+                groups, positions = self.group.locate(box)
+                specials.in_groups(
+                    values, groups, positions, self.group.count, self._cycle, has_room
+                )
             else:
                 # A single case of all the kinds has to show a parameter that is ignored.
                 positions = row_major_positions(tensor.shape, box)
@@ -119,6 +136,22 @@ class HardData:
             return np.asarray(blend.mean + normal(tensor, box) * spread / 4)
         return np.asarray(spread * spread * _either_sign(tensor, box, negative=0) / 1.5)
 
+    def _tiny(self, spec: TensorSpec, slot: Slot, tensor: Placement, box: Box) -> Array:
+        """No value stands out, since a statistic may span groups. A shift would hide all else."""
+        if spec.meaning == "shift":
+            size = 0.0
+        elif spec.meaning == "gradient":
+            size = _TINY_GRADIENT if self.case.dtype == FLOAT16 else 1.0
+        else:
+            least = _FEWEST_SPACINGS * slot.dtype.smallest_subnormal
+            size = max(self._tiny_sizes.get(spec.name, 1.0), least)
+        has_signs = spec.meaning in ("data", "gate", "gradient")
+        return size * _either_sign(tensor, box, negative=0.5 if has_signs else 0)
+
+    @lazy
+    def _tiny_sizes(self) -> Mapping[str, float]:
+        return self.op.tiny_sizes(self.case)
+
     @lazy
     def _dangers(self) -> Mapping[str, Dangers]:
         return self.op.dangers(self.case)
@@ -147,11 +180,9 @@ class HardData:
         kinds = groups % table.shape[1]
         chance = ((groups + self._salt) * _GOLDEN_RATIO).astype(np.uint32) / WORD_VALUES
         factor = 1 - chance / 16 if name in self.case.quantization else 0.75 + 0.75 * chance
-        factor[(table[-1] == 0)[kinds] & (chance < 0.5)] = 0  # half of the flat groups are zero
-        # Spikes have to stay exact.
-        factor = np.where(
-            table[Blend._fields.index("spikes"), kinds] != 0, 1.0 + (chance < 0.5), factor
-        )
+        is_flat, has_spikes = table[-1] == 0, table[Blend._fields.index("spikes")] != 0
+        factor[is_flat[kinds] & (chance < 0.5)] = 0  # half of the flat groups are zero
+        factor = np.where(has_spikes[kinds], 1.0 + (chance < 0.5), factor)  # to keep them exact
         *parts, spread = table.take(kinds, axis=1) * factor
         return Blend(*parts), spread
 
@@ -179,6 +210,8 @@ class HardData:
         if np.count_nonzero(blend.ramp):
             noise += blend.ramp * ((2 * positions + 1) / count - 1)
         if np.count_nonzero(blend.seams):
+            # An odd position ends a tile, and an even one starts it. `edge & -edge` is the largest
+            # power of two that divides the edge between the two.
             edge = np.where(positions, positions + (positions & 1), 1 << (count.bit_length() - 1))
             noise += blend.seams * (np.sqrt(edge & -edge) - 1)
         if np.count_nonzero(blend.last):
@@ -236,7 +269,10 @@ class HardData:
         return min(max(span / 10, 2.0**-8), 2.0**8)
 
     def _gain(self, tensor: Placement, box: Box) -> Array:
-        """Mostly positive. A few are large, and a few are zero, before or after the offset."""
+        """Mostly positive. A few are large, and a few are zero, before or after the offset.
+
+        Their periods are primes, so that each lane of a vector gets some.
+        """
         offset, size = self.case.attrs.get("gamma_offset", 0.0), math.prod(tensor.shape)
         places = row_major_positions(tensor.shape, box)
         gain = _either_sign(tensor, box, negative=0.25) * np.where(places % 7 == 5, 3, 0.75)

@@ -86,12 +86,14 @@ def blends(slot: Slot, count: int, longest: int, scales: Scales, added: bool) ->
             codes["spike"] = Blend(low + 3 - slot.quantization.zero_point, 1.5, last=high - low - 6)
         return {name: Blend(*(part * scale for part in blend)) for name, blend in codes.items()}
     narrow, root = slot.dtype == FLOAT16, math.sqrt(count)
+    # Values have to fit float16 with room for their tails, and sums of squares have to fit float32.
     faint = max(faint, 1e-3 if narrow else 1e-15)
     unit = min(unit, 300 if narrow else 1e9)
     huge = min(scales.huge, 3000 if narrow else 7e9)
     reach = _REACH / longest
     # A one-pass variance is off by the roundoff times the square of mean over spread.
     offset = min(1000, 2.0 ** (slot.dtype.precision - (7 if added else 3)), reach)
+    # The mean of this kind is so many times its spread.
     outlier = max(min(2000, 1e7 / count), 1)
     # Under an exponential the spikes must be near each other, or one would mask the others.
     spike = 4 * unit / root if scales.masked else 2.0 ** round(math.log2(unit))
@@ -109,14 +111,13 @@ def blends(slot: Slot, count: int, longest: int, scales: Scales, added: bool) ->
 
 
 def _in_codes(slot: Slot, count: int, faint: float) -> dict[str, Blend]:
-    """Counted from the zero point. The ends of the range make integer sums overflow."""
+    """Each kind in codes from the zero point. Near the ends of the range, integer sums overflow."""
     assert slot.quantization is not None
     low, high = (
         end - slot.quantization.zero_point for end in (slot.dtype.lowest, slot.dtype.highest)
     )
     middle, inward = (low + high) / 2, 1 if high > -low else -1
-
-    unit = 256 ** (slot.dtype.itemsize - 1)
+    unit = 256 ** (slot.dtype.itemsize - 1)  # the numbers below are for codes of 8 bits
 
     def far_out(mean: float, noise: float) -> Blend:
         return Blend(mean, max(noise * unit, abs(mean) * count / _REACH))

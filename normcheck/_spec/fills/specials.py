@@ -35,7 +35,7 @@ _SHORTEST_PARAMETER = 8  # a shorter one needs all its entries to show the ordin
 
 @dataclass(frozen=True)
 class Specials:
-    """Those of one input of one case."""
+    """The special values of one input of one case, and the places that they go to."""
 
     tensor: TensorSpec
     slot: Slot
@@ -62,6 +62,7 @@ class Specials:
         """
         if count < _SHORTEST_GROUP:
             return
+        # These decide whether a group gets a special, where, which one, and over how many elements.
         lot, place, entry, chance = self._draws(groups)
         turn, is_first_turn = groups % len(kinds), groups < len(kinds)
 

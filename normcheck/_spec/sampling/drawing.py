@@ -1,4 +1,7 @@
-"""One case of the rule: its attributes, inputs, sizes, types, scales and data."""
+"""Draws one case of a suite: its attributes, inputs, sizes, types, scales and data.
+
+The module `rule` subclasses `Drawing`, and decides which cases there are.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +21,7 @@ from normcheck._spec.sampling.shapes import Dealer, Frame, Size
 _ALIGNED_LENGTH, _ALIGNED_CHANNELS = 128, (8, 32)  # the multiples that restricted kernels ask for
 _SHORT_SUM = 1024  # addends; in a longer sum of dense data, a lost one hides in the bound
 _LARGE_CASE = 4096  # elements; few cases have more, so none of those is spent on a rarity
-_LONG_GROUP = 8192  # elements; a case has room for only a few such groups
+_LONG_SUM = 8192  # elements; a case has room for only a few such groups
 _ATTEMPTS = 20  # to draw attributes that fit a frame
 # `mixed` starts at any kind of group. `spike` has the narrowest bound, and `huge` overflows.
 _DATA = (*["mixed"] * 7, "spike", "spike", "seams", "offset", "faint", "ramp", "huge", None)
@@ -79,14 +82,9 @@ class Drawing:
     def __init__(self, op: Op, types: Types, seed: int, given: Given) -> None:
         self.op, self.types, self.given = op, types, given
         self.dealer = Dealer(f"{seed} {op.name} {types.dtypes[0]} {types.output}")
-        self.by_rows = "axes" in op.keywords
         self.frames = _frames_of(op, given)
-        # The run that makes a group long, and the one that makes the groups many.
-        self.long, self.many = ("length", "count") if self.by_rows else ("plane", "batch")
         self.required_trials = self._trials(are_required=True)
         self.optional_trials = self._trials(are_required=False)
-        self.classes = shapes.ROW_SIZES if self.by_rows else shapes.IMAGE_SIZES
-        self.can_be_bare = any(tensor.optional and not tensor.is_variant for tensor in op.inputs)
         # An op with further tensors of about x's size, or with margins, gets less room for each.
         large_outputs = sum(tensor.over == "all" for tensor in op.outputs)
         self.weight = max(large_outputs + op.exact + has_parameters_by_sample(op), 1)
@@ -110,7 +108,9 @@ class Drawing:
         frame = frame or self.frames.common[0]
         dealer, letters = self.dealer, frame.layout.axes
         if style is Style.ALIGNED:
-            multiple = _ALIGNED_LENGTH if self.by_rows else dealer.deal("step", _ALIGNED_CHANNELS)
+            multiple = (
+                _ALIGNED_LENGTH if self.op.by_rows else dealer.deal("step", _ALIGNED_CHANNELS)
+            )
             size = size._replace(multiple=multiple)
         for attempt in range(_ATTEMPTS, -1, -1):
             keys = self.attributes(style, changed if attempt else Changed.NONE)
@@ -218,7 +218,7 @@ class Drawing:
             return {"quantization": {op.outputs[0].name: output}}
         if not dtype.is_quantized:
             return {}
-        names = [op.inputs[0].name] if op.exact else draft.like_x
+        names = [op.main] if op.exact else draft.like_x
         # Most kernels for 16-bit codes take no zero point.
         is_symmetric = dtype.itemsize > 1 and style in (Style.ALIGNED, Style.BARE)
         scales = {name: self._scale(name, dtype, _INPUT_SCALES, is_symmetric) for name in names}
@@ -269,8 +269,8 @@ class Drawing:
             is_of_use = batch and (batch.count > _SHORT_SUM or draft.elements <= _SHORT_SUM)
             if is_needed or (is_of_use and self.dealer.one_in(2, "sparse")):
                 return "sparse"
-        group = self.op.data_group(draft.case()) if draft.elements > _LONG_GROUP else None
-        if group and group.count > _LONG_GROUP and draft.elements > group.count:
+        group = self.op.data_group(draft.case()) if draft.elements > _LONG_SUM else None
+        if group and group.count > _LONG_SUM and draft.elements > group.count:
             return "ramp"  # and a spike next: on other data, so long a sum has too wide a bound
         data = self.dealer.deal("data", _DATA)
         return data or ("mixed" if draft.elements > _LARGE_CASE else None)
@@ -280,7 +280,7 @@ def _frames_of(op: Op, given: Given) -> shapes.Frames:
     """The frames that the op takes. One whose definition names axes has a single rank."""
     if given.frame:
         return shapes.Frames([given.frame], [], [], [], [], [], [])
-    every = shapes.ROWS if "axes" in op.keywords else shapes.IMAGES
+    every = shapes.ROWS if op.by_rows else shapes.IMAGES
     least = 4 if op.exact else op.min_rank
     fitting = ([f for f in some if len(f.layout.axes) >= least] for some in every)
     return shapes.Frames(*fitting)

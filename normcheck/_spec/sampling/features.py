@@ -1,6 +1,7 @@
-"""What a kernel need not support. Each function gives one such feature to a case.
+"""Features that a kernel need not support, such as strides, and the `Draft` that gets them.
 
-They set the values that `make_case` takes, in which inputs and attributes stand beside the others.
+Each function adds one feature to a draft. It sets the values that `make_case` takes, in which
+inputs and attributes stand beside the other keys.
 """
 
 import math
@@ -43,7 +44,7 @@ class Draft:
 
     @property
     def like_x(self) -> list[str]:
-        return [t.name for t in (*self.op.inputs, *self.op.outputs) if t.over == "all"]
+        return [t.name for t in self.op.tensors if t.over == "all"]
 
     def case(self, id: str = "", suite: str = "") -> Case:
         layout, axes = self.frame
@@ -111,7 +112,7 @@ def _has_rows(axes: str) -> bool:
 
 
 def _unaligned(dealer: Dealer, draft: Draft) -> None:
-    every = [tensor.name for tensor in (*draft.op.inputs, *draft.op.outputs)]
+    every = [tensor.name for tensor in draft.op.tensors]
     names = every if dealer.one_in(2, "all unaligned") else [dealer.deal("unaligned", every)]
     offset = {"offset": dealer.deal("offset", (1, 1, 2, 3))}
     draft.keys["memory"] = dict.fromkeys(names, offset)
@@ -134,12 +135,16 @@ def _transposed(dealer: Dealer, draft: Draft) -> None:
 
 
 def _side_tensors(op: Op) -> list[list[str]]:
-    """The sets of tensors that a kernel may keep in float32 beside a half type."""
-    stream = [t.name for t in (*op.inputs, *op.outputs) if "residual" in t.name]
+    """The sets of tensors that a kernel may keep in float32 beside a half type.
+
+    These are the residual stream, known by its name, the gradients of the parameters, and each
+    further tensor of x's shape.
+    """
+    stream = [t.name for t in op.tensors if "residual" in t.name]
     gradients = [t.name for t in op.outputs if t.gradient_of and t.over != "all"]
     others = [t.name for t in (*op.inputs[1:], *op.outputs[1:]) if t.over == "all" and not t.dtype]
     others = [name for name in others if name not in ("dy", "y")]
-    sets = [[op.inputs[0].name, *stream] if op.forward and stream else stream, gradients]
+    sets = [[op.main, *stream] if op.forward and stream else stream, gradients]
     # A backward pass gives each gradient in its input's type, so those do not vary alone.
     sets += [] if op.forward else [[name] for name in others]
     return [names for names in sets if names]
@@ -210,10 +215,9 @@ def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
     first, is_float = op.outputs[0], not dtype.is_quantized
     has_plain_output = first.over == "all" and not (op.exact or first.scaled_by)
     has_parameters = any(tensor.role == "parameter" for tensor in op.inputs)
-    tensors = sum(tensor.over == "all" for tensor in (*op.inputs, *op.outputs))
-    layouts = 1 if "axes" in op.keywords else 2  # an image has its channels first or last
+    layouts = 1 if op.by_rows else 2  # an image has its channels first or last
 
-    yield Feature("strides", "edge", (tensors + 2) * layouts, _strides)
+    yield Feature("strides", "edge", (len(op.like_x) + 2) * layouts, _strides)
     yield Feature("strides", "edge", 1, _strides, "columns")
     if has_parameters_by_sample(op):
         yield Feature("strides", "edge", 2, _sliced_parameters)
@@ -224,7 +228,7 @@ def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
         yield Feature("in_place", "guards", 4 if is_float else 2, in_place, also=_padded_rows)
         yield Feature("in_place", "guards", 2, in_place, "columns")
     if is_float and not (first.scaled_by or op.forward):
-        lanes = 1 if "axes" in op.keywords else 3
+        lanes = 1 if op.by_rows else 3
         poisoned, zero = _setting(input_padding="poison"), _setting(output_padding="zero")
         yield Feature("poisoned_padding", "guards", lanes, poisoned, "padded")
         yield Feature("zero_padding", "guards", lanes, zero, "padded")
@@ -239,7 +243,7 @@ def features_of(op: Op, dtype: DType, varies_types: bool) -> Iterator[Feature]:
         yield Feature("other_half", "guards", 1, _other_half)
     if is_float and has_plain_output and varies_types and not (op.forward or first.dtype):
         yield Feature("other_output", "serving", 1, _other_output)
-    if is_float and has_plain_output and not op.forward and "axes" not in op.keywords:
+    if is_float and has_plain_output and not op.forward and not op.by_rows:
         yield Feature("transposed", "edge", 2, _transposed)
     if is_float and not (op.exact or op.inputs[0].rows):
         yield Feature("non_finite", "", 1, _non_finite, least=7)  # some groups stay clean

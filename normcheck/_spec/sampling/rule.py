@@ -69,15 +69,16 @@ def draw_cases(op: Op, suite: str, seed: int, given: Given) -> list[Draft]:
 
 
 def _types_of(op: Op, given: Given) -> list[Types]:
+    """The types that get cases, with fewer for the rarer ones and for a backward pass."""
     # Most cases of an op over images are then repeated in other layouts.
-    cases = (32 if op.forward else 48) if "axes" in op.keywords else (16 if op.forward else 28)
+    cases = (32 if op.forward else 48) if op.by_rows else (16 if op.forward else 28)
     found = [Types([dtype], cases) for dtype in _FLOATS]
     if not op.outputs[0].scaled_by:
         found.append(Types(["float64"], cases // 12, name="float64", suite="guards"))
     if op.quantizable and op.outputs[0].over == "all":
         found += [Types(["int8"], cases * 2 // 3), Types(["uint8"], cases // 4)]
         found.append(Types(["int16"], cases // 6, name="int16", suite="edge"))
-        if "axes" in op.keywords and "gamma" in op.keywords:  # as serving kernels give them
+        if op.by_rows and "gamma" in op.keywords:  # as serving kernels give them
             halves = ("bfloat16", "float16", "bfloat16", "float16", "float32")
             found += [Types(halves, 28, output) for output in ("int8", "float8_e4m3fn")]
             found += [Types(halves, 2, output, "to_codes") for output in ("uint8", "float8_e5m2")]
@@ -91,11 +92,17 @@ def _types_of(op: Op, given: Given) -> list[Types]:
 class _Rule(Drawing):
     """The cases of one op in one set of types. `kinds_of_case` lists the methods that give them."""
 
-    @property
-    def is_float(self) -> bool:
-        return not (DTYPES[self.types.dtypes[0]].is_quantized or self.types.output)
+    def __init__(self, op: Op, types: Types, seed: int, given: Given) -> None:
+        super().__init__(op, types, seed, given)
+        self.by_rows = op.by_rows
+        # The run of axes that makes a group long, and the one that makes the groups many.
+        self.long, self.many = ("length", "count") if op.by_rows else ("plane", "batch")
+        self.classes = shapes.ROW_SIZES if op.by_rows else shapes.IMAGE_SIZES
+        self.can_be_bare = any(tensor.optional and not tensor.is_variant for tensor in op.inputs)
+        self.is_float = not (DTYPES[types.dtypes[0]].is_quantized or types.output)
 
     def kinds_of_case(self, suite: str) -> Iterator[list[Turn]]:
+        """All of these use one dealer, so a new kind goes last, where it changes no other case."""
         types, is_standard = self.types, suite == "standard"
         if is_standard or types.suite == suite:
             yield [*self.sizes(), *(self.same_inputs() if is_standard and not types.name else ())]
@@ -119,6 +126,7 @@ class _Rule(Drawing):
         if is_standard and self.is_float:
             yield [self.in_common_layouts(draft) for draft in self.tiny_epsilon()]
             yield list(self.bare())
+            yield [[draft] for draft in self.tiny_data()]
 
     def sizes(self) -> Iterator[Turn]:
         """The bulk of the cases: every class of size in every style, and some next calls."""
@@ -230,6 +238,20 @@ class _Rule(Drawing):
         draft = self.draw("tiny_epsilon", size, attrs=least)
         draft.keys["data"] = "mixed"
         yield draft
+
+    def tiny_data(self) -> Iterator[Draft]:
+        """Inputs that are as small as an epsilon which a defined op adds outside any norm.
+
+        In float16 only a very short group has so small a sum. The aligned case is for a kernel
+        that takes no other.
+        """
+        styles = {Style.USUAL: (2, 3), Style.FREE: (17, 64), Style.ALIGNED: (17, 64)}
+        for style, (low, high) in styles.items() if self.op.definition else ():
+            changed = None if style is Style.FREE else Changed.NONE
+            draft = self.draw("tiny_data", Size(self.long, low, high, 1, 4), None, style, changed)
+            if self.op.tiny_sizes(draft.case()):
+                draft.keys["data"] = "tiny"
+                yield draft
 
     def bare(self) -> Iterator[Turn]:
         """A forward kernel with no optional input and no attribute takes few of the other cases."""
