@@ -26,6 +26,7 @@ from normcheck._formula.evaluation import (
     WHOLE_MEAN,
     WHOLE_VARIANCE,
     Computation,
+    Evaluation,
     Outputs,
     Site,
     Tensors,
@@ -76,9 +77,15 @@ class Excerpt:
         return {name: slot.judged for name, slot in self.op.output_slots(self.case).items()}
 
     @cached_property
+    def evaluation(self) -> Evaluation:
+        return self.op.evaluation(self.case, self.tensors, self.arithmetic)
+
+    @cached_property
     def sites(self) -> list[Site]:
         """The inputs and the steps of the formula, each after its operands."""
-        return self.op.sites(self.case, self.tensors, self.arithmetic)
+        program = self.op.program(self.case)
+        parts = (part for part in program.parts if not part.names.isdisjoint(self.tensors))
+        return [Site(self.evaluation, part, part.text(program.short_names)) for part in parts]
 
     @cached_property
     def norm_site(self) -> NormSite | None:

@@ -2,7 +2,7 @@
 
 `known_mistakes` gathers them all. A mistake that only one primitive or one op admits is declared
 with that: a norm's, such as a wrong epsilon, are in `_formula/primitives/norm_mistakes.py`. Those
-in how a formula joins its steps come from `Op.mistakes`. This module has the ones outside the
+in how a formula joins its steps come from `formula_mistakes`. This module has the ones outside the
 formula: in reading layouts, attributes, scales and zero points.
 """
 
@@ -21,6 +21,7 @@ from normcheck._core.dtypes import Array, Quantization
 from normcheck._core.findings import Code
 from normcheck._core.layouts import Layout
 from normcheck._diagnose.excerpt import Excerpt
+from normcheck._diagnose.formula_mistakes import FormulaMistakes
 from normcheck._formula.evaluation import Mistake, Outputs
 
 _LAYOUT_FIX = "Address each tensor by its own layout, or leave this layout out of `supports`."
@@ -38,6 +39,8 @@ def known_mistakes(excerpt: Excerpt) -> Iterator[Mistake]:
         yield from _in_reading_codes(excerpt)
         yield from _in_writing_codes(excerpt)
     yield from excerpt.op.mistakes(excerpt.case, excerpt.tensors, excerpt.arithmetic)
+    if not excerpt.op.exact:
+        yield from FormulaMistakes(excerpt.op, excerpt.evaluation)
 
 
 def _in_layouts(excerpt: Excerpt) -> Iterator[Mistake]:

@@ -150,7 +150,6 @@ class BatchNormTrain(Op):
             other = "unbiased" if case.attrs["running_variance"] == "biased" else "biased"
             name = f"the running variance is the {other} one"
             yield mistake(name, follow("running_variance"), changed(running_variance=other))
-        yield from super().mistakes(case, tensors, arithmetic)
 
     def nearest_shape(self, attrs: Mapping[str, Any], shape: Shape) -> Shape:
         too_few = attrs["running_variance"] == "unbiased" and math.prod(shape) == shape[1]

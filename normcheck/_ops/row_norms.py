@@ -124,7 +124,6 @@ class L2Norm(Op):
             added = self.with_attrs(case, tensors, arithmetic, epsilon_mode="add", epsilon=fixed)
             name = f"a fixed epsilon of {fixed:g} is added under the root"
             yield Mistake(Code.EPSILON, name, "Use the case's epsilon and epsilon_mode.", added)
-        yield from super().mistakes(case, tensors, arithmetic)
 
 
 class AddLayerNorm(Op):

@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 import normcheck
-from normcheck._bounds.error_model import STANDARD
+from normcheck._diagnose.excerpt import Excerpt
+from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._ops import op_for
 from normcheck._spec.loader import load_spec, plan_case
 
@@ -153,10 +154,10 @@ def test_the_gradient_of_a_parameter_before_a_norm_is_diagnosed():
     inputs = {"x": "all", "w": "axes"}
     define = {"inputs": inputs, "outputs": {"y": "rms(x * w, 1e-5)"}, "backward": True}
     plan = plan_case({"op": "early_backward", "define": define, "shape": [3, 8]})
-    case, op = plan.case, op_for(plan.case)
+    case = plan.case
     tensors = {name: np.atleast_2d(each).astype(float) for name, each in plan.data().inputs.items()}
     with np.errstate(all="ignore"):
-        for mistake in op.mistakes(case, tensors, op.arithmetic(case, STANDARD)):
+        for mistake in known_mistakes(Excerpt(case, tensors)):
             assert mistake.compute().keys() == {"dx", "dw"}
 
 

@@ -2,7 +2,7 @@
 
 A kernel may regroup sums and products, so a rounding is charged to a step's size, which is the
 most that any regrouped partial result can be. The operators' mistakes, such as a term that is left
-out, depend on what the operands mean, so they are in `_ops/base/mistakes.py`.
+out, depend on what the operands mean, so they are in `_diagnose/formula_mistakes.py`.
 """
 
 from functools import partial, reduce

@@ -18,11 +18,10 @@ from normcheck._core.findings import Clue, Code
 from normcheck._core.layouts import Layout, Memory, spread_out
 from normcheck._formula import limits
 from normcheck._formula.dangers import Dangers, dangers, sizes_at_floors
-from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Outputs, Site, Tensors
+from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Outputs, Tensors
 from normcheck._formula.expression import Expression, Formulas, bare, call, parts_of
 from normcheck._formula.parser import parse_all
 from normcheck._formula.shapes import letters_of
-from normcheck._ops.base.mistakes import Variations
 from normcheck._ops.base.program import Program, epsilons_of, without
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -292,14 +291,8 @@ class Op:
         return {}
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
-        """The op's own wrong formulas. The diagnosis adds the ones that all ops share."""
-        return Variations(self, self.evaluation(case, tensors, arithmetic)).mistakes()
-
-    def sites(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> list[Site]:
-        """The inputs and steps of the op's formula, each after its operands, for the diagnosis."""
-        variations = Variations(self, self.evaluation(case, tensors, arithmetic))
-        parts = (part for part in self.program(case).parts if not part.names.isdisjoint(tensors))
-        return list(map(variations.site, parts))
+        """The wrong formulas that only this op admits. The diagnosis derives all the others."""
+        return iter(())
 
     def symptoms(self, case: Case, tensors: Tensors, output: WrongOutput) -> Iterable[Clue]:
         """Signs in a wrong output that only this op can read."""

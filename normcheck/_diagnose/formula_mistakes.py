@@ -1,10 +1,15 @@
-"""The mistakes of an op: those of its primitives, and those of its own terms and inputs."""
+"""The mistakes that can be read off any formula, whatever its op.
+
+Each step gives those that its primitive declares. Each `+`, `-`, `*` and `/` may lose an operand,
+have the opposite effect, or come in another order. Inputs may be swapped or misread, an epsilon
+may be misplaced, and the sums for a parameter's gradient may take other terms. What an operand
+is made of, data or parameters, decides the finding's code.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,28 +20,26 @@ from normcheck._formula.evaluation import Computation, Evaluation, Mistake, Site
 from normcheck._formula.expression import Expression, Formulas, call, derive, parts_of, replaced
 from normcheck._formula.parser import filled
 from normcheck._formula.primitives.norm_mistakes import fixed_epsilons
-
-if TYPE_CHECKING:
-    from normcheck._ops.base.op import Op
+from normcheck._ops.base.op import Op
 
 _GROSS = (Code.WRONG_STATISTICS, Code.FORMULA)  # in a step over groups, any shape shows these
 _DY = Expression("dy")
 
 
-class Variations:
+class FormulaMistakes:
     """The ways to get one evaluation of an op wrong. Most put one expression in another's place."""
 
-    def __init__(self, op: "Op", evaluation: Evaluation) -> None:
+    def __init__(self, op: Op, evaluation: Evaluation) -> None:
         self._op, self._evaluation = op, evaluation
         self._program = op.program(evaluation.case)
         self._steps = self._program.steps
         used = {operand for step in self._steps for operand in step.operands}
         self._inputs = {Expression(t.name): t for t in op.inputs if Expression(t.name) in used}
 
-    def site(self, part: Expression) -> Site:
+    def _site(self, part: Expression) -> Site:
         return Site(self._evaluation, part, self._text(part))
 
-    def mistakes(self) -> Iterator[Mistake]:
+    def __iter__(self) -> Iterator[Mistake]:
         """Later steps come first, because their mistakes are the more specific ones."""
         yield from self._of_parameter_gradients()
         forward = set(parts_of(self._program.written.values()))
@@ -65,7 +68,7 @@ class Variations:
         return Mistake(code, name, "", self._evaluation.written(changes, only), basic=basic)
 
     def _of_primitive(self, step: Expression) -> Iterator[Mistake]:
-        primitive, site = step.primitive, self.site(step)
+        primitive, site = step.primitive, self._site(step)
         # The names of a family's mistakes do not say which of several such steps is meant.
         is_ambiguous = primitive.family and sum(s.head is primitive for s in self._steps) > 1
         place = f", in {site.text}" if is_ambiguous else ""
@@ -179,7 +182,7 @@ class Variations:
             if not any(leaf in step.operands for step in offsets):
                 raised = call("+", 1, leaf)
                 yield self._mistake(Code.AFFINE, f"1 is added to {leaf}", {leaf: raised})
-            site, values = self.site(leaf), evaluation.tensors[str(leaf)]
+            site, values = self._site(leaf), evaluation.tensors[str(leaf)]
             firsts = {f"the first {leaf} is used throughout": (slice(1),) * values.ndim}
             if case.attrs.get("param_axes"):
                 cuts = (slice(None if a in case.attrs["axes"] else 1) for a in case.layout.axes)
@@ -190,7 +193,7 @@ class Variations:
         x = evaluation.tensors[self._op.main]
         subnormal = (np.abs(x) < case.dtype.smallest_normal) & (x != 0)
         if not case.dtype.is_quantized and subnormal.any():
-            flushed = self.site(Expression(self._op.main)).giving(np.where, subnormal, 0.0, x)
+            flushed = self._site(Expression(self._op.main)).giving(np.where, subnormal, 0.0, x)
             name, fix = "subnormal inputs are flushed to zero", "Keep subnormals."
             yield Mistake(Code.LOW_PRECISION, name, fix, flushed, allowance="flush-to-zero")
 
@@ -223,7 +226,7 @@ class Variations:
             return
 
         def giving(wrong: Callable[[Site], Value]) -> Computation:
-            sites = list(map(self.site, sums.values()))
+            sites = list(map(self._site, sums.values()))
             return lambda: evaluation.changed({s.part: wrong(s) for s in sites}).outputs()
 
         found: dict[str, Computation] = {}
