@@ -175,9 +175,11 @@ class Evaluation:
             value = value.plus(Term("rounding of the input", 1.0, rounding))
         if len(value.terms) > _MOST_TERMS:
             value = value.but(terms=_by_name(value))
+        # A step that may overflow has no bound. Only a large element counts as such, whatever the
+        # others in its box are, so that the verdict does not depend on how a case is cut.
         highest = self.arithmetic.highest
         if may_reach(value.size, highest / 2):
-            judged = judged & ~(value.size + value.error > highest)
+            judged = judged & ~((value.size >= highest / 2) & (value.size + value.error > highest))
         return value if judged is True else value.but(judged=value.judged & judged)
 
     def _operands_judged(self, step: Expression, operands: list[Value]) -> Array | bool:
