@@ -62,6 +62,9 @@ def _wait_for(child: int, awaited: set[signal.Signals]) -> int:
 def _end_as(status: int, left: int) -> NoReturn:
     """End without Python's exit handlers, so that a profiler's file stays that of the child."""
     if status < 0:
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # our core would replace the child's
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-status])
