@@ -25,7 +25,7 @@ from normcheck._arrays.nodes import (
     element_of,
     field_name,
 )
-from normcheck._core.boxes import Box, Lazy, Shape
+from normcheck._core.boxes import Box, LazyTensor, Shape
 from normcheck._core.dtypes import BFLOAT16, DTYPES, Array, DType
 from normcheck._core.errors import NormcheckError
 
@@ -217,7 +217,7 @@ def _check_end(file: IO[bytes], end: int, name: str) -> None:
 
 
 def _npz(path: Path) -> ArrayFile:
-    """numpy.load would hold each member whole, so a large one is unpacked to a file."""
+    """Open an archive. A large member is unpacked to a file, where numpy.load would hold it."""
     import shutil
     import zipfile
 
@@ -419,7 +419,7 @@ def _field(
         return np.asarray(element.decode(values))
 
     return FileTensor(
-        Lazy((*array.shape, *inner_shape), read),
+        LazyTensor((*array.shape, *inner_shape), read),
         element,
         grain=(1,) * rank + inner_shape,
         element_bytes=array.dtype.itemsize // max(1, math.prod(inner_shape)),

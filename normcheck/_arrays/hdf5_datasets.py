@@ -15,7 +15,7 @@ from normcheck._arrays.hdf5_file import HDF5_ERRORS, Hdf5File, Place, as_text, r
 from normcheck._arrays.hdf5_storage import RAW_FILES, Storage, storage_of
 from normcheck._arrays.hdf5_types import Member, labelled, members
 from normcheck._arrays.nodes import Attributes, Contents, Fields, FileNode, FileTensor, Walk
-from normcheck._core.boxes import Box, Lazy, Shape, box_shape, whole
+from normcheck._core.boxes import Box, LazyTensor, Shape, box_shape, whole
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 
@@ -137,7 +137,7 @@ class _Reader:
         if not chunk or (not storage.filtered and storage.chunk_bytes > _LARGEST_CACHE_BYTES):
             chunk = (1,) * rank
         size = _VARIABLE_BYTES if member.buffer.hasobject else member.buffer.itemsize
-        values = Lazy(shape + member.inner_shape, read_box)
+        values = LazyTensor(shape + member.inner_shape, read_box)
         return FileTensor(values, member.element, None, chunk + member.inner_shape, size)
 
     def _read(self, name: str, shape: Shape, member: Member, read: Any) -> Array:

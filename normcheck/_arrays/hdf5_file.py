@@ -18,7 +18,7 @@ from normcheck._arrays.damage import damaged, first_bytes, now_reading
 from normcheck._arrays.nodes import NodeKind
 from normcheck._core.boxes import Box, Shape, box_shape
 from normcheck._core.errors import NormcheckError
-from normcheck._core.limits import over_limit, read_limit
+from normcheck._core.limits import limit_error, read_limit
 
 # h5py maps HDF5's errors to all of these.
 HDF5_ERRORS = (OSError, KeyError, ValueError, RuntimeError, TypeError, OverflowError)
@@ -133,7 +133,7 @@ class Hdf5File:
             repeats_left += len(links) * (-1 if place.address in seen else _FREE_REPEATS)
             if repeats_left < 0:
                 cause = f"{self.path}: its links lead to the same groups too often"
-                raise over_limit("repeated_paths", cause)
+                raise limit_error("repeated_paths", cause)
             seen.add(place.address)
             above = (*above, place.address)
             for link in links:

@@ -13,7 +13,7 @@ from normcheck._core.dtypes import DTYPES, FLOAT64, Array, DType
 from normcheck._core.layouts import Layout
 
 # "lists" are numbers in lists of any length; "other" values compare only with their own type.
-Kind: TypeAlias = Literal["number", "code", "text", "lists", "other"]
+ElementKind: TypeAlias = Literal["number", "code", "text", "lists", "other"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Element:
     """What the elements of a tensor are, and how to turn them into values that compare."""
 
     name: str  # of the type
-    kind: Kind
+    kind: ElementKind
     precision: DType | None = None  # of a float, or of the floats in it
     labels: Mapping[int, str] = field(default_factory=dict)  # of an enum
     decode: Callable[[Array], Array] = np.asarray

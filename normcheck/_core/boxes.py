@@ -26,8 +26,8 @@ class Sliceable(Protocol):
 
 
 @dataclass(frozen=True)
-class Lazy:
-    """A Sliceable that computes each box."""
+class LazyTensor:
+    """A tensor that is never held whole: `read` gives each box when it is asked for."""
 
     shape: Shape
     read: Callable[[Box], Any]
@@ -48,16 +48,16 @@ def starts_of(axes: str, box: Box) -> dict[str, int]:
     return {letter: part.start for letter, part in zip(axes, box, strict=True)}
 
 
-def within(outer: Box, inner: Box) -> Box:
-    """Convert a box of the box `outer` to one of the whole tensor."""
+def to_absolute(outer: Box, inner: Box) -> Box:
+    """Convert a box that counts from the start of `outer` to a box of the whole tensor."""
     return tuple(
         slice(base.start + part.start, base.start + part.stop)
         for base, part in zip(outer, inner, strict=True)
     )
 
 
-def overlap(outer: Box, other: Box) -> Box:
-    """Return what two boxes have in common, as a box of `outer`. It may be empty."""
+def overlap_in(outer: Box, other: Box) -> Box:
+    """Return what two boxes share, counted from the start of `outer`. It may be empty."""
     return tuple(
         slice(*(min(max(at, base.start), base.stop) - base.start for at in (part.start, part.stop)))
         for base, part in zip(outer, other, strict=True)
@@ -106,3 +106,12 @@ def split(
         for size, step in zip(shape, steps, strict=True)
     )
     return itertools.product(*cuts)
+
+
+# Forwarding lines, from here to the end.
+# ruff: noqa: E402, I001
+from normcheck._core.boxes import LazyTensor as Lazy  # MOVED
+from normcheck._core.boxes import to_absolute as within  # MOVED
+from normcheck._core.boxes import overlap_in as overlap  # MOVED
+
+__all__ = ["Lazy", "overlap", "within"]

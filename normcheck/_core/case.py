@@ -16,6 +16,8 @@ from normcheck._core.lazy import lazy
 
 @dataclass(frozen=True)
 class Tolerance:
+    """A fixed rule in place of the derived bound: atol + rtol * |answer| + ulp * its spacing."""
+
     atol: float = 0.0
     rtol: float = 0.0
     ulp: float = 0.0
@@ -38,7 +40,11 @@ class Tolerance:
     def in_place_of(
         self, derived: Array, expected: Array, literal: Array | None, dtype: DType
     ) -> Array:
-        """The allowed errors of a spec: round its literal answer, or else where any is derived."""
+        """Give the allowed errors of a spec with this tolerance.
+
+        They lie around the spec's literal answer if it has one. Otherwise they lie around the
+        reference, and an element that has no derived bound is not judged.
+        """
         if literal is not None:
             return self.allowed(literal, dtype)
         return np.where(np.isnan(derived), np.nan, self.allowed(expected, dtype))
@@ -46,7 +52,10 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Definition:
-    """An op of the user's own, as a spec gives it. Each entry starts with a name."""
+    """An op of the user's own, as a spec gives it.
+
+    Its mappings are tuples of entries that each start with a name, so that it can be hashed.
+    """
 
     inputs: tuple[tuple[str, str], ...]  # with the axes that it is over; the main one is the first
     attrs: tuple[tuple[str, float], ...]  # with its default
@@ -61,7 +70,7 @@ class Definition:
         return {key: value for own, key, value in self.details if own == name}
 
     def document(self) -> dict[str, Any]:
-        """The value of the key `define`."""
+        """Write the definition as the value of a spec's key `define`."""
         inputs: dict[str, Any] = dict(self.inputs)
         for name, over in self.inputs:
             if details := self.details_of(name):
@@ -74,8 +83,8 @@ class Definition:
 
 
 @dataclass(frozen=True)
-class Key:
-    """Makes a field of `Case` a key of specs, which a matrix may vary.
+class SpecKey:
+    """An annotation that makes a field of `Case` a key of specs, which a matrix may vary.
 
     The parser, the JSON schema, `supports` and the writing of specs follow from it.
     """
@@ -83,7 +92,7 @@ class Key:
     kind: Literal["dtype", "layout", "shape", "choice", "count", "switch"]
     help: str
     like: str | None = None  # the key whose value is this one's default
-    choices: tuple[str, ...] = ()  # follow from the field's type
+    choices: tuple[str, ...] = ()  # of a "choice"; `KEYS` takes them from the field's type
 
 
 _LAYOUT_HELP = "x's memory layout; outside the matrix, also the order that the spec is written in."
@@ -92,34 +101,38 @@ _PARAM_HELP = "Of gamma, beta, mean and var. Default: x's, or float32 beside an 
 
 @dataclass(frozen=True)
 class Case:
-    """Golden and result files hold each field under its name. `shape` is in logical order."""
+    """What a kernel is asked to compute, without the tensors. `shape` is in logical order.
+
+    Golden and result files hold each field under its name, so no field may be renamed.
+    """
 
     id: str
     op: str
-    dtype: Annotated[DType, Key("dtype", "x's number format. Default: float32.")]
-    layout: Annotated[Layout, Key("layout", _LAYOUT_HELP)]
-    shape: Annotated[Shape, Key("shape", "x's sizes, in the order of `layout`.")]
-    output_dtype: Annotated[DType, Key("dtype", "Default: x's.", like="dtype")]
-    output_layout: Annotated[Layout, Key("layout", "Default: x's.", like="layout")]
-    param_dtype: Annotated[DType, Key("dtype", _PARAM_HELP, like="dtype")]
-    attrs: Mapping[str, Any]  # all but the variants that are not set; `axes` is letters, in order
+    dtype: Annotated[DType, SpecKey("dtype", "x's number format. Default: float32.")]
+    layout: Annotated[Layout, SpecKey("layout", _LAYOUT_HELP)]
+    shape: Annotated[Shape, SpecKey("shape", "x's sizes, in the order of `layout`.")]
+    output_dtype: Annotated[DType, SpecKey("dtype", "Default: x's.", like="dtype")]
+    output_layout: Annotated[Layout, SpecKey("layout", "Default: x's.", like="layout")]
+    param_dtype: Annotated[DType, SpecKey("dtype", _PARAM_HELP, like="dtype")]
+    attrs: Mapping[str, Any]  # with defaults, but no variant that is unset; `axes` is letters
     inputs: tuple[str, ...]  # those that are present, offered ones included
     quantization: Mapping[str, Quantization] = field(default_factory=dict)  # by tensor name
     tolerance: Tolerance | None = None  # the spec's, already chosen for this layout and dtype
     output_padding: Annotated[
-        Literal["ignore", "zero"], Key("choice", "Whether the output's unused lanes must be zero.")
+        Literal["ignore", "zero"],
+        SpecKey("choice", "Whether the output's unused lanes must be zero."),
     ] = "ignore"
     input_padding: Annotated[
-        Literal["zero", "poison"], Key("choice", "What the input's unused lanes hold.")
+        Literal["zero", "poison"], SpecKey("choice", "What the input's unused lanes hold.")
     ] = "zero"
     row_padding: Annotated[
-        int, Key("count", "Unused elements after each innermost row of x and y.")
+        int, SpecKey("count", "Unused elements after each innermost row of x and y.")
     ] = 0
-    in_place: Annotated[bool, Key("switch", "The first output shares x's memory.")] = False
+    in_place: Annotated[bool, SpecKey("switch", "The first output shares x's memory.")] = False
     define: Definition | None = None
     dtypes: Mapping[str, DType] = field(default_factory=dict)  # by tensor, in place of the above
     memory: Mapping[str, Memory] = field(default_factory=dict)  # by tensor
-    suite: str = ""  # if the case was drawn by the rule and not written out, for which suite
+    suite: str = ""  # the suite that drew the case; empty if a spec writes it out
     # Only once a kernel has answered: the statistics that it saves, each with its dtype's name.
     saved: tuple[tuple[str, str], ...] = ()
 
@@ -131,20 +144,25 @@ class Case:
         return dict(zip(self.layout.axes, self.shape, strict=True))
 
 
-def _key(hint: Any, key: Key) -> Key:
+def _with_choices(hint: Any, key: SpecKey) -> SpecKey:
     return replace(key, choices=get_args(hint)) if key.kind == "choice" else key
 
 
-KEYS = {f.name: _key(*get_args(f.type)) for f in fields(Case) if get_origin(f.type) is Annotated}
+KEYS = {
+    f.name: _with_choices(*get_args(f.type))
+    for f in fields(Case)
+    if get_origin(f.type) is Annotated
+}
 
 
 @cache
 def keys_of(*kinds: str) -> tuple[str, ...]:
+    """Name the keys of these kinds, such as all that take a dtype."""
     return tuple(name for name, key in KEYS.items() if key.kind in kinds)
 
 
 class Slot(NamedTuple):
-    """One input or output of a case."""
+    """The description of one input or output of a case, without its values."""
 
     name: str
     shape: Shape  # in logical order
@@ -156,7 +174,7 @@ class Slot(NamedTuple):
 
     @property
     def judged(self) -> "Slot":
-        """Codes with scales of the kernel's own are judged as their real values."""
+        """The slot as it is judged. Codes with the kernel's own scales count as real values."""
         return self._replace(dtype=FLOAT32, scaled_by="") if self.scaled_by else self
 
     @property
@@ -183,3 +201,10 @@ class CaseData:
     stored: StoredBound | None = None  # without it, the reference is computed on demand
     # References that have been computed, for cases with the same tensors to share; None keeps none.
     memo: dict[Any, Any] | None = None
+
+
+# Forwarding lines, from here to the end.
+# ruff: noqa: E402
+from normcheck._core.case import SpecKey as Key  # MOVED
+
+__all__ = ["Key"]

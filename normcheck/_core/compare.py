@@ -1,4 +1,7 @@
-"""The one element-wise comparison, for verify and for diff."""
+"""The one element-wise comparison, for verify and for diff.
+
+It works in float64. `_diff/measuring.py` brings values of any other type to that form first.
+"""
 
 import math
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ class Comparison:
     actual: Array
     expected: Array
     allowed: Array  # NaN where nothing is judged
-    error: Array
+    error: Array  # absolute; infinite where a NaN or an infinity meets another value
     ratio: Array  # error over allowed error; above 1 is a violation
     unit: DType  # whose spacing is an ulp
     size: Array  # the values at which ulps are taken
@@ -35,12 +38,12 @@ class Comparison:
 
     @lazy
     def unmatched(self) -> Array:
-        """Where no tolerance would do, as for a NaN on one side."""
+        """Marks the elements that no tolerance would admit, such as a NaN on one side."""
         return np.asarray(np.isinf(self.error) & ~self.too_far_apart)
 
     @lazy
     def too_far_apart(self) -> Array:
-        """Where both values are finite, but their difference is not."""
+        """Marks the elements where both values are finite, but their difference is not."""
         return np.asarray(
             np.isinf(self.error) & np.isfinite(self.actual) & np.isfinite(self.expected)
         )
@@ -69,7 +72,11 @@ def compare(
     exact: bool = False,
     may_overflow: bool = False,
 ) -> Comparison:
-    """Compare two arrays. `exact` demands equal bits, and `may_overflow` excuses `overflows`."""
+    """Compare two arrays.
+
+    `exact` demands equal bits. `may_overflow` admits an infinity where the answer, within its
+    allowed error, is beyond the range of `unit`.
+    """
     error, ratio = error_ratio(actual, expected, allowed)
     if exact:
         ratio = np.where(unequal_bits(actual, expected), np.inf, 0.0)
@@ -90,7 +97,7 @@ def overflows(actual: Array, expected: Array, allowed: Array, dtype: DType) -> A
 
 
 def error_ratio(actual: Array, expected: Array, allowed: Array | float) -> tuple[Array, Array]:
-    """Each element's absolute error, and its share of the allowed error; above 1 is a violation.
+    """Give each element's absolute error, and its share of the allowed error.
 
     NaN equals only NaN, and an infinity only the same infinity: any other pairing is infinitely
     wrong whatever is allowed. Where `allowed` is NaN nothing is judged, and both results are 0.
@@ -109,6 +116,6 @@ def error_ratio(actual: Array, expected: Array, allowed: Array | float) -> tuple
 
 
 def unequal_bits(a: Array, b: Array) -> Array:
-    """Where two float arrays differ in value or in the sign of zero. Any NaN equals any NaN."""
+    """Mark where floats differ in value or in the sign of zero. Any NaN equals any NaN."""
     differs = (a != b) | (np.signbit(a) != np.signbit(b))
     return np.asarray(differs & ~(np.isnan(a) & np.isnan(b)))

@@ -14,11 +14,13 @@ from normcheck._core.errors import NormcheckError, squash, suggest
 
 Array: TypeAlias = NDArray[Any]
 
-_EXPONENT_BITS = 0x7FF << 52
+_EXPONENT_BITS = 0x7FF << 52  # of a float64
 
 
 @dataclass(frozen=True)
 class DType:
+    """A number format. Unlike NumPy's dtypes, it needs no library for bfloat16 or float8."""
+
     name: str
     itemsize: int
     lowest: float
@@ -70,7 +72,7 @@ class DType:
         return np.dtype(scalar_type)
 
     def spacing(self, values: ArrayLike) -> Array:
-        """One ulp of this format at each value, as float64. An integer's is 1."""
+        """Return one ulp of this format at each value, as float64. An integer's is 1."""
         wide = np.asarray(values, dtype=np.float64)
         if self.is_integer:
             return np.ones_like(wide)
@@ -79,14 +81,14 @@ class DType:
         return binade
 
     def binade(self, values: Array) -> Array:
-        """The power of two at or below each float64 value's size, within this format's range."""
+        """Round the size of each float64 down to a power of two in this format's normal range."""
         binade = np.asarray(values.view(np.int64) & _EXPONENT_BITS).view(np.float64)
         highest = 2.0 ** (math.frexp(self.highest)[1] - 1)
         clipped: Array = binade.clip(self.smallest_normal, highest, out=binade)
         return clipped
 
     def round(self, values: ArrayLike) -> Array:
-        """The nearest values of this format, ties to even. Quantized formats saturate."""
+        """Round to the nearest values of this format, ties to even. Quantized ones saturate."""
         wide = np.asarray(values, dtype=np.float64)
         if self.is_quantized:
             wide = np.clip(wide, self.lowest, self.highest)

@@ -66,6 +66,7 @@ class Clue:
 
 
 def observation(code: Code, message: str, fix: str, allowance: str = "") -> Clue:
+    """Make the clue for a fault that was seen itself, and not inferred from the errors."""
     return Clue(code, message, fix, Strength.OBSERVED, code.value, allowance=allowance)
 
 
@@ -78,7 +79,8 @@ class Finding:
     message: str
     fix: str
     cases: tuple[str, ...]
-    # The code rests on a formula or a guard; on what the errors look like; or on the trigger.
+    # What the code rests on. A "proof" is a wrong formula or a guard, "signs" are what the errors
+    # look like, and a "contrast" is which cases fail and which pass.
     evidence: Literal["proof", "signs", "contrast"] = "signs"
     trigger: str = ""  # what experiments showed that the fault needs
     spec: str = ""  # the smallest case that was seen to fail, as one line of YAML
@@ -101,7 +103,10 @@ class Excess(NamedTuple):
 
 @dataclass(frozen=True)
 class Failure:
-    """Nothing here depends on a case's id, so that like failures of other cases compare equal."""
+    """How a case fails, for comparison with a list of known failures.
+
+    Nothing here depends on a case's id, so that like failures of other cases compare equal.
+    """
 
     shipped: bool  # the case is of a shipped suite
     symptoms: frozenset[str]  # the codes of guards, or the opening words of an error

@@ -28,7 +28,8 @@ COMMON_LAYOUTS = (
 _MOST_DIMENSIONS = 8  # NC_MAX_RANK in normcheck.h
 
 _SIZE = r"[1-9]\d{0,3}"
-# Each form as the general one, which is oneDNN's: the order of the axes, then the blocks.
+# Each library's spelling, with its translation into the general one, which is oneDNN's: the order
+# of the axes, then the blocks. So NC4HW4 becomes NCHW4C, and NHWC4 becomes NHWC4C.
 _FORMS = {
     rf"NC({_SIZE})(DHW|HW|W|)\1": r"NC\g<2>\g<1>C",
     rf"([NDHW]{{2,4}}C{_SIZE})": r"\1C",
@@ -107,7 +108,7 @@ class Layout:
         return _shared_layout(axes, order, tuple(map(tuple, blocks)), compact)
 
     def restricted_to(self, axes: str) -> "Layout":
-        """The layout of a tensor that has only some of these axes. Groups (G) stand for C."""
+        """Give the layout of a tensor with only some of these axes. Groups (G) stand for C."""
         return _restricted(axes, self.order)
 
     def dimensions(self, shape: Shape) -> list[Dimension]:
@@ -133,11 +134,11 @@ class Layout:
         return bool(self.blocks) and math.prod(self.physical_shape(shape)) > math.prod(shape)
 
     def padding(self, shape: Shape) -> Array:
-        """True for the elements of the array that no logical index leads to."""
+        """Mark the elements of the array that no logical index leads to."""
         return self.pack(np.broadcast_to(False, shape), padding=True)
 
     def offset(self, index: Shape, shape: Shape) -> int:
-        """The row-major position in the array of the element at a logical index."""
+        """Return the row-major position in the array of the element at a logical index."""
         if self.compact:
             first = index[1] - index[1] % self.block
             within = (*index[2:], index[1] - first), (*shape[2:], min(self.block, shape[1] - first))
@@ -186,15 +187,18 @@ class Layout:
         return values
 
     def contiguous_run(self, reduced: str, sizes: dict[str, int], group_width: int) -> int:
-        """How many elements of one reduction, or of one group of channels, lie side by side."""
+        """Count the elements of one sum over the axes `reduced` that lie side by side.
+
+        With a `group_width`, a sum takes only that many channels.
+        """
         width = group_width or sizes["C"]
         letter, lanes = self.blocks[-1] if self.blocks else ("", 0)
-        if lanes and letter not in reduced:
+        if lanes and letter not in reduced:  # neighbours in memory belong to different sums
             return 1
         extent = width if letter == "C" else sizes.get(letter, 0)
         if lanes and (extent % lanes or (self.is_split and not self.is_channel_blocks)):
             return math.gcd(extent, lanes)
-        run = 1
+        run = 1  # it grows from the innermost axis outward, while the sum takes each axis whole
         for letter in reversed(self.order):
             extent = (width if letter == "C" else sizes[letter]) if letter in reduced else 1
             run *= extent
@@ -204,6 +208,7 @@ class Layout:
 
     @cached_property
     def to_memory(self) -> Shape:
+        """For each axis in memory order, its position in logical order."""
         return tuple(self.axes.index(letter) for letter in self.order)
 
     @cached_property
@@ -352,7 +357,7 @@ def spread_out(
     strides, extent = [0] * len(letters), 1
     for at, letter in reversed(list(enumerate(letters))):
         stride = extent
-        if letters.index(letter) == at:
+        if letters.index(letter) == at:  # a letter's later dimensions lie within its blocks
             stride = dict(memory.stride).get(letter, extent)
             if stride < extent:
                 raise CaseError(

@@ -16,13 +16,18 @@ _UNITS = {"": 1} | {
     for power, prefix in enumerate("kmgt", start=1)
     for binary, base in (("", 1000), ("i", 1024))
 }
-_LONGEST_TIMER = 1e8  # seconds
+_LONGEST_TIMER = 1e8  # seconds; some systems refuse to set a timer for longer
 _SPEC_LIMITS = ("spec_bytes", "spec_values", "cases", "tensor_bytes", "flash_bytes")
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The variable NORMCHECK_MAX_<NAME> moves each limit, and --limit moves those of a spec."""
+    """The limits, with their defaults. The variable NORMCHECK_MAX_<NAME> moves each.
+
+    `Limits()` has the bare defaults. Each job calls `Limits.parse`, which applies the environment
+    and `--limit` to the five limits on specs. The last three are on files of arrays, and have no
+    flag. They are never set on an instance: their users call `read_limit`.
+    """
 
     spec_bytes: int = 8 << 20  # of one spec file
     spec_values: int = 5_000_000  # YAML nodes in one spec, with its aliases expanded
@@ -77,7 +82,7 @@ def read_limit(name: str) -> float:
     raise NormcheckError(f"{variable_of(name)} must be {wanted}, not '{text}'.")
 
 
-def over_limit(name: str, cause: str) -> NormcheckError:
+def limit_error(name: str, cause: str) -> NormcheckError:
     """Make the error for a file beyond a limit. It names the variable, as `diff` has no --limit."""
     return NormcheckError(
         f"{cause}; the limit is {int(read_limit(name)):,}. If the file is meant to be so, "
@@ -92,7 +97,7 @@ def count_unwritten(path: Path, name: str, declared: int, written: int, others: 
         cause = f"{path}: '{name}' declares {declared:,} bytes, of which {written:,} were written"
         if others:
             cause += f", and other datasets leave {others:,} unwritten"
-        raise over_limit("unwritten_bytes", cause)
+        raise limit_error("unwritten_bytes", cause)
     return unwritten
 
 

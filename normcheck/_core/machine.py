@@ -21,6 +21,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def _quotas(root: Path) -> Iterator[int]:
+    """Give the number of cores that each of this process's cgroups grants, if it sets one."""
     for folder in _cgroups(root):
         for names in _QUOTA_FILES:
             with suppress(OSError, ValueError):  # without a limit, the quota is "max" or -1

@@ -5,14 +5,15 @@ They are built box by box, and are small enough to keep when the tensor is gone.
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
-from normcheck._core.boxes import Box
-from normcheck._core.dtypes import Array
+from normcheck._core.boxes import Box, box_shape
+from normcheck._core.compare import Comparison
+from normcheck._core.dtypes import Array, DType
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Scale:
         return cell > 0 and self.step < self.edge and cell * self.step % self.edge == 0
 
     def span(self, first: int, last: int) -> str:
-        """The indices in these cells: C=3, or C=4..7."""
+        """Name the indices in these cells, as in C=3 or C=4..7."""
         start, stop = first * self.step, min((last + 1) * self.step, self.size) - 1
         return f"{self.name}={start}..{stop}" if stop > start else f"{self.name}={start}"
 
@@ -135,6 +136,8 @@ def _pooled(scale: Scale, limit: int) -> Scale:
 
 
 class HistogramBuilder:
+    """Counts the elements by the size of their errors, box by box."""
+
     def __init__(self, unit: str) -> None:
         self.unit = unit
         self.elements = np.zeros(len(_LABELS), np.int64)
@@ -149,3 +152,19 @@ class HistogramBuilder:
     def build(self) -> Histogram:
         bins = map(Bin, _LABELS, self.elements.tolist(), self.wrong.tolist())
         return Histogram(self.unit, tuple(bin for bin in bins if bin.elements))
+
+
+def picture_of(
+    tensor: str,
+    unit: DType,
+    heat_maps: Sequence[HeatMapBuilder],
+    parts: Iterable[tuple[Box, Comparison]],
+) -> Picture:
+    """Draw a tensor from the comparisons of its boxes, on the most telling of these maps."""
+    histogram = HistogramBuilder("steps" if unit.is_integer else "ulps")
+    for box, found in parts:
+        ratio = np.where(np.isnan(found.allowed), np.nan, found.ratio)
+        histogram.add(found.ulps, ratio)
+        for heat_map in heat_maps:
+            heat_map.add(box, ratio.reshape(box_shape(box)))
+    return Picture(tensor, most_telling(heat_maps), histogram.build())

@@ -11,10 +11,11 @@ from typing import Any, Literal, TypeVar
 
 Result = TypeVar("Result")
 
-# Its input ends when normcheck does, even by SIGKILL.
+# A shell that waits for the end of its input, and then kills a process. That input is a pipe from
+# normcheck, which ends when normcheck does, even by SIGKILL.
 _WATCHDOG = "trap '' HUP INT TERM TTIN TTOU TSTP; read _; kill -s KILL -- {}"
-_SECONDS_TO_FINISH = 10
-_SECONDS_TO_UNWIND = 2
+_SECONDS_TO_FINISH = 10  # for a child to end by itself, once all its results have been taken
+_SECONDS_TO_UNWIND = 2  # between SIGTERM and SIGKILL
 
 
 class ChildDied(Exception):
@@ -52,7 +53,8 @@ def child_program(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Start a program with three pipes. It ends with the block, and so does all that it started."""
     pipe = subprocess.PIPE
-    # In our session, a prompt on the terminal, such as ssh's, would stop it without a word.
+    # It gets a session of its own. In ours, it would be stopped without a word if it prompted on
+    # the terminal, as ssh may.
     with (
         subprocess.Popen(
             command,
@@ -112,6 +114,7 @@ def child_generator(
 
 
 def _serve(produce: Callable[[], Generator[object, None, None]], pipe: Any, parents: Any) -> None:
+    """Be the child of `child_generator`: send each result, or the error that ends them."""
     # The parent decides when to stop. Unlike SIG_IGN, a handler is not inherited by a kernel.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))

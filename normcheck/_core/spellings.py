@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from normcheck._core.errors import squash
 
-# These mean the same everywhere, so a spec may use them.
+# By our name, the others that mean the same in every library. A spec may use them.
 SYNONYMS = {
     "x": "input src",
     "y": "output dst",
@@ -33,8 +33,8 @@ SYNONYMS = {
     "paddings": "pads",
 }
 
-# These only show what was meant: elsewhere they may be read differently. ONNX's `axis`, for one,
-# is the first of several.
+# These serve only for hints, since a library may mean something else by them. ONNX's `axis`, for
+# one, is the first of several.
 NEAR_MISSES = {
     "x": "inputs inp data tensor hidden_states",
     "gamma": "w g gain scales",

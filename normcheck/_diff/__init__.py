@@ -1,9 +1,9 @@
 """Compare two files of arrays.
 
-`files` opens both, and has `by_path` or `by_case` pair their tensors. Each pair goes down one
-pipeline, in `comparing`: it is read box by box, the `screens` set aside the elements that change
-no figure, and `measuring` takes the figures of the rest. Those are the `results`, which `report`
-shows.
+Start at `compare_files` in `files.py`, which both the command and the function `diff` call. It
+opens the files, and `by_path.py` or `by_case.py` pairs their tensors. `comparing.py` then reads
+each pair box by box: `screens.py` sets aside the elements that change no figure, and `measuring.py`
+takes the figures of the rest. They end in the records of `results.py`, which `report.py` shows.
 
 Importing this package loads neither NumPy nor h5py.
 """

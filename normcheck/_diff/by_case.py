@@ -16,17 +16,17 @@ import numpy as np
 
 from normcheck._arrays.array_files import FileArray, scratch_array
 from normcheck._arrays.nodes import FileNode, FileTensor
-from normcheck._bounds.error_model import REVISION, STANDARD
-from normcheck._core.boxes import Box, Lazy, Shape
+from normcheck._bounds.error_model import REVISION
+from normcheck._core.boxes import Box, LazyTensor, Shape
 from normcheck._core.case import Tolerance
 from normcheck._core.compare import overflows
 from normcheck._core.dtypes import DTYPES, Array
 from normcheck._core.errors import NormcheckError, some_of
-from normcheck._diff.by_path import DiffTask, Nodes, Step
+from normcheck._diff.by_path import DiffTask, Nodes, TaskStep
 from normcheck._diff.changes import change_of, has_another_status
 from normcheck._diff.comparing import Pair, side_of
 from normcheck._diff.options import DiffOptions, PathFilter
-from normcheck._diff.results import TensorDiff, Verdict
+from normcheck._diff.results import EntryVerdict, TensorDiff
 from normcheck._store import LARGE_TENSOR
 from normcheck._store.reader import CaseFile, StoredOutput, output_element
 from normcheck._store.table import Row, group_names
@@ -46,6 +46,7 @@ def match_cases(a: list[Row], b: list[Row]) -> list[tuple[Row | None, Row | None
         for row in (row for row in rows if row.id not in matched):
             key = _LAYOUT_KEY.sub("", row.id).replace(",]", "]").removesuffix("[]")
             left[key][side].append(row)
+    # If one side has fewer layouts of a case, its last one serves for the rest of the other's.
     for first, second in left.values():
         fewer = min(first, second, key=len)
         matches += itertools.zip_longest(first, second, fillvalue=fewer[-1] if fewer else None)
@@ -81,7 +82,7 @@ class CasePairing:
         included = [name for case, name in paths if self._paths.includes(f"{case}/{name}")]
         return [name for name in dict.fromkeys(included) if name not in excluded]
 
-    def _steps(self, a: Row | None, b: Row | None) -> Iterator[Step]:
+    def _steps(self, a: Row | None, b: Row | None) -> Iterator[TaskStep]:
         """Read one case of each file, and pair its outputs. A row is None if its file lacks it."""
         if not (a and b):
             for side, file, row in (("A", self._a, a), ("B", self._b, b)):
@@ -96,8 +97,8 @@ class CasePairing:
                 yield change
             if has_another_status(a, b):
                 yield replace(case, verdict="status", reason=f"{a.status} in A, {b.status} in B")
-        # The allowed errors that apply are those of the result files, or else B's.
         by_bound &= not (are_runs and _have_equal_outputs(a, b))
+        # The allowed errors that apply are those of the result files, or else B's.
         first = _outputs(self._a, a, by_bound and self._a.kind == "results")
         second = _outputs(self._b, b, by_bound and (are_runs or self._a.kind == "golden"))
         if trouble := _why_nothing_compares(a, b, bool(first), bool(second)):
@@ -130,14 +131,17 @@ class CasePairing:
 
 
 def _have_equal_outputs(a: Row, b: Row) -> bool:
-    """Equal outputs need no allowed errors. They are still read, checked and compared."""
+    """Whether two runs' checksums say that their outputs are equal.
+
+    That only spares reading their allowed errors. The outputs are still read, checked and compared.
+    """
     outputs, first, second = a.details["outputs"], a.details["tensors"], b.details["tensors"]
     return outputs == b.details["outputs"] and all(first.get(n) == second.get(n) for n in outputs)
 
 
 def _why_nothing_compares(
     a: Row, b: Row, a_returned: bool, b_returned: bool
-) -> tuple[Verdict, str] | None:
+) -> tuple[EntryVerdict, str] | None:
     """Give the verdict and the reason of a case that has no outputs on one side or both."""
     if a.status == b.status == "unsupported":
         return "unsupported", _reason(b)
@@ -165,7 +169,7 @@ def _outputs(file: CaseFile, row: Row, with_allowed: bool) -> Outputs:
             output.allowed = None
         elif tolerance := row.case.tolerance:
             allowed = partial(_under_tolerance, tolerance, replace(output))
-            output.allowed, output.is_conclusive = Lazy(output.values.shape, allowed), True
+            output.allowed, output.is_conclusive = LazyTensor(output.values.shape, allowed), True
     return outputs
 
 
@@ -182,7 +186,7 @@ def _derive_bounds_afresh(file: CaseFile, row: Row, outputs: Outputs) -> None:
 
     allowed = {name: _room_for(output.values.shape) for name, output in outputs.items()}
     conclusiveness = reference.Conclusiveness()
-    for piece in reference.pieces(replace(file.data(row), stored=None)):
+    for piece in reference.derive(file.data(row)):
         allowed[piece.output][piece.box] = piece.allowed
         conclusiveness.add(piece)
     for name, output in outputs.items():
@@ -206,7 +210,7 @@ def _as_answers(golden: CaseFile, row: Row, outputs: Outputs, run: Row) -> None:
     data = replace(golden.data(row), case=replace(row.case, saved=run.case.saved))
     slots = [op_for(data.case).output_slots(data.case)[name] for name, _ in run.case.saved]
     values = {slot.name: _room_for(slot.shape) for slot in slots}
-    for piece in reference.saved_pieces(data, STANDARD):
+    for piece in reference.derive(data, names=values):
         values[piece.output][piece.box] = piece.expected
     for slot in slots:
         element = output_element(slot.dtype.name)
@@ -243,7 +247,7 @@ def _excuse_overflows(pair: Pair, golden: FileTensor) -> None:
         actual = returned[box].astype(np.float64)
         return np.where(overflows(actual, expected, allowed[box], dtype), actual, expected)
 
-    golden.values = Lazy(reference.shape, read)
+    golden.values = LazyTensor(reference.shape, read)
 
 
 class OutputsByPath:
@@ -283,7 +287,7 @@ class OutputsByPath:
         row = self._file.rows[number]
         return DiffTask(partial(self._steps, task, number, name), row.id, row.op)
 
-    def _steps(self, task: DiffTask, number: int, name: str) -> Iterator[Step]:
+    def _steps(self, task: DiffTask, number: int, name: str) -> Iterator[TaskStep]:
         for step in task.steps():
             if isinstance(step, Pair) and (output := self._outputs_of(number).get(name)):
                 _under_bounds(step, [output])

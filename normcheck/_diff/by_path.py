@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from normcheck._arrays.nodes import Contents, Fields, FileNode, FileTensor
-from normcheck._core.boxes import Box, Lazy, Shape, whole
+from normcheck._core.boxes import Box, LazyTensor, Shape, whole
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout, parse_layout
@@ -34,13 +34,13 @@ class Unwritten(NamedTuple):
 
 
 # What a task yields. Where there is nothing to measure, it yields the finished entry.
-Step: TypeAlias = Pair | TensorDiff | Unwritten | Change
+TaskStep: TypeAlias = Pair | TensorDiff | Unwritten | Change
 
 
 class DiffTask(NamedTuple):
     """One object or one case. Nothing of it is read until `steps` is called."""
 
-    steps: Callable[[], Iterator[Step]]
+    steps: Callable[[], Iterator[TaskStep]]
     case: str = ""  # its id, in a golden or result file
     op: str = ""
 
@@ -63,10 +63,10 @@ class PathPairing:
             if (is_included := self._paths.includes(name)) or self._options.attrs
         }
 
-    def _steps(self, name: str, is_included: bool) -> Iterator[Step]:
+    def _steps(self, name: str, is_included: bool) -> Iterator[TaskStep]:
         """Pair the values, and then compare the attributes that did not serve to read them."""
         a, b = self._a.get(name), self._b.get(name)
-        used: tuple[str, ...] = ()
+        used: tuple[str, ...] = ()  # the attributes that served to read the values
         if a and b and a.kind == b.kind == "dataset":
             first, second = a.open(), b.open()
             for step in self._values(name, (a, first), (b, second)) if is_included else ():
@@ -87,7 +87,7 @@ class PathPairing:
 
     def _values(
         self, name: str, a: tuple[FileNode, Contents], b: tuple[FileNode, Contents]
-    ) -> Iterator[Step]:
+    ) -> Iterator[TaskStep]:
         """Pair two datasets field by field. Two that were never written compare by fill value."""
         first, second = a[1], b[1]
         if first.elsewhere or second.elsewhere:
@@ -221,7 +221,7 @@ def _unpacked(node: FileNode, stored: FileTensor, name: object, channels: object
             f"{node.path}: '{node.name}': {error} "
             "Correct the attributes, or ignore them with --as-stored."
         ) from None
-    values = Lazy(shape, lambda box: layout.unpack(field, shape, box))
+    values = LazyTensor(shape, lambda box: layout.unpack(field, shape, box))
     chunk = stored.grain or (1,) * len(field.shape)
     grain = (chunk[0], layout.block, *shape[2:]) if layout.compact else _covered(layout, chunk)
     return replace(stored, values=values, layout=layout, grain=grain)
@@ -267,4 +267,4 @@ def _unflattened(tensor: FileTensor, other: Shape) -> FileTensor:
         planes: Array = tensor.values[(*box[:2], *whole(shape[2:]))]
         return planes.reshape(*planes.shape[:2], *other[2:])[(slice(None), slice(None), *box[2:])]
 
-    return replace(tensor, values=Lazy(other, read), grain=(*tensor.grain[:2], *other[2:]))
+    return replace(tensor, values=LazyTensor(other, read), grain=(*tensor.grain[:2], *other[2:]))

@@ -6,7 +6,7 @@ import numpy as np
 
 from normcheck._core.boxes import split
 from normcheck._core.dtypes import DTYPES
-from normcheck._diff.results import CLEAR_GROWTH, Change, Measure, Outcome, Trend
+from normcheck._diff.results import CLEAR_GROWTH, Change, Measure, RunOutcome, Trend
 from normcheck._store.reader import CaseFile
 from normcheck._store.table import Row
 
@@ -15,7 +15,7 @@ _FEW_ROUNDINGS = 4  # in units of the last place of the outputs' largest value
 
 
 def has_another_status(a: Row, b: Row) -> bool:
-    """A known failure counts as a failure."""
+    """Whether a case's status has changed. A known failure counts as a failure."""
     return _BADNESS.get(a.status) != _BADNESS.get(b.status)
 
 
@@ -50,9 +50,9 @@ def change_of(
     return None
 
 
-def _outcome(row: Row) -> Outcome:
+def _outcome(row: Row) -> RunOutcome:
     result = row.details["result"]
-    return Outcome(row.status, result["max_ratio"], result["max_abs_error"])
+    return RunOutcome(row.status, result["max_ratio"], result["max_abs_error"])
 
 
 def _bound_of(file: CaseFile, row: Row) -> object:

@@ -15,10 +15,11 @@ import numpy as np
 
 from normcheck._arrays.damage import guarded
 from normcheck._arrays.nodes import FileTensor
-from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, split, whole, within
+from normcheck._core.boxes import Box, Shape, Sliceable, box_shape, split, to_absolute, whole
 from normcheck._core.case import Tolerance
+from normcheck._core.compare import Comparison
 from normcheck._core.dtypes import INT8, Array
-from normcheck._core.picture import HistogramBuilder, Picture, Scale, candidates, most_telling
+from normcheck._core.picture import Picture, Scale, candidates, picture_of
 from normcheck._diff.measuring import (
     MEASURED_ELEMENTS,
     Criterion,
@@ -46,10 +47,12 @@ _WORTH_A_PROCESS = 1 << 23
 
 @dataclass(slots=True)
 class Pair:
-    entry: TensorDiff  # which their comparison fills in
+    """Two tensors that are to be compared. B is the expected side."""
+
+    entry: TensorDiff  # of the report, which their comparison fills in
     a: FileTensor
     b: FileTensor
-    allowed: Sequence[Sliceable] = ()  # what the files hold, if no flag says otherwise
+    allowed: Sequence[Sliceable] = ()  # the allowed errors that the files hold, if they apply
 
     def allowed_in(self, box: Box) -> Array | None:
         """Add up the allowed errors that the files hold for a box. None if they hold none."""
@@ -59,7 +62,7 @@ class Pair:
             return np.asarray(np.add(*(each[box] for each in self.allowed), dtype=np.float64))
 
     def criterion(self, options: DiffOptions) -> Criterion:
-        """Between two float types, an ulp is that of the coarser one."""
+        """Make the rule for these two. Between two float types, an ulp is the coarser one's."""
         a, b = self.a.element, self.b.element
         floats = filter(None, (a.precision, b.precision))
         coarser = min(floats, key=lambda dtype: dtype.precision, default=INT8)
@@ -76,7 +79,7 @@ def side_of(tensor: FileTensor) -> Side:
 
 
 class _Piece(NamedTuple):
-    """Some numbers of a pair, flat."""
+    """Some elements of a pair, flattened. `locate` gives the logical index of each."""
 
     entry: TensorDiff
     a: Array
@@ -131,6 +134,7 @@ class Comparer:
             a, b = np.concatenate(firsts), np.concatenate(seconds)
             sizes = [values.size for values in seconds]
             is_plain = a.dtype == b.dtype and a.dtype.kind in "iuf"
+            # Equal bits leave nothing to measure, unless there are NaNs or infinities to count.
             if is_plain and a.tobytes() == b.tobytes() and np.isfinite(b).all():
                 figures = list(map(Figures, sizes))
             else:
@@ -140,7 +144,7 @@ class Comparer:
                 entry.add(found)
 
     def _add_large(self, pair: Pair, advance: Advance) -> None:
-        """Go through the boxes. A second process may take the later half, with its own entry."""
+        """Go through a pair's boxes. A second process may measure the later half of them."""
         boxes, box_bytes = boxes_of(pair.a, pair.b)
 
         def add_boxes(some: list[Box], advance: Advance = lambda _: None) -> Figures | None:
@@ -175,6 +179,7 @@ class Comparer:
             _add_mismatches(piece._replace(a=a, b=b), unequal)
 
     def _add_numbers(self, pair: Pair, piece: _Piece) -> None:
+        """Screen a large piece block by block, and let what is left of it wait for measuring."""
         if piece.a.size < MEASURED_ELEMENTS:
             self._let_wait(pair, piece)
             return
@@ -190,7 +195,8 @@ class Comparer:
                 block = block.part(suspects)
             for part in block.split(MEASURED_ELEMENTS):
                 self._let_wait(pair, part)
-        # Its parts would keep the whole box in memory, and the next box needs their records.
+        # Waiting parts would keep the whole box in memory. And the next box's screens set more
+        # aside if they know the largest errors of this one.
         self.flush()
 
     def _let_wait(self, pair: Pair, piece: _Piece) -> None:
@@ -308,7 +314,11 @@ def _common_grain(a: FileTensor, b: FileTensor, most: int) -> Shape:
 
 
 def _grain(tensor: FileTensor, crosswise: bool) -> Shape:
-    """Return the least box that is worth reading. `crosswise` says that the orders differ."""
+    """Return the least box that is worth reading.
+
+    `crosswise` says that the two tensors are stored in different orders. A box that is one run of
+    bytes in one of them is then scattered in the other, so each asks for runs of its own.
+    """
     shape = tensor.values.shape
     grain = list(map(min, shape, tensor.grain or [1] * len(shape)))
     if crosswise and math.prod(grain) == 1:
@@ -326,14 +336,13 @@ def draw(pair: Pair, axes: str, options: DiffOptions) -> Picture | None:
     block = next((t.layout.block for t in (pair.b, pair.a) if t.layout and t.layout.block), 0)
     sizes = zip(axes or [f"axis{number}" for number in range(len(shape))], shape, strict=True)
     maps = candidates([Scale(name, size, edge=block if name == "C" else 0) for name, size in sizes])
-    histogram = HistogramBuilder("steps" if criterion.unit.is_integer else "ulps")
-    for box in boxes_of(pair.a, pair.b)[0]:
-        a, b, stored = pair.a.values[box], pair.b.values[box], pair.allowed_in(box)
-        for part in split(box_shape(box)):
-            allowed = None if stored is None else stored[part].ravel()
-            errors = measure(a[part].ravel(), b[part].ravel(), criterion, allowed)
-            ratio = np.where(np.isnan(errors.allowed), np.nan, errors.ratio)
-            histogram.add(errors.ulps, ratio)
-            for builder in maps:
-                builder.add(within(box, part), ratio.reshape(box_shape(part)))
-    return Picture(pair.entry.name.rpartition("/")[2], most_telling(maps), histogram.build())
+
+    def comparisons() -> Iterator[tuple[Box, Comparison]]:
+        for box in boxes_of(pair.a, pair.b)[0]:
+            a, b, stored = pair.a.values[box], pair.b.values[box], pair.allowed_in(box)
+            for part in split(box_shape(box)):
+                allowed = None if stored is None else stored[part].ravel()
+                found = measure(a[part].ravel(), b[part].ravel(), criterion, allowed)
+                yield to_absolute(box, part), found
+
+    return picture_of(pair.entry.name.rpartition("/")[2], criterion.unit, maps, comparisons())

@@ -17,7 +17,14 @@ from normcheck._core.picture import Picture
 from normcheck._diff.by_path import DiffTask, PathPairing, Unwritten
 from normcheck._diff.comparing import Advance, Comparer, Pair, draw
 from normcheck._diff.options import DiffOptions, FilePart, PathFilter
-from normcheck._diff.results import Change, ComparedFile, DiffReport, FileKind, Rule, TensorDiff
+from normcheck._diff.results import (
+    Change,
+    ComparedFile,
+    DiffReport,
+    FileKind,
+    TensorDiff,
+    ToleranceRule,
+)
 from normcheck._reports.text import count
 from normcheck._store import INDEX, is_marked_as_ours
 
@@ -25,7 +32,7 @@ if TYPE_CHECKING:
     from normcheck._store.reader import CaseFile
 
 Progress: TypeAlias = Callable[[int], AbstractContextManager[Advance]]  # given the tasks' number
-Findings: TypeAlias = list[TensorDiff | Unwritten | Change]  # of one task
+TaskResults: TypeAlias = list[TensorDiff | Unwritten | Change]  # of one task
 
 _NAMES_IN_A_HINT = 3
 _PICTURES = 6  # of the worst pairs; each costs a second pass over its values
@@ -144,15 +151,15 @@ def compare_files(
             )
         may_fork = may_fork and first.survives_fork and second.survives_fork
         with progress(len(tasks)) as advance:
-            findings = _run_all(tasks, paths, options, advance, may_fork)
-        by_task = zip(tasks, findings, strict=True)
+            results = _run_all(tasks, paths, options, advance, may_fork)
+        by_task = zip(tasks, results, strict=True)
         found = [(entry, task) for task, own in by_task for entry in _entries(own)]
         found.sort(key=lambda item: item[0].severity, reverse=True)
         drawn = _draw_the_worst(found, options) if pictures else {}
     entries = [entry for entry, _ in found if options.attrs or entry.subject != "attribute"]
-    changes = [change for own in findings for change in own if isinstance(change, Change)]
-    unwritten = [holed for own in findings for holed in own if isinstance(holed, Unwritten)]
-    rule: Rule = "exact" if options.exact else "flags" if options.tolerance else "zero"
+    changes = [change for own in results for change in own if isinstance(change, Change)]
+    unwritten = [holed for own in results for holed in own if isinstance(holed, Unwritten)]
+    rule: ToleranceRule = "exact" if options.exact else "flags" if options.tolerance else "zero"
     if options.by_bound and (by_case or any(entry.has_bound for entry in entries)):
         rule = "stored"
     return DiffReport(
@@ -234,21 +241,21 @@ def _align(a: OpenFile, b: OpenFile) -> str:
 
 def _run_all(
     tasks: list[DiffTask], paths: PathFilter, options: DiffOptions, advance: Advance, may_fork: bool
-) -> list[Findings]:
-    """Give the findings of each task, the same in one process as in two."""
+) -> list[TaskResults]:
+    """Give the results of each task, the same in one process as in two."""
     if not may_fork or len(tasks) < _MANY_TASKS:
         with using_threads(2 if may_fork else 1):  # for the checksums of large tensors
             return _run(tasks, Comparer(options, may_fork), advance)
-    findings: list[Findings] = [[]] * len(tasks)
+    results: list[TaskResults] = [[]] * len(tasks)
     with guarded(lambda: (_run(tasks[1::2], Comparer(options), lambda _: None), paths)) as theirs:
-        findings[::2] = _run(tasks[::2], Comparer(options), lambda done: advance(2 * done))
-        findings[1::2], their_paths = theirs()
+        results[::2] = _run(tasks[::2], Comparer(options), lambda done: advance(2 * done))
+        results[1::2], their_paths = theirs()
     paths.learn_from(their_paths)
-    return findings
+    return results
 
 
-def _run(tasks: list[DiffTask], comparer: Comparer, advance: Advance) -> list[Findings]:
-    findings: list[Findings] = []
+def _run(tasks: list[DiffTask], comparer: Comparer, advance: Advance) -> list[TaskResults]:
+    results: list[TaskResults] = []
     unwritten: Counter[Path] = Counter()
     left = 1.0  # of the task at hand, which may have several large pairs
 
@@ -258,17 +265,17 @@ def _run(tasks: list[DiffTask], comparer: Comparer, advance: Advance) -> list[Fi
         left = max(0.0, left - part)
 
     for task in tasks:
-        findings.append([])
+        results.append([])
         left = 1.0
         for step in task.steps():
             if isinstance(step, Pair):
                 comparer.add(step, advance_in_task)
             elif isinstance(step, Unwritten):
                 _count_unwritten(step, unwritten)  # before any of it is read
-            findings[-1].append(step.entry if isinstance(step, Pair) else step)
+            results[-1].append(step.entry if isinstance(step, Pair) else step)
         advance(left)
     comparer.flush()
-    return findings
+    return results
 
 
 def _count_unwritten(holed: Unwritten, totals: Counter[Path]) -> None:
@@ -277,9 +284,9 @@ def _count_unwritten(holed: Unwritten, totals: Counter[Path]) -> None:
     )
 
 
-def _entries(findings: Findings) -> list[TensorDiff]:
+def _entries(results: TaskResults) -> list[TensorDiff]:
     """Pick a task's entries. A changed status needs one only if no output of its case differs."""
-    entries = [entry for entry in findings if isinstance(entry, TensorDiff)]
+    entries = [entry for entry in results if isinstance(entry, TensorDiff)]
     if len(entries) > 1 and sum(entry.is_difference for entry in entries) > 1:
         return [entry for entry in entries if entry.verdict != "status"]
     return entries

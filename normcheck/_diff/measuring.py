@@ -1,4 +1,8 @@
-"""The errors of blocks of values of any type, and the figures that sum them up."""
+"""The errors of blocks of values of any type, and the figures that sum them up.
+
+`measure` extends `_core/compare.py` to the types that only `diff` meets: complex numbers, and
+integers and floats that are too wide for float64.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -11,7 +15,7 @@ from normcheck._arrays.binary128 import exact_gap, rounded
 from normcheck._core.case import Tolerance
 from normcheck._core.compare import Comparison, compare, error_ratio, unequal_bits
 from normcheck._core.dtypes import FLOAT64, INT8, Array, DType
-from normcheck._diff.results import Figures, Value, WorstElement
+from normcheck._diff.results import Figures, PlainValue, WorstElement
 
 MEASURED_ELEMENTS = 1 << 14  # in one call, for its many arrays to stay in the processor's cache
 LARGEST_EXACT_INTEGER = 2**53  # float64 holds every integer up to this
@@ -169,7 +173,7 @@ def _plain_values(values: Array) -> list[Any]:
     return list(values.tolist() if is_plain else map(_plain, rounded(values)))
 
 
-def _plain(value: Any) -> Value:
+def _plain(value: Any) -> PlainValue:
     """Turn an element into a Python value for the report."""
     if isinstance(value, np.void):
         return f"0x{value.tobytes()[:_LONGEST_TEXT].hex()}"

@@ -13,7 +13,7 @@ from normcheck._core.spellings import Pattern
 
 # A name ends with the path, at a slash, or where the [key=value] part of a case's id begins.
 _ENDS_OF_A_NAME = ("", "/*", "[*")
-# `y` is not meant to take these.
+# Nobody expects the pattern `y` to take `expected.y`, so these need no note that it does not.
 _PART_OF_A_GOLDEN_CASE = re.compile(r"/(expected|allowed|literal)\.[^/]*$")
 _WHOLE_NAMES = "It must match whole names; * is a wildcard."
 

@@ -14,8 +14,8 @@ from normcheck._diff.results import (
     ComparedFile,
     DiffReport,
     Figures,
+    PlainValue,
     TensorDiff,
-    Value,
     WorstElement,
     literal,
 )
@@ -360,7 +360,7 @@ def as_json(report: DiffReport) -> str:
 
 
 def _json_entry(entry: TensorDiff) -> dict[str, Any]:
-    def plain(value: Value) -> Any:
+    def plain(value: PlainValue) -> Any:
         return {"real": value.real, "imag": value.imag} if isinstance(value, complex) else value
 
     found = entry.figures or Figures()

@@ -10,24 +10,25 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 if TYPE_CHECKING:
     from normcheck._core.picture import Picture
 
-Verdict: TypeAlias = Literal[
+EntryVerdict: TypeAlias = Literal[
     "error", "missing", "shape", "type", "differs", "status",
     "skipped", "inconclusive", "within", "equal", "unsupported",
 ]  # fmt: skip
-VERDICTS: tuple[Verdict, ...] = get_args(Verdict)  # the worst first
+VERDICTS: tuple[EntryVerdict, ...] = get_args(EntryVerdict)  # the worst first
 DIFFERENCES = VERDICTS[: VERDICTS.index("skipped")]
 FileKind: TypeAlias = Literal["golden", "results", "plain"]
-Rule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
-Subject: TypeAlias = Literal["dataset", "attribute", "output", "case"]
+ToleranceRule: TypeAlias = Literal["exact", "flags", "stored", "zero"]
+EntrySubject: TypeAlias = Literal["dataset", "attribute", "output", "case"]
 Trend: TypeAlias = Literal["better", "worse"]
 Measure: TypeAlias = Literal["status", "max_ratio", "max_abs_error"]
-Value: TypeAlias = bool | int | float | complex | str
+PlainValue: TypeAlias = bool | int | float | complex | str
 
 _LONGEST_VALUE = 60
 CLEAR_GROWTH = 2.0  # another order of the same sums changes an error by less
 
 
-def literal(value: Value) -> str:
+def literal(value: PlainValue) -> str:
+    """Write a value for the report. Text is quoted, and cut short if it is long."""
     if not isinstance(value, str):
         return str(value)
     return f'"{value}"' if len(value) <= _LONGEST_VALUE else f'"{value[:_LONGEST_VALUE]}"...'
@@ -39,14 +40,16 @@ class WorstElement:
     """The element that uses the largest share of its tolerance; without one, the furthest off."""
 
     index: tuple[int, ...]  # logical
-    a: Value
-    b: Value
+    a: PlainValue
+    b: PlainValue
     error: float
     allowed: float
 
 
 @dataclass(unsafe_hash=True)
 class Figures:
+    """The counts and largest errors of a pair of tensors, or of a part of one."""
+
     elements: int = 0
     over: int = 0  # beyond the tolerance
     unmatched: int = 0  # of those, the ones that no tolerance admits, such as a NaN on one side
@@ -107,9 +110,9 @@ class TensorDiff:
     """An entry of the report. Each field of a dataset's records has one of its own."""
 
     name: str
-    verdict: Verdict = "equal"
+    verdict: EntryVerdict = "equal"
     reason: str = ""  # for a verdict that no figures explain
-    subject: Subject = "dataset"
+    subject: EntrySubject = "dataset"
     a: Side | None = None
     b: Side | None = None
     axes: str = ""  # the letters of the logical axes, if they are known
@@ -144,7 +147,7 @@ class TensorDiff:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     """How a case did against the reference, in one result file."""
 
     status: str
@@ -159,8 +162,8 @@ class Change:
     case: str
     trend: Trend
     by: Measure
-    a: Outcome
-    b: Outcome
+    a: RunOutcome
+    b: RunOutcome
     # B's largest error over A's, if that is beyond `CLEAR_GROWTH` or --fail-worse, and B's error is
     # more than a few roundings.
     growth: float | None = None
@@ -185,9 +188,11 @@ class ComparedFile:
 
 @dataclass(frozen=True)
 class DiffReport:
+    """What `diff` found. The files agree if `exit_status` is 0."""
+
     a: ComparedFile
     b: ComparedFile
-    rule: Rule
+    rule: ToleranceRule
     tolerance: Mapping[str, float]  # atol, rtol and ulp, under the rule "flags"
     entries: tuple[TensorDiff, ...]  # the worst first
     changes: tuple[Change, ...] = ()  # between two result files, the largest first
@@ -199,7 +204,7 @@ class DiffReport:
     fail_worse: float | None = None
 
     @property
-    def summary(self) -> dict[Verdict, int]:
+    def summary(self) -> dict[EntryVerdict, int]:
         counts = Counter(entry.verdict for entry in self.entries)
         return {verdict: counts[verdict] for verdict in VERDICTS}
 

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ROUNDING_EARLY, STANDARD, ErrorModel
-from normcheck._judge.results import CaseResult, Met, Report
+from normcheck._judge.results import CaseResult, LeastDepths, Report
 from normcheck._judge.strictness import Strictness
 from normcheck._ops import op_for
 
@@ -22,14 +22,17 @@ _MARGIN = 4
 _ENOUGH_ELEMENTS = 1000
 
 
-class Search:
+class DepthSearch:
     """Keeps the least depths at which all the cases so far have passed."""
 
     def __init__(self) -> None:
-        self._met: Met | None = Met(_LEAST_DEPTH, _LEAST_DEPTH)
+        self._met: LeastDepths | None = LeastDepths(_LEAST_DEPTH, _LEAST_DEPTH)
 
-    def after(self, strictness: Strictness) -> Met | None:
-        """Take in one more case, which has passed under its model."""
+    def after(self, strictness: Strictness) -> LeastDepths | None:
+        """Take in a case that has passed under its model, and return the depths so far.
+
+        They are None once the search has been given up.
+        """
         if self._met is None:
             return None
         model, depth, once = strictness.model, self._met.depth, self._met.depth_rounding_once
@@ -38,11 +41,11 @@ class Search:
         else:
             once = None
         least = _least_depth(strictness, model, depth)
-        self._met = Met(least, once) if least else None
+        self._met = LeastDepths(least, once) if least else None
         return self._met
 
     def give_up(self) -> None:
-        """A run with a failure gets no advice."""
+        """Stop searching, as a run with a failure gets no advice."""
         self._met = None
 
 
@@ -57,7 +60,7 @@ def _no_deeper_than(model: ErrorModel, depth: int) -> ErrorModel:
 
 
 def _least_depth(strictness: Strictness, model: ErrorModel, start: int) -> int | None:
-    """The first of `start` and its doubles at which the case passes, if it does at any."""
+    """Try `start` and its doubles, and return the first at which the case passes, or None."""
 
     def passes(depth: int) -> bool:
         return strictness.meets(_no_deeper_than(model, depth))
@@ -76,13 +79,15 @@ def with_advice(report: Report) -> Report:
     """Return the report with `assume` set, if the run has passed."""
     if report.exit_status != 0:
         return report
-    cases = [result for result in report.cases if result.met_so_far]
+    model, cases = report.model, [result for result in report.cases if result.met_so_far]
     met = [result.met_so_far for result in cases if result.met_so_far]
-    model, depths = report.model, [each.depth_rounding_once for each in met]
-    narrow = sum(result.elements for result in cases if _has_narrow_types(result))
-    once = model.one_rounding or (None not in depths and narrow >= _ENOUGH_ELEMENTS)
-    needs = filter(None, depths) if once else (each.depth for each in met)
-    advised = _MARGIN * max(needs, default=0)
+    depths_rounding_once = [each.depth_rounding_once for each in met]
+    narrow_elements = sum(result.elements for result in cases if _has_narrow_types(result))
+    once = model.one_rounding or (
+        None not in depths_rounding_once and narrow_elements >= _ENOUGH_ELEMENTS
+    )
+    needed = filter(None, depths_rounding_once) if once else (each.depth for each in met)
+    advised = _MARGIN * max(needed, default=0)
     # A depth that no sum has put to the test would be a guess about longer ones.
     tested = advised < max(map(_longest_sum, cases), default=0) - 1
     depth = min(advised, model.depth or advised) if tested else model.depth
@@ -96,3 +101,10 @@ def _has_narrow_types(result: CaseResult) -> bool:
 
 def _longest_sum(result: CaseResult) -> int:
     return max((r.count for r in op_for(result.case).reductions(result.case)), default=0)
+
+
+# Forwarding lines, from here to the end.
+# ruff: noqa: E402
+from normcheck._judge.advice import DepthSearch as Search  # MOVED
+
+__all__ = ["Search"]

@@ -1,4 +1,9 @@
-"""Tests on the errors as a whole: rounding that leans one way, which no single element shows."""
+"""Tests on the errors as a whole: rounding that leans one way, which no single element shows.
+
+Both tests are for the half types. `is_truncated` recognises outputs that are exactly the answers
+cut toward zero, and applies under every model that does not allow that. `rounding_bias` takes the
+mean error, which also shows a lean among other roundings, and applies under `--tight`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -18,11 +23,13 @@ from normcheck._ops import op_for
 MIN_SAMPLES = 1000
 MAX_BIAS = 0.25
 LEAST_MISROUNDING = MIN_SAMPLES * MAX_BIAS  # below this, no bias is worth looking for
-# An element counts only if the errors that may lean, and all its errors, are bounded by these.
+# An element counts only if the part of its bound that may lean is below the first of these, and
+# its whole bound below the second. Otherwise a sound kernel could move the mean as well.
 _SYSTEMATIC_ULPS = 1 / 8
 _SCATTERED_ULPS = 5
 _ENOUGH_SAMPLES = 100_000  # more would not change the mean, and take longer
-# At its likeliest, a rounded scale gives the truncated value for 92% of such elements.
+# To be called truncated, an output needs this many distinct inexact answers, and nearly all must be
+# cut toward zero. A sound kernel whose scale was rounded down reaches at most 92% of them.
 LEAST_TRUNCATED = 256
 NEARLY_ALL = 0.99
 MOSTLY = 0.8  # a quick test comes first, in which equal values count as often as they occur
@@ -51,7 +58,10 @@ def cut_toward_zero(expected: Array, dtype: DType) -> tuple[Array, Array]:
 
 
 def telling_elements(expected: Array, inexact: Array, dtype: DType) -> Array | None:
-    """The flat position of one element of each size; None if they are too few, or too alike."""
+    """Pick one element of each distinct size, and return their flat positions.
+
+    Returns None if they are too few, or too alike to tell truncation from a sound rounding.
+    """
     # Equal values round alike, so each counts once.
     sizes, distinct = np.unique(np.abs(expected[inexact]), return_index=True)
     if sizes.size < LEAST_TRUNCATED:
@@ -70,12 +80,16 @@ def telling_elements(expected: Array, inexact: Array, dtype: DType) -> Array | N
 
 
 def misrounding(ulps: Array) -> float:
-    """A lower limit, in ulps, on how far these outputs lie from the rounded answers in all."""
+    """Estimate by how many ulps in all these outputs miss the rounded answers.
+
+    It tells cheaply whether `rounding_bias` could find anything. An element that is u >= 0.5 ulps
+    from the answer is at most 2u from the rounded answer.
+    """
     return float(np.minimum(ulps[ulps >= 0.5], _SCATTERED_ULPS).sum() * 2)
 
 
 def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: ErrorModel) -> float | None:
-    """The mean error in ulps, negative towards zero, if an output's is beyond what is sound."""
+    """Return an output's mean error in ulps if that is unsound. Toward zero is negative."""
     op = op_for(data.case)
     slots = {name: slot for name, slot in op.output_slots(data.case).items() if name in outputs}
     unseen = {name: math.prod(slot.shape) for name, slot in slots.items() if slot.dtype.is_half}
@@ -102,7 +116,7 @@ def rounding_bias(data: CaseData, outputs: Mapping[str, Array], model: ErrorMode
 
 
 def _leanings(estimate: Estimate, actual: Array, dtype: DType) -> Array:
-    """Expected values and signed errors in ulps, where the last roundings dominate the error."""
+    """Stack the answers and the signed errors in ulps, where the last roundings dominate."""
     y = estimate.value
     with np.errstate(all="ignore"):
         ulp = dtype.spacing(y)

@@ -1,8 +1,8 @@
 """A kernel's outputs against the reference.
 
 `check_pieces` pairs each piece of the reference with what the kernel gave. `measure` goes over
-those pairs once, and gathers all that the verdict needs to know. `check_literals` holds a spec's
-own answers to the reference in the same way.
+those pairs once, and gathers the `Observations` that the verdict needs. `check_literals` holds a
+spec's own answers to the reference in the same way.
 """
 
 import math
@@ -27,7 +27,7 @@ from normcheck._ops.base.op import SCALAR_AXIS
 
 
 @dataclass(frozen=True)
-class Checked:
+class JudgedPiece:
     """One piece of one output, with what a kernel gave for it."""
 
     data: CaseData
@@ -37,16 +37,17 @@ class Checked:
 
     @lazy
     def derived(self) -> Comparison:
-        """Against the derived bound."""
+        """The comparison under the derived bound."""
         return self._against(self.piece, op_for(self.data.case).exact)
 
     @lazy
     def criterion(self) -> Piece:
+        """The piece with the answers and allowed errors that decide the verdict."""
         return criterion(self.data, self.slot, self.piece)
 
     @lazy
     def in_force(self) -> Comparison:
-        """Against what decides the verdict."""
+        """The comparison that decides the verdict: under the spec's tolerance, if it has one."""
         return self._against(self.criterion, False) if self.data.case.tolerance else self.derived
 
     def _against(self, piece: Piece, exact: bool) -> Comparison:
@@ -60,30 +61,34 @@ class Checked:
 
 def check_pieces(
     data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
-) -> Iterator[Checked]:
-    """`outputs` are the arrays that the kernel returned, in their physical layout.
+) -> Iterator[JudgedPiece]:
+    """Pair each piece of the reference with its part of the kernel's `outputs`.
 
-    `one_sided` tells errors upward from errors downward, which pays where the bound is wide.
+    Those are the arrays as they were returned, in their physical layout. `one_sided` limits errors
+    upward and errors downward apart, which pays where the bound is wide.
     """
     slots = op_for(data.case).output_slots(data.case)
-    for piece in (reference.enclosed_pieces if one_sided else reference.pieces)(data, model):
+    for piece in reference.pieces(data, model, with_limits=one_sided):
         if piece.output in outputs:
-            yield checked(data, outputs, slots[piece.output], piece)
+            yield check_piece(data, outputs, slots[piece.output], piece)
 
 
-def checked(data: CaseData, outputs: Mapping[str, Array], slot: Slot, piece: Piece) -> Checked:
+def check_piece(
+    data: CaseData, outputs: Mapping[str, Array], slot: Slot, piece: Piece
+) -> JudgedPiece:
     actual = judged_values(data.case, outputs, slot, piece.box)
-    return Checked(data, slot.judged, piece.toward(actual), actual)
+    return JudgedPiece(data, slot.judged, piece.toward(actual), actual)
 
 
 def judged_values(case: Case, outputs: Mapping[str, Array], slot: Slot, box: Box) -> Array:
-    """A box of an output in float64. Codes with scales of the kernel's own become real values."""
+    """Read a box of an output in float64. Codes with the kernel's scales become real values."""
     values = slot.layout.unpack(outputs[slot.name], slot.shape, box)
     with np.errstate(all="ignore"):  # a signalling NaN
         if not slot.scaled_by:
             return values.astype(np.float64)
         op = op_for(case)
         scales = op.output_slots(case)[slot.scaled_by]
+        # For each element of the box, its position along every axis that the scales may have.
         at = dict(zip(slot.layout.axes, np.ogrid[box], strict=True))
         at |= {"G": at["C"] // op.group_width(case), SCALAR_AXIS: 0 * at["C"]}
         own = outputs[scales.name][tuple(at[letter] for letter in scales.layout.order)]
@@ -91,7 +96,7 @@ def judged_values(case: Case, outputs: Mapping[str, Array], slot: Slot, box: Box
 
 
 def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:
-    """The expected values and allowed errors that decide: the spec's, or else the derived ones."""
+    """Give a piece the spec's tolerance and literal answers, if the case has a tolerance."""
     tolerance = data.case.tolerance
     if tolerance is None:
         return piece
@@ -105,7 +110,7 @@ def criterion(data: CaseData, slot: Slot, piece: Piece) -> Piece:
 
 
 def element(slot: Slot, piece: Piece, found: Comparison, position: int) -> Worst:
-    """The element at a flat position of a piece."""
+    """Describe the element at a flat position of a piece."""
     at = np.unravel_index(position, found.error.shape)
     index = tuple(cut.start + int(offset) for cut, offset in zip(piece.box, at, strict=True))
     return Worst(
@@ -130,7 +135,7 @@ class Tally:
     worst: Worst | None = None
     _rank: tuple[float, float] = (-1.0, 0.0)  # of the worst element; the first of equal ones stays
 
-    def add(self, checked: Checked) -> None:
+    def add(self, checked: JudgedPiece) -> None:
         found = checked.in_force
         ratio = found.largest_ratio
         self.elements += found.error.size
@@ -141,13 +146,14 @@ class Tally:
         if not found.error.size or ratio < self.ratio:
             return
         at = found.worst()
+        # Among shares of 0 or infinity, the error decides, as in `Comparison.worst`.
         rank = (ratio, float(found.error.flat[at]) if ratio in (0, math.inf) else 0.0)
         if rank > self._rank:
             self._rank, self.ratio, self.worst = rank, ratio, checked.element_at(at)
 
 
 @dataclass
-class Measured:
+class Observations:
     """What has been seen of a case's outputs so far. `add` takes in one more piece."""
 
     tally: Tally = field(default_factory=Tally)
@@ -157,11 +163,11 @@ class Measured:
     compared: set[str] = field(default_factory=set)  # outputs with a finite answer that is judged
     left_out: int = 0  # elements for which any value, or any finite one, passes
     has_unbounded: bool = False  # some element has nothing but its one-sided limits
-    derived_ratio: float = 0.0
+    derived_ratio: float = 0.0  # the largest share of the derived bound that an error uses
     excess_ratio: float = 0.0  # the same, with the output's own rounding taken off both sides
     all_rounded: bool = True  # every element is the rounded answer, which any model admits
     misrounded: float = 0.0  # in the half types, as `misrounding` counts
-    truncated: bool = False
+    truncated: bool = False  # some piece of a half type is the answers cut toward zero
 
     @property
     def conclusive(self) -> bool:
@@ -172,7 +178,7 @@ class Measured:
         """Whether one-sided limits may fail what a wide bound, or the lack of one, cannot."""
         return self.has_unbounded or not self.conclusive
 
-    def add(self, checked: Checked) -> None:
+    def add(self, checked: JudgedPiece) -> None:
         self._add_errors(checked)
         piece, name = checked.criterion, checked.slot.name
         if left_out := piece.allowed.size - int(np.count_nonzero(np.isfinite(piece.allowed))):
@@ -183,7 +189,8 @@ class Measured:
         if 2 * piece.decisive < max(piece.comparable, 1) and name not in self.typical:
             self.typical[name] = checked.element_at(_median_width(piece))
 
-    def _add_errors(self, checked: Checked) -> None:
+    def _add_errors(self, checked: JudgedPiece) -> None:
+        """Take in a piece's errors. In a narrow type, also note how they were rounded."""
         found, dtype = checked.derived, checked.slot.dtype
         self.tally.add(checked)
         self.derived_ratio = max(self.derived_ratio, found.largest_ratio)
@@ -191,25 +198,25 @@ class Measured:
             self.excess_ratio = max(self.excess_ratio, found.largest_ratio)
             self.all_rounded &= found.largest_error == 0
             return
-        off = np.flatnonzero(found.ulps > 0.5)
+        off = np.flatnonzero(found.ulps > 0.5)  # the elements that are not the rounded answer
         if not off.size:
             return
         self.all_rounded = False
         ulps, error = found.ulps.take(off), found.error.take(off)
         with np.errstate(all="ignore"):
-            rounding = error / (2 * ulps)
+            rounding = error / (2 * ulps)  # half an ulp
             excess = np.max((error - rounding) / (found.allowed.take(off) - rounding))
         within = found.largest_ratio <= 1
         self.excess_ratio = max(self.excess_ratio, float(excess) if within else math.inf)
         if dtype.is_half:
             self.misrounded += misrounding(ulps)
-            # Truncation misrounds every other element.
+            # Truncation misrounds half of the elements, so fewer than a third rule it out.
             if not self.truncated and off.size >= LEAST_TRUNCATED / 3:
                 self.truncated = is_truncated(found.actual, found.expected, dtype)
 
 
 def _median_width(piece: Piece) -> int:
-    """The flat position of the element whose bound, relative to its value, is the median one."""
+    """Find the element whose bound, relative to its value, is the median one."""
     with np.errstate(all="ignore"):
         widths = (piece.allowed / np.abs(piece.expected)).ravel()
     return int(np.argpartition(widths, widths.size // 2)[widths.size // 2])
@@ -217,9 +224,11 @@ def _median_width(piece: Piece) -> int:
 
 def measure(
     data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, one_sided: bool = False
-) -> Measured:
-    found, conclusiveness = Measured(has_unbounded=one_sided), Conclusiveness()
-    # To give more must not undo a pass. A wide bound on a statistic widens that on y as well.
+) -> Observations:
+    """Go over a case's outputs once, and gather all that the verdict needs to know of them."""
+    found, conclusiveness = Observations(has_unbounded=one_sided), Conclusiveness()
+    # A kernel that also returns its statistics must not become inconclusive for that. Nothing is
+    # lost by leaving them out, as a wide bound on a statistic widens the bound on y as well.
     extras = dict(data.case.saved) if op_for(data.case).outputs[0].name in outputs else {}
     for checked in check_pieces(data, outputs, model, one_sided):
         found.add(checked)
@@ -259,7 +268,18 @@ def check_literals(data: CaseData) -> None:
 
 
 def _written_precision(literal: Array) -> float:
-    """Half a unit of the last decimal, for an answer that is written to three decimals or more."""
+    """Return half a unit of the last decimal to which a literal answer is written.
+
+    An answer with fewer than three decimals, such as 0.5, is taken to be exact.
+    """
     finite = literal[np.isfinite(literal)]
     decimals = next((n for n in range(16) if np.array_equal(finite.round(n), finite)), 0)
     return 0.5 * 10.0**-decimals if decimals >= 3 else 0.0
+
+
+# Forwarding lines, from here to the end.
+# ruff: noqa: E402, F402
+from normcheck._judge.comparison import JudgedPiece as Checked  # MOVED
+from normcheck._judge.comparison import check_piece as checked  # MOVED
+
+__all__ = ["Checked", "checked"]

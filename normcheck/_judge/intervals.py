@@ -14,7 +14,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData, Slot
 from normcheck._core.dtypes import Array, DType
 from normcheck._judge import reference
-from normcheck._judge.comparison import Checked, criterion
+from normcheck._judge.comparison import JudgedPiece, criterion
 from normcheck._judge.reference import Conclusiveness, Piece
 from normcheck._ops import op_for
 
@@ -31,15 +31,17 @@ class Intervals:
 
 
 def intervals(data: CaseData, model: ErrorModel) -> Iterator[Intervals]:
+    """Give the intervals of each output of a case."""
     slots = op_for(data.case).output_slots(data.case)
     pieces = list(reference.pieces(data, model))
     decided = {name: Conclusiveness() for name in slots}
     for piece in pieces:
         decided[piece.output].add(criterion(data, slots[piece.output], piece))
     required = decided.keys() - dict(data.case.saved)
+    # As in the verdict, one-sided limits help where the bound is missing or too wide.
     has_unbounded = any(np.isnan(piece.allowed).any() for piece in pieces)
     if has_unbounded or not all(decided[name].holds for name in required):
-        pieces = list(reference.enclosed_pieces(data, model))
+        pieces = list(reference.pieces(data, model, with_limits=True))
     for name, slot in slots.items():
         dtype = slot.judged.dtype.numpy
         expected, low, high = (np.empty(slot.shape, kind) for kind in (np.float64, dtype, dtype))
@@ -50,17 +52,23 @@ def intervals(data: CaseData, model: ErrorModel) -> Iterator[Intervals]:
 
 
 def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
+    """Find the lowest and the highest value that pass, for each element of a piece.
+
+    The search starts at the value nearest to the answer and goes outward on each side. Where no
+    value passes, the ends come back swapped, so that nothing lies between them.
+    """
     dtype, in_force = slot.dtype, criterion(data, slot, piece)
 
     def passes(ranks: Array) -> Array:
         actual = _value_of(ranks, dtype).astype(np.float64)
-        return np.asarray(Checked(data, slot, piece.toward(actual), actual).in_force.ratio <= 1)
+        return np.asarray(JudgedPiece(data, slot, piece.toward(actual), actual).in_force.ratio <= 1)
 
     ends = (dtype.lowest, dtype.highest) if dtype.is_quantized else (-np.inf, np.inf)
     least, most = (_rank_of(np.full(1, end, dtype.numpy), dtype)[0] for end in ends)
     is_nan = np.isnan(in_force.expected)
     nearest = _rank_of(dtype.round(np.where(is_nan, 0.0, in_force.expected)), dtype)
-    # A one-sided limit may admit only the value on the answer's other side.
+    # A one-sided limit may admit only the value on the answer's other side. So where the nearest
+    # fails, try the next one up, and then the next one down.
     for step in (1, -2):
         nearest = np.where(passes(nearest), nearest, np.clip(nearest + step, least, most))
     is_empty = ~passes(nearest)
@@ -76,6 +84,7 @@ def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
 
     low, high = last_toward(least, most), last_toward(most, least)
     if not dtype.is_integer:
+        # Mark the elements that must be NaN, and those that are free to be anything.
         is_free = np.isnan(in_force.allowed) & (not op_for(data.case).exact)
         if limits := piece.limits:
             # An interval that admits an overflow has to admit the values on the way there too.
@@ -86,7 +95,7 @@ def _ends(data: CaseData, slot: Slot, piece: Piece) -> tuple[Array, Array]:
 
 
 def _last(passes: Callable[[Array], Array], start: Array, end: int, guess: Array) -> Array:
-    """The rank nearest to `end` that still passes, given that `start` does.
+    """Find the rank nearest to `end` that still passes, given that `start` does.
 
     It lies from `good` up to before `bad`. The guess and its neighbours are tried first, which
     settles nearly every element, and bisection does the rest.
@@ -95,7 +104,7 @@ def _last(passes: Callable[[Array], Array], start: Array, end: int, guess: Array
     good, bad = start, np.full_like(start, end + step)
     guesses = iter((guess, guess + step, guess - step))
     while (unsettled := good + step != bad).any():
-        middle = (good >> 1) + (bad >> 1) + (good & bad & 1)
+        middle = (good >> 1) + (bad >> 1) + (good & bad & 1)  # their sum could overflow
         if (tried := next(guesses, None)) is not None:
             is_between = (np.minimum(good, bad) < tried) & (tried < np.maximum(good, bad))
             middle = np.where(is_between, tried, middle)
@@ -106,7 +115,7 @@ def _last(passes: Callable[[Array], Array], start: Array, end: int, guess: Array
 
 
 def _rank_of(values: Array, dtype: DType) -> Array:
-    """Whole numbers in the order of the values, one for each."""
+    """Number values in their order. A float's bits do so, once the negative ones are reversed."""
     if dtype.is_integer:
         return values.astype(np.int64)
     bits = values.view(f"i{dtype.itemsize}").astype(np.int64)
@@ -114,6 +123,7 @@ def _rank_of(values: Array, dtype: DType) -> Array:
 
 
 def _value_of(ranks: Array, dtype: DType) -> Array:
+    """Undo `_rank_of`."""
     if dtype.is_integer:
         return ranks.astype(dtype.numpy)
     bits = np.where(ranks < 0, ~ranks | ~_magnitude_bits(dtype), ranks)

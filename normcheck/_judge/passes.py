@@ -15,7 +15,7 @@ import numpy as np
 
 from normcheck._bounds.ledger import Ledger, NotYet, Visit
 from normcheck._bounds.reduction import Reduction
-from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, starts_of, within
+from normcheck._core.boxes import BOX_ELEMENTS, Box, box_shape, split, starts_of, to_absolute
 from normcheck._core.case import Case, Slot
 from normcheck._core.machine import map_in_threads
 from normcheck._ops import op_for
@@ -30,12 +30,12 @@ _BUFFER_ELEMENTS = 512
 
 
 def blocks(case: Case, limit: int | None = None) -> Iterator[Box]:
-    """Parts of x that no sum leaves: of at most `limit` elements, or else as small as can be."""
+    """Cut x into blocks of at most `limit` elements, or else as small as its sums allow."""
     return split(case.shape, _granules(case), limit or BOX_ELEMENTS)
 
 
 def block_around(case: Case, index: Mapping[str, int], limit: int | None = None) -> Box:
-    """The block that decides the output element at `index`."""
+    """Find the block that decides the output element at `index`."""
     steps = box_shape(next(blocks(case, limit)))
     block = []
     for (letter, size), step in zip(case.sizes.items(), steps, strict=True):
@@ -47,9 +47,14 @@ def block_around(case: Case, index: Mapping[str, int], limit: int | None = None)
 def boxes_of(
     case: Case, block: Box, kept: Reduction | None = None, limit: int | None = None
 ) -> list[Box]:
-    """A block in boxes. They keep whole the sums `kept`, or else the op's first that fit in one."""
+    """Cut a block into boxes of about `limit` elements.
+
+    Each box holds whole sums of the kind `kept`, or else of the op's first kind that fits in a box.
+    The fewer sums are cut, the fewer passes it takes to complete them.
+    """
     op, shape, limit = op_for(case), box_shape(block), limit or BOX_ELEMENTS
     reductions = op.reductions(case)
+    # The multiples at which each axis may be cut. An axis that is not among them stays whole.
     steps = {letter: 1 for reduction in reductions for letter in reduction.letters}
     if any(0 < reduction.group_width < shape[1] for reduction in reductions):
         steps["C"] = op.group_width(case)  # no box may hold parts of two groups
@@ -58,7 +63,7 @@ def boxes_of(
         steps |= kept.sizes
     steps = {letter: steps[letter] for letter in steps if letter not in op.moved_axes(case)}
     granules = [steps.get(letter, size) for letter, size in case.sizes.items()]
-    return [within(block, box) for box in split(shape, granules, limit)]
+    return [to_absolute(block, box) for box in split(shape, granules, limit)]
 
 
 def over_boxes(
@@ -96,8 +101,9 @@ def _in_passes(
     compute: Callable[[Box], Mapping[str, Computed]],
     finish: Callable[[Box, Slot, Computed], Result],
 ) -> Iterator[Result]:
-    """A box is visited until it has given its share to every sum, and its part of every tensor."""
+    """Visit each box until it has given its share to every sum, and its part of every tensor."""
     ledger = Ledger()
+    # By the number of each unfinished box, the tensors of which it has yet to give its part.
     due = {n: list(filter(partial(_is_first_for, case, box), slots)) for n, box in enumerate(boxes)}
 
     def run(number: int) -> tuple[Visit, dict[str, Result]]:
@@ -143,13 +149,16 @@ def _is_first_for(case: Case, box: Box, slot: Slot) -> bool:
 
 
 def _granules(case: Case) -> list[int]:
-    """For each axis, the least length into which it can be cut without cutting a sum."""
+    """List, for each axis, the least length into which it can be cut without cutting a sum."""
     steps = op_for(case).independent_axes(case)
     return [steps.get(letter, size) for letter, size in case.sizes.items()]
 
 
 def _wide_granules(case: Case) -> list[int]:
-    """With passes a block's size does not matter, so it need not be a thin column of x."""
+    """Widen the granules, so that a block is no thin column of x, which is slow to read.
+
+    This is for blocks that are taken in passes, whose size does not matter.
+    """
     if not op_for(case).reductions(case):
         return _granules(case)
     run = BOX_ELEMENTS / _RUNS_IN_A_BOX

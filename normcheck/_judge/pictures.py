@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-import numpy as np
-
 from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
@@ -12,22 +10,24 @@ from normcheck._core.errors import NormcheckError, suggest
 from normcheck._core.picture import (
     MOST_CELLS,
     HeatMapBuilder,
-    HistogramBuilder,
     Picture,
     Scale,
     candidates,
-    most_telling,
+    picture_of,
 )
 from normcheck._judge.comparison import check_pieces
 from normcheck._judge.results import CaseResult, worst_first
 from normcheck._ops import op_for
 
-_WORST_FEW = 6
+_WORST_FEW = 6  # of each op, which is enough for the few pictures that a report has room for
 
 
 @dataclass
 class WorstPictures:
-    """Pictures a case only if it is among the worst few of its op so far, which few cases are."""
+    """Adds a picture to a result if it is among the worst few of its op so far.
+
+    A picture costs a second pass over the outputs, and in a long run few cases get one.
+    """
 
     output: str | None = None  # by default, the one with the worst element
     axes: str | None = None  # the letters down and across; by default, the most telling
@@ -56,15 +56,9 @@ class WorstPictures:
         self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, slot: Slot
     ) -> Picture:
         heat_maps = self._heat_maps(_scales(data.case, slot), slot.name)
-        histogram = HistogramBuilder("steps" if slot.dtype.is_integer else "ulps")
-        for checked in check_pieces(data, outputs, model):
-            if checked.slot.name == slot.name:
-                found = checked.in_force
-                ratio = np.where(np.isnan(found.allowed), np.nan, found.ratio)
-                for heat_map in heat_maps:
-                    heat_map.add(checked.piece.box, ratio)
-                histogram.add(found.ulps, ratio)
-        return Picture(slot.name, most_telling(heat_maps), histogram.build())
+        checks = check_pieces(data, outputs, model)
+        parts = ((c.piece.box, c.in_force) for c in checks if c.slot.name == slot.name)
+        return picture_of(slot.name, slot.dtype, heat_maps, parts)
 
     def _heat_maps(self, scales: Sequence[Scale], name: str) -> list[HeatMapBuilder]:
         if self.axes is None:
@@ -81,7 +75,7 @@ class WorstPictures:
 
 
 def _scales(case: Case, slot: Slot) -> list[Scale]:
-    """C is marked at the blocks of the output, or else of the input, or else at the groups."""
+    """Describe an output's axes. C is marked at its blocks, or else x's, or else at the groups."""
     block = case.output_layout.block or case.layout.block
     group = op_for(case).group_width(case)
     edge, edge_name = (block, "block") if block else (group, "group")

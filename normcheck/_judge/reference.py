@@ -1,14 +1,18 @@
 """The answers of a case, with the error that is allowed to each.
 
-`pieces` is the way in. For each box of x it takes the inputs' `real_values`, has the op evaluate
-its formula on them, adds the rounding to the output's dtype, and gives one `Piece` for each output.
-A golden file holds the pieces of the standard model, so those are read and not derived again.
+For each box of x we take the inputs' `real_values`, have the op evaluate its formula on them, add
+the rounding to the output's dtype, and give one `Piece` for each output. `derive` does just that.
+`pieces` is the usual way in, which spares the work where it can: a golden file holds the pieces of
+the standard model, and cases that differ only in layout share theirs.
+
+The diagnosis needs less than a whole case, and more than a bound. `evaluate` gives the pieces of
+one small block, and `estimates_by_box` gives the named terms that each bound is made of.
 """
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -31,20 +35,20 @@ class AdmittedRange(NamedTuple):
 
     low: Array
     high: Array
-    may_fall: Array  # to -inf, by an overflow
-    may_rise: Array
+    may_fall: Array  # where an overflow to -inf is sound
+    may_rise: Array  # and where one to +inf is
 
 
 @dataclass(frozen=True)
 class Piece:
-    """One box of one output."""
+    """The answers and allowed errors of one box of one output."""
 
     output: str
     box: Box
     expected: Array  # float64; codes for a quantized output
     allowed: Array  # NaN where nothing is judged; infinite where any finite value passes
     informative: int = 0  # how many of its elements have a meaningful bound
-    limits: AdmittedRange | None = None
+    limits: AdmittedRange | None = None  # only if they were asked for
 
     @cached_property
     def comparable(self) -> int:
@@ -108,11 +112,156 @@ class Conclusiveness:
         return not self.undecided
 
 
+def pieces(
+    data: CaseData, model: ErrorModel = STANDARD, with_limits: bool = False
+) -> Iterator[Piece]:
+    """Give the pieces of all of a case's outputs, from its golden file if that has them.
+
+    `with_limits` adds each piece's one-sided `limits`, which take several times as long.
+    """
+    if data.stored is None or model != STANDARD or with_limits:
+        yield from _shared(data, model, (), with_limits)
+        return
+    keep_freed_memory()
+    for name, expected in data.stored.expected.items():
+        for box in split(expected.shape):
+            values = expected[box]
+            informative = values.size if data.stored.conclusive else 0
+            yield Piece(name, box, values, data.stored.allowed[name][box], informative)
+    if data.case.saved:  # a golden file does not hold the statistics that a kernel saves
+        yield from _shared(data, model, tuple(dict(data.case.saved)), False)
+
+
+def _shared(
+    data: CaseData, model: ErrorModel, names: tuple[str, ...], with_limits: bool
+) -> Iterator[Piece]:
+    """Derive pieces, or reuse those of a case with the same data in another layout."""
+    if data.memo is None:
+        return derive(data, model, names, with_limits)
+    layout = data.case.layout if model.tight else None  # only that model depends on it
+    key = (model, names, with_limits, data.case.saved, layout)
+    if key not in data.memo:
+        data.memo[key] = list(derive(data, model, names, with_limits))
+    kept: list[Piece] = data.memo[key]
+    return iter(kept)
+
+
+def derive(
+    data: CaseData,
+    model: ErrorModel = STANDARD,
+    names: Collection[str] = (),
+    with_limits: bool = False,
+) -> Iterator[Piece]:
+    """Compute the pieces of all outputs, or of those in `names`, from the inputs."""
+    case, op = data.case, op_for(data.case)
+    arithmetic = op.arithmetic(case, model)
+
+    def compute(tensors: Tensors) -> dict[str, tuple[Estimate, list[Estimate]]]:
+        found = op.evaluate(case, tensors, arithmetic)
+        extremes = op.extremes(case, tensors, arithmetic) if with_limits else []
+        return {name: (found[name], [each[name] for each in extremes]) for name in found}
+
+    def finish(box: Box, slot: Slot, found: tuple[Estimate, list[Estimate]]) -> Piece:
+        estimate, extremes = found
+        piece = _piece(case, arithmetic, box, slot, estimate)
+        if not extremes:
+            return piece
+        ends = [stored(extreme, _in_box(case, slot, box), arithmetic) for extreme in extremes]
+        limits = _limits([as_piece(case, arithmetic, box, slot, end) for end in ends], slot)
+        return replace(piece, limits=limits)
+
+    return _over_outputs(data, names, compute, finish)
+
+
+def evaluate(
+    case: Case, inputs: Mapping[str, Sliceable], block: Box, model: ErrorModel = STANDARD
+) -> list[Piece]:
+    """Give the one piece of each output that a block of x decides, in whatever memory it takes."""
+    op = op_for(case)
+    arithmetic = op.arithmetic(case, model)
+    with np.errstate(all="ignore"):
+        computed = op.evaluate(case, real_values(case, inputs, block), arithmetic)
+        slots = op.output_slots(case).values()
+        return [_piece(case, arithmetic, block, slot, computed[slot.name]) for slot in slots]
+
+
+def estimates_by_box(
+    data: CaseData, model: ErrorModel, block: Box | None = None, names: Collection[str] = ()
+) -> Iterator[tuple[Piece, Estimate]]:
+    """Give each piece with its estimate, which has x's rank and the terms of the bound.
+
+    `block` and `names` narrow the work to one block of x and to some outputs.
+    """
+    case, op = data.case, op_for(data.case)
+    arithmetic = op.arithmetic(case, model)
+
+    def compute(tensors: Tensors) -> Mapping[str, Estimate]:
+        return op.evaluate(case, tensors, arithmetic)
+
+    def finish(box: Box, slot: Slot, computed: Estimate) -> tuple[Piece, Estimate]:
+        estimate = computed if op.exact else stored(computed, _in_box(case, slot, box), arithmetic)
+        return as_piece(case, arithmetic, box, slot, estimate), estimate
+
+    return _over_outputs(data, names, compute, finish, block)
+
+
+def _over_outputs(
+    data: CaseData,
+    names: Collection[str],
+    compute: Callable[[Tensors], Mapping[str, Computed]],
+    finish: Callable[[Box, Slot, Computed], Result],
+    block: Box | None = None,
+) -> Iterator[Result]:
+    """Call `over_boxes` for all outputs or those in `names`, and give `compute` its inputs."""
+    keep_freed_memory()
+    case, slots = data.case, op_for(data.case).output_slots(data.case)
+    wanted = [slots[name] for name in names or slots]
+    return over_boxes(
+        case, wanted, lambda box: compute(real_values(case, data.inputs, box)), finish, block
+    )
+
+
+def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: Estimate) -> Piece:
+    """Make the piece of a formula's result, which is yet to be rounded to the output's dtype."""
+    op = op_for(case)
+    if op.exact:
+        return as_piece(case, arithmetic, box, slot, computed, computed.value.size)
+    computed = computed.summed()
+    group = op.data_group(case) if slot.name in op.like_x else None
+    informative = count_informative(computed, slot, arithmetic, group)
+    found = stored(computed, _in_box(case, slot, box), arithmetic)
+    return as_piece(case, arithmetic, box, slot, found, informative)
+
+
+def as_piece(
+    case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, found: Estimate, informative: int = 0
+) -> Piece:
+    """Make the piece for a box of x. `found` has been rounded to the output's dtype already."""
+    part = slot_box(case, slot, box)
+    expected = found.value.reshape(box_shape(part))
+    allowed = allowed_error(found, slot, arithmetic).reshape(expected.shape)
+    return Piece(slot.name, part, expected, allowed, informative)
+
+
+def _limits(extremes: list[Piece], slot: Slot) -> AdmittedRange:
+    """Find the range of the finite `extremes`. The others say which overflows there may be."""
+    lows = (np.where(np.isinf(e.expected), np.inf, e.expected - e.allowed) for e in extremes)
+    highs = (np.where(np.isinf(e.expected), -np.inf, e.expected + e.allowed) for e in extremes)
+    low, high, dtype = reduce(np.minimum, lows), reduce(np.maximum, highs), slot.judged.dtype
+    values = np.stack([extreme.expected for extreme in extremes])
+    may_fall = (values == -np.inf).any(0) | (low < dtype.lowest)
+    may_rise = (values == np.inf).any(0) | (high > dtype.highest)
+    # Beyond the dtype's range, its last finite value is right too.
+    return AdmittedRange(
+        np.minimum(low, dtype.highest), np.maximum(high, dtype.lowest), may_fall, may_rise
+    )
+
+
 def slot_box(case: Case, slot: Slot, box: Box) -> Box:
-    """The part of a tensor that belongs to a box of x."""
-    cuts = {
-        a: cut for a, cut, n in zip(case.sizes, box, case.shape, strict=True) if cut != slice(0, n)
-    }
+    """Return the part of a tensor that belongs to a box of x."""
+    # An axis of x that is not cut is taken whole, since an output may have another size there.
+    axes = zip(case.sizes.items(), box, strict=True)
+    cuts = {letter: cut for (letter, size), cut in axes if cut != slice(0, size)}
     if "G" in slot.layout.axes and "C" in cuts:
         width = op_for(case).group_width(case)
         cuts["G"] = slice(cuts["C"].start // width, -(-cuts["C"].stop // width))
@@ -121,7 +270,7 @@ def slot_box(case: Case, slot: Slot, box: Box) -> Box:
 
 
 def with_rank_of_x(case: Case, slot: Slot, values: Array) -> Array:
-    """`values`, a box of `slot`, with an axis of size 1 for each axis of x that it lacks."""
+    """Reshape a box of `slot` to have an axis of size 1 for each axis of x that it lacks."""
     sizes = dict(zip(slot.layout.axes.replace("G", "C"), values.shape, strict=True))
     return values.reshape([sizes.get(letter, 1) for letter in case.layout.axes])
 
@@ -135,7 +284,10 @@ def _in_box(case: Case, slot: Slot, box: Box) -> Slot:
 
 
 def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[str, Array]:
-    """The given inputs that belong to a box of x, as an op's `evaluate` takes them."""
+    """Read the inputs that belong to a box of x, in float64, with codes as their real values.
+
+    The inputs that are only offered are left out, as the reference computes those itself.
+    """
     op = op_for(case)
     offered = {tensor.name for tensor in op.inputs if tensor.offered}
     tensors = {}
@@ -150,150 +302,8 @@ def real_values(case: Case, inputs: Mapping[str, Sliceable], box: Box) -> dict[s
     return tensors
 
 
-def evaluate(
-    case: Case, inputs: Mapping[str, Sliceable], block: Box, model: ErrorModel = STANDARD
-) -> list[Piece]:
-    """The one piece of each output that a block of x decides, however much memory that takes."""
-    op = op_for(case)
-    arithmetic = op.arithmetic(case, model)
-    with np.errstate(all="ignore"):
-        computed = op.evaluate(case, real_values(case, inputs, block), arithmetic)
-        slots = op.output_slots(case).values()
-        return [_piece(case, arithmetic, block, slot, computed[slot.name]) for slot in slots]
-
-
-def estimates_by_box(
-    data: CaseData, model: ErrorModel, block: Box | None = None, names: Collection[str] = ()
-) -> Iterator[tuple[Piece, Estimate]]:
-    """Pieces with their estimates, which have x's rank. `block` and `names` narrow them down."""
-    case, op = data.case, op_for(data.case)
-    arithmetic = op.arithmetic(case, model)
-
-    def finish(box: Box, slot: Slot, computed: Estimate) -> tuple[Piece, Estimate]:
-        estimate = computed if op.exact else stored(computed, _in_box(case, slot, box), arithmetic)
-        return as_piece(case, arithmetic, box, slot, estimate), estimate
-
-    return _over_outputs(data, op.evaluate, finish, arithmetic, block, names)
-
-
-def _derive(data: CaseData, model: ErrorModel, names: Collection[str] = ()) -> Iterator[Piece]:
-    op = op_for(data.case)
-    arithmetic = op.arithmetic(data.case, model)
-    finish = partial(_piece, data.case, arithmetic)
-    return _over_outputs(data, op.evaluate, finish, arithmetic, names=names)
-
-
-def saved_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    """Derive the saved statistics from the inputs, since a golden file does not hold them."""
-    return _derive(data, model, dict(data.case.saved))
-
-
-def _over_outputs(
-    data: CaseData,
-    step: Callable[[Case, Tensors, Arithmetic], Mapping[str, Computed]],
-    finish: Callable[[Box, Slot, Computed], Result],
-    arithmetic: Arithmetic,
-    block: Box | None = None,
-    names: Collection[str] = (),
-) -> Iterator[Result]:
-    keep_freed_memory()
-    case, slots = data.case, op_for(data.case).output_slots(data.case)
-
-    def compute(box: Box) -> Mapping[str, Computed]:
-        return step(case, real_values(case, data.inputs, box), arithmetic)
-
-    return over_boxes(case, [slots[name] for name in names or slots], compute, finish, block)
-
-
-def _piece(case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, computed: Estimate) -> Piece:
-    if op_for(case).exact:
-        return as_piece(case, arithmetic, box, slot, computed, computed.value.size)
-    op, computed = op_for(case), computed.summed()
-    group = op.data_group(case) if slot.name in op.like_x else None
-    informative = count_informative(computed, slot, arithmetic, group)
-    found = stored(computed, _in_box(case, slot, box), arithmetic)
-    return as_piece(case, arithmetic, box, slot, found, informative)
-
-
-def as_piece(
-    case: Case, arithmetic: Arithmetic, box: Box, slot: Slot, found: Estimate, informative: int = 0
-) -> Piece:
-    """`found` is the output as it is stored, for a box of x."""
-    part = slot_box(case, slot, box)
-    expected = found.value.reshape(box_shape(part))
-    allowed = allowed_error(found, slot, arithmetic).reshape(expected.shape)
-    return Piece(slot.name, part, expected, allowed, informative)
-
-
-def pieces(data: CaseData, model: ErrorModel = STANDARD) -> Iterator[Piece]:
-    """All of a case's expected values and derived bounds, read from its file where they apply."""
-    if data.stored is None or model != STANDARD:
-        yield from _computed(data, model, _derive)
-        return
-    keep_freed_memory()
-    for name, expected in data.stored.expected.items():
-        for box in split(expected.shape):
-            values = expected[box]
-            informative = values.size if data.stored.conclusive else 0
-            yield Piece(name, box, values, data.stored.allowed[name][box], informative)
-    if data.case.saved:
-        yield from _computed(data, model, saved_pieces)
-
-
-def enclosed_pieces(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    """As `pieces`, but with one-sided `limits` too, which take several times as long."""
-    return _computed(data, model, _enclose)
-
-
-def _computed(
-    data: CaseData, model: ErrorModel, work: Callable[[CaseData, ErrorModel], Iterator[Piece]]
-) -> Iterator[Piece]:
-    """Run `work`, or reuse its result from a case with the same data in another layout."""
-    if data.memo is None:
-        return work(data, model)
-    key = (work, model, data.case.saved, data.case.layout if model.tight else None)
-    if key not in data.memo:
-        data.memo[key] = list(work(data, model))
-    kept: list[Piece] = data.memo[key]
-    return iter(kept)
-
-
-def _enclose(data: CaseData, model: ErrorModel) -> Iterator[Piece]:
-    op = op_for(data.case)
-    arithmetic = op.arithmetic(data.case, model)
-
-    def step(case: Case, tensors: Tensors, arithmetic: Arithmetic) -> dict[str, list[Estimate]]:
-        found = op.evaluate(case, tensors, arithmetic), *op.extremes(case, tensors, arithmetic)
-        return {name: [outputs[name] for outputs in found] for name in found[0]}
-
-    def finish(box: Box, slot: Slot, found: list[Estimate]) -> Piece:
-        piece = _piece(data.case, arithmetic, box, slot, found[0])
-        if not found[1:]:
-            return piece
-        in_box = _in_box(data.case, slot, box)
-        ends = [stored(extreme, in_box, arithmetic) for extreme in found[1:]]
-        pieces = [as_piece(data.case, arithmetic, box, slot, end) for end in ends]
-        return replace(piece, limits=_limits(pieces, slot))
-
-    return _over_outputs(data, step, finish, arithmetic)
-
-
-def _limits(extremes: list[Piece], slot: Slot) -> AdmittedRange:
-    """The range of all the finite `extremes`. The others say which overflows there may be."""
-    lows = (np.where(np.isinf(e.expected), np.inf, e.expected - e.allowed) for e in extremes)
-    highs = (np.where(np.isinf(e.expected), -np.inf, e.expected + e.allowed) for e in extremes)
-    low, high, dtype = reduce(np.minimum, lows), reduce(np.maximum, highs), slot.judged.dtype
-    values = np.stack([extreme.expected for extreme in extremes])
-    may_fall = (values == -np.inf).any(0) | (low < dtype.lowest)
-    may_rise = (values == np.inf).any(0) | (high > dtype.highest)
-    # Beyond the dtype's range, its last finite value is right too.
-    return AdmittedRange(
-        np.minimum(low, dtype.highest), np.maximum(high, dtype.lowest), may_fall, may_rise
-    )
-
-
 def offered_inputs(case: Case, inputs: Mapping[str, Sliceable]) -> dict[str, Array]:
-    """The inputs that are derived from the others, such as a forward pass's saved statistics."""
+    """Compute the inputs that follow from the others, such as a forward pass's statistics."""
     op = op_for(case)
     slots = [op.input_slots(case)[tensor.name] for tensor in op.inputs if tensor.offered]
     if not slots:

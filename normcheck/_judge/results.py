@@ -35,8 +35,8 @@ class Worst:
 
 
 @dataclass(frozen=True)
-class Met:
-    """The least depths, of those tried, at which some cases pass."""
+class LeastDepths:
+    """The least depths of summation, of those tried for `--assume`, at which some cases pass."""
 
     depth: int
     depth_rounding_once: int | None  # with one-rounding as well; None if that fails at any depth
@@ -61,9 +61,9 @@ class Indecision:
 
 @dataclass(frozen=True)
 class Unfetched:
-    """A part of an op's core that a C kernel answered a case without fetching."""
+    """An input or attribute that a C kernel never asked for, though it answered the case."""
 
-    code: Code  # of the finding that to ignore it leads to
+    code: Code  # of the finding, if ignoring it is the fault
     lapse: str  # the fact, in words
     decline: str  # the line of C that declines such cases
     is_suspect: bool  # the answer surely depends on it, and the kernel surely did not read it
@@ -71,6 +71,8 @@ class Unfetched:
 
 @dataclass(frozen=True)
 class CaseResult:
+    """The verdict on one case, with its figures."""
+
     case: Case
     status: Status
     reason: str = ""  # for any status that the numbers below do not explain
@@ -95,7 +97,7 @@ class CaseResult:
     raised_at: str = ""  # FILE:LINE of the kernel's own code, for an error that is an exception
     lacks_function: bool = False  # it is unsupported, as a Python kernel has no function for the op
     # What this case and those before it in its process have met; None if no advice is sought.
-    met_so_far: Met | None = field(default=None, compare=False)
+    met_so_far: LeastDepths | None = field(default=None, compare=False)
     # The keys of --impl-option that its process has asked for so far; None if it does not tell.
     options_asked: frozenset[str] | None = field(default=None, compare=False)
     seconds: float = field(default=0.0, compare=False)  # until the kernel had answered
@@ -114,7 +116,7 @@ def cause(result: CaseResult) -> str:
 
 
 def without_numbers(message: str) -> str:
-    """A message less the sizes, dtypes and addresses in which the cases of one error differ."""
+    """Drop from a message the sizes, dtypes and addresses in which one error's cases differ."""
     return re.sub(r"\w*\d\w*(, ?\d+)*,?", "", message)
 
 
@@ -168,18 +170,18 @@ class Report:
 
 
 Item = TypeVar("Item")
-Key = TypeVar("Key", bound=Hashable)
+GroupKey = TypeVar("GroupKey", bound=Hashable)
 
 
 def magnitude(value: float | None) -> float:
-    """For ordering errors: none is the least, and NaN the greatest."""
+    """Make an error fit for sorting: None is the least, and NaN the greatest."""
     if value is None:
         return -1.0
     return math.inf if math.isnan(value) else value
 
 
 def worst_first(results: Iterable[CaseResult]) -> list[CaseResult]:
-    """The worst case of each op, then the second worst, so that one op cannot hide the others."""
+    """Put the worst case of each op first, then the second worst, so that no op hides another."""
     ordered = sorted(
         results, key=lambda r: (r.status == "fail", magnitude(r.max_ratio)), reverse=True
     )
@@ -187,22 +189,23 @@ def worst_first(results: Iterable[CaseResult]) -> list[CaseResult]:
 
 
 def _error_signature(result: CaseResult) -> Hashable:
-    """The very same error is the same data in another layout, and tells nothing new."""
+    """Give cases with the very same error one key. They are the same data in other layouts."""
     finite = math.isfinite(magnitude(result.max_ratio))
     return (result.case.op, result.status, result.max_ratio) if finite else result.case.id
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
-    groups: dict[Key, list[Item]] = {}
+def grouped(items: Iterable[Item], key: Callable[[Item], GroupKey]) -> dict[GroupKey, list[Item]]:
+    groups: dict[GroupKey, list[Item]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)
     return groups
 
 
 def in_turn(items: Iterable[Item], key: Callable[[Item], Hashable]) -> list[Item]:
+    """Reorder items so that their keys take turns."""
     return interleaved(grouped(items, key).values())
 
 
 def interleaved(groups: Iterable[list[Item]]) -> list[Item]:
-    """The first item of each group, then the second of each, and so on."""
+    """List the first item of each group, then the second of each, and so on."""
     return [item for item in chain.from_iterable(zip_longest(*groups)) if item is not None]

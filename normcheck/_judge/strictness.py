@@ -23,11 +23,13 @@ from normcheck._core.dtypes import Array
 from normcheck._core.keywords import as_typed
 from normcheck._core.lazy import lazy
 from normcheck._judge.bias import LEAST_MISROUNDING, rounding_bias
-from normcheck._judge.comparison import Measured, check_pieces, measure
+from normcheck._judge.comparison import Observations, check_pieces, measure
 from normcheck._judge.results import Indecision
 from normcheck._ops import op_for
 
 _GROSS = 1 / 8  # of the largest answer; no rounding explains such an error
+# Two models to try early, as a failure under either rules out many others at once: every
+# allowance together, and every one but those that widen the bound the most.
 _WIDEST = ErrorModel(frozenset(RELAXATIONS))
 _MILD = ErrorModel(_WIDEST.allow - {"one-pass-variance", *ROUNDING_EARLY})
 
@@ -36,16 +38,16 @@ class Strictness:
     """Holds one case's outputs against other models. `found` is their measure under `model`."""
 
     def __init__(
-        self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Measured
+        self, data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Observations
     ) -> None:
         self.case, self.model = data.case, model
         self._data, self._outputs, self._found = data, outputs, found
         self._op = op_for(data.case)
-        self._verdicts = {model: found.derived_ratio <= 1}  # element by element
+        self._verdicts = {model: found.derived_ratio <= 1}  # by the bound alone, without the bias
         self._biases: dict[ErrorModel, float | None] = {}
 
     def names_met(self) -> frozenset[str]:
-        """The names of the models, of the ladder and the run's own, that the outputs meet."""
+        """Name the models that the outputs meet, among the ladder's and the run's own."""
         if self._verdicts[self.model] and not self._found.truncated:
             met, doubtful = _after_a_pass(self.model)
         elif self._verdicts[self.model] or self._within(_WIDEST):
@@ -58,12 +60,13 @@ class Strictness:
         return met.union(model.name for model in doubtful if self.meets(model))
 
     def meets(self, model: ErrorModel) -> bool:
+        """Whether the outputs are within a model's bound, and are rounded as it demands."""
         if self._found.truncated and not model.truncates:
             return False
         return self._within(model) and self.bias(model) is None
 
     def bias(self, model: ErrorModel) -> float | None:
-        """The mean error in ulps, if `model` tests it and it is beyond what is sound."""
+        """Return the mean error in ulps, if `model` tests it and it is beyond what is sound."""
         if not model.tight or model.truncates or self._found.misrounded < LEAST_MISROUNDING:
             return None
         if model not in self._biases:
@@ -72,10 +75,11 @@ class Strictness:
 
     @lazy
     def deepest(self) -> int:
-        """The depth from which on an assumption changes nothing in this case."""
+        """The depth of the case's longest sum. To assume a greater one changes nothing."""
         return max((reduction.count - 1 for reduction in self._reductions), default=0)
 
     def _within(self, model: ErrorModel) -> bool:
+        """Whether every element is within a model's bound. A known verdict may settle that."""
         if self._found.all_rounded and self._verdicts[self.model]:
             return True
         for implies in (_always_implies, self._implies):
@@ -86,15 +90,15 @@ class Strictness:
         return self._verdicts[model]
 
     def _derive(self, model: ErrorModel) -> bool:
-        # Half arithmetic leaves no limit on the rows that call for one.
-        one_sided = self._found.needs_limits
-        if "half-arithmetic" in model.allow - self.model.allow:
-            one_sided = False
+        """Derive a model's bound, and say whether every element is within it."""
+        # Under half arithmetic, one-sided limits admit anything on just the rows that need them.
+        adds_half_arithmetic = "half-arithmetic" in model.allow - self.model.allow
+        one_sided = self._found.needs_limits and not adds_half_arithmetic
         for checked in check_pieces(self._data, self._outputs, model, one_sided):
             found = checked.derived
             if found.largest_ratio > 1:
                 return False
-            # On any long row this model's bound admits everything, which is not to meet it.
+            # On a long row this model's bound admits everything. A gross error does not meet it.
             if model.allow == {"half-arithmetic"} and model in LADDER:
                 largest = np.fmax.reduce(np.abs(found.expected), None)
                 if found.largest_error > _GROSS * largest:
@@ -114,9 +118,10 @@ class Strictness:
         return self._found.excess_ratio <= self._least_share(TIGHT, self.model)
 
     def _least_share(self, model: ErrorModel, other: ErrorModel) -> float:
-        """A share, up to 1, of `other`'s bound that the bound of `model` is nowhere below.
+        """Return a factor, up to 1, such that `model`'s bound is at least that times `other`'s.
 
-        No term of a bound falls faster than the square of the depth of its sum.
+        Only their assumptions are considered. No term of a bound falls faster than the square of
+        the depth of its sum.
         """
         own = self._op.arithmetic(self.case, model)
         if not (own.has_narrow_types or self.deepest):
@@ -133,11 +138,12 @@ class Strictness:
 
 
 def _early_roundings(arithmetic: Arithmetic) -> int:
-    """A rank that grows with what is granted before the output's own rounding."""
+    """Rank a model by the roundings that it grants before the output's own."""
     return -1 if arithmetic.model.one_rounding else arithmetic.stores_within_a_norm
 
 
 def _allows_no_more(strict: ErrorModel, wide: ErrorModel) -> bool:
+    """Whether the second model has every allowance of the first, and at least as much of it."""
     roots = (strict.rsqrt_bits or math.inf) >= (wide.rsqrt_bits or math.inf)
     exps = (strict.exp_bits or math.inf) >= (wide.exp_bits or math.inf)
     amounts = strict.steps <= wide.steps and strict.floor <= wide.floor
@@ -146,7 +152,7 @@ def _allows_no_more(strict: ErrorModel, wide: ErrorModel) -> bool:
 
 @cache
 def _after_a_pass(model: ErrorModel) -> tuple[frozenset[str], tuple[ErrorModel, ...]]:
-    """The names of the models that are then met in any case, and the models that are left."""
+    """Name the models that a pass under `model` implies, and list those that it leaves open."""
     models = (*LADDER, model)
     doubtful = tuple(m for m in models if m.tight or not _always_implies(model, m))
     return frozenset(m.name for m in models if m not in doubtful), doubtful
@@ -154,6 +160,7 @@ def _after_a_pass(model: ErrorModel) -> tuple[frozenset[str], tuple[ErrorModel, 
 
 @cache
 def _always_implies(strict: ErrorModel, wide: ErrorModel) -> bool:
+    """Whether, in every case, the first bound is nowhere wider than the second."""
     return (
         _allows_no_more(strict, wide)
         and strict.tight >= wide.tight
@@ -170,9 +177,9 @@ _DEPTHS = (65536, 4096, 256, 16)  # few enough to try them all, from the weakest
 
 
 def why_inconclusive(
-    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Measured
+    data: CaseData, outputs: Mapping[str, Array], model: ErrorModel, found: Observations
 ) -> Indecision:
-    """`found` is what was measured under `model`."""
+    """Say why a case is inconclusive, and what would decide it. `found` is under `model`."""
     names = tuple(found.undecided)
     if empty := tuple(name for name in names if name not in found.compared):
         return Indecision(empty, has_nothing_to_compare=True, remedy=_NOT_FINITE)

@@ -10,9 +10,9 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import FLOAT32, FLOAT64, Array
 from normcheck._core.findings import Clue, Code, observation
-from normcheck._judge.advice import Search
+from normcheck._judge.advice import DepthSearch
 from normcheck._judge.bias import MAX_BIAS
-from normcheck._judge.comparison import Measured, measure
+from normcheck._judge.comparison import Observations, measure
 from normcheck._judge.results import CaseResult, Rule, Status
 from normcheck._judge.strictness import Strictness, why_inconclusive
 from normcheck._ops import op_for
@@ -32,11 +32,11 @@ def judge(
     data: CaseData,
     outputs: Mapping[str, Array],
     model: ErrorModel = STANDARD,
-    search: Search | None = None,
+    search: DepthSearch | None = None,
     may_lack: Collection[str] = (),
     ranks: bool = True,
 ) -> CaseResult:
-    """`outputs` are the arrays that the kernel returned, in their physical layout.
+    """Give the verdict on the arrays that a kernel returned, in their physical layout.
 
     A missing output fails the case, unless `may_lack` names it and some other output is there.
     `search` gathers the run's advice on `--assume`. With `ranks`, the result's `meets` names the
@@ -46,6 +46,7 @@ def judge(
     op = op_for(case)
     slots = op.output_slots(case)
     rule: Rule = "spec" if case.tolerance else "exact" if op.exact else "derived"
+    # Codes mean nothing without their scales, so a kernel that gives the one owes the other.
     due = {*outputs, *(slot.scaled_by for slot in slots.values() if slot.name in outputs)}
     lacking = tuple(name for name in slots if name in may_lack and name not in due)
     unjudged = lacking if len(lacking) < len(slots) else ()
@@ -94,6 +95,7 @@ def judge(
 
 
 def _misfit(outputs: Mapping[str, Array], slots: Mapping[str, Slot]) -> str:
+    """Say which output is missing or has a wrong shape or dtype, or else return ""."""
     for name, slot in slots.items():
         if name not in outputs:
             return f"output {name} is missing"
@@ -119,7 +121,8 @@ def _padding_clues(
     ]
 
 
-def _rounding_clues(strictness: Strictness, found: Measured) -> list[Clue]:
+def _rounding_clues(strictness: Strictness, found: Observations) -> list[Clue]:
+    """Find a rounding that leans one way, which fails a case even within its bound."""
     if found.truncated and not strictness.model.truncates:
         return [TRUNCATED]
     may_be_rounding = found.derived_ratio <= _LARGEST_RATIO_BY_TRUNCATION

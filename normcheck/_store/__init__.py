@@ -1,12 +1,13 @@
 """Golden and result files, whose format docs/reference/file-format.md describes.
 
-A file has a group of `tensors` for each case, and a `table` that lists the cases with the checksum
-of each tensor. `writer` and `reader` do the work. Importing this package loads no heavy library.
+Start at `writer.py` and `reader.py`. A file has a group of datasets for each case (`tensors.py`),
+and a table that lists the cases with the checksum of each dataset (`table.py`). Importing this
+package loads no heavy library.
 """
 
 from typing import Any, Literal, TypeAlias
 
-Kind: TypeAlias = Literal["golden", "results"]
+CaseFileKind: TypeAlias = Literal["golden", "results"]
 
 FORMAT = 1
 INDEX = ".normcheck"  # the group of all that is not a case; no case's path starts with a dot

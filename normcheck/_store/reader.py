@@ -16,14 +16,14 @@ from normcheck._arrays.damage import damaged
 from normcheck._arrays.hdf5_file import Hdf5File, Place, reading
 from normcheck._arrays.hdf5_storage import storage_of
 from normcheck._arrays.nodes import Element, FileTensor
-from normcheck._core.boxes import Lazy, Shape, Sliceable, whole
+from normcheck._core.boxes import LazyTensor, Shape, Sliceable, whole
 from normcheck._core.case import CaseData, StoredBound
 from normcheck._core.dtypes import DTYPES
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
 from normcheck._core.limits import count_unwritten
 from normcheck._core.machine import map_in_threads
-from normcheck._store import FORMAT, INDEX, LARGE_TENSOR, Kind, is_marked_as_ours, table
+from normcheck._store import FORMAT, INDEX, LARGE_TENSOR, CaseFileKind, is_marked_as_ours, table
 from normcheck._store.table import Row
 from normcheck._store.tensors import HASHED_AT_ONCE, checksum, in_boxes, read_whole
 
@@ -159,7 +159,7 @@ class CaseFile(Hdf5File):
         return self._groups[name]
 
     def _link(self, group: Any, link: bytes, where: str) -> bytes:
-        """Refuse a link that leads out of the file. Only one that is no hard link can."""
+        """Return `link`, unless it leads nowhere or out of the file. A hard link never does."""
         if group.links.get_info(link).type == h5l.TYPE_HARD:
             return link
         found = self.root.find(h5i.get_name(group) + b"/" + link, where)
@@ -175,7 +175,7 @@ class CaseFile(Hdf5File):
             "missing unnoticed. Store the values in the file itself."
         )
 
-    def _read_kind(self) -> Kind:
+    def _read_kind(self) -> CaseFileKind:
         if not is_marked_as_ours(self.file):
             raise NormcheckError(
                 f"{self.path} is an HDF5 file, but normcheck did not write it. "
@@ -208,11 +208,11 @@ def _returned(stored: Sliceable, dtype: str, layout: Layout, shape: Shape) -> St
     """Give what a kernel returned in logical order, and in a type that NumPy computes with."""
     values, element = stored, output_element(dtype)
     if element.precision and not element.precision.is_native:
-        values = Lazy(stored.shape, lambda box: stored[box].astype(np.float32))
+        values = LazyTensor(stored.shape, lambda box: stored[box].astype(np.float32))
     if stored.shape != layout.physical_shape(shape):
         return StoredOutput(values, element, is_misshapen=True)
     if not layout.is_default:
-        values = Lazy(shape, partial(layout.unpack, values, shape))
+        values = LazyTensor(shape, partial(layout.unpack, values, shape))
     return StoredOutput(values, element, layout, layout.steps)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from h5py import h5d, h5p, h5s, h5t
 
 from normcheck._arrays.hdf5_file import reading, selection
-from normcheck._core.boxes import Box, Lazy, Shape, Sliceable, box_shape, split, start_of_run
+from normcheck._core.boxes import Box, LazyTensor, Shape, Sliceable, box_shape, split, start_of_run
 from normcheck._core.dtypes import DTYPES, Array
 
 HASHED_AT_ONCE = 1 << 18  # elements
@@ -71,7 +71,7 @@ def in_boxes(path: Path, name: str, dataset: Any, dtype: str, shape: Shape) -> S
                 dataset.read(*selection(shape, box), values, in_hdf5)
         return values
 
-    return Lazy(shape, read)
+    return LazyTensor(shape, read)
 
 
 class TensorWriter:

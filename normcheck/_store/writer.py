@@ -11,14 +11,13 @@ import numpy as np
 from h5py import h5a, h5f, h5g, h5l, h5o, h5p, h5s, h5t
 
 from normcheck._arrays.hdf5_file import HDF5_ERRORS, reading
-from normcheck._core.atomic import writing
 from normcheck._core.boxes import Box, Shape, Sliceable
 from normcheck._core.case import Case, Slot
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import Layout
-from normcheck._core.outputs import FileKind, Output
-from normcheck._store import FORMAT, INDEX, Kind, table
+from normcheck._core.output_files import OutputFile, OutputKind, writing
+from normcheck._store import FORMAT, INDEX, CaseFileKind, table
 from normcheck._store.reader import CaseFile
 from normcheck._store.table import Row
 from normcheck._store.tensors import TensorWriter, new_dataset
@@ -70,6 +69,7 @@ class CaseWriter:
     def finish(
         self, status: str, inputs_sha256: str, outputs: Iterable[Slot], **details: Any
     ) -> None:
+        """Add the case's row to the table, once all its tensors are written."""
         details["outputs"] = {slot.name: _describe(slot) for slot in outputs}
         self._records |= {name: tensor.record() for name, tensor in self._tensors.items()}
         details["tensors"] = self._records
@@ -78,6 +78,8 @@ class CaseWriter:
 
 
 class FileWriter:
+    """Adds the cases to a new file, one after another. `create` makes one."""
+
     def __init__(self, path: Path, file: Any) -> None:
         self._path, self._file = path, file
         self._rows: list[Row] = []
@@ -99,7 +101,7 @@ class FileWriter:
     def _add_group(self, parent: Any, name: str) -> Any:
         return h5g.create(parent, table.encode(name), lcpl=self._utf8, gcpl=self._undated)
 
-    def _add_index(self, kind: Kind, header: Mapping[str, Any], spec_text: str) -> None:
+    def _add_index(self, kind: CaseFileKind, header: Mapping[str, Any], spec_text: str) -> None:
         texts = table.encode(table.to_json(header)), table.encode(spec_text)
         cases = table.encode_table(self._rows)
         index = self._add_group(self._file, INDEX)
@@ -116,16 +118,16 @@ class FileWriter:
 
 @contextmanager
 def create(
-    path: Path, kind: Kind, header: Mapping[str, Any], spec_text: str = ""
+    path: Path, kind: CaseFileKind, header: Mapping[str, Any], spec_text: str = ""
 ) -> Iterator[FileWriter]:
     """Write a new file of one case or more, which replaces `path` if the block ends well.
 
     A golden file that already holds the same is left alone, so that a checkout shows no change.
     """
     if kind == "golden":
-        replacing = Output("--out", path, GOLDEN_FILE).replacing(partial(_differ, path))
+        replacing = OutputFile("--out", path, GOLDEN_FILE).replacing(partial(_differ, path))
     else:
-        replacing = Output("--results", path, RESULT_FILE).replacing()
+        replacing = OutputFile("--results", path, RESULT_FILE).replacing()
     with replacing as temporary:
         with writing(path, HDF5_ERRORS):
             file = _create(temporary)
@@ -182,7 +184,7 @@ def _differ(old: Path, new: Path) -> bool:
         return True
 
 
-def _is_untouched(kind: Kind, path: Path) -> bool:
+def _is_untouched(kind: CaseFileKind, path: Path) -> bool:
     """Whether nothing in the file was changed, which its checksums show, or added to it."""
     try:
         with CaseFile(path) as file, reading(path):
@@ -219,5 +221,5 @@ def _has_additions(file: CaseFile) -> bool:
     return False
 
 
-GOLDEN_FILE = FileKind("a golden file", partial(_is_untouched, "golden"))
-RESULT_FILE = FileKind("a result file", partial(_is_untouched, "results"))
+GOLDEN_FILE = OutputKind("a golden file", partial(_is_untouched, "golden"))
+RESULT_FILE = OutputKind("a result file", partial(_is_untouched, "results"))

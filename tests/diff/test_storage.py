@@ -10,7 +10,7 @@ import pytest
 from h5py import h5d, h5p, h5s, h5t, h5z
 
 from normcheck._arrays.nodes import Element, FileTensor
-from normcheck._core.boxes import Lazy, box_shape
+from normcheck._core.boxes import LazyTensor, box_shape
 from normcheck._core.errors import NormcheckError
 from normcheck._diff.comparing import boxes_of
 
@@ -249,7 +249,9 @@ def test_memory_does_not_grow_with_the_number_of_datasets(files):
 
 
 def boxes(shape, *grains):
-    tensors = (FileTensor(Lazy(shape, None), Element("", "number"), None, g, 4) for g in grains)
+    tensors = (
+        FileTensor(LazyTensor(shape, None), Element("", "number"), None, g, 4) for g in grains
+    )
     return boxes_of(*tensors)[0]
 
 

@@ -4,6 +4,7 @@ import math
 import tracemalloc
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -80,7 +81,7 @@ def cases(draw, name):
 @given(st.data())
 def test_tiny_boxes_give_what_one_box_gives(op, draws):
     data, model = draws.draw(cases(op)), draws.draw(st.sampled_from(MODELS))
-    pieces = draws.draw(st.sampled_from([reference.pieces, reference.enclosed_pieces]))
+    pieces = partial(reference.pieces, with_limits=draws.draw(st.booleans()))
     whole, offered = (
         assembled(data, pieces(data, model)),
         reference.offered_inputs(data.case, data.inputs),

@@ -10,9 +10,8 @@ import time
 
 import pytest
 
-from normcheck._core.atomic import write_text
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import check_outputs, report_outputs
+from normcheck._core.output_files import check_outputs, report_outputs, write_text
 from normcheck._store.reader import CaseFile
 
 SLOW = "op: instance_norm\nshape: [2, 64, 128, 128]\nmatrix: {N: [2, 3, 4]}"
