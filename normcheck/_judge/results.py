@@ -111,8 +111,8 @@ class CaseResult:
 
 
 def cause(result: CaseResult) -> str:
-    """The first line of a case's reason. An error's later lines are the kernel's last output."""
-    return result.reason.strip().partition("\n")[0].removesuffix("; last output:")
+    """Return the first line of a case's reason. Later ones are the kernel's last output."""
+    return result.reason.strip().partition("\n")[0]
 
 
 def without_numbers(message: str) -> str:
