@@ -106,6 +106,15 @@ def agree(ours, theirs, room):
         return (same | (abs(ours - theirs) <= room) | np.isnan(room)).all()
 
 
+def test_a_nan_changes_the_bound_of_no_other_row():
+    data, bounds = load("add_rms_norm_quant", [3, 5]), []
+    data.inputs["x"][1] = data.inputs["residual"][1] = 0  # for which any finite scale is right
+    for value in (1, math.nan):
+        data.inputs["x"][0, 4] = value
+        bounds.append({piece.output: piece.allowed[1:] for piece in reference.derive(data)})
+    np.testing.assert_equal(*bounds)
+
+
 def visits_of_each_box(data, elements, monkeypatch):
     visited, read = [], reference.real_values
     monkeypatch.setattr(
