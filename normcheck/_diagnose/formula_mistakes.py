@@ -198,13 +198,13 @@ class FormulaMistakes:
             yield Mistake(Code.LOW_PRECISION, name, fix, flushed, allowance="flush-to-zero")
 
     def _of_epsilons(self) -> Iterator[Mistake]:
-        """The mistakes in epsilons that the formula adds itself. A norm has those of its own."""
+        """The mistakes in an epsilon that is added, or is a floor. A norm has its own."""
 
         def using(epsilon: Expression, number: float) -> Computation:
             return self._evaluation.written({epsilon: Expression(number)})
 
         roots = [step for step in self._steps if step.applies("sqrt", "rsqrt")]
-        for step in (step for step in self._steps if step.applies("+")):
+        for step in (step for step in self._steps if step.applies("+", "maximum")):
             for rest, epsilon in (step.operands, step.operands[::-1]):
                 if epsilon not in self._program.epsilons:
                     continue
@@ -213,7 +213,7 @@ class FormulaMistakes:
                 own = self._evaluation.number(epsilon)
                 yield from fixed_epsilons(word, own, partial(using, epsilon))
                 divisor = call("+", call("sqrt", rest), epsilon)
-                for root in (root for root in roots if step in root.operands):
+                for root in (root for root in roots if step in root.operands and step.applies("+")):
                     outside = divisor if root.applies("sqrt") else call("/", 1, divisor)
                     name = "epsilon is added outside the square root"
                     yield self._mistake(Code.EPSILON, name, {root: outside})

@@ -56,3 +56,16 @@ def test_an_op_without_sums_is_not_told_of_its_sums():
     assert other_row.code == "layout" and "all its rows hold the same data" in other_row.message
     [zeros] = findings(spoilt_at(0, factor=0), torch.float16)
     assert zeros.code == "unexplained"
+
+
+def test_another_floor_under_a_divisor_is_named_as_an_epsilon():
+    def reference(x):
+        return torch.nn.functional.normalize(x, dim=-1)
+
+    def kernel(x):
+        return torch.nn.functional.normalize(x, dim=-1, eps=1e-6)
+
+    example = (torch.ones(4, 64),)
+    report = normcheck.verify(impl=kernel, reference=reference, example=example, max_elements=5000)
+    assert report.findings[0].code == "epsilon"
+    assert "behaves as epsilon = 1e-06 where the case says 1e-12" in report.findings[0].message
