@@ -127,6 +127,9 @@ def _on_dimensions(template: str, own: TorchCall) -> Step:
     places = [named] if isinstance(named, int) else named or range(len(dimensions))
     places = {place % len(dimensions) for place in places} if dimensions else set()
     over = [dimensions[place] for place in places]
+    summed_as = own.arguments.get("dtype")  # torch converts each addend to it
+    if summed_as and own.source.dtype.is_floating_point and not summed_as.is_floating_point:
+        template = template.replace("{self}", "trunc({self})")
     if not finest(*over):  # a group of one element is its own sum, mean and maximum
         itself = re.sub(r"\w+\((.*), {over}\)", r"(\1)", template)
         template = _OF_ONE_ELEMENT.get(template.partition("(")[0], itself)
