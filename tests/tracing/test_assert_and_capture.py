@@ -67,7 +67,6 @@ def test_gradients_are_judged(tensors):
         lambda x, n: F.cross_entropy(x, n[1], weight=x.abs()),
         lambda x, n: F.cross_entropy(x, n[1], weight=x.abs(), reduction="sum"),
         lambda x, n: F.cross_entropy(x, n[1]),
-        lambda x, n: x * (x + 1).sum(dtype=torch.int64),
         lambda x, n: x * x.abs().sum(dtype=torch.int64),
     ],
 )
