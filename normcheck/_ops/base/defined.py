@@ -1,7 +1,7 @@
 """An op that a spec defines. All that a built-in op declares is read from its formulas."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -31,11 +31,7 @@ class DefinedOp(Op):
         self._dtypes = {tensor: ALL_DTYPES[dtype] for tensor, dtype in definition.dtypes}
         self._details = {tensor: definition.details_of(tensor) for tensor in self._over}
         texts = dict(definition.let + definition.outputs)
-        try:
-            self._statements = parse_all(texts, self._over, self._defaults)
-        except CaseError as error:
-            section = "let" if error.key in dict(definition.let) else "outputs"
-            raise CaseError(f"{section}.{error.key}", error.message) from None
+        self._statements = self._parsed(texts, steps=dict(definition.let))
         self._sizes: dict[str, dict[str, Expression]] = {}  # by input and axis, if they are not x's
         self._ranges: dict[str, list[Expression]] = {}  # by input, the ends of its whole numbers
         for tensor, details in self._details.items():
@@ -43,18 +39,19 @@ class DefinedOp(Op):
             self._sizes[tensor] = {letter: number("sizes", text) for letter, text in sizes}
             if details.get("values", "positive") != "positive":
                 self._ranges[tensor] = [number("values", text) for text in details["values"]]
-        of_x = next(iter(self._sizes.values()))
-        self._fixed_sizes = {letter: int(size.number({})) for letter, size in of_x.items()}
+
         self._formulas = {output: self._statements[output] for output, _ in definition.outputs}
         self._parts = parts_of(self._formulas.values())
         self._bare_parts = parts_of(bare(self._formulas).values())
         self._moves = [part for part in self._parts if part.is_of("moves")]
+
         self.formula = "; ".join(f"{step} = {text}" for step, text in texts.items())
         self.quantizable = not (self._dtypes or self._moves)
         self.inputs = tuple(map(self._input, self._over))
         self.named_axes = self._named_axes()
         self.attributes = (AXES, *(self._attribute(*entry) for entry in definition.attrs))
         self.outputs = tuple(self._outputs())
+        self._fixed_sizes = {a: int(size.number({})) for a, size in self._sizes[self.main].items()}
 
     def statements(self, text: str) -> Formulas:
         return self._statements
@@ -64,6 +61,13 @@ class DefinedOp(Op):
         """The lengths, and the ends of the ranges, that the definition gives its inputs."""
         lengths = (length for sizes in self._sizes.values() for length in sizes.values())
         return [*lengths, *(end for ends in self._ranges.values() for end in ends)]
+
+    def _parsed(self, texts: Mapping[str, str], steps: Collection[str]) -> Formulas:
+        try:
+            return parse_all(texts, self._over, self._defaults)
+        except CaseError as error:
+            section = "let" if error.key in steps else "outputs"
+            raise CaseError(f"{section}.{error.key}", error.message) from None
 
     def _number(self, tensor: str, key: str, text: str) -> Expression:
         try:
@@ -104,6 +108,7 @@ class DefinedOp(Op):
         return replace(tensor, meaning="gain", default_fill=AROUND_ONE)
 
     def _attribute(self, name: str, default: float) -> Attribute:
+        """Declare a count of groups, an epsilon, or another number that is tried to both sides."""
         if name in ("groups", "block") and any("G" in part.axes for part in self._parts):
             return Attribute(name, "int", int(default), "", minimum=1, fault_code=Code.FORMULA)
         is_epsilon = any(p.is_of("norm") and name in p.operands[1].names for p in self._parts)
@@ -152,6 +157,7 @@ class DefinedOp(Op):
         return self._moved(case.attrs["axes"], case.layout.axes)
 
     def _moved(self, own: str, of_x: str) -> str:
+        """The moved axes, given the letters that the op reduces and all of x's."""
         moved = {letters_of(step.axes, own, of_x)[-1] for step in self._moves}
         moved |= {letter for tensor in self.inputs[1:] for letter in self._sizes[tensor.name]}
         return "".join(letter for letter in of_x if letter in moved)

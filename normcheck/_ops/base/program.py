@@ -69,6 +69,7 @@ def without(
         return not operand.names.isdisjoint(absent) and operand.names.isdisjoint(present)
 
     def kept(part: Expression, operands: list[Expression]) -> Expression:
+        """A step that loses an operand gives way to the other one."""
         pairs = zip(part.operands, operands, strict=True)
         left = [new for old, new in pairs if not is_dropped(old, part)]
         return part.with_operands(*left) if left == operands else next(iter(left), part)

@@ -245,10 +245,14 @@ class _Rule(Drawing):
         In float16 only a very short group has so small a sum. The aligned case is for a kernel
         that takes no other.
         """
-        styles = {Style.USUAL: (2, 3), Style.FREE: (17, 64), Style.ALIGNED: (17, 64)}
-        for style, (low, high) in styles.items() if self.op.definition else ():
-            changed = None if style is Style.FREE else Changed.NONE
-            draft = self.draw("tiny_data", Size(self.long, low, high, 1, 4), None, style, changed)
+        if self.op.definition is None:
+            return
+        short, longer = Size(self.long, 2, 3, 1, fewest=4), Size(self.long, 17, 64, 1, fewest=4)
+        for draft in (
+            self.draw("tiny_data", short),
+            self.draw("tiny_data", longer, style=Style.FREE, changed=None),
+            self.draw("tiny_data", longer, style=Style.ALIGNED),
+        ):
             if self.op.tiny_sizes(draft.case()):
                 draft.keys["data"] = "tiny"
                 yield draft
