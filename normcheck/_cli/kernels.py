@@ -15,7 +15,7 @@ from normcheck._cli.failures import print_notes, say
 from normcheck._cli.options import argument, option, takes
 from normcheck._cli.report_files import Render, Reporting, mentioned_in_settings, reporting
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import REPORT_KINDS
+from normcheck._core.output_files import REPORT_KINDS
 from normcheck._core.spellings import Pattern
 from normcheck._jobs.config import with_defaults
 from normcheck._jobs.settings import (

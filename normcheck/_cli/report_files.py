@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from normcheck._cli.failures import describe
-from normcheck._core.atomic import encoded, is_stream, mode_of, write_text, writing
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import (
+from normcheck._core.output_files import (
     REPORT_KINDS,
-    Output,
+    OutputFile,
     OverlapError,
     check_outputs,
+    encoded,
+    is_stream,
+    mode_of,
     report_outputs,
+    write_text,
+    writing,
 )
 from normcheck._jobs.config import folders_above, settings_files
 
@@ -75,14 +79,14 @@ def mentioned_in_settings() -> dict[str, Path]:
     return {}
 
 
-def _discard(outputs: list[Output]) -> None:
+def _discard(outputs: list[OutputFile]) -> None:
     for output in outputs:
         with writing(output.path):
             if output.has_contents() and output.kind.is_untouched(output.path):
                 Path(os.path.realpath(output.path)).unlink(missing_ok=True)
 
 
-def _write(outputs: list[Output], render: Render, modes: Mapping[Path, int | None]) -> None:
+def _write(outputs: list[OutputFile], render: Render, modes: Mapping[Path, int | None]) -> None:
     texts = {output: render(output.flag.removeprefix("--")) for output in outputs}
     streams = [output for output in outputs if is_stream(output.path)]
     with ExitStack() as all_written:

@@ -106,12 +106,3 @@ def split(
         for size, step in zip(shape, steps, strict=True)
     )
     return itertools.product(*cuts)
-
-
-# Forwarding lines, from here to the end.
-# ruff: noqa: E402, I001
-from normcheck._core.boxes import LazyTensor as Lazy  # MOVED
-from normcheck._core.boxes import to_absolute as within  # MOVED
-from normcheck._core.boxes import overlap_in as overlap  # MOVED
-
-__all__ = ["Lazy", "overlap", "within"]

@@ -201,10 +201,3 @@ class CaseData:
     stored: StoredBound | None = None  # without it, the reference is computed on demand
     # References that have been computed, for cases with the same tensors to share; None keeps none.
     memo: dict[Any, Any] | None = None
-
-
-# Forwarding lines, from here to the end.
-# ruff: noqa: E402
-from normcheck._core.case import SpecKey as Key  # MOVED
-
-__all__ = ["Key"]

@@ -19,7 +19,7 @@ from normcheck._bounds.error_model import STANDARD, ErrorModel
 from normcheck._bounds.output import stored
 from normcheck._bounds.reduction import Amount, Reduction
 from normcheck._bounds.values import Estimate
-from normcheck._core.boxes import Box, box_shape, holds, overlap
+from normcheck._core.boxes import Box, box_shape, holds, overlap_in
 from normcheck._core.case import Case, CaseData, Slot
 from normcheck._core.dtypes import Array
 from normcheck._formula.evaluation import (
@@ -201,7 +201,7 @@ def _gather(
     """The wanted box of each named pair of tensors, from boxes that cover it."""
     gathered = {n: (np.empty(box_shape(b)), np.empty(box_shape(b))) for n, b in wanted.items()}
     for name, box, pair in found:
-        there, here = overlap(wanted[name], box), overlap(box, wanted[name])
+        there, here = overlap_in(wanted[name], box), overlap_in(box, wanted[name])
         for whole, values in zip(gathered[name], pair, strict=True):
             whole[there] = values[here]
     return gathered

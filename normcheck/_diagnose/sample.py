@@ -15,7 +15,7 @@ from normcheck._core.findings import Code
 from normcheck._diagnose.excerpt import Excerpt, box_around, is_vast, window
 from normcheck._formula.evaluation import Outputs
 from normcheck._judge import reference
-from normcheck._judge.comparison import checked
+from normcheck._judge.comparison import check_piece
 from normcheck._judge.passes import block_around
 from normcheck._judge.results import Worst
 from normcheck._ops import op_for
@@ -139,7 +139,7 @@ def take_sample(
     found = {}
     for piece in pieces:
         slot = slots[piece.output]
-        against = checked(data, outputs, slot, piece).derived
+        against = check_piece(data, outputs, slot, piece).derived
         arrays = (against.actual, piece.expected, piece.allowed, against.ratio)
         found[slot.name] = WrongOutput(*(reference.with_rank_of_x(case, slot, a) for a in arrays))
     return Sample(excerpt, found)
@@ -150,7 +150,7 @@ def _first_wrong(
 ) -> Worst | None:
     """The worst element of the first piece of this output that has a wrong one."""
     for piece, _ in reference.estimates_by_box(data, model, block, [slot.name]):
-        found = checked(data, outputs, slot, piece)
+        found = check_piece(data, outputs, slot, piece)
         if found.derived.largest_ratio > 1:
             return found.element_at(found.derived.worst())
     return None

@@ -17,7 +17,7 @@ from normcheck._diagnose.excerpt import Excerpt, is_vast, window
 from normcheck._diagnose.mistakes import known_mistakes
 from normcheck._formula.evaluation import Mistake, Outputs
 from normcheck._judge import reference
-from normcheck._judge.comparison import Checked
+from normcheck._judge.comparison import JudgedPiece
 from normcheck._judge.passes import block_around, boxes_of
 from normcheck._judge.reference import Piece
 from normcheck._judge.results import CaseResult, RuledOut, grouped, in_turn, interleaved
@@ -98,7 +98,7 @@ def _try(
         slot = excerpt.slots[piece.output]
         returned = slot.dtype.round(excerpt.stored(slot.name, computed[slot.name]).value)
         actual = returned.astype(np.float64).reshape(piece.expected.shape)
-        checks.append(Checked(data, slot, piece, actual))
+        checks.append(JudgedPiece(data, slot, piece, actual))
     misshapen = math.inf if pieces else 0.0  # the ratio if no output has its shape
     return Trial(
         mistake,

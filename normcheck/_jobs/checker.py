@@ -13,7 +13,7 @@ from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._jobs.entries import CaseEntry
 from normcheck._jobs.known import KnownFailures
-from normcheck._judge.advice import Search
+from normcheck._judge.advice import DepthSearch
 from normcheck._judge.results import FAILING, CaseResult
 from normcheck._judge.verdict import judge, with_saved
 from normcheck._ops import op_for
@@ -50,7 +50,7 @@ class Checker:
     examines_above: float = 0
     ranks: bool = False  # find every error model that a case meets, which only the JSON lists
     # The search for the strictest assumptions that are met. Each process has its own copy.
-    search: Search | None = None
+    search: DepthSearch | None = None
 
     def check(self, adapter: Adapter, entries: Sequence[CaseEntry]) -> list[Outcome]:
         """Load a batch of cases, call the kernel on each, and judge its answers.
@@ -153,7 +153,7 @@ def _judge_answer(
     data: CaseData,
     answer: Answer,
     model: ErrorModel,
-    search: Search | None = None,
+    search: DepthSearch | None = None,
     ranks: bool = False,
 ) -> CaseResult:
     """Judge the values alone. In the result's case, the statistics that were saved are outputs."""

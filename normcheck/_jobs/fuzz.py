@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from itertools import chain, count, islice
 from pathlib import Path
 
-from normcheck._core.atomic import write_text
 from normcheck._core.case import Case
 from normcheck._core.findings import Finding
+from normcheck._core.output_files import write_text
 from normcheck._diagnose.investigation import SECONDS, investigate_one, undiagnosed
 from normcheck._diagnose.lab import GRACE_SECONDS, Call, Lab, Probe, variations
 from normcheck._jobs.config import find_project

@@ -17,7 +17,7 @@ from normcheck._core.case import CaseData, Slot
 from normcheck._core.errors import NormcheckError
 from normcheck._core.limits import Limits
 from normcheck._core.machine import map_in_threads, using_threads
-from normcheck._core.outputs import Output, check_outputs
+from normcheck._core.output_files import OutputFile, check_outputs
 from normcheck._jobs.case_files import GOLDEN_SUFFIXES, target_files
 from normcheck._jobs.config import find_project
 from normcheck._jobs.golden import (
@@ -90,7 +90,9 @@ def write_golden_files(
 ) -> Iterator[GoldenSummary]:
     """Write each task's file. Helpers compute the small cases, while this process writes."""
     inputs = [task.spec.path.parent / name for task in tasks for name in task.spec.files]
-    outputs = [Output(f"--out for {task.spec.path}", task.golden, GOLDEN_FILE) for task in tasks]
+    outputs = [
+        OutputFile(f"--out for {task.spec.path}", task.golden, GOLDEN_FILE) for task in tasks
+    ]
     check_outputs(outputs, [*inputs, *(task.spec.path for task in tasks)])
     for task in tasks:
         _refuse_another_specs_file(task)

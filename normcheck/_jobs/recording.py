@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from normcheck._bounds.error_model import REVISION, ErrorModel
-from normcheck._core.boxes import Box, Lazy, split
+from normcheck._core.boxes import Box, LazyTensor, split
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._jobs.entries import CaseEntry
@@ -64,7 +64,7 @@ def record(
         # Kept as it is judged, so that it compares with a golden file and with other runs.
         with suppress(KeyError, IndexError, ValueError):  # a misfit stays as it is
             real = partial(judged_values, data.case, outputs, slot)
-            kept[slot.name] = slot.layout.pack(Lazy(slot.shape, real)).astype(np.float32)
+            kept[slot.name] = slot.layout.pack(LazyTensor(slot.shape, real)).astype(np.float32)
     allowed: Iterable[tuple[str, Box, Array]] = _allowed(data, model, kept) if kept else ()
     if not entry.is_large:
         allowed = list(allowed)

@@ -8,7 +8,7 @@ from functools import partial
 from normcheck._bounds.error_model import ErrorModel, parse_model
 from normcheck._core.errors import NormcheckError
 from normcheck._core.machine import using_threads
-from normcheck._core.outputs import Output, check_outputs, report_outputs
+from normcheck._core.output_files import OutputFile, check_outputs, report_outputs
 from normcheck._jobs import implementations
 from normcheck._jobs.checker import Checker, Observer, Outcome
 from normcheck._jobs.config import find_project
@@ -19,7 +19,7 @@ from normcheck._jobs.parallel import Work, count_cores, count_processes, form_te
 from normcheck._jobs.selection import Selection, select
 from normcheck._jobs.settings import Settings
 from normcheck._jobs.verification import Run, start_kernel
-from normcheck._judge.advice import Search, with_advice
+from normcheck._judge.advice import DepthSearch, with_advice
 from normcheck._judge.results import Report
 from normcheck._ops import find_op, op_name
 from normcheck._runners.adapter import Adapter
@@ -91,9 +91,9 @@ def _check_files(settings: Settings, selection: Selection) -> None:
     if results := settings.results:
         from normcheck._store.writer import RESULT_FILE
 
-        outputs.append(Output("--results", results, RESULT_FILE))
+        outputs.append(OutputFile("--results", results, RESULT_FILE))
     if written := settings.write_known_failures:
-        outputs.append(Output("--write-known-failures", written, KNOWN_FAILURES_FILE))
+        outputs.append(OutputFile("--write-known-failures", written, KNOWN_FAILURES_FILE))
     # The list of known failures is the one input that may be added to.
     known = None if adds_to_its_list(settings) else settings.known_failures
     others = [*implementations.source_files(settings), *filter(None, [settings.config, known])]
@@ -125,7 +125,7 @@ def verify_target(
     checker = replace(
         run.checker(target),
         observe=observe,
-        search=Search() if advises and target.impl != OWN_KERNELS else None,
+        search=DepthSearch() if advises and target.impl != OWN_KERNELS else None,
         examines_above=LARGE_TENSOR,
         ranks=settings.json is not None,
     )

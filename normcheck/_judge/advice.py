@@ -101,10 +101,3 @@ def _has_narrow_types(result: CaseResult) -> bool:
 
 def _longest_sum(result: CaseResult) -> int:
     return max((r.count for r in op_for(result.case).reductions(result.case)), default=0)
-
-
-# Forwarding lines, from here to the end.
-# ruff: noqa: E402
-from normcheck._judge.advice import DepthSearch as Search  # MOVED
-
-__all__ = ["Search"]

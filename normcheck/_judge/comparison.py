@@ -275,11 +275,3 @@ def _written_precision(literal: Array) -> float:
     finite = literal[np.isfinite(literal)]
     decimals = next((n for n in range(16) if np.array_equal(finite.round(n), finite)), 0)
     return 0.5 * 10.0**-decimals if decimals >= 3 else 0.0
-
-
-# Forwarding lines, from here to the end.
-# ruff: noqa: E402, F402
-from normcheck._judge.comparison import JudgedPiece as Checked  # MOVED
-from normcheck._judge.comparison import check_piece as checked  # MOVED
-
-__all__ = ["Checked", "checked"]

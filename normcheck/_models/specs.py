@@ -11,10 +11,16 @@ from pathlib import Path
 
 import numpy as np
 
-from normcheck._core.atomic import encoded, writing
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import FileKind, Output, Seal, check_outputs
+from normcheck._core.output_files import (
+    OutputFile,
+    OutputKind,
+    Seal,
+    check_outputs,
+    encoded,
+    writing,
+)
 from normcheck._judge.verdict import judge
 from normcheck._models.layers import Layer, Missed
 from normcheck._ops import op_for
@@ -52,7 +58,7 @@ class SpecFolder(ExitStack):
             raise NormcheckError(f"out: {out} is a file. Name a folder.")
         super().__init__()
         self._out = out
-        self._outputs: list[Output] = []
+        self._outputs: list[OutputFile] = []
 
     def add(self, layer: Layer) -> None:
         """Stage the layer's spec and its inputs."""
@@ -75,7 +81,7 @@ class SpecFolder(ExitStack):
         holds the file's hash, by which a later capture knows that it may replace the file.
         """
         stem = self._free_stem(name)
-        spec = Output("out", self._out / f"{stem}.yaml", _CAPTURED)
+        spec = OutputFile("out", self._out / f"{stem}.yaml", _CAPTURED)
         check_outputs([spec])
         with writing(spec.path):
             earlier = spec.path.read_text(encoding="utf-8") if spec.has_contents() else ""
@@ -86,9 +92,9 @@ class SpecFolder(ExitStack):
                 continue
             np.save(contents := io.BytesIO(), array)
             sha256 = hashlib.sha256(contents.getbuffer()).hexdigest()
-            kind = FileKind("a captured array", partial(_has_hash_in, earlier + sha256))
+            kind = OutputKind("a captured array", partial(_has_hash_in, earlier + sha256))
             file = self._out / f"{stem}.{key}.npy"
-            self._stage(Output("out", file, kind), contents.getvalue())
+            self._stage(OutputFile("out", file, kind), contents.getvalue())
             text += f"  {as_yaml({key: {'file': file.name}}).rstrip()}  # sha256:{sha256}\n"
         self._stage(spec, encoded(text))
 
@@ -98,7 +104,7 @@ class SpecFolder(ExitStack):
         self.close()
         return [output.path for output in self._outputs if output.kind is _CAPTURED]
 
-    def _stage(self, output: Output, contents: bytes) -> None:
+    def _stage(self, output: OutputFile, contents: bytes) -> None:
         output.stage(contents, self)
         self._outputs.append(output)
 

@@ -10,10 +10,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
-from normcheck._core.atomic import writing
 from normcheck._core.case import CaseData
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import Output, Seal, check_outputs
+from normcheck._core.output_files import OutputFile, Seal, check_outputs, writing
 from normcheck._runners import worker
 from normcheck._runners.compiler import HEADER
 from normcheck._runners.guards import possible_modes
@@ -63,8 +62,8 @@ def write_tools(folder: Path, files: Mapping[str, bytes]) -> None:
             part.stage(contents, all_written)
 
 
-def _part(path: Path) -> Output:
-    return Output("--out", path, _SEAL_IN_C if path.suffix == ".h" else _SEAL)
+def _part(path: Path) -> OutputFile:
+    return OutputFile("--out", path, _SEAL_IN_C if path.suffix == ".h" else _SEAL)
 
 
 def _set_answers_aside(folder: Path) -> Path | None:

@@ -12,9 +12,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from normcheck._core.atomic import encoded, replacing, writing
 from normcheck._core.errors import NormcheckError
-from normcheck._core.outputs import FileKind, Output
+from normcheck._core.output_files import OutputFile, OutputKind, encoded, replacing, writing
 
 TEMPLATES = Path(__file__).parent / "templates"
 KERNELS = {"python": "kernels.py", "c": "kernel.c"}
@@ -84,8 +83,8 @@ def upgrade(folder: Path, source: InstallSource) -> str:
         with writing(workflow):
             pending.write_bytes(text)
         if source.wheel:
-            same = FileKind("this wheel", lambda path: path.read_bytes() == source.wheel)
-            Output("--upgrade", folder / source.requirement, same).stage(source.wheel, first)
+            same = OutputKind("this wheel", lambda path: path.read_bytes() == source.wheel)
+            OutputFile("--upgrade", folder / source.requirement, same).stage(source.wheel, first)
     return ours[0]["command"].decode(errors="replace").strip('"')
 
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from normcheck._core.case import KEYS, Key, Tolerance
+from normcheck._core.case import KEYS, SpecKey, Tolerance
 from normcheck._core.dtypes import DTYPES, FLOAT32, DType, Quantization, parse_dtype
 from normcheck._core.errors import NormcheckError
 from normcheck._core.layouts import COMMON_LAYOUTS, Layout, default_layout, parse_layout
@@ -50,7 +50,7 @@ def _shape(node: Node) -> tuple[int, ...]:
     return shape
 
 
-def _form_of_field(name: str, key: Key) -> Form[Any]:
+def _form_of_field(name: str, key: SpecKey) -> Form[Any]:
     dtypes = [dtype.name for dtype in DTYPES.values() if not misplaced_dtype(dtype, name)]
     by_kind: dict[str, Form[Any]] = {
         "dtype": Form(any_dtype.read, {"enum": dtypes}),

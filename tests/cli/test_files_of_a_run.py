@@ -15,7 +15,7 @@ import pytest
 import normcheck
 from normcheck import NormcheckError
 from normcheck._cli.app import run
-from normcheck._core.outputs import check_outputs, report_outputs
+from normcheck._core.output_files import check_outputs, report_outputs
 
 VERIFY = ["verify", "specs", "--impl", "kernels.py", "--in-process"]
 REPORTS = {"json": "r.json", "junit": "r.xml", "markdown": "r.md", "html": "r.html"}

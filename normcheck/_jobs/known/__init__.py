@@ -14,7 +14,7 @@ from normcheck._bounds.error_model import ErrorModel
 from normcheck._core.case import CaseData
 from normcheck._core.dtypes import Array
 from normcheck._core.errors import NormcheckError, some_of
-from normcheck._core.outputs import FileKind
+from normcheck._core.output_files import OutputKind
 from normcheck._jobs.config import read_toml
 from normcheck._jobs.known.entry import ListEntry
 from normcheck._jobs.settings import Settings
@@ -132,4 +132,4 @@ def adds_to_its_list(settings: Settings) -> bool:
 
 
 # A list is the user's to edit, as it is only ever added to. Any other file raises an error.
-KNOWN_FAILURES_FILE = FileKind("a list of failures", lambda path: read_entries(path) is not None)
+KNOWN_FAILURES_FILE = OutputKind("a list of failures", lambda path: read_entries(path) is not None)

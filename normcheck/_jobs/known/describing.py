@@ -13,7 +13,7 @@ from normcheck._core.dtypes import Array
 from normcheck._core.findings import DATA_KINDS, DataKind, Excess, Failure
 from normcheck._diagnose.examination import fitting_formulas
 from normcheck._jobs.known.when import group_axes
-from normcheck._judge.comparison import Checked, check_pieces
+from normcheck._judge.comparison import JudgedPiece, check_pieces
 from normcheck._judge.results import CaseResult, cause
 
 # Enough for an exception's type and the gist of its message. Later words tend to name the case.
@@ -51,7 +51,9 @@ def _opening_words(reason: str) -> str:
     return " ".join(words[:_WORDS_OF_A_REASON]).rstrip(",;:.") or "error"
 
 
-def _wrong_values(pieces: Iterator[Checked]) -> tuple[dict[tuple[str, DataKind], Excess], float]:
+def _wrong_values(
+    pieces: Iterator[JudgedPiece],
+) -> tuple[dict[tuple[str, DataKind], Excess], float]:
     """The largest errors by output and kind of data, and the wrong share of everyday elements.
 
     An error is taken relative to its output's largest answer. Unlike the share of the allowed
@@ -86,7 +88,7 @@ def _capped(error: float, scale: float) -> float:
     return error / scale if error < scale else 1.0
 
 
-def _data_kinds(checked: Checked) -> Array:
+def _data_kinds(checked: JudgedPiece) -> Array:
     """For each element of a piece, the place in DATA_KINDS of what x is like in its group.
 
     Where the groups cannot be told, as for a parameter's gradient, all count as everyday.

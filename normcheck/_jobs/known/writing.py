@@ -11,8 +11,8 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from normcheck._core.atomic import is_stream, write_text
 from normcheck._core.findings import Failure
+from normcheck._core.output_files import is_stream, write_text
 from normcheck._jobs.known import KnownFailures, read_entries
 from normcheck._jobs.known.entry import ListEntry
 from normcheck._jobs.known.when import Facts, clauses_for, facts_of

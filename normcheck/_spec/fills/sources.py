@@ -77,7 +77,7 @@ class Fill:
             return self.format.round(self.source(self.placement, box))
         values = np.empty(sizes, self.dtype)
         for part in boxes.split(sizes) if values.size else ():
-            values[part] = self[boxes.within(box, part)]
+            values[part] = self[boxes.to_absolute(box, part)]
         return values
 
     def array(self) -> Array:
