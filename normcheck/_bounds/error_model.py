@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from normcheck._core.case import Case
 
 # Golden files record this. Raise it when the standard bound changes, so that theirs is not used.
-REVISION = 4
+REVISION = 5
 
 # From the mildest to the widest.
 RELAXATIONS = {

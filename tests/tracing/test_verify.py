@@ -47,6 +47,13 @@ def test_torchs_own_kernel_passes_forward_and_backward():
     assert len({result.case.op for result in report.cases}) == 2
 
 
+def test_autograd_passes_on_a_spelt_out_norm_beside_a_residual():
+    def block(x, gain):
+        return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * gain + x
+
+    verify(block, block, normal(7, 16), normal(16), backward=True).assert_passed()
+
+
 def test_sizes_vary_together_up_to_a_vocabulary():
     seen = set()
 

@@ -28,6 +28,7 @@ _STORED_RSTD = "rstd in the storage type"
 # An L2 norm is usually spelt out, as torch's normalize is. Autograd then stores five more steps on
 # the way to the last term of dx: two quotients, the sum, and a quotient and a product after it.
 _SPELT_OUT = 5
+_PARTS_OF_DX = 3  # x occurs three times in x * rsqrt(mean(x * x))
 _GRADIENT = "norm_gradient(g, out)"
 
 _norm = partial(
@@ -143,6 +144,10 @@ def norm_gradient(g: Value, xhat: Value, group: Reduction) -> Value:
     arrivals = max((factor.addends for factor in g.factors or [g] if factor.is_data), default=1)
     if arrivals > 1:
         facts |= {"addends": arrivals, "size": rstd * (parts + g.size)}
+    # Autograd adds the parts of dx to a residual's gradient one by one, and so rounds that with
+    # each. Beside a half type, the stores that are granted anyway cover those roundings.
+    if not arithmetic.storage_type:
+        facts["addends"] = max(arrivals, _PARTS_OF_DX)
     return g.giving(dx, terms, magnitude=rstd * parts, **facts)
 
 
