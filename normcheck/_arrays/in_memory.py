@@ -1,4 +1,4 @@
-"""The caller's NumPy arrays and torch tensors, read without a cast."""
+"""The NumPy arrays and torch tensors that the Python API is given, read without a cast."""
 
 import sys
 from typing import Any

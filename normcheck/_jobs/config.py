@@ -1,7 +1,8 @@
 """The project that a command runs in: its folders of cases, and the defaults of its settings.
 
-The defaults stand in normcheck.toml or pyproject.toml. One that is silently passed over could turn
-a run green, so whatever looks like a setting and would not be read gets an error or a note.
+The defaults stand in normcheck.toml or pyproject.toml. The command line and pytest read them; the
+Python functions do not. A setting that is silently passed over could turn a run green, so whatever
+looks like one and would not be read gets an error or a note.
 """
 
 import os

@@ -1,11 +1,8 @@
 """The norms over `axes`, as transformers use them: plain, fused with a neighbour, or quantizing."""
 
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.norms import L2_DIVISORS
@@ -26,7 +23,7 @@ from normcheck._ops.base.common import (
     real,
     saved_statistics,
 )
-from normcheck._ops.base.op import Attribute, Op, Scales, TensorSpec, axes_over
+from normcheck._ops.base.op import Attribute, Op, TensorSpec, axes_over
 
 RESIDUAL = TensorSpec("residual")
 RESIDUAL_OUT = TensorSpec("residual_out", fault_code=Code.RESIDUAL)
@@ -104,15 +101,6 @@ class L2Norm(Op):
         ),
     )
     backward = "l2_norm_backward"
-
-    def data_scales(self, case: Case) -> Scales:
-        """Make faint data so small that the norm of a group is half of the least divisor.
-
-        Epsilon then decides the result, unless a spike lifts the group above that floor. If
-        epsilon is 0 there is no floor, and the usual spread of 0.01 serves.
-        """
-        floor = float(L2_DIVISORS[case.attrs["epsilon_mode"]](np.zeros(()), case.attrs["epsilon"]))
-        return Scales(faint=floor / 2 / math.sqrt(self.group(case).count) or 0.01)
 
     def mistakes(self, case: Case, tensors: Tensors, arithmetic: Arithmetic) -> Iterator[Mistake]:
         own = case.attrs["epsilon_mode"]

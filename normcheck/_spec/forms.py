@@ -106,14 +106,22 @@ def boolean(node: Node) -> bool:
     return _BOOLEANS[spelling]
 
 
+# Words whose nearest valid name would mislead, each after an option that tells which key it is.
+_OTHERWISE_WRITTEN = (
+    ("clamp", {"relu6"}, "write activation: clamp and activation_args: [0, 6]"),
+    ("hard", {"random", "plain", "normal"}, "data, leave `data` out or write null"),
+)
+
+
 def choice(options: Sequence[str]) -> Form[str]:
     def read(node: Node) -> str:
         spelling = text(node, f"one of {', '.join(options)}")
         for option in options:
             if squash(option) == squash(spelling):
                 return option
-        if squash(spelling) == "relu6" and "clamp" in options:  # the nearest name is another one
-            raise node.error(f"for {node} write activation: clamp and activation_args: [0, 6].")
+        for beside, words, advice in _OTHERWISE_WRITTEN:
+            if beside in options and squash(spelling) in words:
+                raise node.error(f"for {node} {advice}.")
         raise node.error(f"unknown value '{node}'. {suggest(spelling, options)}")
 
     return Form(read, {"enum": list(options)})

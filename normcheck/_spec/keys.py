@@ -231,7 +231,7 @@ def keys_by_tensor(ops: Sequence[Op]) -> dict[str, Form[Any]]:
 MATRIX_KEYS: dict[str, Form[Any]] = {
     **{name: _form_of_field(name, key) for name, key in KEYS.items()},
     "data": forms.choice(DATA).about(
-        "`hard` gives the inputs that are left out data made to expose faults."
+        "`hard` gives each input without a recipe data that expose faults. Default: plain random."
     ),
     "seed": integer(0, MAX_SEED).about("Of the random data. Default: 0."),
 }

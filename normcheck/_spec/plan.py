@@ -51,7 +51,7 @@ class CasePlan:
 
     @lazy
     def fills(self) -> Mapping[str, Fill]:
-        """Every input but the offered ones."""
+        """Every input but the offered ones, such as a saved rstd, which come from the others."""
         case, op, part = self.case, op_for(self.case), self.part
         stream = f"{self.seed} {self.name}" + (f" {part}" if part in KINDS else "")
         group = op.data_group(case) if part else None

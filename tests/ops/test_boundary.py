@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 
-from normcheck import assert_correct
+from normcheck import assert_correct, verify
 from normcheck._bounds.reduction import Reduction
 from normcheck._bounds.values import Estimate, Term
 from normcheck._ops import all_ops
@@ -38,6 +38,21 @@ def test_an_op_of_another_kind_is_judged_and_diagnosed(monkeypatch):
     y[:, 32:] = 1
     with pytest.raises(AssertionError, match=r"only at C=32\.\.36"):
         assert_correct("shares", y, x=x)
+
+
+def test_a_new_op_gets_data_below_the_floor_of_its_l2_norm(monkeypatch, tmp_path):
+    class Doubled(Op):
+        name, formula = "doubled", "y = 2 * l2(x, epsilon, epsilon_mode)"
+        attributes = all_ops()["l2_norm"].attributes
+
+    def without_a_floor(x, epsilon):
+        norm = np.linalg.norm(x.astype(float), axis=-1, keepdims=True)
+        return (2 * x / np.where(norm, norm, 1)).astype(x.dtype)
+
+    monkeypatch.setitem(all_ops(), "doubled", Doubled())
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("{op: doubled, shape: [2, 64], attrs: {epsilon: 1e-6}, data: faint}")
+    assert verify(spec, impl={"doubled": without_a_floor}).summary["fail"] == 1
 
 
 def test_no_other_package_asks_for_the_class_of_an_op(repository):

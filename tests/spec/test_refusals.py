@@ -134,6 +134,7 @@ TENSORS = [
     (NORM + "expected: {y: {values: [1]}}", 3, "expected.y.values: 1 value does not fit"),
     (NORM + "attrs: {epsilon: 1e-400}", 3, "too small for float64"),
     (NORM + "attrs: {activation: ReLU6}", 3, "activation: clamp and activation_args: [0, 6]"),
+    (NORM + "data: random", 3, "leave `data` out"),
     (NORM + "expected: {y: {normal: [0, 1]}}", 3, "literal answer needs"),
     (NORM + "inputs: {x: {uniform: [1, 0]}}", 3, "backwards"),
     (NORM + "inputs: {x: {normal: [0, -1]}}", 3, "negative"),

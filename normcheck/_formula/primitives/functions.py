@@ -291,7 +291,8 @@ def _mapped(
 
     The errors of `v` pass through `slope`, and `origin` names the function's own. These roundings
     are in the accumulator. If a kernel may store an inner step in a half type, the function needs
-    a STORED_WITHIN term too, as `silu` has.
+    a STORED_WITHIN term too, as `silu` has. One ulp is two roundings. The result counts as never
+    negative, unless `facts` has `non_negative=False`.
     """
     found = v.giving(result, scaled(v.terms, slope), **{"non_negative": True, **facts})
     unit = v.arithmetic.unit

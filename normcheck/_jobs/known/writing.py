@@ -1,4 +1,4 @@
-"""Adding the failures of a run to a list, as entries that are as narrow as the run allows."""
+"""--write-known-failures: add a run's failures to a list, in entries as narrow as they allow."""
 
 import json
 import re

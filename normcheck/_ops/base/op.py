@@ -7,8 +7,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any, Literal, NamedTuple, TypeVar, cast
 
+import numpy as np
+
 from normcheck._bounds.arithmetic import Arithmetic
 from normcheck._bounds.error_model import ErrorModel
+from normcheck._bounds.norms import L2_DIVISORS
 from normcheck._bounds.reduction import Reduction
 from normcheck._core.boxes import Box, Shape, box_shape, starts_of
 from normcheck._core.case import Case, Definition, Slot
@@ -29,6 +32,7 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 REQUIRED: Any = object()
 SCALAR_AXIS = "I"  # the one axis, of size 1, of a tensor that has none of x's
 _ACTIVATION_ARGUMENTS = {"clamp": ("low", "high"), "leaky_relu": ("slope",)}
+_USUAL_FAINT_SPREAD = 0.01  # for an op without an epsilon
 _USUAL_SLOPE = (0.01,)
 
 
@@ -441,16 +445,33 @@ class Op:
         """How large and how small the hard data of x should be.
 
         Under an exponential they go beyond float32's range of about 100 on both sides. Otherwise
-        faint data have a variance near epsilon. Huge data are limited to 300 if the formula
+        faint data are so small that epsilon matters. Huge data are limited to 300 if the formula
         multiplies them before it normalizes, so that a product of several stays finite.
         """
         program = self.program(case)
         if any(part.applies("exp") or part.is_of("exponentials") for part in program.parts):
             unit = self.dangers(case).get(self.main, Dangers()).stretch
             return Scales(unit, faint=0.15 * unit, huge=200 * unit, below=150, masked=-150 * unit)
-        sizes = (abs(float(case.attrs.get(str(leaf), leaf.head))) for leaf in program.epsilons)
-        faint = math.sqrt(min(filter(None, sizes), default=1e-4))
-        return Scales(faint=faint, huge=300 if self._multiplies_first(program) else math.inf)
+        huge = 300 if self._multiplies_first(program) else math.inf
+        return Scales(faint=self._spread_near_epsilon(case) or _USUAL_FAINT_SPREAD, huge=huge)
+
+    def _spread_near_epsilon(self, case: Case) -> float:
+        """A spread of x at which epsilon decides the result; 0 if there is no epsilon.
+
+        Most norms add epsilon to a variance. `l2` puts a floor under a group's norm instead, so its
+        data get half of that norm, and only a spike lifts a group above the floor.
+        """
+
+        def value_of(leaf: Expression) -> Any:
+            return case.attrs.get(str(leaf), leaf.head)
+
+        program = self.program(case)
+        if l2 := next((part for part in program.parts if part.applies("l2")), None):
+            epsilon, mode = map(value_of, l2.operands[1:])
+            floor = float(L2_DIVISORS[mode](np.zeros(()), epsilon))
+            return floor / 2 / math.sqrt(self.group(case, l2.axes).count)
+        epsilons = (abs(float(value_of(leaf))) for leaf in program.epsilons)
+        return math.sqrt(min(filter(None, epsilons), default=0))
 
     @remembered
     def _multiplies_first(self, program: Program) -> bool:

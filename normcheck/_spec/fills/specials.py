@@ -58,7 +58,8 @@ class Specials:
         The groups take the `kinds` in turn. In the first turn only robust kinds get a special, so
         that one group of each kind still shows all that the kinds can. The first ramp always gets
         what matters most: a mask at its head, or else the dangers all along it. Only where there
-        are enough groups (`has_room`) may one of them become flat, and in data only a later one.
+        are enough groups (`has_room`) may one of them become flat. If the input's meaning is
+        "data", no group of the first turn does.
         """
         if count < _SHORTEST_GROUP:
             return
