@@ -22,7 +22,7 @@ from normcheck._diagnose import allowances
 from normcheck._diagnose.causes import HANDY_ELEMENTS, Cause, clearest_first
 from normcheck._diagnose.excerpt import group_of
 from normcheck._diagnose.lab import Call, Lab, Outcome, Probe, Rearranged
-from normcheck._diagnose.places import LIMIT_FIX
+from normcheck._diagnose.places import CONSTANT_END, LIMIT_FIX
 from normcheck._diagnose.shrinking import Shrinking
 from normcheck._diagnose.trials import would_fail
 from normcheck._diagnose.triggers import Condition
@@ -258,7 +258,7 @@ def _may_be_deliberate(clue: Clue, conditions: Sequence[Condition]) -> bool:
 
 def _is_at_an_end(clue: Clue) -> bool:
     """Whether all that speaks for the cause is that the errors lie in the last positions."""
-    return clue.strength == Strength.PLACE and not clue.figure
+    return clue.strength == Strength.PLACE and not clue.figure and clue.topic != CONSTANT_END
 
 
 def _without_unfounded_tail(finding: Finding, conditions: Sequence[Condition]) -> Finding:

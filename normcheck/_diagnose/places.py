@@ -23,6 +23,7 @@ _LISTED = 4  # positions along one axis. More are given as a range
 # hold this many. That the rest holds none is then hardly chance.
 _TELLING_ERRORS = 3
 _TAIL_FIX = "Check the code that handles what is left after the last whole block."
+CONSTANT_END = "constant end"  # the topic of the clue that a loop seems to have stopped early
 _LOOP_FIX = "Check the loop bounds."
 LIMIT_FIX = "Check for a fixed buffer, a grid limit or a narrow index."
 
@@ -80,7 +81,7 @@ class Places:
                 f"the last {length:,} of the {values.size:,} elements of {self.slot.name} in "
                 f"memory are all {float(values[-1]) or 0:g}"
             )
-            yield Clue(Code.TAIL, message, _LOOP_FIX, Strength.PLACE, "constant end")
+            yield Clue(Code.TAIL, message, _LOOP_FIX, Strength.PLACE, CONSTANT_END)
 
     @cached_property
     def in_words(self) -> str:

@@ -37,13 +37,18 @@ def findings(kernel, dtype=torch.float32):
         (spoilt_at(slice(2, 3)), "only at N=2", "it needs N above 2"),
         (spoilt_at(0), "only at N=0", "not tied to any size"),
         (spoilt_at(-1), "only the last 1 of", "not tied to any size"),
-        (spoilt_at(slice(2, None), factor=0), "in memory are all 0", "it needs N above 2"),
     ],
 )
 def test_a_fault_in_some_rows_is_only_described(kernel, seen, trigger):
     [finding] = findings(kernel)
     assert (finding.code, finding.fix) == ("unexplained", "")
     assert seen in finding.message and trigger in finding.trigger
+
+
+def test_rows_of_zeros_up_to_the_end_are_blamed_on_a_loop_that_stops():
+    [finding] = findings(spoilt_at(slice(2, None), factor=0))
+    assert (finding.code, finding.fix) == ("tail", "Check the loop bounds.")
+    assert "in memory are all 0" in finding.message and "it needs N above 2" in finding.trigger
 
 
 def test_a_true_tail_is_named():
