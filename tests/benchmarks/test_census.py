@@ -28,3 +28,10 @@ def test_a_gradient_that_moves_data_is_judged_sharply(name):
     sound = fused(CENSUS[name][0], example)
     assert verify(sound, name, example)
     assert verify(with_gradient_fault(sound, 1e-4), name, example).exit_status == 1
+
+
+def test_a_gradient_fault_shows_where_three_norms_in_float32_share_a_bfloat16_input():
+    reference, example = CENSUS["poly_norm"][0], example_of("poly_norm", torch.bfloat16)
+    faulty = with_gradient_fault(fused(reference, example), 0.03)
+    report = normcheck.verify(impl=faulty, reference=reference, example=example, backward=True)
+    assert report.exit_status == 1

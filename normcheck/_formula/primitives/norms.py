@@ -145,8 +145,9 @@ def norm_gradient(g: Value, xhat: Value, group: Reduction) -> Value:
     if arrivals > 1:
         facts |= {"addends": arrivals, "size": rstd * (parts + g.size)}
     # Autograd adds the parts of dx to a residual's gradient one by one, and so rounds that with
-    # each. Beside a half type, the stores that are granted anyway cover those roundings.
-    if not arithmetic.storage_type:
+    # each. Beside a half type, the stores that are granted anyway cover those roundings. That holds
+    # after a cast to float32 too, where further addends would count as stores at the cast back.
+    if not (arithmetic.storage_type or arithmetic.case.dtype.is_half):
         facts["addends"] = max(arrivals, _PARTS_OF_DX)
     return g.giving(dx, terms, magnitude=rstd * parts, **facts)
 
