@@ -184,15 +184,18 @@ class Verification:
         """Say if the cases that passed would not show a basic mistake, such as a missing root.
 
         That counts only on the whole standard suite. With a filter, it may be the user who left
-        out the cases that would, and not the kernel.
+        out the cases that would, and not the kernel. Nor does it count for an op that fails, whose
+        few passes are few for that reason.
         """
         settings = self.settings
         is_filtered = settings.k or settings.case or settings.skip or settings.max_elements
         # To look for a declined case in other shards would run them all, where there is none.
-        of_this_shard = (entry for entry in self.selection.entries if entry.op == op)
+        of_this_shard = [entry for entry in self.selection.entries if entry.op == op]
         declined = self._with_status(of_this_shard, "unsupported")
         passed = self._with_status(cases, "pass")
         if is_filtered or not (self.selection.is_standard and any(declined)):
+            return
+        if any(self._with_status(of_this_shard, "fail")):
             return
         if first := next(passed, None):
             self._surveys[op].try_on(first)

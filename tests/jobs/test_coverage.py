@@ -57,6 +57,22 @@ def test_a_restricted_kernel_fails_on_its_fault(verify, name, code):
     assert report["findings"][0]["code"] == code and report["mistakes"] == []
 
 
+def test_a_kernel_that_fails_nearly_all_is_not_said_to_decline_too_much(folder):
+    folder.write(
+        "wrong.py",
+        """
+        import numpy as np
+
+        def layer_norm(x, gamma, beta, epsilon):
+            y = (x - x.mean(-1, keepdims=True)) / np.sqrt(1.1 * x.var(-1, keepdims=True) + epsilon)
+            return y * (1 if gamma is None else gamma) + (0 if beta is None else beta)
+        """,
+    )
+    flags = "--suite standard --op layer_norm --dtype float32 --impl wrong.py"
+    report = folder.verify(*flags.split(), status=1)
+    assert report["summary"]["pass"] and report["problems"] == []
+
+
 def test_bland_cases_leave_mistakes_open_and_say_so(folder, verify):
     folder.write("s.yaml", "op: rms_norm\nshape: [4, 64]\ndtype: bfloat16")
     [found] = verify("sound", "s.yaml", status=0)["mistakes"]
