@@ -202,7 +202,7 @@ def _refuse_by_name(name: str, named: Mapping[str, Any]) -> None:
 
 
 def _called(function: Callable[..., Any], operation: Any, named: Mapping[str, Any]) -> Any:
-    """TorchCall a function that takes its arguments as the operation does."""
+    """Call a function that takes its arguments as the operation does."""
     keywords = {each.name for each in operation._schema.arguments if each.kwarg_only}
     args = [value for name, value in named.items() if name not in keywords]
     return function(*args, **{name: named[name] for name in keywords if named[name] is not None})
